@@ -1,0 +1,18 @@
+# ingot_module(NAME LIBRARIES...): the static library ingot_NAME, from the sources under this folder.
+function(ingot_module name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+  add_library(ingot_${name} STATIC ${sources})
+  target_include_directories(ingot_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(ingot_${name} PUBLIC ${ARGN})
+endfunction()
+
+# ingot_tests(NAME LIBRARIES...): the GoogleTest program NAME_tests, from the sources under this folder.
+function(ingot_tests name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${name}_tests ${sources})
+  target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name}_tests PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  target_compile_options(${name}_tests PRIVATE -O0)
+  # Tests find their fixtures relative to the project's root.
+  add_test(NAME ${name} COMMAND ${name}_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace ingot {
+
+/// A conversation, with the tools and template variables that go with it. Copies are independent.
+class Chat {
+ public:
+  Chat();
+  /// Reads `messages`, `tools` and `chat_template_kwargs` from the body of an OpenAI chat request.
+  static Chat from_json(std::string_view request);
+
+  /// Appends a message. `role` is usually "system", "user" or "assistant".
+  Chat& add(std::string_view role, std::string_view text);
+  /// Sets a variable of the chat template to a JSON value, as in `set_variable("enable_thinking", "false")`.
+  Chat& set_variable(std::string_view name, std::string_view json);
+
+ private:
+  friend struct Internals;
+  struct Impl;
+  std::shared_ptr<const Impl> impl_;
+};
+
+/// A model's chat template. Cheap to copy, and safe to share between threads.
+class ChatTemplate {
+ public:
+  static ChatTemplate load(const std::filesystem::path& folder);
+
+  /// The prompt that asks the model for the next assistant message.
+  std::string render(const Chat& chat) const;
+
+ private:
+  friend struct Internals;
+  struct Impl;
+  explicit ChatTemplate(std::shared_ptr<const Impl> impl);
+  std::shared_ptr<const Impl> impl_;
+};
+
+}  // namespace ingot

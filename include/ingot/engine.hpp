@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ingot/model.hpp"
+#include "ingot/progress.hpp"
+
+namespace ingot {
+
+enum class DeviceKind { automatic, cpu, cuda, mlx };
+/// Affine quantization of float weights while they load, in groups of 64.
+enum class Quantization { none, int4, int8 };
+/// How keys and values are cached: in 16-bit floats, or in 8-bit integers.
+enum class KvType { automatic, int8 };
+
+struct EngineOptions {
+  DeviceKind device = DeviceKind::automatic;
+  int threads = 0;           ///< CPU threads; 0 for one a core that this process may use.
+  int64_t memory_bytes = 0;  ///< For the weights, caches and scratch of all models; 0 for what is free.
+};
+
+struct LoadOptions {
+  Quantization quantize = Quantization::none;
+  KvType kv_type = KvType::automatic;
+  int context_tokens = 0;       ///< 0 for the model's own, or as much of it as the budget holds.
+  int max_running = 0;          ///< Requests in one step; 0 for the device's default.
+  int max_waiting = 1024;       ///< Requests queued behind those; one more is `ErrorCode::overloaded`.
+  bool random_weights = false;  ///< For benchmarks: the path is a config file, and there is no tokenizer.
+};
+
+/// What loading a model would take, found without reading a weight.
+struct Inspection {
+  struct WeightGroup {
+    std::string format;  ///< Such as "bf16" or "affine 4-bit, groups of 64".
+    std::string kernel;  ///< What this engine's device runs it with.
+    int tensors = 0;
+    int64_t parameters = 0;
+  };
+
+  std::string family;
+  int64_t parameters = 0;
+  int hidden_size = 0;
+  int vocabulary_size = 0;
+  int context_tokens = 0;
+  std::vector<std::string> layers;  ///< A description of each layer.
+  std::vector<WeightGroup> weights;
+  int64_t weight_bytes = 0;
+  int64_t scratch_bytes = 0;
+  int64_t cache_bytes_per_token = 0;
+  int64_t budget_bytes = 0;
+  std::vector<std::string> obstacles;  ///< What stops this engine from running it; empty if nothing does.
+};
+
+/// A device and a memory budget. Copies share them.
+class Engine {
+ public:
+  explicit Engine(const EngineOptions& options = {});
+
+  /// Loads the checkpoint in a folder. `locate` turns a hub id into one.
+  Model load(const std::filesystem::path& folder, const LoadOptions& options = {},
+             const Monitor& monitor = {}) const;
+  Inspection inspect(const std::filesystem::path& folder, const LoadOptions& options = {}) const;
+
+  /// Such as "cuda (NVIDIA H100 80GB HBM3)".
+  std::string device_name() const;
+  /// Measures how fast the device reads its memory, in bytes a second.
+  double measure_bandwidth() const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<Impl> impl_;
+};
+
+/// This library's version, such as "0.1.0".
+std::string version();
+
+}  // namespace ingot

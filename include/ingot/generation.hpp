@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ingot/progress.hpp"
+#include "ingot/sampling.hpp"
+#include "ingot/token.hpp"
+
+namespace ingot {
+
+struct GenerateOptions {
+  Sampling sampling;
+  std::optional<int> max_tokens;  ///< If unset, until the context is full. 0 only reads the prompt.
+  int min_tokens = 0;             ///< Neither an end token nor a stop string ends the reply before this.
+  bool ignore_eos = false;
+  std::vector<std::string> stop;  ///< The reply ends before the first of these.
+  std::optional<int> logprobs;    ///< Score each token, with this many top candidates (at most 20).
+  bool prompt_logprobs = false;   ///< Score the prompt too. Its prefix is then not taken from the cache.
+  CancelToken cancel;             ///< Ends the reply within a step, with `FinishReason::cancelled`.
+};
+
+/// Later releases may add reasons.
+enum class FinishReason { stop, length, cancelled };
+
+struct Usage {
+  int prompt_tokens = 0;
+  int cached_tokens = 0;  ///< Of `prompt_tokens`, those that the prefix cache held.
+  int generated_tokens = 0;
+};
+
+/// One piece of a streamed reply. Later releases may add kinds: skip those that you do not know.
+struct Event {
+  enum class Kind {
+    progress,  ///< `progress`: how much of the prompt has been read.
+    prompt,    ///< `tokens`: the prompt from its second token on, scored. Only with `prompt_logprobs`.
+    text,      ///< `tokens`: newly generated. `text`: whole UTF-8, empty while it is held back.
+    finish,    ///< `finish_reason` and `usage`. Always the last event.
+  };
+
+  Kind kind = Kind::text;
+  std::string text;
+  std::vector<ScoredToken> tokens;
+  Progress progress;
+  FinishReason finish_reason = FinishReason::stop;
+  Usage usage;
+};
+
+/// A whole reply.
+struct Reply {
+  std::string text;
+  std::vector<ScoredToken> tokens;
+  std::vector<ScoredToken> prompt;  ///< As in `Event::Kind::prompt`.
+  FinishReason finish_reason = FinishReason::stop;
+  Usage usage;
+};
+
+/// A reply that is being generated in the background. Destroying it cancels the work. One thread at a time
+/// reads it. If the request fails, reading throws its `Error` after the events that came before.
+class Generation {
+ public:
+  Generation(Generation&& other) noexcept;
+  Generation& operator=(Generation&& other) noexcept;
+  ~Generation();
+
+  /// Waits for the next event. Empty after the `finish` event.
+  std::optional<Event> next();
+  /// The next event if one is ready, without waiting.
+  std::optional<Event> poll();
+  /// For event loops: `wake` runs, on any thread, whenever `poll` may have something new, and once now. It
+  /// must return quickly and not call the library. It never runs after this object is destroyed.
+  void on_ready(std::function<void()> wake);
+  /// Waits for the remaining events and joins them.
+  Reply collect();
+
+ private:
+  friend struct Internals;
+  struct Impl;
+  explicit Generation(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ingot/chat.hpp"
+#include "ingot/generation.hpp"
+#include "ingot/session.hpp"
+#include "ingot/tokenizer.hpp"
+
+namespace ingot {
+
+/// A snapshot of a model's work. Totals count from its loading.
+struct ModelStats {
+  std::string failure;  ///< Why the model can serve no more requests; empty while it is healthy.
+  int running = 0;
+  int waiting = 0;
+  int64_t cache_bytes = 0;       ///< The capacity for keys and values.
+  int64_t cache_used_bytes = 0;  ///< Held by running requests.
+  int64_t cache_idle_bytes = 0;  ///< Held by the prefix cache alone.
+  int64_t total_steps = 0;
+  int64_t total_prompt_tokens = 0;
+  int64_t total_cached_tokens = 0;
+  int64_t total_generated_tokens = 0;
+  int64_t total_preemptions = 0;
+};
+
+/// A loaded model. Copies share it, any thread may call it, and concurrent requests are batched. It stays
+/// loaded until its last copy, generation and session are gone.
+class Model {
+ public:
+  /// Starts the assistant's reply. A request that is wrong, or can never fit, throws here.
+  Generation generate(const Chat& chat, const GenerateOptions& options = {}) const;
+  /// Continues a text, without the chat template.
+  Generation generate(std::string_view text, const GenerateOptions& options = {}) const;
+  Generation generate(std::span<const Token> tokens, const GenerateOptions& options = {}) const;
+
+  Session open_session() const;
+
+  /// The tokens that `generate` makes of `chat`.
+  std::vector<Token> encode(const Chat& chat) const;
+  const Tokenizer& tokenizer() const;
+  /// The most tokens that a prompt and its reply may have together.
+  int context_tokens() const;
+  ModelStats stats() const;
+
+ private:
+  friend struct Internals;
+  struct Impl;
+  explicit Model(std::shared_ptr<Impl> impl);
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace ingot

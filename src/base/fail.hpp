@@ -1,0 +1,24 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string>
+
+#include "ingot/error.hpp"
+#include "ingot/progress.hpp"
+
+namespace ingot {
+
+template <class... Args>
+[[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(code, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Passes on progress, and throws if the caller has cancelled.
+void report(const Monitor& monitor, const Progress& progress);
+
+/// A size for messages, such as "1.50 GiB".
+std::string format_bytes(int64_t bytes);
+
+}  // namespace ingot

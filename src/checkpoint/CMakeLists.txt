@@ -1,0 +1,1 @@
+ingot_module(checkpoint ingot_base)

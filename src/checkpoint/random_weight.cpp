@@ -1,0 +1,74 @@
+#include "checkpoint/random_weight.hpp"
+
+#include <cmath>
+#include <cstring>
+
+namespace ingot {
+namespace {
+
+class RandomWeight final : public Weight {
+ public:
+  RandomWeight(std::string name, int rows, int columns, WeightFormat format, RandomValues values)
+      : Weight(std::move(name), rows, columns, format), values_(values) {
+    for (const char letter : this->name()) seed_ = mix_bits(seed_ + static_cast<uint8_t>(letter));
+  }
+
+  void read(int first, int count, WeightRows& out) const override {
+    const int64_t scale_bytes = int64_t{groups_per_row()} * size_of(format().type);
+    out.data.resize(count * row_bytes());
+    out.scales.resize(count * scale_bytes);
+    out.offsets.resize(count * scale_bytes);
+    std::vector<float> floats(format().quantized() ? 2 * groups_per_row() : columns());
+    for (int row = 0; row < count; ++row) {
+      uint64_t state = mix_bits(seed_ + first + row);
+      std::byte* data = out.data.data() + row * row_bytes();
+      if (format().quantized()) {
+        draw_codes(state, data, floats);
+        from_floats(format().type, floats.data(), groups_per_row(), &out.scales[row * scale_bytes]);
+        from_floats(format().type, &floats[groups_per_row()], groups_per_row(),
+                    &out.offsets[row * scale_bytes]);
+      } else {
+        for (float& value : floats) value = values_.mean + values_.spread * unit(state);
+        from_floats(format().type, floats.data(), columns(), data);
+      }
+    }
+  }
+
+  std::optional<float> placeholder_spread() const override {
+    return values_.placeholder ? std::optional(values_.spread) : std::nullopt;
+  }
+
+ private:
+  static uint64_t next(uint64_t& state) { return mix_bits(state += 0x9e3779b97f4a7c15); }
+
+  /// Uniform, with a mean of 0 and a standard deviation of 1.
+  static float unit(uint64_t& state) {
+    return static_cast<float>(static_cast<int32_t>(next(state))) * (1.7320508F * 0x1p-31F);
+  }
+
+  /// Uniform codes, and in `floats` their scales, of either sign, followed by their offsets.
+  void draw_codes(uint64_t& state, std::byte* data, std::vector<float>& floats) const {
+    for (int64_t i = 0; i < row_bytes(); i += 4) {
+      const auto word = static_cast<uint32_t>(next(state));
+      std::memcpy(data + i, &word, 4);
+    }
+    const auto levels = static_cast<float>(1 << format().bits);
+    for (int g = 0; g < groups_per_row(); ++g) {
+      const float draw = unit(state);
+      const float scale = std::copysign(values_.spread * 3.4641F / levels, draw) * (1 + 0.2F * unit(state));
+      floats[g] = scale;
+      floats[groups_per_row() + g] = values_.mean - scale * (levels - 1) / 2 + 0.05F * values_.spread * draw;
+    }
+  }
+
+  RandomValues values_;
+  uint64_t seed_ = 1;
+};
+
+}  // namespace
+
+WeightPtr random_weight(std::string name, int rows, int columns, WeightFormat format, RandomValues values) {
+  return std::make_shared<RandomWeight>(std::move(name), rows, columns, format, values);
+}
+
+}  // namespace ingot

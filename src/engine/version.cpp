@@ -1,0 +1,9 @@
+#include "ingot/engine.hpp"
+
+namespace ingot {
+
+std::string version() {
+  return INGOT_VERSION;
+}
+
+}  // namespace ingot

@@ -1,0 +1,88 @@
+// One step's work and its results.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ingot/token.hpp"
+
+namespace ingot {
+
+using PageId = int32_t;
+
+/// Never given to a sequence. It fills page tables where a window has moved on, and devices may write
+/// padding to it.
+constexpr PageId kNullPage = 0;
+/// As the only token of a segment: whatever was last sampled for the segment's slot.
+constexpr Token kLastSample = -1;
+constexpr Token kNoToken = -2;
+constexpr int kMaxTopCandidates = 20;
+
+/// Consecutive tokens of one sequence.
+struct Segment {
+  int32_t slot = 0;      // below StepLimits::segments; stays with a sequence while it has steps in flight
+  int32_t position = 0;  // tokens already in the cache
+  int32_t length = 0;    // rows in this step
+  /// For each cache group, the page of every `page_tokens` positions from 0 to `position + length`. A page
+  /// may hold stale entries past the sequence's end.
+  std::vector<std::vector<PageId>> pages;
+};
+
+/// Copies a whole page, in every layer of its group.
+struct PageCopy {
+  int32_t group = 0;
+  PageId from = 0;
+  PageId to = 0;
+};
+
+/// What the history of a sequence, or its request, does to the logit of one token.
+struct TokenAdjustment {
+  Token token = 0;
+  int32_t reply_count = 0;  // occurrences in the reply so far
+  int32_t in_prompt = 0;    // 1 if it occurs in the prompt
+  float bias = 0;           // may be minus infinity
+};
+
+/// See `sampler.hpp` for the exact rules.
+struct SamplerSettings {
+  float temperature = 0;  // 0 is greedy
+  int32_t top_k = 0;      // 0 keeps all
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  uint64_t seed = 0;
+};
+
+/// Asks for the model's prediction after one row.
+struct Readout {
+  int32_t segment = 0;
+  int32_t offset = 0;       // of the row in its segment
+  Token target = kNoToken;  // if set, this token is scored, and nothing is sampled
+  int32_t top = -1;         // top candidates to return; -1 for no logprobs at all
+  bool logits = false;      // return the raw logits too
+  SamplerSettings sampler;
+  /// Each token at most once. If the segment's token is `kLastSample`, the host could not count it: the
+  /// device adds that occurrence.
+  std::vector<TokenAdjustment> adjustments;
+};
+
+/// Copies run first, and none reads a page that another writes. Then the decoder runs on all rows. In each
+/// layer, the keys and values of every segment are stored before any row attends.
+struct Batch {
+  std::vector<Token> tokens;      // the rows of each segment in turn
+  std::vector<Segment> segments;  // those of one row come first
+  std::vector<PageCopy> copies;
+  std::vector<Readout> readouts;  // in the order of their rows; at most one a segment samples
+};
+
+struct ReadoutResult {
+  ScoredToken token;  // `kNoToken` if the logits held a NaN, or no token had a finite one
+  std::vector<float> logits;
+};
+
+/// One entry for each readout.
+using StepResult = std::vector<ReadoutResult>;
+
+}  // namespace ingot

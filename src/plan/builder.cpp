@@ -1,0 +1,75 @@
+#include "plan/builder.hpp"
+
+#include <algorithm>
+
+namespace ingot {
+namespace {
+
+/// The index of `item` in `items`, to which it is added if it is new.
+template <class T>
+int intern(std::vector<T>& items, const T& item) {
+  const auto index = std::find(items.begin(), items.end(), item) - items.begin();
+  if (index == std::ssize(items)) items.push_back(item);
+  return static_cast<int>(index);
+}
+
+}  // namespace
+
+Value PlanBuilder::embed(WeightPtr table) {
+  const int width = table->columns();
+  return append(op::Embed{std::move(table)}, {}, width);
+}
+
+Value PlanBuilder::norm(Value x, RmsNorm norm) {
+  return append(op::Norm{std::move(norm)}, {x}, graph().widths[x]);
+}
+
+Value PlanBuilder::linear(Value x, std::vector<Projection> parts) {
+  int width = 0;
+  for (const Projection& part : parts) width += part.weight->rows();
+  return append(op::Linear{std::move(parts)}, {x}, width);
+}
+
+Value PlanBuilder::gated_linear(Value x, Projection gate, Projection up, Activation activation) {
+  const int width = gate.weight->rows();
+  return append(op::GatedLinear{std::move(gate), std::move(up), activation}, {x}, width);
+}
+
+Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
+  const op::Attention attention{.heads = options.heads,
+                                .cache = static_cast<int>(plan_.caches.size()),
+                                .rope = intern(plan_.ropes, options.rope),
+                                .query_norm = options.query_norm,
+                                .key_norm = options.key_norm,
+                                .scale = options.scale};
+  plan_.caches.push_back({intern(plan_.groups, {options.window}), options.kv_heads, options.head_size});
+  return append(attention, {qkv}, options.heads * options.head_size);
+}
+
+Value PlanBuilder::add(Value a, Value b) {
+  return append(op::Add{}, {a, b}, graph().widths[a]);
+}
+
+void PlanBuilder::end_layer() {
+  graph().layer_ends.push_back(static_cast<int>(graph().nodes.size()));
+}
+
+Value PlanBuilder::begin_head(Value x) {
+  plan_.decoder.result = x;
+  plan_.head.widths = {plan_.decoder.widths[x]};
+  return 0;
+}
+
+Plan PlanBuilder::finish(Value logits) {
+  plan_.head.result = logits;
+  return std::move(plan_);
+}
+
+Value PlanBuilder::append(Op op, std::vector<Value> inputs, int width) {
+  const auto output = static_cast<Value>(graph().widths.size());
+  graph().widths.push_back(width);
+  graph().nodes.push_back({std::move(op), std::move(inputs), output});
+  return output;
+}
+
+}  // namespace ingot

@@ -1,0 +1,77 @@
+// The seam between the runtime and the hardware.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ingot/progress.hpp"
+#include "plan/batch.hpp"
+#include "plan/plan.hpp"
+
+namespace ingot {
+
+/// The largest batch that an executable must take. Scratch is sized from these.
+struct StepLimits {
+  int rows = 0;
+  int segments = 0;  // at most `rows`
+  int readouts = 0;  // at least `segments`, at most `rows`
+};
+
+struct CompileOptions {
+  StepLimits limits;
+  int context_tokens = 0;  // positions stay below this
+  bool int8_cache = false;
+};
+
+struct PageShape {
+  int tokens = 0;
+  int64_t bytes = 0;  // over all layers of the group
+};
+
+/// The memory that a compiled plan takes.
+struct Footprint {
+  int64_t weight_bytes = 0;
+  int64_t scratch_bytes = 0;
+  std::vector<PageShape> pages;  // for each cache group
+};
+
+using Ticket = uint64_t;
+
+/// A plan with its weights, caches and scratch on a device. It is compiled, run and destroyed on one thread.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  /// How many tickets may be outstanding. Where it is 1, `submit` may do all the work.
+  virtual int depth() const = 0;
+  /// Starts a step, which runs after those submitted before it. `batch` is not used after this returns.
+  virtual Ticket submit(const Batch& batch) = 0;
+  /// Tickets are waited for in order. After an `ErrorCode::device` the executable is of no further use.
+  virtual StepResult wait(Ticket ticket) = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// Such as "cpu (avx2, 2 threads)".
+  virtual std::string name() const = 0;
+  virtual int64_t free_bytes() const = 0;
+  /// Bytes a second, measured now.
+  virtual double measure_bandwidth() const = 0;
+  /// The batch sizes at which this device runs well.
+  virtual StepLimits preferred_limits() const = 0;
+  /// What multiplies by this matrix, in a few words. A slow path says so.
+  virtual std::string kernel_for(const Weight& weight) const = 0;
+
+  /// Reads no weight. Throws `ErrorCode::unsupported`, with the reason, if the plan cannot run here.
+  virtual Footprint footprint(const Plan& plan, const CompileOptions& options) const = 0;
+  /// `pages` is the size of each group's pool, the null page included. The result does not refer to `plan`.
+  virtual std::unique_ptr<Executable> compile(const Plan& plan, const CompileOptions& options,
+                                              const std::vector<int>& pages,
+                                              const Monitor& monitor) const = 0;
+};
+
+}  // namespace ingot

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace ingot {
+
+/// The offset of the first byte that is not part of a valid character, or `npos`.
+size_t find_invalid_utf8(std::string_view text);
+
+/// Reads the character at `offset` and moves past it. An invalid byte reads as U+FFFD.
+char32_t next_code_point(std::string_view text, size_t& offset);
+
+void append_utf8(std::string& text, char32_t code_point);
+
+}  // namespace ingot

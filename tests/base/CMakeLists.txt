@@ -1,0 +1,1 @@
+ingot_tests(base ingot_base)

@@ -1,0 +1,1 @@
+ingot_tests(text ingot_text)
