@@ -1,0 +1,38 @@
+// The one way into this folder: from a checkpoint to everything needed to run it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "ingot/sampling.hpp"
+#include "plan/plan.hpp"
+
+namespace ingot {
+
+struct ModelOptions {
+  int quantize_bits = 0;        // 4 or 8 to quantize float matrices as they are read; 0 to leave them
+  bool random_weights = false;  // the path is a config file, or a folder with a config.json
+};
+
+/// A model whose config and tensors were found consistent. Its weights keep their files open.
+struct ModelDefinition {
+  std::string family;  // the config's `model_type`
+  int64_t parameters = 0;
+  int hidden_size = 0;
+  int vocabulary_size = 0;
+  int context_tokens = 0;
+  std::vector<std::string> layers;  // a description of each
+  Plan plan;
+  /// From generation_config.json. `temperature` is always set, and is 0 unless the file asks for sampling.
+  /// The rest is unset where the file is silent.
+  Sampling sampling;
+  /// Those of config.json and generation_config.json, each once, all within the vocabulary.
+  std::vector<Token> end_tokens;
+};
+
+/// Reads configs and tensor headers, but no weight. Refuses by name whatever it cannot run exactly.
+ModelDefinition open_model(const std::filesystem::path& path, const ModelOptions& options = {});
+
+}  // namespace ingot
