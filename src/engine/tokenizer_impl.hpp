@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ingot/tokenizer.hpp"
+#include "text/tokenizer/text_tokenizer.hpp"
+
+namespace ingot {
+
+struct Tokenizer::Impl {
+  TextTokenizer text;
+};
+
+}  // namespace ingot

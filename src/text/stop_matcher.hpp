@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ingot {
+
+/// Cuts a streamed text before the first stop string to be completed, however the text is divided.
+class StopMatcher {
+ public:
+  /// Throws if a stop string is empty or is not UTF-8.
+  explicit StopMatcher(std::span<const std::string> stops);
+
+  /// Takes the next whole characters, and returns the text that is now known to precede any stop string.
+  /// Unless `may_stop`, stop strings that end in `text` are passed over.
+  std::string push(std::string_view text, bool may_stop = true);
+  /// Once true, `push` and `flush` return nothing more.
+  bool stopped() const { return stopped_; }
+  /// Ends the text, and returns what was held back for a match that never came.
+  std::string flush();
+
+ private:
+  /// A Knuth-Morris-Pratt search for one string.
+  struct Search {
+    std::string stop;
+    std::vector<size_t> border;  // [n]: the longest proper prefix of the first n bytes that also ends them.
+    size_t matched = 0;
+
+    void advance(char byte);
+  };
+
+  std::vector<Search> searches_;
+  std::string held_;
+  bool stopped_ = false;
+};
+
+}  // namespace ingot

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ingot/token.hpp"
+
+namespace ingot {
+
+/// The pipeline that a `tokenizer.json` describes. It gives the ids that Hugging Face's `tokenizers` gives.
+/// Any thread may call it.
+class TextTokenizer {
+ public:
+  /// `json` is the file's contents, and `name` stands for it in errors.
+  TextTokenizer(std::string_view json, std::string_view name);
+  TextTokenizer(TextTokenizer&& other) noexcept;
+  TextTokenizer& operator=(TextTokenizer&& other) noexcept;
+  ~TextTokenizer();
+
+  /// Throws unless `text` is UTF-8.
+  std::vector<Token> encode(std::string_view text, bool add_special) const;
+  std::string decode(std::span<const Token> tokens, bool skip_special) const;
+
+  /// What a token stands for in the middle of a text. Empty for an id that the file does not have: models pad
+  /// their vocabularies.
+  std::string token_bytes(Token token) const;
+  /// The id of an added token or a vocabulary entry, as the file spells it, or -1.
+  Token find(std::string_view spelling) const;
+  bool is_special(Token token) const;
+  /// One more than the largest id.
+  int size() const;
+
+ private:
+  friend class StreamDecoder;
+  struct Pipeline;
+  std::unique_ptr<const Pipeline> pipeline_;
+};
+
+}  // namespace ingot
