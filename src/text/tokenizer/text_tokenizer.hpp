@@ -10,6 +10,10 @@
 
 namespace ingot {
 
+namespace tokenizing {
+struct Pipeline;
+}
+
 /// The pipeline that a `tokenizer.json` describes. It gives the ids that Hugging Face's `tokenizers` gives.
 /// Any thread may call it.
 class TextTokenizer {
@@ -35,8 +39,7 @@ class TextTokenizer {
 
  private:
   friend class StreamDecoder;
-  struct Pipeline;
-  std::unique_ptr<const Pipeline> pipeline_;
+  std::unique_ptr<const tokenizing::Pipeline> pipeline_;
 };
 
 }  // namespace ingot

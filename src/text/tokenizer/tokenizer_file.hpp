@@ -1,0 +1,21 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer/vocabulary.hpp"
+
+namespace ingot::tokenizing {
+
+/// The two large parts of a `tokenizer.json`. As JSON values they would take hundreds of megabytes.
+struct BpeTables {
+  StringList spellings;
+  std::vector<Token> ids;  // Of each spelling.
+  StringList merges;       // The left and the right side of each.
+};
+
+/// Fills `tables` from `model.vocab` and `model.merges`, and returns the document with those two emptied.
+nlohmann::json parse_tokenizer_file(std::string_view text, BpeTables& tables);
+
+}  // namespace ingot::tokenizing
