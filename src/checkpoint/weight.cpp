@@ -11,6 +11,10 @@ std::string describe(const WeightFormat& format) {
   return fmt::format("affine {}-bit, groups of {}", format.bits, format.group);
 }
 
+std::string module_of(const Weight& weight) {
+  return weight.name().substr(0, weight.name().rfind('.'));
+}
+
 void unpack_codes(const std::byte* stream, int bits, int64_t count, uint8_t* codes) {
   const uint64_t mask = (1U << bits) - 1;
   for (int64_t i = 0; i < count; i += 8) {  // Eight codes fill `bits` whole bytes.

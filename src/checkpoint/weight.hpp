@@ -50,6 +50,7 @@ class Weight {
   int groups_per_row() const { return format_.quantized() ? columns_ / format_.group : 0; }
 
   /// Replaces `out` with rows [first, first + count). Any number of threads may call it at once.
+  /// Throws if a file cannot be read, or its values cannot be quantized.
   virtual void read(int first, int count, WeightRows& out) const = 0;
 
   /// Set if the values mean nothing: a device may then make its own, of this standard deviation.
@@ -63,6 +64,9 @@ class Weight {
 };
 
 using WeightPtr = std::shared_ptr<const Weight>;
+
+/// Its name without the last part, such as "lm_head" for "lm_head.weight".
+std::string module_of(const Weight& weight);
 
 /// Widens `count` codes of a bit stream to one byte each.
 void unpack_codes(const std::byte* stream, int bits, int64_t count, uint8_t* codes);

@@ -12,8 +12,9 @@
 namespace ingot {
 
 struct ModelOptions {
-  int quantize_bits = 0;        // 4 or 8 to quantize float matrices as they are read; 0 to leave them
+  int quantize_bits = 0;        // to quantize float matrices as they are read; 0 to leave them
   bool random_weights = false;  // the path is a config file, or a folder with a config.json
+  int quantize_group = 64;
 };
 
 /// A model whose config and tensors were found consistent. Its weights keep their files open.
@@ -25,6 +26,8 @@ struct ModelDefinition {
   int context_tokens = 0;
   std::vector<std::string> layers;  // a description of each
   Plan plan;
+  std::vector<WeightPtr> vectors;  // the norms and biases of the plan
+  bool tied_head = false;
   /// From generation_config.json. `temperature` is always set, and is 0 unless the file asks for sampling.
   /// The rest is unset where the file is silent.
   Sampling sampling;

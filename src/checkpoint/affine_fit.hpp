@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "checkpoint/weight.hpp"
+
+namespace ingot {
+
+/// Where results go, each laid out as in `WeightRows`.
+struct AffineOutput {
+  std::byte* codes;
+  std::byte* scales;
+  std::byte* offsets;
+};
+
+/// Chooses a scale, an offset and codes for each group of `values`. False if a value is not finite, or too
+/// large to square.
+bool fit_affine(std::span<const float> values, const WeightFormat& format, const AffineOutput& out);
+
+}  // namespace ingot

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+
+namespace ingot {
+
+/// An open file that any number of threads read or write at offsets.
+///
+/// Devices repack every weight, so each byte is read once. For that, `pread` is at least as fast as copying
+/// from a mapping, leaves no file page in the resident set, and turns a failing disk or a file that shrinks
+/// into an error instead of a signal.
+class File {
+ public:
+  enum class Mode { read, create, folder };
+
+  File(std::filesystem::path path, Mode mode);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File();
+
+  const std::filesystem::path& path() const { return path_; }
+  int64_t size() const;
+
+  void read(int64_t offset, std::span<std::byte> out) const;
+  void write(int64_t offset, std::span<const std::byte> bytes) const;
+  /// Returns once what was written is on the disk.
+  void sync() const;
+  /// Takes a lock that ends with this object or its process. False if another holds it, or held it and has
+  /// since moved the file away.
+  bool try_lock() const;
+
+ private:
+  [[noreturn]] void fail_to(const char* verb) const;
+
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+}  // namespace ingot

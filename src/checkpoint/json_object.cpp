@@ -1,0 +1,167 @@
+#include "checkpoint/json_object.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/fail.hpp"
+#include "base/files.hpp"
+
+namespace ingot {
+namespace {
+
+using Json = nlohmann::json;
+
+/// Copying and printing a value recurse, so nesting is bounded before anything is parsed.
+constexpr int kMaxDepth = 64;
+constexpr size_t kMaxPrintedBytes = 200;
+
+bool nests_too_deeply(std::string_view text) {
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size() && depth <= kMaxDepth; ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (c == '\\') ++i;
+    } else if (c == '[' || c == '{') {
+      ++depth;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+  return depth > kMaxDepth;
+}
+
+bool is_int64(const Json& value) {
+  return value.is_number_integer() && !(value.is_number_unsigned() && value.get<uint64_t>() > INT64_MAX);
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const char c : text.substr(0, kMaxPrintedBytes)) {
+    const auto byte = static_cast<uint8_t>(c);
+    result += byte >= 0x20 && byte < 0x7f ? std::string(1, c) : fmt::format("\\x{:02x}", byte);
+  }
+  return text.size() > kMaxPrintedBytes ? result + "..." : result;
+}
+
+JsonObject JsonObject::read(const std::filesystem::path& file) {
+  return parse(read_text_file(file), file.string());
+}
+
+JsonObject JsonObject::parse(std::string_view text, const std::string& file) {
+  if (nests_too_deeply(text)) {
+    fail(ErrorCode::bad_checkpoint, "{}: the JSON nests more than {} levels deep", file, kMaxDepth);
+  }
+  auto value = std::make_shared<Json>();
+  try {
+    *value = Json::parse(text);
+  } catch (const Json::exception& error) {
+    const std::string_view cause = error.what();  // It starts with an id in brackets.
+    fail(ErrorCode::bad_checkpoint, "{}: invalid JSON:{}", file,
+         printable(cause.substr(cause.find(']') + 1)));
+  }
+  if (!value->is_object()) {
+    fail(ErrorCode::bad_checkpoint, "{}: expected a JSON object, found {}", file, value->type_name());
+  }
+  return {std::move(value), file + ": "};
+}
+
+std::vector<std::string> JsonObject::keys() const {
+  std::vector<std::string> keys;
+  for (auto entry = value_->begin(); entry != value_->end(); ++entry) keys.push_back(entry.key());
+  return keys;
+}
+
+bool JsonObject::contains(Key key) const {
+  return value_->contains(key);
+}
+
+bool JsonObject::enabled(Key key) const {
+  const Json* value = find(key);
+  if (value == nullptr || value->empty()) return false;
+  if (value->is_number()) return value->get<double>() != 0;
+  if (value->is_string()) return !value->get_ref<const std::string&>().empty();
+  return !value->is_boolean() || value->get<bool>();
+}
+
+bool JsonObject::is_object(Key key) const {
+  const Json* value = find(key);
+  return value != nullptr && value->is_object();
+}
+
+std::optional<bool> JsonObject::flag(Key key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_boolean()) refuse(ErrorCode::bad_checkpoint, key, "it must be true or false");
+  return value->get<bool>();
+}
+
+std::optional<int> JsonObject::integer(Key key, int least, int most) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  const double number = value->is_number() ? value->get<double>() : std::nan("");
+  if (number != std::floor(number) || number < least || number > most) {
+    refuse(ErrorCode::bad_checkpoint, key, fmt::format("it must be an integer from {} to {}", least, most));
+  }
+  return static_cast<int>(number);
+}
+
+std::optional<double> JsonObject::number(Key key, double least, double most) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_number() || value->get<double>() < least || value->get<double>() > most) {
+    refuse(ErrorCode::bad_checkpoint, key, fmt::format("it must be a number from {:g} to {:g}", least, most));
+  }
+  return value->get<double>();
+}
+
+std::optional<std::string> JsonObject::text(Key key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_string()) refuse(ErrorCode::bad_checkpoint, key, "it must be a string");
+  return value->get<std::string>();
+}
+
+std::optional<JsonObject> JsonObject::object(Key key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_object()) refuse(ErrorCode::bad_checkpoint, key, "it must be an object");
+  return JsonObject({value_, value}, prefix_ + printable(key) + ".");
+}
+
+std::optional<std::vector<int64_t>> JsonObject::integers(Key key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (is_int64(*value)) return std::vector{value->get<int64_t>()};
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_int64)) {
+    refuse(ErrorCode::bad_checkpoint, key, "it must hold integers");
+  }
+  return value->get<std::vector<int64_t>>();
+}
+
+std::optional<std::vector<std::string>> JsonObject::texts(Key key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  const auto is_string = [](const Json& item) { return item.is_string(); };
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_string)) {
+    refuse(ErrorCode::bad_checkpoint, key, "it must be a list of strings");
+  }
+  return value->get<std::vector<std::string>>();
+}
+
+void JsonObject::refuse(ErrorCode code, Key key, std::string_view reason) const {
+  const std::string value = contains(key) ? printable(value_->at(key).dump()) : "missing";
+  fail(code, "{}{} is {}, but {}", prefix_, printable(key), value, reason);
+}
+
+const Json* JsonObject::find(Key key) const {
+  const auto entry = value_->find(key);
+  return entry == value_->end() || entry->is_null() ? nullptr : &*entry;
+}
+
+}  // namespace ingot

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/weight.hpp"
+
+namespace ingot {
+
+/// A request to quantize, or with `bits` of zero to leave the weights as they are.
+struct QuantizeTo {
+  int bits = 0;
+  int group = 64;
+};
+
+/// The format that `target` gives a matrix. As in mlx-lm, it stays float if the group does not divide its
+/// width. One that is already quantized in another way is refused: rounding twice only loses accuracy.
+WeightFormat format_after(QuantizeTo target, const std::string& name, int columns,
+                          const WeightFormat& format);
+
+/// `source` in that format, converted as it is read. A row's result does not depend on which rows are read
+/// with it.
+WeightPtr quantized(WeightPtr source, QuantizeTo target);
+
+}  // namespace ingot

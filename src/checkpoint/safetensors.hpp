@@ -1,0 +1,43 @@
+// Safetensors files: an 8-byte length, a JSON header of that length, and the tensors' bytes without gaps.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/numbers.hpp"
+#include "checkpoint/file.hpp"
+
+namespace ingot {
+
+constexpr const char* kSingleFileName = "model.safetensors";
+constexpr const char* kIndexFileName = "model.safetensors.index.json";
+
+using Shape = std::vector<int64_t>;
+
+struct Tensor {
+  std::string dtype;  // as the format spells it, such as "BF16"
+  Shape shape;
+  std::shared_ptr<const File> file;
+  int64_t offset = 0;  // from the start of the file
+  int64_t bytes = 0;
+};
+
+using Tensors = std::map<std::string, Tensor>;
+
+/// Such as "[512, 128]".
+std::string describe(const Shape& shape);
+const char* dtype_of(FloatType type);
+std::optional<FloatType> float_type_of(const Tensor& tensor);
+
+/// Reads one file's header, and checks all of it against the file's size.
+Tensors read_safetensors(const std::filesystem::path& path);
+
+/// The tensors of a checkpoint, whether in one file or in shards.
+Tensors read_safetensors_folder(const std::filesystem::path& folder);
+
+}  // namespace ingot

@@ -1,0 +1,48 @@
+#include "checkpoint/staged_folder.hpp"
+
+#include "base/fail.hpp"
+
+namespace ingot {
+
+namespace fs = std::filesystem;
+
+StagedFolder::StagedFolder(const fs::path& target) {
+  if (target.empty()) fail(ErrorCode::invalid_argument, "the name of the output folder is empty");
+  try {
+    target_ = fs::weakly_canonical(fs::absolute(target));
+    if (!target_.has_filename()) target_ = target_.parent_path();
+    if (fs::exists(fs::symlink_status(target_)) && !(fs::is_directory(target_) && fs::is_empty(target_))) {
+      fail(ErrorCode::invalid_argument, "{} already exists and is not an empty folder", target.string());
+    }
+    path_ = target_.parent_path() / ("." + target_.filename().string() + ".ingot-partial");
+    fs::create_directories(path_);
+    lock_.emplace(path_, File::Mode::folder);
+    if (!lock_->try_lock()) fail(ErrorCode::io, "another process is writing {}", target.string());
+    for (const fs::directory_entry& leftover : fs::directory_iterator(path_)) fs::remove_all(leftover.path());
+  } catch (const fs::filesystem_error& error) {
+    fail(ErrorCode::io, "cannot create {}: {}", target.string(), error.code().message());
+  }
+}
+
+StagedFolder::~StagedFolder() {
+  std::error_code ignored;
+  if (lock_) fs::remove_all(path_, ignored);
+}
+
+void StagedFolder::write(const fs::path& name, std::string_view contents) const {
+  std::error_code ignored;  // Creating the file fails too, with a better message.
+  fs::create_directories((path_ / name).parent_path(), ignored);
+  const File file(path_ / name, File::Mode::create);
+  file.write(0, std::as_bytes(std::span(contents)));
+  file.sync();
+}
+
+void StagedFolder::commit() {
+  lock_->sync();
+  std::error_code error;
+  fs::rename(path_, target_, error);
+  if (error) fail(ErrorCode::io, "cannot create {}: {}", target_.string(), error.message());
+  lock_.reset();
+}
+
+}  // namespace ingot

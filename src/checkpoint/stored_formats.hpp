@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "checkpoint/json_object.hpp"
+#include "checkpoint/weight.hpp"
+
+namespace ingot {
+
+constexpr bool is_affine_bits(int bits) {
+  return (bits >= 2 && bits <= 6) || bits == 8;
+}
+
+constexpr bool is_affine_group(int group) {
+  return group == 32 || group == 64 || group == 128;
+}
+
+/// What config.json says about how the weights are stored.
+class StoredFormats {
+ public:
+  /// Refuses every kind of quantization but MLX's affine one.
+  explicit StoredFormats(const JsonObject& config);
+
+  /// The format of a module such as "model.embed_tokens", with floats of `type`. A config can only tell how a
+  /// module is quantized if it is: the tensors tell whether.
+  WeightFormat format_of(const std::string& module, FloatType type) const;
+
+ private:
+  std::optional<JsonObject> settings_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,89 @@
+#include "model/model.hpp"
+
+#include <array>
+#include <string_view>
+
+#include "base/fail.hpp"
+#include "model/families/families.hpp"
+#include "model/generation_config.hpp"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Family {
+  std::string_view model_type;
+  ModelSpec (*build)(const JsonObject& config, Binder& binder);
+};
+
+constexpr std::array kFamilies = {Family{"llama", llama}, Family{"mistral", mistral}, Family{"qwen2", qwen2},
+                                  Family{"qwen3", qwen3}};
+
+const Family& family_of(const JsonObject& config) {
+  const std::string type = config.require("model_type", config.text("model_type"));
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (family.model_type == type) return family;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+  }
+  config.refuse(ErrorCode::unsupported, "model_type", "the supported families are " + known);
+}
+
+/// A tensor that has no role would have had one where the model was trained.
+void refuse_unused(const WeightSource& source, const fs::path& folder) {
+  std::vector<std::string> names = source.unused();
+  // Old versions of transformers saved the frequencies, which follow from the config.
+  std::erase_if(names, [](const std::string& name) { return name.ends_with("rotary_emb.inv_freq"); });
+  if (names.empty()) return;
+  fail(ErrorCode::bad_checkpoint, "{}: tensor {}{} has no place in the model that config.json describes",
+       folder.string(), printable(names[0]),
+       names.size() > 1 ? fmt::format(" (and {} more)", names.size() - 1) : "");
+}
+
+int64_t count_values(const std::vector<WeightPtr>& weights) {
+  int64_t count = 0;
+  for (const WeightPtr& weight : weights) count += int64_t{weight->rows()} * weight->columns();
+  return count;
+}
+
+}  // namespace
+
+ModelDefinition open_model(const fs::path& path, const ModelOptions& options) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  const bool is_folder = fs::is_directory(status);
+  if (fs::exists(status) && !is_folder && !options.random_weights) {
+    fail(ErrorCode::invalid_argument, "{} is a file, but a model is a folder with a config.json",
+         path.string());
+  }
+  const JsonObject config =
+      JsonObject::read(is_folder || !options.random_weights ? path / "config.json" : path);
+  const Family& family = family_of(config);
+  const QuantizeTo target{options.quantize_bits, options.quantize_group};
+  const std::unique_ptr<WeightSource> source =
+      options.random_weights ? make_random_source(config, target) : open_checkpoint(path, config, target);
+  Binder binder(*source);
+  const ModelSpec spec = family.build(config, binder);
+  refuse_unused(*source, path);
+
+  ModelDefinition model{.family = std::string(family.model_type),
+                        .hidden_size = spec.embedding->columns(),
+                        .vocabulary_size = spec.embedding->rows(),
+                        .context_tokens = spec.context_tokens,
+                        .plan = lower(spec),
+                        .vectors = binder.vectors(),
+                        .tied_head = spec.head.weight == spec.embedding,
+                        .sampling = {.temperature = 0}};
+  model.parameters = count_values(matrices_of(model.plan)) + count_values(model.vectors);
+  for (const Layer& layer : spec.layers) model.layers.push_back(describe(layer));
+  add_end_tokens(config, model.vocabulary_size, model.end_tokens);
+  if (const fs::path file = path / "generation_config.json"; fs::exists(fs::symlink_status(file, error))) {
+    const JsonObject generation_config = JsonObject::read(file);
+    model.sampling = read_sampling(generation_config);
+    add_end_tokens(generation_config, model.vocabulary_size, model.end_tokens);
+  }
+  return model;
+}
+
+}  // namespace ingot
