@@ -1,0 +1,155 @@
+#include "base/system.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+#ifdef __APPLE__
+#include <mach/mach.h>
+#include <sys/sysctl.h>
+#else
+#include <sched.h>
+#endif
+
+#include <algorithm>
+#include <fstream>
+#include <set>
+#include <string>
+#include <thread>
+
+#include "base/fail.hpp"
+#include "base/numbers.hpp"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kHugePageBytes = size_t{2} << 20;
+
+/// The number at `index` among those that open a file. There is none in "max" or in a missing file.
+std::optional<int64_t> number_in(const fs::path& path, int index = 0) {
+  std::ifstream file(path);
+  int64_t number = 0;
+  for (int i = 0; i <= index; ++i) file >> number;
+  return file ? std::optional(number) : std::nullopt;
+}
+
+/// The number that follows the word `key`.
+std::optional<int64_t> field_in(const fs::path& path, const std::string& key) {
+  std::ifstream file(path);
+  int64_t number = 0;
+  for (std::string word; file >> word;) {
+    if (word == key && file >> number) return number;
+  }
+  return std::nullopt;
+}
+
+template <class T>
+void tighten(std::optional<T>& limit, int64_t value) {
+  if (!limit || value < *limit) limit = static_cast<T>(value);
+}
+
+void apply_group(const fs::path& group, bool version2, ControlGroupLimits& limits) {
+  const auto quota = number_in(group / (version2 ? "cpu.max" : "cpu.cfs_quota_us"));
+  const auto period = version2 ? number_in(group / "cpu.max", 1) : number_in(group / "cpu.cfs_period_us");
+  if (quota && period && *quota > 0 && *period > 0) tighten(limits.cores, ceil_div(*quota, *period));
+
+  const auto limit = number_in(group / (version2 ? "memory.max" : "memory.limit_in_bytes"));
+  if (!limit) return;
+  int64_t used = number_in(group / (version2 ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
+  for (const std::string cache : {"active_file", "inactive_file"}) {
+    used -= field_in(group / "memory.stat", version2 ? cache : "total_" + cache).value_or(0);
+  }
+  tighten(limits.free_bytes, *limit - std::clamp<int64_t>(used, 0, *limit));
+}
+
+int hardware_threads() {
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+}  // namespace
+
+ControlGroupLimits control_group_limits(const fs::path& root) {
+  ControlGroupLimits limits;
+  std::ifstream file(root / "proc/self/cgroup");
+  std::string id;
+  std::string controllers;
+  std::string path;
+  while (std::getline(file, id, ':') && std::getline(file, controllers, ':') && std::getline(file, path)) {
+    // A container often sees its own group at the top, and nothing at the path that is named.
+    fs::path group = root / "sys/fs/cgroup" / controllers;
+    apply_group(group, controllers.empty(), limits);
+    for (const fs::path& name : fs::path(path).relative_path()) {
+      apply_group(group /= name, controllers.empty(), limits);
+    }
+  }
+  return limits;
+}
+
+#ifdef __APPLE__
+
+int usable_cores() {
+  for (const char* name : {"hw.perflevel0.physicalcpu", "hw.physicalcpu"}) {
+    int cores = 0;
+    size_t size = sizeof(cores);
+    if (sysctlbyname(name, &cores, &size, nullptr, 0) == 0 && cores > 0) return cores;
+  }
+  return hardware_threads();
+}
+
+int64_t free_memory_bytes() {
+  const int64_t page_bytes = sysconf(_SC_PAGESIZE);
+  int64_t pages = sysconf(_SC_PHYS_PAGES);
+  vm_statistics64_data_t vm{};
+  mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
+  if (host_statistics64(mach_host_self(), HOST_VM_INFO64, reinterpret_cast<host_info64_t>(&vm), &count) ==
+      KERN_SUCCESS) {
+    pages -= int64_t{vm.internal_page_count} - vm.purgeable_count + vm.wire_count + vm.compressor_page_count;
+  }
+  return std::max<int64_t>(pages, 0) * page_bytes;
+}
+
+#else
+
+int usable_cores() {
+  int cores = hardware_threads();
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof(allowed), &allowed) == 0) {
+    std::set<int64_t> first_siblings;  // the threads of a core share its arithmetic units
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (!CPU_ISSET(cpu, &allowed)) continue;
+      const auto siblings = fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu);
+      first_siblings.insert(number_in(siblings).value_or(cpu));
+    }
+    cores = static_cast<int>(first_siblings.size());
+  }
+  return std::min(cores, control_group_limits().cores.value_or(cores));
+}
+
+int64_t free_memory_bytes() {
+  const auto kibibytes = field_in("/proc/meminfo", "MemAvailable:");
+  const int64_t bytes = kibibytes ? *kibibytes * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  return std::min(bytes, control_group_limits().free_bytes.value_or(bytes));
+}
+
+#endif
+
+LazyMemory::LazyMemory(int64_t bytes, Pages pages) {
+  if (bytes == 0) return;
+  const size_t alignment = pages == Pages::huge ? kHugePageBytes : 1;
+  const size_t reserved = bytes + alignment - 1;
+  void* mapping =
+      mmap(nullptr, reserved, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapping == MAP_FAILED)
+    fail(ErrorCode::out_of_memory, "cannot reserve {} of memory", format_bytes(bytes));
+  mapping_ = {mapping, Unmap{reserved}};
+  const auto address = reinterpret_cast<uintptr_t>(mapping);
+  data_ = static_cast<std::byte*>(mapping) + (round_up(address, alignment) - address);
+#ifdef MADV_HUGEPAGE
+  madvise(data_, bytes, pages == Pages::huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);  // Only a hint.
+#endif
+}
+
+void LazyMemory::Unmap::operator()(void* mapping) const {
+  munmap(mapping, bytes);
+}
+
+}  // namespace ingot
