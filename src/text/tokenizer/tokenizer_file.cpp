@@ -1,144 +1,204 @@
+// The two tables are nearly all of a file that may have 33 MB, and even nlohmann's event parser takes half a
+// second over that. So this file walks the outer objects and the tables itself, and hands every other value,
+// and every string with an escape, to the library.
 #include "text/tokenizer/tokenizer_file.hpp"
 
+#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
+#include "text/utf8.hpp"
 
 namespace ingot::tokenizing {
 namespace {
 
 using Json = nlohmann::json;
 
-constexpr size_t max_depth = 32;
-constexpr uint64_t max_id = 1 << 23;  // Tables are indexed by id.
+constexpr int max_depth = 32;
+constexpr Token max_id = (1 << 23) - 1;  // Tables are indexed by id.
 
-/// Takes the parser's events: those within the two tables go to `BpeTables`, and the rest build a document.
-class Reader {
+class Scanner {
  public:
-  Reader(Json& document, BpeTables& tables, size_t file_bytes)
-      : document_(document), tables_(tables), file_bytes_(file_bytes) {}
+  explicit Scanner(std::string_view text) : text_(text) {}
 
-  bool null() { return add(nullptr); }
-  bool boolean(bool value) { return add(value); }
-  bool number_integer(int64_t value) { return add(value); }
-  bool number_float(double value, const std::string& /*text*/) { return add(value); }
-  bool binary(Json::binary_t& /*value*/) { return add(nullptr); }
-
-  bool number_unsigned(uint64_t value) {
-    if (place_ != Place::vocabulary || value >= max_id) return add(value);
-    tables_.ids.push_back(static_cast<Token>(value));
-    return true;
+  /// Skips whitespace, and returns the next byte without taking it.
+  char peek() {
+    skip_whitespace();
+    if (offset_ == text_.size()) refuse();
+    return text_[offset_];
   }
 
-  bool string(std::string& value) {
-    if (place_ == Place::merge_pair) {
-      tables_.merges.push_back(value);
-    } else if (place_ == Place::merges) {
-      add_joined_merge(value);
-    } else {
-      add(value);
+  void expect_end() {
+    skip_whitespace();
+    if (offset_ != text_.size()) refuse();
+  }
+
+  /// Calls `read_item` at each item between the two brackets.
+  template <class ReadItem>
+  void items(char open, char close, ReadItem read_item) {
+    expect(open);
+    if (take(close)) return;
+    do {
+      read_item();
+    } while (take(','));
+    expect(close);
+  }
+
+  /// Calls `read_value(key)` at each value of an object. The key lasts until the next string is read.
+  template <class ReadValue>
+  void members(ReadValue read_value) {
+    items('{', '}', [&] {
+      const std::string_view key = string();
+      expect(':');
+      read_value(key);
+    });
+  }
+
+  /// Lasts until the next call.
+  std::string_view string() {
+    if (peek() != '"') refuse();
+    const size_t begin = offset_;
+    const bool plain = skip_string();
+    const std::string_view contents = text_.substr(begin + 1, offset_ - begin - 2);
+    if (plain && find_invalid_utf8(contents) == std::string_view::npos) return contents;
+    unescaped_ = parse_from(begin).get<std::string>();
+    return unescaped_;
+  }
+
+  /// Negative if there is no such number here.
+  Token whole_number() {
+    peek();
+    Token number = -1;
+    offset_ = std::from_chars(text_.data() + offset_, text_.data() + text_.size(), number).ptr - text_.data();
+    return number;
+  }
+
+  Json value() {
+    const size_t begin = offset_;
+    for (int depth = 0;;) {
+      const char byte = peek();
+      if (depth == 0 && (byte == ',' || byte == '}' || byte == ']')) return parse_from(begin);
+      if (byte == '"') {
+        skip_string();
+        continue;
+      }
+      if (byte == '{' || byte == '[') ++depth;
+      if (byte == '}' || byte == ']') --depth;
+      if (depth > max_depth) fail(ErrorCode::bad_checkpoint, "the JSON nests more than {} deep", max_depth);
+      ++offset_;
     }
-    return true;
-  }
-
-  bool key(std::string& name) {
-    if (place_ == Place::vocabulary) {
-      tables_.spellings.push_back(name);
-    } else {
-      key_ = name;
-      if (open_.size() == 1) in_model_ = name == "model";
-    }
-    return true;
-  }
-
-  bool start_object(size_t /*size*/) { return open(Json::value_t::object, "vocab", Place::vocabulary); }
-  bool end_object() { return close(); }
-
-  bool start_array(size_t /*size*/) {
-    if (place_ != Place::merges) return open(Json::value_t::array, "merges", Place::merges);
-    place_ = Place::merge_pair;
-    return true;
-  }
-
-  bool end_array() {
-    if (place_ != Place::merge_pair) return close();
-    if (tables_.merges.size() != 2 * (merge_count_ + 1)) refuse_merge();
-    ++merge_count_;
-    place_ = Place::merges;
-    return true;
-  }
-
-  bool parse_error(size_t offset, const std::string& /*token*/, const Json::exception& /*error*/) const {
-    if (offset > file_bytes_)
-      fail(ErrorCode::bad_checkpoint, "the file is truncated: its JSON is unfinished after {} bytes",
-           file_bytes_);
-    fail(ErrorCode::bad_checkpoint, "invalid JSON at byte {} of {}", offset, file_bytes_);
   }
 
  private:
-  enum class Place { document, vocabulary, merges, merge_pair };
-
-  [[noreturn]] void refuse_merge() const {
-    fail(ErrorCode::bad_checkpoint, "merge {} is not a pair of tokens", merge_count_ + 1);
-  }
-
-  /// The older spelling of a merge: "left right".
-  void add_joined_merge(std::string_view merge) {
-    if (merge.starts_with("#version")) return;
-    const size_t space = merge.find(' ');
-    if (space == std::string_view::npos || space != merge.rfind(' ')) refuse_merge();
-    tables_.merges.push_back(merge.substr(0, space));
-    tables_.merges.push_back(merge.substr(space + 1));
-    ++merge_count_;
-  }
-
-  Json& insert(Json value) {
-    if (place_ == Place::vocabulary) {
-      fail(ErrorCode::bad_checkpoint, "the id of token '{}' is not a whole number from 0 to {}",
-           tables_.spellings[tables_.spellings.size() - 1], max_id - 1);
+  [[noreturn]] void refuse() const {
+    if (offset_ >= text_.size()) {
+      fail(ErrorCode::bad_checkpoint, "the file is truncated: its JSON is unfinished after {} bytes",
+           text_.size());
     }
-    if (place_ != Place::document) refuse_merge();
-    if (open_.empty()) return document_ = std::move(value);
-    Json& parent = *open_.back();
-    return parent.is_array() ? parent.emplace_back(std::move(value)) : parent[key_] = std::move(value);
+    fail(ErrorCode::bad_checkpoint, "invalid JSON at byte {} of {}", offset_, text_.size());
   }
 
-  bool add(Json value) {
-    insert(std::move(value));
+  void skip_whitespace() {
+    const auto is_space = [](char byte) {
+      return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t';
+    };
+    offset_ = std::find_if_not(text_.begin() + offset_, text_.end(), is_space) - text_.begin();
+  }
+
+  bool take(char byte) {
+    if (peek() != byte) return false;
+    ++offset_;
     return true;
   }
 
-  bool open(Json::value_t type, std::string_view table_key, Place table) {
-    if (open_.size() == max_depth)
-      fail(ErrorCode::bad_checkpoint, "the JSON nests more than {} deep", max_depth);
-    open_.push_back(&insert(type));
-    if (in_model_ && open_.size() == 3 && key_ == table_key) place_ = table;
-    return true;
+  void expect(char byte) {
+    if (!take(byte)) refuse();
   }
 
-  bool close() {
-    open_.pop_back();
-    place_ = Place::document;
-    return true;
+  /// Returns whether the string is free of escapes and control characters.
+  bool skip_string() {
+    bool plain = true;
+    for (++offset_; offset_ < text_.size();) {
+      const auto byte = static_cast<uint8_t>(text_[offset_++]);
+      if (byte == '"') return plain;
+      if (byte == '\\') ++offset_;
+      if (byte == '\\' || byte < 0x20) plain = false;
+    }
+    refuse();
   }
 
-  Json& document_;
-  BpeTables& tables_;
-  size_t file_bytes_;
-  std::vector<Json*> open_;
-  std::string key_;
-  bool in_model_ = false;
-  Place place_ = Place::document;
-  size_t merge_count_ = 0;
+  Json parse_from(size_t begin) {
+    Json parsed =
+        Json::parse(text_.data() + begin, text_.data() + offset_, nullptr, /*allow_exceptions=*/false);
+    if (parsed.is_discarded())
+      fail(ErrorCode::bad_checkpoint, "invalid JSON between bytes {} and {}", begin, offset_);
+    return parsed;
+  }
+
+  std::string_view text_;
+  size_t offset_ = 0;
+  std::string unescaped_;
 };
+
+void read_vocabulary(Scanner& scanner, BpeTables& tables) {
+  scanner.members([&](std::string_view spelling) {
+    const Token id = scanner.whole_number();
+    if (id < 0 || id > max_id) {
+      fail(ErrorCode::bad_checkpoint, "the id of token '{}' is not a number from 0 to {}", spelling, max_id);
+    }
+    tables.spellings.push_back(spelling);
+    tables.ids.push_back(id);
+  });
+}
+
+/// A merge is ["left", "right"], or in older files "left right".
+void read_merge(Scanner& scanner, StringList& merges) {
+  const size_t before = merges.size();
+  if (scanner.peek() == '[') {
+    scanner.items('[', ']', [&] { merges.push_back(scanner.string()); });
+  } else {
+    const std::string_view merge = scanner.string();
+    if (merge.starts_with("#version")) return;
+    if (const size_t space = merge.find(' '); space != std::string_view::npos && space == merge.rfind(' ')) {
+      merges.push_back(merge.substr(0, space));
+      merges.push_back(merge.substr(space + 1));
+    }
+  }
+  if (merges.size() != before + 2)
+    fail(ErrorCode::bad_checkpoint, "merge {} is not a pair of tokens", before / 2 + 1);
+}
+
+Json read_model(Scanner& scanner, BpeTables& tables) {
+  Json model = Json::object();
+  scanner.members([&](std::string_view key) {
+    Json& value = model[std::string(key)];
+    if (key == "vocab" && scanner.peek() == '{') {
+      read_vocabulary(scanner, tables);
+      value = Json::object();
+    } else if (key == "merges" && scanner.peek() == '[') {
+      scanner.items('[', ']', [&] { read_merge(scanner, tables.merges); });
+      value = Json::array();
+    } else {
+      value = scanner.value();
+    }
+  });
+  return model;
+}
 
 }  // namespace
 
 Json parse_tokenizer_file(std::string_view text, BpeTables& tables) {
   if (text.size() > INT32_MAX) fail(ErrorCode::bad_checkpoint, "the file is larger than 2 GiB");
-  Json document;
-  Reader reader(document, tables, text.size());
-  Json::sax_parse(text.data(), text.data() + text.size(), &reader);
+  if (text.starts_with("version https://git-lfs")) {
+    fail(ErrorCode::bad_checkpoint, "the file is a Git LFS pointer: run `git lfs pull` in its folder");
+  }
+  Scanner scanner(text);
+  Json document = Json::object();
+  scanner.members([&](std::string_view key) {
+    Json& value = document[std::string(key)];
+    value = key == "model" && scanner.peek() == '{' ? read_model(scanner, tables) : scanner.value();
+  });
+  scanner.expect_end();
   return document;
 }
 
