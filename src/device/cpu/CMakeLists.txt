@@ -1,0 +1,9 @@
+ingot_module(cpu ingot_plan)
+# A sum must round the same way in every loop that computes it, so only the kernels' own calls fuse.
+target_compile_options(ingot_cpu PRIVATE -ffp-contract=off)
+
+include(kernels/flags.cmake)
+foreach(set portable ${ingot_instruction_sets_${CMAKE_SYSTEM_PROCESSOR}})
+  set_source_files_properties(kernels/${set}.cpp PROPERTIES COMPILE_OPTIONS "-O3;${ingot_flags_${set}}")
+endforeach()
+set_source_files_properties(attention.cpp packed_matrix.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -1,0 +1,263 @@
+#include "device/cpu/attention.hpp"
+
+#include <array>
+#include <cmath>
+
+namespace ingot::cpu {
+namespace {
+
+/// The queries that share one pass over a head's keys, unless a single row has more.
+constexpr int kTileQueries = 24;
+/// With fewer tasks a thread than this, each span of keys becomes a task.
+constexpr int kTasksPerThread = 4;
+/// The most rows, at the full context, whose keys are split at once.
+constexpr int kSplitRows = 4;
+
+/// The floats of one query's result: its weighted values, then a `SoftmaxState`.
+int64_t result_stride(int head_size) {
+  return round_up(head_size, kPanelWidth) + 16;
+}
+
+/// Adds the result of a later span to `merged`, whose total is 0 at first.
+void merge(const float* span, int head_size, float* merged) {
+  const int64_t at = round_up(head_size, kPanelWidth);
+  const SoftmaxState added{span[at], span[at + 1]};
+  const SoftmaxState before{merged[at], merged[at + 1]};
+  if (added.total == 0) return;  // The query sees none of these keys.
+  if (before.total == 0) {
+    std::copy_n(span, at + 2, merged);
+    return;
+  }
+  const float largest = std::max(before.largest, added.largest);
+  const float old_share = std::exp(before.largest - largest);
+  const float new_share = std::exp(added.largest - largest);
+  for (int i = 0; i < head_size; ++i) merged[i] = merged[i] * old_share + span[i] * new_share;
+  merged[at] = largest;
+  merged[at + 1] = before.total * old_share + added.total * new_share;
+}
+
+}  // namespace
+
+/// One attention step on one batch.
+class AttentionRunner::Layer {
+ public:
+  Layer(AttentionRunner& runner, const Context& context, const PagePools& pools, const step::Attention& step,
+        Rows qkv, Rows out)
+      : runner_(runner),
+        context_(context),
+        pools_(pools),
+        step_(step),
+        places_(*runner.places_),
+        cache_(runner.caches_[step.cache]),
+        window_(runner.groups_[cache_.group].window),
+        sharing_(step.heads / cache_.kv_heads),
+        size_(cache_.head_size),
+        stride_(result_stride(size_)),
+        qkv_(qkv),
+        out_(out) {}
+
+  void store() const {
+    const int chunks = ceil_div(qkv_.count, kPageTokens);
+    context_.pool.run(cache_.kv_heads * chunks, [&](int task, int /*thread*/) {
+      const int first = task % chunks * kPageTokens;
+      for (int row = first; row < std::min(first + kPageTokens, qkv_.count); ++row) store(row, task / chunks);
+    });
+  }
+
+  void attend() const {
+    const int64_t slots = cut_tiles();
+    const std::vector<Tile>& tiles = runner_.tiles_;
+    const int count = static_cast<int>(tiles.size());
+    const int tasks = count * cache_.kv_heads;
+    const int threads = context_.pool.size();
+    const bool split = threads > 1 && tasks < kTasksPerThread * threads && slots > tasks &&
+                       count == qkv_.count && slots * sharing_ * stride_ <= runner_.split_floats_;
+    if (split)
+      context_.pool.run(static_cast<int>(slots), [&](int slot, int thread) { fill_slot(slot, thread); });
+    context_.pool.run(tasks, [&](int task, int thread) {
+      attend_tile(tiles[task % count], task / count, split, runner_.threads_[thread]);
+    });
+  }
+
+ private:
+  /// Norms and turns a query or a key.
+  void prepare_head(int row, int head, const Norm& norm, float* out) const {
+    context_.normalize(norm, qkv_[row] + head * size_, cache_.head_size, out);
+    const auto pairs = std::ssize(runner_.ropes_[step_.rope].frequencies);
+    const float* cosines = runner_.rotations_[step_.rope] + 2 * pairs * row;
+    const float* sines = cosines + pairs;
+    for (int64_t i = 0; i < pairs; ++i) {
+      const float a = out[i];
+      const float b = out[i + pairs];
+      out[i] = a * cosines[i] - b * sines[i];
+      out[i + pairs] = b * cosines[i] + a * sines[i];
+    }
+  }
+
+  std::byte* cached(const Segment& segment, int position, int kv_head) const {
+    return pools_.head(step_.cache, segment.pages[cache_.group][position / kPageTokens], kv_head);
+  }
+
+  void store(int row, int kv_head) const {
+    std::array<float, kMaxHeadSize> key;
+    std::array<float, kMaxHeadSize> value;
+    prepare_head(row, step_.heads + kv_head, step_.key_norm, key.data());
+    std::copy_n(qkv_[row] + (step_.heads + cache_.kv_heads + kv_head) * size_, size_, value.data());
+    for (int64_t i = size_; i < round_up(size_, kBlock); ++i) key[i] = value[i] = 0;
+    const RowPlace& place = places_[row];
+    pools_.store(context_.kernels, cached(*place.segment, place.position, kv_head), cache_.head_size,
+                 place.position % kPageTokens, key.data(), value.data());
+  }
+
+  int first_key(int row) const { return window_ > 0 ? std::max(0, places_[row].position - window_ + 1) : 0; }
+
+  /// Returns the number of slots that splitting their keys would take.
+  int64_t cut_tiles() const {
+    runner_.tiles_.clear();
+    int64_t slots = 0;
+    for (int row = 0; row < qkv_.count;) {
+      const RowPlace& place = places_[row];
+      const int left = place.segment->position + place.segment->length - place.position;
+      const int rows = std::clamp(kTileQueries / sharing_, 1, left);
+      const int first_span = first_key(row) / kSpanTokens;
+      const int spans = (place.position + rows - 1) / kSpanTokens + 1 - first_span;
+      runner_.tiles_.push_back({row, rows, first_span, spans, slots});
+      slots += int64_t{spans} * cache_.kv_heads;
+      row += rows;
+    }
+    return slots;
+  }
+
+  void load_queries(const Tile& tile, int kv_head, const ThreadScratch& scratch) const {
+    const float scale = step_.scale;
+    for (int q = 0; q < tile.rows * sharing_; ++q) {
+      float* query = scratch.queries + q * size_;
+      prepare_head(tile.first_row + q / sharing_, kv_head * sharing_ + q % sharing_, step_.query_norm, query);
+      for (int64_t i = 0; i < size_; ++i) query[i] *= scale;
+    }
+  }
+
+  void attend_span(const Tile& tile, int kv_head, int span, const ThreadScratch& scratch, float* out) const {
+    const int start = (tile.first_span + span) * kSpanTokens;
+    const int count = tile.rows * sharing_;
+    for (int q = 0; q < count; ++q) {
+      const int row = tile.first_row + q / sharing_;
+      scratch.visible[q] = {std::clamp(first_key(row) - start, 0, kSpanTokens),
+                            std::clamp(places_[row].position + 1 - start, 0, kSpanTokens)};
+    }
+    const KeyRange keys{scratch.visible[0].first, scratch.visible[count - 1].end};
+    std::array<const std::byte*, kSpanTokens / kPageTokens> pages{};
+    for (int page = keys.first / kPageTokens; page * kPageTokens < keys.end; ++page) {
+      pages[page] = cached(*places_[tile.first_row].segment, start + page * kPageTokens, kv_head);
+    }
+    context_.kernels.attend({.pages = pages.data(),
+                             .int8 = pools_.int8(),
+                             .head_size = cache_.head_size,
+                             .keys = keys,
+                             .count = count,
+                             .queries = scratch.queries,
+                             .visible = scratch.visible,
+                             .scores = scratch.scores,
+                             .out = out,
+                             .out_stride = stride_});
+  }
+
+  float* slot_results(int64_t slot) const { return runner_.split_results_ + slot * sharing_ * stride_; }
+
+  void fill_slot(int slot, int thread) const {
+    const Tile& tile = *std::find_if(runner_.tiles_.rbegin(), runner_.tiles_.rend(),
+                                     [&](const Tile& other) { return other.first_slot <= slot; });
+    const auto index = static_cast<int>(slot - tile.first_slot);
+    load_queries(tile, index / tile.spans, runner_.threads_[thread]);
+    attend_span(tile, index / tile.spans, index % tile.spans, runner_.threads_[thread], slot_results(slot));
+  }
+
+  /// Merges the spans in order, whether it computes them itself or finds them in their slots.
+  void attend_tile(const Tile& tile, int kv_head, bool split, const ThreadScratch& scratch) const {
+    const int count = tile.rows * sharing_;
+    const int64_t total_at = round_up(size_, kPanelWidth) + 1;
+    for (int q = 0; q < count; ++q) scratch.merged[q * stride_ + total_at] = 0;
+    if (!split) load_queries(tile, kv_head, scratch);
+    for (int span = 0; span < tile.spans; ++span) {
+      float* results =
+          split ? slot_results(tile.first_slot + int64_t{kv_head} * tile.spans + span) : scratch.span_results;
+      if (!split) attend_span(tile, kv_head, span, scratch, results);
+      for (int q = 0; q < count; ++q)
+        merge(results + q * stride_, cache_.head_size, scratch.merged + q * stride_);
+    }
+    for (int q = 0; q < count; ++q) {
+      const float* merged = scratch.merged + q * stride_;
+      const float factor = 1 / merged[total_at];
+      float* out = out_[tile.first_row + q / sharing_] + (kv_head * sharing_ + q % sharing_) * size_;
+      for (int64_t i = 0; i < size_; ++i) out[i] = merged[i] * factor;
+    }
+  }
+
+  AttentionRunner& runner_;
+  const Context& context_;
+  const PagePools& pools_;
+  const step::Attention& step_;
+  const std::vector<RowPlace>& places_;
+  KvCache cache_;
+  int window_;
+  int sharing_;  // query heads for each cached one
+  int64_t size_;
+  int64_t stride_;
+  Rows qkv_;
+  Rows out_;
+};
+
+AttentionRunner::AttentionRunner(const Plan& plan, const CompileOptions& options, int threads, Arena& arena)
+    : groups_(plan.groups), caches_(plan.caches), ropes_(plan.ropes) {
+  for (const Rope& rope : ropes_) {
+    rotations_.push_back(arena.take<float>(2 * std::ssize(rope.frequencies) * options.limits.rows));
+  }
+  int64_t queries = kTileQueries;
+  int64_t stride = 0;
+  int64_t row_floats = 0;
+  for (const Node& node : plan.decoder.nodes) {
+    if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
+      const KvCache& cache = caches_[attention->cache];
+      queries = std::max<int64_t>(queries, attention->heads / cache.kv_heads);
+      stride = std::max(stride, result_stride(cache.head_size));
+      row_floats = std::max(row_floats, attention->heads * result_stride(cache.head_size));
+    }
+  }
+  for (int thread = 0; thread < threads; ++thread) {
+    threads_.push_back({.queries = arena.take<float>(queries * stride),
+                        .visible = arena.take<KeyRange>(queries),
+                        .scores = arena.take<float>(queries * kScoreStride),
+                        .span_results = arena.take<float>(queries * stride),
+                        .merged = arena.take<float>(queries * stride)});
+  }
+  if (threads > 1) {
+    split_floats_ = std::min(kSplitRows, options.limits.segments) * row_floats *
+                    ceil_div(int64_t{options.context_tokens}, kSpanTokens);
+  }
+  split_results_ = arena.take<float>(split_floats_);
+}
+
+void AttentionRunner::begin(const Context& context, const std::vector<RowPlace>& places) {
+  places_ = &places;
+  context.for_each_row(static_cast<int>(places.size()), [&](int row, int /*thread*/) {
+    for (size_t index = 0; index < ropes_.size(); ++index) {
+      const Rope& rope = ropes_[index];
+      const size_t pairs = rope.frequencies.size();
+      float* rotation = rotations_[index] + 2 * pairs * row;
+      for (size_t i = 0; i < pairs; ++i) {
+        const float angle = static_cast<float>(places[row].position) * rope.frequencies[i];
+        rotation[i] = std::cos(angle) * rope.magnitude;
+        rotation[i + pairs] = std::sin(angle) * rope.magnitude;
+      }
+    }
+  });
+}
+
+void AttentionRunner::run(const Context& context, const PagePools& pools, const step::Attention& attention,
+                          Rows qkv, Rows out) {
+  const Layer layer(*this, context, pools, attention, qkv, out);
+  layer.store();
+  layer.attend();
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <vector>
+
+#include "device/cpu/context.hpp"
+#include "device/cpu/page_pools.hpp"
+
+namespace ingot::cpu {
+
+/// Where a row of a batch stands in its sequence.
+struct RowPlace {
+  const Segment* segment;
+  int position;
+};
+
+/// Runs attention steps: first the threads store keys and values, then they share out tiles of queries.
+class AttentionRunner {
+ public:
+  AttentionRunner(const Plan& plan, const CompileOptions& options, int threads, Arena& arena);
+
+  /// Prepares for the rows of a batch, which `places` must outlive.
+  void begin(const Context& context, const std::vector<RowPlace>& places);
+  void run(const Context& context, const PagePools& pools, const step::Attention& attention, Rows qkv,
+           Rows out);
+
+ private:
+  class Layer;
+
+  /// Consecutive rows of one segment.
+  struct Tile {
+    int first_row;
+    int rows;
+    int first_span;
+    int spans;
+    int64_t first_slot;  // if the keys are split: in `split_results_`, for [kv_heads][spans] slots
+  };
+
+  struct ThreadScratch {
+    float* queries;
+    KeyRange* visible;
+    float* scores;
+    float* span_results;
+    float* merged;
+  };
+
+  std::vector<CacheGroup> groups_;
+  std::vector<KvCache> caches_;
+  std::vector<Rope> ropes_;
+  std::vector<float*> rotations_;  // for each rope, [rows][cosines, sines][frequencies]
+  std::vector<ThreadScratch> threads_;
+  float* split_results_;
+  int64_t split_floats_ = 0;
+  const std::vector<RowPlace>* places_ = nullptr;
+  std::vector<Tile> tiles_;
+};
+
+}  // namespace ingot::cpu

@@ -1,0 +1,123 @@
+#include "device/cpu/cpu_device.hpp"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+#include "base/fail.hpp"
+#include "base/system.hpp"
+#include "device/cpu/executable.hpp"
+
+namespace ingot {
+namespace {
+
+using cpu::Kernels;
+
+constexpr int kMaxThreads = 1024;
+
+/// Fastest first.
+std::vector<const Kernels*> usable_kernels() {
+  std::vector<const Kernels*> usable;
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  unsigned unused = 0;
+  unsigned features = 0;
+  __get_cpuid(1, &unused, &unused, &features, &unused);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (features & bit_F16C) != 0) {
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
+      usable.push_back(&cpu::kAvx512Kernels);
+    }
+    usable.push_back(&cpu::kAvx2Kernels);
+  }
+#elif defined(__aarch64__) && defined(__linux__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) usable.push_back(&cpu::kNeonKernels);
+#elif defined(__aarch64__) && defined(__APPLE__)
+  usable.push_back(&cpu::kNeonKernels);  // Every Mac with Apple silicon has the dot product.
+#endif
+  usable.push_back(&cpu::kPortableKernels);
+  return usable;
+}
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(const Kernels& kernels, int threads)
+      : kernels_(kernels), pool_(std::make_shared<cpu::ThreadPool>(threads)) {}
+
+  std::string name() const override {
+    return fmt::format("cpu ({}, {} thread{})", instructions(), pool_->size(), pool_->size() == 1 ? "" : "s");
+  }
+
+  int64_t free_bytes() const override { return free_memory_bytes(); }
+
+  /// The best of a few passes over a buffer that is larger than most caches.
+  double measure_bandwidth() const override {
+    constexpr int64_t kTaskBytes = 1 << 20;
+    const auto tasks = static_cast<int>(std::clamp<int64_t>(free_bytes() / 4 / kTaskBytes, 1, 256));
+    const LazyMemory memory(tasks * kTaskBytes, LazyMemory::Pages::huge);
+    const auto data = [&](int task) { return memory.data() + task * kTaskBytes; };
+    pool_->run(tasks, [&](int task, int /*thread*/) { std::memset(data(task), 1, kTaskBytes); });
+    double best = 0;
+    for (int pass = 0; pass < 8; ++pass) {
+      const auto start = std::chrono::steady_clock::now();
+      pool_->run(tasks, [&](int task, int /*thread*/) { kernels_.checksum(data(task), kTaskBytes); });
+      const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+      best = std::max(best, static_cast<double>(tasks * kTaskBytes) / time.count());
+    }
+    return best;
+  }
+
+  StepLimits preferred_limits() const override { return {.rows = 264, .segments = 64, .readouts = 264}; }
+
+  std::string kernel_for(const Weight& weight) const override {
+    const WeightFormat& format = weight.format();
+    if (!format.quantized()) return fmt::format("{} x f32, {}", name_of(format.type), instructions());
+    return fmt::format("int{} x int8, {}", format.bits, instructions());
+  }
+
+  Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
+    return cpu::footprint_of(plan, options, pool_->size());
+  }
+
+  std::unique_ptr<Executable> compile(const Plan& plan, const CompileOptions& options,
+                                      const std::vector<int>& pages, const Monitor& monitor) const override {
+    return cpu::make_executable(kernels_, pool_, plan, options, pages, monitor);
+  }
+
+ private:
+  std::string instructions() const {
+    return &kernels_ == &cpu::kPortableKernels ? "portable slow path" : kernels_.name;
+  }
+
+  const Kernels& kernels_;
+  std::shared_ptr<cpu::ThreadPool> pool_;
+};
+
+}  // namespace
+
+std::vector<std::string> cpu_instruction_sets() {
+  std::vector<std::string> names;
+  for (const Kernels* kernels : usable_kernels()) names.emplace_back(kernels->name);
+  return names;
+}
+
+std::unique_ptr<Device> make_cpu_device(int threads, const std::string& instruction_set) {
+  if (threads < 0 || threads > kMaxThreads) {
+    fail(ErrorCode::invalid_argument, "threads must be from 1 to {}, or 0 for one a core, not {}",
+         kMaxThreads, threads);
+  }
+  for (const Kernels* kernels : usable_kernels()) {
+    if (instruction_set.empty() || instruction_set == kernels->name) {
+      return std::make_unique<CpuDevice>(*kernels, threads > 0 ? threads : usable_cores());
+    }
+  }
+  fail(ErrorCode::unsupported, "this processor does not run the instruction set '{}'", instruction_set);
+}
+
+}  // namespace ingot

@@ -1,0 +1,213 @@
+#include "device/cpu/executable.hpp"
+
+#include <functional>
+#include <span>
+
+#include "base/fail.hpp"
+#include "device/cpu/attention.hpp"
+#include "device/cpu/linear.hpp"
+#include "plan/sampler.hpp"
+
+namespace ingot::cpu {
+namespace {
+
+/// The head runs on this many rows at a time: the logits of a row can take more than half a megabyte.
+constexpr int kHeadRows = 24;
+
+/// The buffers of a routine.
+class Values {
+ public:
+  Values(const Routine& routine, int rows, Arena& arena) : buffer_of_(routine.buffers) {
+    for (const int width : routine.buffer_widths) {
+      buffers_.push_back({arena.take<float>(rows * Rows::stride_for(width)), rows, width});
+    }
+  }
+
+  Rows of(Value value, int rows) const {
+    const Rows& buffer = buffers_[buffer_of_[value]];
+    return {buffer.data, rows, buffer.width};
+  }
+
+ private:
+  std::vector<int> buffer_of_;
+  std::vector<Rows> buffers_;
+};
+
+struct Scratch {
+  Scratch(const Plan& plan, const Program& program, const ProgramWeights& weights,
+          const CompileOptions& options, int threads, Arena&& arena)
+      : decoder(program.decoder, options.limits.rows, arena),
+        linear(weights.matrices, options.limits.rows, threads, arena),
+        attention(plan, options, threads, arena),
+        head(program.head, std::min(kHeadRows, options.limits.readouts), arena),
+        bytes(arena.bytes()) {}
+
+  Values decoder;
+  LinearRunner linear;
+  AttentionRunner attention;
+  Values head;
+  int64_t bytes;
+};
+
+int padded_size(const Weight& vector) {
+  return round_up(vector.columns(), kPanelWidth);
+}
+
+std::vector<std::vector<float>> read_vectors(const std::vector<WeightPtr>& weights) {
+  std::vector<std::vector<float>> vectors;
+  for (const WeightPtr& weight : weights)
+    read_floats(*weight, 0, 1, vectors.emplace_back(padded_size(*weight)).data());
+  return vectors;
+}
+
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(const Kernels& kernels, std::shared_ptr<ThreadPool> pool, const Plan& plan, Program program,
+                const ProgramWeights& weights, const CompileOptions& options, const std::vector<int>& pages,
+                const Monitor& monitor)
+      : pool_(std::move(pool)),
+        program_(std::move(program)),
+        memory_(footprint_of(plan, options, pool_->size()).scratch_bytes, LazyMemory::Pages::huge),
+        scratch_(plan, program_, weights, options, pool_->size(), Arena(memory_.data())),
+        pools_(plan, options.int8_cache, pages),
+        context_{kernels, *pool_, PackedWeights(weights.matrices, kernels.lanes, *pool_, monitor),
+                 read_vectors(weights.vectors)},
+        last_samples_(options.limits.segments) {}
+
+  int depth() const override { return 1; }
+
+  Ticket submit(const Batch& batch) override {
+    pool_->run(static_cast<int>(batch.copies.size()),
+               [&](int index, int /*thread*/) { pools_.copy(batch.copies[index]); });
+    place_rows(batch);
+    const int rows = static_cast<int>(places_.size());
+    scratch_.attention.begin(context_, places_);
+    const Rows hidden = run(program_.decoder, scratch_.decoder, rows);
+    result_.assign(batch.readouts.size(), {});
+    for (size_t first = 0; first < result_.size(); first += kHeadRows) answer(batch, hidden, first);
+    return ++last_ticket_;
+  }
+
+  StepResult wait(Ticket /*ticket*/) override { return std::move(result_); }
+
+ private:
+  struct Operands {
+    Rows x;
+    Rows other;  // the second input, if there is one
+    Rows out;
+  };
+
+  void place_rows(const Batch& batch) {
+    places_.clear();
+    first_rows_.clear();
+    tokens_ = batch.tokens;
+    for (const Segment& segment : batch.segments) {
+      first_rows_.push_back(static_cast<int>(places_.size()));
+      if (Token& token = tokens_[places_.size()]; token == kLastSample) token = last_samples_[segment.slot];
+      for (int i = 0; i < segment.length; ++i) places_.push_back({&segment, segment.position + i});
+    }
+  }
+
+  /// Answers up to kHeadRows readouts.
+  void answer(const Batch& batch, Rows hidden, size_t first) {
+    const int count = static_cast<int>(std::min<size_t>(kHeadRows, batch.readouts.size() - first));
+    const Readout* readouts = &batch.readouts[first];
+    const auto row_of = [&](int index) {
+      return first_rows_[readouts[index].segment] + readouts[index].offset;
+    };
+    const Rows chosen = scratch_.head.of(0, count);
+    for (int index = 0; index < count; ++index)
+      std::copy_n(hidden[row_of(index)], hidden.width, chosen[index]);
+    const Rows logits = run(program_.head, scratch_.head, count);
+    pool_->run(count, [&](int index, int /*thread*/) {
+      const int row = row_of(index);
+      const Token uncounted = batch.tokens[row] == kLastSample ? tokens_[row] : kNoToken;
+      ReadoutResult& result = result_[first + index];
+      result =
+          read_out(std::span(logits[index], logits.width), readouts[index], places_[row].position, uncounted);
+      if (readouts[index].target == kNoToken) {
+        last_samples_[places_[row].segment->slot] = std::max(result.token.token, 0);
+      }
+    });
+  }
+
+  Rows run(const Routine& routine, const Values& values, int rows) {
+    for (const Step& step : routine.steps) {
+      const auto input = [&](size_t i) {
+        return i < step.inputs.size() ? values.of(step.inputs[i], rows) : Rows{};
+      };
+      const Operands operands{input(0), input(1), values.of(step.output, rows)};
+      std::visit([&](const auto& work) { this->apply(work, operands); }, step.work);
+    }
+    return values.of(routine.result, rows);
+  }
+
+  void apply(const step::Embed& embed, const Operands& on) const {
+    context_.for_each_row(on.out.count, [&](int row, int /*thread*/) {
+      context_.matrices[embed.matrix].read_row(tokens_[row], on.out[row]);
+    });
+  }
+
+  void apply(const step::Normalize& normalize, const Operands& on) const {
+    context_.for_each_row(on.out.count, [&](int row, int /*thread*/) {
+      context_.normalize(normalize.norm, on.x[row], on.x.width, on.out[row]);
+    });
+  }
+
+  void apply(const step::Add& /*add*/, const Operands& on) const {
+    context_.for_each_row(on.out.count, [&](int row, int /*thread*/) {
+      std::transform(on.x[row], on.x[row] + on.x.width, on.other[row], on.out[row], std::plus<>());
+    });
+  }
+
+  void apply(const step::Linear& linear, const Operands& on) const {
+    scratch_.linear.run(context_, linear, on.x, on.other.data, on.out);
+  }
+
+  void apply(const step::Attention& attention, const Operands& on) {
+    scratch_.attention.run(context_, pools_, attention, on.x, on.out);
+  }
+
+  std::shared_ptr<ThreadPool> pool_;
+  Program program_;
+  LazyMemory memory_;
+  Scratch scratch_;
+  PagePools pools_;
+  Context context_;
+  std::vector<Token> last_samples_;  // of each slot
+  std::vector<Token> tokens_;        // of each row of the running step
+  std::vector<RowPlace> places_;
+  std::vector<int> first_rows_;  // of each segment
+  StepResult result_;
+  Ticket last_ticket_ = 0;
+};
+
+}  // namespace
+
+Footprint footprint_of(const Plan& plan, const CompileOptions& options, int threads) {
+  for (const KvCache& cache : plan.caches) {
+    if (cache.head_size > kMaxHeadSize) {
+      fail(ErrorCode::unsupported,
+           "the CPU device takes heads of up to {} channels, and this model's have {}", kMaxHeadSize,
+           cache.head_size);
+    }
+  }
+  ProgramWeights weights;
+  const Program program = lower(plan, weights);
+  Footprint footprint{.weight_bytes = PackedWeights::bytes_for(weights.matrices),
+                      .scratch_bytes = Scratch(plan, program, weights, options, threads, Arena()).bytes,
+                      .pages = PagePools::shapes(plan, options.int8_cache)};
+  for (const WeightPtr& vector : weights.vectors) footprint.weight_bytes += int64_t{4} * padded_size(*vector);
+  return footprint;
+}
+
+std::unique_ptr<Executable> make_executable(const Kernels& kernels, std::shared_ptr<ThreadPool> pool,
+                                            const Plan& plan, const CompileOptions& options,
+                                            const std::vector<int>& pages, const Monitor& monitor) {
+  ProgramWeights weights;
+  Program program = lower(plan, weights);
+  return std::make_unique<CpuExecutable>(kernels, std::move(pool), plan, std::move(program), weights, options,
+                                         pages, monitor);
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,78 @@
+// Float activations times a panel that is widened as it is read: weights, keys or values.
+
+/// A source gives the strips of a panel for each input.
+template <FloatType Type>
+struct FloatSource {
+  const std::byte* data;
+  int64_t input_bytes;
+  int64_t strip_bytes;
+  int64_t prefetch_bytes;
+
+  INGOT_INLINE Strip read(int input, int strip) const {
+    const std::byte* from = data + input * input_bytes + strip * strip_bytes;
+    __builtin_prefetch(from + prefetch_bytes);
+    return load_strip<Type>(from);
+  }
+};
+
+/// `out (+)= x[:, first:end] * source[first:end]`.
+struct FloatProduct {
+  const float* x;
+  int64_t x_stride;
+  int rows;
+  int first;
+  int end;
+  float* out;
+  int64_t out_stride;
+  bool accumulate;
+};
+
+template <int Rows, int Strips, class Source>
+[[gnu::noinline]] void float_tile(const Source& source, const FloatProduct& product, int row, int strip) {
+  const float* x = product.x + row * product.x_stride;
+  float* out = product.out + row * product.out_stride + strip * kStripWidth;
+  const int64_t out_stride = product.out_stride;
+  Floats sums[Rows][2 * Strips];
+  INGOT_UNROLL for (int r = 0; r < Rows; ++r) {
+    INGOT_UNROLL for (int v = 0; v < 2 * Strips; ++v) {
+      sums[r][v] = product.accumulate ? load<Floats>(out + r * out_stride + v * kLanes) : Floats{};
+    }
+  }
+  for (int k = product.first; k < product.end; ++k) {
+    Strip weights[Strips];
+    INGOT_UNROLL for (int s = 0; s < Strips; ++s) weights[s] = source.read(k, strip + s);
+    INGOT_UNROLL for (int r = 0; r < Rows; ++r) {
+      const Floats input = splat(x[r * product.x_stride + k]);
+      INGOT_UNROLL for (int v = 0; v < 2 * Strips; ++v) {
+        sums[r][v] = multiply_add(weights[v / 2].half[v % 2], input, sums[r][v]);
+      }
+    }
+  }
+  INGOT_UNROLL for (int r = 0; r < Rows; ++r) {
+    INGOT_UNROLL for (int v = 0; v < 2 * Strips; ++v) store(out + r * out_stride + v * kLanes, sums[r][v]);
+  }
+}
+
+template <class Source>
+void float_product(const Source& source, const FloatProduct& product) {
+  for_each_tile<kFloatTileRows>(0, product.rows, [&]<int Rows>(int row) {
+    // Few rows take the whole panel at once, or there would be too few sums to hide the latency of each.
+    constexpr int kStrips = Rows <= 2 ? kPanelStrips : kFloatTileStrips;
+    for (int strip = 0; strip < kPanelStrips; strip += kStrips) {
+      float_tile<Rows, kStrips>(source, product, row, strip);
+    }
+  });
+}
+
+template <FloatType Type>
+void multiply_floats(const Panel& panel, const Activations& x, float* out) {
+  float_product(FloatSource<Type>{panel.data, kStripBytes<Type>, panel.strip_bytes, kPrefetchBytes},
+                {.x = reinterpret_cast<const float*>(x.data),
+                 .x_stride = x.row_bytes / 4,
+                 .rows = x.rows,
+                 .first = 0,
+                 .end = panel.columns,
+                 .out = out,
+                 .out_stride = kPanelWidth,
+                 .accumulate = false});
+}

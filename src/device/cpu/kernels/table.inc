@@ -1,0 +1,44 @@
+// The kernels, written once. Each instruction set includes this after its vector layer (see portable.cpp).
+//
+// Everything here has internal linkage, and calls no inline function from elsewhere, not even std::min: a
+// copy of one with wide instructions could be linked into code that must run on any processor.
+#include <utility>
+
+namespace ingot::cpu {
+namespace {
+
+// clang-format off
+#include "device/cpu/kernels/vectors.inc"
+#include "device/cpu/kernels/rows.inc"
+#include "device/cpu/kernels/float_products.inc"
+#include "device/cpu/kernels/quantized_products.inc"
+#include "device/cpu/kernels/attention.inc"
+// clang-format on
+
+void multiply(const Panel& panel, const Activations& x, std::byte* scratch, float* out) {
+  switch (panel.bits) {
+    case 2:
+      return multiply_quantized<2>(panel, x, scratch, out);
+    case 3:
+      return multiply_quantized<3>(panel, x, scratch, out);
+    case 4:
+      return multiply_quantized<4>(panel, x, scratch, out);
+    case 5:
+      return multiply_quantized<5>(panel, x, scratch, out);
+    case 6:
+      return multiply_quantized<6>(panel, x, scratch, out);
+    case 8:
+      return multiply_quantized<8>(panel, x, scratch, out);
+    default:
+      if (panel.type == FloatType::bf16) return multiply_floats<FloatType::bf16>(panel, x, out);
+      if (panel.type == FloatType::f16) return multiply_floats<FloatType::f16>(panel, x, out);
+      return multiply_floats<FloatType::f32>(panel, x, out);
+  }
+}
+
+consteval Kernels make_table(const char* name) {
+  return {name, kLanes, normalize, quantize, narrow, multiply, finish, attend, checksum};
+}
+
+}  // namespace
+}  // namespace ingot::cpu

@@ -1,0 +1,80 @@
+#include "device/cpu/page_pools.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace ingot::cpu {
+namespace {
+
+/// The values of a ragged head are read in whole panels.
+constexpr int64_t kOverreadBytes = int64_t{2} * kPanelWidth;
+
+int64_t head_bytes(int head_size, bool int8) {
+  return int64_t{2} * kPageTokens * (int8 ? head_size + 2 * ceil_div(head_size, kBlock) : 2 * head_size);
+}
+
+template <class T>
+void place(const T* key, const T* value, int64_t head_size, int token, T* head) {
+  for (int64_t i = 0; i < head_size; ++i) head[i * kPageTokens + token] = key[i];
+  std::memcpy(head + (kPageTokens + token) * head_size, value, head_size * sizeof(T));
+}
+
+}  // namespace
+
+PagePools::PagePools(const Plan& plan, bool int8, const std::vector<int>& pages)
+    : int8_(int8), shapes_(shapes(plan, int8)) {
+  for (size_t group = 0; group < shapes_.size(); ++group) {
+    pools_.emplace_back(pages[group] * shapes_[group].bytes + kOverreadBytes, LazyMemory::Pages::huge);
+  }
+  std::vector<int64_t> offsets(shapes_.size());
+  for (const KvCache& cache : plan.caches) {
+    layers_.push_back({cache.group, offsets[cache.group], head_bytes(cache.head_size, int8)});
+    offsets[cache.group] += cache.kv_heads * layers_.back().head_bytes;
+  }
+}
+
+std::vector<PageShape> PagePools::shapes(const Plan& plan, bool int8) {
+  std::vector<PageShape> shapes(plan.groups.size(), {.tokens = kPageTokens});
+  for (const KvCache& cache : plan.caches) {
+    shapes[cache.group].bytes += cache.kv_heads * head_bytes(cache.head_size, int8);
+  }
+  return shapes;
+}
+
+std::byte* PagePools::head(int cache, PageId page, int kv_head) const {
+  const Layer& layer = layers_[cache];
+  return pools_[layer.group].data() + page * shapes_[layer.group].bytes + layer.offset +
+         kv_head * layer.head_bytes;
+}
+
+void PagePools::copy(const PageCopy& copy) const {
+  std::byte* pool = pools_[copy.group].data();
+  const int64_t bytes = shapes_[copy.group].bytes;
+  std::memmove(pool + copy.to * bytes, pool + copy.from * bytes, bytes);
+}
+
+void PagePools::store(const Kernels& kernels, std::byte* head, int head_size, int token, const float* key,
+                      const float* value) const {
+  const int padded = round_up(head_size, kBlock);
+  if (!int8_) {
+    std::array<std::array<uint16_t, kMaxHeadSize>, 2> halves;
+    kernels.narrow(key, padded, halves[0].data());
+    kernels.narrow(value, padded, halves[1].data());
+    place(halves[0].data(), halves[1].data(), head_size, token, reinterpret_cast<uint16_t*>(head));
+    return;
+  }
+  std::array<std::array<float, kMaxHeadSize / 2>, 2> rows;  // quantized `Activations`
+  const auto codes = [&](int index) { return reinterpret_cast<std::byte*>(rows[index].data()); };
+  kernels.quantize(key, padded, codes(0));
+  kernels.quantize(value, padded, codes(1));
+  place(codes(0), codes(1), head_size, token, head);
+  auto* scales = reinterpret_cast<uint16_t*>(head) + int64_t{kPageTokens} * head_size + token;
+  for (const auto& row : rows) {
+    for (int block = 0; block < padded / kBlock; ++block, scales += kPageTokens) {
+      *scales = float_to_f16(std::min(row[padded / 4 + block], 65504.0F));
+    }
+  }
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "base/system.hpp"
+#include "device/cpu/kernels.hpp"
+#include "plan/device.hpp"
+
+namespace ingot::cpu {
+
+/// The keys and values of every layer, laid out as `AttentionSpan` says. All layers of a page lie together,
+/// so it takes memory only once it is used, and one copy moves it.
+class PagePools {
+ public:
+  PagePools(const Plan& plan, bool int8, const std::vector<int>& pages);
+
+  static std::vector<PageShape> shapes(const Plan& plan, bool int8);
+
+  bool int8() const { return int8_; }
+  std::byte* head(int cache, PageId page, int kv_head) const;
+  void copy(const PageCopy& copy) const;
+
+  /// Stores one token of a head. `key` and `value` are padded with zeros to whole blocks.
+  void store(const Kernels& kernels, std::byte* head, int head_size, int token, const float* key,
+             const float* value) const;
+
+ private:
+  struct Layer {
+    int group;
+    int64_t offset;  // in a page
+    int64_t head_bytes;
+  };
+
+  bool int8_;
+  std::vector<PageShape> shapes_;
+  std::vector<LazyMemory> pools_;
+  std::vector<Layer> layers_;
+};
+
+}  // namespace ingot::cpu
