@@ -1,0 +1,1 @@
+ingot_tests(checkpoint ingot_checkpoint)

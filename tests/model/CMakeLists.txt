@@ -1,0 +1,1 @@
+ingot_tests(model ingot_model)

@@ -1,0 +1,217 @@
+#include "model/model.hpp"
+
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "base/files.hpp"
+#include "checkpoint/random_weight.hpp"
+#include "checkpoint/writer.hpp"
+#include "plan/interpreter.hpp"
+#include "support/expect_error.hpp"
+#include "support/temp_folder.hpp"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using enum ErrorCode;
+
+const fs::path kFixtures = "tests/fixtures";
+
+/// The logprob of each token after the first.
+std::vector<float> score(const Plan& plan, const std::vector<Token>& tokens) {
+  const int length = static_cast<int>(tokens.size());
+  std::vector<PageId> pages(length);
+  std::iota(pages.begin(), pages.end(), 1);
+  Batch batch{.tokens = tokens, .segments = {{.length = length, .pages = {plan.groups.size(), pages}}}};
+  for (int i = 0; i + 1 < length; ++i)
+    batch.readouts.push_back({.offset = i, .target = tokens[i + 1], .top = 0});
+  const auto executable = make_interpreter(length)->compile(plan, {.limits = {length, 1, length}}, {}, {});
+  std::vector<float> logprobs;
+  for (const ReadoutResult& result : executable->wait(executable->submit(batch)))
+    logprobs.push_back(result.token.logprob);
+  return logprobs;
+}
+
+TEST(Families, MatchTheReferenceLogprobs) {
+  int checked = 0;
+  for (const fs::directory_entry& folder : fs::directory_iterator(kFixtures)) {
+    if (!fs::exists(folder.path() / "expected.json")) continue;
+    const Json prompt = Json::parse(read_text_file(folder.path() / "expected.json"))["prompts"][1];
+    const std::vector<float> logprobs = score(open_model(folder.path()).plan, prompt["ids"]);
+    ASSERT_GT(logprobs.size(), 60);  // longer than any fixture's window
+    for (size_t i = 0; i < logprobs.size(); ++i) {
+      ASSERT_NEAR(logprobs[i], prompt["logprobs"][i + 1].get<float>(), 0.001) << folder.path() << " at " << i;
+    }
+    ++checked;
+  }
+  EXPECT_GE(checked, 7);
+}
+
+class Checkpoints : public testing::Test {
+ protected:
+  /// A copy of a fixture, with the keys of `changes` replaced in its config, and those of `removed` gone.
+  fs::path variant(const char* fixture, const char* changes, const std::vector<const char*>& removed = {}) {
+    fs::copy(kFixtures / fixture, folder.path() / fixture,
+             fs::copy_options::skip_existing | fs::copy_options::recursive);
+    Json config = Json::parse(read_text_file(kFixtures / fixture / "config.json"));
+    config.update(Json::parse(changes));
+    for (const char* key : removed) config.erase(key);
+    return folder.write(fs::path(fixture) / "config.json", "\xEF\xBB\xBF" + config.dump()).parent_path();
+  }
+
+  /// The qwen3 fixture with one more tensor.
+  fs::path extended(const WeightPtr& extra) {
+    const ModelDefinition model = open_model(kFixtures / "qwen3");
+    WeightSet weights{matrices_of(model.plan), model.vectors};
+    (extra->rows() == 1 ? weights.vectors : weights.matrices).push_back(extra);
+    fs::path path = folder.path() / extra->name();
+    StagedFolder staged(path);
+    write_weights(staged, weights, {});
+    staged.write("config.json", read_text_file(kFixtures / "qwen3/config.json"));
+    staged.commit();
+    return path;
+  }
+
+  Sampling sampling_of(const char* generation_config) {
+    const fs::path path = variant("qwen3", "{}");
+    folder.write("qwen3/generation_config.json", generation_config);
+    return open_model(path).sampling;
+  }
+
+  static std::vector<int> windows_of(const fs::path& path) {
+    const Plan plan = open_model(path).plan;
+    std::vector<int> windows;
+    for (const KvCache& cache : plan.caches) windows.push_back(plan.groups[cache.group].window);
+    return windows;
+  }
+
+  TempFolder folder;
+};
+
+TEST_F(Checkpoints, AreDescribed) {
+  const ModelDefinition model = open_model(kFixtures / "mistral");
+  EXPECT_EQ(model.family, "mistral");
+  EXPECT_EQ(model.parameters, 2 * 512 * 128 + 2 * (128 * (256 + 128 + 128 + 256 + 3 * 320) + 2 * 128) + 128);
+  EXPECT_EQ(model.context_tokens, 4096);
+  EXPECT_EQ(model.layers, std::vector<std::string>(
+                              2, "attention (4 heads of 64, 2 key/value heads, window 24), gated MLP (320)"));
+  EXPECT_EQ(model.plan.decoder.layer_ends.size(), 1);
+  EXPECT_EQ(model.plan.head.layer_ends.size(), 1);
+}
+
+TEST_F(Checkpoints, GetTheWindowsThatTransformersGives) {
+  using Windows = std::vector<int>;
+  EXPECT_EQ(windows_of(variant("mistral", R"({"sliding_window": null})")), (Windows{0, 0}));
+  EXPECT_EQ(windows_of(variant("mistral", "{}", {"sliding_window"})), (Windows{4096, 4096}));
+  EXPECT_EQ(windows_of(variant("mistral", R"({"layer_types": ["full_attention", "sliding_attention"]})")),
+            (Windows{0, 24}));
+  EXPECT_EQ(windows_of(variant("qwen2", R"({"max_window_layers": 1})")), (Windows{0, 0, 0}));
+  EXPECT_EQ(windows_of(variant("qwen2", R"({"max_window_layers": 1, "use_sliding_window": true})")),
+            (Windows{0, 10, 10}));
+  EXPECT_EQ(windows_of(variant("llama", R"({"sliding_window": 8})")), (Windows{0, 0}));
+}
+
+TEST_F(Checkpoints, AreRefusedByTheNameOfWhatIsWrong) {
+  const auto open = [&](const char* changes) { open_model(variant("qwen3", changes)); };
+  EXPECT_ERROR(open(R"({"model_type": "mamba"})"), unsupported,
+               "\"mamba\", but the supported families are llama");
+  EXPECT_ERROR(open(R"({"hidden_act": "gelu"})"), unsupported, "hidden_act is \"gelu\"");
+  EXPECT_ERROR(open(R"({"final_logit_softcapping": 30})"), unsupported, "final_logit_softcapping");
+  EXPECT_ERROR(open(R"({"is_causal": false})"), unsupported, "is_causal");
+  EXPECT_ERROR(open(R"({"layer_types": ["full_attention", "linear_attention"]})"), unsupported,
+               "linear_attention");
+  EXPECT_ERROR(open(R"({"layer_types": ["full_attention", "sliding_attention"]})"), unsupported,
+               "sliding_window");
+  EXPECT_ERROR(open(R"({"layer_types": ["full_attention"]})"), bad_checkpoint, "layer_types");
+  EXPECT_ERROR(open(R"({"hidden_size": "128"})"), bad_checkpoint, "hidden_size is \"128\"");
+  EXPECT_ERROR(open(R"({"hidden_size": null})"), bad_checkpoint, "hidden_size is null");
+  EXPECT_ERROR(open(R"({"num_attention_heads": 0})"), bad_checkpoint, "num_attention_heads is 0");
+  EXPECT_ERROR(open(R"({"num_hidden_layers": 1e12})"), bad_checkpoint, "num_hidden_layers");
+  EXPECT_ERROR(open(R"({"num_key_value_heads": 3})"), bad_checkpoint, "num_key_value_heads is 3");
+  EXPECT_ERROR(open(R"({"head_dim": 63})"), bad_checkpoint, "head_dim");
+  EXPECT_ERROR(open(R"({"eos_token_id": ["a"]})"), bad_checkpoint, "eos_token_id");
+  EXPECT_ERROR(open(R"({"vocab_size": 500})"), bad_checkpoint, "embed_tokens.weight has shape [512, 128]");
+  EXPECT_ERROR(open(R"({"num_hidden_layers": 3})"), bad_checkpoint,
+               "layers.2.input_layernorm.weight is missing");
+  EXPECT_ERROR(open(R"({"num_hidden_layers": 1})"), bad_checkpoint,
+               "layers.1.input_layernorm.weight (and 10 more)");
+  EXPECT_ERROR(open(R"({"attention_bias": true})"), bad_checkpoint, "q_proj.bias is missing");
+  EXPECT_ERROR(open(R"({"tie_word_embeddings": false})"), bad_checkpoint, "lm_head.weight is missing");
+  EXPECT_ERROR(open_model(folder.path()), not_found, "config.json");
+  EXPECT_ERROR(open_model(kFixtures / "qwen3/config.json"), invalid_argument, "is a file");
+}
+
+TEST_F(Checkpoints, MayHoldOnlyHarmlessStrayTensors) {
+  const auto stray = [&](const std::string& name) { return extended(random_weight(name, 1, 128, {}, {})); };
+  EXPECT_NO_THROW(open_model(stray("model.layers.0.self_attn.rotary_emb.inv_freq")));
+  EXPECT_ERROR(open_model(stray("model.layers.0.mlp.down_proj.bias")), bad_checkpoint,
+               "down_proj.bias has no place");
+}
+
+TEST_F(Checkpoints, TieAStoredHeadOnlyIfItIsACopy) {
+  struct Copy : Weight {
+    explicit Copy(WeightPtr table)
+        : Weight("lm_head.weight", 512, 128, table->format()), source(std::move(table)) {}
+    void read(int first, int count, WeightRows& out) const override { source->read(first, count, out); }
+    WeightPtr source;
+  };
+  const std::vector<WeightPtr> tied = matrices_of(open_model(kFixtures / "qwen3").plan);
+  const fs::path with_copy = extended(std::make_shared<Copy>(tied[0]));
+  EXPECT_EQ(matrices_of(open_model(with_copy).plan).size(), tied.size());
+  fs::remove_all(with_copy);
+  const ModelDefinition apart = open_model(extended(random_weight("lm_head.weight", 512, 128, {}, {})));
+  EXPECT_EQ(matrices_of(apart.plan).back()->name(), "lm_head.weight");
+  EXPECT_FALSE(apart.tied_head);
+}
+
+TEST_F(Checkpoints, GiveSamplingDefaults) {
+  const Sampling tuned = sampling_of(R"({"do_sample": true, "temperature": 0.5, "top_k": 20, "top_p": 0.75,
+                                         "min_p": null, "repetition_penalty": 1.25})");
+  EXPECT_EQ(tuned.temperature, 0.5F);
+  EXPECT_EQ(tuned.top_k, 20);
+  EXPECT_EQ(tuned.top_p, 0.75F);
+  EXPECT_EQ(tuned.min_p, std::nullopt);
+  EXPECT_EQ(tuned.repetition_penalty, 1.25F);
+  EXPECT_EQ(sampling_of(R"({"do_sample": true})").temperature, 1);
+  EXPECT_EQ(sampling_of(R"({"do_sample": false, "temperature": 0.5})").temperature, 0);
+  EXPECT_EQ(sampling_of(R"({"temperature": 0.5})").temperature, 0.5F);
+  EXPECT_EQ(sampling_of("{}").temperature, 0);
+  EXPECT_ERROR(sampling_of(R"({"top_p": 2})"), bad_checkpoint, "generation_config.json: top_p is 2");
+  fs::remove(folder.path() / "qwen3/generation_config.json");
+  EXPECT_EQ(open_model(folder.path() / "qwen3").sampling.temperature, 0);
+}
+
+TEST_F(Checkpoints, GiveTheEndTokensOfBothConfigs) {
+  const fs::path path = variant("qwen3", R"({"eos_token_id": 7})");
+  folder.write("qwen3/generation_config.json", R"({"eos_token_id": [9, 7, 512, -1]})");
+  EXPECT_EQ(open_model(path).end_tokens, (std::vector<Token>{7, 9}));
+}
+
+TEST_F(Checkpoints, AreQuantizedAtMostOnce) {
+  for (const WeightPtr& weight : matrices_of(open_model(kFixtures / "llama", {.quantize_bits = 8}).plan)) {
+    EXPECT_EQ(weight->format(), (WeightFormat{FloatType::bf16, 8, 64}));
+  }
+  EXPECT_NO_THROW(open_model(kFixtures / "mlx_qwen3_4bit", {.quantize_bits = 4}));
+  EXPECT_ERROR(open_model(kFixtures / "mlx_qwen3_4bit", {.quantize_bits = 8}), invalid_argument,
+               "already quantized");
+}
+
+TEST_F(Checkpoints, NeedOnlyAConfigForRandomWeights) {
+  const fs::path path =
+      variant("llama", R"({"intermediate_size": 96, "mlp_bias": true, "torch_dtype": "float16"})");
+  const ModelDefinition model =
+      open_model(path / "config.json", {.quantize_bits = 4, .random_weights = true});
+  for (const WeightPtr& weight : matrices_of(model.plan)) {
+    EXPECT_EQ(weight->format().type, FloatType::f16);
+    EXPECT_EQ(weight->format().bits, weight->columns() == 96 ? 0 : 4);
+    EXPECT_TRUE(weight->placeholder_spread());
+  }
+  EXPECT_EQ(read_floats(*model.vectors[0]), std::vector<float>(192, 1));
+  EXPECT_TRUE(model.layers[0].ends_with("gated MLP (96, biases)"));
+  EXPECT_LT(score(model.plan, {1, 2})[0], 0);
+}
+
+}  // namespace
+}  // namespace ingot

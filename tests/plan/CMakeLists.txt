@@ -1,0 +1,1 @@
+ingot_tests(plan ingot_plan)
