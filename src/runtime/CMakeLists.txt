@@ -1,0 +1,1 @@
+ingot_module(runtime ingot_plan)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+
+#include "runtime/memory_plan.hpp"
+
+namespace ingot {
+
+/// The memory that the models of one device may take together. Any thread may call it.
+class Budget {
+ public:
+  /// One model's part, which goes back when this is destroyed.
+  class Lease {
+   public:
+    /// `request.budget_bytes` is replaced by what is left of `budget`, which must outlive the lease.
+    Lease(Budget& budget, const Plan& plan, MemoryRequest request);
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    ~Lease();
+
+    const MemoryPlan& plan() const { return plan_; }
+
+   private:
+    Budget& budget_;
+    MemoryPlan plan_;
+  };
+
+  /// With `bytes` of 0, or more than the device has free, it is what is free less a margin.
+  Budget(const Device& device, int64_t bytes);
+
+  int64_t left_bytes() const;
+
+ private:
+  const Device& device_;
+  mutable std::mutex mutex_;
+  int64_t left_bytes_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,37 @@
+// Divides a memory budget among weights, scratch and page pools.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "plan/device.hpp"
+#include "runtime/group_cache.hpp"
+
+namespace ingot {
+
+struct MemoryRequest {
+  int64_t budget_bytes = 0;
+  int context_tokens = 0;
+  bool context_may_shrink = false;
+  int max_running = 0;  // 0 for the device's choice
+  bool int8_cache = false;
+};
+
+struct MemoryPlan {
+  CompileOptions options;
+  int64_t weight_bytes = 0;
+  int64_t scratch_bytes = 0;
+  std::vector<GroupLayout> groups;
+
+  int64_t cache_bytes() const;
+  int64_t total_bytes() const { return weight_bytes + scratch_bytes + cache_bytes(); }
+};
+
+/// The device's preferred limits with pools for one sequence of the whole context, whatever the budget.
+MemoryPlan unbounded_memory_plan(const Device& device, const Plan& plan, const MemoryRequest& request);
+
+/// A plan within the budget, whose pools hold at least one sequence of its context. Throws
+/// `ErrorCode::out_of_memory`, with the sizes, if there is none.
+MemoryPlan plan_memory(const Device& device, const Plan& plan, const MemoryRequest& request);
+
+}  // namespace ingot

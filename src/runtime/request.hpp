@@ -1,0 +1,51 @@
+// What the runtime is asked for, and how it answers.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ingot/error.hpp"
+#include "ingot/generation.hpp"
+#include "runtime/adjustments.hpp"
+
+namespace ingot {
+
+/// Hears how one request goes. Its last call is `on_finish` or `on_error`. Calls come between steps, so they
+/// must be quick, and must not call the runtime.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+
+  /// Asked before every step.
+  virtual bool cancelled() const = 0;
+  /// Of the request's own tokens.
+  virtual void on_progress(int done, int total) = 0;
+  /// The prompt from its second token on, if the request asked for its scores.
+  virtual void on_prompt(std::vector<ScoredToken> scores) = 0;
+  /// Returns false to end the request with `FinishReason::stop`.
+  virtual bool on_token(ReadoutResult result) = 0;
+  virtual void on_finish(FinishReason reason, const Usage& usage) = 0;
+  virtual void on_error(const Error& error) = 0;
+};
+
+using SessionId = uint64_t;
+constexpr SessionId kNoSession = 0;
+
+/// Checked by the engine: tokens are in the vocabulary, and every row fits the context.
+struct Request {
+  std::vector<Token> tokens;  // at least one
+  int max_tokens = 0;
+  int min_tokens = 0;
+  std::vector<Token> banned;  // distinct; not sampled before `min_tokens`
+  SamplerSettings sampler;
+  Adjustments adjustments;
+  int top = -1;  // as in `Readout`
+  bool logits = false;
+  bool score_prompt = false;
+  /// If set, `max_tokens` is 1, and `tokens` follow those of the session's earlier requests. A request that
+  /// fails or is cancelled ends its session.
+  SessionId session = kNoSession;
+  std::shared_ptr<Listener> listener;
+};
+
+}  // namespace ingot

@@ -1,0 +1,55 @@
+#include "runtime/row_shares.hpp"
+
+#include <algorithm>
+
+#include "base/numbers.hpp"
+
+namespace ingot {
+namespace {
+
+/// Beside streams, prompts get this part of a step's rows, but no fewer than make reading the weights pay.
+constexpr int kSharedStepDivisor = 4;
+constexpr int kLeastPromptRows = 32;
+
+/// `prompts` is ordered by age. Each has one readout of its own, and they share `spare_readouts`.
+void share_among_prompts(std::vector<Sequence*> prompts, int rows, int spare_readouts,
+                         std::vector<RowShare>& shares) {
+  const Sequence* oldest = prompts.front();
+  int kept = std::min(oldest->rows_within(1 + spare_readouts), ceil_div(rows, 2));
+  std::stable_sort(prompts.begin(), prompts.end(),
+                   [](const Sequence* a, const Sequence* b) { return a->ready_rows() < b->ready_rows(); });
+  for (Sequence* prompt : prompts) {
+    if (prompt == oldest) kept = 0;
+    const int share = std::min(prompt->rows_within(1 + spare_readouts), rows - kept);
+    if (share == 0) continue;
+    shares.push_back({prompt, share});
+    rows -= share;
+    spare_readouts -= prompt->readouts_for(share) - 1;
+  }
+}
+
+}  // namespace
+
+std::vector<RowShare> share_rows(std::span<const std::unique_ptr<Sequence>> running,
+                                 const StepLimits& limits) {
+  std::vector<RowShare> shares;
+  shares.reserve(running.size());
+  std::vector<Sequence*> prompts;
+  for (const auto& sequence : running) {
+    const int ready = sequence->ready_rows();
+    if (ready == 1) shares.push_back({sequence.get(), 1});
+    if (ready > 1) prompts.push_back(sequence.get());
+  }
+  if (prompts.empty()) return shares;
+
+  const int streams = static_cast<int>(shares.size());
+  int rows = limits.rows - streams;
+  if (streams > 0) rows = std::min(rows, std::max(limits.rows / kSharedStepDivisor, kLeastPromptRows));
+  const int spare_readouts = limits.readouts - streams - static_cast<int>(prompts.size());
+  share_among_prompts(std::move(prompts), rows, spare_readouts, shares);
+  std::stable_partition(shares.begin() + streams, shares.end(),
+                        [](const RowShare& share) { return share.rows == 1; });
+  return shares;
+}
+
+}  // namespace ingot

@@ -1,0 +1,236 @@
+#include "runtime/scheduler.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.hpp"
+
+namespace ingot {
+namespace {
+
+/// Fewer tokens than this are computed again rather than waited for or looked up.
+constexpr int kWorthSharing = 16;
+/// A request starts only if every sequence can then grow by this much, or it would soon be preempted.
+constexpr int kHeadroomTokens = 16;
+
+template <class Sequences>
+auto place_of(Sequences& sequences, uint64_t arrival) {
+  return std::partition_point(sequences.begin(), sequences.end(),
+                              [&](const auto& sequence) { return sequence->arrival() < arrival; });
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const SchedulerOptions& options)
+    : limits_(options.limits), max_waiting_(options.max_waiting), cache_(options.groups, limits_.rows) {
+  for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+}
+
+void Scheduler::add(Request request) {
+  if (!totals_.failure.empty()) throw Error(ErrorCode::device, totals_.failure);
+  const auto full = [&] {
+    const auto live = std::count_if(running_.begin(), running_.end(), [](auto& s) { return !s->ended(); });
+    return live + std::ssize(waiting_) - limits_.segments >= max_waiting_;
+  };
+  if (full()) retire_ended();  // some may have been cancelled since the last step
+  if (full()) {
+    ingot::fail(ErrorCode::overloaded, "the queue is full: {} requests may run and {} may wait",
+                limits_.segments, max_waiting_);
+  }
+  Sequence& sequence = *waiting_.emplace_back(std::make_unique<Sequence>(std::move(request), ++arrivals_));
+  if (const auto previous = sessions_.extract(sequence.session())) {
+    sequence.follow(*previous.mapped());
+    if (sequence.ready_rows() > kWorthSharing) release(sequence);  // the cache may know more than it holds
+  }
+}
+
+void Scheduler::close(SessionId session) {
+  if (const auto resting = sessions_.extract(session)) return release(*resting.mapped());
+  for (const Sequences* sequences : {&waiting_, &running_}) {
+    for (const auto& sequence : *sequences) {
+      if (sequence->session() == session) sequence->finish(FinishReason::cancelled);
+    }
+  }
+  retire_ended();
+}
+
+std::optional<Batch> Scheduler::schedule() {
+  retire_ended();
+  admit();
+  for (;;) {
+    const std::vector<RowShare> shares = share_rows(running_, limits_);
+    if (shares.empty()) return std::nullopt;
+    if (std::all_of(shares.begin(), shares.end(), [&](const RowShare& share) { return reserve(share); })) {
+      return submit(shares);
+    }
+    if (!steps_.empty()) return std::nullopt;  // no page can be taken from a step in flight
+    preempt_youngest();
+  }
+}
+
+void Scheduler::commit(StepResult result) {
+  std::span<ReadoutResult> rest = result;
+  for (const auto& [share, readouts] : steps_.front()) {
+    share.sequence->commit(share.rows, rest.first(readouts), cache_, totals_);
+    rest = rest.subspan(readouts);
+  }
+  steps_.pop_front();
+  ++totals_.total_steps;
+  retire_ended();
+}
+
+void Scheduler::fail(const Error& error) {
+  totals_.failure = error.what();
+  steps_.clear();
+  for (Sequences* sequences : {&running_, &waiting_}) {
+    for (const auto& sequence : std::exchange(*sequences, {})) {
+      sequence->fail(error);
+      cache_.release(sequence->tables, sequence->written());
+    }
+  }
+}
+
+ModelStats Scheduler::stats() const {
+  ModelStats stats = totals_;
+  for (const auto& sequence : running_) stats.running += sequence->ended() ? 0 : 1;
+  stats.waiting = static_cast<int>(waiting_.size());
+  cache_.measure(stats);
+  return stats;
+}
+
+/// Ends the sequences that were cancelled, and removes the ended ones that no step uses.
+void Scheduler::retire_ended() {
+  for (Sequences* sequences : {&running_, &waiting_}) {
+    for (auto& sequence : *sequences) {
+      if (sequence->cancelled()) sequence->finish(FinishReason::cancelled);
+      if (!sequence->ended() || sequence->in_flight()) continue;
+      if (sequences == &running_) free_slots_.push_back(sequence->slot);
+      crowded_ = false;
+      if (sequence->resumable()) {
+        const SessionId session = sequence->session();
+        sessions_[session] = std::move(sequence);
+      } else {
+        release(*sequence);
+        sequence = nullptr;
+      }
+    }
+    std::erase(*sequences, nullptr);
+  }
+}
+
+void Scheduler::admit() {
+  for (auto next = waiting_.begin(); next != waiting_.end() && !free_slots_.empty() && !crowded_;) {
+    Sequence& sequence = **next;
+    if (leader_is_behind(sequence)) {
+      ++next;
+      continue;
+    }
+    if (sequence.tables.empty()) sequence.seek(cache_.attach(sequence.tables, sequence.skippable()));
+    if (find_leader(sequence)) {
+      release(sequence);
+      ++next;
+    } else if (make_room(sequence)) {
+      sequence.start(totals_);
+      sequence.slot = free_slots_.back();
+      free_slots_.pop_back();
+      running_.insert(place_of(running_, sequence.arrival()), std::move(*next));
+      next = waiting_.erase(next);
+    } else {
+      release(sequence);
+      crowded_ = true;
+    }
+  }
+}
+
+bool Scheduler::leader_is_behind(const Sequence& sequence) const {
+  const auto leader = place_of(running_, sequence.leader.arrival);
+  return leader != running_.end() && (*leader)->arrival() == sequence.leader.arrival &&
+         std::ssize((*leader)->written()) < sequence.leader.tokens;
+}
+
+/// Looks for an older sequence that is about to compute what this one needs next.
+bool Scheduler::find_leader(Sequence& sequence) const {
+  const std::span<const Token> wanted = sequence.skippable();
+  const int enough = sequence.scheduled() + kWorthSharing;
+  if (std::ssize(wanted) < enough) return false;
+  sequence.leader = {};
+  for (const auto& other : running_) {
+    if (other->arrival() > sequence.arrival()) break;
+    if (other->ended() || std::ssize(other->written()) + 1 >= std::ssize(other->tokens())) continue;
+    const int common = common_prefix(wanted, other->tokens());
+    if (common >= enough && common > std::ssize(other->written()) && common > sequence.leader.tokens) {
+      sequence.leader = {other->arrival(), common};
+    }
+  }
+  return sequence.leader.tokens > 0;
+}
+
+/// Whether the pools can take the sequence's tokens beside those of all that run.
+bool Scheduler::make_room(const Sequence& sequence) {
+  std::vector<int> pages;
+  const auto add_demand = [&](const Sequence& one) {
+    const int tokens = std::min(static_cast<int>(one.tokens().size()) + kHeadroomTokens, one.final_length());
+    cache_.add_demand(one.tables, tokens, pages);
+  };
+  add_demand(sequence);
+  if (std::all_of(pages.begin(), pages.end(), [](int count) { return count == 0; })) return true;
+  for (const auto& other : running_) add_demand(*other);
+  while (!cache_.can_supply(pages)) {
+    if (!release_resting(&sequence)) return false;
+  }
+  return true;
+}
+
+bool Scheduler::reserve(const RowShare& share) {
+  while (!cache_.grow(share.sequence->tables, share.sequence->scheduled() + share.rows)) {
+    if (!release_resting(nullptr)) return false;
+  }
+  return true;
+}
+
+/// Turns the pages of the session that has rested longest into idle ones. False if none holds any.
+bool Scheduler::release_resting(const Sequence* except) {
+  Sequence* oldest = nullptr;
+  const auto consider = [&](Sequence& sequence) {
+    if (&sequence == except || sequence.tables.empty()) return;
+    if (oldest == nullptr || sequence.arrival() < oldest->arrival()) oldest = &sequence;
+  };
+  for (const auto& [session, sequence] : sessions_) consider(*sequence);
+  if (oldest == nullptr) {
+    for (const auto& sequence : waiting_) consider(*sequence);
+  }
+  if (oldest != nullptr) release(*oldest);
+  return oldest != nullptr;
+}
+
+void Scheduler::preempt_youngest() {
+  std::unique_ptr<Sequence> sequence = std::move(running_.back());
+  running_.pop_back();
+  release(*sequence);
+  free_slots_.push_back(sequence->slot);
+  const auto place = place_of(waiting_, sequence->arrival());
+  waiting_.insert(place, std::move(sequence));
+  crowded_ = true;
+  ++totals_.total_preemptions;
+}
+
+void Scheduler::release(Sequence& sequence) {
+  cache_.release(sequence.tables, sequence.written());
+  sequence.seek(0);
+}
+
+Batch Scheduler::submit(const std::vector<RowShare>& shares) {
+  Batch batch;
+  batch.segments.reserve(shares.size());
+  batch.readouts.reserve(shares.size());
+  std::vector<Submitted>& step = steps_.emplace_back();
+  step.reserve(shares.size());
+  for (const RowShare& share : shares) {
+    const size_t before = batch.readouts.size();
+    share.sequence->add_segment(share.rows, cache_, batch);
+    step.push_back({share, static_cast<int>(batch.readouts.size() - before)});
+  }
+  return batch;
+}
+
+}  // namespace ingot

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "plan/device.hpp"
+#include "runtime/cache.hpp"
+#include "runtime/row_shares.hpp"
+#include "runtime/sequence.hpp"
+
+namespace ingot {
+
+struct SchedulerOptions {
+  StepLimits limits;
+  /// Each pool is at least the `least_pool` of the longest request, so the oldest one can always go on.
+  std::vector<GroupLayout> groups;
+  int max_waiting = 0;
+};
+
+/// Turns requests into batches, and results into replies. It has no thread and no clock: the same calls
+/// always give the same batches.
+///
+/// Requests start in order of arrival, once there is a slot and room for their prompt. When pages run out,
+/// idle ones go first, then those of sessions between steps, and then the youngest request is preempted.
+class Scheduler {
+ public:
+  explicit Scheduler(const SchedulerOptions& options);
+
+  /// Throws if the queue is full, or the scheduler has failed.
+  void add(Request request);
+  /// Forgets a session, and cancels its step if it has one.
+  void close(SessionId session);
+  bool between_steps(SessionId session) const { return sessions_.contains(session); }
+
+  /// The next step. Empty if there is no work, or none until a step in flight is committed.
+  std::optional<Batch> schedule();
+  /// Takes the result of the oldest step in flight.
+  void commit(StepResult result);
+  /// Fails every request, now and from now on.
+  void fail(const Error& error);
+
+  /// Whether any request has yet to end, or any step to be committed.
+  bool busy() const { return !running_.empty() || !waiting_.empty(); }
+  ModelStats stats() const;
+
+ private:
+  using Sequences = std::vector<std::unique_ptr<Sequence>>;  // oldest first
+
+  struct Submitted {
+    RowShare share;
+    int readouts = 0;
+  };
+
+  void retire_ended();
+  void admit();
+  bool leader_is_behind(const Sequence& sequence) const;
+  bool find_leader(Sequence& sequence) const;
+  bool make_room(const Sequence& sequence);
+  bool reserve(const RowShare& share);
+  bool release_resting(const Sequence* except);
+  void preempt_youngest();
+  void release(Sequence& sequence);
+  Batch submit(const std::vector<RowShare>& shares);
+
+  StepLimits limits_;
+  int max_waiting_;
+  Cache cache_;
+  Sequences waiting_;
+  Sequences running_;
+  std::map<SessionId, std::unique_ptr<Sequence>> sessions_;  // between steps
+  std::deque<std::vector<Submitted>> steps_;                 // in flight
+  std::vector<int> free_slots_;
+  uint64_t arrivals_ = 0;
+  bool crowded_ = false;  // the next request did not fit, and no sequence has left since
+  ModelStats totals_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,149 @@
+#include "runtime/sequence.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace ingot {
+
+Sequence::Sequence(Request request, uint64_t arrival)
+    : request_(std::move(request)),
+      arrival_(arrival),
+      tokens_(std::move(request_.tokens)),
+      usage_{.prompt_tokens = length()},
+      prompt_length_(length()) {}
+
+void Sequence::follow(Sequence& previous) {
+  previous.tokens_.insert(previous.tokens_.end(), tokens_.begin(), tokens_.end());
+  tokens_ = std::move(previous.tokens_);
+  tables = std::move(previous.tables);
+  prompt_length_ = length();
+  reported_ = previous.prompt_length_;
+  seek(previous.committed_);
+}
+
+bool Sequence::scores(int position) const {
+  return request_.score_prompt && position >= scored_ && position < prompt_length_ - 1;
+}
+
+std::span<const Token> Sequence::skippable() const {
+  return tokens().first(scores(scored_) ? scored_ : length() - 1);
+}
+
+int Sequence::final_length() const {
+  return prompt_length_ + std::max(request_.max_tokens - 1, 0);
+}
+
+int Sequence::ready_rows() const {
+  if (ended()) return 0;
+  if (scheduled_ < length()) return length() - scheduled_;
+  // One row may run ahead of the host, on a token that is still being sampled.
+  return scheduled_ == length() && scheduled_ < final_length() ? 1 : 0;
+}
+
+int Sequence::rows_within(int readouts) const {
+  if (!scores(std::max(scheduled_, scored_))) return ready_rows();
+  return std::min(ready_rows(), std::max(scored_ - scheduled_, 0) + readouts);
+}
+
+int Sequence::readouts_for(int rows) const {
+  const int first = std::max(scheduled_, scored_);
+  return scores(first) ? std::max(scheduled_ + rows - first, 1) : 1;
+}
+
+void Sequence::start(ModelStats& totals) {
+  if (std::exchange(started_, true)) return;
+  usage_.cached_tokens = std::max(committed_ - reported_, 0);
+  totals.total_prompt_tokens += usage_.prompt_tokens;
+  totals.total_cached_tokens += usage_.cached_tokens;
+}
+
+void Sequence::add_segment(int rows, const Cache& cache, Batch& batch) {
+  const int position = std::exchange(scheduled_, scheduled_ + rows);
+  const auto segment = static_cast<int32_t>(batch.segments.size());
+  if (steps_++ == 0) add_copies(tables, batch.copies);
+  batch.segments.push_back({slot, position, rows, cache.pages_of(tables, position, rows)});
+  if (position < length()) {
+    batch.tokens.insert(batch.tokens.end(), tokens_.begin() + position, tokens_.begin() + scheduled_);
+  } else {
+    batch.tokens.push_back(kLastSample);
+  }
+
+  for (int row = std::max(position, scored_); row < scheduled_ && scores(row); ++row) {
+    batch.readouts.push_back({.segment = segment,
+                              .offset = row - position,
+                              .target = tokens_[row + 1],
+                              .top = std::max(request_.top, 0)});
+  }
+  if (scheduled_ >= length() && request_.max_tokens > 0) {
+    Readout& readout = batch.readouts.emplace_back(sampling_readout(scheduled_ - 1));
+    readout.segment = segment;
+    readout.offset = rows - 1;
+  }
+}
+
+Readout Sequence::sampling_readout(int position) const {
+  std::span<const Token> banned;
+  if (position + 1 - prompt_length_ < request_.min_tokens) banned = request_.banned;
+  return {.top = request_.top,
+          .logits = request_.logits,
+          .sampler = request_.sampler,
+          .adjustments = request_.adjustments.list(banned)};
+}
+
+void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals) {
+  --steps_;
+  const bool in_prompt = committed_ < prompt_length_;
+  // A row that ran ahead of a cancelled or failed sequence had a token that nobody took.
+  committed_ = std::min(committed_ + rows, length());
+  cache.commit(tables, written());
+  if (in_prompt) cache.publish_tail(tables, written());
+  if (ended()) return;
+
+  const auto is_void = [](const ReadoutResult& result) { return result.token.token == kNoToken; };
+  if (std::any_of(results.begin(), results.end(), is_void)) {
+    return fail(
+        Error(ErrorCode::device,
+              "no token could be chosen: the model's logits are not finite, or every token is banned"));
+  }
+  for (; !results.empty() && scores(scored_); ++scored_, results = results.subspan(1)) {
+    scores_.push_back(std::move(results.front().token));
+  }
+  report_prompt();
+  if (!results.empty()) {
+    ++totals.total_generated_tokens;
+    accept(std::move(results.front()));
+  } else if (request_.max_tokens == 0 && committed_ == prompt_length_) {
+    finish(FinishReason::length);
+  }
+}
+
+void Sequence::report_prompt() {
+  const int done = std::min(committed_, prompt_length_);
+  if (done <= reported_) return;
+  reported_ = done;
+  request_.listener->on_progress(usage_.prompt_tokens - (prompt_length_ - done), usage_.prompt_tokens);
+  if (request_.score_prompt && done == prompt_length_) request_.listener->on_prompt(std::move(scores_));
+}
+
+void Sequence::accept(ReadoutResult result) {
+  if (session() == kNoSession) tokens_.push_back(result.token.token);
+  if (has_penalties(request_.sampler)) request_.adjustments.add_reply(result.token.token);
+  ++usage_.generated_tokens;
+  if (!request_.listener->on_token(std::move(result))) {
+    finish(FinishReason::stop);
+  } else if (usage_.generated_tokens == request_.max_tokens) {
+    finish(FinishReason::length);
+  }
+}
+
+void Sequence::finish(FinishReason reason) {
+  if (ended()) return;
+  request_.listener->on_finish(reason, usage_);
+  request_.listener = nullptr;
+}
+
+void Sequence::fail(const Error& error) {
+  if (!ended()) std::exchange(request_.listener, nullptr)->on_error(error);
+}
+
+}  // namespace ingot

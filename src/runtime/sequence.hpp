@@ -1,0 +1,83 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/cache.hpp"
+#include "runtime/request.hpp"
+
+namespace ingot {
+
+/// One request on its way through the scheduler: which rows it needs, and what their results mean.
+class Sequence {
+ public:
+  /// `arrival` orders sequences by age.
+  Sequence(Request request, uint64_t arrival);
+  /// Takes over the tokens and pages of a session's last step, and puts them before its own.
+  void follow(Sequence& previous);
+
+  uint64_t arrival() const { return arrival_; }
+  SessionId session() const { return request_.session; }
+  std::span<const Token> tokens() const { return tokens_; }
+  /// The tokens whose steps have ended.
+  std::span<const Token> written() const { return tokens().first(committed_); }
+  int scheduled() const { return scheduled_; }
+  bool in_flight() const { return steps_ > 0; }
+  bool ended() const { return request_.listener == nullptr; }
+  bool cancelled() const { return !ended() && request_.listener->cancelled(); }
+  /// Whether it is a session whose step went well.
+  bool resumable() const { return session() != kNoSession && usage_.generated_tokens > 0; }
+
+  /// The prefix that may come from the cache: rows that have a readout must run.
+  std::span<const Token> skippable() const;
+  /// The length of the sequence when its last row has run.
+  int final_length() const;
+  /// How many rows could run now.
+  int ready_rows() const;
+  /// The most of those that need no more than `readouts`.
+  int rows_within(int readouts) const;
+  int readouts_for(int rows) const;
+
+  /// Goes on from `position`, where its tables end.
+  void seek(int position) { scheduled_ = committed_ = position; }
+  /// Counts the prompt in `totals`, unless it has run before.
+  void start(ModelStats& totals);
+  /// Appends its next `rows` to `batch`. Its tables cover them.
+  void add_segment(int rows, const Cache& cache, Batch& batch);
+  /// Takes the results of its oldest segment in flight.
+  void commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals);
+  void finish(FinishReason reason);
+  void fail(const Error& error);
+
+  PageTables tables;
+  int slot = 0;  // while it runs
+
+  /// An older sequence that is computing a prefix of this one, and how long that prefix is.
+  struct Leader {
+    uint64_t arrival = 0;
+    int tokens = 0;
+  } leader;
+
+ private:
+  int length() const { return static_cast<int>(tokens_.size()); }
+  /// Whether the row at `position` has the next token of the prompt as its target.
+  bool scores(int position) const;
+  Readout sampling_readout(int position) const;
+  void report_prompt();
+  void accept(ReadoutResult result);
+
+  Request request_;  // its tokens have moved to `tokens_`
+  uint64_t arrival_;
+  std::vector<Token> tokens_;  // the prompt and the reply
+  std::vector<ScoredToken> scores_;
+  Usage usage_;
+  int prompt_length_;  // with the earlier steps of a session, unlike `usage_`
+  int scheduled_ = 0;  // rows that are cached or submitted
+  int committed_ = 0;  // rows that are cached
+  int scored_ = 0;     // rows whose target has come back
+  int reported_ = 0;   // rows that the listener knows of
+  int steps_ = 0;      // in flight
+  bool started_ = false;
+};
+
+}  // namespace ingot

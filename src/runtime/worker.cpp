@@ -1,0 +1,110 @@
+#include "runtime/worker.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "runtime/progress_relay.hpp"
+
+namespace ingot {
+namespace {
+
+/// Sessions have a quarter of a step's time, within these bounds, to come back for the next step.
+constexpr std::chrono::microseconds kShortestGrace{1000};
+constexpr std::chrono::microseconds kLongestGrace{10000};
+
+template <class Work>
+auto unlocked(std::unique_lock<std::mutex>& lock, const Work& work) {
+  lock.unlock();
+  auto result = work();
+  lock.lock();
+  return result;
+}
+
+}  // namespace
+
+Worker::Worker(const SchedulerOptions& options, const Compile& compile, const Monitor& monitor)
+    : scheduler_(options) {
+  const auto relay = std::make_shared<ProgressRelay>(monitor);
+  thread_ = std::thread([this, relay, &compile] {
+    std::unique_ptr<Executable> executable;
+    if (relay->run([&](const Monitor& inner) { executable = compile(inner); })) run(*executable);
+  });
+  if (const std::exception_ptr failure = relay->attend()) {
+    thread_.join();
+    std::rethrow_exception(failure);
+  }
+}
+
+Worker::~Worker() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_one();
+  thread_.join();
+}
+
+void Worker::add(Request request) {
+  {
+    const std::lock_guard lock(mutex_);
+    const SessionId session = request.session;
+    scheduler_.add(std::move(request));
+    if (session != kNoSession) stepping_[std::this_thread::get_id()] = session;
+  }
+  changed_.notify_one();
+}
+
+void Worker::close(SessionId session) {
+  {
+    const std::lock_guard lock(mutex_);
+    scheduler_.close(session);
+    std::erase_if(stepping_, [&](const auto& entry) { return entry.second == session; });
+  }
+  changed_.notify_one();
+}
+
+ModelStats Worker::stats() const {
+  const std::lock_guard lock(mutex_);
+  return scheduler_.stats();
+}
+
+void Worker::run(Executable& executable) {
+  try {
+    run_steps(executable);
+  } catch (const std::exception& error) {
+    const std::lock_guard lock(mutex_);
+    scheduler_.fail(Error(ErrorCode::device, fmt::format("the model has stopped: {}", error.what())));
+  }
+}
+
+void Worker::run_steps(Executable& executable) {
+  std::deque<Ticket> tickets;
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    changed_.wait(lock, [&] { return stopping_ || scheduler_.busy(); });
+    if (stopping_ && tickets.empty()) return;
+    const Clock::time_point start = Clock::now();
+    // Running ahead would split sessions into two crowds that take turns.
+    while (!stopping_ && std::ssize(tickets) < (stepping_.empty() ? executable.depth() : 1)) {
+      const std::optional<Batch> batch = scheduler_.schedule();
+      if (!batch) break;
+      tickets.push_back(unlocked(lock, [&] { return executable.submit(*batch); }));
+    }
+    if (tickets.empty()) continue;
+    scheduler_.commit(unlocked(lock, [&] { return executable.wait(tickets.front()); }));
+    tickets.pop_front();
+    if (!stepping_.empty()) await_sessions(lock, Clock::now() - start);
+  }
+}
+
+/// Gives the threads whose sessions were just answered a moment to ask again, so that they stay in one batch.
+void Worker::await_sessions(std::unique_lock<std::mutex>& lock, Clock::duration step_time) {
+  const auto answered = [&](const auto& entry) { return scheduler_.between_steps(entry.second); };
+  changed_.wait_for(lock, std::clamp<Clock::duration>(step_time / 4, kShortestGrace, kLongestGrace),
+                    [&] { return stopping_ || std::none_of(stepping_.begin(), stepping_.end(), answered); });
+  std::erase_if(stepping_, answered);
+}
+
+}  // namespace ingot

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "runtime/scheduler.hpp"
+
+namespace ingot {
+
+/// The thread that compiles, runs and destroys one model's executable. Any thread may call it.
+class Worker {
+ public:
+  using Compile = std::function<std::unique_ptr<Executable>(const Monitor&)>;
+
+  /// Returns when `compile` has, and throws what it threw. `monitor` is called on this thread.
+  Worker(const SchedulerOptions& options, const Compile& compile, const Monitor& monitor);
+  /// Waits for the steps in flight. Requests that have not ended hear no more.
+  ~Worker();
+
+  void add(Request request);
+  void close(SessionId session);
+  ModelStats stats() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void run(Executable& executable);
+  void run_steps(Executable& executable);
+  void await_sessions(std::unique_lock<std::mutex>& lock, Clock::duration step_time);
+
+  mutable std::mutex mutex_;  // guards what follows; never held while the device works
+  std::condition_variable changed_;
+  Scheduler scheduler_;
+  std::map<std::thread::id, SessionId> stepping_;  // the session that each thread stepped last, lately
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,90 @@
+#include "runtime/budget.hpp"
+
+#include <gtest/gtest.h>
+
+#include "support/expect_error.hpp"
+
+namespace ingot {
+namespace {
+
+constexpr int64_t kMiB = 1 << 20;
+constexpr int kContext = 4096;
+
+/// 10 MiB of weights, 64 KiB of scratch a row, and 1 KiB of cache a token in each group.
+class SizedDevice : public Device {
+ public:
+  std::string name() const override { return "sized"; }
+  int64_t free_bytes() const override { return 8192 * kMiB; }
+  double measure_bandwidth() const override { return 0; }
+  StepLimits preferred_limits() const override { return {.rows = 512, .segments = 32, .readouts = 64}; }
+  std::string kernel_for(const Weight& /*weight*/) const override { return {}; }
+  Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
+    return {10 * kMiB, int64_t{options.limits.rows} << 16, {plan.groups.size(), PageShape{16, 16 << 10}}};
+  }
+  std::unique_ptr<Executable> compile(const Plan& /*plan*/, const CompileOptions& /*options*/,
+                                      const std::vector<int>& /*pages*/,
+                                      const Monitor& /*monitor*/) const override {
+    return nullptr;
+  }
+};
+
+const SizedDevice kDevice;
+const Plan kFull{.groups = {{}}};
+
+MemoryRequest within(int64_t bytes) {
+  return {.budget_bytes = bytes, .context_tokens = kContext, .context_may_shrink = true};
+}
+
+TEST(MemoryPlan, StaysWithinEveryBudgetAndHoldsOneSequence) {
+  const Plan mixed{.groups = {{}, {.window = 128}}};
+  for (int64_t bytes = 11 * kMiB; bytes < 1000 * kMiB; bytes += bytes / 7) {
+    const MemoryPlan plan = plan_memory(kDevice, mixed, within(bytes));
+    const StepLimits& limits = plan.options.limits;
+    EXPECT_LE(plan.total_bytes(), bytes);
+    EXPECT_TRUE(0 < limits.segments && limits.segments <= limits.readouts && limits.readouts <= limits.rows);
+    for (const GroupLayout& group : plan.groups) {
+      EXPECT_GE(group.pages, group.least_pool(plan.options.context_tokens, limits.rows));
+    }
+  }
+}
+
+TEST(MemoryPlan, ShrinksStepsAndThenTheContext) {
+  EXPECT_EQ(plan_memory(kDevice, kFull, within(200 * kMiB)).options.limits.rows, 512);
+  const MemoryPlan tight = plan_memory(kDevice, kFull, within(16 * kMiB));
+  EXPECT_EQ(tight.options.limits.rows, 32);
+  EXPECT_EQ(tight.options.context_tokens, kContext - 2 * 16);
+  EXPECT_EQ(tight.total_bytes(), 16 * kMiB);
+}
+
+TEST(MemoryPlan, AContextThatWasAskedForIsKeptOrRefused) {
+  MemoryRequest request{.budget_bytes = 16 * kMiB, .context_tokens = kContext};
+  EXPECT_EQ(plan_memory(kDevice, kFull, request).options.context_tokens, kContext);
+  request.budget_bytes = 12 * kMiB;
+  EXPECT_ERROR(plan_memory(kDevice, kFull, request), ErrorCode::out_of_memory,
+               "needs 14.5 MiB of memory (10.0 MiB of weights, 512.0 KiB of scratch, 4.0 MiB of cache for a "
+               "context of 4096 tokens), but the budget has 12.0 MiB");
+}
+
+TEST(MemoryPlan, PoolsAreNoLargerThanTheirUse) {
+  MemoryRequest request = within(4000 * kMiB);
+  request.max_running = 1;
+  EXPECT_LT(plan_memory(kDevice, kFull, request).cache_bytes(), 9 * kMiB);
+}
+
+TEST(Budget, ModelsShareItAndGiveItBack) {
+  Budget budget(kDevice, 30 * kMiB);
+  {
+    const Budget::Lease lease(budget, kFull, within(0));
+    EXPECT_EQ(budget.left_bytes(), 30 * kMiB - lease.plan().total_bytes());
+    EXPECT_ERROR(Budget::Lease(budget, kFull, within(0)), ErrorCode::out_of_memory, "the budget has");
+  }
+  EXPECT_EQ(budget.left_bytes(), 30 * kMiB);
+}
+
+TEST(Budget, DefaultsToWhatIsFreeLessAMargin) {
+  EXPECT_EQ(Budget(kDevice, 0).left_bytes(), (8192 - 512) * kMiB);
+  EXPECT_EQ(Budget(kDevice, 9000 * kMiB).left_bytes(), (8192 - 512) * kMiB);
+}
+
+}  // namespace
+}  // namespace ingot

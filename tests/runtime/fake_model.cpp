@@ -1,0 +1,168 @@
+#include "runtime/fake_model.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "plan/sampler.hpp"
+
+namespace ingot {
+namespace {
+
+/// With two layers, what a window group stores depends on tokens before the window.
+constexpr size_t kLayersPerGroup = 2;
+
+void require(bool condition, const char* rule) {
+  if (!condition) throw std::logic_error(rule);
+}
+
+uint64_t embed(Token token, int position) {
+  return mix_bits(static_cast<uint64_t>(position) * 100 + token + 1);
+}
+
+/// `entry(p)` is the layer's stored value at position p.
+template <class Entry>
+uint64_t attend(int window, int position, const Entry& entry) {
+  uint64_t hash = 0;
+  for (int p = window == 0 ? 0 : std::max(0, position - window + 1); p <= position; ++p) {
+    hash = hash * 0x100000001b3 + entry(p);
+  }
+  return mix_bits(hash);
+}
+
+std::vector<float> logits_of(uint64_t hash, Token token) {
+  std::vector<float> logits(kFakeVocabulary + 1, -100);
+  for (int i = 0; i < kFakeVocabulary; ++i)
+    logits[i] = static_cast<float>(mix_bits(hash + i) >> 44) * 0x1p-18F;
+  if (token == kPoison) logits[0] = std::nanf("");
+  return logits;
+}
+
+}  // namespace
+
+std::vector<std::vector<float>> fake_logits(const std::vector<GroupLayout>& groups,
+                                            std::span<const Token> tokens) {
+  const int length = static_cast<int>(tokens.size());
+  std::vector<uint64_t> rows(length);
+  for (int p = 0; p < length; ++p) rows[p] = embed(tokens[p], p);
+  for (size_t layer = 0; layer < groups.size() * kLayersPerGroup; ++layer) {
+    const std::vector<uint64_t> stored = rows;
+    const int window = groups[layer / kLayersPerGroup].window;
+    for (int p = 0; p < length; ++p)
+      rows[p] = attend(window, p, [at = stored.data()](int q) { return at[q]; });
+  }
+  std::vector<std::vector<float>> logits(length);
+  for (int p = 0; p < length; ++p) logits[p] = logits_of(rows[p], tokens[p]);
+  return logits;
+}
+
+FakeExecutable::FakeExecutable(SchedulerOptions options, int depth)
+    : options_(std::move(options)), depth_(depth), last_samples_(options_.limits.segments) {
+  for (const GroupLayout& group : options_.groups) {
+    layers_.insert(layers_.end(), kLayersPerGroup,
+                   std::vector<uint64_t>(size_t{1} * group.pages * group.page_tokens));
+  }
+}
+
+Ticket FakeExecutable::submit(const Batch& batch) {
+  require(std::ssize(batches_) < depth_, "too many tickets");
+  check_shape(batch);
+  batches_.push_back(batch);
+  check_writes(batches_.back());
+  return waited_ + batches_.size();
+}
+
+void FakeExecutable::check_shape(const Batch& batch) const {
+  const StepLimits& limits = options_.limits;
+  require(!batch.segments.empty() && std::ssize(batch.tokens) <= limits.rows, "rows within the limit");
+  require(std::ssize(batch.readouts) <= limits.readouts, "readouts within the limit");
+  require(std::is_partitioned(batch.segments.begin(), batch.segments.end(),
+                              [](const Segment& segment) { return segment.length == 1; }),
+          "segments of one row come first");
+  std::vector<int> uses(limits.segments);
+  for (const Segment& segment : batch.segments) {
+    require(uses.at(segment.slot)++ == 0, "a slot has one segment");
+    for (size_t g = 0; g < options_.groups.size(); ++g) {
+      const GroupLayout& group = options_.groups[g];
+      const std::vector<PageId>& pages = segment.pages.at(g);
+      require(std::ssize(pages) == ceil_div(segment.position + segment.length, group.page_tokens),
+              "a table covers its segment");
+      for (int i = 0; i < std::ssize(pages); ++i) {
+        require(pages[i] < group.pages, "pages are in the pool");
+        require((pages[i] == kNullPage) == (i < group.first_page(segment.position)),
+                "null before the window");
+      }
+    }
+  }
+  for (const PageCopy& a : batch.copies) {
+    for (const PageCopy& b : batch.copies)
+      require(a.group != b.group || a.from != b.to, "copies are independent");
+  }
+}
+
+/// A page that a segment writes is in no other sequence's table, in this step or in one that is in flight.
+void FakeExecutable::check_writes(const Batch& batch) const {
+  for (const Segment& writer : batch.segments) {
+    for (size_t g = 0; g < options_.groups.size(); ++g) {
+      const auto written =
+          std::span(writer.pages[g]).subspan(writer.position / options_.groups[g].page_tokens);
+      for (const Batch& step : batches_) {
+        for (const Segment& other : step.segments) {
+          const std::vector<PageId>& pages = other.pages[g];
+          require(other.slot == writer.slot || std::find_first_of(pages.begin(), pages.end(), written.begin(),
+                                                                  written.end()) == pages.end(),
+                  "no page is written while shared");
+        }
+      }
+    }
+  }
+}
+
+StepResult FakeExecutable::wait(Ticket ticket) {
+  require(ticket == ++waited_, "tickets are waited for in order");
+  const Batch batch = std::move(batches_.front());
+  batches_.pop_front();
+  for (const PageCopy& copy : batch.copies) {
+    const ptrdiff_t size = options_.groups[copy.group].page_tokens;
+    for (size_t i = 0; i < kLayersPerGroup; ++i) {
+      const auto layer = layers_[copy.group * kLayersPerGroup + i].begin();
+      std::copy_n(layer + copy.from * size, size, layer + copy.to * size);
+    }
+  }
+
+  StepResult result;
+  auto next_token = batch.tokens.begin();
+  for (int s = 0; s < std::ssize(batch.segments); ++s) {
+    const Segment& segment = batch.segments[s];
+    std::vector<Token> tokens(next_token, next_token + segment.length);
+    next_token += segment.length;
+    Token uncounted = kNoToken;
+    if (tokens[0] == kLastSample) uncounted = tokens[0] = std::max(last_samples_[segment.slot], 0);
+    const std::vector<uint64_t> rows = run_segment(segment, tokens);
+    while (result.size() < batch.readouts.size() && batch.readouts[result.size()].segment == s) {
+      const Readout& readout = batch.readouts[result.size()];
+      std::vector<float> logits = logits_of(rows.at(readout.offset), tokens[readout.offset]);
+      result.push_back(read_out(logits, readout, segment.position + readout.offset, uncounted));
+      if (readout.target == kNoToken) last_samples_[segment.slot] = result.back().token.token;
+    }
+  }
+  require(result.size() == batch.readouts.size(), "readouts are in the order of their rows");
+  return result;
+}
+
+std::vector<uint64_t> FakeExecutable::run_segment(const Segment& segment, std::span<const Token> tokens) {
+  std::vector<uint64_t> rows(segment.length);
+  for (int i = 0; i < segment.length; ++i) rows[i] = embed(tokens[i], segment.position + i);
+  for (size_t layer = 0; layer < layers_.size(); ++layer) {
+    const GroupLayout& group = options_.groups[layer / kLayersPerGroup];
+    const auto entry = [values = layers_[layer].data(), pages = segment.pages[layer / kLayersPerGroup].data(),
+                        size = group.page_tokens](int p) -> uint64_t& {
+      return values[pages[p / size] * size + p % size];
+    };
+    for (int i = 0; i < segment.length; ++i) entry(segment.position + i) = rows[i];
+    for (int i = 0; i < segment.length; ++i) rows[i] = attend(group.window, segment.position + i, entry);
+  }
+  return rows;
+}
+
+}  // namespace ingot

@@ -1,0 +1,41 @@
+// A model whose logits are a hash of everything that its layers read, so that one wrong cache entry shows.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "runtime/scheduler.hpp"
+
+namespace ingot {
+
+constexpr int kFakeVocabulary = 6;
+/// Never sampled. The logits after it are NaN.
+constexpr Token kPoison = kFakeVocabulary;
+
+/// The logits after each of `tokens`, computed without pages.
+std::vector<std::vector<float>> fake_logits(const std::vector<GroupLayout>& groups,
+                                            std::span<const Token> tokens);
+
+/// Runs the model through page tables, as late as it may. Throws `std::logic_error` if a batch breaks a rule.
+class FakeExecutable : public Executable {
+ public:
+  FakeExecutable(SchedulerOptions options, int depth);
+
+  int depth() const override { return depth_; }
+  Ticket submit(const Batch& batch) override;
+  StepResult wait(Ticket ticket) override;
+
+ private:
+  void check_shape(const Batch& batch) const;
+  void check_writes(const Batch& batch) const;
+  std::vector<uint64_t> run_segment(const Segment& segment, std::span<const Token> tokens);
+
+  SchedulerOptions options_;
+  int depth_;
+  std::vector<std::vector<uint64_t>> layers_;  // [layer][page * page_tokens + offset]
+  std::vector<Token> last_samples_;            // by slot
+  std::deque<Batch> batches_;
+  Ticket waited_ = 0;
+};
+
+}  // namespace ingot

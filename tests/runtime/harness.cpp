@@ -1,0 +1,143 @@
+#include "runtime/harness.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "plan/sampler.hpp"
+
+namespace ingot {
+namespace {
+
+bool is_end(const Request& request, Token token) {
+  return std::find(request.banned.begin(), request.banned.end(), token) != request.banned.end();
+}
+
+bool same(const ScoredToken& a, const ScoredToken& b) {
+  return a.token == b.token && a.logprob == b.logprob && a.top.size() == b.top.size();
+}
+
+/// The readout of the reply's token at `index`, with its adjustments counted from scratch.
+Readout solo_readout(const Recorder& recorder, size_t index) {
+  const Request& request = recorder.request;
+  Readout readout{.top = request.top, .sampler = request.sampler};
+  for (Token token = 0; token < kFakeVocabulary; ++token) {
+    TokenAdjustment& entry = readout.adjustments.emplace_back();
+    entry.token = token;
+    entry.in_prompt = std::count(recorder.prompt.begin(), recorder.prompt.end(), token) > 0 ? 1 : 0;
+    for (size_t i = 0; i < index; ++i) entry.reply_count += recorder.reply[i].token == token ? 1 : 0;
+    if (static_cast<int>(index) < request.min_tokens && is_end(request, token)) entry.bias = -INFINITY;
+  }
+  return readout;
+}
+
+std::string check_ending(const Recorder& recorder) {
+  const Request& request = recorder.request;
+  if (recorder.ends != 1) return "it ended " + std::to_string(recorder.ends) + " times";
+  if (!recorder.failure.empty()) return {};
+  if (recorder.usage.generated_tokens != std::ssize(recorder.reply)) return "its usage is wrong";
+  if (recorder.reason == FinishReason::cancelled) return recorder.cancel ? "" : "nobody cancelled it";
+  if (recorder.progress != std::ssize(request.tokens)) return "its progress stopped short";
+  if (request.score_prompt && recorder.prompt_scores.size() + 1 != recorder.prompt.size()) {
+    return "its prompt has the wrong number of scores";
+  }
+  const bool stopped = !recorder.reply.empty() && is_end(request, recorder.reply.back().token);
+  if (stopped != (recorder.reason == FinishReason::stop)) return "it ended for the wrong reason";
+  return stopped || std::ssize(recorder.reply) == request.max_tokens ? "" : "its reply has the wrong length";
+}
+
+}  // namespace
+
+void Recorder::on_progress(int done, int total) {
+  if (done <= progress || total != std::ssize(request.tokens))
+    throw std::logic_error("progress goes forward");
+  progress = done;
+}
+
+void Recorder::on_prompt(std::vector<ScoredToken> scores) {
+  prompt_scores.insert(prompt_scores.end(), scores.begin(), scores.end());
+}
+
+bool Recorder::on_token(ReadoutResult result) {
+  reply.push_back(result.token);
+  return !is_end(request, result.token.token);
+}
+
+void Recorder::on_finish(FinishReason why, const Usage& counts) {
+  reason = why;
+  usage = counts;
+  ++ends;
+  ends.notify_all();
+}
+
+void Recorder::on_error(const Error& error) {
+  failure = error.what();
+  ++ends;
+  ends.notify_all();
+}
+
+std::shared_ptr<Recorder> record(Request& request, std::vector<Token> before) {
+  auto recorder = std::make_shared<Recorder>();
+  recorder->prompt = std::move(before);
+  recorder->prompt.insert(recorder->prompt.end(), request.tokens.begin(), request.tokens.end());
+  if (has_penalties(request.sampler)) request.adjustments.add_prompt(recorder->prompt);
+  request.top = std::max(request.top, 0);  // logprobs make every bit of the hash count
+  recorder->request = request;
+  request.listener = recorder;
+  return recorder;
+}
+
+std::string difference_from_solo(const Recorder& recorder, const std::vector<GroupLayout>& groups) {
+  std::vector<Token> tokens = recorder.prompt;
+  for (const ScoredToken& scored : recorder.reply) tokens.push_back(scored.token);
+  std::vector<std::vector<float>> logits = fake_logits(groups, tokens);
+  for (int p = 0; p < std::ssize(recorder.prompt_scores); ++p) {
+    const Readout readout{.target = tokens[p + 1], .top = recorder.request.top};
+    if (!same(read_out(logits[p], readout, p, kNoToken).token, recorder.prompt_scores[p])) {
+      return "prompt score " + std::to_string(p) + " differs";
+    }
+  }
+  for (size_t i = 0; i < recorder.reply.size(); ++i) {
+    const int p = static_cast<int>(recorder.prompt.size() + i) - 1;
+    if (!same(read_out(logits[p], solo_readout(recorder, i), p, kNoToken).token, recorder.reply[i])) {
+      return "token " + std::to_string(i) + " differs";
+    }
+  }
+  return check_ending(recorder);
+}
+
+std::vector<Token> fake_tokens(int count, int seed) {
+  std::vector<Token> tokens(count);
+  for (int i = 0; i < count; ++i)
+    tokens[i] = static_cast<Token>(mix_bits(seed * 1000003ULL + i) % kFakeVocabulary);
+  if (count > 0) tokens[0] = seed % kFakeVocabulary;
+  return tokens;
+}
+
+std::shared_ptr<Recorder> Harness::add(Request request, std::vector<Token> before) {
+  auto recorder = record(request, std::move(before));
+  scheduler.add(std::move(request));
+  return recorder;
+}
+
+bool Harness::step() {
+  while (std::ssize(tickets_) < executable_.depth()) {
+    std::optional<Batch> batch = scheduler.schedule();
+    if (!batch) break;
+    tickets_.push_back(executable_.submit(*batch));
+    rows += static_cast<int>(batch->tokens.size());
+    batches.push_back(std::move(*batch));
+  }
+  if (tickets_.empty()) return false;
+  scheduler.commit(executable_.wait(tickets_.front()));
+  tickets_.pop_front();
+  return true;
+}
+
+void Harness::drain() {
+  for (int steps = 0; steps < 100000 && step(); ++steps) {
+  }
+  if (scheduler.busy()) throw std::logic_error("every request ends");
+}
+
+}  // namespace ingot

@@ -1,0 +1,61 @@
+// Drives a scheduler against the fake model, a step at a time.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "runtime/fake_model.hpp"
+
+namespace ingot {
+
+/// Keeps all that a request is told.
+struct Recorder : Listener {
+  bool cancelled() const override { return cancel; }
+  void on_progress(int done, int total) override;
+  void on_prompt(std::vector<ScoredToken> scores) override;
+  bool on_token(ReadoutResult result) override;
+  void on_finish(FinishReason why, const Usage& counts) override;
+  void on_error(const Error& error) override;
+
+  std::vector<Token> prompt;  // with the earlier steps of a session
+  Request request;            // without its listener
+  std::atomic<bool> cancel = false;
+  std::atomic<int> ends = 0;
+  int progress = 0;
+  std::vector<ScoredToken> prompt_scores;
+  std::vector<ScoredToken> reply;
+  FinishReason reason = FinishReason::stop;
+  Usage usage;
+  std::string failure;
+};
+
+/// Gives `request` a recorder, at which a banned token ends the reply. `before` are the session's tokens.
+std::shared_ptr<Recorder> record(Request& request, std::vector<Token> before = {});
+
+/// How `recorder` differs from its request run alone and without a cache. Empty if it does not.
+std::string difference_from_solo(const Recorder& recorder, const std::vector<GroupLayout>& groups);
+
+/// `count` tokens that depend on `seed`. Shorter runs are prefixes of longer ones.
+std::vector<Token> fake_tokens(int count, int seed);
+
+class Harness {
+ public:
+  explicit Harness(const SchedulerOptions& options, int depth = 1)
+      : scheduler(options), executable_(options, depth) {}
+
+  std::shared_ptr<Recorder> add(Request request, std::vector<Token> before = {});
+  /// Fills the pipeline and commits one step. False if there was none.
+  bool step();
+  /// Throws if work remains after a great many steps, or the scheduler is stuck.
+  void drain();
+
+  Scheduler scheduler;
+  std::vector<Batch> batches;  // all so far
+  int rows = 0;                // likewise
+
+ private:
+  FakeExecutable executable_;
+  std::deque<Ticket> tickets_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,149 @@
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <algorithm>
+
+#include "runtime/harness.hpp"
+
+namespace ingot {
+namespace {
+
+constexpr int kContext = 80;
+
+/// From `least` to `most`; it shrinks toward `least`.
+int pick(int least, int most) {
+  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(least, most + 1));
+}
+
+bool one_in(int count) {
+  return pick(1, count) == count;
+}
+
+SchedulerOptions pick_options() {
+  SchedulerOptions options{.max_waiting = 1000};
+  StepLimits& limits = options.limits;
+  limits.segments = pick(1, 6);
+  limits.rows = pick(limits.segments, 40);
+  limits.readouts = pick(limits.segments, limits.rows);
+  for (int count = pick(1, 2); count > 0; --count) {
+    GroupLayout group{.window = one_in(2) ? pick(1, 24) : 0, .page_tokens = pick(1, 16), .page_bytes = 1};
+    group.pages =
+        group.least_pool(kContext, limits.rows) + (one_in(2) ? pick(0, 100) / group.page_tokens : 0);
+    options.groups.push_back(group);
+  }
+  return options;
+}
+
+/// Clients that arrive, cancel, and step, fork and close sessions, between the scheduler's steps.
+class Crowd {
+ public:
+  Crowd() : options_(pick_options()), harness_(options_, pick(1, 3)) {}
+
+  void act() {
+    const int action = pick(0, 11);
+    if (action < 4) generate();
+    if (action == 4 && !recorders_.empty()) any_of(recorders_)->cancel = true;
+    if (action > 4 && action < 8) use_session();
+    if (action >= 8) {
+      for (int steps = pick(1, 12); steps > 0; --steps) harness_.step();
+    }
+  }
+
+  void finish(bool device_fails) {
+    if (device_fails) {
+      harness_.scheduler.fail(Error(ErrorCode::device, "broken"));
+    } else {
+      harness_.drain();
+    }
+    for (const auto& recorder : recorders_) {
+      RC_ASSERT(difference_from_solo(*recorder, options_.groups) == "");
+      const bool poisoned = std::count(recorder->prompt.begin(), recorder->prompt.end(), kPoison) > 0;
+      RC_ASSERT(recorder->failure.empty() || poisoned || device_fails);
+    }
+    for (const Talk& talk : sessions_) harness_.scheduler.close(talk.id);
+    const ModelStats stats = harness_.scheduler.stats();
+    RC_ASSERT(stats.cache_used_bytes == 0);
+    RC_ASSERT(stats.running + stats.waiting == 0);
+    RC_CLASSIFY(stats.total_preemptions > 0, "preempted");
+    RC_CLASSIFY(stats.total_cached_tokens > 0, "cached");
+  }
+
+ private:
+  struct Talk {
+    SessionId id = kNoSession;
+    std::shared_ptr<Recorder> last;
+  };
+
+  template <class T>
+  static T& any_of(std::vector<T>& items) {
+    return items[pick(0, static_cast<int>(items.size()) - 1)];
+  }
+
+  /// Often starts as an earlier prompt and its reply did.
+  std::vector<Token> pick_prompt() {
+    std::vector<Token> tokens;
+    if (!recorders_.empty() && !one_in(3)) {
+      const Recorder& earlier = *any_of(recorders_);
+      tokens = earlier.prompt;
+      for (const ScoredToken& scored : earlier.reply) tokens.push_back(scored.token);
+      if (one_in(2)) tokens.resize(pick(1, static_cast<int>(tokens.size())));
+    }
+    for (const Token token : fake_tokens(pick(tokens.empty() ? 1 : 0, 30), pick(0, 5)))
+      tokens.push_back(token);
+    tokens.resize(std::min<size_t>(tokens.size(), kContext));
+    if (one_in(15)) tokens.back() = kPoison;
+    return tokens;
+  }
+
+  void generate() {
+    Request request{.tokens = pick_prompt()};
+    request.max_tokens = pick(0, kContext - static_cast<int>(request.tokens.size()));
+    request.score_prompt = one_in(4);
+    if (one_in(2)) request.sampler = {.temperature = 1, .seed = static_cast<uint64_t>(pick(0, 3))};
+    if (one_in(3)) {
+      request.sampler.repetition_penalty = 1.5;
+      request.sampler.frequency_penalty = 0.25;
+    }
+    if (one_in(3)) {
+      request.banned = {0};
+      request.min_tokens = pick(0, request.max_tokens);
+    }
+    recorders_.push_back(harness_.add(std::move(request)));
+  }
+
+  void use_session() {
+    if (sessions_.empty() || one_in(5)) return start_session(pick_prompt());
+    Talk& talk = any_of(sessions_);
+    if (one_in(10)) {
+      talk.last->cancel = true;
+      return harness_.scheduler.close(talk.id);
+    }
+    const int room = kContext - static_cast<int>(talk.last->prompt.size());
+    if (!harness_.scheduler.between_steps(talk.id) || room == 0) return;
+    const int count = one_in(3) ? pick(1, room) : 1;
+    Request request{.tokens = fake_tokens(count, pick(0, 5)), .max_tokens = 1, .session = talk.id};
+    talk.last = recorders_.emplace_back(harness_.add(std::move(request), talk.last->prompt));
+  }
+
+  void start_session(std::vector<Token> tokens) {
+    const SessionId id = sessions_.size() + 1;
+    recorders_.push_back(harness_.add({.tokens = std::move(tokens), .max_tokens = 1, .session = id}));
+    sessions_.push_back({id, recorders_.back()});
+  }
+
+  SchedulerOptions options_;
+  Harness harness_;
+  std::vector<std::shared_ptr<Recorder>> recorders_;
+  std::vector<Talk> sessions_;
+};
+
+TEST(SchedulerProperty, EveryRequestEndsAsItWouldAloneAndNoPageLeaks) {
+  EXPECT_TRUE(rc::check([] {
+    Crowd crowd;
+    for (int actions = pick(1, 60); actions > 0; --actions) crowd.act();
+    crowd.finish(/*device_fails=*/one_in(10));
+  }));
+}
+
+}  // namespace
+}  // namespace ingot

@@ -1,0 +1,102 @@
+#include "runtime/worker.hpp"
+
+#include <gtest/gtest.h>
+
+#include "base/fail.hpp"
+#include "runtime/harness.hpp"
+#include "support/expect_error.hpp"
+
+namespace ingot {
+namespace {
+
+const SchedulerOptions kOptions{.limits = {.rows = 32, .segments = 4, .readouts = 4},
+                                .groups = {{.page_tokens = 8, .page_bytes = 1, .pages = 100}},
+                                .max_waiting = 100};
+
+std::unique_ptr<Executable> compile_fake(const Monitor& monitor) {
+  for (int done = 1; done <= 3; ++done) report(monitor, {.done = done, .total = 3});
+  return std::make_unique<FakeExecutable>(kOptions, 2);
+}
+
+std::shared_ptr<Recorder> add(Worker& worker, Request request, std::vector<Token> before = {}) {
+  auto recorder = record(request, std::move(before));
+  worker.add(std::move(request));
+  return recorder;
+}
+
+/// Fails its first step, once it is told to.
+class BreakingExecutable : public FakeExecutable {
+ public:
+  explicit BreakingExecutable(const std::atomic<bool>& now) : FakeExecutable(kOptions, 2), now_(now) {}
+
+  StepResult wait(Ticket /*ticket*/) override {
+    now_.wait(false);
+    fail(ErrorCode::device, "out of smoke");
+  }
+
+ private:
+  const std::atomic<bool>& now_;
+};
+
+TEST(Worker, CompilesOnItsThreadAndReportsOnTheCallers) {
+  const std::thread::id caller = std::this_thread::get_id();
+  int reports = 0;
+  const auto compile = [&](const Monitor& monitor) {
+    EXPECT_NE(std::this_thread::get_id(), caller);
+    return compile_fake(monitor);
+  };
+  const Worker worker(kOptions, compile, {[&](const Progress& progress) {
+                        EXPECT_EQ(std::this_thread::get_id(), caller);
+                        EXPECT_EQ(progress.done, ++reports);
+                      }});
+  EXPECT_EQ(reports, 3);
+}
+
+TEST(Worker, ACancelledOrThrowingMonitorStopsTheCompile) {
+  Monitor monitor;
+  monitor.on_progress = [&](const Progress&) { monitor.cancel.cancel(); };
+  EXPECT_ERROR(Worker(kOptions, compile_fake, monitor), ErrorCode::cancelled, "cancelled");
+  const Monitor throwing{[](const Progress&) { throw std::range_error("mine"); }};
+  EXPECT_THROW(Worker(kOptions, compile_fake, throwing), std::range_error);
+}
+
+TEST(Worker, ADeviceFailureReachesEveryClient) {
+  std::atomic<bool> now = false;
+  Worker worker(kOptions, [&](const Monitor&) { return std::make_unique<BreakingExecutable>(now); }, {});
+  std::vector<std::shared_ptr<Recorder>> recorders(10);
+  for (auto& recorder : recorders) recorder = add(worker, {.tokens = {1, 2}, .max_tokens = 5});
+  now = true;
+  now.notify_all();
+  for (const auto& recorder : recorders) {
+    recorder->ends.wait(0);
+    EXPECT_EQ(recorder->failure, "the model has stopped: out of smoke");
+  }
+  EXPECT_EQ(worker.stats().failure, "the model has stopped: out of smoke");
+  EXPECT_ERROR(add(worker, {.tokens = {1}}), ErrorCode::device, "out of smoke");
+}
+
+TEST(Worker, SessionsOnSeveralThreadsShareTheirSteps) {
+  constexpr int kThreads = 4;
+  constexpr int kSteps = 50;
+  Worker worker(kOptions, compile_fake, {});
+  std::atomic<int> ready = 0;
+  std::vector<std::thread> threads;
+  std::vector<std::shared_ptr<Recorder>> last(kThreads);
+  for (int i = 0; i < kThreads; ++i) {
+    threads.emplace_back([&, i] {
+      for (++ready; ready < kThreads;) std::this_thread::yield();
+      std::vector<Token> before;
+      for (const Token token : fake_tokens(kSteps, i)) {
+        last[i] = add(worker, {.tokens = {token}, .max_tokens = 1, .session = SessionId(i + 1)}, before);
+        last[i]->ends.wait(0);
+        before.push_back(token);
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  for (const auto& recorder : last) EXPECT_EQ(difference_from_solo(*recorder, kOptions.groups), "");
+  EXPECT_LT(worker.stats().total_steps, kThreads * kSteps);
+}
+
+}  // namespace
+}  // namespace ingot
