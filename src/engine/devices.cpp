@@ -1,0 +1,41 @@
+#include "engine/devices.hpp"
+
+#include "base/fail.hpp"
+#include "device/cpu/cpu_device.hpp"
+
+#ifdef INGOT_HAS_CUDA
+#include "device/cuda/cuda_device.hpp"
+#endif
+
+namespace ingot {
+namespace {
+
+std::unique_ptr<Device> open_cuda() {
+#ifdef INGOT_HAS_CUDA
+  return make_cuda_device();
+#else
+  fail(ErrorCode::unsupported, "the cuda device is not in this build");
+#endif
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(const EngineOptions& options) {
+  switch (options.device) {
+    case DeviceKind::automatic:
+      try {
+        return open_cuda();
+      } catch (const Error&) {
+        return make_cpu_device(options.threads);
+      }
+    case DeviceKind::cpu:
+      return make_cpu_device(options.threads);
+    case DeviceKind::cuda:
+      return open_cuda();
+    case DeviceKind::mlx:
+      fail(ErrorCode::unsupported, "the mlx device is not in this build");
+  }
+  fail(ErrorCode::invalid_argument, "there is no device of kind {}", static_cast<int>(options.device));
+}
+
+}  // namespace ingot

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "engine/event_queue.hpp"
+#include "engine/model_text.hpp"
+#include "ingot/model.hpp"
+#include "runtime/budget.hpp"
+#include "runtime/worker.hpp"
+
+namespace ingot {
+
+/// What copies of an engine share, and its models keep alive.
+struct Machine {
+  Machine(std::unique_ptr<Device> opened, int64_t memory_bytes)
+      : device(std::move(opened)), budget(*device, memory_bytes) {}
+
+  std::unique_ptr<Device> device;
+  Budget budget;
+};
+
+/// The worker comes last because it must stop first: its requests read `text`, and it uses the memory.
+struct LoadedModel {
+  std::shared_ptr<Machine> machine;
+  std::optional<Budget::Lease> memory;
+  int vocabulary_size = 0;
+  int native_context_tokens = 0;
+  bool context_shrunk = false;  // by the budget
+  Sampling defaults;
+  ModelText text;
+  std::atomic<SessionId> last_session = kNoSession;
+  std::optional<Worker> worker;
+
+  int context_tokens() const { return memory->plan().options.context_tokens; }
+  /// Throws unless a prompt fits the context, with room for a reply if it `needs_reply`.
+  void check_length(size_t prompt_tokens, bool needs_reply) const;
+  /// A request with its sampler and biases. `history` is called for the tokens that penalties fall on, if the
+  /// request has any.
+  Request make_request(const Sampling& sampling, const std::function<Adjustments()>& history) const;
+};
+
+struct Model::Impl : LoadedModel {};
+
+Generation make_generation(std::shared_ptr<LoadedModel> model, std::shared_ptr<EventQueue> events);
+Session make_session(std::shared_ptr<LoadedModel> model);
+
+}  // namespace ingot

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ingot/chat.hpp"
+#include "ingot/error.hpp"
+#include "ingot/tokenizer.hpp"
+
+namespace ingot {
+
+/// What stands between a model's tokens and text: its tokenizer, chat template and end tokens.
+class ModelText {
+ public:
+  /// Without a tokenizer, as for random weights. `end_tokens` are those of the configs.
+  explicit ModelText(std::vector<Token> end_tokens = {});
+  ModelText(const std::filesystem::path& folder, std::vector<Token> end_tokens, int vocabulary_size);
+
+  bool has_tokenizer() const { return tokenizer_.has_value(); }
+  /// Throws if there is none.
+  const Tokenizer& tokenizer() const;
+  /// Throws if the template is missing or broken, which fails nothing else.
+  std::vector<Token> encode(const Chat& chat) const;
+  /// Ascending.
+  std::span<const Token> end_tokens() const { return end_tokens_; }
+
+ private:
+  std::optional<Tokenizer> tokenizer_;
+  std::optional<ChatTemplate> template_;
+  std::optional<Error> template_error_;
+  std::vector<Token> end_tokens_;
+};
+
+}  // namespace ingot
