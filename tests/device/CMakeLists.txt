@@ -1,0 +1,5 @@
+ingot_tests(device ingot_cpu)
+if(TARGET ingot_cuda)
+  target_link_libraries(device_tests PRIVATE ingot_cuda)
+  target_compile_definitions(device_tests PRIVATE INGOT_TEST_CUDA)
+endif()

@@ -1,0 +1,193 @@
+// Attention, its caches, and whole models, against the interpreter.
+#include <algorithm>
+#include <cstring>
+
+#include "device/harness.hpp"
+#include "plan/interpreter.hpp"
+
+namespace ingot::test {
+namespace {
+
+/// Runs `check(options, tolerance)` with a float cache and with an int8 one.
+template <class Check>
+void with_each_cache(const Tolerances& tolerances, const Check& check) {
+  for (const bool int8 : {false, true}) {
+    SCOPED_TRACE(int8 ? "int8 cache" : "float cache");
+    check(DriverOptions{.int8_cache = int8}, int8 ? tolerances.int8_cache : tolerances.attention);
+  }
+}
+
+void expect_attends(const Device& device, const Tolerances& tolerances, const AttentionOptions& attention,
+                    const Steps& steps, int tokens = 1024) {
+  const Plan plan = attention_plan(attention);
+  const Logits expected = Driver(*make_interpreter(), plan, {.tokens = tokens}).run(steps);
+  with_each_cache(tolerances, [&](DriverOptions options, double tolerance) {
+    options.tokens = tokens;
+    expect_close(Driver(device, plan, options).run(steps), expected, tolerance);
+  });
+}
+
+/// Ends at, and crosses, the edges of pages of 16, 32 and 64 tokens.
+Steps across_pages() {
+  return chunks_of({1, 1, 13, 1, 1, 14, 1, 1, 30, 1, 1, 7, 2, 1}, 8);
+}
+
+TEST_P(DeviceTest, AttentionHeadSizes) {
+  for (const int head_size : {32, 64, 80, 96, 128, 256}) {
+    SCOPED_TRACE(head_size);
+    expect_attends(device(), tolerances(), attention_options(4, 2, head_size), across_pages());
+  }
+}
+
+TEST_P(DeviceTest, AttentionSharesKeys) {
+  for (const auto& [heads, kv_heads] : {std::pair(3, 3), {9, 3}, {8, 2}, {7, 1}, {32, 1}}) {
+    SCOPED_TRACE(testing::Message() << heads << " heads on " << kv_heads);
+    expect_attends(device(), tolerances(), attention_options(heads, kv_heads, 64), across_pages());
+  }
+}
+
+TEST_P(DeviceTest, AttentionNormsAndTurnsHeads) {
+  AttentionOptions options = attention_options(4, 2, 128);
+  options.query_norm = norm(128);
+  options.key_norm = norm(128);
+  expect_attends(device(), tolerances(), options, across_pages());
+
+  SCOPED_TRACE("half of the channels turn, and grow");
+  options.rope.frequencies.resize(32);
+  options.rope.magnitude = 1.1F;
+  options.scale *= 0.8F;
+  expect_attends(device(), tolerances(), options, across_pages());
+}
+
+TEST_P(DeviceTest, AttentionWindows) {
+  for (const int window : {1, 5, 32, 33, 100}) {
+    SCOPED_TRACE(window);
+    expect_attends(device(), tolerances(), attention_options(2, 1, 64, window),
+                   chunks_of({1, 3, 70, 1, 1, 170, 1, 20, 1, 1, 100, 1}));
+  }
+}
+
+TEST_P(DeviceTest, AttentionOverThousandsOfKeys) {
+  Steps steps = chunks_of({255, 1, 1, 250, 250, 250, 16, 1, 1, 250, 250, 250, 250, 22, 1, 1, 1}, 2);
+  steps.push_back({{1, 1}, {0, 1}});
+  steps.push_back({{0, 1}, {1, 40}});
+  for (const int window : {0, 700}) {
+    SCOPED_TRACE(window);
+    expect_attends(device(), tolerances(), attention_options(2, 1, 64, window), steps, 2100);
+  }
+}
+
+/// Prompts of unequal lengths beside decode rows, then more streams than a small batch holds.
+Steps busy_steps() {
+  Steps steps{{{0, 37}, {1, 5}, {2, 64}}, {{1, 1}, {0, 1}, {3, 1}, {2, 33, 1}, {4, 70, 0}, {5, 2}}, {{4, 1}}};
+  for (const int streams : {3, 9, 33, 17}) {
+    steps.emplace_back();
+    for (int sequence = streams - 1; sequence >= 0; --sequence) steps.back().push_back({sequence, 1});
+  }
+  return steps;
+}
+
+TEST_P(DeviceTest, AttentionPacksSequences) {
+  expect_attends(device(), tolerances(), attention_options(6, 2, 64), busy_steps());
+}
+
+TEST_P(DeviceTest, ModelsWithTwoCacheGroups) {
+  expect_matches(device(), model_plan(kBf16), busy_steps(), tolerances().attention);
+  expect_matches(device(), model_plan(kInt4), busy_steps(), tolerances().model);
+  expect_matches(device(), model_plan(kInt8), busy_steps(), tolerances().model, {.int8_cache = true});
+}
+
+TEST_P(DeviceTest, CopiesPages) {
+  const Plan plan = model_plan(kBf16);
+  const auto forked = [&](const Device& on, const DriverOptions& options) {
+    Driver driver(on, plan, options);
+    driver.run(chunks_of({75}, 0));
+    driver.fork(0, 1);
+    driver.fork(0, 2);
+    return driver.run({{{0, 1}, {1, 1}, {2, 9}}, {{1, 1}, {0, 30}}, {{2, 1}}});
+  };
+  with_each_cache(tolerances(), [&](const DriverOptions& options, double tolerance) {
+    expect_close(forked(device(), options), forked(*make_interpreter(), options), tolerance);
+  });
+}
+
+TEST_P(DeviceTest, ReadsPagesThatAnotherSegmentWritesInTheSameStep) {
+  const Plan plan = attention_plan(attention_options(4, 2, 64));
+  const auto shared = [&](const Device& on) {
+    Driver driver(on, plan);
+    const Batch first = driver.batch({{0, 128, 0}});
+    driver.fork(0, 1);
+    Batch batch = driver.batch({{1, 1}});
+    batch.segments.push_back(first.segments[0]);
+    batch.tokens.insert(batch.tokens.end(), first.tokens.begin(), first.tokens.end());
+    return Logits{driver.submit(batch).at(0).logits};
+  };
+  expect_close(shared(device()), shared(*make_interpreter()), tolerances().attention);
+}
+
+/// A table whose row 0 is NaN.
+class PoisonedTable final : public Weight {
+ public:
+  PoisonedTable() : Weight("poisoned", kVocabulary, 64, kBf16) {}
+
+  void read(int first, int count, WeightRows& out) const override {
+    clean_->read(first, count, out);
+    if (first == 0) std::memset(out.data.data(), 0xff, row_bytes());
+  }
+
+ private:
+  WeightPtr clean_ = table(kVocabulary, 64);
+};
+
+TEST_P(DeviceTest, StalePagesDoNotLeak) {
+  for (const int window : {0, 20}) {
+    SCOPED_TRACE(window);
+    const Plan plan = attention_plan(attention_options(4, 2, 80, window), std::make_shared<PoisonedTable>());
+    const auto after_poison = [&](const Device& on, DriverOptions options) {
+      options.tokens = 256;
+      options.limits.segments = 2;
+      Driver driver(on, plan, options);
+      driver.fill_pages(0);
+      if (window > 0) {  // The page where the window starts holds NaN before it too.
+        Batch batch = driver.batch({{0, 5 + window - 1, 0}});
+        std::fill_n(batch.tokens.begin(), 5, 0);
+        driver.submit(batch);
+      }
+      return driver.run({{{0, 1}}, {{0, 3}}, {{0, 1}, {1, 37}}, {{1, 1}, {0, 70}}, {{0, 1}, {1, 1}}});
+    };
+    with_each_cache(tolerances(), [&](const DriverOptions& options, double tolerance) {
+      expect_close(after_poison(device(), options), after_poison(*make_interpreter(), options), tolerance);
+    });
+  }
+}
+
+TEST_P(DeviceTest, NanFailsOnlyItsOwnSequence) {
+  PlanBuilder b;
+  const Value x = b.embed(std::make_shared<PoisonedTable>());
+  const Value qkv = b.linear(x, {projection(3 * 64, 64, kInt4)});
+  const Value mixed = b.attention(qkv, attention_options(1, 1, 64));
+  const Plan plan = b.finish(b.linear(b.begin_head(mixed), {projection(kVocabulary, 64, kInt4)}));
+  with_each_cache(tolerances(), [&](const DriverOptions& options, double /*tolerance*/) {
+    Driver driver(device(), plan, options);
+    Batch batch = driver.batch({{0, 1}, {1, 9, 1}, {2, 9, 1}});
+    batch.tokens[9] = 0;
+    for (Readout& readout : batch.readouts) readout.target = kNoToken;
+    const StepResult result = driver.submit(batch);
+    EXPECT_GE(result.at(0).token.token, 0);
+    EXPECT_EQ(result.at(1).token.token, kNoToken);
+    EXPECT_GE(result.at(2).token.token, 0);
+  });
+}
+
+TEST_P(DeviceTest, Int8CacheNearlyHalvesPages) {
+  const Plan plan = attention_plan(attention_options(4, 2, 128));
+  const auto token_bytes = [&](bool int8) {
+    const PageShape page = device().footprint(plan, {{8, 8, 8}, 64, int8}).pages.at(0);
+    return page.bytes / page.tokens;
+  };
+  EXPECT_EQ(token_bytes(false), 2 * 2 * 128 * 2);
+  EXPECT_LE(token_bytes(true), token_bytes(false) * 57 / 100);
+}
+
+}  // namespace
+}  // namespace ingot::test

@@ -1,0 +1,125 @@
+// What only the CPU device promises.
+#include <atomic>
+#include <chrono>
+#include <cstring>
+#include <thread>
+
+#include "device/cpu/cpu_device.hpp"
+#include "device/cpu/thread_pool.hpp"
+#include "device/harness.hpp"
+#include "support/expect_error.hpp"
+
+namespace ingot::test {
+namespace {
+
+void expect_same_bits(const Logits& got, const Logits& expected) {
+  ASSERT_EQ(got.size(), expected.size());
+  for (size_t row = 0; row < got.size(); ++row) {
+    ASSERT_EQ(std::memcmp(got[row].data(), expected[row].data(), 4 * got[row].size()), 0) << "in row " << row;
+  }
+}
+
+/// The logits of sequence 0 in chunks of `lengths`, with other sequences in each batch if `busy`.
+Logits logits_of(const Device& device, const Plan& plan, bool int8_cache, const std::vector<int>& lengths,
+                 bool busy = false) {
+  Driver driver(device, plan, {.int8_cache = int8_cache});
+  Steps steps = chunks_of(lengths);
+  for (size_t i = 0; busy && i < steps.size(); ++i) {
+    steps[i].insert(steps[i].begin(), {{1, 1, 0}, {2, 1, 0}});
+    if (i % 2 == 0) steps[i].push_back({3, 11, 0});
+  }
+  return driver.run(steps);
+}
+
+TEST_P(CpuTest, BitsDoNotDependOnChunksBatchesOrThreads) {
+  const WeightFormat int3{FloatType::f16, 3, 32};
+  const WeightFormat int6{FloatType::f32, 6, 64};
+  for (const auto& [format, int8_cache] :
+       {std::pair(kBf16, false), {kInt4, false}, {kInt8, true}, {int3, true}, {int6, false}}) {
+    SCOPED_TRACE(describe(format));
+    const Plan plan = model_plan(format);
+    const Logits whole = logits_of(*make_cpu_device(1, GetParam()), plan, int8_cache, {250, 50});
+    std::vector<int> lengths{1, 2, 3, 5, 7, 13, 33, 70, 119};
+    lengths.resize(lengths.size() + 47, 1);
+    expect_same_bits(logits_of(*make_cpu_device(2, GetParam()), plan, int8_cache, lengths), whole);
+    expect_same_bits(
+        logits_of(*make_cpu_device(5, GetParam()), plan, int8_cache, {1, 240, 30, 1, 1, 27}, true), whole);
+  }
+}
+
+TEST_P(CpuTest, BitsDoNotDependOnSplittingKeys) {
+  for (const int window : {0, 300}) {
+    const Plan plan = attention_plan(attention_options(3, 1, 32, window));
+    const auto device = make_cpu_device(4, GetParam());
+    expect_same_bits(logits_of(*device, plan, false, {255, 255, 1, 1, 1, 1, 39, 1, 1, 1, 1, 210, 1, 1, 1}),
+                     logits_of(*device, plan, false, {110, 110, 110, 110, 110, 110, 110}));
+  }
+}
+
+TEST_P(CpuTest, HeadsOfAnyEvenSize) {
+  for (const int head_size : {2, 10, 50}) {
+    SCOPED_TRACE(head_size);
+    AttentionOptions options = attention_options(6, 3, head_size);
+    options.key_norm = norm(head_size);
+    const Plan plan = attention_plan(options);
+    const auto device = make_cpu_device(2, GetParam());
+    expect_matches(*device, plan, chunks_of({1, 40, 1, 30}), 0.003);
+    expect_matches(*device, plan, chunks_of({1, 40, 1, 30}), 0.03, {.int8_cache = true});
+  }
+}
+
+TEST_P(CpuTest, ModelsShareTheThreadsAndOutliveTheDevice) {
+  auto device = make_cpu_device(3, GetParam());
+  const Plan plan = model_plan(kInt4);
+  Driver first(*device, plan);
+  Driver second(*device, plan);
+  device.reset();
+  const Steps steps = chunks_of({20, 1, 1, 1, 1, 20, 1, 1});
+  Logits other;
+  std::thread thread([&] { other = second.run(steps); });
+  const Logits own = first.run(steps);
+  thread.join();
+  expect_same_bits(own, other);
+}
+
+TEST(CpuDevice, RefusesWhatItCannotRun) {
+  EXPECT_ERROR(make_cpu_device(-1), ErrorCode::invalid_argument, "-1");
+  EXPECT_ERROR(make_cpu_device(1, "mmx"), ErrorCode::unsupported, "mmx");
+  EXPECT_ERROR(Driver(*make_cpu_device(1), attention_plan(attention_options(1, 1, 2048))),
+               ErrorCode::unsupported, "2048");
+}
+
+TEST(CpuDevice, SaysWhenItIsSlow) {
+  EXPECT_EQ(make_cpu_device(1, "portable")->kernel_for(*table(1, 64, kInt4)),
+            "int4 x int8, portable slow path");
+}
+
+TEST(ThreadPool, RunsEachTaskOnceAwakeOrAsleep) {
+  cpu::ThreadPool pool(7);
+  for (int count = 0; count < 300; ++count) {
+    if (count % 100 == 50) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    std::vector<int> runs(count);
+    std::vector<std::atomic<int>> busy(pool.size());
+    pool.run(count, [&](int task, int thread) {
+      EXPECT_EQ(++busy.at(thread), 1);
+      if (task == 290) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      ++runs[task];
+      --busy[thread];
+    });
+    ASSERT_EQ(runs, std::vector<int>(count, 1));
+  }
+}
+
+TEST(ThreadPool, PassesOnAnExceptionAndGoesOn) {
+  cpu::ThreadPool pool(3);
+  const auto failing = [](int task, int /*thread*/) {
+    if (task % 10 == 9) throw Error(ErrorCode::io, "unreadable");
+  };
+  EXPECT_ERROR(pool.run(100, failing), ErrorCode::io, "unreadable");
+  std::atomic<int> sum = 0;
+  pool.run(100, [&](int task, int /*thread*/) { sum += task; });
+  EXPECT_EQ(sum, 4950);
+}
+
+}  // namespace
+}  // namespace ingot::test

@@ -1,0 +1,241 @@
+#include "device/harness.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "checkpoint/random_weight.hpp"
+#include "device/cpu/cpu_device.hpp"
+#include "ingot/error.hpp"
+#include "plan/interpreter.hpp"
+#ifdef INGOT_TEST_CUDA
+#include "device/cuda/cuda_device.hpp"
+#endif
+
+namespace ingot::test {
+namespace {
+
+// The CPU sums in f32. It rounds the inputs of quantized products to int8 (0.5% a product), and its cache
+// to f16 or int8. CUDA rounds every activation to bf16 (0.2% each time). Scores of a spread of 2 double the
+// error of queries and keys.
+constexpr Tolerances kCpuTolerances{1e-5, 0.015, 0.002, 0.03, 0.06};
+constexpr Tolerances kCudaTolerances{0.012, 0.015, 0.025, 0.04, 0.06};
+
+std::vector<std::string> device_names() {
+  std::vector<std::string> names = cpu_instruction_sets();
+  names.emplace_back("cuda");
+  return names;
+}
+
+std::string parameter_name(const testing::TestParamInfo<std::string>& info) {
+  return info.param;
+}
+
+/// A weight's values follow from its name, which must not depend on which tests ran before.
+std::string fresh_name() {
+  static const testing::TestInfo* test = nullptr;
+  static int count = 0;
+  if (const auto* current = testing::UnitTest::GetInstance()->current_test_info(); current != test) {
+    test = current;
+    count = 0;
+  }
+  return "weight " + std::to_string(count++);
+}
+
+}  // namespace
+
+INSTANTIATE_TEST_SUITE_P(Devices, DeviceTest, testing::ValuesIn(device_names()), parameter_name);
+INSTANTIATE_TEST_SUITE_P(InstructionSets, CpuTest, testing::ValuesIn(cpu_instruction_sets()), parameter_name);
+
+void DeviceTest::SetUp() {
+  if (GetParam() != "cuda") {
+    device_ = make_cpu_device(3, GetParam());
+    return;
+  }
+#ifdef INGOT_TEST_CUDA
+  try {
+    device_ = make_cuda_device();
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
+#else
+  GTEST_SKIP() << "built without CUDA";
+#endif
+}
+
+Tolerances DeviceTest::tolerances() const {
+  return GetParam() == "cuda" ? kCudaTolerances : kCpuTolerances;
+}
+
+WeightPtr table(int rows, int columns, WeightFormat format) {
+  return random_weight(fresh_name(), rows, columns, format, {.spread = 1});
+}
+
+Projection projection(int rows, int columns, WeightFormat format, bool bias) {
+  const float spread = 1 / std::sqrt(static_cast<float>(columns));
+  return {random_weight(fresh_name(), rows, columns, format, {.spread = spread}),
+          bias ? random_weight(fresh_name(), 1, rows, {format.type}, {.spread = 0.5F}) : nullptr};
+}
+
+RmsNorm norm(int width) {
+  return {random_weight(fresh_name(), 1, width, kBf16, {.mean = 1, .spread = 0.2F}), 0.05F};
+}
+
+AttentionOptions attention_options(int heads, int kv_heads, int head_size, int window) {
+  AttentionOptions options{heads, kv_heads, head_size, window, 2 / std::sqrt(static_cast<float>(head_size))};
+  for (int i = 0; i < head_size; i += 2) {
+    options.rope.frequencies.push_back(
+        std::pow(1e4F, static_cast<float>(-i) / static_cast<float>(head_size)));
+  }
+  return options;
+}
+
+Plan finish(PlanBuilder& builder, Value x, int width) {
+  return builder.finish(builder.linear(builder.begin_head(x), {projection(kVocabulary, width)}));
+}
+
+Plan attention_plan(const AttentionOptions& options, WeightPtr embedding) {
+  const int width = embedding->columns();
+  PlanBuilder b;
+  const Value qkv = b.linear(b.embed(std::move(embedding)),
+                             {projection((options.heads + 2 * options.kv_heads) * options.head_size, width)});
+  return finish(b, b.attention(qkv, options), options.heads * options.head_size);
+}
+
+Plan model_plan(WeightFormat format) {
+  constexpr int kWidth = 128;
+  constexpr int kInner = 192;
+  PlanBuilder b;
+  Value x = b.embed(table(kVocabulary, kWidth, format));
+  for (const int window : {40, 0}) {
+    AttentionOptions options = attention_options(2, 1, 64, window);
+    options.scale /= 2;
+    options.query_norm = norm(64);
+    options.key_norm = norm(64);
+    std::vector<Projection> parts;
+    for (const int rows : {128, 64, 64}) parts.push_back(projection(rows, kWidth, format, true));
+    const Value mixed = b.attention(b.linear(b.norm(x, norm(kWidth)), parts), options);
+    x = b.add(x, b.linear(mixed, {projection(kWidth, 128, format)}));
+    const Projection gate = projection(kInner, kWidth, format);
+    const Projection up = projection(kInner, kWidth, format);
+    const Value inner = b.gated_linear(b.norm(x, norm(kWidth)), gate, up, Activation::silu);
+    x = b.add(x, b.linear(inner, {projection(kWidth, kInner, format)}));
+    b.end_layer();
+  }
+  x = b.norm(b.begin_head(x), norm(kWidth));
+  return b.finish(b.linear(x, {projection(kVocabulary, kWidth, format)}));
+}
+
+Driver::Driver(const Device& device, const Plan& plan, const DriverOptions& options)
+    : options_(options), vocabulary_(plan.vocabulary_size()), sequences_(options.limits.segments) {
+  const CompileOptions compile{options.limits, options.tokens, options.int8_cache};
+  std::vector<int> pool_pages;
+  for (const PageShape& shape : device.footprint(plan, compile).pages) {
+    pool_pages.push_back(1 + ceil_div(options.tokens, shape.tokens) + options.limits.segments);
+    Group group{plan.groups[groups_.size()].window, shape.tokens};
+    for (PageId page = 1; page < pool_pages.back(); ++page) {
+      group.free.push_back(page);
+      std::swap(group.free.back(), group.free[mix_bits(page + 1000 * groups_.size()) % page]);
+    }
+    groups_.push_back(group);
+  }
+  for (size_t slot = 0; slot < sequences_.size(); ++slot) {
+    sequences_[slot].slot = static_cast<int>(slot);
+    sequences_[slot].pages.resize(groups_.size());
+  }
+  executable_ = device.compile(plan, compile, pool_pages, {});
+}
+
+PageId Driver::take_page(size_t group) {
+  std::vector<PageId>& free = groups_[group].free;
+  const PageId page = free.at(free.size() - 1);
+  free.pop_back();
+  return page;
+}
+
+Batch Driver::batch(const std::vector<Chunk>& chunks) {
+  Batch batch;
+  batch.copies.swap(copies_);
+  for (const Chunk& chunk : chunks) {
+    Segment& sequence = sequences_.at(chunk.sequence);
+    sequence.length = chunk.length;
+    for (size_t g = 0; g < groups_.size(); ++g) {
+      const Group& group = groups_[g];
+      std::vector<PageId>& pages = sequence.pages[g];
+      while (std::ssize(pages) * group.page_tokens < sequence.position + chunk.length)
+        pages.push_back(take_page(g));
+      const int first_key = group.window > 0 ? std::max(0, sequence.position - group.window + 1) : 0;
+      std::fill_n(pages.begin(), first_key / group.page_tokens, kNullPage);
+    }
+    for (int i = 0; i < chunk.length; ++i) {
+      // Token 0 is left for tests to put in.
+      const uint64_t draw = mix_bits((uint64_t{1} + chunk.sequence) << 32 | (sequence.position + i));
+      batch.tokens.push_back(static_cast<Token>(1 + draw % (vocabulary_ - 1)));
+      if (chunk.read >= 0 && i < chunk.length - chunk.read) continue;
+      batch.readouts.push_back({.segment = static_cast<int>(batch.segments.size()),
+                                .offset = i,
+                                .target = 1,
+                                .top = 0,
+                                .logits = true});
+    }
+    batch.segments.push_back(sequence);
+    sequence.position += chunk.length;
+  }
+  return batch;
+}
+
+Logits Driver::run(const Steps& steps) {
+  Logits logits;
+  for (const std::vector<Chunk>& chunks : steps) {
+    for (ReadoutResult& result : submit(batch(chunks))) logits.push_back(std::move(result.logits));
+  }
+  return logits;
+}
+
+void Driver::fork(int from, int to) {
+  Segment& sequence = sequences_.at(to) = sequences_.at(from);
+  sequence.slot = to;
+  for (size_t g = 0; g < groups_.size(); ++g) {
+    if (sequence.position % groups_[g].page_tokens == 0) continue;
+    copies_.push_back({static_cast<int>(g), sequence.pages[g].back(), take_page(g)});
+    sequence.pages[g].back() = copies_.back().to;
+  }
+}
+
+void Driver::fill_pages(Token token) {
+  const Group& group = groups_.at(0);
+  for (PageId page = 0; page <= std::ssize(group.free); ++page) {
+    submit({.tokens = std::vector<Token>(group.page_tokens, token),
+            .segments = {{.length = group.page_tokens, .pages = {{page}}}}});
+  }
+}
+
+void expect_close(const Logits& got, const Logits& expected, double tolerance) {
+  ASSERT_EQ(got.size(), expected.size());
+  ASSERT_FALSE(got.empty());
+  for (size_t row = 0; row < got.size(); ++row) {
+    ASSERT_EQ(got[row].size(), expected[row].size());
+    double error = 0;
+    double size = 0;
+    const float* actual = got[row].data();
+    for (const double value : expected[row]) {
+      const double difference = *actual++ - value;
+      error += difference * difference;
+      size += value * value;
+    }
+    ASSERT_LE(std::sqrt(error / size), tolerance) << "in readout " << row << " of " << got.size();
+  }
+}
+
+void expect_matches(const Device& device, const Plan& plan, const Steps& steps, double tolerance,
+                    const DriverOptions& options) {
+  expect_close(Driver(device, plan, options).run(steps),
+               Driver(*make_interpreter(), plan, options).run(steps), tolerance);
+}
+
+Steps chunks_of(const std::vector<int>& lengths, int read) {
+  Steps steps;
+  for (const int length : lengths) steps.push_back({{.length = length, .read = read}});
+  return steps;
+}
+
+}  // namespace ingot::test

@@ -1,0 +1,115 @@
+// Runs small plans on a device and on the interpreter, and compares them.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "plan/builder.hpp"
+#include "plan/device.hpp"
+
+namespace ingot::test {
+
+constexpr WeightFormat kBf16{FloatType::bf16};
+constexpr WeightFormat kInt4{FloatType::bf16, 4, 64};
+constexpr WeightFormat kInt8{FloatType::bf16, 8, 64};
+constexpr int kVocabulary = 203;
+
+/// The largest error allowed in a row of logits, as |got - expected| / |expected| in the Euclidean norm.
+struct Tolerances {
+  double floats;      // products with float weights
+  double quantized;   // products with quantized weights
+  double attention;   // one layer with float weights
+  double int8_cache;  // likewise
+  double model;       // a few quantized layers
+};
+
+/// Its parameter is "cuda" or one of the CPU's instruction sets.
+class DeviceTest : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override;
+
+  const Device& device() const { return *device_; }
+  Tolerances tolerances() const;
+
+ private:
+  std::unique_ptr<Device> device_;
+};
+
+/// Its parameter is an instruction set.
+class CpuTest : public testing::TestWithParam<std::string> {};
+
+// Weights, scaled so that rows of unit variance stay so.
+WeightPtr table(int rows, int columns, WeightFormat format = kBf16);
+Projection projection(int rows, int columns, WeightFormat format = kBf16, bool bias = false);
+RmsNorm norm(int width);
+AttentionOptions attention_options(int heads, int kv_heads, int head_size, int window = 0);
+
+/// Ends a plan with a float head on `x`.
+Plan finish(PlanBuilder& builder, Value x, int width);
+/// Embedding, projection, attention, head.
+Plan attention_plan(const AttentionOptions& options, WeightPtr embedding = table(kVocabulary, 64));
+/// Two whole layers, of which the first has a window of 40.
+Plan model_plan(WeightFormat format);
+
+/// The next tokens of a sequence.
+struct Chunk {
+  int sequence = 0;
+  int length = 1;
+  int read = -1;  // how many of its last rows return logits; -1 for all
+};
+
+using Steps = std::vector<std::vector<Chunk>>;
+using Logits = std::vector<std::vector<float>>;
+
+struct DriverOptions {
+  bool int8_cache = false;
+  int tokens = 1024;  // over all sequences, and the context of each
+  StepLimits limits{.rows = 256, .segments = 40, .readouts = 256};
+};
+
+/// Compiles a plan, and does the runtime's bookkeeping: pages come in a shuffled order, and give way to the
+/// null page once they leave a window. A sequence's number is its slot, and decides its tokens.
+class Driver {
+ public:
+  Driver(const Device& device, const Plan& plan, const DriverOptions& options = {});
+
+  Executable& executable() { return *executable_; }
+  /// Advances the sequences. Each readout scores a target and returns its logits.
+  Batch batch(const std::vector<Chunk>& chunks);
+  StepResult submit(const Batch& batch) { return executable_->wait(executable_->submit(batch)); }
+  Logits run(const Steps& steps);
+  /// `to` goes on from where `from` is: it shares the full pages, and the next batch copies the last.
+  void fork(int from, int to);
+  /// Fills every page, the null page too, with the keys and values of `token`.
+  void fill_pages(Token token);
+
+ private:
+  struct Group {
+    int window;
+    int page_tokens;
+    std::vector<PageId> free;
+  };
+
+  PageId take_page(size_t group);
+
+  std::unique_ptr<Executable> executable_;
+  DriverOptions options_;
+  int vocabulary_;
+  std::vector<Group> groups_;
+  std::vector<Segment> sequences_;
+  std::vector<PageCopy> copies_;
+};
+
+void expect_close(const Logits& got, const Logits& expected, double tolerance);
+
+/// Runs `steps` on the device and on the interpreter.
+void expect_matches(const Device& device, const Plan& plan, const Steps& steps, double tolerance,
+                    const DriverOptions& options = {});
+
+/// One sequence, in steps of these many rows.
+Steps chunks_of(const std::vector<int>& lengths, int read = -1);
+
+}  // namespace ingot::test

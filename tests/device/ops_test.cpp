@@ -1,0 +1,203 @@
+// Every op but attention, and every weight format, against the interpreter.
+#include "device/harness.hpp"
+#include "ingot/error.hpp"
+
+namespace ingot::test {
+namespace {
+
+constexpr FloatType kTypes[] = {FloatType::bf16, FloatType::f16, FloatType::f32};
+
+Steps many_row_counts() {
+  return chunks_of({1, 2, 3, 7, 9, 17, 33, 70, 200});
+}
+
+Steps few_row_counts() {
+  return chunks_of({1, 7, 19});
+}
+
+Plan linear_plan(int width, const std::vector<Projection>& parts) {
+  PlanBuilder b;
+  int outputs = 0;
+  for (const Projection& part : parts) outputs += part.weight->rows();
+  return finish(b, b.linear(b.embed(table(kVocabulary, width)), parts), outputs);
+}
+
+Plan tied_plan(int width, WeightFormat format) {
+  const WeightPtr tied = table(kVocabulary, width, format);
+  PlanBuilder b;
+  const Value x = b.norm(b.begin_head(b.embed(tied)), norm(width));
+  return b.finish(b.linear(x, {{tied}}));
+}
+
+TEST_P(DeviceTest, FloatProducts) {
+  for (const FloatType type : kTypes) {
+    SCOPED_TRACE(name_of(type));
+    expect_matches(device(), linear_plan(192, {projection(72, 192, {type}, true)}), many_row_counts(),
+                   tolerances().floats);
+  }
+}
+
+TEST_P(DeviceTest, FloatProductsOfAnyWidth) {
+  for (const FloatType type : kTypes) {
+    for (const int width : {3, 50, 77}) {
+      SCOPED_TRACE(testing::Message() << name_of(type) << ", width " << width);
+      PlanBuilder b;
+      Value x = b.embed(table(kVocabulary, width, {type}));
+      const Projection gate = projection(45, width, {type}, true);
+      const Projection up = projection(45, width, {type}, true);
+      const Value inner = b.gated_linear(b.norm(x, norm(width)), gate, up, Activation::silu);
+      x = b.add(x, b.linear(inner, {projection(1, 45, {type}), projection(width - 1, 45, {type}, true)}));
+      const Plan plan = finish(b, x, width);
+      try {
+        expect_matches(device(), plan, few_row_counts(), 2 * tolerances().floats);
+      } catch (const Error& error) {
+        if (GetParam() != "cuda" || error.code() != ErrorCode::unsupported) throw;
+        GTEST_SKIP() << error.what();
+      }
+    }
+  }
+}
+
+TEST_P(DeviceTest, Int4AndInt8Products) {
+  for (const WeightFormat& format : {kInt4, kInt8}) {
+    SCOPED_TRACE(describe(format));
+    expect_matches(device(), linear_plan(320, {projection(136, 320, format, true)}), many_row_counts(),
+                   tolerances().quantized);
+  }
+}
+
+TEST_P(DeviceTest, EveryQuantizedFormat) {
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
+    for (const int group : {32, 64, 128}) {
+      for (const FloatType type : kTypes) {
+        const WeightFormat format{type, bits, group};
+        SCOPED_TRACE(describe(format) + ", " + name_of(type));
+        expect_matches(device(), linear_plan(3 * group, {projection(40, 3 * group, format)}),
+                       few_row_counts(), tolerances().quantized);
+      }
+    }
+  }
+}
+
+TEST_P(DeviceTest, LongRows) {
+  for (const WeightFormat& format : {kBf16, kInt4, kInt8}) {
+    SCOPED_TRACE(describe(format));
+    expect_matches(device(), linear_plan(4928, {projection(96, 4928, format)}), few_row_counts(),
+                   format.quantized() ? tolerances().quantized : tolerances().floats);
+  }
+}
+
+/// Every code is the largest, or every other row's the smallest, or all its values are 1.
+class ExtremeWeight final : public Weight {
+ public:
+  using Weight::Weight;
+
+  void read(int first, int count, WeightRows& out) const override {
+    const auto repeat = [](float value, int64_t times, std::vector<std::byte>& bytes) {
+      bytes.resize(2 * times);
+      from_floats(FloatType::bf16, std::vector<float>(times, value).data(), times, bytes.data());
+    };
+    if (!format().quantized()) return repeat(1, int64_t{count} * columns(), out.data);
+    out.data.clear();
+    for (int row = first; row < first + count; ++row) {
+      out.data.insert(out.data.end(), row_bytes(), row % 2 == 0 ? std::byte{0xff} : std::byte{0});
+    }
+    repeat(0.25F, int64_t{count} * groups_per_row(), out.scales);
+    repeat(-0.5F, int64_t{count} * groups_per_row(), out.offsets);
+  }
+};
+
+TEST_P(DeviceTest, ExtremeCodesDoNotSaturate) {
+  for (const int bits : {4, 6, 8}) {
+    SCOPED_TRACE(bits);
+    PlanBuilder b;
+    const Value ones = b.embed(std::make_shared<ExtremeWeight>("ones", kVocabulary, 128, kBf16));
+    const WeightFormat format{FloatType::bf16, bits, 128};
+    const Plan plan =
+        finish(b, b.linear(ones, {{std::make_shared<ExtremeWeight>("codes", 64, 128, format)}}), 64);
+    expect_matches(device(), plan, few_row_counts(), tolerances().floats);
+  }
+}
+
+TEST_P(DeviceTest, PartsOfMixedFormats) {
+  const std::vector<Projection> parts{projection(72, 256, kInt4, true), projection(40, 256, {FloatType::f16}),
+                                      projection(8, 256, {FloatType::f16, 8, 128}),
+                                      projection(64, 256, {FloatType::bf16, 3, 32}, true)};
+  expect_matches(device(), linear_plan(256, parts), many_row_counts(), tolerances().quantized);
+}
+
+TEST_P(DeviceTest, GatedProducts) {
+  const WeightFormat int6{FloatType::f16, 6, 32};
+  for (const auto& [gate_format, up_format] :
+       {std::pair(kBf16, kBf16), {kInt4, kInt4}, {kInt8, kInt8}, {kInt4, int6}, {kBf16, kInt8}}) {
+    for (const bool bias : {false, true}) {
+      SCOPED_TRACE(describe(gate_format) + " and " + describe(up_format) + (bias ? ", with biases" : ""));
+      PlanBuilder b;
+      const Value x = b.embed(table(kVocabulary, 128));
+      const Projection gate = projection(104, 128, gate_format, bias);
+      const Projection up = projection(104, 128, up_format, bias);
+      const Plan plan = finish(b, b.gated_linear(b.norm(x, norm(128)), gate, up, Activation::silu), 104);
+      expect_matches(device(), plan, bias ? few_row_counts() : many_row_counts(),
+                     up_format.quantized() ? tolerances().quantized : tolerances().floats);
+    }
+  }
+}
+
+TEST_P(DeviceTest, TiedTables) {
+  for (const FloatType type : kTypes) {
+    SCOPED_TRACE(name_of(type));
+    expect_matches(device(), tied_plan(128, {type}), chunks_of({1, 7, 70}), tolerances().floats);
+  }
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
+    const WeightFormat format{kTypes[bits % 3], bits, 32 << bits % 3};
+    SCOPED_TRACE(describe(format));
+    expect_matches(device(), tied_plan(256, format), chunks_of({1, 7, 70}), tolerances().quantized);
+  }
+}
+
+TEST_P(DeviceTest, TiedTableIsKeptOnce) {
+  const Footprint footprint = device().footprint(tied_plan(1024, kBf16), {{8, 8, 8}, 64});
+  const int64_t table_bytes = int64_t{kVocabulary} * 1024 * 2;
+  EXPECT_GE(footprint.weight_bytes, table_bytes);
+  EXPECT_LT(footprint.weight_bytes, 3 * table_bytes / 2);
+}
+
+TEST_P(DeviceTest, OrdersThatDoNotFuse) {
+  PlanBuilder b;
+  const Value x = b.embed(table(kVocabulary, 64));
+  const Value normed = b.norm(x, norm(64));  // read three times
+  const Value first = b.linear(normed, {projection(64, 64)});
+  const Value second = b.linear(normed, {projection(64, 64)});  // read by an add, and again later
+  Value y = b.add(b.add(second, first), normed);
+  y = b.add(b.linear(y, {projection(64, 64)}), y);  // the residual is the product's own input
+  const Value doubled = b.linear(y, {projection(64, 64)});
+  y = b.add(doubled, doubled);
+  y = b.add(x, b.linear(y, {projection(64, 64)}));  // the residual lives on
+  y = b.add(b.add(y, x), second);
+  y = b.norm(y, norm(64));
+  y = b.norm(y, norm(64));
+  const Value chosen = b.begin_head(y);
+  y = b.add(chosen, b.linear(b.norm(chosen, norm(64)), {projection(64, 64)}));
+  const Plan plan = b.finish(b.linear(y, {projection(kVocabulary, 64)}));
+  expect_matches(device(), plan, chunks_of({1, 7, 70}), 2 * tolerances().floats);
+}
+
+TEST_P(DeviceTest, LoadingReportsProgressAndCanBeCancelled) {
+  const Plan plan = tied_plan(128, kInt4);
+  Progress last;
+  Monitor monitor{[&](const Progress& progress) { last = progress; }};
+  device().compile(plan, {{8, 8, 8}, 64}, {}, monitor);
+  EXPECT_GT(last.total, 0);
+  EXPECT_EQ(last.done, last.total);
+
+  monitor.cancel.cancel();
+  try {
+    device().compile(plan, {{8, 8, 8}, 64}, {}, monitor);
+    ADD_FAILURE() << "it was not cancelled";
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), ErrorCode::cancelled);
+  }
+}
+
+}  // namespace
+}  // namespace ingot::test
