@@ -22,6 +22,7 @@ struct HubOptions {
   std::string no_proxy;             ///< Comma-separated hosts that bypass the proxies.
   std::filesystem::path ca_file;    ///< Empty for the system's certificates.
   std::filesystem::path ca_folder;  ///< Likewise.
+  int timeout_seconds = 30;         ///< How long a server may send nothing.
 
   /// The options that `HF_HOME`, `HF_TOKEN`, `https_proxy` and their kin ask for. The library reads no
   /// variable by itself: pass `std::getenv`.

@@ -18,6 +18,7 @@ constexpr size_t kMaxTransferBytes = size_t{1} << 30;  // macOS refuses calls of
 
 int flags_for(File::Mode mode) {
   if (mode == File::Mode::create) return O_WRONLY | O_CREAT | O_EXCL;
+  if (mode == File::Mode::update) return O_RDWR | O_CREAT;
   if (mode == File::Mode::folder) return O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
   return O_RDONLY | O_NONBLOCK;  // Opening a named pipe must not hang.
 }

@@ -14,7 +14,8 @@ namespace ingot {
 /// into an error instead of a signal.
 class File {
  public:
-  enum class Mode { read, create, folder };
+  /// `create` refuses a file that exists; `update` keeps its contents, and creates it otherwise.
+  enum class Mode { read, create, update, folder };
 
   File(std::filesystem::path path, Mode mode);
   File(const File&) = delete;

@@ -126,22 +126,6 @@ bool stays_inside(const std::string& name) {
          std::find(path.begin(), path.end(), "..") == path.end();
 }
 
-/// The shard of each tensor; empty if there is no index.
-std::map<std::string, fs::path> read_index(const fs::path& folder) {
-  std::map<std::string, fs::path> shards;
-  std::error_code unreadable;
-  if (!fs::exists(folder / kIndexFileName, unreadable)) return shards;
-  const JsonObject index = JsonObject::read(folder / kIndexFileName);
-  const JsonObject map = index.require("weight_map", index.object("weight_map"));
-  for (const std::string& tensor : map.keys()) {
-    const std::string shard = map.require(tensor, map.text(tensor));
-    if (!stays_inside(shard))
-      map.refuse(ErrorCode::bad_checkpoint, tensor, "a shard must lie inside the folder");
-    shards[tensor] = folder / fs::path(shard).lexically_normal();
-  }
-  return shards;
-}
-
 /// The files that hold the weights if no index names them.
 std::set<fs::path> find_shards(const fs::path& folder) {
   std::set<fs::path> files;
@@ -194,8 +178,23 @@ Tensors read_safetensors(const fs::path& path) {
   return tensors;
 }
 
+std::map<std::string, fs::path> read_shard_index(const fs::path& folder) {
+  std::map<std::string, fs::path> shards;
+  std::error_code unreadable;
+  if (!fs::exists(folder / kIndexFileName, unreadable)) return shards;
+  const JsonObject index = JsonObject::read(folder / kIndexFileName);
+  const JsonObject map = index.require("weight_map", index.object("weight_map"));
+  for (const std::string& tensor : map.keys()) {
+    const std::string shard = map.require(tensor, map.text(tensor));
+    if (!stays_inside(shard))
+      map.refuse(ErrorCode::bad_checkpoint, tensor, "a shard must lie inside the folder");
+    shards[tensor] = folder / fs::path(shard).lexically_normal();
+  }
+  return shards;
+}
+
 Tensors read_safetensors_folder(const fs::path& folder) {
-  const std::map<std::string, fs::path> index = read_index(folder);
+  const std::map<std::string, fs::path> index = read_shard_index(folder);
   std::set<fs::path> files;
   for (const auto& [tensor, shard] : index) files.insert(shard);
   // As in transformers, the single file wins over shards that an earlier save left behind.

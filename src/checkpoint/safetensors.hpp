@@ -37,6 +37,9 @@ std::optional<FloatType> float_type_of(const Tensor& tensor);
 /// Reads one file's header, and checks all of it against the file's size.
 Tensors read_safetensors(const std::filesystem::path& path);
 
+/// The shard of each tensor, which lies inside `folder`; empty if there is no index.
+std::map<std::string, std::filesystem::path> read_shard_index(const std::filesystem::path& folder);
+
 /// The tensors of a checkpoint, whether in one file or in shards.
 Tensors read_safetensors_folder(const std::filesystem::path& folder);
 
