@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "text/jinja/value.hpp"
+
+namespace ingot {
+
+/// Reads JSON as Python does: keys keep their order, `1.0` stays a float, and integers of any size stay
+/// exact. An error is `ErrorCode::invalid_argument`, and begins with `what`.
+jinja::Value parse_json_value(std::string_view json, std::string_view what);
+
+}  // namespace ingot
