@@ -11,7 +11,7 @@ namespace {
 constexpr int kLeastRows = 8;
 constexpr int kLeastContext = 64;
 constexpr int64_t kMostPages = 1 << 26;
-/// Steps shrink until scratch takes no more than one part in this many of what the weights leave.
+/// Steps shrink until their scratch takes at most one part in this many of what the smallest would leave.
 constexpr int kScratchDivisor = 3;
 /// Pools have room for an idle context for every so many that may run, and for one at least.
 constexpr int kRunningPerIdle = 4;
@@ -97,18 +97,18 @@ MemoryPlan unbounded_memory_plan(const Device& device, const Plan& plan, const M
 MemoryPlan plan_memory(const Device& device, const Plan& plan, const MemoryRequest& request) {
   const int least_context =
       request.context_may_shrink ? std::min(request.context_tokens, kLeastContext) : request.context_tokens;
-  StepLimits limits = preferred_limits(device, request.max_running);
-  for (;; limits = halve(limits)) {
-    const bool smallest = limits.rows <= kLeastRows;
+  std::vector<StepLimits> sizes{preferred_limits(device, request.max_running)};
+  while (sizes.back().rows > kLeastRows) sizes.push_back(halve(sizes.back()));
+  const MemoryPlan least = least_plan(device, plan, {sizes.back(), least_context, request.int8_cache});
+  const int64_t room = request.budget_bytes - least.weight_bytes - least.scratch_bytes;
+  for (const StepLimits& limits : sizes) {
     std::optional<MemoryPlan> fit = longest_fit(device, plan, request, limits, least_context);
-    if (fit &&
-        (smallest || fit->scratch_bytes <= (request.budget_bytes - fit->weight_bytes) / kScratchDivisor)) {
-      grow_pools(*fit, request.budget_bytes - fit->total_bytes());
-      return std::move(*fit);
-    }
-    if (smallest) break;
+    if (!fit) continue;
+    if (&limits != &sizes.back() && fit->scratch_bytes - least.scratch_bytes > room / kScratchDivisor)
+      continue;
+    grow_pools(*fit, request.budget_bytes - fit->total_bytes());
+    return std::move(*fit);
   }
-  const MemoryPlan least = least_plan(device, plan, {limits, least_context, request.int8_cache});
   fail(ErrorCode::out_of_memory,
        "the model needs {} of memory ({} of weights, {} of scratch, {} of cache for a context of {} tokens), "
        "but the budget has {}",

@@ -16,8 +16,9 @@ void share_among_prompts(std::vector<Sequence*> prompts, int rows, int spare_rea
                          std::vector<RowShare>& shares) {
   const Sequence* oldest = prompts.front();
   int kept = std::min(oldest->rows_within(1 + spare_readouts), ceil_div(rows, 2));
-  std::stable_sort(prompts.begin(), prompts.end(),
-                   [](const Sequence* a, const Sequence* b) { return a->ready_rows() < b->ready_rows(); });
+  std::stable_sort(prompts.begin(), prompts.end(), [](const Sequence* a, const Sequence* b) {
+    return a->rows_to_goal() < b->rows_to_goal();
+  });
   for (Sequence* prompt : prompts) {
     if (prompt == oldest) kept = 0;
     const int share = std::min(prompt->rows_within(1 + spare_readouts), rows - kept);

@@ -121,12 +121,13 @@ void Scheduler::retire_ended() {
 void Scheduler::admit() {
   for (auto next = waiting_.begin(); next != waiting_.end() && !free_slots_.empty() && !crowded_;) {
     Sequence& sequence = **next;
-    if (leader_is_behind(sequence)) {
+    if (wait_for_leader(sequence)) {
       ++next;
       continue;
     }
     if (sequence.tables.empty()) sequence.seek(cache_.attach(sequence.tables, sequence.skippable()));
-    if (find_leader(sequence)) {
+    find_leader(sequence);
+    if (wait_for_leader(sequence)) {
       release(sequence);
       ++next;
     } else if (make_room(sequence)) {
@@ -142,17 +143,22 @@ void Scheduler::admit() {
   }
 }
 
-bool Scheduler::leader_is_behind(const Sequence& sequence) const {
-  const auto leader = place_of(running_, sequence.leader.arrival);
-  return leader != running_.end() && (*leader)->arrival() == sequence.leader.arrival &&
-         std::ssize((*leader)->written()) < sequence.leader.tokens;
+/// If the sequence's leader has yet to write their common prefix, hurries it along and returns true.
+bool Scheduler::wait_for_leader(const Sequence& sequence) {
+  const auto [arrival, common] = sequence.leader;
+  const auto place = place_of(running_, arrival);
+  if (place == running_.end() || (*place)->arrival() != arrival) return false;
+  Sequence& leader = **place;
+  if (std::ssize(leader.written()) >= common) return false;
+  if (leader.awaited <= leader.scheduled() || common < leader.awaited) leader.awaited = common;
+  return true;
 }
 
 /// Looks for an older sequence that is about to compute what this one needs next.
-bool Scheduler::find_leader(Sequence& sequence) const {
+void Scheduler::find_leader(Sequence& sequence) const {
   const std::span<const Token> wanted = sequence.skippable();
   const int enough = sequence.scheduled() + kWorthSharing;
-  if (std::ssize(wanted) < enough) return false;
+  if (std::ssize(wanted) < enough) return;
   sequence.leader = {};
   for (const auto& other : running_) {
     if (other->arrival() > sequence.arrival()) break;
@@ -162,7 +168,6 @@ bool Scheduler::find_leader(Sequence& sequence) const {
       sequence.leader = {other->arrival(), common};
     }
   }
-  return sequence.leader.tokens > 0;
 }
 
 /// Whether the pools can take the sequence's tokens beside those of all that run.

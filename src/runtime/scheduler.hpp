@@ -56,8 +56,8 @@ class Scheduler {
 
   void retire_ended();
   void admit();
-  bool leader_is_behind(const Sequence& sequence) const;
-  bool find_leader(Sequence& sequence) const;
+  bool wait_for_leader(const Sequence& sequence);
+  void find_leader(Sequence& sequence) const;
   bool make_room(const Sequence& sequence);
   bool reserve(const RowShare& share);
   bool release_resting(const Sequence* except);

@@ -34,7 +34,9 @@ class Sequence {
   int final_length() const;
   /// How many rows could run now.
   int ready_rows() const;
-  /// The most of those that need no more than `readouts`.
+  /// How many of those must run before this sequence, or one that waits for it, can go on.
+  int rows_to_goal() const { return awaited > scheduled_ ? awaited - scheduled_ : ready_rows(); }
+  /// The most ready rows that need no more than `readouts`.
   int rows_within(int readouts) const;
   int readouts_for(int rows) const;
 
@@ -57,6 +59,7 @@ class Sequence {
     uint64_t arrival = 0;
     int tokens = 0;
   } leader;
+  int awaited = 0;  // the nearest position to which a waiting sequence follows this one
 
  private:
   int length() const { return static_cast<int>(tokens_.size()); }

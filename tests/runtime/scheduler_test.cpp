@@ -130,6 +130,16 @@ TEST_P(SchedulerTest, AFollowerGoesOnWhenItsLeaderIsCancelled) {
   EXPECT_EQ(follower.usage.cached_tokens, 256 * GetParam());
 }
 
+TEST_P(SchedulerTest, AShortPromptIsNotStarvedByTheLongOneThatItFollows) {
+  start(options_with(400));
+  const Recorder& oldest = add({.tokens = fake_tokens(1000, 0), .max_tokens = 1});
+  add({.tokens = fake_tokens(1200, 1), .max_tokens = 1});
+  const Recorder& follower = add({.tokens = fake_tokens(40, 1), .max_tokens = 1});
+  while (follower.ends == 0) harness->step();
+  EXPECT_EQ(follower.usage.cached_tokens, 39);
+  EXPECT_EQ(oldest.ends, 0);
+}
+
 TEST_P(SchedulerTest, EvictsTheLeastRecentlyUsedPrefixFromItsEnd) {
   start(options_with(11));
   run(fake_tokens(32, 0));
