@@ -45,6 +45,7 @@ struct Inspection {
   int64_t parameters = 0;
   int hidden_size = 0;
   int vocabulary_size = 0;
+  bool tied_head = false;  ///< The embedding table is also the output projection.
   int context_tokens = 0;
   std::vector<std::string> layers;  ///< A description of each layer.
   std::vector<WeightGroup> weights;

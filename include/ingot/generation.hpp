@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -47,6 +48,8 @@ struct Event {
   Progress progress;
   FinishReason finish_reason = FinishReason::stop;
   Usage usage;
+  /// When it happened, which may be well before it is read.
+  std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
 };
 
 /// A whole reply.

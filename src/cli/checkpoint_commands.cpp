@@ -1,0 +1,70 @@
+// The commands that fetch, list and write checkpoints: pull, list and quantize.
+#include <algorithm>
+#include <memory>
+
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "cli/model_arguments.hpp"
+#include "cli/progress_bar.hpp"
+#include "cli/values.hpp"
+#include "ingot/quantize.hpp"
+
+namespace ingot::cli {
+namespace {
+
+void list_models() {
+  const HubOptions hub = hub_from_environment();
+  const std::vector<CachedModel> models = list_cached(hub);
+  if (models.empty()) print_note(fmt::format("there are no models in {}", hub.cache.string()));
+  size_t width = 0;
+  for (const CachedModel& model : models) width = std::max(width, model.id.size());
+  for (const CachedModel& model : models) {
+    write_output(fmt::format("{:<{}}  {:>10}\n", printable(model.id), width, format_bytes(model.bytes)));
+  }
+}
+
+}  // namespace
+
+Command pull_command() {
+  const auto id = std::make_shared<std::string>();
+  const auto run = [id] {
+    const auto folder =
+        monitored([&](const Monitor& monitor) { return pull(*id, hub_from_environment(), monitor); });
+    write_output(folder.string() + "\n");
+  };
+  return {"pull",
+          "Download a model into the Hugging Face cache, and print its folder",
+          {{"ID", "", "owner/name, or owner/name@revision", text(*id), Option::Count::required}},
+          run};
+}
+
+Command list_command() {
+  return {"list", "List the models in the Hugging Face cache", {}, list_models};
+}
+
+Command quantize_command() {
+  struct Arguments {
+    std::string model;
+    std::string target;
+    QuantizeOptions options;
+  };
+  const auto arguments = std::make_shared<Arguments>();
+  const auto run = [arguments] {
+    const std::filesystem::path source = locate_model(arguments->model);
+    write_output(monitored([&](const Monitor& monitor) {
+      quantize(source, arguments->target, arguments->options, monitor);
+      return arguments->target + "\n";
+    }));
+  };
+  return {"quantize",
+          "Write a quantized copy of a checkpoint, in MLX's format",
+          {{"MODEL", "", "A checkpoint folder, or a hub id", text(arguments->model), Option::Count::required},
+           {"OUT", "", "The folder to create", text(arguments->target), Option::Count::required},
+           choice("--bits", "Bits a weight (default: 4)", arguments->options.bits,
+                  {{"2", 2}, {"3", 3}, {"4", 4}, {"5", 5}, {"6", 6}, {"8", 8}}),
+           choice("--group-size", "Weights that share a scale (default: 64)", arguments->options.group_size,
+                  {{"32", 32}, {"64", 64}, {"128", 128}})},
+          run};
+}
+
+}  // namespace ingot::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cli/command.hpp"
+
+namespace ingot::cli {
+
+Command run_command();
+Command pull_command();
+Command list_command();
+Command inspect_command();
+Command quantize_command();
+Command perplexity_command();
+Command prompt_command();
+Command tokenize_command();
+Command bench_command();
+
+}  // namespace ingot::cli

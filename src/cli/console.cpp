@@ -1,0 +1,122 @@
+#include "cli/console.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/fail.hpp"
+
+namespace ingot::cli {
+namespace {
+
+bool wait_for(int stream, short event, int milliseconds) {
+  pollfd request{stream, event, 0};
+  return poll(&request, 1, milliseconds) > 0;
+}
+
+/// After a failed call. A parent process may have made the stream non-blocking.
+bool should_retry(int stream, short event) {
+  if (errno != EAGAIN) return errno == EINTR;
+  wait_for(stream, event, -1);
+  return true;
+}
+
+/// Leaves the cause in `errno` if it fails.
+bool write_all(int stream, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t count = write(stream, text.data(), text.size());
+    if (count >= 0) {
+      text.remove_prefix(count);
+    } else if (!should_retry(stream, POLLOUT)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+void prepare_streams() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // `open` takes the lowest free number. Reading this gives nothing, and writing fails.
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
+bool input_is_terminal() {
+  return isatty(STDIN_FILENO) != 0;
+}
+
+bool output_is_terminal() {
+  return isatty(STDOUT_FILENO) != 0;
+}
+
+bool can_draw_progress() {
+  const char* terminal = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+std::string read_input() {
+  constexpr size_t max_bytes = size_t{1} << 28;
+  std::string text;
+  std::array<char, 65536> block{};
+  while (const ssize_t count = read(STDIN_FILENO, block.data(), block.size())) {
+    if (count > 0) {
+      text.append(block.data(), count);
+    } else if (!should_retry(STDIN_FILENO, POLLIN)) {
+      fail(ErrorCode::io, "cannot read standard input: {}", std::generic_category().message(errno));
+    }
+    if (text.size() > max_bytes)
+      fail(ErrorCode::invalid_argument, "standard input has more than {}", format_bytes(max_bytes));
+  }
+  return text;
+}
+
+bool wait_for_input(int milliseconds) {
+  return wait_for(STDIN_FILENO, POLLIN, milliseconds);
+}
+
+void write_output(std::string_view text) {
+  if (write_all(STDOUT_FILENO, text)) return;
+  if (errno == EPIPE) throw OutputClosed();
+  fail(ErrorCode::io, "cannot write to standard output: {}", std::generic_category().message(errno));
+}
+
+void write_diagnostic(std::string_view text) {
+  write_all(STDERR_FILENO, text);
+}
+
+void print_note(std::string_view message) {
+  write_diagnostic("ingot: " + printable(message) + "\n");
+}
+
+void print_error(std::string_view message) {
+  print_note("error: " + std::string(message));
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<uint8_t>(text[i]);
+    const bool is_layout = byte == '\n' || byte == '\t';
+    if (byte == '\r' && (i + 1 == text.size() || text[i + 1] == '\n')) continue;
+    if (byte == 0xC2 && i + 1 < text.size() && (text[i + 1] & 0xE0) == 0x80) {
+      result += fmt::format("\\u{:04x}", static_cast<uint8_t>(text[++i]));
+    } else if ((byte < 0x20 && !is_layout) || byte == 0x7F) {
+      result += fmt::format("\\x{:02x}", byte);
+    } else {
+      result += text[i];
+    }
+  }
+  return result;
+}
+
+}  // namespace ingot::cli

@@ -1,0 +1,36 @@
+// The three standard streams.
+#pragma once
+
+#include <exception>
+#include <string>
+#include <string_view>
+
+namespace ingot::cli {
+
+/// Whoever read standard output has gone, as `head` does. That deserves no message.
+struct OutputClosed : std::exception {};
+
+/// Call first. Makes a write to a closed stream an error, not a signal or a write to some later file.
+void prepare_streams();
+
+bool input_is_terminal();
+bool output_is_terminal();
+/// Whether standard error is a terminal that can redraw a line.
+bool can_draw_progress();
+
+/// All of standard input, byte for byte.
+std::string read_input();
+/// Whether standard input has data, or has ended, within this time.
+bool wait_for_input(int milliseconds);
+
+/// Writes to standard output at once, or throws.
+void write_output(std::string_view text);
+void write_diagnostic(std::string_view text);
+/// One line on standard error.
+void print_note(std::string_view message);
+void print_error(std::string_view message);
+
+/// Spells out the control characters, tabs and line ends aside, so that a text cannot command the terminal.
+std::string printable(std::string_view text);
+
+}  // namespace ingot::cli

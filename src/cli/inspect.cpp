@@ -1,0 +1,106 @@
+#include <memory>
+
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/model_arguments.hpp"
+#include "cli/values.hpp"
+
+namespace ingot::cli {
+namespace {
+
+struct Arguments {
+  ModelArguments model;
+  bool json = false;
+};
+
+Json to_json(const Inspection& model, const std::string& device) {
+  Json weights = Json::array();
+  for (const auto& group : model.weights) {
+    weights.push_back({{"format", group.format},
+                       {"kernel", group.kernel},
+                       {"tensors", group.tensors},
+                       {"parameters", group.parameters}});
+  }
+  return {{"family", model.family},
+          {"parameters", model.parameters},
+          {"hidden_size", model.hidden_size},
+          {"vocabulary_size", model.vocabulary_size},
+          {"tied_head", model.tied_head},
+          {"context_tokens", model.context_tokens},
+          {"layers", model.layers},
+          {"device", device},
+          {"weights", weights},
+          {"weight_bytes", model.weight_bytes},
+          {"scratch_bytes", model.scratch_bytes},
+          {"cache_bytes_per_token", model.cache_bytes_per_token},
+          {"budget_bytes", model.budget_bytes},
+          {"obstacles", model.obstacles}};
+}
+
+std::string row(std::string_view name, std::string_view value) {
+  return fmt::format("{:<14}{}\n", name, value);
+}
+
+std::string format_count(int64_t count) {
+  const auto value = static_cast<double>(count);
+  return value >= 1e9 ? fmt::format("{:.2f} billion", value / 1e9)
+                      : fmt::format("{:.2f} million", value / 1e6);
+}
+
+/// One row for each run of like layers.
+std::string describe_layers(const std::vector<std::string>& layers) {
+  std::string rows;
+  for (size_t first = 0, last = 0; first < layers.size(); first = ++last) {
+    while (last + 1 < layers.size() && layers[last + 1] == layers[first]) ++last;
+    rows += row(first == last ? fmt::format("layer {}", first) : fmt::format("layers {}-{}", first, last),
+                layers[first]);
+  }
+  return rows;
+}
+
+std::string describe_model(const Inspection& model) {
+  std::string rows = row("family", model.family) + row("parameters", format_count(model.parameters));
+  rows += row("hidden size", std::to_string(model.hidden_size));
+  rows += row("vocabulary",
+              fmt::format("{} tokens{}", model.vocabulary_size, model.tied_head ? ", tied head" : ""));
+  rows += row("context", fmt::format("{} tokens", model.context_tokens));
+  rows += describe_layers(model.layers);
+  for (const auto& group : model.weights) {
+    rows += row("weights", fmt::format("{} in {} tensors, {}; kernel: {}", format_count(group.parameters),
+                                       group.tensors, group.format, group.kernel));
+  }
+  if (model.weight_bytes == 0) return rows;
+  rows += row("memory", fmt::format("{} of weights, {} of scratch", format_bytes(model.weight_bytes),
+                                    format_bytes(model.scratch_bytes)));
+  return rows + row("cache", fmt::format("{} a token", format_bytes(model.cache_bytes_per_token)));
+}
+
+void inspect(const Arguments& arguments) {
+  const Engine engine(arguments.model.engine);
+  const Inspection model = engine.inspect(arguments.model.locate(), arguments.model.load);
+  if (arguments.json) {
+    write_json(to_json(model, engine.device_name()));
+  } else {
+    const std::string device =
+        row("device", engine.device_name()) + row("budget", format_bytes(model.budget_bytes));
+    write_output(printable((model.family.empty() ? "" : describe_model(model)) + device));
+  }
+  std::string obstacles;
+  for (const std::string& obstacle : model.obstacles) obstacles += (obstacles.empty() ? "" : "; ") + obstacle;
+  if (!obstacles.empty()) fail(ErrorCode::unsupported, "this model cannot run here: {}", obstacles);
+}
+
+}  // namespace
+
+Command inspect_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command{
+      "inspect", "Show a model's layers, formats, kernels and memory, without loading it", {}, [arguments] {
+        inspect(*arguments);
+      }};
+  arguments->model.declare(command);
+  command.options.push_back({"--json", "", "Print JSON", flag(arguments->json)});
+  return command;
+}
+
+}  // namespace ingot::cli

@@ -1,0 +1,30 @@
+#include <new>
+
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "cli/interrupt.hpp"
+#include "ingot/error.hpp"
+
+int main(int argc, char** argv) {
+  using namespace ingot::cli;
+  constexpr int signal_status = 128;  // Plus the signal's number, as shells report it.
+  prepare_streams();
+  try {
+    return dispatch({run_command(), pull_command(), list_command(), inspect_command(), quantize_command(),
+                     perplexity_command(), prompt_command(), tokenize_command(), bench_command()},
+                    argc, argv);
+  } catch (const OutputClosed&) {
+    return signal_status + SIGPIPE;
+  } catch (const ingot::Error& error) {
+    if (error.code() == ingot::ErrorCode::cancelled && Interrupt::caught() != 0) {
+      print_note("interrupted");
+      return signal_status + Interrupt::caught();
+    }
+    print_error(error.what());
+  } catch (const std::bad_alloc&) {
+    print_error("the system ran out of memory");
+  } catch (const std::exception& error) {
+    print_error(error.what());
+  }
+  return 1;
+}

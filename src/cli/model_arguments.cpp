@@ -1,0 +1,54 @@
+#include "cli/model_arguments.hpp"
+
+#include <cstdlib>
+
+#include "cli/progress_bar.hpp"
+#include "cli/values.hpp"
+
+namespace ingot::cli {
+
+HubOptions hub_from_environment() {
+  return HubOptions::from_environment([](const char* name) { return std::getenv(name); });
+}
+
+std::filesystem::path locate_model(const std::string& model) {
+  return monitored([&](const Monitor& monitor) { return locate(model, hub_from_environment(), monitor); });
+}
+
+void ModelArguments::declare(Command& command) {
+  const auto set_memory = [this](const std::string& value) { engine.memory_bytes = parse_size(value); };
+  command.options.insert(
+      command.options.end(),
+      {
+          {"MODEL", "", "A checkpoint folder, or a hub id such as owner/name", text(model),
+           Option::Count::required},
+          choice("--device", "Where the model runs (default: auto)", engine.device,
+                 {{"auto", DeviceKind::automatic},
+                  {"cpu", DeviceKind::cpu},
+                  {"cuda", DeviceKind::cuda},
+                  {"mlx", DeviceKind::mlx}}),
+          {"--threads", "N", "CPU threads (default: one a core)", integer(engine.threads, 1, 1024)},
+          choice("--quantize", "Quantize float weights as they load", load.quantize,
+                 {{"int4", Quantization::int4}, {"int8", Quantization::int8}}),
+          choice("--kv-dtype", "The type of cached keys and values", load.kv_type,
+                 {{"auto", KvType::automatic}, {"int8", KvType::int8}}),
+          {"--context", "N", "The most tokens in a prompt and its reply", integer(load.context_tokens, 1)},
+          {"--memory", "SIZE", "Budget for weights, caches and scratch, such as 512M (default: what is free)",
+           set_memory},
+      });
+}
+
+std::filesystem::path ModelArguments::locate() const {
+  return load.random_weights ? std::filesystem::path(model) : locate_model(model);
+}
+
+Model ModelArguments::load_on(const Engine& device, const std::filesystem::path& folder) const {
+  return monitored([&](const Monitor& monitor) { return device.load(folder, load, monitor); });
+}
+
+Model ModelArguments::open() const {
+  const Engine device(engine);  // First, so that a missing device is reported before a long download.
+  return load_on(device, locate());
+}
+
+}  // namespace ingot::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "cli/command.hpp"
+#include "ingot/engine.hpp"
+#include "ingot/hub.hpp"
+
+namespace ingot::cli {
+
+HubOptions hub_from_environment();
+/// The folder of a folder or hub id, downloaded with a progress bar if need be.
+std::filesystem::path locate_model(const std::string& model);
+
+/// MODEL and the options of every command that loads one.
+struct ModelArguments {
+  std::string model;
+  EngineOptions engine;
+  LoadOptions load;
+
+  /// Call before declaring other positional arguments.
+  void declare(Command& command);
+
+  std::filesystem::path locate() const;
+  /// With a progress bar.
+  Model load_on(const Engine& device, const std::filesystem::path& folder) const;
+  /// Opens the device, finds the model and loads it.
+  Model open() const;
+};
+
+}  // namespace ingot::cli
