@@ -55,7 +55,7 @@ int dispatch(const std::vector<Command>& commands, int argc, char** argv) {
     if (argc > 1 && first != "--help" && first != "-h" && first != "help")
       return refuse_usage("'" + first + "' is not a command", "ingot");
     CLI::App app("Runs open language models from Hugging Face and MLX checkpoints.", "ingot");
-    app.add_flag("--version", "Print the version and exit");
+    app.set_version_flag("--version", version());
     app.require_subcommand(1);
     for (const Command& command : commands) app.add_subcommand(command.name, command.summary);
     (argc > 1 ? write_output : write_diagnostic)(app.help());
