@@ -130,6 +130,7 @@ Inspection inspect_on(const Machine& machine, const std::filesystem::path& folde
   inspection.parameters = definition.parameters;
   inspection.hidden_size = definition.hidden_size;
   inspection.vocabulary_size = definition.vocabulary_size;
+  inspection.tied_head = definition.tied_head;
   inspection.context_tokens = definition.context_tokens;
   inspection.layers = definition.layers;
 
