@@ -1,0 +1,2 @@
+add_executable(cpu_scaling cpu_scaling.cpp)
+target_link_libraries(cpu_scaling PRIVATE ingot_cpu ingot_model)
