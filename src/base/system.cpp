@@ -132,19 +132,18 @@ int64_t free_memory_bytes() {
 
 #endif
 
-LazyMemory::LazyMemory(int64_t bytes, Pages pages) {
+LazyMemory::LazyMemory(int64_t bytes) {
   if (bytes == 0) return;
-  const size_t alignment = pages == Pages::huge ? kHugePageBytes : 1;
-  const size_t reserved = bytes + alignment - 1;
+  const size_t reserved = bytes + kHugePageBytes - 1;
   void* mapping =
       mmap(nullptr, reserved, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED)
     fail(ErrorCode::out_of_memory, "cannot reserve {} of memory", format_bytes(bytes));
   mapping_ = {mapping, Unmap{reserved}};
   const auto address = reinterpret_cast<uintptr_t>(mapping);
-  data_ = static_cast<std::byte*>(mapping) + (round_up(address, alignment) - address);
+  data_ = static_cast<std::byte*>(mapping) + (round_up(address, kHugePageBytes) - address);
 #ifdef MADV_HUGEPAGE
-  madvise(data_, bytes, pages == Pages::huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);  // Only a hint.
+  madvise(data_, bytes, MADV_HUGEPAGE);  // Only a hint.
 #endif
 }
 

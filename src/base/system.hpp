@@ -24,15 +24,12 @@ struct ControlGroupLimits {
 /// Reads `proc` and `sys` under `root`.
 ControlGroupLimits control_group_limits(const std::filesystem::path& root = "/");
 
-/// Zeroed, page-aligned memory that costs nothing until it is written.
+/// Zeroed, page-aligned memory that costs nothing until it is written. Where the system has huge pages, which
+/// stream faster, it is committed 2 MiB at a time.
 class LazyMemory {
  public:
-  /// Huge pages make streaming faster, and are committed 2 MiB at a time.
-  enum class Pages : uint8_t { small, huge };
-
-  LazyMemory() = default;
   /// Throws `ErrorCode::out_of_memory` if the addresses cannot be reserved.
-  LazyMemory(int64_t bytes, Pages pages);
+  explicit LazyMemory(int64_t bytes);
 
   std::byte* data() const { return data_; }
 

@@ -7,7 +7,7 @@ namespace ingot::cpu {
 namespace {
 
 /// The queries that share one pass over a head's keys, unless a single row has more.
-constexpr int kTileQueries = 24;
+constexpr int kTileQueries = 48;
 /// With fewer tasks a thread than this, each span of keys becomes a task.
 constexpr int kTasksPerThread = 4;
 /// The most rows, at the full context, whose keys are split at once.

@@ -60,7 +60,7 @@ class CpuDevice final : public Device {
   double measure_bandwidth() const override {
     constexpr int64_t kTaskBytes = 1 << 20;
     const auto tasks = static_cast<int>(std::clamp<int64_t>(free_bytes() / 4 / kTaskBytes, 1, 256));
-    const LazyMemory memory(tasks * kTaskBytes, LazyMemory::Pages::huge);
+    const LazyMemory memory(tasks * kTaskBytes);
     const auto data = [&](int task) { return memory.data() + task * kTaskBytes; };
     pool_->run(tasks, [&](int task, int /*thread*/) { std::memset(data(task), 1, kTaskBytes); });
     double best = 0;

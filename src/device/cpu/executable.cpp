@@ -67,7 +67,7 @@ class CpuExecutable final : public Executable {
                 const Monitor& monitor)
       : pool_(std::move(pool)),
         program_(std::move(program)),
-        memory_(footprint_of(plan, options, pool_->size()).scratch_bytes, LazyMemory::Pages::huge),
+        memory_(footprint_of(plan, options, pool_->size()).scratch_bytes),
         scratch_(plan, program_, weights, options, pool_->size(), Arena(memory_.data())),
         pools_(plan, options.int8_cache, pages),
         context_{kernels, *pool_, PackedWeights(weights.matrices, kernels.lanes, *pool_, monitor),

@@ -161,7 +161,7 @@ int64_t PackedWeights::bytes_for(const std::vector<WeightPtr>& weights) {
 
 PackedWeights::PackedWeights(const std::vector<WeightPtr>& weights, int lanes, ThreadPool& pool,
                              const Monitor& monitor)
-    : memory_(bytes_for(weights), LazyMemory::Pages::huge) {
+    : memory_(bytes_for(weights)) {
   struct Task {
     size_t matrix;
     int first;

@@ -25,7 +25,7 @@ void place(const T* key, const T* value, int64_t head_size, int token, T* head) 
 PagePools::PagePools(const Plan& plan, bool int8, const std::vector<int>& pages)
     : int8_(int8), shapes_(shapes(plan, int8)) {
   for (size_t group = 0; group < shapes_.size(); ++group) {
-    pools_.emplace_back(pages[group] * shapes_[group].bytes + kOverreadBytes, LazyMemory::Pages::huge);
+    pools_.emplace_back(pages[group] * shapes_[group].bytes + kOverreadBytes);
   }
   std::vector<int64_t> offsets(shapes_.size());
   for (const KvCache& cache : plan.caches) {

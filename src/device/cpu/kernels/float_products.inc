@@ -15,7 +15,7 @@ struct FloatSource {
   }
 };
 
-/// `out (+)= x[:, first:end] * source[first:end]`.
+/// `out (+)= x[:, first:end] * source[first:end]`, where first < end.
 struct FloatProduct {
   const float* x;
   int64_t x_stride;
@@ -31,14 +31,14 @@ template <int Rows, int Strips, class Source>
 [[gnu::noinline]] void float_tile(const Source& source, const FloatProduct& product, int row, int strip) {
   const float* x = product.x + row * product.x_stride;
   float* out = product.out + row * product.out_stride + strip * kStripWidth;
-  const int64_t out_stride = product.out_stride;
-  Floats sums[Rows][2 * Strips];
-  INGOT_UNROLL for (int r = 0; r < Rows; ++r) {
-    INGOT_UNROLL for (int v = 0; v < 2 * Strips; ++v) {
-      sums[r][v] = product.accumulate ? load<Floats>(out + r * out_stride + v * kLanes) : Floats{};
+  Floats sums[Rows][2 * Strips] = {};
+  if (const float* from = out; product.accumulate) {
+    INGOT_UNROLL for (int r = 0; r < Rows; ++r, from += product.out_stride) {
+      INGOT_UNROLL for (int v = 0; v < 2 * Strips; ++v) sums[r][v] = load<Floats>(from + v * kLanes);
     }
   }
-  for (int k = product.first; k < product.end; ++k) {
+  int k = product.first;
+  do {
     Strip weights[Strips];
     INGOT_UNROLL for (int s = 0; s < Strips; ++s) weights[s] = source.read(k, strip + s);
     INGOT_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -47,9 +47,11 @@ template <int Rows, int Strips, class Source>
         sums[r][v] = multiply_add(weights[v / 2].half[v % 2], input, sums[r][v]);
       }
     }
-  }
-  INGOT_UNROLL for (int r = 0; r < Rows; ++r) {
-    INGOT_UNROLL for (int v = 0; v < 2 * Strips; ++v) store(out + r * out_stride + v * kLanes, sums[r][v]);
+  } while (++k < product.end);
+  asm("" : "+r"(out));  // Keeps GCC from working out every address ahead of the loop, and spilling them.
+  const int64_t out_stride = product.out_stride;
+  INGOT_UNROLL for (int r = 0; r < Rows; ++r, out += out_stride) {
+    INGOT_UNROLL for (int v = 0; v < 2 * Strips; ++v) store(out + v * kLanes, sums[r][v]);
   }
 }
 

@@ -78,6 +78,7 @@ template <int Stored, int Bits, int Rows>
   const std::byte* block = strip.codes();
   for (int b = 0; b < strip.blocks; ++b, block += Stored * kWordRowBytes, x += kBlock, x_scales += 4) {
     if constexpr (!kUnpacked) prefetch_after<Stored * kWordRowBytes>(block);
+    if constexpr (Rows > 2) asm volatile("" ::: "memory");  // Or GCC keeps a second copy of the sums.
     BlockDot<Bits> dots[Rows][2];
     INGOT_UNROLL for (int step = 0; step < kSteps; ++step) {
       const Ints codes[2] = {step_codes<Stored>(block, step, 0), step_codes<Stored>(block, step, 1)};

@@ -9,8 +9,8 @@ constexpr int kLanes = sizeof(Floats) / sizeof(float);
 constexpr int kStripWidth = 2 * kLanes;
 constexpr int kPanelStrips = kPanelWidth / kStripWidth;
 constexpr int kLineBytes = 64;
-/// How far ahead of a stream of weights its cache lines are asked for.
-constexpr int kPrefetchBytes = 2048;
+/// How far ahead of a stream of weights its cache lines are asked for. Twice this read more slowly on Zen.
+constexpr int kPrefetchBytes = 1024;
 constexpr float kInfinity = __builtin_inff();
 /// Adding this to a small float leaves the nearest integer in its low bits.
 constexpr float kRounder = 0x1.8p23F;
