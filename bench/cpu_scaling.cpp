@@ -88,13 +88,15 @@ void print_rates(const Device& device, const Plan& plan) {
 }
 
 void run(const std::vector<std::string>& arguments) {
-  const Plan plan = open_model(arguments[0], {.quantize_bits = std::stoi(arguments[1]), .random_weights = true}).plan;
+  const Plan plan =
+      open_model(arguments[0], {.quantize_bits = std::stoi(arguments[1]), .random_weights = true}).plan;
   std::vector<std::string> sets = cpu_instruction_sets();
   if (sets.size() > 1) sets.pop_back();  // The portable path would take minutes.
-  fmt::print("{:<26}{:>12}{:>10}{:>16}{:>14}{:>11}\n", fmt::format("tok/s, best of {}", kRepeats), "prefill 512",
-             "decode", "decode at 512", "weights GB/s", "read GB/s");
+  fmt::print("{:<26}{:>12}{:>10}{:>16}{:>14}{:>11}\n", fmt::format("tok/s, best of {}", kRepeats),
+             "prefill 512", "decode", "decode at 512", "weights GB/s", "read GB/s");
   for (const std::string& set : sets) {
-    for (size_t i = 2; i < arguments.size(); ++i) print_rates(*make_cpu_device(std::stoi(arguments[i]), set), plan);
+    for (size_t i = 2; i < arguments.size(); ++i)
+      print_rates(*make_cpu_device(std::stoi(arguments[i]), set), plan);
   }
 }
 

@@ -1,0 +1,21 @@
+# The CPU device and its suite alone, needing no library for the target. See run.cmake.
+cmake_minimum_required(VERSION 3.22)
+project(ingot_neon LANGUAGES CXX)
+
+get_filename_component(root ../../.. ABSOLUTE)
+include(${root}/cmake/toolchain.cmake)
+include(${root}/cmake/modules.cmake)
+include_directories(${root}/include ${root}/src ${root}/tests)
+include_directories(SYSTEM ${GTEST} ${GTEST}/include)
+add_compile_definitions(FMT_HEADER_ONLY)
+
+file(GLOB plan CONFIGURE_DEPENDS ${root}/src/plan/*.cpp)
+add_library(ingot_plan STATIC ${plan} ${root}/src/base/fail.cpp ${root}/src/base/numbers.cpp
+            ${root}/src/base/system.cpp ${root}/src/checkpoint/weight.cpp ${root}/src/checkpoint/random_weight.cpp)
+add_subdirectory(${root}/src/device/cpu cpu)
+target_compile_options(ingot_plan PRIVATE -O1)
+target_compile_options(ingot_cpu PRIVATE -O1)
+
+file(GLOB tests CONFIGURE_DEPENDS ../*.cpp)
+add_executable(neon_tests ${tests} ${GTEST}/src/gtest-all.cc ${GTEST}/src/gtest_main.cc)
+target_link_libraries(neon_tests PRIVATE ingot_cpu -static -pthread)

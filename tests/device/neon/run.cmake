@@ -1,0 +1,25 @@
+# Cross-compiles the device suite into BUILD, and runs it under qemu.
+find_program(compiler aarch64-linux-gnu-g++)
+find_program(qemu qemu-aarch64)
+find_path(gtest src/gtest-all.cc PATHS /usr/src/googletest/googletest)
+if(NOT compiler OR NOT qemu OR NOT gtest)
+  message("[  SKIPPED ] NEON is not tested: it needs aarch64-linux-gnu-g++, qemu-aarch64 and GoogleTest's sources")
+  return()
+endif()
+
+function(run)
+  execute_process(COMMAND ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${BUILD} -G Ninja -DCMAKE_SYSTEM_NAME=Linux
+    -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=${compiler} -DGTEST=${gtest})
+cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+run(${CMAKE_COMMAND} --build ${BUILD} --parallel ${cores})
+run(${qemu} -cpu neoverse-n1 ${BUILD}/bin/neon_tests --gtest_filter=*/neon --gtest_list_tests OUTPUT_FILE ${BUILD}/list)
+file(STRINGS ${BUILD}/list tests REGEX "/neon")
+if(NOT tests)
+  message(FATAL_ERROR "NEON was not detected")
+endif()
+run(${qemu} -cpu neoverse-n1 ${BUILD}/bin/neon_tests --gtest_filter=*/neon)
+# This processor lacks the dot product, and must get by without it.
+run(${qemu} -cpu cortex-a53 ${BUILD}/bin/neon_tests --gtest_filter=*PartsOfMixedFormats*:*AnyEvenSize*:-*/cuda)
