@@ -14,8 +14,10 @@ struct AffineOutput {
   std::byte* offsets;
 };
 
-/// Chooses a scale, an offset and codes for each group of `values`. False if a value is not finite, or too
-/// large to square.
-bool fit_affine(std::span<const float> values, const WeightFormat& format, const AffineOutput& out);
+/// Chooses a scale, an offset and codes for each group of the rows in `values`. It seeks the least squared
+/// error, weighted by `importance`, which has a number in (0, 1] for each column. False if a value is not
+/// finite, or too large to square.
+bool fit_affine(std::span<const float> values, std::span<const float> importance, const WeightFormat& format,
+                const AffineOutput& out);
 
 }  // namespace ingot

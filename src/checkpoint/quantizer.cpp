@@ -1,6 +1,7 @@
 #include "checkpoint/quantizer.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.hpp"
 #include "checkpoint/affine_fit.hpp"
@@ -8,10 +9,31 @@
 namespace ingot {
 namespace {
 
+/// How much an error in each column matters. Inputs that a norm amplifies count for more, and they tend to be
+/// large before it too: on SmolLM2 the fourth power of the gain loses less than the square does. The floor
+/// keeps a few columns from deciding everything.
+std::vector<float> importance_of(const WeightPtr& input_gain, int columns) {
+  constexpr float kFloor = 0.05F;  // of the mean
+  std::vector<float> importance = input_gain ? read_floats(*input_gain) : std::vector<float>(columns, 1);
+  float largest = 0;
+  for (const float gain : importance) largest = std::max(largest, std::abs(gain));
+  float sum = 0;
+  for (float& value : importance) {
+    const float square = value / largest * (value / largest);
+    value = square * square;
+    sum += value;
+  }
+  const float floor = kFloor * sum / static_cast<float>(columns);
+  for (float& value : importance) value = floor > 0 ? (value + floor) / (1 + floor) : 1;  // 1 for NaN
+  return importance;
+}
+
 class QuantizedWeight final : public Weight {
  public:
-  QuantizedWeight(WeightPtr source, WeightFormat format)
-      : Weight(source->name(), source->rows(), source->columns(), format), source_(std::move(source)) {}
+  QuantizedWeight(WeightPtr source, WeightFormat format, WeightPtr input_gain)
+      : Weight(source->name(), source->rows(), source->columns(), format),
+        source_(std::move(source)),
+        input_gain_(std::move(input_gain)) {}
 
   void read(int first, int count, WeightRows& out) const override {
     constexpr int kBlockValues = 1 << 15;  // The floats stay in the cache, however many rows are asked for.
@@ -20,6 +42,7 @@ class QuantizedWeight final : public Weight {
     out.data.resize(count * row_bytes());
     out.scales.resize(count * scale_bytes);
     out.offsets.resize(count * scale_bytes);
+    const std::vector<float> importance = importance_of(input_gain_, columns());
     std::vector<float> values;
     for (int row = 0; row < count; row += block_rows) {
       const int taken = std::min(block_rows, count - row);
@@ -27,7 +50,7 @@ class QuantizedWeight final : public Weight {
       read_floats(*source_, first + row, taken, values.data());
       const AffineOutput output{&out.data[row * row_bytes()], &out.scales[row * scale_bytes],
                                 &out.offsets[row * scale_bytes]};
-      if (!fit_affine(values, format(), output)) {
+      if (!fit_affine(values, importance, format(), output)) {
         fail(ErrorCode::bad_checkpoint, "cannot quantize {}: it holds NaN, infinite or huge values", name());
       }
     }
@@ -35,6 +58,7 @@ class QuantizedWeight final : public Weight {
 
  private:
   WeightPtr source_;
+  WeightPtr input_gain_;
 };
 
 }  // namespace
@@ -51,10 +75,10 @@ WeightFormat format_after(QuantizeTo target, const std::string& name, int column
   return columns % target.group == 0 ? wanted : format;
 }
 
-WeightPtr quantized(WeightPtr source, QuantizeTo target) {
+WeightPtr quantized(WeightPtr source, QuantizeTo target, WeightPtr input_gain) {
   const WeightFormat format = format_after(target, source->name(), source->columns(), source->format());
   if (format == source->format()) return source;
-  return std::make_shared<QuantizedWeight>(std::move(source), format);
+  return std::make_shared<QuantizedWeight>(std::move(source), format, std::move(input_gain));
 }
 
 }  // namespace ingot

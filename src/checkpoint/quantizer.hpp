@@ -18,7 +18,7 @@ WeightFormat format_after(QuantizeTo target, const std::string& name, int column
                           const WeightFormat& format);
 
 /// `source` in that format, converted as it is read. A row's result does not depend on which rows are read
-/// with it.
-WeightPtr quantized(WeightPtr source, QuantizeTo target);
+/// with it. `input_gain` is the weight of the norm whose result the matrix multiplies, or null.
+WeightPtr quantized(WeightPtr source, QuantizeTo target, WeightPtr input_gain);
 
 }  // namespace ingot

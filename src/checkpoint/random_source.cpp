@@ -22,7 +22,8 @@ class RandomSource final : public WeightSource {
   RandomSource(const JsonObject& config, QuantizeTo target)
       : formats_(config), type_(declared_type(config)), target_(target) {}
 
-  WeightPtr matrix(const std::string& module, int rows, int columns) override {
+  WeightPtr matrix(const std::string& module, int rows, int columns,
+                   const WeightPtr& /*input_gain*/) override {
     const std::string name = module + ".weight";
     WeightFormat format = formats_.format_of(module, type_);
     if (format.quantized() && columns % format.group != 0) format = {type_};

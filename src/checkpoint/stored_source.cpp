@@ -63,10 +63,10 @@ class StoredSource final : public WeightSource {
         unused_(tensors_),
         target_(target) {}
 
-  WeightPtr matrix(const std::string& module, int rows, int columns) override {
+  WeightPtr matrix(const std::string& module, int rows, int columns, const WeightPtr& input_gain) override {
     const bool affine = tensors_.contains(module + ".scales");
     return quantized(affine ? affine_matrix(module, rows, columns) : float_matrix(module, rows, columns),
-                     target_);
+                     target_, input_gain);
   }
 
   WeightPtr vector(const std::string& name, int size, float /*typical*/) override {

@@ -17,8 +17,8 @@ class WeightSource {
  public:
   virtual ~WeightSource() = default;
 
-  /// `module`.weight, with its scales and offsets if it has any.
-  virtual WeightPtr matrix(const std::string& module, int rows, int columns) = 0;
+  /// `module`.weight, with its scales and offsets if it has any. `input_gain` is as for `quantized`.
+  virtual WeightPtr matrix(const std::string& module, int rows, int columns, const WeightPtr& input_gain) = 0;
   /// A norm's weight or a bias, as one row. `typical` is the value that it has in a fresh model.
   virtual WeightPtr vector(const std::string& name, int size, float typical) = 0;
   /// Whether the matrix `module` is stored, with other values than `original`. If it is a mere copy, it

@@ -87,6 +87,7 @@ void quantize(const fs::path& source, const fs::path& target, const QuantizeOpti
   copy_companions(source, folder);
   // Last, so that nothing takes the staging folder of a killed process for a model.
   folder.write("config.json", quantized_config(source, model, options));
+  if (monitor.cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
   folder.commit();
 }
 

@@ -13,17 +13,20 @@ class Binder {
  public:
   explicit Binder(WeightSource& source) : source_(source) {}
 
-  WeightPtr table(const std::string& module, int rows, int columns);
-  Projection projection(const std::string& module, int outputs, int inputs, bool has_bias = false);
   RmsNorm norm(const std::string& module, int width, float epsilon);
-  /// The output head. As in transformers, a stored head that differs from the embedding is used even where
-  /// the config ties the two.
-  Projection head(const std::string& module, const WeightPtr& embedding, bool tied);
+  Projection projection(const std::string& module, int outputs, int inputs, bool has_bias = false);
+  /// A projection of what `norm` gives. Knowing the norm lets quantizing spare the inputs that it amplifies.
+  Projection projection(const std::string& module, int outputs, const RmsNorm& norm, bool has_bias = false);
+  /// Whether a config that ties `head` to `embedding` is to be believed. As in transformers, it is not if
+  /// the checkpoint stores a head with other values.
+  bool can_tie(const std::string& head, const std::string& embedding);
 
   /// The norms and biases bound so far.
   const std::vector<WeightPtr>& vectors() const { return vectors_; }
 
  private:
+  Projection with_bias(WeightPtr weight, bool has_bias);
+
   WeightSource& source_;
   std::vector<WeightPtr> vectors_;
 };

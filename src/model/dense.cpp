@@ -91,25 +91,36 @@ std::vector<int> read_windows(const JsonObject& config, const DenseTraits& trait
   return windows;
 }
 
-SoftmaxAttention bind_attention(Binder& binder, const std::string& prefix, const Sizes& sizes,
-                                const DenseTraits& traits, AttentionOptions options) {
+SoftmaxAttention bind_attention(Binder& binder, const std::string& prefix, const RmsNorm& input,
+                                const Sizes& sizes, const DenseTraits& traits, AttentionOptions options) {
   const int queries = options.heads * options.head_size;
   const int keys = options.kv_heads * options.head_size;
   if (traits.head_norms) {
     options.query_norm = binder.norm(prefix + "q_norm", options.head_size, sizes.epsilon);
     options.key_norm = binder.norm(prefix + "k_norm", options.head_size, sizes.epsilon);
   }
-  return {.query = binder.projection(prefix + "q_proj", queries, sizes.hidden, traits.qkv_bias),
-          .key = binder.projection(prefix + "k_proj", keys, sizes.hidden, traits.qkv_bias),
-          .value = binder.projection(prefix + "v_proj", keys, sizes.hidden, traits.qkv_bias),
+  return {.query = binder.projection(prefix + "q_proj", queries, input, traits.qkv_bias),
+          .key = binder.projection(prefix + "k_proj", keys, input, traits.qkv_bias),
+          .value = binder.projection(prefix + "v_proj", keys, input, traits.qkv_bias),
           .output = binder.projection(prefix + "o_proj", sizes.hidden, queries, traits.output_bias),
           .options = std::move(options)};
 }
 
-GatedMlp bind_mlp(Binder& binder, const std::string& prefix, const Sizes& sizes, bool has_bias) {
-  return {.gate = binder.projection(prefix + "gate_proj", sizes.intermediate, sizes.hidden, has_bias),
-          .up = binder.projection(prefix + "up_proj", sizes.intermediate, sizes.hidden, has_bias),
+GatedMlp bind_mlp(Binder& binder, const std::string& prefix, const RmsNorm& input, const Sizes& sizes,
+                  bool has_bias) {
+  return {.gate = binder.projection(prefix + "gate_proj", sizes.intermediate, input, has_bias),
+          .up = binder.projection(prefix + "up_proj", sizes.intermediate, input, has_bias),
           .down = binder.projection(prefix + "down_proj", sizes.hidden, sizes.intermediate, has_bias)};
+}
+
+/// The embedding, the final norm and the head.
+void bind_ends(Binder& binder, const Sizes& sizes, bool tie, ModelSpec& spec) {
+  const std::string embedding = "model.embed_tokens";
+  const bool tied = tie && binder.can_tie("lm_head", embedding);
+  spec.final_norm = binder.norm("model.norm", sizes.hidden, sizes.epsilon);
+  spec.head = binder.projection(tied ? embedding : "lm_head", sizes.vocabulary, spec.final_norm);
+  spec.embedding =
+      tied ? spec.head.weight : binder.projection(embedding, sizes.vocabulary, sizes.hidden).weight;
 }
 
 }  // namespace
@@ -129,18 +140,16 @@ ModelSpec dense_model(const JsonObject& config, const DenseTraits& traits, Binde
   const std::vector<int> windows = read_windows(config, traits, sizes.layers);
 
   ModelSpec spec{.context_tokens = rope.context_tokens};
-  spec.embedding = binder.table("model.embed_tokens", sizes.vocabulary, sizes.hidden);
+  bind_ends(binder, sizes, config.flag("tie_word_embeddings").value_or(false), spec);
   for (int i = 0; i < sizes.layers; ++i) {
     const std::string prefix = fmt::format("model.layers.{}.", i);
     attention.window = windows[i];
     Layer& layer = spec.layers.emplace_back();
     layer.mixer_norm = binder.norm(prefix + "input_layernorm", sizes.hidden, sizes.epsilon);
-    layer.mixer = bind_attention(binder, prefix + "self_attn.", sizes, traits, attention);
+    layer.mixer = bind_attention(binder, prefix + "self_attn.", layer.mixer_norm, sizes, traits, attention);
     layer.feed_forward_norm = binder.norm(prefix + "post_attention_layernorm", sizes.hidden, sizes.epsilon);
-    layer.feed_forward = bind_mlp(binder, prefix + "mlp.", sizes, traits.mlp_bias);
+    layer.feed_forward = bind_mlp(binder, prefix + "mlp.", layer.feed_forward_norm, sizes, traits.mlp_bias);
   }
-  spec.final_norm = binder.norm("model.norm", sizes.hidden, sizes.epsilon);
-  spec.head = binder.head("lm_head", spec.embedding, config.flag("tie_word_embeddings").value_or(false));
   return spec;
 }
 

@@ -134,15 +134,16 @@ TEST_F(Safetensors, ReadsRowsOfEachFloatType) {
            "{}");
   for (const char* module : {"b", "h", "f"}) {
     float value = 0;
-    read_floats(*source->matrix(module, 2, 1), 1, 1, &value);
+    read_floats(*source->matrix(module, 2, 1, nullptr), 1, 1, &value);
     EXPECT_EQ(value, -1.5F) << module;
   }
   EXPECT_EQ(source->unused(), std::vector<std::string>{"i.weight"});
-  EXPECT_ERROR(source->matrix("i", 1, 1), unsupported, "i.weight has dtype I8");
-  EXPECT_ERROR(source->matrix("b", 1, 2), bad_checkpoint, "shape [2, 1], but config.json implies [1, 2]");
+  EXPECT_ERROR(source->matrix("i", 1, 1, nullptr), unsupported, "i.weight has dtype I8");
+  EXPECT_ERROR(source->matrix("b", 1, 2, nullptr), bad_checkpoint,
+               "shape [2, 1], but config.json implies [1, 2]");
   EXPECT_ERROR(source->vector("b.bias", 2, 0), bad_checkpoint, "b.bias is missing");
 
-  const WeightPtr weight = source->matrix("f", 2, 1);
+  const WeightPtr weight = source->matrix("f", 2, 1, nullptr);
   fs::resize_file(folder.path() / kSingleFileName, 8);
   EXPECT_ERROR(read_floats(*weight), io, "shrank");
 }
@@ -157,7 +158,9 @@ TEST_F(Safetensors, ReadsAffineWeightsAsTheConfigDescribesThem) {
       "\x03\0\0\x80\x01\0\0\0\0\0\0\0"
       "\0\xc0"
       "\x80\x3f"s;
-  const auto matrix = [&](const char* config) { return open(entries, data, config)->matrix("m", 1, 32); };
+  const auto matrix = [&](const char* config) {
+    return open(entries, data, config)->matrix("m", 1, 32, nullptr);
+  };
   std::vector<float> expected(32, 1);
   expected[0] = -5;
   expected[10] = -11;
@@ -178,7 +181,7 @@ TEST_F(Safetensors, ReadsAffineWeightsAsTheConfigDescribesThem) {
   EXPECT_ERROR(matrix(R"({"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 32}})"),
                unsupported, "awq");
   EXPECT_ERROR(matrix(R"({"quantization_config": {"load_in_4bit": true}})"), unsupported, "load_in_4bit");
-  EXPECT_ERROR(open(codes, data.substr(0, 12), "{}")->matrix("m", 1, 32), bad_checkpoint,
+  EXPECT_ERROR(open(codes, data.substr(0, 12), "{}")->matrix("m", 1, 32, nullptr), bad_checkpoint,
                "m.scales is missing");
 }
 

@@ -1,0 +1,1 @@
+ingot_tests(engine ingot_engine)

@@ -1,0 +1,66 @@
+#include "ingot/quantize.hpp"
+
+#include "base/files.hpp"
+#include "checkpoint/json_object.hpp"
+#include "model/model.hpp"
+#include "support/expect_error.hpp"
+#include "support/temp_folder.hpp"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+const fs::path kFixtures = "tests/fixtures";
+
+TEST(Quantize, WritesWhatQuantizingAtLoadGives) {
+  for (const char* name : {"llama", "qwen2", "mlx_qwen3_4bit"}) {
+    const TempFolder target;
+    quantize(kFixtures / name, target.path());
+    const std::vector<WeightPtr> written = matrices_of(open_model(target.path()).plan);
+    const std::vector<WeightPtr> loaded =
+        matrices_of(open_model(kFixtures / name, {.quantize_bits = 4}).plan);
+    ASSERT_EQ(written.size(), loaded.size());
+    for (size_t i = 0; i < written.size(); ++i) {
+      EXPECT_EQ(written[i]->format(), (WeightFormat{FloatType::bf16, 4, 64}));
+      EXPECT_EQ(read_floats(*written[i]), read_floats(*loaded[i])) << written[i]->name();
+    }
+    for (const char* file : {"tokenizer.json", "tokenizer_config.json", "generation_config.json"}) {
+      EXPECT_EQ(read_text_file(target.path() / file), read_text_file(kFixtures / name / file));
+    }
+  }
+}
+
+TEST(Quantize, SpellsTheConfigAsMlxLmReadsIt) {
+  const TempFolder source;
+  fs::copy(kFixtures / "mistral/model.safetensors", source.path());
+  source.write("config.json",
+               R"({"model_type": "mistral", "head_dim": 64, "hidden_size": 128, "vocab_size": 512,
+      "intermediate_size": 320, "num_attention_heads": 4, "num_hidden_layers": 2, "num_key_value_heads": 2,
+      "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 500}})");
+  const fs::path target = source.path() / "out";
+  quantize(source.path(), target, {.bits = 6, .group_size = 128});
+  const JsonObject config = JsonObject::read(target / "config.json");
+  EXPECT_EQ(config.number("rope_theta", 0, 1000), 500);
+  EXPECT_EQ(config.flag("tie_word_embeddings"), false);
+  EXPECT_EQ(open_model(target).plan.ropes, open_model(source.path()).plan.ropes);
+}
+
+TEST(Quantize, LeavesNothingIfItFails) {
+  const TempFolder parent;
+  const fs::path target = parent.path() / "out";
+  EXPECT_ERROR(quantize(kFixtures / "qwen3", target, {.bits = 7}), ErrorCode::invalid_argument, "not 7");
+  EXPECT_ERROR(quantize(kFixtures / "qwen3", target, {.group_size = 0}), ErrorCode::invalid_argument,
+               "not 0");
+  EXPECT_ERROR(quantize(kFixtures / "mlx_qwen3_8bit", target), ErrorCode::invalid_argument,
+               "already quantized");
+  Monitor monitor;
+  monitor.on_progress = [&](const Progress& progress) {
+    if (progress.done > 0) monitor.cancel.cancel();
+  };
+  EXPECT_ERROR(quantize(kFixtures / "qwen3", target, {}, monitor), ErrorCode::cancelled, "cancelled");
+  EXPECT_TRUE(fs::is_empty(parent.path()));
+}
+
+}  // namespace
+}  // namespace ingot
