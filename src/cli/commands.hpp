@@ -5,6 +5,7 @@
 namespace ingot::cli {
 
 Command run_command();
+Command serve_command();
 Command pull_command();
 Command list_command();
 Command inspect_command();

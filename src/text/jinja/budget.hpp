@@ -10,7 +10,7 @@ namespace ingot::jinja {
 /// What one rendering may use.
 struct Limits {
   /// A step is a node evaluated, an item visited or a few bytes handled. Gemma 4's template is quadratic in
-  /// the number of messages, and takes this many for about 6,000 of them.
+  /// the number of messages, and this is enough for 5,000 of them.
   int64_t steps = 100'000'000;
   int64_t memory_bytes = int64_t{512} << 20;
 };

@@ -1,0 +1,84 @@
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+
+#include "cli/commands.hpp"
+#include "cli/model_arguments.hpp"
+#include "cli/values.hpp"
+#include "server/log.hpp"
+#include "server/routes.hpp"
+
+namespace ingot::cli {
+namespace {
+
+struct ServeArguments {
+  ModelArguments model;
+  server::HttpOptions http;
+  server::Access access;
+  std::string name;
+};
+
+/// An empty key would silently leave the server open, and one with other characters could never be sent.
+const std::string& header_word(const std::string& value, std::string_view what) {
+  if (value.empty() ||
+      std::any_of(value.begin(), value.end(), [](char byte) { return byte <= ' ' || byte > '~'; })) {
+    fail(ErrorCode::invalid_argument, "{} must be printable ASCII without spaces, and not empty", what);
+  }
+  return value;
+}
+
+void serve(ServeArguments& arguments) {
+  if (const char* key = std::getenv("INGOT_API_KEY"); key != nullptr && arguments.access.api_key.empty()) {
+    arguments.access.api_key = header_word(key, "INGOT_API_KEY");
+  }
+  server::HttpServer server(arguments.http);
+  const Engine engine(arguments.model.engine);
+  const Model model = arguments.model.load_on(engine, arguments.model.locate());
+  const std::string& name = arguments.name.empty() ? arguments.model.model : arguments.name;
+  server::log_info(fmt::format("serving {} on {}, with a context of {} tokens and {} of cache", name,
+                               engine.device_name(), model.context_tokens(),
+                               format_bytes(model.stats().cache_bytes)));
+  server::Routes routes({model, name, !arguments.model.load.random_weights}, arguments.access);
+  server.run(routes);
+}
+
+}  // namespace
+
+Command serve_command() {
+  const auto arguments = std::make_shared<ServeArguments>();
+  Command command{
+      "serve", "Serve a model over HTTP with the OpenAI API", {}, [arguments] { serve(*arguments); }};
+  arguments->model.declare(command);
+  server::HttpOptions& http = arguments->http;
+  server::Access& access = arguments->access;
+  LoadOptions& load = arguments->model.load;
+  const auto set_key = [&access](const std::string& key) { access.api_key = header_word(key, "the key"); };
+  const auto add_origin = [&access](const std::string& origin) {
+    access.origins.push_back(header_word(origin, "the origin"));
+    if (origin.ends_with('/')) access.origins.back().pop_back();  // Browsers send it without.
+  };
+  command.options.insert(
+      command.options.end(),
+      {
+          {"--host", "ADDRESS", "Where to listen (default: 127.0.0.1)", text(http.host)},
+          {"--port", "N", "The port, or 0 for any free one (default: 8000)", integer(http.port, 0, 65535)},
+          {"--api-key", "KEY", "Require this bearer token (default: $INGOT_API_KEY, or none)", set_key},
+          {"--cors", "ORIGIN", "Let pages of this origin, or * for all, call the server; may be repeated",
+           add_origin, Option::Count::repeated},
+          {"--name", "NAME", "The model's name in responses (default: MODEL)", text(arguments->name)},
+          {"--max-running", "N", "Sequences in one step (default: by device)", integer(load.max_running, 1)},
+          {"--max-waiting", "N", "Sequences queued behind those, before 429 (default: 1024)",
+           integer(load.max_waiting, 0)},
+          {"--max-connections", "N", "Open connections, before 503 (default: 2048)",
+           integer(http.max_connections, 1, 1 << 20)},
+          {"--timeout", "SECONDS", "Drop a client that stalls for this long (default: 75)",
+           integer(http.timeout_seconds, 1)},
+          {"--shutdown-timeout", "SECONDS", "Time for requests to finish after a signal (default: 8)",
+           integer(http.shutdown_seconds, 0)},
+          {"--random-weights", "", "For benchmarks: MODEL is a config file, and prompts are token ids",
+           flag(load.random_weights)},
+      });
+  return command;
+}
+
+}  // namespace ingot::cli

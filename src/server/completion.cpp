@@ -1,0 +1,122 @@
+#include "server/completion.hpp"
+
+#include <chrono>
+#include <iterator>
+#include <utility>
+
+#include "server/log.hpp"
+
+namespace ingot::server {
+namespace {
+
+void join(Reply& reply, Event event) {
+  reply.text += event.text;
+  std::vector<ScoredToken>& tokens = event.kind == Event::Kind::prompt ? reply.prompt : reply.tokens;
+  std::move(event.tokens.begin(), event.tokens.end(), std::back_inserter(tokens));
+  reply.finish_reason = event.finish_reason;
+}
+
+class CompletionTask : public HttpTask {
+ public:
+  CompletionTask(const Model& model, const CompletionRequest& request, std::unique_ptr<ReplyWriter> writer,
+                 Metrics& metrics)
+      : writer_(std::move(writer)), metrics_(metrics), samples_(request.samples), stream_(request.stream) {
+    for (const Prompt& prompt : request.prompts) {
+      GenerateOptions options = request.options;
+      for (int sample = 0; sample < samples_; ++sample) {
+        generations_.push_back(
+            std::visit([&](const auto& input) { return model.generate(input, options); }, prompt));
+        if (options.sampling.seed) ++*options.sampling.seed;
+      }
+    }
+    unfinished_ = generations_.size();
+    if (!stream_) replies_.resize(unfinished_);
+  }
+
+  bool streams() const override { return stream_; }
+
+  void on_ready(const std::function<void()>& wake) override {
+    for (Generation& generation : generations_) generation.on_ready(wake);
+  }
+
+  bool advance(std::string& body) override {
+    try {
+      if (!error_) drain(body);
+    } catch (const std::exception& exception) {
+      error_ = describe(exception);
+      log_warning("a request failed: " + error_->message);
+    }
+    if (!error_ && unfinished_ > 0) return false;
+    generations_.clear();
+    if (!error_) metrics_.observe_completion(elapsed_seconds());
+    if (stream_) error_ ? writer_->stream_error(*error_, body) : writer_->stream_end(usage_, body);
+    return true;
+  }
+
+  void interrupt() override { error_ = {503, "the server is shutting down", "shutting_down"}; }
+
+  HttpResponse result() override {
+    return error_ ? writer_->failure(*error_) : writer_->whole(std::move(replies_), usage_);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  double elapsed_seconds() const { return std::chrono::duration<double>(Clock::now() - started_).count(); }
+
+  /// Takes the events that are ready, one from each choice in turn. A backlog is sent in pieces.
+  void drain(std::string& body) {
+    constexpr size_t piece_bytes = 64 << 10;
+    for (bool any = true; any && body.size() < piece_bytes;) {
+      any = false;
+      for (size_t choice = 0; choice < generations_.size(); ++choice) {
+        std::optional<Event> event = generations_[choice].poll();
+        if (!event) continue;
+        any = true;
+        take(choice, std::move(*event), body);
+      }
+    }
+  }
+
+  void take(size_t choice, Event event, std::string& body) {
+    if (event.kind == Event::Kind::finish) {
+      --unfinished_;
+      usage_.generated_tokens += event.usage.generated_tokens;
+      if (choice % samples_ == 0) {  // A prompt counts once, however often it is sampled.
+        usage_.prompt_tokens += event.usage.prompt_tokens;
+        usage_.cached_tokens += event.usage.cached_tokens;
+      }
+    } else if (event.kind == Event::Kind::text) {
+      if (!std::exchange(has_token_, true)) metrics_.observe_first_token(elapsed_seconds());
+    } else if (event.kind != Event::Kind::prompt) {
+      return;
+    }
+    stream_ ? writer_->stream_event(choice, std::move(event), body)
+            : join(replies_[choice], std::move(event));
+  }
+
+  std::unique_ptr<ReplyWriter> writer_;
+  Metrics& metrics_;
+  int samples_;
+  bool stream_;
+  Clock::time_point started_ = Clock::now();
+  std::vector<Generation> generations_;
+  std::vector<Reply> replies_;
+  size_t unfinished_ = 0;
+  bool has_token_ = false;
+  Usage usage_;
+  std::optional<ApiError> error_;
+};
+
+}  // namespace
+
+HttpResponse start_completion(const Model& model, const CompletionRequest& request,
+                              std::unique_ptr<ReplyWriter> writer, Metrics& metrics) {
+  // The last header keeps nginx from holding events back.
+  return {.headers = {{"Content-Type", "text/event-stream; charset=utf-8"},
+                      {"Cache-Control", "no-cache"},
+                      {"X-Accel-Buffering", "no"}},
+          .task = std::make_shared<CompletionTask>(model, request, std::move(writer), metrics)};
+}
+
+}  // namespace ingot::server

@@ -1,0 +1,42 @@
+// The one request that every generating route becomes, whatever its API.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ingot/model.hpp"
+#include "server/api_error.hpp"
+#include "server/http.hpp"
+#include "server/metrics.hpp"
+
+namespace ingot::server {
+
+using Prompt = std::variant<Chat, std::vector<Token>>;
+
+struct CompletionRequest {
+  std::vector<Prompt> prompts;
+  GenerateOptions options;
+  int samples = 1;  // Choice `i` is sample `i % samples` of prompt `i / samples`.
+  bool stream = false;
+};
+
+/// Puts replies in one API's words. A streamed request calls the `stream_` functions, which append
+/// server-sent events, and any other request calls one of the last two.
+class ReplyWriter {
+ public:
+  virtual ~ReplyWriter() = default;
+
+  virtual void stream_event(size_t choice, Event event, std::string& out) = 0;
+  virtual void stream_end(const Usage& usage, std::string& out) = 0;
+  virtual void stream_error(const ApiError& error, std::string& out) = 0;
+  virtual HttpResponse whole(std::vector<Reply> choices, const Usage& usage) = 0;
+  virtual HttpResponse failure(const ApiError& error) = 0;
+};
+
+/// Submits all choices, or throws and submits none. `metrics` must outlive the response's task.
+HttpResponse start_completion(const Model& model, const CompletionRequest& request,
+                              std::unique_ptr<ReplyWriter> writer, Metrics& metrics);
+
+}  // namespace ingot::server

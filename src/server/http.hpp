@@ -1,0 +1,96 @@
+// The transport: HTTP/1.1 over TCP. It knows nothing of models, and hides Beast and Asio.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace ingot::server {
+
+using HttpHeaders = std::map<std::string, std::string, std::less<>>;
+
+struct HttpRequest {
+  std::string method;
+  std::string path;     // Without the query.
+  HttpHeaders headers;  // Names in lower case.
+  std::string body;
+
+  /// Empty if it is missing.
+  std::string_view header(std::string_view name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? std::string_view() : found->second;
+  }
+};
+
+class HttpTask;
+
+struct HttpResponse {
+  int status = 200;
+  std::string body;
+  HttpHeaders headers = {{"Content-Type", "application/json"}};
+  std::shared_ptr<HttpTask> task;  // If set, the rest of the response comes from it.
+};
+
+/// A response that takes time. It is destroyed as soon as its client is gone.
+class HttpTask {
+ public:
+  virtual ~HttpTask() = default;
+
+  /// Whether the head is sent at once and `advance` makes the body. If not, `result` is the response.
+  virtual bool streams() const = 0;
+  /// `wake` is to run, on any thread, whenever `advance` may have something to do, and once now.
+  virtual void on_ready(const std::function<void()>& wake) = 0;
+  /// Runs on the I/O thread and must not wait. Appends what can be sent, and is true when the task is over.
+  /// If it appended anything, it is called again once the client has taken that.
+  virtual bool advance(std::string& body) = 0;
+  /// The server is stopping: the next `advance` must end the task.
+  virtual void interrupt() = 0;
+  /// Runs on a worker thread.
+  virtual HttpResponse result() = 0;
+};
+
+/// What the server serves. Any thread may call it.
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+
+  /// May answer a request from its head, before the body is read. Must not wait.
+  virtual std::optional<HttpResponse> screen(const HttpRequest& request) = 0;
+  /// Runs on a worker thread if the request has a body, and must not wait otherwise.
+  virtual HttpResponse handle(const HttpRequest& request) = 0;
+  /// The response for what the transport itself refuses.
+  virtual HttpResponse refuse(int status, const std::string& message) = 0;
+  /// Adds the headers that every response to this request carries.
+  virtual void add_headers(const HttpRequest& request, HttpHeaders& headers) = 0;
+  /// A request has ended. The status is 499 if its client left first.
+  virtual void record(const HttpRequest& request, int status, double seconds) = 0;
+};
+
+struct HttpOptions {
+  std::string host = "127.0.0.1";
+  int port = 8000;  // 0 for any free one.
+  int max_connections = 2048;
+  int timeout_seconds = 75;  // For a client that neither sends nor reads. Proxies often idle for 60.
+  int shutdown_seconds = 8;  // For running requests to finish. Container runtimes kill after 10.
+};
+
+class HttpServer {
+ public:
+  /// Claims the address, so that a port in use is reported before a model is loaded.
+  explicit HttpServer(const HttpOptions& options);
+  HttpServer(const HttpServer&) = delete;
+  HttpServer& operator=(const HttpServer&) = delete;
+  ~HttpServer();
+
+  /// Serves until SIGINT or SIGTERM, and then until running requests have ended.
+  void run(HttpHandler& handler);
+
+ private:
+  class Listener;
+  std::unique_ptr<Listener> listener_;
+};
+
+}  // namespace ingot::server

@@ -1,0 +1,362 @@
+// Part of http.cpp. Beast and Asio take long to compile, so one translation unit holds all use of them.
+#pragma once
+
+// clang-format off
+#include <utility>  // Asio 1.74 uses std::exchange without including it.
+// clang-format on
+
+#include <array>
+#include <atomic>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <cctype>
+#include <chrono>
+#include <unordered_set>
+
+#include "base/fail.hpp"
+#include "server/http.hpp"
+
+namespace ingot::server {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using Clock = std::chrono::steady_clock;
+using SystemError = boost::system::error_code;
+
+constexpr size_t max_head_bytes = size_t{32} << 10;
+constexpr size_t max_body_bytes = size_t{32} << 20;
+constexpr size_t max_held_body_bytes = size_t{512} << 20;  // of all connections together
+constexpr size_t large_body_bytes = size_t{64} << 10;
+
+class Connection;
+
+/// What connections share. Only the I/O thread touches it.
+struct Transport {
+  HttpOptions options;
+  HttpHandler* handler = nullptr;
+  size_t held_body_bytes = 0;
+  bool stopping = false;
+  asio::io_context io{1};
+  std::unordered_set<std::shared_ptr<Connection>> connections;
+  // Two pools, so that ordinary requests never queue behind the tokenizing of books.
+  asio::thread_pool small_work{2};
+  asio::thread_pool large_work{2};
+};
+
+/// One client. A read is pending even while a request is served: that is how its leaving is seen at once.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Transport& transport, asio::ip::tcp::socket socket)
+      : transport_(transport), socket_(std::move(socket)) {}
+
+  void start(bool admitted) {
+    SystemError ignored;
+    socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
+    socket_.set_option(asio::socket_base::keep_alive(true), ignored);
+    await_request();
+    if (admitted) return;
+    refuse(503,
+           fmt::format("the server is at its limit of {} connections", transport_.options.max_connections));
+  }
+
+  bool is_idle() const { return state_ == State::receiving && !begun_; }
+
+  void check_deadline(Clock::time_point now) {
+    if (now < deadline_) return;
+    if (state_ == State::receiving && begun_ && !writing_)
+      return refuse(408, "the request took too long to arrive");
+    close();
+  }
+
+  /// Ends a running task with an error for its client.
+  void interrupt() {
+    if (!task_) return;
+    task_->interrupt();
+    advance();
+  }
+
+  void close() {
+    if (closed_.exchange(true)) return;
+    task_.reset();
+    if (state_ == State::serving) record(499);
+    release_body();
+    SystemError ignored;
+    socket_.close(ignored);
+    transport_.connections.erase(shared_from_this());
+  }
+
+ private:
+  enum class State { receiving, serving, lingering };
+
+  /// Wraps a completion handler: it keeps the connection alive, and its failure ends this connection alone.
+  template <class Step>
+  auto guarded(Step step) {
+    return [self = shared_from_this(), step = std::move(step)](auto... results) mutable {
+      try {
+        if (!self->closed_) step(results...);
+      } catch (const std::exception&) {
+        self->close();
+      }
+    };
+  }
+
+  void extend_deadline() {
+    deadline_ = Clock::now() + std::chrono::seconds(transport_.options.timeout_seconds);
+  }
+
+  void await_request() {
+    state_ = State::receiving;
+    begun_ = complete_ = keep_alive_ = false;
+    request_ = {};
+    started_ = Clock::now();
+    parser_.emplace();
+    parser_->header_limit(max_head_bytes);
+    parser_->body_limit(max_body_bytes);
+    extend_deadline();
+    parse();
+    read();
+  }
+
+  void read() {
+    // The input fills only if a client sends further requests while one is served.
+    if (reading_ || closed_ || input_.size() > 2 * max_head_bytes) return;
+    reading_ = true;
+    socket_.async_read_some(asio::buffer(block_), guarded([this](SystemError error, size_t bytes) {
+                              reading_ = false;
+                              if (error) return close();
+                              if (state_ != State::lingering) input_.append(block_.data(), bytes);
+                              parse();
+                              read();
+                            }));
+  }
+
+  void parse() {
+    size_t consumed = 0;
+    while (state_ == State::receiving && consumed < input_.size()) {
+      if (!std::exchange(begun_, true)) {
+        started_ = Clock::now();
+        extend_deadline();
+      }
+      const bool had_head = parser_->is_header_done();
+      SystemError error;
+      const size_t used = parser_->put(asio::buffer(input_) + consumed, error);
+      consumed += used;
+      if (error == http::error::need_more && input_.size() - consumed <= max_head_bytes) break;
+      if (error) {
+        refuse_malformed(error);
+      } else if (had_head) {
+        hold_body(used);
+      } else if (parser_->is_header_done()) {
+        receive_head();
+      }
+      if (state_ == State::receiving && parser_->is_done()) dispatch();
+    }
+    input_.erase(0, consumed);
+  }
+
+  void refuse_malformed(const SystemError& error) {
+    if (error == http::error::body_limit) {
+      refuse(413, fmt::format("the request body passes the limit of {}", format_bytes(max_body_bytes)));
+    } else if (error == http::error::header_limit || error == http::error::need_more) {
+      refuse(431, fmt::format("the request headers pass the limit of {}", format_bytes(max_head_bytes)));
+    } else {
+      refuse(400, "malformed HTTP request: " + error.message());
+    }
+  }
+
+  void receive_head() {
+    const auto& message = parser_->get();
+    const auto copy = [](boost::beast::string_view text) { return std::string(text.data(), text.size()); };
+    request_.method = copy(message.method_string());
+    request_.path = copy(message.target().substr(0, message.target().find('?')));
+    for (const auto& field : message) {
+      std::string name = copy(field.name_string());
+      for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+      request_.headers[name] = copy(field.value());
+    }
+    can_chunk_ = message.version() >= 11;
+    if (auto response = transport_.handler->screen(request_)) {
+      keep_alive_ = parser_->is_done() && parser_->keep_alive();
+      respond(std::move(*response));
+    } else if (can_chunk_ && !parser_->is_done() &&
+               boost::beast::iequals(message[http::field::expect], "100-continue")) {
+      send("HTTP/1.1 100 Continue\r\n\r\n");
+    }
+  }
+
+  void hold_body(size_t bytes) {
+    constexpr std::chrono::microseconds time_per_byte{60};  // A long body may take its time, at 16 kB/s.
+    deadline_ = std::min(deadline_ + static_cast<int64_t>(bytes) * time_per_byte,
+                         Clock::now() + std::chrono::seconds(transport_.options.timeout_seconds));
+    held_bytes_ += bytes;
+    transport_.held_body_bytes += bytes;
+    if (held_bytes_ < large_body_bytes || transport_.held_body_bytes <= max_held_body_bytes) return;
+    refuse(503,
+           fmt::format("the requests being read pass the limit of {}", format_bytes(max_held_body_bytes)));
+  }
+
+  void release_body() { transport_.held_body_bytes -= std::exchange(held_bytes_, 0); }
+
+  void dispatch() {
+    keep_alive_ = parser_->keep_alive();
+    HttpRequest request = request_;
+    request.body = std::move(parser_->get().body());
+    if (request.body.empty()) return respond(transport_.handler->handle(request));
+    state_ = State::serving;
+    deadline_ = Clock::time_point::max();
+    auto& pool = request.body.size() < large_body_bytes ? transport_.small_work : transport_.large_work;
+    offload(pool, [handler = transport_.handler, request = std::move(request)] {
+      return handler->handle(request);
+    });
+  }
+
+  void offload(asio::thread_pool& pool, std::function<HttpResponse()> work) {
+    asio::post(pool, [this, self = shared_from_this(), work = std::move(work)] {
+      HttpResponse response;
+      try {
+        if (!closed_) response = work();
+      } catch (const std::exception& error) {
+        response = transport_.handler->refuse(500, error.what());
+      }
+      asio::post(transport_.io,
+                 guarded([this, response = std::move(response)]() mutable { respond(std::move(response)); }));
+    });
+  }
+
+  void refuse(int status, const std::string& message) {
+    keep_alive_ = false;
+    respond(transport_.handler->refuse(status, message));
+  }
+
+  void respond(HttpResponse response) {
+    state_ = State::serving;
+    parser_.reset();
+    release_body();
+    status_ = response.status;
+    task_ = std::move(response.task);
+    complete_ = !task_;
+    if (complete_ || task_->streams()) {
+      std::string head = make_head(response);
+      send(request_.method == "HEAD" ? std::move(head) : head + response.body);
+    }
+    if (!task_) return;
+    // Waking must not hold the connection: the engine's thread would then be the one to destroy the task.
+    task_->on_ready([this, weak = weak_from_this()] {
+      if (woken_.exchange(true)) return;
+      asio::post(transport_.io, [weak] {
+        if (const auto self = weak.lock()) self->wake();
+      });
+    });
+  }
+
+  std::string make_head(HttpResponse& response) {
+    HttpHeaders& headers = response.headers;
+    transport_.handler->add_headers(request_, headers);
+    if (transport_.stopping || (task_ && !can_chunk_)) keep_alive_ = false;
+    headers["Connection"] = keep_alive_ ? "keep-alive" : "close";
+    if (task_ && can_chunk_) headers["Transfer-Encoding"] = "chunked";
+    if (!task_ && status_ != 204) headers["Content-Length"] = std::to_string(response.body.size());
+    const auto reason = http::obsolete_reason(http::int_to_status(status_));
+    std::string head =
+        fmt::format("HTTP/1.1 {} {}\r\n", status_, std::string_view(reason.data(), reason.size()));
+    for (const auto& [name, value] : headers) head += fmt::format("{}: {}\r\n", name, value);
+    return head + "\r\n";
+  }
+
+  void wake() {
+    woken_ = false;
+    guarded([this] { advance(); })();
+  }
+
+  /// Takes output from the task only as fast as the client reads it.
+  void advance() {
+    if (!task_ || writing_) return;
+    std::string bytes;
+    const bool over = task_->advance(bytes);
+    if (!task_->streams()) {
+      if (over) offload(transport_.small_work, [task = std::move(task_)] { return task->result(); });
+      return;
+    }
+    if (can_chunk_ && !bytes.empty()) bytes = fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
+    if (over) {
+      task_.reset();
+      complete_ = true;
+      if (can_chunk_) bytes += "0\r\n\r\n";
+    }
+    if (over || !bytes.empty()) send(std::move(bytes));
+  }
+
+  void send(std::string bytes) {
+    if (writing_) {
+      queued_ += bytes;
+      return;
+    }
+    output_ = std::move(bytes);
+    write_from(0);
+  }
+
+  void write_from(size_t offset) {
+    writing_ = true;
+    extend_deadline();
+    socket_.async_write_some(asio::buffer(output_) + offset,
+                             guarded([this, offset](SystemError error, size_t bytes) {
+                               if (error) return close();
+                               if (offset + bytes < output_.size()) return write_from(offset + bytes);
+                               writing_ = false;
+                               std::string().swap(output_);
+                               after_write();
+                             }));
+  }
+
+  void after_write() {
+    if (!queued_.empty()) return send(std::exchange(queued_, {}));
+    if (state_ != State::serving) return;
+    deadline_ = Clock::time_point::max();
+    if (!complete_) return advance();
+    record(status_);
+    if (keep_alive_ && !transport_.stopping) return await_request();
+    // Closing a socket with unread input resets it, which can destroy the response. Let the client close.
+    state_ = State::lingering;
+    deadline_ = Clock::now() + std::chrono::seconds(transport_.stopping ? 0 : 5);
+    input_.clear();
+    SystemError ignored;
+    socket_.shutdown(asio::socket_base::shutdown_send, ignored);
+    read();
+  }
+
+  void record(int status) {
+    transport_.handler->record(request_, status,
+                               std::chrono::duration<double>(Clock::now() - started_).count());
+  }
+
+  Transport& transport_;
+  asio::ip::tcp::socket socket_;
+  State state_ = State::receiving;
+  Clock::time_point started_;
+  Clock::time_point deadline_;
+  std::atomic<bool> closed_ = false;
+  std::atomic<bool> woken_ = false;
+
+  std::array<char, 16384> block_{};
+  std::string input_;  // Read, but not yet parsed.
+  std::optional<http::request_parser<http::string_body>> parser_;
+  HttpRequest request_;  // Without its body.
+  size_t held_bytes_ = 0;
+  bool reading_ = false;
+  bool begun_ = false;  // Part of a request has arrived.
+  bool keep_alive_ = false;
+  bool can_chunk_ = true;
+
+  std::string output_;  // Being written.
+  std::string queued_;  // A response that was ready while "100 Continue" was being written.
+  int status_ = 0;
+  bool writing_ = false;
+  bool complete_ = false;  // All of the response has been handed to `send`.
+  std::shared_ptr<HttpTask> task_;
+};
+
+}  // namespace ingot::server

@@ -1,0 +1,23 @@
+// Writes the responses of OpenAI's API, with vLLM's additions.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "server/completion.hpp"
+#include "server/openai_request.hpp"
+
+namespace ingot::server {
+
+/// `served` must outlive the writer.
+std::unique_ptr<ReplyWriter> make_openai_writer(const ServedModel& served, ReplyStyle style,
+                                                const CompletionRequest& request);
+
+HttpResponse error_response(const ApiError& error);
+/// `created` is in seconds since 1970.
+HttpResponse model_response(const ServedModel& served, int64_t created, bool as_list);
+HttpResponse tokenize_response(const ServedModel& served, const TokenizeRequest& request);
+HttpResponse detokenize_response(const std::string& text);
+
+}  // namespace ingot::server

@@ -1,0 +1,44 @@
+// Reads the requests of OpenAI's API, with vLLM's additions. A bad one throws `Refusal` or `Error`.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/completion.hpp"
+#include "server/served_model.hpp"
+
+namespace ingot::server {
+
+/// What a request says about the form of its reply.
+struct ReplyStyle {
+  struct Echo {
+    std::string text;
+    std::vector<Token> tokens;
+  };
+
+  bool chat = false;
+  bool logprobs = false;
+  bool tokens_as_ids = false;
+  bool include_usage = false;
+  std::vector<Echo> echoes;  // One a prompt, or none.
+};
+
+struct OpenAiRequest {
+  CompletionRequest completion;
+  ReplyStyle style;
+};
+
+OpenAiRequest read_chat_request(std::string_view body);
+OpenAiRequest read_completion_request(std::string_view body, const ServedModel& served);
+
+struct TokenizeRequest {
+  std::vector<Token> tokens;
+  bool with_spellings = false;
+};
+
+TokenizeRequest read_tokenize_request(std::string_view body, const Model& model);
+/// The tokens to decode.
+std::vector<Token> read_detokenize_request(std::string_view body, const Model& model);
+
+}  // namespace ingot::server
