@@ -1,0 +1,101 @@
+#include "engine/fixtures.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "base/files.hpp"
+#include "base/numbers.hpp"
+
+namespace ingot {
+namespace {
+
+constexpr int kThreads = 2;
+
+Expected read_expected(const std::filesystem::path& folder) {
+  const auto file = nlohmann::json::parse(read_text_file(folder / "expected.json"));
+  const auto& tolerance = file.at("tolerance");
+  Expected expected{{}, tolerance.at("median"), tolerance.at("each"), tolerance.at("outlier_share")};
+  for (const auto& entry : file.at("prompts")) {
+    Expected::Prompt& prompt = expected.prompts.emplace_back();
+    for (const auto& id : entry.at("ids")) prompt.tokens.push_back(id);
+    for (size_t i = 1; i < prompt.tokens.size(); ++i) prompt.logprobs.push_back(entry.at("logprobs").at(i));
+    for (const auto& step : entry.at("steps")) {
+      ScoredToken& scored = prompt.steps.emplace_back();
+      scored.token = step.at("token");
+      for (const auto& pair : step.at("top")) scored.top.push_back({pair.at(0), pair.at(1)});
+    }
+  }
+  return expected;
+}
+
+}  // namespace
+
+void PrintTo(const Target& target, std::ostream* stream) {
+  std::string name = target.folder.filename().string();
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  *stream << (target.device == DeviceKind::cpu ? "cpu_" : "cuda_") << name;
+}
+
+std::vector<Target> all_targets() {
+  const char* chosen = std::getenv("INGOT_FIXTURES");
+  std::vector<std::filesystem::path> folders;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(chosen != nullptr ? chosen : "tests/fixtures")) {
+    if (std::filesystem::exists(entry.path() / "expected.json")) folders.push_back(entry.path());
+  }
+  std::sort(folders.begin(), folders.end());
+  std::vector<Target> targets;
+  for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda}) {
+    for (const auto& folder : folders) targets.push_back({device, folder});
+  }
+  return targets;
+}
+
+void TargetTest::SetUp() {
+  try {
+    engine.emplace(EngineOptions{.device = GetParam().device, .threads = kThreads});
+  } catch (const Error& error) {
+    if (GetParam().device == DeviceKind::cpu) throw;
+    GTEST_SKIP() << error.what();
+  }
+  expected = read_expected(GetParam().folder);
+}
+
+Engine cpu_engine(int64_t memory_bytes) {
+  return Engine({.device = DeviceKind::cpu, .threads = kThreads, .memory_bytes = memory_bytes});
+}
+
+int64_t least_budget(const Target& target, const LoadOptions& options) {
+  const auto inspect = [&](int64_t bytes) {
+    return Engine({.device = target.device, .threads = kThreads, .memory_bytes = bytes})
+        .inspect(target.folder, options);
+  };
+  const Inspection roomy = inspect(0);
+  int64_t too_little = roomy.weight_bytes;
+  int64_t enough = too_little + roomy.scratch_bytes + 2 * roomy.cache_bytes_per_token * roomy.context_tokens;
+  while (enough - too_little > 8 * roomy.cache_bytes_per_token) {
+    const int64_t middle = (too_little + enough) / 2;
+    (inspect(middle).obstacles.empty() ? enough : too_little) = middle;
+  }
+  return enough;
+}
+
+std::vector<Token> some_tokens(int count, int seed) {
+  std::vector<Token> tokens(count);
+  for (int i = 0; i < count; ++i) tokens[i] = static_cast<Token>(mix_bits(seed * 1000003ULL + i + 1) % 400);
+  return tokens;
+}
+
+std::vector<Token> ids_of(const std::vector<ScoredToken>& tokens) {
+  std::vector<Token> ids(tokens.size());
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = tokens[i].token;
+  return ids;
+}
+
+GenerateOptions greedy(int tokens) {
+  return {.sampling = {.temperature = 0}, .max_tokens = tokens, .ignore_eos = true, .logprobs = 5};
+}
+
+}  // namespace ingot

@@ -1,0 +1,67 @@
+// The reference checkpoints, and the devices to run them on.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ingot/ingot.hpp"
+
+namespace ingot {
+
+/// What transformers or mlx-lm computed for a checkpoint: its `expected.json`.
+struct Expected {
+  struct Prompt {
+    std::vector<Token> tokens;
+    std::vector<float> logprobs;     // from the second token on
+    std::vector<ScoredToken> steps;  // the greedy continuation, with `top`
+  };
+
+  std::vector<Prompt> prompts;
+  double median_tolerance = 0;
+  double each_tolerance = 0;
+  double outlier_share = 0;
+};
+
+struct Target {
+  DeviceKind device = DeviceKind::cpu;
+  std::filesystem::path folder;
+};
+
+void PrintTo(const Target& target, std::ostream* stream);
+
+/// Each checkpoint in tests/fixtures, or in the folder that `INGOT_FIXTURES` names, on each device.
+std::vector<Target> all_targets();
+
+/// Skips its test where the device is missing.
+class TargetTest : public testing::TestWithParam<Target> {
+ protected:
+  void SetUp() override;
+  Model load(const LoadOptions& options = {}) const { return engine->load(GetParam().folder, options); }
+
+  std::optional<Engine> engine;
+  Expected expected;
+};
+
+#define INSTANTIATE_FOR_TARGETS(suite) \
+  INSTANTIATE_TEST_SUITE_P(Each, suite, testing::ValuesIn(all_targets()), testing::PrintToStringParamName())
+
+inline const std::filesystem::path kLlama = "tests/fixtures/llama";
+
+Engine cpu_engine(int64_t memory_bytes = 0);
+
+/// Close to the smallest budget with which a model loads.
+int64_t least_budget(const Target& target, const LoadOptions& options);
+
+/// `count` ordinary tokens that depend on `seed`. Shorter runs are prefixes of longer ones.
+std::vector<Token> some_tokens(int count, int seed);
+
+std::vector<Token> ids_of(const std::vector<ScoredToken>& tokens);
+
+/// For exactly `tokens` greedy tokens, with five top candidates each.
+GenerateOptions greedy(int tokens);
+
+}  // namespace ingot

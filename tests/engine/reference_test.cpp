@@ -1,0 +1,235 @@
+// Every checkpoint on every device: against the reference, and against itself however it is scheduled.
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "engine/fixtures.hpp"
+
+namespace ingot {
+namespace {
+
+/// With fewer errors or positions than these, a median or an outlier shows nothing.
+constexpr size_t kLeastForMedian = 30;
+constexpr size_t kLeastForOutliers = 6;
+
+using Errors = std::vector<std::vector<double>>;  // by position
+
+struct Probe {
+  std::vector<Token> prompt;
+  std::span<const float> logprobs;  // empty if the prompt is not scored
+  std::span<const ScoredToken> steps;
+};
+
+/// A token that is not among the candidates is at most as likely as the last of them.
+double logprob_in(const ScoredToken& scored, const Candidate& wanted) {
+  for (const Candidate& candidate : scored.top) {
+    if (candidate.token == wanted.token) return candidate.logprob;
+  }
+  return std::min(scored.top.back().logprob, wanted.logprob);
+}
+
+class ReferenceTest : public TargetTest {
+ protected:
+  /// Each prompt scored, again from the cache, and extended by half of its continuation.
+  std::vector<Probe> probes() const {
+    std::vector<Probe> all;
+    for (const Expected::Prompt& prompt : expected.prompts) {
+      const size_t half = prompt.steps.size() / 2;
+      all.push_back({prompt.tokens, prompt.logprobs, prompt.steps});
+      all.push_back({prompt.tokens, {}, prompt.steps});
+      all.push_back({prompt.tokens, {}, std::span(prompt.steps).subspan(half)});
+      for (size_t i = 0; i < half; ++i) all.back().prompt.push_back(prompt.steps[i].token);
+    }
+    return all;
+  }
+
+  static Generation start(const Model& model, const Probe& probe) {
+    GenerateOptions options = greedy(static_cast<int>(probe.steps.size()));
+    options.prompt_logprobs = !probe.logprobs.empty();
+    return model.generate(probe.prompt, options);
+  }
+
+  void run_together(const Model& model) {
+    const std::vector<Probe> all = probes();
+    std::vector<Generation> generations;
+    for (const Probe& probe : all) generations.push_back(start(model, probe));
+    for (size_t i = 0; i < all.size(); ++i) compare(all[i], generations[i].collect());
+  }
+
+  void compare(const Probe& probe, const Reply& reply) {
+    SCOPED_TRACE("prompt of " + std::to_string(probe.prompt.size()));
+    ASSERT_EQ(reply.prompt.size(), probe.logprobs.size());
+    ASSERT_EQ(reply.tokens.size(), probe.steps.size());
+    Errors errors;
+    for (size_t i = 0; i < probe.logprobs.size(); ++i) {
+      EXPECT_EQ(reply.prompt[i].token, probe.prompt[i + 1]);
+      errors.push_back({std::abs(reply.prompt[i].logprob - probe.logprobs[i])});
+    }
+    judge(errors);
+
+    errors.clear();
+    for (size_t i = 0; i < probe.steps.size(); ++i) {
+      const ScoredToken& want = probe.steps[i];
+      const ScoredToken& got = reply.tokens[i];
+      ASSERT_EQ(got.top.size(), 5);
+      EXPECT_NEAR(got.logprob, got.top[0].logprob, 1e-3);
+      errors.emplace_back();
+      for (const Candidate& c : want.top) errors.back().push_back(std::abs(logprob_in(got, c) - c.logprob));
+      if (got.token == want.token) continue;
+      EXPECT_LE(want.top[0].logprob - logprob_in(want, {got.token, -INFINITY}), expected.each_tolerance)
+          << "step " << i << " took another token without a near-tie";
+      break;
+    }
+    judge(errors);
+  }
+
+  void judge(const Errors& positions) {
+    std::vector<double> all;
+    int outliers = 0;
+    for (const std::vector<double>& errors : positions) {
+      all.insert(all.end(), errors.begin(), errors.end());
+      const auto within = [&](double error) { return error <= expected.each_tolerance; };
+      outliers += std::all_of(errors.begin(), errors.end(), within) ? 0 : 1;
+    }
+    const double share = positions.size() >= kLeastForOutliers ? expected.outlier_share : 0;
+    ASSERT_LE(outliers, std::ceil(share * static_cast<double>(positions.size())));
+    std::sort(all.begin(), all.end());
+    if (!all.empty()) largest_ = std::max(largest_, all.back());
+    if (all.size() < kLeastForMedian) return;
+    const double median = (all[(all.size() - 1) / 2] + all[all.size() / 2]) / 2;
+    EXPECT_LE(median, expected.median_tolerance);
+    median_ = std::max(median_, median);
+  }
+
+  void TearDown() override {
+    if (IsSkipped()) return;
+    std::cout << "median error " << median_ << " of " << expected.median_tolerance << ", largest " << largest_
+              << " of " << expected.each_tolerance << '\n';
+  }
+
+ private:
+  double median_ = 0;
+  double largest_ = 0;
+};
+
+INSTANTIATE_FOR_TARGETS(ReferenceTest);
+
+TEST_P(ReferenceTest, MatchesAlone) {
+  const Model model = load();
+  for (const Probe& probe : probes()) compare(probe, start(model, probe).collect());
+  EXPECT_GT(model.stats().total_cached_tokens, 0);
+}
+
+TEST_P(ReferenceTest, MatchesTogetherColdAndWarm) {
+  const Model model = load();
+  run_together(model);
+  run_together(model);
+}
+
+TEST_P(ReferenceTest, MatchesWithAnInt8CacheOfAboutHalfTheSize) {
+  const LoadOptions options{.kv_type = KvType::int8};
+  run_together(load(options));
+  EXPECT_LT(engine->inspect(GetParam().folder, options).cache_bytes_per_token,
+            0.6 * engine->inspect(GetParam().folder).cache_bytes_per_token);
+}
+
+/// The same requests must give the same logprobs: bit for bit on the CPU, and elsewhere within the tolerance.
+class InvarianceTest : public TargetTest {
+ protected:
+  static constexpr int kRequests = 6;
+
+  static Generation start(const Model& model, int index, bool score_prompt) {
+    GenerateOptions options = greedy(100);
+    options.prompt_logprobs = score_prompt;
+    if (index % 2 == 1) {
+      options.sampling = {.temperature = 0.8F, .top_p = 0.9F, .frequency_penalty = 0.5F, .seed = index};
+    }
+    return model.generate(some_tokens(5 + 17 * index, index), options);
+  }
+
+  void expect_as_alone(const char* scenario, const Model& model, bool score_prompt) {
+    std::vector<Generation> generations;
+    for (int i = 0; i < kRequests; ++i) generations.push_back(start(model, i, score_prompt));
+    double largest = 0;
+    for (int i = 0; i < kRequests; ++i) {
+      const Reply reply = generations[i].collect();
+      largest = std::max(largest, difference(alone_[i].tokens, reply.tokens));
+      if (score_prompt) largest = std::max(largest, difference(alone_[i].prompt, reply.prompt));
+    }
+    EXPECT_LE(largest, exact() ? 0 : expected.each_tolerance) << scenario;
+    if (!exact()) std::cout << scenario << ": logprobs differ by at most " << largest << '\n';
+  }
+
+  /// On a busy machine, one request may end before this thread has started the next.
+  void repeat_until(const char* scenario, const Model& model, bool (*happened)(const ModelStats&)) {
+    for (int round = 0; round < 20 && !happened(model.stats()); ++round)
+      expect_as_alone(scenario, model, true);
+    EXPECT_TRUE(happened(model.stats())) << scenario;
+  }
+
+  void run_scenarios(KvType kv_type) {
+    const LoadOptions options{.kv_type = kv_type, .context_tokens = 200};
+    const Model first = load(options);
+    for (int i = 0; i < kRequests; ++i) alone_.push_back(start(first, i, true).collect());
+    expect_as_alone("cached", first, false);
+    EXPECT_GT(first.stats().total_cached_tokens, 0);
+    const Model shared = load(options);
+    repeat_until("batched", shared, [](const ModelStats& stats) {
+      return stats.total_steps < stats.total_generated_tokens / 2;
+    });
+
+    // The least budget allows only steps of a few rows, and pages for one request at a time.
+    const Engine tight(
+        {.device = GetParam().device, .threads = 2, .memory_bytes = least_budget(GetParam(), options)});
+    const Model cramped = tight.load(GetParam().folder, options);
+    cramped.generate(some_tokens(90, kRequests), greedy(0)).collect();
+    EXPECT_GT(cramped.stats().total_steps, 1);
+    repeat_until("chunked and preempted", cramped,
+                 [](const ModelStats& stats) { return stats.total_preemptions > 0; });
+  }
+
+ private:
+  static bool exact() { return GetParam().device == DeviceKind::cpu; }
+
+  /// The largest, until a near-tie makes the histories differ.
+  static double difference(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b) {
+    EXPECT_EQ(a.size(), b.size());
+    double largest = 0;
+    for (size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
+      for (const Candidate& c : a[i].top)
+        largest = std::max(largest, std::abs(logprob_in(b[i], c) - c.logprob));
+      if (a[i].token != b[i].token) return exact() ? INFINITY : largest;
+      largest = std::max<double>(largest, std::abs(a[i].logprob - b[i].logprob));
+    }
+    return largest;
+  }
+
+  std::vector<Reply> alone_;
+};
+
+INSTANTIATE_FOR_TARGETS(InvarianceTest);
+
+TEST_P(InvarianceTest, SchedulingChangesNothing) {
+  run_scenarios(KvType::automatic);
+}
+
+TEST_P(InvarianceTest, SchedulingChangesNothingWithAnInt8Cache) {
+  run_scenarios(KvType::int8);
+}
+
+TEST_P(InvarianceTest, AnEditBeforeTheWindowGivesWhatAFreshModelGives) {
+  std::vector<Token> edited = some_tokens(150, 1);
+  const Model warm = load();
+  warm.generate(edited, greedy(4)).collect();
+  edited[37] = 401;
+  const Reply reply = warm.generate(edited, greedy(1)).collect();
+  const Reply fresh = load().generate(edited, greedy(1)).collect();
+  EXPECT_EQ(reply.usage.cached_tokens, 37);
+  for (const Candidate& candidate : fresh.tokens.at(0).top) {
+    EXPECT_NEAR(logprob_in(reply.tokens.at(0), candidate), candidate.logprob,
+                GetParam().device == DeviceKind::cpu ? 0 : expected.each_tolerance);
+  }
+}
+
+}  // namespace
+}  // namespace ingot
