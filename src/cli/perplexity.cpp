@@ -59,14 +59,24 @@ Score score_windows(const Model& model, std::span<const Token> tokens, size_t wi
   return score;
 }
 
+/// With a longer context, the prefix cache would fill memory with windows that are never read again.
+Model open_for_one_window(ModelArguments arguments) {
+  const Engine engine(arguments.engine);
+  const std::filesystem::path folder = arguments.locate();
+  if (arguments.load.context_tokens == 0) {
+    arguments.load.context_tokens =
+        std::min(default_window_tokens, engine.inspect(folder, arguments.load).context_tokens);
+  }
+  return arguments.load_on(engine, folder);
+}
+
 void measure(const Arguments& arguments) {
   const int asked_window = arguments.model.load.context_tokens;
   if (asked_window == 1) fail(ErrorCode::invalid_argument, "--context must be at least 2 to score a token");
   const std::string text = arguments.file == "-" ? read_input() : read_text_file(arguments.file);
-  const Model model = arguments.model.open();
+  const Model model = open_for_one_window(arguments.model);
   const std::vector<Token> tokens = encode_file(model.tokenizer(), text, arguments.file);
-  const int window_tokens =
-      asked_window > 0 ? asked_window : std::min(default_window_tokens, model.context_tokens());
+  const int window_tokens = model.context_tokens();
   const Score score = score_windows(model, tokens, window_tokens);
   const double perplexity = std::exp(-score.logprob / static_cast<double>(score.tokens));
   if (arguments.json) {
