@@ -2,6 +2,7 @@
 
 #include <histedit.h>
 #include <langinfo.h>
+#include <unistd.h>
 
 #include <clocale>
 #include <cstdio>
@@ -23,10 +24,25 @@ void use_utf8() {
   }
 }
 
+/// What libedit's callbacks can reach.
+struct Reading {
+  std::string prompt;
+  bool discarded = false;
+};
+
+Reading& reading_of(EditLine* editor) {
+  void* reading = nullptr;
+  el_get(editor, EL_CLIENTDATA, &reading);
+  return *static_cast<Reading*>(reading);
+}
+
 char* prompt_of(EditLine* editor) {
-  void* prompt = nullptr;
-  el_get(editor, EL_CLIENTDATA, &prompt);
-  return static_cast<std::string*>(prompt)->data();
+  return reading_of(editor).prompt.data();
+}
+
+unsigned char discard_line(EditLine* editor, int /*key*/) {
+  reading_of(editor).discarded = true;
+  return CC_EOF;
 }
 
 }  // namespace
@@ -34,7 +50,7 @@ char* prompt_of(EditLine* editor) {
 struct LineEditor::State {
   std::unique_ptr<History, void (*)(History*)> past{history_init(), history_end};
   std::unique_ptr<EditLine, void (*)(EditLine*)> editor{el_init("ingot", stdin, stderr, stderr), el_end};
-  std::string prompt;
+  Reading reading;
 };
 
 LineEditor::LineEditor() {
@@ -45,12 +61,16 @@ LineEditor::LineEditor() {
   HistEvent event{};
   history(state_->past.get(), &event, H_SETSIZE, history_lines);
   el_set(editor, EL_HIST, history, state_->past.get());
-  el_set(editor, EL_CLIENTDATA, &state_->prompt);
+  el_set(editor, EL_CLIENTDATA, &state_->reading);
   el_set(editor, EL_PROMPT, prompt_of);
   el_set(editor, EL_EDITOR, "emacs");
   el_set(editor, EL_BIND, "^I", "ed-insert", nullptr);  // Pasted code keeps its tabs.
   el_set(editor, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
   el_set(editor, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
+  // While editing, Ctrl-C is a key. As a signal, it would be missed if it came between two reads.
+  el_set(editor, EL_SETTY, "-d", "intr=", nullptr);
+  el_set(editor, EL_ADDFN, "discard-line", "Discard the line", discard_line);
+  el_set(editor, EL_BIND, "^C", "discard-line", nullptr);
   el_set(editor, EL_SIGNAL, 1);
   el_source(editor, nullptr);
 }
@@ -59,12 +79,14 @@ LineEditor::~LineEditor() = default;
 
 LineEditor::Outcome LineEditor::read(const std::string& prompt, std::string& line) {
   const Interrupt interrupt;
-  state_->prompt = prompt;
+  state_->reading = {prompt};
+  // Left to itself, libedit shows the prompt first, and a quick key meets the terminal's own editing.
+  if (isatty(STDERR_FILENO) != 0) el_set(state_->editor.get(), EL_PREP_TERM, 1);
   int count = 0;
   const char* text = el_gets(state_->editor.get(), &count);
   if (text == nullptr || interrupt.token().cancelled()) {
     write_diagnostic("\n");
-    if (Interrupt::caught() == SIGINT) return Outcome::discarded;
+    if (state_->reading.discarded || Interrupt::caught() == SIGINT) return Outcome::discarded;
     interrupt.check();
     return Outcome::end;
   }

@@ -50,7 +50,9 @@ def test_inspect_reports_the_shape_and_follows_the_options():
     assert plain["weights"][0]["kernel"] in output("inspect", MODEL)
 
 
-@pytest.mark.parametrize(("size", "count"), [("1.5G", 3 << 29), ("512 MiB", 1 << 29), ("300000kb", 300000 << 10)])
+@pytest.mark.parametrize(
+    ("size", "count"), [("1.5G", 3 << 29), ("512 MiB", 1 << 29), ("300000kb", 300000 << 10)]
+)
 def test_memory_sizes(size, count):
     assert json.loads(output("inspect", MODEL, "--json", "--memory", size))["budget_bytes"] == count
 

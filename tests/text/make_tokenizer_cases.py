@@ -24,28 +24,21 @@ CASED = [f"{LEAD}{UPPER}*{LOWER}+", f"{LEAD}{UPPER}+{LOWER}*"]
 TEKKEN = [*CASED, r"\p{N}", OTHER + r"[\r\n/]*", SPACES]
 GPT_OSS = [*(f"{word}{CONTRACTION}?" for word in CASED), r"\p{N}{1,3}", OTHER + r"[\r\n/]*", SPACES]
 
+VISIBLE = (
+    "the The THE theThe thing and a it's I'LL 'Re '\u017f 1 12345 3.14 ... !? // $+ _ - < > <0x41> "
+    "<s> </s> <s <l> <r> <lr> word wordy <n> <n>> caf\u00e9 cafe\u0301 \u2581 \u2581\u2581 \u0120 "
+    "\u4f60\u597d \u0663\u00b2\u2167 \u01c5 \U0001f600 \u0915\u093f \ufb01 \u212b \u24b6 \u1100\u1161"
+)
+CHARACTERS = "\u11a7\u11a8\u0301\u0323\u200d\ufeff\ufffd\0\x1c    "
 FRAGMENTS = [
-    *"the The THE theThe thing and a it's I'LL 'Re '\u017f 1 12345 3.14 ... !? // $+ _ - < > <0x41>".split(),
-    *"<s> </s> <s <l> <r> <lr> word wordy <n> <n>> caf\u00e9 cafe\u0301 \u2581 \u2581\u2581 \u0120".split(),
-    *"\u4f60\u597d \u0663\u00b2\u2167 \u01c5 \U0001f600 \u0915\u093f \ufb01 \u212b \u24b6".split(),
-    *["\u1100\u1161", "\u11a7", "\u11a8", "\u0301", "\u0323", "\u200d", "\ufeff", "\ufffd", "\0", "\x1c"],
-    *[
-        " ",
-        " ",
-        " ",
-        " ",
-        "  ",
-        "     ",
-        "\n",
-        "\n\n",
-        "\r\n",
-        "\t",
-        "\x85",
-        "\xa0",
-        "\u180e",
-        "\u2028",
-        "\u3000",
-    ],
+    *VISIBLE.split(),
+    *CHARACTERS,
+    "  ",
+    "     ",
+    "\n",
+    "\n\n",
+    "\r\n",
+    *"\t\x85\xa0\u180e\u2028\u3000",
 ]
 
 
