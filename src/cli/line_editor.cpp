@@ -2,6 +2,7 @@
 
 #include <histedit.h>
 #include <langinfo.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <clocale>
@@ -45,6 +46,17 @@ unsigned char discard_line(EditLine* editor, int /*key*/) {
   return CC_EOF;
 }
 
+/// Enters raw mode before the prompt shows, and makes Ctrl-C a key: as a signal, it would be missed if it
+/// came between two reads. libedit restores the terminal at the end of the line.
+void take_keys(EditLine* editor) {
+  if (isatty(STDERR_FILENO) == 0) return;  // Then libedit leaves the editing to the terminal.
+  el_set(editor, EL_PREP_TERM, 1);
+  termios modes{};
+  if (tcgetattr(STDIN_FILENO, &modes) != 0 || (modes.c_lflag & ICANON) != 0) return;
+  modes.c_cc[VINTR] = _POSIX_VDISABLE;
+  tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+}
+
 }  // namespace
 
 struct LineEditor::State {
@@ -67,8 +79,6 @@ LineEditor::LineEditor() {
   el_set(editor, EL_BIND, "^I", "ed-insert", nullptr);  // Pasted code keeps its tabs.
   el_set(editor, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
   el_set(editor, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
-  // While editing, Ctrl-C is a key. As a signal, it would be missed if it came between two reads.
-  el_set(editor, EL_SETTY, "-d", "intr=", nullptr);
   el_set(editor, EL_ADDFN, "discard-line", "Discard the line", discard_line);
   el_set(editor, EL_BIND, "^C", "discard-line", nullptr);
   el_set(editor, EL_SIGNAL, 1);
@@ -80,8 +90,7 @@ LineEditor::~LineEditor() = default;
 LineEditor::Outcome LineEditor::read(const std::string& prompt, std::string& line) {
   const Interrupt interrupt;
   state_->reading = {prompt};
-  // Left to itself, libedit shows the prompt first, and a quick key meets the terminal's own editing.
-  if (isatty(STDERR_FILENO) != 0) el_set(state_->editor.get(), EL_PREP_TERM, 1);
+  take_keys(state_->editor.get());
   int count = 0;
   const char* text = el_gets(state_->editor.get(), &count);
   if (text == nullptr || interrupt.token().cancelled()) {

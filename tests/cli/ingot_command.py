@@ -8,7 +8,6 @@ import re
 import select
 import subprocess
 import termios
-import tty
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -64,10 +63,6 @@ class Terminal:
     def __init__(self, *arguments):
         self.keyboard, device = pty.openpty()
         self.unread = b""
-        # After sending Ctrl-C's signal the terminal drops unread output, which may hold the next prompt.
-        modes = termios.tcgetattr(device)
-        modes[tty.LFLAG] |= termios.NOFLSH
-        termios.tcsetattr(device, termios.TCSANOW, modes)
         self.process = subprocess.Popen(
             command(*arguments),
             stdin=device,
