@@ -6,6 +6,7 @@ option(INGOT_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(INGOT_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)
+include(cmake/cuda.cmake)
 include(cmake/modules.cmake)
 
 find_package(Threads REQUIRED)

@@ -68,8 +68,8 @@ struct Readout {
   std::vector<TokenAdjustment> adjustments;
 };
 
-/// Copies run first, and none reads a page that another writes. Then the decoder runs on all rows. In each
-/// layer, the keys and values of every segment are stored before any row attends.
+/// Copies run first, and none reads a page that another writes. Then the decoder runs on all rows. No segment
+/// reads a page that another segment of the batch writes.
 struct Batch {
   std::vector<Token> tokens;      // the rows of each segment in turn
   std::vector<Segment> segments;  // those of one row come first

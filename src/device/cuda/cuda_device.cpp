@@ -1,0 +1,83 @@
+#include "device/cuda/cuda_device.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "device/cuda/blas.hpp"
+#include "device/cuda/executable.hpp"
+#include "device/cuda/kernels/memory.hpp"
+#include "device/cuda/loaded_program.hpp"
+
+namespace ingot {
+namespace {
+
+/// What the driver takes later for kernels, graphs and the staging of weights.
+constexpr int64_t kDriverBytes = 512 << 20;
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(std::string gpu) : gpu_(std::move(gpu)) {}
+
+  std::string name() const override {
+    return fmt::format("cuda ({}{})", gpu_,
+                       cuda::Blas::available() ? "" : "; no cuBLASLt, so prefill is slow");
+  }
+
+  int64_t free_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    cuda::check(cudaMemGetInfo(&free, &total), "query its memory");
+    return std::max<int64_t>(0, static_cast<int64_t>(free) - kDriverBytes);
+  }
+
+  double measure_bandwidth() const override {
+    const auto buffer =
+        cuda::Buffer::on_device(std::clamp<int64_t>(free_bytes(), kDriverBytes / 2, int64_t{2} << 30));
+    const auto stream = cuda::make_stream();
+    const cuda::Queue queue = cuda::Queue::on(stream.get());
+    const double seconds =
+        cuda::shortest_time(queue, 5, [&] { cuda::read_zeros(queue, buffer.data(), buffer.bytes()); });
+    return static_cast<double>(buffer.bytes()) / seconds;
+  }
+
+  StepLimits preferred_limits() const override { return {.rows = 4096, .segments = 256, .readouts = 256}; }
+
+  std::string kernel_for(const Weight& weight) const override {
+    const cuda::Matrix layout = cuda::common_layout({&weight});
+    const WeightFormat& format = weight.format();
+    if (!format.quantized())
+      return format.type == FloatType::bf16 ? "bf16 tensor cores" : "bf16 tensor cores, rounded at load";
+    return fmt::format("int{} into bf16 tensor cores{}", layout.bits,
+                       layout.bits == format.bits ? "" : ", widened at load");
+  }
+
+  Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
+    Footprint footprint = cuda::footprint_of(plan, options);
+    footprint.scratch_bytes += cuda::kInputBytes;
+    return footprint;
+  }
+
+  std::unique_ptr<Executable> compile(const Plan& plan, const CompileOptions& options,
+                                      const std::vector<int>& pages, const Monitor& monitor) const override {
+    return cuda::compile(plan, options, pages, monitor);
+  }
+
+ private:
+  std::string gpu_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cuda_device() {
+  cudaDeviceProp gpu{};
+  if (const cudaError_t status = cudaGetDeviceProperties(&gpu, 0); status != cudaSuccess) {
+    fail(ErrorCode::unsupported, "no CUDA GPU can be used: {}", cudaGetErrorString(status));
+  }
+  if (gpu.major < 8) {
+    fail(ErrorCode::unsupported, "the {} has compute capability {}.{}, and ingot needs 8.0 or later",
+         gpu.name, gpu.major, gpu.minor);
+  }
+  return std::make_unique<CudaDevice>(gpu.name);
+}
+
+}  // namespace ingot

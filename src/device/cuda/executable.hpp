@@ -1,0 +1,13 @@
+#pragma once
+
+#include "plan/device.hpp"
+
+namespace ingot::cuda {
+
+/// The device's buffer for a step's input: enough unless its page tables or penalties are unusually long.
+constexpr int64_t kInputBytes = 1 << 20;
+
+std::unique_ptr<Executable> compile(const Plan& plan, const CompileOptions& options,
+                                    const std::vector<int>& pages, const Monitor& monitor);
+
+}  // namespace ingot::cuda

@@ -1,0 +1,92 @@
+// The paged cache and the attention kernels.
+#pragma once
+
+#include "device/cuda/kernels/rowwise.hpp"
+
+namespace ingot::cuda {
+
+constexpr int kPageTokens = 64;
+constexpr int kInt8Group = 32;    // channels that share a scale in an int8 cache
+constexpr int kChunkKeys = 16;    // what a warp takes at a time when decoding
+constexpr int kDecodeHeads = 16;  // query heads in a decoding block
+constexpr int kPrefillRows = 128;
+constexpr int kLargestHead = 256;
+
+/// The keys and values of one layer: [page][kv head][token][key | value], in bf16. In an int8 cache, each
+/// head's codes in a page are followed by their bf16 scales, in the same order.
+struct PagedCache {
+  std::byte* data = nullptr;
+  int kv_heads = 0;
+  int channels = 0;  // the head size, padded with zeros to 64, 128 or 256
+  bool int8 = false;
+  int group = 0;
+
+  constexpr int head_bytes() const {
+    return kPageTokens * 2 * (int8 ? channels + channels / kInt8Group * 2 : channels * 2);
+  }
+  constexpr int64_t page_bytes() const { return int64_t{kv_heads} * head_bytes(); }
+};
+
+struct Attention {
+  PagedCache cache;
+  int heads = 0;
+  int head_size = 0;
+  int window = 0;
+  float scale = 0;  // of the scores, times log2(e)
+  Norm query_norm;
+  Norm key_norm;
+  const float* frequencies = nullptr;
+  int frequency_count = 0;  // even
+  float magnitude = 1;
+  const Bf16* input = nullptr;  // [rows][queries | keys | values]
+  int input_stride = 0;
+  Bf16* output = nullptr;
+  int output_stride = 0;
+
+  constexpr int heads_per_kv() const { return heads / cache.kv_heads; }
+  /// The blocks that share one `DecodeSplit`.
+  constexpr int decode_blocks() const { return cache.kv_heads * ceil_div(heads_per_kv(), kDecodeHeads); }
+  /// The floats that a split leaves for each head: its output, then its largest score and total weight.
+  constexpr int partial_floats() const { return cache.channels + 4; }
+};
+
+/// A run of the keys of a one-row segment. The splits of a row are neighbours in their list.
+struct alignas(16) DecodeSplit {
+  int32_t row = 0;
+  int32_t position = 0;
+  int32_t table = 0;  // where its page table starts in `tables`
+  int32_t first_chunk = 0;
+  int32_t end_chunk = 0;
+  int32_t index = 0;  // among the splits of its row
+  int32_t count = 0;  // of those; 0 in an unused entry
+};
+
+struct DecodeWork {
+  const DecodeSplit* splits = nullptr;
+  int split_count = 0;
+  const int32_t* tables = nullptr;
+  float* partials = nullptr;    // [split][head][partial_floats]
+  int32_t* arrivals = nullptr;  // [row][decode_blocks], zero between launches
+};
+
+/// Norms, turns, stores and attends, all in one kernel.
+void attend_decode(const Queue& queue, const Attention& attention, const DecodeWork& work);
+
+/// Up to `kPrefillRows` rows of a longer segment.
+struct alignas(16) PrefillTile {
+  int32_t first_row = 0;
+  int32_t rows = 0;
+  int32_t position = 0;  // of the first
+  int32_t table = 0;
+};
+
+struct PrefillWork {
+  const PrefillTile* tiles = nullptr;
+  int tile_count = 0;
+  const int32_t* tables = nullptr;
+  Bf16* queries = nullptr;  // scratch, [row][head][channels]
+};
+
+void attend_prefill(const Queue& queue, const Attention& attention, const PrefillWork& work);
+
+}  // namespace ingot::cuda

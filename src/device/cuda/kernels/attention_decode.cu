@@ -1,0 +1,265 @@
+// Attention for one-row segments. A block takes one split of the keys for the query heads that share a cached
+// head. Its warps take turns at chunks of 16 keys, which start to arrive before the previous kernel has
+// ended. The last block of a row to finish merges the splits, in a fixed order.
+#include "device/cuda/kernels/flash.cuh"
+#include "device/cuda/kernels/heads.cuh"
+
+namespace ingot::cuda {
+namespace {
+
+template <int Channels, bool Int8>
+struct DecodeLayout {
+  static constexpr int kWarps = Channels <= 128 ? 4 : 2;
+  static constexpr int kStages = Channels == 64 ? 4 : Int8 ? 3 : 2;
+  using Tile = CacheTile<Channels, kChunkKeys, Int8, 32>;
+
+  static constexpr int kFreshAt =
+      kDecodeHeads * Channels * 2;  // this step's key and value, after the queries
+  static constexpr int kWarpsAt = kFreshAt + 2 * Channels * 2;
+  static constexpr int kWidenedAt = kStages * Tile::kFetchedBytes;  // in a warp's area
+  static constexpr int kWarpBytes = kWidenedAt + (Int8 ? Tile::kBytes : 0);
+  static constexpr int kBytes = kWarpsAt + kWarps * kWarpBytes;
+  static constexpr int kPartialFloats = Channels + 4;
+  static_assert(kDecodeHeads * kPartialFloats * sizeof(float) <= kWarpBytes);
+};
+
+/// Four channels of a head's attention over some of the keys.
+struct Partial {
+  float4 output{};
+  float largest = Softmax<64, 1>::kNoScore;
+  float total = 0;
+
+  /// Merges `count` partials that lie `stride` floats apart.
+  template <int Channels>
+  __device__ static Partial merge(const float* head, int channel, int stride, int count) {
+    constexpr int kTogether = 8;  // loads in flight
+    Partial merged;
+    for (int first = 0; first < count; first += kTogether) {
+      Partial parts[kTogether];
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        if (first + i >= count) continue;
+        const float* part = head + (first + i) * stride;
+        const float2 statistics = *reinterpret_cast<const float2*>(part + Channels);
+        parts[i] = {*reinterpret_cast<const float4*>(part + channel), statistics.x, statistics.y};
+      }
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        if (first + i < count) merged.add(parts[i]);
+      }
+    }
+    return merged;
+  }
+
+  __device__ void add(const Partial& other) {
+    const float best = fmaxf(largest, other.largest);
+    const float a = fast_exp2(largest - best);
+    const float b = fast_exp2(other.largest - best);
+    output = {a * output.x + b * other.output.x, a * output.y + b * other.output.y,
+              a * output.z + b * other.output.z, a * output.w + b * other.output.w};
+    total = a * total + b * other.total;
+    largest = best;
+  }
+
+  __device__ void write_result(Bf16* to) const {
+    const float factor = 1 / total;
+    *reinterpret_cast<uint2*>(to) = {make_pair(output.x * factor, output.y * factor),
+                                     make_pair(output.z * factor, output.w * factor)};
+  }
+};
+
+/// What a block works on.
+struct Share {
+  DecodeSplit split;
+  int kv_head;
+  int first_head;
+  int heads;
+
+  __device__ Share(const Attention& attention, const DecodeWork& work) : split(work.splits[blockIdx.y]) {
+    kv_head = blockIdx.x % attention.cache.kv_heads;
+    const int skipped = blockIdx.x / attention.cache.kv_heads * kDecodeHeads;
+    first_head = kv_head * attention.heads_per_kv() + skipped;
+    heads = min(attention.heads_per_kv() - skipped, kDecodeHeads);
+  }
+};
+
+/// Puts the block's queries into shared memory. The row's last split also caches its key and value.
+template <int Channels, bool Int8>
+__device__ void prepare_heads(const Attention& attention, const Share& share,
+                              const HeadTransform<Channels>& transform, std::byte* page_head,
+                              std::byte* shared) {
+  using Layout = DecodeLayout<Channels, Int8>;
+  const int count = share.heads + (share.split.index == share.split.count - 1 ? 2 : 0);
+  const auto head_of = [&](int i) {
+    return i < share.heads ? share.first_head + i
+                           : attention.heads + (i - share.heads) * attention.cache.kv_heads + share.kv_head;
+  };
+  const auto finish = [&](const RawHead<Channels>& raw, int i) {
+    const Head<Channels> head = transform.apply(raw, head_of(i));
+    if (i >= share.heads) {
+      const int half = i - share.heads;
+      cache_head<Channels, Int8>(head, page_head, share.split.position, half)
+          .store(reinterpret_cast<Bf16*>(shared + Layout::kFreshAt) + half * Channels);
+      return;
+    }
+#pragma unroll
+    for (int part = 0; part < Head<Channels>::kParts; ++part) {
+      const int channel = Head<Channels>::channel(part);
+      *reinterpret_cast<uint32_t*>(shared + swizzled<Channels>(i, channel / 8) + channel % 8 * 2) =
+          head.pairs[part];
+    }
+  };
+  for (int i = threadIdx.x / 32; i < count; i += 2 * Layout::kWarps) {
+    const int other = i + Layout::kWarps;
+    const RawHead<Channels> first = transform.read(share.split.row, head_of(i));
+    const RawHead<Channels> second = transform.read(share.split.row, head_of(min(other, count - 1)));
+    finish(first, i);
+    if (other < count) finish(second, other);
+  }
+}
+
+/// Lays a warp's result out as [head][output | largest, total].
+template <int Channels>
+__device__ void spill(const Softmax<Channels, 1>& softmax, int heads, float* to) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float total = lane_sum<4>(softmax.total[0][half]);
+    if (8 * half + lane / 4 >= heads) continue;
+    auto* row = reinterpret_cast<float2*>(to + (8 * half + lane / 4) * (Channels + 4));
+#pragma unroll
+    for (int eight = 0; eight < Channels / 8; ++eight) {
+      row[4 * eight + lane % 4] = {softmax.output[0][eight][2 * half],
+                                   softmax.output[0][eight][2 * half + 1]};
+    }
+    if (lane % 4 == 0) row[Channels / 2] = {softmax.largest[0][half], total};
+  }
+}
+
+/// Merges the warps' results, and those of the row's splits if this block is the last of them.
+template <int Channels, bool Int8>
+__device__ void merge_results(const Attention& attention, const DecodeWork& work, const Share& share,
+                              const float* spilled) {
+  using Layout = DecodeLayout<Channels, Int8>;
+  const DecodeSplit& split = share.split;
+  const int split_floats = attention.heads * Layout::kPartialFloats;
+  float* partials =
+      work.partials + int64_t{blockIdx.y} * split_floats + share.first_head * Layout::kPartialFloats;
+  Bf16* output = attention.output + int64_t{split.row} * attention.output_stride +
+                 share.first_head * attention.head_size;
+  const auto for_each_piece = [&](auto body) {
+    for (int i = 4 * threadIdx.x; i < share.heads * Channels; i += 4 * 32 * Layout::kWarps) {
+      if (i % Channels < attention.head_size) body(i / Channels, i % Channels);
+    }
+  };
+  for_each_piece([&](int head, int channel) {
+    const Partial merged = Partial::merge<Channels>(spilled + head * Layout::kPartialFloats, channel,
+                                                    Layout::kWarpBytes / 4, Layout::kWarps);
+    if (split.count == 1) return merged.write_result(output + head * attention.head_size + channel);
+    float* to = partials + head * Layout::kPartialFloats;
+    *reinterpret_cast<float4*>(to + channel) = merged.output;
+    if (channel == 0) *reinterpret_cast<float2*>(to + Channels) = {merged.largest, merged.total};
+  });
+  if (split.count == 1) return;
+
+  __syncthreads();
+  int earlier = -1;
+  if (threadIdx.x == 0) {
+    // The barriers extend this release and acquire to the whole block. The count wraps to zero by itself.
+    int32_t* arrivals = work.arrivals + split.row * gridDim.x + blockIdx.x;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(arrivals), "r"(split.count - 1)
+                 : "memory");
+  }
+  if (__syncthreads_or(earlier == split.count - 1) == 0) return;
+  for_each_piece([&](int head, int channel) {
+    const float* first = partials - split.index * split_floats + head * Layout::kPartialFloats;
+    Partial::merge<Channels>(first, channel, split_floats, split.count)
+        .write_result(output + head * attention.head_size + channel);
+  });
+}
+
+template <int Channels, bool Int8>
+__global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
+    decode_kernel(const __grid_constant__ Attention attention, DecodeWork work) {
+  using Layout = DecodeLayout<Channels, Int8>;
+  using Tile = typename Layout::Tile;
+  constexpr int kKeyStep = Layout::kWarps * kChunkKeys;
+  extern __shared__ __align__(128) std::byte shared[];
+  let_next_start();
+  const Share share(attention, work);
+  if (share.split.count == 0) return;
+  const int warp = threadIdx.x / 32;
+  const int position = share.split.position;
+  const int first_key = (share.split.first_chunk + warp) * kChunkKeys;
+  const int end_key = share.split.end_chunk * kChunkKeys;
+  const int oldest = attention.window > 0 ? position - attention.window + 1 : 0;
+  std::byte* area = shared + Layout::kWarpsAt + warp * Layout::kWarpBytes;
+
+  const auto page_head = [&](int key) {
+    return cached_head(attention.cache, work.tables[share.split.table + min(key, position) / kPageTokens],
+                       share.kv_head);
+  };
+  const auto fetch = [&](int stage, int key, const std::byte* from) {
+    if (key < end_key)
+      Tile::fetch(shared_address(area) + stage * Tile::kFetchedBytes, from, key % kPageTokens,
+                  position - key);
+    end_copy_group();
+  };
+  for (int stage = 0; stage < Layout::kStages; ++stage) {
+    fetch(stage, first_key + stage * kKeyStep, page_head(first_key + stage * kKeyStep));
+  }
+  {
+    const HeadTransform<Channels> transform(attention, position);
+    std::byte* current = page_head(position);
+    await_previous();
+    prepare_heads<Channels, Int8>(attention, share, transform, current, shared);
+  }
+  __syncthreads();
+
+  Softmax<Channels, 1> softmax;
+  for (int key = first_key, stage = 0; key < end_key;
+       key += kKeyStep, stage = (stage + 1) % Layout::kStages) {
+    const int later_key = key + Layout::kStages * kKeyStep;
+    const std::byte* later = page_head(later_key);
+    await_copies<Layout::kStages - 1>();
+    __syncwarp();
+    std::byte* tile = area + stage * Tile::kFetchedBytes;
+    if constexpr (Int8) {
+      Tile::widen(tile, area + Layout::kWidenedAt, position - key);
+      tile = area + Layout::kWidenedAt;
+      __syncwarp();
+      fetch(stage, later_key, later);
+    }
+    const bool newest = position - key < kChunkKeys;
+    if (newest) {
+      for (int piece = threadIdx.x % 32; piece < Channels / 4; piece += 32) {
+        *reinterpret_cast<uint4*>(tile + swizzled<2 * Channels>(position - key, piece)) =
+            reinterpret_cast<const uint4*>(shared + Layout::kFreshAt)[piece];
+      }
+      __syncwarp();
+    }
+    softmax.template attend<kChunkKeys>(
+        shared_address(shared), shared_address(tile), attention.scale, newest || key < oldest,
+        [&](int /*query*/, int k) { return key + k >= oldest && key + k <= position; });
+    __syncwarp();
+    if constexpr (!Int8) fetch(stage, later_key, later);
+  }
+  spill(softmax, share.heads, reinterpret_cast<float*>(area));
+  __syncthreads();
+  merge_results<Channels, Int8>(attention, work, share,
+                                reinterpret_cast<const float*>(shared + Layout::kWarpsAt));
+}
+
+}  // namespace
+
+void attend_decode(const Queue& queue, const Attention& attention, const DecodeWork& work) {
+  with_layout(attention.cache, [&]<int Channels, bool Int8>() {
+    using Layout = DecodeLayout<Channels, Int8>;
+    launch<decode_kernel<Channels, Int8>>(queue, dim3(attention.decode_blocks(), work.split_count),
+                                          32 * Layout::kWarps, Layout::kBytes, attention, work);
+  });
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,161 @@
+// Attention for segments of several rows: one kernel prepares and caches the heads, the next attends.
+#include "device/cuda/kernels/flash.cuh"
+#include "device/cuda/kernels/heads.cuh"
+
+namespace ingot::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+
+/// A block a row. Each warp keeps several heads in flight.
+template <int Channels, bool Int8>
+__global__ void __launch_bounds__(kThreads)
+    prepare_kernel(const __grid_constant__ Attention attention, PrefillWork work) {
+  constexpr int kTogether = 4;
+  let_next_start();
+  const PrefillTile tile = work.tiles[blockIdx.x / kPrefillRows];
+  const int offset = blockIdx.x % kPrefillRows;
+  if (offset >= tile.rows) return;
+  const int row = tile.first_row + offset;
+  const int position = tile.position + offset;
+  const int page = work.tables[tile.table + position / kPageTokens];
+  const int kv_heads = attention.cache.kv_heads;
+  const int all_heads = attention.heads + 2 * kv_heads;
+  const HeadTransform<Channels> transform(attention, position);
+  await_previous();
+  for (int first = threadIdx.x / 32 * kTogether; first < all_heads; first += kThreads / 32 * kTogether) {
+    RawHead<Channels> raw[kTogether];
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) raw[i] = transform.read(row, min(first + i, all_heads - 1));
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      const int head = first + i;
+      if (head >= all_heads) break;
+      const Head<Channels> ready = transform.apply(raw[i], head);
+      if (head < attention.heads) {
+        ready.store(work.queries + (int64_t{row} * attention.heads + head) * Channels);
+      } else {
+        const int half = head >= attention.heads + kv_heads ? 1 : 0;
+        const int kv_head = head - attention.heads - half * kv_heads;
+        cache_head<Channels, Int8>(ready, cached_head(attention.cache, page, kv_head), position, half);
+      }
+    }
+  }
+}
+
+template <int Channels, bool Int8>
+struct PrefillLayout {
+  static constexpr int kSixteens = Channels <= 128 ? 2 : 1;  // of rows, in a warp: what its registers hold
+  static constexpr int kRows = kThreads / 32 * 16 * kSixteens;
+  static constexpr int kKeys = Channels <= 128 ? 64 : 32;
+  using Tile = CacheTile<Channels, kKeys, Int8, kThreads>;
+
+  static constexpr int kStagesAt = kRows * Channels * 2;  // after the queries
+  static constexpr int kWidenedAt = kStagesAt + 2 * Tile::kFetchedBytes;
+  static constexpr int kBytes = kWidenedAt + (Int8 ? Tile::kBytes : 0);
+};
+
+template <int Channels, int Rows>
+__device__ void fetch_queries(Shared to, const Bf16* from, int stride, int rows) {
+  constexpr int kRowPieces = Channels / 8;
+  for (int i = threadIdx.x; i < Rows * kRowPieces; i += kThreads) {
+    const int row = i / kRowPieces;
+    const int piece = i % kRowPieces;
+    copy_async_or_zero(to + swizzled<Channels>(row, piece), from + min(row, rows - 1) * stride + 8 * piece,
+                       row < rows);
+  }
+}
+
+template <int Channels, int Sixteens>
+__device__ void write_rows(const Softmax<Channels, Sixteens>& softmax, const Attention& attention, Bf16* to,
+                           int rows) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int i = 0; i < 2 * Sixteens; ++i) {
+    const int row = 8 * i + lane / 4;
+    const float factor = 1 / lane_sum<4>(softmax.total[i / 2][i % 2]);
+#pragma unroll
+    for (int eight = 0; eight < Channels / 8; ++eight) {
+      const int channel = 8 * eight + lane % 4 * 2;
+      const float(&values)[4] = softmax.output[i / 2][eight];
+      if (row < rows && channel < attention.head_size) {
+        *reinterpret_cast<uint32_t*>(to + row * attention.output_stride + channel) =
+            make_pair(values[i % 2 * 2] * factor, values[i % 2 * 2 + 1] * factor);
+      }
+    }
+  }
+}
+
+/// A block takes one query head of a tile's rows, or of half of them, through all the keys that they see.
+template <int Channels, bool Int8>
+__global__ void __launch_bounds__(kThreads, 2)
+    attend_kernel(const __grid_constant__ Attention attention, PrefillWork work) {
+  using Layout = PrefillLayout<Channels, Int8>;
+  using Tile = typename Layout::Tile;
+  constexpr int kKeys = Layout::kKeys;
+  constexpr int kWarpRows = 16 * Layout::kSixteens;
+  extern __shared__ __align__(128) std::byte shared[];
+  let_next_start();
+  const PrefillTile tile = work.tiles[blockIdx.y];
+  const int skipped = blockIdx.z * Layout::kRows;
+  const int rows = min(tile.rows - skipped, Layout::kRows);
+  if (rows <= 0) return;
+  const int head = blockIdx.x;
+  const int kv_head = head / attention.heads_per_kv();
+  const int64_t first_row = tile.first_row + skipped;
+  const int position = tile.position + skipped;
+  const int end = position + rows;
+  const int window = attention.window > 0 ? attention.window : INT_MAX / 2;
+  const int warp_row = threadIdx.x / 32 * kWarpRows;
+  const int warp_position = position + warp_row;
+  const Shared base = shared_address(shared);
+
+  const auto stage_of = [](int key) { return Layout::kStagesAt + key / kKeys % 2 * Tile::kFetchedBytes; };
+  const auto page_of = [&](int key) { return work.tables[tile.table + min(key, end - 1) / kPageTokens]; };
+  const auto fetch = [&](int key, int page) {
+    Tile::fetch(base + stage_of(key), cached_head(attention.cache, page, kv_head), key % kPageTokens,
+                end - key);
+    end_copy_group();
+  };
+  const int first_key = max(0, position - window + 1) / kKeys * kKeys;
+  int next_page = page_of(first_key + kKeys);
+  await_previous();
+  fetch_queries<Channels, Layout::kRows>(base, work.queries + (first_row * attention.heads + head) * Channels,
+                                         attention.heads * Channels, rows);
+  fetch(first_key, page_of(first_key));
+
+  Softmax<Channels, Layout::kSixteens> softmax;
+  for (int key = first_key; key < end; key += kKeys) {
+    await_copies<0>();
+    __syncthreads();
+    if (key + kKeys < end) fetch(key + kKeys, next_page);
+    next_page = page_of(key + 2 * kKeys);
+    if constexpr (Int8) {
+      Tile::widen(shared + stage_of(key), shared + Layout::kWidenedAt, end - key);
+      __syncthreads();
+    }
+    const int ahead = warp_position - key;  // of the warp's first query over the tile's first key
+    if (warp_row >= rows || ahead + kWarpRows <= 0 || ahead - kKeys + 1 >= window) continue;
+    softmax.template attend<kKeys>(
+        base + warp_row * Channels * 2, base + (Int8 ? Layout::kWidenedAt : stage_of(key)), attention.scale,
+        ahead < kKeys - 1 || ahead + kWarpRows > window,
+        [&](int q, int k) { return static_cast<unsigned>(ahead + q - k) < static_cast<unsigned>(window); });
+  }
+  write_rows(softmax, attention,
+             attention.output + (first_row + warp_row) * attention.output_stride + head * attention.head_size,
+             rows - warp_row);
+}
+
+}  // namespace
+
+void attend_prefill(const Queue& queue, const Attention& attention, const PrefillWork& work) {
+  with_layout(attention.cache, [&]<int Channels, bool Int8>() {
+    using Layout = PrefillLayout<Channels, Int8>;
+    launch<prepare_kernel<Channels, Int8>>(queue, work.tile_count * kPrefillRows, kThreads, 0, attention,
+                                           work);
+    const dim3 grid(attention.heads, work.tile_count, kPrefillRows / Layout::kRows);
+    launch<attend_kernel<Channels, Int8>>(queue, grid, kThreads, Layout::kBytes, attention, work);
+  });
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,186 @@
+// What prefill and decode attention share: tiles of the cache in shared memory, and the online softmax over
+// them on tensor cores.
+#pragma once
+
+#include "device/cuda/kernels/attention.hpp"
+#include "device/cuda/kernels/primitives.cuh"
+
+namespace ingot::cuda {
+
+/// The offset of a 16-byte piece in an array of rows of `Values` bf16 values. The same piece of eight
+/// consecutive rows falls in eight different banks.
+template <int Values>
+__device__ int swizzled(int row, int piece) {
+  return row * Values * 2 + ((piece & ~7) | ((piece ^ row) & 7)) * 16;
+}
+
+/// `Keys` tokens of one head, moved by `Threads` threads. Tokens from `valid` on become zeros, since a stale
+/// NaN would survive its weight of zero.
+template <int Channels, int Keys, bool Int8, int Threads>
+struct CacheTile {
+  static constexpr int kRowValues = 2 * Channels;
+  static constexpr int kBytes = Keys * kRowValues * 2;  // as bf16
+  static constexpr int kCodeBytes = Keys * kRowValues;
+  static constexpr int kScaleBytes = kCodeBytes / kInt8Group * 2;
+  static constexpr int kFetchedBytes = Int8 ? kCodeBytes + kScaleBytes : kBytes;
+
+  /// Starts copying the tokens from `token` of a page on. An int8 tile then needs `widen`.
+  __device__ static void fetch(Shared to, const std::byte* page_head, int token, int valid) {
+    const int thread = threadIdx.x % Threads;
+    if constexpr (Int8) {
+      const std::byte* codes = page_head + token * kRowValues;
+      const std::byte* scales = page_head + kPageTokens * kRowValues + token * (kScaleBytes / Keys);
+#pragma unroll
+      for (int i = 0; i < kCodeBytes; i += 16 * Threads)
+        copy_async(to + i + 16 * thread, codes + i + 16 * thread);
+      static_assert(kScaleBytes <= 16 * Threads);
+      if (16 * thread < kScaleBytes) copy_async(to + kCodeBytes + 16 * thread, scales + 16 * thread);
+    } else {
+      constexpr int kRowPieces = kRowValues / 8;
+      const std::byte* from = page_head + token * kRowValues * 2 + 16 * thread;
+#pragma unroll
+      for (int i = 0; i < Keys * kRowPieces; i += Threads) {
+        const int row = i / kRowPieces + thread / kRowPieces;
+        const int piece = i % kRowPieces + thread % kRowPieces;
+        copy_async_or_zero(to + swizzled<kRowValues>(row, piece), from + 16 * i, row < valid);
+      }
+    }
+  }
+
+  __device__ static void widen(const std::byte* fetched, std::byte* tile, int valid) {
+    constexpr int kRowPieces = kRowValues / 8;
+    const int thread = threadIdx.x % Threads;
+#pragma unroll
+    for (int i = 0; i < Keys * kRowPieces; i += Threads) {
+      const int row = i / kRowPieces + thread / kRowPieces;
+      const int piece = i % kRowPieces + thread % kRowPieces;
+      const uint2 codes = reinterpret_cast<const uint2*>(fetched)[i + thread];
+      const uint32_t stored = reinterpret_cast<const Bf16*>(fetched + kCodeBytes)[i / 4 + thread / 4];
+      const uint32_t scale = row < valid ? stored * 0x10001 : 0;
+      const auto pair = [&](uint32_t word, uint32_t bytes) {
+        return pair_fma(pair_from_bytes(__byte_perm(word, 0, bytes)), scale, 0);
+      };
+      *reinterpret_cast<uint4*>(tile + swizzled<kRowValues>(row, piece)) = {
+          pair(codes.x, 0x0100), pair(codes.x, 0x0302), pair(codes.y, 0x0100), pair(codes.y, 0x0302)};
+    }
+  }
+};
+
+__device__ inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// A warp's running attention for `Sixteens` times 16 queries. Index `half` is the lane's row l / 4 or the
+/// one eight below.
+template <int Channels, int Sixteens>
+struct Softmax {
+  /// Stands in for the largest score until a key has been seen. It is finite, so that no NaN arises.
+  static constexpr float kNoScore = -1e30F;
+
+  float output[Sixteens][Channels / 8][4] = {};  // not yet divided by the total
+  float largest[Sixteens][2];                    // scaled score
+  float total[Sixteens][2] = {};                 // of this lane's weights only
+
+  __device__ Softmax() {
+#pragma unroll
+    for (auto& rows : largest) rows[0] = rows[1] = kNoScore;
+  }
+
+  /// Takes in a tile. If `masked`, `visible(query, key)` is asked, with indices into the two tiles.
+  template <int Keys, class Visible>
+  __device__ void attend(Shared queries, Shared tile, float scale, bool masked, Visible visible) {
+    const int lane = threadIdx.x % 32;
+    float scores[Sixteens][Keys / 8][4] = {};
+    score(queries, tile, scores);
+    if (masked) {
+#pragma unroll
+      for (int i = 0; i < Sixteens * Keys / 2; ++i) {
+        const int m = i / (Keys / 2);
+        const int n = i / 4 % (Keys / 8);
+        if (!visible(16 * m + lane / 4 + i / 2 % 2 * 8, 8 * n + lane % 4 * 2 + i % 2))
+          scores[m][n][i % 4] = -INFINITY;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * Sixteens; ++i) weigh(scores[i / 2], i / 2, i % 2, scale);
+    accumulate(tile, scores);
+  }
+
+ private:
+  template <int Eights>
+  __device__ static void score(Shared queries, Shared tile, float (&scores)[Sixteens][Eights][4]) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int piece = 0; piece < Channels / 8; piece += 2) {
+      uint32_t query[Sixteens][4];
+#pragma unroll
+      for (int m = 0; m < Sixteens; ++m) {
+        load_fragments(query[m],
+                       queries + swizzled<Channels>(lane % 16, piece | lane / 16) + m * 16 * Channels * 2);
+      }
+#pragma unroll
+      for (int n = 0; n < Eights; n += 2) {
+        uint32_t key[4];
+        load_fragments(key, tile + swizzled<2 * Channels>(lane % 8 + lane / 16 * 8, piece | lane / 8 % 2) +
+                                n * 8 * Channels * 4);
+#pragma unroll
+        for (int m = 0; m < Sixteens; ++m) {
+          multiply_add(scores[m][n], query[m], key[0], key[1]);
+          multiply_add(scores[m][n + 1], query[m], key[2], key[3]);
+        }
+      }
+    }
+  }
+
+  /// Turns one row's scores into weights, and rescales what came before.
+  template <int Eights>
+  __device__ void weigh(float (&scores)[Eights][4], int m, int half, float scale) {
+    float best = -INFINITY;
+#pragma unroll
+    for (auto& eight : scores) best = fmaxf(best, fmaxf(eight[2 * half], eight[2 * half + 1]));
+    best = fmaxf(largest[m][half], lane_max<4>(best) * scale);
+    const float shrink = fast_exp2(largest[m][half] - best);
+    largest[m][half] = best;
+    float sum = total[m][half] * shrink;
+#pragma unroll
+    for (auto& eight : scores) {
+      sum += eight[2 * half] = fast_exp2(fmaf(eight[2 * half], scale, -best));
+      sum += eight[2 * half + 1] = fast_exp2(fmaf(eight[2 * half + 1], scale, -best));
+    }
+    total[m][half] = sum;
+#pragma unroll
+    for (auto& eight : output[m]) {
+      eight[2 * half] *= shrink;
+      eight[2 * half + 1] *= shrink;
+    }
+  }
+
+  template <int Eights>
+  __device__ void accumulate(Shared tile, const float (&weights)[Sixteens][Eights][4]) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int n = 0; n < Eights; n += 2) {
+      uint32_t weight[Sixteens][4];
+#pragma unroll
+      for (int i = 0; i < 4 * Sixteens; ++i) {
+        const float(&eight)[4] = weights[i / 4][n + i / 2 % 2];
+        weight[i / 4][i % 4] = make_pair(eight[i % 2 * 2], eight[i % 2 * 2 + 1]);
+      }
+#pragma unroll
+      for (int piece = 0; piece < Channels / 8; piece += 2) {
+        uint32_t value[4];
+        load_fragments_transposed(
+            value, tile + swizzled<2 * Channels>(lane % 16, (Channels / 8 + piece) | lane / 16) +
+                       n * 8 * Channels * 4);
+#pragma unroll
+        for (int m = 0; m < Sixteens; ++m) {
+          multiply_add(output[m][piece], weight[m], value[0], value[1]);
+          multiply_add(output[m][piece + 1], weight[m], value[2], value[3]);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace ingot::cuda

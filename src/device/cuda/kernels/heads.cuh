@@ -1,0 +1,168 @@
+// Takes a head from the projection to the form in which it attends or is cached. A warp holds one head.
+#pragma once
+
+#include "device/cuda/kernels/attention.hpp"
+#include "device/cuda/kernels/primitives.cuh"
+
+namespace ingot::cuda {
+
+/// Lane l holds channels 2l and 2l + 1 of every 64.
+template <int Channels>
+struct Head {
+  static constexpr int kParts = Channels / 64;
+  uint32_t pairs[kParts];
+
+  __device__ static int channel(int part) { return 64 * part + 2 * static_cast<int>(threadIdx.x % 32); }
+
+  __device__ void store(Bf16* to) const {
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) *reinterpret_cast<uint32_t*>(to + channel(i)) = pairs[i];
+  }
+};
+
+/// A head as projected, and beside each channel the one that RoPE mixes it with.
+template <int Channels>
+struct RawHead {
+  Head<Channels> own;
+  Head<Channels> partner;
+};
+
+/// The norms and the rotation of one position.
+template <int Channels>
+class HeadTransform {
+ public:
+  __device__ HeadTransform(const Attention& attention, int position) : attention_(attention) {
+    const int count = attention.frequency_count;
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) {
+      const int channel = Head<Channels>::channel(i);
+      float2 cosine{1, 1};
+      float2 sine{0, 0};
+      if (channel < 2 * count) {
+        const float2 frequency = load(attention.frequencies, channel < count ? channel : channel - count);
+        const float sign = channel < count ? -1.0F : 1.0F;
+        turn(static_cast<float>(position), frequency.x, sign, cosine.x, sine.x);
+        turn(static_cast<float>(position), frequency.y, sign, cosine.y, sine.y);
+      }
+      query_[i] = weigh(attention.query_norm, channel, cosine, sine);
+      key_[i] = weigh(attention.key_norm, channel, cosine, sine);
+    }
+  }
+
+  /// `head` counts through the queries, the keys and the values.
+  __device__ RawHead<Channels> read(int row, int head) const {
+    const Bf16* from =
+        attention_.input + int64_t{row} * attention_.input_stride + head * attention_.head_size;
+    RawHead<Channels> raw;
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) {
+      const int channel = Head<Channels>::channel(i);
+      const bool real = channel < attention_.head_size;
+      raw.own.pairs[i] = real ? *reinterpret_cast<const uint32_t*>(from + channel) : 0;
+      raw.partner.pairs[i] = real ? *reinterpret_cast<const uint32_t*>(from + partner_of(channel)) : 0;
+    }
+    return raw;
+  }
+
+  __device__ Head<Channels> apply(const RawHead<Channels>& raw, int head) const {
+    if (head >= attention_.heads + attention_.cache.kv_heads) return raw.own;
+    const bool query = head < attention_.heads;
+    const Norm& norm = query ? attention_.query_norm : attention_.key_norm;
+    float factor = 1;
+    if (norm.weight != nullptr) {
+      float squares = 0;
+#pragma unroll
+      for (const uint32_t pair : raw.own.pairs) {
+        const float2 x = split_pair(pair);
+        squares += x.x * x.x + x.y * x.y;
+      }
+      factor = rsqrtf(lane_sum(squares) / static_cast<float>(norm.width) + norm.epsilon);
+    }
+    Head<Channels> result;
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) {
+      const float4 mix = query ? query_[i] : key_[i];
+      const float2 own = split_pair(raw.own.pairs[i]);
+      const float2 partner = split_pair(raw.partner.pairs[i]);
+      result.pairs[i] = make_pair(factor * (own.x * mix.x + partner.x * mix.z),
+                                  factor * (own.y * mix.y + partner.y * mix.w));
+    }
+    return result;
+  }
+
+ private:
+  static constexpr int kParts = Head<Channels>::kParts;
+
+  __device__ static float2 load(const float* values, int index) {
+    return *reinterpret_cast<const float2*>(values + index);
+  }
+
+  __device__ int partner_of(int channel) const {
+    const int count = attention_.frequency_count;
+    return channel < count ? channel + count : channel < 2 * count ? channel - count : channel;
+  }
+
+  __device__ void turn(float position, float frequency, float sign, float& cosine, float& sine) const {
+    // The fast sine is accurate only near zero, so whole turns are removed first, with 2 pi in two parts.
+    const float angle = __fmul_rn(position, frequency);
+    const float turns = rintf(angle * 0.15915494F);
+    __sincosf(fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle)), &sine, &cosine);
+    cosine *= attention_.magnitude;
+    sine *= sign * attention_.magnitude;
+  }
+
+  /// What two channels (x, y) and their partners (z, w) are multiplied by.
+  __device__ float4 weigh(const Norm& norm, int channel, float2 cosine, float2 sine) const {
+    const bool weighted = norm.weight != nullptr && channel < attention_.head_size;
+    const float2 own = weighted ? load(norm.weight, channel) : float2{1, 1};
+    const float2 partner = weighted ? load(norm.weight, partner_of(channel)) : float2{1, 1};
+    return {own.x * cosine.x, own.y * cosine.y, partner.x * sine.x, partner.y * sine.y};
+  }
+
+  const Attention& attention_;
+  float4 query_[kParts];
+  float4 key_[kParts];
+};
+
+__device__ inline std::byte* cached_head(const PagedCache& cache, int page, int kv_head) {
+  return cache.data + (int64_t{page} * cache.kv_heads + kv_head) * cache.head_bytes();
+}
+
+/// Stores a key (`half` 0) or a value (1) at `page_head`, and returns it as it will be read back.
+template <int Channels, bool Int8>
+__device__ Head<Channels> cache_head(Head<Channels> head, std::byte* page_head, int position, int half) {
+  const int start = (position % kPageTokens * 2 + half) * Channels;
+  if constexpr (!Int8) {
+    head.store(reinterpret_cast<Bf16*>(page_head) + start);
+  } else {
+    auto* scales = reinterpret_cast<Bf16*>(page_head + kPageTokens * 2 * Channels);
+#pragma unroll
+    for (int i = 0; i < Head<Channels>::kParts; ++i) {
+      const int index = start + Head<Channels>::channel(i);
+      const float2 x = split_pair(head.pairs[i]);
+      const float largest = lane_max<kInt8Group / 2>(fmaxf(fabsf(x.x), fabsf(x.y)));
+      const uint32_t scale_bits = (__float_as_uint(largest / 127) + 0xffff) >> 16;  // rounded up
+      const float scale = split_pair(scale_bits).x;
+      const float inverse = scale > 1e-30F ? 1 / scale : 0;
+      const float2 codes{rintf(x.x * inverse), rintf(x.y * inverse)};
+      *reinterpret_cast<char2*>(page_head + index) = {static_cast<int8_t>(codes.x),
+                                                      static_cast<int8_t>(codes.y)};
+      if (index % kInt8Group == 0) scales[index / kInt8Group] = scale_bits;
+      head.pairs[i] = make_pair(codes.x * scale, codes.y * scale);
+    }
+  }
+  return head;
+}
+
+/// Calls `body.template operator()<Channels, Int8>()` for the cache's layout.
+template <class Body>
+void with_layout(const PagedCache& cache, Body body) {
+  const auto with_channels = [&]<bool Int8>() {
+    if (cache.channels == 64) return body.template operator()<64, Int8>();
+    if (cache.channels == 128) return body.template operator()<128, Int8>();
+    return body.template operator()<256, Int8>();
+  };
+  cache.int8 ? with_channels.template operator()<true>() : with_channels.template operator()<false>();
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,16 @@
+// Kernels that only move memory.
+#pragma once
+
+#include "device/cuda/kernels/attention.hpp"
+#include "plan/batch.hpp"
+
+namespace ingot::cuda {
+
+/// Makes each copy in every cache of its group. Both lists are on the device.
+void copy_pages(const Queue& queue, const PageCopy* copies, int copy_count, const PagedCache* caches,
+                int cache_count);
+
+/// Reads a buffer of zeros once, to measure the bandwidth.
+void read_zeros(const Queue& queue, std::byte* data, int64_t bytes);
+
+}  // namespace ingot::cuda

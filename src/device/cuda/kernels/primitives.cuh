@@ -1,0 +1,165 @@
+// The instructions that the kernels share, and how they are launched.
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include <cstdint>
+
+#include "device/cuda/driver.hpp"
+
+namespace ingot::cuda {
+
+constexpr unsigned kWholeWarp = 0xffffffff;
+
+/// From sm_90 on, a kernel may start while those before it still run, so that it loads weights in their
+/// shadow. Every kernel launched here calls `await_previous` before it touches anything that a step writes.
+template <auto Kernel, class... Args>
+void launch(const Queue& queue, dim3 grid, int threads, int shared_bytes, const Args&... args) {
+  static const bool overlaps = prepare_kernel(reinterpret_cast<const void*>(Kernel), queue);
+  cudaLaunchAttribute attribute{};
+  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{grid,         dim3(threads), static_cast<size_t>(shared_bytes),
+                                  queue.stream, &attribute,    overlaps ? 1U : 0U};
+  check(cudaLaunchKernelEx(&config, Kernel, args...), "launch a kernel");
+}
+
+__device__ inline void let_next_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+__device__ inline void await_previous() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// An address in shared memory.
+using Shared = uint32_t;
+
+__device__ inline Shared shared_address(const void* pointer) {
+  return static_cast<Shared>(__cvta_generic_to_shared(pointer));
+}
+
+/// Starts a copy of 16 bytes.
+__device__ inline void copy_async(Shared to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+/// Writes zeros instead unless `wanted`.
+__device__ inline void copy_async_or_zero(Shared to, const void* from, bool wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
+__device__ inline void end_copy_group() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/// Waits for this thread's copies, except those of its last `Pending` groups.
+template <int Pending>
+__device__ void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+__device__ inline void load_fragments(uint32_t (&r)[4], Shared row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+               : "r"(row)
+               : "memory");
+}
+
+__device__ inline void load_fragments_transposed(uint32_t (&r)[4], Shared row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+               : "r"(row)
+               : "memory");
+}
+
+/// c[16, 8] += a[16, 16] * b[16, 8] in bf16. Lane l holds rows l / 4 and l / 4 + 8 of c, two columns of each
+/// from 2 * (l % 4) on.
+__device__ inline void multiply_add(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// A "pair" is two bf16 values in a word, the first in its low half.
+
+__device__ inline uint32_t make_pair(float first, float second) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+
+__device__ inline float2 split_pair(uint32_t pair) {
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000)};
+}
+
+__device__ inline uint32_t pair_fma(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+/// (word & mask) | fill, in one instruction.
+__device__ inline uint32_t mask_and_fill(uint32_t word, uint32_t mask, uint32_t fill) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(fill));
+  return result;
+}
+
+constexpr uint32_t kPairOfOnes = 0x3f803f80;
+
+/// Nibbles 0 and 4, less 8, exactly: 0x4300 | n is 128 + n, and 0xc308 is -136.
+__device__ inline uint32_t pair_from_nibbles(uint32_t word) {
+  return pair_fma(mask_and_fill(word, 0x000f000f, 0x43004300), kPairOfOnes, 0xc308c308);
+}
+
+/// Signed bytes 0 and 2, exactly: 128 plus the low seven bits, less 128 or, by the sign bit, 256.
+__device__ inline uint32_t pair_from_bytes(uint32_t word) {
+  return pair_fma(mask_and_fill(word, 0x007f007f, 0x43004300), kPairOfOnes,
+                  mask_and_fill(word, 0x00800080, 0xc300c300));
+}
+
+/// Over each aligned run of `Lanes` lanes.
+template <int Lanes = 32, class T>
+__device__ T lane_sum(T value) {
+#pragma unroll
+  for (int step = Lanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
+  return value;
+}
+
+template <int Lanes = 32, class T>
+__device__ T lane_max(T value) {
+#pragma unroll
+  for (int step = Lanes / 2; step > 0; step /= 2)
+    value = max(value, __shfl_xor_sync(kWholeWarp, value, step));
+  return value;
+}
+
+/// Gives every thread the result of `reduce`, a warp-wide reduction for which 0 changes nothing.
+template <class T, class Reduce>
+__device__ T over_block(T value, Reduce reduce) {
+  __shared__ T warps[32];
+  value = reduce(value);
+  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = threadIdx.x % 32 < blockDim.x / 32 ? warps[threadIdx.x % 32] : T{0};
+  __syncthreads();
+  return reduce(value);
+}
+
+template <class T>
+__device__ T block_sum(T value) {
+  return over_block(value, [](T x) { return lane_sum(x); });
+}
+
+__device__ inline float silu(float x) {
+  return __fdividef(x, 1 + __expf(-x));
+}
+
+}  // namespace ingot::cuda

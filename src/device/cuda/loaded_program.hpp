@@ -1,0 +1,21 @@
+#pragma once
+
+#include "device/cuda/program.hpp"
+
+namespace ingot::cuda {
+
+/// A program and the memory that it points into, with the weights in place.
+struct LoadedProgram {
+  LoadedProgram(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
+                const Monitor& monitor);
+
+  Buffer weights;
+  Buffer scratch;
+  Buffer caches;
+  Program program;
+};
+
+/// What a `LoadedProgram` would allocate.
+Footprint footprint_of(const Plan& plan, const CompileOptions& options);
+
+}  // namespace ingot::cuda

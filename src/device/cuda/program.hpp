@@ -1,0 +1,98 @@
+// A plan, fused into kernel-sized steps, with every buffer given its address.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "device/cuda/kernels/attention.hpp"
+#include "device/cuda/kernels/product.hpp"
+#include "plan/device.hpp"
+
+namespace ingot::cuda {
+
+/// Deals out one allocation. Without a base it only counts, and its addresses mean nothing.
+class Arena {
+ public:
+  explicit Arena(std::byte* base = nullptr) : base_(reinterpret_cast<uintptr_t>(base)) {}
+
+  template <class T = std::byte>
+  T* take(int64_t count) {
+    const uintptr_t address = base_ + used_;
+    used_ += round_up(count * static_cast<int64_t>(sizeof(T)), 256);
+    return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+  }
+  int64_t used() const { return used_; }
+
+ private:
+  uintptr_t base_;
+  int64_t used_ = 0;
+};
+
+struct EmbedStep {
+  Matrix table;
+  float* output = nullptr;
+};
+
+struct RowStep {
+  Operand input;
+  int stride = 0;
+  RowOutput output;
+  bool gathers = false;  // takes the rows that have a readout
+};
+
+using Step = std::variant<EmbedStep, RowStep, Product, Attention>;
+
+struct Part {
+  WeightPtr weight;
+  RowPlacement placement;
+};
+
+/// What must be uploaded before a program can run.
+struct Contents {
+  struct Floats {
+    float* to = nullptr;
+    std::vector<float> values;  // with the parts still to be filled in
+    std::vector<Part> parts;
+  };
+
+  std::vector<std::pair<Matrix, std::vector<Part>>> matrices;
+  std::vector<Floats> floats;
+};
+
+/// The memory that a program is laid out in.
+struct Layout {
+  Arena weights;
+  Arena scratch;
+  Arena caches;
+  Contents contents;
+};
+
+struct Program {
+  std::vector<Step> decoder;
+  std::vector<Step> head;
+  std::vector<CacheGroup> groups;
+  std::vector<PagedCache> caches;
+  int vocabulary = 0;
+  int own_product_rows = 0;  // steps with more rows multiply through cuBLASLt
+  int target_splits = 0;     // of the keys of all decoding rows: as many as fill the GPU
+
+  float* logits = nullptr;  // [readouts, padded vocabulary]
+  Token* last_samples = nullptr;
+  PagedCache* device_caches = nullptr;
+  Bf16* queries = nullptr;  // see PrefillWork
+  float* partials = nullptr;
+  int32_t* arrivals = nullptr;  // see DecodeWork
+  Bf16* raw_product = nullptr;  // what cuBLASLt writes, before the bias, the gate or the residual
+  Bf16* expanded = nullptr;     // a piece of a quantized matrix, for cuBLASLt to read
+  int64_t expanded_values = 0;
+  std::byte* workspace = nullptr;
+  int64_t workspace_bytes = 0;
+};
+
+/// Throws `ErrorCode::unsupported` if the kernels cannot run the plan.
+Program lower(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages, Layout& layout);
+
+/// The layout that holds these weights' rows together: the widest of their formats.
+Matrix common_layout(const std::vector<const Weight*>& weights);
+
+}  // namespace ingot::cuda

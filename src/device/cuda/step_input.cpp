@@ -1,0 +1,184 @@
+#include "device/cuda/step_input.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ingot::cuda {
+namespace {
+
+/// Shorter splits of a row's keys do not repay their merging.
+constexpr int kLeastSplitChunks = 8;
+
+int bucket_of(int rows) {
+  if (rows <= 2) return rows;
+  return round_up(rows, rows <= 4 ? 4 : rows <= 64 ? 8 : 32);
+}
+
+/// Appends arrays to the block, and hands out their addresses on the device.
+class BlockWriter {
+ public:
+  BlockWriter(std::byte* device, std::vector<std::byte>& bytes)
+      : base_(device), arena_(device), bytes_(bytes) {
+    bytes_.clear();
+  }
+
+  /// Room for `count` items, zeroed.
+  template <class T>
+  T* reserve(int64_t count) {
+    T* address = arena_.take<T>(count);
+    bytes_.resize(arena_.used());
+    return address;
+  }
+
+  template <class T>
+  void fill(const T* address, const std::vector<T>& items) {
+    if (items.empty()) return;
+    std::memcpy(&bytes_[reinterpret_cast<const std::byte*>(address) - base_], items.data(),
+                items.size() * sizeof(T));
+  }
+
+  template <class T>
+  T* append(const std::vector<T>& items) {
+    T* address = reserve<T>(std::ssize(items));
+    fill(address, items);
+    return address;
+  }
+
+ private:
+  std::byte* base_;
+  Arena arena_;
+  std::vector<std::byte>& bytes_;
+};
+
+/// Where a segment's rows and its table for one cache group start.
+struct Placed {
+  const Segment* segment;
+  int first_row;
+  int table;
+};
+
+/// Cuts the keys of the one-row segments into at most `target` splits more than there are such segments.
+std::vector<DecodeSplit> split_keys(const std::vector<Placed>& segments, int window, int target) {
+  std::vector<DecodeSplit> rows;
+  int64_t total = 0;
+  for (const auto& [segment, row, table] : segments) {
+    if (segment->length != 1) continue;
+    const int oldest = window > 0 ? std::max(0, segment->position - window + 1) : 0;
+    rows.push_back({row, segment->position, table, oldest / kChunkKeys, segment->position / kChunkKeys + 1});
+    total += rows.back().end_chunk - rows.back().first_chunk;
+  }
+  const auto least = static_cast<int>(std::max<int64_t>(kLeastSplitChunks, ceil_div(total, target)));
+  std::vector<DecodeSplit> splits;
+  for (DecodeSplit split : rows) {
+    const int first = split.first_chunk;
+    const int chunks = split.end_chunk - first;
+    split.count = std::max(1, chunks / least);
+    for (; split.index < split.count; ++split.index) {
+      split.first_chunk = first + chunks * split.index / split.count;
+      split.end_chunk = first + chunks * (split.index + 1) / split.count;
+      splits.push_back(split);
+    }
+  }
+  return splits;
+}
+
+/// The longest-running first, so that the GPU does not end up waiting for one of them.
+std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments) {
+  std::vector<PrefillTile> tiles;
+  for (const auto& [segment, row, table] : segments) {
+    for (int offset = 0; offset < segment->length && segment->length > 1; offset += kPrefillRows) {
+      tiles.push_back({row + offset, std::min(kPrefillRows, segment->length - offset),
+                       segment->position + offset, table});
+    }
+  }
+  std::sort(tiles.begin(), tiles.end(), [](const auto& a, const auto& b) { return a.position > b.position; });
+  return tiles;
+}
+
+void encode_attention(const Batch& batch, const Program& program, const std::vector<int>& first_rows,
+                      StepInput& input, BlockWriter& writer) {
+  const auto single = [](const Segment& segment) { return segment.length == 1; };
+  const auto singles =
+      input.replayable
+          ? input.rows
+          : static_cast<int>(std::count_if(batch.segments.begin(), batch.segments.end(), single));
+  const int most_splits = singles + program.target_splits;
+  for (size_t group = 0; group < program.groups.size(); ++group) {
+    input.decode.push_back(
+        {writer.reserve<DecodeSplit>(most_splits), 0, nullptr, program.partials, program.arrivals});
+  }
+  // From here on sizes vary from step to step, so the tables of all groups go into one array, first.
+  std::vector<PageId> tables;
+  std::vector<std::vector<Placed>> placed(program.groups.size());
+  for (size_t group = 0; group < program.groups.size(); ++group) {
+    for (size_t i = 0; i < batch.segments.size(); ++i) {
+      const std::vector<PageId>& pages = batch.segments[i].pages[group];
+      placed[group].push_back({&batch.segments[i], first_rows[i], static_cast<int>(tables.size())});
+      tables.insert(tables.end(), pages.begin(), pages.end());
+    }
+  }
+  const PageId* device_tables = writer.append(tables);
+  for (size_t group = 0; group < program.groups.size(); ++group) {
+    const auto splits = split_keys(placed[group], program.groups[group].window, program.target_splits);
+    DecodeWork& decode = input.decode[group];
+    writer.fill(decode.splits, splits);
+    decode.split_count = input.replayable ? most_splits : static_cast<int>(splits.size());
+    decode.tables = device_tables;
+    const auto tiles = tile_rows(placed[group]);
+    input.prefill.push_back(
+        {writer.append(tiles), static_cast<int>(tiles.size()), device_tables, program.queries});
+  }
+}
+
+void encode_readouts(const Batch& batch, const std::vector<int>& first_rows, SampleResult* results,
+                     const StepInput& input, BlockWriter& writer) {
+  std::vector<int32_t> rows;
+  std::vector<SampleTask> tasks;
+  for (const Readout& readout : batch.readouts) {
+    const Segment& segment = batch.segments[readout.segment];
+    rows.push_back(first_rows[readout.segment] + readout.offset);
+    tasks.push_back({.result = results + tasks.size(),
+                     .settings = readout.sampler,
+                     .slot = segment.slot,
+                     .position = segment.position + readout.offset,
+                     .target = readout.target,
+                     .top = readout.top,
+                     .counts_last_sample = batch.tokens[rows.back()] == kLastSample ? 1 : 0,
+                     .adjustment_count = static_cast<int32_t>(readout.adjustments.size()),
+                     .adjustments = writer.append(readout.adjustments)});
+  }
+  writer.fill(input.readout_rows, rows);
+  writer.fill(input.tasks, tasks);
+}
+
+}  // namespace
+
+StepInput encode_step(const Batch& batch, const Program& program, SampleResult* results, std::byte* device,
+                      std::vector<std::byte>& bytes) {
+  StepInput input{.rows = static_cast<int>(batch.tokens.size()),
+                  .readouts = static_cast<int>(batch.readouts.size())};
+  input.replayable =
+      batch.tokens.size() == batch.segments.size() && input.readouts > 0 && input.readouts <= input.rows;
+  if (input.replayable) input.rows = input.readouts = bucket_of(input.rows);
+
+  std::vector<Token> tokens = batch.tokens;
+  std::vector<int> first_rows;
+  int row = 0;
+  for (const Segment& segment : batch.segments) {
+    first_rows.push_back(row);
+    if (tokens[row] == kLastSample) tokens[row] = -1 - segment.slot;
+    row += segment.length;
+  }
+
+  BlockWriter writer(device, bytes);
+  input.tokens = writer.reserve<Token>(input.rows);
+  input.readout_rows = writer.reserve<int32_t>(input.readouts);
+  input.tasks = writer.reserve<SampleTask>(input.readouts);
+  writer.fill(input.tokens, tokens);
+  encode_attention(batch, program, first_rows, input, writer);
+  encode_readouts(batch, first_rows, results, input, writer);
+  input.copies = writer.append(batch.copies);
+  return input;
+}
+
+}  // namespace ingot::cuda
