@@ -10,7 +10,7 @@ namespace ingot::cuda {
 namespace {
 
 /// Up to these row counts our product kernel beats cuBLASLt, for which a quantized matrix must be expanded.
-constexpr int kOwnRowsFloat = 16;
+constexpr int kOwnRowsFloat = 32;
 constexpr int kOwnRowsQuantized = 128;
 constexpr int64_t kMostExpandedValues = 64 << 20;
 constexpr int64_t kMostWorkspaceBytes = 32 << 20;

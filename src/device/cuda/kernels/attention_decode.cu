@@ -204,7 +204,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
   const auto fetch = [&](int stage, int key, const std::byte* from) {
     if (key < end_key)
       Tile::fetch(shared_address(area) + stage * Tile::kFetchedBytes, from, key % kPageTokens,
-                  position - key);
+                  {oldest - key, position - key});
     end_copy_group();
   };
   for (int stage = 0; stage < Layout::kStages; ++stage) {
@@ -227,7 +227,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
     __syncwarp();
     std::byte* tile = area + stage * Tile::kFetchedBytes;
     if constexpr (Int8) {
-      Tile::widen(tile, area + Layout::kWidenedAt, position - key);
+      Tile::widen(tile, area + Layout::kWidenedAt, {oldest - key, position - key});
       tile = area + Layout::kWidenedAt;
       __syncwarp();
       fetch(stage, later_key, later);

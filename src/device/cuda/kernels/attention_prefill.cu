@@ -106,6 +106,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int position = tile.position + skipped;
   const int end = position + rows;
   const int window = attention.window > 0 ? attention.window : INT_MAX / 2;
+  const int oldest = max(0, position - window + 1);
   const int warp_row = threadIdx.x / 32 * kWarpRows;
   const int warp_position = position + warp_row;
   const Shared base = shared_address(shared);
@@ -114,10 +115,10 @@ __global__ void __launch_bounds__(kThreads, 2)
   const auto page_of = [&](int key) { return work.tables[tile.table + min(key, end - 1) / kPageTokens]; };
   const auto fetch = [&](int key, int page) {
     Tile::fetch(base + stage_of(key), cached_head(attention.cache, page, kv_head), key % kPageTokens,
-                end - key);
+                {oldest - key, end - key});
     end_copy_group();
   };
-  const int first_key = max(0, position - window + 1) / kKeys * kKeys;
+  const int first_key = oldest / kKeys * kKeys;
   int next_page = page_of(first_key + kKeys);
   await_previous();
   fetch_queries<Channels, Layout::kRows>(base, work.queries + (first_row * attention.heads + head) * Channels,
@@ -131,7 +132,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     if (key + kKeys < end) fetch(key + kKeys, next_page);
     next_page = page_of(key + 2 * kKeys);
     if constexpr (Int8) {
-      Tile::widen(shared + stage_of(key), shared + Layout::kWidenedAt, end - key);
+      Tile::widen(shared + stage_of(key), shared + Layout::kWidenedAt, {oldest - key, end - key});
       __syncthreads();
     }
     const int ahead = warp_position - key;  // of the warp's first query over the tile's first key

@@ -14,8 +14,16 @@ __device__ int swizzled(int row, int piece) {
   return row * Values * 2 + ((piece & ~7) | ((piece ^ row) & 7)) * 16;
 }
 
-/// `Keys` tokens of one head, moved by `Threads` threads. Tokens from `valid` on become zeros, since a stale
-/// NaN would survive its weight of zero.
+/// The tokens of a tile that some query sees. The rest become zeros, since a stale NaN would survive its
+/// weight of zero.
+struct Seen {
+  int first;
+  int end;
+
+  __device__ bool has(int token) const { return token >= first && token < end; }
+};
+
+/// `Keys` tokens of one head, moved by `Threads` threads.
 template <int Channels, int Keys, bool Int8, int Threads>
 struct CacheTile {
   static constexpr int kRowValues = 2 * Channels;
@@ -25,7 +33,7 @@ struct CacheTile {
   static constexpr int kFetchedBytes = Int8 ? kCodeBytes + kScaleBytes : kBytes;
 
   /// Starts copying the tokens from `token` of a page on. An int8 tile then needs `widen`.
-  __device__ static void fetch(Shared to, const std::byte* page_head, int token, int valid) {
+  __device__ static void fetch(Shared to, const std::byte* page_head, int token, Seen seen) {
     const int thread = threadIdx.x % Threads;
     if constexpr (Int8) {
       const std::byte* codes = page_head + token * kRowValues;
@@ -42,12 +50,12 @@ struct CacheTile {
       for (int i = 0; i < Keys * kRowPieces; i += Threads) {
         const int row = i / kRowPieces + thread / kRowPieces;
         const int piece = i % kRowPieces + thread % kRowPieces;
-        copy_async_or_zero(to + swizzled<kRowValues>(row, piece), from + 16 * i, row < valid);
+        copy_async_or_zero(to + swizzled<kRowValues>(row, piece), from + 16 * i, seen.has(row));
       }
     }
   }
 
-  __device__ static void widen(const std::byte* fetched, std::byte* tile, int valid) {
+  __device__ static void widen(const std::byte* fetched, std::byte* tile, Seen seen) {
     constexpr int kRowPieces = kRowValues / 8;
     const int thread = threadIdx.x % Threads;
 #pragma unroll
@@ -56,7 +64,7 @@ struct CacheTile {
       const int piece = i % kRowPieces + thread % kRowPieces;
       const uint2 codes = reinterpret_cast<const uint2*>(fetched)[i + thread];
       const uint32_t stored = reinterpret_cast<const Bf16*>(fetched + kCodeBytes)[i / 4 + thread / 4];
-      const uint32_t scale = row < valid ? stored * 0x10001 : 0;
+      const uint32_t scale = seen.has(row) ? stored * 0x10001 : 0;
       const auto pair = [&](uint32_t word, uint32_t bytes) {
         return pair_fma(pair_from_bytes(__byte_perm(word, 0, bytes)), scale, 0);
       };
