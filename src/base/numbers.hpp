@@ -54,6 +54,24 @@ inline float f16_to_float(uint16_t bits) {
 /// Rounds to nearest, ties to even.
 uint16_t float_to_f16(float value);
 
+/// 2^(exponent - 127).
+constexpr float power_of_two(uint8_t exponent) {
+  return std::bit_cast<float>(exponent == 0 ? 0x00400000 : uint32_t{exponent} << 23);
+}
+
+/// E2M1: a sign, and 0, 0.5, 1, 1.5, 2, 3, 4 or 6.
+constexpr float fp4_to_float(uint8_t code) {
+  const int halves = (0xc8643210 >> (4 * (code & 7))) & 15;
+  return static_cast<float>((code & 8) != 0 ? -halves : halves) / 2;
+}
+
+/// E4M3, with its NaN read as 480, as MLX reads it.
+constexpr float fp8_to_float(uint8_t code) {
+  const auto exponent = static_cast<uint8_t>((code >> 3) & 15);
+  const auto eighths = static_cast<float>(exponent == 0 ? 2 * (code & 7) : 8 + (code & 7));
+  return ((code & 0x80) != 0 ? -eighths : eighths) * power_of_two(exponent + 117);
+}
+
 /// Converts `count` values. The bytes need no alignment.
 void to_floats(FloatType type, const std::byte* from, int64_t count, float* to);
 void from_floats(FloatType type, const float* from, int64_t count, std::byte* to);

@@ -14,22 +14,26 @@ class RandomWeight final : public Weight {
   }
 
   void read(int first, int count, WeightRows& out) const override {
-    const int64_t scale_bytes = int64_t{groups_per_row()} * size_of(format().type);
     out.data.resize(count * row_bytes());
-    out.scales.resize(count * scale_bytes);
-    out.offsets.resize(count * scale_bytes);
+    out.scales.resize(count * scale_bytes());
+    out.offsets.resize(format().affine() ? count * scale_bytes() : 0);
     std::vector<float> floats(format().quantized() ? 2 * groups_per_row() : columns());
     for (int row = 0; row < count; ++row) {
       uint64_t state = mix_bits(seed_ + first + row);
       std::byte* data = out.data.data() + row * row_bytes();
-      if (format().quantized()) {
-        draw_codes(state, data, floats);
-        from_floats(format().type, floats.data(), groups_per_row(), &out.scales[row * scale_bytes]);
-        from_floats(format().type, &floats[groups_per_row()], groups_per_row(),
-                    &out.offsets[row * scale_bytes]);
-      } else {
+      if (!format().quantized()) {
         for (float& value : floats) value = values_.mean + values_.spread * unit(state);
         from_floats(format().type, floats.data(), columns(), data);
+        continue;
+      }
+      draw_codes(state, data);
+      if (format().affine()) {
+        draw_lines(state, floats);
+        from_floats(format().type, floats.data(), groups_per_row(), &out.scales[row * scale_bytes()]);
+        from_floats(format().type, &floats[groups_per_row()], groups_per_row(),
+                    &out.offsets[row * scale_bytes()]);
+      } else {
+        draw_scale_bytes(state, &out.scales[row * scale_bytes()]);
       }
     }
   }
@@ -46,12 +50,27 @@ class RandomWeight final : public Weight {
     return static_cast<float>(static_cast<int32_t>(next(state))) * (1.7320508F * 0x1p-31F);
   }
 
-  /// Uniform codes, and in `floats` their scales, of either sign, followed by their offsets.
-  void draw_codes(uint64_t& state, std::byte* data, std::vector<float>& floats) const {
+  /// Uniform, except that FP8 codes stay below 2 in size.
+  void draw_codes(uint64_t& state, std::byte* data) const {
+    const uint32_t mask = format().codec == Codec::mxfp8 ? 0xbfbfbfbf : 0xffffffff;
     for (int64_t i = 0; i < row_bytes(); i += 4) {
-      const auto word = static_cast<uint32_t>(next(state));
+      const uint32_t word = static_cast<uint32_t>(next(state)) & mask;
       std::memcpy(data + i, &word, 4);
     }
+  }
+
+  /// Each is one of the two that lie around the scale which gives the wanted spread.
+  void draw_scale_bytes(uint64_t& state, std::byte* scales) const {
+    const float wanted = values_.spread / (format().bits == 4 ? 2.9F : 0.6F);
+    uint8_t below = 1;
+    while (below < 125 + (format().codec == Codec::nvfp4 ? 0 : 128) &&
+           scale_of(format().codec, below + 1) < wanted)
+      ++below;
+    for (int g = 0; g < groups_per_row(); ++g) scales[g] = static_cast<std::byte>(below + (next(state) & 1));
+  }
+
+  /// Affine scales, of either sign, followed by their offsets.
+  void draw_lines(uint64_t& state, std::vector<float>& floats) const {
     const auto levels = static_cast<float>(1 << format().bits);
     for (int g = 0; g < groups_per_row(); ++g) {
       const float draw = unit(state);

@@ -8,6 +8,9 @@ namespace ingot {
 
 std::string describe(const WeightFormat& format) {
   if (!format.quantized()) return name_of(format.type);
+  if (format.codec == Codec::mxfp4) return "mxfp4";
+  if (format.codec == Codec::nvfp4) return "nvfp4";
+  if (format.codec == Codec::mxfp8) return "mxfp8";
   return fmt::format("affine {}-bit, groups of {}", format.bits, format.group);
 }
 
@@ -35,9 +38,16 @@ void read_floats(const Weight& weight, int first, int count, float* out) {
   }
   const int64_t groups = size / format.group;
   std::vector<uint8_t> codes(size);
+  unpack_codes(rows.data.data(), format.bits, size, codes.data());
+  if (!format.affine()) {
+    for (int64_t i = 0; i < size; ++i) {
+      const float scale = scale_of(format.codec, static_cast<uint8_t>(rows.scales[i / format.group]));
+      out[i] = scale * (format.bits == 4 ? fp4_to_float(codes[i]) : fp8_to_float(codes[i]));
+    }
+    return;
+  }
   std::vector<float> scales(groups);
   std::vector<float> offsets(groups);
-  unpack_codes(rows.data.data(), format.bits, size, codes.data());
   to_floats(format.type, rows.scales.data(), groups, scales.data());
   to_floats(format.type, rows.offsets.data(), groups, offsets.data());
   for (int64_t g = 0; g < groups; ++g) {

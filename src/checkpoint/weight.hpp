@@ -12,23 +12,42 @@
 
 namespace ingot {
 
+/// What the codes of a quantized weight mean.
+enum class Codec : uint8_t {
+  affine,  // unsigned code * scale + offset, both floats; 2, 3, 4, 5, 6 or 8 bits, groups of 32, 64 or 128
+  mxfp4,   // FP4 (E2M1) code * 2^(scale byte - 127); groups of 32
+  nvfp4,   // FP4 code * the scale byte read as FP8 (E4M3); groups of 16
+  mxfp8,   // FP8 code * 2^(scale byte - 127); groups of 32
+};
+
 struct WeightFormat {
-  FloatType type = FloatType::bf16;  // of the values, or of the scales and offsets if quantized
-  int bits = 0;                      // 0 for floats; else MLX affine codes of 2, 3, 4, 5, 6 or 8 bits
-  int group = 0;                     // columns that share a scale and an offset: 32, 64 or 128
+  FloatType type = FloatType::bf16;  // of the values, or of affine scales and offsets; otherwise bf16
+  int bits = 0;                      // of a code; 0 for floats
+  int group = 0;                     // columns that share a scale
+  Codec codec = Codec::affine;
 
   bool quantized() const { return bits != 0; }
+  bool affine() const { return quantized() && codec == Codec::affine; }
   bool operator==(const WeightFormat&) const = default;
 };
+
+constexpr WeightFormat kMxfp4{FloatType::bf16, 4, 32, Codec::mxfp4};
+constexpr WeightFormat kNvfp4{FloatType::bf16, 4, 16, Codec::nvfp4};
+constexpr WeightFormat kMxfp8{FloatType::bf16, 8, 32, Codec::mxfp8};
+
+/// The value of a scale byte, for the codecs that have them.
+constexpr float scale_of(Codec codec, uint8_t byte) {
+  return codec == Codec::nvfp4 ? fp8_to_float(byte) : power_of_two(byte);
+}
 
 /// Such as "bf16" or "affine 4-bit, groups of 64".
 std::string describe(const WeightFormat& format);
 
-/// Consecutive rows in the checkpoint's own layout. A quantized value is `code * scale + offset`.
+/// Consecutive rows in the checkpoint's own layout.
 struct WeightRows {
   std::vector<std::byte> data;     // floats, or a little-endian bit stream a row, code i at bit i * bits
   std::vector<std::byte> scales;   // [rows, columns / group]; may be negative
-  std::vector<std::byte> offsets;  // likewise; MLX calls them "biases"
+  std::vector<std::byte> offsets;  // likewise if affine, where MLX calls them "biases"; else empty
 };
 
 /// A [rows, columns] matrix. It holds no copy of its values, so a device that packs a few rows at a time
@@ -48,6 +67,10 @@ class Weight {
     return int64_t{columns_} * (format_.quantized() ? format_.bits : 8 * size_of(format_.type)) / 8;
   }
   int groups_per_row() const { return format_.quantized() ? columns_ / format_.group : 0; }
+  /// The size of one row's `WeightRows::scales`.
+  int64_t scale_bytes() const {
+    return int64_t{groups_per_row()} * (format_.affine() ? size_of(format_.type) : 1);
+  }
 
   /// Replaces `out` with rows [first, first + count). Any number of threads may call it at once.
   /// Throws if a file cannot be read, or its values cannot be quantized.

@@ -9,10 +9,13 @@
 namespace ingot {
 
 using PageId = int32_t;
+using StateId = int32_t;
 
 /// Never given to a sequence. It fills page tables where a window has moved on, and devices may write
 /// padding to it.
 constexpr PageId kNullPage = 0;
+/// The state before the first token: all zeros. It is no slot, and is never written.
+constexpr StateId kFreshState = -1;
 /// As the only token of a segment: whatever was last sampled for the segment's slot.
 constexpr Token kLastSample = -1;
 constexpr Token kNoToken = -2;
@@ -26,6 +29,10 @@ struct Segment {
   /// For each cache group, the page of every `page_tokens` positions from 0 to `position + length`. A page
   /// may hold stale entries past the sequence's end.
   std::vector<std::vector<PageId>> pages;
+  /// The recurrent state before and after these tokens, if the plan has any. The two may be the same slot.
+  /// Otherwise `state_in` stays as it is, so it can be a snapshot that other segments read too.
+  StateId state_in = kFreshState;
+  StateId state_out = kFreshState;
 };
 
 /// Copies a whole page, in every layer of its group.
@@ -69,7 +76,7 @@ struct Readout {
 };
 
 /// Copies run first, and none reads a page that another writes. Then the decoder runs on all rows. No segment
-/// reads a page that another segment of the batch writes.
+/// reads a page or a state that another segment of the batch writes.
 struct Batch {
   std::vector<Token> tokens;      // the rows of each segment in turn
   std::vector<Segment> segments;  // those of one row come first

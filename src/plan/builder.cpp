@@ -15,19 +15,19 @@ int intern(std::vector<T>& items, const T& item) {
 
 }  // namespace
 
-Value PlanBuilder::embed(WeightPtr table) {
+Value PlanBuilder::embed(WeightPtr table, float scale) {
   const int width = table->columns();
-  return append(op::Embed{std::move(table)}, {}, width);
+  return append(op::Embed{std::move(table), scale}, {}, width);
 }
 
 Value PlanBuilder::norm(Value x, RmsNorm norm) {
   return append(op::Norm{std::move(norm)}, {x}, graph().widths[x]);
 }
 
-Value PlanBuilder::linear(Value x, std::vector<Projection> parts) {
+Value PlanBuilder::linear(Value x, std::vector<Projection> parts, float soft_cap) {
   int width = 0;
   for (const Projection& part : parts) width += part.weight->rows();
-  return append(op::Linear{std::move(parts)}, {x}, width);
+  return append(op::Linear{std::move(parts), soft_cap}, {x}, width);
 }
 
 Value PlanBuilder::gated_linear(Value x, Projection gate, Projection up, Activation activation) {
@@ -35,19 +35,42 @@ Value PlanBuilder::gated_linear(Value x, Projection gate, Projection up, Activat
   return append(op::GatedLinear{std::move(gate), std::move(up), activation}, {x}, width);
 }
 
+Value PlanBuilder::gate(Value gate, Value x, Activation activation, int first_column) {
+  const int width = graph().widths[graph().widths[gate] == 1 ? x : gate];
+  return append(op::Gate{activation, first_column}, {gate, x}, width);
+}
+
+Value PlanBuilder::experts(Value x, Value router_input, op::Experts experts) {
+  const int width = experts.output_width();
+  return append(std::move(experts), {x, router_input}, width);
+}
+
 Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
-  const op::Attention attention{.heads = options.heads,
-                                .cache = static_cast<int>(plan_.caches.size()),
-                                .rope = intern(plan_.ropes, options.rope),
-                                .query_norm = options.query_norm,
-                                .key_norm = options.key_norm,
-                                .scale = options.scale};
-  plan_.caches.push_back({intern(plan_.groups, {options.window}), options.kv_heads, options.head_size});
+  const bool stores = options.shared_cache < 0;
+  const op::Attention attention{
+      .heads = options.heads,
+      .cache = stores ? static_cast<int>(plan_.caches.size()) : options.shared_cache,
+      .rope = intern(plan_.ropes, options.rope),
+      .query_norm = options.query_norm,
+      .key_norm = options.key_norm,
+      .scale = options.scale,
+      .value_norm = options.value_norm,
+      .sinks = options.sinks,
+      .gated = options.gated,
+      .stores = stores};
+  if (stores)
+    plan_.caches.push_back({intern(plan_.groups, {options.window}), options.kv_heads, options.head_size});
   return append(attention, {qkv}, options.heads * options.head_size);
 }
 
-Value PlanBuilder::add(Value a, Value b) {
-  return append(op::Add{}, {a, b}, graph().widths[a]);
+Value PlanBuilder::gated_delta(Value input, const DeltaState& state, op::GatedDelta delta) {
+  delta.state = static_cast<int>(plan_.states.size());
+  plan_.states.push_back(state);
+  return append(std::move(delta), {input}, state.value_heads * state.value_size);
+}
+
+Value PlanBuilder::add(Value a, Value b, float scale) {
+  return append(op::Add{scale}, {a, b}, graph().widths[a]);
 }
 
 void PlanBuilder::end_layer() {

@@ -13,18 +13,26 @@ struct AttentionOptions {
   Rope rope;
   RmsNorm query_norm;
   RmsNorm key_norm;
+  RmsNorm value_norm;
+  WeightPtr sinks;
+  bool gated = false;
+  int shared_cache = -1;  // if set, the input has no keys and values, and this earlier cache is read
 };
 
 /// Writes a plan op by op: first the decoder, then, from `begin_head` on, the head.
 class PlanBuilder {
  public:
-  Value embed(WeightPtr table);
+  Value embed(WeightPtr table, float scale = 1);
   Value norm(Value x, RmsNorm norm);
-  Value linear(Value x, std::vector<Projection> parts);
+  Value linear(Value x, std::vector<Projection> parts, float soft_cap = 0);
   Value gated_linear(Value x, Projection gate, Projection up, Activation activation);
-  /// Also declares the layer's cache.
+  Value gate(Value gate, Value x, Activation activation, int first_column = 0);
+  Value experts(Value x, Value router_input, op::Experts experts);
+  /// Also declares the layer's cache, unless it shares one. Caches are numbered in that order.
   Value attention(Value qkv, const AttentionOptions& options);
-  Value add(Value a, Value b);
+  /// Also declares the layer's state, and sets `delta.state`.
+  Value gated_delta(Value input, const DeltaState& state, op::GatedDelta delta);
+  Value add(Value a, Value b, float scale = 1);
 
   void end_layer();
   /// Ends the decoder at `x`, and returns its chosen rows. Earlier values cannot be used after this.

@@ -23,6 +23,7 @@ struct CompileOptions {
   StepLimits limits;
   int context_tokens = 0;  // positions stay below this
   bool int8_cache = false;
+  int state_slots = 0;  // for recurrent state; `footprint` does not count them
 };
 
 struct PageShape {
@@ -35,6 +36,7 @@ struct Footprint {
   int64_t weight_bytes = 0;
   int64_t scratch_bytes = 0;
   std::vector<PageShape> pages;  // for each cache group
+  int64_t state_bytes = 0;       // of one state slot; 0 if the plan has no recurrent state
 };
 
 using Ticket = uint64_t;

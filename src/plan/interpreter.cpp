@@ -1,56 +1,17 @@
 #include "plan/interpreter.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "base/fail.hpp"
+#include "plan/plain_ops.hpp"
 #include "plan/sampler.hpp"
 
 namespace ingot {
 namespace {
 
-using Row = std::vector<float>;
-using Rows = std::vector<Row>;
-
-float dot(const float* a, const float* b, size_t count) {
-  double sum = 0;
-  for (size_t i = 0; i < count; ++i) sum += double{a[i]} * b[i];
-  return static_cast<float>(sum);
-}
-
-void normalize(std::span<float> x, const RmsNorm& norm) {
-  if (!norm.weight) return;
-  const Row weight = read_floats(*norm.weight);
-  const float rms =
-      std::sqrt(dot(x.data(), x.data(), x.size()) / static_cast<float>(x.size()) + norm.epsilon);
-  for (size_t i = 0; i < x.size(); ++i) x[i] = x[i] / rms * weight[i];
-}
-
-void rotate(std::span<float> head, const Rope& rope, int position) {
-  const size_t pairs = rope.frequencies.size();
-  for (size_t i = 0; i < pairs; ++i) {
-    const float angle = static_cast<float>(position) * rope.frequencies[i];
-    const float cosine = std::cos(angle) * rope.magnitude;
-    const float sine = std::sin(angle) * rope.magnitude;
-    const float a = head[i];
-    const float b = head[i + pairs];
-    head[i] = a * cosine - b * sine;
-    head[i + pairs] = b * cosine + a * sine;
-  }
-}
-
-/// Appends the projection of each row of `x` to that row of `out`.
-void project(const Rows& x, const Projection& projection, Rows& out) {
-  const Weight& weight = *projection.weight;
-  const Row bias = projection.bias ? read_floats(*projection.bias) : Row(weight.rows());
-  Row line(weight.columns());
-  for (int n = 0; n < weight.rows(); ++n) {
-    read_floats(weight, n, 1, line.data());
-    for (size_t r = 0; r < x.size(); ++r)
-      out[r].push_back(dot(x[r].data(), line.data(), line.size()) + bias[n]);
-  }
-}
+using plain::Row;
+using plain::Rows;
 
 class Interpretation final : public Executable {
  public:
@@ -58,6 +19,7 @@ class Interpretation final : public Executable {
       : plan_(std::move(plan)),
         page_tokens_(page_tokens),
         caches_(plan_.caches.size()),
+        states_(plan_.states.size()),
         last_samples_(options.limits.segments) {}
 
   int depth() const override { return 2; }
@@ -127,85 +89,64 @@ class Interpretation final : public Executable {
     return values[graph.result];
   }
 
-  Rows apply(const op::Embed& op, std::vector<Rows>& /*inputs*/) const {
-    Rows out(places_.size(), Row(op.table->columns()));
-    for (size_t r = 0; r < out.size(); ++r) read_floats(*op.table, places_[r].token, 1, out[r].data());
+  template <class RowWise>
+  static Rows apply(const RowWise& op, std::vector<Rows>& inputs) {
+    Rows out;
+    for (size_t r = 0; r < inputs[0].size(); ++r)
+      out.push_back(plain::apply(op, inputs[0][r], inputs.back()[r]));
     return out;
   }
 
-  static Rows apply(const op::Norm& op, std::vector<Rows>& inputs) {
-    for (Row& row : inputs[0]) normalize(row, op.norm);
-    return inputs[0];
-  }
-
-  static Rows apply(const op::Linear& op, std::vector<Rows>& inputs) {
-    Rows out(inputs[0].size());
-    for (const Projection& part : op.parts) project(inputs[0], part, out);
-    return out;
-  }
-
+  static Rows apply(const op::Linear& op, std::vector<Rows>& inputs) { return plain::apply(op, inputs[0]); }
   static Rows apply(const op::GatedLinear& op, std::vector<Rows>& inputs) {
-    Rows gate(inputs[0].size());
-    Rows up(inputs[0].size());
-    project(inputs[0], op.gate, gate);
-    project(inputs[0], op.up, up);
-    for (size_t r = 0; r < up.size(); ++r) {
-      for (size_t i = 0; i < up[r].size(); ++i) up[r][i] *= gate[r][i] / (1 + std::exp(-gate[r][i]));
-    }
-    return up;
+    return plain::apply(op, inputs[0]);
+  }
+  static Rows apply(const op::Experts& op, std::vector<Rows>& inputs) {
+    return plain::apply(op, inputs[0], inputs[1]);
   }
 
-  static Rows apply(const op::Add& /*op*/, std::vector<Rows>& inputs) {
-    for (size_t r = 0; r < inputs[0].size(); ++r) {
-      for (size_t i = 0; i < inputs[0][r].size(); ++i) inputs[0][r][i] += inputs[1][r][i];
-    }
-    return inputs[0];
+  Rows apply(const op::Embed& op, std::vector<Rows>& /*inputs*/) const {
+    Rows out;
+    for (const Place& place : places_) out.push_back(plain::apply(op, place.token));
+    return out;
   }
 
   Rows apply(const op::Attention& op, std::vector<Rows>& inputs) {
     const KvCache& cache = plan_.caches[op.cache];
-    const size_t size = cache.head_size;
-    Rows& qkv = inputs[0];
-    for (size_t r = 0; r < qkv.size(); ++r) {
-      for (int h = 0; h < op.heads + cache.kv_heads; ++h) {
-        const auto head = std::span(qkv[r]).subspan(h * size, size);
-        normalize(head, h < op.heads ? op.query_norm : op.key_norm);
-        rotate(head, plan_.ropes[op.rope], places_[r].position);
+    const int window = plan_.groups[cache.group].window;
+    Rows out;
+    for (const Place& place : places_) {
+      Row& input = inputs[0][out.size()];
+      const Row entry = plain::prepare_heads(op, cache, plan_.ropes[op.rope], place.position, input);
+      if (op.stores) cached(op.cache, *place.segment, place.position) = entry;
+      std::vector<const Row*> seen;
+      for (int k = window > 0 ? std::max(0, place.position - window + 1) : 0; k <= place.position; ++k) {
+        seen.push_back(&cached(op.cache, *place.segment, k));
       }
-      const auto keys_and_values = std::span(qkv[r]).subspan(op.heads * size);
-      cached(op.cache, *places_[r].segment, places_[r].position)
-          .assign(keys_and_values.begin(), keys_and_values.end());
-    }
-    Rows out(qkv.size(), Row(op.heads * size));
-    for (size_t r = 0; r < qkv.size(); ++r) {
-      for (int h = 0; h < op.heads; ++h) {
-        attend(op, places_[r], h / (op.heads / cache.kv_heads), &qkv[r][h * size], &out[r][h * size]);
-      }
+      out.push_back(plain::attend(op, cache, input, seen));
     }
     return out;
   }
 
-  void attend(const op::Attention& op, const Place& place, int kv_head, const float* query, float* out) {
-    const KvCache& cache = plan_.caches[op.cache];
-    const size_t size = cache.head_size;
-    const int window = plan_.groups[cache.group].window;
-    const int first = window > 0 ? std::max(0, place.position - window + 1) : 0;
-    Row weights;
-    for (int k = first; k <= place.position; ++k) {
-      weights.push_back(op.scale * dot(query, &cached(op.cache, *place.segment, k).at(kv_head * size), size));
+  Rows apply(const op::GatedDelta& op, std::vector<Rows>& inputs) {
+    std::map<StateId, plain::Recurrence>& slots = states_[op.state];
+    Rows out;
+    for (const Place& place : places_) {
+      const Segment& segment = *place.segment;
+      if (place.position == segment.position) {
+        slots[segment.state_out] =
+            segment.state_in == kFreshState ? plain::Recurrence{} : slots.at(segment.state_in);
+      }
+      out.push_back(
+          plain::advance(op, plan_.states[op.state], inputs[0][out.size()], slots[segment.state_out]));
     }
-    const float largest = *std::max_element(weights.begin(), weights.end());
-    float total = 0;
-    for (float& weight : weights) total += weight = std::exp(weight - largest);
-    for (int k = first; k <= place.position; ++k) {
-      const float* value = &cached(op.cache, *place.segment, k)[(cache.kv_heads + kv_head) * size];
-      for (size_t i = 0; i < size; ++i) out[i] += weights[k - first] / total * value[i];
-    }
+    return out;
   }
 
   Plan plan_;
   int page_tokens_;
   std::vector<Pages> caches_;
+  std::vector<std::map<StateId, plain::Recurrence>> states_;
   std::vector<Token> last_samples_;
   std::vector<Place> places_;  // of each row of the running step
   std::map<Ticket, StepResult> results_;
@@ -226,6 +167,10 @@ class Interpreter final : public Device {
     Footprint footprint{.pages = std::vector<PageShape>(plan.groups.size(), {page_tokens_, 0})};
     for (const KvCache& cache : plan.caches) {
       footprint.pages[cache.group].bytes += int64_t{8} * cache.kv_heads * cache.head_size * page_tokens_;
+    }
+    for (const DeltaState& state : plan.states) {
+      footprint.state_bytes += int64_t{4} * (state.value_heads * state.key_size * state.value_size +
+                                             (state.taps - 1) * state.channels());
     }
     return footprint;
   }

@@ -19,6 +19,9 @@ std::vector<WeightPtr> matrices_of(const Plan& plan) {
       } else if (const auto* gated = std::get_if<op::GatedLinear>(&node.op)) {
         add(gated->gate.weight);
         add(gated->up.weight);
+      } else if (const auto* experts = std::get_if<op::Experts>(&node.op)) {
+        for (const Projection* part : {&experts->router, &experts->gate, &experts->up, &experts->down})
+          add(part->weight);
       }
     }
   }

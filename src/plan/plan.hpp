@@ -1,4 +1,4 @@
-// A model as data: coarse ops over single-assignment values. `interpreter.cpp` defines what each op means.
+// A model as data: coarse ops over single-assignment values. `plain_ops.cpp` defines what each op means.
 #pragma once
 
 #include <cstdint>
@@ -33,34 +33,71 @@ struct Rope {
   bool operator==(const Rope&) const = default;
 };
 
-enum class Activation : uint8_t { silu };
+enum class Activation : uint8_t {
+  silu,
+  gelu_tanh,
+  sigmoid,
+  /// Only in a gated pair: `g * sigmoid(1.702 * g) * (u + 1)`, where g is the gate capped at a limit and u is
+  /// the up value clamped to that limit on both sides.
+  clamped_swiglu,
+};
 
 namespace op {
 
-/// The table's row for each token. A tied head shares the `WeightPtr`, and devices keep one copy.
+/// The table's row for each token, times `scale`. A tied head shares the `WeightPtr`, and devices keep one
+/// copy.
 struct Embed {
   WeightPtr table;
+  float scale = 1;
 };
 
-/// Inputs: x.
+/// Inputs: x. If the norm is narrower than x, each run of its width is normed by itself.
 struct Norm {
   RmsNorm norm;
 };
 
-/// Inputs: x. The results of the parts, side by side. Their formats may differ.
+/// Inputs: x. The results of the parts, side by side. Their formats may differ, and a weight may occur twice.
 struct Linear {
   std::vector<Projection> parts;
+  float soft_cap = 0;  // if set, each result z becomes soft_cap * tanh(z / soft_cap)
 };
 
-/// Inputs: x. `activation(gate(x)) * up(x)`. The two formats may differ.
+/// Inputs: x. `activation(gate(x)) * up(x)`, with silu or gelu_tanh. The two formats may differ.
 struct GatedLinear {
   Projection gate;
   Projection up;
   Activation activation = Activation::silu;
 };
 
-/// Inputs: [queries | keys | values]. Norms and turns each query and key head, stores the keys and values in
-/// the cache, and attends causally. Query head h reads cached head h / (heads / kv_heads).
+/// Inputs: gate, x. `activation(gate) * x[first_column : first_column + the gate's width]`. A gate of width 1
+/// multiplies all of x instead.
+struct Gate {
+  Activation activation = Activation::sigmoid;
+  int first_column = 0;
+};
+
+/// Inputs: x, and what the router reads, which may be x too. The weighted sum of `down(activation(gate(x),
+/// up(x)))` over the `chosen` experts with the largest router logits; ties go to the lower index. Their
+/// weights are a softmax of the logits.
+struct Experts {
+  Projection router;  // [experts, in]
+  /// The experts' matrices one below the other, as [experts * out, in], and likewise their biases.
+  Projection gate;
+  Projection up;
+  Projection down;
+  int chosen = 0;
+  bool renormalize = true;  // the softmax is over the chosen experts, not over all
+  WeightPtr scales;         // [1, experts], multiplies the weights; or null
+  Activation activation = Activation::silu;
+  float limit = 0;  // of clamped_swiglu
+
+  int count() const { return router.weight->rows(); }
+  int inner_width() const { return gate.weight->rows() / count(); }
+  int output_width() const { return down.weight->rows() / count(); }
+};
+
+/// Inputs: [queries | keys | values | gates]. Norms each head, turns queries and keys, stores the keys and
+/// values in the cache, and attends causally. Query head h reads cached head h / (heads / kv_heads).
 struct Attention {
   int heads = 0;
   int cache = 0;  // indexes Plan::caches, which has the head size and the window
@@ -68,14 +105,39 @@ struct Attention {
   RmsNorm query_norm;
   RmsNorm key_norm;
   float scale = 1;  // of the scores
+  RmsNorm value_norm;
+  WeightPtr sinks;  // [1, heads], or null: one more score for each head, unscaled and with no value behind it
+  bool gated = false;  // the input has gates, and the result is multiplied by their sigmoid
+  bool stores = true;  // if not, the input has no keys and values: an earlier op has stored this step's
 };
 
-/// Inputs: a, b.
-struct Add {};
+/// Inputs: [queries | keys | values | z | b | a], where z is as wide as the values, and b and a have one
+/// column for each value head. Queries, keys and values pass a causal depthwise convolution and silu. Each
+/// query and key head is divided by sqrt(its sum of squares + 1e-6), and queries by sqrt(key_size). Value
+/// head j uses key head j / (value_heads / key_heads), and for each token in turn updates its state S,
+/// [key_size, value_size]:
+///
+///     S *= exp(-exp(decay_log) * softplus(a + decay_bias))
+///     S += k (x) sigmoid(b) * (v - S^T k)
+///
+/// Its result is `norm(S^T q) * silu(z)`.
+struct GatedDelta {
+  int state = 0;          // indexes Plan::states, which has the sizes
+  WeightPtr convolution;  // [channels, taps] floats; the last tap meets the current token
+  WeightPtr decay_log;    // [1, value_heads]
+  WeightPtr decay_bias;   // [1, value_heads]
+  RmsNorm norm;           // of each head
+};
+
+/// Inputs: a, b. `(a + b) * scale`.
+struct Add {
+  float scale = 1;
+};
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Norm, op::Linear, op::GatedLinear, op::Attention, op::Add>;
+using Op = std::variant<op::Embed, op::Norm, op::Linear, op::GatedLinear, op::Gate, op::Experts,
+                        op::Attention, op::GatedDelta, op::Add>;
 
 struct Node {
   Op op;
@@ -105,16 +167,30 @@ struct KvCache {
   int head_size = 0;
 };
 
+/// What a gated delta layer keeps of a sequence: S in f32 for each value head, and the last `taps - 1` inputs
+/// of its convolution. One state slot holds this for all such layers.
+struct DeltaState {
+  int key_heads = 0;
+  int key_size = 0;
+  int value_heads = 0;
+  int value_size = 0;
+  int taps = 0;
+
+  /// Of the convolution.
+  constexpr int channels() const { return 2 * key_heads * key_size + value_heads * value_size; }
+};
+
 struct Plan {
   /// Runs on every row of a batch, starting from its tokens.
   Graph decoder;
   /// Runs on the rows that have a readout. Its value 0 is those rows of the decoder's result, and its own
-  /// result is the logits. It holds whatever follows the last op that mixes rows, so neither `Embed` nor
-  /// `Attention`.
+  /// result is the logits. It holds whatever follows the last op that mixes rows, so no `Embed`, `Attention`
+  /// or `GatedDelta`.
   Graph head;
   std::vector<CacheGroup> groups;
   std::vector<KvCache> caches;
   std::vector<Rope> ropes;
+  std::vector<DeltaState> states;
 
   int vocabulary_size() const { return head.widths[head.result]; }
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
+
 namespace ingot::cpu {
 namespace {
 
@@ -15,6 +17,11 @@ class Translator {
   Work operator()(const op::Embed& op) { return step::Embed{matrix(op.table)}; }
   Work operator()(const op::Norm& op) { return step::Normalize{norm(op.norm)}; }
   Work operator()(const op::Add& /*op*/) { return step::Add{}; }
+
+  template <class Op>
+  Work operator()(const Op& /*op*/) {
+    fail(ErrorCode::unsupported, "the CPU device runs dense models only");
+  }
 
   Work operator()(const op::Linear& op) {
     step::Linear linear;

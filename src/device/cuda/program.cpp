@@ -154,6 +154,11 @@ class GraphLowering {
     return reads && std::holds_alternative<Op>(node.op) ? &node : nullptr;
   }
 
+  template <class Op>
+  void lower(const Op& /*op*/, const Node& /*node*/) {
+    fail(ErrorCode::unsupported, "the CUDA device runs dense models only");
+  }
+
   void lower(const op::Embed& op, const Node& node) {
     steps_.emplace_back(
         EmbedStep{constants_.matrix({{op.table}}, padded(op.table->rows())), define_wide(node.output)});

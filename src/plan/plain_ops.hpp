@@ -1,0 +1,41 @@
+// What each op means, in plain f32 with no thought of speed.
+#pragma once
+
+#include <vector>
+
+#include "ingot/token.hpp"
+#include "plan/plan.hpp"
+
+namespace ingot::plain {
+
+using Row = std::vector<float>;
+using Rows = std::vector<Row>;
+
+Row apply(const op::Embed& op, Token token);
+
+// These take a row of their first input and a row of their last.
+Row apply(const op::Norm& op, const Row& x, const Row& same);
+Row apply(const op::Gate& op, const Row& gate, const Row& x);
+Row apply(const op::Add& op, const Row& a, const Row& b);
+
+// These take all rows, so that each weight is decoded once.
+Rows apply(const op::Linear& op, const Rows& x);
+Rows apply(const op::GatedLinear& op, const Rows& x);
+Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input);
+
+/// Norms and turns the heads of `input` in place, and returns its cache entry, [keys | values], if it has
+/// one.
+Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rope, int position, Row& input);
+/// `seen` has the cache entries that a prepared `input` attends to.
+Row attend(const op::Attention& op, const KvCache& cache, const Row& input,
+           const std::vector<const Row*>& seen);
+
+/// One sequence's state in a gated delta layer. Empty stands for zeros.
+struct Recurrence {
+  Rows inputs;   // the last ones of the convolution, oldest first
+  Rows columns;  // of S, for each value head in turn
+};
+
+Row advance(const op::GatedDelta& op, const DeltaState& sizes, const Row& input, Recurrence& state);
+
+}  // namespace ingot::plain
