@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "checkpoint/random_weight.hpp"
 #include "device/harness.hpp"
 #include "plan/interpreter.hpp"
 
@@ -17,14 +18,31 @@ void with_each_cache(const Tolerances& tolerances, const Check& check) {
   }
 }
 
-void expect_attends(const Device& device, const Tolerances& tolerances, const AttentionOptions& attention,
-                    const Steps& steps, int tokens = 1024) {
-  const Plan plan = attention_plan(attention);
+void expect_attends(const Device& device, const Tolerances& tolerances, const Plan& plan, const Steps& steps,
+                    int tokens = 1024) {
   const Logits expected = Driver(*make_interpreter(), plan, {.tokens = tokens}).run(steps);
   with_each_cache(tolerances, [&](DriverOptions options, double tolerance) {
     options.tokens = tokens;
     expect_close(Driver(device, plan, options).run(steps), expected, tolerance);
   });
+}
+
+void expect_attends(const Device& device, const Tolerances& tolerances, const AttentionOptions& attention,
+                    const Steps& steps, int tokens = 1024) {
+  expect_attends(device, tolerances, attention_plan(attention), steps, tokens);
+}
+
+/// Runs `check(window)` with no window, and with one that `across_pages` outgrows.
+template <class Check>
+void with_each_window(const Check& check) {
+  for (const int window : {0, 20}) {
+    SCOPED_TRACE(testing::Message() << "window " << window);
+    check(window);
+  }
+}
+
+WeightPtr sinks(int heads, float mean) {
+  return random_weight("sinks", 1, heads, kBf16, {.mean = mean, .spread = 2});
 }
 
 /// Ends at, and crosses, the edges of pages of 16, 32 and 64 tokens.
@@ -77,14 +95,79 @@ TEST_P(DeviceTest, AttentionOverThousandsOfKeys) {
   }
 }
 
-/// Prompts of unequal lengths beside decode rows, then more streams than a small batch holds.
-Steps busy_steps() {
-  Steps steps{{{0, 37}, {1, 5}, {2, 64}}, {{1, 1}, {0, 1}, {3, 1}, {2, 33, 1}, {4, 70, 0}, {5, 2}}, {{4, 1}}};
-  for (const int streams : {3, 9, 33, 17}) {
-    steps.emplace_back();
-    for (int sequence = streams - 1; sequence >= 0; --sequence) steps.back().push_back({sequence, 1});
+TEST_P(DeviceTest, AttentionSinks) {
+  with_each_window([&](int window) {
+    AttentionOptions options = attention_options(16, 2, 64, window);
+    options.sinks = sinks(16, 2);
+    expect_attends(device(), tolerances(), options, across_pages());
+  });
+}
+
+TEST_P(DeviceTest, AttentionCountsASinkOnceOverThousandsOfKeys) {
+  Steps steps = chunks_of({255, 1, 1, 250, 250, 250, 16, 1, 1, 250, 250, 250, 1, 1}, 2);
+  steps.push_back({{1, 1}, {0, 1}});
+  for (const int window : {0, 700}) {
+    SCOPED_TRACE(window);
+    AttentionOptions options = attention_options(4, 1, 32, window);
+    options.scale /= 2;
+    options.sinks = sinks(4, 6);  // about as heavy as all the keys together
+    expect_attends(device(), tolerances(), options, steps, 1800);
   }
-  return steps;
+}
+
+TEST_P(DeviceTest, AttentionNormsValues) {
+  with_each_window([&](int window) {
+    AttentionOptions options = attention_options(4, 2, 128, window);
+    options.value_norm = norm(128);
+    expect_attends(device(), tolerances(), options, across_pages());
+  });
+}
+
+TEST_P(DeviceTest, AttentionGates) {
+  with_each_window([&](int window) {
+    AttentionOptions options = attention_options(6, 2, window > 0 ? 64 : 256, window);
+    options.gated = true;
+    options.rope.frequencies.resize(options.head_size / 8);
+    expect_attends(device(), tolerances(), options, across_pages());
+  });
+}
+
+TEST_P(DeviceTest, AttentionGatesWithSplitKeys) {
+  AttentionOptions options = attention_options(2, 1, 64);
+  options.gated = true;
+  expect_attends(device(), tolerances(), options, chunks_of({250, 250, 250, 1, 1}, 2));
+}
+
+TEST_P(DeviceTest, AttentionHeadsOf512WithZeroFrequencies) {
+  with_each_window([&](int window) {
+    AttentionOptions options = attention_options(window > 0 ? 2 : 8, 1, 512, window);
+    options.query_norm = norm(512);
+    options.key_norm = norm(512);
+    options.value_norm = norm(512);
+    std::fill(options.rope.frequencies.begin() + 64, options.rope.frequencies.end(), 0.0F);
+    expect_attends(device(), tolerances(), options,
+                   window > 0 ? across_pages() : chunks_of({1, 33, 1, 5}, 4));
+  });
+  expect_attends(device(), tolerances(), attention_options(1, 1, 512), chunks_of({250, 50, 1, 1}, 2));
+}
+
+TEST_P(DeviceTest, AttentionSharesCaches) {
+  PlanBuilder b;
+  const Value x = b.embed(table(kVocabulary, 64));
+  std::vector<Value> results;
+  for (const bool shares : {false, true}) {
+    for (const int cache : {0, 1}) {
+      const int size = cache == 0 ? 32 : 64;
+      AttentionOptions options = attention_options(128 / size, 2 - cache, size, cache == 0 ? 20 : 0);
+      options.query_norm = norm(size);
+      options.shared_cache = shares ? cache : -1;
+      results.push_back(b.attention(b.linear(x, {projection(shares ? 128 : 256, 64)}), options));
+    }
+  }
+  const Plan plan =
+      finish(b, b.add(b.add(results[0], results[1], 0.25F), b.add(results[2], results[3])), 128);
+  expect_attends(device(), tolerances(), plan, busy_steps());
+  expect_attends(device(), tolerances(), plan, chunks_of({250, 250, 30, 1, 1}, 2));
 }
 
 TEST_P(DeviceTest, AttentionPacksSequences) {

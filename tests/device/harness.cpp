@@ -17,8 +17,10 @@ namespace {
 // The CPU sums in f32. It rounds the inputs of quantized products to int8 (0.5% a product), and its cache
 // to f16 or int8. CUDA rounds every activation to bf16 (0.2% each time). Scores of a spread of 2 double the
 // error of queries and keys.
-constexpr Tolerances kCpuTolerances{1e-5, 0.015, 0.002, 0.03, 0.06};
-constexpr Tolerances kCudaTolerances{0.012, 0.015, 0.025, 0.04, 0.06};
+constexpr Tolerances kCpuTolerances{1e-5, 0.015, 0.002, 0.03, 0.06, 1e-4};
+constexpr Tolerances kCudaTolerances{0.012, 0.015, 0.025, 0.04, 0.06, 0.025};
+
+constexpr int kSpareStates = 16;  // for forks
 
 std::vector<std::string> device_names() {
   std::vector<std::string> names = cpu_instruction_sets();
@@ -89,6 +91,32 @@ AttentionOptions attention_options(int heads, int kv_heads, int head_size, int w
   return options;
 }
 
+op::Experts experts(int count, int chosen, int width, int inner_width, WeightFormat format, bool bias) {
+  return {.router = projection(count, width, kBf16, bias),
+          .gate = projection(count * inner_width, width, format, bias),
+          .up = projection(count * inner_width, width, format, bias),
+          .down = projection(count * width, inner_width, format, bias),
+          .chosen = chosen};
+}
+
+Value delta_layer(PlanBuilder& builder, Value x, int width, const DeltaState& sizes, WeightFormat format) {
+  const auto values = [](int rows, int columns, float mean, float spread) {
+    return random_weight(fresh_name(), rows, columns, kBf16, {mean, spread});
+  };
+  // The means keep a first query from being orthogonal to its key, which would leave only rounding errors.
+  const int channels = sizes.channels();
+  const std::vector<Projection> parts{
+      {projection(channels, width, format).weight, values(1, channels, 1, 0.5F)},
+      projection(sizes.value_heads * sizes.value_size, width, format),
+      projection(2 * sizes.value_heads, width)};
+  // Some heads forget within a token or two, and some over hundreds.
+  const op::GatedDelta delta{.convolution = values(channels, sizes.taps, 0.3F, 0.4F),
+                             .decay_log = values(1, sizes.value_heads, -2, 2),
+                             .decay_bias = values(1, sizes.value_heads, 0, 1),
+                             .norm = {norm(sizes.value_size).weight, 1e-4F}};
+  return builder.gated_delta(builder.linear(x, parts), sizes, delta);
+}
+
 Plan finish(PlanBuilder& builder, Value x, int width) {
   return builder.finish(builder.linear(builder.begin_head(x), {projection(kVocabulary, width)}));
 }
@@ -96,8 +124,8 @@ Plan finish(PlanBuilder& builder, Value x, int width) {
 Plan attention_plan(const AttentionOptions& options, WeightPtr embedding) {
   const int width = embedding->columns();
   PlanBuilder b;
-  const Value qkv = b.linear(b.embed(std::move(embedding)),
-                             {projection((options.heads + 2 * options.kv_heads) * options.head_size, width)});
+  const int heads = (options.gated ? 2 : 1) * options.heads + 2 * options.kv_heads;
+  const Value qkv = b.linear(b.embed(std::move(embedding)), {projection(heads * options.head_size, width)});
   return finish(b, b.attention(qkv, options), options.heads * options.head_size);
 }
 
@@ -127,7 +155,8 @@ Plan model_plan(WeightFormat format) {
 
 Driver::Driver(const Device& device, const Plan& plan, const DriverOptions& options)
     : options_(options), vocabulary_(plan.vocabulary_size()), sequences_(options.limits.segments) {
-  const CompileOptions compile{options.limits, options.tokens, options.int8_cache};
+  const CompileOptions compile{options.limits, options.tokens, options.int8_cache,
+                               plan.states.empty() ? 0 : options.limits.segments + kSpareStates};
   std::vector<int> pool_pages;
   for (const PageShape& shape : device.footprint(plan, compile).pages) {
     pool_pages.push_back(1 + ceil_div(options.tokens, shape.tokens) + options.limits.segments);
@@ -141,6 +170,7 @@ Driver::Driver(const Device& device, const Plan& plan, const DriverOptions& opti
   for (size_t slot = 0; slot < sequences_.size(); ++slot) {
     sequences_[slot].slot = static_cast<int>(slot);
     sequences_[slot].pages.resize(groups_.size());
+    if (!plan.states.empty()) sequences_[slot].state_out = options.limits.segments - ++used_states_;
   }
   executable_ = device.compile(plan, compile, pool_pages, {});
 }
@@ -179,6 +209,7 @@ Batch Driver::batch(const std::vector<Chunk>& chunks) {
     }
     batch.segments.push_back(sequence);
     sequence.position += chunk.length;
+    sequence.state_in = sequence.state_out;
   }
   return batch;
 }
@@ -194,11 +225,21 @@ Logits Driver::run(const Steps& steps) {
 void Driver::fork(int from, int to) {
   Segment& sequence = sequences_.at(to) = sequences_.at(from);
   sequence.slot = to;
+  if (sequence.state_out != kFreshState) {
+    sequence.state_out = used_states_++;
+    sequences_[from].state_out = used_states_++;
+  }
   for (size_t g = 0; g < groups_.size(); ++g) {
     if (sequence.position % groups_[g].page_tokens == 0) continue;
     copies_.push_back({static_cast<int>(g), sequence.pages[g].back(), take_page(g)});
     sequence.pages[g].back() = copies_.back().to;
   }
+}
+
+void Driver::restart(int sequence) {
+  sequences_.at(sequence).position = 0;
+  sequences_[sequence].state_in = kFreshState;
+  sequences_[sequence].pages.assign(groups_.size(), {});
 }
 
 void Driver::fill_pages(Token token) {
@@ -230,6 +271,15 @@ void expect_matches(const Device& device, const Plan& plan, const Steps& steps, 
                     const DriverOptions& options) {
   expect_close(Driver(device, plan, options).run(steps),
                Driver(*make_interpreter(), plan, options).run(steps), tolerance);
+}
+
+Steps busy_steps() {
+  Steps steps{{{0, 37}, {1, 5}, {2, 64}}, {{1, 1}, {0, 1}, {3, 1}, {2, 33, 1}, {4, 70, 0}, {5, 2}}, {{4, 1}}};
+  for (const int streams : {3, 9, 33, 17}) {
+    steps.emplace_back();
+    for (int sequence = streams - 1; sequence >= 0; --sequence) steps.back().push_back({sequence, 1});
+  }
+  return steps;
 }
 
 Steps chunks_of(const std::vector<int>& lengths, int read) {

@@ -24,6 +24,7 @@ struct Tolerances {
   double attention;   // one layer with float weights
   double int8_cache;  // likewise
   double model;       // a few quantized layers
+  double recurrent;   // one gated delta layer with float weights
 };
 
 /// Its parameter is "cuda" or one of the CPU's instruction sets.
@@ -46,6 +47,13 @@ WeightPtr table(int rows, int columns, WeightFormat format = kBf16);
 Projection projection(int rows, int columns, WeightFormat format = kBf16, bool bias = false);
 RmsNorm norm(int width);
 AttentionOptions attention_options(int heads, int kv_heads, int head_size, int window = 0);
+/// With `bias`, the router has one too.
+op::Experts experts(int count, int chosen, int width, int inner_width, WeightFormat format = kBf16,
+                    bool bias = false);
+
+/// Projects `x`, which is `width` wide, to the inputs of a gated delta layer, and runs that.
+Value delta_layer(PlanBuilder& builder, Value x, int width, const DeltaState& sizes,
+                  WeightFormat format = kBf16);
 
 /// Ends a plan with a float head on `x`.
 Plan finish(PlanBuilder& builder, Value x, int width);
@@ -53,6 +61,12 @@ Plan finish(PlanBuilder& builder, Value x, int width);
 Plan attention_plan(const AttentionOptions& options, WeightPtr embedding = table(kVocabulary, 64));
 /// Two whole layers, of which the first has a window of 40.
 Plan model_plan(WeightFormat format);
+
+// Small models in the manner of each family. So that rounding cannot change a choice of experts, their
+// routers read a bf16 embedding through a bf16 weight.
+Plan gpt_oss_plan(WeightFormat format);
+Plan gemma_plan(WeightFormat format);
+Plan hybrid_plan(WeightFormat format);
 
 /// The next tokens of a sequence.
 struct Chunk {
@@ -81,8 +95,11 @@ class Driver {
   Batch batch(const std::vector<Chunk>& chunks);
   StepResult submit(const Batch& batch) { return executable_->wait(executable_->submit(batch)); }
   Logits run(const Steps& steps);
-  /// `to` goes on from where `from` is: it shares the full pages, and the next batch copies the last.
+  /// `to` goes on from where `from` is: it shares the full pages, and the next batch copies the last. The
+  /// state becomes a snapshot, which each of the two reads in its next step.
   void fork(int from, int to);
+  /// Goes back to position 0, and keeps the state slot with whatever is in it.
+  void restart(int sequence);
   /// Fills every page, the null page too, with the keys and values of `token`.
   void fill_pages(Token token);
 
@@ -101,6 +118,7 @@ class Driver {
   std::vector<Group> groups_;
   std::vector<Segment> sequences_;
   std::vector<PageCopy> copies_;
+  StateId used_states_ = 0;
 };
 
 void expect_close(const Logits& got, const Logits& expected, double tolerance);
@@ -108,6 +126,9 @@ void expect_close(const Logits& got, const Logits& expected, double tolerance);
 /// Runs `steps` on the device and on the interpreter.
 void expect_matches(const Device& device, const Plan& plan, const Steps& steps, double tolerance,
                     const DriverOptions& options = {});
+
+/// Prompts of unequal lengths beside decode rows, then more streams than a small batch holds.
+Steps busy_steps();
 
 /// One sequence, in steps of these many rows.
 Steps chunks_of(const std::vector<int>& lengths, int read = -1);

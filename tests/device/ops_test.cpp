@@ -1,4 +1,6 @@
-// Every op but attention, and every weight format, against the interpreter.
+// The ops that neither mix nor route rows, and every weight format, against the interpreter.
+#include <cmath>
+
 #include "device/harness.hpp"
 #include "ingot/error.hpp"
 
@@ -79,8 +81,18 @@ TEST_P(DeviceTest, EveryQuantizedFormat) {
   }
 }
 
+TEST_P(DeviceTest, ProductsWithFloatCodes) {
+  for (const WeightFormat& format : {kMxfp4, kNvfp4, kMxfp8}) {
+    SCOPED_TRACE(describe(format));
+    expect_matches(device(), linear_plan(320, {projection(136, 320, format, true)}), many_row_counts(),
+                   tolerances().quantized);
+    expect_matches(device(), linear_plan(96, {projection(40, 96, format)}), few_row_counts(),
+                   tolerances().quantized);
+  }
+}
+
 TEST_P(DeviceTest, LongRows) {
-  for (const WeightFormat& format : {kBf16, kInt4, kInt8}) {
+  for (const WeightFormat& format : {kBf16, kInt4, kInt8, kMxfp4, kNvfp4, kMxfp8}) {
     SCOPED_TRACE(describe(format));
     expect_matches(device(), linear_plan(4928, {projection(96, 4928, format)}), few_row_counts(),
                    format.quantized() ? tolerances().quantized : tolerances().floats);
@@ -119,6 +131,75 @@ TEST_P(DeviceTest, ExtremeCodesDoNotSaturate) {
   }
 }
 
+/// Row n has the byte n for all its codes, and scale bytes that follow from `scale(n)`.
+class EveryCode final : public Weight {
+ public:
+  EveryCode(WeightFormat format, int (*scale)(int row))
+      : Weight("every code", 256, 64, format), scale_(scale) {}
+
+  void read(int first, int count, WeightRows& out) const override {
+    out = {};
+    for (int row = first; row < first + count; ++row) {
+      const bool nan = format().bits == 8 && row % 128 == 127;
+      out.data.insert(out.data.end(), row_bytes(), static_cast<std::byte>(nan ? 0 : row));
+      out.scales.insert(out.scales.end(), scale_bytes(), static_cast<std::byte>(scale_(row)));
+    }
+  }
+
+ private:
+  int (*scale_)(int row);
+};
+
+TEST_P(DeviceTest, EveryFloatCodeAndScale) {
+  const auto powers = [](int row) { return 100 + row % 41; };
+  const auto fp8 = [](int row) { return row * 37 % 127 + row % 2 * 128; };
+  for (const WeightFormat& format : {kMxfp4, kNvfp4, kMxfp8}) {
+    SCOPED_TRACE(describe(format));
+    PlanBuilder b;
+    const Value ones = b.embed(std::make_shared<ExtremeWeight>("ones", 256, 64, kBf16));
+    const auto codes = std::make_shared<EveryCode>(format, format == kNvfp4 ? +fp8 : +powers);
+    const Plan plan = b.finish(b.linear(b.begin_head(ones), {{codes}}));
+    const std::vector<float> weights = read_floats(*codes);
+    for (const std::vector<float>& logits : Driver(device(), plan).run(few_row_counts())) {
+      for (size_t n = 0; n < logits.size(); ++n) {
+        const float expected = 32 * (weights[64 * n] + weights[64 * n + 1]);
+        ASSERT_NEAR(logits[n], expected, tolerances().floats * std::abs(expected)) << "in output " << n;
+      }
+    }
+  }
+}
+
+TEST_P(DeviceTest, PartsWithFloatCodes) {
+  const std::vector<Projection> parts{projection(72, 256, kMxfp4, true), projection(40, 256, kNvfp4),
+                                      projection(8, 256), projection(64, 256, kMxfp8, true),
+                                      projection(24, 256, kInt4)};
+  expect_matches(device(), linear_plan(256, parts), chunks_of({1, 7, 70}), tolerances().quantized);
+}
+
+TEST_P(DeviceTest, WeightListedTwice) {
+  for (const WeightFormat& format : {kBf16, kInt4}) {
+    SCOPED_TRACE(describe(format));
+    const Projection twice = projection(72, 128, format);
+    expect_matches(device(), linear_plan(128, {projection(40, 128, format), twice, twice}),
+                   chunks_of({1, 7, 70}), format.quantized() ? tolerances().quantized : tolerances().floats);
+  }
+}
+
+TEST_P(DeviceTest, SoftCap) {
+  for (const WeightFormat& format : {kBf16, kInt4}) {
+    for (const float cap : {0.01F, 1.5F, 30.0F}) {
+      if (format.quantized() && cap < 1) continue;  // Only signs are left, and rounding flips some.
+      SCOPED_TRACE(testing::Message() << describe(format) << ", capped at " << cap);
+      PlanBuilder b;
+      Value x = b.embed(table(kVocabulary, 128));
+      if (cap > 1) x = b.add(x, b.linear(x, {projection(128, 128, format, true)}, cap));
+      const Plan plan = b.finish(b.linear(b.begin_head(x), {projection(kVocabulary, 128, format)}, cap));
+      expect_matches(device(), plan, chunks_of({1, 7, 70}),
+                     format.quantized() ? tolerances().quantized : tolerances().floats);
+    }
+  }
+}
+
 TEST_P(DeviceTest, PartsOfMixedFormats) {
   const std::vector<Projection> parts{projection(72, 256, kInt4, true), projection(40, 256, {FloatType::f16}),
                                       projection(8, 256, {FloatType::f16, 8, 128}),
@@ -128,8 +209,14 @@ TEST_P(DeviceTest, PartsOfMixedFormats) {
 
 TEST_P(DeviceTest, GatedProducts) {
   const WeightFormat int6{FloatType::f16, 6, 32};
-  for (const auto& [gate_format, up_format] :
-       {std::pair(kBf16, kBf16), {kInt4, kInt4}, {kInt8, kInt8}, {kInt4, int6}, {kBf16, kInt8}}) {
+  for (const auto& [gate_format, up_format] : {std::pair(kBf16, kBf16),
+                                               {kInt4, kInt4},
+                                               {kInt8, kInt8},
+                                               {kInt4, int6},
+                                               {kBf16, kInt8},
+                                               {kMxfp4, kMxfp4},
+                                               {kNvfp4, kNvfp4},
+                                               {kMxfp8, kMxfp4}}) {
     for (const bool bias : {false, true}) {
       SCOPED_TRACE(describe(gate_format) + " and " + describe(up_format) + (bias ? ", with biases" : ""));
       PlanBuilder b;
@@ -140,6 +227,86 @@ TEST_P(DeviceTest, GatedProducts) {
       expect_matches(device(), plan, bias ? few_row_counts() : many_row_counts(),
                      up_format.quantized() ? tolerances().quantized : tolerances().floats);
     }
+  }
+}
+
+TEST_P(DeviceTest, GeluProducts) {
+  for (const WeightFormat& format : {kBf16, kInt4}) {
+    for (const float scale : {1.0F, 16.0F}) {
+      SCOPED_TRACE(testing::Message() << describe(format) << ", inputs of " << scale);
+      PlanBuilder b;
+      const Value x = b.embed(table(kVocabulary, 128), scale);
+      const Projection gate = projection(104, 128, format);
+      const Projection up = projection(104, 128, format);
+      expect_matches(device(), finish(b, b.gated_linear(x, gate, up, Activation::gelu_tanh), 104),
+                     chunks_of({1, 7, 70}),
+                     format.quantized() ? tolerances().quantized : tolerances().floats);
+    }
+  }
+}
+
+TEST_P(DeviceTest, Gates) {
+  for (const Activation activation : {Activation::sigmoid, Activation::silu, Activation::gelu_tanh}) {
+    for (const auto& [width, first_column] : {std::pair(200, 0), {72, 0}, {72, 128}, {40, 24}, {1, 0}}) {
+      SCOPED_TRACE(testing::Message() << "activation " << static_cast<int>(activation) << ", " << width
+                                      << " from " << first_column);
+      PlanBuilder b;
+      const Value x = b.embed(table(kVocabulary, 200));
+      const Value gate = b.linear(b.embed(table(kVocabulary, 64)), {projection(width, 64)});
+      const Plan plan = finish(b, b.gate(gate, x, activation, first_column), width == 1 ? 200 : width);
+      // A single gate's rounding error does not average out.
+      expect_matches(device(), plan, chunks_of({1, 7, 33}), (width == 1 ? 5 : 1) * tolerances().floats);
+    }
+  }
+}
+
+TEST_P(DeviceTest, ScaledEmbeddingsAndSums) {
+  for (const WeightFormat& format : {kBf16, kInt4, kMxfp4}) {
+    SCOPED_TRACE(describe(format));
+    PlanBuilder b;
+    const Value x = b.embed(table(kVocabulary, 128, format), 11.3125F);
+    Value y = b.add(x, b.embed(table(kVocabulary, 128), 7), 0.3F);
+    y = b.add(y, b.linear(y, {projection(128, 128)}), 0.7F);
+    y = b.add(b.linear(x, {projection(128, 128, kBf16, true)}), y, -1.5F);
+    expect_matches(device(), finish(b, y, 128), chunks_of({1, 7, 70}), tolerances().floats);
+  }
+}
+
+TEST_P(DeviceTest, GroupedNorms) {
+  for (const auto& [group, groups] : {std::pair(8, 5), {24, 3}, {256, 5}}) {
+    SCOPED_TRACE(testing::Message() << groups << " groups of " << group);
+    const int width = group * groups;
+    PlanBuilder b;
+    const Value x = b.embed(table(kVocabulary, width));
+    Value y = b.add(b.norm(x, norm(group)), x, 0.7F);
+    y = b.linear(b.norm(y, norm(group)), {projection(72, width)});
+    expect_matches(device(), finish(b, y, 72), few_row_counts(), tolerances().floats);
+  }
+}
+
+TEST_P(DeviceTest, NormsAroundSums) {
+  PlanBuilder b;
+  Value x = b.embed(table(kVocabulary, 72));
+  const auto branch = [&](Value from) {
+    const Value normed = b.norm(from, norm(72));
+    const Value product = b.linear(normed, {projection(72, 72)});
+    return b.norm(product, norm(72));
+  };
+  x = b.add(x, branch(x));
+  const Value first = branch(x);
+  const Value both = b.add(first, branch(x));
+  x = b.add(x, b.norm(both, norm(72)), 0.6F);
+  x = b.begin_head(x);
+  x = b.add(branch(x), x, 1.3F);
+  x = b.norm(x, norm(72));
+  expect_matches(device(), b.finish(b.linear(x, {projection(kVocabulary, 72)})), chunks_of({1, 7, 70}),
+                 2 * tolerances().floats);
+}
+
+TEST_P(DeviceTest, TiedTablesWithFloatCodes) {
+  for (const WeightFormat& format : {kMxfp4, kNvfp4, kMxfp8}) {
+    SCOPED_TRACE(describe(format));
+    expect_matches(device(), tied_plan(192, format), chunks_of({1, 7, 70}), tolerances().quantized);
   }
 }
 

@@ -134,9 +134,8 @@ TEST_P(DeviceTest, ReturnsOnlyWhatIsAskedFor) {
   EXPECT_EQ(result.at(1).token.token, kNoToken);
 }
 
-TEST_P(DeviceTest, FeedsSamplesBackWithStepsInFlight) {
+void expect_feeds_back(const Device& device, const Plan& plan, double tolerance) {
   constexpr int kSteps = 12;
-  const Plan plan = model_plan(kBf16);
   // Slots differ from segment numbers, and segments change places between steps.
   const auto chunks_at = [](int step) {
     const int length = step == 0 ? 28 : 1;
@@ -145,7 +144,7 @@ TEST_P(DeviceTest, FeedsSamplesBackWithStepsInFlight) {
     return chunks;
   };
 
-  Driver driver(device(), plan);
+  Driver driver(device, plan);
   std::vector<Batch> batches;
   std::vector<StepResult> results;
   std::deque<Ticket> tickets;
@@ -176,10 +175,19 @@ TEST_P(DeviceTest, FeedsSamplesBackWithStepsInFlight) {
     expect_follows_rules(batches[step], results[step], step > 0 ? batch.tokens : std::vector<Token>());
     const StepResult expected = reference.submit(batch);
     for (size_t i = 0; i < expected.size(); ++i) {
-      expect_close({results[step].at(i).logits}, {expected[i].logits}, tolerances().attention);
+      expect_close({results[step].at(i).logits}, {expected[i].logits}, tolerance);
       last[batch.segments[i].slot] = results[step][i].token.token;
     }
   }
+}
+
+TEST_P(DeviceTest, FeedsSamplesBackWithStepsInFlight) {
+  expect_feeds_back(device(), model_plan(kBf16), tolerances().attention);
+}
+
+TEST_P(DeviceTest, EachFamilyFeedsSamplesBack) {
+  for (const Plan& plan : {gpt_oss_plan(kBf16), gemma_plan(kBf16), hybrid_plan(kBf16)})
+    expect_feeds_back(device(), plan, 2 * tolerances().attention);
 }
 
 }  // namespace

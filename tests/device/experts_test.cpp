@@ -1,0 +1,136 @@
+// Routed experts against the interpreter. Routers read a bf16 embedding through a bf16 weight, so rounding
+// cannot change a choice.
+#include "checkpoint/random_weight.hpp"
+#include "device/harness.hpp"
+
+namespace ingot::test {
+namespace {
+
+/// The experts of an embedding, in the decoder.
+Plan experts_plan(const op::Experts& op) {
+  PlanBuilder b;
+  const Value x = b.embed(table(kVocabulary, op.gate.weight->columns()));
+  return finish(b, b.experts(x, x, op), op.output_width());
+}
+
+/// Two products in a row.
+double tolerance_for(const Tolerances& tolerances, const WeightFormat& format) {
+  return 2 * (format.quantized() ? tolerances.quantized : tolerances.floats);
+}
+
+TEST_P(DeviceTest, ExpertCounts) {
+  for (const auto& [count, chosen] : {std::pair(4, 1), {4, 4}, {7, 3}, {32, 4}, {128, 8}, {256, 10}}) {
+    SCOPED_TRACE(testing::Message() << chosen << " of " << count);
+    expect_matches(device(), experts_plan(experts(count, chosen, 64, 32)), chunks_of({1, 2, 7, 70}),
+                   tolerance_for(tolerances(), kBf16));
+  }
+}
+
+TEST_P(DeviceTest, ExpertRowCounts) {
+  for (const WeightFormat& format : {kBf16, kInt4, kMxfp4}) {
+    SCOPED_TRACE(describe(format));
+    expect_matches(device(), experts_plan(experts(8, 2, 128, 64, format)),
+                   chunks_of({1, 2, 3, 9, 17, 33, 70, 250}), tolerance_for(tolerances(), format));
+  }
+}
+
+TEST_P(DeviceTest, ExpertsInEveryFormat) {
+  std::vector<WeightFormat> formats{{FloatType::f16}, {FloatType::f32}, kInt4, kInt8, kMxfp4, kNvfp4, kMxfp8};
+  for (const int bits : {2, 3, 4, 5, 6, 8})
+    formats.push_back({bits % 2 == 0 ? FloatType::f16 : FloatType::f32, bits, bits % 3 == 0 ? 128 : 32});
+  for (const WeightFormat& format : formats) {
+    SCOPED_TRACE(describe(format) + ", " + name_of(format.type));
+    const int inner_width = format.group <= 32 ? 96 : 128;
+    expect_matches(device(), experts_plan(experts(4, 2, 128, inner_width, format, true)),
+                   chunks_of({1, 5, 40}), tolerance_for(tolerances(), format));
+  }
+}
+
+TEST_P(DeviceTest, ExpertsOfMixedFormats) {
+  for (const auto& [inner, down] : {std::pair(kInt4, kInt8), {kMxfp4, kBf16}, {kBf16, kInt4}}) {
+    SCOPED_TRACE(describe(inner) + ", then " + describe(down));
+    op::Experts op = experts(4, 2, 128, 64, inner);
+    op.down = projection(4 * 72, 64, down);
+    expect_matches(device(), experts_plan(op), chunks_of({1, 5, 40}), tolerance_for(tolerances(), kInt4));
+  }
+  op::Experts op = experts(4, 2, 128, 64, kInt4);
+  op.up = projection(4 * 64, 128, kInt8);
+  expect_matches(device(), experts_plan(op), chunks_of({1, 5, 40}), tolerance_for(tolerances(), kInt4));
+}
+
+TEST_P(DeviceTest, ExpertsWithLongRows) {
+  for (const WeightFormat& format : {kInt4, kMxfp4}) {
+    SCOPED_TRACE(describe(format));
+    const op::Experts op = experts(2, 1, 2880, 64, format);
+    expect_matches(device(), experts_plan(op), chunks_of({1, 19}), tolerance_for(tolerances(), format));
+  }
+}
+
+TEST_P(DeviceTest, QuantizedRouter) {
+  op::Experts op = experts(5, 5, 128, 32);  // All are chosen, so only their weights can differ.
+  op.router = projection(5, 128, kInt8, true);
+  expect_matches(device(), experts_plan(op), chunks_of({1, 5, 40}), tolerance_for(tolerances(), kInt8));
+}
+
+TEST_P(DeviceTest, ExpertWeights) {
+  for (const bool renormalize : {false, true}) {
+    for (const bool scaled : {false, true}) {
+      SCOPED_TRACE(testing::Message() << "renormalize " << renormalize << ", scaled " << scaled);
+      op::Experts op = experts(12, 3, 64, 32, kBf16, !scaled);
+      op.renormalize = renormalize;
+      op.scales = scaled ? norm(12).weight : nullptr;
+      op.activation = scaled ? Activation::gelu_tanh : Activation::silu;
+      expect_matches(device(), experts_plan(op), chunks_of({1, 5, 40}), tolerance_for(tolerances(), kBf16));
+    }
+  }
+}
+
+TEST_P(DeviceTest, ClampedExperts) {
+  for (const WeightFormat& format : {kBf16, kMxfp4}) {
+    for (const float limit : {0.75F, 7.0F}) {
+      SCOPED_TRACE(testing::Message() << describe(format) << ", limit " << limit);
+      op::Experts op = experts(8, 4, 96, 96, format, true);
+      op.activation = Activation::clamped_swiglu;
+      op.limit = limit;
+      expect_matches(device(), experts_plan(op), chunks_of({1, 5, 40}), tolerance_for(tolerances(), format));
+    }
+  }
+}
+
+TEST_P(DeviceTest, SameExpertsTakeEveryRow) {
+  for (const WeightFormat& format : {kBf16, kInt4}) {
+    SCOPED_TRACE(describe(format));
+    op::Experts op = experts(40, format.quantized() ? 1 : 3, 64, 64, format);
+    op.router.weight = random_weight("zeros", 40, 64, kBf16, {.spread = 0});  // Ties go to the lower index.
+    if (format.quantized()) op.router.bias = random_weight("large", 1, 40, kBf16, {.spread = 100});
+    expect_matches(device(), experts_plan(op), chunks_of({1, 9, 250}), tolerance_for(tolerances(), format));
+  }
+}
+
+TEST_P(DeviceTest, ExpertsBetweenANormAndASum) {
+  for (const bool in_head : {false, true}) {
+    for (const WeightFormat& format : {kBf16, kInt4}) {
+      SCOPED_TRACE(describe(format) + (in_head ? ", in the head" : ", in the decoder"));
+      PlanBuilder b;
+      Value x = b.embed(table(kVocabulary, 64));
+      if (in_head) x = b.begin_head(x);
+      const Value normed = b.norm(x, norm(64));
+      x = b.add(x, b.experts(normed, x, experts(8, 2, 64, 64, format)), 0.9F);
+      const Plan plan = in_head ? b.finish(b.linear(x, {projection(kVocabulary, 64)})) : finish(b, x, 64);
+      Steps steps = chunks_of({1, 7, 70});
+      steps.push_back({{0, 1}, {1, 30, 1}, {2, 9, 0}});
+      expect_matches(device(), plan, steps, tolerance_for(tolerances(), format));
+    }
+  }
+}
+
+TEST_P(DeviceTest, RouterReadsItsOwnInput) {
+  PlanBuilder b;
+  const Value x = b.embed(table(kVocabulary, 64));
+  const Value other = b.embed(table(kVocabulary, 64));
+  expect_matches(device(), finish(b, b.experts(x, other, experts(16, 2, 64, 32)), 64), busy_steps(),
+                 tolerance_for(tolerances(), kBf16));
+}
+
+}  // namespace
+}  // namespace ingot::test
