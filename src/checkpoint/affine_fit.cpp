@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -9,11 +10,16 @@
 namespace ingot {
 namespace {
 
-// Groups are fitted side by side, one in each lane. Every loop over lanes then vectorizes without reordering
-// a sum, and a group's result does not depend on its neighbours.
-constexpr int kLanes = 16;
+// Groups are fitted side by side, one in each lane of the vectors that every 64-bit CPU has. No sum crosses
+// lanes, so a group's result does not depend on its neighbours.
+constexpr int kLanes = 4;
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+
 constexpr int kMaxGroup = 128;
 constexpr float kMaxMagnitude = 1e15F;
+/// A sum with this has a unit in its last place, which rounds what was added to an integer.
+constexpr float kRounder = 0x1p23F;
 
 /// How far the ends of a first guess lie inside the group's range, in steps. Least squares only finds the
 /// nearest minimum, so it starts from several.
@@ -24,47 +30,46 @@ struct Trim {
 constexpr std::array<Trim, 6> kTrims = {
     {{0, 0}, {0.5F, 0}, {0, 0.5F}, {0.5F, 0.5F}, {-0.3F, 0.25F}, {0.25F, -0.3F}}};
 
-using Lanes = std::array<float, kLanes>;
-
 /// The values `code * scale + offset`.
 struct Grid {
-  Lanes scale;
-  Lanes offset;
-};
+  Floats scale;
+  Floats offset;
+  Floats error = Floats{} + std::numeric_limits<float>::infinity();  // weighted and squared, less a constant
 
-/// The nearest of the codes 0 to `top`. The sum with 2^23 does the rounding.
-inline float nearest_code(float position, float top) {
-  position = position > 0 ? position : 0;
-  position = position < top ? position : top;
-  return (position + 0x1p23F) - 0x1p23F;
-}
-
-Lanes reciprocal(const Lanes& scale) {
-  Lanes inverse;
-  for (int l = 0; l < kLanes; ++l) inverse[l] = std::abs(scale[l]) > 1e-30F ? 1 / scale[l] : 0;
-  return inverse;
-}
-
-void round_to(FloatType type, Lanes& values) {
-  std::array<std::byte, sizeof(Lanes)> narrow;
-  from_floats(type, values.data(), kLanes, narrow.data());
-  to_floats(type, narrow.data(), kLanes, values.data());
-}
-
-/// For each lane, a grid and its weighted squared error, less a constant.
-struct Fit {
-  Grid grid;
-  Lanes error;
-
-  void keep_better(const Fit& other) {
-    for (int l = 0; l < kLanes; ++l) {
-      const bool better = other.error[l] < error[l];  // never if it is NaN
-      grid.scale[l] = better ? other.grid.scale[l] : grid.scale[l];
-      grid.offset[l] = better ? other.grid.offset[l] : grid.offset[l];
-      error[l] = better ? other.error[l] : error[l];
-    }
+  void keep_better(const Grid& other) {
+    const auto better = other.error < error;  // never if it is NaN
+    scale = better ? other.scale : scale;
+    offset = better ? other.offset : offset;
+    error = better ? other.error : error;
   }
 };
+
+Floats least(Floats a, Floats b) {
+  return a < b ? a : b;
+}
+
+Floats greatest(Floats a, Floats b) {
+  return a > b ? a : b;
+}
+
+Floats reciprocal(Floats scale) {
+  return greatest(scale, -scale) > 1e-30F ? 1 / scale : Floats{};
+}
+
+Floats round_to(FloatType type, Floats values) {
+  if (type == FloatType::bf16) {
+    return std::bit_cast<Floats>((std::bit_cast<Words>(values) + 0x8000) & 0xffff0000);
+  }
+  if (type == FloatType::f16) {
+    for (int l = 0; l < kLanes; ++l) values[l] = f16_to_float(float_to_f16(values[l]));
+  }
+  return values;
+}
+
+/// Value `i` of each lane's group.
+Floats gather(const std::array<const float*, kLanes>& groups, int i) {
+  return Floats{groups[0][i], groups[1][i], groups[2][i], groups[3][i]};
+}
 
 class Tile {
  public:
@@ -74,118 +79,102 @@ class Tile {
       : format_(format),
         groups_(static_cast<int>(values.size()) / format.group),
         top_(static_cast<float>((1 << format.bits) - 1)) {
+    std::array<const float*, kLanes> group_values{};
+    std::array<const float*, kLanes> group_weights{};
     for (int l = 0; l < kLanes; ++l) {
       const size_t start = static_cast<size_t>(std::min(l, groups_ - 1)) * format.group;
-      const float* weights = &importance[(column + start) % importance.size()];
-      for (int i = 0; i < format.group; ++i) {
-        values_[i][l] = values[start + i];
-        weights_[i][l] = weights[i];
-      }
+      group_values[l] = &values[start];
+      group_weights[l] = &importance[(column + start) % importance.size()];
     }
-    measure();
+    low_ = gather(group_values, 0);
+    for (int i = 0; i < format_.group; ++i) {
+      values_[i] = gather(group_values, i);
+      weights_[i] = gather(group_weights, i);
+      low_ = least(low_, values_[i]);
+    }
+    for (int i = 0; i < format_.group; ++i) {
+      values_[i] -= low_;
+      range_ = greatest(range_, values_[i]);
+      sum_w_ += weights_[i];
+      sum_x_ += weights_[i] * values_[i];
+    }
   }
 
   Grid fit() const {
-    Fit best{spanning(kTrims[0])};
-    best.error.fill(std::numeric_limits<float>::infinity());
+    Grid best = spanning(kTrims[0]);
     for (const Trim& trim : kTrims) best.keep_better(refine(spanning(trim)));
-    best.keep_better(refine(best.grid));
-    return best.grid;
+    best.keep_better(refine(best));
+    return best;
   }
 
   void write(const Grid& grid, const AffineOutput& out) const {
-    from_floats(format_.type, grid.scale.data(), groups_, out.scales);
-    from_floats(format_.type, grid.offset.data(), groups_, out.offsets);
-    const Lanes inverse = reciprocal(grid.scale);
+    using Array = std::array<float, kLanes>;
+    from_floats(format_.type, std::bit_cast<Array>(grid.scale).data(), groups_, out.scales);
+    from_floats(format_.type, std::bit_cast<Array>(grid.offset).data(), groups_, out.offsets);
+    const Floats origin = grid.offset - low_;
+    const Floats inverse = reciprocal(grid.scale);
     const int bits = format_.bits;
-    const int64_t group_bytes = format_.group * bits / 8;
+    std::array<std::array<std::byte, kMaxGroup + sizeof(uint64_t)>, kLanes> streams;
     for (int i = 0; i < format_.group; i += 8) {  // Eight codes fill `bits` whole bytes.
-      std::array<std::array<uint32_t, kLanes>, 2> halves{};
+      std::array<Words, 2> halves{};
       for (int j = 0; j < 8; ++j) {
-        for (int l = 0; l < kLanes; ++l) {
-          const float code =
-              nearest_code((values_[i + j][l] - (grid.offset[l] - low_[l])) * inverse[l], top_);
-          halves[j / 4][l] |= static_cast<uint32_t>(static_cast<int32_t>(code)) << (j % 4 * bits);
-        }
+        const Words code = std::bit_cast<Words>(position(i + j, origin, inverse) + kRounder) & 0xff;
+        halves[j / 4] |= code << (j % 4 * bits);
       }
-      for (int l = 0; l < groups_; ++l) {
+      for (int l = 0; l < kLanes; ++l) {
         const uint64_t word = halves[0][l] | uint64_t{halves[1][l]} << (4 * bits);
-        std::memcpy(out.codes + l * group_bytes + i / 8 * bits, &word, bits);
+        std::memcpy(&streams[l][i / 8 * bits], &word, sizeof(word));
       }
     }
+    const size_t group_bytes = format_.group * bits / 8;
+    for (int l = 0; l < groups_; ++l)
+      std::memcpy(out.codes + l * group_bytes, streams[l].data(), group_bytes);
   }
 
  private:
-  /// Moves each group's least value to zero, so that the sums below cancel less, and finds the rest of its
-  /// statistics.
-  void measure() {
-    low_ = values_[0];
-    for (int i = 1; i < format_.group; ++i) {
-      for (int l = 0; l < kLanes; ++l) low_[l] = std::min(low_[l], values_[i][l]);
-    }
-    for (int i = 0; i < format_.group; ++i) {
-      for (int l = 0; l < kLanes; ++l) {
-        values_[i][l] -= low_[l];
-        range_[l] = std::max(range_[l], values_[i][l]);
-        sum_w_[l] += weights_[i][l];
-        sum_x_[l] += weights_[i][l] * values_[i][l];
-      }
-    }
+  /// The code of value `i`, before rounding.
+  Floats position(int i, Floats origin, Floats inverse_scale) const {
+    return least(greatest((values_[i] - origin) * inverse_scale, Floats{}), Floats{} + top_);
   }
 
   Grid spanning(const Trim& trim) const {
-    Grid grid;
-    for (int l = 0; l < kLanes; ++l) {
-      const float step = range_[l] / top_;
-      grid.scale[l] = step * (1 - (trim.low + trim.high) / top_);
-      grid.offset[l] = low_[l] + trim.low * step;
-    }
-    round_to(format_.type, grid.scale);
-    round_to(format_.type, grid.offset);
-    return grid;
+    const Floats step = range_ / top_;
+    return {round_to(format_.type, step * (1 - (trim.low + trim.high) / top_)),
+            round_to(format_.type, low_ + trim.low * step)};
   }
 
   /// Takes the codes that `start` gives, and fits a storable grid to them by least squares.
-  Fit refine(const Grid& start) const {
-    const Lanes inverse = reciprocal(start.scale);
-    Lanes sum_q{};  // Sums are weighted; q is a code and x a value.
-    Lanes sum_qq{};
-    Lanes sum_qx{};
+  Grid refine(const Grid& start) const {
+    const Floats inverse = reciprocal(start.scale);
+    Floats sum_q{};
+    Floats sum_qq{};
+    Floats sum_qx{};
     for (int i = 0; i < format_.group; ++i) {
-      for (int l = 0; l < kLanes; ++l) {
-        const float code = nearest_code((values_[i][l] - (start.offset[l] - low_[l])) * inverse[l], top_);
-        const float weighted = weights_[i][l] * code;
-        sum_q[l] += weighted;
-        sum_qq[l] += weighted * code;
-        sum_qx[l] += weighted * values_[i][l];
-      }
+      const Floats code = (position(i, start.offset - low_, inverse) + kRounder) - kRounder;
+      const Floats weighted = weights_[i] * code;
+      sum_q += weighted;
+      sum_qq += weighted * code;
+      sum_qx += weighted * values_[i];
     }
-    Fit fit;
-    auto& [scale, offset] = fit.grid;
-    for (int l = 0; l < kLanes; ++l) {
-      const float mean = sum_q[l] / sum_w_[l];
-      scale[l] = (sum_qx[l] - mean * sum_x_[l]) / (sum_qq[l] - mean * sum_q[l]);
-    }
-    round_to(format_.type, scale);
-    for (int l = 0; l < kLanes; ++l) offset[l] = low_[l] + (sum_x_[l] - scale[l] * sum_q[l]) / sum_w_[l];
-    round_to(format_.type, offset);
-    for (int l = 0; l < kLanes; ++l) {
-      const float origin = offset[l] - low_[l];
-      fit.error[l] = scale[l] * (scale[l] * sum_qq[l] + 2 * (origin * sum_q[l] - sum_qx[l])) +
-                     origin * (origin * sum_w_[l] - 2 * sum_x_[l]);
-    }
-    return fit;
+    const Floats mean = sum_q / sum_w_;
+    const Floats scale = round_to(format_.type, (sum_qx - mean * sum_x_) / (sum_qq - mean * sum_q));
+    const Floats offset = round_to(format_.type, low_ + (sum_x_ - scale * sum_q) / sum_w_);
+    const Floats origin = offset - low_;
+    return {
+        scale, offset,
+        scale * (scale * sum_qq + 2 * (origin * sum_q - sum_qx)) + origin * (origin * sum_w_ - 2 * sum_x_)};
   }
 
   WeightFormat format_;
   int groups_;
   float top_;
-  std::array<Lanes, kMaxGroup> values_;  // less `low_`
-  std::array<Lanes, kMaxGroup> weights_;
-  Lanes low_{};
-  Lanes range_{};
-  Lanes sum_w_{};
-  Lanes sum_x_{};
+  Floats low_{};
+  Floats range_{};
+  // In the names of sums, w is a weight, and x (a value) and q (a code) stand for their products with it.
+  Floats sum_w_{};
+  Floats sum_x_{};
+  std::array<Floats, kMaxGroup> values_;  // less `low_`, so that the sums cancel less
+  std::array<Floats, kMaxGroup> weights_;
 };
 
 }  // namespace

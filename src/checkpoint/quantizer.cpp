@@ -38,18 +38,17 @@ class QuantizedWeight final : public Weight {
   void read(int first, int count, WeightRows& out) const override {
     constexpr int kBlockValues = 1 << 15;  // The floats stay in the cache, however many rows are asked for.
     const int block_rows = std::max(1, kBlockValues / columns());
-    const int64_t scale_bytes = int64_t{groups_per_row()} * size_of(format().type);
     out.data.resize(count * row_bytes());
-    out.scales.resize(count * scale_bytes);
-    out.offsets.resize(count * scale_bytes);
+    out.scales.resize(count * scale_bytes());
+    out.offsets.resize(count * scale_bytes());
     const std::vector<float> importance = importance_of(input_gain_, columns());
     std::vector<float> values;
     for (int row = 0; row < count; row += block_rows) {
       const int taken = std::min(block_rows, count - row);
       values.resize(int64_t{taken} * columns());
       read_floats(*source_, first + row, taken, values.data());
-      const AffineOutput output{&out.data[row * row_bytes()], &out.scales[row * scale_bytes],
-                                &out.offsets[row * scale_bytes]};
+      const AffineOutput output{&out.data[row * row_bytes()], &out.scales[row * scale_bytes()],
+                                &out.offsets[row * scale_bytes()]};
       if (!fit_affine(values, importance, format(), output)) {
         fail(ErrorCode::bad_checkpoint, "cannot quantize {}: it holds NaN, infinite or huge values", name());
       }

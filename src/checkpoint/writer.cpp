@@ -35,12 +35,8 @@ struct Block {
   int count;
 };
 
-int64_t scale_row_bytes(const Weight& weight) {
-  return int64_t{weight.groups_per_row()} * size_of(weight.format().type);
-}
-
 int64_t stored_row_bytes(const Weight& weight) {
-  return weight.row_bytes() + 2 * scale_row_bytes(weight);
+  return weight.row_bytes() + 2 * weight.scale_bytes();
 }
 
 void append(Shard& shard, const Weight& weight, bool is_vector) {
@@ -60,8 +56,8 @@ void append(Shard& shard, const Weight& weight, bool is_vector) {
   }
   const std::string module = module_of(weight);
   add(weight.name(), "U32", weight.row_bytes() / 4, weight.row_bytes());
-  add(module + ".scales", dtype, weight.groups_per_row(), scale_row_bytes(weight));
-  add(module + ".biases", dtype, weight.groups_per_row(), scale_row_bytes(weight));
+  add(module + ".scales", dtype, weight.groups_per_row(), weight.scale_bytes());
+  add(module + ".biases", dtype, weight.groups_per_row(), weight.scale_bytes());
 }
 
 std::vector<Shard> lay_out(const WeightSet& weights, int64_t shard_bytes) {

@@ -18,10 +18,6 @@ Sampling read_sampling(const JsonObject& generation_config) {
                     .presence_penalty = number("presence_penalty", -2, 2),
                     .frequency_penalty = number("frequency_penalty", -2, 2)};
   if (sampling.top_k == -1) sampling.top_k = 0;  // vLLM's spelling of "all"
-  if (sampling.top_p == 0.0F) {                  // transformers still keeps the best token
-    sampling.top_p.reset();
-    sampling.top_k = 1;
-  }
   const bool tuned = sampling.temperature || sampling.top_k || sampling.top_p || sampling.min_p;
   const bool samples = generation_config.flag("do_sample").value_or(tuned);
   sampling.temperature = samples ? sampling.temperature.value_or(1) : 0;

@@ -35,7 +35,8 @@ struct ModelDefinition {
   std::vector<Token> end_tokens;
 };
 
-/// Reads configs and tensor headers, but no weight. Refuses by name whatever it cannot run exactly.
+/// Reads configs and tensor headers, but no weights beyond a few samples of a stored head that should be
+/// tied. Refuses by name whatever it cannot run exactly.
 ModelDefinition open_model(const std::filesystem::path& path, const ModelOptions& options = {});
 
 }  // namespace ingot
