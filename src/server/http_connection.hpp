@@ -63,7 +63,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
            fmt::format("the server is at its limit of {} connections", transport_.options.max_connections));
   }
 
-  bool is_idle() const { return state_ == State::receiving && !begun_; }
+  bool is_idle() const { return state_ == State::lingering || (state_ == State::receiving && !begun_); }
 
   void check_deadline(Clock::time_point now) {
     if (now < deadline_) return;
@@ -321,7 +321,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (keep_alive_ && !transport_.stopping) return await_request();
     // Closing a socket with unread input resets it, which can destroy the response. Let the client close.
     state_ = State::lingering;
-    deadline_ = Clock::now() + std::chrono::seconds(transport_.stopping ? 0 : 5);
+    deadline_ = Clock::now() + std::chrono::seconds(5);
     input_.clear();
     SystemError ignored;
     socket_.shutdown(asio::socket_base::shutdown_send, ignored);

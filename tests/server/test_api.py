@@ -1,0 +1,183 @@
+"""The routes, their options and the shapes of their replies."""
+
+import json
+
+import pytest
+from serving import FIXTURES, HELLO, Server, prompt_of
+
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+AS_IDS = {"return_tokens_as_token_ids": True}
+
+
+def ids_of(choice):
+    return [int(token.removeprefix("token_id:")) for token in choice["logprobs"]["tokens"]]
+
+
+def test_logprobs_match_transformers(server):
+    expected = json.loads((FIXTURES / "llama" / "expected.json").read_text())
+    case, tolerance = expected["prompts"][0], expected["tolerance"]["each"]
+    choice = server.choice(case["ids"], echo=True, logprobs=5, max_tokens=1, **AS_IDS)
+    step, logprobs = case["steps"][0], choice["logprobs"]
+    assert ids_of(choice) == [*case["ids"], step["token"]]
+    assert logprobs["token_logprobs"][0] is None and logprobs["top_logprobs"][0] is None
+    assert logprobs["token_logprobs"][1:-1] == pytest.approx(case["logprobs"][1:], abs=tolerance)
+    assert list(logprobs["top_logprobs"][-1].values()) == pytest.approx(
+        [v for _, v in step["top"]], abs=tolerance
+    )
+
+
+@pytest.mark.parametrize("prompt", ["the cat é sat", "t"])
+def test_echo_without_tokens_scores_the_prompt(server, prompt):
+    reply = server.complete(prompt, echo=True, logprobs=0, max_tokens=0)
+    choice = reply["choices"][0]
+    assert (choice["text"], choice["finish_reason"]) == (prompt, "length")
+    assert reply["usage"]["completion_tokens"] == 0
+    assert len(choice["logprobs"]["tokens"]) == reply["usage"]["prompt_tokens"]
+    for token, offset in zip(choice["logprobs"]["tokens"], choice["logprobs"]["text_offset"], strict=True):
+        assert token.startswith("bytes:\\x") or prompt[offset:].startswith(token)
+
+
+def test_a_streamed_completion_adds_up_to_the_whole(server):
+    options = {"echo": True, "logprobs": 2, "max_tokens": 12}
+    whole = server.complete("the cat", **options)
+    *chunks, last = server.stream(
+        COMPLETIONS, prompt="the cat", stream_options={"include_usage": True}, **options
+    )
+    parts = [chunk["choices"][0] for chunk in chunks]
+    assert "".join(part["text"] for part in parts) == whole["choices"][0]["text"]
+    for column, values in whole["choices"][0]["logprobs"].items():
+        assert [value for part in parts for value in part["logprobs"][column]] == values
+    assert [part["finish_reason"] for part in parts] == [None] * (len(parts) - 1) + ["length"]
+    assert all(chunk["usage"] is None and chunk["id"] == last["id"] != whole["id"] for chunk in chunks)
+    assert (last["choices"], last["usage"]) == ([], whole["usage"])
+
+
+def test_a_streamed_chat_adds_up_to_the_whole(server):
+    options = {"logprobs": True, "top_logprobs": 3, "max_completion_tokens": 9}
+    whole = server.chat(model="any name", **options)
+    assert (whole["object"], whole["model"]) == ("chat.completion", "owner/tiny")
+    choice = whole["choices"][0]
+    assert [len(row["top_logprobs"]) for row in choice["logprobs"]["content"]] == [3] * 9
+    chunks = server.stream(CHAT, messages=HELLO, **options)
+    assert all(chunk["object"] == "chat.completion.chunk" and "usage" not in chunk for chunk in chunks)
+    first, *middle, last = (chunk["choices"][0] for chunk in chunks)
+    assert first["delta"] == {"role": "assistant", "content": ""}
+    assert (last["delta"], last["finish_reason"]) == ({}, "length")
+    assert "".join(part["delta"]["content"] for part in middle) == choice["message"]["content"]
+    rows = [row for part in middle if part["logprobs"] for row in part["logprobs"]["content"]]
+    assert rows == choice["logprobs"]["content"]
+
+
+def test_prompt_lists_and_samples(server):
+    prompts, options = [prompt_of(5, 1), prompt_of(7, 2)], {"temperature": 2, "max_tokens": 10}
+    reply = server.complete(prompts, n=3, seed=7, **options)
+    texts = [choice["text"] for choice in reply["choices"]]
+    assert [choice["index"] for choice in reply["choices"]] == list(range(6))
+    assert texts == [server.choice(p, seed=7 + i, **options)["text"] for p in prompts for i in range(3)]
+    assert len(set(texts)) == 6
+    assert [reply["usage"][f"{kind}_tokens"] for kind in ("prompt", "completion", "total")] == [12, 60, 72]
+    streamed = [""] * 6
+    for chunk in server.stream(COMPLETIONS, prompt=prompts, n=3, seed=7, **options):
+        streamed[chunk["choices"][0]["index"]] += chunk["choices"][0]["text"]
+    assert streamed == texts
+    assert len({choice["text"] for choice in server.complete("a", n=4, **options)["choices"]}) == 4
+
+
+def test_each_sampling_option_takes_effect(server):
+    def generate(**options):
+        return ids_of(server.choice("the", logprobs=0, max_tokens=60, **AS_IDS, **options))
+
+    greedy, hot = generate(), {"temperature": 2, "seed": -1}
+    assert generate(**hot) != greedy
+    assert generate(**hot, top_k=-1) == generate(**hot)
+    for narrow in ({"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1}):
+        assert generate(**hot, **narrow) == greedy
+    for penalty in ({"repetition_penalty": 0.2}, {"presence_penalty": -2}, {"frequency_penalty": -2}):
+        assert generate(**penalty) != greedy
+    assert generate(logit_bias={"42": 100}) == [42] * 60
+    assert server.complete("the")["usage"]["completion_tokens"] == 16
+
+
+def test_harmless_options_are_accepted(server):
+    harmless = {"user": "u", "metadata": {}, "store": False, "tools": [], "tool_choice": "auto", "stop": ""}
+    neutral = {"response_format": {"type": "text"}, "best_of": 1, "seed": None, "unheard_of": None, "n": 1.0}
+    assert server.chat(max_tokens=4, **harmless, **neutral)["choices"] == server.chat(max_tokens=4)["choices"]
+
+
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [
+        (CHAT, {"response_format": {"type": "json_object"}}),
+        (CHAT, {"tools": [{"type": "function", "function": {"name": "f"}}]}),
+        (CHAT, {"tool_choice": "required"}),
+        (CHAT, {"reasoning_effort": "low"}),
+        (CHAT, {"top_logprobs": 2}),
+        (CHAT, {"messages": []}),
+        (CHAT, {"messages": "Hi"}),
+        (CHAT, {"chat_template_kwargs": []}),
+        (CHAT, {"stream": "yes"}),
+        (COMPLETIONS, {"suffix": "end"}),
+        (COMPLETIONS, {"best_of": 2}),
+        (COMPLETIONS, {"guided_regex": "a+"}),
+        (COMPLETIONS, {"max_tokens": -1}),
+        (COMPLETIONS, {"max_tokens": 2**40}),
+        (COMPLETIONS, {"min_tokens": 9, "max_tokens": 2}),
+        (COMPLETIONS, {"temperature": -1}),
+        (COMPLETIONS, {"top_p": 1e300}),
+        (COMPLETIONS, {"n": 0}),
+        (COMPLETIONS, {"logprobs": 21}),
+        (COMPLETIONS, {"logit_bias": {"a": 1}}),
+        (COMPLETIONS, {"logit_bias": {"512": 1}}),
+        (COMPLETIONS, {"stop": [1]}),
+        (COMPLETIONS, {"prompt": None}),
+        (COMPLETIONS, {"prompt": ""}),
+        (COMPLETIONS, {"prompt": [1, -1]}),
+        (COMPLETIONS, {"prompt": ["a"] * 1025}),
+    ],
+)
+def test_an_option_is_refused_by_name(server, path, options):
+    body = {"messages": HELLO} if path == CHAT else {"prompt": "a"}
+    error = server.error(path, body | options)
+    assert next(iter(options)) in error["message"]
+    assert error["type"] == "invalid_request_error"
+
+
+def test_an_image_is_refused(server):
+    part = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    assert "image" in server.error(CHAT, {"messages": [{"role": "user", "content": [part]}]})["message"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"", b"{", b"[]", b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}', b'{"n": 1e999}', b"[" * 9999],
+    ids=len,
+)
+def test_bad_json(server, body):
+    assert server.error(COMPLETIONS, body)["code"] == "invalid_json"
+
+
+def test_models_and_tokenizer_routes(server):
+    [model] = server.json("/v1/models")["data"]
+    assert (model["id"], model["max_model_len"]) == ("owner/tiny", 4096)
+    assert server.json("/v1/models/owner%2Ftiny") == model
+    assert server.error("/v1/models/other", status=404)["code"] == "model_not_found"
+    text = "the café <|im_end|>\n"
+    reply = server.json("/tokenize", {"prompt": text, "return_token_strs": True})
+    assert reply["count"] == len(reply["tokens"]) == len(reply["token_strs"])
+    assert server.json("/detokenize", {"tokens": reply["tokens"]}) == {"prompt": text}
+    assert server.error("/detokenize", {"tokens": [1, 512]})["param"] == "tokens[1]"
+
+
+def test_metrics_count_the_work(server):
+    names = ["prompt_tokens_total", "generated_tokens_total", "time_to_first_token_seconds_count"]
+    before = [server.metric(name) for name in names]
+    server.complete([1, 2, 3], max_tokens=5)
+    assert [server.metric(name) - value for name, value in zip(names, before, strict=True)] == [3, 5, 1]
+    assert server.metric("healthy") == 1
+
+
+def test_random_weights_take_token_ids():
+    with Server(FIXTURES / "qwen3" / "config.json", "--random-weights") as server:
+        assert server.pieces([1, 2, 3], max_tokens=4) == [""] * 5
+        assert len(ids_of(server.choice([1, 2, 3], echo=True, logprobs=1, max_tokens=2))) == 5
+        assert "no tokenizer" in server.error(COMPLETIONS, {"prompt": "text"})["message"]
