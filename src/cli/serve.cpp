@@ -19,7 +19,7 @@ struct ServeArguments {
 };
 
 /// An empty key would silently leave the server open, and one with other characters could never be sent.
-const std::string& header_word(const std::string& value, std::string_view what) {
+std::string header_word(const std::string& value, std::string_view what) {
   if (value.empty() ||
       std::any_of(value.begin(), value.end(), [](char byte) { return byte <= ' ' || byte > '~'; })) {
     fail(ErrorCode::invalid_argument, "{} must be printable ASCII without spaces, and not empty", what);

@@ -20,11 +20,9 @@ bool matches_secret(std::string_view given, std::string_view secret) {
 
 bool Access::is_authorized(const HttpRequest& request) const {
   if (api_key.empty()) return true;
-  constexpr std::string_view scheme = "Bearer ";
   const std::string_view header = request.header("authorization");
-  if (header.size() < scheme.size() || strncasecmp(header.data(), scheme.data(), scheme.size()) != 0)
-    return false;
-  return matches_secret(header.substr(scheme.size()), api_key);
+  const std::string scheme(header.substr(0, header.find(' ') + 1));
+  return strcasecmp(scheme.c_str(), "Bearer ") == 0 && matches_secret(header.substr(scheme.size()), api_key);
 }
 
 void Access::add_cors_headers(const HttpRequest& request, HttpHeaders& headers) const {
