@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "checkpoint/affine_fit.hpp"
+#include "checkpoint/random_weight.hpp"
 
 namespace ingot {
 namespace {
@@ -60,8 +61,6 @@ class QuantizedWeight final : public Weight {
   WeightPtr input_gain_;
 };
 
-}  // namespace
-
 WeightFormat format_after(QuantizeTo target, const std::string& name, int columns,
                           const WeightFormat& format) {
   if (target.bits == 0) return format;
@@ -74,9 +73,15 @@ WeightFormat format_after(QuantizeTo target, const std::string& name, int column
   return columns % target.group == 0 ? wanted : format;
 }
 
+}  // namespace
+
 WeightPtr quantized(WeightPtr source, QuantizeTo target, WeightPtr input_gain) {
   const WeightFormat format = format_after(target, source->name(), source->columns(), source->format());
   if (format == source->format()) return source;
+  if (const std::optional<float> spread = source->placeholder_spread()) {
+    return random_weight(source->name(), source->rows(), source->columns(), format,
+                         {.spread = *spread, .placeholder = true});
+  }
   return std::make_shared<QuantizedWeight>(std::move(source), format, std::move(input_gain));
 }
 

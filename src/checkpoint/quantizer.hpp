@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "checkpoint/weight.hpp"
 
 namespace ingot {
@@ -12,13 +10,10 @@ struct QuantizeTo {
   int group = 64;
 };
 
-/// The format that `target` gives a matrix. As in mlx-lm, it stays float if the group does not divide its
-/// width. One that is already quantized in another way is refused: rounding twice only loses accuracy.
-WeightFormat format_after(QuantizeTo target, const std::string& name, int columns,
-                          const WeightFormat& format);
-
-/// `source` in that format, converted as it is read. A row's result does not depend on which rows are read
-/// with it. `input_gain` is the weight of the norm whose result the matrix multiplies, or null.
+/// `source` in that format, converted as it is read. As in mlx-lm, it stays float if the group does not
+/// divide its width. One that is already quantized in another way is refused: rounding twice only loses
+/// accuracy. A row's result does not depend on which rows are read with it. `input_gain` is the weight of the
+/// norm whose result the matrix multiplies, or null.
 WeightPtr quantized(WeightPtr source, QuantizeTo target, WeightPtr input_gain);
 
 }  // namespace ingot

@@ -1,6 +1,6 @@
-#include "checkpoint/quantizer.hpp"
 #include "checkpoint/random_weight.hpp"
 #include "checkpoint/stored_formats.hpp"
+#include "checkpoint/views.hpp"
 #include "checkpoint/weight_source.hpp"
 
 namespace ingot {
@@ -19,37 +19,36 @@ FloatType declared_type(const JsonObject& config) {
 
 class RandomSource final : public WeightSource {
  public:
-  RandomSource(const JsonObject& config, QuantizeTo target)
-      : formats_(config), type_(declared_type(config)), target_(target) {}
+  explicit RandomSource(const JsonObject& config) : formats_(config), type_(declared_type(config)) {}
 
-  WeightPtr matrix(const std::string& module, int rows, int columns,
-                   const WeightPtr& /*input_gain*/) override {
-    const std::string name = module + ".weight";
-    WeightFormat format = formats_.format_of(module, type_);
+  bool has(const std::string& /*name*/, const Shape& /*shape*/) const override { return true; }
+
+  WeightPtr matrix(const std::string& name, const Shape& shape, float spread) override {
+    const auto columns = static_cast<int>(shape.back());
+    WeightFormat format = formats_.format_of(name.substr(0, name.rfind('.')), type_);
     if (format.quantized() && columns % format.group != 0) format = {type_};
-    return random_weight(name, rows, columns, format_after(target_, name, columns, format),
-                         {.placeholder = true});
+    return random_weight(name, count_rows(shape), columns, format, {.spread = spread, .placeholder = true});
   }
 
-  WeightPtr vector(const std::string& name, int size, float typical) override {
-    return random_weight(name, 1, size, {type_}, {.mean = typical, .spread = 0});
+  WeightPtr vector(const std::string& name, const Shape& shape, float typical) override {
+    return constant(name, 1, static_cast<int>(count_values(shape)), typical, type_);
   }
 
   bool has_own_values(const std::string& /*module*/, const std::string& /*original*/) override {
     return false;
   }
+  void ignore(const std::string& /*prefix*/) override {}
   std::vector<std::string> unused() const override { return {}; }
 
  private:
   StoredFormats formats_;
   FloatType type_;
-  QuantizeTo target_;
 };
 
 }  // namespace
 
-std::unique_ptr<WeightSource> make_random_source(const JsonObject& config, QuantizeTo target) {
-  return std::make_unique<RandomSource>(config, target);
+std::unique_ptr<WeightSource> make_random_source(const JsonObject& config) {
+  return std::make_unique<RandomSource>(config);
 }
 
 }  // namespace ingot

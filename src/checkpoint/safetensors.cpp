@@ -150,6 +150,21 @@ std::string describe(const Shape& shape) {
   return "[" + printable(text) + "]";
 }
 
+int64_t count_values(const Shape& shape) {
+  int64_t count = 1;
+  for (const int64_t extent : shape) count *= extent;
+  return count;
+}
+
+int count_rows(const Shape& shape) {
+  return static_cast<int>(count_values(with_columns(shape, 1)));
+}
+
+Shape with_columns(Shape shape, int64_t columns) {
+  shape.back() = columns;
+  return shape;
+}
+
 const char* dtype_of(FloatType type) {
   if (type == FloatType::f32) return "F32";
   return type == FloatType::f16 ? "F16" : "BF16";

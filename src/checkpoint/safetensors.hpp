@@ -31,6 +31,12 @@ using Tensors = std::map<std::string, Tensor>;
 
 /// Such as "[512, 128]".
 std::string describe(const Shape& shape);
+/// The product of the extents.
+int64_t count_values(const Shape& shape);
+/// The product of all extents but the last.
+int count_rows(const Shape& shape);
+/// `shape` with another last extent.
+Shape with_columns(Shape shape, int64_t columns);
 const char* dtype_of(FloatType type);
 std::optional<FloatType> float_type_of(const Tensor& tensor);
 

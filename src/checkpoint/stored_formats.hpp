@@ -16,10 +16,13 @@ constexpr bool is_affine_group(int group) {
   return group == 32 || group == 64 || group == 128;
 }
 
+/// MLX's name for a codec.
+const char* mode_of(Codec codec);
+
 /// What config.json says about how the weights are stored.
 class StoredFormats {
  public:
-  /// Refuses every kind of quantization but MLX's affine one.
+  /// Refuses every kind of quantization but MLX's, and MXFP4 experts as gpt-oss is published.
   explicit StoredFormats(const JsonObject& config);
 
   /// The format of a module such as "model.embed_tokens", with floats of `type`. A config can only tell how a
@@ -27,7 +30,8 @@ class StoredFormats {
   WeightFormat format_of(const std::string& module, FloatType type) const;
 
  private:
-  std::optional<JsonObject> settings_;
+  std::optional<JsonObject> settings_;  // MLX's
+  bool mxfp4_experts_ = false;
 };
 
 }  // namespace ingot

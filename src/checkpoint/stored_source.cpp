@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "checkpoint/quantizer.hpp"
 #include "checkpoint/safetensors.hpp"
 #include "checkpoint/stored_formats.hpp"
 #include "checkpoint/weight_source.hpp"
@@ -11,10 +10,10 @@ namespace {
 
 class StoredWeight final : public Weight {
  public:
-  /// `scales` and `offsets` are empty for floats.
-  StoredWeight(std::string name, int rows, int columns, WeightFormat format, Tensor data, Tensor scales = {},
+  /// `scales` and `offsets` are empty where the format has none.
+  StoredWeight(std::string name, const Shape& shape, WeightFormat format, Tensor data, Tensor scales = {},
                Tensor offsets = {})
-      : Weight(std::move(name), rows, columns, format),
+      : Weight(std::move(name), count_rows(shape), static_cast<int>(shape.back()), format),
         data_(std::move(data)),
         scales_(std::move(scales)),
         offsets_(std::move(offsets)) {}
@@ -37,6 +36,11 @@ class StoredWeight final : public Weight {
   Tensor offsets_;
 };
 
+/// What precedes the last `separator`.
+std::string stem_of(const std::string& name, char separator) {
+  return name.substr(0, name.rfind(separator));
+}
+
 /// Compares pieces from all over the two, which is enough to tell a copy from a matrix trained apart.
 bool look_alike(const Tensor& a, const Tensor& b) {
   constexpr int64_t kPieces = 32;
@@ -56,22 +60,30 @@ bool look_alike(const Tensor& a, const Tensor& b) {
 
 class StoredSource final : public WeightSource {
  public:
-  StoredSource(const std::filesystem::path& folder, const JsonObject& config, QuantizeTo target)
+  StoredSource(const std::filesystem::path& folder, const JsonObject& config)
       : folder_(folder.string()),
         formats_(config),
         tensors_(read_safetensors_folder(folder)),
-        unused_(tensors_),
-        target_(target) {}
+        unused_(tensors_) {}
 
-  WeightPtr matrix(const std::string& module, int rows, int columns, const WeightPtr& input_gain) override {
-    const bool affine = tensors_.contains(module + ".scales");
-    return quantized(affine ? affine_matrix(module, rows, columns) : float_matrix(module, rows, columns),
-                     target_, input_gain);
+  bool has(const std::string& name, const Shape& shape) const override {
+    return tensors_.contains(name) && (shape.empty() || find(name).shape == shape);
   }
 
-  WeightPtr vector(const std::string& name, int size, float /*typical*/) override {
+  WeightPtr matrix(const std::string& name, const Shape& shape, float /*spread*/) override {
+    if (name.ends_with("_blocks")) return blocks_matrix(name, shape);
+    // Codes without their scales are refused for lack of those.
+    if (name.ends_with(".weight") &&
+        (tensors_.contains(stem_of(name, '.') + ".scales") || find(name).dtype == "U32")) {
+      return mlx_matrix(name, shape);
+    }
     const WeightFormat format{float_type(name)};
-    return std::make_shared<StoredWeight>(name, 1, size, format, take(name, {size}));
+    return std::make_shared<StoredWeight>(name, shape, format, take(name, shape));
+  }
+
+  WeightPtr vector(const std::string& name, const Shape& shape, float /*typical*/) override {
+    const WeightFormat format{float_type(name)};
+    return std::make_shared<StoredWeight>(name, Shape{count_values(shape)}, format, take(name, shape));
   }
 
   bool has_own_values(const std::string& module, const std::string& original) override {
@@ -82,6 +94,11 @@ class StoredSource final : public WeightSource {
     return false;
   }
 
+  void ignore(const std::string& prefix) override {
+    auto entry = unused_.lower_bound(prefix);
+    while (entry != unused_.end() && entry->first.starts_with(prefix)) entry = unused_.erase(entry);
+  }
+
   std::vector<std::string> unused() const override {
     std::vector<std::string> names;
     for (const auto& [name, tensor] : unused_) names.push_back(name);
@@ -89,31 +106,38 @@ class StoredSource final : public WeightSource {
   }
 
  private:
-  WeightPtr float_matrix(const std::string& module, int rows, int columns) {
-    const std::string name = module + ".weight";
-    if (find(name).dtype == "U32") find(module + ".scales");  // These are codes, so name what they lack.
-    const WeightFormat format{float_type(name)};
-    return std::make_shared<StoredWeight>(name, rows, columns, format, take(name, {rows, columns}));
-  }
-
-  WeightPtr affine_matrix(const std::string& module, int rows, int columns) {
-    const std::string name = module + ".weight";
-    const WeightFormat format = formats_.format_of(module, float_type(module + ".scales"));
+  WeightPtr mlx_matrix(const std::string& name, const Shape& shape) {
+    const std::string module = stem_of(name, '.');
+    const FloatType type = float_type_of(find(module + ".scales")).value_or(FloatType::bf16);
+    const WeightFormat format = formats_.format_of(module, type);
     if (!format.quantized()) {
       fail(ErrorCode::bad_checkpoint, "{}: {} has scales, but config.json gives no quantization for it",
            folder_, module);
     }
-    if (columns % format.group != 0) {
-      fail(ErrorCode::bad_checkpoint, "{}: {} has {} columns, which do not make groups of {}", folder_, name,
-           columns, format.group);
-    }
+    const Tensor& scales = take_scales(module + ".scales", name, shape, format);
     expect_dtype(name, "U32");
-    expect_dtype(module + ".biases", dtype_of(format.type));
-    const std::string note = " (" + describe(format) + ")";
-    const Tensor& codes = take(name, {rows, int64_t{columns} * format.bits / 32}, note);
-    const Tensor& scales = take(module + ".scales", {rows, columns / format.group}, note);
-    const Tensor& offsets = take(module + ".biases", scales.shape, note);
-    return std::make_shared<StoredWeight>(name, rows, columns, format, codes, scales, offsets);
+    const Tensor& codes = take(name, with_columns(shape, shape.back() * format.bits / 32), format);
+    const Tensor offsets = format.affine() ? take_scales(module + ".biases", name, shape, format) : Tensor{};
+    return std::make_shared<StoredWeight>(name, shape, format, codes, scales, offsets);
+  }
+
+  WeightPtr blocks_matrix(const std::string& name, const Shape& shape) {
+    const Tensor& scales = take_scales(stem_of(name, '_') + "_scales", name, shape, kMxfp4);
+    Shape blocks = scales.shape;
+    blocks.push_back(kMxfp4.group / 2);
+    expect_dtype(name, "U8");
+    return std::make_shared<StoredWeight>(name, shape, kMxfp4, take(name, blocks, kMxfp4), scales);
+  }
+
+  /// A tensor with one value for each group of the matrix `owner`.
+  const Tensor& take_scales(const std::string& name, const std::string& owner, const Shape& shape,
+                            const WeightFormat& format) {
+    if (shape.back() % format.group != 0) {
+      fail(ErrorCode::bad_checkpoint, "{}: {} has {} columns, which do not make groups of {}", folder_, owner,
+           shape.back(), format.group);
+    }
+    expect_dtype(name, format.affine() ? dtype_of(format.type) : "U8");
+    return take(name, with_columns(shape, shape.back() / format.group), format);
   }
 
   const Tensor& find(const std::string& name) const {
@@ -122,11 +146,12 @@ class StoredSource final : public WeightSource {
     return found->second;
   }
 
-  const Tensor& take(const std::string& name, const Shape& shape, const std::string& note = "") {
+  const Tensor& take(const std::string& name, const Shape& shape, const WeightFormat& format = {}) {
     const Tensor& tensor = find(name);
     if (tensor.shape != shape) {
       fail(ErrorCode::bad_checkpoint, "{}: tensor {} has shape {}, but config.json implies {}{}", folder_,
-           name, describe(tensor.shape), describe(shape), note);
+           name, describe(tensor.shape), describe(shape),
+           format.quantized() ? " (" + describe(format) + ")" : "");
     }
     unused_.erase(name);
     return tensor;
@@ -151,14 +176,12 @@ class StoredSource final : public WeightSource {
   StoredFormats formats_;
   Tensors tensors_;
   Tensors unused_;
-  QuantizeTo target_;
 };
 
 }  // namespace
 
-std::unique_ptr<WeightSource> open_checkpoint(const std::filesystem::path& folder, const JsonObject& config,
-                                              QuantizeTo target) {
-  return std::make_unique<StoredSource>(folder, config, target);
+std::unique_ptr<WeightSource> open_checkpoint(const std::filesystem::path& folder, const JsonObject& config) {
+  return std::make_unique<StoredSource>(folder, config);
 }
 
 }  // namespace ingot

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "checkpoint/json_object.hpp"
-#include "checkpoint/quantizer.hpp"
+#include "checkpoint/safetensors.hpp"
 #include "checkpoint/weight.hpp"
 
 namespace ingot {
@@ -17,21 +17,26 @@ class WeightSource {
  public:
   virtual ~WeightSource() = default;
 
-  /// `module`.weight, with its scales and offsets if it has any. `input_gain` is as for `quantized`.
-  virtual WeightPtr matrix(const std::string& module, int rows, int columns, const WeightPtr& input_gain) = 0;
-  /// A norm's weight or a bias, as one row. `typical` is the value that it has in a fresh model.
-  virtual WeightPtr vector(const std::string& name, int size, float typical) = 0;
+  /// Whether there is such a tensor; of any shape, if `shape` is empty.
+  virtual bool has(const std::string& name, const Shape& shape) const = 0;
+  /// A matrix, or a stack of them, with `shape.back()` values in a row. A name that ends in ".weight" may be
+  /// quantized as MLX does it, and one that ends in "_blocks" is MXFP4 as gpt-oss is published. `spread` is
+  /// the standard deviation of its values in a fresh model.
+  virtual WeightPtr matrix(const std::string& name, const Shape& shape, float spread) = 0;
+  /// A norm's weight, a bias or the like, as one row. `typical` is the value that it has in a fresh model.
+  virtual WeightPtr vector(const std::string& name, const Shape& shape, float typical) = 0;
   /// Whether the matrix `module` is stored, with other values than `original`. If it is a mere copy, it
   /// counts as used.
   virtual bool has_own_values(const std::string& module, const std::string& original) = 0;
+  /// Counts every tensor whose name starts so as used.
+  virtual void ignore(const std::string& prefix) = 0;
   /// The names of the tensors that nothing has asked for.
   virtual std::vector<std::string> unused() const = 0;
 };
 
-std::unique_ptr<WeightSource> open_checkpoint(const std::filesystem::path& folder, const JsonObject& config,
-                                              QuantizeTo target);
+std::unique_ptr<WeightSource> open_checkpoint(const std::filesystem::path& folder, const JsonObject& config);
 
-/// Random weights, in the formats that the config and `target` ask for.
-std::unique_ptr<WeightSource> make_random_source(const JsonObject& config, QuantizeTo target);
+/// Random weights, in the formats that the config gives. It has whatever it is asked for.
+std::unique_ptr<WeightSource> make_random_source(const JsonObject& config);
 
 }  // namespace ingot

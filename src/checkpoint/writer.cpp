@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "base/fail.hpp"
-#include "checkpoint/safetensors.hpp"
 
 namespace ingot {
 namespace {
@@ -36,38 +35,38 @@ struct Block {
 };
 
 int64_t stored_row_bytes(const Weight& weight) {
-  return weight.row_bytes() + 2 * weight.scale_bytes();
+  return weight.row_bytes() + (weight.format().affine() ? 2 : 1) * weight.scale_bytes();
 }
 
-void append(Shard& shard, const Weight& weight, bool is_vector) {
-  const auto add = [&](const std::string& name, const char* dtype, int64_t columns, int64_t row_bytes) {
+void append(Shard& shard, const NamedWeight& named) {
+  const Weight& weight = *named.weight;
+  const auto add = [&](const std::string& name, const char* dtype, const Shape& shape, int64_t row_bytes) {
     const int64_t end = shard.bytes + weight.rows() * row_bytes;
     Json& tensor = shard.tensors[name];
     tensor["dtype"] = dtype;
-    tensor["shape"] = is_vector ? Shape{columns} : Shape{weight.rows(), columns};
+    tensor["shape"] = shape;
     tensor["data_offsets"] = Shape{shard.bytes, end};
     shard.bytes = end;
   };
   shard.entries.push_back({&weight, shard.bytes});
   const char* dtype = dtype_of(weight.format().type);
   if (!weight.format().quantized()) {
-    add(weight.name(), dtype, weight.columns(), weight.row_bytes());
+    add(named.name, dtype, named.shape, weight.row_bytes());
     return;
   }
-  const std::string module = module_of(weight);
-  add(weight.name(), "U32", weight.row_bytes() / 4, weight.row_bytes());
-  add(module + ".scales", dtype, weight.groups_per_row(), weight.scale_bytes());
-  add(module + ".biases", dtype, weight.groups_per_row(), weight.scale_bytes());
+  const Shape groups = with_columns(named.shape, weight.groups_per_row());
+  add(named.name, "U32", with_columns(named.shape, weight.row_bytes() / 4), weight.row_bytes());
+  add(named.module() + ".scales", weight.format().affine() ? dtype : "U8", groups, weight.scale_bytes());
+  if (weight.format().affine()) add(named.module() + ".biases", dtype, groups, weight.scale_bytes());
 }
 
 std::vector<Shard> lay_out(const WeightSet& weights, int64_t shard_bytes) {
   std::vector<Shard> shards(1);
-  for (const auto* list : {&weights.matrices, &weights.vectors}) {
-    for (const WeightPtr& weight : *list) {
-      const int64_t used = shards.back().bytes;
-      if (used > 0 && used + weight->rows() * stored_row_bytes(*weight) > shard_bytes) shards.emplace_back();
-      append(shards.back(), *weight, list == &weights.vectors);
-    }
+  for (const NamedWeight& named : weights) {
+    const int64_t used = shards.back().bytes;
+    if (used > 0 && used + named.weight->rows() * stored_row_bytes(*named.weight) > shard_bytes)
+      shards.emplace_back();
+    append(shards.back(), named);
   }
   return shards;
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "checkpoint/safetensors.hpp"
 #include "checkpoint/staged_folder.hpp"
 #include "checkpoint/weight.hpp"
 #include "ingot/progress.hpp"
@@ -12,10 +13,16 @@ namespace ingot {
 
 constexpr int64_t kShardBytes = int64_t{5} << 30;
 
-struct WeightSet {
-  std::vector<WeightPtr> matrices;
-  std::vector<WeightPtr> vectors;  // of one row, stored with one dimension
+/// A weight as a checkpoint names and shapes it.
+struct NamedWeight {
+  std::string name;  // ends in ".weight" if it is quantized
+  Shape shape;       // of its values, whose rows are the last extent if it is quantized
+  WeightPtr weight;
+
+  std::string module() const { return name.substr(0, name.rfind('.')); }
 };
+
+using WeightSet = std::vector<NamedWeight>;
 
 /// Writes the safetensors shards and their index, a few rows at a time on every core.
 void write_weights(const StagedFolder& folder, const WeightSet& weights, const Monitor& monitor,

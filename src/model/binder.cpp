@@ -1,27 +1,83 @@
 #include "model/binder.hpp"
 
+#include <string_view>
+
 namespace ingot {
+namespace {
 
-RmsNorm Binder::norm(const std::string& module, int width, float epsilon) {
-  return {vectors_.emplace_back(source_.vector(module + ".weight", width, 1)), epsilon};
+constexpr std::string_view kRoot = "model.";
+constexpr const char* kNest = "language_model.";
+constexpr float kSpread = 0.02F;
+constexpr float kFaintSpread = kSpread / 64;
+
+std::string find_root(const WeightSource& source, const std::string& likeliest) {
+  for (const char* root : {likeliest.c_str(), "model.language_model.", "language_model.model."}) {
+    if (source.has(std::string(root) + "embed_tokens.weight", {})) return root;
+  }
+  return std::string(kRoot);
 }
 
-Projection Binder::projection(const std::string& module, int outputs, int inputs, bool has_bias) {
-  return with_bias(source_.matrix(module, outputs, inputs, nullptr), has_bias);
+}  // namespace
+
+Binder::Binder(WeightSource& source, QuantizeTo target, bool nested)
+    : source_(source),
+      target_(target),
+      written_prefix_(nested ? kNest : ""),
+      stored_root_(find_root(source, written_prefix_ + std::string(kRoot))) {}
+
+bool Binder::has(const std::string& name, const Shape& shape) const {
+  return source_.has(stored_name(name), shape);
 }
 
-Projection Binder::projection(const std::string& module, int outputs, const RmsNorm& norm, bool has_bias) {
-  return with_bias(source_.matrix(module, outputs, norm.weight->columns(), norm.weight), has_bias);
+WeightPtr Binder::vector(const std::string& name, const Shape& shape, float typical) {
+  return adopt_vector(name, shape, source_.vector(stored_name(name), shape, typical));
+}
+
+Projection Binder::projection(const std::string& module, const Shape& shape, const MatrixOptions& options) {
+  const float spread = options.role == Role::mixer_output ? kFaintSpread : kSpread;
+  WeightPtr stored = source_.matrix(stored_name(module + ".weight"), shape, spread);
+  return {adopt_matrix(module, shape, std::move(stored), options),
+          options.bias ? vector(module + ".bias", {shape.begin(), shape.end() - 1}, 0) : nullptr};
 }
 
 bool Binder::can_tie(const std::string& head, const std::string& embedding) {
-  return !source_.has_own_values(head, embedding);
+  return !source_.has_own_values(stored_name(head), stored_name(embedding));
 }
 
-Projection Binder::with_bias(WeightPtr weight, bool has_bias) {
-  if (!has_bias) return {std::move(weight)};
-  vectors_.push_back(source_.vector(module_of(*weight) + ".bias", weight->rows(), 0));
-  return {std::move(weight), vectors_.back()};
+void Binder::skip(const std::string& module, const Shape& shape, FloatType type) {
+  source_.ignore(stored_name(module + "."));
+  const std::string name = written_prefix_ + module + ".weight";
+  const WeightPtr zeros = constant(name, count_rows(shape), static_cast<int>(shape.back()), 0, type);
+  weights_.push_back({name, shape, shape.size() == 1 ? zeros : quantized(zeros, target_, nullptr)});
+}
+
+WeightPtr Binder::stored_matrix(const std::string& name, const Shape& shape) {
+  return source_.matrix(stored_name(name), shape, kSpread);
+}
+
+WeightPtr Binder::stored_vector(const std::string& name, const Shape& shape) {
+  return source_.vector(stored_name(name), shape, 0);
+}
+
+WeightPtr Binder::adopt_matrix(const std::string& module, const Shape& shape, WeightPtr weight,
+                               const MatrixOptions& options) {
+  const bool router = options.role == Role::router;
+  const bool kept = weight->format().quantized() && (router || options.role == Role::experts);
+  if (target_.bits != 0 && !kept) {
+    weight = quantized(std::move(weight), router ? QuantizeTo{8, 64} : target_, options.input_gain);
+  }
+  return adopt_vector(module + ".weight", shape, std::move(weight));
+}
+
+WeightPtr Binder::adopt_vector(const std::string& name, const Shape& shape, WeightPtr weight) {
+  parameters_ += count_values(shape);
+  weights_.push_back({written_prefix_ + name, shape, weight});
+  return weight;
+}
+
+std::string Binder::stored_name(const std::string& name) const {
+  if (name.starts_with(kRoot)) return stored_root_ + name.substr(kRoot.size());
+  return stored_root_.starts_with(kNest) ? kNest + name : name;
 }
 
 }  // namespace ingot

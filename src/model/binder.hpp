@@ -3,32 +3,71 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/quantizer.hpp"
+#include "checkpoint/views.hpp"
 #include "checkpoint/weight_source.hpp"
+#include "checkpoint/writer.hpp"
 #include "plan/plan.hpp"
 
 namespace ingot {
 
-/// Binds a checkpoint's modules, such as "model.layers.0.mlp.up_proj", to the parts of a spec.
+/// What a matrix is for, where that matters to quantizing or to random weights.
+enum class Role : uint8_t {
+  plain,
+  /// Small and sensitive, so it is quantized to 8 bits, as in mlx-lm.
+  router,
+  /// Often the only part of a checkpoint that is quantized. It then stays as it is while the rest is.
+  experts,
+  /// Random ones are faint. Mixing at full strength makes all tokens alike, and they choose the same experts.
+  mixer_output,
+};
+
+struct MatrixOptions {
+  WeightPtr input_gain;  // of the norm before it: quantizing spares the inputs that this amplifies
+  bool bias = false;
+  Role role = Role::plain;
+};
+
+/// Binds a checkpoint's modules to the parts of a spec, quantizing them if asked, and lists what it bound as
+/// mlx-lm would store it. Names are those of a text-only model, such as "model.layers.0.mlp.up_proj",
+/// wherever the checkpoint keeps its decoder.
 class Binder {
  public:
-  explicit Binder(WeightSource& source) : source_(source) {}
+  /// `nested` is whether mlx-lm keeps this family's decoder under "language_model".
+  Binder(WeightSource& source, QuantizeTo target, bool nested);
 
-  RmsNorm norm(const std::string& module, int width, float epsilon);
-  Projection projection(const std::string& module, int outputs, int inputs, bool has_bias = false);
-  /// A projection of what `norm` gives. Knowing the norm lets quantizing spare the inputs that it amplifies.
-  Projection projection(const std::string& module, int outputs, const RmsNorm& norm, bool has_bias = false);
+  bool has(const std::string& name, const Shape& shape = {}) const;
+  /// `typical` is as for `WeightSource::vector`.
+  WeightPtr vector(const std::string& name, const Shape& shape, float typical);
+  /// `shape` is [outputs, inputs], or [experts, outputs, inputs].
+  Projection projection(const std::string& module, const Shape& shape, const MatrixOptions& options = {});
   /// Whether a config that ties `head` to `embedding` is to be believed. As in transformers, it is not if
   /// the checkpoint stores a head with other values.
   bool can_tie(const std::string& head, const std::string& embedding);
+  /// A module that the model never uses. A checkpoint may have it, and mlx-lm wants it, if only as zeros.
+  void skip(const std::string& module, const Shape& shape, FloatType type);
 
-  /// The norms and biases bound so far.
-  const std::vector<WeightPtr>& vectors() const { return vectors_; }
+  // What a publisher lays out otherwise than mlx-lm is taken as it is stored, rearranged, and then adopted.
+  WeightPtr stored_matrix(const std::string& name, const Shape& shape);
+  WeightPtr stored_vector(const std::string& name, const Shape& shape);
+  const Transposer& transposer() const { return transposer_; }
+  WeightPtr adopt_matrix(const std::string& module, const Shape& shape, WeightPtr weight,
+                         const MatrixOptions& options);
+  WeightPtr adopt_vector(const std::string& name, const Shape& shape, WeightPtr weight);
+
+  const WeightSet& weights() const { return weights_; }
+  int64_t parameters() const { return parameters_; }
 
  private:
-  Projection with_bias(WeightPtr weight, bool has_bias);
+  std::string stored_name(const std::string& name) const;
 
   WeightSource& source_;
-  std::vector<WeightPtr> vectors_;
+  QuantizeTo target_;
+  std::string written_prefix_;  // before every name, in mlx-lm
+  std::string stored_root_;     // what the checkpoint has in place of "model."
+  Transposer transposer_;
+  WeightSet weights_;
+  int64_t parameters_ = 0;
 };
 
 }  // namespace ingot

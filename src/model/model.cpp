@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/fail.hpp"
+#include "model/decoder.hpp"
 #include "model/families/families.hpp"
 #include "model/generation_config.hpp"
 
@@ -15,10 +16,24 @@ namespace fs = std::filesystem;
 struct Family {
   std::string_view model_type;
   ModelSpec (*build)(const JsonObject& config, Binder& binder);
+  bool nested = false;  // see ModelDefinition
 };
 
-constexpr std::array kFamilies = {Family{"llama", llama}, Family{"mistral", mistral}, Family{"qwen2", qwen2},
-                                  Family{"qwen3", qwen3}};
+constexpr std::array kFamilies = {
+    Family{"llama", llama},
+    Family{"mistral", mistral},
+    Family{"qwen2", qwen2},
+    Family{"qwen3", qwen3},
+    Family{"qwen3_moe", qwen3_moe},
+    Family{"qwen3_next", qwen3_next},
+    Family{"qwen3_5", qwen3_5, true},
+    Family{"qwen3_5_text", qwen3_5, true},
+    Family{"qwen3_5_moe", qwen3_5_moe, true},
+    Family{"qwen3_5_moe_text", qwen3_5_moe, true},
+    Family{"gpt_oss", gpt_oss},
+    Family{"gemma4", gemma4, true},
+    Family{"gemma4_text", gemma4},
+};
 
 const Family& family_of(const JsonObject& config) {
   const std::string type = config.require("model_type", config.text("model_type"));
@@ -31,7 +46,14 @@ const Family& family_of(const JsonObject& config) {
 }
 
 /// A tensor that has no role would have had one where the model was trained.
-void refuse_unused(const WeightSource& source, const fs::path& folder) {
+void refuse_unused(WeightSource& source, const fs::path& folder) {
+  // Plain text needs neither the towers for images and sound nor the layers that predict further tokens.
+  for (const char* root : {"", "model.", "language_model."}) {
+    for (const char* part :
+         {"visual.", "vision_tower.", "audio_tower.", "embed_vision.", "embed_audio.", "mtp."}) {
+      source.ignore(std::string(root) + part);
+    }
+  }
   std::vector<std::string> names = source.unused();
   // Old versions of transformers saved the frequencies, which follow from the config.
   std::erase_if(names, [](const std::string& name) { return name.ends_with("rotary_emb.inv_freq"); });
@@ -39,12 +61,6 @@ void refuse_unused(const WeightSource& source, const fs::path& folder) {
   fail(ErrorCode::bad_checkpoint, "{}: tensor {}{} has no place in the model that config.json describes",
        folder.string(), printable(names[0]),
        names.size() > 1 ? fmt::format(" (and {} more)", names.size() - 1) : "");
-}
-
-int64_t count_values(const std::vector<WeightPtr>& weights) {
-  int64_t count = 0;
-  for (const WeightPtr& weight : weights) count += int64_t{weight->rows()} * weight->columns();
-  return count;
 }
 
 }  // namespace
@@ -60,24 +76,26 @@ ModelDefinition open_model(const fs::path& path, const ModelOptions& options) {
   const JsonObject config =
       JsonObject::read(is_folder || !options.random_weights ? path / "config.json" : path);
   const Family& family = family_of(config);
-  const QuantizeTo target{options.quantize_bits, options.quantize_group};
   const std::unique_ptr<WeightSource> source =
-      options.random_weights ? make_random_source(config, target) : open_checkpoint(path, config, target);
-  Binder binder(*source);
+      options.random_weights ? make_random_source(config) : open_checkpoint(path, config);
+  Binder binder(*source, {options.quantize_bits, options.quantize_group}, family.nested);
   const ModelSpec spec = family.build(config, binder);
   refuse_unused(*source, path);
 
   ModelDefinition model{.family = std::string(family.model_type),
+                        .parameters = binder.parameters(),
                         .hidden_size = spec.embedding->columns(),
                         .vocabulary_size = spec.embedding->rows(),
                         .context_tokens = spec.context_tokens,
                         .plan = lower(spec),
-                        .vectors = binder.vectors(),
+                        .weights = binder.weights(),
+                        .nested = family.nested,
+                        .mlx_settings = spec.mlx_settings,
                         .tied_head = spec.head.weight == spec.embedding,
                         .sampling = {.temperature = 0}};
-  model.parameters = count_values(matrices_of(model.plan)) + count_values(model.vectors);
   for (const Layer& layer : spec.layers) model.layers.push_back(describe(layer));
   add_end_tokens(config, model.vocabulary_size, model.end_tokens);
+  add_end_tokens(text_config(config), model.vocabulary_size, model.end_tokens);
   if (const fs::path file = path / "generation_config.json"; fs::exists(fs::symlink_status(file, error))) {
     const JsonObject generation_config = JsonObject::read(file);
     model.sampling = read_sampling(generation_config);

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
+#include "checkpoint/writer.hpp"
 #include "ingot/sampling.hpp"
 #include "plan/plan.hpp"
 
@@ -26,7 +28,9 @@ struct ModelDefinition {
   int context_tokens = 0;
   std::vector<std::string> layers;  // a description of each
   Plan plan;
-  std::vector<WeightPtr> vectors;  // the norms and biases of the plan
+  WeightSet weights;    // as mlx-lm stores them
+  bool nested = false;  // mlx-lm wraps this family's decoder in a multimodal model
+  std::map<std::string, std::string> mlx_settings;  // see ModelSpec
   bool tied_head = false;
   /// From generation_config.json. `temperature` is always set, and is 0 unless the file asks for sampling.
   /// The rest is unset where the file is silent.
@@ -35,8 +39,8 @@ struct ModelDefinition {
   std::vector<Token> end_tokens;
 };
 
-/// Reads configs and tensor headers, but no weights beyond a few samples of a stored head that should be
-/// tied. Refuses by name whatever it cannot run exactly.
+/// Reads configs and tensor headers, but no weights beyond single numbers and a few samples of a stored head
+/// that should be tied. Refuses by name whatever it cannot run exactly.
 ModelDefinition open_model(const std::filesystem::path& path, const ModelOptions& options = {});
 
 }  // namespace ingot

@@ -88,50 +88,85 @@ Rope make_yarn(const JsonObject& scaling, double theta, int head_size, int train
   return rope;
 }
 
-void refuse_unknown_options(const JsonObject& config, const JsonObject& scaling) {
+void refuse_unknown_options(const JsonObject& scaling, const RopeTraits& traits) {
   for (const std::string& key : scaling.keys()) {
+    if (traits.has_image_axes && (key == "mrope_section" || key == "mrope_interleaved")) continue;
     if (scaling.enabled(key) && std::find(kKnownKeys.begin(), kKnownKeys.end(), key) == kKnownKeys.end()) {
       scaling.refuse(ErrorCode::unsupported, key, "that RoPE option is not supported");
     }
   }
-  // For these families transformers ignores the factor or fails on it, while other engines apply it.
-  for (const JsonObject* level : {&config, &scaling}) {
-    if (level->number("partial_rotary_factor", 0, 1).value_or(1) != 1) {
-      level->refuse(ErrorCode::unsupported, "partial_rotary_factor", "this family rotates whole heads");
+}
+
+JsonObject scaling_of(const JsonObject& config, const RopeTraits& traits) {
+  const std::optional<JsonObject> given =
+      config.object(config.enabled("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  if (!given) return JsonObject::parse(traits.default_scaling, "");
+  return traits.layer_type != nullptr ? given->require(traits.layer_type, given->object(traits.layer_type))
+                                      : *given;
+}
+
+/// How many channels of a head turn. `usual` is the family's share of them, if it can be less than all.
+int turning_channels(const JsonObject& config, const JsonObject& scaling, int head_size,
+                     std::optional<double> usual) {
+  const std::string key = "partial_rotary_factor";
+  if (!usual) {
+    // Here transformers ignores the factor or fails on it, while other engines apply it.
+    for (const JsonObject* level : {&config, &scaling}) {
+      if (level->number(key, 0, 1).value_or(1) != 1)
+        level->refuse(ErrorCode::unsupported, key, "this family rotates whole heads");
     }
+    return head_size;
   }
+  const JsonObject& level = scaling.number(key, 0, 1) ? scaling : config;
+  const auto channels = static_cast<int>(head_size * level.number(key, 0, 1).value_or(*usual));
+  if (channels == 0 || channels % 2 != 0) {
+    level.refuse(ErrorCode::unsupported, key, "it must leave an even number of channels, and not none");
+  }
+  return channels;
+}
+
+/// The pairs and frequencies are those of the whole head, but only the first pairs turn.
+Rope make_proportional(const JsonObject& scaling, double theta, int head_size, int channels) {
+  const float factor = f32(scaling.number("factor", kLeastFactor, kMostFactor).value_or(1));
+  Rope rope;
+  for (const float period : periods_of(theta, head_size)) rope.frequencies.push_back(1 / period / factor);
+  std::fill(rope.frequencies.begin() + channels / 2, rope.frequencies.end(), 0.0F);
+  return rope;
 }
 
 }  // namespace
 
-RopeSettings read_rope(const JsonObject& config, int head_size, int max_positions) {
-  const JsonObject scaling =
-      config.object(config.enabled("rope_scaling") ? "rope_scaling" : "rope_parameters")
-          .value_or(JsonObject::parse("{}", ""));
+RopeSettings read_rope(const JsonObject& config, int head_size, int max_positions, const RopeTraits& traits) {
+  const JsonObject scaling = scaling_of(config, traits);
   const std::string type_key = scaling.enabled("rope_type") ? "rope_type" : "type";
   const std::string type = scaling.text(type_key).value_or("default");
-  if (type != "default" && type != "linear" && type != "llama3" && type != "yarn") {
+  const bool proportional = type == "proportional";
+  if (type != "default" && type != "linear" && type != "llama3" && type != "yarn" && !proportional) {
     scaling.refuse(ErrorCode::unsupported, type_key,
-                   "only default, linear, llama3 and yarn RoPE are supported");
+                   "only default, linear, llama3, yarn and proportional RoPE are supported");
   }
-  refuse_unknown_options(config, scaling);
+  refuse_unknown_options(scaling, traits);
+  const int channels =
+      turning_channels(config, scaling, head_size,
+                       proportional ? traits.default_fraction.value_or(1) : traits.default_fraction);
   const auto theta_in = [](const JsonObject& level) { return level.number("rope_theta", 2, 1e15); };
   const auto trained_in = [](const JsonObject& level) {
     return level.integer("original_max_position_embeddings", 1, kMaxContextTokens);
   };
-  const double theta = theta_in(scaling).value_or(theta_in(config).value_or(10'000));
+  const double theta = theta_in(scaling).value_or(theta_in(config).value_or(traits.default_theta));
   const int trained = trained_in(config).value_or(trained_in(scaling).value_or(max_positions));
 
+  if (proportional) return {make_proportional(scaling, theta, head_size, channels), max_positions};
   if (type == "yarn") {
     const double factor = scaling.contains("factor") && !scaling.number("factor", kLeastFactor, kMostFactor)
                               ? static_cast<double>(max_positions) / trained
                               : required_factor(scaling, "factor");
     const double reach = std::clamp<double>(std::round(trained * factor), max_positions, kMaxContextTokens);
-    return {make_yarn(scaling, theta, head_size, trained, factor), static_cast<int>(reach)};
+    return {make_yarn(scaling, theta, channels, trained, factor), static_cast<int>(reach)};
   }
   Rope rope;
   const float divisor = type == "linear" ? f32(required_factor(scaling, "factor")) : 1;
-  for (const float period : periods_of(theta, head_size)) rope.frequencies.push_back(1 / period / divisor);
+  for (const float period : periods_of(theta, channels)) rope.frequencies.push_back(1 / period / divisor);
   if (type == "llama3") scale_llama3(rope, scaling, trained);
   return {std::move(rope), max_positions};
 }

@@ -7,6 +7,16 @@ namespace ingot {
 
 constexpr int kMaxContextTokens = 1 << 30;
 
+struct RopeTraits {
+  double default_theta = 10'000;
+  const char* default_scaling = "{}";  // JSON, for a config that has none
+  /// Set if the family may turn only the first part of each head.
+  std::optional<double> default_fraction;
+  /// Some pairs turn with an image's rows or columns. For text, those are its position too.
+  bool has_image_axes = false;
+  const char* layer_type = nullptr;  // set if the config has parameters for each type of layer
+};
+
 struct RopeSettings {
   Rope rope;
   int context_tokens = 0;  // `max_positions`, or more where YaRN extends it
@@ -14,6 +24,7 @@ struct RopeSettings {
 
 /// Reads either spelling: `rope_theta` with `rope_scaling`, or `rope_parameters`. The frequencies are rounded
 /// to f32 at the steps where transformers rounds them, since far positions magnify the last bit.
-RopeSettings read_rope(const JsonObject& config, int head_size, int max_positions);
+RopeSettings read_rope(const JsonObject& config, int head_size, int max_positions,
+                       const RopeTraits& traits = {});
 
 }  // namespace ingot

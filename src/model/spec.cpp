@@ -2,56 +2,140 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
+#include "checkpoint/views.hpp"
+
 namespace ingot {
 namespace {
 
-Value lower_part(PlanBuilder& b, const SoftmaxAttention& attention, Value x) {
-  const Value qkv = b.linear(x, {attention.query, attention.key, attention.value});
-  return b.linear(b.attention(qkv, attention.options), {attention.output});
+// Devices fuse only neighbours, so wherever it can, a node directly follows the one that makes its input.
+
+struct PartInput {
+  Value normed = 0;
+  Value residual = 0;
+};
+
+Value lower_part(PlanBuilder& b, const SoftmaxAttention& attention, PartInput x) {
+  return b.linear(b.attention(b.linear(x.normed, attention.inputs), attention.options), {attention.output});
 }
 
-Value lower_part(PlanBuilder& b, const GatedMlp& mlp, Value x) {
-  return b.linear(b.gated_linear(x, mlp.gate, mlp.up, mlp.activation), {mlp.down});
+Value lower_part(PlanBuilder& b, const DeltaMixer& mixer, PartInput x) {
+  return b.linear(b.gated_delta(b.linear(x.normed, mixer.inputs), mixer.state, mixer.delta), {mixer.output});
 }
 
+Value lower_part(PlanBuilder& b, const GatedMlp& mlp, PartInput x) {
+  return b.linear(b.gated_linear(x.normed, mlp.gate, mlp.up, mlp.activation), {mlp.down});
+}
+
+Value lower_part(PlanBuilder& b, const RoutedMlp& routed, PartInput x) {
+  if (!routed.shared) return b.experts(x.normed, x.normed, routed.experts);
+  const Value gate = b.linear(x.normed, {routed.shared->gate});
+  const Value shared = b.gate(gate, lower_part(b, routed.shared->mlp, x), Activation::sigmoid);
+  return b.add(shared, b.experts(x.normed, x.normed, routed.experts));
+}
+
+Value lower_part(PlanBuilder& b, const MlpBesideExperts& both, PartInput x) {
+  const Value dense = b.norm(lower_part(b, both.mlp, x), both.mlp_output_norm);
+  const Value router_input = b.norm(x.residual, both.router_norm);
+  const Value routed = b.experts(b.norm(x.residual, both.experts_norm), router_input, both.experts);
+  return b.add(dense, b.norm(routed, both.experts_output_norm));
+}
+
+/// What a mixer or a feed-forward adds to the residual `x`.
 template <class Part>
-Value add_residual(PlanBuilder& b, Value x, const RmsNorm& norm, const Part& part) {
-  const Value normed = b.norm(x, norm);
-  return b.add(x, std::visit([&](const auto& kind) { return lower_part(b, kind, normed); }, part));
+Value lower_branch(PlanBuilder& b, Value x, const RmsNorm& norm, const Part& part,
+                   const RmsNorm& output_norm) {
+  const PartInput input{b.norm(x, norm), x};
+  const Value y = std::visit([&](const auto& kind) { return lower_part(b, kind, input); }, part);
+  return output_norm.weight ? b.norm(y, output_norm) : y;
+}
+
+Value lower_layer_inputs(PlanBuilder& b, const LayerInputs& inputs, Value embedded) {
+  const Value projected = b.norm(b.linear(embedded, {inputs.projection}), inputs.norm);
+  const auto width = static_cast<float>(inputs.norm.weight->columns());
+  return b.add(projected, b.embed(inputs.table, std::sqrt(width)), std::sqrt(0.5F));
+}
+
+Value lower_input_gate(PlanBuilder& b, const LayerInputGate& part, Value x, Value layer_inputs, int layer) {
+  const Value gated =
+      b.gate(b.linear(x, {part.gate}), layer_inputs, Activation::gelu_tanh, layer * part.gate.weight->rows());
+  return b.norm(b.linear(gated, {part.projection}), part.norm);
 }
 
 std::string describe_part(const SoftmaxAttention& attention) {
   const AttentionOptions& options = attention.options;
   std::string text = fmt::format("attention ({} heads of {}, {} key/value heads", options.heads,
                                  options.head_size, options.kv_heads);
+  if (options.shared_cache >= 0) text += " of an earlier layer";
   if (options.window > 0) text += fmt::format(", window {}", options.window);
   if (options.query_norm.weight) text += ", query and key norms";
-  if (attention.query.bias) text += ", biases";
+  if (options.sinks) text += ", sinks";
+  if (options.gated) text += ", gated";
+  if (attention.inputs[0].bias) text += ", biases";
   return text + ")";
+}
+
+std::string describe_part(const DeltaMixer& mixer) {
+  const DeltaState& state = mixer.state;
+  return fmt::format("gated delta ({} value heads of {}, {} key heads of {})", state.value_heads,
+                     state.value_size, state.key_heads, state.key_size);
 }
 
 std::string describe_part(const GatedMlp& mlp) {
   return fmt::format("gated MLP ({}{})", mlp.gate.weight->rows(), mlp.gate.bias ? ", biases" : "");
 }
 
+std::string describe_part(const op::Experts& experts) {
+  return fmt::format("{} of {} experts ({}{})", experts.chosen, experts.count(), experts.inner_width(),
+                     experts.gate.bias ? ", biases" : "");
+}
+
+std::string describe_part(const RoutedMlp& routed) {
+  const std::string text = describe_part(routed.experts);
+  return routed.shared ? fmt::format("{} and a shared one ({})", text, routed.shared->mlp.gate.weight->rows())
+                       : text;
+}
+
+std::string describe_part(const MlpBesideExperts& both) {
+  return describe_part(both.mlp) + " beside " + describe_part(both.experts);
+}
+
 }  // namespace
+
+Projection select_outputs(const Projection& projection, int period, int first, int count) {
+  return {select_rows(projection.weight, period, first, count),
+          projection.bias ? select_columns(projection.bias, period, first, count) : nullptr};
+}
 
 Plan lower(const ModelSpec& spec) {
   PlanBuilder b;
-  Value x = b.embed(spec.embedding);
-  for (const Layer& layer : spec.layers) {
-    x = add_residual(b, x, layer.mixer_norm, layer.mixer);
-    // Nothing mixes rows after this, so the rest runs only on those whose logits are wanted.
-    if (&layer == &spec.layers.back()) x = b.begin_head(x);
-    x = add_residual(b, x, layer.feed_forward_norm, layer.feed_forward);
+  Value x = b.embed(spec.embedding, spec.embedding_scale);
+  const Value layer_inputs = spec.layer_inputs ? lower_layer_inputs(b, *spec.layer_inputs, x) : 0;
+  for (int i = 0; i < std::ssize(spec.layers); ++i) {
+    const Layer& layer = spec.layers[i];
+    x = b.add(x, lower_branch(b, x, layer.mixer_norm, layer.mixer, layer.mixer_output_norm));
+    // Nothing mixes rows after this, so the rest runs only on those whose logits are wanted. But the head
+    // takes one value, and a layer with inputs of its own needs two.
+    if (i + 1 == std::ssize(spec.layers) && !spec.layer_inputs) x = b.begin_head(x);
+    Value y = lower_branch(b, x, layer.feed_forward_norm, layer.feed_forward, layer.feed_forward_output_norm);
+    if (layer.input_gate) {
+      x = b.add(x, y);
+      y = lower_input_gate(b, *layer.input_gate, x, layer_inputs, i);
+    }
+    x = b.add(x, y, layer.scale);
     b.end_layer();
   }
-  return b.finish(b.linear(b.norm(x, spec.final_norm), {spec.head}));
+  if (spec.layer_inputs) x = b.begin_head(x);
+  return b.finish(b.linear(b.norm(x, spec.final_norm), {spec.head}, spec.soft_cap));
 }
 
 std::string describe(const Layer& layer) {
   const auto part = [](const auto& kind) { return describe_part(kind); };
-  return std::visit(part, layer.mixer) + ", " + std::visit(part, layer.feed_forward);
+  const std::string text = std::visit(part, layer.mixer) + ", " + std::visit(part, layer.feed_forward);
+  return layer.input_gate
+             ? fmt::format("{}, per-layer input ({})", text, layer.input_gate->gate.weight->rows())
+             : text;
 }
 
 }  // namespace ingot

@@ -1,6 +1,9 @@
 // A model as its paper would describe it: layers of a mixer and a feed-forward, with their weights bound.
 #pragma once
 
+#include <map>
+#include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -10,11 +13,16 @@
 namespace ingot {
 
 struct SoftmaxAttention {
-  Projection query;
-  Projection key;
-  Projection value;
+  std::vector<Projection> inputs;  // side by side, they give what `op::Attention` takes
   Projection output;
   AttentionOptions options;
+};
+
+struct DeltaMixer {
+  std::vector<Projection> inputs;  // side by side, they give what `op::GatedDelta` takes
+  DeltaState state;
+  op::GatedDelta delta;
+  Projection output;
 };
 
 struct GatedMlp {
@@ -24,26 +32,74 @@ struct GatedMlp {
   Activation activation = Activation::silu;
 };
 
-/// What lets tokens see each other.
-using Mixer = std::variant<SoftmaxAttention>;
-/// What works on each token alone.
-using FeedForward = std::variant<GatedMlp>;
+/// `sigmoid(gate(x)) * mlp(x)`, for every token.
+struct SharedExpert {
+  GatedMlp mlp;
+  Projection gate;
+};
 
-/// `x += mixer(mixer_norm(x))`, then `x += feed_forward(feed_forward_norm(x))`.
+struct RoutedMlp {
+  op::Experts experts;
+  std::optional<SharedExpert> shared;
+};
+
+/// The sum of an MLP and of experts, each normed. The experts and their router norm the residual themselves.
+struct MlpBesideExperts {
+  GatedMlp mlp;
+  RmsNorm mlp_output_norm;
+  RmsNorm router_norm;
+  RmsNorm experts_norm;
+  op::Experts experts;
+  RmsNorm experts_output_norm;
+};
+
+/// What lets tokens see each other.
+using Mixer = std::variant<SoftmaxAttention, DeltaMixer>;
+/// What works on each token alone.
+using FeedForward = std::variant<GatedMlp, RoutedMlp, MlpBesideExperts>;
+
+/// A second embedding, with a slice for each layer: `(table[token] * sqrt(the slice's width) +
+/// norm(projection(embedding))) / sqrt(2)`, where each slice is normed by itself.
+struct LayerInputs {
+  WeightPtr table;
+  Projection projection;
+  RmsNorm norm;
+};
+
+/// `x += norm(projection(gelu(gate(x)) * the layer's slice of the layer inputs))`.
+struct LayerInputGate {
+  Projection gate;
+  Projection projection;
+  RmsNorm norm;
+};
+
+/// `x += mixer(mixer_norm(x))`, then `x += feed_forward(feed_forward_norm(x))`. The rest is optional.
 struct Layer {
   RmsNorm mixer_norm;
   Mixer mixer;
+  RmsNorm mixer_output_norm;
   RmsNorm feed_forward_norm;
   FeedForward feed_forward;
+  RmsNorm feed_forward_output_norm;
+  std::optional<LayerInputGate> input_gate;
+  float scale = 1;  // of x, at the end
 };
 
 struct ModelSpec {
   WeightPtr embedding;
+  float embedding_scale = 1;
+  std::optional<LayerInputs> layer_inputs;
   std::vector<Layer> layers;
   RmsNorm final_norm;
-  Projection head;  // shares the embedding's `WeightPtr` if the two are tied
+  Projection head;     // shares the embedding's `WeightPtr` if the two are tied
+  float soft_cap = 0;  // of the logits
   int context_tokens = 0;
+  /// Keys that mlx-lm needs and that a config may lack or spell otherwise, with their values as JSON.
+  std::map<std::string, std::string> mlx_settings;
 };
+
+/// Of every `period` outputs, the `count` from `first` on.
+Projection select_outputs(const Projection& projection, int period, int first, int count);
 
 Plan lower(const ModelSpec& spec);
 

@@ -81,8 +81,9 @@ TEST(Quantizer, BeatsPlainRoundingInEveryFormat) {
 
 TEST(Quantizer, BeatsMlxOnTheSameWeights) {
   const auto embedding = [](const fs::path& folder, int bits) {
-    const auto source = open_checkpoint(folder, JsonObject::read(folder / "config.json"), {bits});
-    return read_floats(*source->matrix("model.embed_tokens", 512, 128, nullptr));
+    const auto source = open_checkpoint(folder, JsonObject::read(folder / "config.json"));
+    return read_floats(
+        *quantized(source->matrix("model.embed_tokens.weight", {512, 128}, 0), {bits}, nullptr));
   };
   const Floats exact = embedding("tests/fixtures/qwen3", 0);
   for (const int bits : {4, 8}) {
@@ -138,25 +139,26 @@ TEST(Quantizer, LeavesOtherWidthsFloat) {
 
 TEST(Writer, WritesShardsThatReadBack) {
   const TempFolder parent;
-  const WeightSet weights{{random_weight("a.weight", 300, 4096, {FloatType::f16, 3, 32}, {}),
-                           random_weight("b.weight", 7, 10, {FloatType::f32}, {})},
-                          {random_weight("c.bias", 1, 7, {}, {})}};
+  const WeightSet weights{
+      {"a.weight", {3, 100, 4096}, random_weight("a", 300, 4096, {FloatType::f16, 3, 32}, {})},
+      {"b.weight", {7, 10}, random_weight("b", 7, 10, {FloatType::f32}, {})},
+      {"c.weight", {2, 32}, random_weight("c", 2, 32, kNvfp4, {})},
+      {"c.bias", {7}, random_weight("c", 1, 7, {}, {})}};
   StagedFolder staged(parent.path() / "new" / "out" / "");
   Progress last;
   write_weights(staged, weights, {[&](const Progress& now) { last = now; }}, 1000);
   EXPECT_FALSE(fs::exists(parent.path() / "new/out"));
   staged.commit();
-  EXPECT_EQ(last.done, 300 * (1536 + 4 * 128) + 280 + 14);
+  EXPECT_EQ(last.done, 300 * (1536 + 4 * 128) + 280 + 36 + 14);
   EXPECT_EQ(last.total, last.done);
   EXPECT_TRUE(fs::exists(parent.path() / "new/out/model-00002-of-00002.safetensors"));
 
-  const JsonObject config = JsonObject::parse(R"({"quantization": {"bits": 3, "group_size": 32}})", "");
-  const auto source = open_checkpoint(parent.path() / "new/out", config, {});
-  for (const WeightPtr& weight : weights.matrices) {
-    EXPECT_EQ(read_floats(*source->matrix(module_of(*weight), weight->rows(), weight->columns(), nullptr)),
-              read_floats(*weight));
+  const JsonObject config =
+      JsonObject::parse(R"({"quantization": {"bits": 3, "group_size": 32, "c": {"mode": "nvfp4"}}})", "");
+  const auto source = open_checkpoint(parent.path() / "new/out", config);
+  for (const auto& [name, shape, weight] : weights) {
+    EXPECT_EQ(read_floats(*source->matrix(name, shape, 0)), read_floats(*weight)) << name;
   }
-  EXPECT_EQ(read_floats(*source->vector("c.bias", 7, 0)), read_floats(*weights.vectors[0]));
 }
 
 TEST(StagedFolder, HasOneWriterAndClearsWhatAKilledOneLeft) {

@@ -43,7 +43,7 @@ class Safetensors : public testing::Test {
   std::unique_ptr<WeightSource> open(const std::string& entries, const std::string& data,
                                      const char* config) const {
     folder.write(kSingleFileName, file_of("{" + entries + "}", data));
-    return open_checkpoint(folder.path(), JsonObject::parse(config, "config.json"), {});
+    return open_checkpoint(folder.path(), JsonObject::parse(config, "config.json"));
   }
 
   TempFolder folder;
@@ -132,18 +132,18 @@ TEST_F(Safetensors, ReadsRowsOfEachFloatType) {
            "\0\0\0\0\0\0\xc0\xbf"
            "\0"s,
            "{}");
-  for (const char* module : {"b", "h", "f"}) {
+  for (const char* name : {"b.weight", "h.weight", "f.weight"}) {
     float value = 0;
-    read_floats(*source->matrix(module, 2, 1, nullptr), 1, 1, &value);
-    EXPECT_EQ(value, -1.5F) << module;
+    read_floats(*source->matrix(name, {2, 1}, 0), 1, 1, &value);
+    EXPECT_EQ(value, -1.5F) << name;
   }
   EXPECT_EQ(source->unused(), std::vector<std::string>{"i.weight"});
-  EXPECT_ERROR(source->matrix("i", 1, 1, nullptr), unsupported, "i.weight has dtype I8");
-  EXPECT_ERROR(source->matrix("b", 1, 2, nullptr), bad_checkpoint,
+  EXPECT_ERROR(source->matrix("i.weight", {1, 1}, 0), unsupported, "i.weight has dtype I8");
+  EXPECT_ERROR(source->matrix("b.weight", {1, 2}, 0), bad_checkpoint,
                "shape [2, 1], but config.json implies [1, 2]");
-  EXPECT_ERROR(source->vector("b.bias", 2, 0), bad_checkpoint, "b.bias is missing");
+  EXPECT_ERROR(source->vector("b.bias", {2}, 0), bad_checkpoint, "b.bias is missing");
 
-  const WeightPtr weight = source->matrix("f", 2, 1, nullptr);
+  const WeightPtr weight = source->matrix("f.weight", {2, 1}, 0);
   fs::resize_file(folder.path() / kSingleFileName, 8);
   EXPECT_ERROR(read_floats(*weight), io, "shrank");
 }
@@ -159,7 +159,7 @@ TEST_F(Safetensors, ReadsAffineWeightsAsTheConfigDescribesThem) {
       "\0\xc0"
       "\x80\x3f"s;
   const auto matrix = [&](const char* config) {
-    return open(entries, data, config)->matrix("m", 1, 32, nullptr);
+    return open(entries, data, config)->matrix("m.weight", {1, 32}, 0);
   };
   std::vector<float> expected(32, 1);
   expected[0] = -5;
@@ -176,12 +176,19 @@ TEST_F(Safetensors, ReadsAffineWeightsAsTheConfigDescribesThem) {
                "implies [1, 4]");
   EXPECT_ERROR(matrix(R"({"quantization": {"bits": 3, "group_size": 64}})"), bad_checkpoint, "groups of 64");
   EXPECT_ERROR(matrix(R"({"quantization": {"bits": 7, "group_size": 32}})"), unsupported, "bits is 7");
-  EXPECT_ERROR(matrix(R"({"quantization": {"bits": 4, "group_size": 16, "mode": "nvfp4"}})"), unsupported,
-               "nvfp4");
+  EXPECT_ERROR(matrix(R"({"quantization": {"bits": 4, "group_size": 32, "mode": "nvfp4"}})"), unsupported,
+               "nvfp4 needs 16");
+  EXPECT_ERROR(matrix(R"({"quantization": {"bits": 4, "group_size": 32, "mode": "nf4"}})"), unsupported,
+               "nf4");
+  EXPECT_ERROR(matrix(R"({"quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4"}})"), bad_checkpoint,
+               "m.scales has dtype BF16, expected U8");
+  EXPECT_EQ(read_floats(*matrix(R"({"quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4",
+                                                     "m": {"bits": 3, "group_size": 32}}})")),
+            expected);
   EXPECT_ERROR(matrix(R"({"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 32}})"),
                unsupported, "awq");
   EXPECT_ERROR(matrix(R"({"quantization_config": {"load_in_4bit": true}})"), unsupported, "load_in_4bit");
-  EXPECT_ERROR(open(codes, data.substr(0, 12), "{}")->matrix("m", 1, 32, nullptr), bad_checkpoint,
+  EXPECT_ERROR(open(codes, data.substr(0, 12), "{}")->matrix("m.weight", {1, 32}, 0), bad_checkpoint,
                "m.scales is missing");
 }
 

@@ -24,7 +24,8 @@ std::vector<float> score(const Plan& plan, const std::vector<Token>& tokens) {
   const int length = static_cast<int>(tokens.size());
   std::vector<PageId> pages(length);
   std::iota(pages.begin(), pages.end(), 1);
-  Batch batch{.tokens = tokens, .segments = {{.length = length, .pages = {plan.groups.size(), pages}}}};
+  Batch batch{.tokens = tokens,
+              .segments = {{.length = length, .pages = {plan.groups.size(), pages}, .state_out = 0}}};
   for (int i = 0; i + 1 < length; ++i)
     batch.readouts.push_back({.offset = i, .target = tokens[i + 1], .top = 0});
   const auto executable = make_interpreter(length)->compile(plan, {.limits = {length, 1, length}}, {}, {});
@@ -64,8 +65,8 @@ class Checkpoints : public testing::Test {
   /// The qwen3 fixture with one more tensor.
   fs::path extended(const WeightPtr& extra) {
     const ModelDefinition model = open_model(kFixtures / "qwen3");
-    WeightSet weights{matrices_of(model.plan), model.vectors};
-    (extra->rows() == 1 ? weights.vectors : weights.matrices).push_back(extra);
+    WeightSet weights = model.weights;
+    weights.push_back({extra->name(), {extra->rows(), extra->columns()}, extra});
     fs::path path = folder.path() / extra->name();
     StagedFolder staged(path);
     write_weights(staged, weights, {});
@@ -208,7 +209,7 @@ TEST_F(Checkpoints, NeedOnlyAConfigForRandomWeights) {
     EXPECT_EQ(weight->format().bits, weight->columns() == 96 ? 0 : 4);
     EXPECT_TRUE(weight->placeholder_spread());
   }
-  EXPECT_EQ(read_floats(*model.vectors[0]), std::vector<float>(192, 1));
+  EXPECT_EQ(read_floats(*model.weights[0].weight), std::vector<float>(192, 1));
   EXPECT_TRUE(model.layers[0].ends_with("gated MLP (96, biases)"));
   EXPECT_LT(score(model.plan, {1, 2})[0], 0);
 }

@@ -7,9 +7,15 @@
 
 namespace ingot {
 
+ModelSpec gemma4(const JsonObject& config, Binder& binder);
+ModelSpec gpt_oss(const JsonObject& config, Binder& binder);
 ModelSpec llama(const JsonObject& config, Binder& binder);
 ModelSpec mistral(const JsonObject& config, Binder& binder);
 ModelSpec qwen2(const JsonObject& config, Binder& binder);
 ModelSpec qwen3(const JsonObject& config, Binder& binder);
+ModelSpec qwen3_moe(const JsonObject& config, Binder& binder);
+ModelSpec qwen3_5(const JsonObject& config, Binder& binder);
+ModelSpec qwen3_5_moe(const JsonObject& config, Binder& binder);
+ModelSpec qwen3_next(const JsonObject& config, Binder& binder);
 
 }  // namespace ingot

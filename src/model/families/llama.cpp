@@ -1,14 +1,14 @@
-#include "model/dense.hpp"
+#include "model/decoder.hpp"
 #include "model/families/families.hpp"
 
 namespace ingot {
 
 ModelSpec llama(const JsonObject& config, Binder& binder) {
   const bool attention_bias = config.flag("attention_bias").value_or(false);
-  const DenseTraits traits{.default_max_positions = 2048,
-                           .qkv_bias = attention_bias,
-                           .output_bias = attention_bias,
-                           .mlp_bias = config.flag("mlp_bias").value_or(false)};
+  const Traits traits{.default_max_positions = 2048,
+                      .qkv_bias = attention_bias,
+                      .output_bias = attention_bias,
+                      .mlp_bias = config.flag("mlp_bias").value_or(false)};
   return dense_model(config, traits, binder);
 }
 

@@ -1,11 +1,10 @@
-#include "model/dense.hpp"
+#include "model/decoder.hpp"
 #include "model/families/families.hpp"
 
 namespace ingot {
 
 ModelSpec mistral(const JsonObject& config, Binder& binder) {
-  const DenseTraits traits{
-      .default_max_positions = 131072, .default_kv_heads = 8, .window = read_window(config)};
+  const Traits traits{.default_max_positions = 131072, .default_kv_heads = 8, .window = read_window(config)};
   return dense_model(config, traits, binder);
 }
 

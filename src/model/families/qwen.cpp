@@ -1,14 +1,14 @@
 #include <climits>
 
-#include "model/dense.hpp"
+#include "model/experts.hpp"
 #include "model/families/families.hpp"
 
 namespace ingot {
 
 namespace {
 
-DenseTraits qwen_traits(const JsonObject& config) {
-  DenseTraits traits{.default_max_positions = 32768, .default_kv_heads = 32};
+Traits qwen_traits(const JsonObject& config) {
+  Traits traits{.default_max_positions = 32768, .default_kv_heads = 32};
   // Published configs give a window that they do not use.
   if (config.flag("use_sliding_window").value_or(false)) {
     traits.window = read_window(config);
@@ -17,20 +17,39 @@ DenseTraits qwen_traits(const JsonObject& config) {
   return traits;
 }
 
+Traits qwen3_traits(const JsonObject& config) {
+  Traits traits = qwen_traits(config);
+  traits.qkv_bias = traits.output_bias = config.flag("attention_bias").value_or(false);
+  traits.head_norms = true;
+  return traits;
+}
+
 }  // namespace
 
 ModelSpec qwen2(const JsonObject& config, Binder& binder) {
-  DenseTraits traits = qwen_traits(config);
+  Traits traits = qwen_traits(config);
   traits.qkv_bias = true;  // No config key says so.
   return dense_model(config, traits, binder);
 }
 
 ModelSpec qwen3(const JsonObject& config, Binder& binder) {
-  DenseTraits traits = qwen_traits(config);
+  Traits traits = qwen3_traits(config);
   traits.default_head_size = 128;
-  traits.qkv_bias = traits.output_bias = config.flag("attention_bias").value_or(false);
-  traits.head_norms = true;
   return dense_model(config, traits, binder);
+}
+
+ModelSpec qwen3_moe(const JsonObject& config, Binder& binder) {
+  Traits traits = qwen3_traits(config);
+  traits.default_kv_heads = 4;
+  traits.first_window_layer = 0;
+  const Decoder decoder(config, traits, binder);
+  const bool renormalize = config.flag("norm_topk_prob").value_or(false);
+  ModelSpec spec = decoder.assemble(decoder.attention_layers(decoder.windows()),
+                                    qwen_experts(decoder, renormalize, /*has_shared_expert=*/false));
+  spec.mlx_settings = {{"head_dim", std::to_string(decoder.heads().head_size)},
+                       {"norm_topk_prob", renormalize ? "true" : "false"},
+                       {"num_experts", std::to_string(count_experts(decoder))}};
+  return spec;
 }
 
 }  // namespace ingot

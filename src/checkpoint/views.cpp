@@ -1,0 +1,247 @@
+#include "checkpoint/views.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+#include <mutex>
+
+#include "base/fail.hpp"
+
+namespace ingot {
+namespace {
+
+constexpr std::array kRowParts = {&WeightRows::data, &WeightRows::scales, &WeightRows::offsets};
+
+void clear(WeightRows& rows) {
+  for (const auto part : kRowParts) (rows.*part).clear();
+}
+
+void append(WeightRows& rows, const WeightRows& more) {
+  for (const auto part : kRowParts)
+    (rows.*part).insert((rows.*part).end(), (more.*part).begin(), (more.*part).end());
+}
+
+/// Calls `visit(run, first row in it, rows)` for each run of `length` rows that [first, first + count) meets.
+template <class Visit>
+void for_each_run(int first, int count, int length, const Visit& visit) {
+  for (int row = first, taken = 0; row < first + count; row += taken) {
+    taken = std::min(length - row % length, first + count - row);
+    visit(row / length, row % length, taken);
+  }
+}
+
+class SelectedRows final : public Weight {
+ public:
+  SelectedRows(WeightPtr source, int period, int start, int length)
+      : Weight(source->name(), source->rows() / period * length, source->columns(), source->format()),
+        source_(std::move(source)),
+        period_(period),
+        start_(start),
+        length_(length) {}
+
+  void read(int first, int count, WeightRows& out) const override {
+    if (length_ == 1 && count > 0) return read_single_rows(first, count, out);
+    clear(out);
+    WeightRows piece;
+    for_each_run(first, count, length_, [&](int run, int row, int taken) {
+      source_->read(run * period_ + start_ + row, taken, piece);
+      append(out, piece);
+    });
+  }
+
+  std::optional<float> placeholder_spread() const override { return source_->placeholder_spread(); }
+
+ private:
+  /// Reading the rows between them too costs less than a system call for each.
+  void read_single_rows(int first, int count, WeightRows& out) const {
+    const int span = (count - 1) * period_ + 1;
+    source_->read(first * period_ + start_, span, out);
+    for (const auto part : kRowParts) {
+      std::vector<std::byte>& bytes = out.*part;
+      const size_t size = bytes.size() / span;
+      for (size_t row = 1; row < static_cast<size_t>(count) && size > 0; ++row) {
+        std::memmove(&bytes[row * size], &bytes[row * period_ * size], size);
+      }
+      bytes.resize(count * size);
+    }
+  }
+
+  WeightPtr source_;
+  int period_;
+  int start_;
+  int length_;
+};
+
+class StackedRows final : public Weight {
+ public:
+  StackedRows(std::string name, std::vector<WeightPtr> parts)
+      : Weight(std::move(name), parts[0]->rows() * static_cast<int>(parts.size()), parts[0]->columns(),
+               parts[0]->format()),
+        parts_(std::move(parts)) {}
+
+  void read(int first, int count, WeightRows& out) const override {
+    clear(out);
+    WeightRows piece;
+    for_each_run(first, count, parts_[0]->rows(), [&](int part, int row, int taken) {
+      parts_[part]->read(row, taken, taken == count ? out : piece);
+      append(out, piece);
+    });
+  }
+
+ private:
+  std::vector<WeightPtr> parts_;
+};
+
+class Computed final : public Weight {
+ public:
+  /// Gives so many rows from a first one.
+  using Compute = std::function<std::vector<float>(int, int)>;
+
+  Computed(std::string name, int rows, int columns, FloatType type, Compute compute)
+      : Weight(std::move(name), rows, columns, {type}), compute_(std::move(compute)) {}
+
+  void read(int first, int count, WeightRows& out) const override {
+    clear(out);
+    out.data.resize(count * row_bytes());
+    from_floats(format().type, compute_(first, count).data(), int64_t{count} * columns(), out.data.data());
+  }
+
+ private:
+  Compute compute_;
+};
+
+/// Writes columns [first, first + count) of a [height, width] matrix as rows.
+template <size_t kBytes>
+void gather_columns(const std::byte* from, size_t height, size_t width, size_t first, size_t count,
+                    std::byte* to) {
+  constexpr size_t kBand = 32;  // rows, whose cache lines serve the following columns too
+  for (size_t top = 0; top < height; top += kBand) {
+    for (size_t column = 0; column < count; ++column) {
+      for (size_t row = top; row < std::min(top + kBand, height); ++row) {
+        std::memcpy(to + (column * height + row) * kBytes, from + (row * width + first + column) * kBytes,
+                    kBytes);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+WeightPtr select_rows(WeightPtr source, int period, int first, int count) {
+  return std::make_shared<SelectedRows>(std::move(source), period, first, count);
+}
+
+WeightPtr select_columns(const WeightPtr& source, int period, int first, int count) {
+  return computed(source->name(), 1, source->columns() / period * count, source->format().type, [=] {
+    const std::vector<float> all = read_floats(*source);
+    std::vector<float> selected;
+    for (size_t start = first; start < all.size(); start += period) {
+      selected.insert(selected.end(), &all[start], &all[start] + count);
+    }
+    return selected;
+  });
+}
+
+WeightPtr stack_rows(std::string name, std::vector<WeightPtr> parts) {
+  for (const WeightPtr& part : parts) {
+    if (part->format() == parts[0]->format()) continue;
+    fail(ErrorCode::unsupported, "{} is {} and {} is {}, but they must have one format", parts[0]->name(),
+         describe(parts[0]->format()), part->name(), describe(part->format()));
+  }
+  return std::make_shared<StackedRows>(std::move(name), std::move(parts));
+}
+
+WeightPtr computed(std::string name, int rows, int columns, FloatType type,
+                   std::function<std::vector<float>()> compute) {
+  return std::make_shared<Computed>(std::move(name), rows, columns, type,
+                                    [columns, all = std::move(compute)](int first, int /*count*/) {
+                                      std::vector<float> values = all();
+                                      values.erase(values.begin(), values.begin() + int64_t{first} * columns);
+                                      return values;
+                                    });
+}
+
+WeightPtr adjusted(const WeightPtr& source, float factor, float offset, FloatType type) {
+  return computed(source->name(), source->rows(), source->columns(), type, [=] {
+    std::vector<float> values = read_floats(*source);
+    for (float& value : values) value = value * factor + offset;
+    return values;
+  });
+}
+
+WeightPtr constant(std::string name, int rows, int columns, float value, FloatType type) {
+  return std::make_shared<Computed>(std::move(name), rows, columns, type, [=](int /*first*/, int count) {
+    return std::vector<float>(int64_t{count} * columns, value);
+  });
+}
+
+class Transposer::Recent {
+ public:
+  /// Rows [first, first + count) of `source`.
+  std::shared_ptr<const WeightRows> read(const WeightPtr& source, int first, int count) {
+    const std::shared_ptr<Entry> entry = find_or_add(source, first);
+    const std::lock_guard lock(entry->filling);
+    if (!entry->filled) source->read(first, count, entry->rows);
+    entry->filled = true;
+    return {entry, &entry->rows};
+  }
+
+ private:
+  static constexpr size_t kKept = 4;
+
+  struct Entry {
+    WeightPtr source;
+    int first = 0;
+    std::mutex filling;
+    bool filled = false;
+    WeightRows rows;
+  };
+
+  std::shared_ptr<Entry> find_or_add(const WeightPtr& source, int first) {
+    const std::lock_guard lock(mutex_);
+    for (const std::shared_ptr<Entry>& entry : entries_) {
+      if (entry->source == source && entry->first == first) return entry;
+    }
+    if (entries_.size() == kKept) entries_.pop_front();
+    const std::shared_ptr<Entry>& entry = entries_.emplace_back(std::make_shared<Entry>());
+    entry->source = source;
+    entry->first = first;
+    return entry;
+  }
+
+  std::mutex mutex_;
+  std::deque<std::shared_ptr<Entry>> entries_;
+};
+
+class Transposer::View final : public Weight {
+ public:
+  View(WeightPtr source, int count, std::shared_ptr<Recent> recent)
+      : Weight(source->name(), count * source->columns(), source->rows() / count, source->format()),
+        source_(std::move(source)),
+        recent_(std::move(recent)) {}
+
+  void read(int first, int count, WeightRows& out) const override {
+    clear(out);
+    out.data.resize(count * row_bytes());
+    std::byte* to = out.data.data();
+    const auto gather = size_of(format().type) == 2 ? gather_columns<2> : gather_columns<4>;
+    for_each_run(first, count, source_->columns(), [&](int matrix, int row, int taken) {
+      const auto stored = recent_->read(source_, matrix * columns(), columns());
+      gather(stored->data.data(), columns(), source_->columns(), row, taken, to);
+      to += taken * row_bytes();
+    });
+  }
+
+ private:
+  WeightPtr source_;
+  std::shared_ptr<Recent> recent_;
+};
+
+Transposer::Transposer() : recent_(std::make_shared<Recent>()) {}
+
+WeightPtr Transposer::transposed(WeightPtr source, int count) const {
+  return std::make_shared<View>(std::move(source), count, recent_);
+}
+
+}  // namespace ingot

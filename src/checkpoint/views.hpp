@@ -1,0 +1,48 @@
+// Weights that rearrange other weights as they are read, and so take no memory and no time to make.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "checkpoint/weight.hpp"
+
+namespace ingot {
+
+/// Of every `period` rows of `source`, the `count` from `first` on. It works on any format.
+WeightPtr select_rows(WeightPtr source, int period, int first, int count);
+
+/// The same for the values of one row of floats.
+WeightPtr select_columns(const WeightPtr& source, int period, int first, int count);
+
+/// Matrices of one shape, one below the other. They are refused if their formats differ.
+WeightPtr stack_rows(std::string name, std::vector<WeightPtr> parts);
+
+/// A small array of floats that `compute` gives, row after row, whenever it is read.
+WeightPtr computed(std::string name, int rows, int columns, FloatType type,
+                   std::function<std::vector<float>()> compute);
+
+/// `source * factor + offset`, for a small array of floats.
+WeightPtr adjusted(const WeightPtr& source, float factor, float offset, FloatType type = FloatType::f32);
+
+/// `value` everywhere.
+WeightPtr constant(std::string name, int rows, int columns, float value, FloatType type = FloatType::f32);
+
+/// One row of a transposed matrix needs all of the stored one. So the views that a transposer makes share the
+/// last few matrices that were read, and reading in order reads each once.
+class Transposer {
+ public:
+  Transposer();
+
+  /// For `count` float matrices one below the other: each of them transposed.
+  WeightPtr transposed(WeightPtr source, int count) const;
+
+ private:
+  class Recent;
+  class View;
+
+  std::shared_ptr<Recent> recent_;
+};
+
+}  // namespace ingot

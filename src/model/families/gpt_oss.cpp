@@ -1,0 +1,42 @@
+#include "model/experts.hpp"
+#include "model/families/families.hpp"
+
+namespace ingot {
+
+ModelSpec gpt_oss(const JsonObject& config, Binder& binder) {
+  const bool bias = config.flag("attention_bias").value_or(true);
+  const Traits traits{.default_max_positions = 131072,
+                      .default_kv_heads = 8,
+                      .default_head_size = 64,
+                      .default_epsilon = 1e-5,
+                      .rope = {.default_theta = 150'000,
+                               .default_scaling = R"({"rope_type": "yarn", "factor": 32, "truncate": false,
+                                                      "original_max_position_embeddings": 4096})"},
+                      .qkv_bias = bias,
+                      .output_bias = bias,
+                      .activation = Activation::clamped_swiglu,  // whatever `hidden_act` says
+                      .window = read_window(config, 128),
+                      .full_interval = 2};
+  const ExpertTraits experts{.router = "mlp.router",
+                             .published = "mlp.experts",
+                             .converted = "mlp.experts",
+                             .chosen_key = "num_experts_per_tok",
+                             .width_key = "intermediate_size",
+                             .interleaved = true};
+  const auto limit = static_cast<float>(config.number("swiglu_limit", 1e-3, 1e6).value_or(7));
+  const Decoder decoder(config, traits, binder);
+  const BindMixer attention = decoder.attention_layers(decoder.windows());
+  return decoder.assemble(
+      [&](const Site& site) {
+        auto mixer = std::get<SoftmaxAttention>(attention(site));
+        mixer.options.sinks = binder.vector(site.prefix + "self_attn.sinks", {mixer.options.heads}, 0);
+        return mixer;
+      },
+      [&](const Site& site) {
+        RoutedMlp routed{bind_experts(decoder, experts, site, site.norm)};
+        routed.experts.limit = limit;
+        return routed;
+      });
+}
+
+}  // namespace ingot

@@ -1,0 +1,150 @@
+// Qwen3.5, Qwen3.6 and Qwen3-Next: gated delta in most layers, and gated attention in the rest.
+#include <algorithm>
+
+#include "model/experts.hpp"
+#include "model/families/families.hpp"
+
+namespace ingot {
+namespace {
+
+constexpr int kMaxTaps = 64;
+
+DeltaState read_state(const JsonObject& config) {
+  const DeltaState state{.key_heads = config.integer("linear_num_key_heads", 1, kMaxHeads).value_or(16),
+                         .key_size = config.integer("linear_key_head_dim", 1, kMaxHeadSize).value_or(128),
+                         .value_heads = config.integer("linear_num_value_heads", 1, kMaxHeads).value_or(32),
+                         .value_size = config.integer("linear_value_head_dim", 1, kMaxHeadSize).value_or(128),
+                         .taps = config.integer("linear_conv_kernel_dim", 2, kMaxTaps).value_or(4)};
+  if (state.value_heads % state.key_heads != 0) {
+    config.refuse(ErrorCode::bad_checkpoint, "linear_num_value_heads",
+                  "it must be a multiple of linear_num_key_heads");
+  }
+  return state;
+}
+
+/// No key says whether norms are stored with their 1 added. But mlx-lm adds it exactly where it turns the
+/// convolutions.
+bool is_converted(const JsonObject& config, const Binder& binder) {
+  const DeltaState state = read_state(config);
+  for (int i = 0; i < config.integer("num_hidden_layers", 1, kMaxLayers).value_or(0); ++i) {
+    if (binder.has(layer_prefix(i) + "linear_attn.conv1d.weight", {state.channels(), state.taps, 1}))
+      return true;
+  }
+  return false;
+}
+
+Decoder make_decoder(const JsonObject& whole_config, Binder& binder, int default_kv_heads) {
+  const JsonObject config = text_config(whole_config);
+  const bool bias = config.flag("attention_bias").value_or(false);
+  return {whole_config,
+          {.default_max_positions = 32768,
+           .default_kv_heads = default_kv_heads,
+           .default_head_size = 256,
+           .rope = {.default_fraction = 0.25, .has_image_axes = true},
+           .qkv_bias = bias,
+           .output_bias = bias,
+           .head_norms = true,
+           .gated_attention = true,
+           .zero_centred = !is_converted(config, binder)},
+          binder};
+}
+
+using BindInputs = std::vector<Projection> (*)(const Decoder&, const Site&, const DeltaState&);
+
+Projection input_projection(const Decoder& decoder, const Site& site, const char* name, int outputs) {
+  return decoder.binder.projection(site.prefix + "linear_attn.in_proj_" + name, {outputs, decoder.hidden},
+                                   {site.norm.weight});
+}
+
+std::vector<Projection> separate_inputs(const Decoder& decoder, const Site& site, const DeltaState& state) {
+  return {input_projection(decoder, site, "qkv", state.channels()),
+          input_projection(decoder, site, "z", state.value_heads * state.value_size),
+          input_projection(decoder, site, "b", state.value_heads),
+          input_projection(decoder, site, "a", state.value_heads)};
+}
+
+/// Qwen3-Next has [q | k | v | z] for one key head after another, and likewise [b | a].
+std::vector<Projection> grouped_inputs(const Decoder& decoder, const Site& site, const DeltaState& state) {
+  const int heads = state.value_heads / state.key_heads;
+  const int key = state.key_size;
+  const int values = heads * state.value_size;
+  const int group = 2 * (key + values);
+  const Projection qkvz = input_projection(decoder, site, "qkvz", state.key_heads * group);
+  const Projection ba = input_projection(decoder, site, "ba", 2 * state.value_heads);
+  return {select_outputs(qkvz, group, 0, key),          select_outputs(qkvz, group, key, key),
+          select_outputs(qkvz, group, 2 * key, values), select_outputs(qkvz, group, 2 * key + values, values),
+          select_outputs(ba, 2 * heads, 0, heads),      select_outputs(ba, 2 * heads, heads, heads)};
+}
+
+/// Both layouts have the same bytes.
+WeightPtr bind_convolution(const Decoder& decoder, const std::string& name, const DeltaState& state) {
+  Binder& binder = decoder.binder;
+  const Shape converted{state.channels(), state.taps, 1};
+  const WeightPtr stored =
+      decoder.traits.zero_centred
+          ? binder.adopt_vector(name, converted,
+                                binder.stored_vector(name, {state.channels(), 1, state.taps}))
+          : binder.vector(name, converted, 1.0F / static_cast<float>(state.taps));
+  return computed(stored->name(), state.channels(), state.taps, stored->format().type,
+                  [stored] { return read_floats(*stored); });
+}
+
+DeltaMixer bind_delta(const Decoder& decoder, const Site& site, BindInputs bind_inputs) {
+  Binder& binder = decoder.binder;
+  const DeltaState state = read_state(decoder.config);
+  const std::string prefix = site.prefix + "linear_attn.";
+  return {.inputs = bind_inputs(decoder, site, state),
+          .state = state,
+          .delta = {.convolution = bind_convolution(decoder, prefix + "conv1d.weight", state),
+                    .decay_log = binder.vector(prefix + "A_log", {state.value_heads}, -2),
+                    .decay_bias = binder.vector(prefix + "dt_bias", {state.value_heads}, 0),
+                    // The one norm that is not centred on zero.
+                    .norm = {binder.vector(prefix + "norm.weight", {state.value_size}, 1), decoder.epsilon}},
+          .output = binder.projection(prefix + "out_proj",
+                                      {decoder.hidden, int64_t{state.value_heads} * state.value_size},
+                                      {.role = Role::mixer_output})};
+}
+
+std::vector<bool> delta_layers(const Decoder& decoder) {
+  if (auto listed = decoder.layers_of_kind("linear_attention")) return std::move(*listed);
+  const int interval = decoder.config.integer("full_attention_interval", 1, kMaxLayers).value_or(4);
+  std::vector<bool> is_delta(decoder.layers);
+  for (int i = 0; i < decoder.layers; ++i) is_delta[i] = (i + 1) % interval != 0;
+  return is_delta;
+}
+
+ModelSpec hybrid_model(const Decoder& decoder, BindInputs bind_inputs, const BindFeedForward& feed_forward) {
+  const std::vector<bool> is_delta = delta_layers(decoder);
+  const BindMixer attention = decoder.attention_layers(std::vector<int>(decoder.layers));
+  const auto mixer = [&](const Site& site) {
+    return is_delta[site.layer] ? bind_delta(decoder, site, bind_inputs) : attention(site);
+  };
+  ModelSpec spec = decoder.assemble(mixer, feed_forward);
+  const auto first_full = std::find(is_delta.begin(), is_delta.end(), false) - is_delta.begin();
+  spec.mlx_settings["full_attention_interval"] = std::to_string(first_full + 1);
+  return spec;
+}
+
+}  // namespace
+
+ModelSpec qwen3_5(const JsonObject& config, Binder& binder) {
+  const Decoder decoder = make_decoder(config, binder, 4);
+  return hybrid_model(decoder, separate_inputs, [&](const Site& site) { return decoder.mlp(site); });
+}
+
+ModelSpec qwen3_5_moe(const JsonObject& config, Binder& binder) {
+  const Decoder decoder = make_decoder(config, binder, 2);
+  return hybrid_model(decoder, separate_inputs,
+                      qwen_experts(decoder, /*renormalize=*/true, /*has_shared_expert=*/true));
+}
+
+ModelSpec qwen3_next(const JsonObject& config, Binder& binder) {
+  const Decoder decoder = make_decoder(config, binder, 2);
+  const bool renormalize = config.flag("norm_topk_prob").value_or(true);
+  ModelSpec spec =
+      hybrid_model(decoder, grouped_inputs, qwen_experts(decoder, renormalize, /*has_shared_expert=*/true));
+  spec.mlx_settings["norm_topk_prob"] = renormalize ? "true" : "false";
+  return spec;
+}
+
+}  // namespace ingot

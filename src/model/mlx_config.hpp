@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/json_object.hpp"
+#include "checkpoint/quantizer.hpp"
+#include "model/model.hpp"
+
+namespace ingot {
+
+/// The config.json with which mlx-lm loads `model.weights`, from the one that `model` was opened with.
+std::string mlx_config(const JsonObject& original, const ModelDefinition& model, QuantizeTo target);
+
+}  // namespace ingot
