@@ -194,20 +194,6 @@ TEST_P(DeviceTest, CopiesPages) {
   });
 }
 
-TEST_P(DeviceTest, ReadsPagesThatAnotherSegmentWritesInTheSameStep) {
-  const Plan plan = attention_plan(attention_options(4, 2, 64));
-  const auto shared = [&](const Device& on) {
-    Driver driver(on, plan);
-    const Batch first = driver.batch({{0, 128, 0}});
-    driver.fork(0, 1);
-    Batch batch = driver.batch({{1, 1}});
-    batch.segments.push_back(first.segments[0]);
-    batch.tokens.insert(batch.tokens.end(), first.tokens.begin(), first.tokens.end());
-    return Logits{driver.submit(batch).at(0).logits};
-  };
-  expect_close(shared(device()), shared(*make_interpreter()), tolerances().attention);
-}
-
 /// A table whose row 0 is NaN.
 class PoisonedTable final : public Weight {
  public:

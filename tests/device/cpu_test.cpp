@@ -1,9 +1,11 @@
 // What only the CPU device promises.
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstring>
 #include <thread>
 
+#include "checkpoint/random_weight.hpp"
 #include "device/cpu/cpu_device.hpp"
 #include "device/cpu/thread_pool.hpp"
 #include "device/harness.hpp"
@@ -31,20 +33,80 @@ Logits logits_of(const Device& device, const Plan& plan, bool int8_cache, const 
   return driver.run(steps);
 }
 
+void expect_steady_bits(const std::string& instruction_set, const Plan& plan, bool int8_cache) {
+  const Logits whole = logits_of(*make_cpu_device(1, instruction_set), plan, int8_cache, {250, 50});
+  std::vector<int> lengths{1, 2, 3, 5, 7, 13, 33, 70, 119};
+  lengths.resize(lengths.size() + 47, 1);
+  expect_same_bits(logits_of(*make_cpu_device(2, instruction_set), plan, int8_cache, lengths), whole);
+  expect_same_bits(
+      logits_of(*make_cpu_device(5, instruction_set), plan, int8_cache, {1, 240, 30, 1, 1, 27}, true), whole);
+}
+
 TEST_P(CpuTest, BitsDoNotDependOnChunksBatchesOrThreads) {
   const WeightFormat int3{FloatType::f16, 3, 32};
   const WeightFormat int6{FloatType::f32, 6, 64};
   for (const auto& [format, int8_cache] :
        {std::pair(kBf16, false), {kInt4, false}, {kInt8, true}, {int3, true}, {int6, false}}) {
     SCOPED_TRACE(describe(format));
-    const Plan plan = model_plan(format);
-    const Logits whole = logits_of(*make_cpu_device(1, GetParam()), plan, int8_cache, {250, 50});
-    std::vector<int> lengths{1, 2, 3, 5, 7, 13, 33, 70, 119};
-    lengths.resize(lengths.size() + 47, 1);
-    expect_same_bits(logits_of(*make_cpu_device(2, GetParam()), plan, int8_cache, lengths), whole);
-    expect_same_bits(
-        logits_of(*make_cpu_device(5, GetParam()), plan, int8_cache, {1, 240, 30, 1, 1, 27}, true), whole);
+    expect_steady_bits(GetParam(), model_plan(format), int8_cache);
   }
+}
+
+TEST_P(CpuTest, BitsOfEachFamilyDoNotDependOnChunksBatchesOrThreads) {
+  expect_steady_bits(GetParam(), gpt_oss_plan(kMxfp4), true);
+  expect_steady_bits(GetParam(), gemma_plan(kNvfp4), false);
+  expect_steady_bits(GetParam(), hybrid_plan(kMxfp8), false);
+}
+
+/// Integers, with 127 in each block: rounding them to int8 loses nothing.
+class Int8Table final : public Weight {
+ public:
+  Int8Table() : Weight("integers", kVocabulary, 160, {FloatType::f32}) {}
+
+  void read(int first, int count, WeightRows& out) const override {
+    std::vector<float> values;
+    for (int i = first * columns(); i < (first + count) * columns(); ++i)
+      values.push_back(i % 32 == 0 ? 127 : static_cast<float>(mix_bits(i) % 255) - 127);
+    out.data.resize(4 * values.size());
+    std::memcpy(out.data.data(), values.data(), out.data.size());
+  }
+};
+
+TEST_P(CpuTest, QuantizedProductsLoseOnlyTheRoundingOfTheirInputs) {
+  for (const WeightFormat& format : {WeightFormat{FloatType::bf16, 4, 32}, kMxfp4, kNvfp4, kMxfp8}) {
+    SCOPED_TRACE(describe(format));
+    PlanBuilder b;
+    const Value x = b.begin_head(b.embed(std::make_shared<Int8Table>()));
+    const Plan plan = b.finish(b.linear(x, {projection(kVocabulary, 160, format)}));
+    expect_matches(*make_cpu_device(2, GetParam()), plan, chunks_of({1, 7, 23}), 1e-5);
+  }
+}
+
+TEST_P(CpuTest, ExpertsAndDeltaOfAnySize) {
+  const auto device = make_cpu_device(2, GetParam());
+  for (const auto& [format, width, inner_width] : {std::tuple(kBf16, 50, 45), {kNvfp4, 48, 80}}) {
+    SCOPED_TRACE(describe(format));
+    PlanBuilder b;
+    const Value x = b.embed(table(kVocabulary, width, format));
+    const Value routed = b.experts(x, x, experts(5, 2, width, inner_width, format, true));
+    expect_matches(*device, finish(b, routed, width), chunks_of({1, 40, 3}),
+                   format.quantized() ? 0.03 : 2e-5);
+  }
+  for (const DeltaState& sizes : {DeltaState{2, 5, 4, 7, 1}, {1, 24, 2, 50, 6}}) {
+    PlanBuilder b;
+    const Value x = delta_layer(b, b.embed(table(kVocabulary, 32)), 32, sizes);
+    expect_matches(*device, finish(b, x, sizes.value_heads * sizes.value_size), chunks_of({1, 40, 3, 1}),
+                   1e-4);
+  }
+}
+
+TEST(CpuDevice, FillsAllOfALargePlaceholder) {
+  constexpr int kRows = 100003;
+  PlanBuilder b;
+  const Value x = b.begin_head(b.embed(table(kVocabulary, 64)));
+  const Plan plan = b.finish(b.linear(x, {{random_weight("head", kRows, 64, kBf16, {.placeholder = true})}}));
+  const std::vector<float> logits = Driver(*make_cpu_device(3), plan).run(chunks_of({1})).at(0);
+  EXPECT_EQ(std::count_if(logits.begin(), logits.end(), [](float z) { return z > 0 || z < 0; }), kRows);
 }
 
 TEST_P(CpuTest, BitsDoNotDependOnSplittingKeys) {

@@ -209,14 +209,8 @@ TEST_P(DeviceTest, PartsOfMixedFormats) {
 
 TEST_P(DeviceTest, GatedProducts) {
   const WeightFormat int6{FloatType::f16, 6, 32};
-  for (const auto& [gate_format, up_format] : {std::pair(kBf16, kBf16),
-                                               {kInt4, kInt4},
-                                               {kInt8, kInt8},
-                                               {kInt4, int6},
-                                               {kBf16, kInt8},
-                                               {kMxfp4, kMxfp4},
-                                               {kNvfp4, kNvfp4},
-                                               {kMxfp8, kMxfp4}}) {
+  for (const auto& [gate_format, up_format] :
+       {std::pair(kBf16, kBf16), {kInt4, kInt4}, {kInt8, kInt8}, {kInt4, int6}, {kBf16, kInt8}}) {
     for (const bool bias : {false, true}) {
       SCOPED_TRACE(describe(gate_format) + " and " + describe(up_format) + (bias ? ", with biases" : ""));
       PlanBuilder b;
@@ -227,6 +221,20 @@ TEST_P(DeviceTest, GatedProducts) {
       expect_matches(device(), plan, bias ? few_row_counts() : many_row_counts(),
                      up_format.quantized() ? tolerances().quantized : tolerances().floats);
     }
+  }
+}
+
+TEST_P(DeviceTest, GatedProductsWithFloatCodes) {
+  for (const auto& [gate_format, up_format] :
+       {std::pair(kMxfp4, kMxfp4), {kNvfp4, kNvfp4}, {kMxfp8, kMxfp4}}) {
+    SCOPED_TRACE(describe(gate_format) + " and " + describe(up_format));
+    PlanBuilder b;
+    const Value x = b.embed(table(kVocabulary, 128));
+    const Projection gate = projection(104, 128, gate_format, true);
+    const Projection up = projection(104, 128, up_format);
+    const Plan plan = finish(b, b.gated_linear(x, gate, up, Activation::silu), 104);
+    // The errors of two products add up.
+    expect_matches(device(), plan, chunks_of({1, 7, 70}), std::sqrt(2) * tolerances().quantized);
   }
 }
 

@@ -102,7 +102,8 @@ class AttentionRunner::Layer {
     std::array<float, kMaxHeadSize> key;
     std::array<float, kMaxHeadSize> value;
     prepare_head(row, step_.heads + kv_head, step_.key_norm, key.data());
-    std::copy_n(qkv_[row] + (step_.heads + cache_.kv_heads + kv_head) * size_, size_, value.data());
+    context_.normalize(step_.value_norm, qkv_[row] + (step_.heads + cache_.kv_heads + kv_head) * size_,
+                       cache_.head_size, value.data());
     for (int64_t i = size_; i < round_up(size_, kBlock); ++i) key[i] = value[i] = 0;
     const RowPlace& place = places_[row];
     pools_.store(context_.kernels, cached(*place.segment, place.position, kv_head), cache_.head_size,
@@ -185,11 +186,22 @@ class AttentionRunner::Layer {
       for (int q = 0; q < count; ++q)
         merge(results + q * stride_, cache_.head_size, scratch.merged + q * stride_);
     }
-    for (int q = 0; q < count; ++q) {
-      const float* merged = scratch.merged + q * stride_;
-      const float factor = 1 / merged[total_at];
-      float* out = out_[tile.first_row + q / sharing_] + (kv_head * sharing_ + q % sharing_) * size_;
-      for (int64_t i = 0; i < size_; ++i) out[i] = merged[i] * factor;
+    for (int q = 0; q < count; ++q)
+      write_head(tile.first_row + q / sharing_, kv_head * sharing_ + q % sharing_,
+                 scratch.merged + q * stride_);
+  }
+
+  void write_head(int row, int head, const float* merged) const {
+    const int64_t at = round_up(size_, kPanelWidth);
+    SoftmaxState state{merged[at], merged[at + 1]};
+    if (step_.sinks != kNoVector)
+      state.total += std::exp(context_.vectors[step_.sinks][head] - state.largest);
+    const float factor = 1 / state.total;
+    float* out = out_[row] + head * size_;
+    for (int64_t i = 0; i < size_; ++i) out[i] = merged[i] * factor;
+    if (step_.gated) {
+      const float* gates = qkv_[row] + qkv_.width - out_.width;
+      context_.kernels.gate(Activation::sigmoid, gates + head * size_, out, cache_.head_size, out);
     }
   }
 
@@ -256,7 +268,7 @@ void AttentionRunner::begin(const Context& context, const std::vector<RowPlace>&
 void AttentionRunner::run(const Context& context, const PagePools& pools, const step::Attention& attention,
                           Rows qkv, Rows out) {
   const Layer layer(*this, context, pools, attention, qkv, out);
-  layer.store();
+  if (attention.stores) layer.store();
   layer.attend();
 }
 

@@ -47,12 +47,13 @@ struct Context {
   const Kernels& kernels;
   ThreadPool& pool;
   PackedWeights matrices;
-  std::vector<std::vector<float>> vectors;  // zeros pad each to whole panels
+  std::vector<std::vector<float>> vectors;  // a panel of zeros follows each
 
-  /// Copies where there is no norm. `out` may be `x`.
+  /// Norms each run of the norm's width, and copies where there is no norm. `out` may be `x`.
   void normalize(const Norm& norm, const float* x, int count, float* out) const {
     if (norm.weight != kNoVector) {
-      kernels.normalize(x, vectors[norm.weight].data(), norm.epsilon, count, out);
+      for (int first = 0; first < count; first += norm.width)
+        kernels.normalize(x + first, vectors[norm.weight].data(), norm.epsilon, norm.width, out + first);
     } else if (out != x) {
       std::copy_n(x, count, out);
     }

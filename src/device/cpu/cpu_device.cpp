@@ -13,6 +13,7 @@
 #include "base/fail.hpp"
 #include "base/system.hpp"
 #include "device/cpu/executable.hpp"
+#include "device/cpu/packed_matrix.hpp"
 
 namespace ingot {
 namespace {
@@ -78,6 +79,10 @@ class CpuDevice final : public Device {
   std::string kernel_for(const Weight& weight) const override {
     const WeightFormat& format = weight.format();
     if (!format.quantized()) return fmt::format("{} x f32, {}", name_of(format.type), instructions());
+    if (!format.affine()) {
+      return fmt::format("{} x {}, {}", describe(format), cpu::takes_int8(format) ? "int8" : "f32",
+                         instructions());
+    }
     return fmt::format("int{} x int8, {}", format.bits, instructions());
   }
 

@@ -1,10 +1,11 @@
 #include "device/cpu/executable.hpp"
 
-#include <functional>
 #include <span>
 
 #include "base/fail.hpp"
 #include "device/cpu/attention.hpp"
+#include "device/cpu/experts.hpp"
+#include "device/cpu/gated_delta.hpp"
 #include "device/cpu/linear.hpp"
 #include "plan/sampler.hpp"
 
@@ -38,25 +39,34 @@ struct Scratch {
           const CompileOptions& options, int threads, Arena&& arena)
       : decoder(program.decoder, options.limits.rows, arena),
         linear(weights.matrices, options.limits.rows, threads, arena),
+        experts(plan, options.limits.rows, threads, arena),
         attention(plan, options, threads, arena),
+        delta(plan, options.limits.rows, threads, arena),
         head(program.head, std::min(kHeadRows, options.limits.readouts), arena),
         bytes(arena.bytes()) {}
 
   Values decoder;
   LinearRunner linear;
+  ExpertsRunner experts;
   AttentionRunner attention;
+  DeltaRunner delta;
   Values head;
   int64_t bytes;
 };
 
 int padded_size(const Weight& vector) {
-  return round_up(vector.columns(), kPanelWidth);
+  return vector.rows() * vector.columns() + kPanelWidth;
 }
 
 std::vector<std::vector<float>> read_vectors(const std::vector<WeightPtr>& weights) {
   std::vector<std::vector<float>> vectors;
-  for (const WeightPtr& weight : weights)
-    read_floats(*weight, 0, 1, vectors.emplace_back(padded_size(*weight)).data());
+  for (const WeightPtr& weight : weights) {
+    const std::vector<float> values = read_floats(*weight);
+    float* out = vectors.emplace_back(padded_size(*weight)).data();
+    for (int column = 0; column < weight->columns(); ++column) {
+      for (size_t at = column; at < values.size(); at += weight->columns()) *out++ = values[at];
+    }
+  }
   return vectors;
 }
 
@@ -70,6 +80,7 @@ class CpuExecutable final : public Executable {
         memory_(footprint_of(plan, options, pool_->size()).scratch_bytes),
         scratch_(plan, program_, weights, options, pool_->size(), Arena(memory_.data())),
         pools_(plan, options.int8_cache, pages),
+        states_(plan, options.state_slots),
         context_{kernels, *pool_, PackedWeights(weights.matrices, kernels.lanes, *pool_, monitor),
                  read_vectors(weights.vectors)},
         last_samples_(options.limits.segments) {}
@@ -80,6 +91,7 @@ class CpuExecutable final : public Executable {
     pool_->run(static_cast<int>(batch.copies.size()),
                [&](int index, int /*thread*/) { pools_.copy(batch.copies[index]); });
     place_rows(batch);
+    segments_ = batch.segments;
     const int rows = static_cast<int>(places_.size());
     scratch_.attention.begin(context_, places_);
     const Rows hidden = run(program_.decoder, scratch_.decoder, rows);
@@ -145,6 +157,7 @@ class CpuExecutable final : public Executable {
   void apply(const step::Embed& embed, const Operands& on) const {
     context_.for_each_row(on.out.count, [&](int row, int /*thread*/) {
       context_.matrices[embed.matrix].read_row(tokens_[row], on.out[row]);
+      for (float& value : std::span(on.out[row], on.out.width)) value *= embed.scale;
     });
   }
 
@@ -154,14 +167,35 @@ class CpuExecutable final : public Executable {
     });
   }
 
-  void apply(const step::Add& /*add*/, const Operands& on) const {
+  void apply(const step::Add& add, const Operands& on) const {
     context_.for_each_row(on.out.count, [&](int row, int /*thread*/) {
-      std::transform(on.x[row], on.x[row] + on.x.width, on.other[row], on.out[row], std::plus<>());
+      std::transform(on.x[row], on.x[row] + on.x.width, on.other[row], on.out[row],
+                     [scale = add.scale](float a, float b) { return (a + b) * scale; });
     });
   }
 
   void apply(const step::Linear& linear, const Operands& on) const {
     scratch_.linear.run(context_, linear, on.x, on.other.data, on.out);
+  }
+
+  void apply(const step::Gate& gate, const Operands& on) const {
+    context_.for_each_row(on.out.count, [&](int row, int /*thread*/) {
+      const float* gates = on.x[row];
+      if (on.x.width == 1) {
+        std::fill_n(on.out[row], on.out.width, *gates);
+        gates = on.out[row];
+      }
+      context_.kernels.gate(gate.activation, gates, on.other[row] + gate.first_column, on.out.width,
+                            on.out[row]);
+    });
+  }
+
+  void apply(const step::Experts& experts, const Operands& on) {
+    scratch_.experts.run(context_, scratch_.linear, experts, on.x, on.other, on.out);
+  }
+
+  void apply(const step::GatedDelta& delta, const Operands& on) const {
+    scratch_.delta.run(context_, states_, delta, segments_, first_rows_, on.x, on.out);
   }
 
   void apply(const step::Attention& attention, const Operands& on) {
@@ -173,10 +207,12 @@ class CpuExecutable final : public Executable {
   LazyMemory memory_;
   Scratch scratch_;
   PagePools pools_;
+  StateSlots states_;
   Context context_;
   std::vector<Token> last_samples_;  // of each slot
   std::vector<Token> tokens_;        // of each row of the running step
   std::vector<RowPlace> places_;
+  std::span<const Segment> segments_;
   std::vector<int> first_rows_;  // of each segment
   StepResult result_;
   Ticket last_ticket_ = 0;
@@ -196,7 +232,8 @@ Footprint footprint_of(const Plan& plan, const CompileOptions& options, int thre
   const Program program = lower(plan, weights);
   Footprint footprint{.weight_bytes = PackedWeights::bytes_for(weights.matrices),
                       .scratch_bytes = Scratch(plan, program, weights, options, threads, Arena()).bytes,
-                      .pages = PagePools::shapes(plan, options.int8_cache)};
+                      .pages = PagePools::shapes(plan, options.int8_cache),
+                      .state_bytes = StateSlots::slot_bytes(plan)};
   for (const WeightPtr& vector : weights.vectors) footprint.weight_bytes += int64_t{4} * padded_size(*vector);
   return footprint;
 }

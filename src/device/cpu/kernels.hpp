@@ -10,7 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/numbers.hpp"
+#include "plan/plan.hpp"
 
 namespace ingot::cpu {
 
@@ -25,7 +25,9 @@ constexpr int kSpanTokens = 256;
 
 /// `kPanelWidth` rows of a matrix, one strip after another. With W rows in a strip, it holds
 ///   floats:     [columns][W] values
-///   quantized:  [groups][scale, offset][W] values, then [columns / kBlock][bits][W] 32-bit words
+///   affine:     [groups][scale, offset][W] values, then [columns / kBlock][bits][W] 32-bit words
+///   FP4:        [groups, rounded up to kScaleRun][W] scale bytes, then words as for 4 affine bits
+///   FP8:        likewise, then [columns][W] codes
 /// A run of W bf16 values alternates between the strip's two vectors, so that a shift or a mask widens them.
 ///
 /// A block is 8 steps of 4 codes, one in each byte of a word. A code is split into a low part of
@@ -34,26 +36,39 @@ constexpr int kSpanTokens = 256;
 struct Panel {
   const std::byte* data;
   int64_t strip_bytes;
-  int columns;
-  FloatType type;
-  int bits;  // 0 for floats
-  int group;
+  int columns;  // in whole blocks if quantized
+  WeightFormat format;
 };
+
+/// Keeps the codes that follow scale bytes aligned.
+constexpr int kScaleRun = 4;
+/// An FP4 code is looked up as twice its value plus this, which is an unsigned byte.
+constexpr int kFp4Centre = 12;
 
 template <int Bits>
 constexpr int kLowBits = Bits == 8 ? 8 : Bits / 4 * 2 + 2;
 
-/// Rows of activations. For a float panel they are floats. For a quantized one, with B = columns / kBlock,
+/// Rows of activations. For a float or FP8 panel they are floats. For any other, with B = columns / kBlock,
 /// each is int8 [columns] and then floats [4][B]: the scale of each block, and the sum of the rounded
-/// values in each group of 32, of 64 and of 128.
+/// values in each group of 32, of 64 and of 128. Then come 32-bit words, [B] and [2 * B]: for each block and
+/// each half of one, the start of an integer sum that cancels `kFp4Centre`.
 struct Activations {
   const std::byte* data;
   int64_t row_bytes;
   int rows;
 };
 
-/// What turns the products of a panel into results: `(silu(gate + gate_bias) *) (sums + bias) + residual`.
-/// All but `sums` and `out` may be null.
+constexpr int kActivationBlockBytes = kBlock + 4 * (4 + 3);
+
+/// What the ops do to a product after adding its bias, in this order.
+struct Finish {
+  Activation activation = Activation::silu;  // of a gate
+  float limit = 0;
+  float soft_cap = 0;
+  float scale = 1;  // of the sum with a residual
+};
+
+/// What turns the products of a panel into results. All but `sums` and `out` may be null.
 struct Epilogue {
   const float* sums;  // [rows][kPanelWidth]
   const float* bias;  // [kPanelWidth]
@@ -64,6 +79,7 @@ struct Epilogue {
   int64_t out_stride;
   int rows;
   int width;  // at most kPanelWidth
+  Finish finish;
 };
 
 /// Keys [first, end), counted from the start of a span.
@@ -97,20 +113,58 @@ struct AttentionSpan {
 constexpr int kScoreStride = kSpanTokens + 16;  // not a power of two, so that rows spread over cache sets
 constexpr int kMaxHeadSize = 1024;
 
+/// Some channels of one token in a causal convolution.
+struct Convolution {
+  const float* const* inputs;  // [taps], oldest first
+  const float* weights;        // [taps][weight_stride]
+  int64_t weight_stride;
+  int taps;
+  int count;
+  float* out;
+};
+
+/// What one token does to the state of one head.
+struct DeltaRates {
+  float decay;
+  float gain;  // of the correction
+};
+
+/// Consecutive tokens through one value head of a gated delta layer. Its state is [strips][key_size][W],
+/// where the strips cover `value_size` rounded up to kPanelWidth.
+struct DeltaRun {
+  const float* state_in;
+  float* state_out;  // may be `state_in`
+  int key_size;
+  int value_size;
+  int rows;
+  const float* queries;
+  const float* keys;
+  const float* values;
+  int64_t stride;  // of those three
+  const DeltaRates* rates;
+  float* out;
+  int64_t out_stride;
+};
+
 struct Kernels {
   const char* name;
   int lanes;
 
   /// RMS norm. `out` may be `x`.
   void (*normalize)(const float* x, const float* weight, float epsilon, int count, float* out);
-  /// Writes one row of quantized `Activations`. `count` is a multiple of kBlock.
+  /// Writes one row of quantized `Activations`. `count` is a multiple of half a block; zeros fill the rest.
   void (*quantize)(const float* x, int count, std::byte* out);
   /// To f16, saturating. `count` is a multiple of kBlock.
   void (*narrow)(const float* x, int count, uint16_t* out);
   /// Writes [rows][kPanelWidth]. For a quantized panel, `scratch` has room for a strip of 8 bits and f32.
   void (*multiply)(const Panel& panel, const Activations& x, std::byte* scratch, float* out);
   void (*finish)(const Epilogue& epilogue);
+  /// `activation(gate) * x`. `out` may be either.
+  void (*gate)(Activation activation, const float* gate, const float* x, int count, float* out);
   void (*attend)(const AttentionSpan& span);
+  /// Writes the silu of the results, and returns the sum of its squares.
+  float (*convolve)(const Convolution& convolution);
+  void (*recur)(const DeltaRun& run);
   /// Reads memory as fast as a core can. `bytes` is a multiple of 64.
   uint32_t (*checksum)(const std::byte* data, int64_t bytes);
 };

@@ -4,17 +4,17 @@ namespace ingot::cpu {
 namespace {
 
 int64_t quantized_row_bytes(int columns) {
-  return 4 * Rows::stride_for(columns / 4 + 4 * (columns / kBlock));
+  return 4 * Rows::stride_for(ceil_div(columns, kBlock) * kActivationBlockBytes / 4);
 }
 
 }  // namespace
 
-LinearRunner::LinearRunner(const std::vector<WeightPtr>& matrices, int rows, int threads, Arena& arena) {
+LinearRunner::LinearRunner(const std::vector<Stack>& matrices, int rows, int threads, Arena& arena) {
   int float_columns = 0;
   int quantized_columns = 0;
-  for (const WeightPtr& matrix : matrices) {
-    int& columns = matrix->format().quantized() ? quantized_columns : float_columns;
-    columns = std::max(columns, matrix->columns());
+  for (const Stack& stack : matrices) {
+    int& columns = takes_int8(stack.weight->format()) ? quantized_columns : float_columns;
+    columns = std::max(columns, round_up(stack.weight->columns(), kBlock));
   }
   quantized_ = arena.take<std::byte>(rows * quantized_row_bytes(quantized_columns));
   for (int thread = 0; thread < threads; ++thread) {
@@ -28,65 +28,87 @@ LinearRunner::LinearRunner(const std::vector<WeightPtr>& matrices, int rows, int
   normed_ = arena.take<float>(rows * Rows::stride_for(float_columns));
 }
 
-LinearRunner::Inputs LinearRunner::prepare(const Context& context, const step::Linear& linear, Rows x) const {
+LinearRunner::Inputs LinearRunner::prepare(const Context& context, const step::Linear& linear, Rows x,
+                                           const int* sources, int rows) const {
   bool any_floats = false;
   bool any_quantized = false;
   const auto note = [&](const Part& part) {
-    (context.matrices[part.matrix].quantized() ? any_quantized : any_floats) = true;
+    (context.matrices[part.matrix].takes_int8() ? any_quantized : any_floats) = true;
   };
   for (const Part& part : linear.parts) note(part);
   if (linear.gate) note(*linear.gate);
 
   const bool has_norm = linear.norm.weight != kNoVector;
-  const Rows floats = has_norm ? Rows{normed_, x.count, x.width} : x;
+  const bool copies = any_floats && (has_norm || sources != nullptr);
+  const Rows floats = copies ? Rows{normed_, rows, x.width} : x;
   const int64_t row_bytes = quantized_row_bytes(x.width);
-  if (has_norm || any_quantized) {
-    context.for_each_row(x.count, [&](int row, int thread) {
-      float* values = has_norm && !any_floats ? threads_[thread].row : floats[row];
-      context.normalize(linear.norm, x[row], x.width, values);
+  if (copies || any_quantized) {
+    context.for_each_row(rows, [&](int row, int thread) {
+      float* source = x[sources != nullptr ? sources[row] : row];
+      float* values = has_norm ? threads_[thread].row : source;
+      if (copies) values = floats[row];
+      context.normalize(linear.norm, source, x.width, values);
       if (any_quantized) context.kernels.quantize(values, x.width, quantized_ + row * row_bytes);
     });
   }
-  return {.floats = {reinterpret_cast<const std::byte*>(floats.data), 4 * floats.stride(), x.count},
-          .quantized = {quantized_, row_bytes, x.count}};
+  return {.floats = {reinterpret_cast<const std::byte*>(floats.data), 4 * floats.stride(), rows},
+          .quantized = {quantized_, row_bytes, rows}};
 }
 
-void LinearRunner::run(const Context& context, const step::Linear& linear, Rows x, const float* residual,
-                       Rows out) const {
-  const Inputs inputs = prepare(context, linear, x);
+void LinearRunner::multiply(const Context& context, const step::Linear& linear,
+                            std::span<const RowGroup> groups, const Inputs& inputs, const float* residual,
+                            Rows out) const {
   int panels = 0;
   for (const Part& part : linear.parts) panels += context.matrices[part.matrix].panels();
 
-  context.pool.run(panels, [&](int panel, int thread) {
+  context.pool.run(static_cast<int>(groups.size()) * panels, [&](int task, int thread) {
+    const RowGroup& group = groups[task / panels];
+    int panel = task % panels;
     const Part* part = linear.parts.data();
     int column = 0;
     for (; panel >= context.matrices[part->matrix].panels(); ++part) {
       panel -= context.matrices[part->matrix].panels();
       column += context.matrices[part->matrix].rows();
     }
+    const int outputs = context.matrices[part->matrix].rows();
     const int first = panel * kPanelWidth;
     const ThreadScratch& scratch = threads_[thread];
-    const auto multiply = [&](const Part& by, float* sums) -> const float* {
+    const auto product = [&](const Part& by, float* sums) -> const float* {
       const PackedMatrix& matrix = context.matrices[by.matrix];
-      context.kernels.multiply(matrix.panel(panel), matrix.quantized() ? inputs.quantized : inputs.floats,
-                               scratch.strip, sums);
+      const Activations& x = matrix.takes_int8() ? inputs.quantized : inputs.floats;
+      context.kernels.multiply(matrix.panel(group.matrix * matrix.panels() + panel),
+                               {x.data + group.first * x.row_bytes, x.row_bytes, group.count}, scratch.strip,
+                               sums);
       return sums;
     };
     const auto bias_of = [&](const Part& of) {
-      return of.bias == kNoVector ? nullptr : &context.vectors[of.bias][first];
+      return of.bias == kNoVector ? nullptr : &context.vectors[of.bias][group.matrix * outputs + first];
     };
+    const int64_t at = group.first * out.stride() + column + first;
     context.kernels.finish({
-        .sums = multiply(*part, scratch.sums),
+        .sums = product(*part, scratch.sums),
         .bias = bias_of(*part),
-        .gate = linear.gate ? multiply(*linear.gate, scratch.gate) : nullptr,
+        .gate = linear.gate ? product(*linear.gate, scratch.gate) : nullptr,
         .gate_bias = linear.gate ? bias_of(*linear.gate) : nullptr,
-        .residual = residual != nullptr ? residual + column + first : nullptr,
-        .out = out.data + column + first,
+        .residual = residual != nullptr ? residual + at : nullptr,
+        .out = out.data + at,
         .out_stride = out.stride(),
-        .rows = x.count,
-        .width = std::min(kPanelWidth, context.matrices[part->matrix].rows() - first),
+        .rows = group.count,
+        .width = std::min(kPanelWidth, outputs - first),
+        .finish = linear.finish,
     });
   });
+}
+
+void LinearRunner::run(const Context& context, const step::Linear& linear, Rows x, const float* residual,
+                       Rows out) const {
+  const RowGroup all{0, 0, x.count};
+  multiply(context, linear, {&all, 1}, prepare(context, linear, x, nullptr, x.count), residual, out);
+}
+
+void LinearRunner::run_groups(const Context& context, const step::Linear& linear,
+                              std::span<const RowGroup> groups, Rows x, const int* sources, Rows out) const {
+  multiply(context, linear, groups, prepare(context, linear, x, sources, out.count), nullptr, out);
 }
 
 }  // namespace ingot::cpu

@@ -14,9 +14,16 @@ constexpr int kSteps = kBlock / 4;
 /// What a thread reads at once, and what all of them pack between two reports of progress.
 constexpr int64_t kTaskBytes = 256 << 10;
 constexpr int64_t kRoundBytes = 64 << 20;
+/// Of a weight whose values mean nothing, only this much is made up, and the rest repeats it.
+constexpr int64_t kPlaceholderBytes = 8 << 20;
+
+int64_t packed_scale_bytes(const Weight& weight) {
+  return weight.format().affine() ? 2 * weight.scale_bytes() : round_up(weight.scale_bytes(), kScaleRun);
+}
 
 int64_t packed_row_bytes(const Weight& weight) {
-  return weight.row_bytes() + int64_t{2} * weight.groups_per_row() * size_of(weight.format().type);
+  if (!weight.format().quantized()) return weight.row_bytes();
+  return packed_scale_bytes(weight) + round_up(int64_t{weight.columns()}, kBlock) * weight.format().bits / 8;
 }
 
 /// Where the low or the high part of a step's codes lies among the words of a block.
@@ -46,9 +53,9 @@ uint32_t interleave_nibbles(uint32_t word) {
 }
 
 /// Rewrites the bit stream of one row as the words of its blocks.
-void arrange_codes(const std::byte* stream, int bits, std::vector<uint32_t>& words) {
+void arrange_codes(const std::byte* stream, int64_t bytes, int bits, std::vector<uint32_t>& words) {
   if (bits == 4 || bits == 8) {
-    std::memcpy(words.data(), stream, words.size() * 4);
+    std::memcpy(words.data(), stream, bytes);
     if (bits == 4) std::transform(words.begin(), words.end(), words.begin(), interleave_nibbles);
     return;
   }
@@ -70,11 +77,13 @@ void copy_strided(const std::byte* from, int64_t from_step, int64_t count, std::
   for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * to_step * Size, from + i * from_step * Size, Size);
 }
 
-/// Steps count elements, of 2 or 4 bytes.
+/// Steps count elements, of 1, 2 or 4 bytes.
 void copy_strided(int size, const void* from, int64_t from_step, int64_t count, void* to, int64_t to_step) {
   const auto* source = static_cast<const std::byte*>(from);
   auto* target = static_cast<std::byte*>(to);
-  if (size == 2) {
+  if (size == 1) {
+    copy_strided<1>(source, from_step, count, target, to_step);
+  } else if (size == 2) {
     copy_strided<2>(source, from_step, count, target, to_step);
   } else {
     copy_strided<4>(source, from_step, count, target, to_step);
@@ -83,21 +92,23 @@ void copy_strided(int size, const void* from, int64_t from_step, int64_t count, 
 
 }  // namespace
 
-PackedMatrix::PackedMatrix(const Weight& weight, int lanes, std::byte* data)
+PackedMatrix::PackedMatrix(const Stack& stack, int lanes, std::byte* data)
     : data_(data),
-      rows_(weight.rows()),
-      columns_(weight.columns()),
-      groups_(weight.groups_per_row()),
-      format_(weight.format()),
+      rows_(stack.rows()),
+      columns_(stack.weight->columns()),
+      groups_(stack.weight->groups_per_row()),
+      format_(stack.weight->format()),
       lanes_(lanes),
-      strip_bytes_(strip_width() * packed_row_bytes(weight)) {}
+      scale_bytes_(packed_scale_bytes(*stack.weight)),
+      strip_bytes_(strip_width() * packed_row_bytes(*stack.weight)) {}
 
-int64_t PackedMatrix::bytes_for(const Weight& weight) {
-  return round_up(int64_t{weight.rows()}, kPanelWidth) * packed_row_bytes(weight);
+int64_t PackedMatrix::bytes_for(const Stack& stack) {
+  return stack.count * round_up(int64_t{stack.rows()}, kPanelWidth) * packed_row_bytes(*stack.weight);
 }
 
 Panel PackedMatrix::panel(int index) const {
-  return {strip_of(index * kPanelWidth), strip_bytes_, columns_, format_.type, format_.bits, format_.group};
+  const int columns = format_.quantized() ? round_up(columns_, kBlock) : columns_;
+  return {strip_of(index * kPanelWidth), strip_bytes_, columns, format_};
 }
 
 std::byte* PackedMatrix::floats_of(int row) const {
@@ -106,76 +117,118 @@ std::byte* PackedMatrix::floats_of(int row) const {
   return strip_of(row) + place * size_of(format_.type);
 }
 
-std::byte* PackedMatrix::words_of(int row) const {
-  return strip_of(row) + int64_t{2} * groups_ * strip_width() * size_of(format_.type) +
-         int64_t{4} * (row % strip_width());
+std::byte* PackedMatrix::codes_of(int row) const {
+  const int64_t size = takes_int8() ? 4 : 1;
+  return strip_of(row) + scale_bytes_ * strip_width() + size * (row % strip_width());
 }
 
-void PackedMatrix::pack(int first, int count, const WeightRows& source) const {
+void PackedMatrix::pack(int panel, int count, const WeightRows& source) const {
   const int size = size_of(format_.type);
   const int64_t width = strip_width();
-  std::vector<uint32_t> words(int64_t{columns_} / kBlock * format_.bits);
+  const int64_t code_bytes = int64_t{columns_} * format_.bits / 8;
+  std::vector<uint32_t> words(ceil_div(int64_t{columns_}, kBlock) * format_.bits);
   for (int64_t i = 0; i < count; ++i) {
-    const int row = first + static_cast<int>(i);
-    if (!quantized()) {
+    const int row = panel * kPanelWidth + static_cast<int>(i);
+    if (!format_.quantized()) {
       copy_strided(size, &source.data[i * columns_ * size], 1, columns_, floats_of(row), width);
       continue;
     }
-    copy_strided(size, &source.scales[i * groups_ * size], 1, groups_, floats_of(row), 2 * width);
-    copy_strided(size, &source.offsets[i * groups_ * size], 1, groups_, floats_of(row) + width * size,
-                 2 * width);
-    arrange_codes(&source.data[i * words.size() * 4], format_.bits, words);
-    copy_strided(4, words.data(), 1, std::ssize(words), words_of(row), width);
-  }
-}
-
-void PackedMatrix::read_row(int row, float* out) const {
-  const int size = size_of(format_.type);
-  const int64_t count = quantized() ? 2 * groups_ : columns_;
-  std::vector<std::byte> floats(count * size);
-  copy_strided(size, floats_of(row), strip_width(), count, floats.data(), 1);
-  if (!quantized()) return to_floats(format_.type, floats.data(), count, out);
-
-  std::vector<float> affine(count);  // the scale and the offset of each group
-  to_floats(format_.type, floats.data(), count, affine.data());
-  std::vector<uint32_t> words(int64_t{columns_} / kBlock * format_.bits);
-  copy_strided(4, words_of(row), strip_width(), std::ssize(words), words.data(), 1);
-  for (int step = 0; step < kSteps; ++step) {
-    const auto parts = parts_of(format_.bits, step);
-    for (int64_t column = 4 * step; column < columns_; column += kBlock) {
-      const uint32_t* block = &words[column / kBlock * format_.bits];
-      const float* group = &affine[column / format_.group * 2];
-      uint32_t codes = 0;
-      for (const CodePart& part : parts) codes |= (block[part.word] >> part.shift & part.mask) << part.place;
-      for (int i = 0; i < 4; ++i)
-        out[column + i] = static_cast<float>(codes >> 8 * i & 0xff) * group[0] + group[1];
+    if (format_.affine()) {
+      copy_strided(size, &source.scales[i * groups_ * size], 1, groups_, floats_of(row), 2 * width);
+      copy_strided(size, &source.offsets[i * groups_ * size], 1, groups_, floats_of(row) + width * size,
+                   2 * width);
+    } else {
+      copy_strided(1, &source.scales[i * groups_], 1, groups_, scale_bytes_of(row), width);
+    }
+    if (takes_int8()) {
+      arrange_codes(&source.data[i * code_bytes], code_bytes, format_.bits, words);
+      copy_strided(4, words.data(), 1, std::ssize(words), codes_of(row), width);
+    } else {
+      copy_strided(1, &source.data[i * code_bytes], 1, columns_, codes_of(row), width);
     }
   }
 }
 
-int64_t PackedWeights::bytes_for(const std::vector<WeightPtr>& weights) {
+void PackedMatrix::copy_panel(int from, int to) const {
+  std::copy(strip_of(from * kPanelWidth), strip_of((from + 1) * kPanelWidth), strip_of(to * kPanelWidth));
+}
+
+std::vector<uint8_t> PackedMatrix::read_codes(int row) const {
+  std::vector<uint8_t> codes(round_up(columns_, kBlock));
+  if (!takes_int8()) {
+    copy_strided(1, codes_of(row), strip_width(), columns_, codes.data(), 1);
+    return codes;
+  }
+  std::vector<uint32_t> words(codes.size() / kBlock * format_.bits);
+  copy_strided(4, codes_of(row), strip_width(), std::ssize(words), words.data(), 1);
+  for (int step = 0; step < kSteps; ++step) {
+    const auto parts = parts_of(format_.bits, step);
+    for (int64_t column = int64_t{4} * step; column < columns_; column += kBlock) {
+      const uint32_t* block = &words[column / kBlock * format_.bits];
+      uint32_t four = 0;
+      for (const CodePart& part : parts) four |= (block[part.word] >> part.shift & part.mask) << part.place;
+      std::memcpy(&codes[column], &four, 4);
+    }
+  }
+  return codes;
+}
+
+void PackedMatrix::read_row(int row, float* out) const {
+  const auto read_values = [&](int count, float* values) {
+    std::vector<std::byte> stored(int64_t{count} * size_of(format_.type));
+    copy_strided(size_of(format_.type), floats_of(row), strip_width(), count, stored.data(), 1);
+    to_floats(format_.type, stored.data(), count, values);
+  };
+  if (!format_.quantized()) return read_values(columns_, out);
+
+  std::vector<float> lines(int64_t{2} * groups_);  // the scale and the offset of each group
+  if (format_.affine()) read_values(2 * groups_, lines.data());
+  const std::vector<uint8_t> codes = read_codes(row);
+  for (int64_t g = 0; g < groups_; ++g) {
+    const int64_t first = g * format_.group;
+    const int64_t end = first + format_.group;
+    if (format_.affine()) {
+      for (int64_t i = first; i < end; ++i)
+        out[i] = static_cast<float>(codes[i]) * lines[2 * g] + lines[2 * g + 1];
+      continue;
+    }
+    const float scale = scale_of(format_.codec, static_cast<uint8_t>(scale_bytes_of(row)[g * strip_width()]));
+    for (int64_t i = first; i < end; ++i)
+      out[i] = scale * (format_.bits == 4 ? fp4_to_float(codes[i]) : fp8_to_float(codes[i]));
+  }
+}
+
+int64_t PackedWeights::bytes_for(const std::vector<Stack>& stacks) {
   int64_t bytes = 0;
-  for (const WeightPtr& weight : weights) bytes += PackedMatrix::bytes_for(*weight);
+  for (const Stack& stack : stacks) bytes += PackedMatrix::bytes_for(stack);
   return bytes;
 }
 
-PackedWeights::PackedWeights(const std::vector<WeightPtr>& weights, int lanes, ThreadPool& pool,
+PackedWeights::PackedWeights(const std::vector<Stack>& stacks, int lanes, ThreadPool& pool,
                              const Monitor& monitor)
-    : memory_(bytes_for(weights)) {
+    : memory_(bytes_for(stacks)) {
   struct Task {
-    size_t matrix;
-    int first;
-    int count;
+    size_t stack;
+    int panel;   // the first
+    int panels;  // all in one matrix
+    int period;  // if set, they repeat the stack's first so many
   };
   std::vector<Task> tasks;
   std::vector<WeightRows> buffers(pool.size());
-  Progress progress{.stage = Progress::Stage::load, .total = bytes_for(weights)};
+  Progress progress{.stage = Progress::Stage::load, .total = bytes_for(stacks)};
   int64_t queued = 0;
   const auto run_round = [&] {
     pool.run(static_cast<int>(tasks.size()), [&](int index, int thread) {
-      const Task& task = tasks[index];
-      weights[task.matrix]->read(task.first, task.count, buffers[thread]);
-      matrices_[task.matrix].pack(task.first, task.count, buffers[thread]);
+      const auto [stack, panel, panels, period] = tasks[index];
+      const PackedMatrix& matrix = matrices_[stack];
+      if (period > 0) {
+        for (int to = panel; to < panel + panels; ++to) matrix.copy_panel(to % period, to);
+        return;
+      }
+      const int first = panel % matrix.panels() * kPanelWidth;
+      const int count = std::min(panels * kPanelWidth, matrix.rows() - first);
+      stacks[stack].weight->read(panel / matrix.panels() * matrix.rows() + first, count, buffers[thread]);
+      matrix.pack(panel, count, buffers[thread]);
     });
     tasks.clear();
     progress.done = queued;
@@ -183,14 +236,17 @@ PackedWeights::PackedWeights(const std::vector<WeightPtr>& weights, int lanes, T
   };
 
   report(monitor, progress);
-  for (const WeightPtr& weight : weights) {
-    matrices_.emplace_back(*weight, lanes, memory_.data() + queued);
-    const int64_t row_bytes = packed_row_bytes(*weight);
-    const auto task_rows = static_cast<int>(round_up(ceil_div(kTaskBytes, row_bytes), kPanelWidth));
-    for (int first = 0; first < weight->rows(); first += task_rows) {
-      if (queued - progress.done >= kRoundBytes) run_round();
-      tasks.push_back({matrices_.size() - 1, first, std::min(task_rows, weight->rows() - first)});
-      queued += round_up(tasks.back().count, kPanelWidth) * row_bytes;
+  for (const Stack& stack : stacks) {
+    const int panels = matrices_.emplace_back(stack, lanes, memory_.data() + queued).panels();
+    const int64_t panel_bytes = kPanelWidth * packed_row_bytes(*stack.weight);
+    const auto task_panels = static_cast<int>(ceil_div(kTaskBytes, panel_bytes));
+    int period = 0;
+    for (int panel = 0; panel < stack.count * panels; panel += tasks.back().panels) {
+      if (period == 0 && stack.weight->placeholder_spread() && panel * panel_bytes >= kPlaceholderBytes)
+        period = panel;
+      if (queued - progress.done >= kRoundBytes || (period > 0 && period == panel)) run_round();
+      tasks.push_back({matrices_.size() - 1, panel, std::min(task_panels, panels - panel % panels), period});
+      queued += tasks.back().panels * panel_bytes;
     }
   }
   run_round();

@@ -64,7 +64,8 @@ void PagePools::store(const Kernels& kernels, std::byte* head, int head_size, in
     place(halves[0].data(), halves[1].data(), head_size, token, reinterpret_cast<uint16_t*>(head));
     return;
   }
-  std::array<std::array<float, kMaxHeadSize / 2>, 2> rows;  // quantized `Activations`
+  std::array<std::array<float, kMaxHeadSize / kBlock * kActivationBlockBytes / 4>, 2>
+      rows;  // quantized `Activations`
   const auto codes = [&](int index) { return reinterpret_cast<std::byte*>(rows[index].data()); };
   kernels.quantize(key, padded, codes(0));
   kernels.quantize(value, padded, codes(1));

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/fail.hpp"
-
 namespace ingot::cpu {
 namespace {
 
@@ -14,33 +12,56 @@ class Translator {
 
   using Work = decltype(Step::work);
 
-  Work operator()(const op::Embed& op) { return step::Embed{matrix(op.table)}; }
+  Work operator()(const op::Embed& op) { return step::Embed{matrix(op.table), op.scale}; }
   Work operator()(const op::Norm& op) { return step::Normalize{norm(op.norm)}; }
-  Work operator()(const op::Add& /*op*/) { return step::Add{}; }
-
-  template <class Op>
-  Work operator()(const Op& /*op*/) {
-    fail(ErrorCode::unsupported, "the CPU device runs dense models only");
-  }
+  Work operator()(const op::Gate& op) { return op; }
+  Work operator()(const op::Add& op) { return op; }
 
   Work operator()(const op::Linear& op) {
-    step::Linear linear;
+    step::Linear linear{.finish = {.soft_cap = op.soft_cap}};
     for (const Projection& projection : op.parts) linear.parts.push_back(part(projection));
     return linear;
   }
 
   Work operator()(const op::GatedLinear& op) {
-    return step::Linear{.parts = {part(op.up)}, .gate = part(op.gate)};
+    return step::Linear{.parts = {part(op.up)}, .gate = part(op.gate), .finish = {op.activation}};
+  }
+
+  Work operator()(const op::Experts& op) {
+    for (const Projection* stacked : {&op.gate, &op.up, &op.down})
+      weights_.matrices[matrix(stacked->weight)].count = op.count();
+    return step::Experts{
+        .router = {.parts = {part(op.router)}},
+        .inner = {.parts = {part(op.up)}, .gate = part(op.gate), .finish = {op.activation, op.limit}},
+        .down = {.parts = {part(op.down)}},
+        .chosen = op.chosen,
+        .renormalize = op.renormalize,
+        .scales = vector(op.scales)};
   }
 
   Work operator()(const op::Attention& op) {
-    return step::Attention{op.heads, op.cache, op.rope, norm(op.query_norm), norm(op.key_norm), op.scale};
+    return step::Attention{.heads = op.heads,
+                           .cache = op.cache,
+                           .rope = op.rope,
+                           .query_norm = norm(op.query_norm),
+                           .key_norm = norm(op.key_norm),
+                           .value_norm = norm(op.value_norm),
+                           .scale = op.scale,
+                           .sinks = vector(op.sinks),
+                           .gated = op.gated,
+                           .stores = op.stores};
+  }
+
+  Work operator()(const op::GatedDelta& op) {
+    return step::GatedDelta{op.state, vector(op.convolution), vector(op.decay_log), vector(op.decay_bias),
+                            norm(op.norm)};
   }
 
  private:
   int matrix(const WeightPtr& weight) const {
-    const std::vector<WeightPtr>& matrices = weights_.matrices;
-    return static_cast<int>(std::find(matrices.begin(), matrices.end(), weight) - matrices.begin());
+    const std::vector<Stack>& matrices = weights_.matrices;
+    const auto holds = [&](const Stack& stack) { return stack.weight == weight; };
+    return static_cast<int>(std::find_if(matrices.begin(), matrices.end(), holds) - matrices.begin());
   }
 
   VectorId vector(const WeightPtr& weight) {
@@ -49,7 +70,10 @@ class Translator {
     return static_cast<VectorId>(weights_.vectors.size()) - 1;
   }
 
-  Norm norm(const RmsNorm& norm) { return {vector(norm.weight), norm.epsilon}; }
+  Norm norm(const RmsNorm& norm) {
+    return {vector(norm.weight), norm.weight ? norm.weight->columns() : 0, norm.epsilon};
+  }
+
   Part part(const Projection& projection) { return {matrix(projection.weight), vector(projection.bias)}; }
 
   ProgramWeights& weights_;
@@ -63,6 +87,7 @@ bool fuse(Step& last, Step& next) {
     last.work = std::move(next.work);
   } else if (std::holds_alternative<step::Linear>(last.work) && last.inputs.size() == 1 &&
              std::holds_alternative<step::Add>(next.work)) {
+    std::get<step::Linear>(last.work).finish.scale = std::get<step::Add>(next.work).scale;
     last.inputs.push_back(next.inputs[next.inputs[0] == last.output ? 1 : 0]);
   } else {
     return false;
@@ -127,7 +152,8 @@ void assign_buffers(const Graph& graph, Routine& routine) {
 }  // namespace
 
 Program lower(const Plan& plan, ProgramWeights& weights) {
-  weights = {.matrices = matrices_of(plan)};
+  weights = {};
+  for (const WeightPtr& matrix : matrices_of(plan)) weights.matrices.push_back({matrix});
   Translator translator(weights);
   const auto routine_of = [&](const Graph& graph) {
     Routine routine{.steps = fused_steps(graph, translator), .result = graph.result};

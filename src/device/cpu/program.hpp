@@ -5,6 +5,8 @@
 #include <variant>
 #include <vector>
 
+#include "device/cpu/kernels.hpp"
+#include "device/cpu/packed_matrix.hpp"
 #include "plan/plan.hpp"
 
 namespace ingot::cpu {
@@ -15,6 +17,7 @@ constexpr VectorId kNoVector = -1;
 
 struct Norm {
   VectorId weight = kNoVector;  // none if there is no norm
+  int width = 0;
   float epsilon = 0;
 };
 
@@ -27,6 +30,7 @@ namespace step {
 
 struct Embed {
   int matrix = 0;
+  float scale = 1;
 };
 
 struct Normalize {
@@ -38,6 +42,19 @@ struct Linear {
   Norm norm;  // of x
   std::vector<Part> parts;
   std::optional<Part> gate;  // of the only part
+  Finish finish;
+};
+
+using op::Gate;
+
+/// Inputs: x, and what the router reads.
+struct Experts {
+  Linear router;
+  Linear inner;
+  Linear down;
+  int chosen = 0;
+  bool renormalize = true;
+  VectorId scales = kNoVector;
 };
 
 struct Attention {
@@ -46,15 +63,29 @@ struct Attention {
   int rope = 0;
   Norm query_norm;
   Norm key_norm;
+  Norm value_norm;
   float scale = 1;
+  VectorId sinks = kNoVector;
+  bool gated = false;
+  bool stores = true;
 };
 
-struct Add {};
+struct GatedDelta {
+  int state = 0;
+  VectorId convolution = kNoVector;
+  VectorId decay_log = kNoVector;
+  VectorId decay_bias = kNoVector;
+  Norm norm;
+};
+
+using op::Add;
 
 }  // namespace step
 
 struct Step {
-  std::variant<step::Embed, step::Normalize, step::Linear, step::Attention, step::Add> work;
+  std::variant<step::Embed, step::Normalize, step::Linear, step::Gate, step::Experts, step::Attention,
+               step::GatedDelta, step::Add>
+      work;
   std::vector<Value> inputs;
   Value output = 0;
 };
@@ -73,8 +104,8 @@ struct Program {
 };
 
 struct ProgramWeights {
-  std::vector<WeightPtr> matrices;
-  std::vector<WeightPtr> vectors;  // norms and biases
+  std::vector<Stack> matrices;
+  std::vector<WeightPtr> vectors;  // norms, biases and the like; one of several rows is kept column by column
 };
 
 /// Lists the weights, and reads none.

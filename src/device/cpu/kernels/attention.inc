@@ -21,30 +21,6 @@ struct Int8Source {
   }
 };
 
-/// With several tiles of queries, it pays to widen the cache once for all of them.
-template <class Source>
-void cache_product(const Source& source, FloatProduct product) {
-  if (product.rows < 2 * kFloatTileRows) return float_product(source, product);
-  constexpr int kInputs = 64;
-  constexpr FloatType kF32 = FloatType::f32;
-  Strip widened[kInputs][kPanelStrips];
-  const FloatSource<kF32> floats{reinterpret_cast<std::byte*>(widened), 4 * kPanelWidth, sizeof(Strip), 0};
-  const float* x = product.x;
-  for (int first = product.first, end = product.end; first < end; first += kInputs) {
-    product.x = x + first;
-    product.first = 0;
-    product.end = smaller(kInputs, end - first);
-    for (int k = 0; k < product.end; ++k) {
-      INGOT_UNROLL for (int s = 0; s < kPanelStrips; ++s) {
-        const Strip strip = source.read(first + k, s);
-        INGOT_UNROLL for (int h = 0; h < 2; ++h) widened[k][s].half[h] = strip.half[h];
-      }
-    }
-    float_product(floats, product);
-    product.accumulate = true;
-  }
-}
-
 /// Widens `count` rows of an int8 head's scales, from row `first`.
 void widen_scales(const std::byte* head, int head_size, int first, int count, float* out) {
   const std::byte* from = head + 2 * kPageTokens * (head_size + first);
@@ -68,10 +44,10 @@ void score_page(const AttentionSpan& span, int page, int64_t prefetch_bytes) {
   if (span.int8) {
     float scales[kMaxHeadSize / kBlock * kPageTokens];
     widen_scales(keys, span.head_size, 0, blocks_in(span.head_size), scales);
-    cache_product(Int8Source<true>{keys, kPageTokens, scales, prefetch_bytes}, product);
+    widening_product(Int8Source<true>{keys, kPageTokens, scales, prefetch_bytes}, product);
   } else {
-    cache_product(FloatSource<FloatType::f16>{keys, 2 * kPageTokens, 2 * kStripWidth, prefetch_bytes},
-                  product);
+    widening_product(FloatSource<FloatType::f16>{keys, 2 * kPageTokens, 2 * kStripWidth, prefetch_bytes},
+                     product);
   }
 }
 
@@ -111,7 +87,7 @@ void gather_page(const AttentionSpan& span, int page, int64_t prefetch_bytes) {
     if (span.int8) {
       float scales[kPageTokens];
       widen_scales(head, size, blocks_in(size) + block, 1, scales);
-      cache_product(Int8Source<false>{head + element, size, scales, prefetch_bytes}, product);
+      widening_product(Int8Source<false>{head + element, size, scales, prefetch_bytes}, product);
     } else {
       float_product(
           FloatSource<FloatType::f16>{head + 2 * element, 2 * size, 2 * kStripWidth, prefetch_bytes},

@@ -37,12 +37,27 @@ void store_int8(void* to, Ints x) {
   _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packs_epi16(halves, halves));
 }
 
+Floats load_fp8(const void* from) {
+  const __m128i codes = _mm_cvtepi8_epi16(_mm_loadl_epi64(static_cast<const __m128i*>(from)));
+  return _mm256_cvtph_ps(_mm_slli_epi16(codes, 7) & _mm_set1_epi16(~0x4000));
+}
+
+Ints look_up(Ints table, Ints indices) {
+  return Ints(_mm256_shuffle_epi8(__m256i(table), __m256i(indices)));
+}
+
 /// maddubs saturates at int16, and activations are at most 127 in size. A whole block of 4-bit codes fits:
-/// 16 * 15 * 127. One pair of 6-bit codes does, and one of 8-bit codes once they are centred.
+/// 16 * 15 * 127. One pair of 6-bit codes does, and one of 8-bit codes once they are centred. Sums of
+/// looked-up FP4 codes may wrap around, but with their start they end within 16 * 12 * 127.
 template <int Bits>
 class BlockDot {
  public:
   static constexpr int kCentre = Bits == 8 ? 128 : 0;
+
+  static uint32_t start_of(int first, int second) {
+    return (first & 0xffff) | static_cast<uint32_t>(second) << 16;
+  }
+  void start(Ints starts) { sum_ = __m256i(starts); }
 
   void add(Ints codes, Ints x) {
     if constexpr (Bits <= 4) {

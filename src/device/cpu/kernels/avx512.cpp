@@ -39,10 +39,22 @@ void store_int8(void* to, Ints x) {
   _mm_storeu_si128(static_cast<__m128i*>(to), _mm512_maskz_cvtsepi32_epi8(kAllLanes, __m512i(x)));
 }
 
+Floats load_fp8(const void* from) {
+  const __m256i codes = _mm256_cvtepi8_epi16(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+  return _mm512_maskz_cvtph_ps(kAllLanes, _mm256_slli_epi16(codes, 7) & _mm256_set1_epi16(~0x4000));
+}
+
+Ints look_up(Ints table, Ints indices) {
+  return Ints(_mm512_shuffle_epi8(__m512i(table), __m512i(indices)));
+}
+
 template <int Bits>
 class BlockDot {
  public:
   static constexpr int kCentre = 0;
+
+  static uint32_t start_of(int first, int second) { return first + second; }
+  void start(Ints starts) { sum_ = starts; }
 
   void add(Ints codes, Ints x) {
     // GCC 12 copies the sum to another register and back around each use of the intrinsic.

@@ -66,6 +66,30 @@ void float_product(const Source& source, const FloatProduct& product) {
   });
 }
 
+/// With several tiles of rows, it pays to widen a costly source once for all of them.
+template <class Source>
+void widening_product(const Source& source, FloatProduct product) {
+  if (product.rows < 2 * kFloatTileRows) return float_product(source, product);
+  constexpr int kInputs = 64;
+  constexpr FloatType kF32 = FloatType::f32;
+  Strip widened[kInputs][kPanelStrips];
+  const FloatSource<kF32> floats{reinterpret_cast<std::byte*>(widened), 4 * kPanelWidth, sizeof(Strip), 0};
+  const float* x = product.x;
+  for (int first = product.first, end = product.end; first < end; first += kInputs) {
+    product.x = x + first;
+    product.first = 0;
+    product.end = smaller(kInputs, end - first);
+    for (int k = 0; k < product.end; ++k) {
+      INGOT_UNROLL for (int s = 0; s < kPanelStrips; ++s) {
+        const Strip strip = source.read(first + k, s);
+        INGOT_UNROLL for (int h = 0; h < 2; ++h) widened[k][s].half[h] = strip.half[h];
+      }
+    }
+    float_product(floats, product);
+    product.accumulate = true;
+  }
+}
+
 template <FloatType Type>
 void multiply_floats(const Panel& panel, const Activations& x, float* out) {
   float_product(FloatSource<Type>{panel.data, kStripBytes<Type>, panel.strip_bytes, kPrefetchBytes},

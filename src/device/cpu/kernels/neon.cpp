@@ -39,11 +39,25 @@ void store_int8(void* to, Ints x) {
   __builtin_memcpy(to, &word, sizeof(word));
 }
 
+Floats load_fp8(const void* from) {
+  int32_t word = 0;
+  __builtin_memcpy(&word, from, sizeof(word));
+  const int16x4_t codes = vget_low_s16(vshll_n_s8(vreinterpret_s8_s32(vdup_n_s32(word)), 7));
+  return Floats(vcvt_f32_f16(vreinterpret_f16_s16(vbic_s16(codes, vdup_n_s16(0x4000)))));
+}
+
+Ints look_up(Ints table, Ints indices) {
+  return Ints(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(indices)));
+}
+
 /// sdot takes signed bytes, so 8-bit codes are centred.
 template <int Bits>
 class BlockDot {
  public:
   static constexpr int kCentre = Bits == 8 ? 128 : 0;
+
+  static uint32_t start_of(int first, int second) { return first + second; }
+  void start(Ints starts) { sum_ = int32x4_t(starts); }
 
   void add(Ints codes, Ints x) {
     sum_ = vdotq_s32(sum_, int8x16_t(codes) ^ vdupq_n_s8(-kCentre), int8x16_t(x));

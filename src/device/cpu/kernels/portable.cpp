@@ -37,12 +37,34 @@ void store_int8(void* to, Ints x) {
   for (int i = 0; i < 4; ++i) static_cast<int8_t*>(to)[i] = static_cast<int8_t>(x[i]);
 }
 
+/// FP8 codes, divided by 256: that is what their bits mean in the place of an f16's.
+Floats load_fp8(const void* from) {
+  const auto* codes = static_cast<const uint8_t*>(from);
+  return Floats{fp8_to_float(codes[0]), fp8_to_float(codes[1]), fp8_to_float(codes[2]),
+                fp8_to_float(codes[3])} /
+         256;
+}
+
+/// Replaces each byte, which is below 16, with that byte of `table`, which repeats every 16 bytes.
+Ints look_up(Ints table, Ints indices) {
+  using Bytes = uint8_t __attribute__((vector_size(16)));
+  const auto entries = Bytes(table);
+  auto bytes = Bytes(indices);
+  for (int i = 0; i < 16; ++i) bytes[i] = entries[bytes[i]];
+  return Ints(bytes);
+}
+
 /// The exact dot product of one block, in each lane. A step brings four codes of `Bits` bits, which count as
 /// `code - kCentre`, and four int8 activations.
 template <int Bits>
 class BlockDot {
  public:
   static constexpr int kCentre = 0;
+
+  /// A lane for `start` that adds `first` to the products of the first two bytes of each step, and `second`
+  /// to those of the last two.
+  static uint32_t start_of(int first, int second) { return first + second; }
+  void start(Ints starts) { sum_ = starts; }
 
   void add(Ints codes, Ints x) {
     add_products((Halves(codes) & 0xff) * (Halves(Ints(Unsigned(x) << 8)) >> 8));

@@ -122,8 +122,8 @@ void multiply_quantized(const Panel& panel, const Activations& x, std::byte* scr
   constexpr int kRange = Bits == 8 ? 8 : (Bits <= 4 ? 4 : 6);  // unpacked, these need the same code
   constexpr int kRows = kQuantizedTileRows<kRange>;
   for (int s = 0; s < kPanelStrips; ++s, out += kStripWidth) {
-    const QuantizedStrip strip{panel.data + s * panel.strip_bytes, panel.columns / kBlock, panel.group / 64,
-                               panel.type};
+    const QuantizedStrip strip{panel.data + s * panel.strip_bytes, panel.columns / kBlock,
+                               panel.format.group / 64, panel.format.type};
     int row = 0;
     if (x.rows >= (Bits == 8 ? kRows : 2 * kRows)) {
       const QuantizedStrip bytes = Bits == 8 ? strip : unpack<Bits>(strip, scratch);

@@ -10,26 +10,47 @@ void normalize(const float* x, const float* weight, float epsilon, int count, fl
   for (int i = 0; i < count; ++i) out[i] = x[i] * factor * weight[i];
 }
 
+/// The sums of the first two and of the last two codes of each step, in lanes 0 and 2.
+INGOT_INLINE Words pair_sums(Words codes) {
+  if constexpr (kLanes > 8) codes += swap_lanes<8 % kLanes>(codes);
+  if constexpr (kLanes > 4) codes += swap_lanes<4 % kLanes>(codes);
+  return codes + swap_lanes<1>(codes);
+}
+
+INGOT_INLINE uint32_t fp4_start(Words pairs) {
+  return BlockDot<4>::start_of(-kFp4Centre * Ints(pairs)[0], -kFp4Centre * Ints(pairs)[2]);
+}
+
 void quantize(const float* x, int count, std::byte* out) {
   constexpr int kVectors = kBlock / kLanes;
-  const int blocks = count / kBlock;
-  auto* scales = reinterpret_cast<float*>(out + count);
+  const int blocks = ceil_to(count, kBlock) / kBlock;
+  auto* scales = reinterpret_cast<float*>(out + blocks * kBlock);
   float* sums = scales + blocks;
-  for (int b = 0; b < blocks; ++b, x += kBlock, out += kBlock) {
+  float* starts = scales + 4 * blocks;
+  for (int b = 0; b < blocks; ++b, x += kBlock, out += kBlock, count -= kBlock) {
+    Floats values[kVectors];
     Ints magnitudes{};  // As integers, NaN is the largest, so it reaches the scale and the result.
-    for (int v = 0; v < kVectors; ++v)
-      magnitudes = larger(magnitudes, load<Ints>(x + v * kLanes) & 0x7fffffff);
+    INGOT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      values[v] = 2 * v < kVectors || count >= kBlock ? load<Floats>(x + v * kLanes) : Floats{};
+      magnitudes = larger(magnitudes, Ints(values[v]) & 0x7fffffff);
+    }
     const float largest = Floats(lane_max(magnitudes))[0];
     const Floats factor = splat(127 / larger(1e-30F, largest));
-    Words total{};
-    for (int v = 0; v < kVectors; ++v) {
-      const Floats shifted = multiply_add(load<Floats>(x + v * kLanes), factor, splat(kRounder));
-      const Words rounded = Words(shifted) - Words(splat(kRounder));
-      store_int8(out + v * kLanes, Ints(rounded));
-      total += rounded;
+    Words halves[2] = {};
+    INGOT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Words rounded = Words(multiply_add(values[v], factor, splat(kRounder))) - Words(splat(kRounder));
+      const Ints codes = Ints(rounded << 24) >> 24;  // Those of a NaN are bounded too.
+      store_int8(out + v * kLanes, codes);
+      halves[2 * v / kVectors] += Words(codes);
     }
+    INGOT_UNROLL for (int h = 0; h < 2; ++h) {
+      halves[h] = pair_sums(halves[h]);
+      store(starts + blocks + 2 * b + h, fp4_start(halves[h]));
+    }
+    const Words total = halves[0] + halves[1];
+    store(starts + b, fp4_start(total));
     scales[b] = largest * (1.0F / 127);
-    sums[b] = scales[b] * static_cast<float>(Ints(lane_sum(total))[0]);
+    sums[b] = scales[b] * static_cast<float>(Ints(total)[0] + Ints(total)[2]);
   }
   for (int groups = blocks / 2; groups >= larger(blocks / 4, 1); groups /= 2, sums += blocks) {
     for (int g = 0; g < groups; ++g) sums[blocks + g] = sums[2 * g] + sums[2 * g + 1];
@@ -43,8 +64,31 @@ void narrow(const float* x, int count, uint16_t* out) {
   }
 }
 
-INGOT_INLINE Floats silu(Floats x) {
-  return x / (1.0F + exponential(smaller(splat(88), -x)));
+/// `x * sigmoid(t)`.
+INGOT_INLINE Floats times_sigmoid(Floats x, Floats t) {
+  return x / (1.0F + exponential(smaller(splat(88), -t)));
+}
+
+/// `activation(gate) * x`.
+INGOT_INLINE Floats gated(Activation activation, Floats gate, Floats x, float limit) {
+  Floats argument = gate;
+  if (activation == Activation::sigmoid) {
+    gate = splat(1);
+  } else if (activation == Activation::gelu_tanh) {  // (1 + tanh(t)) / 2 is sigmoid(2 * t).
+    argument = 1.5957691216F * (gate + 0.044715F * gate * gate * gate);
+  } else if (activation == Activation::clamped_swiglu) {
+    gate = smaller(splat(limit), gate);
+    argument = 1.702F * gate;
+    x = larger(splat(-limit), smaller(splat(limit), x)) + 1.0F;
+  }
+  return x * times_sigmoid(gate, argument);
+}
+
+void apply_gate(Activation activation, const float* gate, const float* x, int count, float* out) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int left = count - i;
+    store_first(out + i, gated(activation, load_first(gate + i, left), load_first(x + i, left), 0), left);
+  }
 }
 
 void finish(const Epilogue& epilogue) {
@@ -56,10 +100,14 @@ void finish(const Epilogue& epilogue) {
       if (e.gate != nullptr) {
         auto gate = load<Floats>(e.gate + row * kPanelWidth + i);
         if (e.gate_bias != nullptr) gate += load<Floats>(e.gate_bias + i);
-        result *= silu(gate);
+        result = gated(e.finish.activation, gate, result, e.finish.limit);
+      }
+      if (const float cap = e.finish.soft_cap; cap != 0) {
+        result = times_sigmoid(splat(2 * cap), result * (2 / cap)) - cap;
       }
       const int64_t at = row * e.out_stride + i;
-      if (e.residual != nullptr) result += load_first(e.residual + at, e.width - i);
+      if (e.residual != nullptr)
+        result = (result + load_first(e.residual + at, e.width - i)) * e.finish.scale;
       store_first(e.out + at, result, e.width - i);
     }
   }

@@ -12,11 +12,17 @@ namespace {
 #include "device/cpu/kernels/rows.inc"
 #include "device/cpu/kernels/float_products.inc"
 #include "device/cpu/kernels/quantized_products.inc"
+#include "device/cpu/kernels/float_code_products.inc"
 #include "device/cpu/kernels/attention.inc"
+#include "device/cpu/kernels/gated_delta.inc"
 // clang-format on
 
 void multiply(const Panel& panel, const Activations& x, std::byte* scratch, float* out) {
-  switch (panel.bits) {
+  const WeightFormat& format = panel.format;
+  if (format.codec == Codec::mxfp4) return multiply_fp4<Codec::mxfp4>(panel, x, scratch, out);
+  if (format.codec == Codec::nvfp4) return multiply_fp4<Codec::nvfp4>(panel, x, scratch, out);
+  if (format.codec == Codec::mxfp8) return multiply_fp8(panel, x, out);
+  switch (format.bits) {
     case 2:
       return multiply_quantized<2>(panel, x, scratch, out);
     case 3:
@@ -30,14 +36,15 @@ void multiply(const Panel& panel, const Activations& x, std::byte* scratch, floa
     case 8:
       return multiply_quantized<8>(panel, x, scratch, out);
     default:
-      if (panel.type == FloatType::bf16) return multiply_floats<FloatType::bf16>(panel, x, out);
-      if (panel.type == FloatType::f16) return multiply_floats<FloatType::f16>(panel, x, out);
+      if (format.type == FloatType::bf16) return multiply_floats<FloatType::bf16>(panel, x, out);
+      if (format.type == FloatType::f16) return multiply_floats<FloatType::f16>(panel, x, out);
       return multiply_floats<FloatType::f32>(panel, x, out);
   }
 }
 
 consteval Kernels make_table(const char* name) {
-  return {name, kLanes, normalize, quantize, narrow, multiply, finish, attend, checksum};
+  return {name,   kLanes,     normalize, quantize, narrow, multiply,
+          finish, apply_gate, attend,    convolve, recur,  checksum};
 }
 
 }  // namespace

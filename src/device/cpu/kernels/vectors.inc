@@ -41,6 +41,10 @@ INGOT_INLINE void store_first(float* to, Floats x, int count) {
   __builtin_memcpy(to, &copy, count * sizeof(float));
 }
 
+INGOT_INLINE int ceil_to(int value, int multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
 INGOT_INLINE Floats splat(float x) {
   return x - Floats{};
 }
@@ -65,10 +69,15 @@ INGOT_INLINE Vector swap_lanes(Vector x, std::integer_sequence<int, Lane...> /*l
   return __builtin_shufflevector(x, x, (Lane ^ Distance)...);
 }
 
+template <int Distance, class Vector>
+INGOT_INLINE Vector swap_lanes(Vector x) {
+  return swap_lanes<Distance>(x, std::make_integer_sequence<int, kLanes>());
+}
+
 /// Combines all lanes, and leaves the result in each.
 template <int Distance = kLanes / 2, class Vector, class Combine>
 INGOT_INLINE Vector fold(Vector x, Combine combine) {
-  x = combine(x, swap_lanes<Distance>(x, std::make_integer_sequence<int, kLanes>()));
+  x = combine(x, swap_lanes<Distance>(x));
   if constexpr (Distance > 1) x = fold<Distance / 2>(x, combine);
   return x;
 }

@@ -1,0 +1,114 @@
+#include "device/cpu/experts.hpp"
+
+#include <cmath>
+#include <utility>
+
+namespace ingot::cpu {
+
+struct ExpertsRunner::Sizes {
+  explicit Sizes(const Plan& plan) {
+    for (const Graph* graph : {&plan.decoder, &plan.head}) {
+      for (const Node& node : graph->nodes) {
+        if (const auto* op = std::get_if<op::Experts>(&node.op)) include(*op);
+      }
+    }
+  }
+
+  void include(const op::Experts& op) {
+    for (const Projection* part : {&op.gate, &op.up, &op.down})
+      matrices.push_back({part->weight, op.count()});
+    experts = std::max(experts, op.count());
+    chosen = std::max(chosen, op.chosen);
+    inner_width = std::max(inner_width, op.inner_width());
+    output_width = std::max(output_width, op.output_width());
+  }
+
+  std::vector<Stack> matrices;
+  int experts = 0;
+  int chosen = 0;
+  int inner_width = 0;
+  int output_width = 0;
+};
+
+ExpertsRunner::ExpertsRunner(const Plan& plan, int rows, int threads, Arena& arena)
+    : ExpertsRunner(Sizes(plan), rows, threads, arena) {}
+
+ExpertsRunner::ExpertsRunner(const Sizes& sizes, int rows, int threads, Arena& arena)
+    : products_(sizes.matrices, rows * sizes.chosen, threads, arena),
+      logits_(arena.take<float>(rows * Rows::stride_for(sizes.experts))),
+      choices_(arena.take<Choice>(int64_t{rows} * sizes.chosen)),
+      sources_(arena.take<int>(int64_t{rows} * sizes.chosen)),
+      inner_(arena.take<float>(Rows::stride_for(sizes.inner_width) * rows * sizes.chosen)),
+      results_(arena.take<float>(Rows::stride_for(sizes.output_width) * rows * sizes.chosen)) {}
+
+void ExpertsRunner::route(const Context& context, const step::Experts& experts, std::span<const float> logits,
+                          Choice* choices) {
+  // An insertion sort of the best so far. Whatever NaN does to the order, the choices are distinct experts.
+  for (int expert = 0; expert < std::ssize(logits); ++expert) {
+    int rank = std::min(expert, experts.chosen);
+    for (; rank > 0 && logits[expert] > choices[rank - 1].weight; --rank) {
+      if (rank < experts.chosen) choices[rank] = choices[rank - 1];
+    }
+    if (rank < experts.chosen) choices[rank] = {.expert = expert, .weight = logits[expert]};
+  }
+  const float largest = choices[0].weight;
+  float total = 0;
+  for (Choice& choice : std::span(choices, experts.chosen)) {
+    choice.weight = std::exp(choice.weight - largest);
+    if (experts.renormalize) total += choice.weight;
+  }
+  if (!experts.renormalize) {
+    for (const float logit : logits) total += std::exp(logit - largest);
+  }
+  for (Choice& choice : std::span(choices, experts.chosen)) {
+    choice.weight /= total;
+    if (experts.scales != kNoVector) choice.weight *= context.vectors[experts.scales][choice.expert];
+  }
+}
+
+void ExpertsRunner::sort_choices(int rows, int chosen, int experts) {
+  next_rows_.assign(experts, 0);
+  for (int i = 0; i < rows * chosen; ++i) ++next_rows_[choices_[i].expert];
+  groups_.clear();
+  for (int expert = 0, first = 0; expert < experts; ++expert) {
+    const int count = std::exchange(next_rows_[expert], first);
+    if (count > 0) groups_.push_back({expert, first, count});
+    first += count;
+  }
+  for (int i = 0; i < rows * chosen; ++i) {
+    choices_[i].sorted_row = next_rows_[choices_[i].expert]++;
+    sources_[choices_[i].sorted_row] = i / chosen;
+  }
+}
+
+void ExpertsRunner::run(const Context& context, const LinearRunner& dense, const step::Experts& experts,
+                        Rows x, Rows router_input, Rows out) {
+  const auto width_of = [&](const step::Linear& linear) {
+    return context.matrices[linear.parts[0].matrix].rows();
+  };
+  const auto choices_of = [&](int row) {
+    return std::span(choices_ + int64_t{row} * experts.chosen, experts.chosen);
+  };
+
+  const Rows logits{logits_, x.count, width_of(experts.router)};
+  dense.run(context, experts.router, router_input, nullptr, logits);
+  context.for_each_row(x.count, [&](int row, int /*thread*/) {
+    route(context, experts, std::span(logits[row], logits.width), choices_of(row).data());
+  });
+  sort_choices(x.count, experts.chosen, logits.width);
+
+  const Rows inner{inner_, x.count * experts.chosen, width_of(experts.inner)};
+  const Rows results{results_, inner.count, out.width};
+  products_.run_groups(context, experts.inner, groups_, x, sources_, inner);
+  products_.run_groups(context, experts.down, groups_, inner, nullptr, results);
+  context.for_each_row(x.count, [&](int row, int /*thread*/) {
+    float* sums = out[row];
+    std::fill_n(sums, out.width, 0.0F);
+    for (const Choice choice : choices_of(row)) {
+      const float* result = results[choice.sorted_row];
+      for (int i = 0; i < out.width; ++i) sums[i] += choice.weight * result[i];
+    }
+  });
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "device/cpu/linear.hpp"
+
+namespace ingot::cpu {
+
+/// Runs steps of routed experts. Each choice of an expert by a row gets a row of its own, and these are
+/// sorted by expert, so that one pass over the chosen matrices serves the whole batch.
+class ExpertsRunner {
+ public:
+  ExpertsRunner(const Plan& plan, int rows, int threads, Arena& arena);
+
+  /// `dense` multiplies by the router.
+  void run(const Context& context, const LinearRunner& dense, const step::Experts& experts, Rows x,
+           Rows router_input, Rows out);
+
+ private:
+  /// The largest of each over a plan.
+  struct Sizes;
+
+  struct Choice {
+    int expert;
+    float weight;
+    int sorted_row;
+  };
+
+  ExpertsRunner(const Sizes& sizes, int rows, int threads, Arena& arena);
+
+  /// Writes the choices of one row, best first.
+  static void route(const Context& context, const step::Experts& experts, std::span<const float> logits,
+                    Choice* choices);
+  void sort_choices(int rows, int chosen, int experts);
+
+  LinearRunner products_;
+  float* logits_;
+  Choice* choices_;  // [rows][chosen]
+  int* sources_;     // the row of x for each sorted row
+  float* inner_;
+  float* results_;
+  std::vector<int> next_rows_;  // of each expert, while sorting
+  std::vector<RowGroup> groups_;
+};
+
+}  // namespace ingot::cpu

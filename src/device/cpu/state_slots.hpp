@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "base/system.hpp"
+#include "plan/device.hpp"
+
+namespace ingot::cpu {
+
+/// The recurrent state of every gated delta layer. All layers of a slot lie together, so it takes memory only
+/// once it is used. `kFreshState` is one more slot, which is never written.
+class StateSlots {
+ public:
+  StateSlots(const Plan& plan, int slots);
+
+  static int64_t slot_bytes(const Plan& plan);
+
+  /// The state of a value head, laid out as `DeltaRun` says.
+  float* head(int layer, StateId slot, int value_head) const;
+  /// The last inputs of the convolution, [taps - 1][channels].
+  float* history(int layer, StateId slot) const;
+
+ private:
+  std::vector<DeltaState> layers_;
+  std::vector<int64_t> offsets_;  // of each layer in a slot, in floats
+  int64_t slot_bytes_;
+  LazyMemory memory_;
+};
+
+}  // namespace ingot::cpu
