@@ -51,7 +51,10 @@ struct Inspection {
   std::vector<WeightGroup> weights;
   int64_t weight_bytes = 0;
   int64_t scratch_bytes = 0;
-  int64_t cache_bytes_per_token = 0;
+  int64_t cache_bytes_per_token = 0;   ///< In the layers that keep the whole context.
+  int64_t window_bytes_per_token = 0;  ///< In the layers that keep only the last `window_tokens`.
+  int window_tokens = 0;
+  int64_t state_bytes = 0;  ///< The recurrent state of one sequence, however long.
   int64_t budget_bytes = 0;
   std::vector<std::string> obstacles;  ///< What stops this engine from running it; empty if nothing does.
 };

@@ -19,7 +19,7 @@ struct ModelStats {
   std::string failure;  ///< Why the model can serve no more requests; empty while it is healthy.
   int running = 0;
   int waiting = 0;
-  int64_t cache_bytes = 0;       ///< The capacity for keys and values.
+  int64_t cache_bytes = 0;       ///< The capacity for keys, values and recurrent state.
   int64_t cache_used_bytes = 0;  ///< Held by running requests.
   int64_t cache_idle_bytes = 0;  ///< Held by the prefix cache alone.
   int64_t total_steps = 0;

@@ -33,6 +33,9 @@ Json to_json(const Inspection& model, const std::string& device) {
           {"weight_bytes", model.weight_bytes},
           {"scratch_bytes", model.scratch_bytes},
           {"cache_bytes_per_token", model.cache_bytes_per_token},
+          {"window_bytes_per_token", model.window_bytes_per_token},
+          {"window_tokens", model.window_tokens},
+          {"state_bytes", model.state_bytes},
           {"budget_bytes", model.budget_bytes},
           {"obstacles", model.obstacles}};
 }
@@ -72,7 +75,14 @@ std::string describe_model(const Inspection& model) {
   if (model.weight_bytes == 0) return rows;
   rows += row("memory", fmt::format("{} of weights, {} of scratch", format_bytes(model.weight_bytes),
                                     format_bytes(model.scratch_bytes)));
-  return rows + row("cache", fmt::format("{} a token", format_bytes(model.cache_bytes_per_token)));
+  std::string cache = fmt::format("{} a token", format_bytes(model.cache_bytes_per_token));
+  if (model.window_tokens > 0) {
+    cache += fmt::format(", {} for each of the last {}", format_bytes(model.window_bytes_per_token),
+                         model.window_tokens);
+  }
+  if (model.state_bytes > 0)
+    cache += fmt::format(", {} of state a sequence", format_bytes(model.state_bytes));
+  return rows + row("cache", cache);
 }
 
 void inspect(const Arguments& arguments) {

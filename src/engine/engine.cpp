@@ -66,7 +66,8 @@ void start_worker(LoadedModel& model, const Plan& plan, int max_waiting, const M
   const auto compile = [&](const Monitor& relayed) {
     return model.machine->device->compile(plan, memory.options, pages, relayed);
   };
-  model.worker.emplace(SchedulerOptions{memory.options.limits, memory.groups, max_waiting}, compile, monitor);
+  model.worker.emplace(SchedulerOptions{memory.options.limits, memory.groups, max_waiting, memory.states()},
+                       compile, monitor);
 }
 
 void fill(LoadedModel& model, const std::filesystem::path& folder, const LoadOptions& options,
@@ -109,9 +110,16 @@ void set_sizes(Inspection& inspection, const MemoryPlan& memory) {
   inspection.context_tokens = memory.options.context_tokens;
   inspection.weight_bytes = memory.weight_bytes;
   inspection.scratch_bytes = memory.scratch_bytes;
-  inspection.cache_bytes_per_token = 0;
+  inspection.state_bytes = memory.state_bytes;
+  inspection.cache_bytes_per_token = inspection.window_bytes_per_token = inspection.window_tokens = 0;
   for (const GroupLayout& group : memory.groups) {
-    inspection.cache_bytes_per_token += group.page_bytes / group.page_tokens;
+    const int64_t token_bytes = group.page_bytes / group.page_tokens;
+    if (memory.holds_context(group)) {
+      inspection.cache_bytes_per_token += token_bytes;
+    } else {
+      inspection.window_bytes_per_token += token_bytes;
+      inspection.window_tokens = std::max(inspection.window_tokens, group.window);
+    }
   }
 }
 

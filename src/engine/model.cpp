@@ -32,6 +32,7 @@ Generation start(const std::shared_ptr<LoadedModel>& model, std::vector<Token> p
   const std::span<const Token> continued(prompt.data(), continues_text ? prompt.size() : 0);
   const auto events = std::make_shared<ReplyStream>(model->text, options, continued);
   request.listener = events;
+  request.boundaries = model->text.boundaries(prompt);
   request.tokens = std::move(prompt);
   model->worker->add(std::move(request));
   return make_generation(model, events);

@@ -8,6 +8,12 @@
 #include "engine/tokenizer_impl.hpp"
 
 namespace ingot {
+namespace {
+
+/// Templates write fewer tokens than this to open a reply.
+constexpr int kLongestOpening = 32;
+
+}  // namespace
 
 ModelText::ModelText(std::vector<Token> end_tokens) : end_tokens_(std::move(end_tokens)) {
   std::sort(end_tokens_.begin(), end_tokens_.end());
@@ -27,6 +33,34 @@ ModelText::ModelText(const std::filesystem::path& folder, std::vector<Token> end
     template_error_.emplace(ErrorCode::unsupported,
                             fmt::format("{}; the model can still continue raw text", error.what()));
   }
+  message_end_ = find_message_end();
+}
+
+/// The first special token after the text in which two chats differ.
+std::optional<Token> ModelText::find_message_end() const {
+  try {
+    const std::vector<Token> a = encode(Chat().add("user", "a"));
+    const std::vector<Token> b = encode(Chat().add("user", "b"));
+    const TextTokenizer& text = Internals::of(*tokenizer_).text;
+    const auto end = std::find_if(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first, a.end(),
+                                  [&](Token token) { return text.is_special(token); });
+    return end == a.end() ? std::nullopt : std::optional(*end);
+  } catch (const Error&) {
+    return std::nullopt;  // a chat that meets this error reports it
+  }
+}
+
+std::vector<int> ModelText::boundaries(std::span<const Token> prompt) const {
+  if (!has_tokenizer()) return {};
+  const auto ends_message = [&](Token token) {
+    return token == message_end_ || std::binary_search(end_tokens_.begin(), end_tokens_.end(), token);
+  };
+  const auto last = std::find_if(prompt.rbegin(), prompt.rend(), ends_message);
+  if (last == prompt.rend() || last - prompt.rbegin() > kLongestOpening) return {};
+  // Some models start a text with the token that ends one.
+  const auto first = std::find_if(prompt.begin() + 1, prompt.end(), ends_message);
+  if (first == prompt.end()) return {};
+  return {static_cast<int>(first - prompt.begin()) + 1, static_cast<int>(prompt.rend() - last)};
 }
 
 const Tokenizer& ModelText::tokenizer() const {

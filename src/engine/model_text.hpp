@@ -25,12 +25,18 @@ class ModelText {
   std::vector<Token> encode(const Chat& chat) const;
   /// Ascending.
   std::span<const Token> end_tokens() const { return end_tokens_; }
+  /// If `prompt` is a chat, however it was made, the positions after its first and last messages. The system
+  /// prompt is shared with other chats, and the next turn may rewrite all that follows the last message.
+  std::vector<int> boundaries(std::span<const Token> prompt) const;
 
  private:
+  std::optional<Token> find_message_end() const;
+
   std::optional<Tokenizer> tokenizer_;
   std::optional<ChatTemplate> template_;
   std::optional<Error> template_error_;
   std::vector<Token> end_tokens_;
+  std::optional<Token> message_end_;  // with which the template closes a user's message
 };
 
 }  // namespace ingot

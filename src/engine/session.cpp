@@ -45,7 +45,7 @@ void add_history(Adjustments& history, std::span<const Token> tokens, bool is_re
 }  // namespace
 
 /// The tokens are kept here, and the runtime's copy is only a cache. So a fork, or a session whose step
-/// failed, just sends them all again and finds its pages by their prefix.
+/// failed, just sends them all again and finds its pages and state by their prefix.
 struct Session::Impl {
   std::shared_ptr<LoadedModel> model;
   std::vector<Token> tokens;
@@ -119,6 +119,7 @@ Prediction Session::decode(Token token, const StepOptions& options) {
 }
 
 Session Session::fork() const {
+  impl_->model->worker->share(impl_->id);
   Session twin = make_session(impl_->model);
   twin.impl_->tokens = impl_->tokens;
   twin.impl_->history = impl_->history;

@@ -1,27 +1,38 @@
 #include "runtime/cache.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/numbers.hpp"
 
 namespace ingot {
 
-int Cache::attach(PageTables& tables, std::span<const Token> tokens) {
+int Tables::next_stop() const {
+  const auto mark =
+      state ? marks.lower_bound(std::max(state->kept + kWorthSharing, state->position + 1)) : marks.end();
+  return mark == marks.end() ? std::numeric_limits<int>::max() : *mark;
+}
+
+int Cache::attach(Tables& tables, std::span<const Token> tokens) {
   std::vector<GroupCache::Path> paths;
-  for (GroupCache& group : groups_) paths.push_back(group.find(tokens));
-  // A window group that can resume at one position may be unable to at an earlier one.
-  int position = static_cast<int>(tokens.size());
+  int seen = states_.known(tokens);
+  for (GroupCache& group : groups_) seen = std::max(seen, paths.emplace_back(group.find(tokens)).tokens);
+  // A window or a state that can resume at one position may be unable to at an earlier one.
+  int position = seen;
   for (int before = -1; before != position;) {
     before = position;
     for (size_t g = 0; g < groups_.size(); ++g) position = groups_[g].resumable(paths[g], position);
+    if (recurrent()) position = states_.resumable(tokens.first(position));
   }
-  for (size_t g = 0; g < groups_.size(); ++g) tables.push_back(groups_[g].attach(paths[g], position));
+  tables = {.attached = true, .marks = {position, seen}};
+  for (size_t g = 0; g < groups_.size(); ++g) tables.pages.push_back(groups_[g].attach(paths[g], position));
+  if (recurrent()) tables.state = states_.attach(tokens.first(position));
   return position;
 }
 
-void Cache::add_demand(const PageTables& tables, int tokens, std::vector<int>& pages) const {
+void Cache::add_demand(const Tables& tables, int tokens, std::vector<int>& pages) const {
   pages.resize(groups_.size());
-  for (size_t g = 0; g < groups_.size(); ++g) pages[g] += groups_[g].demand(tables[g], tokens, rows_);
+  for (size_t g = 0; g < groups_.size(); ++g) pages[g] += groups_[g].demand(tables.pages[g], tokens, rows_);
 }
 
 bool Cache::can_supply(const std::vector<int>& pages) const {
@@ -31,41 +42,51 @@ bool Cache::can_supply(const std::vector<int>& pages) const {
   return true;
 }
 
-bool Cache::grow(PageTables& tables, int tokens) {
+bool Cache::grow(Tables& tables, int tokens) {
   for (size_t g = 0; g < groups_.size(); ++g) {
-    if (!groups_[g].grow(tables[g], tokens)) return false;
+    if (!groups_[g].grow(tables.pages[g], tokens)) return false;
   }
-  return true;
+  return !tables.state || states_.reserve(*tables.state);
 }
 
-std::vector<std::vector<PageId>> Cache::pages_of(const PageTables& tables, int position, int length) const {
-  std::vector<std::vector<PageId>> pages(groups_.size());
+void Cache::place(Tables& tables, Segment& segment) {
+  segment.pages.reserve(groups_.size());
   for (size_t g = 0; g < groups_.size(); ++g) {
     const GroupLayout& layout = groups_[g].layout();
-    const auto first = tables[g].pages.begin();
-    pages[g].assign(first, first + ceil_div(position + length, layout.page_tokens));
+    const PageTable& table = tables.pages[g];
+    const int count = ceil_div(segment.position + segment.length, layout.page_tokens);
+    std::vector<PageId>& pages = segment.pages.emplace_back(table.pages.begin(), table.pages.begin() + count);
     // An earlier step in flight may be all that still holds these.
-    std::fill(pages[g].begin() + tables[g].first, pages[g].begin() + layout.first_page(position), kNullPage);
+    std::fill(pages.begin() + table.first, pages.begin() + layout.first_page(segment.position), kNullPage);
   }
-  return pages;
+  if (tables.state) states_.advance(*tables.state, segment);
 }
 
-void Cache::commit(PageTables& tables, std::span<const Token> written) {
-  for (size_t g = 0; g < groups_.size(); ++g) groups_[g].commit(tables[g], written);
+void Cache::keep(Tables& tables, std::span<const Token> scheduled) {
+  tables.marks.insert(static_cast<int>(scheduled.size()));
+  if (tables.state) states_.keep(*tables.state, scheduled);
 }
 
-void Cache::publish_tail(const PageTables& tables, std::span<const Token> written) {
-  for (size_t g = 0; g < tables.size(); ++g) groups_[g].publish_tail(tables[g], written);
+void Cache::commit(Tables& tables, std::span<const Token> written) {
+  for (size_t g = 0; g < groups_.size(); ++g) groups_[g].commit(tables.pages[g], written, tables.marks);
 }
 
-void Cache::release(PageTables& tables, std::span<const Token> written) {
+void Cache::publish_tail(const Tables& tables, std::span<const Token> written) {
+  for (size_t g = 0; g < tables.pages.size(); ++g) groups_[g].publish_tail(tables.pages[g], written);
+}
+
+void Cache::release(Tables& tables, std::span<const Token> written) {
   publish_tail(tables, written);
-  for (size_t g = 0; g < tables.size(); ++g) groups_[g].release(tables[g]);
-  tables.clear();
+  for (size_t g = 0; g < tables.pages.size(); ++g) groups_[g].release(tables.pages[g]);
+  if (tables.state) states_.release(*tables.state, written);
+  tables = {};
 }
 
 void Cache::measure(ModelStats& stats) const {
-  stats.cache_bytes = stats.cache_used_bytes = stats.cache_idle_bytes = 0;
+  const StateLayout& states = states_.layout();
+  stats.cache_bytes = states.slots * states.slot_bytes;
+  stats.cache_used_bytes = states_.used_slots() * states.slot_bytes;
+  stats.cache_idle_bytes = states_.idle_slots() * states.slot_bytes;
   for (const GroupCache& group : groups_) {
     const int64_t page_bytes = group.layout().page_bytes;
     stats.cache_bytes += (group.used_pages() + group.available_pages()) * page_bytes;
@@ -74,9 +95,9 @@ void Cache::measure(ModelStats& stats) const {
   }
 }
 
-void add_copies(const PageTables& tables, std::vector<PageCopy>& copies) {
-  for (int g = 0; g < std::ssize(tables); ++g) {
-    const PageTable& table = tables[g];
+void add_copies(const Tables& tables, std::vector<PageCopy>& copies) {
+  for (int g = 0; g < std::ssize(tables.pages); ++g) {
+    const PageTable& table = tables.pages[g];
     if (table.source != kNullPage) copies.push_back({g, table.source, table.pages[table.published]});
   }
 }

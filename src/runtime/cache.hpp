@@ -1,48 +1,68 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "ingot/model.hpp"
 #include "runtime/group_cache.hpp"
+#include "runtime/state_cache.hpp"
 
 namespace ingot {
 
-/// What one sequence holds in each cache group. Empty while it holds nothing.
-using PageTables = std::vector<PageTable>;
+/// Fewer tokens than this are computed again rather than waited for, looked up or given a snapshot.
+constexpr int kWorthSharing = 16;
 
-/// All cache groups of a model, moved in step.
+/// What one sequence holds in the cache.
+struct Tables {
+  bool attached = false;            // if not, it holds nothing
+  std::vector<PageTable> pages;     // for each cache group
+  std::optional<StateTable> state;  // if the model has any
+  Marks marks;
+
+  /// Where a segment must end for the sake of the next snapshot. Beyond any context if there is none.
+  int next_stop() const;
+};
+
+/// All cache groups of a model and its recurrent state, moved in step.
 class Cache {
  public:
   /// `rows` is the most that one step adds to a sequence.
-  Cache(std::span<const GroupLayout> groups, int rows) : groups_(groups.begin(), groups.end()), rows_(rows) {}
+  Cache(std::span<const GroupLayout> groups, const StateLayout& states, int rows)
+      : groups_(groups.begin(), groups.end()), states_(states), rows_(rows) {}
 
-  /// Fills `tables` with the longest prefix of `tokens` at which every group can resume, and returns its
-  /// length.
-  int attach(PageTables& tables, std::span<const Token> tokens);
+  /// Fills `tables` with the longest prefix of `tokens` at which every group and the state can resume, and
+  /// returns its length. Marks it, and the point where `tokens` branch from all that have been seen.
+  int attach(Tables& tables, std::span<const Token> tokens);
   /// Adds to `pages`, which has a count for each group, what the sequence needs to reach `tokens`.
-  void add_demand(const PageTables& tables, int tokens, std::vector<int>& pages) const;
+  void add_demand(const Tables& tables, int tokens, std::vector<int>& pages) const;
   bool can_supply(const std::vector<int>& pages) const;
-  /// Extends the tables to cover `tokens` positions, evicting idle pages. False if that is not enough.
-  bool grow(PageTables& tables, int tokens);
-  /// The page tables of a segment, as a device takes them.
-  std::vector<std::vector<PageId>> pages_of(const PageTables& tables, int position, int length) const;
+  /// Extends the tables to cover `tokens` positions, evicting what is idle. False if that is not enough.
+  bool grow(Tables& tables, int tokens);
+  /// Gives the sequence's next segment its pages and state slots, for which the tables have grown.
+  void place(Tables& tables, Segment& segment);
+  /// Lets others resume after `scheduled`, the tokens of all its segments so far, though the sequence goes
+  /// on.
+  void keep(Tables& tables, std::span<const Token> scheduled);
   /// See `GroupCache`.
-  void commit(PageTables& tables, std::span<const Token> written);
-  void publish_tail(const PageTables& tables, std::span<const Token> written);
+  void commit(Tables& tables, std::span<const Token> written);
+  void publish_tail(const Tables& tables, std::span<const Token> written);
   /// Leaves what was written to the prefix cache. No step in flight may use the pages.
-  void release(PageTables& tables, std::span<const Token> written);
+  void release(Tables& tables, std::span<const Token> written);
 
   /// Sets the cache's sizes in `stats`.
   void measure(ModelStats& stats) const;
 
  private:
+  bool recurrent() const { return states_.layout().slots > 0; }
+
   std::deque<GroupCache> groups_;
+  StateCache states_;
   int rows_;
 };
 
 /// Adds the copies that must run before a sequence's first segment.
-void add_copies(const PageTables& tables, std::vector<PageCopy>& copies);
+void add_copies(const Tables& tables, std::vector<PageCopy>& copies);
 
 }  // namespace ingot

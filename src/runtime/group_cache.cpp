@@ -6,6 +6,12 @@
 #include "base/numbers.hpp"
 
 namespace ingot {
+namespace {
+
+/// A prompt may depart a little before a mark, as when its last words are tokenized anew.
+constexpr int kMarkSlack = 16;
+
+}  // namespace
 
 int GroupLayout::peak_pages(int tokens, int rows) const {
   const int all = ceil_div(tokens, page_tokens);
@@ -75,7 +81,7 @@ bool GroupCache::grow(PageTable& table, int tokens) {
   return true;
 }
 
-void GroupCache::commit(PageTable& table, std::span<const Token> written) {
+void GroupCache::commit(PageTable& table, std::span<const Token> written, const Marks& marks) {
   if (table.source != kNullPage) drop(std::exchange(table.source, kNullPage));
   const size_t page_tokens = layout_.page_tokens;
   for (; (table.published + 1) * page_tokens <= written.size(); ++table.published) {
@@ -86,7 +92,7 @@ void GroupCache::commit(PageTable& table, std::span<const Token> written) {
     table.tip = node;
   }
   for (; table.first < layout_.first_page(static_cast<int>(written.size())); ++table.first) {
-    drop(std::exchange(table.pages[table.first], kNullPage));
+    drop(std::exchange(table.pages[table.first], kNullPage), is_needed(table.first, marks));
   }
 }
 
@@ -106,11 +112,7 @@ void GroupCache::release(const PageTable& table) {
   for (int i = static_cast<int>(table.pages.size()) - 1; i >= table.first; --i) {
     const PageId page = table.pages[i];
     if (i < table.published) {
-      if (node->page != page) {
-        if (node->page != kNullPage) forget(node->page);
-        node->page = page;
-        pages_[page].node = node;
-      }
+      replace(node, page);
       node = node->parent;
     }
     drop(page);
@@ -119,7 +121,7 @@ void GroupCache::release(const PageTable& table) {
   tree_.prune(table.tip);
 }
 
-/// `parent` is pinned. If the tree has a page for these tokens already, `page` stays private.
+/// `parent` is pinned. If another sequence holds a page for these tokens, `page` stays private.
 PrefixTree::Node* GroupCache::publish(PrefixTree::Node* parent, std::span<const Token> tokens, PageId page) {
   if (pages_[page].node != nullptr) forget(page);  // it was published when it held fewer tokens
   const auto known = tree_.closest(parent, tokens);
@@ -128,24 +130,36 @@ PrefixTree::Node* GroupCache::publish(PrefixTree::Node* parent, std::span<const 
   if (extends_known) forget(known.node->page);
 
   PrefixTree::Node* node = tree_.child(parent, tokens);
-  if (node->page == kNullPage) {
-    node->page = page;
-    pages_[page].node = node;
-  }
+  if (node->page == kNullPage || pages_[node->page].holders == 0) replace(node, page);
   return node;
+}
+
+void GroupCache::replace(PrefixTree::Node* node, PageId page) {
+  if (node->page == page) return;
+  ++node->pins;
+  if (node->page != kNullPage) forget(node->page);
+  --node->pins;
+  node->page = page;
+  pages_[page].node = node;
+}
+
+/// Whether resuming at one of `marks` reads the page at `index` of a table.
+bool GroupCache::is_needed(int index, const Marks& marks) const {
+  const auto mark = marks.upper_bound(index * layout_.page_tokens);
+  return mark != marks.end() && layout_.first_page(*mark - kMarkSlack) <= index;
 }
 
 void GroupCache::hold(PageId page) {
   if (pages_[page].holders++ == 0) leave_ring(page);
 }
 
-void GroupCache::drop(PageId page) {
+void GroupCache::drop(PageId page, bool is_useful) {
   Page& entry = pages_[page];
   if (--entry.holders > 0) return;
   if (entry.node == nullptr) return pool_.give_back(page);
-  entry.older = std::exchange(pages_[kNullPage].older, page);
-  entry.newer = kNullPage;
-  pages_[entry.older].newer = page;
+  entry.older = is_useful ? pages_[kNullPage].older : kNullPage;
+  entry.newer = std::exchange(pages_[entry.older].newer, page);
+  pages_[entry.newer].older = page;
   ++idle_;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,9 @@ struct GroupLayout {
   int first_page(int position) const;
 };
 
+/// The positions of a sequence at which later prompts are likely to resume.
+using Marks = std::set<int>;
+
 /// What one sequence holds in one group.
 struct PageTable {
   std::vector<PageId> pages;
@@ -34,7 +38,9 @@ struct PageTable {
 /// The pages of one cache group: who holds them, and which prefixes they stand for.
 ///
 /// A page has one writer, which only appends. Others share it once it is whole, and copy it before that. A
-/// page that only the tree knows is idle, and idle pages are reused least recently used first.
+/// page that only the tree knows is idle, and idle pages are reused least recently used first. Those
+/// that left a window go before all others, unless a mark needs them: else one long prompt would flush the
+/// pool.
 class GroupCache {
  public:
   /// The nodes along the longest known prefix of some tokens.
@@ -61,7 +67,7 @@ class GroupCache {
   bool grow(PageTable& table, int tokens);
   /// Publishes the whole pages of `written`, the tokens whose steps have ended, and frees those that have
   /// left the window.
-  void commit(PageTable& table, std::span<const Token> written);
+  void commit(PageTable& table, std::span<const Token> written, const Marks& marks);
   /// Publishes the committed tokens after the last whole page.
   void publish_tail(const PageTable& table, std::span<const Token> written);
   void release(const PageTable& table);
@@ -76,8 +82,10 @@ class GroupCache {
   };
 
   PrefixTree::Node* publish(PrefixTree::Node* parent, std::span<const Token> tokens, PageId page);
+  void replace(PrefixTree::Node* node, PageId page);
+  bool is_needed(int index, const Marks& marks) const;
   void hold(PageId page);
-  void drop(PageId page);
+  void drop(PageId page, bool is_useful = true);
   void forget(PageId page);
   void leave_ring(PageId page);
 

@@ -10,11 +10,19 @@ namespace {
 
 constexpr int kLeastRows = 8;
 constexpr int kLeastContext = 64;
-constexpr int64_t kMostPages = 1 << 26;
+constexpr double kMostPages = 1 << 26;
 /// Steps shrink until their scratch takes at most one part in this many of what the smallest would leave.
 constexpr int kScratchDivisor = 3;
 /// Pools have room for an idle context for every so many that may run, and for one at least.
 constexpr int kRunningPerIdle = 4;
+/// Where memory is short, it is divided among pools and slots as sequences of this length use it.
+constexpr int kUsualTokens = 8192;
+/// There is an idle window and snapshot for each sequence that may run, and at least so many.
+constexpr int kLeastIdle = 16;
+/// A chat's own state, and snapshots at its system prompt, its last message and the reply before.
+constexpr int kLeastSlots = 4;
+/// One slot in this many is left to snapshots, however many requests wait.
+constexpr int kSlotsPerSnapshot = 4;
 
 StepLimits preferred_limits(const Device& device, int max_running) {
   StepLimits limits = device.preferred_limits();
@@ -34,6 +42,8 @@ StepLimits halve(const StepLimits& limits) {
 MemoryPlan least_plan(const Device& device, const Plan& plan, const CompileOptions& options) {
   const Footprint footprint = device.footprint(plan, options);
   MemoryPlan result{options, footprint.weight_bytes, footprint.scratch_bytes};
+  result.state_bytes = footprint.state_bytes;
+  if (footprint.state_bytes > 0) result.options.state_slots = kLeastSlots;
   for (size_t g = 0; g < plan.groups.size(); ++g) {
     GroupLayout group{plan.groups[g].window, footprint.pages[g].tokens, footprint.pages[g].bytes};
     group.pages = group.least_pool(options.context_tokens, options.limits.rows);
@@ -42,14 +52,48 @@ MemoryPlan least_plan(const Device& device, const Plan& plan, const CompileOptio
   return result;
 }
 
+/// `plan` with `part` of the pools and slots that it could use if its sequences had `tokens` each.
+MemoryPlan grown(MemoryPlan plan, double part, double tokens) {
+  const StepLimits& limits = plan.options.limits;
+  const double contexts = limits.segments + std::max(limits.segments / kRunningPerIdle, 1);
+  const double resumable = limits.segments + std::max(limits.segments, kLeastIdle);
+  const auto grow = [&](int& count, double wanted) {
+    count = std::max(count, static_cast<int>(std::min(part * wanted, kMostPages)));
+  };
+  for (GroupLayout& group : plan.groups) {
+    // A step that runs ahead takes its pages before the last one has given any back.
+    const double windows = resumable * (group.peak_pages(plan.options.context_tokens, 1) + 1) +
+                           ceil_div(2 * limits.rows, group.page_tokens);
+    grow(group.pages, plan.holds_context(group) ? contexts * (tokens / group.page_tokens + 2) : windows);
+  }
+  if (plan.state_bytes > 0) grow(plan.options.state_slots, resumable);
+  return plan;
+}
+
+/// What a context that may shrink leaves for more windows and slots, so that it does not run alone: up to
+/// half of what it takes itself.
+int64_t reserve_for_others(const MemoryPlan& least) {
+  const MemoryPlan most = grown(least, 1, 0);
+  int64_t wanted_bytes = (most.options.state_slots - least.options.state_slots) * least.state_bytes;
+  int64_t context_bytes = 0;
+  for (size_t g = 0; g < least.groups.size(); ++g) {
+    const GroupLayout& group = least.groups[g];
+    if (group.window == 0) context_bytes += group.pages * group.page_bytes;
+    if (!least.holds_context(group)) wanted_bytes += (most.groups[g].pages - group.pages) * group.page_bytes;
+  }
+  return std::min(wanted_bytes, context_bytes / 2);
+}
+
 /// The plan with the longest context from `least` up to the request's that fits, if any does.
 std::optional<MemoryPlan> longest_fit(const Device& device, const Plan& plan, const MemoryRequest& request,
                                       const StepLimits& limits, int least) {
+  const int shortest = least;
   std::optional<MemoryPlan> best;
   for (int most = request.context_tokens, context = most; least <= most;
        context = least + (most - least) / 2) {
     MemoryPlan candidate = least_plan(device, plan, {limits, context, request.int8_cache});
-    if (candidate.total_bytes() <= request.budget_bytes) {
+    const int64_t reserve = context > shortest ? reserve_for_others(candidate) : 0;
+    if (candidate.total_bytes() + reserve <= request.budget_bytes) {
       best = std::move(candidate);
       least = context + 1;
     } else {
@@ -59,32 +103,42 @@ std::optional<MemoryPlan> longest_fit(const Device& device, const Plan& plan, co
   return best;
 }
 
-/// Grows the pools, all by the same part of what they could use, as far as `spare_bytes` goes.
-void grow_pools(MemoryPlan& plan, int64_t spare_bytes) {
-  const StepLimits& limits = plan.options.limits;
-  const int context = plan.options.context_tokens;
-  const int64_t idle_contexts = std::max(limits.segments / kRunningPerIdle, 1);
-  std::vector<int64_t> wanted;
-  double wanted_bytes = 0;
-  for (const GroupLayout& group : plan.groups) {
-    const int64_t others = int64_t{limits.segments - 1} * (group.peak_pages(context, 1) + 1);
-    wanted.push_back(std::min(others + idle_contexts * ceil_div(context, group.page_tokens), kMostPages));
-    wanted_bytes += static_cast<double>(wanted.back() * group.page_bytes);
+/// The largest value from `least` to `most` that `fits`, which `least` does.
+template <class Fits>
+double largest(double least, double most, const Fits& fits) {
+  constexpr int kHalvings = 48;
+  if (fits(most)) return most;
+  for (int i = 0; i < kHalvings; ++i) {
+    const double middle = (least + most) / 2;
+    (fits(middle) ? least : most) = middle;
   }
-  const double part = std::min(static_cast<double>(spare_bytes) / wanted_bytes, 1.0);
-  for (size_t g = 0; g < wanted.size(); ++g) {
-    GroupLayout& group = plan.groups[g];
-    const int64_t pages =
-        std::min(static_cast<int64_t>(static_cast<double>(wanted[g]) * part), spare_bytes / group.page_bytes);
-    group.pages += static_cast<int>(pages);
-    spare_bytes -= pages * group.page_bytes;
-  }
+  return least;
+}
+
+/// Spends the budget on more sequences, and then on longer ones.
+MemoryPlan fill_budget(const MemoryPlan& least, int64_t budget_bytes) {
+  const auto fits = [&](double part, double tokens) {
+    return grown(least, part, tokens).total_bytes() <= budget_bytes;
+  };
+  const int context = least.options.context_tokens;
+  const int usual = std::min(context, kUsualTokens);
+  const double part = largest(0, 1, [&](double value) { return fits(value, usual); });
+  return grown(least, part, largest(usual, context, [&](double value) { return fits(part, value); }));
+}
+
+/// No more sequences run than have a slot.
+void limit_running(const Device& device, const Plan& plan, MemoryPlan& memory) {
+  const int slots = memory.options.state_slots;
+  if (slots == 0) return;
+  int& segments = memory.options.limits.segments;
+  segments = std::min(segments, slots - slots / kSlotsPerSnapshot);
+  memory.scratch_bytes = device.footprint(plan, memory.options).scratch_bytes;
 }
 
 }  // namespace
 
 int64_t MemoryPlan::cache_bytes() const {
-  int64_t bytes = 0;
+  int64_t bytes = options.state_slots * state_bytes;
   for (const GroupLayout& group : groups) bytes += group.pages * group.page_bytes;
   return bytes;
 }
@@ -106,8 +160,9 @@ MemoryPlan plan_memory(const Device& device, const Plan& plan, const MemoryReque
     if (!fit) continue;
     if (&limits != &sizes.back() && fit->scratch_bytes - least.scratch_bytes > room / kScratchDivisor)
       continue;
-    grow_pools(*fit, request.budget_bytes - fit->total_bytes());
-    return std::move(*fit);
+    MemoryPlan memory = fill_budget(*fit, request.budget_bytes);
+    limit_running(device, plan, memory);
+    return memory;
   }
   fail(ErrorCode::out_of_memory,
        "the model needs {} of memory ({} of weights, {} of scratch, {} of cache for a context of {} tokens), "

@@ -1,4 +1,4 @@
-// Divides a memory budget among weights, scratch and page pools.
+// Divides a memory budget among weights, scratch, page pools and state slots.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,7 @@
 
 #include "plan/device.hpp"
 #include "runtime/group_cache.hpp"
+#include "runtime/state_cache.hpp"
 
 namespace ingot {
 
@@ -22,7 +23,13 @@ struct MemoryPlan {
   int64_t weight_bytes = 0;
   int64_t scratch_bytes = 0;
   std::vector<GroupLayout> groups;
+  int64_t state_bytes = 0;  // of one slot
 
+  StateLayout states() const { return {options.state_slots, state_bytes}; }
+  /// Whether a sequence keeps all its tokens in `group`, rather than a window.
+  bool holds_context(const GroupLayout& group) const {
+    return group.window == 0 || group.window >= options.context_tokens;
+  }
   int64_t cache_bytes() const;
   int64_t total_bytes() const { return weight_bytes + scratch_bytes + cache_bytes(); }
 };

@@ -33,7 +33,8 @@ constexpr SessionId kNoSession = 0;
 
 /// Checked by the engine: tokens are in the vocabulary, and every row fits the context.
 struct Request {
-  std::vector<Token> tokens;  // at least one
+  std::vector<Token> tokens;    // at least one
+  std::vector<int> boundaries;  // where later prompts may depart from this one, such as the ends of messages
   int max_tokens = 0;
   int min_tokens = 0;
   std::vector<Token> banned;  // distinct; not sampled before `min_tokens`

@@ -8,8 +8,6 @@
 namespace ingot {
 namespace {
 
-/// Fewer tokens than this are computed again rather than waited for or looked up.
-constexpr int kWorthSharing = 16;
 /// A request starts only if every sequence can then grow by this much, or it would soon be preempted.
 constexpr int kHeadroomTokens = 16;
 
@@ -22,7 +20,9 @@ auto place_of(Sequences& sequences, uint64_t arrival) {
 }  // namespace
 
 Scheduler::Scheduler(const SchedulerOptions& options)
-    : limits_(options.limits), max_waiting_(options.max_waiting), cache_(options.groups, limits_.rows) {
+    : limits_(options.limits),
+      max_waiting_(options.max_waiting),
+      cache_(options.groups, options.states, limits_.rows) {
   for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
@@ -40,6 +40,7 @@ void Scheduler::add(Request request) {
   Sequence& sequence = *waiting_.emplace_back(std::make_unique<Sequence>(std::move(request), ++arrivals_));
   if (const auto previous = sessions_.extract(sequence.session())) {
     sequence.follow(*previous.mapped());
+    if (sequence.ready_rows() > 1) cache_.keep(sequence.tables, sequence.written());  // it may be cancelled
     if (sequence.ready_rows() > kWorthSharing) release(sequence);  // the cache may know more than it holds
   }
 }
@@ -52,6 +53,11 @@ void Scheduler::close(SessionId session) {
     }
   }
   retire_ended();
+}
+
+void Scheduler::share(SessionId session) {
+  const auto resting = sessions_.find(session);
+  if (resting != sessions_.end()) cache_.keep(resting->second->tables, resting->second->written());
 }
 
 std::optional<Batch> Scheduler::schedule() {
@@ -125,7 +131,7 @@ void Scheduler::admit() {
       ++next;
       continue;
     }
-    if (sequence.tables.empty()) sequence.seek(cache_.attach(sequence.tables, sequence.skippable()));
+    if (!sequence.tables.attached) sequence.attach(cache_);
     find_leader(sequence);
     if (wait_for_leader(sequence)) {
       release(sequence);
@@ -150,6 +156,7 @@ bool Scheduler::wait_for_leader(const Sequence& sequence) {
   if (place == running_.end() || (*place)->arrival() != arrival) return false;
   Sequence& leader = **place;
   if (std::ssize(leader.written()) >= common) return false;
+  leader.tables.marks.insert(common);
   if (leader.awaited <= leader.scheduled() || common < leader.awaited) leader.awaited = common;
   return true;
 }
@@ -193,11 +200,11 @@ bool Scheduler::reserve(const RowShare& share) {
   return true;
 }
 
-/// Turns the pages of the session that has rested longest into idle ones. False if none holds any.
+/// Makes idle what the session that has rested longest holds. False if none holds anything.
 bool Scheduler::release_resting(const Sequence* except) {
   Sequence* oldest = nullptr;
   const auto consider = [&](Sequence& sequence) {
-    if (&sequence == except || sequence.tables.empty()) return;
+    if (&sequence == except || !sequence.tables.attached) return;
     if (oldest == nullptr || sequence.arrival() < oldest->arrival()) oldest = &sequence;
   };
   for (const auto& [session, sequence] : sessions_) consider(*sequence);

@@ -18,6 +18,7 @@ struct SchedulerOptions {
   /// Each pool is at least the `least_pool` of the longest request, so the oldest one can always go on.
   std::vector<GroupLayout> groups;
   int max_waiting = 0;
+  StateLayout states;  // no slots, or at least one for each segment
 };
 
 /// Turns requests into batches, and results into replies. It has no thread and no clock: the same calls
@@ -33,6 +34,8 @@ class Scheduler {
   void add(Request request);
   /// Forgets a session, and cancels its step if it has one.
   void close(SessionId session);
+  /// Lets another session resume where this one rests, even after it has gone on.
+  void share(SessionId session);
   bool between_steps(SessionId session) const { return sessions_.contains(session); }
 
   /// The next step. Empty if there is no work, or none until a step in flight is committed.

@@ -4,6 +4,12 @@
 #include <utility>
 
 namespace ingot {
+namespace {
+
+/// A snapshot that costs no step still takes a slot, so it must save this many tokens.
+constexpr int kWorthASlot = 128;
+
+}  // namespace
 
 Sequence::Sequence(Request request, uint64_t arrival)
     : request_(std::move(request)),
@@ -15,7 +21,7 @@ Sequence::Sequence(Request request, uint64_t arrival)
 void Sequence::follow(Sequence& previous) {
   previous.tokens_.insert(previous.tokens_.end(), tokens_.begin(), tokens_.end());
   tokens_ = std::move(previous.tokens_);
-  tables = std::move(previous.tables);
+  tables = std::exchange(previous.tables, {});
   prompt_length_ = length();
   reported_ = previous.prompt_length_;
   seek(previous.committed_);
@@ -41,13 +47,21 @@ int Sequence::ready_rows() const {
 }
 
 int Sequence::rows_within(int readouts) const {
-  if (!scores(std::max(scheduled_, scored_))) return ready_rows();
-  return std::min(ready_rows(), std::max(scored_ - scheduled_, 0) + readouts);
+  const int rows = std::min(ready_rows(), tables.next_stop() - scheduled_);
+  if (!scores(std::max(scheduled_, scored_))) return rows;
+  return std::min(rows, std::max(scored_ - scheduled_, 0) + readouts);
 }
 
 int Sequence::readouts_for(int rows) const {
   const int first = std::max(scheduled_, scored_);
   return scores(first) ? std::max(scheduled_ + rows - first, 1) : 1;
+}
+
+void Sequence::attach(Cache& cache) {
+  seek(cache.attach(tables, skippable()));
+  tables.marks.insert(request_.boundaries.begin(), request_.boundaries.end());
+  // A repeat must run the last row itself. A session rests at its end, and scores are never cached.
+  if (session() == kNoSession && request_.max_tokens > 0) tables.marks.insert(prompt_length_ - 1);
 }
 
 void Sequence::start(ModelStats& totals) {
@@ -57,11 +71,21 @@ void Sequence::start(ModelStats& totals) {
   totals.total_cached_tokens += usage_.cached_tokens;
 }
 
-void Sequence::add_segment(int rows, const Cache& cache, Batch& batch) {
+/// After its next `rows`. Prompts that differ only in a last question share the last chunk before a stop.
+bool Sequence::wants_snapshot(int rows) const {
+  if (!tables.state) return false;
+  const int end = scheduled_ + rows;
+  const int left = tables.next_stop() - end;
+  return left == 0 || (left <= rows && end - tables.state->kept >= kWorthASlot);
+}
+
+void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
+  const bool keeps = wants_snapshot(rows);
   const int position = std::exchange(scheduled_, scheduled_ + rows);
   const auto segment = static_cast<int32_t>(batch.segments.size());
   if (steps_++ == 0) add_copies(tables, batch.copies);
-  batch.segments.push_back({slot, position, rows, cache.pages_of(tables, position, rows)});
+  cache.place(tables, batch.segments.emplace_back(Segment{slot, position, rows}));
+  if (keeps) cache.keep(tables, tokens().first(scheduled_));
   if (position < length()) {
     batch.tokens.insert(batch.tokens.end(), tokens_.begin() + position, tokens_.begin() + scheduled_);
   } else {

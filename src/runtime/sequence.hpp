@@ -36,22 +36,24 @@ class Sequence {
   int ready_rows() const;
   /// How many of those must run before this sequence, or one that waits for it, can go on.
   int rows_to_goal() const { return awaited > scheduled_ ? awaited - scheduled_ : ready_rows(); }
-  /// The most ready rows that need no more than `readouts`.
+  /// The most ready rows that need no more than `readouts`, and pass no place for a snapshot.
   int rows_within(int readouts) const;
   int readouts_for(int rows) const;
 
+  /// Starts from what the cache has of its tokens.
+  void attach(Cache& cache);
   /// Goes on from `position`, where its tables end.
   void seek(int position) { scheduled_ = committed_ = position; }
   /// Counts the prompt in `totals`, unless it has run before.
   void start(ModelStats& totals);
   /// Appends its next `rows` to `batch`. Its tables cover them.
-  void add_segment(int rows, const Cache& cache, Batch& batch);
+  void add_segment(int rows, Cache& cache, Batch& batch);
   /// Takes the results of its oldest segment in flight.
   void commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals);
   void finish(FinishReason reason);
   void fail(const Error& error);
 
-  PageTables tables;
+  Tables tables;
   int slot = 0;  // while it runs
 
   /// An older sequence that is computing a prefix of this one, and how long that prefix is.
@@ -65,6 +67,7 @@ class Sequence {
   int length() const { return static_cast<int>(tokens_.size()); }
   /// Whether the row at `position` has the next token of the prompt as its target.
   bool scores(int position) const;
+  bool wants_snapshot(int rows) const;
   Readout sampling_readout(int position) const;
   void report_prompt();
   void accept(ReadoutResult result);

@@ -65,6 +65,11 @@ void Worker::close(SessionId session) {
   changed_.notify_one();
 }
 
+void Worker::share(SessionId session) {
+  const std::lock_guard lock(mutex_);
+  scheduler_.share(session);
+}
+
 ModelStats Worker::stats() const {
   const std::lock_guard lock(mutex_);
   return scheduler_.stats();

@@ -24,6 +24,7 @@ class Worker {
 
   void add(Request request);
   void close(SessionId session);
+  void share(SessionId session);
   ModelStats stats() const;
 
  private:

@@ -1,6 +1,7 @@
 #include "engine/fixtures.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
@@ -63,6 +64,24 @@ void TargetTest::SetUp() {
   expected = read_expected(GetParam().folder);
 }
 
+double TargetTest::expect_same(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b) const {
+  const bool exact = GetParam().device == DeviceKind::cpu;
+  EXPECT_EQ(a.size(), b.size());
+  std::vector<double> errors;
+  for (size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
+    const bool parted = a[i].token != b[i].token;
+    double& error = errors.emplace_back(parted ? 0 : std::abs(a[i].logprob - b[i].logprob));
+    for (const Candidate& c : a[i].top) error = std::max(error, std::abs(logprob_in(b[i], c) - c.logprob));
+    EXPECT_FALSE(parted && exact) << "at token " << i;
+    if (parted) break;
+  }
+  // Rounding can send a row to another expert.
+  const auto is_outlier = [&](double error) { return !(error <= (exact ? 0 : expected.each_tolerance)); };
+  EXPECT_LE(std::count_if(errors.begin(), errors.end(), is_outlier),
+            exact ? 0 : std::ceil(expected.outlier_share * static_cast<double>(a.size())));
+  return errors.empty() ? 0 : *std::max_element(errors.begin(), errors.end());
+}
+
 Engine cpu_engine(int64_t memory_bytes) {
   return Engine({.device = DeviceKind::cpu, .threads = kThreads, .memory_bytes = memory_bytes});
 }
@@ -74,8 +93,9 @@ int64_t least_budget(const Target& target, const LoadOptions& options) {
   };
   const Inspection roomy = inspect(0);
   int64_t too_little = roomy.weight_bytes;
-  int64_t enough = too_little + roomy.scratch_bytes + 2 * roomy.cache_bytes_per_token * roomy.context_tokens;
-  while (enough - too_little > 8 * roomy.cache_bytes_per_token) {
+  int64_t enough = too_little + roomy.scratch_bytes + 2 * token_bytes(roomy) * roomy.context_tokens +
+                   8 * roomy.state_bytes;
+  while (enough - too_little > 8 * token_bytes(roomy)) {
     const int64_t middle = (too_little + enough) / 2;
     (inspect(middle).obstacles.empty() ? enough : too_little) = middle;
   }
@@ -86,6 +106,13 @@ std::vector<Token> some_tokens(int count, int seed) {
   std::vector<Token> tokens(count);
   for (int i = 0; i < count; ++i) tokens[i] = static_cast<Token>(mix_bits(seed * 1000003ULL + i + 1) % 400);
   return tokens;
+}
+
+double logprob_in(const ScoredToken& scored, const Candidate& wanted) {
+  for (const Candidate& candidate : scored.top) {
+    if (candidate.token == wanted.token) return candidate.logprob;
+  }
+  return std::min(scored.top.back().logprob, wanted.logprob);
 }
 
 std::vector<Token> ids_of(const std::vector<ScoredToken>& tokens) {

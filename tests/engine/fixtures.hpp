@@ -41,6 +41,9 @@ class TargetTest : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override;
   Model load(const LoadOptions& options = {}) const { return engine->load(GetParam().folder, options); }
+  /// Two runs of one request must agree: bit for bit on the CPU, and elsewhere within the tolerance, until a
+  /// near-tie makes their histories differ. Returns the largest difference.
+  double expect_same(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b) const;
 
   std::optional<Engine> engine;
   Expected expected;
@@ -53,11 +56,19 @@ inline const std::filesystem::path kLlama = "tests/fixtures/llama";
 
 Engine cpu_engine(int64_t memory_bytes = 0);
 
+/// Over all layers that keep keys and values.
+inline int64_t token_bytes(const Inspection& inspection) {
+  return inspection.cache_bytes_per_token + inspection.window_bytes_per_token;
+}
+
 /// Close to the smallest budget with which a model loads.
 int64_t least_budget(const Target& target, const LoadOptions& options);
 
 /// `count` ordinary tokens that depend on `seed`. Shorter runs are prefixes of longer ones.
 std::vector<Token> some_tokens(int count, int seed);
+
+/// A token that is not among the candidates is at most as likely as the last of them.
+double logprob_in(const ScoredToken& scored, const Candidate& wanted);
 
 std::vector<Token> ids_of(const std::vector<ScoredToken>& tokens);
 

@@ -10,7 +10,8 @@ namespace {
 constexpr int64_t kMiB = 1 << 20;
 constexpr int kContext = 4096;
 
-/// 10 MiB of weights, 64 KiB of scratch a row, and 1 KiB of cache a token in each group.
+/// 10 MiB of weights, 64 KiB of scratch a row, and 1 KiB of cache a token in each group. A state
+/// slot has 4 MiB.
 class SizedDevice : public Device {
  public:
   std::string name() const override { return "sized"; }
@@ -19,7 +20,10 @@ class SizedDevice : public Device {
   StepLimits preferred_limits() const override { return {.rows = 512, .segments = 32, .readouts = 64}; }
   std::string kernel_for(const Weight& /*weight*/) const override { return {}; }
   Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
-    return {10 * kMiB, int64_t{options.limits.rows} << 16, {plan.groups.size(), PageShape{16, 16 << 10}}};
+    return {10 * kMiB,
+            int64_t{options.limits.rows} << 16,
+            {plan.groups.size(), PageShape{16, 16 << 10}},
+            plan.states.empty() ? 0 : 4 * kMiB};
   }
   std::unique_ptr<Executable> compile(const Plan& /*plan*/, const CompileOptions& /*options*/,
                                       const std::vector<int>& /*pages*/,
@@ -69,6 +73,32 @@ TEST(MemoryPlan, PoolsAreNoLargerThanTheirUse) {
   MemoryRequest request = within(4000 * kMiB);
   request.max_running = 1;
   EXPECT_LT(plan_memory(kDevice, kFull, request).cache_bytes(), 9 * kMiB);
+}
+
+TEST(MemoryPlan, SlotsComeOutOfTheBudgetAndBoundWhatRuns) {
+  for (const Plan& recurrent : {Plan{.groups = {{}}, .states = {{}}}, Plan{.states = {{}}}}) {
+    EXPECT_ERROR(plan_memory(kDevice, recurrent, within(26 * kMiB)), ErrorCode::out_of_memory, "of cache");
+    for (int64_t bytes = 27 * kMiB; bytes < 1000 * kMiB; bytes += bytes / 7) {
+      const MemoryPlan plan = plan_memory(kDevice, recurrent, within(bytes));
+      EXPECT_LE(plan.total_bytes(), bytes);
+      EXPECT_GE(plan.cache_bytes(), plan.options.state_slots * 4 * kMiB);
+      EXPECT_GT(plan.options.state_slots, plan.options.limits.segments);
+    }
+    EXPECT_EQ(plan_memory(kDevice, recurrent, within(1000 * kMiB)).options.limits.segments, 32);
+  }
+}
+
+TEST(MemoryPlan, ALongContextLeavesRoomForWindowsAndSlots) {
+  MemoryRequest request = within(1000 * kMiB);
+  request.context_tokens = 1 << 20;
+  const MemoryPlan recurrent = plan_memory(kDevice, {.groups = {{}}, .states = {{}}}, request);
+  EXPECT_EQ(recurrent.options.limits.segments, 32);
+  EXPECT_GT(recurrent.options.context_tokens, 600000);
+
+  const MemoryPlan windowed = plan_memory(kDevice, {.groups = {{}, {.window = 1024}}}, request);
+  EXPECT_GE(windowed.groups[1].pages * 16, 64 * 1024);
+  EXPECT_LE(windowed.groups[1].pages * 16, 70 * 1024);
+  EXPECT_GT(windowed.total_bytes(), 999 * kMiB);
 }
 
 TEST(Budget, ModelsShareItAndGiveItBack) {

@@ -30,6 +30,12 @@ uint64_t attend(int window, int position, const Entry& entry) {
   return mix_bits(hash);
 }
 
+/// The recurrent layer, whose state is a hash of every row so far. Returns the state after `rows`.
+uint64_t recur(uint64_t state, std::vector<uint64_t>& rows) {
+  for (uint64_t& row : rows) row = state = mix_bits(state + row);
+  return state;
+}
+
 std::vector<float> logits_of(uint64_t hash, Token token) {
   std::vector<float> logits(kFakeVocabulary + 1, -100);
   for (int i = 0; i < kFakeVocabulary; ++i)
@@ -40,14 +46,14 @@ std::vector<float> logits_of(uint64_t hash, Token token) {
 
 }  // namespace
 
-std::vector<std::vector<float>> fake_logits(const std::vector<GroupLayout>& groups,
-                                            std::span<const Token> tokens) {
+std::vector<std::vector<float>> fake_logits(const SchedulerOptions& options, std::span<const Token> tokens) {
   const int length = static_cast<int>(tokens.size());
   std::vector<uint64_t> rows(length);
   for (int p = 0; p < length; ++p) rows[p] = embed(tokens[p], p);
-  for (size_t layer = 0; layer < groups.size() * kLayersPerGroup; ++layer) {
+  if (options.states.slots > 0) recur(0, rows);
+  for (size_t layer = 0; layer < options.groups.size() * kLayersPerGroup; ++layer) {
     const std::vector<uint64_t> stored = rows;
-    const int window = groups[layer / kLayersPerGroup].window;
+    const int window = options.groups[layer / kLayersPerGroup].window;
     for (int p = 0; p < length; ++p)
       rows[p] = attend(window, p, [at = stored.data()](int q) { return at[q]; });
   }
@@ -57,7 +63,10 @@ std::vector<std::vector<float>> fake_logits(const std::vector<GroupLayout>& grou
 }
 
 FakeExecutable::FakeExecutable(SchedulerOptions options, int depth)
-    : options_(std::move(options)), depth_(depth), last_samples_(options_.limits.segments) {
+    : options_(std::move(options)),
+      depth_(depth),
+      states_(options_.states.slots, 0xbad),
+      last_samples_(options_.limits.segments) {
   for (const GroupLayout& group : options_.groups) {
     layers_.insert(layers_.end(), kLayersPerGroup,
                    std::vector<uint64_t>(size_t{1} * group.pages * group.page_tokens));
@@ -67,6 +76,7 @@ FakeExecutable::FakeExecutable(SchedulerOptions options, int depth)
 Ticket FakeExecutable::submit(const Batch& batch) {
   require(std::ssize(batches_) < depth_, "too many tickets");
   check_shape(batch);
+  if (!states_.empty()) check_states(batch);
   batches_.push_back(batch);
   check_writes(batches_.back());
   return waited_ + batches_.size();
@@ -97,6 +107,17 @@ void FakeExecutable::check_shape(const Batch& batch) const {
   for (const PageCopy& a : batch.copies) {
     for (const PageCopy& b : batch.copies)
       require(a.group != b.group || a.from != b.to, "copies are independent");
+  }
+}
+
+void FakeExecutable::check_states(const Batch& batch) const {
+  for (const Segment& writer : batch.segments) {
+    require((writer.state_in == kFreshState) == (writer.position == 0), "only a start has a fresh state");
+    for (const Segment& other : batch.segments) {
+      require(
+          &other == &writer || (other.state_in != writer.state_out && other.state_out != writer.state_out),
+          "no state is written while shared");
+    }
   }
 }
 
@@ -153,6 +174,10 @@ StepResult FakeExecutable::wait(Ticket ticket) {
 std::vector<uint64_t> FakeExecutable::run_segment(const Segment& segment, std::span<const Token> tokens) {
   std::vector<uint64_t> rows(segment.length);
   for (int i = 0; i < segment.length; ++i) rows[i] = embed(tokens[i], segment.position + i);
+  if (!states_.empty()) {
+    states_.at(segment.state_out) =
+        recur(segment.state_in == kFreshState ? 0 : states_.at(segment.state_in), rows);
+  }
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
     const GroupLayout& group = options_.groups[layer / kLayersPerGroup];
     const auto entry = [values = layers_[layer].data(), pages = segment.pages[layer / kLayersPerGroup].data(),

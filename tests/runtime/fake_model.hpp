@@ -12,9 +12,8 @@ constexpr int kFakeVocabulary = 6;
 /// Never sampled. The logits after it are NaN.
 constexpr Token kPoison = kFakeVocabulary;
 
-/// The logits after each of `tokens`, computed without pages.
-std::vector<std::vector<float>> fake_logits(const std::vector<GroupLayout>& groups,
-                                            std::span<const Token> tokens);
+/// The logits after each of `tokens`, computed without pages or slots.
+std::vector<std::vector<float>> fake_logits(const SchedulerOptions& options, std::span<const Token> tokens);
 
 /// Runs the model through page tables, as late as it may. Throws `std::logic_error` if a batch breaks a rule.
 class FakeExecutable : public Executable {
@@ -28,11 +27,13 @@ class FakeExecutable : public Executable {
  private:
   void check_shape(const Batch& batch) const;
   void check_writes(const Batch& batch) const;
+  void check_states(const Batch& batch) const;
   std::vector<uint64_t> run_segment(const Segment& segment, std::span<const Token> tokens);
 
   SchedulerOptions options_;
   int depth_;
   std::vector<std::vector<uint64_t>> layers_;  // [layer][page * page_tokens + offset]
+  std::vector<uint64_t> states_;               // by state slot
   std::vector<Token> last_samples_;            // by slot
   std::deque<Batch> batches_;
   Ticket waited_ = 0;

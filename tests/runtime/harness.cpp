@@ -87,10 +87,10 @@ std::shared_ptr<Recorder> record(Request& request, std::vector<Token> before) {
   return recorder;
 }
 
-std::string difference_from_solo(const Recorder& recorder, const std::vector<GroupLayout>& groups) {
+std::string difference_from_solo(const Recorder& recorder, const SchedulerOptions& options) {
   std::vector<Token> tokens = recorder.prompt;
   for (const ScoredToken& scored : recorder.reply) tokens.push_back(scored.token);
-  std::vector<std::vector<float>> logits = fake_logits(groups, tokens);
+  std::vector<std::vector<float>> logits = fake_logits(options, tokens);
   for (int p = 0; p < std::ssize(recorder.prompt_scores); ++p) {
     const Readout readout{.target = tokens[p + 1], .top = recorder.request.top};
     if (!same(read_out(logits[p], readout, p, kNoToken).token, recorder.prompt_scores[p])) {
@@ -112,6 +112,11 @@ std::vector<Token> fake_tokens(int count, int seed) {
     tokens[i] = static_cast<Token>(mix_bits(seed * 1000003ULL + i) % kFakeVocabulary);
   if (count > 0) tokens[0] = seed % kFakeVocabulary;
   return tokens;
+}
+
+std::vector<Token> joined(std::vector<Token> first, const std::vector<Token>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 std::shared_ptr<Recorder> Harness::add(Request request, std::vector<Token> before) {

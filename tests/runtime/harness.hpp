@@ -33,10 +33,12 @@ struct Recorder : Listener {
 std::shared_ptr<Recorder> record(Request& request, std::vector<Token> before = {});
 
 /// How `recorder` differs from its request run alone and without a cache. Empty if it does not.
-std::string difference_from_solo(const Recorder& recorder, const std::vector<GroupLayout>& groups);
+std::string difference_from_solo(const Recorder& recorder, const SchedulerOptions& options);
 
 /// `count` tokens that depend on `seed`. Shorter runs are prefixes of longer ones.
 std::vector<Token> fake_tokens(int count, int seed);
+
+std::vector<Token> joined(std::vector<Token> first, const std::vector<Token>& second);
 
 class Harness {
  public:

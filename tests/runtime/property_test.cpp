@@ -8,7 +8,7 @@
 namespace ingot {
 namespace {
 
-constexpr int kContext = 80;
+constexpr int kContext = 100;
 
 /// From `least` to `most`; it shrinks toward `least`.
 int pick(int least, int most) {
@@ -25,7 +25,8 @@ SchedulerOptions pick_options() {
   limits.segments = pick(1, 6);
   limits.rows = pick(limits.segments, 40);
   limits.readouts = pick(limits.segments, limits.rows);
-  for (int count = pick(1, 2); count > 0; --count) {
+  if (one_in(2)) options.states = {limits.segments + pick(0, one_in(2) ? 2 : 20), 1};
+  for (int count = pick(options.states.slots > 0 ? 0 : 1, 2); count > 0; --count) {
     GroupLayout group{.window = one_in(2) ? pick(1, 24) : 0, .page_tokens = pick(1, 16), .page_bytes = 1};
     group.pages =
         group.least_pool(kContext, limits.rows) + (one_in(2) ? pick(0, 100) / group.page_tokens : 0);
@@ -56,7 +57,7 @@ class Crowd {
       harness_.drain();
     }
     for (const auto& recorder : recorders_) {
-      RC_ASSERT(difference_from_solo(*recorder, options_.groups) == "");
+      RC_ASSERT(difference_from_solo(*recorder, options_) == "");
       const bool poisoned = std::count(recorder->prompt.begin(), recorder->prompt.end(), kPoison) > 0;
       RC_ASSERT(recorder->failure.empty() || poisoned || device_fails);
     }
@@ -65,7 +66,7 @@ class Crowd {
     RC_ASSERT(stats.cache_used_bytes == 0);
     RC_ASSERT(stats.running + stats.waiting == 0);
     RC_CLASSIFY(stats.total_preemptions > 0, "preempted");
-    RC_CLASSIFY(stats.total_cached_tokens > 0, "cached");
+    RC_CLASSIFY(stats.total_cached_tokens > 0, options_.states.slots > 0 ? "restored" : "cached");
   }
 
  private:
@@ -88,7 +89,7 @@ class Crowd {
       for (const ScoredToken& scored : earlier.reply) tokens.push_back(scored.token);
       if (one_in(2)) tokens.resize(pick(1, static_cast<int>(tokens.size())));
     }
-    for (const Token token : fake_tokens(pick(tokens.empty() ? 1 : 0, 30), pick(0, 5)))
+    for (const Token token : fake_tokens(pick(tokens.empty() ? 1 : 0, 45), pick(0, 5)))
       tokens.push_back(token);
     tokens.resize(std::min<size_t>(tokens.size(), kContext));
     if (one_in(15)) tokens.back() = kPoison;
@@ -98,6 +99,9 @@ class Crowd {
   void generate() {
     Request request{.tokens = pick_prompt()};
     request.max_tokens = pick(0, kContext - static_cast<int>(request.tokens.size()));
+    for (int count = pick(0, 2); count > 0; --count) {
+      request.boundaries.push_back(pick(1, static_cast<int>(request.tokens.size())));
+    }
     request.score_prompt = one_in(4);
     if (one_in(2)) request.sampler = {.temperature = 1, .seed = static_cast<uint64_t>(pick(0, 3))};
     if (one_in(3)) {
@@ -120,6 +124,10 @@ class Crowd {
     }
     const int room = kContext - static_cast<int>(talk.last->prompt.size());
     if (!harness_.scheduler.between_steps(talk.id) || room == 0) return;
+    if (one_in(4)) {
+      harness_.scheduler.share(talk.id);
+      return start_session(joined(talk.last->prompt, fake_tokens(1, pick(0, 5))));
+    }
     const int count = one_in(3) ? pick(1, room) : 1;
     Request request{.tokens = fake_tokens(count, pick(0, 5)), .max_tokens = 1, .session = talk.id};
     talk.last = recorders_.emplace_back(harness_.add(std::move(request), talk.last->prompt));
@@ -137,7 +145,7 @@ class Crowd {
   std::vector<Talk> sessions_;
 };
 
-TEST(SchedulerProperty, EveryRequestEndsAsItWouldAloneAndNoPageLeaks) {
+TEST(SchedulerProperty, EveryRequestEndsAsItWouldAloneAndNothingLeaks) {
   EXPECT_TRUE(rc::check([] {
     Crowd crowd;
     for (int actions = pick(1, 60); actions > 0; --actions) crowd.act();

@@ -94,7 +94,7 @@ TEST(Worker, SessionsOnSeveralThreadsShareTheirSteps) {
     });
   }
   for (std::thread& thread : threads) thread.join();
-  for (const auto& recorder : last) EXPECT_EQ(difference_from_solo(*recorder, kOptions.groups), "");
+  for (const auto& recorder : last) EXPECT_EQ(difference_from_solo(*recorder, kOptions), "");
   EXPECT_LT(worker.stats().total_steps, kThreads * kSteps);
 }
 

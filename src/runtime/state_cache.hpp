@@ -1,0 +1,79 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "plan/batch.hpp"
+
+namespace ingot {
+
+struct StateLayout {
+  int slots = 0;  // 0 if the model has no recurrent state
+  int64_t slot_bytes = 0;
+};
+
+/// The recurrent state of one sequence.
+struct StateTable {
+  StateId slot = kFreshState;  // has the state after `position` tokens, once the steps in flight have run
+  StateId next = kFreshState;  // reserved for the next segment to write; may be `slot`
+  int position = 0;
+  int kept = 0;  // the position of its last snapshot
+};
+
+/// The slots of recurrent state: who holds them, and which are snapshots.
+///
+/// A snapshot is a slot that its sequence has stopped writing, so it costs no copy. Steps run in order, so
+/// slots change hands as steps are submitted, not as they end. Snapshots that nobody holds are idle, and are
+/// reused least recently used first.
+class StateCache {
+ public:
+  explicit StateCache(const StateLayout& layout);
+
+  const StateLayout& layout() const { return layout_; }
+  int idle_slots() const { return static_cast<int>(idle_.size()); }
+  int used_slots() const { return layout_.slots - static_cast<int>(free_.size()) - idle_slots(); }
+
+  /// The most tokens that `tokens` and any snapshot have in common at their start.
+  int known(std::span<const Token> tokens) const;
+  /// The length of the longest prefix of `tokens` that has a snapshot, or 0.
+  int resumable(std::span<const Token> tokens) const;
+  /// The table of a sequence that starts after `tokens`, which are resumable.
+  StateTable attach(std::span<const Token> tokens);
+  /// Finds the slot that the next segment writes. If there is no other, it is the sequence's own snapshot.
+  bool reserve(StateTable& table);
+  /// Gives `segment` its slots, and moves the table past it.
+  void advance(StateTable& table, Segment& segment);
+  /// Makes a snapshot of the state, which is that after `tokens`.
+  void keep(StateTable& table, std::span<const Token> tokens);
+  /// Keeps the state if it is that after `written`, and not after a token that nobody took.
+  void release(StateTable& table, std::span<const Token> written);
+
+ private:
+  struct TokenOrder {
+    using is_transparent = void;
+    bool operator()(std::span<const Token> a, std::span<const Token> b) const {
+      return std::lexicographical_compare(a.begin(), a.end(), b.begin(), b.end());
+    }
+  };
+
+  struct Slot {
+    int holders = 0;
+    const std::vector<Token>* tokens = nullptr;  // its key in `snapshots_`, if it is one
+    uint64_t idle_since = 0;                     // its key in `idle_`, while it is there
+  };
+
+  void hold(StateId id);
+  void drop(StateId id);
+  void forget(StateId id);
+
+  StateLayout layout_;
+  std::vector<Slot> slots_;
+  std::vector<StateId> free_;  // a stack, since on the CPU a slot costs no memory until it is used
+  std::map<std::vector<Token>, StateId, TokenOrder> snapshots_;
+  std::map<uint64_t, StateId> idle_;
+  uint64_t clock_ = 0;
+};
+
+}  // namespace ingot
