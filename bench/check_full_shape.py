@@ -44,7 +44,7 @@ SHAPE = {
 STEPS = 16
 TOP = 5
 LOGIT_SPREAD = 2.8  # standard deviation, in nats
-SCORE_SPREAD = 3.0  # of attention scores: enough for a few of 4,096 keys to stand out
+SCORE_SPREAD = 1.7  # of attention scores; at 3, 28 layers magnify rounding until anything would pass
 
 
 @dataclass(frozen=True)
