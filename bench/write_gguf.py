@@ -36,7 +36,9 @@ def tensor_shapes(config: dict[str, Any]) -> Iterator[tuple[str, tuple[int, ...]
         yield from ((f"blk.{index}.{name}", shape) for name, shape in layer.items())
 
 
-def matrix_bytes(rng: np.random.Generator, shape: tuple[int, ...], kind: gguf.GGMLQuantizationType) -> np.ndarray:
+def matrix_bytes(
+    rng: np.random.Generator, shape: tuple[int, ...], kind: gguf.GGMLQuantizationType
+) -> np.ndarray:
     if kind == Kind.BF16:
         # A random sign and mantissa under one exponent.
         return (rng.integers(0, 1 << 16, shape, np.uint16) & 0x807F | 0x3C80).view(np.uint8)
