@@ -79,6 +79,7 @@ void Scheduler::commit(StepResult result) {
   for (const auto& [share, readouts] : steps_.front()) {
     share.sequence->commit(share.rows, rest.first(readouts), cache_, totals_);
     rest = rest.subspan(readouts);
+    if (share.rows > 1) crowded_ = false;  // a prompt gives back window pages as it ends
   }
   steps_.pop_front();
   ++totals_.total_steps;

@@ -77,7 +77,7 @@ class Scheduler {
   std::deque<std::vector<Submitted>> steps_;                 // in flight
   std::vector<int> free_slots_;
   uint64_t arrivals_ = 0;
-  bool crowded_ = false;  // the next request did not fit, and no sequence has left since
+  bool crowded_ = false;  // the next request did not fit, and no pages have been given back since
   ModelStats totals_;
 };
 

@@ -20,7 +20,7 @@ SchedulerOptions without_groups() {
 SchedulerOptions windowed() {
   SchedulerOptions options = options_with(400);
   options.limits.rows = 32;
-  options.groups.push_back({.window = 24, .page_tokens = 8, .page_bytes = 1, .pages = 32});
+  options.groups.push_back({.window = 24, .page_tokens = 8, .page_bytes = 1, .pages = 24});
   return options;
 }
 
@@ -85,12 +85,12 @@ TEST_P(ResumeTest, AChatWhoseRepliesAreRewrittenComputesOnlyItsNewText) {
   for (const SchedulerOptions& options : {recurrent(4), without_groups(), windowed()}) {
     start(options);
     for (int turn = 0; turn < 10; ++turn) {
-      const int boundary = 60 * (turn + 1);
+      const int boundary = 30 * (turn + 1);
       const Recorder& recorder = add({.tokens = joined(fake_tokens(boundary, 0), {0, 0, 0, 0, 0}),
-                                      .boundaries = {60, boundary},
-                                      .max_tokens = 300});
+                                      .boundaries = {30, boundary},
+                                      .max_tokens = 170});
       harness->drain();
-      EXPECT_GE(recorder.usage.cached_tokens, 60 * turn);
+      EXPECT_GE(recorder.usage.cached_tokens, 30 * turn);
     }
   }
 }
@@ -125,8 +125,8 @@ TEST_P(ResumeTest, ForksAndCancelledStepsResumeWhereTheSessionRested) {
     harness->drain();
     harness->scheduler.share(1);
     for (int length = 50; length < 350; ++length) {
-      add({.tokens = {fake_tokens(length + 1, 0).back()}, .max_tokens = 1, .session = 1},
-          fake_tokens(length, 0));
+      harness->add({.tokens = {fake_tokens(length + 1, 0).back()}, .max_tokens = 1, .session = 1},
+                   fake_tokens(length, 0));
       harness->drain();
     }
     EXPECT_EQ(harness->rows, 350);
@@ -139,6 +139,16 @@ TEST_P(ResumeTest, ForksAndCancelledStepsResumeWhereTheSessionRested) {
     harness->drain();
     EXPECT_EQ(run(fake_tokens(351, 0)).usage.cached_tokens, 350);
   }
+}
+
+TEST_P(ResumeTest, ARequestStartsOnceThePromptsBeforeItHaveShrunkToTheirWindows) {
+  SchedulerOptions options = options_with(20, /*window=*/16);
+  options.limits.rows = 64;
+  start(options);
+  const Recorder& first = add({.tokens = fake_tokens(100, 0), .max_tokens = 50});
+  const Recorder& second = add({.tokens = fake_tokens(100, 1), .max_tokens = 1});
+  while (second.ends == 0) harness->step();
+  EXPECT_EQ(first.ends, 0);
 }
 
 TEST_P(ResumeTest, EverySlotCanRunAndSnapshotsGiveWay) {
