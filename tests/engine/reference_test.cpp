@@ -170,12 +170,18 @@ class InvarianceTest : public TargetTest {
       return stats.total_steps < stats.total_generated_tokens / 2;
     });
 
-    // The least budget allows only steps of a few rows, and pages for one request at a time.
+    // The least budget allows only steps of a few rows, and pages for one request at a time. Without room for
+    // a second window, no second request would start.
+    const Inspection sizes = engine->inspect(GetParam().folder, options);
     const Engine tight(
-        {.device = GetParam().device, .threads = 2, .memory_bytes = least_budget(GetParam(), options)});
+        {.device = GetParam().device,
+         .threads = 2,
+         .memory_bytes = least_budget(GetParam(), options) + 64 * sizes.window_bytes_per_token});
     const Model cramped = tight.load(GetParam().folder, options);
     cramped.generate(some_tokens(90, kRequests), greedy(0)).collect();
     EXPECT_GT(cramped.stats().total_steps, 1);
+    // A sequence that holds only a window stops growing, and may never have to give way.
+    if (sizes.cache_bytes_per_token == 0) return expect_as_alone("chunked", cramped, true);
     repeat_until("chunked and preempted", cramped,
                  [](const ModelStats& stats) { return stats.total_preemptions > 0; });
   }
