@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(ingot VERSION 0.1.0 LANGUAGES CXX)
 
 option(INGOT_CUDA "Build the CUDA device if a CUDA compiler is found" ON)
+option(INGOT_MLX "Build the MLX device if MLX is found" ON)
 option(INGOT_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(INGOT_WERROR "Treat warnings as errors" OFF)
 
@@ -15,7 +16,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 # Lowest layer first: a folder includes only those before it.
-foreach(folder base checkpoint plan device/cpu device/cuda model text runtime engine server cli)
+foreach(folder base checkpoint plan device/cpu device/cuda device/mlx model text runtime engine server cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()

@@ -6,6 +6,9 @@
 #ifdef INGOT_HAS_CUDA
 #include "device/cuda/cuda_device.hpp"
 #endif
+#ifdef INGOT_HAS_MLX
+#include "device/mlx/mlx_device.hpp"
+#endif
 
 namespace ingot {
 namespace {
@@ -18,11 +21,22 @@ std::unique_ptr<Device> open_cuda() {
 #endif
 }
 
+std::unique_ptr<Device> open_mlx([[maybe_unused]] int threads) {
+#ifdef INGOT_HAS_MLX
+  return make_mlx_device(threads);
+#else
+  fail(ErrorCode::unsupported, "the mlx device is not in this build");
+#endif
+}
+
 }  // namespace
 
 std::unique_ptr<Device> open_device(const EngineOptions& options) {
   switch (options.device) {
     case DeviceKind::automatic:
+#ifdef INGOT_HAS_MLX
+      if (mlx_has_gpu()) return open_mlx(options.threads);
+#endif
       try {
         return open_cuda();
       } catch (const Error&) {
@@ -33,7 +47,7 @@ std::unique_ptr<Device> open_device(const EngineOptions& options) {
     case DeviceKind::cuda:
       return open_cuda();
     case DeviceKind::mlx:
-      fail(ErrorCode::unsupported, "the mlx device is not in this build");
+      return open_mlx(options.threads);
   }
   fail(ErrorCode::invalid_argument, "there is no device of kind {}", static_cast<int>(options.device));
 }

@@ -3,6 +3,9 @@ if(TARGET ingot_cuda)
   target_link_libraries(device_tests PRIVATE ingot_cuda)
   target_compile_definitions(device_tests PRIVATE INGOT_TEST_CUDA)
 endif()
+if(TARGET ingot_mlx)
+  target_link_libraries(device_tests PRIVATE ingot_mlx)
+endif()
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   add_test(NAME kernel_symbols COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:ingot_cpu>"

@@ -10,6 +10,9 @@
 #ifdef INGOT_TEST_CUDA
 #include "device/cuda/cuda_device.hpp"
 #endif
+#ifdef INGOT_HAS_MLX
+#include "device/mlx/mlx_device.hpp"
+#endif
 
 namespace ingot::test {
 namespace {
@@ -25,6 +28,9 @@ constexpr int kSpareStates = 16;  // for forks
 std::vector<std::string> device_names() {
   std::vector<std::string> names = cpu_instruction_sets();
   names.emplace_back("cuda");
+#ifdef INGOT_HAS_MLX
+  names.emplace_back("mlx");
+#endif
   return names;
 }
 
@@ -49,6 +55,12 @@ INSTANTIATE_TEST_SUITE_P(Devices, DeviceTest, testing::ValuesIn(device_names()),
 INSTANTIATE_TEST_SUITE_P(InstructionSets, CpuTest, testing::ValuesIn(cpu_instruction_sets()), parameter_name);
 
 void DeviceTest::SetUp() {
+#ifdef INGOT_HAS_MLX
+  if (GetParam() == "mlx") {
+    device_ = make_mlx_device(2);
+    return;
+  }
+#endif
   if (GetParam() != "cuda") {
     device_ = make_cpu_device(3, GetParam());
     return;
@@ -65,7 +77,7 @@ void DeviceTest::SetUp() {
 }
 
 Tolerances DeviceTest::tolerances() const {
-  return GetParam() == "cuda" ? kCudaTolerances : kCpuTolerances;
+  return GetParam() == "cuda" || GetParam() == "mlx" ? kCudaTolerances : kCpuTolerances;
 }
 
 WeightPtr table(int rows, int columns, WeightFormat format) {
@@ -165,6 +177,7 @@ Driver::Driver(const Device& device, const Plan& plan, const DriverOptions& opti
       group.free.push_back(page);
       std::swap(group.free.back(), group.free[mix_bits(page + 1000 * groups_.size()) % page]);
     }
+    if (!options.shuffled) std::sort(group.free.rbegin(), group.free.rend());
     groups_.push_back(group);
   }
   for (size_t slot = 0; slot < sequences_.size(); ++slot) {

@@ -27,7 +27,7 @@ struct Tolerances {
   double recurrent;   // one gated delta layer with float weights
 };
 
-/// Its parameter is "cuda" or one of the CPU's instruction sets.
+/// Its parameter is "cuda", "mlx" or one of the CPU's instruction sets.
 class DeviceTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
@@ -82,6 +82,7 @@ struct DriverOptions {
   bool int8_cache = false;
   int tokens = 1024;  // over all sequences, and the context of each
   StepLimits limits{.rows = 256, .segments = 40, .readouts = 256};
+  bool shuffled = true;  // else pages go out lowest first
 };
 
 /// Compiles a plan, and does the runtime's bookkeeping: pages come in a shuffled order, and give way to the

@@ -1,0 +1,7 @@
+if(INGOT_MLX)
+  include(${PROJECT_SOURCE_DIR}/cmake/mlx.cmake)
+endif()
+if(TARGET mlx::mlx)
+  ingot_module(mlx ingot_plan mlx::mlx)
+  target_compile_definitions(ingot_mlx INTERFACE INGOT_HAS_MLX)
+endif()

@@ -1,0 +1,179 @@
+#include "device/mlx/caches.hpp"
+
+#include <mlx/fast.h>
+
+#include <algorithm>
+
+namespace ingot::mlx_device {
+namespace {
+
+/// Gathering this much takes about as long as the graph nodes and kernel launches of one more call: an
+/// estimate, from 100 GB/s and 20 microseconds.
+constexpr int64_t kSliceBytes = 1 << 20;
+/// Batched rows may gather this much at once even where one whole context is less.
+constexpr int64_t kGatherBytes = 32 << 20;
+/// The most scores in one call, for each row that a step may have. They are held in memory wherever attention
+/// is not fused: on the CPU, and on Metal for chunks unless heads have 64, 80 or 128 channels.
+constexpr int64_t kScoresPerRow = 1 << 16;
+
+int64_t float_token_bytes(const KvCache& cache) {
+  return Pool::page_bytes(cache, false) / kPageTokens;
+}
+
+/// The most tokens in the pages that one segment reads, and a little more.
+int64_t reach_of(int window, const CompileOptions& options) {
+  const int64_t context = options.context_tokens;
+  return (window > 0 ? std::min(context, int64_t{window} + options.limits.rows) : context) + 2 * kPageTokens;
+}
+
+PassRules rules_of(const Plan& plan, const KvCache& cache, const CompileOptions& options) {
+  const int window = plan.groups[cache.group].window;
+  const int64_t reach = reach_of(window, options);
+  const int64_t token_bytes = float_token_bytes(cache);
+  const int64_t gathered = std::clamp(kGatherBytes / token_bytes, reach, reach * options.limits.segments);
+  return {cache.group, window, static_cast<int>(kSliceBytes / token_bytes),
+          static_cast<int>(std::min<int64_t>(gathered, kHidden))};
+}
+
+Pool::Writes writes_of(const Batch& batch, int group) {
+  std::vector<int32_t> places;
+  for (const Segment& segment : batch.segments) {
+    for (int position = segment.position; position < segment.position + segment.length; ++position) {
+      places.push_back(segment.pages[group][position / kPageTokens] * kPageTokens + position % kPageTokens);
+    }
+  }
+  std::vector<int32_t> from;
+  std::vector<int32_t> to;
+  for (const PageCopy& copy : batch.copies) {
+    for (int token = 0; copy.group == group && token < kPageTokens; ++token) {
+      from.push_back(copy.from * kPageTokens + token);
+      to.push_back(copy.to * kPageTokens + token);
+    }
+  }
+  if (from.empty()) return {upload(places)};
+  return {upload(places), upload(from), upload(to)};
+}
+
+mx::array mask_of(const Pass& pass, const mx::array& query_positions, int window) {
+  const mx::array keys = upload(pass.key_positions, {pass.sequences, 1, 1, pass.count});
+  const mx::array queries = mx::reshape(query_positions, {pass.sequences, 1, -1, 1});
+  return window == 0 ? keys <= queries : keys <= queries && keys > queries - window;
+}
+
+/// `arrays`, once the last of `earlier` has been computed. MLX evaluates breadth first, and would otherwise
+/// hold the temporaries of all calls at once.
+Arrays after(const Arrays& earlier, const Arrays& arrays) {
+  return earlier.empty() ? arrays : mx::depends(arrays, {earlier.back()});
+}
+
+/// Attends in blocks of queries, and appends the result of each as [rows, heads * head_size].
+void attend_in_blocks(const mx::array& queries, const mx::array& keys, const mx::array& values,
+                      const std::optional<mx::array>& mask, float scale, int64_t most_scores,
+                      Arrays& results) {
+  const int length = queries.shape(2);
+  const int count = keys.shape(2);
+  const auto block = static_cast<int>(std::max<int64_t>(most_scores / queries.shape(1) / count, 1));
+  for (int first = 0; first < length; first += block) {
+    const int rows = std::min(block, length - first);
+    const int seen = count - (length - first - rows);  // the keys of a chunk are in order
+    const mx::array some = narrow(queries, 2, first, rows);
+    const mx::array result = mx::fast::scaled_dot_product_attention(
+        length > 1 ? after(results, {some}).front() : some, narrow(keys, 2, 0, seen),
+        narrow(values, 2, 0, seen), scale, !mask && rows > 1 ? "causal" : "",
+        mask ? std::optional(narrow(narrow(*mask, 2, first, rows), 3, 0, seen)) : std::nullopt);
+    results.push_back(mx::reshape(mx::swapaxes(result, 1, 2), {queries.shape(0) * rows, -1}));
+  }
+}
+
+}  // namespace
+
+int64_t Caches::scratch_bytes(const Plan& plan, const CompileOptions& options) {
+  int64_t most = 0;
+  for (const Node& node : plan.decoder.nodes) {
+    const auto* attention = std::get_if<op::Attention>(&node.op);
+    if (attention == nullptr) continue;
+    const KvCache& cache = plan.caches[attention->cache];
+    const PassRules rules = rules_of(plan, cache, options);
+    const int64_t pairs = options.limits.rows * reach_of(rules.window, options);
+    // A gather and its floats, three generations of 16-bit scores, and a mask with its two halves.
+    const int64_t gathered = rules.gather_tokens * float_token_bytes(cache) * (options.int8_cache ? 2 : 1);
+    most = std::max(most, gathered +
+                              6 * std::min(pairs * attention->heads, options.limits.rows * kScoresPerRow) +
+                              (rules.window > 0 ? 3 * pairs : 0));
+  }
+  return most;
+}
+
+Caches::Caches(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages, mx::Dtype type)
+    : most_scores_(options.limits.rows * kScoresPerRow) {
+  for (const KvCache& cache : plan.caches) {
+    const auto alike = [&](const Kind& kind) {
+      const KvCache& other = plan.caches[kind.caches.front()];
+      return other.group == cache.group && other.kv_heads == cache.kv_heads &&
+             other.head_size == cache.head_size;
+    };
+    kind_of_.push_back(std::find_if(kinds_.begin(), kinds_.end(), alike) - kinds_.begin());
+    if (kind_of_.back() == kinds_.size()) {
+      kinds_.push_back({rules_of(plan, cache, options), {}, std::vector<bool>(pages[cache.group])});
+    }
+    kinds_[kind_of_.back()].caches.push_back(static_cast<int>(pools_.size()));
+    pools_.emplace_back(cache, pages[cache.group], type, options.int8_cache);
+  }
+}
+
+Caches::Step Caches::begin(const Batch& batch, const mx::array& positions) {
+  Step step{.written = std::vector<Arrays>(pools_.size())};
+  for (Kind& kind : kinds_) step.layouts.push_back(lay_out(kind, batch, positions));
+  return step;
+}
+
+Caches::Layout Caches::lay_out(Kind& kind, const Batch& batch, const mx::array& positions) {
+  for (const PageCopy& copy : batch.copies) {
+    if (copy.group == kind.rules.group) clear_once(kind, copy.to);
+  }
+  Layout layout{writes_of(batch, kind.rules.group)};
+  std::vector<int32_t> order(batch.tokens.size());
+  int32_t place = 0;
+  for (Pass& pass : plan_passes(batch.segments, kind.rules)) {
+    for (const PageId page : pass.pages) clear_once(kind, page);
+    for (const int32_t row : pass.rows) order[row] = place++;
+    Call call{.rows = RowChoice(pass.rows)};
+    if (!pass.in_place) call.page_indices = pools_[kind.caches.front()].page_indices(pass);
+    if (!pass.key_positions.empty()) call.mask = mask_of(pass, call.rows.of(positions), kind.rules.window);
+    call.pass = std::move(pass);
+    layout.calls.push_back(std::move(call));
+  }
+  layout.order.emplace(order);
+  return layout;
+}
+
+void Caches::clear_once(Kind& kind, PageId page) {
+  if (kind.cleared[page]) return;
+  kind.cleared[page] = true;
+  for (const int cache : kind.caches) pools_[cache].clear(page);
+}
+
+mx::array Caches::attend(Step& step, int cache, const mx::array& queries, const mx::array& keys,
+                         const mx::array& values, float scale) const {
+  const Pool& pool = pools_[cache];
+  const Layout& layout = step.layouts[kind_of_[cache]];
+  const Arrays& planes = step.written[cache] = pool.write(keys, values, layout.writes);
+  Arrays results;
+  for (const Call& call : layout.calls) {
+    const bool copies = call.page_indices || planes.size() > 1;
+    const Arrays entries = pool.read(copies ? after(results, planes) : planes, call.pass, call.page_indices);
+    const mx::array rows = mx::astype(call.rows.of(queries), entries[0].dtype());
+    attend_in_blocks(mx::swapaxes(mx::unflatten(rows, 0, {call.pass.sequences, -1}), 1, 2), entries[0],
+                     entries[1], call.mask, scale, most_scores_, results);
+  }
+  return mx::astype(layout.order->of(mx::concatenate(results, 0)), queries.dtype());
+}
+
+void Caches::check_in_place(const Step& step) const {
+  for (size_t cache = 0; cache < pools_.size(); ++cache) {
+    if (!pools_[cache].holds(step.written[cache]))
+      fail(ErrorCode::device, "MLX wrote to a copy of a cache pool");
+  }
+}
+
+}  // namespace ingot::mlx_device

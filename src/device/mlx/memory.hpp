@@ -1,0 +1,29 @@
+// MLX's allocator and its limits. Callers hold the lock of `with_mlx`.
+#pragma once
+
+#include "device/mlx/backend.hpp"
+
+namespace ingot::mlx_device {
+
+/// What is free, and within what the GPU may keep resident.
+int64_t usable_bytes();
+
+/// An array that has not been written, in a buffer of its own size. The host may fill it.
+mx::array allocate(mx::Shape shape, mx::Dtype type);
+
+/// One model's part of MLX's limits, which belong to the whole process. While any lives, their sum is wired,
+/// evaluation waits for earlier work rather than pass it, and freed buffers are kept within their scratch.
+/// It takes the lock itself.
+class MemoryShare {
+ public:
+  MemoryShare(int64_t total_bytes, int64_t scratch_bytes);
+  MemoryShare(const MemoryShare&) = delete;
+  MemoryShare& operator=(const MemoryShare&) = delete;
+  ~MemoryShare();
+
+ private:
+  int64_t total_bytes_;
+  int64_t scratch_bytes_;
+};
+
+}  // namespace ingot::mlx_device

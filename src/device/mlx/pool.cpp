@@ -1,0 +1,141 @@
+#include "device/mlx/pool.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "device/mlx/chain.hpp"
+#include "device/mlx/memory.hpp"
+
+namespace ingot::mlx_device {
+namespace {
+
+/// Channels that share an int8 scale.
+int scale_group(int head_size) {
+  return std::gcd(head_size, 32);
+}
+
+/// A new array over the buffer of `plane`. MLX updates an array in place only if nothing else holds it, and
+/// a step in flight holds all that it reads. Nothing holds this one yet. Steps still run in order: on one
+/// thread on the CPU, and on Metal because MLX tracks writes by buffer.
+mx::array alias(mx::array plane) {
+  return mx::array(plane.buffer(), plane.shape(), plane.dtype(),
+                   [plane](mx::allocator::Buffer /*buffer*/) {});
+}
+
+/// Inputs: keys, values, and which of the two is wanted. A value that is not finite becomes 0 and makes its
+/// key NaN, which a mask hides from others and which still fails its own sequence.
+Arrays finite_entries(const Arrays& in) {
+  const mx::array poison = mx::subtract(in[1], in[1]);
+  const mx::array values = mx::where(mx::equal(poison, poison), in[1], mx::array(0, in[1].dtype()));
+  return {mx::where(in[2], in[0] + poison, values)};
+}
+
+/// Inputs: the largest magnitude of each group.
+Arrays int8_scales(const Arrays& in) {
+  return {mx::astype(mx::maximum(mx::astype(in[0], mx::float32) / 127, mx::array(1e-7F)), in[0].dtype())};
+}
+
+/// Inputs: floats, scales.
+Arrays encode_int8(const Arrays& in) {
+  const mx::array codes = mx::round(mx::astype(in[0], mx::float32) / mx::astype(in[1], mx::float32));
+  return {mx::astype(mx::clip(codes, mx::array(-127.0F), mx::array(127.0F)), mx::int8)};
+}
+
+/// Inputs: codes, scales.
+Arrays decode_int8(const Arrays& in) {
+  return {mx::astype(in[0], in[1].dtype()) * in[1]};
+}
+
+Arrays to_int8(const mx::array& entries) {
+  const mx::array groups = mx::unflatten(entries, -1, {-1, scale_group(entries.shape(-1))});
+  const mx::array scales = fused(int8_scales, {mx::max(mx::abs(groups), -1, true)});
+  return {mx::flatten(fused(encode_int8, {groups, scales}), -2, -1), mx::squeeze(scales, -1)};
+}
+
+mx::array from_int8(const mx::array& codes, const mx::array& scales) {
+  const mx::array groups = mx::unflatten(codes, -1, {scales.shape(-1), -1});
+  return mx::flatten(fused(decode_int8, {groups, mx::expand_dims(scales, -1)}), -2, -1);
+}
+
+}  // namespace
+
+int64_t Pool::page_bytes(const KvCache& cache, bool int8) {
+  const int size = cache.head_size;
+  return int64_t{2} * cache.kv_heads * kPageTokens * (int8 ? size + 2 * size / scale_group(size) : 2 * size);
+}
+
+Pool::Pool(const KvCache& cache, int pages, mx::Dtype type, bool int8)
+    : kv_heads_(cache.kv_heads), pages_(pages), type_(type) {
+  if (int64_t{pages} * std::max(kPageTokens, 2 * kv_heads_) > std::numeric_limits<int32_t>::max()) {
+    fail(ErrorCode::unsupported, "MLX cannot index a cache of {} pages: lower the memory budget", pages);
+  }
+  const auto add_plane = [&](int width, mx::Dtype plane_type) {
+    planes_.push_back(allocate({2, kv_heads_, pages * kPageTokens, width}, plane_type));
+  };
+  add_plane(cache.head_size, int8 ? mx::int8 : type);
+  if (int8) add_plane(cache.head_size / scale_group(cache.head_size), type);
+}
+
+void Pool::clear(PageId page) {
+  for (mx::array& plane : planes_) {
+    const size_t bytes = plane.itemsize() * kPageTokens * plane.shape(3);
+    for (size_t head = 0; head < size_t{2} * kv_heads_; ++head) {
+      std::memset(plane.data<std::byte>() + (head * pages_ + page) * bytes, 0, bytes);
+    }
+  }
+}
+
+Arrays Pool::write(const mx::array& keys, const mx::array& values, const Writes& writes) const {
+  const mx::Shape shape{keys.shape(0), 1, kv_heads_, 1, keys.shape(2)};
+  const mx::array entries = fused(finite_entries, {mx::reshape(mx::astype(keys, type_), shape),
+                                                   mx::reshape(mx::astype(values, type_), shape),
+                                                   mx::array({true, false}, {2, 1, 1, 1})});
+  Arrays planes = planes_.size() == 1 ? Arrays{entries} : to_int8(entries);
+  for (size_t i = 0; i < planes.size(); ++i) {
+    mx::array plane = alias(planes_[i]);
+    if (writes.copy_from) {
+      const mx::array copied =
+          mx::gather(alias(planes_[i]), *writes.copy_from, 2, {2, kv_heads_, 1, plane.shape(3)});
+      plane = mx::scatter(plane, *writes.copy_to, copied, 2);
+    }
+    planes[i] = mx::scatter(plane, writes.places, planes[i], 2);
+  }
+  return planes;
+}
+
+bool Pool::holds(const Arrays& planes) const {
+  return std::equal(
+      planes.begin(), planes.end(), planes_.begin(),
+      [](const mx::array& a, const mx::array& b) { return a.buffer().ptr() == b.buffer().ptr(); });
+}
+
+mx::array Pool::page_indices(const Pass& pass) const {
+  const int width = static_cast<int>(pass.pages.size()) / pass.sequences;
+  const mx::array heads = mx::reshape(mx::arange(0, 2 * kv_heads_ * pages_, pages_), {2, 1, kv_heads_, 1});
+  return heads + upload(pass.pages, {pass.sequences, 1, width});
+}
+
+Arrays Pool::read(const Arrays& planes, const Pass& pass, const std::optional<mx::array>& indices) const {
+  const int sequences = pass.sequences;
+  const int first = pass.first + (pass.in_place ? pass.pages.front() * kPageTokens : 0);
+  Arrays sides[2];
+  for (mx::array plane : planes) {
+    const int width = plane.shape(3);
+    if (indices) {
+      // Whole rows of a matrix are Metal's fastest gather, and attention takes this layout without a copy.
+      const mx::array pages = mx::take(mx::reshape(plane, {-1, kPageTokens * width}), *indices, 0);
+      plane = mx::reshape(pages, {2 * sequences, kv_heads_, -1, width});
+    }
+    for (int side = 0; side < 2; ++side) {
+      sides[side].push_back(mx::slice(plane, {side * sequences, 0, first, 0},
+                                      {(side + 1) * sequences, kv_heads_, first + pass.count, width}));
+    }
+  }
+  const auto floats = [](const Arrays& side) {
+    return side.size() == 1 ? side[0] : from_int8(side[0], side[1]);
+  };
+  return {floats(sides[0]), floats(sides[1])};
+}
+
+}  // namespace ingot::mlx_device

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "device/mlx/backend.hpp"
+#include "device/mlx/passes.hpp"
+#include "plan/plan.hpp"
+
+namespace ingot::mlx_device {
+
+/// The keys and values of one layer, in planes of [2, kv_heads, tokens, width]: one of floats, or one of int8
+/// codes and one of their scales. Consecutive pages are a slice that the attention kernels read as it lies.
+///
+/// Attention multiplies masked values by zero, so every value here is finite, whoever wrote it.
+class Pool {
+ public:
+  /// Indices along the planes' tokens.
+  struct Writes {
+    mx::array places;  // of the step's rows
+    std::optional<mx::array> copy_from;
+    std::optional<mx::array> copy_to;
+  };
+
+  static int64_t page_bytes(const KvCache& cache, bool int8);
+
+  Pool(const KvCache& cache, int pages, mx::Dtype type, bool int8);
+
+  /// Must precede a page's first use. The host does it, so a page costs nothing on the CPU until then.
+  void clear(PageId page);
+  /// Returns the planes after the copies, and with `keys` and `values`, [rows, kv_heads, head_size], stored.
+  Arrays write(const mx::array& keys, const mx::array& values, const Writes& writes) const;
+  /// Whether those planes, once scheduled, are the pool itself.
+  bool holds(const Arrays& planes) const;
+
+  /// What `read` gathers for a pass that is not in place.
+  mx::array page_indices(const Pass& pass) const;
+  /// The keys and the values of a pass, each [sequences, kv_heads, count, head_size].
+  Arrays read(const Arrays& planes, const Pass& pass, const std::optional<mx::array>& indices) const;
+
+ private:
+  int kv_heads_;
+  int pages_;
+  mx::Dtype type_;
+  Arrays planes_;  // never part of a graph
+};
+
+}  // namespace ingot::mlx_device

@@ -1,0 +1,147 @@
+#include "device/mlx/weights.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <future>
+
+#include "device/mlx/memory.hpp"
+
+namespace ingot::mlx_device {
+namespace {
+
+constexpr int64_t kChunkBytes = 2 << 20;
+
+int64_t scale_row_bytes(const Weight& weight) {
+  return int64_t{weight.groups_per_row()} * size_of(weight.format().type);
+}
+
+int64_t stored_row_bytes(const Weight& weight) {
+  return weight.row_bytes() + 2 * scale_row_bytes(weight);
+}
+
+Arrays allocate_stack(const std::vector<WeightPtr>& parts) {
+  int rows = 0;
+  for (const WeightPtr& part : parts) rows += part->rows();
+  const Weight& like = *parts.front();
+  const mx::Dtype type = dtype_of(like.format().type);
+  if (!like.format().quantized()) return {allocate({rows, like.columns()}, type)};
+  return {allocate({rows, static_cast<int>(like.row_bytes() / 4)}, mx::uint32),
+          allocate({rows, like.groups_per_row()}, type), allocate({rows, like.groups_per_row()}, type)};
+}
+
+/// Rows of a weight, and the row of the stack at which they go.
+struct Chunk {
+  const Weight* weight;
+  int first;
+  int count;
+  Arrays* stack;
+  int row;
+
+  void read() const {
+    WeightRows rows;
+    weight->read(first, count, rows);
+    const std::vector<std::byte>* sources[] = {&rows.data, &rows.scales, &rows.offsets};
+    for (size_t i = 0; i < stack->size(); ++i) {
+      const int64_t row_bytes = i == 0 ? weight->row_bytes() : scale_row_bytes(*weight);
+      std::memcpy((*stack)[i].data<std::byte>() + row * row_bytes, sources[i]->data(), count * row_bytes);
+    }
+  }
+};
+
+void add_chunks(const std::vector<WeightPtr>& parts, Arrays& stack, std::vector<Chunk>& chunks) {
+  int row = 0;
+  for (const WeightPtr& part : parts) {
+    const auto step = static_cast<int>(ceil_div(kChunkBytes, part->row_bytes()));
+    for (int first = 0; first < part->rows(); first += step) {
+      chunks.push_back({part.get(), first, std::min(step, part->rows() - first), &stack, row + first});
+    }
+    row += part->rows();
+  }
+}
+
+void read_chunks(const std::vector<Chunk>& chunks, int threads, const Monitor& monitor) {
+  const auto size_of_chunk = [](const Chunk& chunk) { return chunk.count * stored_row_bytes(*chunk.weight); };
+  Progress progress{.stage = Progress::Stage::load};
+  for (const Chunk& chunk : chunks) progress.total += size_of_chunk(chunk);
+  std::deque<std::future<void>> reads;
+  auto next = chunks.begin();
+  for (const Chunk& chunk : chunks) {
+    while (next != chunks.end() && std::ssize(reads) < threads) {
+      reads.push_back(std::async(std::launch::async, &Chunk::read, *next++));
+    }
+    reads.front().get();
+    reads.pop_front();
+    progress.done += size_of_chunk(chunk);
+    report(monitor, progress);
+  }
+}
+
+mx::array read_row(const std::vector<Weights::Piece>& pieces, FloatType type) {
+  std::vector<float> values;
+  for (const Weights::Piece& piece : pieces) {
+    const std::vector<float> part =
+        piece.weight ? read_floats(*piece.weight) : std::vector<float>(piece.width);
+    values.insert(values.end(), part.begin(), part.end());
+  }
+  mx::array row = with_mlx([&] { return allocate({static_cast<int>(values.size())}, dtype_of(type)); });
+  from_floats(type, values.data(), std::ssize(values), row.data<std::byte>());
+  return row;
+}
+
+}  // namespace
+
+mx::array Matrix::multiply(const mx::array& x) const {
+  const mx::array input = mx::astype(x, dtype_of(product_type(format)));
+  return mx::astype(format.quantized() ? mx::quantized_matmul(input, arrays[0], arrays[1], arrays[2], true,
+                                                              format.group, format.bits)
+                                       : mx::matmul(input, mx::transpose(arrays[0])),
+                    x.dtype());
+}
+
+mx::array Matrix::rows(const mx::array& indices) const {
+  const auto chosen = [&](int index) { return mx::take(arrays[index], indices, 0); };
+  if (!format.quantized()) return chosen(0);
+  return mx::dequantize(chosen(0), chosen(1), chosen(2), format.group, format.bits);
+}
+
+const Matrix* Weights::matrix(const std::vector<WeightPtr>& parts) {
+  const auto known =
+      std::find_if(stacks_.begin(), stacks_.end(), [&](auto& stack) { return stack.parts == parts; });
+  if (known != stacks_.end()) return &known->matrix;
+  stacks_.push_back({parts, {parts.front()->format()}});
+  return &stacks_.back().matrix;
+}
+
+const Vector* Weights::vector(std::vector<Piece> pieces) {
+  if (std::none_of(pieces.begin(), pieces.end(), [](const Piece& piece) { return piece.weight; }))
+    pieces.clear();
+  rows_.push_back({std::move(pieces)});
+  return &rows_.back().vector;
+}
+
+int64_t Weights::bytes() const {
+  int64_t bytes = 0;
+  for (const Stack& stack : stacks_) {
+    for (const WeightPtr& part : stack.parts) bytes += part->rows() * stored_row_bytes(*part);
+  }
+  for (const Row& row : rows_) {
+    for (const Piece& piece : row.pieces) bytes += piece.width * size_of(activations_);
+  }
+  return bytes;
+}
+
+void Weights::load(int threads, const Monitor& monitor) {
+  for (Row& row : rows_) {
+    if (!row.pieces.empty()) row.vector = read_row(row.pieces, activations_);
+    row.pieces.clear();
+  }
+  std::vector<Chunk> chunks;
+  for (Stack& stack : stacks_) {
+    stack.matrix.arrays = with_mlx([&] { return allocate_stack(stack.parts); });
+    add_chunks(stack.parts, stack.matrix.arrays, chunks);
+  }
+  read_chunks(chunks, threads, monitor);
+  for (Stack& stack : stacks_) stack.parts.clear();  // They keep the checkpoint's files open.
+}
+
+}  // namespace ingot::mlx_device
