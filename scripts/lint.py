@@ -1,6 +1,7 @@
 """Checks the given files and folders, or the whole project. Run it as `./dev lint`."""
 
 import argparse
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from pathlib import Path
 from includes import ROOT, layering_faults
 from tidy import run_tidy
 
-EVERYTHING = [".ci", "bench", "dev", "examples", "include", "scripts", "src", "tests"]
+EVERYTHING = [".ci", ".github", "bench", "dev", "examples", "include", "scripts", "src", "tests"]
 CPP_SUFFIXES = (".cpp", ".hpp", ".h", ".cu", ".cuh")
 
 
@@ -44,11 +45,16 @@ def main() -> int:
     cpp = [file for file in files if file.suffix in CPP_SUFFIXES]
     python = [file for file in files if file.suffix == ".py"]
     typed = [file for file in python if not file.is_relative_to(ROOT / "tests")]
+    workflows = [file for file in files if file.is_relative_to(ROOT / ".github" / "workflows")]
+    if workflows and not shutil.which("actionlint"):
+        print("SKIPPED actionlint: it is not installed")
+        workflows = []
     module = [sys.executable, "-m"]
     checks: list[tuple[str, Callable[[list[Path]], bool], list[Path]]] = [
         ("clang-format", lambda chosen: run(["clang-format", "--dry-run", "--Werror"], chosen), cpp),
         ("layering", run_layering, cpp),
         ("shellcheck", lambda chosen: run(["shellcheck"], chosen), list(filter(is_shell, files))),
+        ("actionlint", lambda chosen: run(["actionlint"], chosen), workflows),
         ("ruff check", lambda chosen: run([*module, "ruff", "check", "--quiet"], chosen), python),
         (
             "ruff format",

@@ -50,6 +50,9 @@ def check(program: str, version: bytes, build: dict[Path, list[str]], source: Pa
     if source not in build and "cuda" in name.parts:
         print(f"SKIPPED {name}: this build has no CUDA", flush=True)
         return True
+    if source not in build and "mlx" in name.parts:
+        print(f"SKIPPED {name}: this build has no MLX", flush=True)
+        return True
     if any(file.suffix in (".cu", ".cuh") for file in with_includes(source)):
         print(f"SKIPPED {name}: it includes CUDA kernels", flush=True)
         return True
