@@ -6,14 +6,12 @@ Needs the gguf package.
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from commands import run_json
 from shapes import SHAPES, write_config
 from write_gguf import write_gguf
 
@@ -27,16 +25,6 @@ class Rates(NamedTuple):
     prefill: float
     decode: float
     decode_after_prompt: float
-
-
-def run_json(*command: object) -> Any:
-    try:
-        done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-    except OSError as error:
-        sys.exit(f"cannot run {command[0]}: {error.strerror}")
-    if done.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{done.stderr}")
-    return json.loads(done.stdout)
 
 
 def time_peer(args: argparse.Namespace, model: Path) -> Rates:

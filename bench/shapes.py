@@ -143,6 +143,13 @@ SHAPES: dict[str, dict[str, Any]] = {
     "gemma-4-26B-A4B": GEMMA_4_26B,
     "gemma-4-E2B": GEMMA_4_E2B,
 }
+# Small enough for MLX's CPU kernels.
+SMALL_SHAPE = {
+    **qwen3(hidden=256, inner=768, layers=4, heads=4),
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "vocab_size": 4096,
+}
 
 
 def write_config(shape: str, path: Path) -> Path:
