@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "device/mlx/mlx_device.hpp"
 #include "engine/fixtures.hpp"
 #include "support/expect_error.hpp"
 
@@ -10,7 +11,11 @@ namespace {
 constexpr int64_t kMiB = 1 << 20;
 
 TEST(Engine, RefusesBadOptions) {
+#ifdef INGOT_HAS_MLX
+  EXPECT_EQ(Engine().device_name().starts_with("mlx"), mlx_has_gpu());
+#else
   EXPECT_ERROR(Engine({.device = DeviceKind::mlx}), ErrorCode::unsupported, "not in this build");
+#endif
   EXPECT_ERROR(Engine({.threads = -1}), ErrorCode::invalid_argument, "threads");
   EXPECT_ERROR(Engine({.memory_bytes = -1}), ErrorCode::invalid_argument, "memory_bytes");
   EXPECT_ERROR(cpu_engine().load(kLlama, {.max_running = -1}), ErrorCode::invalid_argument, "max_running");

@@ -36,7 +36,8 @@ void PrintTo(const Target& target, std::ostream* stream) {
   std::string name = target.folder.filename().string();
   std::replace_if(
       name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-  *stream << (target.device == DeviceKind::cpu ? "cpu_" : "cuda_") << name;
+  const char* accelerator = target.device == DeviceKind::cuda ? "cuda_" : "mlx_";
+  *stream << (target.device == DeviceKind::cpu ? "cpu_" : accelerator) << name;
 }
 
 std::vector<Target> all_targets() {
@@ -48,7 +49,7 @@ std::vector<Target> all_targets() {
   }
   std::sort(folders.begin(), folders.end());
   std::vector<Target> targets;
-  for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda}) {
+  for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda, DeviceKind::mlx}) {
     for (const auto& folder : folders) targets.push_back({device, folder});
   }
   return targets;
