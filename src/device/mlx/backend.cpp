@@ -13,10 +13,11 @@ mx::Dtype dtype_of(FloatType type) {
   return type == FloatType::f16 ? mx::float16 : mx::bfloat16;
 }
 
-FloatType product_type(const WeightFormat& format) {
+FloatType product_type(const WeightFormat& format, bool experts) {
   // Metal sums in f32. MLX's CPU kernel sums in the rows' type, which in bf16 is off by 4% over 1,024
   // columns.
-  return format.quantized() && !on_gpu() ? FloatType::f32 : format.type;
+  // For float experts it has no other type.
+  return (format.quantized() || experts) && !on_gpu() ? FloatType::f32 : format.type;
 }
 
 std::recursive_mutex& mlx_mutex() {

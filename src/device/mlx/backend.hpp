@@ -19,7 +19,7 @@ bool on_gpu();
 mx::Dtype dtype_of(FloatType type);
 
 /// The type in which rows are multiplied by a matrix of this format.
-FloatType product_type(const WeightFormat& format);
+FloatType product_type(const WeightFormat& format, bool experts = false);
 
 /// Runs `work`, and turns MLX's exceptions into ours.
 template <class Work>

@@ -68,7 +68,7 @@ Arrays after(const Arrays& earlier, const Arrays& arrays) {
 
 /// Attends in blocks of queries, and appends the result of each as [rows, heads * head_size].
 void attend_in_blocks(const mx::array& queries, const mx::array& keys, const mx::array& values,
-                      const std::optional<mx::array>& mask, float scale, int64_t most_scores,
+                      const std::optional<mx::array>& mask, const Scoring& scoring, int64_t most_scores,
                       Arrays& results) {
   const int length = queries.shape(2);
   const int count = keys.shape(2);
@@ -79,8 +79,9 @@ void attend_in_blocks(const mx::array& queries, const mx::array& keys, const mx:
     const mx::array some = narrow(queries, 2, first, rows);
     const mx::array result = mx::fast::scaled_dot_product_attention(
         length > 1 ? after(results, {some}).front() : some, narrow(keys, 2, 0, seen),
-        narrow(values, 2, 0, seen), scale, !mask && rows > 1 ? "causal" : "",
-        mask ? std::optional(narrow(narrow(*mask, 2, first, rows), 3, 0, seen)) : std::nullopt);
+        narrow(values, 2, 0, seen), scoring.scale, !mask && rows > 1 ? "causal" : "",
+        mask ? std::optional(narrow(narrow(*mask, 2, first, rows), 3, 0, seen)) : std::nullopt,
+        scoring.sinks ? std::optional(mx::astype(*scoring.sinks, keys.dtype())) : std::nullopt);
     results.push_back(mx::reshape(mx::swapaxes(result, 1, 2), {queries.shape(0) * rows, -1}));
   }
 }
@@ -153,27 +154,28 @@ void Caches::clear_once(Kind& kind, PageId page) {
   for (const int cache : kind.caches) pools_[cache].clear(page);
 }
 
-mx::array Caches::attend(Step& step, int cache, const mx::array& queries, const mx::array& keys,
-                         const mx::array& values, float scale) const {
+void Caches::store(Step& step, int cache, const mx::array& keys, const mx::array& values) const {
+  step.written[cache] = pools_[cache].write(keys, values, step.layouts[kind_of_[cache]].writes);
+}
+
+mx::array Caches::attend(const Step& step, int cache, const mx::array& queries,
+                         const Scoring& scoring) const {
   const Pool& pool = pools_[cache];
   const Layout& layout = step.layouts[kind_of_[cache]];
-  const Arrays& planes = step.written[cache] = pool.write(keys, values, layout.writes);
+  const Arrays& planes = step.written[cache];
   Arrays results;
   for (const Call& call : layout.calls) {
     const bool copies = call.page_indices || planes.size() > 1;
     const Arrays entries = pool.read(copies ? after(results, planes) : planes, call.pass, call.page_indices);
     const mx::array rows = mx::astype(call.rows.of(queries), entries[0].dtype());
     attend_in_blocks(mx::swapaxes(mx::unflatten(rows, 0, {call.pass.sequences, -1}), 1, 2), entries[0],
-                     entries[1], call.mask, scale, most_scores_, results);
+                     entries[1], call.mask, scoring, most_scores_, results);
   }
   return mx::astype(layout.order->of(mx::concatenate(results, 0)), queries.dtype());
 }
 
 void Caches::check_in_place(const Step& step) const {
-  for (size_t cache = 0; cache < pools_.size(); ++cache) {
-    if (!pools_[cache].holds(step.written[cache]))
-      fail(ErrorCode::device, "MLX wrote to a copy of a cache pool");
-  }
+  for (size_t cache = 0; cache < pools_.size(); ++cache) pools_[cache].check_in_place(step.written[cache]);
 }
 
 }  // namespace ingot::mlx_device

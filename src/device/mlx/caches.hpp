@@ -5,6 +5,11 @@
 
 namespace ingot::mlx_device {
 
+struct Scoring {
+  float scale = 1;
+  std::optional<mx::array> sinks;  // [heads]
+};
+
 /// The pools of a plan, and attention over them.
 class Caches {
   /// A pass with its arrays.
@@ -35,9 +40,10 @@ class Caches {
 
   /// `positions` has that of each row.
   Step begin(const Batch& batch, const mx::array& positions);
-  /// Stores the keys and values, and attends. All are [rows, heads, head_size].
-  mx::array attend(Step& step, int cache, const mx::array& queries, const mx::array& keys,
-                   const mx::array& values, float scale) const;
+  /// Both are [rows, kv_heads, head_size].
+  void store(Step& step, int cache, const mx::array& keys, const mx::array& values) const;
+  /// From [rows, heads, head_size] to [rows, heads * head_size], once this step's entries are stored.
+  mx::array attend(const Step& step, int cache, const mx::array& queries, const Scoring& scoring) const;
   /// Throws unless the step, which has been scheduled, writes to the pools themselves.
   void check_in_place(const Step& step) const;
 

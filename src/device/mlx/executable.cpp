@@ -7,15 +7,10 @@
 #include "device/mlx/memory.hpp"
 #include "device/mlx/program.hpp"
 #include "device/mlx/readouts.hpp"
+#include "device/mlx/scratch.hpp"
 
 namespace ingot::mlx_device {
 namespace {
-
-/// Bytes of temporaries for each value of a layer: its ops make several, some of them f32, and MLX allocates
-/// ahead of the work that has finished.
-constexpr int64_t kBytesPerActivation = 24;
-/// Likewise for each logit, in a step that penalizes, sorts, draws and ranks.
-constexpr int64_t kBytesPerLogit = 48;
 
 /// A plan's two graphs and their weights.
 struct Programs {
@@ -29,31 +24,8 @@ struct Programs {
   Program head;
 };
 
-/// The sum of the widths of the values of a graph's largest layer, without the logits.
-int64_t layer_width(const Plan& plan, const Graph& graph) {
-  int64_t most = 0;
-  int64_t width = 0;
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    if (std::binary_search(graph.layer_ends.begin(), graph.layer_ends.end(), index)) width = 0;
-    const Value output = graph.nodes[index].output;
-    if (&graph != &plan.head || output != graph.result) width += graph.widths[output];
-    most = std::max(most, width);
-  }
-  return most;
-}
-
-/// The scales and offsets of the largest matrix, where they are widened for each product.
-int64_t widened_scale_bytes(const Plan& plan) {
-  int64_t most = 0;
-  for (const WeightPtr& weight : matrices_of(plan)) {
-    if (product_type(weight->format()) == weight->format().type) continue;
-    most = std::max(most, int64_t{8} * weight->rows() * weight->groups_per_row());
-  }
-  return most;
-}
-
-int64_t total_bytes(const Footprint& footprint, const std::vector<int>& pages) {
-  int64_t bytes = footprint.weight_bytes + footprint.scratch_bytes;
+int64_t total_bytes(const Footprint& footprint, const std::vector<int>& pages, int state_slots) {
+  int64_t bytes = footprint.weight_bytes + footprint.scratch_bytes + state_slots * footprint.state_bytes;
   for (size_t group = 0; group < pages.size(); ++group) bytes += pages[group] * footprint.pages[group].bytes;
   return bytes;
 }
@@ -67,9 +39,10 @@ class MlxExecutable final : public Executable {
  public:
   MlxExecutable(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
                 const Footprint& footprint)
-      : share_(total_bytes(footprint, pages), footprint.scratch_bytes),
+      : share_(total_bytes(footprint, pages, options.state_slots), footprint.scratch_bytes),
         programs_(plan),
         caches_(plan, options, pages, cache_type(plan)),
+        states_(plan, options.state_slots, activation_type(plan)),
         last_samples_(upload(std::vector<Token>(options.limits.segments))) {}
 
   ~MlxExecutable() override {
@@ -88,6 +61,7 @@ class MlxExecutable final : public Executable {
       Step step = build(batch);
       mx::async_eval(step.outputs);
       caches_.check_in_place(step.caches);
+      states_.check_in_place(step.states);
       steps_.push_back(std::move(step));
     });
     return ++last_ticket_;
@@ -105,6 +79,7 @@ class MlxExecutable final : public Executable {
  private:
   struct Step {
     Caches::Step caches;
+    States::Step states;
     std::optional<Readouts> readouts;
     Arrays outputs;
   };
@@ -117,18 +92,17 @@ class MlxExecutable final : public Executable {
       for (int i = 0; i < segment.length; ++i) positions.push_back(segment.position + i);
     }
     const mx::array row_positions = upload(positions);
-    Step step{caches_.begin(batch, row_positions)};
-    const StepInputs inputs{tokens_of(batch, first_rows), row_positions, caches_, step.caches};
+    Step step{caches_.begin(batch, row_positions), states_.begin(batch)};
+    const StepInputs inputs{tokens_of(batch, first_rows), row_positions, caches_, step.caches, step.states};
     const mx::array hidden = programs_.decoder.run(inputs);
     if (!batch.readouts.empty()) {
       step.readouts = read_out(batch, first_rows, inputs, hidden);
       step.outputs = step.readouts->outputs();
       step.outputs.push_back(remember_samples(batch, step.readouts->tokens()));
     }
-    for (const Arrays& planes : step.caches.written) {
-      step.outputs.insert(step.outputs.end(), planes.begin(), planes.end());
+    for (const auto* layers : {&step.caches.written, &step.states.written}) {
+      for (const Arrays& layer : *layers) step.outputs.insert(step.outputs.end(), layer.begin(), layer.end());
     }
-    step.caches.layouts.clear();
     return step;
   }
 
@@ -172,6 +146,7 @@ class MlxExecutable final : public Executable {
   MemoryShare share_;
   Programs programs_;
   Caches caches_;
+  States states_;
   mx::array last_samples_;  // for each slot; the host never reads it
   std::deque<Step> steps_;
   Ticket last_ticket_ = 0;
@@ -180,14 +155,10 @@ class MlxExecutable final : public Executable {
 }  // namespace
 
 Footprint footprint_of(const Plan& plan, const CompileOptions& options) {
-  const StepLimits& limits = options.limits;
-  const int64_t activations =
-      limits.rows * layer_width(plan, plan.decoder) + limits.readouts * layer_width(plan, plan.head);
   Footprint footprint{.weight_bytes = Programs(plan).weights.bytes(),
-                      .scratch_bytes = kBytesPerActivation * activations +
-                                       kBytesPerLogit * limits.readouts * plan.vocabulary_size() +
-                                       widened_scale_bytes(plan) + Caches::scratch_bytes(plan, options),
-                      .pages = std::vector<PageShape>(plan.groups.size(), {kPageTokens, 0})};
+                      .scratch_bytes = scratch_bytes(plan, options),
+                      .pages = std::vector<PageShape>(plan.groups.size(), {kPageTokens, 0}),
+                      .state_bytes = States::slot_bytes(plan, activation_type(plan))};
   for (const KvCache& cache : plan.caches) {
     footprint.pages[cache.group].bytes += Pool::page_bytes(cache, options.int8_cache);
   }

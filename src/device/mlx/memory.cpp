@@ -65,6 +65,18 @@ mx::array allocate(mx::Shape shape, mx::Dtype type) {
   return mx::array(buffer, std::move(shape), type);
 }
 
+mx::array alias(mx::array owner) {
+  return mx::array(owner.buffer(), owner.shape(), owner.dtype(),
+                   [owner](mx::allocator::Buffer /*buffer*/) {});
+}
+
+void check_same_buffers(const Arrays& updated, const Arrays& owners) {
+  for (size_t i = 0; i < updated.size(); ++i) {
+    if (updated[i].buffer().ptr() != owners[i].buffer().ptr())
+      fail(ErrorCode::device, "MLX wrote to a copy of a cache");
+  }
+}
+
 MemoryShare::MemoryShare(int64_t total_bytes, int64_t scratch_bytes)
     : total_bytes_(total_bytes), scratch_bytes_(scratch_bytes) {
   with_mlx([&] { add_share(total_bytes_, scratch_bytes_); });

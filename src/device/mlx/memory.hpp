@@ -11,6 +11,14 @@ int64_t usable_bytes();
 /// An array that has not been written, in a buffer of its own size. The host may fill it.
 mx::array allocate(mx::Shape shape, mx::Dtype type);
 
+/// A new array over the buffer of `owner`. MLX updates an array in place only if nothing else holds it, and a
+/// step in flight holds all that it reads. Nothing holds this one yet. Steps still run in order: on one
+/// thread on the CPU, and on Metal because MLX tracks writes by buffer.
+mx::array alias(mx::array owner);
+
+/// Throws unless the updates of aliases, once scheduled, are in their owners' buffers: any others are lost.
+void check_same_buffers(const Arrays& updated, const Arrays& owners);
+
 /// One model's part of MLX's limits, which belong to the whole process. While any lives, their sum is wired,
 /// evaluation waits for earlier work rather than pass it, and freed buffers are kept within their scratch.
 /// It takes the lock itself.

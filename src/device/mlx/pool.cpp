@@ -15,14 +15,6 @@ int scale_group(int head_size) {
   return std::gcd(head_size, 32);
 }
 
-/// A new array over the buffer of `plane`. MLX updates an array in place only if nothing else holds it, and
-/// a step in flight holds all that it reads. Nothing holds this one yet. Steps still run in order: on one
-/// thread on the CPU, and on Metal because MLX tracks writes by buffer.
-mx::array alias(mx::array plane) {
-  return mx::array(plane.buffer(), plane.shape(), plane.dtype(),
-                   [plane](mx::allocator::Buffer /*buffer*/) {});
-}
-
 /// Inputs: keys, values, and which of the two is wanted. A value that is not finite becomes 0 and makes its
 /// key NaN, which a mask hides from others and which still fails its own sequence.
 Arrays finite_entries(const Arrays& in) {
@@ -104,10 +96,8 @@ Arrays Pool::write(const mx::array& keys, const mx::array& values, const Writes&
   return planes;
 }
 
-bool Pool::holds(const Arrays& planes) const {
-  return std::equal(
-      planes.begin(), planes.end(), planes_.begin(),
-      [](const mx::array& a, const mx::array& b) { return a.buffer().ptr() == b.buffer().ptr(); });
+void Pool::check_in_place(const Arrays& planes) const {
+  check_same_buffers(planes, planes_);
 }
 
 mx::array Pool::page_indices(const Pass& pass) const {

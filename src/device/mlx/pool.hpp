@@ -27,8 +27,8 @@ class Pool {
   void clear(PageId page);
   /// Returns the planes after the copies, and with `keys` and `values`, [rows, kv_heads, head_size], stored.
   Arrays write(const mx::array& keys, const mx::array& values, const Writes& writes) const;
-  /// Whether those planes, once scheduled, are the pool itself.
-  bool holds(const Arrays& planes) const;
+  /// Throws unless those planes, once scheduled, are the pool itself.
+  void check_in_place(const Arrays& planes) const;
 
   /// What `read` gathers for a pass that is not in place.
   mx::array page_indices(const Pass& pass) const;

@@ -4,7 +4,9 @@
 
 #include <utility>
 
+#include "device/mlx/activation.hpp"
 #include "device/mlx/chain.hpp"
+#include "device/mlx/experts.hpp"
 
 namespace ingot::mlx_device {
 namespace {
@@ -14,11 +16,13 @@ using Function = Program::Function;
 class Norm {
  public:
   Norm(const RmsNorm& norm, Weights& weights)
-      : weight_(weights.vector({{norm.weight, norm.weight ? norm.weight->columns() : 0}})),
-        epsilon_(norm.epsilon) {}
+      : weight_(weights.vector(norm.weight)), epsilon_(norm.epsilon) {}
 
   mx::array operator()(const mx::array& x) const {
-    return *weight_ ? mx::fast::rms_norm(x, *weight_, epsilon_) : x;
+    if (!*weight_) return x;
+    const int width = (*weight_)->shape(0);
+    if (width == x.shape(-1)) return mx::fast::rms_norm(x, *weight_, epsilon_);
+    return mx::reshape(mx::fast::rms_norm(mx::reshape(x, {-1, width}), *weight_, epsilon_), x.shape());
   }
 
  private:
@@ -78,18 +82,58 @@ class Rotation {
   std::vector<float> magnitudes_;  // of each channel; empty if all are 1
 };
 
-/// Inputs: gate, up.
-Arrays gated_silu(const Arrays& in) {
-  const mx::array gate = mx::astype(in[0], mx::float32);
-  return {mx::astype(gate * mx::sigmoid(gate) * in[1], in[0].dtype())};
+class Attention {
+ public:
+  Attention(const op::Attention& op, const Plan& plan, Weights& weights)
+      : index_(op.cache),
+        cache_(plan.caches[op.cache]),
+        heads_(op.heads),
+        scale_(op.scale),
+        stores_(op.stores),
+        gated_(op.gated),
+        query_norm_(op.query_norm, weights),
+        key_norm_(op.key_norm, weights),
+        value_norm_(op.value_norm, weights),
+        sinks_(weights.vector(op.sinks)),
+        rotate_(plan.ropes[op.rope], cache_.head_size) {}
+
+  mx::array operator()(const mx::array& input, const StepInputs& step) const {
+    const mx::array all = mx::unflatten(input, 1, {-1, cache_.head_size});
+    if (stores_) {
+      const int kv_heads = cache_.kv_heads;
+      step.caches.store(step.cache_step, index_,
+                        rotate_(key_norm_(narrow(all, 1, heads_, kv_heads)), step.positions),
+                        value_norm_(narrow(all, 1, heads_ + kv_heads, kv_heads)));
+    }
+    const mx::array queries = rotate_(query_norm_(narrow(all, 1, 0, heads_)), step.positions);
+    mx::array result = step.caches.attend(step.cache_step, index_, queries, {scale_, *sinks_});
+    if (!gated_) return result;
+    return gated(Activation::sigmoid, narrow(input, 1, input.shape(1) - result.shape(1), result.shape(1)),
+                 result);
+  }
+
+ private:
+  int index_;
+  KvCache cache_;
+  int heads_;
+  float scale_;
+  bool stores_;
+  bool gated_;
+  Norm query_norm_;
+  Norm key_norm_;
+  Norm value_norm_;
+  const Vector* sinks_;
+  Rotation rotate_;
+};
+
+/// Inputs: a, b, scale.
+Arrays scaled_sum(const Arrays& in) {
+  return {mx::astype((mx::astype(in[0], mx::float32) + in[1]) * in[2], in[0].dtype())};
 }
 
-Chain gate_of(Activation activation) {
-  switch (activation) {
-    case Activation::silu:
-      return gated_silu;
-  }
-  fail(ErrorCode::unsupported, "the mlx device has no activation {}", static_cast<int>(activation));
+/// Inputs: x, cap.
+Arrays soft_capped(const Arrays& in) {
+  return {mx::astype(mx::tanh(in[0] / in[1]) * in[1], in[0].dtype())};
 }
 
 struct Lowering {
@@ -97,8 +141,10 @@ struct Lowering {
   Weights& weights;
 
   Function operator()(const op::Embed& op) const {
-    return [table = weights.matrix({op.table})](const Arrays& /*inputs*/, const StepInputs& step) {
-      return table->rows(step.tokens);
+    return [table = weights.matrix({op.table}), scale = op.scale, type = dtype_of(weights.activations())](
+               const Arrays& /*inputs*/, const StepInputs& step) {
+      const mx::array rows = table->rows(step.tokens);
+      return mx::astype(scale == 1 ? rows : rows * scale, type);
     };
   }
 
@@ -109,33 +155,49 @@ struct Lowering {
   }
 
   Function operator()(const op::Linear& op) const {
-    return [linear = Linear(op.parts, weights)](const Arrays& inputs, const StepInputs& /*step*/) {
-      return linear(inputs[0]);
+    return [linear = Linear(op.parts, weights), cap = op.soft_cap](const Arrays& inputs,
+                                                                   const StepInputs& /*step*/) {
+      return cap == 0 ? linear(inputs[0]) : fused(soft_capped, {linear(inputs[0]), mx::array(cap)});
     };
   }
 
   Function operator()(const op::GatedLinear& op) const {
-    return [linear = Linear({op.gate, op.up}, weights), gate = gate_of(op.activation)](
+    return [linear = Linear({op.gate, op.up}, weights), activation = op.activation](
                const Arrays& inputs, const StepInputs& /*step*/) {
-      return fused(gate, mx::split(linear(inputs[0]), 2, 1));
+      const Arrays halves = mx::split(linear(inputs[0]), 2, 1);
+      return gated(activation, halves[0], halves[1]);
+    };
+  }
+
+  Function operator()(const op::Gate& op) const {
+    return [op](const Arrays& inputs, const StepInputs& /*step*/) {
+      const int width = inputs[0].shape(1);
+      const mx::array x = width == 1 ? inputs[1] : narrow(inputs[1], 1, op.first_column, width);
+      return gated(op.activation, mx::broadcast_to(inputs[0], x.shape()), x);
+    };
+  }
+
+  Function operator()(const op::Experts& op) const {
+    return [experts = Experts(op, weights)](const Arrays& inputs, const StepInputs& /*step*/) {
+      return experts(inputs[0], inputs[1]);
     };
   }
 
   Function operator()(const op::Attention& op) const {
-    const KvCache& cache = plan.caches[op.cache];
-    return [cache, index = op.cache, heads = op.heads, scale = op.scale,
-            query_norm = Norm(op.query_norm, weights), key_norm = Norm(op.key_norm, weights),
-            rotate = Rotation(plan.ropes[op.rope], cache.head_size)](const Arrays& inputs,
-                                                                     const StepInputs& step) {
-      const Arrays qkv = mx::split(mx::unflatten(inputs[0], 1, {-1, cache.head_size}),
-                                   mx::Shape{heads, heads + cache.kv_heads}, 1);
-      return step.caches.attend(step.cache_step, index, rotate(query_norm(qkv[0]), step.positions),
-                                rotate(key_norm(qkv[1]), step.positions), qkv[2], scale);
+    return [attention = Attention(op, plan, weights)](const Arrays& inputs, const StepInputs& step) {
+      return attention(inputs[0], step);
     };
   }
 
-  Function operator()(const op::Add& /*op*/) const {
-    return [](const Arrays& inputs, const StepInputs& /*step*/) { return inputs[0] + inputs[1]; };
+  Function operator()(const op::GatedDelta& op) const {
+    return [delta = GatedDelta(op, plan.states[op.state], weights)](
+               const Arrays& inputs, const StepInputs& step) { return delta(inputs[0], step.state_step); };
+  }
+
+  Function operator()(const op::Add& op) const {
+    return [scale = op.scale](const Arrays& inputs, const StepInputs& /*step*/) {
+      return scale == 1 ? inputs[0] + inputs[1] : fused(scaled_sum, {inputs[0], inputs[1], mx::array(scale)});
+    };
   }
 };
 

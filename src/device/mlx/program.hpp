@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "device/mlx/caches.hpp"
-#include "device/mlx/weights.hpp"
+#include "device/mlx/recurrence.hpp"
 
 namespace ingot::mlx_device {
 
@@ -16,6 +16,7 @@ struct StepInputs {
   mx::array positions;  // [rows]
   const Caches& caches;
   Caches::Step& cache_step;
+  States::Step& state_step;
 };
 
 /// One graph of a plan, as functions that add its ops to a lazy MLX graph.

@@ -11,12 +11,26 @@ namespace {
 
 constexpr int64_t kChunkBytes = 2 << 20;
 
-int64_t scale_row_bytes(const Weight& weight) {
-  return int64_t{weight.groups_per_row()} * size_of(weight.format().type);
+const char* mode_of(const WeightFormat& format) {
+  switch (format.codec) {
+    case Codec::mxfp4:
+      return "mxfp4";
+    case Codec::nvfp4:
+      return "nvfp4";
+    case Codec::mxfp8:
+      return "mxfp8";
+    case Codec::affine:
+      break;
+  }
+  return "affine";
+}
+
+std::optional<mx::array> offsets_in(const Arrays& arrays) {
+  return arrays.size() > 2 ? std::optional(arrays[2]) : std::nullopt;
 }
 
 int64_t stored_row_bytes(const Weight& weight) {
-  return weight.row_bytes() + 2 * scale_row_bytes(weight);
+  return weight.row_bytes() + (weight.format().affine() ? 2 : 1) * weight.scale_bytes();
 }
 
 Arrays allocate_stack(const std::vector<WeightPtr>& parts) {
@@ -25,8 +39,10 @@ Arrays allocate_stack(const std::vector<WeightPtr>& parts) {
   const Weight& like = *parts.front();
   const mx::Dtype type = dtype_of(like.format().type);
   if (!like.format().quantized()) return {allocate({rows, like.columns()}, type)};
-  return {allocate({rows, static_cast<int>(like.row_bytes() / 4)}, mx::uint32),
-          allocate({rows, like.groups_per_row()}, type), allocate({rows, like.groups_per_row()}, type)};
+  Arrays arrays{allocate({rows, static_cast<int>(like.row_bytes() / 4)}, mx::uint32),
+                allocate({rows, like.groups_per_row()}, like.format().affine() ? type : mx::uint8)};
+  if (like.format().affine()) arrays.push_back(allocate({rows, like.groups_per_row()}, type));
+  return arrays;
 }
 
 /// Rows of a weight, and the row of the stack at which they go.
@@ -42,7 +58,7 @@ struct Chunk {
     weight->read(first, count, rows);
     const std::vector<std::byte>* sources[] = {&rows.data, &rows.scales, &rows.offsets};
     for (size_t i = 0; i < stack->size(); ++i) {
-      const int64_t row_bytes = i == 0 ? weight->row_bytes() : scale_row_bytes(*weight);
+      const int64_t row_bytes = i == 0 ? weight->row_bytes() : weight->scale_bytes();
       std::memcpy((*stack)[i].data<std::byte>() + row * row_bytes, sources[i]->data(), count * row_bytes);
     }
   }
@@ -91,17 +107,33 @@ mx::array read_row(const std::vector<Weights::Piece>& pieces, FloatType type) {
 }  // namespace
 
 mx::array Matrix::multiply(const mx::array& x) const {
-  const mx::array input = mx::astype(x, dtype_of(product_type(format)));
-  return mx::astype(format.quantized() ? mx::quantized_matmul(input, arrays[0], arrays[1], arrays[2], true,
-                                                              format.group, format.bits)
-                                       : mx::matmul(input, mx::transpose(arrays[0])),
+  return mx::astype(multiply_in(product_type(format), x), x.dtype());
+}
+
+mx::array Matrix::multiply_in(FloatType type, const mx::array& x) const {
+  const mx::array input = mx::astype(x, dtype_of(type));
+  if (!format.quantized()) return mx::matmul(input, mx::transpose(arrays[0]));
+  return mx::quantized_matmul(input, arrays[0], arrays[1], offsets_in(arrays), true, format.group,
+                              format.bits, mode_of(format));
+}
+
+mx::array Matrix::multiply_by_experts(const mx::array& x, const mx::array& experts, int count,
+                                      bool sorted) const {
+  const mx::array input = mx::astype(x, dtype_of(product_type(format, true)));
+  Arrays each;
+  for (const mx::array& array : arrays) each.push_back(mx::unflatten(array, 0, {count, -1}));
+  return mx::astype(format.quantized()
+                        ? mx::gather_qmm(input, each[0], each[1], offsets_in(each), std::nullopt, experts,
+                                         true, format.group, format.bits, mode_of(format), sorted)
+                        : mx::gather_mm(input, mx::swapaxes(each[0], 1, 2), std::nullopt, experts, sorted),
                     x.dtype());
 }
 
 mx::array Matrix::rows(const mx::array& indices) const {
-  const auto chosen = [&](int index) { return mx::take(arrays[index], indices, 0); };
-  if (!format.quantized()) return chosen(0);
-  return mx::dequantize(chosen(0), chosen(1), chosen(2), format.group, format.bits);
+  Arrays chosen;
+  for (const mx::array& array : arrays) chosen.push_back(mx::take(array, indices, 0));
+  if (!format.quantized()) return chosen[0];
+  return mx::dequantize(chosen[0], chosen[1], offsets_in(chosen), format.group, format.bits, mode_of(format));
 }
 
 const Matrix* Weights::matrix(const std::vector<WeightPtr>& parts) {
@@ -112,10 +144,10 @@ const Matrix* Weights::matrix(const std::vector<WeightPtr>& parts) {
   return &stacks_.back().matrix;
 }
 
-const Vector* Weights::vector(std::vector<Piece> pieces) {
+const Vector* Weights::vector(std::vector<Piece> pieces, std::optional<FloatType> type) {
   if (std::none_of(pieces.begin(), pieces.end(), [](const Piece& piece) { return piece.weight; }))
     pieces.clear();
-  rows_.push_back({std::move(pieces)});
+  rows_.push_back({std::move(pieces), type.value_or(activations_)});
   return &rows_.back().vector;
 }
 
@@ -125,14 +157,14 @@ int64_t Weights::bytes() const {
     for (const WeightPtr& part : stack.parts) bytes += part->rows() * stored_row_bytes(*part);
   }
   for (const Row& row : rows_) {
-    for (const Piece& piece : row.pieces) bytes += piece.width * size_of(activations_);
+    for (const Piece& piece : row.pieces) bytes += piece.width * size_of(row.type);
   }
   return bytes;
 }
 
 void Weights::load(int threads, const Monitor& monitor) {
   for (Row& row : rows_) {
-    if (!row.pieces.empty()) row.vector = read_row(row.pieces, activations_);
+    if (!row.pieces.empty()) row.vector = read_row(row.pieces, row.type);
     row.pieces.clear();
   }
   std::vector<Chunk> chunks;

@@ -10,14 +10,19 @@ namespace ingot::mlx_device {
 /// Weights of one format, stacked so that one product serves them all.
 struct Matrix {
   WeightFormat format;
-  Arrays arrays;  // the values, or the codes, scales and offsets
+  Arrays arrays;  // the values, or the codes, scales and, if affine, offsets
 
   /// `x * matrix^T`, in the type of `x`.
   mx::array multiply(const mx::array& x) const;
+  /// Likewise, multiplied and returned in `type`.
+  mx::array multiply_in(FloatType type, const mx::array& x) const;
+  /// The matrix is `count` experts, one below the other. `x` is [..., 1, in], and `experts` has the one for
+  /// each of its rows; the leading axes broadcast.
+  mx::array multiply_by_experts(const mx::array& x, const mx::array& experts, int count, bool sorted) const;
   mx::array rows(const mx::array& indices) const;
 };
 
-/// Floats in the type of the activations.
+/// Floats, in the type of the activations unless another was asked for.
 using Vector = std::optional<mx::array>;
 
 /// Notes what a program asks for, and reads it all in `load`. What it hands out is empty until then.
@@ -32,8 +37,13 @@ class Weights {
     int width = 0;
   };
   /// The pieces side by side. It stays empty if none has a weight.
-  const Vector* vector(std::vector<Piece> pieces);
+  const Vector* vector(std::vector<Piece> pieces, std::optional<FloatType> type = std::nullopt);
+  /// All the values of a weight, which may be null.
+  const Vector* vector(const WeightPtr& weight, std::optional<FloatType> type = std::nullopt) {
+    return vector(std::vector<Piece>{{weight, weight ? weight->rows() * weight->columns() : 0}}, type);
+  }
 
+  FloatType activations() const { return activations_; }
   int64_t bytes() const;
   void load(int threads, const Monitor& monitor);
 
@@ -44,6 +54,7 @@ class Weights {
   };
   struct Row {
     std::vector<Piece> pieces;
+    FloatType type;
     Vector vector;
   };
 

@@ -1,0 +1,44 @@
+#include "device/mlx/activation.hpp"
+
+#include "device/mlx/chain.hpp"
+
+namespace ingot::mlx_device {
+namespace {
+
+/// Inputs: gate, x, limit.
+template <Activation Kind>
+Arrays gate_chain(const Arrays& in) {
+  mx::array gate = mx::astype(in[0], mx::float32);
+  mx::array x = in[1];
+  if constexpr (Kind == Activation::silu) {
+    gate = gate * mx::sigmoid(gate);
+  } else if constexpr (Kind == Activation::sigmoid) {
+    gate = mx::sigmoid(gate);
+  } else if constexpr (Kind == Activation::gelu_tanh) {
+    // (1 + tanh(z)) / 2 is sigmoid(2 z).
+    gate = gate * mx::sigmoid(gate * (1.595769F + 0.07135482F * mx::square(gate)));
+  } else {
+    gate = mx::minimum(gate, in[2]);
+    gate = gate * mx::sigmoid(1.702F * gate);
+    x = mx::clip(x, -in[2], in[2]) + 1.0F;
+  }
+  return {mx::astype(gate * x, in[0].dtype())};
+}
+
+}  // namespace
+
+mx::array gated(Activation activation, const mx::array& gate, const mx::array& x, float limit) {
+  switch (activation) {
+    case Activation::silu:
+      return fused(gate_chain<Activation::silu>, {gate, x});
+    case Activation::sigmoid:
+      return fused(gate_chain<Activation::sigmoid>, {gate, x});
+    case Activation::gelu_tanh:
+      return fused(gate_chain<Activation::gelu_tanh>, {gate, x});
+    case Activation::clamped_swiglu:
+      return fused(gate_chain<Activation::clamped_swiglu>, {gate, x, mx::array(limit)});
+  }
+  fail(ErrorCode::unsupported, "the mlx device has no activation {}", static_cast<int>(activation));
+}
+
+}  // namespace ingot::mlx_device

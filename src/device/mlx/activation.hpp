@@ -1,0 +1,12 @@
+#pragma once
+
+#include "device/mlx/backend.hpp"
+#include "plan/plan.hpp"
+
+namespace ingot::mlx_device {
+
+/// `activation(gate) * x` in one kernel, computed in f32 and returned in the gate's type. The shapes are
+/// equal.
+mx::array gated(Activation activation, const mx::array& gate, const mx::array& x, float limit = 0);
+
+}  // namespace ingot::mlx_device

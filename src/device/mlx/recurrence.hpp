@@ -1,0 +1,62 @@
+// Gated delta layers, and the slots that hold their state.
+#pragma once
+
+#include "device/mlx/weights.hpp"
+#include "plan/batch.hpp"
+#include "plan/plan.hpp"
+
+namespace ingot::mlx_device {
+
+/// For each layer, the last inputs of the convolution, [slots, taps - 1, channels], and S, [slots,
+/// value_heads, key_size, value_size]. One more slot holds the fresh state.
+class States {
+ public:
+  /// Segments of one length that run together: all those of one row, or one chunk.
+  struct Run {
+    int first_row;
+    int sequences;
+    int tokens;
+    RowChoice in;
+    mx::array out;
+  };
+  /// One step's use of the slots.
+  struct Step {
+    std::vector<Run> runs;
+    std::vector<Arrays> before;   // for each layer
+    std::vector<Arrays> written;  // likewise; the step must evaluate them
+  };
+
+  static int64_t slot_bytes(const Plan& plan, FloatType activations);
+
+  States(const Plan& plan, int slots, FloatType activations);
+
+  Step begin(const Batch& batch) const;
+  /// Throws unless the step, which has been scheduled, writes to the slots themselves.
+  void check_in_place(const Step& step) const;
+
+ private:
+  int slots_;
+  std::vector<Arrays> layers_;  // never part of a graph
+};
+
+/// `op::GatedDelta`.
+class GatedDelta {
+ public:
+  GatedDelta(const op::GatedDelta& op, const DeltaState& sizes, Weights& weights);
+
+  mx::array operator()(const mx::array& input, States::Step& step) const;
+
+ private:
+  /// `input` is [sequences, tokens, width]. Returns S^T q as [rows, value_heads, value_size].
+  mx::array advance(const mx::array& input, mx::array& history, mx::array& state) const;
+
+  int layer_;
+  DeltaState sizes_;
+  const Vector* convolution_;
+  const Vector* decay_log_;
+  const Vector* decay_bias_;
+  const Vector* norm_;
+  float epsilon_;
+};
+
+}  // namespace ingot::mlx_device

@@ -1,0 +1,78 @@
+#include "device/mlx/scratch.hpp"
+
+#include <algorithm>
+
+#include "device/mlx/program.hpp"
+
+namespace ingot::mlx_device {
+namespace {
+
+/// For each number that a layer's ops return: they make several on the way, some of them f32, and MLX
+/// allocates ahead of the work that has finished.
+constexpr int64_t kBytesPerActivation = 24;
+/// Likewise for each logit, in a step that penalizes, sorts, draws and ranks.
+constexpr int64_t kBytesPerLogit = 48;
+
+/// The numbers for each row that an op holds besides its result.
+int64_t inner_width(const Plan& plan, const Op& op) {
+  if (const auto* experts = std::get_if<op::Experts>(&op)) {
+    return experts->count() + int64_t{experts->chosen} * (experts->inner_width() + experts->output_width());
+  }
+  if (const auto* delta = std::get_if<op::GatedDelta>(&op)) {
+    const DeltaState& sizes = plan.states[delta->state];
+    return int64_t{2} * sizes.value_heads * (sizes.key_size + sizes.value_size + 64);
+  }
+  return 0;
+}
+
+/// The numbers for each row in a graph's largest layer, without the logits.
+int64_t layer_width(const Plan& plan, const Graph& graph) {
+  int64_t most = 0;
+  int64_t width = 0;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    if (std::binary_search(graph.layer_ends.begin(), graph.layer_ends.end(), index)) width = 0;
+    const Node& node = graph.nodes[index];
+    if (&graph != &plan.head || node.output != graph.result) width += graph.widths[node.output];
+    width += inner_width(plan, node.op);
+    most = std::max(most, width);
+  }
+  return most;
+}
+
+/// What is converted to f32 for each product with this weight.
+int64_t widened_bytes(const Weight& weight, bool experts) {
+  const WeightFormat& format = weight.format();
+  if (product_type(format, experts) == format.type) return 0;
+  return int64_t{4} * weight.rows() * (format.quantized() ? 2 * weight.groups_per_row() : weight.columns());
+}
+
+/// Gate, up and down may be converted at once.
+int64_t most_widened_bytes(const Plan& plan) {
+  int64_t most = 0;
+  for (const WeightPtr& weight : matrices_of(plan)) most = std::max(most, widened_bytes(*weight, false));
+  for (const Graph* graph : {&plan.decoder, &plan.head}) {
+    for (const Node& node : graph->nodes) {
+      const auto* experts = std::get_if<op::Experts>(&node.op);
+      if (experts != nullptr) most = std::max(most, widened_bytes(*experts->gate.weight, true));
+    }
+  }
+  return 3 * most;
+}
+
+/// The fresh slot, and three generations of one layer's state for each sequence.
+int64_t state_bytes(const Plan& plan, const StepLimits& limits) {
+  const int64_t slot = States::slot_bytes(plan, activation_type(plan));
+  return slot == 0 ? 0 : slot + 3 * slot * limits.segments / std::ssize(plan.states);
+}
+
+}  // namespace
+
+int64_t scratch_bytes(const Plan& plan, const CompileOptions& options) {
+  const StepLimits& limits = options.limits;
+  const int64_t activations =
+      limits.rows * layer_width(plan, plan.decoder) + limits.readouts * layer_width(plan, plan.head);
+  return kBytesPerActivation * activations + kBytesPerLogit * limits.readouts * plan.vocabulary_size() +
+         most_widened_bytes(plan) + state_bytes(plan, limits) + Caches::scratch_bytes(plan, options);
+}
+
+}  // namespace ingot::mlx_device
