@@ -29,6 +29,7 @@ struct CompileOptions {
 struct PageShape {
   int tokens = 0;
   int64_t bytes = 0;  // over all layers of the group
+  bool runs = false;  // a sequence is read faster if its pages lie close together
 };
 
 /// The memory that a compiled plan takes.

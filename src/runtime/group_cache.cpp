@@ -73,7 +73,11 @@ bool GroupCache::grow(PageTable& table, int tokens) {
   while (std::ssize(table.pages) * layout_.page_tokens < tokens) {
     if (available_pages() == 0) return false;
     if (pool_.available() == 0) forget(pages_[kNullPage].newer);
-    const PageId page = pool_.take(table.pages.empty() ? kNullPage : table.pages.back());
+    const PageId previous = table.pages.empty() ? kNullPage : table.pages.back();
+    const auto may_grow = [&](PageId end) {
+      return end != kNullPage && pages_[end].holders > (end == table.source ? 1 : 0);
+    };
+    const PageId page = layout_.runs ? pool_.take_with_room(previous, may_grow) : pool_.take(previous);
     if (page >= std::ssize(pages_)) pages_.resize(page + 1);
     pages_[page].holders = 1;
     table.pages.push_back(page);

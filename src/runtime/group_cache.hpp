@@ -13,7 +13,8 @@ struct GroupLayout {
   int window = 0;  // 0 for full attention
   int page_tokens = 0;
   int64_t page_bytes = 0;
-  int pages = 0;  // in the pool, the null page included
+  int pages = 0;      // in the pool, the null page included
+  bool runs = false;  // see `PageShape`
 
   /// The most pages that a sequence holds on its way to `tokens`, in steps of at most `rows`.
   int peak_pages(int tokens, int rows) const;

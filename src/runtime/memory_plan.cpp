@@ -46,6 +46,7 @@ MemoryPlan least_plan(const Device& device, const Plan& plan, const CompileOptio
   if (footprint.state_bytes > 0) result.options.state_slots = kLeastSlots;
   for (size_t g = 0; g < plan.groups.size(); ++g) {
     GroupLayout group{plan.groups[g].window, footprint.pages[g].tokens, footprint.pages[g].bytes};
+    group.runs = footprint.pages[g].runs;
     group.pages = group.least_pool(options.context_tokens, options.limits.rows);
     result.groups.push_back(group);
   }

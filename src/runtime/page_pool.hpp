@@ -1,28 +1,38 @@
 #pragma once
 
-#include <set>
+#include <functional>
+#include <map>
 
 #include "plan/batch.hpp"
 
 namespace ingot {
 
-/// The unused pages of one cache group. A page that was never used goes out last, because on the CPU it
-/// costs no memory until then.
+/// The unused pages of one cache group. One must be available to be taken.
 class PagePool {
  public:
   /// `pages` includes the null page.
-  explicit PagePool(int pages) : end_(pages) {}
+  explicit PagePool(int pages);
 
-  int capacity() const { return end_ - 1; }
-  int available() const { return static_cast<int>(returned_.size()) + end_ - untouched_; }
-  /// The page after `previous` if that has been returned, else the lowest. One must be available.
+  int capacity() const { return capacity_; }
+  int available() const { return available_; }
+  /// The page after `previous` if that has been returned, else the lowest. A page that was never used goes
+  /// out last, because on the CPU it costs no memory until then.
   PageId take(PageId previous);
-  void give_back(PageId page) { returned_.insert(page); }
+  /// The nearest page after `previous`, unless another sequence `may_grow` from the page before that one.
+  /// Such a sequence, like a new one, starts in the longest free run, and leaves half of it to one that may
+  /// grow there.
+  PageId take_with_room(PageId previous, const std::function<bool(PageId)>& may_grow);
+  void give_back(PageId page);
 
  private:
-  std::set<PageId> returned_;
-  PageId untouched_ = kNullPage + 1;
-  PageId end_;
+  using Runs = std::map<PageId, PageId>;  // from the first page of each to its end
+
+  PageId take_from(Runs::iterator run, PageId page);
+
+  Runs runs_;
+  PageId untouched_ = kNullPage + 1;  // above every page that has gone out
+  int capacity_;
+  int available_;
 };
 
 }  // namespace ingot

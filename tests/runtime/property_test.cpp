@@ -30,6 +30,7 @@ SchedulerOptions pick_options() {
     GroupLayout group{.window = one_in(2) ? pick(1, 24) : 0, .page_tokens = pick(1, 16), .page_bytes = 1};
     group.pages =
         group.least_pool(kContext, limits.rows) + (one_in(2) ? pick(0, 100) / group.page_tokens : 0);
+    group.runs = one_in(2);
     options.groups.push_back(group);
   }
   return options;

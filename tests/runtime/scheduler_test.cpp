@@ -187,6 +187,32 @@ TEST(PagePool, HandsOutConsecutiveThenLowThenUntouchedPages) {
   EXPECT_EQ(pool.take(3), 7);
 }
 
+TEST(GroupCache, KeepsSequencesThatGrowTogetherInRuns) {
+  GroupCache cache({.page_tokens = 1, .pages = 41, .runs = true});
+  std::vector<PageTable> tables{cache.attach({}, 0), cache.attach({}, 0), cache.attach({}, 0)};
+  for (int tokens = 1; tokens <= 9; ++tokens) {
+    for (PageTable& table : tables) ASSERT_TRUE(cache.grow(table, tokens));
+  }
+  for (const PageTable& table : tables) {
+    for (int i = 1; i < 9; ++i) EXPECT_EQ(table.pages[i], table.pages[0] + i);
+  }
+  ASSERT_TRUE(cache.grow(tables[0], 22));
+  EXPECT_EQ(cache.available_pages(), 0);
+}
+
+TEST(GroupCache, GoesOnBesideACachedPrefix) {
+  GroupCache cache({.page_tokens = 4, .pages = 100, .runs = true});
+  const std::vector<Token> tokens(10, 7);
+  PageTable first = cache.attach({}, 0);
+  ASSERT_TRUE(cache.grow(first, 10));
+  cache.commit(first, tokens, {});
+  cache.publish_tail(first, tokens);
+  cache.release(first);
+  PageTable next = cache.attach(cache.find(tokens), 10);
+  ASSERT_TRUE(cache.grow(next, 16));
+  EXPECT_EQ(next.pages, (std::vector<PageId>{1, 2, 4, 5}));
+}
+
 TEST(GroupCache, EvictsAndDestroysADeepChain) {
   constexpr int kLength = 100000;
   GroupCache cache({.page_tokens = 1, .pages = kLength + 1});
