@@ -3,8 +3,13 @@
 #include <mlx/compile.h>
 #include <mlx/transforms.h>
 
+#include <functional>
+#include <unordered_map>
+
 namespace ingot::mlx_device {
 namespace {
+
+using Function = std::function<Arrays(const Arrays&)>;
 
 bool can_compile() {
   const Chain probe = [](const Arrays& inputs) { return Arrays{mx::abs(mx::square(inputs[0]))}; };
@@ -16,11 +21,26 @@ bool can_compile() {
   }
 }
 
+/// MLX 0.31.1 names a kernel after its ops and their types, but not its inputs' types, so it would read f16
+/// with a kernel that was made for bf16. An op that changes nothing puts the type in the name.
+Arrays marked(Arrays inputs) {
+  for (mx::array& input : inputs) {
+    if (input.dtype() == mx::float16) input = mx::maximum(input, input);
+  }
+  return inputs;
+}
+
 }  // namespace
 
 mx::array fused(Chain chain, const Arrays& inputs) {
   static const bool compiles = can_compile();
-  return (compiles ? mx::compile(chain, true)(inputs) : chain(inputs)).front();
+  if (!compiles) return chain(inputs).front();
+  // Never destroyed: its entries would call MLX's own statics at exit.
+  static auto& compiled = *new std::unordered_map<Chain, Function>;
+  Function& function = compiled[chain];
+  if (!function)
+    function = mx::compile(Function([chain](const Arrays& in) { return chain(marked(in)); }), true);
+  return function(inputs).front();
 }
 
 }  // namespace ingot::mlx_device
