@@ -108,9 +108,9 @@ TEST_P(DeviceTest, AttentionCountsASinkOnceOverThousandsOfKeys) {
   steps.push_back({{1, 1}, {0, 1}});
   for (const int window : {0, 700}) {
     SCOPED_TRACE(window);
-    AttentionOptions options = attention_options(4, 1, 32, window);
+    AttentionOptions options = attention_options(2, 1, 32, window);
     options.scale /= 2;
-    options.sinks = sinks(4, 6);  // about as heavy as all the keys together
+    options.sinks = sinks(2, 6);  // about as heavy as all the keys together
     expect_attends(device(), tolerances(), options, steps, 1800);
   }
 }
