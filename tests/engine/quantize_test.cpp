@@ -14,7 +14,9 @@ namespace fs = std::filesystem;
 const fs::path kFixtures = "tests/fixtures";
 
 TEST(Quantize, WritesWhatQuantizingAtLoadGives) {
-  for (const char* name : {"llama", "qwen2", "mlx_qwen3_4bit"}) {
+  for (const char* name :
+       {"llama", "qwen2", "mlx_qwen3_4bit", "qwen3_moe", "qwen3_next", "qwen3_5", "qwen3_5_moe", "gpt_oss",
+        "gpt_oss_mxfp4", "gemma4_moe", "gemma4_dense", "gemma4_e"}) {
     const TempFolder target;
     quantize(kFixtures / name, target.path());
     const std::vector<WeightPtr> written = matrices_of(open_model(target.path()).plan);
@@ -22,11 +24,35 @@ TEST(Quantize, WritesWhatQuantizingAtLoadGives) {
         matrices_of(open_model(kFixtures / name, {.quantize_bits = 4}).plan);
     ASSERT_EQ(written.size(), loaded.size());
     for (size_t i = 0; i < written.size(); ++i) {
-      EXPECT_EQ(written[i]->format(), (WeightFormat{FloatType::bf16, 4, 64}));
+      EXPECT_EQ(written[i]->format(), loaded[i]->format());
+      EXPECT_EQ(written[i]->format().quantized(), written[i]->columns() % 64 == 0);
       EXPECT_EQ(read_floats(*written[i]), read_floats(*loaded[i])) << written[i]->name();
     }
     for (const char* file : {"tokenizer.json", "tokenizer_config.json", "generation_config.json"}) {
       EXPECT_EQ(read_text_file(target.path() / file), read_text_file(kFixtures / name / file));
+    }
+  }
+}
+
+TEST(Quantize, WritesTheTensorsThatMlxLmWrites) {
+  const auto layout = [](const fs::path& folder) {
+    std::map<std::string, std::string> tensors;
+    for (const auto& [name, tensor] : read_safetensors_folder(folder))
+      tensors[name] = tensor.dtype + describe(tensor.shape);
+    return tensors;
+  };
+  for (const auto& [name, twin, bits] : {std::tuple("qwen3_5_moe", "mlx_qwen3_5_moe_4bit", 4),
+                                         std::tuple("gemma4_moe", "mlx_gemma4_moe_4bit", 4),
+                                         std::tuple("gpt_oss_mxfp4", "mlx_gpt_oss_mxfp4", 8)}) {
+    const TempFolder target;
+    quantize(kFixtures / name, target.path(), {.bits = bits});
+    EXPECT_EQ(layout(target.path()), layout(kFixtures / twin));
+    const WeightSet ours = open_model(target.path()).weights;
+    const WeightSet theirs = open_model(kFixtures / twin).weights;
+    ASSERT_EQ(ours.size(), theirs.size());
+    for (size_t i = 0; i < ours.size(); ++i) {
+      if (ours[i].weight->format().affine()) continue;  // The two fit their groups differently.
+      EXPECT_EQ(read_floats(*ours[i].weight), read_floats(*theirs[i].weight)) << ours[i].name;
     }
   }
 }

@@ -1,5 +1,6 @@
 #include "model/model.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -47,7 +48,7 @@ TEST(Families, MatchTheReferenceLogprobs) {
     }
     ++checked;
   }
-  EXPECT_GE(checked, 7);
+  EXPECT_GE(checked, 18);
 }
 
 class Checkpoints : public testing::Test {
@@ -212,6 +213,73 @@ TEST_F(Checkpoints, NeedOnlyAConfigForRandomWeights) {
   EXPECT_EQ(read_floats(*model.weights[0].weight), std::vector<float>(192, 1));
   EXPECT_TRUE(model.layers[0].ends_with("gated MLP (96, biases)"));
   EXPECT_LT(score(model.plan, {1, 2})[0], 0);
+}
+
+TEST_F(Checkpoints, DescribeEveryKindOfLayer) {
+  const auto has = [](const char* fixture, const char* words) {
+    const std::vector<std::string> layers = open_model(kFixtures / fixture).layers;
+    return std::any_of(layers.begin(), layers.end(),
+                       [&](const std::string& layer) { return layer.find(words) != std::string::npos; });
+  };
+  EXPECT_TRUE(has("gpt_oss", "sinks, biases)"));
+  EXPECT_TRUE(has("gemma4_e", "of an earlier layer"));
+  EXPECT_TRUE(has("gemma4_e", "per-layer input"));
+  EXPECT_TRUE(has("gemma4_moe", ") beside "));
+  EXPECT_TRUE(has("qwen3_next", "gated delta ("));
+  EXPECT_TRUE(has("qwen3_next", "and a shared one"));
+}
+
+TEST_F(Checkpoints, WithExpertsOrMixedLayersAreRefusedByNameToo) {
+  const auto open = [&](const char* fixture, const char* changes) { open_model(variant(fixture, changes)); };
+  EXPECT_ERROR(open("qwen3_moe", R"({"num_experts_per_tok": 9})"), bad_checkpoint,
+               "num_experts_per_tok is 9");
+  EXPECT_ERROR(open("qwen3_moe", R"({"mlp_only_layers": [1]})"), bad_checkpoint,
+               "layers.1.mlp.gate_proj.weight is missing");
+  EXPECT_ERROR(open("qwen3_moe", R"({"num_experts": 4096, "moe_intermediate_size": 1000000})"), unsupported,
+               "too large");
+  EXPECT_ERROR(open("qwen3_next", R"({"linear_num_value_heads": 5})"), bad_checkpoint,
+               "linear_num_value_heads is 5");
+  EXPECT_ERROR(open("qwen3_next", R"({"partial_rotary_factor": 0})"), unsupported,
+               "partial_rotary_factor is 0");
+  EXPECT_ERROR(open("gpt_oss_mxfp4", R"({"intermediate_size": 32})"), bad_checkpoint, "gate_up_proj");
+  EXPECT_ERROR(open("gemma4_dense", R"({"use_bidirectional_attention": "all"})"), unsupported,
+               "use_bidirectional_attention");
+  EXPECT_ERROR(open("gemma4_dense", R"({"num_kv_shared_layers": 3})"), bad_checkpoint, "no unshared layer");
+  EXPECT_ERROR(open("gemma4_dense", R"({"per_layer_config": {"99": {}}})"), bad_checkpoint, "no such layer");
+  EXPECT_ERROR(open("gemma4_dense", R"({"per_layer_config": {"0": {"sliding_window": 4}}})"), unsupported,
+               "sliding_window");
+  EXPECT_ERROR(open("gemma4_dense", R"({"hidden_activation": "gelu"})"), unsupported, "hidden_activation");
+}
+
+const op::Experts& first_experts(const Plan& plan) {
+  const auto routes = [](const Node& node) { return std::holds_alternative<op::Experts>(node.op); };
+  return std::get<op::Experts>(
+      std::find_if(plan.decoder.nodes.begin(), plan.decoder.nodes.end(), routes)->op);
+}
+
+TEST_F(Checkpoints, KeepQuantizedExpertsAndGiveRoutersEightBits) {
+  for (const bool random : {false, true}) {
+    const Plan plan =
+        open_model(kFixtures / "gpt_oss_mxfp4", {.quantize_bits = 4, .random_weights = random}).plan;
+    const op::Experts& experts = first_experts(plan);
+    EXPECT_EQ(experts.up.weight->format(), kMxfp4);
+    EXPECT_EQ(experts.up.weight->placeholder_spread().has_value(), random);
+    EXPECT_EQ(experts.router.weight->format(), (WeightFormat{FloatType::bf16, 8, 64}));
+    EXPECT_EQ(matrices_of(plan)[0]->format(), (WeightFormat{FloatType::bf16, 4, 64}));
+  }
+  EXPECT_NO_THROW(open_model(kFixtures / "mlx_qwen3_5_moe_4bit", {.quantize_bits = 4}));
+  EXPECT_ERROR(open_model(kFixtures / "mlx_qwen3_moe_nvfp4", {.quantize_bits = 4}), invalid_argument,
+               "already quantized");
+}
+
+TEST(Families, RunOnRandomWeights) {
+  for (const fs::directory_entry& folder : fs::directory_iterator(kFixtures)) {
+    const ModelDefinition model = open_model(folder.path() / "config.json", {.random_weights = true});
+    EXPECT_EQ(model.parameters, open_model(folder.path()).parameters) << folder.path();
+    for (const WeightPtr& weight : matrices_of(model.plan))
+      EXPECT_TRUE(weight->placeholder_spread()) << weight->name();
+    EXPECT_LT(score(model.plan, {1, 2, 3})[1], 0) << folder.path();
+  }
 }
 
 }  // namespace
