@@ -1,50 +1,41 @@
 #!/usr/bin/env python3
-"""Compares `ingot serve` with transformers on a random checkpoint of Qwen3-0.6B's full shape.
+"""Compares `ingot serve` with transformers on random checkpoints of published shapes.
 
 The reference is transformers in float32. Its own error in bfloat16 is the noise: ingot's median error may be
-3 times the noise's median, and no error may pass 5 times the noise's 95th percentile.
+3 times the noise's median, and no error may pass 5 times the noise's 95th percentile. A model with routed
+experts may pass that at 2% of positions, since rounding can change which experts run.
 """
 
 import argparse
+import gc
 import http.client
 import json
 import math
 import shlex
-import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from random_checkpoint import cut_config, oracle, write_checkpoint
+from shapes import SHAPES
 from torch import Tensor
-from transformers import AutoModelForCausalLM, Qwen3Config
 
 Json = dict[str, Any]
 
 HOST = "127.0.0.1"
-FIXTURE = Path(__file__).resolve().parent.parent / "tests/fixtures/qwen3"
-SHAPE = {
-    "vocab_size": 151936,
-    "hidden_size": 1024,
-    "intermediate_size": 3072,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "max_position_embeddings": 40960,
-    "rope_theta": 1e6,
-    "tie_word_embeddings": True,
-}
 STEPS = 16
 TOP = 5
-LOGIT_SPREAD = 2.8  # standard deviation, in nats
-SCORE_SPREAD = 1.7  # of attention scores; at 3, 28 layers magnify rounding until anything would pass
+MIN_VALUES_FOR_MEDIAN = 30
+MIN_POSITIONS_FOR_OUTLIER = 6  # With fewer, nothing shows that a large error is an isolated one.
 
 
 @dataclass(frozen=True)
@@ -55,32 +46,11 @@ class Scores:
     decode: Tensor  # [STEPS, vocabulary]
 
 
-def random_tensor(name: str, shape: torch.Size) -> Tensor:
-    """Keeps activations near unit size, so that every layer shows in the logits."""
-    if len(shape) == 2:
-        return torch.randn(shape) * (1 if "embed_tokens" in name else shape[1] ** -0.5)
-    weight = torch.rand(shape) + 0.5
-    if "q_norm" in name or "k_norm" in name:
-        weight *= math.sqrt(SCORE_SPREAD)
-    elif name == "model.norm.weight":
-        weight[::2] *= -1  # Otherwise a tied model merely predicts its own input.
-        weight *= LOGIT_SPREAD / math.sqrt(shape[0])
-    return weight
-
-
-def write_checkpoint(folder: Path, layers: int, device: str) -> None:
-    with torch.device(device):
-        config = Qwen3Config(num_hidden_layers=layers, **SHAPE)
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-        for name, parameter in model.named_parameters():
-            parameter.copy_(random_tensor(name, parameter.shape))
-    model.save_pretrained(folder)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(FIXTURE / name, folder)
-
-
-def load(folder: Path, dtype: torch.dtype, device: str) -> Any:
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(device)
+@dataclass(frozen=True)
+class Tolerance:
+    median: float
+    each: float
+    outlier_share: float  # of positions, which may pass `each`
 
 
 def continue_greedily(model: Any, prompt: Tensor) -> Tensor:
@@ -99,11 +69,27 @@ def score(model: Any, tokens: Tensor) -> Scores:
     return Scores(chosen[:-STEPS].cpu(), logprobs[-STEPS:].cpu())
 
 
-def tolerance_of(exact: Scores, rounded: Scores) -> tuple[float, float]:
-    """The largest median error, and the largest single error, that pass."""
+def tolerance_of(exact: Scores, rounded: Scores, routed: bool) -> Tolerance:
     top = exact.decode.topk(TOP).indices
     noise = [(rounded.prefill - exact.prefill).abs(), (rounded.decode - exact.decode).gather(1, top).abs()]
-    return 3 * max(float(n.median()) for n in noise), 5 * max(float(n.quantile(0.95)) for n in noise)
+    return Tolerance(
+        oracle.MEDIAN_FACTOR * max(float(n.median()) for n in noise),
+        oracle.EACH_FACTOR * max(float(n.quantile(0.95)) for n in noise),
+        oracle.ROUTED_OUTLIER_SHARE if routed else 0,
+    )
+
+
+def make_reference(folder: Path, config: Json, length: int, seed: int) -> tuple[list[int], Scores, Tolerance]:
+    """Writes a checkpoint, and gives a prompt with its continuation, their scores and the tolerance."""
+    model = write_checkpoint(folder, config, seed)
+    tokens = continue_greedily(model, torch.randint(config["vocab_size"], (length,), device=model.device))
+    exact = score(model, tokens)
+    for parameter in model.parameters():
+        parameter.data = parameter.data.bfloat16()
+    with oracle.Int8Activations() if "quantization_config" in config else nullcontext():
+        rounded = score(model, tokens)
+    routed = any(".experts." in name for name, _ in model.named_parameters())
+    return tokens.tolist(), exact, tolerance_of(exact, rounded, routed)
 
 
 def request(port: int, path: str, body: Json | None = None) -> tuple[int, bytes]:
@@ -153,35 +139,40 @@ def complete(port: int, prompt: list[int], echo: bool) -> Json:
     return logprobs
 
 
-def decode_errors(reply: Json, expected: Tensor, greedy: list[int]) -> Tensor:
-    """Errors of the top logprobs, up to the step at which the two histories part."""
+def decode_errors(reply: Json, expected: Tensor, greedy: list[int]) -> list[list[float]]:
+    """Errors of the top logprobs at each step, up to that at which the two histories part."""
     errors = []
     for step, top in enumerate(reply["top_logprobs"][-STEPS:]):
         found = {int(token.removeprefix("token_id:")): logprob for token, logprob in top.items()}
-        errors += [abs(logprob - float(expected[step, token])) for token, logprob in found.items()]
+        errors.append([abs(logprob - float(expected[step, token])) for token, logprob in found.items()])
         token = int(reply["tokens"][step - STEPS].removeprefix("token_id:"))
         if token != greedy[step]:  # Only a near-tie may go the other way.
-            errors.append(float(expected[step, greedy[step]] - expected[step, token]))
+            errors[-1].append(float(expected[step, greedy[step]] - expected[step, token]))
             break
-    return torch.tensor(errors)
+    return errors
 
 
-def judge(label: str, errors: Tensor, tolerance: tuple[float, float]) -> bool:
-    median, largest = float(errors.median()), float(errors.max())
-    passed = (len(errors) < 30 or median <= tolerance[0]) and largest <= tolerance[1]
+def judge(label: str, positions: list[list[float]], tolerance: Tolerance) -> bool:
+    errors = torch.tensor([error for position in positions for error in position])
+    median = float(errors.median())
+    outliers = sum(not all(error <= tolerance.each for error in position) for position in positions)
+    share = tolerance.outlier_share if len(positions) >= MIN_POSITIONS_FOR_OUTLIER else 0
+    allowed = math.ceil(share * len(positions))
+    passed = (len(errors) < MIN_VALUES_FOR_MEDIAN or median <= tolerance.median) and outliers <= allowed
     print(
-        f"{'PASS' if passed else 'FAIL'} {label:<24} median {median:.4f}/{tolerance[0]:.4f}  "
-        f"max {largest:.4f}/{tolerance[1]:.4f}  of {len(errors)} values",
+        f"{'PASS' if passed else 'FAIL'} {label:<36} median {median:.4f}/{tolerance.median:.4f}  "
+        f"max {float(errors.max()):.4f}/{tolerance.each:.4f}  "
+        f"outliers {outliers}/{allowed} of {len(positions)} positions",
         flush=True,
     )
     return passed
 
 
-def check(port: int, label: str, tokens: list[int], exact: Scores, tolerance: tuple[float, float]) -> bool:
+def check(port: int, label: str, tokens: list[int], exact: Scores, tolerance: Tolerance) -> bool:
     prompt, greedy = tokens[:-STEPS], tokens[-STEPS:]
     echoed = complete(port, prompt, echo=True)
     errors = {
-        "prefill": (torch.tensor(echoed["token_logprobs"][1:-STEPS]) - exact.prefill).abs(),
+        "prefill": (torch.tensor(echoed["token_logprobs"][1:-STEPS]) - exact.prefill).abs()[:, None].tolist(),
         "decode": decode_errors(echoed, exact.decode, greedy),
         "cached decode": decode_errors(complete(port, prompt, echo=False), exact.decode, greedy),
     }
@@ -194,38 +185,58 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--ingot", default="build/bin/ingot", help="the executable")
     parser.add_argument("--device", nargs="+", default=["cpu"], help="each is checked in turn")
     parser.add_argument("--server-args", default="", help="such as --server-args='--threads 8'")
-    parser.add_argument("--layers", type=int, default=28)
+    parser.add_argument("--shape", nargs="+", choices=SHAPES, default=["Qwen3-0.6B"], help="each in turn")
+    parser.add_argument("--layers", type=int, help="by default all of a Llama-like model, else 2 or 4")
+    parser.add_argument(
+        "--sizes", type=json.loads, default={}, help="JSON, to replace keys that a config has"
+    )
     parser.add_argument("--tokens", type=int, default=4096, help="in the prompt")
     parser.add_argument("--seed", type=int, default=0)
     return parser.parse_args()
 
 
-@torch.no_grad()
-def main() -> int:
-    options = parse_options()
+def check_shape(shape: str, options: argparse.Namespace) -> bool:
+    start = time.monotonic()
+    config = cut_config(SHAPES[shape], options.layers)
+    config |= {key: value for key, value in options.sizes.items() if config.get(key)}
     torch.manual_seed(options.seed)
-    torch_device = "cuda" if torch.cuda.is_available() else "cpu"
-    failures = 0
+    passed = True
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_checkpoint(folder, options.layers, torch_device)
-        model = load(folder, torch.float32, torch_device)
-        prompt = torch.randint(model.config.vocab_size, (options.tokens,), device=torch_device)
-        tokens = continue_greedily(model, prompt)
-        exact = score(model, tokens)
-        del model
-        tolerance = tolerance_of(exact, score(load(folder, torch.bfloat16, torch_device), tokens))
+        reference = make_reference(Path(name), config, options.tokens, options.seed)
+        gc.collect()
         torch.cuda.empty_cache()
-        print(f"reference on {torch_device}: logprobs spread by {float(exact.prefill.std()):.2f}", flush=True)
+        size = sum(file.stat().st_size for file in Path(name).iterdir())
+        print(
+            f"{shape}: {config['num_hidden_layers']} layers, {size / 1e9:.1f} GB, logprobs spread by "
+            f"{float(reference[1].prefill.std()):.2f}, reference made in {time.monotonic() - start:.0f} s",
+            flush=True,
+        )
         for device in options.device:
             command = [options.ingot, "serve", name, "--device", device, *shlex.split(options.server_args)]
             try:
                 with serve(command) as port:
-                    failures += not check(port, device, tokens.tolist(), exact, tolerance)
+                    passed &= check(port, f"{shape} {device}", *reference)
             except (RuntimeError, OSError, http.client.HTTPException) as error:
-                print(f"FAIL {device}: {error}", flush=True)
-                failures += 1
-    return 1 if failures else 0
+                print(f"FAIL {shape} {device}: {error}", flush=True)
+                passed = False
+    return passed
+
+
+@torch.no_grad()
+def main() -> int:
+    options = parse_options()
+    torch.backends.cudnn.allow_tf32 = False
+    failed = []
+    for shape in options.shape:
+        try:
+            passed = check_shape(shape, options)
+        except Exception:  # The other shapes are still worth their turn.
+            traceback.print_exc()
+            passed = False
+        if not passed:
+            failed.append(shape)
+    print(f"failed: {', '.join(failed)}" if failed else "all passed")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":
