@@ -50,6 +50,9 @@ struct Inspection {
   std::vector<std::string> layers;  ///< A description of each layer.
   std::vector<WeightGroup> weights;
   int64_t weight_bytes = 0;
+  int64_t lookup_bytes = 0;  ///< Of those, in tables of which a token reads only its own row.
+  int64_t expert_bytes = 0;  ///< Of those, in routed experts.
+  double expert_share = 0;   ///< The part of the experts that one token chooses.
   int64_t scratch_bytes = 0;
   int64_t cache_bytes_per_token = 0;   ///< In the layers that keep the whole context.
   int64_t window_bytes_per_token = 0;  ///< In the layers that keep only the last `window_tokens`.

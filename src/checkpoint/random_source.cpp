@@ -25,7 +25,7 @@ class RandomSource final : public WeightSource {
 
   WeightPtr matrix(const std::string& name, const Shape& shape, float spread) override {
     const auto columns = static_cast<int>(shape.back());
-    WeightFormat format = formats_.format_of(name.substr(0, name.rfind('.')), type_);
+    WeightFormat format = formats_.format_of(module_of(name), type_);
     if (format.quantized() && columns % format.group != 0) format = {type_};
     return random_weight(name, count_rows(shape), columns, format, {.spread = spread, .placeholder = true});
   }

@@ -36,11 +36,6 @@ class StoredWeight final : public Weight {
   Tensor offsets_;
 };
 
-/// What precedes the last `separator`.
-std::string stem_of(const std::string& name, char separator) {
-  return name.substr(0, name.rfind(separator));
-}
-
 /// Compares pieces from all over the two, which is enough to tell a copy from a matrix trained apart.
 bool look_alike(const Tensor& a, const Tensor& b) {
   constexpr int64_t kPieces = 32;
@@ -74,7 +69,7 @@ class StoredSource final : public WeightSource {
     if (name.ends_with("_blocks")) return blocks_matrix(name, shape);
     // Codes without their scales are refused for lack of those.
     if (name.ends_with(".weight") &&
-        (tensors_.contains(stem_of(name, '.') + ".scales") || find(name).dtype == "U32")) {
+        (tensors_.contains(module_of(name) + ".scales") || find(name).dtype == "U32")) {
       return mlx_matrix(name, shape);
     }
     const WeightFormat format{float_type(name)};
@@ -107,7 +102,7 @@ class StoredSource final : public WeightSource {
 
  private:
   WeightPtr mlx_matrix(const std::string& name, const Shape& shape) {
-    const std::string module = stem_of(name, '.');
+    const std::string module = module_of(name);
     const FloatType type = float_type_of(find(module + ".scales")).value_or(FloatType::bf16);
     const WeightFormat format = formats_.format_of(module, type);
     if (!format.quantized()) {
@@ -122,7 +117,7 @@ class StoredSource final : public WeightSource {
   }
 
   WeightPtr blocks_matrix(const std::string& name, const Shape& shape) {
-    const Tensor& scales = take_scales(stem_of(name, '_') + "_scales", name, shape, kMxfp4);
+    const Tensor& scales = take_scales(name.substr(0, name.rfind('_')) + "_scales", name, shape, kMxfp4);
     Shape blocks = scales.shape;
     blocks.push_back(kMxfp4.group / 2);
     expect_dtype(name, "U8");

@@ -14,8 +14,8 @@ std::string describe(const WeightFormat& format) {
   return fmt::format("affine {}-bit, groups of {}", format.bits, format.group);
 }
 
-std::string module_of(const Weight& weight) {
-  return weight.name().substr(0, weight.name().rfind('.'));
+std::string module_of(const std::string& name) {
+  return name.substr(0, name.rfind('.'));
 }
 
 void unpack_codes(const std::byte* stream, int bits, int64_t count, uint8_t* codes) {

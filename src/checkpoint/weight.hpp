@@ -71,6 +71,8 @@ class Weight {
   int64_t scale_bytes() const {
     return int64_t{groups_per_row()} * (format_.affine() ? size_of(format_.type) : 1);
   }
+  /// The size of one row's data, scales and offsets.
+  int64_t stored_row_bytes() const { return row_bytes() + (format_.affine() ? 2 : 1) * scale_bytes(); }
 
   /// Replaces `out` with rows [first, first + count). Any number of threads may call it at once.
   /// Throws if a file cannot be read, or its values cannot be quantized.
@@ -88,8 +90,8 @@ class Weight {
 
 using WeightPtr = std::shared_ptr<const Weight>;
 
-/// Its name without the last part, such as "lm_head" for "lm_head.weight".
-std::string module_of(const Weight& weight);
+/// A tensor's name without the last part, such as "lm_head" for "lm_head.weight".
+std::string module_of(const std::string& name);
 
 /// Widens `count` codes of a bit stream to one byte each.
 void unpack_codes(const std::byte* stream, int bits, int64_t count, uint8_t* codes);

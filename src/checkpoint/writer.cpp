@@ -34,10 +34,6 @@ struct Block {
   int count;
 };
 
-int64_t stored_row_bytes(const Weight& weight) {
-  return weight.row_bytes() + (weight.format().affine() ? 2 : 1) * weight.scale_bytes();
-}
-
 void append(Shard& shard, const NamedWeight& named) {
   const Weight& weight = *named.weight;
   const auto add = [&](const std::string& name, const char* dtype, const Shape& shape, int64_t row_bytes) {
@@ -56,15 +52,16 @@ void append(Shard& shard, const NamedWeight& named) {
   }
   const Shape groups = with_columns(named.shape, weight.groups_per_row());
   add(named.name, "U32", with_columns(named.shape, weight.row_bytes() / 4), weight.row_bytes());
-  add(named.module() + ".scales", weight.format().affine() ? dtype : "U8", groups, weight.scale_bytes());
-  if (weight.format().affine()) add(named.module() + ".biases", dtype, groups, weight.scale_bytes());
+  add(module_of(named.name) + ".scales", weight.format().affine() ? dtype : "U8", groups,
+      weight.scale_bytes());
+  if (weight.format().affine()) add(module_of(named.name) + ".biases", dtype, groups, weight.scale_bytes());
 }
 
 std::vector<Shard> lay_out(const WeightSet& weights, int64_t shard_bytes) {
   std::vector<Shard> shards(1);
   for (const NamedWeight& named : weights) {
     const int64_t used = shards.back().bytes;
-    if (used > 0 && used + named.weight->rows() * stored_row_bytes(*named.weight) > shard_bytes)
+    if (used > 0 && used + named.weight->rows() * named.weight->stored_row_bytes() > shard_bytes)
       shards.emplace_back();
     append(shards.back(), named);
   }
@@ -115,7 +112,7 @@ void write_shard(const File& file, const Shard& shard, const Monitor& monitor, c
     try {
       for (size_t i = next++; i < blocks.size(); i = next++) {
         write_block(file, std::ssize(header), blocks[i]);
-        done += blocks[i].count * stored_row_bytes(*blocks[i].entry.weight);
+        done += blocks[i].count * blocks[i].entry.weight->stored_row_bytes();
         if (reports) report(monitor, {progress.stage, done, progress.total});
       }
     } catch (...) {

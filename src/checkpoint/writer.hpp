@@ -18,8 +18,6 @@ struct NamedWeight {
   std::string name;  // ends in ".weight" if it is quantized
   Shape shape;       // of its values, whose rows are the last extent if it is quantized
   WeightPtr weight;
-
-  std::string module() const { return name.substr(0, name.rfind('.')); }
 };
 
 using WeightSet = std::vector<NamedWeight>;

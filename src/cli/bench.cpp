@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <random>
 
@@ -79,16 +80,16 @@ double median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-/// What one decode step must read: each weight once, and each stream's keys, values and state. Of an
-/// embedding table that is not also the head, it reads next to nothing.
+/// What one decode step must read: each weight once, and each stream's keys, values and state. It reads next
+/// to nothing of lookup tables, and only the experts that some stream chooses, which all are equally likely.
 double step_bytes(const Inspection& model, int streams, double context_tokens) {
-  const double unread = model.tied_head ? 0 : static_cast<double>(model.vocabulary_size) * model.hidden_size;
+  const double unread = static_cast<double>(model.lookup_bytes) +
+                        static_cast<double>(model.expert_bytes) * std::pow(1 - model.expert_share, streams);
   const double stream_bytes = static_cast<double>(model.cache_bytes_per_token) * context_tokens +
                               static_cast<double>(model.window_bytes_per_token) *
                                   std::min<double>(context_tokens, model.window_tokens) +
                               static_cast<double>(model.state_bytes);
-  return static_cast<double>(model.weight_bytes) * (1 - unread / static_cast<double>(model.parameters)) +
-         stream_bytes * streams;
+  return static_cast<double>(model.weight_bytes) - unread + stream_bytes * streams;
 }
 
 std::string describe_formats(const Inspection& model) {

@@ -123,6 +123,31 @@ void set_sizes(Inspection& inspection, const MemoryPlan& memory) {
   }
 }
 
+/// Divides `weight_bytes` in proportion to the sizes that the matrices have in a checkpoint.
+void set_partly_read(Inspection& inspection, const ModelDefinition& definition) {
+  const auto size = [](const WeightPtr& weight) {
+    return static_cast<double>(weight->rows() * weight->stored_row_bytes());
+  };
+  double all = 0;
+  double tables = 0;
+  double experts = 0;
+  for (const WeightPtr& weight : matrices_of(definition.plan)) all += size(weight);
+  for (const Graph* graph : {&definition.plan.decoder, &definition.plan.head}) {
+    for (const Node& node : graph->nodes) {
+      if (const auto* embed = std::get_if<op::Embed>(&node.op)) {
+        const bool is_head = definition.tied_head && &node == &definition.plan.decoder.nodes.front();
+        if (!is_head) tables += size(embed->table);
+      } else if (const auto* routed = std::get_if<op::Experts>(&node.op)) {
+        experts += size(routed->gate.weight) + size(routed->up.weight) + size(routed->down.weight);
+        inspection.expert_share = static_cast<double>(routed->chosen) / routed->count();
+      }
+    }
+  }
+  const auto held = static_cast<double>(inspection.weight_bytes);
+  inspection.lookup_bytes = static_cast<int64_t>(held * tables / all);
+  inspection.expert_bytes = static_cast<int64_t>(held * experts / all);
+}
+
 Inspection inspect_on(const Machine& machine, const std::filesystem::path& folder,
                       const LoadOptions& options) {
   Inspection inspection{.budget_bytes = machine.budget.left_bytes()};
@@ -157,6 +182,7 @@ Inspection inspect_on(const Machine& machine, const std::filesystem::path& folde
     set_sizes(inspection, unbounded_memory_plan(*machine.device, definition.plan, request));
     set_sizes(inspection, plan_memory(*machine.device, definition.plan, request));
   });
+  set_partly_read(inspection, definition);
   attempt([&] { load_text(folder, definition, options); });
   return inspection;
 }

@@ -32,7 +32,7 @@ Json quantization_of(const WeightSet& weights, QuantizeTo target) {
   Json all = usual;
   for (const NamedWeight& named : weights) {
     const WeightFormat& format = named.weight->format();
-    if (format.quantized() && settings_of(format) != usual) all[named.module()] = settings_of(format);
+    if (format.quantized() && settings_of(format) != usual) all[module_of(named.name)] = settings_of(format);
   }
   return all;
 }

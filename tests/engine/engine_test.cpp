@@ -63,6 +63,22 @@ TEST(Engine, OnlyTheDefaultContextShrinksToTheBudget) {
   EXPECT_ERROR(model.generate(some_tokens(4000, 0)), ErrorCode::context_length_exceeded, "memory budget");
 }
 
+TEST(Engine, InspectsWhatAStepLeavesUnread) {
+  const Inspection tied = cpu_engine().inspect(kLlama);
+  EXPECT_EQ(tied.lookup_bytes + tied.expert_bytes, 0);
+  // Every matrix of these two is bf16.
+  const auto parameters_in = [](const Inspection& model, int64_t bytes) {
+    return static_cast<double>(bytes * model.weights.at(0).parameters) /
+           static_cast<double>(model.weight_bytes);
+  };
+  const Inspection routed = cpu_engine().inspect("tests/fixtures/qwen3_moe");
+  EXPECT_NEAR(parameters_in(routed, routed.lookup_bytes), 512 * 128, 1);
+  EXPECT_NEAR(parameters_in(routed, routed.expert_bytes), 2 * 4 * 3 * 128 * 64, 1);
+  EXPECT_EQ(routed.expert_share, 2.0 / 4);
+  const Inspection per_layer = cpu_engine().inspect("tests/fixtures/gemma4_e");
+  EXPECT_NEAR(parameters_in(per_layer, per_layer.lookup_bytes), 512 * 5 * 32, 1);
+}
+
 TEST(Engine, ChatsThatOutgrowTheBudgetAllGoOn) {
   const Model model = cpu_engine(2 * kMiB).load(kLlama);
   const int turn = model.context_tokens() / 8;
