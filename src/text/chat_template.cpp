@@ -1,5 +1,8 @@
 #include "text/chat_template.hpp"
 
+#include <cstdlib>
+#include <set>
+
 #include "text/jinja/evaluator.hpp"
 #include "text/jinja/parser.hpp"
 
@@ -79,6 +82,34 @@ class DialectProbe {
   ChatDialect dialect_;
 };
 
+/// Most templates skip a message whose role they do not know, such as a misspelt one, without a word.
+void check_other_roles(const jinja::Node& root, const ChatRequest& request, const ChatDialect& dialect,
+                       const jinja::Dict& special_tokens) {
+  constexpr std::string_view mark = "PROBE_OF_A_ROLE";
+  ChatRequest marked = request;
+  std::vector<size_t> others;
+  for (size_t i = 0; i < request.messages.size(); ++i) {
+    const jinja::Dict& message = request.messages[i].dict();
+    if (dialect.roles.contains(message.get("role").text().view())) continue;
+    jinja::Dict copy = message.copy();
+    copy.set("content", jinja::make_text(fmt::format("{}{};", mark, i)));
+    marked.messages[i] = std::move(copy);
+    others.push_back(i);
+  }
+  if (others.empty()) return;
+  const std::string prompt = jinja::render(root, make_variables(marked, dialect, special_tokens));
+  std::set<size_t> shown;
+  for (size_t at = prompt.find(mark); at != std::string::npos; at = prompt.find(mark, at + 1)) {
+    shown.insert(std::strtoull(prompt.c_str() + at + mark.size(), nullptr, 10));
+  }
+  for (const size_t i : others) {
+    if (shown.contains(i)) continue;
+    fail(ErrorCode::invalid_argument,
+         "messages[{}] has the role '{}', which this model's chat template would drop", i,
+         request.messages[i].dict().get("role").text().view());
+  }
+}
+
 }  // namespace
 
 ChatRenderer::ChatRenderer(const std::filesystem::path& folder)
@@ -107,7 +138,9 @@ ChatRenderer::Template ChatRenderer::compile(const ChatSource& source) const {
 std::string ChatRenderer::render(const ChatRequest& request) const {
   if (request.messages.empty()) fail(ErrorCode::invalid_argument, "the chat has no messages");
   const Template& chosen = tool_use_ && request.tools.truthy() ? *tool_use_ : default_;
-  return jinja::render(chosen.root, make_variables(request, chosen.dialect, special_tokens_));
+  std::string prompt = jinja::render(chosen.root, make_variables(request, chosen.dialect, special_tokens_));
+  check_other_roles(chosen.root, request, chosen.dialect, special_tokens_);
+  return prompt;
 }
 
 }  // namespace ingot

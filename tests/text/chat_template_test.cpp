@@ -105,6 +105,15 @@ TEST(ChatTemplate, KeepsADeveloperMessageThatTheTemplateWouldDrop) {
             "S:a");
 }
 
+TEST(ChatTemplate, RefusesARoleThatTheTemplateWouldDrop) {
+  const std::string_view picky =
+      "{% for m in messages if m.role in ['user', 'ipython'] %}{{ m.content }}{% endfor %}";
+  const std::string_view request =
+      R"({"messages": [{"role": "ipython", "content": "a"}, {"role": "User", "content": "b"}]})";
+  EXPECT_ERROR(render(picky, request), ErrorCode::invalid_argument, "messages[1] has the role 'User'");
+  EXPECT_EQ(render(plain, request), "ipython:a;User:b;");
+}
+
 TEST(ChatTemplate, RefusesMalformedRequestsByName) {
   constexpr auto code = ErrorCode::invalid_argument;
   EXPECT_ERROR(render(plain, "{}"), code, "'messages' must be an array");
