@@ -80,6 +80,12 @@ std::string read_input() {
   return text;
 }
 
+std::string read_text_input() {
+  std::string text = read_input();
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return text;
+}
+
 bool wait_for_input(int milliseconds) {
   return wait_for(STDIN_FILENO, POLLIN, milliseconds);
 }

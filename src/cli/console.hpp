@@ -20,6 +20,8 @@ bool can_draw_progress();
 
 /// All of standard input, byte for byte.
 std::string read_input();
+/// The same, less a byte order mark, as files are read.
+std::string read_text_input();
 /// Whether standard input has data, or has ended, within this time.
 bool wait_for_input(int milliseconds);
 

@@ -85,8 +85,7 @@ std::string gather_prompt(const Arguments& arguments) {
   if (arguments.prompt && !wait_for_input(2000)) {
     print_note("waiting for standard input, which follows the prompt (add </dev/null if there is none)");
   }
-  std::string piped = read_input();
-  if (piped.starts_with("\xEF\xBB\xBF")) piped.erase(0, 3);
+  std::string piped = read_text_input();
   if (arguments.raw) return prompt + piped;
   // The line end that `echo` and editors add is no part of a message.
   while (piped.ends_with('\n') || piped.ends_with('\r')) piped.pop_back();

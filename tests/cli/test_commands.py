@@ -81,6 +81,8 @@ def test_perplexity_scores_each_window_as_generation_does(tmp_path):
     assert (result["tokens"], result["scored_tokens"], result["windows"]) == (10, 7, 3)
     expected = -statistics.mean(logprobs * 2 + logprobs[:1])
     assert math.log(result["perplexity"]) == pytest.approx(expected, abs=0.02)
+    piped = output("perplexity", MODEL, "-", "--context", 4, "--json", stdin=text.read_bytes())
+    assert json.loads(piped) == result
 
 
 def test_bench_reports_medians_of_its_rounds():
