@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 INGOT = os.environ.get("INGOT", str(ROOT / "build" / "bin" / "ingot"))
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # Downloaded if it is not cached.
 PATIENCE_SECONDS = 300  # Only so that a hang fails.
 HELLO = [{"role": "user", "content": "Hello there"}]
 GREEDY = {"temperature": 0, "ignore_eos": True}

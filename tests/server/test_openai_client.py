@@ -2,11 +2,10 @@
 
 import openai
 import pytest
-from serving import Server
+from serving import REAL_MODEL, Server
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = {
-    "model": MODEL,
+    "model": REAL_MODEL,
     "messages": [{"role": "user", "content": "What is the capital of France?"}],
     "temperature": 0,
     "max_completion_tokens": 40,
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
 @pytest.fixture(scope="module")
 def client():
-    with Server(MODEL, "--api-key", "key") as server:
+    with Server(REAL_MODEL, "--api-key", "key") as server:
         # Strict, so that every response must fit the client's types. No proxy, as this is loopback.
         yield openai.OpenAI(
             base_url=f"http://127.0.0.1:{server.port}/v1",
@@ -47,7 +46,7 @@ def test_chat_streamed_and_not(client):
 
 
 def test_completions_streamed_and_not(client):
-    request = {"model": MODEL, "prompt": "1, 2, 3, 4,", "temperature": 0, "stop": ", 7"}
+    request = {"model": REAL_MODEL, "prompt": "1, 2, 3, 4,", "temperature": 0, "stop": ", 7"}
     assert client.completions.create(**request).choices[0].text == " 5, 6"
     # The client's type wrongly demands a finish reason in every chunk.
     lenient = client.with_options(_extra_kwargs={"_strict_response_validation": False})
@@ -58,10 +57,10 @@ def test_completions_streamed_and_not(client):
 
 
 def test_models_and_errors(client):
-    assert [model.id for model in client.models.list()] == [MODEL]
-    assert client.models.retrieve(MODEL).id == MODEL
+    assert [model.id for model in client.models.list()] == [REAL_MODEL]
+    assert client.models.retrieve(REAL_MODEL).id == REAL_MODEL
     with pytest.raises(openai.AuthenticationError):
         client.with_options(api_key="wrong").models.list()
     with pytest.raises(openai.BadRequestError) as refusal:
-        client.completions.create(model=MODEL, prompt="word " * 9000)
+        client.completions.create(model=REAL_MODEL, prompt="word " * 9000)
     assert refusal.value.code == "context_length_exceeded"

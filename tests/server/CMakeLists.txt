@@ -1,0 +1,1 @@
+ingot_tests(server ingot_server ingot_engine)
