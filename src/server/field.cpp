@@ -90,6 +90,8 @@ int Field::integer(int least, int most) const {
 }
 
 uint64_t Field::bits() const {
+  if (value_ && is_integer_between(*value_, std::numeric_limits<int>::min(), std::numeric_limits<int>::max()))
+    return static_cast<uint64_t>(value_->get<int64_t>());
   return expect(&json::is_number_integer, "an integer of 64 bits").get<uint64_t>();
 }
 

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "server/text_offsets.hpp"
 #include "server/token_text.hpp"
 
 namespace ingot::server {
@@ -31,11 +32,14 @@ Json error_json(const ApiError& error) {
             {"code", or_null(error.code)}}}};
 }
 
+Json token_counts(int prompt, int generated) {
+  return {{"prompt_tokens", prompt}, {"completion_tokens", generated}, {"total_tokens", prompt + generated}};
+}
+
 Json usage_json(const Usage& usage) {
-  return {{"prompt_tokens", usage.prompt_tokens},
-          {"completion_tokens", usage.generated_tokens},
-          {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
+  Json result = token_counts(usage.prompt_tokens, usage.generated_tokens);
+  result["prompt_tokens_details"]["cached_tokens"] = usage.cached_tokens;
+  return result;
 }
 
 /// JSON has no infinity. OpenAI writes this for a token that cannot occur.
@@ -78,7 +82,8 @@ class OpenAiWriter : public ReplyWriter {
       return;
     }
     const auto send = [&](const Piece& piece) {
-      append_event(out, envelope(dump(choice_json(index, piece)), style_.include_usage ? "null" : ""));
+      choice.generated += static_cast<int>(piece.tokens.size());
+      append_event(out, envelope(dump(choice_json(index, piece)), usage_so_far(index)));
     };
     // The role waits for the first token, as clients time the first chunk.
     if (style_.chat && !choice.begun) send({});
@@ -114,9 +119,15 @@ class OpenAiWriter : public ReplyWriter {
  private:
   struct Choice {
     bool begun = false;
-    size_t offset = 0;  // Of the next token in the choice's text, in characters.
+    int generated = 0;  // Tokens streamed.
+    CharacterCounter characters;
     std::vector<ScoredToken> prompt;
   };
+
+  std::string usage_so_far(size_t index) const {
+    if (!style_.continuous_usage) return style_.include_usage ? "null" : "";
+    return dump(token_counts(style_.prompt_sizes[index / samples_], choices_[index].generated));
+  }
 
   /// Joins JSON texts, so that what all chunks share is written once. An empty `usage` is left out.
   std::string envelope(std::string_view choices, std::string_view usage) const {
@@ -132,6 +143,7 @@ class OpenAiWriter : public ReplyWriter {
       Json& message = result[stream_ ? "delta" : "message"] = Json::object();
       if (first) message["role"] = "assistant";
       if (!stream_ || !piece.finish_reason) message["content"] = piece.text;
+      if (!stream_) message["refusal"] = nullptr;
       result["logprobs"] =
           style_.logprobs && (!stream_ || !piece.tokens.empty()) ? chat_logprobs(piece.tokens) : Json();
     } else {
@@ -161,7 +173,7 @@ class OpenAiWriter : public ReplyWriter {
         top.push_back(chat_candidate(candidate.token, candidate.logprob));
       rows.push_back(std::move(row));
     }
-    return {{"content", std::move(rows)}};
+    return {{"content", std::move(rows)}, {"refusal", nullptr}};
   }
 
   /// Adds a token to the four columns. `scored` is null for a prompt's first token, which has no score.
@@ -186,16 +198,18 @@ class OpenAiWriter : public ReplyWriter {
       columns[name] = Json::array();
     if (echo != nullptr) {
       const std::vector<ScoredToken> scores = std::move(choice.prompt);
-      std::string_view rest = echo->text;
+      std::vector<std::string> bytes;
+      for (const Token token : echo->tokens) bytes.push_back(token_text_.bytes(token));
+      const std::vector<size_t> offsets =
+          echo->decoded ? offsets_in_decoded(bytes, echo->text) : offsets_in_encoded(bytes, echo->text);
       for (size_t i = 0; i < echo->tokens.size(); ++i) {
-        add_row(columns, echo->tokens[i], i == 0 ? nullptr : &scores.at(i - 1), choice.offset);
-        choice.offset += token_text_.pass(echo->tokens[i], rest);
+        add_row(columns, echo->tokens[i], i == 0 ? nullptr : &scores.at(i - 1), offsets[i]);
       }
-      choice.offset = count_characters(echo->text);
+      choice.characters.add(echo->text);
     }
     for (const ScoredToken& scored : tokens) {
-      add_row(columns, scored.token, &scored, choice.offset);
-      choice.offset += token_text_.characters_in_reply(scored.token);
+      add_row(columns, scored.token, &scored, choice.characters.count());
+      choice.characters.add(token_text_.bytes_in_reply(scored.token));
     }
     return columns;
   }

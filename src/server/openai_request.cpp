@@ -26,11 +26,19 @@ constexpr std::array harmless = {"user",
                                  "safety_identifier",
                                  "prompt_cache_key",
                                  "prompt_cache_retention",
+                                 "prompt_cache_options",
                                  "prediction",
                                  "parallel_tool_calls",
                                  "request_id",
                                  "cache_prompt",
-                                 "keep_alive"};
+                                 "keep_alive",
+                                 "chat_id",
+                                 "session_id"};
+
+/// Settings of samplers that `neutral` keeps off.
+constexpr std::array idle = {"mirostat_tau",       "mirostat_eta",       "dry_base",
+                             "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers",
+                             "xtc_threshold",      "dynatemp_exponent"};
 
 /// Options that are not implemented, each with the value that asks for nothing.
 constexpr auto neutral = std::to_array<std::pair<const char*, std::string_view>>({
@@ -50,8 +58,25 @@ constexpr auto neutral = std::to_array<std::pair<const char*, std::string_view>>
     {"skip_special_tokens", "true"},
     {"spaces_between_special_tokens", "true"},
     {"return_token_ids", "false"},
-    {"add_generation_prompt", "true"},
     {"continue_final_message", "false"},
+    {"documents", "[]"},
+    {"early_stopping", "false"},
+    // Chat front ends send these to any local server.
+    {"repeat_penalty", "1"},
+    {"mirostat", "0"},
+    {"mirostat_mode", "0"},
+    {"tfs", "1"},
+    {"tfs_z", "1"},
+    {"top_a", "0"},
+    {"dry_multiplier", "0"},
+    {"xtc_probability", "0"},
+    {"dynatemp_range", "0"},
+    {"no_repeat_ngram_size", "0"},
+    {"num_beams", "1"},
+    {"grammar", R"("")"},
+    {"n_probs", "0"},
+    {"timings_per_token", "false"},
+    {"return_progress", "false"},
 });
 
 bool flag(const Field& field, bool otherwise = false) {
@@ -68,6 +93,7 @@ void check_the_rest(Field& body) {
   // There is one model, and many clients cannot leave its name out or cannot be told it.
   if (const Field model = body.take("model")) model.string();
   for (const char* name : harmless) body.take(name);
+  for (const char* name : idle) body.take(name);
   for (const auto& [name, json] : neutral) allow_only(body.take(name), json);
   body.refuse_unread();
 }
@@ -96,7 +122,8 @@ Sampling read_sampling(Field& body) {
   if (const Field value = body.take("repetition_penalty")) sampling.repetition_penalty = value.real();
   if (const Field value = body.take("presence_penalty")) sampling.presence_penalty = value.real();
   if (const Field value = body.take("frequency_penalty")) sampling.frequency_penalty = value.real();
-  if (const Field value = body.take("logit_bias")) sampling.logit_bias = read_biases(value);
+  if (const Field value = body.take("logit_bias"); value && !value.equals("[]"))
+    sampling.logit_bias = read_biases(value);
   if (const Field value = body.take("seed")) sampling.seed = value.bits();
   return sampling;
 }
@@ -134,7 +161,7 @@ OpenAiRequest read_generation(Field& body) {
   if (Field stream_options = body.take("stream_options")) {
     request.style.include_usage = flag(stream_options.take("include_usage"));
     stream_options.take("include_obfuscation");
-    allow_only(stream_options.take("continuous_usage_stats"), "false");
+    request.style.continuous_usage = flag(stream_options.take("continuous_usage_stats"));
     stream_options.refuse_unread();
   }
   return request;
@@ -147,7 +174,9 @@ Chat read_chat(Field& body, std::string_view json) {
   body.take("tools");
   body.take("chat_template_kwargs");
   allow_only(body.take("add_special_tokens"), "false");
-  return Chat::from_json(json);
+  Chat chat = Chat::from_json(json);
+  if (!flag(body.take("add_generation_prompt"), true)) chat.set_variable("add_generation_prompt", "false");
+  return chat;
 }
 
 void refuse_tool_calling(Field& body) {
@@ -174,7 +203,7 @@ std::vector<Field> list_prompts(const Field& prompt, int samples) {
 
 }  // namespace
 
-OpenAiRequest read_chat_request(std::string_view json) {
+OpenAiRequest read_chat_request(std::string_view json, const Model& model) {
   Field body = Field::parse(json);
   OpenAiRequest request = read_generation(body);
   request.style.chat = true;
@@ -185,8 +214,11 @@ OpenAiRequest read_chat_request(std::string_view json) {
   if (request.style.logprobs) request.completion.options.logprobs = top_count;
   allow_only(body.take("echo"), "false");
   refuse_tool_calling(body);
-  request.completion.prompts.emplace_back(read_chat(body, json));
+  const Chat chat = read_chat(body, json);
   check_the_rest(body);
+  if (request.style.continuous_usage)
+    request.style.prompt_sizes = {static_cast<int>(model.encode(chat).size())};
+  request.completion.prompts.emplace_back(chat);
   return request;
 }
 
@@ -204,6 +236,7 @@ OpenAiRequest read_completion_request(std::string_view json, const ServedModel& 
   const bool echo = flag(body.take("echo"));
   options.prompt_logprobs = echo && request.style.logprobs;
   const bool add_special = flag(body.take("add_special_tokens"), true);
+  allow_only(body.take("add_generation_prompt"), "true");
   const std::vector<Field> prompts = list_prompts(body.take("prompt"), request.completion.samples);
   check_the_rest(body);
 
@@ -213,9 +246,10 @@ OpenAiRequest read_completion_request(std::string_view json, const ServedModel& 
         text != nullptr ? served.model.tokenizer().encode(*text, add_special) : prompt.tokens();
     if (echo) {
       const bool decodes = text == nullptr && served.has_tokenizer;
-      request.style.echoes.push_back({text != nullptr ? *text : "", tokens});
+      request.style.echoes.push_back({text != nullptr ? *text : "", tokens, decodes});
       if (decodes) request.style.echoes.back().text = served.model.tokenizer().decode(tokens);
     }
+    if (request.style.continuous_usage) request.style.prompt_sizes.push_back(static_cast<int>(tokens.size()));
     request.completion.prompts.emplace_back(std::move(tokens));
   }
   return request;
@@ -229,6 +263,7 @@ TokenizeRequest read_tokenize_request(std::string_view json, const Model& model)
   } else {
     request.tokens =
         model.tokenizer().encode(body.take("prompt").string(), flag(body.take("add_special_tokens"), true));
+    body.take("add_generation_prompt");  // It concerns only chats.
   }
   check_the_rest(body);
   return request;

@@ -15,13 +15,16 @@ struct ReplyStyle {
   struct Echo {
     std::string text;
     std::vector<Token> tokens;
+    bool decoded = false;  // The request gave the tokens, not the text.
   };
 
   bool chat = false;
   bool logprobs = false;
   bool tokens_as_ids = false;
   bool include_usage = false;
-  std::vector<Echo> echoes;  // One a prompt, or none.
+  bool continuous_usage = false;
+  std::vector<Echo> echoes;       // One a prompt, or none.
+  std::vector<int> prompt_sizes;  // One a prompt, with `continuous_usage`.
 };
 
 struct OpenAiRequest {
@@ -29,7 +32,7 @@ struct OpenAiRequest {
   ReplyStyle style;
 };
 
-OpenAiRequest read_chat_request(std::string_view body);
+OpenAiRequest read_chat_request(std::string_view body, const Model& model);
 OpenAiRequest read_completion_request(std::string_view body, const ServedModel& served);
 
 struct TokenizeRequest {

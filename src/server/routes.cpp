@@ -87,7 +87,7 @@ void Routes::record(const HttpRequest& request, int status, double seconds) {
 }
 
 HttpResponse Routes::chat(const HttpRequest& request) {
-  return start(read_chat_request(request.body));
+  return start(read_chat_request(request.body, served_.model));
 }
 
 HttpResponse Routes::complete(const HttpRequest& request) {

@@ -2,13 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 namespace ingot::server {
-
-size_t count_characters(std::string_view text) {
-  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
-}
 
 std::string TokenText::bytes(Token token) const {
   return tokenizer_ == nullptr ? "" : tokenizer_->token_bytes(token);
@@ -25,18 +19,10 @@ std::string TokenText::spelling(Token token) const {
   return escaped;
 }
 
-size_t TokenText::characters_in_reply(Token token) const {
-  if (tokenizer_ == nullptr) return 0;
+std::string TokenText::bytes_in_reply(Token token) const {
+  if (tokenizer_ == nullptr) return "";
   const bool special = tokenizer_->decode({&token, 1}, true) != tokenizer_->decode({&token, 1}, false);
-  return special ? 0 : count_characters(bytes(token));
-}
-
-size_t TokenText::pass(Token token, std::string_view& rest) const {
-  std::string text = bytes(token);
-  if (!rest.starts_with(text) && text.starts_with(' ')) text.erase(0, 1);  // The space that starts a text.
-  if (!rest.starts_with(text)) return 0;
-  rest.remove_prefix(text.size());
-  return count_characters(text);
+  return special ? "" : bytes(token);
 }
 
 }  // namespace ingot::server

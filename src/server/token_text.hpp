@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "server/served_model.hpp"
 
@@ -17,17 +16,12 @@ class TokenText {
   std::string bytes(Token token) const;
   /// Its text, or `bytes:\xe2\x82` if that is not whole characters, or `token_id:7` if ids were asked for.
   std::string spelling(Token token) const;
-  /// How many characters begin in it, as part of a reply.
-  size_t characters_in_reply(Token token) const;
-  /// Moves `rest` past the token if it begins with it, which it does not for a start token that the
-  /// tokenizer added. Returns how many characters that passed.
-  size_t pass(Token token, std::string_view& rest) const;
+  /// Its bytes, or none for a special token, which replies leave out.
+  std::string bytes_in_reply(Token token) const;
 
  private:
   const Tokenizer* tokenizer_;
   bool as_ids_;
 };
-
-size_t count_characters(std::string_view text);
 
 }  // namespace ingot::server

@@ -37,6 +37,39 @@ def test_echo_without_tokens_scores_the_prompt(server, prompt):
         assert token.startswith("bytes:\\x") or prompt[offset:].startswith(token)
 
 
+def assert_offsets_point_at_tokens(choice):
+    columns = zip(choice["logprobs"]["tokens"], choice["logprobs"]["text_offset"], strict=True)
+    whole = [(token, offset) for token, offset in columns if not token.startswith(("bytes:", "<|"))]
+    assert whole and [choice["text"][offset : offset + len(token)] for token, offset in whole] == [
+        token for token, _ in whole
+    ]
+
+
+def test_offsets_survive_normalizing_and_broken_characters(server):
+    scored = {"echo": True, "logprobs": 0}
+    assert_offsets_point_at_tokens(server.choice("cafe\u0301 the e\u0301e\u0301 cat", max_tokens=0, **scored))
+    noise = {"temperature": 1000, "seed": 1, "max_tokens": 1500}
+    assert_offsets_point_at_tokens(server.choice([*prompt_of(500, 3), 64], **noise, **scored))
+
+
+@pytest.mark.parametrize(
+    ("path", "body"), [(CHAT, {"messages": HELLO}), (COMPLETIONS, {"prompt": "the cat"})]
+)
+def test_every_chunk_can_report_usage(server, path, body):
+    options = {"include_usage": True, "continuous_usage_stats": True}
+    *chunks, last = server.stream(path, max_tokens=4, stream_options=options, **body)
+    counts = [chunk["usage"]["completion_tokens"] for chunk in chunks]
+    assert counts == sorted(counts) and set(counts) >= {1, 2, 3, 4}
+    assert chunks[-1]["usage"].items() < last["usage"].items()
+
+
+def test_the_generation_prompt_can_be_left_out(server):
+    full = server.json("/tokenize", {"messages": HELLO})["tokens"]
+    bare = server.json("/tokenize", {"messages": HELLO, "add_generation_prompt": False})["tokens"]
+    assert len(bare) < len(full) and bare == full[: len(bare)]
+    assert server.chat(max_tokens=1, add_generation_prompt=False)["usage"]["prompt_tokens"] == len(bare)
+
+
 def test_a_streamed_completion_adds_up_to_the_whole(server):
     options = {"echo": True, "logprobs": 2, "max_tokens": 12}
     whole = server.complete("the cat", **options)
@@ -57,6 +90,7 @@ def test_a_streamed_chat_adds_up_to_the_whole(server):
     whole = server.chat(model="any name", **options)
     assert (whole["object"], whole["model"]) == ("chat.completion", "owner/tiny")
     choice = whole["choices"][0]
+    assert choice["message"]["refusal"] is None and choice["logprobs"]["refusal"] is None
     assert [len(row["top_logprobs"]) for row in choice["logprobs"]["content"]] == [3] * 9
     chunks = server.stream(CHAT, messages=HELLO, **options)
     assert all(chunk["object"] == "chat.completion.chunk" and "usage" not in chunk for chunk in chunks)
@@ -89,6 +123,7 @@ def test_each_sampling_option_takes_effect(server):
 
     greedy, hot = generate(), {"temperature": 2, "seed": -1}
     assert generate(**hot) != greedy
+    assert generate(temperature=2, seed=-1.0) == generate(**hot)
     assert generate(**hot, top_k=-1) == generate(**hot)
     for narrow in ({"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1}):
         assert generate(**hot, **narrow) == greedy
@@ -101,6 +136,7 @@ def test_each_sampling_option_takes_effect(server):
 def test_harmless_options_are_accepted(server):
     harmless = {"user": "u", "metadata": {}, "store": False, "tools": [], "tool_choice": "auto", "stop": ""}
     neutral = {"response_format": {"type": "text"}, "best_of": 1, "seed": None, "unheard_of": None, "n": 1.0}
+    neutral |= {"mirostat": 0, "mirostat_tau": 5, "repeat_penalty": 1.0, "top_a": 0, "logit_bias": []}
     assert server.chat(max_tokens=4, **harmless, **neutral)["choices"] == server.chat(max_tokens=4)["choices"]
 
 
@@ -112,6 +148,8 @@ def test_harmless_options_are_accepted(server):
         (CHAT, {"tool_choice": "required"}),
         (CHAT, {"reasoning_effort": "low"}),
         (CHAT, {"top_logprobs": 2}),
+        (CHAT, {"mirostat": 2}),
+        (CHAT, {"seed": 1.5}),
         (CHAT, {"messages": []}),
         (CHAT, {"messages": "Hi"}),
         (CHAT, {"chat_template_kwargs": []}),
