@@ -127,18 +127,14 @@ bool stays_inside(const std::string& name) {
 }
 
 /// The files that hold the weights if no index names them.
-std::set<fs::path> find_shards(const fs::path& folder) {
-  std::set<fs::path> files;
+std::set<std::string> find_shards(const fs::path& folder) {
+  std::set<std::string> files;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename().string();
-    if (name.starts_with("model") && name.ends_with(".safetensors")) files.insert(entry->path());
+    if (name.starts_with("model") && name.ends_with(".safetensors")) files.insert(name);
   }
   if (error) fail(ErrorCode::io, "cannot list {}: {}", folder.string(), error.message());
-  if (files.empty()) {
-    fail(ErrorCode::not_found, "{} has no {} or {}; other weight formats are not supported", folder.string(),
-         kSingleFileName, kIndexFileName);
-  }
   return files;
 }
 
@@ -208,15 +204,34 @@ std::map<std::string, fs::path> read_shard_index(const fs::path& folder) {
   return shards;
 }
 
+bool is_whole_series(const std::set<std::string>& shards) {
+  const std::string end = fmt::format("-of-{:05}.safetensors", shards.size());
+  return !shards.empty() && std::all_of(shards.begin(), shards.end(),
+                                        [&](const std::string& name) { return name.ends_with(end); });
+}
+
 Tensors read_safetensors_folder(const fs::path& folder) {
-  const std::map<std::string, fs::path> index = read_shard_index(folder);
+  std::map<std::string, fs::path> index = read_shard_index(folder);
   std::set<fs::path> files;
   for (const auto& [tensor, shard] : index) files.insert(shard);
   // As in transformers, the single file wins over shards that an earlier save left behind.
   const fs::path single = folder / kSingleFileName;
   std::error_code unreadable;
   if (!files.contains(single) && fs::exists(single, unreadable)) return read_safetensors(single);
-  if (files.empty()) files = find_shards(folder);
+  const auto exists = [&](const fs::path& file) { return fs::exists(fs::symlink_status(file, unreadable)); };
+  if (std::none_of(files.begin(), files.end(), exists)) {
+    // Many MLX conversions carry the index of the checkpoint that they were made from.
+    const std::set<std::string> found = find_shards(folder);
+    if (index.empty() || is_whole_series(found)) {
+      index.clear();
+      files.clear();
+      for (const std::string& name : found) files.insert(folder / name);
+    }
+  }
+  if (files.empty()) {
+    fail(ErrorCode::not_found, "{} has no {} or {}; other weight formats are not supported", folder.string(),
+         kSingleFileName, kIndexFileName);
+  }
 
   Tensors tensors;
   for (const fs::path& file : files) {

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -46,7 +47,11 @@ Tensors read_safetensors(const std::filesystem::path& path);
 /// The shard of each tensor, which lies inside `folder`; empty if there is no index.
 std::map<std::string, std::filesystem::path> read_shard_index(const std::filesystem::path& folder);
 
-/// The tensors of a checkpoint, whether in one file or in shards.
+/// Whether there are N names, and all end as "model-00001-of-0000N.safetensors" does.
+bool is_whole_series(const std::set<std::string>& shards);
+
+/// The tensors of a checkpoint, whether in one file or in shards. An index none of whose shards exist gives
+/// way to a whole series of others.
 Tensors read_safetensors_folder(const std::filesystem::path& folder);
 
 }  // namespace ingot

@@ -122,6 +122,16 @@ TEST_F(Safetensors, FindsWeightsWithoutAUsableIndex) {
   EXPECT_EQ(read_indexed(R"("a": "model-1.safetensors")").count("c"), 1);
 }
 
+TEST_F(Safetensors, PassesOverTheIndexOfAnotherCheckpoint) {
+  const char* stale = R"("x": "model-00001-of-00003.safetensors", "y": "model-00002-of-00003.safetensors")";
+  folder.write("model-00001-of-00002.safetensors", one_tensor("a"));
+  EXPECT_ERROR(read_indexed(stale), not_found, "model-00001-of-00003");
+  folder.write("model-00002-of-00002.safetensors", one_tensor("b"));
+  EXPECT_EQ(read_indexed(stale).count("b"), 1);
+  folder.write("model-00001-of-00003.safetensors", one_tensor("x"));
+  EXPECT_ERROR(read_indexed(stale), not_found, "model-00002-of-00003");
+}
+
 TEST_F(Safetensors, ReadsRowsOfEachFloatType) {
   using namespace std::string_literals;
   const auto source =

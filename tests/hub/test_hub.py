@@ -187,6 +187,16 @@ def test_a_single_file_wins_over_a_stale_index(user, hub):
     assert REPO in user.ok("list")
 
 
+def test_a_whole_series_of_shards_wins_over_the_index_of_another_checkpoint(user, hub):
+    files = MODEL | {INDEX: MODEL[INDEX].replace(b"-of-00002", b"-of-00007")}
+    hub.publish(files | UNNEEDED)
+    user.ok("inspect", REPO)
+    assert user.files() == files
+    assert REPO in user.ok("list")
+    (user.snapshot() / SECOND).unlink()
+    assert REPO not in user.ok("list")
+
+
 @pytest.mark.parametrize(
     ("variables", "cache"),
     [

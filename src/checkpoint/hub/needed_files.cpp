@@ -24,13 +24,6 @@ std::set<std::string> matching(const std::set<std::string>& names, std::string_v
   return matches;
 }
 
-/// Without an index, only their names tell how many shards there are.
-bool is_whole_series(const std::set<std::string>& shards) {
-  const std::string& first = *shards.begin();
-  return first.find("-of-") == std::string::npos ||
-         first.ends_with(fmt::format("-of-{:05}.safetensors", shards.size()));
-}
-
 }  // namespace
 
 std::set<std::string> choose_text_files(const std::set<std::string>& names) {
@@ -47,7 +40,12 @@ std::set<std::string> choose_weights(const std::set<std::string>& names, const f
     shards.insert(shard.lexically_relative(folder).string());
   }
   if (names.contains(kSingleFileName) && !shards.contains(kSingleFileName)) return {kSingleFileName};
-  return shards.empty() ? matching(names, "model", ".safetensors") : shards;
+  const auto exists = [&](const std::string& name) {
+    return names.contains(name) || fs::exists(folder / name);
+  };
+  const std::set<std::string> found = matching(names, "model", ".safetensors");
+  const bool stale = std::none_of(shards.begin(), shards.end(), exists) && is_whole_series(found);
+  return shards.empty() || stale ? found : shards;
 }
 
 bool has_weights(const fs::path& folder) {
@@ -57,8 +55,10 @@ bool has_weights(const fs::path& folder) {
   for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename().string());
   try {
     const std::set<std::string> weights = choose_weights(names, folder);
-    return !weights.empty() && std::all_of(weights.begin(), weights.end(), is_there) &&
-           (is_there(kIndexFileName) || is_whole_series(weights));
+    if (weights.empty() || !std::all_of(weights.begin(), weights.end(), is_there)) return false;
+    // Without an index, only their names tell how many shards there are.
+    return is_there(kIndexFileName) || weights.begin()->find("-of-") == std::string::npos ||
+           is_whole_series(weights);
   } catch (const Error&) {
     return false;  // The index is damaged.
   }
