@@ -1,6 +1,7 @@
 #include "text/tokenizer/pipeline.hpp"
 
 #include <nlohmann/json.hpp>
+#include <set>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -127,18 +128,33 @@ PreTokenizer read_pre_tokenizer(const Json& step, const std::string& type) {
   refuse("pre-tokenizer", type);
 }
 
+/// Those of the file, and then those of `more` that it lacks.
+std::vector<AddedToken> list_added_tokens(const Json& document, std::span<const AddedToken> more) {
+  std::vector<AddedToken> tokens;
+  std::set<std::string> contents;
+  if (!member(document, "added_tokens").is_null()) {
+    for (const Json& entry : list_of(document, "added_tokens")) {
+      tokens.push_back({.content = text_of(entry, "content"),
+                        .special = flag_of(entry, "special"),
+                        .normalized = flag_of(entry, "normalized"),
+                        .single_word = flag_of(entry, "single_word"),
+                        .lstrip = flag_of(entry, "lstrip"),
+                        .rstrip = flag_of(entry, "rstrip")});
+      contents.insert(tokens.back().content);
+    }
+  }
+  for (const AddedToken& token : more) {
+    if (!contents.contains(token.content)) tokens.push_back(token);
+  }
+  return tokens;
+}
+
 /// Like the reference, this numbers new tokens in order after the vocabulary, whatever ids the file states.
-void read_added_tokens(const Json& document, Pipeline& pipeline) {
-  if (member(document, "added_tokens").is_null()) return;
+void add_tokens(std::vector<AddedToken> tokens, Pipeline& pipeline) {
+  if (tokens.empty()) return;
   const Vocabulary& vocabulary = pipeline.bpe.vocabulary();
   std::map<std::string, Token> new_ids;
-  for (const Json& entry : list_of(document, "added_tokens")) {
-    AddedToken token{.content = text_of(entry, "content"),
-                     .special = flag_of(entry, "special"),
-                     .normalized = flag_of(entry, "normalized"),
-                     .single_word = flag_of(entry, "single_word"),
-                     .lstrip = flag_of(entry, "lstrip"),
-                     .rstrip = flag_of(entry, "rstrip")};
+  for (AddedToken& token : tokens) {
     if (token.content.empty()) continue;
     token.spelling = token.normalized ? normalize(pipeline.normalizers, token.content) : token.content;
     token.id = vocabulary.find(token.content);
@@ -244,7 +260,7 @@ Decoder read_decoder(const Json& component) {
 }
 
 /// `truncation` and `padding` are left over from training. transformers turns them off too.
-Pipeline read_document(std::string_view json) {
+Pipeline read_document(std::string_view json, std::span<const AddedToken> more) {
   BpeTables tables;
   const Json document = parse_tokenizer_file(json, tables);
   Pipeline pipeline{.bpe = read_model(require(document, "model", Json::value_t::object), std::move(tables))};
@@ -254,7 +270,7 @@ Pipeline read_document(std::string_view json) {
   for_each_step(member(document, "pre_tokenizer"), "pretokenizers", [&](const Json& step, const auto& type) {
     pipeline.pre_tokenizers.push_back(read_pre_tokenizer(step, type));
   });
-  read_added_tokens(document, pipeline);
+  add_tokens(list_added_tokens(document, more), pipeline);
   for_each_step(member(document, "post_processor"), "processors", [&](const Json& step, const auto& type) {
     if (type == "TemplateProcessing") return read_template(step, pipeline);
     if (type != "ByteLevel") refuse("post-processor", type);  // That one changes offsets, not ids.
@@ -265,9 +281,9 @@ Pipeline read_document(std::string_view json) {
 
 }  // namespace
 
-Pipeline read_pipeline(std::string_view json, std::string_view name) {
+Pipeline read_pipeline(std::string_view json, std::string_view name, std::span<const AddedToken> more) {
   try {
-    return read_document(json);
+    return read_document(json, more);
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", name, error.what());
   }

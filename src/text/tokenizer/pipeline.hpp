@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -38,6 +39,6 @@ struct Pipeline {
 };
 
 /// Refuses by name whatever it does not implement. `name` stands for the file in errors.
-Pipeline read_pipeline(std::string_view json, std::string_view name);
+Pipeline read_pipeline(std::string_view json, std::string_view name, std::span<const AddedToken> more);
 
 }  // namespace ingot::tokenizing

@@ -52,8 +52,8 @@ class Encoder {
 
 }  // namespace
 
-TextTokenizer::TextTokenizer(std::string_view json, std::string_view name)
-    : pipeline_(std::make_unique<const Pipeline>(read_pipeline(json, name))) {}
+TextTokenizer::TextTokenizer(std::string_view json, std::string_view name, std::span<const AddedToken> more)
+    : pipeline_(std::make_unique<const Pipeline>(read_pipeline(json, name, more))) {}
 TextTokenizer::TextTokenizer(TextTokenizer&& other) noexcept = default;
 TextTokenizer& TextTokenizer::operator=(TextTokenizer&& other) noexcept = default;
 TextTokenizer::~TextTokenizer() = default;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ingot/token.hpp"
+#include "text/tokenizer/added_tokens.hpp"
 
 namespace ingot {
 
@@ -18,8 +19,10 @@ struct Pipeline;
 /// Any thread may call it.
 class TextTokenizer {
  public:
-  /// `json` is the file's contents, and `name` stands for it in errors.
-  TextTokenizer(std::string_view json, std::string_view name);
+  /// `json` is the file's contents, and `name` stands for it in errors. Those of `more` that the file lacks
+  /// are added after its own.
+  TextTokenizer(std::string_view json, std::string_view name,
+                std::span<const tokenizing::AddedToken> more = {});
   TextTokenizer(TextTokenizer&& other) noexcept;
   TextTokenizer& operator=(TextTokenizer&& other) noexcept;
   ~TextTokenizer();
