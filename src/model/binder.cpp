@@ -11,7 +11,9 @@ constexpr float kSpread = 0.02F;
 constexpr float kFaintSpread = kSpread / 64;
 
 std::string find_root(const WeightSource& source, const std::string& likeliest) {
-  for (const char* root : {likeliest.c_str(), "model.language_model.", "language_model.model."}) {
+  // Early versions of transformers 5 repeat a level when they save a fine-tuned Qwen3.5.
+  for (const char* root : {likeliest.c_str(), "model.language_model.", "language_model.model.",
+                           "model.language_model.language_model.language_model."}) {
     if (source.has(std::string(root) + "embed_tokens.weight", {})) return root;
   }
   return std::string(kRoot);

@@ -32,6 +32,17 @@ void refuse_unimplemented_options(const JsonObject& config, const Traits& traits
   }
 }
 
+/// Dual chunk attention is plain attention within its first chunk, so the context ends there.
+int within_first_chunk(const JsonObject& config, int context_tokens) {
+  const std::string key = "dual_chunk_attention_config";
+  if (!config.enabled(key)) return context_tokens;
+  const JsonObject chunks = config.require(key, config.object(key));
+  const int chunk = chunks.require("chunk_size", chunks.integer("chunk_size", 1, kMaxContextTokens));
+  // Scores are scaled up beyond this, unless it is 0.
+  const int trained = chunks.integer("original_max_position_embeddings", 0, kMaxContextTokens).value_or(0);
+  return std::min({context_tokens, chunk, trained > 0 ? trained : chunk});
+}
+
 }  // namespace
 
 Decoder::Decoder(const JsonObject& whole_config, Traits family_traits, Binder& model_binder)
@@ -184,7 +195,8 @@ BindMixer Decoder::attention_layers(const std::vector<int>& layer_windows) const
 
 ModelSpec Decoder::assemble(const BindMixer& mixer, const BindFeedForward& feed_forward) const {
   ModelSpec spec = ends();
-  spec.context_tokens = read_rope(config, heads().head_size, max_positions, traits.rope).context_tokens;
+  spec.context_tokens = within_first_chunk(
+      config, read_rope(config, heads().head_size, max_positions, traits.rope).context_tokens);
   for (int i = 0; i < layers; ++i) {
     const std::string prefix = layer_prefix(i);
     Layer& layer = spec.layers.emplace_back();

@@ -48,7 +48,7 @@ const Family& family_of(const JsonObject& config) {
 /// A tensor that has no role would have had one where the model was trained.
 void refuse_unused(WeightSource& source, const fs::path& folder) {
   // Plain text needs neither the towers for images and sound nor the layers that predict further tokens.
-  for (const char* root : {"", "model.", "language_model."}) {
+  for (const char* root : {"", "model.", "language_model.", "model.language_model."}) {
     for (const char* part :
          {"visual.", "vision_tower.", "audio_tower.", "embed_vision.", "embed_audio.", "mtp."}) {
       source.ignore(std::string(root) + part);

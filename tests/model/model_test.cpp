@@ -152,6 +152,35 @@ TEST_F(Checkpoints, MayHoldOnlyHarmlessStrayTensors) {
                "down_proj.bias has no place");
 }
 
+TEST_F(Checkpoints, WithDualChunkAttentionEndWithTheFirstChunk) {
+  const auto context = [&](const char* fixture, const std::string& chunks) {
+    const std::string changes = R"({"dual_chunk_attention_config": )" + chunks + "}";
+    return open_model(variant(fixture, changes.c_str())).context_tokens;
+  };
+  EXPECT_EQ(context("qwen2", R"({"chunk_size": 256, "local_size": 8})"), 256);
+  EXPECT_EQ(context("qwen3_moe", R"({"chunk_size": 256, "original_max_position_embeddings": 128})"), 128);
+  EXPECT_ERROR(context("qwen2", R"({"local_size": 8})"), bad_checkpoint, "chunk_size is missing");
+  EXPECT_ERROR(context("llama", R"({"chunk_size": 256})"), unsupported, "dual_chunk_attention_config");
+}
+
+TEST_F(Checkpoints, MayBeNestedAsFineTunesAre) {
+  const ModelDefinition model = open_model(kFixtures / "qwen3_5");
+  WeightSet weights = model.weights;
+  for (NamedWeight& named : weights) {
+    const std::string root = "language_model.model.";
+    named.name = named.name.starts_with(root)
+                     ? "model.language_model.language_model.language_model." + named.name.substr(root.size())
+                     : "lm_head.weight";
+  }
+  weights.push_back(
+      {"model.language_model.visual.pos_embed.weight", {1, 8}, random_weight("", 1, 8, {}, {})});
+  StagedFolder staged(folder.path() / "tuned");
+  write_weights(staged, weights, {});
+  staged.write("config.json", read_text_file(kFixtures / "qwen3_5/config.json"));
+  staged.commit();
+  EXPECT_EQ(open_model(folder.path() / "tuned").parameters, model.parameters);
+}
+
 TEST_F(Checkpoints, TieAStoredHeadOnlyIfItIsACopy) {
   struct Copy : Weight {
     explicit Copy(WeightPtr table)

@@ -8,7 +8,8 @@ namespace ingot {
 namespace {
 
 Traits qwen_traits(const JsonObject& config) {
-  Traits traits{.default_max_positions = 32768, .default_kv_heads = 32};
+  Traits traits{
+      .default_max_positions = 32768, .default_kv_heads = 32, .own_options = {"dual_chunk_attention_config"}};
   // Published configs give a window that they do not use.
   if (config.flag("use_sliding_window").value_or(false)) {
     traits.window = read_window(config);
