@@ -25,6 +25,7 @@ FLAGS = [
     "--target=aarch64-macos.14.0", "-mcpu=apple_m1", "-std=c++20", "-O0", "-g0", "-fno-sanitize=undefined",
     "-Wall", "-Wextra", "-Wshadow", "-Wno-missing-field-initializers",
     "-Iinclude", "-Isrc", "-Itests", "-DINGOT_HAS_MLX", '-DINGOT_VERSION="0"', "-DSPDLOG_FMT_EXTERNAL",
+    "-DBOOST_ASIO_HAS_STD_INVOKE_RESULT",  # Debian's Boost predates libc++'s removal of std::result_of.
 ]  # fmt: skip
 
 

@@ -9,7 +9,6 @@ namespace {
 template <Activation Kind>
 Arrays gate_chain(const Arrays& in) {
   mx::array gate = mx::astype(in[0], mx::float32);
-  mx::array x = in[1];
   if constexpr (Kind == Activation::silu) {
     gate = gate * mx::sigmoid(gate);
   } else if constexpr (Kind == Activation::sigmoid) {
@@ -20,8 +19,8 @@ Arrays gate_chain(const Arrays& in) {
   } else {
     gate = mx::minimum(gate, in[2]);
     gate = gate * mx::sigmoid(1.702F * gate);
-    x = mx::clip(x, -in[2], in[2]) + 1.0F;
   }
+  const mx::array x = Kind == Activation::clamped_swiglu ? mx::clip(in[1], -in[2], in[2]) + 1.0F : in[1];
   return {mx::astype(gate * x, in[0].dtype())};
 }
 

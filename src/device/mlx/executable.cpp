@@ -155,10 +155,11 @@ class MlxExecutable final : public Executable {
 }  // namespace
 
 Footprint footprint_of(const Plan& plan, const CompileOptions& options) {
-  Footprint footprint{.weight_bytes = Programs(plan).weights.bytes(),
-                      .scratch_bytes = scratch_bytes(plan, options),
-                      .pages = std::vector<PageShape>(plan.groups.size(), {.tokens = kPageTokens, .runs = true}),
-                      .state_bytes = States::slot_bytes(plan, activation_type(plan))};
+  Footprint footprint{
+      .weight_bytes = Programs(plan).weights.bytes(),
+      .scratch_bytes = scratch_bytes(plan, options),
+      .pages = std::vector<PageShape>(plan.groups.size(), {.tokens = kPageTokens, .runs = true}),
+      .state_bytes = States::slot_bytes(plan, activation_type(plan))};
   for (const KvCache& cache : plan.caches) {
     footprint.pages[cache.group].bytes += Pool::page_bytes(cache, options.int8_cache);
   }
