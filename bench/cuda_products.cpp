@@ -79,9 +79,9 @@ class Chain {
 
   std::vector<ProductShape> candidates(const Matrix& matrix, int rows) const {
     std::vector<ProductShape> shapes;
-    for (const int tiles : {1, 2, 4}) {
+    for (int tiles = matrix.quantized() ? 2 : 1; tiles <= 2; ++tiles) {
       for (const int warps : {2, 4, 8, 16}) {
-        for (const int stages : {2, 3, 4, 6, 8}) {
+        for (const int stages : {2, 3, 4, 6}) {
           const ProductShape shape{tiles, warps, stages};
           if ((warps <= 8 || rows <= 16) && shared_bytes_of(matrix, rows, shape) <= queue_.shared_bytes)
             shapes.push_back(shape);

@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "device/cuda/blas.hpp"
+#include "device/cuda/constants.hpp"
 #include "device/cuda/executable.hpp"
 #include "device/cuda/kernels/memory.hpp"
 #include "device/cuda/loaded_program.hpp"
@@ -47,8 +48,9 @@ class CudaDevice final : public Device {
     const WeightFormat& format = weight.format();
     if (!format.quantized())
       return format.type == FloatType::bf16 ? "bf16 tensor cores" : "bf16 tensor cores, rounded at load";
-    return fmt::format("int{} into bf16 tensor cores{}", layout.bits,
-                       layout.bits == format.bits ? "" : ", widened at load");
+    const int bits = cuda::bits_of(layout.codes);
+    return fmt::format("{}{} into bf16 tensor cores{}", format.affine() ? "int" : "fp", bits,
+                       bits == format.bits ? "" : ", widened at load");
   }
 
   Footprint footprint(const Plan& plan, const CompileOptions& options) const override {

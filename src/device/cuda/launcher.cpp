@@ -21,12 +21,24 @@ void Launcher::launch(const StepInput& input) {
 }
 
 void Launcher::launch(const EmbedStep& step, const StepInput& input, int rows) const {
-  embed(queue_, step.table, input.tokens, program_.last_samples, rows, step.output);
+  embed(queue_, step.table, input.tokens, program_.last_samples, rows, step.scale, step.output);
 }
 
 void Launcher::launch(const RowStep& step, const StepInput& input, int rows) const {
-  finish_rows(queue_, step.input, step.gathers ? input.readout_rows : nullptr, rows, step.stride,
-              step.output);
+  finish_rows(queue_, step.pass, step.gathers ? input.readout_rows : nullptr, rows);
+}
+
+void Launcher::launch(const Gate& gate, const StepInput& /*input*/, int rows) const {
+  gate_rows(queue_, gate, rows);
+}
+
+void Launcher::launch(const Experts& experts, const StepInput& /*input*/, int rows) const {
+  route(queue_, experts.routing, rows);
+  multiply_experts(queue_, experts, rows);
+}
+
+void Launcher::launch(const Delta& delta, const StepInput& input, int rows) const {
+  mix_delta(queue_, delta, input.delta, rows);
 }
 
 void Launcher::launch(const Attention& attention, const StepInput& input, int /*rows*/) const {
@@ -41,15 +53,18 @@ void Launcher::launch(const Product& product, const StepInput& /*input*/, int ro
   const RowOutput& output = product.output;
   if (rows <= program_.own_product_rows || !blas_) {
     multiply(queue_, product, rows, choose_shape(queue_, product.matrix, rows));
-  } else if (product.plain()) {
+  } else if (product.in_place()) {
     const bool wide = output.wide != nullptr;
     multiply_large(product, rows, wide ? static_cast<void*>(output.wide) : output.narrow, wide);
+    if (output.bias == nullptr && output.soft_cap == 0) return;
+    finish_rows(queue_, {{output.wide, output.narrow}, product.matrix.rows, output}, nullptr, rows);
   } else if (product.gated) {
     multiply_large(product, rows, program_.raw_product, false);
-    gate_rows(queue_, program_.raw_product, output.bias, rows, product.matrix.rows / 2, output.narrow);
+    activate_pairs(queue_, product.activation, program_.raw_product, output.bias, rows,
+                   product.matrix.rows / 2, output.narrow);
   } else {
     multiply_large(product, rows, program_.raw_product, false);
-    finish_rows(queue_, {.narrow = program_.raw_product}, nullptr, rows, product.matrix.rows, output);
+    finish_rows(queue_, {{.narrow = program_.raw_product}, product.matrix.rows, output}, nullptr, rows);
   }
 }
 
@@ -57,7 +72,7 @@ void Launcher::multiply_large(const Product& product, int rows, void* output, bo
   const Matrix& matrix = product.matrix;
   // Rounding the rows up bounds how many recipes there are. The buffers have the room.
   BlasShape shape{round_up(rows, 16), matrix.rows, matrix.columns, matrix.rows, wide};
-  if (matrix.bits == 16) {
+  if (!matrix.quantized()) {
     blas_->multiply(queue_, shape, product.input, reinterpret_cast<const Bf16*>(matrix.data), output);
     return;
   }

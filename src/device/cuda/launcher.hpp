@@ -20,6 +20,9 @@ class Launcher {
   void launch(const RowStep& step, const StepInput& input, int rows) const;
   void launch(const Product& product, const StepInput& input, int rows);
   void launch(const Attention& attention, const StepInput& input, int rows) const;
+  void launch(const Gate& gate, const StepInput& input, int rows) const;
+  void launch(const Experts& experts, const StepInput& input, int rows) const;
+  void launch(const Delta& delta, const StepInput& input, int rows) const;
   void multiply_large(const Product& product, int rows, void* output, bool wide);
 
   const Program& program_;

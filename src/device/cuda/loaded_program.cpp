@@ -22,7 +22,7 @@ Footprint footprint_of(const Plan& plan, const CompileOptions& options) {
   Layout sizes;
   const Program program = lower(plan, options, std::vector<int>(plan.groups.size()), sizes);
   Footprint footprint{sizes.weights.used(), sizes.scratch.used(),
-                      std::vector<PageShape>(plan.groups.size(), {kPageTokens, 0})};
+                      std::vector<PageShape>(plan.groups.size(), {kPageTokens, 0}), program.state_bytes};
   for (const PagedCache& cache : program.caches) footprint.pages[cache.group].bytes += cache.page_bytes();
   return footprint;
 }

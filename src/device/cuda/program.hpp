@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "device/cuda/kernels/attention.hpp"
+#include "device/cuda/kernels/delta.hpp"
+#include "device/cuda/kernels/experts.hpp"
 #include "device/cuda/kernels/product.hpp"
 #include "plan/device.hpp"
 
@@ -30,17 +32,16 @@ class Arena {
 
 struct EmbedStep {
   Matrix table;
+  float scale = 1;
   float* output = nullptr;
 };
 
 struct RowStep {
-  Operand input;
-  int stride = 0;
-  RowOutput output;
+  RowPass pass;
   bool gathers = false;  // takes the rows that have a readout
 };
 
-using Step = std::variant<EmbedStep, RowStep, Product, Attention>;
+using Step = std::variant<EmbedStep, RowStep, Gate, Product, Experts, Attention, Delta>;
 
 struct Part {
   WeightPtr weight;
@@ -72,6 +73,8 @@ struct Program {
   std::vector<Step> head;
   std::vector<CacheGroup> groups;
   std::vector<PagedCache> caches;
+  std::vector<float*> states;  // see Delta
+  int64_t state_bytes = 0;     // of one slot, over all layers
   int vocabulary = 0;
   int own_product_rows = 0;  // steps with more rows multiply through cuBLASLt
   int target_splits = 0;     // of the keys of all decoding rows: as many as fill the GPU
@@ -82,7 +85,8 @@ struct Program {
   Bf16* queries = nullptr;  // see PrefillWork
   float* partials = nullptr;
   int32_t* arrivals = nullptr;  // see DecodeWork
-  Bf16* raw_product = nullptr;  // what cuBLASLt writes, before the bias, the gate or the residual
+  int32_t* routing_arrivals = nullptr;
+  Bf16* raw_product = nullptr;  // what cuBLASLt writes, before the gate or the residual
   Bf16* expanded = nullptr;     // a piece of a quantized matrix, for cuBLASLt to read
   int64_t expanded_values = 0;
   std::byte* workspace = nullptr;
@@ -91,8 +95,5 @@ struct Program {
 
 /// Throws `ErrorCode::unsupported` if the kernels cannot run the plan.
 Program lower(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages, Layout& layout);
-
-/// The layout that holds these weights' rows together: the widest of their formats.
-Matrix common_layout(const std::vector<const Weight*>& weights);
 
 }  // namespace ingot::cuda

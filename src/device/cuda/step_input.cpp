@@ -10,8 +10,7 @@ namespace {
 constexpr int kLeastSplitChunks = 8;
 
 int bucket_of(int rows) {
-  if (rows <= 2) return rows;
-  return round_up(rows, rows <= 4 ? 4 : rows <= 64 ? 8 : 32);
+  return round_up(rows, rows <= 8 ? 1 : rows <= 32 ? 4 : rows <= 64 ? 8 : 32);
 }
 
 /// Appends arrays to the block, and hands out their addresses on the device.
@@ -95,6 +94,18 @@ std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments) {
   return tiles;
 }
 
+DeltaWork encode_delta(const Batch& batch, const StepInput& input, BlockWriter& writer) {
+  std::vector<DeltaSegment> segments;
+  std::vector<DeltaSegment> rows;
+  for (const Segment& segment : batch.segments) {
+    segments.push_back({static_cast<int>(rows.size()), segment.length, segment.state_in, segment.state_out});
+    rows.insert(rows.end(), segment.length, segments.back());
+  }
+  rows.resize(input.rows);
+  if (input.replayable) segments.resize(input.rows);
+  return {writer.append(segments), static_cast<int>(segments.size()), writer.append(rows)};
+}
+
 void encode_attention(const Batch& batch, const Program& program, const std::vector<int>& first_rows,
                       StepInput& input, BlockWriter& writer) {
   const auto single = [](const Segment& segment) { return segment.length == 1; };
@@ -175,6 +186,7 @@ StepInput encode_step(const Batch& batch, const Program& program, SampleResult* 
   input.readout_rows = writer.reserve<int32_t>(input.readouts);
   input.tasks = writer.reserve<SampleTask>(input.readouts);
   writer.fill(input.tokens, tokens);
+  if (!program.states.empty()) input.delta = encode_delta(batch, input, writer);
   encode_attention(batch, program, first_rows, input, writer);
   encode_readouts(batch, first_rows, results, input, writer);
   input.copies = writer.append(batch.copies);

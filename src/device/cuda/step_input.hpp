@@ -20,6 +20,7 @@ struct StepInput {
   const SampleTask* tasks = nullptr;
   std::vector<DecodeWork> decode;  // for each cache group
   std::vector<PrefillWork> prefill;
+  DeltaWork delta;
   const PageCopy* copies = nullptr;
 };
 

@@ -10,14 +10,16 @@ constexpr int kInt8Group = 32;    // channels that share a scale in an int8 cach
 constexpr int kChunkKeys = 16;    // what a warp takes at a time when decoding
 constexpr int kDecodeHeads = 16;  // query heads in a decoding block
 constexpr int kPrefillRows = 128;
-constexpr int kLargestHead = 256;
+constexpr int kLargestHead = 512;
+/// The output channels that a warp's registers hold. The two halves of a wider head each compute its scores.
+constexpr int kWidestOutput = 256;
 
 /// The keys and values of one layer: [page][kv head][token][key | value], in bf16. In an int8 cache, each
 /// head's codes in a page are followed by their bf16 scales, in the same order.
 struct PagedCache {
   std::byte* data = nullptr;
   int kv_heads = 0;
-  int channels = 0;  // the head size, padded with zeros to 64, 128 or 256
+  int channels = 0;  // the head size, padded with zeros to 64, 128, 256 or 512
   bool int8 = false;
   int group = 0;
 
@@ -35,19 +37,26 @@ struct Attention {
   float scale = 0;  // of the scores, times log2(e)
   Norm query_norm;
   Norm key_norm;
+  Norm value_norm;
+  const float* sinks = nullptr;
+  bool stores = true;
+  int gate_column = 0;  // where the gates start in the input, or 0
   const float* frequencies = nullptr;
   int frequency_count = 0;  // even
   float magnitude = 1;
-  const Bf16* input = nullptr;  // [rows][queries | keys | values]
+  const Bf16* input = nullptr;  // [rows][queries | keys | values | gates]
   int input_stride = 0;
   Bf16* output = nullptr;
   int output_stride = 0;
 
   constexpr int heads_per_kv() const { return heads / cache.kv_heads; }
+  constexpr int halves() const { return ceil_div(cache.channels, kWidestOutput); }
   /// The blocks that share one `DecodeSplit`.
-  constexpr int decode_blocks() const { return cache.kv_heads * ceil_div(heads_per_kv(), kDecodeHeads); }
-  /// The floats that a split leaves for each head: its output, then its largest score and total weight.
-  constexpr int partial_floats() const { return cache.channels + 4; }
+  constexpr int decode_blocks() const {
+    return cache.kv_heads * halves() * ceil_div(heads_per_kv(), kDecodeHeads);
+  }
+  /// The floats that a split leaves for each head: for each half, its output, largest score and total weight.
+  constexpr int partial_floats() const { return cache.channels + 4 * halves(); }
 };
 
 /// A run of the keys of a one-row segment. The splits of a row are neighbours in their list.

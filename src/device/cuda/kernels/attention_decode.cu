@@ -9,8 +9,10 @@ namespace {
 
 template <int Channels, bool Int8>
 struct DecodeLayout {
-  static constexpr int kWarps = Channels <= 128 ? 4 : 2;
-  static constexpr int kStages = Channels == 64 ? 4 : Int8 ? 3 : 2;
+  // Every layout fits the 99 KiB of the smallest GPUs.
+  static constexpr int kWarps = Channels <= 128 ? 4 : Channels == 512 && Int8 ? 1 : 2;
+  static constexpr int kStages = Channels == 64 ? 4 : (Channels == 512 ? 1 : 2) + (Int8 ? 1 : 0);
+  static constexpr int kOutputs = Softmax<Channels, 1>::kOutputs;
   using Tile = CacheTile<Channels, kChunkKeys, Int8, 32>;
 
   static constexpr int kFreshAt =
@@ -19,7 +21,7 @@ struct DecodeLayout {
   static constexpr int kWidenedAt = kStages * Tile::kFetchedBytes;  // in a warp's area
   static constexpr int kWarpBytes = kWidenedAt + (Int8 ? Tile::kBytes : 0);
   static constexpr int kBytes = kWarpsAt + kWarps * kWarpBytes;
-  static constexpr int kPartialFloats = Channels + 4;
+  static constexpr int kPartialFloats = kOutputs + 4;
   static_assert(kDecodeHeads * kPartialFloats * sizeof(float) <= kWarpBytes);
 };
 
@@ -61,10 +63,11 @@ struct Partial {
     largest = best;
   }
 
-  __device__ void write_result(Bf16* to) const {
-    const float factor = 1 / total;
-    *reinterpret_cast<uint2*>(to) = {make_pair(output.x * factor, output.y * factor),
-                                     make_pair(output.z * factor, output.w * factor)};
+  __device__ void write_result(const Attention& attention, int row, int head, int channel) const {
+    const float factor = final_factor(attention, head, largest, total);
+    const int column = head * attention.head_size + channel;
+    write_pair(attention, row, column, output.x * factor, output.y * factor);
+    write_pair(attention, row, column + 2, output.z * factor, output.w * factor);
   }
 };
 
@@ -74,10 +77,12 @@ struct Share {
   int kv_head;
   int first_head;
   int heads;
+  int half;
 
   __device__ Share(const Attention& attention, const DecodeWork& work) : split(work.splits[blockIdx.y]) {
     kv_head = blockIdx.x % attention.cache.kv_heads;
-    const int skipped = blockIdx.x / attention.cache.kv_heads * kDecodeHeads;
+    half = blockIdx.x / attention.cache.kv_heads % attention.halves();
+    const int skipped = blockIdx.x / attention.cache.kv_heads / attention.halves() * kDecodeHeads;
     first_head = kv_head * attention.heads_per_kv() + skipped;
     heads = min(attention.heads_per_kv() - skipped, kDecodeHeads);
   }
@@ -89,7 +94,7 @@ __device__ void prepare_heads(const Attention& attention, const Share& share,
                               const HeadTransform<Channels>& transform, std::byte* page_head,
                               std::byte* shared) {
   using Layout = DecodeLayout<Channels, Int8>;
-  const int count = share.heads + (share.split.index == share.split.count - 1 ? 2 : 0);
+  const int count = share.heads + (attention.stores && share.split.index == share.split.count - 1 ? 2 : 0);
   const auto head_of = [&](int i) {
     return i < share.heads ? share.first_head + i
                            : attention.heads + (i - share.heads) * attention.cache.kv_heads + share.kv_head;
@@ -121,62 +126,52 @@ __device__ void prepare_heads(const Attention& attention, const Share& share,
 /// Lays a warp's result out as [head][output | largest, total].
 template <int Channels>
 __device__ void spill(const Softmax<Channels, 1>& softmax, int heads, float* to) {
+  constexpr int kOutputs = Softmax<Channels, 1>::kOutputs;
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const float total = lane_sum<4>(softmax.total[0][half]);
     if (8 * half + lane / 4 >= heads) continue;
-    auto* row = reinterpret_cast<float2*>(to + (8 * half + lane / 4) * (Channels + 4));
+    auto* row = reinterpret_cast<float2*>(to + (8 * half + lane / 4) * (kOutputs + 4));
 #pragma unroll
-    for (int eight = 0; eight < Channels / 8; ++eight) {
+    for (int eight = 0; eight < kOutputs / 8; ++eight) {
       row[4 * eight + lane % 4] = {softmax.output[0][eight][2 * half],
                                    softmax.output[0][eight][2 * half + 1]};
     }
-    if (lane % 4 == 0) row[Channels / 2] = {softmax.largest[0][half], total};
+    if (lane % 4 == 0) row[kOutputs / 2] = {softmax.largest[0][half], total};
   }
 }
 
 /// Merges the warps' results, and those of the row's splits if this block is the last of them.
-template <int Channels, bool Int8>
+template <class Layout>
 __device__ void merge_results(const Attention& attention, const DecodeWork& work, const Share& share,
                               const float* spilled) {
-  using Layout = DecodeLayout<Channels, Int8>;
+  constexpr int kOutputs = Layout::kOutputs;
   const DecodeSplit& split = share.split;
-  const int split_floats = attention.heads * Layout::kPartialFloats;
-  float* partials =
-      work.partials + int64_t{blockIdx.y} * split_floats + share.first_head * Layout::kPartialFloats;
-  Bf16* output = attention.output + int64_t{split.row} * attention.output_stride +
-                 share.first_head * attention.head_size;
+  const int split_floats = attention.heads * attention.partial_floats();
+  float* partials = work.partials + int64_t{blockIdx.y} * split_floats +
+                    (share.half * attention.heads + share.first_head) * Layout::kPartialFloats;
   const auto for_each_piece = [&](auto body) {
-    for (int i = 4 * threadIdx.x; i < share.heads * Channels; i += 4 * 32 * Layout::kWarps) {
-      if (i % Channels < attention.head_size) body(i / Channels, i % Channels);
+    for (int i = 4 * threadIdx.x; i < share.heads * kOutputs; i += 4 * 32 * Layout::kWarps) {
+      if (share.half * kOutputs + i % kOutputs < attention.head_size) body(i / kOutputs, i % kOutputs);
     }
   };
+  const auto write = [&](const Partial& merged, int head, int channel) {
+    merged.write_result(attention, split.row, share.first_head + head, share.half * kOutputs + channel);
+  };
   for_each_piece([&](int head, int channel) {
-    const Partial merged = Partial::merge<Channels>(spilled + head * Layout::kPartialFloats, channel,
+    const Partial merged = Partial::merge<kOutputs>(spilled + head * Layout::kPartialFloats, channel,
                                                     Layout::kWarpBytes / 4, Layout::kWarps);
-    if (split.count == 1) return merged.write_result(output + head * attention.head_size + channel);
+    if (split.count == 1) return write(merged, head, channel);
     float* to = partials + head * Layout::kPartialFloats;
     *reinterpret_cast<float4*>(to + channel) = merged.output;
-    if (channel == 0) *reinterpret_cast<float2*>(to + Channels) = {merged.largest, merged.total};
+    if (channel == 0) *reinterpret_cast<float2*>(to + kOutputs) = {merged.largest, merged.total};
   });
-  if (split.count == 1) return;
-
-  __syncthreads();
-  int earlier = -1;
-  if (threadIdx.x == 0) {
-    // The barriers extend this release and acquire to the whole block. The count wraps to zero by itself.
-    int32_t* arrivals = work.arrivals + split.row * gridDim.x + blockIdx.x;
-    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                 : "=r"(earlier)
-                 : "l"(arrivals), "r"(split.count - 1)
-                 : "memory");
-  }
-  if (__syncthreads_or(earlier == split.count - 1) == 0) return;
+  if (split.count == 1 || !arrives_last(work.arrivals + split.row * gridDim.x + blockIdx.x, split.count))
+    return;
   for_each_piece([&](int head, int channel) {
     const float* first = partials - split.index * split_floats + head * Layout::kPartialFloats;
-    Partial::merge<Channels>(first, channel, split_floats, split.count)
-        .write_result(output + head * attention.head_size + channel);
+    write(Partial::merge<kOutputs>(first, channel, split_floats, split.count), head, channel);
   });
 }
 
@@ -195,6 +190,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
   const int first_key = (share.split.first_chunk + warp) * kChunkKeys;
   const int end_key = share.split.end_chunk * kChunkKeys;
   const int oldest = attention.window > 0 ? position - attention.window + 1 : 0;
+  const int cached = attention.stores ? position : position + 1;  // keys that come from the cache
   std::byte* area = shared + Layout::kWarpsAt + warp * Layout::kWarpBytes;
 
   const auto page_head = [&](int key) {
@@ -204,9 +200,10 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
   const auto fetch = [&](int stage, int key, const std::byte* from) {
     if (key < end_key)
       Tile::fetch(shared_address(area) + stage * Tile::kFetchedBytes, from, key % kPageTokens,
-                  {oldest - key, position - key});
+                  {oldest - key, cached - key});
     end_copy_group();
   };
+  if (!attention.stores) await_previous();  // Another layer writes the newest key in this step.
   for (int stage = 0; stage < Layout::kStages; ++stage) {
     fetch(stage, first_key + stage * kKeyStep, page_head(first_key + stage * kKeyStep));
   }
@@ -218,7 +215,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
   }
   __syncthreads();
 
-  Softmax<Channels, 1> softmax;
+  Softmax<Channels, 1> softmax(share.half * kWidestOutput);
   for (int key = first_key, stage = 0; key < end_key;
        key += kKeyStep, stage = (stage + 1) % Layout::kStages) {
     const int later_key = key + Layout::kStages * kKeyStep;
@@ -227,13 +224,13 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
     __syncwarp();
     std::byte* tile = area + stage * Tile::kFetchedBytes;
     if constexpr (Int8) {
-      Tile::widen(tile, area + Layout::kWidenedAt, {oldest - key, position - key});
+      Tile::widen(tile, area + Layout::kWidenedAt, {oldest - key, cached - key});
       tile = area + Layout::kWidenedAt;
       __syncwarp();
       fetch(stage, later_key, later);
     }
     const bool newest = position - key < kChunkKeys;
-    if (newest) {
+    if (newest && attention.stores) {
       for (int piece = threadIdx.x % 32; piece < Channels / 4; piece += 32) {
         *reinterpret_cast<uint4*>(tile + swizzled<2 * Channels>(position - key, piece)) =
             reinterpret_cast<const uint4*>(shared + Layout::kFreshAt)[piece];
@@ -248,8 +245,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
   }
   spill(softmax, share.heads, reinterpret_cast<float*>(area));
   __syncthreads();
-  merge_results<Channels, Int8>(attention, work, share,
-                                reinterpret_cast<const float*>(shared + Layout::kWarpsAt));
+  merge_results<Layout>(attention, work, share, reinterpret_cast<const float*>(shared + Layout::kWarpsAt));
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(kThreads)
   const int position = tile.position + offset;
   const int page = work.tables[tile.table + position / kPageTokens];
   const int kv_heads = attention.cache.kv_heads;
-  const int all_heads = attention.heads + 2 * kv_heads;
+  const int all_heads = attention.heads + (attention.stores ? 2 * kv_heads : 0);
   const HeadTransform<Channels> transform(attention, position);
   await_previous();
   for (int first = threadIdx.x / 32 * kTogether; first < all_heads; first += kThreads / 32 * kTogether) {
@@ -46,8 +46,9 @@ __global__ void __launch_bounds__(kThreads)
 template <int Channels, bool Int8>
 struct PrefillLayout {
   static constexpr int kSixteens = Channels <= 128 ? 2 : 1;  // of rows, in a warp: what its registers hold
-  static constexpr int kRows = kThreads / 32 * 16 * kSixteens;
-  static constexpr int kKeys = Channels <= 128 ? 64 : 32;
+  static constexpr int kHalves = ceil_div(Channels, kWidestOutput);  // neighbouring warps take one each
+  static constexpr int kRows = kThreads / 32 / kHalves * 16 * kSixteens;
+  static constexpr int kKeys = std::min(64, 8192 / Channels);
   using Tile = CacheTile<Channels, kKeys, Int8, kThreads>;
 
   static constexpr int kStagesAt = kRows * Channels * 2;  // after the queries
@@ -67,26 +68,27 @@ __device__ void fetch_queries(Shared to, const Bf16* from, int stride, int rows)
 }
 
 template <int Channels, int Sixteens>
-__device__ void write_rows(const Softmax<Channels, Sixteens>& softmax, const Attention& attention, Bf16* to,
-                           int rows) {
+__device__ void write_rows(const Softmax<Channels, Sixteens>& softmax, const Attention& attention, int head,
+                           int64_t first_row, int rows) {
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int i = 0; i < 2 * Sixteens; ++i) {
     const int row = 8 * i + lane / 4;
-    const float factor = 1 / lane_sum<4>(softmax.total[i / 2][i % 2]);
+    const float factor = final_factor(attention, head, softmax.largest[i / 2][i % 2],
+                                      lane_sum<4>(softmax.total[i / 2][i % 2]));
 #pragma unroll
-    for (int eight = 0; eight < Channels / 8; ++eight) {
-      const int channel = 8 * eight + lane % 4 * 2;
+    for (int eight = 0; eight < Softmax<Channels, Sixteens>::kOutputs / 8; ++eight) {
+      const int channel = softmax.first_channel + 8 * eight + lane % 4 * 2;
       const float(&values)[4] = softmax.output[i / 2][eight];
       if (row < rows && channel < attention.head_size) {
-        *reinterpret_cast<uint32_t*>(to + row * attention.output_stride + channel) =
-            make_pair(values[i % 2 * 2] * factor, values[i % 2 * 2 + 1] * factor);
+        write_pair(attention, first_row + row, head * attention.head_size + channel,
+                   values[i % 2 * 2] * factor, values[i % 2 * 2 + 1] * factor);
       }
     }
   }
 }
 
-/// A block takes one query head of a tile's rows, or of half of them, through all the keys that they see.
+/// A block takes one query head of a tile's rows, or of a part of them, through all the keys that they see.
 template <int Channels, bool Int8>
 __global__ void __launch_bounds__(kThreads, 2)
     attend_kernel(const __grid_constant__ Attention attention, PrefillWork work) {
@@ -107,7 +109,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int end = position + rows;
   const int window = attention.window > 0 ? attention.window : INT_MAX / 2;
   const int oldest = max(0, position - window + 1);
-  const int warp_row = threadIdx.x / 32 * kWarpRows;
+  const int warp_row = threadIdx.x / 32 / Layout::kHalves * kWarpRows;
   const int warp_position = position + warp_row;
   const Shared base = shared_address(shared);
 
@@ -125,7 +127,7 @@ __global__ void __launch_bounds__(kThreads, 2)
                                          attention.heads * Channels, rows);
   fetch(first_key, page_of(first_key));
 
-  Softmax<Channels, Layout::kSixteens> softmax;
+  Softmax<Channels, Layout::kSixteens> softmax(threadIdx.x / 32 % Layout::kHalves * kWidestOutput);
   for (int key = first_key; key < end; key += kKeys) {
     await_copies<0>();
     __syncthreads();
@@ -142,9 +144,7 @@ __global__ void __launch_bounds__(kThreads, 2)
         ahead < kKeys - 1 || ahead + kWarpRows > window,
         [&](int q, int k) { return static_cast<unsigned>(ahead + q - k) < static_cast<unsigned>(window); });
   }
-  write_rows(softmax, attention,
-             attention.output + (first_row + warp_row) * attention.output_stride + head * attention.head_size,
-             rows - warp_row);
+  write_rows(softmax, attention, head, first_row + warp_row, rows - warp_row);
 }
 
 }  // namespace

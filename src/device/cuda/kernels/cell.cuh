@@ -14,40 +14,84 @@ __device__ inline Cell make_cell(uint4 first, uint4 second) {
   return {{first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w}};
 }
 
-/// The bit at which the code of a column starts, counted through the cell's words.
+/// The bit at which the code of a column starts, counted through the cell's words. FP4 codes only share the
+/// word.
 __device__ inline int code_position(int bits, int column) {
   const int pair = column / 2;
   const int pairs_per_word = 16 / bits;
   return pair / pairs_per_word * 32 + pair % pairs_per_word * bits + column % 2 * 16;
 }
 
-__device__ inline int codes_offset(int bits, int row, int cell) {
-  return (row * 4 + cell) * 2 * bits;
+/// In each half of a word, FP4 pair p has its sign at bit 15 - p and its three other bits from here on.
+__device__ inline int fp4_magnitude_position(int pair) {
+  return (0x3096 >> (4 * pair)) & 15;
 }
 
-__device__ inline int scale_offset(int bits, int scales_per_unit, int row, int cell) {
-  return codes_offset(bits, kTileRows, 0) + 4 * (row * scales_per_unit + cell / 2 * (scales_per_unit - 1));
+/// The bits that a column's code contributes to its word. Integer codes come centred on zero.
+__device__ inline uint32_t encode(Codes codes, int column, int code) {
+  if (codes == Codes::fp4) {
+    const int pair = column / 2 % 4;
+    return static_cast<uint32_t>(code / 8 << (15 - pair) | code % 8 << fp4_magnitude_position(pair))
+           << (column % 2 * 16);
+  }
+  return static_cast<uint32_t>(codes == Codes::int4 ? code + 8 : code & 0xff)
+         << (code_position(bits_of(codes), column) % 32);
+}
+
+/// The exact values of the codes of a word's pair `pair`.
+template <Codes Kind>
+__device__ uint32_t decode(uint32_t word, int pair) {
+  if constexpr (Kind == Codes::int4) return pair_from_nibbles(word >> (4 * pair));
+  if constexpr (Kind == Codes::int8) return pair_from_bytes(word >> (8 * pair));
+  // A float code's bits go to the low end of a bf16's exponent, and a product with 2^126 or 2^120 moves the
+  // bias.
+  if constexpr (Kind == Codes::fp4) {
+    const int shift = 6 - fp4_magnitude_position(pair);
+    const uint32_t magnitude = (shift < 0 ? word >> -shift : word << shift) & 0x01c001c0;
+    return pair_fma(mask_and_fill(word << pair, 0x80008000, magnitude), 0x7e807e80, 0);
+  }
+  const uint32_t high = pair == 0 ? word << 8 : word;
+  return pair_fma(mask_and_fill(high, 0x80008000, (high >> 4) & 0x07f007f0), 0x7b807b80, 0);
+}
+
+__device__ inline int codes_offset(Codes codes, int row, int cell) {
+  return (row * 4 + cell) * 2 * bits_of(codes);
+}
+
+__device__ inline int scale_offset(Codes codes, int scale_words, int row, int cell) {
+  const int in_row = is_affine(codes) ? cell / 2 * 4 * (scale_words - 1) : (cell >> (2 - scale_words)) * 2;
+  return codes_offset(codes, kTileRows, 0) + 4 * row * scale_words + in_row;
 }
 
 /// Dequantizes a cell of the unit at `unit`, in global or shared memory.
-template <int Bits>
-__device__ Cell read_cell(const std::byte* unit, int scales_per_unit, int row, int cell) {
-  const uint32_t affine =
-      *reinterpret_cast<const uint32_t*>(unit + scale_offset(Bits, scales_per_unit, row, cell));
-  const uint32_t scale = __byte_perm(affine, 0, 0x1010);
-  const uint32_t offset = __byte_perm(affine, 0, 0x3232);
-  struct alignas(2 * Bits) Codes {
-    uint32_t words[Bits / 2];
+template <Codes Kind>
+__device__ Cell read_cell(const std::byte* unit, int scale_words, int row, int cell) {
+  constexpr int kBits = bits_of(Kind);
+  using Scale = std::conditional_t<is_affine(Kind), uint32_t, Bf16>;
+  const uint32_t line = *reinterpret_cast<const Scale*>(unit + scale_offset(Kind, scale_words, row, cell));
+  const uint32_t scale = __byte_perm(line, 0, 0x1010);
+  const uint32_t offset = is_affine(Kind) ? __byte_perm(line, 0, 0x3232) : 0;
+  struct alignas(2 * kBits) Words {
+    uint32_t words[kBits / 2];
   };
-  const Codes codes = *reinterpret_cast<const Codes*>(unit + codes_offset(Bits, row, cell));
+  const Words codes = *reinterpret_cast<const Words*>(unit + codes_offset(Kind, row, cell));
   Cell result;
 #pragma unroll
   for (int pair = 0; pair < kCellColumns / 2; ++pair) {
-    const int position = code_position(Bits, 2 * pair);
-    const uint32_t word = codes.words[position / 32] >> (position % 32);
-    result.pairs[pair] = pair_fma(Bits == 4 ? pair_from_nibbles(word) : pair_from_bytes(word), scale, offset);
+    result.pairs[pair] =
+        pair_fma(decode<Kind>(codes.words[pair / (16 / kBits)], pair % (16 / kBits)), scale, offset);
   }
   return result;
+}
+
+/// Calls `body.template operator()<Kind>()` for the matrix's codes.
+template <class Body>
+void with_codes(const Matrix& matrix, Body body) {
+  if (matrix.codes == Codes::bf16) return body.template operator()<Codes::bf16>();
+  if (matrix.codes == Codes::int4) return body.template operator()<Codes::int4>();
+  if (matrix.codes == Codes::int8) return body.template operator()<Codes::int8>();
+  if (matrix.codes == Codes::fp4) return body.template operator()<Codes::fp4>();
+  return body.template operator()<Codes::fp8>();
 }
 
 }  // namespace ingot::cuda

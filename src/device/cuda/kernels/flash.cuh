@@ -2,6 +2,8 @@
 // them on tensor cores.
 #pragma once
 
+#include <algorithm>
+
 #include "device/cuda/kernels/attention.hpp"
 #include "device/cuda/kernels/primitives.cuh"
 
@@ -41,8 +43,8 @@ struct CacheTile {
 #pragma unroll
       for (int i = 0; i < kCodeBytes; i += 16 * Threads)
         copy_async(to + i + 16 * thread, codes + i + 16 * thread);
-      static_assert(kScaleBytes <= 16 * Threads);
-      if (16 * thread < kScaleBytes) copy_async(to + kCodeBytes + 16 * thread, scales + 16 * thread);
+      for (int i = 16 * thread; i < kScaleBytes; i += 16 * Threads)
+        copy_async(to + kCodeBytes + i, scales + i);
     } else {
       constexpr int kRowPieces = kRowValues / 8;
       const std::byte* from = page_head + token * kRowValues * 2 + 16 * thread;
@@ -79,18 +81,39 @@ __device__ inline float fast_exp2(float x) {
   return x;
 }
 
+/// What a head's output is multiplied by at the end.
+__device__ inline float final_factor(const Attention& attention, int head, float largest, float total) {
+  return 1 / (attention.sinks != nullptr ? total + fast_exp2(attention.sinks[head] * 1.442695F - largest)
+                                         : total);
+}
+
+/// Writes two channels of the result, through their gates if there are any.
+__device__ inline void write_pair(const Attention& attention, int64_t row, int column, float first,
+                                  float second) {
+  if (attention.gate_column != 0) {
+    const Bf16* gates = attention.input + row * attention.input_stride + attention.gate_column;
+    const float2 gate = split_pair(*reinterpret_cast<const uint32_t*>(gates + column));
+    first *= sigmoid(gate.x);
+    second *= sigmoid(gate.y);
+  }
+  *reinterpret_cast<uint32_t*>(attention.output + row * attention.output_stride + column) =
+      make_pair(first, second);
+}
+
 /// A warp's running attention for `Sixteens` times 16 queries. Index `half` is the lane's row l / 4 or the
 /// one eight below.
 template <int Channels, int Sixteens>
 struct Softmax {
+  static constexpr int kOutputs = std::min(Channels, kWidestOutput);
   /// Stands in for the largest score until a key has been seen. It is finite, so that no NaN arises.
   static constexpr float kNoScore = -1e30F;
 
-  float output[Sixteens][Channels / 8][4] = {};  // not yet divided by the total
+  int first_channel;                             // of the output
+  float output[Sixteens][kOutputs / 8][4] = {};  // not yet divided by the total
   float largest[Sixteens][2];                    // scaled score
   float total[Sixteens][2] = {};                 // of this lane's weights only
 
-  __device__ Softmax() {
+  __device__ explicit Softmax(int first) : first_channel(Channels > kOutputs ? first : 0) {
 #pragma unroll
     for (auto& rows : largest) rows[0] = rows[1] = kNoScore;
   }
@@ -112,7 +135,7 @@ struct Softmax {
     }
 #pragma unroll
     for (int i = 0; i < 2 * Sixteens; ++i) weigh(scores[i / 2], i / 2, i % 2, scale);
-    accumulate(tile, scores);
+    accumulate(tile + first_channel * 2, scores);
   }
 
  private:
@@ -176,7 +199,7 @@ struct Softmax {
         weight[i / 4][i % 4] = make_pair(eight[i % 2 * 2], eight[i % 2 * 2 + 1]);
       }
 #pragma unroll
-      for (int piece = 0; piece < Channels / 8; piece += 2) {
+      for (int piece = 0; piece < kOutputs / 8; piece += 2) {
         uint32_t value[4];
         load_fragments_transposed(
             value, tile + swizzled<2 * Channels>(lane % 16, (Channels / 8 + piece) | lane / 16) +

@@ -65,9 +65,10 @@ class HeadTransform {
   }
 
   __device__ Head<Channels> apply(const RawHead<Channels>& raw, int head) const {
-    if (head >= attention_.heads + attention_.cache.kv_heads) return raw.own;
     const bool query = head < attention_.heads;
-    const Norm& norm = query ? attention_.query_norm : attention_.key_norm;
+    const bool value = head >= attention_.heads + attention_.cache.kv_heads;
+    const Norm& norm = query ? attention_.query_norm : value ? attention_.value_norm : attention_.key_norm;
+    if (value && norm.weight == nullptr) return raw.own;
     float factor = 1;
     if (norm.weight != nullptr) {
       float squares = 0;
@@ -81,7 +82,8 @@ class HeadTransform {
     Head<Channels> result;
 #pragma unroll
     for (int i = 0; i < kParts; ++i) {
-      const float4 mix = query ? query_[i] : key_[i];
+      float4 mix = query ? query_[i] : key_[i];
+      if (value) mix = weigh(norm, Head<Channels>::channel(i), {1, 1}, {0, 0});
       const float2 own = split_pair(raw.own.pairs[i]);
       const float2 partner = split_pair(raw.partner.pairs[i]);
       result.pairs[i] = make_pair(factor * (own.x * mix.x + partner.x * mix.z),
@@ -160,7 +162,8 @@ void with_layout(const PagedCache& cache, Body body) {
   const auto with_channels = [&]<bool Int8>() {
     if (cache.channels == 64) return body.template operator()<64, Int8>();
     if (cache.channels == 128) return body.template operator()<128, Int8>();
-    return body.template operator()<256, Int8>();
+    if (cache.channels == 256) return body.template operator()<256, Int8>();
+    return body.template operator()<512, Int8>();
   };
   cache.int8 ? with_channels.template operator()<true>() : with_channels.template operator()<false>();
 }

@@ -22,14 +22,17 @@ __device__ void write_cell(const Cell& cell, uint4* to) {
 }
 
 __device__ Cell cell_at(const Matrix& matrix, int row, int column) {
-  if (matrix.bits == 16) {
+  if (!matrix.quantized()) {
     const uint4* from = bf16_cell(matrix.data, matrix.columns, row, column);
     return make_cell(from[0], from[1]);
   }
   const std::byte* unit = unit_of(matrix, row, column);
   const int cell = column % kUnitColumns / kCellColumns;
-  return matrix.bits == 4 ? read_cell<4>(unit, matrix.scales_per_unit, row % kTileRows, cell)
-                          : read_cell<8>(unit, matrix.scales_per_unit, row % kTileRows, cell);
+  row %= kTileRows;
+  if (matrix.codes == Codes::int4) return read_cell<Codes::int4>(unit, matrix.scale_words, row, cell);
+  if (matrix.codes == Codes::int8) return read_cell<Codes::int8>(unit, matrix.scale_words, row, cell);
+  if (matrix.codes == Codes::fp4) return read_cell<Codes::fp4>(unit, matrix.scale_words, row, cell);
+  return read_cell<Codes::fp8>(unit, matrix.scale_words, row, cell);
 }
 
 /// Reads a checkpoint's rows by their flat index.
@@ -44,9 +47,10 @@ struct SourceReader {
     return split_pair(reinterpret_cast<const Bf16*>(data)[index]).x;
   }
 
-  __device__ int centre() const { return 1 << (source.format.bits - 1); }
+  __device__ bool float_codes() const { return source.format.codec != Codec::affine; }
+  __device__ int centre() const { return float_codes() ? 0 : 1 << (source.format.bits - 1); }
 
-  /// Centred on zero.
+  /// Less the centre.
   __device__ int code(int64_t index) const {
     const int bits = source.format.bits;
     const int64_t bit = index * bits;
@@ -63,10 +67,12 @@ struct SourceReader {
   /// The scale, and the offset that goes with centred codes.
   __device__ float2 affine(int64_t index) const {
     if (source.data == nullptr) {
+      if (float_codes()) return {source.spread / (source.format.bits == 4 ? 2.9F : 100), 0};
       const float scale = source.spread * 1.732F / static_cast<float>(centre());
       return {scale, scale / 2};
     }
     const int64_t group = index / source.format.group;
+    if (float_codes()) return {scale_of(source.format.codec, static_cast<uint8_t>(source.scales[group])), 0};
     const float scale = number(source.scales, group);
     return {scale, number(source.offsets, group) + scale * static_cast<float>(centre())};
   }
@@ -74,7 +80,10 @@ struct SourceReader {
   __device__ float value(int64_t index) const {
     if (source.format.bits != 0) {
       const float2 line = affine(index);
-      return static_cast<float>(code(index)) * line.x + line.y;
+      const int stored = code(index);
+      if (float_codes())
+        return (source.format.bits == 4 ? fp4_to_float(stored) : fp8_to_float(stored)) * line.x;
+      return static_cast<float>(stored) * line.x + line.y;
     }
     if (source.data != nullptr) return number(source.data, index);
     return static_cast<float>(static_cast<int32_t>(mix_bits(seed + index))) * 0x1p-31F * 1.732F *
@@ -89,7 +98,7 @@ __global__ void pack_kernel(SourceRows source, Matrix matrix, RowPlacement place
   const int row = placement(source.first + static_cast<int>(blockIdx.x));
   const int64_t index = int64_t{blockIdx.x} * source.columns + column;
   const SourceReader reader{source, mix_bits(reinterpret_cast<uint64_t>(matrix.data) + row)};
-  if (matrix.bits == 16) {
+  if (!matrix.quantized()) {
     const auto value = [&](int i) { return column + i < source.columns ? reader.value(index + i) : 0.0F; };
     Cell cell;
 #pragma unroll
@@ -100,21 +109,21 @@ __global__ void pack_kernel(SourceRows source, Matrix matrix, RowPlacement place
   }
   std::byte* unit = unit_of(matrix, row, column);
   const int cell = column % kUnitColumns / kCellColumns;
-  auto* words = reinterpret_cast<uint32_t*>(unit + codes_offset(matrix.bits, row % kTileRows, cell));
-  const int columns_per_word = 32 / matrix.bits;
+  auto* words = reinterpret_cast<uint32_t*>(unit + codes_offset(matrix.codes, row % kTileRows, cell));
+  const int columns_per_word = 32 / bits_of(matrix.codes);
   for (int first = 0; first < kCellColumns; first += columns_per_word) {
     uint32_t word = 0;
-    for (int i = first; i < first + columns_per_word; ++i) {
-      const int code = reader.code(index + i);
-      word |= static_cast<uint32_t>(matrix.bits == 4 ? code + 8 : code & 0xff)
-              << (code_position(matrix.bits, i) % 32);
-    }
+    for (int i = first; i < first + columns_per_word; ++i)
+      word |= encode(matrix.codes, i, reader.code(index + i));
     *words++ = word;
   }
-  if (column % (kUnitColumns / matrix.scales_per_unit) == 0) {
-    const float2 line = reader.affine(index);
-    *reinterpret_cast<uint32_t*>(unit + scale_offset(matrix.bits, matrix.scales_per_unit, row % kTileRows,
-                                                     cell)) = make_pair(line.x, line.y);
+  // Cells that share a scale write the same one.
+  const float2 line = reader.affine(index);
+  std::byte* scale = unit + scale_offset(matrix.codes, matrix.scale_words, row % kTileRows, cell);
+  if (is_affine(matrix.codes)) {
+    *reinterpret_cast<uint32_t*>(scale) = make_pair(line.x, line.y);
+  } else {
+    *reinterpret_cast<Bf16*>(scale) = make_pair(line.x, 0);
   }
 }
 
@@ -140,7 +149,8 @@ __global__ void expand_kernel(Matrix matrix, int first, Bf16* out) {
   to[2] = {stores[1][0], stores[1][1], stores[1][2], stores[1][3]};
 }
 
-__global__ void embed_kernel(Matrix table, const int32_t* tokens, const int32_t* last_samples, float* out) {
+__global__ void embed_kernel(Matrix table, const int32_t* tokens, const int32_t* last_samples, float scale,
+                             float* out) {
   await_previous();
   let_next_start();
   int token = tokens[blockIdx.x];
@@ -152,7 +162,7 @@ __global__ void embed_kernel(Matrix table, const int32_t* tokens, const int32_t*
     for (int i = 0; i < 4; ++i) {
       const float2 first = split_pair(cell.pairs[2 * i]);
       const float2 second = split_pair(cell.pairs[2 * i + 1]);
-      to[i] = {first.x, first.y, second.x, second.y};
+      to[i] = {first.x * scale, first.y * scale, second.x * scale, second.y * scale};
     }
   }
 }
@@ -170,8 +180,8 @@ void expand_rows(const Queue& queue, const Matrix& matrix, int first, int count,
 }
 
 void embed(const Queue& queue, const Matrix& table, const int32_t* tokens, const int32_t* last_samples,
-           int rows, float* out) {
-  launch<embed_kernel>(queue, rows, kThreads, 0, table, tokens, last_samples, out);
+           int rows, float scale, float* out) {
+  launch<embed_kernel>(queue, rows, kThreads, 0, table, tokens, last_samples, scale, out);
 }
 
 }  // namespace ingot::cuda

@@ -17,28 +17,53 @@ constexpr int kTileRows = 16;
 constexpr int kUnitColumns = 64;
 constexpr int kCellColumns = 16;
 
+constexpr int padded(int width) {
+  return round_up(width, kPadding);
+}
+
+enum class Codes : uint8_t { bf16, int4, int8, fp4, fp8 };
+
+constexpr int bits_of(Codes codes) {
+  return codes == Codes::bf16 ? 16 : codes == Codes::int4 || codes == Codes::fp4 ? 4 : 8;
+}
+
+constexpr bool is_affine(Codes codes) {
+  return codes == Codes::int4 || codes == Codes::int8;
+}
+
 /// A bf16 matrix is row-major, as cuBLASLt reads it. A quantized one is [tile of 16 rows][unit of 64
-/// columns], and a unit is its codes, [row][cell of 16 columns], followed by [row][scales_per_unit] pairs of
-/// a bf16 scale and offset. A cell is what one lane feeds to the tensor cores; `cell.cuh` has its order.
-/// Codes are centred on zero, which keeps the offsets small and their rounding harmless.
+/// columns], and a unit is its codes, [row][cell of 16 columns], followed by [row][scale_words]. A cell is
+/// what one lane feeds to the tensor cores; `cell.cuh` has its order.
+///
+/// With integer codes a word is a bf16 scale and offset. The codes are centred on zero, which keeps the
+/// offsets small and their rounding harmless. With float codes a word is two bf16 scales.
 struct Matrix {
   std::byte* data = nullptr;
   int rows = 0;
   int columns = 0;
-  int bits = 16;            // 4, 8, or 16 for bf16
-  int scales_per_unit = 0;  // 0 for bf16, 2 for groups of 32, else 1
+  Codes codes = Codes::bf16;
+  int scale_words = 0;  // 0 for bf16, else 1 or 2
 
+  constexpr bool quantized() const { return codes != Codes::bf16; }
   constexpr int units() const { return columns / kUnitColumns; }
-  constexpr int unit_bytes() const { return kTileRows * (kUnitColumns * bits / 8 + 4 * scales_per_unit); }
+  constexpr int unit_bytes() const {
+    return kTileRows * (kUnitColumns * bits_of(codes) / 8 + 4 * scale_words);
+  }
   constexpr int64_t bytes() const { return int64_t{rows / kTileRows} * units() * unit_bytes(); }
 };
 
-/// Where the rows of a weight go in a matrix. A gate and its up projection alternate in runs of eight.
+/// Where the rows of a weight go in a matrix, or its values in a vector.
 struct RowPlacement {
   int first = 0;
-  bool alternating = false;
+  bool alternating = false;  // a gate and its up projection take turns in runs of eight
+  int period = INT32_MAX;    // the rows of one expert
+  int stride = 0;            // from one period's place to the next
+  int step = 1;              // from one row's place to the next
 
-  constexpr int operator()(int row) const { return first + (alternating ? row / 8 * 16 + row % 8 : row); }
+  constexpr int operator()(int row) const {
+    const int inner = row % period;
+    return first + row / period * stride + step * (alternating ? inner / 8 * 16 + inner % 8 : inner);
+  }
 };
 
 /// Rows of a weight on the GPU, as `WeightRows` has them. Without `data`, random values are made instead.
@@ -58,9 +83,9 @@ void pack_rows(const Queue& queue, const SourceRows& source, const Matrix& matri
 /// Writes rows [first, first + count) of a quantized matrix as row-major bf16. Both are whole tiles.
 void expand_rows(const Queue& queue, const Matrix& matrix, int first, int count, Bf16* out);
 
-/// A negative token t stands for `last_samples[-1 - t]`. This is a step's first kernel, and no later one
-/// starts before all earlier work is complete.
+/// A negative token t stands for `last_samples[-1 - t]`. Every step begins with this kernel, and no later
+/// one starts before all earlier work is complete.
 void embed(const Queue& queue, const Matrix& table, const int32_t* tokens, const int32_t* last_samples,
-           int rows, float* out);
+           int rows, float scale, float* out);
 
 }  // namespace ingot::cuda

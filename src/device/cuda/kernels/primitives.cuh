@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "device/cuda/driver.hpp"
+#include "plan/plan.hpp"
 
 namespace ingot::cuda {
 
@@ -158,8 +159,48 @@ __device__ T block_sum(T value) {
   return over_block(value, [](T x) { return lane_sum(x); });
 }
 
-__device__ inline float silu(float x) {
-  return __fdividef(x, 1 + __expf(-x));
+/// Maps floats to integers of the same order, with NaN above all.
+__device__ inline uint32_t ordinal_of(float value) {
+  const uint32_t bits = __float_as_uint(value + 0.0F);  // The sum makes every NaN and zero positive.
+  return bits ^ (static_cast<int32_t>(bits) < 0 ? 0xffffffff : 0x80000000);
+}
+
+__device__ inline float from_ordinal(uint32_t ordinal) {
+  return __uint_as_float(ordinal ^ (static_cast<int32_t>(ordinal) < 0 ? 0x80000000 : 0xffffffff));
+}
+
+/// Whether this block is the last of `count` to get here, and so sees what the others wrote. `arrivals`
+/// starts at zero and ends so.
+__device__ inline bool arrives_last(int32_t* arrivals, int count) {
+  __syncthreads();
+  int earlier = -1;
+  if (threadIdx.x == 0) {  // The barriers extend this release and acquire to the whole block.
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(arrivals), "r"(count - 1)
+                 : "memory");
+  }
+  return __syncthreads_or(earlier == count - 1) != 0;
+}
+
+__device__ inline float sigmoid(float x) {
+  return __fdividef(1, 1 + __expf(-x));
+}
+
+/// `activation(gate) * x`. Each activation is a sigmoid, since (1 + tanh(y)) / 2 is sigmoid(2y).
+__device__ inline float activate(Activation activation, float gate, float x, float limit = 0) {
+  float slope = 1;
+  if (activation == Activation::gelu_tanh) slope = 1.5957691F + 0.0713548F * gate * gate;
+  if (activation == Activation::clamped_swiglu) {
+    gate = gate > limit ? limit : gate;
+    x = fminf(fmaxf(x, -limit), limit) + 1;
+    slope = 1.702F;
+  }
+  return sigmoid(slope * gate) * (activation == Activation::sigmoid ? x : gate * x);
+}
+
+__device__ inline float soft_capped(float x, float cap) {
+  return cap != 0 ? cap * tanhf(x / cap) : x;
 }
 
 }  // namespace ingot::cuda

@@ -4,14 +4,14 @@
 // operand and the input rows their 8-column one.
 #include <algorithm>
 
-#include "device/cuda/kernels/cell.cuh"
 #include "device/cuda/kernels/product.hpp"
+#include "device/cuda/kernels/weight_stream.cuh"
 
 namespace ingot::cuda {
 namespace {
 
 constexpr int kBlockRows = 64;  // of the input; more take further blocks
-constexpr int kLineBytes = kUnitColumns * sizeof(Bf16);
+
 constexpr int kHeaderBytes = kBlockRows * sizeof(float);  // the factor of each input row
 
 /// The floats from one input row's partial sums to the next. The 4 keeps their stores off each other's banks.
@@ -34,9 +34,7 @@ struct Ring {
 };
 
 __device__ void await_oldest(int stages) {
-  if (stages == 8) {
-    await_copies<7>();
-  } else if (stages == 6) {
+  if (stages == 6) {
     await_copies<5>();
   } else if (stages == 4) {
     await_copies<3>();
@@ -44,108 +42,6 @@ __device__ void await_oldest(int stages) {
     await_copies<2>();
   } else {
     await_copies<1>();
-  }
-}
-
-/// Starts copying up to `Lines` lines of 64 bf16 values. `from` is this lane's piece of the first four lines.
-/// Odd lines swap neighbouring 16-byte pieces, which frees `read_line` of bank conflicts.
-template <int Lines>
-__device__ void fetch_lines(Shared to, const Bf16* from, int stride, int count) {
-  const int lane = threadIdx.x % 32;
-  to += (lane ^ (lane / 8 % 2)) * 16;
-#pragma unroll
-  for (int line = 0; line < Lines; line += 4) {
-    if (line + lane / 8 < count) copy_async(to + line * kLineBytes, from + line * stride);
-  }
-}
-
-__device__ Cell read_line(const std::byte* lines, int line, int cell) {
-  const auto* pieces = reinterpret_cast<const uint4*>(lines + line * kLineBytes) + 2 * cell;
-  return make_cell(pieces[line % 2], pieces[1 - line % 2]);
-}
-
-/// One warp's way through its units of a block's tiles.
-template <int Bits, int Tiles>
-class WeightStream {
- public:
-  __device__ WeightStream(const Matrix& matrix, int first_tile)
-      : columns_(matrix.columns), scales_per_unit_(matrix.scales_per_unit) {
-    const int lane = threadIdx.x % 32;
-    const int warp = threadIdx.x / 32;
-    if constexpr (Bits == 16) {
-      next_ = matrix.data + int64_t{first_tile * kTileRows + lane / 8} * columns_ * 2 + warp * kLineBytes +
-              lane % 8 * 16;
-    } else {
-      next_ = matrix.data + (int64_t{first_tile} * matrix.units() + warp) * unit_bytes() + lane * 16;
-    }
-  }
-
-  __device__ int unit_bytes() const {
-    return kCodeBytes + (Bits == 16 ? 0 : kTileRows * 4 * scales_per_unit_);
-  }
-
-  __device__ void fetch_next(Shared stage) {
-    const int warps = blockDim.x / 32;
-    if constexpr (Bits == 16) {
-      fetch_lines<Tiles * kTileRows>(stage, reinterpret_cast<const Bf16*>(next_), columns_, INT_MAX);
-      next_ += warps * kLineBytes;
-    } else {
-      const int lane = threadIdx.x % 32;
-#pragma unroll
-      for (int tile = 0; tile < Tiles; ++tile) {
-        const Shared to = stage + tile * unit_bytes() + lane * 16;
-        const std::byte* from = next_ + tile * (columns_ / kUnitColumns * unit_bytes());
-#pragma unroll
-        for (int offset = 0; offset < kCodeBytes; offset += 512) copy_async(to + offset, from + offset);
-        if (lane < 4 * scales_per_unit_) copy_async(to + kCodeBytes, from + kCodeBytes);
-      }
-      next_ += warps * unit_bytes();
-    }
-  }
-
-  __device__ Cell read(const std::byte* stage, int tile, int row, int cell) const {
-    if constexpr (Bits == 16) {
-      return read_line(stage + tile * kCodeBytes, row, cell);
-    } else {
-      return read_cell<Bits>(stage + tile * unit_bytes(), scales_per_unit_, row, cell);
-    }
-  }
-
- private:
-  static constexpr int kCodeBytes = kTileRows * kUnitColumns * Bits / 8;
-
-  const std::byte* next_;
-  int columns_;
-  int scales_per_unit_;
-};
-
-/// Adds one stage's products to `sums`. Any order of the columns will do if both operands have the same, so
-/// each lane simply feeds its own cell.
-template <int Bits, int Tiles, int Eights>
-__device__ void multiply_stage(const WeightStream<Bits, Tiles>& weights, const std::byte* stage, int rows,
-                               float (&sums)[Tiles][Eights][4]) {
-  const int row = threadIdx.x % 32 / 4;
-  const int cell = threadIdx.x % 4;
-  Cell upper[Tiles];
-  Cell lower[Tiles];
-#pragma unroll
-  for (int tile = 0; tile < Tiles; ++tile) {
-    upper[tile] = weights.read(stage, tile, row, cell);
-    lower[tile] = weights.read(stage, tile, row + 8, cell);
-  }
-#pragma unroll
-  for (int eight = 0; eight < Eights; ++eight) {
-    // Lanes past the last row repeat it, and their sums are dropped.
-    const Cell x = read_line(stage + Tiles * weights.unit_bytes(), min(8 * eight + row, rows - 1), cell);
-#pragma unroll
-    for (int i = 0; i < kCellColumns / 2; i += 2) {
-#pragma unroll
-      for (int tile = 0; tile < Tiles; ++tile) {
-        const uint32_t a[4] = {upper[tile].pairs[i], lower[tile].pairs[i], upper[tile].pairs[i + 1],
-                               lower[tile].pairs[i + 1]};
-        multiply_add(sums[tile][eight], a, x.pairs[i], x.pairs[i + 1]);
-      }
-    }
   }
 }
 
@@ -185,7 +81,8 @@ class OutputColumn {
   }
 
   __device__ void load_residual(int row = threadIdx.x / kWidth) {
-    if (product_.output.residual != nullptr && row < rows_) residual_ = product_.output.residual[index(row)];
+    if (product_.output.residual.wide != nullptr && row < rows_)
+      residual_ = product_.output.residual.wide[index(row)];
   }
 
   __device__ void write(const std::byte* rings, int ring_bytes, const float* factors) {
@@ -194,7 +91,8 @@ class OutputColumn {
     // The two halves of a warp may have different rows, and stay together for the shuffles.
     for (int row = threadIdx.x / kWidth; __any_sync(kWholeWarp, row < rows_); row += row_step) {
       const bool real = row < rows_;
-      float x = bias_ + residual_;
+      const float residual = residual_;
+      float x = bias_;
       load_residual(row + row_step);
       if (real) {
         const std::byte* part = rings + (row * sums_stride(Tiles) + threadIdx.x % kWidth) * sizeof(float);
@@ -207,9 +105,10 @@ class OutputColumn {
       if (product_.gated) {
         const float up = __shfl_xor_sync(kWholeWarp, x, 8);
         if (real && column_ % 16 < 8)
-          out.narrow[index(row) / 16 * 8 + column_ % 8] = make_pair(silu(x) * up, 0);
+          out.narrow[index(row) / 16 * 8 + column_ % 8] = make_pair(activate(product_.activation, x, up), 0);
         continue;
       }
+      x = (soft_capped(x, out.soft_cap) + residual) * out.scale;
       if (real && out.wide != nullptr) out.wide[index(row)] = x;
       if (real && out.narrow != nullptr) out.narrow[index(row)] = make_pair(x * norm_weight_, 0);
       if (product_.squares != nullptr) {
@@ -238,7 +137,7 @@ class OutputColumn {
 
 /// `Eights` is the input rows of a block, over 8. The narrowest shapes keep to 64 registers, which leaves a
 /// multiprocessor room for the next kernel.
-template <int Bits, int Tiles, int Eights>
+template <Codes Kind, int Tiles, int Eights>
 __global__ void __launch_bounds__(Eights <= 2 ? 512 : 256, Tiles* Eights <= 2 ? 2 : 1)
     product_kernel(const __grid_constant__ Product product, int all_rows, Ring ring) {
   extern __shared__ __align__(128) std::byte shared[];
@@ -257,13 +156,13 @@ __global__ void __launch_bounds__(Eights <= 2 ? 512 : 256, Tiles* Eights <= 2 ? 
   std::byte* own_ring = shared + kHeaderBytes + warp * ring.bytes;
   const Shared ring_address = shared_address(own_ring);
 
-  WeightStream<Bits, Tiles> weights(product.matrix, first_tile);
+  WeightStream<Kind, Tiles> weights(product.matrix, first_tile, warp, warps);
   for (int i = 0; i < min(ring.stages, units); ++i) weights.fetch_next(ring_address + i * ring.stage_bytes);
   OutputColumn<Tiles> output(product, first_tile, first_row, rows);
   const Bf16* input =
       product.input + int64_t{first_row + lane / 8} * columns + warp * kUnitColumns + lane % 8 * 8;
   const auto fetch_input = [&](Shared stage) {
-    fetch_lines<8 * Eights>(stage + Tiles * weights.unit_bytes(), input, columns, rows);
+    fetch_lines<8 * Eights>(stage + weights.bytes(), input, columns, rows);
     input += warps * kUnitColumns;
   };
 
@@ -280,7 +179,7 @@ __global__ void __launch_bounds__(Eights <= 2 ? 512 : 256, Tiles* Eights <= 2 ? 
   for (int left = units; left > 0; --left) {
     await_oldest(ring.stages);
     __syncwarp();
-    multiply_stage(weights, own_ring + offset, rows, sums);
+    weights.multiply(own_ring + offset, own_ring + offset + weights.bytes(), rows, sums);
     __syncwarp();
     if (left > ring.stages) {
       weights.fetch_next(ring_address + offset);
@@ -304,25 +203,19 @@ __global__ void __launch_bounds__(Eights <= 2 ? 512 : 256, Tiles* Eights <= 2 ? 
   output.write(shared + kHeaderBytes, ring.bytes, factors);
 }
 
-template <int Bits, int Tiles, int Eights>
+template <Codes Kind, int Tiles, int Eights>
 void launch_product(const Queue& queue, const Product& product, int rows, const ProductShape& shape) {
   const int blocks = product.matrix.rows / (Tiles * kTileRows) * ceil_div(rows, kBlockRows);
-  launch<product_kernel<Bits, Tiles, Eights>>(queue, blocks, 32 * shape.warps,
+  launch<product_kernel<Kind, Tiles, Eights>>(queue, blocks, 32 * shape.warps,
                                               shared_bytes_of(product.matrix, rows, shape), product, rows,
                                               Ring::of(product.matrix, rows, shape));
 }
 
-template <int Bits, int Tiles>
+template <Codes Kind, int Tiles>
 auto launcher_for(int rows) {
-  if (rows <= 8) return launch_product<Bits, Tiles, 1>;
-  if (rows <= 16) return launch_product<Bits, Tiles, 2>;
-  return rows <= 32 ? launch_product<Bits, Tiles, 4> : launch_product<Bits, Tiles, 8>;
-}
-
-template <int Bits>
-auto launcher_for(int tiles, int rows) {
-  if (tiles == 1) return launcher_for<Bits, 1>(rows);
-  return tiles == 2 ? launcher_for<Bits, 2>(rows) : launcher_for<Bits, 4>(rows);
+  if (rows <= 8) return launch_product<Kind, Tiles, 1>;
+  if (rows <= 16) return launch_product<Kind, Tiles, 2>;
+  return rows <= 32 ? launch_product<Kind, Tiles, 4> : launch_product<Kind, Tiles, 8>;
 }
 
 }  // namespace
@@ -332,11 +225,12 @@ int shared_bytes_of(const Matrix& matrix, int rows, const ProductShape& shape) {
 }
 
 void multiply(const Queue& queue, const Product& product, int rows, const ProductShape& shape) {
-  const int bits = product.matrix.bits;
-  const auto launcher = bits == 4   ? launcher_for<4>(shape.tiles, rows)
-                        : bits == 8 ? launcher_for<8>(shape.tiles, rows)
-                                    : launcher_for<16>(shape.tiles, rows);
-  launcher(queue, product, rows, shape);
+  with_codes(product.matrix, [&]<Codes Kind>() {
+    if constexpr (Kind == Codes::bf16) {
+      if (shape.tiles == 1) return launcher_for<Kind, 1>(rows)(queue, product, rows, shape);
+    }
+    launcher_for<Kind, 2>(rows)(queue, product, rows, shape);
+  });
 }
 
 }  // namespace ingot::cuda

@@ -9,7 +9,7 @@ ProductShape choose_shape(const Queue& queue, const Matrix& matrix, int rows) {
   const auto blocks_each = [&](int tiles) {
     return ceil_div(matrix.rows / (kTileRows * tiles), queue.multiprocessors);
   };
-  const bool quantized = matrix.bits != 16;
+  const bool quantized = matrix.quantized();
   ProductShape shape;
   // Taller blocks read the input fewer times, but leave less to spread over the multiprocessors.
   if (quantized || (rows > 8 && blocks_each(2) == 1)) shape.tiles = 2;

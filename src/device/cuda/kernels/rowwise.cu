@@ -1,4 +1,4 @@
-#include <algorithm>
+
 
 #include "device/cuda/kernels/primitives.cuh"
 #include "device/cuda/kernels/rowwise.hpp"
@@ -33,55 +33,100 @@ struct Run {
                                      make_pair(values[4], values[5]), make_pair(values[6], values[7])};
   }
 
-  __device__ void add(const float* from) {
-    const Run other = load(from);
+  /// Zeros if the operand is absent.
+  __device__ static Run load(Operand from, int64_t index) {
+    return from.wide != nullptr     ? load(from.wide + index)
+           : from.narrow != nullptr ? load(from.narrow + index)
+                                    : Run{};
+  }
+
+  __device__ void add(const Run& other) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) values[i] += other.values[i];
   }
+
+  __device__ void multiply(const Run& weight, float factor) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] *= factor * weight.values[i];
+  }
+
+  __device__ float squares() const {
+    float sum = 0;
+#pragma unroll
+    for (const float value : values) sum += value * value;
+    return sum;
+  }
 };
 
-/// A block a row.
-__global__ void __launch_bounds__(1024)
-    finish_kernel(Operand input, const int32_t* chosen, int stride, RowOutput out) {
-  let_next_start();
-  const int first_column = static_cast<int>(threadIdx.x) * 8;
-  const int step = static_cast<int>(blockDim.x) * 8;
-  const int64_t from =
-      int64_t{chosen != nullptr ? chosen[blockIdx.x] : static_cast<int>(blockIdx.x)} * stride;
-  const int64_t to = int64_t{blockIdx.x} * stride;
-  const bool normed = out.norm.weight != nullptr;
-  // Rows of up to 8,192 values stay in registers. The rest of a longer one is read twice.
-  Run kept{};
-  const Run kept_weight = normed && first_column < stride ? Run::load(out.norm.weight + first_column) : Run{};
-  await_previous();
-  const auto read = [&](int column) {
-    Run x = input.wide != nullptr ? Run::load(input.wide + from + column)
-                                  : Run::load(input.narrow + from + column);
-    if (out.bias != nullptr) x.add(out.bias + column);
-    if (out.residual != nullptr) x.add(out.residual + to + column);
-    return x;
-  };
-  float squares = 0;
-  for (int column = first_column; column < stride; column += step) {
-    const Run x = read(column);
-    if (column == first_column) kept = x;
-    if (out.wide != nullptr) x.store(out.wide + to + column);
-    if (out.narrow != nullptr && !normed) x.store(out.narrow + to + column);
-#pragma unroll
-    for (const float value : x.values) squares += value * value;
-  }
-  if (!normed) return;
-  const float factor = rsqrtf(block_sum(squares) / static_cast<float>(out.norm.width) + out.norm.epsilon);
-  for (int column = first_column; column < stride; column += step) {
-    Run x = column == first_column ? kept : read(column);
-    const Run weight = column == first_column ? kept_weight : Run::load(out.norm.weight + column);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) x.values[i] *= factor * weight.values[i];
-    x.store(out.narrow + to + column);
-  }
+__device__ float factor_of(const Norm& norm, float squares) {
+  return rsqrtf(block_sum(squares) / static_cast<float>(norm.width) + norm.epsilon);
 }
 
-__global__ void gate_kernel(const Bf16* input, const float* bias, int stride, Bf16* out) {
+/// A block takes a row, or `block_width` columns of it, and a thread `Runs` runs of it, which stay in its
+/// registers.
+template <int Runs>
+__global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
+    finish_kernel(const __grid_constant__ RowPass pass, const int32_t* chosen, int block_width) {
+  let_next_start();
+  const int skipped = static_cast<int>(blockIdx.y) * block_width;
+  const int width = min(block_width, pass.stride - skipped);
+  const RowOutput& out = pass.output;
+  const int64_t row = chosen != nullptr ? chosen[blockIdx.x] : static_cast<int>(blockIdx.x);
+  const int64_t from = row * pass.terms * pass.stride + skipped;
+  const int64_t to = int64_t{blockIdx.x} * pass.stride + skipped;
+  Run x[Runs];
+  const auto for_each_run = [&](auto body) {
+#pragma unroll
+    for (int i = 0; i < Runs; ++i) {
+      if (const int column = static_cast<int>(i * blockDim.x + threadIdx.x) * 8; column < width)
+        body(x[i], column);
+    }
+  };
+  // What the first run needs later is loaded early, the weights even before the previous kernel has ended.
+  const int first = min(static_cast<int>(threadIdx.x) * 8, width - 8);
+  const Run first_inner_weight = Run::load(Operand{out.inner_norm.weight}, first);
+  const Run first_weight = Run::load(Operand{out.norm.weight}, first);
+  await_previous();
+  const Run first_residual = Run::load(out.residual, to + first);
+
+  float squares = 0;
+  for_each_run([&](Run& run, int column) {
+    run = Run::load(pass.input, from + column);
+#pragma unroll 4
+    for (int term = 1; term < pass.terms; ++term)
+      run.add(Run::load(pass.input.narrow + from + term * pass.stride + column));
+    if (out.bias != nullptr) run.add(Run::load(out.bias + skipped + column));
+    if (out.soft_cap != 0) {
+#pragma unroll
+      for (float& value : run.values) value = soft_capped(value, out.soft_cap);
+    }
+    squares += run.squares();
+  });
+  if (out.inner_norm.weight != nullptr) {
+    const float factor = factor_of(out.inner_norm, squares);
+    for_each_run([&](Run& run, int column) {
+      run.multiply(Runs == 1 ? first_inner_weight : Run::load(out.inner_norm.weight + column), factor);
+    });
+  }
+  squares = 0;
+  for_each_run([&](Run& run, int column) {
+    run.add(Runs == 1 ? first_residual : Run::load(out.residual, to + column));
+#pragma unroll
+    for (float& value : run.values) value *= out.scale;
+    if (out.wide != nullptr) run.store(out.wide + to + column);
+    squares += run.squares();
+  });
+  if (out.narrow == nullptr) return;
+  const float factor = out.norm.weight != nullptr ? factor_of(out.norm, squares) : 1;
+  for_each_run([&](Run& run, int column) {
+    if (out.norm.weight != nullptr)
+      run.multiply(Runs == 1 ? first_weight : Run::load(out.norm.weight + column), factor);
+    run.store(out.narrow + to + column);
+  });
+}
+
+__global__ void activate_kernel(Activation activation, const Bf16* input, const float* bias, int stride,
+                                Bf16* out) {
   let_next_start();
   await_previous();
   const int column = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * 8;
@@ -90,26 +135,59 @@ __global__ void gate_kernel(const Bf16* input, const float* bias, int stride, Bf
   Run gate = Run::load(input + 2 * index);
   Run up = Run::load(input + 2 * index + 8);
   if (bias != nullptr) {
-    gate.add(bias + 2 * column);
-    up.add(bias + 2 * column + 8);
+    gate.add(Run::load(bias + 2 * column));
+    up.add(Run::load(bias + 2 * column + 8));
   }
 #pragma unroll
-  for (int i = 0; i < 8; ++i) up.values[i] *= silu(gate.values[i]);
+  for (int i = 0; i < 8; ++i) up.values[i] = activate(activation, gate.values[i], up.values[i]);
   up.store(out + index);
 }
 
-}  // namespace
-
-void finish_rows(const Queue& queue, Operand input, const int32_t* chosen, int rows, int stride,
-                 const RowOutput& output) {
-  launch<finish_kernel>(queue, rows, std::min(1024, round_up(stride / 8, 32)), 0, input, chosen, stride,
-                        output);
+__global__ void gate_kernel(Gate gate, int stride) {
+  let_next_start();
+  await_previous();
+  const int column = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * 8;
+  if (column >= stride) return;
+  const auto read = [](Operand from, int stride_of_row, int at) {
+    const int64_t index = int64_t{blockIdx.x} * stride_of_row + at;
+    return from.wide != nullptr ? from.wide[index] : split_pair(from.narrow[index]).x;
+  };
+  Run result;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const int at = min(column + i, gate.width - 1);
+    const float value = activate(gate.activation, read(gate.gate, gate.gate_stride, gate.broadcast ? 0 : at),
+                                 read(gate.input, gate.input_stride, gate.first_column + at));
+    result.values[i] = column + i < gate.width ? value : 0;
+  }
+  result.store(gate.output + int64_t{blockIdx.x} * stride + column);
 }
 
-void gate_rows(const Queue& queue, const Bf16* input, const float* bias, int rows, int stride, Bf16* out) {
-  constexpr int kThreads = 256;
-  launch<gate_kernel>(queue, dim3(rows, ceil_div(stride, 8 * kThreads)), kThreads, 0, input, bias, stride,
-                      out);
+constexpr int kThreads = 256;
+
+}  // namespace
+
+void finish_rows(const Queue& queue, const RowPass& pass, const int32_t* chosen, int rows) {
+  const RowOutput& out = pass.output;
+  const int width = pass.runs > 1 ? out.norm.width : pass.stride;
+  const dim3 grid(rows, pass.runs);
+  if (width <= 8192)
+    return launch<finish_kernel<1>>(queue, grid, round_up(width / 8, 32), 0, pass, chosen, width);
+  if (out.norm.weight != nullptr || out.inner_norm.weight != nullptr) {
+    return launch<finish_kernel<kWidestNorm / 4096>>(queue, grid, 512, 0, pass, chosen, width);
+  }
+  launch<finish_kernel<1>>(queue, dim3(rows, ceil_div(width, 4096)), 512, 0, pass, chosen, 4096);
+}
+
+void activate_pairs(const Queue& queue, Activation activation, const Bf16* input, const float* bias, int rows,
+                    int stride, Bf16* out) {
+  launch<activate_kernel>(queue, dim3(rows, ceil_div(stride, 8 * kThreads)), kThreads, 0, activation, input,
+                          bias, stride, out);
+}
+
+void gate_rows(const Queue& queue, const Gate& gate, int rows) {
+  const int stride = round_up(gate.width, kPadding);
+  launch<gate_kernel>(queue, dim3(rows, ceil_div(stride, 8 * kThreads)), kThreads, 0, gate, stride);
 }
 
 }  // namespace ingot::cuda

@@ -2,8 +2,11 @@
 #pragma once
 
 #include "device/cuda/kernels/matrix.hpp"
+#include "plan/plan.hpp"
 
 namespace ingot::cuda {
+
+constexpr int kWidestNorm = 32768;
 
 struct Norm {
   const float* weight = nullptr;  // null for no norm
@@ -17,20 +20,46 @@ struct Operand {
   const Bf16* narrow = nullptr;
 };
 
-/// What becomes of each row `x` that a kernel has computed. Any pointer may be null.
+/// What becomes of each row `x` that a kernel has computed, in this order. Any part may be absent.
 struct RowOutput {
-  const float* bias = nullptr;      // x += bias
-  const float* residual = nullptr;  // x += its row of this
-  float* wide = nullptr;            // receives x
-  Norm norm;                        // x = norm(x)
-  Bf16* narrow = nullptr;           // receives x
+  const float* bias = nullptr;  // x += bias
+  float soft_cap = 0;
+  Norm inner_norm;         // x = inner_norm(x)
+  Operand residual;        // x += its row of this
+  float scale = 1;         // x *= scale
+  float* wide = nullptr;   // receives x
+  Norm norm;               // x = norm(x)
+  Bf16* narrow = nullptr;  // receives x
 };
 
-/// Passes rows of `input` to `output`: the first `rows`, or those that `chosen` lists.
-void finish_rows(const Queue& queue, Operand input, const int32_t* chosen, int rows, int stride,
-                 const RowOutput& output);
+struct RowPass {
+  Operand input;
+  int stride = 0;
+  RowOutput output;
+  int terms = 1;  // x is the sum of this many consecutive rows of the input
+  int runs = 1;   // if more, each run of the norm's width is a row of its own, and the padding is not written
+};
+
+/// Passes the first `rows` rows, or those that `chosen` lists.
+void finish_rows(const Queue& queue, const RowPass& pass, const int32_t* chosen, int rows);
 
 /// `input` is [rows, 2 * stride], with gate and up values alternating in runs of eight, as in `bias`.
-void gate_rows(const Queue& queue, const Bf16* input, const float* bias, int rows, int stride, Bf16* out);
+void activate_pairs(const Queue& queue, Activation activation, const Bf16* input, const float* bias, int rows,
+                    int stride, Bf16* out);
+
+/// See `op::Gate`.
+struct Gate {
+  Activation activation = Activation::sigmoid;
+  Operand gate;
+  int gate_stride = 0;
+  bool broadcast = false;  // the gate has one column
+  Operand input;
+  int input_stride = 0;
+  int first_column = 0;
+  Bf16* output = nullptr;
+  int width = 0;  // of the output, without its padding
+};
+
+void gate_rows(const Queue& queue, const Gate& gate, int rows);
 
 }  // namespace ingot::cuda

@@ -11,16 +11,6 @@ constexpr int kThreads = 1024;
 constexpr int kShortlist = 8192;
 using Uint64 = unsigned long long;  // as the shuffles spell it
 
-/// Maps floats to integers of the same order, with NaN above all.
-__device__ uint32_t ordinal_of(float value) {
-  const uint32_t bits = __float_as_uint(value + 0.0F);  // The sum makes every NaN and zero positive.
-  return bits ^ (static_cast<int32_t>(bits) < 0 ? 0xffffffff : 0x80000000);
-}
-
-__device__ float from_ordinal(uint32_t ordinal) {
-  return __uint_as_float(ordinal ^ (static_cast<int32_t>(ordinal) < 0 ? 0x80000000 : 0xffffffff));
-}
-
 /// A value and its token, ordered by the value and then by the lower id. Zero is below all.
 struct Ranked {
   Uint64 key = 0;

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+
+#include "device/cuda/program.hpp"
+
+namespace ingot::cuda {
+
+/// A projection and where its rows go.
+using PlacedProjection = std::pair<Projection, RowPlacement>;
+
+/// Gives weights their places on the device, and lists them for the upload.
+class Constants {
+ public:
+  explicit Constants(Layout& layout) : arena_(layout.weights), contents_(layout.contents) {}
+
+  /// The weights of `parts` as one matrix. The same parts give the same matrix again.
+  Matrix matrix(const std::vector<PlacedProjection>& parts, int rows);
+  /// Their biases as one vector, or null if they have none.
+  const float* bias(const std::vector<PlacedProjection>& parts, int rows);
+  const float* floats(std::vector<float> values, std::vector<Part> parts = {});
+  /// Padded with zeros. Null for a null weight.
+  const float* vector(const WeightPtr& weight, RowPlacement placement = {});
+  Norm norm(const RmsNorm& norm);
+
+ private:
+  Arena& arena_;
+  Contents& contents_;
+  std::map<std::pair<std::vector<const Weight*>, bool>, Matrix> matrices_;
+};
+
+/// The layout that holds these weights' rows together: the widest of their formats, or bf16 if they are of
+/// different kinds.
+Matrix common_layout(const std::vector<const Weight*>& weights);
+
+}  // namespace ingot::cuda

@@ -1,0 +1,263 @@
+// Three kernels serve prefill and decode alike. The first and the last work on all rows at once. The middle
+// one runs the recurrence: the columns of S do not depend on each other, so a few lanes keep each in their
+// registers for the whole segment, while the tokens stream past through shared memory.
+#include "device/cuda/kernels/delta.hpp"
+#include "device/cuda/kernels/primitives.cuh"
+
+namespace ingot::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kChunkTokens = 16;
+
+__device__ float dot(float4 a, float4 b) {
+  return (a.x * b.x + a.y * b.y) + (a.z * b.z + a.w * b.w);
+}
+
+__device__ float4 scaled(float4 a, float factor) {
+  return {a.x * factor, a.y * factor, a.z * factor, a.w * factor};
+}
+
+__device__ float4 multiply_add(float4 a, float4 b, float4 c) {
+  return {a.x * b.x + c.x, a.y * b.y + c.y, a.z * b.z + c.z, a.w * b.w + c.w};
+}
+
+__device__ float4& quad(float* values) {
+  return *reinterpret_cast<float4*>(values);
+}
+
+__device__ float4 quad(const float* values) {
+  return *reinterpret_cast<const float4*>(values);
+}
+
+__device__ float input_at(const Delta& delta, int64_t row, int column) {
+  return split_pair(delta.input[row * delta.input_stride + column]).x;
+}
+
+/// Four channels of what the convolution reads at `offset` in a segment, which before its start is in the
+/// state.
+__device__ float4 convolution_input(const Delta& delta, const DeltaSegment& segment, int offset,
+                                    int channel) {
+  if (offset >= 0) {
+    const uint2 pairs = *reinterpret_cast<const uint2*>(
+        delta.input + int64_t{segment.first_row + offset} * delta.input_stride + channel);
+    const float2 first = split_pair(pairs.x);
+    const float2 second = split_pair(pairs.y);
+    return {first.x, first.y, second.x, second.y};
+  }
+  if (segment.state_in == kFreshState) return {};
+  return quad(delta.states + (segment.state_in + 1) * delta.state_floats() + offset * delta.sizes.channels() +
+              channel);
+}
+
+/// Convolves, and normalizes queries and keys. A thread takes four channels of `block_rows` rows.
+template <int KeySize>
+__global__ void __launch_bounds__(kThreads)
+    convolve_kernel(const __grid_constant__ Delta delta, DeltaWork work, int rows, int block_rows) {
+  let_next_start();
+  const DeltaState& sizes = delta.sizes;
+  const int thread = blockIdx.y * kThreads + threadIdx.x;
+  const int channel = min(4 * thread, sizes.channels() - 4);
+  const int key_channels = sizes.key_heads * KeySize;
+  const bool has_head = thread < sizes.value_heads;
+  const float rate = has_head ? -__expf(delta.decay_log[thread]) : 0;
+  const float decay_bias = has_head ? delta.decay_bias[thread] : 0;
+  await_previous();
+  for (int row = blockIdx.x * block_rows; row < min(rows, (blockIdx.x + 1) * block_rows); ++row) {
+    const DeltaSegment segment = work.row_segments[row];
+    if (segment.rows == 0) return;
+    float4 x{};
+#pragma unroll 4
+    for (int tap = 0; tap < sizes.taps; ++tap) {
+      x = multiply_add(
+          quad(delta.convolution + tap * sizes.channels() + channel),
+          convolution_input(delta, segment, row - segment.first_row + tap + 1 - sizes.taps, channel), x);
+    }
+    x = {x.x * sigmoid(x.x), x.y * sigmoid(x.y), x.z * sigmoid(x.z), x.w * sigmoid(x.w)};
+    const float squares = lane_sum<KeySize / 4>(dot(x, x)) + 1e-6F;
+    if (channel < 2 * key_channels)
+      x = scaled(x, rsqrtf(channel < key_channels ? squares * KeySize : squares));
+    float* scratch = delta.scratch + int64_t{row} * delta.scratch_stride();
+    if (channel == 4 * thread) quad(scratch + channel) = x;
+    if (has_head) {
+      const int b = sizes.channels() + delta.columns() + thread;
+      const float time = input_at(delta, row, b + sizes.value_heads) + decay_bias;
+      const float softplus = fmaxf(time, 0) + log1pf(__expf(-fabsf(time)));
+      quad(scratch + sizes.channels() + 4 * thread) = {expf(rate * softplus),
+                                                       sigmoid(input_at(delta, row, b)), 0, 0};
+    }
+  }
+}
+
+/// Keeps the segment's last inputs. Going from the oldest makes it safe in place.
+__device__ void save_convolution(const Delta& delta, const DeltaSegment& segment) {
+  float* end = delta.states + (segment.state_out + 1) * delta.state_floats();
+  for (int channel = 4 * (threadIdx.x * gridDim.x + blockIdx.x); channel < delta.sizes.channels();
+       channel += 4 * kThreads * gridDim.x) {
+    for (int offset = 1 - delta.sizes.taps; offset < 0; ++offset) {
+      quad(end + offset * delta.sizes.channels() + channel) =
+          convolution_input(delta, segment, segment.rows + offset, channel);
+    }
+  }
+}
+
+/// What a block needs of one token.
+template <int KeySize>
+struct alignas(16) TokenInput {
+  float query[KeySize];
+  float key[KeySize];
+  float values[kDeltaColumns];
+  float decay;
+  float strength;
+};
+
+/// Two neighbouring columns of S, spread over eight lanes.
+template <int KeySize>
+struct ColumnPair {
+  static constexpr int kQuads = KeySize / 32;
+  float4 quads[2][kQuads] = {};
+
+  __device__ static int channel(int index) { return 32 * index + threadIdx.x % 8 * 4; }
+
+  /// The products of both columns with `vector`.
+  __device__ float2 read(const float4 (&vector)[kQuads]) const {
+    float4 sums[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kQuads; ++i)
+      sums[i % 2] = multiply_add(quads[i % 2][i / 2], vector[i / 2], sums[i % 2]);
+    const auto total = [](float4 sum) { return lane_sum<8>((sum.x + sum.y) + (sum.z + sum.w)); };
+    return {total(sums[0]), total(sums[1])};
+  }
+
+  __device__ float2 advance(const TokenInput<KeySize>& token) {
+    float4 key[kQuads];
+    float4 query[kQuads];
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i)
+      key[i] = quad(token.key + channel(i)), query[i] = quad(token.query + channel(i));
+    const float2 value = *reinterpret_cast<const float2*>(token.values + threadIdx.x / 8 * 2);
+    const float2 recalled = read(key);
+    const float changes[2] = {token.strength * (value.x - token.decay * recalled.x),
+                              token.strength * (value.y - token.decay * recalled.y)};
+#pragma unroll
+    for (int i = 0; i < 2 * kQuads; ++i) {
+      const float change = changes[i % 2];
+      quads[i % 2][i / 2] = multiply_add(key[i / 2], {change, change, change, change},
+                                         scaled(quads[i % 2][i / 2], token.decay));
+    }
+    return read(query);
+  }
+};
+
+template <int KeySize>
+__global__ void __launch_bounds__(kThreads)
+    recur_kernel(const __grid_constant__ Delta delta, DeltaWork work) {
+  using Input = TokenInput<KeySize>;
+  using Columns = ColumnPair<KeySize>;
+  extern __shared__ __align__(128) std::byte shared[];
+  let_next_start();
+  const DeltaSegment segment = work.segments[blockIdx.y];
+  if (segment.rows == 0) return;
+  const DeltaState& sizes = delta.sizes;
+  const int head = blockIdx.x * kDeltaColumns / sizes.value_size;
+  const int column = blockIdx.x * kDeltaColumns + threadIdx.x / 8 * 2;
+  const auto stored = [&](StateId slot, int i) -> float4& {
+    return quad(delta.states + slot * delta.state_floats() + (column + i % 2) * KeySize +
+                Columns::channel(i / 2));
+  };
+  Columns columns;
+  if (segment.state_in != kFreshState) {
+#pragma unroll
+    for (int i = 0; i < 2 * Columns::kQuads; ++i) columns.quads[i % 2][i / 2] = stored(segment.state_in, i);
+  }
+
+  // A thread copies the same 16 bytes of every token.
+  const int place = 4 * threadIdx.x;
+  const int key_channels = sizes.key_heads * KeySize;
+  const int query_column = head / (sizes.value_heads / sizes.key_heads) * KeySize;
+  const int source = place < 2 * KeySize ? query_column + place / KeySize * key_channels + place % KeySize
+                     : place < 2 * KeySize + kDeltaColumns
+                         ? 2 * key_channels + blockIdx.x * kDeltaColumns + place - 2 * KeySize
+                         : sizes.channels() + 4 * head;
+  float* scratch = delta.scratch + int64_t{segment.first_row} * delta.scratch_stride();
+  auto* inputs = reinterpret_cast<Input*>(shared);
+  const auto fetch = [&](int first) {
+    for (int row = first; row < min(first + kChunkTokens, segment.rows) && 4 * place < sizeof(Input); ++row) {
+      copy_async(shared_address(inputs + row % (2 * kChunkTokens)) + 4 * place,
+                 scratch + int64_t{row} * delta.scratch_stride() + source);
+    }
+    end_copy_group();
+  };
+  await_previous();
+  fetch(0);
+  save_convolution(delta, segment);
+  for (int first = 0; first < segment.rows; first += kChunkTokens) {
+    await_copies<0>();
+    __syncthreads();
+    fetch(first + kChunkTokens);
+    const Input* chunk = inputs + first % (2 * kChunkTokens);
+    float* raw = scratch + int64_t{first} * delta.scratch_stride() + delta.raw_column() + column;
+    const int count = min(kChunkTokens, segment.rows - first);
+#pragma unroll 4
+    for (int i = 0; i < count; ++i) {
+      const float2 result = columns.advance(chunk[i]);
+      if (threadIdx.x % 8 == 0) *reinterpret_cast<float2*>(raw + i * delta.scratch_stride()) = result;
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < 2 * Columns::kQuads; ++i) stored(segment.state_out, i) = columns.quads[i % 2][i / 2];
+}
+
+/// A warp norms and gates one head of one row.
+__global__ void __launch_bounds__(kThreads) gate_heads_kernel(const __grid_constant__ Delta delta) {
+  let_next_start();
+  const int size = delta.sizes.value_size;
+  const int head = blockIdx.y * (kThreads / 32) + threadIdx.x / 32;
+  const int first = 4 * (threadIdx.x % 32);
+  const float4 first_weight = quad(delta.norm.weight + min(first, size - 4));
+  await_previous();
+  if (head >= delta.sizes.value_heads) return;
+  const int64_t row = blockIdx.x;
+  const float* raw = delta.scratch + row * delta.scratch_stride() + delta.raw_column() + head * size;
+  const Bf16* z = delta.input + row * delta.input_stride + delta.sizes.channels() + head * size;
+  const uint2 first_gates = *reinterpret_cast<const uint2*>(z + min(first, size - 4));
+  float squares = 0;
+  for (int i = first; i < size; i += 128) squares += dot(quad(raw + i), quad(raw + i));
+  const float factor = rsqrtf(lane_sum(squares) / static_cast<float>(size) + delta.norm.epsilon);
+  for (int i = first; i < size; i += 128) {
+    const float4 x = multiply_add(scaled(quad(raw + i), factor),
+                                  i == first ? first_weight : quad(delta.norm.weight + i), {});
+    const uint2 gates = i == first ? first_gates : *reinterpret_cast<const uint2*>(z + i);
+    const auto gated = [](uint32_t pair, float a, float b) {
+      const float2 gate = split_pair(pair);
+      return make_pair(activate(Activation::silu, gate.x, a), activate(Activation::silu, gate.y, b));
+    };
+    *reinterpret_cast<uint2*>(delta.output + row * delta.output_stride + head * size + i) = {
+        gated(gates.x, x.x, x.y), gated(gates.y, x.z, x.w)};
+  }
+}
+
+template <int KeySize>
+void launch_delta(const Queue& queue, const Delta& delta, const DeltaWork& work, int rows) {
+  const int block_rows =
+      rows > 256 ? 8 : 1;  // Several rows share the weights in L1, once there are blocks enough.
+  launch<convolve_kernel<KeySize>>(
+      queue, dim3(ceil_div(rows, block_rows), ceil_div(delta.sizes.channels(), 4 * kThreads)), kThreads, 0,
+      delta, work, rows, block_rows);
+  const int tokens = std::min(2 * kChunkTokens, rows - work.segment_count + 1);
+  launch<recur_kernel<KeySize>>(queue, dim3(delta.columns() / kDeltaColumns, work.segment_count), kThreads,
+                                tokens * static_cast<int>(sizeof(TokenInput<KeySize>)), delta, work);
+  launch<gate_heads_kernel>(queue, dim3(rows, ceil_div(delta.sizes.value_heads, kThreads / 32)), kThreads, 0,
+                            delta);
+}
+
+}  // namespace
+
+void mix_delta(const Queue& queue, const Delta& delta, const DeltaWork& work, int rows) {
+  const int size = delta.sizes.key_size;
+  (size == 32   ? launch_delta<32>
+   : size == 64 ? launch_delta<64>
+                : launch_delta<128>)(queue, delta, work, rows);
+}
+
+}  // namespace ingot::cuda

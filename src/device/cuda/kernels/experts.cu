@@ -1,0 +1,172 @@
+// The two products of routed experts, each one launch for all groups, on weights read in place. A block takes
+// a group and some rows of its expert. Each warp has matrix rows of its own, and all share the input.
+#include "device/cuda/kernels/experts.hpp"
+#include "device/cuda/kernels/weight_stream.cuh"
+
+namespace ingot::cuda {
+namespace {
+
+/// `Eights` is the size of a group, over 8. Small groups take short blocks, so that there are many.
+template <Codes Kind, int Eights>
+struct ExpertShape {
+  static constexpr int kTiles = Eights == 1 ? 1 : 2;  // in a warp
+  static constexpr int kWarps = Eights == 8 && Kind != Codes::bf16 ? 8 : 4;
+  static constexpr int kStages = bits_of(Kind) != 4 ? (Eights == 1 ? 4 : 3) : Eights == 1 ? 8 : 4;
+  static constexpr int kThreads = 32 * kWarps;
+  static constexpr int kMatrixRows = kWarps * kTiles * kTileRows;
+  static constexpr int kResultStride = kMatrixRows + 8;  // in shared memory; the 8 avoids bank conflicts
+
+  static constexpr int stage_bytes(const Matrix& matrix) {
+    return kWarps * kTiles * matrix.unit_bytes() + 8 * Eights * kLineBytes;
+  }
+};
+
+/// Applies the bias, then the activation or the choice's weight, and leaves [choice][column] in shared
+/// memory.
+template <class Shape, int Eights>
+__device__ void stage_results(const Experts& experts, bool down, const ExpertGroup& group, int matrix_row,
+                              const float (&sums)[Shape::kTiles][Eights][4], Bf16* results) {
+  const int lane = threadIdx.x % 32;
+  const float* bias = down ? experts.down_bias : experts.gate_up_bias;
+#pragma unroll
+  for (int tile = 0; tile < Shape::kTiles; ++tile) {
+    const int first = (threadIdx.x / 32 * Shape::kTiles + tile) * kTileRows;
+    const float upper_bias = bias != nullptr ? bias[matrix_row + tile * kTileRows + lane / 4] : 0;
+    const float lower_bias = bias != nullptr ? bias[matrix_row + tile * kTileRows + lane / 4 + 8] : 0;
+#pragma unroll
+    for (int i = 0; i < 2 * Eights; ++i) {
+      const int line = i / 2 * 8 + lane % 4 * 2 + i % 2;
+      if (line >= group.count) continue;
+      const float upper = sums[tile][i / 2][i % 2] + upper_bias;
+      const float lower = sums[tile][i / 2][2 + i % 2] + lower_bias;
+      Bf16* to = results + line * Shape::kResultStride + lane / 4;
+      if (down) {
+        const float weight = reinterpret_cast<const float*>(results)[-1 - line];
+        to[first] = make_pair(upper * weight, 0);
+        to[first + 8] = make_pair(lower * weight, 0);
+      } else {
+        to[first / 2] = make_pair(activate(experts.activation, upper, lower, experts.limit), 0);
+      }
+    }
+  }
+}
+
+/// Before the stages: the choice of each line, and then their weights, backwards.
+constexpr int kHeaderBytes = 64 * (sizeof(int32_t) + sizeof(float));
+
+template <Codes Kind, int Eights>
+__global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
+    experts_kernel(const __grid_constant__ Experts experts, bool down) {
+  using Shape = ExpertShape<Kind, Eights>;
+  constexpr int kLinesAtOnce = Shape::kThreads / 8;
+  constexpr int kRounds = ceil_div(8 * Eights, kLinesAtOnce);
+  extern __shared__ __align__(128) std::byte shared[];
+  // The first product starts the second only once the routing is complete, so that one can load weights
+  // early.
+  if (!down) await_previous();
+  let_next_start();
+  const Routing& routing = experts.routing;
+  const ExpertGroup group = routing.groups[blockIdx.y];
+  if (group.count == 0) return;
+  const Matrix& matrix = down ? experts.down : experts.gate_up;
+  const int expert_rows = matrix.rows / routing.experts;
+  const int warp = threadIdx.x / 32;
+  const int own_row = blockIdx.x * Shape::kMatrixRows + warp * Shape::kTiles * kTileRows;
+  const bool active = own_row < expert_rows;
+  const int matrix_row = group.expert * expert_rows + own_row;
+  WeightStream<Kind, Shape::kTiles> weights(matrix, matrix_row / kTileRows, 0, 1);
+  const int stage_bytes = Shape::kWarps * weights.bytes() + 8 * Eights * kLineBytes;
+  const int weights_at = kHeaderBytes + warp * weights.bytes();
+  const int lines_at = kHeaderBytes + Shape::kWarps * weights.bytes();
+  const Shared base = shared_address(shared);
+  const int units = matrix.units();
+  for (int i = 0; i < min(Shape::kStages - 1, units) && active; ++i)
+    weights.fetch_next(base + weights_at + i * stage_bytes);
+
+  const Bf16* sources[kRounds];
+#pragma unroll
+  for (int round = 0; round < kRounds; ++round) {
+    const int sorted =
+        group.first + min(round * kLinesAtOnce + static_cast<int>(threadIdx.x) / 8, group.count - 1);
+    const int64_t row = down ? sorted : routing.order[sorted] / routing.chosen;
+    sources[round] = (down ? experts.inner : experts.input) + row * matrix.columns + threadIdx.x % 8 * 8;
+  }
+  const auto fetch_input = [&](int unit, int offset) {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      if (round * kLinesAtOnce + threadIdx.x / 8 >= group.count) return;
+      copy_async(
+          base + lines_at + offset + round * kLinesAtOnce * kLineBytes + line_piece_offset(threadIdx.x),
+          sources[round] + unit * kUnitColumns);
+    }
+  };
+  auto* result_rows = reinterpret_cast<int32_t*>(shared);
+  if (const int line = threadIdx.x; line < group.count) {
+    const int row = result_rows[line] = down ? routing.order[group.first + line] : group.first + line;
+    if (down) reinterpret_cast<float*>(shared + kHeaderBytes)[-1 - line] = routing.weights[row];
+  }
+  await_previous();
+  for (int i = 0; i < Shape::kStages - 1; ++i) {
+    if (i < units) fetch_input(i, i * stage_bytes);
+    end_copy_group();
+  }
+
+  float sums[Shape::kTiles][Eights][4] = {};
+  int vacant = (Shape::kStages - 1) * stage_bytes;
+  for (int unit = 0; unit < units; ++unit) {
+    await_copies<Shape::kStages - 2>();
+    __syncthreads();
+    if (const int later = unit + Shape::kStages - 1; later < units) {
+      if (active) weights.fetch_next(base + weights_at + vacant);
+      fetch_input(later, vacant);
+    }
+    end_copy_group();
+    vacant = vacant == (Shape::kStages - 1) * stage_bytes
+                 ? 0
+                 : vacant + stage_bytes;  // once it has been multiplied
+    if (active) weights.multiply(shared + weights_at + vacant, shared + lines_at + vacant, group.count, sums);
+  }
+
+  __syncthreads();
+  auto* results = reinterpret_cast<Bf16*>(shared + kHeaderBytes);
+  if (active) stage_results<Shape>(experts, down, group, matrix_row, sums, results);
+  __syncthreads();
+  const int halving = down ? 0 : 1;
+  const int stride = expert_rows >> halving;
+  const int pieces = Shape::kMatrixRows / 8 >> halving;
+  const int piece = threadIdx.x % pieces;
+  const int column = (blockIdx.x * pieces + piece) * 8;
+  Bf16* output = (down ? experts.results : experts.inner) + column;
+  for (int line = threadIdx.x / pieces; line < group.count && column < stride;
+       line += Shape::kThreads / pieces) {
+    *reinterpret_cast<uint4*>(output + int64_t{result_rows[line]} * stride) =
+        reinterpret_cast<const uint4*>(results + line * Shape::kResultStride)[piece];
+  }
+}
+
+template <Codes Kind, int Eights>
+void launch_experts(const Queue& queue, const Experts& experts, bool down, int rows) {
+  using Shape = ExpertShape<Kind, Eights>;
+  const Matrix& matrix = down ? experts.down : experts.gate_up;
+  const dim3 grid(ceil_div(matrix.rows / experts.routing.experts, Shape::kMatrixRows),
+                  experts.routing.most_groups(rows));
+  launch<experts_kernel<Kind, Eights>>(queue, grid, Shape::kThreads,
+                                       kHeaderBytes + Shape::kStages * Shape::stage_bytes(matrix), experts,
+                                       down);
+}
+
+}  // namespace
+
+void multiply_experts(const Queue& queue, const Experts& experts, int rows) {
+  const int size = experts.routing.group_size(rows);
+  for (const bool down : {false, true}) {
+    with_codes(down ? experts.down : experts.gate_up, [&]<Codes Kind>() {
+      const auto launcher = size == 8    ? launch_experts<Kind, 1>
+                            : size == 16 ? launch_experts<Kind, 2>
+                                         : launch_experts<Kind, 8>;
+      launcher(queue, experts, down, rows);
+    });
+  }
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,61 @@
+// Routed experts. A "choice" is one row's choice of one expert; row r makes those from r * chosen on.
+#pragma once
+
+#include <algorithm>
+
+#include "device/cuda/kernels/rowwise.hpp"
+
+namespace ingot::cuda {
+
+constexpr int kMostExperts = 512;
+constexpr int kMostChosen = 32;
+
+/// Choices of one expert that are multiplied together: `count` entries of `Routing::order` from `first` on.
+struct alignas(16) ExpertGroup {
+  int32_t expert = 0;
+  int32_t first = 0;
+  int32_t count = 0;  // 0 in an unused entry
+};
+
+struct Routing {
+  const float* logits = nullptr;  // [rows, padded experts]
+  int experts = 0;
+  int chosen = 0;
+  bool renormalize = true;
+  const float* scales = nullptr;
+
+  int32_t* choices = nullptr;  // the expert of each choice
+  float* weights = nullptr;    // of each choice
+  int32_t* order = nullptr;    // the choices, sorted by expert
+  ExpertGroup* groups = nullptr;
+  int32_t* arrivals = nullptr;  // one count, zero between launches
+
+  /// The most choices in a group.
+  constexpr int group_size(int rows) const {
+    return rows <= 8 || rows * chosen <= 2 * experts ? 8 : rows * chosen <= 12 * experts ? 16 : 64;
+  }
+  constexpr int most_groups(int rows) const {
+    return std::min(rows * chosen, rows * chosen / group_size(rows) + experts);
+  }
+};
+
+/// Chooses each row's experts, and sorts the choices into groups.
+void route(const Queue& queue, const Routing& routing, int rows);
+
+struct Experts {
+  Routing routing;
+  Matrix gate_up;  // each expert's rows padded, gate and up alternating in runs of eight
+  Matrix down;
+  const float* gate_up_bias = nullptr;
+  const float* down_bias = nullptr;
+  Activation activation = Activation::silu;
+  float limit = 0;
+  const Bf16* input = nullptr;
+  Bf16* inner = nullptr;    // [choices in their sorted order, down.columns]
+  Bf16* results = nullptr;  // [choices, padded output width], weighted and still to be summed
+};
+
+/// Follows `route` directly.
+void multiply_experts(const Queue& queue, const Experts& experts, int rows);
+
+}  // namespace ingot::cuda

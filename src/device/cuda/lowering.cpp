@@ -1,0 +1,323 @@
+// Sums stay in f32, and what a product or a mixer reads is bf16.
+#include "device/cuda/lowering.hpp"
+
+#include <algorithm>
+#include <numbers>
+
+#include "base/fail.hpp"
+#include "device/cuda/constants.hpp"
+#include "device/cuda/value_buffers.hpp"
+
+namespace ingot::cuda {
+namespace {
+
+class GraphLowering {
+ public:
+  GraphLowering(const Plan& plan, const Graph& graph, int rows, const Program& program, Constants& constants,
+                Arena& scratch)
+      : plan_(plan),
+        graph_(graph),
+        program_(program),
+        constants_(constants),
+        values_(graph, rows, scratch),
+        last_uses_(last_uses(graph)),
+        uses_(graph.widths.size()) {
+    for (const Node& node : graph.nodes) {
+      for (const Value input : node.inputs) ++uses_[input];
+    }
+    ++uses_[graph.result];
+  }
+
+  /// Makes value 0 the chosen rows of `source`.
+  void gather(Operand source) {
+    finish_rows({.input = source, .stride = values_.stride(0)}, 0, false);
+    std::get<RowStep>(steps_.back()).gathers = true;
+    release_inputs(0);
+  }
+
+  void lower_nodes() {
+    while (next_ < graph_.nodes.size()) {
+      const size_t first = next_;
+      const Node& node = graph_.nodes[next_++];
+      std::visit([&](const auto& op) { this->lower(op, node); }, node.op);
+      release_inputs(first);
+    }
+  }
+
+  Operand result() const { return values_.operand(graph_.result); }
+
+  float* wide(Value value) {
+    if (values_[value].wide == nullptr) {
+      steps_.emplace_back(
+          RowStep{{values_.operand(value), values_.stride(value), {.wide = values_.define_wide(value)}}});
+    }
+    return values_[value].wide;
+  }
+
+  std::vector<Step> take_steps() { return std::move(steps_); }
+
+ private:
+  const Bf16* narrow(Value value) {
+    if (values_[value].narrow == nullptr) {
+      steps_.emplace_back(
+          RowStep{{values_.operand(value), values_.stride(value), {.narrow = values_.define_narrow(value)}}});
+    }
+    return values_[value].narrow;
+  }
+
+  void release_inputs(size_t first_node) {
+    for (size_t index = first_node; index < next_; ++index) {
+      for (const Value input : graph_.nodes[index].inputs) {
+        if (last_uses_[input] == static_cast<int>(index)) values_.release(input);
+      }
+    }
+  }
+
+  /// The node `ahead` places after those already lowered, if it is an `Op` that reads `value`.
+  template <class Op>
+  const Node* reader(Value value, size_t ahead = 0) const {
+    if (next_ + ahead >= graph_.nodes.size()) return nullptr;
+    const Node& node = graph_.nodes[next_ + ahead];
+    const bool reads = std::find(node.inputs.begin(), node.inputs.end(), value) != node.inputs.end();
+    return reads && std::holds_alternative<Op>(node.op) ? &node : nullptr;
+  }
+
+  /// The next node, if it norms whole rows of `value`.
+  const Node* row_norm(Value value) const {
+    const Node* node = reader<op::Norm>(value);
+    return node != nullptr && norm_of(*node).weight->columns() == values_.width(value) ? node : nullptr;
+  }
+
+  static const RmsNorm& norm_of(const Node& node) { return std::get<op::Norm>(node.op).norm; }
+  static Value other_input(const Node& add, Value own) { return add.inputs[add.inputs[0] == own ? 1 : 0]; }
+
+  /// Ends a pass whose rows are `value` so far, and takes in as much of a norm, a sum and a norm as follows.
+  /// `stored` tells whether the value is in memory already.
+  void finish_rows(RowPass pass, Value value, bool stored) {
+    RowOutput& output = pass.output;
+    const auto may_vanish = [&] { return stored || uses_[value] == 1; };
+    const auto take_in = [&](const Node& node) {
+      ++next_;
+      value = node.output;
+      stored = false;
+    };
+    if (const Node* norm = row_norm(value); norm != nullptr && may_vanish() && uses_[norm->output] == 1 &&
+                                            reader<op::Add>(norm->output, 1) != nullptr) {
+      output.inner_norm = constants_.norm(norm_of(*norm));
+      take_in(*norm);
+    }
+    if (const Node* add = reader<op::Add>(value); add != nullptr && may_vanish()) {
+      output.residual = values_.operand(other_input(*add, value));
+      output.scale = std::get<op::Add>(add->op).scale;
+      take_in(*add);
+    }
+    const Node* norm = row_norm(value);
+    if (!stored && (norm == nullptr || uses_[value] > 1)) output.wide = values_.define_wide(value);
+    if (norm != nullptr) {
+      output.norm = constants_.norm(norm_of(*norm));
+      output.narrow = values_.define_narrow(norm->output);
+      ++next_;
+    }
+    steps_.emplace_back(RowStep{pass});
+  }
+
+  void begin_rows(const Node& node) {
+    --next_;
+    const Value input = node.inputs[0];
+    finish_rows({.input = values_.operand(input), .stride = values_.stride(input)}, input, true);
+  }
+
+  void lower(const op::Add& /*op*/, const Node& node) { begin_rows(node); }
+
+  void lower(const op::Norm& op, const Node& node) {
+    const int width = op.norm.weight->columns();
+    if (width == values_.width(node.output)) return begin_rows(node);
+    if (width % 8 != 0 || width > 8192) {
+      fail(ErrorCode::unsupported,
+           "CUDA norms parts of a row only in multiples of 8 values up to 8192, not {}", width);
+    }
+    steps_.emplace_back(RowStep{{.input = values_.operand(node.inputs[0]),
+                                 .stride = values_.stride(node.output),
+                                 .output = {.norm = constants_.norm(op.norm),
+                                            .narrow = values_.define_narrow_with_zero_padding(node.output)},
+                                 .runs = values_.width(node.output) / width}});
+  }
+
+  void lower(const op::Embed& op, const Node& node) {
+    steps_.emplace_back(EmbedStep{constants_.matrix({{{op.table}, {}}}, padded(op.table->rows())), op.scale,
+                                  values_.define_wide(node.output)});
+  }
+
+  void lower(const op::Gate& op, const Node& node) {
+    const Value gate = node.inputs[0];
+    const Value input = node.inputs[1];
+    steps_.emplace_back(Gate{op.activation, values_.operand(gate), values_.stride(gate),
+                             values_.width(gate) == 1, values_.operand(input), values_.stride(input),
+                             op.first_column, values_.define_narrow(node.output),
+                             values_.width(node.output)});
+  }
+
+  Product begin_product(Value input, const std::vector<PlacedProjection>& parts, int rows) {
+    return {.matrix = constants_.matrix(parts, rows),
+            .input = narrow(input),
+            .output = {.bias = constants_.bias(parts, rows)},
+            .input_squares = values_[input].squares,
+            .input_norm = values_[input].norm};
+  }
+
+  void lower(const op::GatedLinear& op, const Node& node) {
+    Product product = begin_product(node.inputs[0], {{op.gate, {0, true}}, {op.up, {8, true}}},
+                                    2 * values_.stride(node.output));
+    product.gated = true;
+    product.activation = op.activation;
+    product.output.narrow = values_.define_narrow(node.output);
+    steps_.emplace_back(product);
+  }
+
+  void lower(const op::Linear& op, const Node& node) {
+    std::vector<PlacedProjection> parts;
+    int first = 0;
+    for (const Projection& part : op.parts) {
+      parts.push_back({part, {first}});
+      first += part.weight->rows();
+    }
+    Product product = begin_product(node.inputs[0], parts, values_.stride(node.output));
+    product.output.soft_cap = op.soft_cap;
+    if (const Node* add = reader<op::Add>(node.output); add != nullptr && uses_[node.output] == 1) {
+      fuse_sum(product, *add, node.output);
+    } else if (node.output == graph_.result) {
+      product.output.wide = values_.define_wide(node.output);
+    } else {
+      product.output.narrow = values_.define_narrow(node.output);
+    }
+    steps_.emplace_back(product);
+  }
+
+  /// Takes in the next node, an addition, and the one after it if that is a norm which only a product reads.
+  void fuse_sum(Product& product, const Node& add, Value own) {
+    ++next_;
+    product.output.residual.wide = wide(other_input(add, own));
+    product.output.scale = std::get<op::Add>(add.op).scale;
+    product.output.wide = values_.define_wide(add.output);
+    const Node* norm = row_norm(add.output);
+    if (norm == nullptr || uses_[norm->output] != 1) return;
+    const Value normed = norm->output;
+    if (reader<op::Linear>(normed, 1) == nullptr && reader<op::GatedLinear>(normed, 1) == nullptr) return;
+    ++next_;
+    product.output.norm = values_[normed].norm = constants_.norm(norm_of(*norm));
+    product.output.narrow = values_.define_narrow(normed);
+    product.squares = values_[normed].squares =
+        values_.take<float>(normed, values_.stride(normed) / kTileRows);
+  }
+
+  void lower(const op::Experts& op, const Node& node) {
+    const int count = op.count();
+    if (count > kMostExperts || op.chosen > kMostChosen) {
+      fail(ErrorCode::unsupported, "CUDA chooses at most {} of {} experts, not {} of {}", kMostChosen,
+           kMostExperts, op.chosen, count);
+    }
+    const Value owner = node.output;
+    Product router = begin_product(node.inputs[1], {{op.router, {}}}, padded(count));
+    router.output.wide = values_.take<float>(owner, padded(count));
+    steps_.emplace_back(router);
+
+    const int inner = padded(op.inner_width());
+    const int stride = values_.stride(owner);
+    const std::vector<PlacedProjection> gate_up{{op.gate, {0, true, op.inner_width(), 2 * inner}},
+                                                {op.up, {8, true, op.inner_width(), 2 * inner}}};
+    const std::vector<PlacedProjection> down{{op.down, {0, false, op.output_width(), stride}}};
+    const Experts experts{.routing = {.logits = router.output.wide,
+                                      .experts = count,
+                                      .chosen = op.chosen,
+                                      .renormalize = op.renormalize,
+                                      .scales = constants_.vector(op.scales),
+                                      .choices = values_.take<int32_t>(owner, op.chosen),
+                                      .weights = values_.take<float>(owner, op.chosen),
+                                      .order = values_.take<int32_t>(owner, op.chosen),
+                                      .groups = values_.take<ExpertGroup>(owner, op.chosen),
+                                      .arrivals = program_.routing_arrivals},
+                          .gate_up = constants_.matrix(gate_up, count * 2 * inner),
+                          .down = constants_.matrix(down, count * stride),
+                          .gate_up_bias = constants_.bias(gate_up, count * 2 * inner),
+                          .down_bias = constants_.bias(down, count * stride),
+                          .activation = op.activation,
+                          .limit = op.limit,
+                          .input = narrow(node.inputs[0]),
+                          .inner = values_.take<Bf16>(owner, op.chosen * inner),
+                          .results = values_.take<Bf16>(owner, op.chosen * stride)};
+    steps_.emplace_back(experts);
+    finish_rows({.input = {.narrow = experts.results}, .stride = stride, .terms = op.chosen}, owner, false);
+  }
+
+  void lower(const op::Attention& op, const Node& node) {
+    const KvCache& cache = plan_.caches[op.cache];
+    const Rope& rope = plan_.ropes[op.rope];
+    if (rope.frequencies.size() % 2 != 0) {
+      fail(ErrorCode::unsupported, "CUDA needs RoPE to cover a multiple of 4 channels, not {}",
+           2 * rope.frequencies.size());
+    }
+    const Value input = node.inputs[0];
+    const Attention attention{.cache = program_.caches[op.cache],
+                              .heads = op.heads,
+                              .head_size = cache.head_size,
+                              .window = plan_.groups[cache.group].window,
+                              .scale = op.scale * std::numbers::log2e_v<float>,
+                              .query_norm = constants_.norm(op.query_norm),
+                              .key_norm = constants_.norm(op.key_norm),
+                              .value_norm = constants_.norm(op.value_norm),
+                              .sinks = constants_.vector(op.sinks),
+                              .stores = op.stores,
+                              .gate_column = op.gated ? values_.width(input) - values_.width(node.output) : 0,
+                              .frequencies = constants_.floats(rope.frequencies),
+                              .frequency_count = static_cast<int>(rope.frequencies.size()),
+                              .magnitude = rope.magnitude,
+                              .input = narrow(input),
+                              .input_stride = values_.stride(input),
+                              .output = values_.define_narrow_with_zero_padding(node.output),
+                              .output_stride = values_.stride(node.output)};
+    steps_.emplace_back(attention);
+  }
+
+  void lower(const op::GatedDelta& op, const Node& node) {
+    const DeltaState& sizes = plan_.states[op.state];
+    Delta delta{.sizes = sizes,
+                .convolution = constants_.vector(
+                    op.convolution, {.period = sizes.taps, .stride = 1, .step = sizes.channels()}),
+                .decay_log = constants_.vector(op.decay_log),
+                .decay_bias = constants_.vector(op.decay_bias),
+                .norm = constants_.norm(op.norm),
+                .states = program_.states[op.state],
+                .input = narrow(node.inputs[0]),
+                .input_stride = values_.stride(node.inputs[0]),
+                .output = values_.define_narrow_with_zero_padding(node.output),
+                .output_stride = values_.stride(node.output)};
+    delta.scratch = values_.take<float>(node.output, delta.scratch_stride());
+    steps_.emplace_back(delta);
+  }
+
+  const Plan& plan_;
+  const Graph& graph_;
+  const Program& program_;
+  Constants& constants_;
+  ValueBuffers values_;
+  std::vector<int> last_uses_;
+  std::vector<int> uses_;
+  std::vector<Step> steps_;
+  size_t next_ = 0;  // the first node not yet lowered
+};
+
+}  // namespace
+
+void lower_graphs(const Plan& plan, int rows, int readouts, Layout& layout, Program& program) {
+  Constants constants(layout);
+  GraphLowering decoder(plan, plan.decoder, rows, program, constants, layout.scratch);
+  decoder.lower_nodes();
+  GraphLowering head(plan, plan.head, readouts, program, constants, layout.scratch);
+  head.gather(decoder.result());
+  head.lower_nodes();
+  program.logits = head.wide(plan.head.result);
+  program.decoder = decoder.take_steps();
+  program.head = head.take_steps();
+}
+
+}  // namespace ingot::cuda
