@@ -37,22 +37,28 @@ void place_state(const DeltaState& sizes, int slots, Arena& arena, Program& prog
   program.state_bytes += floats * static_cast<int64_t>(sizeof(float));
 }
 
-void place_attention_scratch(Program& program, int rows, int segments, Arena& scratch) {
+void place_attention_scratch(Program& program, int rows, int segments, int context, Arena& scratch) {
   int64_t queries = 0;
   int64_t partials = 0;
   int blocks = 1;
+  int heads = 1;
   for (const Step& step : program.decoder) {
     if (const auto* attention = std::get_if<Attention>(&step)) {
       queries = std::max<int64_t>(queries, attention->heads * attention->cache.channels);
       partials = std::max<int64_t>(partials, attention->heads * attention->partial_floats());
       blocks = std::max(blocks, attention->decode_blocks());
+      heads = std::max(heads, attention->heads);
     }
   }
   // Beyond 64 splits of one row, merging them costs more than they save.
-  program.target_splits = std::clamp(2 * Queue::on(nullptr).multiprocessors / blocks, 1, 64);
+  const int slots = 2 * Queue::on(nullptr).multiprocessors;
+  program.target_splits = std::clamp(slots / blocks, 1, 64);
+  program.target_tiles = std::min({slots / heads, 16, context / kLeastTileSplitKeys});
   program.queries = scratch.take<Bf16>(rows * queries);
-  program.partials = scratch.take<float>((segments + program.target_splits) * partials);
-  program.arrivals = scratch.take<int32_t>(int64_t{rows} * blocks);
+  program.partials = scratch.take<float>(
+      std::max(segments + program.target_splits, program.target_tiles * kPrefillRows) * partials);
+  program.arrivals =
+      scratch.take<int32_t>(std::max(rows * blocks, program.target_tiles * heads * kMostTileBlocks));
 }
 
 void place_product_scratch(Program& program, int rows, int readouts, Arena& scratch) {
@@ -97,7 +103,8 @@ Program lower(const Plan& plan, const CompileOptions& options, const std::vector
 
   program.last_samples = layout.scratch.take<Token>(options.limits.segments);
   program.device_caches = layout.scratch.take<PagedCache>(std::ssize(program.caches));
-  place_attention_scratch(program, rows, padded(options.limits.segments), layout.scratch);
+  place_attention_scratch(program, rows, padded(options.limits.segments), options.context_tokens,
+                          layout.scratch);
   place_product_scratch(program, rows, readouts, layout.scratch);
   return program;
 }

@@ -78,6 +78,7 @@ struct Program {
   int vocabulary = 0;
   int own_product_rows = 0;  // steps with more rows multiply through cuBLASLt
   int target_splits = 0;     // of the keys of all decoding rows: as many as fill the GPU
+  int target_tiles = 0;      // likewise for prefill
 
   float* logits = nullptr;  // [readouts, padded vocabulary]
   Token* last_samples = nullptr;

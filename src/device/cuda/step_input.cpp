@@ -81,8 +81,9 @@ std::vector<DecodeSplit> split_keys(const std::vector<Placed>& segments, int win
   return splits;
 }
 
-/// The longest-running first, so that the GPU does not end up waiting for one of them.
-std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments) {
+/// The longest-running first, so that the GPU does not end up waiting for one of them. Their keys are split
+/// while that makes no more than `target` entries.
+std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, int window, int target) {
   std::vector<PrefillTile> tiles;
   for (const auto& [segment, row, table] : segments) {
     for (int offset = 0; offset < segment->length && segment->length > 1; offset += kPrefillRows) {
@@ -91,7 +92,13 @@ std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments) {
     }
   }
   std::sort(tiles.begin(), tiles.end(), [](const auto& a, const auto& b) { return a.position > b.position; });
-  return tiles;
+  std::vector<PrefillTile> entries;
+  for (PrefillTile tile : tiles) {
+    const int keys = window > 0 ? std::min(window, tile.position) : tile.position;
+    tile.splits = std::max(1, std::min(target / static_cast<int>(tiles.size()), keys / kLeastTileSplitKeys));
+    for (; tile.split < tile.splits; ++tile.split) entries.push_back(tile);
+  }
+  return entries;
 }
 
 DeltaWork encode_delta(const Batch& batch, const StepInput& input, BlockWriter& writer) {
@@ -135,9 +142,9 @@ void encode_attention(const Batch& batch, const Program& program, const std::vec
     writer.fill(decode.splits, splits);
     decode.split_count = input.replayable ? most_splits : static_cast<int>(splits.size());
     decode.tables = device_tables;
-    const auto tiles = tile_rows(placed[group]);
-    input.prefill.push_back(
-        {writer.append(tiles), static_cast<int>(tiles.size()), device_tables, program.queries});
+    const auto tiles = tile_rows(placed[group], program.groups[group].window, program.target_tiles);
+    input.prefill.push_back({writer.append(tiles), static_cast<int>(tiles.size()), device_tables,
+                             program.queries, program.partials, program.arrivals});
   }
 }
 

@@ -10,6 +10,8 @@ constexpr int kInt8Group = 32;    // channels that share a scale in an int8 cach
 constexpr int kChunkKeys = 16;    // what a warp takes at a time when decoding
 constexpr int kDecodeHeads = 16;  // query heads in a decoding block
 constexpr int kPrefillRows = 128;
+constexpr int kLeastTileSplitKeys = 384;  // fewer do not repay their merging
+constexpr int kMostTileBlocks = 4;        // that share those rows of one head
 constexpr int kLargestHead = 512;
 /// The output channels that a warp's registers hold. The two halves of a wider head each compute its scores.
 constexpr int kWidestOutput = 256;
@@ -81,19 +83,24 @@ struct DecodeWork {
 /// Norms, turns, stores and attends, all in one kernel.
 void attend_decode(const Queue& queue, const Attention& attention, const DecodeWork& work);
 
-/// Up to `kPrefillRows` rows of a longer segment.
+/// Up to `kPrefillRows` rows of a longer segment. Tiles too few to fill the GPU are each listed several times
+/// in a row, once for each split of their keys.
 struct alignas(16) PrefillTile {
   int32_t first_row = 0;
   int32_t rows = 0;
   int32_t position = 0;  // of the first
   int32_t table = 0;
+  int32_t split = 0;
+  int32_t splits = 1;
 };
 
 struct PrefillWork {
   const PrefillTile* tiles = nullptr;
   int tile_count = 0;
   const int32_t* tables = nullptr;
-  Bf16* queries = nullptr;  // scratch, [row][head][channels]
+  Bf16* queries = nullptr;      // scratch, [row][head][channels]
+  float* partials = nullptr;    // if split: [tile][head][kPrefillRows * partial_floats]
+  int32_t* arrivals = nullptr;  // if split: [tile][head][kMostTileBlocks], zero between launches
 };
 
 void attend_prefill(const Queue& queue, const Attention& attention, const PrefillWork& work);

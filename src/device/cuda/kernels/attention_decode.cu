@@ -1,8 +1,8 @@
 // Attention for one-row segments. A block takes one split of the keys for the query heads that share a cached
 // head. Its warps take turns at chunks of 16 keys, which start to arrive before the previous kernel has
 // ended. The last block of a row to finish merges the splits, in a fixed order.
-#include "device/cuda/kernels/flash.cuh"
 #include "device/cuda/kernels/heads.cuh"
+#include "device/cuda/kernels/partial.cuh"
 
 namespace ingot::cuda {
 namespace {
@@ -23,52 +23,6 @@ struct DecodeLayout {
   static constexpr int kBytes = kWarpsAt + kWarps * kWarpBytes;
   static constexpr int kPartialFloats = kOutputs + 4;
   static_assert(kDecodeHeads * kPartialFloats * sizeof(float) <= kWarpBytes);
-};
-
-/// Four channels of a head's attention over some of the keys.
-struct Partial {
-  float4 output{};
-  float largest = Softmax<64, 1>::kNoScore;
-  float total = 0;
-
-  /// Merges `count` partials that lie `stride` floats apart.
-  template <int Channels>
-  __device__ static Partial merge(const float* head, int channel, int stride, int count) {
-    constexpr int kTogether = 8;  // loads in flight
-    Partial merged;
-    for (int first = 0; first < count; first += kTogether) {
-      Partial parts[kTogether];
-#pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
-        if (first + i >= count) continue;
-        const float* part = head + (first + i) * stride;
-        const float2 statistics = *reinterpret_cast<const float2*>(part + Channels);
-        parts[i] = {*reinterpret_cast<const float4*>(part + channel), statistics.x, statistics.y};
-      }
-#pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
-        if (first + i < count) merged.add(parts[i]);
-      }
-    }
-    return merged;
-  }
-
-  __device__ void add(const Partial& other) {
-    const float best = fmaxf(largest, other.largest);
-    const float a = fast_exp2(largest - best);
-    const float b = fast_exp2(other.largest - best);
-    output = {a * output.x + b * other.output.x, a * output.y + b * other.output.y,
-              a * output.z + b * other.output.z, a * output.w + b * other.output.w};
-    total = a * total + b * other.total;
-    largest = best;
-  }
-
-  __device__ void write_result(const Attention& attention, int row, int head, int channel) const {
-    const float factor = final_factor(attention, head, largest, total);
-    const int column = head * attention.head_size + channel;
-    write_pair(attention, row, column, output.x * factor, output.y * factor);
-    write_pair(attention, row, column + 2, output.z * factor, output.w * factor);
-  }
 };
 
 /// What a block works on.
@@ -120,25 +74,6 @@ __device__ void prepare_heads(const Attention& attention, const Share& share,
     const RawHead<Channels> second = transform.read(share.split.row, head_of(min(other, count - 1)));
     finish(first, i);
     if (other < count) finish(second, other);
-  }
-}
-
-/// Lays a warp's result out as [head][output | largest, total].
-template <int Channels>
-__device__ void spill(const Softmax<Channels, 1>& softmax, int heads, float* to) {
-  constexpr int kOutputs = Softmax<Channels, 1>::kOutputs;
-  const int lane = threadIdx.x % 32;
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float total = lane_sum<4>(softmax.total[0][half]);
-    if (8 * half + lane / 4 >= heads) continue;
-    auto* row = reinterpret_cast<float2*>(to + (8 * half + lane / 4) * (kOutputs + 4));
-#pragma unroll
-    for (int eight = 0; eight < kOutputs / 8; ++eight) {
-      row[4 * eight + lane % 4] = {softmax.output[0][eight][2 * half],
-                                   softmax.output[0][eight][2 * half + 1]};
-    }
-    if (lane % 4 == 0) row[kOutputs / 2] = {softmax.largest[0][half], total};
   }
 }
 

@@ -1,6 +1,6 @@
 // Attention for segments of several rows: one kernel prepares and caches the heads, the next attends.
-#include "device/cuda/kernels/flash.cuh"
 #include "device/cuda/kernels/heads.cuh"
+#include "device/cuda/kernels/partial.cuh"
 
 namespace ingot::cuda {
 namespace {
@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(kThreads)
   let_next_start();
   const PrefillTile tile = work.tiles[blockIdx.x / kPrefillRows];
   const int offset = blockIdx.x % kPrefillRows;
-  if (offset >= tile.rows) return;
+  if (offset >= tile.rows || tile.split > 0) return;
   const int row = tile.first_row + offset;
   const int position = tile.position + offset;
   const int page = work.tables[tile.table + position / kPageTokens];
@@ -88,7 +88,34 @@ __device__ void write_rows(const Softmax<Channels, Sixteens>& softmax, const Att
   }
 }
 
-/// A block takes one query head of a tile's rows, or of a part of them, through all the keys that they see.
+/// Leaves the block's results for its split of the keys. The last block of a tile's splits merges them all.
+template <class Layout, class Results>
+__device__ void merge_splits(const Results& softmax, const Attention& attention, const PrefillWork& work,
+                             const PrefillTile& tile, int rows) {
+  constexpr int kOutputs = Results::kOutputs;
+  constexpr int kRowFloats = kOutputs + 4;
+  constexpr int kHalfFloats = kPrefillRows * kRowFloats;
+  const int head = blockIdx.x;
+  const int skipped = blockIdx.z * Layout::kRows;
+  const int first_entry = (blockIdx.y - tile.split) * attention.heads + head;
+  const int split_floats = attention.heads * Layout::kHalves * kHalfFloats;
+  float* partials = work.partials + first_entry * Layout::kHalves * kHalfFloats + skipped * kRowFloats;
+  const int warp_row = threadIdx.x / 32 / Layout::kHalves * 16 * Layout::kSixteens;
+  spill(softmax, rows - warp_row,
+        partials + tile.split * split_floats + softmax.first_channel / kOutputs * kHalfFloats +
+            warp_row * kRowFloats);
+  if (!arrives_last(work.arrivals + first_entry * kMostTileBlocks + blockIdx.z, tile.splits)) return;
+  for (int i = 4 * threadIdx.x; i < rows * attention.head_size; i += 4 * kThreads) {
+    const int row = i / attention.head_size;
+    const int channel = i % attention.head_size;
+    Partial::merge<kOutputs>(partials + channel / kOutputs * kHalfFloats + row * kRowFloats,
+                             channel % kOutputs, split_floats, tile.splits)
+        .write_result(attention, tile.first_row + skipped + row, head, channel);
+  }
+}
+
+/// A block takes one query head of a tile's rows, or of a part of them, through a split of the keys that they
+/// see.
 template <int Channels, bool Int8>
 __global__ void __launch_bounds__(kThreads, 2)
     attend_kernel(const __grid_constant__ Attention attention, PrefillWork work) {
@@ -120,7 +147,11 @@ __global__ void __launch_bounds__(kThreads, 2)
                 {oldest - key, end - key});
     end_copy_group();
   };
-  const int first_key = oldest / kKeys * kKeys;
+  const auto split_start = [&](int split) {
+    return (oldest / kKeys + (ceil_div(end, kKeys) - oldest / kKeys) * split / tile.splits) * kKeys;
+  };
+  const int first_key = split_start(tile.split);
+  const int end_key = split_start(tile.split + 1);
   int next_page = page_of(first_key + kKeys);
   await_previous();
   fetch_queries<Channels, Layout::kRows>(base, work.queries + (first_row * attention.heads + head) * Channels,
@@ -128,10 +159,10 @@ __global__ void __launch_bounds__(kThreads, 2)
   fetch(first_key, page_of(first_key));
 
   Softmax<Channels, Layout::kSixteens> softmax(threadIdx.x / 32 % Layout::kHalves * kWidestOutput);
-  for (int key = first_key; key < end; key += kKeys) {
+  for (int key = first_key; key < end_key; key += kKeys) {
     await_copies<0>();
     __syncthreads();
-    if (key + kKeys < end) fetch(key + kKeys, next_page);
+    if (key + kKeys < end_key) fetch(key + kKeys, next_page);
     next_page = page_of(key + 2 * kKeys);
     if constexpr (Int8) {
       Tile::widen(shared + stage_of(key), shared + Layout::kWidenedAt, {oldest - key, end - key});
@@ -144,6 +175,7 @@ __global__ void __launch_bounds__(kThreads, 2)
         ahead < kKeys - 1 || ahead + kWarpRows > window,
         [&](int q, int k) { return static_cast<unsigned>(ahead + q - k) < static_cast<unsigned>(window); });
   }
+  if (tile.splits > 1) return merge_splits<Layout>(softmax, attention, work, tile, rows);
   write_rows(softmax, attention, head, first_row + warp_row, rows - warp_row);
 }
 

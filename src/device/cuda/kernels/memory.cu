@@ -5,6 +5,7 @@ namespace ingot::cuda {
 namespace {
 
 constexpr int kThreads = 512;
+constexpr int kReadsEach = 8;
 
 __global__ void copy_kernel(const PageCopy* copies, const PagedCache* caches) {
   await_previous();
@@ -17,12 +18,13 @@ __global__ void copy_kernel(const PageCopy* copies, const PagedCache* caches) {
     to[i] = from[i];
 }
 
-__global__ void read_kernel(uint4* data, int64_t count) {
+__global__ void read_kernel(uint4* data) {
   await_previous();
   uint32_t seen = 0;
-#pragma unroll 4
-  for (int64_t i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads) {
-    const uint4 piece = __ldcg(data + i);
+  const uint4* own = data + int64_t{blockIdx.x} * kThreads * kReadsEach + threadIdx.x;
+#pragma unroll
+  for (int i = 0; i < kReadsEach; ++i) {
+    const uint4 piece = __ldcg(own + i * kThreads);
     seen |= piece.x | piece.y | piece.z | piece.w;
   }
   if (seen != 0) data->x = seen;  // Never true, but the compiler cannot know.
@@ -36,8 +38,8 @@ void copy_pages(const Queue& queue, const PageCopy* copies, int copy_count, cons
 }
 
 void read_zeros(const Queue& queue, std::byte* data, int64_t bytes) {
-  launch<read_kernel>(queue, 4 * queue.multiprocessors, kThreads, 0, reinterpret_cast<uint4*>(data),
-                      bytes / 16);
+  launch<read_kernel>(queue, bytes / (16 * kThreads * kReadsEach), kThreads, 0,
+                      reinterpret_cast<uint4*>(data));
 }
 
 }  // namespace ingot::cuda
