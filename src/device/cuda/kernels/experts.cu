@@ -66,7 +66,9 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
   if (!down) await_previous();
   let_next_start();
   const Routing& routing = experts.routing;
-  const ExpertGroup group = routing.groups[blockIdx.y];
+  // It reads the routing past L1, which may still hold an earlier layer's.
+  const int4 entry = __ldcg(reinterpret_cast<const int4*>(routing.groups + blockIdx.y));
+  const ExpertGroup group{entry.x, entry.y, entry.z};
   if (group.count == 0) return;
   const Matrix& matrix = down ? experts.down : experts.gate_up;
   const int expert_rows = matrix.rows / routing.experts;
@@ -102,8 +104,9 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
   };
   auto* result_rows = reinterpret_cast<int32_t*>(shared);
   if (const int line = threadIdx.x; line < group.count) {
-    const int row = result_rows[line] = down ? routing.order[group.first + line] : group.first + line;
-    if (down) reinterpret_cast<float*>(shared + kHeaderBytes)[-1 - line] = routing.weights[row];
+    const int row = result_rows[line] =
+        down ? __ldcg(routing.order + group.first + line) : group.first + line;
+    if (down) reinterpret_cast<float*>(shared + kHeaderBytes)[-1 - line] = __ldcg(routing.weights + row);
   }
   await_previous();
   for (int i = 0; i < Shape::kStages - 1; ++i) {
