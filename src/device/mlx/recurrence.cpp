@@ -65,7 +65,8 @@ States::Step States::begin(const Batch& batch) const {
     do {
       in.push_back(segment->state_in == kFreshState ? slots_ : segment->state_in);
       out.push_back(segment->state_out);
-    } while (++segment != batch.segments.end() && tokens == 1 && segment->length == 1);
+      ++segment;
+    } while (segment != batch.segments.end() && tokens == 1 && segment->length == 1);
     const auto sequences = static_cast<int>(in.size());
     step.runs.push_back({row, sequences, tokens, RowChoice(in), upload(out)});
     row += sequences * tokens;
