@@ -26,6 +26,7 @@ FLAGS = [
     "-Wall", "-Wextra", "-Wshadow", "-Wno-missing-field-initializers",
     "-Iinclude", "-Isrc", "-Itests", "-DINGOT_HAS_MLX", '-DINGOT_VERSION="0"', "-DSPDLOG_FMT_EXTERNAL",
     "-DBOOST_ASIO_HAS_STD_INVOKE_RESULT",  # Debian's Boost predates libc++'s removal of std::result_of.
+    "-DFLT_MAX=__FLT_MAX__", "-DDBL_MAX=__DBL_MAX__",  # GoogleTest needs them, and Zig's float.h has neither.
 ]  # fmt: skip
 
 

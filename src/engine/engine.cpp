@@ -84,7 +84,7 @@ void fill(LoadedModel& model, const std::filesystem::path& folder, const LoadOpt
   const std::shared_future<ModelText> text =
       std::async(std::launch::async, [&] { return load_text(folder, definition, options); });
   const auto watch = [&](const Progress& progress) {
-    if (text.wait_for(std::chrono::seconds(0)) == std::future_status::ready) text.get();
+    if (text.wait_for(std::chrono::seconds(0)) == std::future_status::ready) static_cast<void>(text.get());
     report(monitor, progress);
   };
   start_worker(model, definition.plan, options.max_waiting, {watch, monitor.cancel});
