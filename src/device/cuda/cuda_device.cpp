@@ -36,9 +36,12 @@ class CudaDevice final : public Device {
         cuda::Buffer::on_device(std::clamp<int64_t>(free_bytes(), kDriverBytes / 2, int64_t{2} << 30));
     const auto stream = cuda::make_stream();
     const cuda::Queue queue = cuda::Queue::on(stream.get());
-    const double seconds =
-        cuda::shortest_time(queue, 5, [&] { cuda::read_zeros(queue, buffer.data(), buffer.bytes()); });
-    return static_cast<double>(buffer.bytes()) / seconds;
+    // Beside a loaded model the buffer is small, and a single pass would mostly time its launch.
+    constexpr int kPasses = 16;
+    const double seconds = cuda::shortest_time(queue, 3, [&] {
+      for (int pass = 0; pass < kPasses; ++pass) cuda::read_zeros(queue, buffer.data(), buffer.bytes());
+    });
+    return kPasses * static_cast<double>(buffer.bytes()) / seconds;
   }
 
   StepLimits preferred_limits() const override { return {.rows = 4096, .segments = 256, .readouts = 256}; }
