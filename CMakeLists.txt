@@ -16,7 +16,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 # Lowest layer first: a folder includes only those before it.
-foreach(folder base checkpoint plan device/cpu device/cuda device/mlx model text runtime engine server cli)
+foreach(folder base checkpoint plan device/cpu device/cuda device/mlx model text image runtime engine server cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()

@@ -4,18 +4,34 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "ingot/image.hpp"
+#include "ingot/tool.hpp"
 
 namespace ingot {
+
+struct Reply;
 
 /// A conversation, with the tools and template variables that go with it. Copies are independent.
 class Chat {
  public:
   Chat();
-  /// Reads `messages`, `tools` and `chat_template_kwargs` from the body of an OpenAI chat request.
+  /// Reads `messages`, `tools`, `reasoning_effort` and `chat_template_kwargs` from the body of an OpenAI chat
+  /// request. Images are data URIs.
   static Chat from_json(std::string_view request);
 
-  /// Appends a message. `role` is usually "system", "user" or "assistant".
-  Chat& add(std::string_view role, std::string_view text);
+  /// Appends a message. `role` is usually "system", "user" or "assistant". Images come before the text.
+  Chat& add(std::string_view role, std::string_view text, const std::vector<Image>& images = {});
+  /// Appends the assistant's reply, with its reasoning and tool calls.
+  Chat& add(const Reply& reply);
+  /// Appends what a tool answered to the call with this id.
+  Chat& add_tool_result(std::string_view call_id, std::string_view text);
+  /// Offers a tool to the model.
+  Chat& add_tool(const Tool& tool);
+  /// "none" turns thinking off. "minimal", "low", "medium", "high" and "xhigh" turn it on, at that level if
+  /// the model has levels.
+  Chat& set_reasoning_effort(std::string_view effort);
   /// Sets a variable of the chat template to a JSON value, as in `set_variable("enable_thinking", "false")`.
   Chat& set_variable(std::string_view name, std::string_view json);
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,9 +27,13 @@ struct EngineOptions {
 struct LoadOptions {
   Quantization quantize = Quantization::none;
   KvType kv_type = KvType::automatic;
-  int context_tokens = 0;       ///< 0 for the model's own, or as much of it as the budget holds.
-  int max_running = 0;          ///< Requests in one step; 0 for the device's default.
-  int max_waiting = 1024;       ///< Requests queued behind those; one more is `ErrorCode::overloaded`.
+  int context_tokens = 0;  ///< 0 for the model's own, or as much of it as the budget holds.
+  int max_running = 0;     ///< Requests in one step; 0 for the device's default.
+  int max_waiting = 1024;  ///< Requests queued behind those; one more is `ErrorCode::overloaded`.
+  std::optional<int>
+      image_tokens;       ///< The most that one image takes; a larger one is scaled down. 0 loads no tower.
+  bool speculate = true;  ///< Guess tokens ahead, and check them in one step. The reply stays the same.
+  std::filesystem::path draft;  ///< A smaller model with the same tokenizer, to guess with.
   bool random_weights = false;  ///< For benchmarks: the path is a config file, and there is no tokenizer.
 };
 

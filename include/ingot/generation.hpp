@@ -10,8 +10,11 @@
 #include "ingot/progress.hpp"
 #include "ingot/sampling.hpp"
 #include "ingot/token.hpp"
+#include "ingot/tool.hpp"
 
 namespace ingot {
+
+enum class ToolChoice { automatic, none, required };
 
 struct GenerateOptions {
   Sampling sampling;
@@ -22,31 +25,46 @@ struct GenerateOptions {
   std::optional<int> logprobs;    ///< Score each token, with this many top candidates (at most 20).
   bool prompt_logprobs = false;   ///< Score the prompt too. Its prefix is then not taken from the cache.
   CancelToken cancel;             ///< Ends the reply within a step, with `FinishReason::cancelled`.
+  /// The answer is JSON that this JSON Schema accepts. Reasoning is not bound by it.
+  std::optional<std::string> json_schema;
+
+  // These need a chat.
+  std::optional<int> reasoning_budget;  ///< The reasoning is closed after this many tokens.
+  ToolChoice tool_choice = ToolChoice::automatic;
+  std::string required_tool;        ///< With `ToolChoice::required`, the one to call; empty for any.
+  bool parallel_tool_calls = true;  ///< If not, a reply has at most one call.
 };
 
 /// Later releases may add reasons.
-enum class FinishReason { stop, length, cancelled };
+enum class FinishReason { stop, length, cancelled, tool_calls };
 
 struct Usage {
   int prompt_tokens = 0;
   int cached_tokens = 0;  ///< Of `prompt_tokens`, those that the prefix cache held.
   int generated_tokens = 0;
+  int reasoning_tokens = 0;  ///< Of `generated_tokens`.
 };
 
 /// One piece of a streamed reply. Later releases may add kinds: skip those that you do not know.
 struct Event {
   enum class Kind {
-    progress,  ///< `progress`: how much of the prompt has been read.
-    prompt,    ///< `tokens`: the prompt from its second token on, scored. Only with `prompt_logprobs`.
-    text,      ///< `tokens`: newly generated. `text`: whole UTF-8, empty while it is held back.
-    finish,    ///< `finish_reason` and `usage`. Always the last event.
+    progress,   ///< `progress`: how much of the prompt has been read.
+    prompt,     ///< `tokens`: the prompt from its second token on, scored. Only with `prompt_logprobs`.
+    text,       ///< `tokens`: newly generated. `text`: whole UTF-8, empty while it is held back.
+    finish,     ///< `finish_reason`, `stop_text` and `usage`. Always the last event.
+    reasoning,  ///< `text`: more of the reasoning. Its tokens come in `text` events.
+    tool_call,  ///< `call`, for the call at `call_index`: first its id and name, then pieces of its
+                ///< arguments.
   };
 
   Kind kind = Kind::text;
   std::string text;
   std::vector<ScoredToken> tokens;
+  ToolCall call;
+  int call_index = 0;
   Progress progress;
   FinishReason finish_reason = FinishReason::stop;
+  std::string stop_text;  ///< The stop string that ended the reply, if one did.
   Usage usage;
   /// When it happened, which may be well before it is read.
   std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
@@ -55,9 +73,12 @@ struct Event {
 /// A whole reply.
 struct Reply {
   std::string text;
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;
   std::vector<ScoredToken> tokens;
   std::vector<ScoredToken> prompt;  ///< As in `Event::Kind::prompt`.
   FinishReason finish_reason = FinishReason::stop;
+  std::string stop_text;
   Usage usage;
 };
 

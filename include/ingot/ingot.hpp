@@ -5,6 +5,7 @@
 #include "ingot/error.hpp"
 #include "ingot/generation.hpp"
 #include "ingot/hub.hpp"
+#include "ingot/image.hpp"
 #include "ingot/model.hpp"
 #include "ingot/progress.hpp"
 #include "ingot/quantize.hpp"
@@ -12,3 +13,4 @@
 #include "ingot/session.hpp"
 #include "ingot/token.hpp"
 #include "ingot/tokenizer.hpp"
+#include "ingot/tool.hpp"

@@ -27,6 +27,9 @@ struct ModelStats {
   int64_t total_cached_tokens = 0;
   int64_t total_generated_tokens = 0;
   int64_t total_preemptions = 0;
+  int64_t total_drafted_tokens = 0;
+  int64_t total_accepted_tokens = 0;  ///< Of the drafted ones.
+  int64_t total_encoded_images = 0;
 };
 
 /// A loaded model. Copies share it, any thread may call it, and concurrent requests are batched. It stays

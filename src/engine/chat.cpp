@@ -34,7 +34,8 @@ Chat Chat::from_json(std::string_view request) {
   return chat;
 }
 
-Chat& Chat::add(std::string_view role, std::string_view text) {
+Chat& Chat::add(std::string_view role, std::string_view text, const std::vector<Image>& images) {
+  if (!images.empty()) fail(ErrorCode::unsupported, "images cannot be added yet");
   edit(impl_).add(role, text);
   return *this;
 }

@@ -1,7 +1,10 @@
 // One step's work and its results.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <vector>
 
 #include "ingot/token.hpp"
@@ -16,10 +19,25 @@ using StateId = int32_t;
 constexpr PageId kNullPage = 0;
 /// The state before the first token: all zeros. It is no slot, and is never written.
 constexpr StateId kFreshState = -1;
-/// As the only token of a segment: whatever was last sampled for the segment's slot.
+/// As the only token of a segment: whatever was last sampled for the segment's slot. It may not follow a
+/// segment that sampled at several rows, as one with drafts does.
 constexpr Token kLastSample = -1;
 constexpr Token kNoToken = -2;
 constexpr int kMaxTopCandidates = 20;
+
+/// What RoPE turns a row by: its time, and its row and column if it is part of an image.
+using Place = std::array<int32_t, 3>;
+
+/// Consecutive rows of a segment that stand for one image, or for part of one. Where attention sees whole
+/// images, a run is a whole image.
+struct ImageRun {
+  int32_t offset = 0;  // of its first row in the segment
+  int32_t length = 0;
+  const float* features = nullptr;  // [length, Tower::feature_width()]
+};
+
+/// Bit `token % 32` of word `token / 32` is set if the token may be sampled. It covers the vocabulary.
+using TokenMask = std::shared_ptr<const std::vector<uint32_t>>;
 
 /// Consecutive tokens of one sequence.
 struct Segment {
@@ -33,6 +51,12 @@ struct Segment {
   /// Otherwise `state_in` stays as it is, so it can be a snapshot that other segments read too.
   StateId state_in = kFreshState;
   StateId state_out = kFreshState;
+  std::vector<Place> places;  // one a row; empty if each row's three are its position
+  std::vector<ImageRun> images;
+
+  Place place(int row) const {
+    return places.empty() ? Place{position + row, position + row, position + row} : places[row];
+  }
 };
 
 /// Copies a whole page, in every layer of its group.
@@ -73,6 +97,10 @@ struct Readout {
   /// Each token at most once. If the segment's token is `kLastSample`, the host could not count it: the
   /// device adds that occurrence.
   std::vector<TokenAdjustment> adjustments;
+  /// If set, gives the tokens that may be sampled, or null for all. It is called once, on the executable's
+  /// thread. Where the depth is over 1, that is not before the next `submit` or this step's `wait`: the mask
+  /// may depend on the step before, and is made while this one runs.
+  std::function<TokenMask()> mask;
 };
 
 /// Copies run first, and none reads a page that another writes. Then the decoder runs on all rows. No segment
@@ -81,7 +109,7 @@ struct Batch {
   std::vector<Token> tokens;      // the rows of each segment in turn
   std::vector<Segment> segments;  // those of one row come first
   std::vector<PageCopy> copies;
-  std::vector<Readout> readouts;  // in the order of their rows; at most one a segment samples
+  std::vector<Readout> readouts;  // in the order of their rows
 };
 
 struct ReadoutResult {

@@ -1,6 +1,7 @@
 #include "plan/builder.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace ingot {
 namespace {
@@ -57,7 +58,8 @@ Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
       .value_norm = options.value_norm,
       .sinks = options.sinks,
       .gated = options.gated,
-      .stores = stores};
+      .stores = stores,
+      .sees_image = options.sees_image};
   if (stores)
     plan_.caches.push_back({intern(plan_.groups, {options.window}), options.kv_heads, options.head_size});
   return append(attention, {qkv}, options.heads * options.head_size);
@@ -73,6 +75,36 @@ Value PlanBuilder::add(Value a, Value b, float scale) {
   return append(op::Add{scale}, {a, b}, graph().widths[a]);
 }
 
+Value PlanBuilder::begin_tower(const PatchShape& shape, const op::Patches& patches) {
+  tower_ = Tower{shape};
+  return append(patches, {}, shape.pixels * shape.pixels * 3);
+}
+
+Value PlanBuilder::map(Op op, Value x) {
+  return append(std::move(op), {x}, graph().widths[x]);
+}
+
+Value PlanBuilder::concat(std::vector<Value> parts) {
+  int width = 0;
+  for (const Value part : parts) width += graph().widths[part];
+  return append(op::Concat{}, std::move(parts), width);
+}
+
+Value PlanBuilder::patch_attention(Value qkv, op::PatchAttention attention) {
+  const int width = attention.heads * attention.head_size;
+  return append(std::move(attention), {qkv}, width);
+}
+
+Value PlanBuilder::join(Value x) {
+  return append(op::Join{}, {x}, graph().widths[x] * tower_.value().shape.patches_per_token());
+}
+
+void PlanBuilder::end_tower(Value features) {
+  end_layer();
+  graph().result = features;
+  plan_.tower = std::exchange(tower_, std::nullopt);
+}
+
 void PlanBuilder::end_layer() {
   graph().layer_ends.push_back(static_cast<int>(graph().nodes.size()));
 }
@@ -86,6 +118,11 @@ Value PlanBuilder::begin_head(Value x) {
 Plan PlanBuilder::finish(Value logits) {
   plan_.head.result = logits;
   return std::move(plan_);
+}
+
+Graph& PlanBuilder::graph() {
+  if (tower_) return tower_->graph;
+  return plan_.head.widths.empty() ? plan_.decoder : plan_.head;
 }
 
 Value PlanBuilder::append(Op op, std::vector<Value> inputs, int width) {

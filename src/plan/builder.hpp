@@ -17,9 +17,10 @@ struct AttentionOptions {
   WeightPtr sinks;
   bool gated = false;
   int shared_cache = -1;  // if set, the input has no keys and values, and this earlier cache is read
+  bool sees_image = false;
 };
 
-/// Writes a plan op by op: first the decoder, then, from `begin_head` on, the head.
+/// Writes a plan op by op: any tower, then the decoder, then, from `begin_head` on, the head.
 class PlanBuilder {
  public:
   Value embed(WeightPtr table, float scale = 1);
@@ -34,16 +35,29 @@ class PlanBuilder {
   Value gated_delta(Value input, const DeltaState& state, op::GatedDelta delta);
   Value add(Value a, Value b, float scale = 1);
 
+  Value image_rows(Value x, op::ImageRows rows) { return map(rows, x); }
+
+  /// Starts the tower, and returns its patches.
+  Value begin_tower(const PatchShape& shape, const op::Patches& patches);
+  /// An op whose result is as wide as its one input.
+  Value map(Op op, Value x);
+  Value concat(std::vector<Value> parts);
+  Value patch_attention(Value qkv, op::PatchAttention attention);
+  Value join(Value x);
+  /// Also ends the tower's last layer.
+  void end_tower(Value features);
+
   void end_layer();
   /// Ends the decoder at `x`, and returns its chosen rows. Earlier values cannot be used after this.
   Value begin_head(Value x);
   Plan finish(Value logits);
 
  private:
-  Graph& graph() { return plan_.head.widths.empty() ? plan_.decoder : plan_.head; }
+  Graph& graph();
   Value append(Op op, std::vector<Value> inputs, int width);
 
   Plan plan_;
+  std::optional<Tower> tower_;  // while it is being written
 };
 
 }  // namespace ingot

@@ -23,7 +23,8 @@ struct CompileOptions {
   StepLimits limits;
   int context_tokens = 0;  // positions stay below this
   bool int8_cache = false;
-  int state_slots = 0;  // for recurrent state; `footprint` does not count them
+  int state_slots = 0;   // for recurrent state; `footprint` does not count them
+  int image_tokens = 0;  // the most of one picture, if the plan has a tower
 };
 
 struct PageShape {
@@ -53,6 +54,9 @@ class Executable {
   virtual Ticket submit(const Batch& batch) = 0;
   /// Tickets are waited for in order. After an `ErrorCode::device` the executable is of no further use.
   virtual StepResult wait(Ticket ticket) = 0;
+  /// Runs one layer of the tower. A picture's stages come in order, and steps may run between them; stage 0
+  /// abandons any earlier picture. The last stage returns the features, and the others nothing.
+  virtual std::vector<float> encode(const Picture& picture, int stage);
 };
 
 class Device {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "plan/plain_ops.hpp"
@@ -25,14 +26,15 @@ class Interpretation final : public Executable {
   int depth() const override { return 2; }
 
   Ticket submit(const Batch& batch) override {
+    sample();
     copy_pages(batch.copies);
     std::vector<int> first_rows;
-    places_.clear();
+    sites_.clear();
     for (const Segment& segment : batch.segments) {
-      first_rows.push_back(static_cast<int>(places_.size()));
+      first_rows.push_back(static_cast<int>(sites_.size()));
       for (int i = 0; i < segment.length; ++i) {
-        const Token token = batch.tokens[places_.size()];
-        places_.push_back(
+        const Token token = batch.tokens[sites_.size()];
+        sites_.push_back(
             {&segment, segment.position + i, token == kLastSample ? last_samples_[segment.slot] : token});
       }
     }
@@ -42,27 +44,62 @@ class Interpretation final : public Executable {
       chosen.push_back(hidden[first_rows[readout.segment] + readout.offset]);
     }
     Rows logits = run(plan_.head, std::move(chosen));
-    StepResult& result = results_[++last_ticket_];
     for (const Readout& readout : batch.readouts) {
       const int row = first_rows[readout.segment] + readout.offset;
-      const Place& place = places_[row];
-      const Token uncounted = batch.tokens[row] == kLastSample ? place.token : kNoToken;
-      result.push_back(read_out(logits[result.size()], readout, place.position, uncounted));
-      if (readout.target == kNoToken)
-        last_samples_[place.segment->slot] = std::max(result.back().token.token, 0);
+      const Site& site = sites_[row];
+      const Token uncounted = batch.tokens[row] == kLastSample ? site.token : kNoToken;
+      unsampled_.push_back(
+          {readout, std::move(logits[unsampled_.size()]), site.segment->slot, site.position, uncounted});
     }
+    results_[++last_ticket_] = {};
     return last_ticket_;
   }
 
-  StepResult wait(Ticket ticket) override { return std::move(results_.extract(ticket).mapped()); }
+  StepResult wait(Ticket ticket) override {
+    if (ticket == last_ticket_) sample();
+    return std::move(results_.extract(ticket).mapped());
+  }
+
+  std::vector<float> encode(const Picture& picture, int stage) override {
+    const Tower& tower = plan_.tower.value();
+    if (stage < tower.stages() - 1) return {};
+    picture_ = &picture;
+    std::vector<float> features;
+    for (const Row& row : run(tower.graph, {})) features.insert(features.end(), row.begin(), row.end());
+    return features;
+  }
 
  private:
-  struct Place {
+  struct Site {
     const Segment* segment;
     int position;
     Token token;
+
+    int offset() const { return position - segment->position; }
+    const ImageRun* image() const {
+      for (const ImageRun& run : segment->images) {
+        if (offset() >= run.offset && offset() < run.offset + run.length) return &run;
+      }
+      return nullptr;
+    }
+  };
+  struct Unsampled {
+    Readout readout;
+    Row logits;
+    int slot;
+    int position;
+    Token uncounted;
   };
   using Pages = std::map<PageId, Rows>;  // a row of [keys | values] for each token
+
+  /// Finishes the last step, as late as a mask may arrive.
+  void sample() {
+    for (auto& [readout, logits, slot, position, uncounted] : std::exchange(unsampled_, {})) {
+      const ReadoutResult& result =
+          results_[last_ticket_].emplace_back(read_out(logits, readout, position, uncounted));
+      if (readout.target == kNoToken) last_samples_[slot] = std::max(result.token.token, 0);
+    }
+  }
 
   void copy_pages(const std::vector<PageCopy>& copies) {
     for (size_t cache = 0; cache < caches_.size(); ++cache) {
@@ -90,10 +127,38 @@ class Interpretation final : public Executable {
   }
 
   template <class RowWise>
-  static Rows apply(const RowWise& op, std::vector<Rows>& inputs) {
-    Rows out;
-    for (size_t r = 0; r < inputs[0].size(); ++r)
-      out.push_back(plain::apply(op, inputs[0][r], inputs.back()[r]));
+  Rows apply(const RowWise& op, std::vector<Rows>& inputs) const {
+    if constexpr (requires { plain::apply(op, Rows(), PatchGrid()); }) {
+      return plain::apply(op, inputs[0], grid_of(*picture_, plan_.tower.value().shape));
+    } else {
+      Rows out;
+      for (size_t r = 0; r < inputs[0].size(); ++r)
+        out.push_back(plain::apply(op, inputs[0][r], inputs.back()[r]));
+      return out;
+    }
+  }
+
+  static Rows apply(const op::Concat& /*op*/, std::vector<Rows>& inputs) {
+    Rows out(inputs[0].size());
+    for (const Rows& part : inputs) {
+      for (size_t r = 0; r < out.size(); ++r) out[r].insert(out[r].end(), part[r].begin(), part[r].end());
+    }
+    return out;
+  }
+
+  Rows apply(const op::Patches& op, std::vector<Rows>& /*inputs*/) const {
+    return plain::apply(op, *picture_, plan_.tower.value().shape);
+  }
+
+  Rows apply(const op::ImageRows& op, std::vector<Rows>& inputs) const {
+    Rows out = inputs[0];
+    for (size_t r = 0; r < out.size(); ++r) {
+      const ImageRun* run = sites_[r].image();
+      if (run == nullptr) continue;
+      const int64_t row = sites_[r].offset() - run->offset;
+      const float* features = run->features + row * plan_.tower.value().feature_width() + op.first_column;
+      for (size_t i = 0; i < out[r].size(); ++i) out[r][i] = (op.adds ? out[r][i] : 0) + features[i];
+    }
     return out;
   }
 
@@ -107,23 +172,28 @@ class Interpretation final : public Executable {
 
   Rows apply(const op::Embed& op, std::vector<Rows>& /*inputs*/) const {
     Rows out;
-    for (const Place& place : places_) out.push_back(plain::apply(op, place.token));
+    for (const Site& site : sites_) out.push_back(plain::apply(op, site.token));
     return out;
   }
 
   Rows apply(const op::Attention& op, std::vector<Rows>& inputs) {
     const KvCache& cache = plan_.caches[op.cache];
     const int window = plan_.groups[cache.group].window;
+    for (size_t r = 0; r < sites_.size(); ++r) {
+      const Site& site = sites_[r];
+      const Row entry = plain::prepare_heads(op, cache, plan_.ropes[op.rope],
+                                             site.segment->place(site.offset()), inputs[0][r]);
+      if (op.stores) cached(op.cache, *site.segment, site.position) = entry;
+    }
     Rows out;
-    for (const Place& place : places_) {
-      Row& input = inputs[0][out.size()];
-      const Row entry = plain::prepare_heads(op, cache, plan_.ropes[op.rope], place.position, input);
-      if (op.stores) cached(op.cache, *place.segment, place.position) = entry;
+    for (const Site& site : sites_) {
+      const ImageRun* run = op.sees_image ? site.image() : nullptr;
+      const int end = run != nullptr ? site.segment->position + run->offset + run->length : site.position + 1;
       std::vector<const Row*> seen;
-      for (int k = window > 0 ? std::max(0, place.position - window + 1) : 0; k <= place.position; ++k) {
-        seen.push_back(&cached(op.cache, *place.segment, k));
+      for (int k = window > 0 ? std::max(0, site.position - window + 1) : 0; k < end; ++k) {
+        seen.push_back(&cached(op.cache, *site.segment, k));
       }
-      out.push_back(plain::attend(op, cache, input, seen));
+      out.push_back(plain::attend(op, cache, inputs[0][out.size()], seen));
     }
     return out;
   }
@@ -131,9 +201,9 @@ class Interpretation final : public Executable {
   Rows apply(const op::GatedDelta& op, std::vector<Rows>& inputs) {
     std::map<StateId, plain::Recurrence>& slots = states_[op.state];
     Rows out;
-    for (const Place& place : places_) {
-      const Segment& segment = *place.segment;
-      if (place.position == segment.position) {
+    for (const Site& site : sites_) {
+      const Segment& segment = *site.segment;
+      if (site.position == segment.position) {
         slots[segment.state_out] =
             segment.state_in == kFreshState ? plain::Recurrence{} : slots.at(segment.state_in);
       }
@@ -148,7 +218,9 @@ class Interpretation final : public Executable {
   std::vector<Pages> caches_;
   std::vector<std::map<StateId, plain::Recurrence>> states_;
   std::vector<Token> last_samples_;
-  std::vector<Place> places_;  // of each row of the running step
+  std::vector<Site> sites_;           // of each row of the running step
+  const Picture* picture_ = nullptr;  // that the tower is reading
+  std::vector<Unsampled> unsampled_;
   std::map<Ticket, StepResult> results_;
   Ticket last_ticket_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <span>
 
@@ -26,6 +27,8 @@ float sigmoid(float x) {
 float gated(Activation activation, float gate, float x, float limit = 0) {
   if (activation == Activation::silu) return gate * sigmoid(gate) * x;
   if (activation == Activation::sigmoid) return sigmoid(gate) * x;
+  if (activation == Activation::gelu_erf)
+    return gate / 2 * (1 + std::erf(gate / std::numbers::sqrt2_v<float>)) * x;
   if (activation == Activation::gelu_tanh) {
     return gate / 2 * (1 + std::tanh(0.7978845608F * (gate + 0.044715F * gate * gate * gate))) * x;
   }
@@ -50,10 +53,10 @@ void normalize(std::span<float> x, const RmsNorm& norm) {
   }
 }
 
-void rotate(std::span<float> head, const Rope& rope, int position) {
+void rotate(std::span<float> head, const Rope& rope, const Place& place) {
   const size_t pairs = rope.frequencies.size();
   for (size_t i = 0; i < pairs; ++i) {
-    const float angle = static_cast<float>(position) * rope.frequencies[i];
+    const float angle = static_cast<float>(place[rope.axes.empty() ? 0 : rope.axes[i]]) * rope.frequencies[i];
     const float cosine = std::cos(angle) * rope.magnitude;
     const float sine = std::sin(angle) * rope.magnitude;
     const float a = head[i];
@@ -179,14 +182,15 @@ Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
   return out;
 }
 
-Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rope, int position, Row& input) {
+Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rope, const Place& place,
+                  Row& input) {
   const size_t size = cache.head_size;
   const int kv_heads = op.stores ? cache.kv_heads : 0;
   for (int h = 0; h < op.heads + 2 * kv_heads; ++h) {
     const auto head = std::span(input).subspan(h * size, size);
     const bool value = h >= op.heads + kv_heads;
     normalize(head, value ? op.value_norm : h < op.heads ? op.query_norm : op.key_norm);
-    if (!value) rotate(head, rope, position);
+    if (!value) rotate(head, rope, place);
   }
   const auto entry = std::span(input).subspan(op.heads * size, 2 * size * kv_heads);
   return {entry.begin(), entry.end()};
@@ -210,6 +214,106 @@ Row attend(const op::Attention& op, const KvCache& cache, const Row& input,
     }
   }
   for (size_t i = 0; i < out.size() && op.gated; ++i) out[i] *= sigmoid(input[input.size() - out.size() + i]);
+  return out;
+}
+
+Rows apply(const op::Patches& op, const Picture& picture, const PatchShape& shape) {
+  const PatchGrid grid = grid_of(picture, shape);
+  Rows out(grid.patches());
+  for (int patch = 0; patch < grid.patches(); ++patch) {
+    const auto [column, row] = grid.place(patch);
+    for (int y = row * shape.pixels; y < (row + 1) * shape.pixels; ++y) {
+      const uint8_t* line =
+          &picture.pixels[(int64_t{y} * picture.width + int64_t{column} * shape.pixels) * 3];
+      for (int i = 0; i < shape.pixels * 3; ++i)
+        out[patch].push_back(static_cast<float>(line[i]) * op.scale[i % 3] + op.offset[i % 3]);
+    }
+  }
+  return out;
+}
+
+Rows apply(const op::Locate& op, Rows x, const PatchGrid& grid) {
+  Row line(op.table->columns());
+  for (int patch = 0; patch < grid.patches(); ++patch) {
+    for (const TableTap& tap : position_taps(op.side, op.square, grid, patch)) {
+      read_floats(*op.table, tap.row, 1, line.data());
+      for (size_t i = 0; i < line.size(); ++i) x[patch][i] += tap.weight * line[i];
+    }
+  }
+  return x;
+}
+
+Rows apply(const op::LayerNorm& op, Rows x, const PatchGrid& /*grid*/) {
+  const Row bias = read_floats(*op.bias);
+  for (Row& row : x) {
+    const auto mean =
+        static_cast<float>(std::accumulate(row.begin(), row.end(), 0.0) / static_cast<double>(row.size()));
+    for (float& value : row) value -= mean;
+    normalize(row, {op.weight, op.epsilon});
+    row = apply(op::Add{}, row, bias);
+  }
+  return x;
+}
+
+Rows apply(const op::Activate& op, Rows x, const PatchGrid& /*grid*/) {
+  for (Row& row : x) {
+    for (float& value : row) value = gated(op.activation, value, 1);
+  }
+  return x;
+}
+
+Rows apply(const op::Clamp& op, Rows x, const PatchGrid& /*grid*/) {
+  for (Row& row : x) {
+    for (float& value : row) value = std::clamp(value, op.low, op.high);
+  }
+  return x;
+}
+
+Rows apply(const op::PatchAttention& op, Rows x, const PatchGrid& grid) {
+  const size_t size = op.head_size;
+  Rope rope{op.frequencies};
+  if (!op.halves) {
+    rope.frequencies.insert(rope.frequencies.end(), op.frequencies.begin(), op.frequencies.end());
+    rope.axes.resize(size / 4, 1);
+    rope.axes.resize(size / 2, 0);
+  }
+  Rows entries;
+  for (int patch = 0; patch < grid.patches(); ++patch) {
+    const auto [column, row] = grid.place(patch);
+    for (int h = 0; h < 3 * op.heads; ++h) {
+      const auto head = std::span(x[patch]).subspan(h * size, size);
+      normalize(head, h < op.heads ? op.query_norm : h < 2 * op.heads ? op.key_norm : op.value_norm);
+      if (h >= 2 * op.heads) continue;
+      rotate(head, rope, {column, row});
+      if (op.halves) rotate(head.subspan(size / 2), rope, {row});
+    }
+    entries.emplace_back(x[patch].begin() + int64_t{op.heads} * op.head_size, x[patch].end());
+  }
+  std::vector<const Row*> seen;
+  for (const Row& entry : entries) seen.push_back(&entry);
+  for (Row& row : x)
+    row = attend({.heads = op.heads, .scale = op.scale}, {0, op.heads, op.head_size}, row, seen);
+  return x;
+}
+
+Rows apply(const op::Join& /*op*/, Rows x, const PatchGrid& grid) {
+  const int count = grid.block * grid.block;
+  Rows out(x.size() / count);
+  for (size_t r = 0; r < x.size(); ++r)
+    std::copy(x[r].begin(), x[r].end(), std::back_inserter(out[r / count]));
+  return out;
+}
+
+Rows apply(const op::Pool& op, Rows x, const PatchGrid& grid) {
+  const int count = grid.block * grid.block;
+  Rows out(x.size() / count, Row(x[0].size()));
+  for (size_t r = 0; r < x.size(); ++r) out[r / count] = apply(op::Add{}, out[r / count], x[r]);
+  const Row shift = op.shift ? read_floats(*op.shift) : Row(x[0].size());
+  const Row gain = op.gain ? read_floats(*op.gain) : Row(x[0].size(), 1);
+  for (Row& row : out) {
+    for (size_t i = 0; i < row.size(); ++i)
+      row[i] = (row[i] / static_cast<float>(count) * op.scale - shift[i]) * gain[i];
+  }
   return out;
 }
 

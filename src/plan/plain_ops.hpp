@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "ingot/token.hpp"
+#include "plan/batch.hpp"
 #include "plan/plan.hpp"
 
 namespace ingot::plain {
@@ -25,10 +25,21 @@ Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input);
 
 /// Norms and turns the heads of `input` in place, and returns its cache entry, [keys | values], if it has
 /// one.
-Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rope, int position, Row& input);
+Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rope, const Place& place,
+                  Row& input);
 /// `seen` has the cache entries that a prepared `input` attends to.
 Row attend(const op::Attention& op, const KvCache& cache, const Row& input,
            const std::vector<const Row*>& seen);
+
+// The ops that only a tower has take all rows of their inputs.
+Rows apply(const op::Patches& op, const Picture& picture, const PatchShape& shape);
+Rows apply(const op::Locate& op, Rows x, const PatchGrid& grid);
+Rows apply(const op::LayerNorm& op, Rows x, const PatchGrid& grid);
+Rows apply(const op::Activate& op, Rows x, const PatchGrid& grid);
+Rows apply(const op::Clamp& op, Rows x, const PatchGrid& grid);
+Rows apply(const op::PatchAttention& op, Rows x, const PatchGrid& grid);
+Rows apply(const op::Join& op, Rows x, const PatchGrid& grid);
+Rows apply(const op::Pool& op, Rows x, const PatchGrid& grid);
 
 /// One sequence's state in a gated delta layer. Empty stands for zeros.
 struct Recurrence {

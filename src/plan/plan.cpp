@@ -2,7 +2,14 @@
 
 #include <unordered_set>
 
+#include "base/fail.hpp"
+#include "plan/device.hpp"
+
 namespace ingot {
+
+std::vector<float> Executable::encode(const Picture& /*picture*/, int /*stage*/) {
+  fail(ErrorCode::unsupported, "this device reads no images");
+}
 
 std::vector<WeightPtr> matrices_of(const Plan& plan) {
   std::vector<WeightPtr> matrices;
@@ -10,7 +17,9 @@ std::vector<WeightPtr> matrices_of(const Plan& plan) {
   const auto add = [&](const WeightPtr& weight) {
     if (seen.insert(weight.get()).second) matrices.push_back(weight);
   };
-  for (const Graph* graph : {&plan.decoder, &plan.head}) {
+  std::vector<const Graph*> graphs{&plan.decoder, &plan.head};
+  if (plan.tower) graphs.push_back(&plan.tower->graph);
+  for (const Graph* graph : graphs) {
     for (const Node& node : graph->nodes) {
       if (const auto* embed = std::get_if<op::Embed>(&node.op)) {
         add(embed->table);
@@ -36,6 +45,18 @@ std::vector<int> last_uses(const Graph& graph) {
   }
   last[graph.result] = count;
   return last;
+}
+
+std::vector<int> patches_per_row(const Tower& tower) {
+  std::vector<int> patches(tower.graph.widths.size(), 1);
+  for (const Node& node : tower.graph.nodes) {
+    if (std::holds_alternative<op::Join>(node.op) || std::holds_alternative<op::Pool>(node.op)) {
+      patches[node.output] = tower.shape.patches_per_token();
+    } else if (!node.inputs.empty()) {
+      patches[node.output] = patches[node.inputs[0]];
+    }
+  }
+  return patches;
 }
 
 }  // namespace ingot

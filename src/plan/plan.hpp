@@ -1,15 +1,19 @@
 // A model as data: coarse ops over single-assignment values. `plain_ops.cpp` defines what each op means.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <variant>
 #include <vector>
 
 #include "checkpoint/weight.hpp"
+#include "plan/picture.hpp"
 
 namespace ingot {
 
-/// A [rows, width] array with one row for each token of a step. It indexes `Graph::widths`.
+/// A [rows, width] array with one row for each token of a step, or each patch of a picture. It
+/// indexes `Graph::widths`.
 using Value = int32_t;
 
 /// `x * weight^T + bias`.
@@ -28,7 +32,8 @@ struct RmsNorm {
 /// in f32, where n is the number of frequencies. Channels from 2n on stay as they are.
 struct Rope {
   std::vector<float> frequencies;
-  float magnitude = 1;  // multiplies both cosine and sine
+  float magnitude = 1;        // multiplies both cosine and sine
+  std::vector<uint8_t> axes;  // for each frequency, which of a row's `Place`s it takes; empty for the first
 
   bool operator==(const Rope&) const = default;
 };
@@ -36,6 +41,7 @@ struct Rope {
 enum class Activation : uint8_t {
   silu,
   gelu_tanh,
+  gelu_erf,  // only in `Activate`
   sigmoid,
   /// Only in a gated pair: `g * sigmoid(1.702 * g) * (u + 1)`, where g is the gate capped at a limit and u is
   /// the up value clamped to that limit on both sides.
@@ -107,8 +113,9 @@ struct Attention {
   float scale = 1;  // of the scores
   RmsNorm value_norm;
   WeightPtr sinks;  // [1, heads], or null: one more score for each head, unscaled and with no value behind it
-  bool gated = false;  // the input has gates, and the result is multiplied by their sigmoid
-  bool stores = true;  // if not, the input has no keys and values: an earlier op has stored this step's
+  bool gated = false;       // the input has gates, and the result is multiplied by their sigmoid
+  bool stores = true;       // if not, the input has no keys and values: an earlier op has stored this step's
+  bool sees_image = false;  // a row of an `ImageRun` sees that whole run too, but no further back than before
 };
 
 /// Inputs: [queries | keys | values | z | b | a], where z is as wide as the values, and b and a have one
@@ -134,10 +141,82 @@ struct Add {
   float scale = 1;
 };
 
+/// Inputs: x. A row of an `ImageRun` is replaced by as many columns of its features, or has them added.
+struct ImageRows {
+  int first_column = 0;
+  bool adds = false;
+};
+
+// The rest occur only in a tower, which may also hold Norm, Linear, GatedLinear, Gate and Add.
+
+/// Each patch as (row, column, channel), with a byte p as `p * scale[channel] + offset[channel]`.
+struct Patches {
+  std::array<float, 3> scale{};
+  std::array<float, 3> offset{};
+};
+
+/// Inputs: x. Adds each patch's `position_taps` of the table.
+struct Locate {
+  WeightPtr table;  // floats, as wide as x
+  int side = 0;
+  bool square = false;
+};
+
+/// Inputs: x. `(x - mean) / sqrt(variance + epsilon) * weight + bias` over whole rows.
+struct LayerNorm {
+  WeightPtr weight;  // [1, width]
+  WeightPtr bias;    // [1, width]
+  float epsilon = 0;
+};
+
+/// Inputs: x. With gelu_tanh or gelu_erf.
+struct Activate {
+  Activation activation = Activation::gelu_tanh;
+};
+
+/// Inputs: x.
+struct Clamp {
+  float low = 0;
+  float high = 0;
+};
+
+/// The inputs side by side.
+struct Concat {};
+
+/// Inputs: [queries | keys | values], each of `heads` heads. Norms each head, turns queries and keys, and
+/// lets every patch attend to all.
+///
+/// A head has n = head_size / 4 frequencies. If `halves`, channel i < n turns with channel i + n by the
+/// patch's column, and channel 2n + i with 3n + i by its row. Otherwise channel i turns with 2n + i by the
+/// row, and channel n + i with 3n + i by the column.
+struct PatchAttention {
+  int heads = 0;
+  int head_size = 0;
+  float scale = 1;  // of the scores
+  std::vector<float> frequencies;
+  bool halves = false;
+  RmsNorm query_norm;
+  RmsNorm key_norm;
+  RmsNorm value_norm;
+};
+
+/// Inputs: x, with a row for each patch. Gives a row for each token: those of its patches side by side.
+struct Join {};
+
+/// Inputs: x, with a row for each patch. Gives a row for each token: `(mean * scale - shift) * gain` in f32,
+/// where the mean is over its patches.
+struct Pool {
+  float scale = 1;
+  WeightPtr shift;  // [1, width]; null if `gain` is
+  WeightPtr gain;
+};
+
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Norm, op::Linear, op::GatedLinear, op::Gate, op::Experts,
-                        op::Attention, op::GatedDelta, op::Add>;
+using Op =
+    std::variant<op::Embed, op::Norm, op::Linear, op::GatedLinear, op::Gate, op::Experts, op::Attention,
+                 op::GatedDelta, op::Add, op::ImageRows, op::Patches, op::Locate, op::LayerNorm, op::Activate,
+                 op::Clamp, op::Concat, op::PatchAttention, op::Join, op::Pool>;
 
 struct Node {
   Op op;
@@ -180,12 +259,22 @@ struct DeltaState {
   constexpr int channels() const { return 2 * key_heads * key_size + value_heads * value_size; }
 };
 
+/// Turns a picture into features: a row for each of its tokens, in row order.
+struct Tower {
+  PatchShape shape;
+  Graph graph;  // its last layer ends with its last node
+
+  int stages() const { return static_cast<int>(graph.layer_ends.size()); }
+  int feature_width() const { return graph.widths[graph.result]; }
+};
+
 struct Plan {
+  std::optional<Tower> tower;
   /// Runs on every row of a batch, starting from its tokens.
   Graph decoder;
   /// Runs on the rows that have a readout. Its value 0 is those rows of the decoder's result, and its own
-  /// result is the logits. It holds whatever follows the last op that mixes rows, so no `Embed`, `Attention`
-  /// or `GatedDelta`.
+  /// result is the logits. It holds whatever follows the last op that mixes rows, so no `Embed`,
+  /// `ImageRows`, `Attention` or `GatedDelta`.
   Graph head;
   std::vector<CacheGroup> groups;
   std::vector<KvCache> caches;
@@ -200,5 +289,8 @@ std::vector<WeightPtr> matrices_of(const Plan& plan);
 
 /// For each value, the index of the last node that reads it: `nodes.size()` for the result, -1 if none does.
 std::vector<int> last_uses(const Graph& graph);
+
+/// For each value of a tower, the patches that one of its rows stands for: 1, or all those of a token.
+std::vector<int> patches_per_row(const Tower& tower);
 
 }  // namespace ingot

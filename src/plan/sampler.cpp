@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <limits>
@@ -67,6 +68,19 @@ std::vector<Candidate> adjust(std::span<float> logits, const Readout& readout, T
   }
   if (uncounted != kNoToken) apply({.token = uncounted, .reply_count = 1});
   return replaced;
+}
+
+void keep_only(std::span<float> logits, const std::vector<uint32_t>& mask) {
+  for (size_t first = 0; first < logits.size(); first += 32) {
+    const std::span<float> part = logits.subspan(first, std::min<size_t>(32, logits.size() - first));
+    const uint32_t word = mask[first / 32];
+    if (word == 0) {
+      std::fill(part.begin(), part.end(), -INFINITY);
+    } else {
+      for (uint32_t out = ~word; out != 0 && std::countr_zero(out) < std::ssize(part); out &= out - 1)
+        part[std::countr_zero(out)] = -INFINITY;
+    }
+  }
 }
 
 /// The smallest of the fewest largest `logits` that hold `top_p` of their weight. Halving by selection
@@ -142,7 +156,10 @@ ReadoutResult read_out(std::span<float> logits, const Readout& readout, int32_t 
   scored.token = readout.target;
   if (readout.target == kNoToken) {
     const std::vector<Candidate> replaced = adjust(logits, readout, uncounted);
-    scored.token = choose(logits, replaced.empty() ? largest : largest_of(logits), readout.sampler, position);
+    const TokenMask mask = readout.mask ? readout.mask() : nullptr;
+    if (mask) keep_only(logits, *mask);
+    scored.token =
+        choose(logits, replaced.empty() && !mask ? largest : largest_of(logits), readout.sampler, position);
     for (const Candidate& raw : replaced) logits[raw.token] = raw.logprob;
   }
   if (readout.top >= 0 && scored.token != kNoToken) scored.logprob = logits[scored.token] - normalizer;

@@ -1,7 +1,8 @@
 // The rules of sampling, which every device follows, and their implementation on the host.
 //
 //   1. Logprobs are the log-softmax of the raw logits.
-//   2. Each adjustment changes its token's logit, as in `adjust_logit`.
+//   2. Each adjustment changes its token's logit, as in `adjust_logit`. A token outside the mask gets minus
+//      infinity.
 //   3. At temperature 0 the largest logit wins. Here and among top candidates, ties go to the lower id.
 //   4. Otherwise each token has the weight exp((logit - largest) / temperature). Top-k keeps the k heaviest,
 //      then top-p the fewest heaviest that hold that share of the kept weight, then min-p those of at least
@@ -43,7 +44,7 @@ constexpr float noise_unit(uint64_t key, Token token) {
 constexpr float kNoiseSpan = 20;
 
 /// Answers one readout, and may overwrite `logits`. `uncounted` is the segment's token if the batch gave it
-/// as `kLastSample`, and otherwise `kNoToken`.
+/// as `kLastSample`, and otherwise `kNoToken`. It asks for the readout's mask.
 ReadoutResult read_out(std::span<float> logits, const Readout& readout, int32_t position, Token uncounted);
 
 }  // namespace ingot

@@ -1,11 +1,13 @@
 // What the runtime is asked for, and how it answers.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <vector>
 
 #include "ingot/error.hpp"
 #include "ingot/generation.hpp"
+#include "plan/picture.hpp"
 #include "runtime/adjustments.hpp"
 
 namespace ingot {
@@ -18,6 +20,10 @@ class Listener {
 
   /// Asked before every step.
   virtual bool cancelled() const = 0;
+  /// For a `constrained` request: what may follow the tokens that `on_token` has had, or null for anything.
+  /// It runs while the device does, and may take longer than the other calls. If it throws, the request
+  /// fails.
+  virtual TokenMask next_mask() { return nullptr; }
   /// Of the request's own tokens.
   virtual void on_progress(int done, int total) = 0;
   /// The prompt from its second token on, if the request asked for its scores.
@@ -31,10 +37,18 @@ class Listener {
 using SessionId = uint64_t;
 constexpr SessionId kNoSession = 0;
 
+/// An image of a prompt. Its rows hold the token that the decoder is to embed there.
+struct PromptImage {
+  int position = 0;  // of its first row
+  std::shared_ptr<const Picture> picture;
+  std::array<uint32_t, 8> digest{};  // SHA-256 of its size and pixels
+};
+
 /// Checked by the engine: tokens are in the vocabulary, and every row fits the context.
 struct Request {
   std::vector<Token> tokens;    // at least one
   std::vector<int> boundaries;  // where later prompts may depart from this one, such as the ends of messages
+  std::vector<PromptImage> images;  // in order, and each followed by some text
   int max_tokens = 0;
   int min_tokens = 0;
   std::vector<Token> banned;  // distinct; not sampled before `min_tokens`
@@ -43,6 +57,7 @@ struct Request {
   int top = -1;  // as in `Readout`
   bool logits = false;
   bool score_prompt = false;
+  bool constrained = false;  // see `Listener::next_mask`
   /// If set, `max_tokens` is 1, and `tokens` follow those of the session's earlier requests. A request that
   /// fails or is cancelled ends its session.
   SessionId session = kNoSession;

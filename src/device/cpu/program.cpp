@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/fail.hpp"
+
 namespace ingot::cpu {
 namespace {
 
@@ -14,6 +16,10 @@ class Translator {
 
   Work operator()(const op::Embed& op) { return step::Embed{matrix(op.table), op.scale}; }
   Work operator()(const op::Norm& op) { return step::Normalize{norm(op.norm)}; }
+  template <class Other>
+  Work operator()(const Other& /*op*/) {
+    fail(ErrorCode::unsupported, "the CPU reads no images");
+  }
   Work operator()(const op::Gate& op) { return op; }
   Work operator()(const op::Add& op) { return op; }
 

@@ -127,6 +127,11 @@ class GraphLowering {
     finish_rows({.input = values_.operand(input), .stride = values_.stride(input)}, input, true);
   }
 
+  template <class Other>
+  void lower(const Other& /*op*/, const Node& /*node*/) {
+    fail(ErrorCode::unsupported, "CUDA reads no images");
+  }
+
   void lower(const op::Add& /*op*/, const Node& node) { begin_rows(node); }
 
   void lower(const op::Norm& op, const Node& node) {

@@ -34,6 +34,8 @@ mx::array gated(Activation activation, const mx::array& gate, const mx::array& x
       return fused(gate_chain<Activation::sigmoid>, {gate, x});
     case Activation::gelu_tanh:
       return fused(gate_chain<Activation::gelu_tanh>, {gate, x});
+    case Activation::gelu_erf:
+      break;
     case Activation::clamped_swiglu:
       return fused(gate_chain<Activation::clamped_swiglu>, {gate, x, mx::array(limit)});
   }

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "base/fail.hpp"
 #include "device/mlx/activation.hpp"
 #include "device/mlx/chain.hpp"
 #include "device/mlx/experts.hpp"
@@ -139,6 +140,11 @@ Arrays soft_capped(const Arrays& in) {
 struct Lowering {
   const Plan& plan;
   Weights& weights;
+
+  template <class Other>
+  Function operator()(const Other& /*op*/) const {
+    fail(ErrorCode::unsupported, "MLX reads no images");
+  }
 
   Function operator()(const op::Embed& op) const {
     return [table = weights.matrix({op.table}), scale = op.scale, type = dtype_of(weights.activations())](
