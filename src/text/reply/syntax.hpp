@@ -1,0 +1,46 @@
+// How a model writes its reply. The chat template shows it; the parser reads it and grammars enforce it.
+#pragma once
+
+#include <string>
+
+namespace ingot {
+
+/// How a model calls a tool, here `f` with `{"s": "x", "n": [1]}`. Any marker may be one added token, special
+/// or not, an end token, or ordinary text. An end token follows the last call.
+enum class CallSyntax {
+  none,
+  /// `<tool_call>\n{"name": "f", "arguments": {"s": "x", "n": [1]}}\n</tool_call>`, with `\n` between calls.
+  hermes,
+  /// `<tool_call>\n<function=f>\n<parameter=s>\nx\n</parameter>\n<parameter=n>\n[1]\n</parameter>\n` and
+  /// `</function>\n</tool_call>`, with `\n` between calls. Strings are bare, and other values are JSON.
+  qwen_xml,
+  /// `<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"s": "x", "n": [1]}<|call|>`, or with
+  /// ` to=functions.f` before the channel. The answer is `<|channel|>final<|message|>text<|return|>`. The
+  /// prompt ends with `<|start|>assistant`, and `<|end|><|start|>assistant` stands between messages.
+  harmony,
+  /// `<|tool_call>call:f{n:[1],s:<|"|>x<|"|>}<tool_call|>`, with nothing between calls. Keys are bare, and
+  /// strings have no escapes. The model may end its turn with `<|tool_response>`.
+  gemma4,
+  /// `{"name": "f", "parameters": {"s": "x", "n": [1]}}` as the whole answer, perhaps after `<|python_tag|>`.
+  llama3,
+  /// `[TOOL_CALLS][{"name": "f", "arguments": {"s": "x", "n": [1]}}]`, with `, ` between calls in the list.
+  mistral,
+};
+
+/// Where the prompt leaves the model.
+enum class ReplyStart {
+  before_reasoning,  ///< It may open its reasoning, or answer at once.
+  in_reasoning,      ///< The prompt has opened the reasoning.
+  answer,            ///< The model does not reason, or the prompt has closed the reasoning.
+};
+
+struct ReplySyntax {
+  CallSyntax calls = CallSyntax::none;
+  /// `<think>` and `</think>`; `<|channel>thought` and `<channel|>`; or `<|channel|>analysis<|message|>` and
+  /// `<|end|>`. Empty if the model does not reason. White space around either marker belongs to neither text.
+  std::string reasoning_open;
+  std::string reasoning_close;
+  ReplyStart start = ReplyStart::answer;
+};
+
+}  // namespace ingot
