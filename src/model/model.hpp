@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,7 @@ struct ModelOptions {
   int quantize_bits = 0;        // to quantize float matrices as they are read; 0 to leave them
   bool random_weights = false;  // the path is a config file, or a folder with a config.json
   int quantize_group = 64;
+  std::optional<int> image_tokens;  // as in `LoadOptions`
 };
 
 /// A model whose config and tensors were found consistent. Its weights keep their files open.
@@ -26,6 +28,7 @@ struct ModelDefinition {
   int hidden_size = 0;
   int vocabulary_size = 0;
   int context_tokens = 0;
+  int image_tokens = 0;             // the most that one image takes; 0 if the plan has no tower
   std::vector<std::string> layers;  // a description of each
   Plan plan;
   WeightSet weights;    // as mlx-lm stores them

@@ -1,0 +1,49 @@
+// From the images of a chat to the rows of a prompt.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ingot/image.hpp"
+#include "runtime/request.hpp"
+
+namespace ingot {
+
+struct ModelDefinition;
+
+/// A prompt with room made for its images, which are not decoded yet.
+struct LaidOutPrompt {
+  struct Slot {
+    Image image;
+    int position = 0;  // of its first row
+    int width = 0;     // once resized
+    int height = 0;
+  };
+
+  std::vector<Token> tokens;
+  std::vector<Slot> slots;
+};
+
+/// Cheap to copy, and safe to share between threads.
+class ModelImages {
+ public:
+  ModelImages() = default;
+  /// `most_tokens` is `definition.image_tokens`, or less where memory is short.
+  ModelImages(const ModelDefinition& definition, int most_tokens);
+
+  /// Of one image; 0 if the model takes none.
+  int most_tokens() const;
+  /// `prompt` has one placeholder for each image, as chat templates write it. This reads only the images'
+  /// headers, so a prompt can be measured before it costs anything. Without images, the prompt stays as it
+  /// is.
+  LaidOutPrompt lay_out(std::vector<Token> prompt, std::span<const Image> images) const;
+  /// Decodes and resizes the images, unless they were seen lately.
+  std::vector<PromptImage> decode(std::span<const LaidOutPrompt::Slot> slots) const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace ingot
