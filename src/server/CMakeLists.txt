@@ -1,6 +1,6 @@
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(spdlog REQUIRED)
-ingot_module(server ingot::ingot ingot_base)
+ingot_module(server ingot_base)
 target_link_libraries(ingot_server PRIVATE Boost::headers spdlog::spdlog)
 set_source_files_properties(http.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_NO_DEPRECATED)
 # These instantiate large template libraries, which are slow to optimize.
