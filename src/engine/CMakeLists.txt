@@ -1,5 +1,5 @@
 ingot_module(engine ingot_text ingot_plan)
-foreach(module model runtime cpu cuda mlx)
+foreach(module model image runtime cpu cuda mlx)
   if(TARGET ingot_${module})
     target_link_libraries(ingot_engine PUBLIC ingot_${module})
   endif()
