@@ -32,7 +32,7 @@ class ConstraintCompiler {
   /// Null if nothing constrains the reply. Throws for a schema or a mix of options that cannot be honoured.
   /// For raw text, `syntax` is the default one and there are no `tools`.
   std::unique_ptr<ReplyConstraint> compile(const ReplySyntax& syntax, std::span<const Tool> tools,
-                                           const GenerateOptions& options, bool prompt_opens_reasoning) const;
+                                           const GenerateOptions& options) const;
 
  private:
   struct Impl;

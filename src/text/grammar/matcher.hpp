@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "text/grammar/recognizer.hpp"
+#include "text/grammar/token_index.hpp"
+
+namespace ingot::grammar {
+
+/// Says which tokens a grammar allows next, and follows those that are chosen.
+class Matcher {
+ public:
+  /// `grammar` is trimmed. It and `tokens` must outlive this object.
+  Matcher(const Grammar& grammar, Node start, const TokenIndex& tokens);
+
+  /// Null if any token is allowed. Throws if the vocabulary cannot spell what must follow.
+  std::shared_ptr<const TokenBits> mask();
+  /// An end token changes nothing, for a reply may go on past it. Throws if the token is not allowed.
+  void accept(Token token);
+  bool can_cut() { return !recognizer_.waiting(state_, Edge::Kind::cut).empty(); }
+  void cut() { state_ = recognizer_.next(state_, Edge::Kind::cut); }
+
+ private:
+  using State = Recognizer::State;
+
+  bool is_released();
+  TokenBits make_mask();
+  std::optional<int> accepted_length(const Slice& slice);
+  void walk(const Trie& trie, TokenBits& bits);
+
+  Recognizer recognizer_;
+  const TokenIndex& tokens_;
+  State state_;  // `kRejected` once a released reply has left the grammar
+  std::unordered_map<State, std::shared_ptr<const TokenBits>> masks_;
+};
+
+}  // namespace ingot::grammar

@@ -1,0 +1,165 @@
+#include "text/grammar/number_rules.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <tuple>
+
+namespace ingot::grammar {
+namespace {
+
+constexpr int kIntegerDigits = 19;   // unless the range holds only longer numbers
+constexpr int kFractionDigits = 17;  // after the zeros with which every number of the range starts
+constexpr int kExactDigits = 15;     // a double holds any integer of these many
+constexpr int kLargestExponent = 99;
+
+/// The digits of a number that is not negative. A numeral that lies on one side of them is read as a double
+/// on the same side of the number.
+struct Decimal {
+  std::string whole;
+  std::string fraction;
+
+  explicit Decimal(double number) {
+    if (number == std::floor(number)) {
+      whole = fmt::format("{:.0f}", std::abs(number));
+      return;
+    }
+    std::string text = fmt::format("{}", number);  // the shortest that reads back, like 12.5 or 1.25e-07
+    if (const size_t e = text.find('e'); e != std::string::npos) {
+      const int zeros = -std::stoi(text.substr(e + 1)) - 1;
+      text.resize(e);
+      std::erase(text, '.');
+      text = "0." + std::string(zeros, '0') + text;
+    }
+    whole = text.substr(0, text.find('.'));
+    fraction = text.substr(whole.size() + 1);
+  }
+
+  /// Without a point, and with `width` digits before where it would be.
+  std::string padded(int width) const { return std::string(width - whole.size(), '0') + whole + fraction; }
+};
+
+/// Numerals without sign or exponent, from `low` to `high`. They are compared a digit at a time, as if all
+/// were padded with zeros to `width` digits before the point.
+class Numerals {
+ public:
+  /// With `decimals`, a numeral has a point and up to that many digits after it.
+  Numerals(Grammar& grammar, const Decimal& low, const Decimal& high, int width, int decimals,
+           int64_t multiple)
+      : grammar_(grammar),
+        width_(width),
+        decimals_(decimals),
+        multiple_(multiple),
+        weights_(width + decimals) {
+    if (std::ssize(low.whole) > width) return;
+    low_ = low.padded(width);
+    high_ = std::ssize(high.whole) > width ? std::string(width + decimals, '9') : high.padded(width);
+    low_end_ = static_cast<int>(low_.find_last_not_of('0') + 1);
+    int64_t weight = 1;
+    for (int place = width; place-- > 0; weight = weight * 10 % multiple) weights_[place] = weight;
+    start_ = grammar.add();
+    bool at_high = true;
+    for (int place = 0; place < width; ++place) {
+      add_digits(start_, {place, true, at_high, 0}, place + 1 == width ? 0 : 1);
+      if (low_[place] != '0') break;
+      at_high = at_high && high_[place] == '0';
+    }
+  }
+
+  Node start() const { return start_; }
+
+ private:
+  /// The next place, whether the digits so far equal those of each bound, and their remainder.
+  using State = std::tuple<int, bool, bool, int64_t>;
+
+  static int digit(const std::string& digits, int place) {
+    return place < std::ssize(digits) ? digits[place] - '0' : 0;
+  }
+
+  void add_digits(Node from, const State& state, int least) {
+    const auto [place, at_low, at_high, remainder] = state;
+    const int low = digit(low_, place);
+    const int high = digit(high_, place);
+    for (int d = std::max(least, at_low ? low : 0); d <= (at_high ? high : 9); ++d) {
+      const int64_t rest = (remainder + d * weights_[place]) % multiple_;
+      grammar_.link(from, '0' + d, '0' + d,
+                    node({place + 1, at_low && d == low, at_high && d == high, rest}));
+    }
+  }
+
+  Node node(const State& state) {
+    const auto [found, added] = nodes_.try_emplace(state);
+    if (!added) return found->second;
+    const Node from = found->second = grammar_.add();
+    const auto [place, at_low, at_high, remainder] = state;
+    const bool is_whole = place >= width_ + (decimals_ > 0 ? 1 : 0);
+    if (is_whole && remainder == 0 && (!at_low || place >= low_end_)) grammar_.link(from, kReturn);
+    if (place == width_ + decimals_) return from;
+    const Node digits = place == width_ ? grammar_.add() : from;
+    if (place == width_) grammar_.link(from, '.', '.', digits);
+    add_digits(digits, state, 0);
+    return from;
+  }
+
+  Grammar& grammar_;
+  int width_;
+  int decimals_;
+  int64_t multiple_;
+  std::vector<int64_t> weights_;  // of each place, modulo the multiple
+  std::string low_;
+  std::string high_;
+  int low_end_ = 0;  // only zeros follow in `low_`
+  std::map<State, Node> nodes_;
+  Node start_ = kDead;
+};
+
+/// Numerals like 1.5e-7, for each exponent whose whole decade lies in the range.
+Node scientific(Grammar& grammar, double low, double high) {
+  std::vector<std::string> exponents;
+  for (int exponent = -kLargestExponent; exponent <= kLargestExponent; ++exponent) {
+    const double decade = std::pow(10.0, exponent);
+    if (decade < low * 1.000001 || decade * 10 > high * 1.000001) continue;
+    const char* sign = exponent < 0 ? "-" : "+";
+    exponents.push_back(std::to_string(exponent));
+    if (exponent >= 0) exponents.push_back(sign + exponents.back());
+    if (std::abs(exponent) < 10) exponents.push_back(fmt::format("{}0{}", sign, std::abs(exponent)));
+  }
+  const Node exponent = grammar.one_of({"e", "E"}, grammar.one_of(std::move(exponents), kReturn));
+  // Few enough digits that the mantissa stays well under ten.
+  const bool is_open = high == std::numeric_limits<double>::max();
+  Node digits = kDead;
+  for (int i = 0; i < (is_open ? kFractionDigits : 4); ++i) {
+    const Node from = grammar.add();
+    grammar.link(from, '0', '9', grammar.choice({digits, exponent}));
+    digits = from;
+  }
+  const Node start = grammar.add();
+  grammar.link(start, '1', '9', grammar.choice({exponent, grammar.text(".", digits)}));
+  return start;
+}
+
+Node magnitudes(Grammar& grammar, double low, double high, int64_t multiple) {
+  low = std::max(low, 0.0);
+  high = std::min(high, std::numeric_limits<double>::max());
+  if (low > high) return kDead;
+  const Decimal least(low);
+  const Decimal most(high);
+  const int longest = static_cast<int>(most.whole.size());
+  const int width = std::min(longest, std::max(kIntegerDigits, static_cast<int>(least.whole.size()) + 1));
+  const Node whole = Numerals(grammar, least, most, width, 0, std::max<int64_t>(multiple, 1)).start();
+  if (multiple > 0) return whole;
+  const int zeros = high > 0 && high < 1 ? static_cast<int>(most.fraction.find_first_not_of('0')) : 0;
+  const Numerals fractions(grammar, least, most, std::min(longest, kExactDigits), zeros + kFractionDigits, 1);
+  return grammar.choice({whole, fractions.start(), scientific(grammar, low, high)});
+}
+
+}  // namespace
+
+Node number_rule(Grammar& grammar, const NumberRange& range) {
+  const Node positive = magnitudes(grammar, range.low, range.high, range.multiple);
+  if (range.low >= 0) return positive;
+  return grammar.choice(
+      {positive, grammar.text("-", magnitudes(grammar, -range.high, -range.low, range.multiple))});
+}
+
+}  // namespace ingot::grammar

@@ -1,0 +1,133 @@
+#include "text/grammar/recognizer.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+namespace ingot::grammar {
+
+size_t Recognizer::Sets::Hash::operator()(const Threads& threads) const {
+  uint64_t hash = 0;
+  for (const Thread& thread : threads) {
+    for (const int32_t part : {thread.node, thread.count, thread.callers}) {
+      hash = (hash + part + 1) * 0x9E3779B97F4A7C15;
+    }
+  }
+  return hash;
+}
+
+int32_t Recognizer::Sets::number(Threads threads) {
+  std::sort(threads.begin(), threads.end());
+  threads.erase(std::unique(threads.begin(), threads.end()), threads.end());
+  const auto [found, added] = numbers_.try_emplace(std::move(threads), size());
+  if (added) sets_.push_back(&found->first);
+  return found->second;
+}
+
+Recognizer::Recognizer(const Grammar& grammar) : grammar_(grammar) {
+  state_of({});
+}
+
+Recognizer::State Recognizer::state_of(Threads threads) {
+  const State state = states_.number(std::move(threads));
+  expansions_.resize(states_.size());
+  moves_.resize(states() * 256, -1);
+  return state;
+}
+
+const Recognizer::Expansion& Recognizer::expand(State state) {
+  if (expansions_[state]) return *expansions_[state];
+  Expansion& expansion = expansions_[state].emplace();
+  Threads open = states_[state];
+  std::set<Thread> seen;
+  std::map<Node, Threads> calls;  // held back until the threads that may share them are found
+  while (!open.empty() || !calls.empty()) {
+    if (open.empty()) {
+      for (auto& [rule, callers] : calls) open.push_back({rule, 0, callers_.number(std::move(callers))});
+      calls.clear();
+    }
+    const Thread thread = open.back();
+    open.pop_back();
+    if (!seen.insert(thread).second) continue;
+    if (thread.node == kEnd) expansion.may_end = true;
+    if (thread.node == kReturn) {
+      open.insert(open.end(), callers_[thread.callers].begin(), callers_[thread.callers].end());
+    }
+    for (const Edge& edge : grammar_.edges(thread.node)) {
+      const Thread next{edge.to, thread.count + (edge.kind == Edge::Kind::count ? 1 : 0), thread.callers};
+      if (edge.kind >= Edge::Kind::bytes) {
+        expansion.waiting.emplace_back(&edge, next);
+      } else if (edge.kind == Edge::Kind::call) {
+        calls[edge.value].push_back(next);
+      } else if (edge.kind == Edge::Kind::skip || thread.count < edge.value) {
+        open.push_back(next);
+      }
+    }
+  }
+  return expansion;
+}
+
+/// Fills in the neighbouring bytes that take the same edges too.
+Recognizer::State Recognizer::add_move(State state, uint8_t byte) {
+  Threads moved;
+  int low = 0;
+  int high = 255;
+  for (const auto& [edge, thread] : expand(state).waiting) {
+    if (edge->kind != Edge::Kind::bytes) continue;
+    if (edge->high < byte) {
+      low = std::max(low, edge->high + 1);
+    } else if (edge->low > byte) {
+      high = std::min(high, edge->low - 1);
+    } else {
+      low = std::max<int>(low, edge->low);
+      high = std::min<int>(high, edge->high);
+      moved.push_back(thread);
+    }
+  }
+  const State to = moved.empty() ? kRejected : state_of(std::move(moved));
+  std::fill_n(&moves_[static_cast<size_t>(state) * 256 + low], high - low + 1, to);
+  return to;
+}
+
+Recognizer::State Recognizer::next(State state, Edge::Kind kind, int32_t value) {
+  Threads moved;
+  for (const auto& [edge, thread] : expand(state).waiting) {
+    if (edge->kind == kind && edge->value == value) moved.push_back(thread);
+  }
+  return state_of(std::move(moved));
+}
+
+std::vector<int32_t> Recognizer::waiting(State state, Edge::Kind kind) {
+  std::vector<int32_t> values;
+  for (const auto& [edge, thread] : expand(state).waiting) {
+    if (edge->kind == kind) values.push_back(edge->value);
+  }
+  return values;
+}
+
+Recognizer::State Recognizer::keep_only(State state) {
+  Threads kept = states_[state];
+  const Sets old = std::exchange(callers_, {});
+  // A set names only sets with lower numbers.
+  std::vector<bool> needed(old.size());
+  for (const Thread& thread : kept) needed[thread.callers] = true;
+  for (int32_t set = old.size(); set-- > 0;) {
+    if (!needed[set]) continue;
+    for (const Thread& thread : old[set]) needed[thread.callers] = true;
+  }
+  std::vector<int32_t> numbers(old.size());
+  const auto renumber = [&](Threads threads) {
+    for (Thread& thread : threads) thread.callers = numbers[thread.callers];
+    return threads;
+  };
+  for (int32_t set = 0; set < old.size(); ++set) {
+    if (needed[set]) numbers[set] = callers_.number(renumber(old[set]));
+  }
+  states_ = {};
+  expansions_.clear();
+  moves_.clear();
+  return state_of(renumber(std::move(kept)));
+}
+
+}  // namespace ingot::grammar

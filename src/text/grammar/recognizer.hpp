@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "text/grammar/grammar.hpp"
+
+namespace ingot::grammar {
+
+/// Follows every path through a trimmed grammar at once. It makes a deterministic automaton as it goes, so a
+/// byte that it has seen in the same state costs one lookup.
+class Recognizer {
+ public:
+  using State = int32_t;
+  static constexpr State kRejected = 0;
+
+  explicit Recognizer(const Grammar& grammar);
+
+  State start(Node node) { return state_of({{node, 0, kNoCallers}}); }
+  State next(State state, uint8_t byte) {
+    const State to = moves_[static_cast<size_t>(state) * 256 + byte];
+    return to >= 0 ? to : add_move(state, byte);
+  }
+  /// By the waiting edges of a kind other than `bytes`.
+  State next(State state, Edge::Kind kind, int32_t value = 0);
+  /// The values of those edges.
+  std::vector<int32_t> waiting(State state, Edge::Kind kind);
+  bool may_end(State state) { return expand(state).may_end; }
+
+  size_t states() const { return expansions_.size(); }
+  /// Forgets all states but one, and gives its new number.
+  State keep_only(State state);
+
+ private:
+  /// One path. The callers of its rule are a set of threads too, which wait at the nodes that it returns to.
+  /// Paths that enter a rule at the same byte share a thread, or ambiguous schemas would double them at every
+  /// level of nesting.
+  struct Thread {
+    Node node;
+    int32_t count;
+    int32_t callers;
+    auto operator<=>(const Thread&) const = default;
+  };
+  using Threads = std::vector<Thread>;
+  static constexpr int32_t kNoCallers = 0;
+
+  /// Numbers sets of threads, from the empty one on.
+  class Sets {
+   public:
+    Sets() { number({}); }
+    int32_t number(Threads threads);
+    const Threads& operator[](int32_t number) const { return *sets_[number]; }
+    int32_t size() const { return static_cast<int32_t>(sets_.size()); }
+
+   private:
+    struct Hash {
+      size_t operator()(const Threads& threads) const;
+    };
+    std::unordered_map<Threads, int32_t, Hash> numbers_;
+    std::vector<const Threads*> sets_;
+  };
+
+  /// What a state's threads come to without input.
+  struct Expansion {
+    std::vector<std::pair<const Edge*, Thread>> waiting;  // each with the thread that it gives
+    bool may_end = false;
+  };
+
+  State state_of(Threads threads);
+  const Expansion& expand(State state);
+  State add_move(State state, uint8_t byte);
+
+  const Grammar& grammar_;
+  Sets callers_;
+  Sets states_;
+  std::deque<std::optional<Expansion>> expansions_;
+  std::vector<State> moves_;  // [states, 256]; -1 until it is needed
+};
+
+}  // namespace ingot::grammar

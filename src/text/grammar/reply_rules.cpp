@@ -1,0 +1,261 @@
+#include "text/grammar/reply_rules.hpp"
+
+#include <algorithm>
+
+#include "text/grammar/free_text.hpp"
+#include "text/grammar/value_rules.hpp"
+
+namespace ingot::grammar {
+namespace {
+
+using Exit = FreeText::Exit;
+
+constexpr std::string_view kAnyObject = R"({"type": "object"})";
+
+class ReplyWriter {
+ public:
+  ReplyWriter(Grammar& grammar, const ReplySyntax& syntax, std::span<const Tool> tools,
+              const GenerateOptions& options, const FindToken& find_token)
+      : grammar_(grammar),
+        syntax_(syntax),
+        options_(options),
+        demands_(syntax, tools, options),
+        find_token_(find_token),
+        strings_(grammar) {
+    if (options.json_schema) json_ = value("the schema", *options.json_schema, Strictness::refuse, {});
+    if (!demands_.binds_calls) return;
+    for (const Tool& tool : tools) {
+      if (!is_named() || tool.name == options.required_tool)
+        callables_.emplace_back(tool.name, arguments(tool));
+    }
+  }
+
+  Node write() { return syntax_.calls == CallSyntax::harmony ? harmony_reply() : reply(); }
+
+ private:
+  bool is_required() const { return options_.tool_choice == ToolChoice::required; }
+  bool is_named() const { return is_required() && !options_.required_tool.empty(); }
+  /// Whether nothing is left to enforce in a free answer.
+  bool releases() const {
+    return !demands_.bans_calls && !demands_.binds_calls && syntax_.calls != CallSyntax::harmony;
+  }
+
+  Node value(std::string_view what, std::string_view schema, Strictness strictness,
+             const Notation& notation) {
+    try {
+      return value_rule(grammar_, strings_, schema, strictness, notation);
+    } catch (const Error& error) {
+      fail(error.code(), "{}: {}", what, error.what());
+    }
+  }
+
+  Node arguments(const Tool& tool) {
+    Notation notation{.only_objects = true};
+    if (syntax_.calls == CallSyntax::qwen_xml) notation.kind = Notation::Kind::xml;
+    if (syntax_.calls == CallSyntax::gemma4) notation = {Notation::Kind::gemma, marker("<|\"|>"), true};
+    const std::string what = fmt::format("the parameters of the tool \"{}\"", tool.name);
+    if (tool.strict) return value(what, tool.parameters, Strictness::refuse, notation);
+    if (any_object_ == kDead) any_object_ = value(what, kAnyObject, Strictness::refuse, notation);
+    try {
+      return is_required() ? value(what, tool.parameters, Strictness::skip, notation) : any_object_;
+    } catch (const Error&) {
+      return any_object_;  // nothing was promised of this schema
+    }
+  }
+
+  Marker marker(std::string_view spelling) const { return {std::string(spelling), find_token_(spelling)}; }
+
+  /// Fixed text, in which what stands in angle brackets may be a token.
+  Node spell(std::string_view text, Node next) {
+    const size_t open = text.find('<');
+    const size_t close = text.find('>', open);
+    if (close == std::string_view::npos) return grammar_.text(text, next);
+    next = grammar_.marker(marker(text.substr(open, close + 1 - open)), spell(text.substr(close + 1), next));
+    return grammar_.text(text.substr(0, open), next);
+  }
+
+  /// As much white space as templates put between the parts of a reply.
+  Node gap(Node next) { return grammar_.one_of({"", " ", "\n", "\n\n"}, next); }
+
+  /// Any one tool's call. `write` spells what leads up to its arguments.
+  template <class Write>
+  Node each_tool(Write write, Node next) {
+    const Node any = grammar_.add();
+    for (const auto& [name, rule] : callables_) grammar_.link(any, write(name, grammar_.call(rule, next)));
+    return any;
+  }
+
+  /// What follows `{"name"` in a call that is JSON.
+  Node json_call(std::string_view arguments_key, Node next) {
+    const auto write = [&](std::string_view name, Node arguments) {
+      const auto spaced = [&](const std::string& text, Node rest) {
+        return grammar_.text(text, grammar_.maybe(" ", rest));
+      };
+      return spaced(":",
+                    spaced(json_string(name) + ",", spaced(json_string(arguments_key) + ":", arguments)));
+    };
+    return each_tool(write, grammar_.text("}", next));
+  }
+
+  /// The markers that open a call, each with all the rest of the reply: dead unless calls are bound.
+  std::vector<Exit> call_openers() {
+    const bool repeats = options_.parallel_tool_calls && !is_named();
+    const Node after = grammar_.add();  // one call
+    switch (syntax_.calls) {
+      case CallSyntax::hermes:
+      case CallSyntax::qwen_xml: {
+        const Node close = spell("\n</tool_call>", after);
+        const auto write = [&](std::string_view name, Node arguments) {
+          return grammar_.text(fmt::format("\n<function={}>\n", name), arguments);
+        };
+        const bool is_xml = syntax_.calls == CallSyntax::qwen_xml;
+        const Node call = is_xml ? each_tool(write, grammar_.text("</function>", close))
+                                 : grammar_.text("\n{\"name\"", json_call("arguments", close));
+        grammar_.link(after, grammar_.choice({kEnd, repeats ? spell("\n<tool_call>", call) : kDead}));
+        std::vector<Exit> openers{{marker("<tool_call>"), call}};
+        if (is_xml) openers.push_back({{"<function="}});
+        return openers;
+      }
+      case CallSyntax::gemma4: {
+        const auto write = [&](std::string_view name, Node arguments) {
+          return grammar_.text(fmt::format("call:{}", name), arguments);
+        };
+        const Node call = each_tool(write, spell("<tool_call|>", after));
+        grammar_.link(after, grammar_.choice({ending("<|tool_response>"),
+                                              repeats ? spell("<|tool_call>", call) : kDead}));
+        return {{marker("<|tool_call>"), call}};
+      }
+      case CallSyntax::mistral: {
+        const Node call = grammar_.text("{\"name\"", json_call("arguments", after));
+        grammar_.link(after, grammar_.text("]", kEnd));
+        if (repeats) grammar_.link(after, grammar_.text(",", grammar_.maybe(" ", call)));
+        return {{marker("[TOOL_CALLS]"), grammar_.maybe(" ", grammar_.text("[", call))}};
+      }
+      case CallSyntax::llama3: {
+        const Node call = json_call("parameters", ending("<|eom_id|>"));
+        return {{{"{\"name\""}, call, /*at_start=*/true},
+                {{R"({"type": "function", "name")"}, call, /*at_start=*/true},
+                {marker("<|python_tag|>"), grammar_.text("{\"name\"", call)}};
+      }
+      default:
+        return {};
+    }
+  }
+
+  /// The end of the reply, perhaps after a marker that the checkpoint does not list as an end token.
+  Node ending(std::string_view spelling) {
+    const Marker last = marker(spelling);
+    return last.token < 0 ? kEnd : grammar_.choice({kEnd, grammar_.marker(last, kEnd)});
+  }
+
+  /// Up to the closing marker. The reply cannot end here, nor call a tool.
+  Node reasoning(std::vector<Exit> forbidden, Node next) {
+    for (Exit& exit : forbidden) exit.next = kDead;
+    const Marker close = marker(syntax_.reasoning_close);
+    forbidden.push_back({close, next});
+    return add_free_text(grammar_,
+                         {forbidden, {{.kind = Edge::Kind::cut, .to = grammar_.marker(close, next)}}});
+  }
+
+  Node free_answer(std::vector<Exit> exits) {
+    FreeText text{std::move(exits), {{.to = kEnd}}};
+    if (releases()) text.anywhere.push_back({.kind = Edge::Kind::release, .to = kEnd});
+    return add_free_text(grammar_, text);
+  }
+
+  Node reply() {
+    const bool has_tools = demands_.offers_calls || demands_.bans_calls;
+    const std::vector<Exit> openers = has_tools ? call_openers() : std::vector<Exit>();
+    std::vector<Exit> exits = releases() ? std::vector<Exit>() : openers;
+    const bool is_free = !demands_.schema && !is_required();
+    const Node bound =
+        grammar_.choice({demands_.schema && !is_required() ? grammar_.call(json_, kEnd) : kDead});
+    for (const Exit& opener : openers) grammar_.link(bound, grammar_.marker(opener.marker, opener.next));
+    const auto answer = [&](Node spaced) { return is_free ? free_answer(exits) : spaced; };
+    if (syntax_.start == ReplyStart::answer) return answer(grammar_.maybe(" ", bound));
+
+    // An opening such as `<|channel>thought` is a marker and then text.
+    const std::string_view open = syntax_.reasoning_open;
+    const size_t split = std::min(open.find('>'), open.size() - 1) + 1;
+    const Marker opener = marker(open.substr(0, split));
+    exits.push_back({opener, kDead, /*at_start=*/true});
+    const Node thoughts = reasoning(openers, answer(gap(bound)));
+    if (syntax_.start == ReplyStart::in_reasoning) return thoughts;
+    const Node opened = exits.back().next = spell(open.substr(split), thoughts);
+    return answer(grammar_.maybe(" ", grammar_.choice({bound, grammar_.marker(opener, opened)})));
+  }
+
+  /// One message of analysis at most, then the final one or a call. A call may have a preamble.
+  Node harmony_reply() {
+    std::vector<Exit> markers;
+    for (const char* name : {"start", "end", "channel", "constrain", "message", "call", "return"}) {
+      markers.push_back({marker(fmt::format("<|{}|>", name))});
+    }
+    const auto as_json = [&](Node next) {
+      const Node message = spell("<|message|>", next);
+      return grammar_.choice(
+          {message, spell(" json", message), grammar_.maybe(" ", spell("<|constrain|>json", message))});
+    };
+    const auto write = [&](std::string_view name, Node arguments) {
+      const std::string recipient = fmt::format(" to=functions.{}", name);
+      const Node rest = as_json(arguments);
+      return grammar_.choice({spell("<|channel|>commentary", grammar_.text(recipient, rest)),
+                              grammar_.text(recipient, spell("<|channel|>commentary", rest))});
+    };
+    const Node call = each_tool(write, ending("<|call|>"));
+    const Node last = grammar_.choice({call});
+    std::vector<Exit> within = markers;
+    std::erase_if(within, [](const Exit& exit) { return exit.marker.spelling == "<|end|>"; });
+    if (demands_.schema && !is_required()) {
+      grammar_.link(last, spell("<|channel|>final", as_json(grammar_.call(json_, ending("<|return|>")))));
+    } else if (!is_required()) {
+      grammar_.link(last, spell("<|channel|>final<|message|>", free_answer(markers)));
+      FreeText preamble{within};
+      preamble.exits.push_back({marker("<|end|>"), spell("<|start|>assistant", call)});
+      grammar_.link(last, spell("<|channel|>commentary<|message|>", add_free_text(grammar_, preamble)));
+    }
+    if (syntax_.start == ReplyStart::answer) return last;
+    const Node thoughts = reasoning(within, spell("<|start|>assistant", last));
+    if (syntax_.start == ReplyStart::in_reasoning) return thoughts;
+    return grammar_.choice({last, spell(syntax_.reasoning_open, thoughts)});
+  }
+
+  Grammar& grammar_;
+  const ReplySyntax& syntax_;
+  const GenerateOptions& options_;
+  Demands demands_;
+  const FindToken& find_token_;
+  StringRules strings_;
+  Node json_ = kDead;
+  Node any_object_ = kDead;
+  std::vector<std::pair<std::string_view, Node>> callables_;  // names, and rules for the arguments
+};
+
+}  // namespace
+
+Demands::Demands(const ReplySyntax& syntax, std::span<const Tool> tools, const GenerateOptions& options)
+    : schema(options.json_schema.has_value()),
+      budget(options.reasoning_budget && syntax.start != ReplyStart::answer) {
+  const bool can_call = !tools.empty() && syntax.calls != CallSyntax::none;
+  const bool has_strict =
+      std::any_of(tools.begin(), tools.end(), [](const Tool& tool) { return tool.strict; });
+  bans_calls = can_call && options.tool_choice == ToolChoice::none;
+  offers_calls = can_call && !bans_calls;
+  // Harmony's channels are followed to the end if at all, so the calls in them must have a rule.
+  binds_calls = offers_calls &&
+                (options.tool_choice == ToolChoice::required || has_strict || !options.parallel_tool_calls ||
+                 schema || (budget && syntax.calls == CallSyntax::harmony));
+}
+
+Node add_reply(Grammar& grammar, const ReplySyntax& syntax, std::span<const Tool> tools,
+               const GenerateOptions& options, const FindToken& find_token) {
+  ReplyWriter writer(grammar, syntax, tools, options, find_token);
+  const Node first = grammar.size();
+  const Node start = writer.write();
+  grammar.trim(first);
+  if (!grammar.is_live(start))
+    fail(ErrorCode::invalid_argument, "a call is required, but no such tool can be called");
+  return start;
+}
+
+}  // namespace ingot::grammar

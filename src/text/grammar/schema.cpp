@@ -1,0 +1,252 @@
+#include "text/grammar/schema.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <set>
+
+#include "text/chat_json.hpp"
+#include "text/grammar/formats.hpp"
+
+namespace ingot::grammar {
+namespace {
+
+using Kind = Json::Kind;
+
+bool is_annotation(std::string_view keyword) {
+  static const std::set<std::string_view> names = {"$anchor",
+                                                   "$comment",
+                                                   "$defs",
+                                                   "$id",
+                                                   "$schema",
+                                                   "$vocabulary",
+                                                   "contentEncoding",
+                                                   "contentMediaType",
+                                                   "contentSchema",
+                                                   "default",
+                                                   "definitions",
+                                                   "deprecated",
+                                                   "description",
+                                                   "discriminator",
+                                                   "enumDescriptions",
+                                                   "enumNames",
+                                                   "errorMessage",
+                                                   "example",
+                                                   "examples",
+                                                   "externalDocs",
+                                                   "id",
+                                                   "markdownDescription",
+                                                   "nullable",
+                                                   "propertyOrdering",
+                                                   "readOnly",
+                                                   "title",
+                                                   "writeOnly",
+                                                   "xml"};
+  return names.contains(keyword) || keyword.starts_with("x-");
+}
+
+bool is_boolean(const Json& value) {
+  return value.kind() == Kind::boolean;
+}
+bool is_number(const Json& value) {
+  return value.is_number() && !is_boolean(value);
+}
+bool is_count(const Json& value) {
+  return is_number(value) && value.number() >= 0 && value.number() == std::floor(value.number());
+}
+bool is_schema(const Json& value) {
+  return value.is_dict() || is_boolean(value);
+}
+bool is_type(const Json& value) {
+  static const std::set<std::string_view> names = {"null",   "boolean", "integer", "number",
+                                                   "string", "array",   "object"};
+  return value.is_text() && names.contains(value.text().view());
+}
+template <class Test>
+bool is_list_of(const Json& value, Test test) {
+  return value.is_list() && std::all_of(value.list().begin(), value.list().end(), test);
+}
+
+struct Form {
+  std::set<std::string_view> keywords;
+  std::string_view expected;
+  bool (*holds)(const Json&);
+};
+
+/// Of the values of the keywords that are enforced.
+const Form* form_of(std::string_view keyword) {
+  static const Form forms[] = {
+      {{"type"},
+       "a JSON type or a list of them",
+       [](const Json& v) { return is_type(v) || is_list_of(v, is_type); }},
+      {{"const"}, "", [](const Json&) { return true; }},
+      {{"enum"}, "a list", [](const Json& v) { return v.is_list(); }},
+      {{"$ref", "pattern", "format"}, "a string", [](const Json& v) { return v.is_text(); }},
+      {{"minimum", "maximum", "multipleOf"}, "a number", is_number},
+      {{"exclusiveMinimum", "exclusiveMaximum"}, "a number", [](const Json& v) { return v.is_number(); }},
+      {{"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"},
+       "a whole number that is not negative",
+       is_count},
+      {{"uniqueItems"}, "true or false", is_boolean},
+      {{"additionalProperties", "additionalItems", "propertyNames", "not"}, "a schema", is_schema},
+      {{"items"}, "a schema", [](const Json& v) { return is_schema(v) || is_list_of(v, is_schema); }},
+      {{"allOf", "anyOf", "oneOf", "prefixItems"},
+       "a list of schemas",
+       [](const Json& v) { return is_list_of(v, is_schema); }},
+      {{"required"},
+       "a list of strings",
+       [](const Json& v) { return is_list_of(v, [](const Json& name) { return name.is_text(); }); }},
+      {{"properties", "patternProperties"},
+       "an object whose members are schemas",
+       [](const Json& v) {
+         return v.is_dict() && std::all_of(v.dict().begin(), v.dict().end(),
+                                           [](const auto& entry) { return is_schema(entry.second); });
+       }},
+  };
+  const auto* found = std::find_if(std::begin(forms), std::end(forms),
+                                   [&](const Form& form) { return form.keywords.contains(keyword); });
+  return found == std::end(forms) ? nullptr : found;
+}
+
+/// One step of a JSON pointer in a URI's fragment.
+std::string unescape(std::string_view step) {
+  std::string name;
+  for (size_t i = 0; i < step.size(); ++i) {
+    uint8_t byte = step[i];
+    const char* digits = step.data() + i + 1;
+    if (byte == '%' && i + 2 < step.size() &&
+        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
+      i += 2;
+    } else if (byte == '~' && i + 1 < step.size()) {
+      byte = step[++i] == '1' ? '/' : '~';
+    }
+    name += static_cast<char>(byte);
+  }
+  return name;
+}
+
+/// Null if the pointer leads nowhere.
+const Json* follow(const Json* json, std::string_view pointer) {
+  while (pointer.starts_with('/')) {
+    const size_t end = std::min(pointer.find('/', 1), pointer.size());
+    const std::string name = unescape(pointer.substr(1, end - 1));
+    pointer.remove_prefix(end);
+    size_t index = 0;
+    if (json->is_dict()) {
+      json = &json->dict().get(name);
+    } else if (json->is_list() &&
+               std::from_chars(name.data(), name.data() + name.size(), index).ec == std::errc() &&
+               index < json->list().size()) {
+      json = &json->list()[index];
+    } else {
+      return nullptr;
+    }
+  }
+  return pointer.empty() ? json : nullptr;
+}
+
+}  // namespace
+
+const Json* Schema::find(std::string_view keyword) const {
+  const auto found = keywords.find(keyword);
+  return found == keywords.end() ? nullptr : found->second;
+}
+
+std::string Schema::path() const {
+  return parent ? parent->path() + step : step;
+}
+
+Document::Document(std::string_view json, Strictness strictness, Work& work)
+    : strictness_(strictness), work_(work) {
+  if (json.size() > kMaxSchemaBytes) {
+    fail(ErrorCode::invalid_argument, "it has {}, and the limit is {}",
+         format_bytes(static_cast<int64_t>(json.size())), format_bytes(kMaxSchemaBytes));
+  }
+  work.spend(json.size());
+  root_ = parse_json_value(json, "not readable");
+  if (!is_schema(root_)) fail(ErrorCode::invalid_argument, "a schema is an object, true or false");
+}
+
+void Document::cannot_enforce(const Schema& owner, std::string_view keyword, std::string_view why) const {
+  if (strictness_ == Strictness::skip) return;
+  fail(ErrorCode::invalid_argument, "\"{}\" at {} {}", keyword, owner.path(), why);
+}
+
+const Schema* Document::schema(const Json& json, const Schema* parent, std::string step) {
+  const auto [found, added] = schemas_.try_emplace(&json);
+  Schema& made = found->second;
+  if (!added) return &made;
+  made = {.json = &json, .parent = parent, .step = std::move(step)};
+  work_.spend(32);
+  if (!json.is_dict()) return &made;
+  for (const auto& [keyword, value] : json.dict()) read_keyword(made, keyword.text().view(), value);
+  return &made;
+}
+
+void Document::read_keyword(Schema& owner, std::string_view keyword, const Json& value) const {
+  if (is_annotation(keyword)) return;
+  const Form* form = form_of(keyword);
+  if (!form) return cannot_enforce(owner, keyword, "is not supported");
+  if (!form->holds(value)) return cannot_enforce(owner, keyword, fmt::format("must be {}", form->expected));
+  if (keyword == "not" && (value.is_dict() ? value.truthy() : !value.truthy())) {
+    return cannot_enforce(owner, keyword, "is not supported, except as {}");
+  }
+  if (keyword == "multipleOf" && (!is_count(value) || value.number() < 1 || value.number() > 1e9)) {
+    return cannot_enforce(owner, keyword, "is supported only for whole numbers from 1 to 1000000000");
+  }
+  owner.keywords[keyword] = &value;
+}
+
+const Schema* Document::child(const Schema& parent, std::string_view keyword) {
+  return schema(*parent.find(keyword), &parent, fmt::format("/{}", keyword));
+}
+
+const Schema* Document::child(const Schema& parent, std::string_view keyword, size_t index) {
+  return schema(parent.find(keyword)->list()[index], &parent, fmt::format("/{}/{}", keyword, index));
+}
+
+const Schema* Document::member(const Schema& parent, std::string_view keyword, std::string_view name) {
+  const Json* members = parent.find(keyword);
+  if (!members) return nullptr;
+  const Json& json = members->dict().get(name);
+  return json.is_undefined() ? nullptr : schema(json, &parent, fmt::format("/{}/{}", keyword, name));
+}
+
+const Schema* Document::target(const Schema& source) {
+  const std::string_view reference = source.find("$ref")->text().view();
+  work_.spend(reference.size());
+  const Json* json = reference.starts_with('#') ? follow(&root_, reference.substr(1)) : nullptr;
+  if (json && is_schema(*json)) return schema(*json, nullptr, std::string(reference));
+  cannot_enforce(source, "$ref",
+                 fmt::format("must point to a schema in this document, and \"{}\" does not", reference));
+  return nullptr;
+}
+
+const Schema* Document::invent(const Schema& parent, jinja::Dict keywords) {
+  return schema(invented_.emplace_back(std::move(keywords)), &parent, "");
+}
+
+const Automaton* Document::pattern(const Schema& owner, std::string_view keyword, std::string_view pattern,
+                                   Reading reading) {
+  work_.spend(pattern.size());
+  const auto [found, added] = patterns_.try_emplace({std::string(pattern), reading});
+  try {
+    if (added) found->second = compile_pattern(pattern, work_, reading);
+  } catch (const Error& error) {
+    cannot_enforce(owner, keyword, fmt::format("cannot be enforced: {}", error.what()));
+  }
+  return found->second ? &*found->second : nullptr;
+}
+
+const Automaton* Document::format(const Schema& owner) {
+  const Json* name = owner.find("format");
+  if (!name) return nullptr;
+  const std::optional<std::string> known = format_pattern(name->text().view());
+  // zod names many formats of its own, and gives each one's pattern beside it.
+  if (!known && !owner.find("pattern")) {
+    cannot_enforce(owner, "format", fmt::format("is \"{}\", which is not supported", name->text().view()));
+  }
+  return known && !known->empty() ? pattern(owner, "format", *known) : nullptr;
+}
+
+}  // namespace ingot::grammar

@@ -1,0 +1,1 @@
+ingot_tests(grammar ingot_text)

@@ -1,0 +1,97 @@
+#include "text/grammar/matcher.hpp"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "grammar/language.hpp"
+#include "support/expect_error.hpp"
+
+namespace ingot::grammar {
+namespace {
+
+constexpr Token kEndToken = 256;
+
+/// The bytes, an end token, an unused id, and then pieces of every kind, some of them twice.
+std::vector<std::string> vocabulary() {
+  std::vector<std::string> texts;
+  for (int byte = 0; byte < 256; ++byte) texts.emplace_back(1, static_cast<char>(byte));
+  texts.insert(texts.end(), {"<end>", "", "a", std::string(32, 'a'), std::string(33, 'a')});
+  const std::vector<std::string> pieces = {"a",   "b", "ab",       " ",    "Z", "1",  "-", "\"",
+                                           "\":", ",", "\\",       "n",    "{", "}",  "[", "]",
+                                           "é",   "😀", "\xE2\x82", "\xAC", "<", "\n", "."};
+  std::mt19937 random(1);
+  while (texts.size() < 1500) {
+    std::string& text = texts.emplace_back();
+    const size_t kinds = 2 + random() % (pieces.size() - 1);
+    for (size_t count = 2 + random() % 5; count > 0; --count) text += pieces[random() % kinds];
+  }
+  return texts;
+}
+
+TEST(Matcher, MasksAreThoseOfTryingEveryToken) {
+  const std::vector<std::string> texts = vocabulary();
+  const TokenIndex index(texts, std::vector{kEndToken});
+  std::mt19937 random(2);
+  for (
+      const char* schema :
+      {"{}", R"({"type": "object"})", R"({"minLength": 3, "maxLength": 40})",
+       R"({"pattern": "^[a-z ]{2,9}$"})", R"({"pattern": "^[^é]*ab$", "maxLength": 12})",
+       R"({"format": "email"})", R"({"pattern": "^[ -~]{5}é"})", R"({"minLength": 9000, "maxLength": 9100})",
+       R"({"items": {"properties": {"ab": {"maxLength": 4}}, "additionalProperties": {"minimum": 1}}, "maxItems": 3})"}) {
+    Language language(schema);
+    for (int run = 0; run < 3; ++run) {
+      Matcher matcher(language.grammar, language.start, index);
+      Recognizer::State state = language.after("");
+      for (int step = 0; step < 60; ++step) {
+        TokenBits expected = index.no_tokens();
+        std::vector<std::pair<Token, Recognizer::State>> allowed;
+        for (Token token = 0; token < std::ssize(texts); ++token) {
+          Recognizer::State next = state;
+          for (const char byte : index.text(token)) next = language.recognizer.next(next, byte);
+          if (token == kEndToken ? !language.recognizer.may_end(state) : texts[token].empty() || !next)
+            continue;
+          set_bit(expected, token);
+          allowed.emplace_back(token, next);
+        }
+        ASSERT_EQ(*matcher.mask(), expected) << schema << " at step " << step;
+        const auto [token, next] = allowed[random() % allowed.size()];
+        matcher.accept(token);
+        state = next;
+      }
+    }
+  }
+}
+
+TEST(Matcher, KeepsItsPlaceWhenItForgetsStates) {
+  const TokenIndex index(vocabulary(), std::vector{kEndToken});
+  const Language language(R"({"items": {"items": {"maxLength": 3000}, "maxItems": 1}})");
+  Matcher matcher(language.grammar, language.start, index);
+  const auto allows = [&](Token token) { return ((*matcher.mask())[token / 32] >> (token % 32) & 1) != 0; };
+  const auto write = [&](const std::string& text) {
+    for (const char byte : text) {
+      ASSERT_TRUE(allows(byte));
+      matcher.accept(byte);
+    }
+  };
+  write("[[\"" + std::string(3000, 'a'));
+  EXPECT_FALSE(allows('a'));
+  write("\"");
+  EXPECT_FALSE(allows(','));
+  write("]");
+  EXPECT_FALSE(allows(kEndToken));
+  write("]");
+  EXPECT_TRUE(allows(kEndToken));
+}
+
+TEST(Matcher, SaysWhenTheVocabularyCannotGoOn) {
+  const TokenIndex index({"t", "r", ""}, std::vector{2});
+  const Language language(R"({"const": true})");
+  Matcher matcher(language.grammar, language.start, index);
+  matcher.accept(0);
+  matcher.accept(1);
+  EXPECT_ERROR(matcher.mask(), ErrorCode::unsupported, "no token");
+}
+
+}  // namespace
+}  // namespace ingot::grammar
