@@ -194,6 +194,35 @@ TEST_P(DeviceTest, CopiesPages) {
   });
 }
 
+/// Each step verifies 1 to 8 drafts for two sequences. Those that are taken back differ from what replaces
+/// them.
+Logits with_rejected_drafts(Driver driver) {
+  driver.run({{{0, 27, 0}, {1, 60, 0}}});
+  Logits logits;
+  for (int step = 0; step < 16; ++step) {
+    const int drafts = 1 + step % 8;
+    const std::array<int, 2> rejected{drafts, step % 3 * drafts / 2};
+    Batch batch = driver.batch({{2, 1}, {0, 1 + drafts}, {1, 1 + drafts}});
+    for (const int sequence : {0, 1}) {
+      std::fill_n(batch.tokens.rbegin() + (1 - sequence) * (1 + drafts), rejected[sequence], 0);
+      driver.rewind(sequence, rejected[sequence]);
+    }
+    for (ReadoutResult& result : driver.submit(batch)) logits.push_back(std::move(result.logits));
+    if (step % 3 == 0) logits.push_back(driver.run(chunks_of({1})).at(0));
+  }
+  return logits;
+}
+
+TEST_P(DeviceTest, RewritesPositionsAfterRejectedDrafts) {
+  with_each_window([&](int window) {
+    const Plan plan = attention_plan(attention_options(4, 2, 64, window));
+    const Logits expected = with_rejected_drafts(Driver(*make_interpreter(), plan));
+    with_each_cache(tolerances(), [&](const DriverOptions& options, double tolerance) {
+      expect_close(with_rejected_drafts(Driver(device(), plan, options)), expected, tolerance);
+    });
+  });
+}
+
 /// A table whose row 0 is NaN.
 class PoisonedTable final : public Weight {
  public:

@@ -14,13 +14,6 @@
 namespace ingot::test {
 namespace {
 
-void expect_same_bits(const Logits& got, const Logits& expected) {
-  ASSERT_EQ(got.size(), expected.size());
-  for (size_t row = 0; row < got.size(); ++row) {
-    ASSERT_EQ(std::memcmp(got[row].data(), expected[row].data(), 4 * got[row].size()), 0) << "in row " << row;
-  }
-}
-
 /// The logits of sequence 0 in chunks of `lengths`, with other sequences in each batch if `busy`.
 Logits logits_of(const Device& device, const Plan& plan, bool int8_cache, const std::vector<int>& lengths,
                  bool busy = false) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "checkpoint/random_weight.hpp"
 #include "device/cpu/cpu_device.hpp"
@@ -166,9 +167,14 @@ Plan model_plan(WeightFormat format) {
 }
 
 Driver::Driver(const Device& device, const Plan& plan, const DriverOptions& options)
-    : options_(options), vocabulary_(plan.vocabulary_size()), sequences_(options.limits.segments) {
+    : options_(options),
+      vocabulary_(plan.vocabulary_size()),
+      feature_width_(plan.tower ? plan.tower->feature_width() : 0),
+      sequences_(options.limits.segments),
+      lags_(options.limits.segments) {
   const CompileOptions compile{options.limits, options.tokens, options.int8_cache,
-                               plan.states.empty() ? 0 : options.limits.segments + kSpareStates};
+                               plan.states.empty() ? 0 : options.limits.segments + kSpareStates,
+                               plan.tower ? options.image_tokens : 0};
   std::vector<int> pool_pages;
   for (const PageShape& shape : device.footprint(plan, compile).pages) {
     pool_pages.push_back(1 + ceil_div(options.tokens, shape.tokens) + options.limits.segments);
@@ -193,6 +199,38 @@ PageId Driver::take_page(size_t group) {
   const PageId page = free.at(free.size() - 1);
   free.pop_back();
   return page;
+}
+
+void Driver::add_images(const Chunk& chunk, Segment& segment) {
+  constexpr int kAcross = 5;
+  segment.images = chunk.images;
+  for (ImageRun& run : segment.images) {
+    std::vector<float>& features = features_.emplace_back(int64_t{run.length} * feature_width_);
+    uint64_t key = (uint64_t{1} + chunk.sequence) << 32 | (segment.position + run.offset) * feature_width_;
+    for (float& value : features) value = static_cast<float>(mix_bits(key++) % 1001) / 290 - 1.72F;
+    run.features = features.data();
+  }
+  int& lag = lags_[chunk.sequence];
+  if (!options_.places || (lag == 0 && chunk.images.empty())) return;
+  auto run = chunk.images.begin();
+  while (std::ssize(segment.places) < chunk.length) {
+    const int row = static_cast<int>(segment.places.size());
+    const int time = segment.position + row - lag;
+    if (run == chunk.images.end() || run->offset != row) {
+      segment.places.push_back({time, time, time});
+      continue;
+    }
+    for (int i = 0; i < run->length; ++i)
+      segment.places.push_back({time, time + i / kAcross, time + i % kAcross});
+    lag += run->length - std::max(ceil_div(run->length, kAcross), std::min(run->length, kAcross));
+    ++run;
+  }
+}
+
+StepResult Driver::submit(const Batch& batch) {
+  const Ticket ticket = executable_->submit(batch);
+  for (std::vector<float>& features : features_) std::fill(features.begin(), features.end(), NAN);
+  return executable_->wait(ticket);
 }
 
 Batch Driver::batch(const std::vector<Chunk>& chunks) {
@@ -220,7 +258,7 @@ Batch Driver::batch(const std::vector<Chunk>& chunks) {
                                 .top = 0,
                                 .logits = true});
     }
-    batch.segments.push_back(sequence);
+    add_images(chunk, batch.segments.emplace_back(sequence));
     sequence.position += chunk.length;
     sequence.state_in = sequence.state_out;
   }
@@ -260,6 +298,13 @@ void Driver::fill_pages(Token token) {
   for (PageId page = 0; page <= std::ssize(group.free); ++page) {
     submit({.tokens = std::vector<Token>(group.page_tokens, token),
             .segments = {{.length = group.page_tokens, .pages = {{page}}}}});
+  }
+}
+
+void expect_same_bits(const Logits& got, const Logits& expected) {
+  ASSERT_EQ(got.size(), expected.size());
+  for (size_t row = 0; row < got.size(); ++row) {
+    ASSERT_EQ(std::memcmp(got[row].data(), expected[row].data(), 4 * got[row].size()), 0) << "in row " << row;
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <deque>
 #include <memory>
 #include <string>
 #include <vector>
@@ -72,7 +73,8 @@ Plan hybrid_plan(WeightFormat format);
 struct Chunk {
   int sequence = 0;
   int length = 1;
-  int read = -1;  // how many of its last rows return logits; -1 for all
+  int read = -1;                 // how many of its last rows return logits; -1 for all
+  std::vector<ImageRun> images;  // the driver makes up their features
 };
 
 using Steps = std::vector<std::vector<Chunk>>;
@@ -83,6 +85,8 @@ struct DriverOptions {
   int tokens = 1024;  // over all sequences, and the context of each
   StepLimits limits{.rows = 256, .segments = 40, .readouts = 256};
   bool shuffled = true;  // else pages go out lowest first
+  bool places = false;   // an image is laid out in rows of 5, and later places lag behind their positions
+  int image_tokens = 64;
 };
 
 /// Compiles a plan, and does the runtime's bookkeeping: pages come in a shuffled order, and give way to the
@@ -94,13 +98,16 @@ class Driver {
   Executable& executable() { return *executable_; }
   /// Advances the sequences. Each readout scores a target and returns its logits.
   Batch batch(const std::vector<Chunk>& chunks);
-  StepResult submit(const Batch& batch) { return executable_->wait(executable_->submit(batch)); }
+  /// Spoils the features of the batch's images before it waits.
+  StepResult submit(const Batch& batch);
   Logits run(const Steps& steps);
   /// `to` goes on from where `from` is: it shares the full pages, and the next batch copies the last. The
   /// state becomes a snapshot, which each of the two reads in its next step.
   void fork(int from, int to);
   /// Goes back to position 0, and keeps the state slot with whatever is in it.
   void restart(int sequence);
+  /// Takes back the last `count` tokens, and keeps their pages with whatever is in them.
+  void rewind(int sequence, int count) { sequences_.at(sequence).position -= count; }
   /// Fills every page, the null page too, with the keys and values of `token`.
   void fill_pages(Token token);
 
@@ -112,16 +119,21 @@ class Driver {
   };
 
   PageId take_page(size_t group);
+  void add_images(const Chunk& chunk, Segment& segment);
 
   std::unique_ptr<Executable> executable_;
   DriverOptions options_;
   int vocabulary_;
+  int feature_width_;
   std::vector<Group> groups_;
   std::vector<Segment> sequences_;
+  std::vector<int> lags_;  // of each sequence's places
+  std::deque<std::vector<float>> features_;
   std::vector<PageCopy> copies_;
   StateId used_states_ = 0;
 };
 
+void expect_same_bits(const Logits& got, const Logits& expected);
 void expect_close(const Logits& got, const Logits& expected, double tolerance);
 
 /// Runs `steps` on the device and on the interpreter.

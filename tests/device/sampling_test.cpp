@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <thread>
 
 #include "device/harness.hpp"
 #include "plan/interpreter.hpp"
@@ -79,7 +80,17 @@ std::vector<Readout> each_option(int vocabulary) {
   return readouts;
 }
 
-void expect_samples(const Device& device, int vocabulary, int rounds) {
+/// Allows about one token in `sparsity`, and the last. The spare bits of its last word are set.
+TokenMask random_mask(int vocabulary, int sparsity, uint64_t seed) {
+  std::vector<uint32_t> words(ceil_div(vocabulary, 32));
+  for (int token = 0; token < 32 * std::ssize(words); ++token) {
+    if (token >= vocabulary - 1 || mix_bits(seed << 32 | token) % sparsity == 0)
+      words[token / 32] |= 1U << token % 32;
+  }
+  return std::make_shared<const std::vector<uint32_t>>(std::move(words));
+}
+
+void expect_samples(const Device& device, int vocabulary, int rounds, bool masked = false) {
   Driver driver(device, sampling_plan(vocabulary), {.limits = {.rows = 64, .segments = 32, .readouts = 32}});
   for (int round = 0; round < rounds; ++round) {
     SCOPED_TRACE(testing::Message() << "round " << round);
@@ -91,6 +102,11 @@ void expect_samples(const Device& device, int vocabulary, int rounds) {
       readout.logits = true;
       readout.sampler.seed = mix_bits(100 * round + readout.segment);
       chunks.push_back({readout.segment, readout.offset + 1});
+      // Some readouts have no mask, and some a null one.
+      const int sparsity = std::array{2, 50, -1, 7, vocabulary, 0, 1}[(round + readout.segment) % 7];
+      if (!masked || sparsity < 0 || readout.target != kNoToken) continue;
+      const TokenMask mask = sparsity > 0 ? random_mask(vocabulary, sparsity, round) : nullptr;
+      readout.mask = [mask] { return TokenMask(mask); };
     }
     Batch batch = driver.batch(chunks);
     batch.readouts = readouts;
@@ -104,6 +120,101 @@ TEST_P(DeviceTest, SamplesWithEachOption) {
 
 TEST_P(DeviceTest, SamplesFromALargeVocabulary) {
   expect_samples(device(), 151669, 2);
+}
+
+TEST_P(DeviceTest, SamplesWithinMasks) {
+  expect_samples(device(), kVocabulary, 14, true);
+  expect_samples(device(), 151669, 2, true);
+}
+
+TEST_P(DeviceTest, MasksDecideGreedySamplesWithoutLogits) {
+  Driver driver(device(), sampling_plan(kVocabulary));
+  Batch batch = driver.batch({{0, 1}, {1, 1}, {2, 1}});
+  std::vector<uint32_t> words(ceil_div(kVocabulary, 32));
+  const auto none = std::make_shared<const std::vector<uint32_t>>(words);
+  words[3] = 1U << 31;
+  const auto one = std::make_shared<const std::vector<uint32_t>>(words);
+  batch.readouts = {{.segment = 0, .mask = [&] { return TokenMask(one); }},
+                    {.segment = 1, .mask = [&] { return TokenMask(none); }},
+                    {.segment = 2}};
+  const StepResult result = driver.submit(batch);
+  EXPECT_EQ(result.at(0).token.token, 127);
+  EXPECT_EQ(result.at(1).token.token, kNoToken);
+  EXPECT_GE(result.at(2).token.token, 0);
+}
+
+/// Sequence 0 never has a mask, and the others have none in every fourth step.
+TEST_P(DeviceTest, MasksMayDependOnTheStepBefore) {
+  constexpr int kSteps = 10;
+  constexpr int kSequences = 6;
+  const Plan plan = sampling_plan(kVocabulary);
+  Driver driver(device(), plan);
+  std::vector<Chunk> chunks;
+  for (int sequence = 0; sequence < kSequences; ++sequence) chunks.push_back({sequence, 1});
+  std::vector<Batch> batches;
+  std::vector<StepResult> results;
+  std::vector<std::array<int, kSequences>> calls(kSteps);
+  const auto masked = [](int step, int sequence) { return sequence > 0 && step % 4 != 2; };
+  const auto mask_for = [&, thread = std::this_thread::get_id()](int step, int sequence) {
+    EXPECT_EQ(std::this_thread::get_id(), thread);
+    EXPECT_GE(std::ssize(results), step) << "the mask was asked for too early";
+    ++calls[step][sequence];
+    return random_mask(kVocabulary, 9, step > 0 ? results.at(step - 1).at(sequence).token.token : 0);
+  };
+
+  std::deque<Ticket> tickets;
+  while (std::ssize(results) < kSteps) {
+    while (std::ssize(batches) < kSteps && std::ssize(tickets) < std::min(2, driver.executable().depth())) {
+      const int step = static_cast<int>(batches.size());
+      Batch batch = driver.batch(chunks);
+      if (step > 0) std::fill(batch.tokens.begin(), batch.tokens.end(), kLastSample);
+      for (Readout& readout : batch.readouts) {
+        readout.target = kNoToken;
+        readout.sampler = {
+            .temperature = readout.segment % 2 == 0 ? 1.0F : 0.0F, .presence_penalty = 1, .seed = 5};
+        if (masked(step, readout.segment))
+          readout.mask = [&, step, at = readout.segment] { return mask_for(step, at); };
+      }
+      batches.push_back(batch);
+      tickets.push_back(driver.executable().submit(batch));
+    }
+    results.push_back(driver.executable().wait(tickets.front()));
+    tickets.pop_front();
+  }
+
+  Driver reference(*make_interpreter(), plan);
+  for (int step = 0; step < kSteps; ++step) {
+    SCOPED_TRACE(testing::Message() << "step " << step);
+    Batch batch = reference.batch(chunks);
+    for (int sequence = 0; sequence < kSequences; ++sequence) {
+      EXPECT_EQ(calls[step][sequence], masked(step, sequence) ? 1 : 0);
+      if (step > 0) batch.tokens[sequence] = results[step - 1].at(sequence).token.token;
+    }
+    expect_follows_rules(batches[step], results[step], step > 0 ? batch.tokens : std::vector<Token>());
+    const StepResult expected = reference.submit(batch);
+    for (int i = 0; i < kSequences; ++i)
+      expect_close({results[step][i].logits}, {expected[i].logits}, tolerances().floats);
+  }
+}
+
+TEST_P(DeviceTest, SamplesAtSeveralRowsOfASegment) {
+  Driver driver(device(), sampling_plan(kVocabulary),
+                {.limits = {.rows = 64, .segments = 4, .readouts = 40}});
+  const std::vector<Readout> options = each_option(kVocabulary);
+  for (int drafts = 1; drafts <= 8; ++drafts) {
+    SCOPED_TRACE(testing::Message() << drafts << " drafts");
+    Batch batch = driver.batch({{3, 1}, {0, drafts + 1}, {2, 30, 3}, {1, 2 * drafts}});
+    for (size_t i = 0; i < batch.readouts.size(); ++i) {
+      Readout readout = options[(i + drafts) % (options.size() - 1)];
+      readout.segment = batch.readouts[i].segment;
+      readout.offset = batch.readouts[i].offset;
+      readout.logits = true;
+      readout.sampler.seed = readout.segment;
+      if (i % 3 == 1) readout.mask = [i] { return random_mask(kVocabulary, 3, i); };
+      batch.readouts[i] = readout;
+    }
+    expect_follows_rules(batch, driver.submit(batch));
+  }
 }
 
 TEST_P(DeviceTest, ScoresEveryRowOfAPrompt) {

@@ -85,13 +85,7 @@ class AttentionRunner::Layer {
     context_.normalize(norm, qkv_[row] + head * size_, cache_.head_size, out);
     const auto pairs = std::ssize(runner_.ropes_[step_.rope].frequencies);
     const float* cosines = runner_.rotations_[step_.rope] + 2 * pairs * row;
-    const float* sines = cosines + pairs;
-    for (int64_t i = 0; i < pairs; ++i) {
-      const float a = out[i];
-      const float b = out[i + pairs];
-      out[i] = a * cosines[i] - b * sines[i];
-      out[i + pairs] = b * cosines[i] + a * sines[i];
-    }
+    context_.kernels.rotate(cosines, cosines + pairs, static_cast<int>(pairs), out, out + pairs);
   }
 
   std::byte* cached(const Segment& segment, int position, int kv_head) const {
@@ -112,6 +106,13 @@ class AttentionRunner::Layer {
 
   int first_key(int row) const { return window_ > 0 ? std::max(0, places_[row].position - window_ + 1) : 0; }
 
+  /// Just past the last key that a row sees. It never falls from one row of a segment to the next.
+  int end_key(int row) const {
+    const RowPlace& place = places_[row];
+    if (!step_.sees_image || place.image == nullptr) return place.position + 1;
+    return place.segment->position + place.image->offset + place.image->length;
+  }
+
   /// Returns the number of slots that splitting their keys would take.
   int64_t cut_tiles() const {
     runner_.tiles_.clear();
@@ -121,7 +122,7 @@ class AttentionRunner::Layer {
       const int left = place.segment->position + place.segment->length - place.position;
       const int rows = std::clamp(kTileQueries / sharing_, 1, left);
       const int first_span = first_key(row) / kSpanTokens;
-      const int spans = (place.position + rows - 1) / kSpanTokens + 1 - first_span;
+      const int spans = ceil_div(end_key(row + rows - 1), kSpanTokens) - first_span;
       runner_.tiles_.push_back({row, rows, first_span, spans, slots});
       slots += int64_t{spans} * cache_.kv_heads;
       row += rows;
@@ -144,7 +145,7 @@ class AttentionRunner::Layer {
     for (int q = 0; q < count; ++q) {
       const int row = tile.first_row + q / sharing_;
       scratch.visible[q] = {std::clamp(first_key(row) - start, 0, kSpanTokens),
-                            std::clamp(places_[row].position + 1 - start, 0, kSpanTokens)};
+                            std::clamp(end_key(row) - start, 0, kSpanTokens)};
     }
     const KeyRange keys{scratch.visible[0].first, scratch.visible[count - 1].end};
     std::array<const std::byte*, kSpanTokens / kPageTokens> pages{};
@@ -252,12 +253,14 @@ AttentionRunner::AttentionRunner(const Plan& plan, const CompileOptions& options
 void AttentionRunner::begin(const Context& context, const std::vector<RowPlace>& places) {
   places_ = &places;
   context.for_each_row(static_cast<int>(places.size()), [&](int row, int /*thread*/) {
+    const Place place = places[row].segment->place(places[row].offset());
     for (size_t index = 0; index < ropes_.size(); ++index) {
       const Rope& rope = ropes_[index];
       const size_t pairs = rope.frequencies.size();
       float* rotation = rotations_[index] + 2 * pairs * row;
       for (size_t i = 0; i < pairs; ++i) {
-        const float angle = static_cast<float>(places[row].position) * rope.frequencies[i];
+        const float angle =
+            static_cast<float>(place[rope.axes.empty() ? 0 : rope.axes[i]]) * rope.frequencies[i];
         rotation[i] = std::cos(angle) * rope.magnitude;
         rotation[i + pairs] = std::sin(angle) * rope.magnitude;
       }

@@ -11,6 +11,9 @@ namespace ingot::cpu {
 struct RowPlace {
   const Segment* segment;
   int position;
+  const ImageRun* image = nullptr;  // that it is part of
+
+  int offset() const { return position - segment->position; }
 };
 
 /// Runs attention steps: first the threads store keys and values, then they share out tiles of queries.

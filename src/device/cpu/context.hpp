@@ -51,7 +51,10 @@ struct Context {
 
   /// Norms each run of the norm's width, and copies where there is no norm. `out` may be `x`.
   void normalize(const Norm& norm, const float* x, int count, float* out) const {
-    if (norm.weight != kNoVector) {
+    if (norm.bias != kNoVector) {
+      kernels.standardize(x, vectors[norm.weight].data(), vectors[norm.bias].data(), norm.epsilon, count,
+                          out);
+    } else if (norm.weight != kNoVector) {
       for (int first = 0; first < count; first += norm.width)
         kernels.normalize(x + first, vectors[norm.weight].data(), norm.epsilon, norm.width, out + first);
     } else if (out != x) {

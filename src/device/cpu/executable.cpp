@@ -1,5 +1,7 @@
 #include "device/cpu/executable.hpp"
 
+#include <array>
+#include <optional>
 #include <span>
 
 #include "base/fail.hpp"
@@ -7,6 +9,8 @@
 #include "device/cpu/experts.hpp"
 #include "device/cpu/gated_delta.hpp"
 #include "device/cpu/linear.hpp"
+#include "device/cpu/picture_runner.hpp"
+#include "device/cpu/row_steps.hpp"
 #include "plan/sampler.hpp"
 
 namespace ingot::cpu {
@@ -15,30 +19,24 @@ namespace {
 /// The head runs on this many rows at a time: the logits of a row can take more than half a megabyte.
 constexpr int kHeadRows = 24;
 
-/// The buffers of a routine.
-class Values {
- public:
-  Values(const Routine& routine, int rows, Arena& arena) : buffer_of_(routine.buffers) {
-    for (const int width : routine.buffer_widths) {
-      buffers_.push_back({arena.take<float>(rows * Rows::stride_for(width)), rows, width});
-    }
-  }
+/// A tower's products take this many patches at a time, which stay in the cache while the weights pass.
+constexpr int kTowerRows = 240;
 
-  Rows of(Value value, int rows) const {
-    const Rows& buffer = buffers_[buffer_of_[value]];
-    return {buffer.data, rows, buffer.width};
-  }
+/// A picture that is being encoded. Its memory is given back when it is done.
+struct Encoding {
+  Encoding(const Routine& tower, const PatchGrid& grid, int threads)
+      : memory(PictureRunner(tower, grid, threads, Arena()).bytes()),
+        runner(tower, grid, threads, Arena(memory.data())) {}
 
- private:
-  std::vector<int> buffer_of_;
-  std::vector<Rows> buffers_;
+  LazyMemory memory;
+  PictureRunner runner;
 };
 
 struct Scratch {
   Scratch(const Plan& plan, const Program& program, const ProgramWeights& weights,
           const CompileOptions& options, int threads, Arena&& arena)
       : decoder(program.decoder, options.limits.rows, arena),
-        linear(weights.matrices, options.limits.rows, threads, arena),
+        linear(weights.matrices, std::max(options.limits.rows, plan.tower ? kTowerRows : 0), threads, arena),
         experts(plan, options.limits.rows, threads, arena),
         attention(plan, options, threads, arena),
         delta(plan, options.limits.rows, threads, arena),
@@ -77,7 +75,7 @@ class CpuExecutable final : public Executable {
                 const Monitor& monitor)
       : pool_(std::move(pool)),
         program_(std::move(program)),
-        memory_(footprint_of(plan, options, pool_->size()).scratch_bytes),
+        memory_(Scratch(plan, program_, weights, options, pool_->size(), Arena()).bytes),
         scratch_(plan, program_, weights, options, pool_->size(), Arena(memory_.data())),
         pools_(plan, options.int8_cache, pages),
         states_(plan, options.state_slots),
@@ -102,13 +100,25 @@ class CpuExecutable final : public Executable {
 
   StepResult wait(Ticket /*ticket*/) override { return std::move(result_); }
 
- private:
-  struct Operands {
-    Rows x;
-    Rows other;  // the second input, if there is one
-    Rows out;
-  };
+  std::vector<float> encode(const Picture& picture, int stage) override {
+    const Routine& tower = program_.tower;
+    if (stage == 0) encoding_.emplace(tower, grid_of(picture, program_.patch_shape), pool_->size());
+    const PictureRunner& runner = encoding_.value().runner;
+    picture_ = &picture;
+    const size_t first = stage > 0 ? tower.layer_ends[stage - 1] : 0;
+    run(std::span(tower.steps).subspan(first, tower.layer_ends.at(stage) - first), runner.values(),
+        runner.patches());
+    if (stage + 1 < std::ssize(tower.layer_ends)) return {};
+    const Rows rows = runner.values().of(tower.result, runner.patches());
+    std::vector<float> features;
+    features.reserve(int64_t{rows.count} * rows.width);
+    for (int row = 0; row < rows.count; ++row)
+      features.insert(features.end(), rows[row], rows[row] + rows.width);
+    encoding_.reset();
+    return features;
+  }
 
+ private:
   void place_rows(const Batch& batch) {
     places_.clear();
     first_rows_.clear();
@@ -117,6 +127,10 @@ class CpuExecutable final : public Executable {
       first_rows_.push_back(static_cast<int>(places_.size()));
       if (Token& token = tokens_[places_.size()]; token == kLastSample) token = last_samples_[segment.slot];
       for (int i = 0; i < segment.length; ++i) places_.push_back({&segment, segment.position + i});
+      for (const ImageRun& run : segment.images) {
+        for (RowPlace& place : std::span(places_).subspan(first_rows_.back() + run.offset, run.length))
+          place.image = &run;
+      }
     }
   }
 
@@ -131,27 +145,40 @@ class CpuExecutable final : public Executable {
     for (int index = 0; index < count; ++index)
       std::copy_n(hidden[row_of(index)], hidden.width, chosen[index]);
     const Rows logits = run(program_.head, scratch_.head, count);
+    // Masks are made on this thread, and applied on any.
+    std::array<std::optional<Readout>, kHeadRows> masked;
+    for (int index = 0; index < count; ++index) {
+      if (const Readout& readout = readouts[index]; readout.mask && readout.target == kNoToken)
+        masked[index].emplace(readout).mask = [mask = readout.mask()] { return TokenMask(mask); };
+    }
     pool_->run(count, [&](int index, int /*thread*/) {
       const int row = row_of(index);
       const Token uncounted = batch.tokens[row] == kLastSample ? tokens_[row] : kNoToken;
-      ReadoutResult& result = result_[first + index];
-      result =
-          read_out(std::span(logits[index], logits.width), readouts[index], places_[row].position, uncounted);
-      if (readouts[index].target == kNoToken) {
-        last_samples_[places_[row].segment->slot] = std::max(result.token.token, 0);
-      }
+      result_[first + index] =
+          read_out(std::span(logits[index], logits.width), masked[index] ? *masked[index] : readouts[index],
+                   places_[row].position, uncounted);
     });
+    for (int index = 0; index < count; ++index) {
+      if (readouts[index].target == kNoToken)
+        last_samples_[places_[row_of(index)].segment->slot] = std::max(result_[first + index].token.token, 0);
+    }
   }
 
   Rows run(const Routine& routine, const Values& values, int rows) {
-    for (const Step& step : routine.steps) {
-      const auto input = [&](size_t i) {
-        return i < step.inputs.size() ? values.of(step.inputs[i], rows) : Rows{};
-      };
-      const Operands operands{input(0), input(1), values.of(step.output, rows)};
+    run(routine.steps, values, rows);
+    return values.of(routine.result, rows);
+  }
+
+  void run(std::span<const Step> steps, const Values& values, int rows) {
+    for (const Step& step : steps) {
+      const Operands operands{values, rows, step.inputs, values.of(step.output, rows)};
       std::visit([&](const auto& work) { this->apply(work, operands); }, step.work);
     }
-    return values.of(routine.result, rows);
+  }
+
+  template <class RowStep>
+  void apply(const RowStep& step, const Operands& on) const {
+    run_rows(context_, step, on);
   }
 
   void apply(const step::Embed& embed, const Operands& on) const {
@@ -161,33 +188,25 @@ class CpuExecutable final : public Executable {
     });
   }
 
-  void apply(const step::Normalize& normalize, const Operands& on) const {
-    context_.for_each_row(on.out.count, [&](int row, int /*thread*/) {
-      context_.normalize(normalize.norm, on.x[row], on.x.width, on.out[row]);
-    });
-  }
-
-  void apply(const step::Add& add, const Operands& on) const {
-    context_.for_each_row(on.out.count, [&](int row, int /*thread*/) {
-      std::transform(on.x[row], on.x[row] + on.x.width, on.other[row], on.out[row],
-                     [scale = add.scale](float a, float b) { return (a + b) * scale; });
-    });
+  void apply(const step::ImageRows& rows, const Operands& on) const {
+    const int width = on.out.width;
+    if (on.out.data != on.x.data) std::copy(on.x[0], on.x[on.x.count], on.out.data);
+    for (int row = 0; row < on.out.count; ++row) {
+      const RowPlace& place = places_[row];
+      if (place.image == nullptr) continue;
+      const int64_t feature_width = program_.tower.placements[program_.tower.result].width;
+      const float* features =
+          place.image->features + (place.offset() - place.image->offset) * feature_width + rows.first_column;
+      if (rows.adds) {
+        context_.kernels.combine(on.out[row], features, 1, 1, width, on.out[row]);
+      } else {
+        std::copy_n(features, width, on.out[row]);
+      }
+    }
   }
 
   void apply(const step::Linear& linear, const Operands& on) const {
     scratch_.linear.run(context_, linear, on.x, on.other.data, on.out);
-  }
-
-  void apply(const step::Gate& gate, const Operands& on) const {
-    context_.for_each_row(on.out.count, [&](int row, int /*thread*/) {
-      const float* gates = on.x[row];
-      if (on.x.width == 1) {
-        std::fill_n(on.out[row], on.out.width, *gates);
-        gates = on.out[row];
-      }
-      context_.kernels.gate(gate.activation, gates, on.other[row] + gate.first_column, on.out.width,
-                            on.out[row]);
-    });
   }
 
   void apply(const step::Experts& experts, const Operands& on) {
@@ -202,6 +221,18 @@ class CpuExecutable final : public Executable {
     scratch_.attention.run(context_, pools_, attention, on.x, on.out);
   }
 
+  void apply(const step::Patches& patches, const Operands& on) const {
+    encoding_->runner.run(context_, patches, *picture_, on.out);
+  }
+
+  void apply(const step::Locate& locate, const Operands& on) const {
+    encoding_->runner.run(context_, locate, on.x, on.out);
+  }
+
+  void apply(const step::PatchAttention& attention, const Operands& on) const {
+    encoding_->runner.run(context_, attention, on.x, on.out);
+  }
+
   std::shared_ptr<ThreadPool> pool_;
   Program program_;
   LazyMemory memory_;
@@ -214,6 +245,8 @@ class CpuExecutable final : public Executable {
   std::vector<RowPlace> places_;
   std::span<const Segment> segments_;
   std::vector<int> first_rows_;  // of each segment
+  std::optional<Encoding> encoding_;
+  const Picture* picture_ = nullptr;  // during a stage
   StepResult result_;
   Ticket last_ticket_ = 0;
 };
@@ -235,6 +268,11 @@ Footprint footprint_of(const Plan& plan, const CompileOptions& options, int thre
                       .pages = PagePools::shapes(plan, options.int8_cache),
                       .state_bytes = StateSlots::slot_bytes(plan)};
   for (const WeightPtr& vector : weights.vectors) footprint.weight_bytes += int64_t{4} * padded_size(*vector);
+  if (plan.tower) {
+    const int block = plan.tower->shape.block;
+    const PatchGrid largest{{options.image_tokens * block, block}, block};
+    footprint.scratch_bytes += PictureRunner(program.tower, largest, threads, Arena()).bytes();
+  }
   return footprint;
 }
 

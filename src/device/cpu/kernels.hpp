@@ -113,6 +113,19 @@ struct AttentionSpan {
 constexpr int kScoreStride = kSpanTokens + 16;  // not a power of two, so that rows spread over cache sets
 constexpr int kMaxHeadSize = 1024;
 
+/// The keys of a picture that pass through the softmax at once. Every tile of rows divides it.
+constexpr int kPatchSpan = 120;
+
+/// `kPanelWidth` queries of one head against all patches.
+struct PatchQueries {
+  const float* queries;  // [head_size][kPanelWidth], already scaled
+  const float* keys;     // [patches][head_size]
+  const float* values;   // [spans][head_size][kPatchSpan]
+  int head_size;
+  int patches;
+  float* out;  // [head_size][kPanelWidth]
+};
+
 /// Some channels of one token in a causal convolution.
 struct Convolution {
   const float* const* inputs;  // [taps], oldest first
@@ -152,6 +165,15 @@ struct Kernels {
 
   /// RMS norm. `out` may be `x`.
   void (*normalize)(const float* x, const float* weight, float epsilon, int count, float* out);
+  /// Likewise after subtracting the mean, and then adds `bias`.
+  void (*standardize)(const float* x, const float* weight, const float* bias, float epsilon, int count,
+                      float* out);
+  /// `(a + b * weight) * scale`. `out` may be either.
+  void (*combine)(const float* a, const float* b, float weight, float scale, int count, float* out);
+  /// `out` may be `x`.
+  void (*clamp)(const float* x, float low, float high, int count, float* out);
+  /// Turns each pair `(a[i], b[i])` in place.
+  void (*rotate)(const float* cosines, const float* sines, int count, float* a, float* b);
   /// Writes one row of quantized `Activations`. `count` is a multiple of half a block; zeros fill the rest.
   void (*quantize)(const float* x, int count, std::byte* out);
   /// To f16, saturating. `count` is a multiple of kBlock.
@@ -159,9 +181,10 @@ struct Kernels {
   /// Writes [rows][kPanelWidth]. For a quantized panel, `scratch` has room for a strip of 8 bits and f32.
   void (*multiply)(const Panel& panel, const Activations& x, std::byte* scratch, float* out);
   void (*finish)(const Epilogue& epilogue);
-  /// `activation(gate) * x`. `out` may be either.
+  /// `activation(gate) * x`, where a null `x` stands for ones. `out` may be either.
   void (*gate)(Activation activation, const float* gate, const float* x, int count, float* out);
   void (*attend)(const AttentionSpan& span);
+  void (*attend_patches)(const PatchQueries& tile);
   /// Writes the silu of the results, and returns the sum of its squares.
   float (*convolve)(const Convolution& convolution);
   void (*recur)(const DeltaRun& run);

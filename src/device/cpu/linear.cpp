@@ -9,7 +9,8 @@ int64_t quantized_row_bytes(int columns) {
 
 }  // namespace
 
-LinearRunner::LinearRunner(const std::vector<Stack>& matrices, int rows, int threads, Arena& arena) {
+LinearRunner::LinearRunner(const std::vector<Stack>& matrices, int rows, int threads, Arena& arena)
+    : rows_(rows) {
   int float_columns = 0;
   int quantized_columns = 0;
   for (const Stack& stack : matrices) {
@@ -102,8 +103,13 @@ void LinearRunner::multiply(const Context& context, const step::Linear& linear,
 
 void LinearRunner::run(const Context& context, const step::Linear& linear, Rows x, const float* residual,
                        Rows out) const {
-  const RowGroup all{0, 0, x.count};
-  multiply(context, linear, {&all, 1}, prepare(context, linear, x, nullptr, x.count), residual, out);
+  for (int first = 0; first < x.count; first += rows_) {
+    const RowGroup block{0, 0, std::min(rows_, x.count - first)};
+    const Inputs inputs = prepare(context, linear, {x[first], block.count, x.width}, nullptr, block.count);
+    multiply(context, linear, {&block, 1}, inputs,
+             residual != nullptr ? residual + first * out.stride() : nullptr,
+             {out[first], block.count, out.width});
+  }
 }
 
 void LinearRunner::run_groups(const Context& context, const step::Linear& linear,

@@ -19,7 +19,7 @@ class LinearRunner {
  public:
   LinearRunner(const std::vector<Stack>& matrices, int rows, int threads, Arena& arena);
 
-  /// `residual` is null, or laid out as `out` is.
+  /// Takes any number of rows, `rows` at a time. `residual` is null, or laid out as `out` is.
   void run(const Context& context, const step::Linear& linear, Rows x, const float* residual, Rows out) const;
   /// With stacks of matrices. Row r of `out` comes from row `sources[r]` of x, or from row r if that is null.
   void run_groups(const Context& context, const step::Linear& linear, std::span<const RowGroup> groups,
@@ -43,6 +43,7 @@ class LinearRunner {
   void multiply(const Context& context, const step::Linear& linear, std::span<const RowGroup> groups,
                 const Inputs& inputs, const float* residual, Rows out) const;
 
+  int rows_;
   float* normed_;
   std::byte* quantized_;
   std::vector<ThreadScratch> threads_;

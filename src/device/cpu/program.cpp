@@ -1,8 +1,9 @@
 #include "device/cpu/program.hpp"
 
 #include <algorithm>
+#include <concepts>
 
-#include "base/fail.hpp"
+#include "device/cpu/context.hpp"
 
 namespace ingot::cpu {
 namespace {
@@ -16,12 +17,23 @@ class Translator {
 
   Work operator()(const op::Embed& op) { return step::Embed{matrix(op.table), op.scale}; }
   Work operator()(const op::Norm& op) { return step::Normalize{norm(op.norm)}; }
-  template <class Other>
-  Work operator()(const Other& /*op*/) {
-    fail(ErrorCode::unsupported, "the CPU reads no images");
+  Work operator()(const op::Locate& op) { return step::Locate{matrix(op.table), op.side, op.square}; }
+  Work operator()(const op::Pool& op) { return step::Pool{op.scale, vector(op.shift), vector(op.gain)}; }
+
+  /// An op without weights is its own step.
+  template <std::convertible_to<Work> Weightless>
+  Work operator()(const Weightless& op) {
+    return op;
   }
-  Work operator()(const op::Gate& op) { return op; }
-  Work operator()(const op::Add& op) { return op; }
+
+  Work operator()(const op::LayerNorm& op) {
+    return step::Normalize{{vector(op.weight), op.weight->columns(), op.epsilon, vector(op.bias)}};
+  }
+
+  Work operator()(const op::PatchAttention& op) {
+    return step::PatchAttention{op.heads,  op.head_size,        op.scale,          op.frequencies,
+                                op.halves, norm(op.query_norm), norm(op.key_norm), norm(op.value_norm)};
+  }
 
   Work operator()(const op::Linear& op) {
     step::Linear linear{.finish = {.soft_cap = op.soft_cap}};
@@ -55,7 +67,8 @@ class Translator {
                            .scale = op.scale,
                            .sinks = vector(op.sinks),
                            .gated = op.gated,
-                           .stores = op.stores};
+                           .stores = op.stores,
+                           .sees_image = op.sees_image};
   }
 
   Work operator()(const op::GatedDelta& op) {
@@ -64,10 +77,12 @@ class Translator {
   }
 
  private:
-  int matrix(const WeightPtr& weight) const {
-    const std::vector<Stack>& matrices = weights_.matrices;
+  int matrix(const WeightPtr& weight) {
+    std::vector<Stack>& matrices = weights_.matrices;
     const auto holds = [&](const Stack& stack) { return stack.weight == weight; };
-    return static_cast<int>(std::find_if(matrices.begin(), matrices.end(), holds) - matrices.begin());
+    const auto index = std::find_if(matrices.begin(), matrices.end(), holds) - matrices.begin();
+    if (index == std::ssize(matrices)) matrices.push_back({weight});
+    return static_cast<int>(index);
   }
 
   VectorId vector(const WeightPtr& weight) {
@@ -102,20 +117,31 @@ bool fuse(Step& last, Step& next) {
   return true;
 }
 
-std::vector<Step> fused_steps(const Graph& graph, Translator& translator) {
+void add_steps(const Graph& graph, Translator& translator, Routine& routine) {
   std::vector<int> readers(graph.widths.size());
   ++readers[graph.result];
   for (const Node& node : graph.nodes) {
     for (const Value input : node.inputs) ++readers[input];
   }
-  std::vector<Step> steps;
+  std::vector<Step>& steps = routine.steps;
+  int nodes = 0;
   for (const Node& node : graph.nodes) {
     Step next{std::visit(translator, node.op), node.inputs, node.output};
     const bool only_reader = !steps.empty() && readers[steps.back().output] == 1 &&
                              std::count(node.inputs.begin(), node.inputs.end(), steps.back().output) == 1;
     if (!only_reader || !fuse(steps.back(), next)) steps.push_back(std::move(next));
+    const auto ending = std::count(graph.layer_ends.begin(), graph.layer_ends.end(), ++nodes);
+    routine.layer_ends.insert(routine.layer_ends.end(), ending, steps.size());
   }
-  return steps;
+}
+
+/// The input that a step can overwrite with its result, if it is the last to read it.
+std::optional<Value> overwritable(const Step& step) {
+  const auto is = [&]<class... Kind>() { return (std::holds_alternative<Kind>(step.work) || ...); };
+  if (is.operator()<step::ImageRows, step::Locate, step::Activate, step::Clamp>()) return step.inputs[0];
+  const bool has_residual = is.operator()<step::Linear>() && step.inputs.size() == 2;
+  if (has_residual && step.inputs[1] != step.inputs[0]) return step.inputs[1];
+  return std::nullopt;
 }
 
 void assign_buffers(const Graph& graph, Routine& routine) {
@@ -126,33 +152,47 @@ void assign_buffers(const Graph& graph, Routine& routine) {
   }
   last_use[graph.result] = count;
 
-  routine.buffers.assign(graph.widths.size(), -1);
   std::vector<int> busy_until;  // for each buffer, the last step that reads it
   const auto place = [&](Value value, int index) {
+    Placement& placement = routine.placements[value];
+    const int64_t floats = ceil_div(Rows::stride_for(placement.width), placement.patches);
+    // Values of like sizes share a buffer, so that a small one which lives long holds up no large buffer.
+    const auto suits = [&](size_t buffer) {
+      const int64_t size = routine.buffer_floats[buffer];
+      return busy_until[buffer] < index && size < 2 * floats && floats < 2 * size;
+    };
     size_t buffer = 0;
-    while (buffer < busy_until.size() &&
-           (busy_until[buffer] >= index || routine.buffer_widths[buffer] != graph.widths[value])) {
-      ++buffer;
-    }
+    while (buffer < busy_until.size() && !suits(buffer)) ++buffer;
     if (buffer == busy_until.size()) {
       busy_until.emplace_back();
-      routine.buffer_widths.push_back(graph.widths[value]);
+      routine.buffer_floats.emplace_back();
     }
     busy_until[buffer] = last_use[value];
-    routine.buffers[value] = static_cast<int>(buffer);
+    routine.buffer_floats[buffer] = std::max(routine.buffer_floats[buffer], floats);
+    placement.buffer = static_cast<int>(buffer);
   };
   if (graph.nodes.empty() || graph.nodes.front().output != 0) place(0, 0);  // the head's input
   for (int index = 0; index < count; ++index) {
     const Step& step = routine.steps[index];
-    // A residual that ends here is updated in place, which keeps it in the cache.
-    const bool has_residual = std::holds_alternative<step::Linear>(step.work) && step.inputs.size() == 2;
-    if (has_residual && step.inputs[1] != step.inputs[0] && last_use[step.inputs[1]] == index) {
-      routine.buffers[step.output] = routine.buffers[step.inputs[1]];
-      busy_until[routine.buffers[step.output]] = last_use[step.output];
+    // Working in place keeps the value in the cache.
+    if (const std::optional<Value> input = overwritable(step); input && last_use[*input] == index) {
+      const int buffer = routine.placements[step.output].buffer = routine.placements[*input].buffer;
+      busy_until[buffer] = last_use[step.output];
     } else {
       place(step.output, index);
     }
   }
+}
+
+/// `patches` is as from `patches_per_row`, or empty outside a tower.
+Routine routine_of(const Graph& graph, Translator& translator, const std::vector<int>& patches = {}) {
+  Routine routine{.result = graph.result};
+  for (size_t value = 0; value < graph.widths.size(); ++value)
+    routine.placements.push_back(
+        {.width = graph.widths[value], .patches = patches.empty() ? 1 : patches[value]});
+  add_steps(graph, translator, routine);
+  assign_buffers(graph, routine);
+  return routine;
 }
 
 }  // namespace
@@ -161,12 +201,12 @@ Program lower(const Plan& plan, ProgramWeights& weights) {
   weights = {};
   for (const WeightPtr& matrix : matrices_of(plan)) weights.matrices.push_back({matrix});
   Translator translator(weights);
-  const auto routine_of = [&](const Graph& graph) {
-    Routine routine{.steps = fused_steps(graph, translator), .result = graph.result};
-    assign_buffers(graph, routine);
-    return routine;
-  };
-  return {routine_of(plan.decoder), routine_of(plan.head)};
+  Program program{routine_of(plan.decoder, translator), routine_of(plan.head, translator)};
+  if (plan.tower) {
+    program.tower = routine_of(plan.tower->graph, translator, patches_per_row(*plan.tower));
+    program.patch_shape = plan.tower->shape;
+  }
+  return program;
 }
 
 }  // namespace ingot::cpu

@@ -19,6 +19,7 @@ struct Norm {
   VectorId weight = kNoVector;  // none if there is no norm
   int width = 0;
   float epsilon = 0;
+  VectorId bias = kNoVector;  // makes it a layer norm, of whole rows
 };
 
 struct Part {
@@ -68,6 +69,7 @@ struct Attention {
   VectorId sinks = kNoVector;
   bool gated = false;
   bool stores = true;
+  bool sees_image = false;
 };
 
 struct GatedDelta {
@@ -79,21 +81,60 @@ struct GatedDelta {
 };
 
 using op::Add;
+using op::ImageRows;
+using op::Patches;
+
+struct Locate {
+  int matrix = 0;
+  int side = 0;
+  bool square = false;
+};
+
+using op::Activate;
+using op::Clamp;
+using op::Concat;
+
+struct PatchAttention {
+  int heads = 0;
+  int head_size = 0;
+  float scale = 1;
+  std::vector<float> frequencies;
+  bool halves = false;
+  Norm query_norm;
+  Norm key_norm;
+  Norm value_norm;
+};
+
+using op::Join;
+
+struct Pool {
+  float scale = 1;
+  VectorId shift = kNoVector;
+  VectorId gain = kNoVector;
+};
 
 }  // namespace step
 
 struct Step {
   std::variant<step::Embed, step::Normalize, step::Linear, step::Gate, step::Experts, step::Attention,
-               step::GatedDelta, step::Add>
+               step::GatedDelta, step::Add, step::ImageRows, step::Patches, step::Locate, step::Activate,
+               step::Clamp, step::Concat, step::PatchAttention, step::Join, step::Pool>
       work;
   std::vector<Value> inputs;
   Value output = 0;
 };
 
+struct Placement {
+  int buffer = -1;  // none if the value is not stored
+  int width = 0;
+  int patches = 1;  // that a row stands for, in a tower
+};
+
 struct Routine {
   std::vector<Step> steps;
-  std::vector<int> buffers;        // of each value that is stored
-  std::vector<int> buffer_widths;  // a buffer holds values of one width
+  std::vector<size_t> layer_ends;      // for each layer, the number of steps up to its end
+  std::vector<Placement> placements;   // of each value
+  std::vector<int64_t> buffer_floats;  // for each row or patch
   Value result = 0;
 };
 
@@ -101,6 +142,8 @@ struct Routine {
 struct Program {
   Routine decoder;
   Routine head;
+  Routine tower;  // empty if the plan has none
+  PatchShape patch_shape;
 };
 
 struct ProgramWeights {

@@ -10,6 +10,37 @@ void normalize(const float* x, const float* weight, float epsilon, int count, fl
   for (int i = 0; i < count; ++i) out[i] = x[i] * factor * weight[i];
 }
 
+void standardize(const float* x, const float* weight, const float* bias, float epsilon, int count,
+                 float* out) {
+  Floats sum{};
+  for (int i = 0; i < count; i += kLanes) sum += load_first(x + i, count - i);
+  const float mean = lane_sum(sum)[0] / static_cast<float>(count);
+  for (int i = 0; i < count; ++i) out[i] = x[i] - mean;
+  normalize(out, weight, epsilon, count, out);
+  for (int i = 0; i < count; ++i) out[i] += bias[i];
+}
+
+void combine(const float* a, const float* b, float weight, float scale, int count, float* out) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int left = count - i;
+    store_first(out + i,
+                multiply_add(load_first(b + i, left), splat(weight), load_first(a + i, left)) * scale, left);
+  }
+}
+
+void clamp(const float* x, float low, float high, int count, float* out) {
+  for (int i = 0; i < count; i += kLanes)
+    store_first(out + i, smaller(splat(high), larger(splat(low), load_first(x + i, count - i))), count - i);
+}
+
+void rotate(const float* cosines, const float* sines, int count, float* __restrict a, float* __restrict b) {
+  for (int i = 0; i < count; ++i) {
+    const float first = a[i];
+    a[i] = first * cosines[i] - b[i] * sines[i];
+    b[i] = b[i] * cosines[i] + first * sines[i];
+  }
+}
+
 /// The sums of the first two and of the last two codes of each step, in lanes 0 and 2.
 INGOT_INLINE Words pair_sums(Words codes) {
   if constexpr (kLanes > 8) codes += swap_lanes<8 % kLanes>(codes);
@@ -69,8 +100,20 @@ INGOT_INLINE Floats times_sigmoid(Floats x, Floats t) {
   return x / (1.0F + exponential(smaller(splat(88), -t)));
 }
 
+/// The standard normal distribution function, within 1e-7: formula 7.1.26 of Abramowitz and Stegun.
+INGOT_INLINE Floats normal_share(Floats x) {
+  const Floats t = 1.0F / multiply_add(larger(x, -x), splat(0.2316418883F), splat(1));
+  Floats series = multiply_add(splat(1.061405429F), t, splat(-1.453152027F));
+  series = multiply_add(series, t, splat(1.421413741F));
+  series = multiply_add(series, t, splat(-0.284496736F));
+  series = multiply_add(series, t, splat(0.254829592F));
+  const Floats tail = 0.5F * series * t * exponential(-0.5F * x * x);
+  return x < 0.0F ? tail : 1.0F - tail;
+}
+
 /// `activation(gate) * x`.
 INGOT_INLINE Floats gated(Activation activation, Floats gate, Floats x, float limit) {
+  if (activation == Activation::gelu_erf) return x * gate * normal_share(gate);
   Floats argument = gate;
   if (activation == Activation::sigmoid) {
     gate = splat(1);
@@ -87,7 +130,8 @@ INGOT_INLINE Floats gated(Activation activation, Floats gate, Floats x, float li
 void apply_gate(Activation activation, const float* gate, const float* x, int count, float* out) {
   for (int i = 0; i < count; i += kLanes) {
     const int left = count - i;
-    store_first(out + i, gated(activation, load_first(gate + i, left), load_first(x + i, left), 0), left);
+    const Floats factor = x != nullptr ? load_first(x + i, left) : splat(1);
+    store_first(out + i, gated(activation, load_first(gate + i, left), factor, 0), left);
   }
 }
 

@@ -14,6 +14,7 @@ namespace {
 #include "device/cpu/kernels/quantized_products.inc"
 #include "device/cpu/kernels/float_code_products.inc"
 #include "device/cpu/kernels/attention.inc"
+#include "device/cpu/kernels/patch_attention.inc"
 #include "device/cpu/kernels/gated_delta.inc"
 // clang-format on
 
@@ -43,8 +44,8 @@ void multiply(const Panel& panel, const Activations& x, std::byte* scratch, floa
 }
 
 consteval Kernels make_table(const char* name) {
-  return {name,   kLanes,     normalize, quantize, narrow, multiply,
-          finish, apply_gate, attend,    convolve, recur,  checksum};
+  return {name,     kLanes, normalize,  standardize, combine,        clamp,    rotate, quantize, narrow,
+          multiply, finish, apply_gate, attend,      attend_patches, convolve, recur,  checksum};
 }
 
 }  // namespace
