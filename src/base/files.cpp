@@ -1,7 +1,9 @@
 #include "base/files.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <cstdio>
 #include <memory>
 #include <system_error>
@@ -19,17 +21,24 @@ namespace {
 
 }  // namespace
 
-std::string read_text_file(const std::filesystem::path& path) {
+std::string read_file(const std::filesystem::path& path, size_t most_bytes) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
   if (!file) fail_to_read(path);
   std::string text;
   std::error_code unknown;
-  if (const auto size = std::filesystem::file_size(path, unknown); !unknown) text.reserve(size);
+  if (const auto size = std::filesystem::file_size(path, unknown); !unknown)
+    text.reserve(std::min<uintmax_t>(size, most_bytes));
   std::array<char, 65536> block{};
-  while (const size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
+  while (const size_t count =
+             std::fread(block.data(), 1, std::min(block.size(), most_bytes - text.size()), file.get())) {
     text.append(block.data(), count);
   }
   if (std::ferror(file.get()) != 0) fail_to_read(path);
+  return text;
+}
+
+std::string read_text_file(const std::filesystem::path& path) {
+  std::string text = read_file(path, SIZE_MAX);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   return text;
 }

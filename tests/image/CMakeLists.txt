@@ -1,0 +1,1 @@
+ingot_tests(image ingot_image)
