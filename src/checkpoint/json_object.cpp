@@ -144,6 +144,17 @@ std::optional<std::vector<int64_t>> JsonObject::integers(Key key) const {
   return value->get<std::vector<int64_t>>();
 }
 
+std::optional<std::vector<double>> JsonObject::numbers(Key key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return std::nullopt;
+  if (value->is_number()) return std::vector{value->get<double>()};
+  const auto is_number = [](const Json& item) { return item.is_number(); };
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_number)) {
+    refuse(ErrorCode::bad_checkpoint, key, "it must hold numbers");
+  }
+  return value->get<std::vector<double>>();
+}
+
 std::optional<std::vector<std::string>> JsonObject::texts(Key key) const {
   const Json* value = find(key);
   if (value == nullptr) return std::nullopt;

@@ -38,6 +38,8 @@ class JsonObject {
   std::optional<JsonObject> object(Key key) const;
   /// A single integer counts as a list of one.
   std::optional<std::vector<int64_t>> integers(Key key) const;
+  /// Likewise.
+  std::optional<std::vector<double>> numbers(Key key) const;
   std::optional<std::vector<std::string>> texts(Key key) const;
 
   /// What a getter returned for `key`, which must be something.

@@ -26,7 +26,8 @@ class RandomSource final : public WeightSource {
   WeightPtr matrix(const std::string& name, const Shape& shape, float spread) override {
     const auto columns = static_cast<int>(shape.back());
     WeightFormat format = formats_.format_of(module_of(name), type_);
-    if (format.quantized() && columns % format.group != 0) format = {type_};
+    const bool in_tower = name.find("vision") != std::string::npos;  // which conversions leave in float
+    if (format.quantized() && (in_tower || columns % format.group != 0)) format = {type_};
     return random_weight(name, count_rows(shape), columns, format, {.spread = spread, .placeholder = true});
   }
 

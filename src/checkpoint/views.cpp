@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/fail.hpp"
+#include "checkpoint/random_weight.hpp"
 
 namespace ingot {
 namespace {
@@ -159,6 +160,24 @@ WeightPtr computed(std::string name, int rows, int columns, FloatType type,
                                       std::vector<float> values = all();
                                       values.erase(values.begin(), values.begin() + int64_t{first} * columns);
                                       return values;
+                                    });
+}
+
+WeightPtr remade_rows(const WeightPtr& source, int rows, int columns, FloatType type,
+                      std::function<void(const float* in, float* out)> remake) {
+  if (const std::optional<float> spread = source->placeholder_spread()) {
+    return random_weight(source->name(), rows, columns, {type}, {.spread = *spread, .placeholder = true});
+  }
+  const int share = source->rows() / rows;
+  return std::make_shared<Computed>(source->name(), rows, columns, type,
+                                    [=, fill = std::move(remake)](int first, int count) {
+                                      const int64_t inputs = int64_t{share} * source->columns();
+                                      std::vector<float> in(count * inputs);
+                                      read_floats(*source, first * share, count * share, in.data());
+                                      std::vector<float> out(int64_t{count} * columns);
+                                      for (int64_t row = 0; row < count; ++row)
+                                        fill(&in[row * inputs], &out[row * columns]);
+                                      return out;
                                     });
 }
 

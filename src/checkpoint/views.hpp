@@ -23,6 +23,10 @@ WeightPtr stack_rows(std::string name, std::vector<WeightPtr> parts);
 WeightPtr computed(std::string name, int rows, int columns, FloatType type,
                    std::function<std::vector<float>()> compute);
 
+/// `rows` rows of floats, each of which `remake` writes, over zeros, from its equal share of `source`.
+WeightPtr remade_rows(const WeightPtr& source, int rows, int columns, FloatType type,
+                      std::function<void(const float* in, float* out)> remake);
+
 /// `source * factor + offset`, for a small array of floats.
 WeightPtr adjusted(const WeightPtr& source, float factor, float offset, FloatType type = FloatType::f32);
 

@@ -1,22 +1,110 @@
 #include "engine/model_images.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
+#include "engine/recent_pictures.hpp"
+#include "image/decode.hpp"
+#include "model/model.hpp"
 
 namespace ingot {
+namespace {
 
-ModelImages::ModelImages(const ModelDefinition& /*definition*/, int /*most_tokens*/) {}
+/// Far above any context. It bounds the memory that laying out takes before the context is checked.
+constexpr size_t kMostPromptTokens = size_t{1} << 24;
+
+/// Runs `work`, and says in any error which of several images it was about.
+template <class Work>
+auto for_image(size_t index, size_t count, const Work& work) {
+  const auto which = [&] { return count > 1 ? fmt::format("image {} of {}: ", index + 1, count) : ""; };
+  try {
+    return work();
+  } catch (const Error& error) {
+    fail(error.code(), "{}{}", which(), error.what());
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::out_of_memory, "{}the system ran out of memory while decoding the image", which());
+  }
+}
+
+Size size_for(Size image, const ImageRules& rules, TokenGrid grid) {
+  const Size size = rules.fills ? fill_tokens(image, grid)
+                                : round_to_tokens(image, grid, rules.least_pixels, rules.most_pixels);
+  if (std::max(size.width, size.height) > rules.most_side) {
+    fail(ErrorCode::invalid_argument,
+         "the image would be resized to {}x{}, but this model takes no side over {}", size.width, size.height,
+         rules.most_side);
+  }
+  return size;
+}
+
+}  // namespace
+
+struct ModelImages::Impl {
+  ImageRules rules;
+  TokenGrid grid;
+  std::string no_images = "it has no vision tower";
+  RecentPictures recent;
+};
+
+ModelImages::ModelImages() : impl_(std::make_shared<Impl>()) {}
+
+ModelImages::ModelImages(const ModelDefinition& definition, int most_tokens) : ModelImages() {
+  impl_->rules = definition.image_rules;
+  impl_->no_images = definition.no_images.empty() ? "the memory budget has no room for its vision tower"
+                                                  : definition.no_images;
+  if (definition.plan.tower) impl_->grid = {definition.plan.tower->shape.token_pixels(), most_tokens};
+}
 
 int ModelImages::most_tokens() const {
-  return 0;
+  return impl_->grid.most_tokens;
 }
 
 LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Image> images) const {
-  if (!images.empty()) fail(ErrorCode::unsupported, "this model cannot take images");
-  return {.tokens = std::move(prompt)};
+  if (images.empty()) return {.tokens = std::move(prompt)};
+  if (most_tokens() == 0) fail(ErrorCode::unsupported, "this model cannot take images: {}", impl_->no_images);
+  const ImageRules& rules = impl_->rules;
+  const auto places = std::count(prompt.begin(), prompt.end(), rules.placeholder);
+  if (places != std::ssize(images)) {
+    fail(ErrorCode::invalid_argument,
+         "the chat has {} image{}, but the model's chat template makes room for {}; it may take them only "
+         "from "
+         "some roles",
+         images.size(), images.size() == 1 ? "" : "s", places);
+  }
+  if (prompt.back() == rules.placeholder && !rules.end) {
+    fail(ErrorCode::invalid_argument, "the model's chat template ends the prompt with an image");
+  }
+  LaidOutPrompt laid;
+  for (const Token token : prompt) {
+    if (token != rules.placeholder) {
+      laid.tokens.push_back(token);
+      continue;
+    }
+    const Image& image = images[laid.slots.size()];
+    const Size size = for_image(laid.slots.size(), images.size(),
+                                [&] { return size_for(measure_image(image.bytes()), rules, impl_->grid); });
+    if (laid.tokens.size() > kMostPromptTokens) {
+      fail(ErrorCode::context_length_exceeded, "with its {} images, the prompt has over {} tokens",
+           images.size(), kMostPromptTokens);
+    }
+    if (rules.begin) laid.tokens.push_back(*rules.begin);
+    laid.slots.push_back({image, static_cast<int>(laid.tokens.size()), size.width, size.height});
+    const int unit = impl_->grid.token_pixels;
+    laid.tokens.insert(laid.tokens.end(), size.pixels() / unit / unit, rules.row);
+    if (rules.end) laid.tokens.push_back(*rules.end);
+  }
+  return laid;
 }
 
-std::vector<PromptImage> ModelImages::decode(std::span<const LaidOutPrompt::Slot> /*slots*/) const {
-  return {};
+std::vector<PromptImage> ModelImages::decode(std::span<const LaidOutPrompt::Slot> slots) const {
+  std::vector<PromptImage> images;
+  for (const LaidOutPrompt::Slot& slot : slots) {
+    images.push_back(for_image(images.size(), slots.size(), [&] {
+      return impl_->recent.get(slot.image, {slot.width, slot.height});
+    }));
+    images.back().position = slot.position;
+  }
+  return images;
 }
 
 }  // namespace ingot

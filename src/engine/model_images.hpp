@@ -28,7 +28,7 @@ struct LaidOutPrompt {
 /// Cheap to copy, and safe to share between threads.
 class ModelImages {
  public:
-  ModelImages() = default;
+  ModelImages();
   /// `most_tokens` is `definition.image_tokens`, or less where memory is short.
   ModelImages(const ModelDefinition& definition, int most_tokens);
 

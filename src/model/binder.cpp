@@ -1,11 +1,10 @@
 #include "model/binder.hpp"
 
-#include <string_view>
-
 namespace ingot {
 namespace {
 
-constexpr std::string_view kRoot = "model.";
+constexpr const char* kRoot = "model.";
+constexpr const char* kTowerRoot = "vision_tower.";
 constexpr const char* kNest = "language_model.";
 constexpr float kSpread = 0.02F;
 constexpr float kFaintSpread = kSpread / 64;
@@ -16,16 +15,31 @@ std::string find_root(const WeightSource& source, const std::string& likeliest) 
                            "model.language_model.language_model.language_model."}) {
     if (source.has(std::string(root) + "embed_tokens.weight", {})) return root;
   }
-  return std::string(kRoot);
+  return kRoot;
 }
 
 }  // namespace
 
 Binder::Binder(WeightSource& source, QuantizeTo target, bool nested)
-    : source_(source),
-      target_(target),
-      written_prefix_(nested ? kNest : ""),
-      stored_root_(find_root(source, written_prefix_ + std::string(kRoot))) {}
+    : source_(source), target_(target), written_prefix_(nested ? kNest : "") {
+  const std::string root = find_root(source, written_prefix_ + kRoot);
+  roots_ = {Root(kRoot, root), Root("", root.starts_with(kNest) ? kNest : "")};
+}
+
+Binder::Binder(WeightSource& source, std::array<Root, 2> roots) : source_(source), roots_(std::move(roots)) {}
+
+std::optional<Binder> Binder::of_tower(WeightSource& source) {
+  for (const std::string outer : kOuterRoots) {
+    for (const char* inner : {kTowerRoot, "visual."}) {
+      const std::string root = outer + inner;
+      if (source.has(root + "patch_embed.proj.weight", {}) ||
+          source.has(root + "patch_embedder.input_proj.weight", {})) {
+        return Binder(source, {Root(kTowerRoot, root), Root("", outer)});
+      }
+    }
+  }
+  return std::nullopt;
+}
 
 bool Binder::has(const std::string& name, const Shape& shape) const {
   return source_.has(stored_name(name), shape);
@@ -47,7 +61,7 @@ bool Binder::can_tie(const std::string& head, const std::string& embedding) {
 }
 
 void Binder::skip(const std::string& module, const Shape& shape, FloatType type) {
-  source_.ignore(stored_name(module + "."));
+  ignore(module + ".");
   const std::string name = written_prefix_ + module + ".weight";
   const WeightPtr zeros = constant(name, count_rows(shape), static_cast<int>(shape.back()), 0, type);
   weights_.push_back({name, shape, shape.size() == 1 ? zeros : quantized(zeros, target_, nullptr)});
@@ -77,9 +91,15 @@ WeightPtr Binder::adopt_vector(const std::string& name, const Shape& shape, Weig
   return weight;
 }
 
+std::vector<std::string> Binder::unused() const {
+  std::vector<std::string> names = source_.unused();
+  std::erase_if(names, [&](const std::string& name) { return !name.starts_with(roots_[0].second); });
+  return names;
+}
+
 std::string Binder::stored_name(const std::string& name) const {
-  if (name.starts_with(kRoot)) return stored_root_ + name.substr(kRoot.size());
-  return stored_root_.starts_with(kNest) ? kNest + name : name;
+  const Root& root = name.starts_with(roots_[0].first) ? roots_[0] : roots_[1];
+  return root.second + name.substr(root.first.size());
 }
 
 }  // namespace ingot

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <array>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/quantizer.hpp"
@@ -10,6 +13,9 @@
 #include "plan/plan.hpp"
 
 namespace ingot {
+
+/// Where checkpoints keep the parts beside their decoder.
+inline constexpr std::array kOuterRoots = {"", "model.", "language_model.", "model.language_model."};
 
 /// What a matrix is for, where that matters to quantizing or to random weights.
 enum class Role : uint8_t {
@@ -35,6 +41,9 @@ class Binder {
  public:
   /// `nested` is whether mlx-lm keeps this family's decoder under "language_model".
   Binder(WeightSource& source, QuantizeTo target, bool nested);
+  /// For the vision tower, if there is one. Its names are mlx-vlm's, such as "vision_tower.merger.norm" and
+  /// "embed_vision.embedding_projection". It quantizes nothing.
+  static std::optional<Binder> of_tower(WeightSource& source);
 
   bool has(const std::string& name, const Shape& shape = {}) const;
   /// `typical` is as for `WeightSource::vector`.
@@ -44,6 +53,8 @@ class Binder {
   /// Whether a config that ties `head` to `embedding` is to be believed. As in transformers, it is not if
   /// the checkpoint stores a head with other values.
   bool can_tie(const std::string& head, const std::string& embedding);
+  /// Lets a checkpoint have tensors whose names start so.
+  void ignore(const std::string& prefix) { source_.ignore(stored_name(prefix)); }
   /// A module that the model never uses. A checkpoint may have it, and mlx-lm wants it, if only as zeros.
   void skip(const std::string& module, const Shape& shape, FloatType type);
 
@@ -56,15 +67,21 @@ class Binder {
   WeightPtr adopt_vector(const std::string& name, const Shape& shape, WeightPtr weight);
 
   const WeightSet& weights() const { return weights_; }
+  /// The stored tensors under the first root that nothing has bound.
+  std::vector<std::string> unused() const;
   int64_t parameters() const { return parameters_; }
 
  private:
+  /// The start of a name, and what the checkpoint has in its place.
+  using Root = std::pair<std::string, std::string>;
+
+  Binder(WeightSource& source, std::array<Root, 2> roots);
   std::string stored_name(const std::string& name) const;
 
   WeightSource& source_;
   QuantizeTo target_;
   std::string written_prefix_;  // before every name, in mlx-lm
-  std::string stored_root_;     // what the checkpoint has in place of "model."
+  std::array<Root, 2> roots_;   // the second is for any name that the first does not fit
   Transposer transposer_;
   WeightSet weights_;
   int64_t parameters_ = 0;

@@ -16,6 +16,16 @@ constexpr std::array kPartNames = {".gate_proj", ".up_proj", ".down_proj"};
 template <class T>
 using Parts = std::array<T, 3>;
 
+Shape turned(const Shape& shape) {
+  return {shape[0], shape[2], shape[1]};
+}
+
+/// A stack of matrices that is stored as [experts, in, out].
+WeightPtr take_transposed(Binder& binder, const std::string& name, const Shape& shape) {
+  return binder.transposer().transposed(binder.stored_matrix(name, turned(shape)),
+                                        static_cast<int>(shape[0]));
+}
+
 Parts<Projection> stack_separate(Binder& binder, const std::string& module, const Parts<Shape>& shapes) {
   Parts<Projection> parts;
   for (size_t part = 0; part < parts.size(); ++part) {
@@ -31,13 +41,21 @@ Parts<Projection> stack_separate(Binder& binder, const std::string& module, cons
   return parts;
 }
 
-/// Each expert's gate rows, and then its up rows.
+/// Each expert's gate rows, and then its up rows. Qwen3-VL stores both tensors transposed. One of them may be
+/// square, but never both.
 Parts<Projection> split_fused(Binder& binder, const std::string& module, const Shape& up, const Shape& down) {
   const auto width = static_cast<int>(up[1]);
-  const WeightPtr both = binder.stored_matrix(module + ".gate_up_proj", {up[0], 2 * up[1], up[2]});
+  const Shape fused{up[0], 2 * up[1], up[2]};
+  const bool transposed =
+      binder.has(module + ".gate_up_proj", turned(fused)) && binder.has(module + ".down_proj", turned(down));
+  const auto take = [&](const char* name, const Shape& shape) {
+    return transposed ? take_transposed(binder, module + name, shape)
+                      : binder.stored_matrix(module + name, shape);
+  };
+  const WeightPtr both = take(".gate_up_proj", fused);
   return {{{select_rows(both, 2 * width, 0, width)},
            {select_rows(both, 2 * width, width, width)},
-           {binder.stored_matrix(module + ".down_proj", down)}}};
+           {take(".down_proj", down)}}};
 }
 
 Parts<Projection> split_interleaved(Binder& binder, const std::string& module, const Shape& up,
@@ -45,8 +63,7 @@ Parts<Projection> split_interleaved(Binder& binder, const std::string& module, c
   const auto bind = [&](const std::string& name, const Shape& shape) -> Projection {
     const WeightPtr bias = binder.stored_vector(name + "_bias", {shape[0], shape[1]});
     if (binder.has(name + "_blocks")) return {binder.stored_matrix(name + "_blocks", shape), bias};
-    const WeightPtr stored = binder.stored_matrix(name, {shape[0], shape[2], shape[1]});
-    return {binder.transposer().transposed(stored, static_cast<int>(shape[0])), bias};
+    return {take_transposed(binder, name, shape), bias};
   };
   const Projection both = bind(module + ".gate_up_proj", {up[0], 2 * up[1], up[2]});
   return {select_outputs(both, 2, 0, 1), select_outputs(both, 2, 1, 1), bind(module + ".down_proj", down)};

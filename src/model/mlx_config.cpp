@@ -19,7 +19,8 @@ void respell_rope(Json& config) {
     rope.erase(key);
   }
   const Json type = rope.value("rope_type", rope.value("type", Json()));
-  config["rope_scaling"] = type.is_null() || type == "default" ? Json() : rope;
+  const bool plain = (type.is_null() || type == "default") && !rope.contains("mrope_section");
+  config["rope_scaling"] = plain ? Json() : rope;
   config.erase("rope_parameters");
 }
 
@@ -52,13 +53,13 @@ std::string mlx_config(const JsonObject& original, const ModelDefinition& model,
   Json config = model.nested && !has_text_config ? nest(original.json(), model.family) : original.json();
   Json& text = model.nested || has_text_config ? config["text_config"] : config;
   for (const auto& [key, value] : model.mlx_settings) text[key] = Json::parse(value);
-  if (!model.nested) respell_rope(text);
+  if (!model.nested || model.family.starts_with("qwen3_vl")) respell_rope(text);
   for (Json* level : {&config, &text}) {  // mlx-lm's defaults are not those of transformers.
     (*level)["tie_word_embeddings"] = model.tied_head;
     (*level)["vocab_size"] = model.vocabulary_size;
   }
-  config.erase("vision_config");  // The towers are not written.
-  config.erase("audio_config");
+  if (!model.plan.tower) config.erase("vision_config");
+  if (config.contains("audio_config")) config["audio_config"] = nullptr;  // That tower is never written.
   config["quantization"] = quantization_of(model.weights, target);
   config["quantization_config"] = config["quantization"];
   return config.dump(2) + "\n";

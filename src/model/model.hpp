@@ -10,6 +10,7 @@
 
 #include "checkpoint/writer.hpp"
 #include "ingot/sampling.hpp"
+#include "model/image_rules.hpp"
 #include "plan/plan.hpp"
 
 namespace ingot {
@@ -28,10 +29,12 @@ struct ModelDefinition {
   int hidden_size = 0;
   int vocabulary_size = 0;
   int context_tokens = 0;
-  int image_tokens = 0;             // the most that one image takes; 0 if the plan has no tower
+  int image_tokens = 0;  // the most that one image takes; 0 if the plan has no tower
+  ImageRules image_rules;
+  std::string no_images;            // why it has none
   std::vector<std::string> layers;  // a description of each
   Plan plan;
-  WeightSet weights;    // as mlx-lm stores them
+  WeightSet weights;    // as mlx-lm stores them, and mlx-vlm the tower's
   bool nested = false;  // mlx-lm wraps this family's decoder in a multimodal model
   std::map<std::string, std::string> mlx_settings;  // see ModelSpec
   bool tied_head = false;
@@ -43,7 +46,8 @@ struct ModelDefinition {
 };
 
 /// Reads configs and tensor headers, but no weights beyond single numbers and a few samples of a stored head
-/// that should be tied. Refuses by name whatever it cannot run exactly.
+/// that should be tied. Refuses by name whatever it cannot run exactly, except that a model whose
+/// tower it cannot run still takes text.
 ModelDefinition open_model(const std::filesystem::path& path, const ModelOptions& options = {});
 
 }  // namespace ingot

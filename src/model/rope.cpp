@@ -105,6 +105,15 @@ JsonObject scaling_of(const JsonObject& config, const RopeTraits& traits) {
                                       : *given;
 }
 
+std::string type_key_of(const JsonObject& scaling) {
+  return scaling.enabled("rope_type") ? "rope_type" : "type";
+}
+
+double theta_of(const JsonObject& config, const JsonObject& scaling, double absent) {
+  const auto theta_in = [](const JsonObject& level) { return level.number("rope_theta", 2, 1e15); };
+  return theta_in(scaling).value_or(theta_in(config).value_or(absent));
+}
+
 /// How many channels of a head turn. `usual` is the family's share of them, if it can be less than all.
 int turning_channels(const JsonObject& config, const JsonObject& scaling, int head_size,
                      std::optional<double> usual) {
@@ -138,7 +147,7 @@ Rope make_proportional(const JsonObject& scaling, double theta, int head_size, i
 
 RopeSettings read_rope(const JsonObject& config, int head_size, int max_positions, const RopeTraits& traits) {
   const JsonObject scaling = scaling_of(config, traits);
-  const std::string type_key = scaling.enabled("rope_type") ? "rope_type" : "type";
+  const std::string type_key = type_key_of(scaling);
   const std::string type = scaling.text(type_key).value_or("default");
   const bool proportional = type == "proportional";
   if (type != "default" && type != "linear" && type != "llama3" && type != "yarn" && !proportional) {
@@ -149,11 +158,10 @@ RopeSettings read_rope(const JsonObject& config, int head_size, int max_position
   const int channels =
       turning_channels(config, scaling, head_size,
                        proportional ? traits.default_fraction.value_or(1) : traits.default_fraction);
-  const auto theta_in = [](const JsonObject& level) { return level.number("rope_theta", 2, 1e15); };
   const auto trained_in = [](const JsonObject& level) {
     return level.integer("original_max_position_embeddings", 1, kMaxContextTokens);
   };
-  const double theta = theta_in(scaling).value_or(theta_in(config).value_or(traits.default_theta));
+  const double theta = theta_of(config, scaling, traits.default_theta);
   const int trained = trained_in(config).value_or(trained_in(scaling).value_or(max_positions));
 
   if (proportional) return {make_proportional(scaling, theta, head_size, channels), max_positions};
@@ -169,6 +177,40 @@ RopeSettings read_rope(const JsonObject& config, int head_size, int max_position
   for (const float period : periods_of(theta, channels)) rope.frequencies.push_back(1 / period / divisor);
   if (type == "llama3") scale_llama3(rope, scaling, trained);
   return {std::move(rope), max_positions};
+}
+
+AxisPairs read_axis_pairs(const JsonObject& config, AxisPairs absent) {
+  const JsonObject scaling = scaling_of(config, {});
+  if (!scaling.flag("mrope_interleaved").value_or(true)) {
+    scaling.refuse(ErrorCode::unsupported, "mrope_interleaved", "only interleaved axes are supported");
+  }
+  const std::optional<std::vector<int64_t>> section = scaling.integers("mrope_section");
+  if (!section) return absent;
+  const auto is_count = [](int64_t pairs) { return pairs >= 0 && pairs <= kMaxContextTokens; };
+  if (section->size() != 3 || !std::all_of(section->begin(), section->end(), is_count)) {
+    scaling.refuse(ErrorCode::bad_checkpoint, "mrope_section", "it must be three counts");
+  }
+  return {static_cast<int>((*section)[1]), static_cast<int>((*section)[2])};
+}
+
+void interleave_axes(Rope& rope, AxisPairs pairs) {
+  rope.axes.clear();
+  for (int pair = 0; pair < std::ssize(rope.frequencies); ++pair) {
+    const int axis = pair % 3;
+    rope.axes.push_back(pair / 3 < (axis == 1 ? pairs.rows : pairs.columns) ? axis : 0);
+  }
+}
+
+std::vector<float> read_axial_frequencies(const JsonObject& config, int head_size, double default_theta) {
+  const JsonObject scaling = scaling_of(config, {});
+  const std::string type_key = type_key_of(scaling);
+  if (const std::string type = scaling.text(type_key).value_or("default");
+      type != "default" && type != "axial") {
+    scaling.refuse(ErrorCode::unsupported, type_key, "only axial RoPE is supported in a tower");
+  }
+  std::vector<float> frequencies = periods_of(theta_of(config, scaling, default_theta), head_size / 2);
+  for (float& value : frequencies) value = 1 / value;
+  return frequencies;
 }
 
 }  // namespace ingot

@@ -27,4 +27,18 @@ struct RopeSettings {
 RopeSettings read_rope(const JsonObject& config, int head_size, int max_positions,
                        const RopeTraits& traits = {});
 
+/// How many of RoPE's pairs turn with an image's rows, and how many with its columns.
+struct AxisPairs {
+  int rows = 0;
+  int columns = 0;
+};
+
+AxisPairs read_axis_pairs(const JsonObject& config, AxisPairs absent);
+
+/// Deals the pairs out to time, rows and columns in turn. Time takes those that the others do not want.
+void interleave_axes(Rope& rope, AxisPairs pairs);
+
+/// For each of a tower's two axes, which share its heads equally.
+std::vector<float> read_axial_frequencies(const JsonObject& config, int head_size, double default_theta);
+
 }  // namespace ingot

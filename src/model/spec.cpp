@@ -110,7 +110,9 @@ Projection select_outputs(const Projection& projection, int period, int first, i
 
 Plan lower(const ModelSpec& spec) {
   PlanBuilder b;
+  if (spec.tower) lower(b, *spec.tower);
   Value x = b.embed(spec.embedding, spec.embedding_scale);
+  if (spec.tower) x = b.image_rows(x, {});
   const Value layer_inputs = spec.layer_inputs ? lower_layer_inputs(b, *spec.layer_inputs, x) : 0;
   for (int i = 0; i < std::ssize(spec.layers); ++i) {
     const Layer& layer = spec.layers[i];
@@ -124,6 +126,9 @@ Plan lower(const ModelSpec& spec) {
       y = lower_input_gate(b, *layer.input_gate, x, layer_inputs, i);
     }
     x = b.add(x, y, layer.scale);
+    if (spec.tower && i < spec.tower->deep_layers()) {
+      x = b.image_rows(x, {.first_column = (i + 1) * spec.embedding->columns(), .adds = true});
+    }
     b.end_layer();
   }
   if (spec.layer_inputs) x = b.begin_head(x);

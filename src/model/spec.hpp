@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "model/tower_spec.hpp"
 #include "plan/builder.hpp"
 #include "plan/plan.hpp"
 
@@ -86,6 +87,7 @@ struct Layer {
 };
 
 struct ModelSpec {
+  std::optional<TowerSpec> tower;
   WeightPtr embedding;
   float embedding_scale = 1;
   std::optional<LayerInputs> layer_inputs;

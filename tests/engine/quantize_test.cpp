@@ -34,6 +34,23 @@ TEST(Quantize, WritesWhatQuantizingAtLoadGives) {
   }
 }
 
+TEST(Quantize, KeepsTheTowerInFloatAndItsProcessor) {
+  for (const char* name : {"gemma4_vision", "gemma4_e_vision", "qwen3_5_vision", "qwen3_vl_moe"}) {
+    const TempFolder target;
+    quantize(kFixtures / name, target.path());
+    const ModelDefinition written = open_model(target.path());
+    const ModelDefinition source = open_model(kFixtures / name);
+    ASSERT_TRUE(written.plan.tower) << written.no_images;
+    EXPECT_EQ(written.image_tokens, source.image_tokens);
+    EXPECT_EQ(written.plan.ropes, source.plan.ropes);
+    ASSERT_EQ(written.weights.size(), source.weights.size());
+    for (size_t i = 0; i < source.weights.size(); ++i) {
+      if (source.weights[i].name.starts_with("language_model.")) continue;
+      EXPECT_EQ(read_floats(*written.weights[i].weight), read_floats(*source.weights[i].weight));
+    }
+  }
+}
+
 TEST(Quantize, WritesTheTensorsThatMlxLmWrites) {
   const auto layout = [](const fs::path& folder) {
     std::map<std::string, std::string> tensors;

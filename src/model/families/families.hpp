@@ -14,6 +14,8 @@ ModelSpec mistral(const JsonObject& config, Binder& binder);
 ModelSpec qwen2(const JsonObject& config, Binder& binder);
 ModelSpec qwen3(const JsonObject& config, Binder& binder);
 ModelSpec qwen3_moe(const JsonObject& config, Binder& binder);
+ModelSpec qwen3_vl(const JsonObject& config, Binder& binder);
+ModelSpec qwen3_vl_moe(const JsonObject& config, Binder& binder);
 ModelSpec qwen3_5(const JsonObject& config, Binder& binder);
 ModelSpec qwen3_5_moe(const JsonObject& config, Binder& binder);
 ModelSpec qwen3_next(const JsonObject& config, Binder& binder);

@@ -25,6 +25,24 @@ Traits qwen3_traits(const JsonObject& config) {
   return traits;
 }
 
+Traits qwen3_vl_traits(const JsonObject& config) {
+  const bool bias = text_config(config).flag("attention_bias").value_or(false);
+  return {.default_max_positions = 128000,
+          .rope = {.default_theta = 500'000, .has_image_axes = true},
+          .qkv_bias = bias,
+          .output_bias = bias,
+          .head_norms = true};
+}
+
+ModelSpec routed_model(const Decoder& decoder, bool renormalize) {
+  ModelSpec spec = decoder.assemble(decoder.attention_layers(decoder.windows()),
+                                    qwen_experts(decoder, renormalize, /*has_shared_expert=*/false));
+  spec.mlx_settings = {{"head_dim", std::to_string(decoder.heads().head_size)},
+                       {"norm_topk_prob", renormalize ? "true" : "false"},
+                       {"num_experts", std::to_string(count_experts(decoder))}};
+  return spec;
+}
+
 }  // namespace
 
 ModelSpec qwen2(const JsonObject& config, Binder& binder) {
@@ -43,14 +61,20 @@ ModelSpec qwen3_moe(const JsonObject& config, Binder& binder) {
   Traits traits = qwen3_traits(config);
   traits.default_kv_heads = 4;
   traits.first_window_layer = 0;
-  const Decoder decoder(config, traits, binder);
-  const bool renormalize = config.flag("norm_topk_prob").value_or(false);
-  ModelSpec spec = decoder.assemble(decoder.attention_layers(decoder.windows()),
-                                    qwen_experts(decoder, renormalize, /*has_shared_expert=*/false));
-  spec.mlx_settings = {{"head_dim", std::to_string(decoder.heads().head_size)},
-                       {"norm_topk_prob", renormalize ? "true" : "false"},
-                       {"num_experts", std::to_string(count_experts(decoder))}};
-  return spec;
+  return routed_model({config, traits, binder}, config.flag("norm_topk_prob").value_or(false));
+}
+
+ModelSpec qwen3_vl(const JsonObject& config, Binder& binder) {
+  Traits traits = qwen3_vl_traits(config);
+  traits.default_kv_heads = 32;
+  traits.default_head_size = 128;
+  return dense_model(config, traits, binder);
+}
+
+ModelSpec qwen3_vl_moe(const JsonObject& config, Binder& binder) {
+  Traits traits = qwen3_vl_traits(config);
+  traits.default_kv_heads = 16;
+  return routed_model({config, traits, binder}, /*renormalize=*/true);
 }
 
 }  // namespace ingot

@@ -1,0 +1,63 @@
+#include "engine/recent_pictures.hpp"
+
+#include <algorithm>
+
+#include "image/decode.hpp"
+#include "image/digest.hpp"
+#include "image/resize.hpp"
+
+namespace ingot {
+namespace {
+
+constexpr int64_t kKeptBytes = int64_t{128} << 20;
+constexpr size_t kKeptImages = 256;
+
+}  // namespace
+
+PromptImage RecentPictures::get(const Image& image, Size size) {
+  const int64_t pixels = measure_image(image.bytes()).pixels();
+  std::unique_lock lock(mutex_);
+  // Small files can hold large images. Together, threads decode no more pixels than one image may have.
+  for (;; decoded_.wait(lock)) {
+    if (std::optional<PromptImage> known = find(image, size)) return std::move(*known);
+    if (decoding_pixels_ + pixels <= kMostImagePixels) break;
+  }
+  decoding_pixels_ += pixels;
+  const auto finish = [&] {
+    lock.lock();
+    decoding_pixels_ -= pixels;
+    decoded_.notify_all();
+  };
+  lock.unlock();
+  PromptImage result;
+  try {
+    result.picture = std::make_shared<const Picture>(resize(decode_image(image.bytes()), size));
+    result.digest = digest_of(*result.picture);
+  } catch (...) {
+    finish();
+    throw;
+  }
+  finish();
+  if (!find(image, size)) keep({image, result});
+  return result;
+}
+
+std::optional<PromptImage> RecentPictures::find(const Image& image, Size size) {
+  const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
+    const Picture& picture = *entry.result.picture;
+    return Size{picture.width, picture.height} == size && entry.image.bytes() == image.bytes();
+  });
+  if (found == entries_.end()) return std::nullopt;
+  entries_.splice(entries_.begin(), entries_, found);
+  return found->result;
+}
+
+void RecentPictures::keep(Entry entry) {
+  if (entry.bytes() > kKeptBytes) return;
+  kept_bytes_ += entries_.emplace_front(std::move(entry)).bytes();
+  for (; kept_bytes_ > kKeptBytes || entries_.size() > kKeptImages; entries_.pop_back()) {
+    kept_bytes_ -= entries_.back().bytes();
+  }
+}
+
+}  // namespace ingot

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <mutex>
+#include <optional>
+
+#include "image/sizes.hpp"
+#include "ingot/image.hpp"
+#include "runtime/request.hpp"
+
+namespace ingot {
+
+/// Decodes and resizes images, and keeps the latest, since every turn of a chat brings the earlier ones
+/// again. Any number of threads may use it at once.
+class RecentPictures {
+ public:
+  /// The result has no position.
+  PromptImage get(const Image& image, Size size);
+
+ private:
+  struct Entry {
+    Image image;
+    PromptImage result;
+
+    int64_t bytes() const { return std::ssize(image.bytes()) + std::ssize(result.picture->pixels); }
+  };
+
+  std::optional<PromptImage> find(const Image& image, Size size);
+  void keep(Entry entry);
+
+  std::mutex mutex_;
+  std::condition_variable decoded_;
+  int64_t decoding_pixels_ = 0;  // of the images that threads are decoding now
+  std::list<Entry> entries_;     // the latest first
+  int64_t kept_bytes_ = 0;
+};
+
+}  // namespace ingot

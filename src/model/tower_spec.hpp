@@ -1,0 +1,87 @@
+// The vision towers as their papers would describe them, with their weights bound.
+#pragma once
+
+#include <limits>
+#include <variant>
+#include <vector>
+
+#include "plan/builder.hpp"
+
+namespace ingot {
+
+/// A projection between two clamps.
+struct ClippedProjection {
+  static constexpr float kOpen = std::numeric_limits<float>::infinity();
+
+  Projection projection;
+  op::Clamp input{-kOpen, kOpen};
+  op::Clamp output{-kOpen, kOpen};
+};
+
+/// Gemma 4's: layers like its decoder's, and then the mean of each token's patches.
+struct PooledEncoder {
+  struct Layer {
+    RmsNorm attention_norm;
+    std::vector<ClippedProjection> qkv;
+    op::PatchAttention attention;
+    ClippedProjection output;
+    RmsNorm attention_output_norm;
+    RmsNorm mlp_norm;
+    ClippedProjection gate;
+    ClippedProjection up;
+    ClippedProjection down;
+    RmsNorm mlp_output_norm;
+  };
+
+  std::vector<Layer> layers;
+  op::Pool pool;
+  RmsNorm norm;
+  Projection projection;
+};
+
+/// Qwen's: plain transformer layers, and then an MLP over each token's patches side by side.
+struct MergingEncoder {
+  /// `down(activation(up(x)))`.
+  struct Mlp {
+    Projection up;
+    Projection down;
+    Activation activation = Activation::gelu_tanh;
+  };
+  struct Layer {
+    op::LayerNorm attention_norm;
+    Projection qkv;
+    Projection output;
+    op::LayerNorm mlp_norm;
+    Mlp mlp;
+  };
+  struct Merger {
+    op::LayerNorm norm;
+    Mlp mlp;
+  };
+  /// DeepStack: the nth of these is added to the image's rows after the decoder's nth layer.
+  struct Tap {
+    int layer = 0;  // whose result it reads
+    Merger merger;  // which norms after joining the patches
+  };
+
+  op::PatchAttention attention;
+  std::vector<Layer> layers;
+  Merger merger;
+  std::vector<Tap> taps;
+};
+
+struct TowerSpec {
+  PatchShape shape;
+  op::Patches patches;
+  Projection embedding;
+  op::Locate locate;
+  std::variant<PooledEncoder, MergingEncoder> encoder;
+
+  /// How many of the decoder's layers have features added after them.
+  int deep_layers() const;
+};
+
+/// Its features are the image's embeddings, and beside them those for each of the `deep_layers`.
+void lower(PlanBuilder& b, const TowerSpec& tower);
+
+}  // namespace ingot

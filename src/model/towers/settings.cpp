@@ -1,0 +1,89 @@
+#include "base/fail.hpp"
+#include "model/rope.hpp"
+#include "model/towers/towers.hpp"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kBicubic = 3;  // as PIL numbers its filters
+
+std::array<double, 3> read_channels(const JsonObject& processor, const std::string& key,
+                                    const std::array<double, 3>& absent) {
+  const std::optional<std::vector<double>> values = processor.numbers(key);
+  if (!values) return absent;
+  if (values->size() != 1 && values->size() != 3) {
+    processor.refuse(ErrorCode::bad_checkpoint, key, "it must have a number for each of three channels");
+  }
+  return {values->front(), (*values)[values->size() / 2], values->back()};
+}
+
+}  // namespace
+
+JsonObject read_processor(const fs::path& folder) {
+  std::error_code error;
+  if (const fs::path file = folder / "processor_config.json"; fs::exists(file, error)) {
+    if (auto nested = JsonObject::read(file).object("image_processor")) return std::move(*nested);
+  }
+  const fs::path file = folder / "preprocessor_config.json";
+  if (!fs::exists(file, error)) {
+    fail(ErrorCode::not_found,
+         "{} has no preprocessor_config.json, and no processor_config.json with an image_processor",
+         folder.string());
+  }
+  return JsonObject::read(file);
+}
+
+op::Patches read_pixel_scaling(const JsonObject& processor, const PixelDefaults& defaults) {
+  const bool resizes = processor.flag("do_resize").value_or(true);
+  if (!resizes || processor.integer("resample", 0, 5).value_or(kBicubic) != kBicubic) {
+    processor.refuse(ErrorCode::unsupported, resizes ? "resample" : "do_resize",
+                     "only a bicubic resize is supported");
+  }
+  const bool normalize = processor.flag("do_normalize").value_or(defaults.normalize);
+  const auto mean = normalize ? read_channels(processor, "image_mean", defaults.mean) : PixelDefaults().mean;
+  const auto deviation =
+      normalize ? read_channels(processor, "image_std", defaults.deviation) : PixelDefaults().deviation;
+  const double factor = processor.flag("do_rescale").value_or(true)
+                            ? processor.number("rescale_factor", 0, 1).value_or(1.0 / 255)
+                            : 1;
+  op::Patches patches;
+  for (int channel = 0; channel < 3; ++channel) {
+    if (deviation[channel] <= 0)
+      processor.refuse(ErrorCode::bad_checkpoint, "image_std", "it must be positive");
+    patches.scale[channel] = static_cast<float>(factor / deviation[channel]);
+    patches.offset[channel] = static_cast<float>(-mean[channel] / deviation[channel]);
+  }
+  return patches;
+}
+
+void expect_as_in_tower(const JsonObject& processor, const std::string& key, int absent, int value) {
+  if (processor.integer(key, 1, kMaxPatchPixels).value_or(absent) == value) return;
+  processor.refuse(ErrorCode::bad_checkpoint, key, fmt::format("config.json has {} for the tower", value));
+}
+
+void expect_gelu_tanh(const JsonObject& vision, const std::string& key) {
+  const std::string usual = "gelu_pytorch_tanh";
+  if (vision.text(key).value_or(usual) == usual) return;
+  vision.refuse(ErrorCode::unsupported, key, fmt::format("only {} is supported", usual));
+}
+
+op::PatchAttention read_patch_attention(const JsonObject& vision, int heads, int head_size,
+                                        const std::string& size_key, double default_theta) {
+  if (head_size == 0 || head_size % 4 != 0) {
+    vision.refuse(ErrorCode::unsupported, size_key,
+                  fmt::format("the size of a head must be a multiple of 4, not {}", head_size));
+  }
+  return {.heads = heads,
+          .head_size = head_size,
+          .frequencies = read_axial_frequencies(vision, head_size, default_theta)};
+}
+
+Token read_token(const JsonObject& config, const std::string& key, Token absent, const ModelSpec& decoder) {
+  const int last = decoder.embedding->rows() - 1;
+  const std::optional<int> token = config.integer(key, 0, last);
+  return absent <= last ? token.value_or(absent) : config.require(key, token);
+}
+
+}  // namespace ingot

@@ -1,0 +1,239 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "base/files.hpp"
+#include "checkpoint/quantizer.hpp"
+#include "checkpoint/views.hpp"
+#include "image/decode.hpp"
+#include "image/resize.hpp"
+#include "model/mlx_config.hpp"
+#include "model/model.hpp"
+#include "plan/interpreter.hpp"
+#include "support/expect_error.hpp"
+#include "support/temp_folder.hpp"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+const fs::path kFixtures = "tests/fixtures";
+constexpr std::array kSeeing = {"gemma4_vision", "gemma4_e_vision", "qwen3_5_vision", "qwen3_vl",
+                                "qwen3_vl_moe"};
+
+Json read_json(const fs::path& file) {
+  return Json::parse(read_text_file(file));
+}
+
+Picture read_picture(const ModelDefinition& model, const fs::path& file) {
+  const Picture picture = decode_image(read_file(file, SIZE_MAX));
+  const Size size{picture.width, picture.height};
+  const TokenGrid grid{model.plan.tower->shape.token_pixels(), model.image_tokens};
+  const ImageRules& rules = model.image_rules;
+  return resize(picture, rules.fills ? fill_tokens(size, grid)
+                                     : round_to_tokens(size, grid, rules.least_pixels, rules.most_pixels));
+}
+
+std::unique_ptr<Executable> interpret(const ModelDefinition& model, int rows) {
+  return make_interpreter(rows)->compile(
+      model.plan, {.limits = {rows, 1, rows}, .image_tokens = model.image_tokens}, {}, {});
+}
+
+std::vector<float> encode(const ModelDefinition& model, const Picture& picture) {
+  const auto executable = interpret(model, 1);
+  std::vector<float> features;
+  for (int stage = 0; stage < model.plan.tower->stages(); ++stage)
+    features = executable->encode(picture, stage);
+  return features;
+}
+
+/// The logprob of each token of a reference chat's reply, all in one step.
+std::vector<float> score_reply(const ModelDefinition& model, const fs::path& folder, const Json& chat) {
+  std::vector<fs::path> files;
+  for (const Json& message : chat["messages"]) {
+    for (const Json& part : message["content"]) {
+      if (part.contains("path")) files.push_back(folder / part["path"].get<std::string>());
+    }
+  }
+  Batch batch{.tokens = chat["prompt_ids"]};
+  for (const Json& step : chat["steps"]) {
+    batch.readouts.push_back(
+        {.offset = static_cast<int>(batch.tokens.size()) - 1, .target = step["token"], .top = 0});
+    batch.tokens.push_back(step["token"]);
+  }
+  const auto rows = static_cast<int>(batch.tokens.size());
+  Segment segment{.length = rows, .pages = {model.plan.groups.size(), {1}}, .state_out = 0};
+  const bool has_axes = !model.plan.ropes[0].axes.empty();
+  std::vector<std::vector<float>> features;
+  for (int row = 0, time = 0; row < rows;) {
+    if (batch.tokens[row] != model.image_rules.placeholder) {
+      if (has_axes) segment.places.push_back({time, time, time});
+      ++row, ++time;
+      continue;
+    }
+    const Picture picture = read_picture(model, files.at(features.size()));
+    const int across = picture.width / model.plan.tower->shape.token_pixels();
+    const int length = model.plan.tower->shape.tokens(picture);
+    segment.images.push_back({row, length, features.emplace_back(encode(model, picture)).data()});
+    for (int i = 0; i < length; ++i, ++row) {
+      EXPECT_EQ(std::exchange(batch.tokens.at(row), model.image_rules.row), model.image_rules.placeholder);
+      if (has_axes) segment.places.push_back({time, time + i / across, time + i % across});
+    }
+    time += std::max(across, length / across);
+  }
+  batch.segments = {segment};
+  const auto executable = interpret(model, rows);
+  std::vector<float> logprobs;
+  for (const ReadoutResult& result : executable->wait(executable->submit(batch)))
+    logprobs.push_back(result.token.logprob);
+  return logprobs;
+}
+
+TEST(Towers, MatchTheReferenceLogprobs) {
+  for (const char* name : kSeeing) {
+    const ModelDefinition model = open_model(kFixtures / name);
+    ASSERT_TRUE(model.plan.tower) << model.no_images;
+    const Json chat = read_json(kFixtures / name / "expected.json")["chats"].back();
+    const std::vector<float> logprobs = score_reply(model, kFixtures / name, chat);
+    ASSERT_EQ(logprobs.size(), 16);
+    for (size_t i = 0; i < logprobs.size(); ++i) {
+      ASSERT_NEAR(logprobs[i], chat["steps"][i]["top"][0][1].get<float>(), 0.001) << name << " at " << i;
+    }
+  }
+}
+
+class TowerCheckpoints : public testing::Test {
+ protected:
+  /// A copy of a fixture with `patch` merged into one of its files.
+  fs::path variant(const char* fixture, const char* file, const std::string& patch) {
+    const fs::path path = folder_.path() / std::to_string(++copies_);
+    fs::copy(kFixtures / fixture, path);
+    Json settings = fs::exists(path / file) ? read_json(path / file) : Json::object();
+    settings.merge_patch(Json::parse(patch));
+    return folder_.write(path / file, settings.dump()).parent_path();
+  }
+
+  /// A fixture in mlx-vlm's layout, with the weights that `change` leaves.
+  fs::path converted(const char* fixture, const std::function<void(WeightSet&)>& change) {
+    ModelDefinition model = open_model(kFixtures / fixture);
+    change(model.weights);
+    fs::path path = folder_.path() / std::to_string(++copies_);
+    StagedFolder staged(path);
+    write_weights(staged, model.weights, {});
+    staged.write("config.json",
+                 mlx_config(JsonObject::read(kFixtures / fixture / "config.json"), model, {4, 32}));
+    const char* processor = model.image_rules.fills ? "processor_config.json" : "preprocessor_config.json";
+    staged.write(processor, read_text_file(kFixtures / fixture / processor));
+    staged.commit();
+    return path;
+  }
+
+  static void expect_text_only(const fs::path& path, const char* reason, const ModelOptions& options = {}) {
+    const ModelDefinition model = open_model(path, options);
+    EXPECT_NE(model.no_images.find(reason), std::string::npos) << model.no_images;
+    EXPECT_FALSE(model.plan.tower);
+    EXPECT_EQ(model.image_tokens, 0);
+    EXPECT_TRUE(model.plan.ropes[0].axes.empty());
+    for (const NamedWeight& named : model.weights) EXPECT_FALSE(named.name.starts_with("vision_tower"));
+  }
+
+ private:
+  TempFolder folder_;
+  int copies_ = 0;
+};
+
+TEST_F(TowerCheckpoints, LoadFromMlxLayoutsQuantizedOrNot) {
+  const auto quantize_tower = [](WeightSet& weights) {
+    for (NamedWeight& named : weights) {
+      if (named.name.starts_with("language_model") || named.shape.size() != 2) continue;
+      named.weight = quantized(named.weight, {4, 32}, nullptr);
+    }
+  };
+  const auto round_tower = [&](WeightSet& weights) {
+    quantize_tower(weights);
+    for (NamedWeight& named : weights) {
+      if (!named.weight->format().quantized()) continue;
+      named.weight = adjusted(named.weight, 1, 0);
+    }
+  };
+  for (const char* name : {"gemma4_e_vision", "qwen3_vl"}) {
+    const ModelDefinition published = open_model(kFixtures / name, {.image_tokens = 6});
+    const Picture picture = read_picture(published, kFixtures / name / "one_image_0.png");
+    const std::vector<float> features = encode(published, picture);
+    EXPECT_EQ(encode(open_model(converted(name, [](WeightSet&) {})), picture), features);
+    const ModelDefinition small = open_model(converted(name, quantize_tower));
+    ASSERT_TRUE(small.plan.tower) << small.no_images;
+    EXPECT_TRUE(matrices_of(small.plan).back()->format().quantized());
+    EXPECT_NE(encode(small, picture), features);
+    EXPECT_EQ(encode(small, picture), encode(open_model(converted(name, round_tower)), picture));
+  }
+}
+
+TEST_F(TowerCheckpoints, AreWrittenWithChannelsLast) {
+  const Tensors published = read_safetensors_folder(kFixtures / "qwen3_vl");
+  const Tensors written = read_safetensors_folder(converted("qwen3_vl", [](WeightSet&) {}));
+  const Tensor& before = published.at("model.visual.patch_embed.proj.weight");
+  const Tensor& after = written.at("vision_tower.patch_embed.proj.weight");
+  ASSERT_EQ(after.shape, (Shape{64, 2, 8, 8, 3}));
+  const auto value = [](const Tensor& tensor, int64_t index) {
+    std::array<std::byte, 2> bytes{};
+    tensor.file->read(tensor.offset + 2 * index, bytes);
+    return bytes;
+  };
+  // Output 5, channel 2, frame 1, row 3, column 6.
+  EXPECT_EQ(value(before, (((5 * 3 + 2) * 2 + 1) * 8 + 3) * 8 + 6),
+            value(after, (((5 * 2 + 1) * 8 + 3) * 8 + 6) * 3 + 2));
+}
+
+TEST_F(TowerCheckpoints, StayInFloatWhenTheDecoderIsQuantized) {
+  for (const bool random : {false, true}) {
+    const ModelDefinition model =
+        open_model(kFixtures / "qwen3_vl", {.quantize_bits = 4, .random_weights = random});
+    ASSERT_TRUE(model.plan.tower);
+    EXPECT_TRUE(matrices_of(model.plan).front()->format().quantized());
+    for (const NamedWeight& named : model.weights) {
+      EXPECT_FALSE(named.name.starts_with("vision_tower") && named.weight->format().quantized())
+          << named.name;
+    }
+  }
+}
+
+TEST_F(TowerCheckpoints, TakeTextWhereImagesCannotBeRead) {
+  const char* config = "config.json";
+  const char* processor = "preprocessor_config.json";
+  expect_text_only(kFixtures / "llama", "no vision tower");
+  expect_text_only(kFixtures / "qwen3_5", "no preprocessor_config.json");
+  expect_text_only(kFixtures / "qwen3_vl", "0 tokens", {.image_tokens = 0});
+  expect_text_only(variant("mlx_qwen3_5_moe_4bit", config, R"({"vision_config": {"depth": 1}})"),
+                   "lack the vision tower");
+  expect_text_only(variant("qwen3_vl", processor, R"({"resample": 2})"), "resample is 2");
+  expect_text_only(variant("qwen3_vl", processor, R"({"do_resize": false})"), "do_resize is false");
+  expect_text_only(variant("qwen3_vl", processor, R"({"patch_size": null})"), "patch_size is missing");
+  expect_text_only(variant("qwen3_vl", processor, R"({"image_std": [1, 0, 1]})"), "image_std");
+  expect_text_only(variant("qwen3_vl", config, R"({"image_token_id": 512})"), "image_token_id is 512");
+  const auto tower = [&](const char* fixture, const std::string& patch) {
+    return variant(fixture, config, R"({"vision_config": )" + patch + "}");
+  };
+  expect_text_only(tower("qwen3_vl", R"({"hidden_act": "silu"})"), "hidden_act is \"silu\"");
+  expect_text_only(tower("qwen3_vl", R"({"deepstack_visual_indexes": [2, 0]})"), "deepstack_visual_indexes");
+  expect_text_only(tower("qwen3_vl", R"({"depth": 4})"), "blocks.3.norm1.weight is missing");
+  expect_text_only(tower("gemma4_vision", R"({"standardize": false})"), "std_bias (and 1 more) has no place");
+  expect_text_only(tower("gemma4_vision", R"({"num_key_value_heads": 1})"), "num_key_value_heads is 1");
+  expect_text_only(tower("gemma4_vision", R"({"rope_parameters": {"rope_type": "yarn"}})"),
+                   "rope_type is \"yarn\"");
+}
+
+TEST_F(TowerCheckpoints, BoundAnImageAsTheProcessorOrTheUserSays) {
+  EXPECT_EQ(open_model(kFixtures / "gemma4_vision").image_tokens, 70);
+  EXPECT_EQ(open_model(kFixtures / "gemma4_vision", {.image_tokens = 140}).image_tokens, 140);
+  EXPECT_EQ(open_model(kFixtures / "gemma4_vision", {.image_tokens = 5000}).image_tokens, 1120);
+  const fs::path large = variant("qwen3_5_vision", "preprocessor_config.json", R"({"max_pixels": 16777216})");
+  EXPECT_EQ(open_model(large).image_tokens, 4096);
+  EXPECT_EQ(open_model(large, {.image_tokens = 9000}).image_tokens, 9000);
+  EXPECT_EQ(open_model(large, {.image_tokens = 9}).image_rules.most_pixels, 9 * 32 * 32);
+}
+
+}  // namespace
+}  // namespace ingot
