@@ -16,7 +16,9 @@ Sequence::Sequence(Request request, uint64_t arrival)
       arrival_(arrival),
       tokens_(std::move(request_.tokens)),
       usage_{.prompt_tokens = length()},
-      prompt_length_(length()) {}
+      prompt_length_(length()) {
+  if (request_.constrained) masks_ = std::make_shared<MaskSource>(request_.listener);
+}
 
 void Sequence::follow(Sequence& previous) {
   previous.tokens_.insert(previous.tokens_.end(), tokens_.begin(), tokens_.end());
@@ -108,10 +110,12 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
 Readout Sequence::sampling_readout(int position) const {
   std::span<const Token> banned;
   if (position + 1 - prompt_length_ < request_.min_tokens) banned = request_.banned;
-  return {.top = request_.top,
-          .logits = request_.logits,
-          .sampler = request_.sampler,
-          .adjustments = request_.adjustments.list(banned)};
+  Readout readout{.top = request_.top,
+                  .logits = request_.logits,
+                  .sampler = request_.sampler,
+                  .adjustments = request_.adjustments.list(banned)};
+  if (masks_) readout.mask = [masks = masks_] { return masks->next(); };
+  return readout;
 }
 
 void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals) {
@@ -123,6 +127,7 @@ void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, 
   if (in_prompt) cache.publish_tail(tables, written());
   if (ended()) return;
 
+  if (const std::optional<Error> failure = masks_ ? masks_->failure() : std::nullopt) return fail(*failure);
   const auto is_void = [](const ReadoutResult& result) { return result.token.token == kNoToken; };
   if (std::any_of(results.begin(), results.end(), is_void)) {
     return fail(
@@ -161,13 +166,16 @@ void Sequence::accept(ReadoutResult result) {
 }
 
 void Sequence::finish(FinishReason reason) {
-  if (ended()) return;
-  request_.listener->on_finish(reason, usage_);
-  request_.listener = nullptr;
+  if (!ended()) end()->on_finish(reason, usage_);
 }
 
 void Sequence::fail(const Error& error) {
-  if (!ended()) std::exchange(request_.listener, nullptr)->on_error(error);
+  if (!ended()) end()->on_error(error);
+}
+
+std::shared_ptr<Listener> Sequence::end() {
+  if (masks_) masks_->close();
+  return std::exchange(request_.listener, nullptr);
 }
 
 }  // namespace ingot

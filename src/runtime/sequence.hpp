@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/cache.hpp"
+#include "runtime/mask_source.hpp"
 #include "runtime/request.hpp"
 
 namespace ingot {
@@ -71,11 +72,14 @@ class Sequence {
   Readout sampling_readout(int position) const;
   void report_prompt();
   void accept(ReadoutResult result);
+  /// Ends the sequence, and returns the listener for its last call.
+  std::shared_ptr<Listener> end();
 
   Request request_;  // its tokens have moved to `tokens_`
   uint64_t arrival_;
   std::vector<Token> tokens_;  // the prompt and the reply
   std::vector<ScoredToken> scores_;
+  std::shared_ptr<MaskSource> masks_;  // if it is constrained
   Usage usage_;
   int prompt_length_;  // with the earlier steps of a session, unlike `usage_`
   int scheduled_ = 0;  // rows that are cached or submitted

@@ -14,6 +14,9 @@ namespace {
 constexpr std::chrono::microseconds kShortestGrace{1000};
 constexpr std::chrono::microseconds kLongestGrace{10000};
 
+/// With more steps in flight, a device could ask for a mask before the step that it depends on is committed.
+constexpr int kMostDepth = 2;
+
 template <class Work>
 auto unlocked(std::unique_lock<std::mutex>& lock, const Work& work) {
   lock.unlock();
@@ -85,6 +88,7 @@ void Worker::run(Executable& executable) {
 }
 
 void Worker::run_steps(Executable& executable) {
+  const int depth = std::min(executable.depth(), kMostDepth);
   std::deque<Ticket> tickets;
   std::unique_lock lock(mutex_);
   for (;;) {
@@ -92,7 +96,7 @@ void Worker::run_steps(Executable& executable) {
     if (stopping_ && tickets.empty()) return;
     const Clock::time_point start = Clock::now();
     // Running ahead would split sessions into two crowds that take turns.
-    while (!stopping_ && std::ssize(tickets) < (stepping_.empty() ? executable.depth() : 1)) {
+    while (!stopping_ && std::ssize(tickets) < (stepping_.empty() ? depth : 1)) {
       const std::optional<Batch> batch = scheduler_.schedule();
       if (!batch) break;
       tickets.push_back(unlocked(lock, [&] { return executable.submit(*batch); }));

@@ -36,6 +36,12 @@ uint64_t recur(uint64_t state, std::vector<uint64_t>& rows) {
   return state;
 }
 
+void fetch_masks(Batch& batch) {
+  for (Readout& readout : batch.readouts) {
+    if (readout.mask) readout.mask = [mask = readout.mask()] { return mask; };
+  }
+}
+
 std::vector<float> logits_of(uint64_t hash, Token token) {
   std::vector<float> logits(kFakeVocabulary + 1, -100);
   for (int i = 0; i < kFakeVocabulary; ++i)
@@ -77,7 +83,9 @@ Ticket FakeExecutable::submit(const Batch& batch) {
   require(std::ssize(batches_) < depth_, "too many tickets");
   check_shape(batch);
   if (!states_.empty()) check_states(batch);
+  if (depth_ == 2 && !batches_.empty()) fetch_masks(batches_.back());
   batches_.push_back(batch);
+  if (depth_ == 1) fetch_masks(batches_.back());
   check_writes(batches_.back());
   return waited_ + batches_.size();
 }

@@ -15,7 +15,8 @@ constexpr Token kPoison = kFakeVocabulary;
 /// The logits after each of `tokens`, computed without pages or slots.
 std::vector<std::vector<float>> fake_logits(const SchedulerOptions& options, std::span<const Token> tokens);
 
-/// Runs the model through page tables, as late as it may. Throws `std::logic_error` if a batch breaks a rule.
+/// Runs the model through page tables, as late as it may, but asks for masks as early as it may.
+/// Throws `std::logic_error` if a batch breaks a rule.
 class FakeExecutable : public Executable {
  public:
   FakeExecutable(SchedulerOptions options, int depth);

@@ -17,6 +17,12 @@ bool same(const ScoredToken& a, const ScoredToken& b) {
   return a.token == b.token && a.logprob == b.logprob && a.top.size() == b.top.size();
 }
 
+TokenMask mask_after(std::span<const ScoredToken> reply) {
+  uint64_t hash = 0;
+  for (const ScoredToken& scored : reply) hash = mix_bits(hash + scored.token + 1);
+  return std::make_shared<std::vector<uint32_t>>(1, ~(1U << hash % kFakeVocabulary));
+}
+
 /// The readout of the reply's token at `index`, with its adjustments counted from scratch.
 Readout solo_readout(const Recorder& recorder, size_t index) {
   const Request& request = recorder.request;
@@ -28,6 +34,7 @@ Readout solo_readout(const Recorder& recorder, size_t index) {
     for (size_t i = 0; i < index; ++i) entry.reply_count += recorder.reply[i].token == token ? 1 : 0;
     if (static_cast<int>(index) < request.min_tokens && is_end(request, token)) entry.bias = -INFINITY;
   }
+  if (request.constrained) readout.mask = [&, index] { return mask_after({recorder.reply.data(), index}); };
   return readout;
 }
 
@@ -47,6 +54,12 @@ std::string check_ending(const Recorder& recorder) {
 }
 
 }  // namespace
+
+TokenMask Recorder::next_mask() {
+  if (ends > 0) ++ends;  // which shows as a wrong ending
+  if (masks_left-- == 0) throw Error(ErrorCode::invalid_argument, "out of masks");
+  return mask_after(reply);
+}
 
 void Recorder::on_progress(int done, int total) {
   if (done <= progress || total != std::ssize(request.tokens))

@@ -11,6 +11,8 @@ namespace ingot {
 /// Keeps all that a request is told.
 struct Recorder : Listener {
   bool cancelled() const override { return cancel; }
+  /// Forbids one token, which depends on the whole reply so far.
+  TokenMask next_mask() override;
   void on_progress(int done, int total) override;
   void on_prompt(std::vector<ScoredToken> scores) override;
   bool on_token(ReadoutResult result) override;
@@ -21,6 +23,7 @@ struct Recorder : Listener {
   Request request;            // without its listener
   std::atomic<bool> cancel = false;
   std::atomic<int> ends = 0;
+  int masks_left = 1 << 30;  // then `next_mask` throws
   int progress = 0;
   std::vector<ScoredToken> prompt_scores;
   std::vector<ScoredToken> reply;

@@ -152,6 +152,26 @@ TEST_P(SchedulerTest, BadLogitsFailOneRequest) {
   EXPECT_EQ(stats().failure, "");
 }
 
+TEST_P(SchedulerTest, AMaskFollowsTheStepBeforeEvenWhenRunningAhead) {
+  start(options_with(100));
+  add({.tokens = {1, 2}, .max_tokens = 40, .constrained = true});
+  const Recorder& stopped = add({.tokens = {3}, .max_tokens = 90, .banned = {0}, .constrained = true});
+  harness->drain();
+  EXPECT_EQ(stopped.reason, FinishReason::stop);
+  EXPECT_EQ(harness->batches[1].tokens[0] == kLastSample, GetParam() > 1);
+}
+
+TEST_P(SchedulerTest, AMaskThatThrowsFailsOneRequest) {
+  start(options_with(100));
+  Recorder& bad = add({.tokens = {1}, .max_tokens = 9, .constrained = true});
+  bad.masks_left = 3;
+  const Recorder& good = add({.tokens = {2}, .max_tokens = 9, .constrained = true});
+  harness->drain();
+  EXPECT_EQ(bad.failure, "out of masks");
+  EXPECT_EQ(bad.reply.size(), 3);
+  EXPECT_EQ(good.reply.size(), 9);
+}
+
 TEST_P(SchedulerTest, AFullQueueRefusesUntilSomeoneLeaves) {
   start(options_with(100));
   Recorder& first = add({.tokens = {1}, .max_tokens = 5});

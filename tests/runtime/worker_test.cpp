@@ -75,6 +75,28 @@ TEST(Worker, ADeviceFailureReachesEveryClient) {
   EXPECT_ERROR(add(worker, {.tokens = {1}}), ErrorCode::device, "out of smoke");
 }
 
+TEST(Worker, MasksAreMadeInOrderAndOutsideItsLock) {
+  struct Nosy : Recorder {
+    TokenMask next_mask() override {
+      running += worker->stats().running;
+      return Recorder::next_mask();
+    }
+    const Worker* worker = nullptr;
+    int running = 0;
+  };
+  Worker worker(kOptions, compile_fake, {});
+  const auto nosy = std::make_shared<Nosy>();
+  nosy->worker = &worker;
+  nosy->prompt = {1, 2};
+  nosy->request = {.tokens = nosy->prompt, .max_tokens = 30, .top = 0, .constrained = true};
+  Request request = nosy->request;
+  request.listener = nosy;
+  worker.add(std::move(request));
+  nosy->ends.wait(0);
+  EXPECT_EQ(nosy->running, 30);
+  EXPECT_EQ(difference_from_solo(*nosy, kOptions), "");
+}
+
 TEST(Worker, SessionsOnSeveralThreadsShareTheirSteps) {
   constexpr int kThreads = 4;
   constexpr int kSteps = 50;
