@@ -30,9 +30,10 @@ struct LoadOptions {
   int context_tokens = 0;  ///< 0 for the model's own, or as much of it as the budget holds.
   int max_running = 0;     ///< Requests in one step; 0 for the device's default.
   int max_waiting = 1024;  ///< Requests queued behind those; one more is `ErrorCode::overloaded`.
-  std::optional<int>
-      image_tokens;       ///< The most that one image takes; a larger one is scaled down. 0 loads no tower.
-  bool speculate = true;  ///< Guess tokens ahead, and check them in one step. The reply stays the same.
+  /// The most that one image takes; a larger one is scaled down. 0 loads no tower. If unset, the model's own,
+  /// or less where the budget is tight.
+  std::optional<int> image_tokens;
+  bool speculate = true;        ///< Guess tokens ahead, and check them in one step. The reply stays the same.
   std::filesystem::path draft;  ///< A smaller model with the same tokenizer, to guess with.
   bool random_weights = false;  ///< For benchmarks: the path is a config file, and there is no tokenizer.
 };
@@ -52,6 +53,7 @@ struct Inspection {
   int vocabulary_size = 0;
   bool tied_head = false;  ///< The embedding table is also the output projection.
   int context_tokens = 0;
+  int image_tokens = 0;             ///< The most that one image takes; 0 if it would read no images.
   std::vector<std::string> layers;  ///< A description of each layer.
   std::vector<WeightGroup> weights;
   int64_t weight_bytes = 0;

@@ -149,7 +149,7 @@ void bench(Arguments& arguments) {
 Command bench_command() {
   const auto arguments = std::make_shared<Arguments>();
   Command command{"bench", "Measure prefill and decode speed", {}, [arguments] { bench(*arguments); }};
-  arguments->model.declare(command);
+  arguments->model.declare_plain(command);
   command.options.insert(
       command.options.end(),
       {

@@ -27,6 +27,7 @@ Json to_json(const Inspection& model, const std::string& device) {
           {"vocabulary_size", model.vocabulary_size},
           {"tied_head", model.tied_head},
           {"context_tokens", model.context_tokens},
+          {"image_tokens", model.image_tokens},
           {"layers", model.layers},
           {"device", device},
           {"weights", weights},
@@ -70,6 +71,7 @@ std::string describe_model(const Inspection& model) {
   rows += row("vocabulary",
               fmt::format("{} tokens{}", model.vocabulary_size, model.tied_head ? ", tied head" : ""));
   rows += row("context", fmt::format("{} tokens", model.context_tokens));
+  if (model.image_tokens > 0) rows += row("images", fmt::format("up to {} tokens each", model.image_tokens));
   rows += describe_layers(model.layers);
   for (const auto& group : model.weights) {
     rows += row("weights", fmt::format("{} in {} tensors, {}; kernel: {}", format_count(group.parameters),

@@ -16,6 +16,22 @@ std::filesystem::path locate_model(const std::string& model) {
 }
 
 void ModelArguments::declare(Command& command) {
+  declare_common(command);
+  command.options.insert(
+      command.options.end(),
+      {
+          {"--image-tokens", "N", "The most tokens that an image takes; 0 loads no vision tower",
+           integer(load.image_tokens, 0)},
+      });
+}
+
+void ModelArguments::declare_plain(Command& command) {
+  declare_common(command);
+  load.image_tokens = 0;
+  load.speculate = false;
+}
+
+void ModelArguments::declare_common(Command& command) {
   const auto set_memory = [this](const std::string& value) { engine.memory_bytes = parse_size(value); };
   command.options.insert(
       command.options.end(),

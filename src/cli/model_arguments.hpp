@@ -21,12 +21,17 @@ struct ModelArguments {
 
   /// Call before declaring other positional arguments.
   void declare(Command& command);
+  /// The same for a command that measures the decoder: it loads no tower and makes no guesses.
+  void declare_plain(Command& command);
 
   std::filesystem::path locate() const;
   /// With a progress bar.
   Model load_on(const Engine& device, const std::filesystem::path& folder) const;
   /// Opens the device, finds the model and loads it.
   Model open() const;
+
+ private:
+  void declare_common(Command& command);
 };
 
 }  // namespace ingot::cli

@@ -29,10 +29,11 @@ auto with_resources(const Work& work) {
 }
 
 ModelDefinition open_checked(const std::filesystem::path& folder, const LoadOptions& options) {
+  check_at_least("image_tokens", options.image_tokens.value_or(0), 0);
   check_at_least("context_tokens", options.context_tokens, 0);
   check_between("max_running", options.max_running, 0, kMostRunning);
   check_at_least("max_waiting", options.max_waiting, 0);
-  ModelOptions model_options{.random_weights = options.random_weights};
+  ModelOptions model_options{.random_weights = options.random_weights, .image_tokens = options.image_tokens};
   if (options.quantize != Quantization::none) {
     model_options.quantize_bits = options.quantize == Quantization::int4 ? 4 : 8;
   }
@@ -44,7 +45,26 @@ MemoryRequest memory_request(const ModelDefinition& definition, const LoadOption
   return {.context_tokens = native ? definition.context_tokens : options.context_tokens,
           .context_may_shrink = native,
           .max_running = options.max_running,
-          .int8_cache = options.kv_type == KvType::int8};
+          .int8_cache = options.kv_type == KvType::int8,
+          .image_tokens = definition.image_tokens,
+          .images_may_shrink = !options.image_tokens};
+}
+
+/// Leaves out a tower that nobody asked for if the model does not fit with it.
+ModelDefinition open_within(const Device& device, int64_t budget_bytes, const std::filesystem::path& folder,
+                            LoadOptions options) {
+  ModelDefinition definition = open_checked(folder, options);
+  if (!definition.plan.tower || options.image_tokens) return definition;
+  MemoryRequest request = memory_request(definition, options);
+  request.budget_bytes = budget_bytes;
+  try {
+    plan_memory(device, definition.plan, request);
+    return definition;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) throw;
+  }
+  options.image_tokens = 0;
+  return open_checked(folder, options);
 }
 
 void check_context(const ModelDefinition& definition, const LoadOptions& options) {
@@ -66,19 +86,23 @@ void start_worker(LoadedModel& model, const Plan& plan, int max_waiting, const M
   const auto compile = [&](const Monitor& relayed) {
     return model.machine->device->compile(plan, memory.options, pages, relayed);
   };
-  model.worker.emplace(SchedulerOptions{memory.options.limits, memory.groups, max_waiting, memory.states()},
+  model.worker.emplace(SchedulerOptions{memory.options.limits, memory.groups, max_waiting, memory.states(),
+                                        image_layout(plan)},
                        compile, monitor);
 }
 
 void fill(LoadedModel& model, const std::filesystem::path& folder, const LoadOptions& options,
           const Monitor& monitor) {
-  const ModelDefinition definition = open_checked(folder, options);
+  const Machine& machine = *model.machine;
+  const ModelDefinition definition =
+      open_within(*machine.device, machine.budget.left_bytes(), folder, options);
   check_context(definition, options);
   model.memory.emplace(model.machine->budget, definition.plan, memory_request(definition, options));
   model.vocabulary_size = definition.vocabulary_size;
   model.native_context_tokens = definition.context_tokens;
   model.context_shrunk = options.context_tokens == 0 && model.context_tokens() < definition.context_tokens;
   model.defaults = definition.sampling;
+  model.images = ModelImages(definition, model.memory->plan().image_tokens);
 
   // The tokenizer loads beside the weights, and stops them if it turns out to be bad.
   const std::shared_future<ModelText> text =
@@ -108,6 +132,7 @@ std::vector<Inspection::WeightGroup> group_weights(const Plan& plan, const Devic
 
 void set_sizes(Inspection& inspection, const MemoryPlan& memory) {
   inspection.context_tokens = memory.options.context_tokens;
+  inspection.image_tokens = memory.image_tokens;
   inspection.weight_bytes = memory.weight_bytes;
   inspection.scratch_bytes = memory.scratch_bytes;
   inspection.state_bytes = memory.state_bytes;
@@ -153,7 +178,7 @@ Inspection inspect_on(const Machine& machine, const std::filesystem::path& folde
   Inspection inspection{.budget_bytes = machine.budget.left_bytes()};
   ModelDefinition definition;
   try {
-    definition = open_checked(folder, options);
+    definition = open_within(*machine.device, inspection.budget_bytes, folder, options);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     inspection.obstacles.emplace_back(error.what());

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "engine/event_queue.hpp"
+#include "engine/model_images.hpp"
 #include "engine/model_text.hpp"
 #include "ingot/model.hpp"
 #include "runtime/budget.hpp"
@@ -30,6 +31,7 @@ struct LoadedModel {
   bool context_shrunk = false;  // by the budget
   Sampling defaults;
   ModelText text;
+  ModelImages images;
   std::atomic<SessionId> last_session = kNoSession;
   std::optional<Worker> worker;
 

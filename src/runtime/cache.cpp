@@ -13,7 +13,7 @@ int Tables::next_stop() const {
   return mark == marks.end() ? std::numeric_limits<int>::max() : *mark;
 }
 
-int Cache::attach(Tables& tables, std::span<const Token> tokens) {
+int Cache::attach(Tables& tables, std::span<const RowKey> tokens, const std::function<int(int)>& last_cut) {
   std::vector<GroupCache::Path> paths;
   int seen = states_.known(tokens);
   for (GroupCache& group : groups_) seen = std::max(seen, paths.emplace_back(group.find(tokens)).tokens);
@@ -21,6 +21,7 @@ int Cache::attach(Tables& tables, std::span<const Token> tokens) {
   int position = seen;
   for (int before = -1; before != position;) {
     before = position;
+    position = last_cut(position);
     for (size_t g = 0; g < groups_.size(); ++g) position = groups_[g].resumable(paths[g], position);
     if (recurrent()) position = states_.resumable(tokens.first(position));
   }
@@ -62,20 +63,20 @@ void Cache::place(Tables& tables, Segment& segment) {
   if (tables.state) states_.advance(*tables.state, segment);
 }
 
-void Cache::keep(Tables& tables, std::span<const Token> scheduled) {
+void Cache::keep(Tables& tables, std::span<const RowKey> scheduled) {
   tables.marks.insert(static_cast<int>(scheduled.size()));
   if (tables.state) states_.keep(*tables.state, scheduled);
 }
 
-void Cache::commit(Tables& tables, std::span<const Token> written) {
+void Cache::commit(Tables& tables, std::span<const RowKey> written) {
   for (size_t g = 0; g < groups_.size(); ++g) groups_[g].commit(tables.pages[g], written, tables.marks);
 }
 
-void Cache::publish_tail(const Tables& tables, std::span<const Token> written) {
+void Cache::publish_tail(const Tables& tables, std::span<const RowKey> written) {
   for (size_t g = 0; g < tables.pages.size(); ++g) groups_[g].publish_tail(tables.pages[g], written);
 }
 
-void Cache::release(Tables& tables, std::span<const Token> written) {
+void Cache::release(Tables& tables, std::span<const RowKey> written) {
   publish_tail(tables, written);
   for (size_t g = 0; g < tables.pages.size(); ++g) groups_[g].release(tables.pages[g]);
   if (tables.state) states_.release(*tables.state, written);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -34,7 +35,8 @@ class Cache {
 
   /// Fills `tables` with the longest prefix of `tokens` at which every group and the state can resume, and
   /// returns its length. Marks it, and the point where `tokens` branch from all that have been seen.
-  int attach(Tables& tables, std::span<const Token> tokens);
+  /// `last_cut` gives the last place, up to a position, at which a segment may start.
+  int attach(Tables& tables, std::span<const RowKey> tokens, const std::function<int(int)>& last_cut);
   /// Adds to `pages`, which has a count for each group, what the sequence needs to reach `tokens`.
   void add_demand(const Tables& tables, int tokens, std::vector<int>& pages) const;
   bool can_supply(const std::vector<int>& pages) const;
@@ -44,12 +46,12 @@ class Cache {
   void place(Tables& tables, Segment& segment);
   /// Lets others resume after `scheduled`, the tokens of all its segments so far, though the sequence goes
   /// on.
-  void keep(Tables& tables, std::span<const Token> scheduled);
+  void keep(Tables& tables, std::span<const RowKey> scheduled);
   /// See `GroupCache`.
-  void commit(Tables& tables, std::span<const Token> written);
-  void publish_tail(const Tables& tables, std::span<const Token> written);
+  void commit(Tables& tables, std::span<const RowKey> written);
+  void publish_tail(const Tables& tables, std::span<const RowKey> written);
   /// Leaves what was written to the prefix cache. No step in flight may use the pages.
-  void release(Tables& tables, std::span<const Token> written);
+  void release(Tables& tables, std::span<const RowKey> written);
 
   /// Sets the cache's sizes in `stats`.
   void measure(ModelStats& stats) const;

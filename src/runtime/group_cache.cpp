@@ -23,7 +23,7 @@ int GroupLayout::first_page(int position) const {
   return window == 0 ? 0 : std::max(0, position - window + 1) / page_tokens;
 }
 
-GroupCache::Path GroupCache::find(std::span<const Token> tokens) {
+GroupCache::Path GroupCache::find(std::span<const RowKey> tokens) {
   Path path;
   for (const PrefixTree::Node* node = tree_.root(); path.tokens < std::ssize(tokens);) {
     const auto rest = tokens.subspan(path.tokens);
@@ -85,7 +85,7 @@ bool GroupCache::grow(PageTable& table, int tokens) {
   return true;
 }
 
-void GroupCache::commit(PageTable& table, std::span<const Token> written, const Marks& marks) {
+void GroupCache::commit(PageTable& table, std::span<const RowKey> written, const Marks& marks) {
   if (table.source != kNullPage) drop(std::exchange(table.source, kNullPage));
   const size_t page_tokens = layout_.page_tokens;
   for (; (table.published + 1) * page_tokens <= written.size(); ++table.published) {
@@ -100,7 +100,7 @@ void GroupCache::commit(PageTable& table, std::span<const Token> written, const 
   }
 }
 
-void GroupCache::publish_tail(const PageTable& table, std::span<const Token> written) {
+void GroupCache::publish_tail(const PageTable& table, std::span<const RowKey> written) {
   const auto tail = written.subspan(static_cast<size_t>(table.published) * layout_.page_tokens);
   if (tail.empty() || table.source != kNullPage) return;
   const auto known = tree_.closest(table.tip, tail);
@@ -126,7 +126,7 @@ void GroupCache::release(const PageTable& table) {
 }
 
 /// `parent` is pinned. If another sequence holds a page for these tokens, `page` stays private.
-PrefixTree::Node* GroupCache::publish(PrefixTree::Node* parent, std::span<const Token> tokens, PageId page) {
+PrefixTree::Node* GroupCache::publish(PrefixTree::Node* parent, std::span<const RowKey> tokens, PageId page) {
   if (pages_[page].node != nullptr) forget(page);  // it was published when it held fewer tokens
   const auto known = tree_.closest(parent, tokens);
   const bool extends_known = known.node != nullptr && known.tokens == std::ssize(known.node->tokens) &&

@@ -57,7 +57,7 @@ class GroupCache {
   int available_pages() const { return pool_.available() + idle_; }
   int used_pages() const { return pool_.capacity() - available_pages(); }
 
-  Path find(std::span<const Token> tokens);
+  Path find(std::span<const RowKey> tokens);
   /// The last position, up to `position`, for which `path` still has every page that a query there reads.
   int resumable(const Path& path, int position) const;
   /// The table of a sequence that starts at a resumable `position`.
@@ -68,9 +68,9 @@ class GroupCache {
   bool grow(PageTable& table, int tokens);
   /// Publishes the whole pages of `written`, the tokens whose steps have ended, and frees those that have
   /// left the window.
-  void commit(PageTable& table, std::span<const Token> written, const Marks& marks);
+  void commit(PageTable& table, std::span<const RowKey> written, const Marks& marks);
   /// Publishes the committed tokens after the last whole page.
-  void publish_tail(const PageTable& table, std::span<const Token> written);
+  void publish_tail(const PageTable& table, std::span<const RowKey> written);
   void release(const PageTable& table);
 
  private:
@@ -82,7 +82,7 @@ class GroupCache {
     PageId newer = kNullPage;
   };
 
-  PrefixTree::Node* publish(PrefixTree::Node* parent, std::span<const Token> tokens, PageId page);
+  PrefixTree::Node* publish(PrefixTree::Node* parent, std::span<const RowKey> tokens, PageId page);
   void replace(PrefixTree::Node* node, PageId page);
   bool is_needed(int index, const Marks& marks) const;
   void hold(PageId page);

@@ -4,14 +4,17 @@
 #include <optional>
 
 #include "base/fail.hpp"
+#include "runtime/prompt_images.hpp"
 
 namespace ingot {
 namespace {
 
 constexpr int kLeastRows = 8;
 constexpr int kLeastContext = 64;
+constexpr int kLeastImageTokens = 64;
 constexpr double kMostPages = 1 << 26;
-/// Steps shrink until their scratch takes at most one part in this many of what the smallest would leave.
+/// Images, and then steps, shrink until their scratch takes at most one part in this many of what the
+/// smallest would leave.
 constexpr int kScratchDivisor = 3;
 /// Pools have room for an idle context for every so many that may run, and for one at least.
 constexpr int kRunningPerIdle = 4;
@@ -38,10 +41,22 @@ StepLimits halve(const StepLimits& limits) {
   return {.rows = rows, .segments = std::min(limits.segments, readouts), .readouts = readouts};
 }
 
+/// The most that the scheduler holds of images that are encoded and have yet to run.
+int64_t feature_bytes(const Plan& plan, const CompileOptions& options) {
+  if (!plan.tower) return 0;
+  return int64_t{sizeof(float)} * plan.tower->feature_width() * (options.limits.rows + options.image_tokens);
+}
+
 /// With pools for one sequence.
-MemoryPlan least_plan(const Device& device, const Plan& plan, const CompileOptions& options) {
+MemoryPlan least_plan(const Device& device, const Plan& plan, const MemoryRequest& request,
+                      const StepLimits& limits, int context) {
+  CompileOptions options{limits, context, request.int8_cache};
+  options.image_tokens = std::min(request.image_tokens, context);
+  if (image_layout(plan).whole)
+    options.limits.rows = std::max(limits.rows, options.image_tokens + limits.segments);
   const Footprint footprint = device.footprint(plan, options);
-  MemoryPlan result{options, footprint.weight_bytes, footprint.scratch_bytes};
+  MemoryPlan result{options, footprint.weight_bytes, footprint.scratch_bytes + feature_bytes(plan, options)};
+  result.image_tokens = request.image_tokens;
   result.state_bytes = footprint.state_bytes;
   if (footprint.state_bytes > 0) result.options.state_slots = kLeastSlots;
   for (size_t g = 0; g < plan.groups.size(); ++g) {
@@ -92,7 +107,7 @@ std::optional<MemoryPlan> longest_fit(const Device& device, const Plan& plan, co
   std::optional<MemoryPlan> best;
   for (int most = request.context_tokens, context = most; least <= most;
        context = least + (most - least) / 2) {
-    MemoryPlan candidate = least_plan(device, plan, {limits, context, request.int8_cache});
+    MemoryPlan candidate = least_plan(device, plan, request, limits, context);
     const int64_t reserve = context > shortest ? reserve_for_others(candidate) : 0;
     if (candidate.total_bytes() + reserve <= request.budget_bytes) {
       best = std::move(candidate);
@@ -133,7 +148,28 @@ void limit_running(const Device& device, const Plan& plan, MemoryPlan& memory) {
   if (slots == 0) return;
   int& segments = memory.options.limits.segments;
   segments = std::min(segments, slots - slots / kSlotsPerSnapshot);
-  memory.scratch_bytes = device.footprint(plan, memory.options).scratch_bytes;
+  memory.scratch_bytes =
+      device.footprint(plan, memory.options).scratch_bytes + feature_bytes(plan, memory.options);
+}
+
+/// Halves the bound on an image until it leaves room for the caches and for steps.
+int fitting_image_tokens(const Device& device, const Plan& plan, MemoryRequest request,
+                         const StepLimits& limits, int context) {
+  const int most = request.image_tokens;
+  const auto plan_with = [&](int image_tokens, int context_tokens) {
+    request.image_tokens = image_tokens;
+    return least_plan(device, plan, request, limits, context_tokens);
+  };
+  const MemoryPlan least = plan_with(std::min(most, kLeastImageTokens), context);
+  const int64_t room = request.budget_bytes - least.total_bytes();
+  int tokens = most;
+  for (; tokens > least.image_tokens; tokens = std::max(tokens / 2, least.image_tokens)) {
+    const int64_t extra =
+        plan_with(tokens, std::max(context, std::min(tokens, request.context_tokens))).total_bytes() -
+        least.total_bytes();
+    if (extra <= room / kScratchDivisor) break;
+  }
+  return tokens;
 }
 
 }  // namespace
@@ -146,20 +182,23 @@ int64_t MemoryPlan::cache_bytes() const {
 
 MemoryPlan unbounded_memory_plan(const Device& device, const Plan& plan, const MemoryRequest& request) {
   const StepLimits limits = preferred_limits(device, request.max_running);
-  return least_plan(device, plan, {limits, request.context_tokens, request.int8_cache});
+  return least_plan(device, plan, request, limits, request.context_tokens);
 }
 
-MemoryPlan plan_memory(const Device& device, const Plan& plan, const MemoryRequest& request) {
+MemoryPlan plan_memory(const Device& device, const Plan& plan, MemoryRequest request) {
   const int least_context =
       request.context_may_shrink ? std::min(request.context_tokens, kLeastContext) : request.context_tokens;
   std::vector<StepLimits> sizes{preferred_limits(device, request.max_running)};
   while (sizes.back().rows > kLeastRows) sizes.push_back(halve(sizes.back()));
-  const MemoryPlan least = least_plan(device, plan, {sizes.back(), least_context, request.int8_cache});
+  if (request.images_may_shrink)
+    request.image_tokens = fitting_image_tokens(device, plan, request, sizes.back(), least_context);
+  const MemoryPlan least = least_plan(device, plan, request, sizes.back(), least_context);
   const int64_t room = request.budget_bytes - least.weight_bytes - least.scratch_bytes;
   for (const StepLimits& limits : sizes) {
     std::optional<MemoryPlan> fit = longest_fit(device, plan, request, limits, least_context);
     if (!fit) continue;
-    if (&limits != &sizes.back() && fit->scratch_bytes - least.scratch_bytes > room / kScratchDivisor)
+    const MemoryPlan smallest = least_plan(device, plan, request, sizes.back(), fit->options.context_tokens);
+    if (&limits != &sizes.back() && fit->scratch_bytes - smallest.scratch_bytes > room / kScratchDivisor)
       continue;
     MemoryPlan memory = fill_budget(*fit, request.budget_bytes);
     limit_running(device, plan, memory);

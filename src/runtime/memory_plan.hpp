@@ -16,6 +16,8 @@ struct MemoryRequest {
   bool context_may_shrink = false;
   int max_running = 0;  // 0 for the device's choice
   bool int8_cache = false;
+  int image_tokens = 0;  // the most of one image, if the plan has a tower
+  bool images_may_shrink = false;
 };
 
 struct MemoryPlan {
@@ -24,6 +26,7 @@ struct MemoryPlan {
   int64_t scratch_bytes = 0;
   std::vector<GroupLayout> groups;
   int64_t state_bytes = 0;  // of one slot
+  int image_tokens = 0;     // to scale images to; `options` has less if the context is shorter
 
   StateLayout states() const { return {options.state_slots, state_bytes}; }
   /// Whether a sequence keeps all its tokens in `group`, rather than a window.
@@ -39,6 +42,6 @@ MemoryPlan unbounded_memory_plan(const Device& device, const Plan& plan, const M
 
 /// A plan within the budget, whose pools hold at least one sequence of its context. Throws
 /// `ErrorCode::out_of_memory`, with the sizes, if there is none.
-MemoryPlan plan_memory(const Device& device, const Plan& plan, const MemoryRequest& request);
+MemoryPlan plan_memory(const Device& device, const Plan& plan, MemoryRequest request);
 
 }  // namespace ingot

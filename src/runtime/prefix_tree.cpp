@@ -4,7 +4,7 @@
 
 namespace ingot {
 
-int common_prefix(std::span<const Token> a, std::span<const Token> b) {
+int common_prefix(std::span<const RowKey> a, std::span<const RowKey> b) {
   return static_cast<int>(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin());
 }
 
@@ -13,7 +13,7 @@ bool PrefixTree::Key::operator<(const Key& other) const {
   return std::lexicographical_compare(tokens.begin(), tokens.end(), other.tokens.begin(), other.tokens.end());
 }
 
-PrefixTree::Match PrefixTree::closest(const Node* parent, std::span<const Token> tokens) {
+PrefixTree::Match PrefixTree::closest(const Node* parent, std::span<const RowKey> tokens) {
   Match best;
   const auto consider = [&](Node& node) {
     const int common = node.parent == parent ? common_prefix(node.tokens, tokens) : 0;
@@ -25,7 +25,7 @@ PrefixTree::Match PrefixTree::closest(const Node* parent, std::span<const Token>
   return best;
 }
 
-PrefixTree::Node* PrefixTree::child(Node* parent, std::span<const Token> tokens) {
+PrefixTree::Node* PrefixTree::child(Node* parent, std::span<const RowKey> tokens) {
   if (const auto found = nodes_.find({parent->serial, tokens}); found != nodes_.end()) return &found->second;
   Node node{.parent = parent, .tokens = {tokens.begin(), tokens.end()}, .serial = ++last_serial_};
   const Key key{parent->serial, node.tokens};  // moving a vector keeps its buffer

@@ -6,17 +6,19 @@
 #include <vector>
 
 #include "plan/batch.hpp"
+#include "runtime/row_key.hpp"
 
 namespace ingot {
 
-/// The token sequences whose pages one cache group knows, with a node for each page. Only a leaf may hold
-/// less than a page of tokens. All nodes live in one map, ordered by parent and then by tokens: the child
-/// that is most like a query is next to it, and nothing recurses along a chain.
+/// The sequences whose pages one cache group knows, with a node for each page. Here and in the caches, tokens
+/// are `RowKey`s. Only a leaf may hold less than a page of tokens. All nodes live in one map, ordered by
+/// parent and then by tokens: the child that is most like a query is next to it, and nothing recurses along a
+/// chain.
 class PrefixTree {
  public:
   struct Node {
     Node* parent = nullptr;
-    std::vector<Token> tokens;
+    std::vector<RowKey> tokens;
     PageId page = kNullPage;  // null once evicted: the node may still lead to others
     int pins = 0;             // children, and sequences whose path ends here
     uint64_t serial = 0;
@@ -33,16 +35,16 @@ class PrefixTree {
 
   Node* root() { return &root_; }
   /// The child of `parent` that has the longest prefix in common with `tokens`.
-  Match closest(const Node* parent, std::span<const Token> tokens);
+  Match closest(const Node* parent, std::span<const RowKey> tokens);
   /// The child of `parent` with exactly these tokens, which is added if need be.
-  Node* child(Node* parent, std::span<const Token> tokens);
+  Node* child(Node* parent, std::span<const RowKey> tokens);
   /// Removes `node` if it has neither page nor pin, and then likewise its ancestors.
   void prune(Node* node);
 
  private:
   struct Key {
     uint64_t parent = 0;
-    std::span<const Token> tokens;  // those of the node
+    std::span<const RowKey> tokens;  // those of the node
 
     bool operator<(const Key& other) const;
   };
@@ -53,6 +55,6 @@ class PrefixTree {
 };
 
 /// How many tokens `a` and `b` have in common at their start.
-int common_prefix(std::span<const Token> a, std::span<const Token> b);
+int common_prefix(std::span<const RowKey> a, std::span<const RowKey> b);
 
 }  // namespace ingot

@@ -21,12 +21,13 @@ class Listener {
   /// Asked before every step.
   virtual bool cancelled() const = 0;
   /// For a `constrained` request: what may follow the tokens that `on_token` has had, or null for anything.
-  /// It runs while the device does, and may take longer than the other calls. If it throws, the request
-  /// fails.
+  /// It runs while the device does, and may take longer than the other calls, of which only `cancelled` may
+  /// come meanwhile. If it throws, the request fails.
   virtual TokenMask next_mask() { return nullptr; }
-  /// Of the request's own tokens.
+  /// Of the request's own tokens. Those of an image count in part while it is encoded.
   virtual void on_progress(int done, int total) = 0;
-  /// The prompt from its second token on, if the request asked for its scores.
+  /// The prompt from its second token on, if the request asked for its scores. The rows of an image are
+  /// given, not predicted: their logprob is 0.
   virtual void on_prompt(std::vector<ScoredToken> scores) = 0;
   /// Returns false to end the request with `FinishReason::stop`.
   virtual bool on_token(ReadoutResult result) = 0;

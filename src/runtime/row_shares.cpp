@@ -11,20 +11,27 @@ namespace {
 constexpr int kSharedStepDivisor = 4;
 constexpr int kLeastPromptRows = 32;
 
-/// `prompts` is ordered by age. Each has one readout of its own, and they share `spare_readouts`.
-void share_among_prompts(std::vector<Sequence*> prompts, int rows, int spare_readouts,
+/// `prompts` is ordered by age. They share `rows`, and pass that only for images that cannot be split, within
+/// `room`. Each has one readout of its own, and they share `spare_readouts`.
+void share_among_prompts(std::vector<Sequence*> prompts, int rows, int room, int spare_readouts,
                          std::vector<RowShare>& shares) {
   const Sequence* oldest = prompts.front();
-  int kept = std::min(oldest->rows_within(1 + spare_readouts), ceil_div(rows, 2));
+  int kept = oldest->rows_within(std::max(ceil_div(rows, 2), oldest->least_rows()), 1 + spare_readouts);
+  bool stretched = false;
   std::stable_sort(prompts.begin(), prompts.end(), [](const Sequence* a, const Sequence* b) {
     return a->rows_to_goal() < b->rows_to_goal();
   });
   for (Sequence* prompt : prompts) {
     if (prompt == oldest) kept = 0;
-    const int share = std::min(prompt->rows_within(1 + spare_readouts), rows - kept);
+    const int least = prompt->least_rows();
+    const bool stretches = least > rows - kept && (prompt == oldest || (least > 1 && !stretched));
+    const int share =
+        prompt->rows_within(std::min(stretches ? least : rows - kept, room - kept), 1 + spare_readouts);
     if (share == 0) continue;
     shares.push_back({prompt, share});
-    rows -= share;
+    stretched |= stretches;
+    rows -= stretches ? 0 : share;
+    room -= share;
     spare_readouts -= prompt->readouts_for(share) - 1;
   }
 }
@@ -47,7 +54,7 @@ std::vector<RowShare> share_rows(std::span<const std::unique_ptr<Sequence>> runn
   int rows = limits.rows - streams;
   if (streams > 0) rows = std::min(rows, std::max(limits.rows / kSharedStepDivisor, kLeastPromptRows));
   const int spare_readouts = limits.readouts - streams - static_cast<int>(prompts.size());
-  share_among_prompts(std::move(prompts), rows, spare_readouts, shares);
+  share_among_prompts(std::move(prompts), rows, limits.rows - streams, spare_readouts, shares);
   std::stable_partition(shares.begin() + streams, shares.end(),
                         [](const RowShare& share) { return share.rows == 1; });
   return shares;

@@ -22,6 +22,7 @@ auto place_of(Sequences& sequences, uint64_t arrival) {
 Scheduler::Scheduler(const SchedulerOptions& options)
     : limits_(options.limits),
       max_waiting_(options.max_waiting),
+      images_(options.images),
       cache_(options.groups, options.states, limits_.rows) {
   for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
@@ -37,16 +38,18 @@ void Scheduler::add(Request request) {
     ingot::fail(ErrorCode::overloaded, "the queue is full: {} requests may run and {} may wait",
                 limits_.segments, max_waiting_);
   }
-  Sequence& sequence = *waiting_.emplace_back(std::make_unique<Sequence>(std::move(request), ++arrivals_));
+  Sequence& sequence = *waiting_.emplace_back(
+      std::make_unique<Sequence>(std::move(request), ++arrivals_, images_, image_keys_));
   if (const auto previous = sessions_.extract(sequence.session())) {
     sequence.follow(*previous.mapped());
     if (sequence.ready_rows() > 1) cache_.keep(sequence.tables, sequence.written());  // it may be cancelled
-    if (sequence.ready_rows() > kWorthSharing) release(sequence);  // the cache may know more than it holds
+    if (sequence.ready_rows() > kWorthSharing)
+      sequence.release(cache_);  // the cache may know more than it holds
   }
 }
 
 void Scheduler::close(SessionId session) {
-  if (const auto resting = sessions_.extract(session)) return release(*resting.mapped());
+  if (const auto resting = sessions_.extract(session)) return resting.mapped()->release(cache_);
   for (const Sequences* sequences : {&waiting_, &running_}) {
     for (const auto& sequence : *sequences) {
       if (sequence->session() == session) sequence->finish(FinishReason::cancelled);
@@ -60,9 +63,28 @@ void Scheduler::share(SessionId session) {
   if (resting != sessions_.end()) cache_.keep(resting->second->tables, resting->second->written());
 }
 
+std::optional<TowerStage> Scheduler::next_stage() {
+  if (images_.stages == 0) return std::nullopt;
+  retire_ended();
+  admit();
+  const Sequence* sequence = next_to_encode();
+  if (sequence == nullptr) return std::nullopt;
+  const PromptImages& images = sequence->images();
+  return TowerStage{sequence->arrival(), images.next_picture(sequence->scheduled()), images.stage()};
+}
+
+void Scheduler::commit_stage(const TowerStage& stage, std::vector<float> features) {
+  if (Sequence* sequence = find_running(stage.arrival)) sequence->commit_stage(std::move(features), totals_);
+}
+
+void Scheduler::fail_stage(const TowerStage& stage, const Error& error) {
+  if (Sequence* sequence = find_running(stage.arrival)) sequence->fail(error);
+}
+
 std::optional<Batch> Scheduler::schedule() {
   retire_ended();
   admit();
+  if (!steps_.empty() && next_to_encode() != nullptr) return std::nullopt;
   for (;;) {
     const std::vector<RowShare> shares = share_rows(running_, limits_);
     if (shares.empty()) return std::nullopt;
@@ -92,7 +114,7 @@ void Scheduler::fail(const Error& error) {
   for (Sequences* sequences : {&running_, &waiting_}) {
     for (const auto& sequence : std::exchange(*sequences, {})) {
       sequence->fail(error);
-      cache_.release(sequence->tables, sequence->written());
+      sequence->release(cache_);
     }
   }
 }
@@ -103,6 +125,26 @@ ModelStats Scheduler::stats() const {
   stats.waiting = static_cast<int>(waiting_.size());
   cache_.measure(stats);
   return stats;
+}
+
+Sequence* Scheduler::find_running(uint64_t arrival) const {
+  const auto place = place_of(running_, arrival);
+  return place != running_.end() && (*place)->arrival() == arrival ? place->get() : nullptr;
+}
+
+/// The sequence whose image the tower has begun, or else the oldest whose next step could reach one.
+Sequence* Scheduler::next_to_encode() const {
+  Sequence* oldest = nullptr;
+  int held_rows = 0;
+  for (const auto& sequence : running_) {
+    const PromptImages& images = sequence->images();
+    if (images.empty() || sequence->ended()) continue;
+    if (images.stage() > 0) return sequence.get();
+    held_rows += images.held_rows();
+    const int ready = images.encoded_until(sequence->scheduled()) - sequence->scheduled();
+    if (oldest == nullptr && ready < limits_.rows) oldest = sequence.get();
+  }
+  return held_rows < limits_.rows ? oldest : nullptr;
 }
 
 /// Ends the sequences that were cancelled, and removes the ended ones that no step uses.
@@ -117,7 +159,7 @@ void Scheduler::retire_ended() {
         const SessionId session = sequence->session();
         sessions_[session] = std::move(sequence);
       } else {
-        release(*sequence);
+        sequence->release(cache_);
         sequence = nullptr;
       }
     }
@@ -135,7 +177,7 @@ void Scheduler::admit() {
     if (!sequence.tables.attached) sequence.attach(cache_);
     find_leader(sequence);
     if (wait_for_leader(sequence)) {
-      release(sequence);
+      sequence.release(cache_);
       ++next;
     } else if (make_room(sequence)) {
       sequence.start(totals_);
@@ -144,7 +186,7 @@ void Scheduler::admit() {
       running_.insert(place_of(running_, sequence.arrival()), std::move(*next));
       next = waiting_.erase(next);
     } else {
-      release(sequence);
+      sequence.release(cache_);
       crowded_ = true;
     }
   }
@@ -153,25 +195,23 @@ void Scheduler::admit() {
 /// If the sequence's leader has yet to write their common prefix, hurries it along and returns true.
 bool Scheduler::wait_for_leader(const Sequence& sequence) {
   const auto [arrival, common] = sequence.leader;
-  const auto place = place_of(running_, arrival);
-  if (place == running_.end() || (*place)->arrival() != arrival) return false;
-  Sequence& leader = **place;
-  if (std::ssize(leader.written()) >= common) return false;
-  leader.tables.marks.insert(common);
-  if (leader.awaited <= leader.scheduled() || common < leader.awaited) leader.awaited = common;
+  Sequence* leader = find_running(arrival);
+  if (leader == nullptr || std::ssize(leader->written()) >= common) return false;
+  leader->tables.marks.insert(common);
+  if (leader->awaited <= leader->scheduled() || common < leader->awaited) leader->awaited = common;
   return true;
 }
 
 /// Looks for an older sequence that is about to compute what this one needs next.
 void Scheduler::find_leader(Sequence& sequence) const {
-  const std::span<const Token> wanted = sequence.skippable();
+  const std::span<const RowKey> wanted = sequence.skippable();
   const int enough = sequence.scheduled() + kWorthSharing;
   if (std::ssize(wanted) < enough) return;
   sequence.leader = {};
   for (const auto& other : running_) {
     if (other->arrival() > sequence.arrival()) break;
-    if (other->ended() || std::ssize(other->written()) + 1 >= std::ssize(other->tokens())) continue;
-    const int common = common_prefix(wanted, other->tokens());
+    if (other->ended() || std::ssize(other->written()) + 1 >= std::ssize(other->keys())) continue;
+    const int common = common_prefix(wanted, other->keys());
     if (common >= enough && common > std::ssize(other->written()) && common > sequence.leader.tokens) {
       sequence.leader = {other->arrival(), common};
     }
@@ -182,7 +222,7 @@ void Scheduler::find_leader(Sequence& sequence) const {
 bool Scheduler::make_room(const Sequence& sequence) {
   std::vector<int> pages;
   const auto add_demand = [&](const Sequence& one) {
-    const int tokens = std::min(static_cast<int>(one.tokens().size()) + kHeadroomTokens, one.final_length());
+    const int tokens = std::min(static_cast<int>(one.keys().size()) + kHeadroomTokens, one.final_length());
     cache_.add_demand(one.tables, tokens, pages);
   };
   add_demand(sequence);
@@ -212,24 +252,19 @@ bool Scheduler::release_resting(const Sequence* except) {
   if (oldest == nullptr) {
     for (const auto& sequence : waiting_) consider(*sequence);
   }
-  if (oldest != nullptr) release(*oldest);
+  if (oldest != nullptr) oldest->release(cache_);
   return oldest != nullptr;
 }
 
 void Scheduler::preempt_youngest() {
   std::unique_ptr<Sequence> sequence = std::move(running_.back());
   running_.pop_back();
-  release(*sequence);
+  sequence->release(cache_);
   free_slots_.push_back(sequence->slot);
   const auto place = place_of(waiting_, sequence->arrival());
   waiting_.insert(place, std::move(sequence));
   crowded_ = true;
   ++totals_.total_preemptions;
-}
-
-void Scheduler::release(Sequence& sequence) {
-  cache_.release(sequence.tables, sequence.written());
-  sequence.seek(0);
 }
 
 Batch Scheduler::submit(const std::vector<RowShare>& shares) {

@@ -19,6 +19,14 @@ struct SchedulerOptions {
   std::vector<GroupLayout> groups;
   int max_waiting = 0;
   StateLayout states;  // no slots, or at least one for each segment
+  ImageLayout images;
+};
+
+/// One stage of the tower, for one request's next image.
+struct TowerStage {
+  uint64_t arrival = 0;
+  std::shared_ptr<const Picture> picture;
+  int stage = 0;
 };
 
 /// Turns requests into batches, and results into replies. It has no thread and no clock: the same calls
@@ -38,7 +46,14 @@ class Scheduler {
   void share(SessionId session);
   bool between_steps(SessionId session) const { return sessions_.contains(session); }
 
-  /// The next step. Empty if there is no work, or none until a step in flight is committed.
+  /// What the tower should do next, if anything. Only with no step in flight. Features are made shortly
+  /// before their rows run, and for no more than a step's rows and one image at a time.
+  std::optional<TowerStage> next_stage();
+  void commit_stage(const TowerStage& stage, std::vector<float> features);
+  /// Fails the request whose image it was.
+  void fail_stage(const TowerStage& stage, const Error& error);
+
+  /// The next step. Empty if there is no work, or none until a step or a stage is committed.
   std::optional<Batch> schedule();
   /// Takes the result of the oldest step in flight.
   void commit(StepResult result);
@@ -57,6 +72,8 @@ class Scheduler {
     int readouts = 0;
   };
 
+  Sequence* find_running(uint64_t arrival) const;
+  Sequence* next_to_encode() const;
   void retire_ended();
   void admit();
   bool wait_for_leader(const Sequence& sequence);
@@ -65,11 +82,12 @@ class Scheduler {
   bool reserve(const RowShare& share);
   bool release_resting(const Sequence* except);
   void preempt_youngest();
-  void release(Sequence& sequence);
   Batch submit(const std::vector<RowShare>& shares);
 
   StepLimits limits_;
   int max_waiting_;
+  ImageLayout images_;
+  ImageKeys image_keys_;
   Cache cache_;
   Sequences waiting_;
   Sequences running_;

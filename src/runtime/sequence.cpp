@@ -11,18 +11,23 @@ constexpr int kWorthASlot = 128;
 
 }  // namespace
 
-Sequence::Sequence(Request request, uint64_t arrival)
+Sequence::Sequence(Request request, uint64_t arrival, const ImageLayout& images, ImageKeys& image_keys)
     : request_(std::move(request)),
       arrival_(arrival),
       tokens_(std::move(request_.tokens)),
+      keys_(tokens_.begin(), tokens_.end()),
+      images_(std::move(request_.images), images),
       usage_{.prompt_tokens = length()},
       prompt_length_(length()) {
+  images_.set_keys(keys_, image_keys);
   if (request_.constrained) masks_ = std::make_shared<MaskSource>(request_.listener);
 }
 
 void Sequence::follow(Sequence& previous) {
   previous.tokens_.insert(previous.tokens_.end(), tokens_.begin(), tokens_.end());
   tokens_ = std::move(previous.tokens_);
+  previous.keys_.insert(previous.keys_.end(), keys_.begin(), keys_.end());
+  keys_ = std::move(previous.keys_);
   tables = std::exchange(previous.tables, {});
   prompt_length_ = length();
   reported_ = previous.prompt_length_;
@@ -33,8 +38,8 @@ bool Sequence::scores(int position) const {
   return request_.score_prompt && position >= scored_ && position < prompt_length_ - 1;
 }
 
-std::span<const Token> Sequence::skippable() const {
-  return tokens().first(scores(scored_) ? scored_ : length() - 1);
+std::span<const RowKey> Sequence::skippable() const {
+  return keys().first(scores(scored_) ? scored_ : length() - 1);
 }
 
 int Sequence::final_length() const {
@@ -43,27 +48,41 @@ int Sequence::final_length() const {
 
 int Sequence::ready_rows() const {
   if (ended()) return 0;
-  if (scheduled_ < length()) return length() - scheduled_;
+  if (scheduled_ < length()) return std::min(length(), images_.encoded_until(scheduled_)) - scheduled_;
   // One row may run ahead of the host, on a token that is still being sampled.
   return scheduled_ == length() && scheduled_ < final_length() ? 1 : 0;
 }
 
-int Sequence::rows_within(int readouts) const {
-  const int rows = std::min(ready_rows(), tables.next_stop() - scheduled_);
-  if (!scores(std::max(scheduled_, scored_))) return rows;
-  return std::min(rows, std::max(scored_ - scheduled_, 0) + readouts);
+int Sequence::rows_within(int rows, int readouts) const {
+  if (std::min(rows, ready_rows()) < least_rows()) return 0;
+  int end = std::min(scheduled_ + std::min(rows, ready_rows()), tables.next_stop());
+  if (const int first = std::max(scheduled_, scored_); scores(first)) {
+    for (int row = first; row < end; ++row) {
+      if (predicts(row) && readouts-- == 0) end = row;
+    }
+  }
+  return std::max(images_.last_cut(end) - scheduled_, least_rows());
 }
 
 int Sequence::readouts_for(int rows) const {
   const int first = std::max(scheduled_, scored_);
-  return scores(first) ? std::max(scheduled_ + rows - first, 1) : 1;
+  if (!scores(first)) return 1;
+  int count = 0;
+  for (int row = first; row < scheduled_ + rows; ++row) count += predicts(row) ? 1 : 0;
+  return std::max(count, 1);
 }
 
 void Sequence::attach(Cache& cache) {
-  seek(cache.attach(tables, skippable()));
+  seek(cache.attach(tables, skippable(), [&](int position) { return images_.last_cut(position); }));
   tables.marks.insert(request_.boundaries.begin(), request_.boundaries.end());
   // A repeat must run the last row itself. A session rests at its end, and scores are never cached.
   if (session() == kNoSession && request_.max_tokens > 0) tables.marks.insert(prompt_length_ - 1);
+}
+
+void Sequence::release(Cache& cache) {
+  cache.release(tables, written());
+  images_.reset();
+  seek(0);
 }
 
 void Sequence::start(ModelStats& totals) {
@@ -71,6 +90,11 @@ void Sequence::start(ModelStats& totals) {
   usage_.cached_tokens = std::max(committed_ - reported_, 0);
   totals.total_prompt_tokens += usage_.prompt_tokens;
   totals.total_cached_tokens += usage_.cached_tokens;
+}
+
+void Sequence::commit_stage(std::vector<float> features, ModelStats& totals) {
+  if (images_.advance(scheduled_, std::move(features))) ++totals.total_encoded_images;
+  report_prompt();
 }
 
 /// After its next `rows`. Prompts that differ only in a last question share the last chunk before a stop.
@@ -87,7 +111,8 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
   const auto segment = static_cast<int32_t>(batch.segments.size());
   if (steps_++ == 0) add_copies(tables, batch.copies);
   cache.place(tables, batch.segments.emplace_back(Segment{slot, position, rows}));
-  if (keeps) cache.keep(tables, tokens().first(scheduled_));
+  images_.describe(batch.segments.back());
+  if (keeps) cache.keep(tables, keys().first(scheduled_));
   if (position < length()) {
     batch.tokens.insert(batch.tokens.end(), tokens_.begin() + position, tokens_.begin() + scheduled_);
   } else {
@@ -95,6 +120,7 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
   }
 
   for (int row = std::max(position, scored_); row < scheduled_ && scores(row); ++row) {
+    if (!predicts(row)) continue;
     batch.readouts.push_back({.segment = segment,
                               .offset = row - position,
                               .target = tokens_[row + 1],
@@ -125,6 +151,7 @@ void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, 
   committed_ = std::min(committed_ + rows, length());
   cache.commit(tables, written());
   if (in_prompt) cache.publish_tail(tables, written());
+  images_.drop_features(committed_);
   if (ended()) return;
 
   if (const std::optional<Error> failure = masks_ ? masks_->failure() : std::nullopt) return fail(*failure);
@@ -134,9 +161,7 @@ void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, 
         Error(ErrorCode::device,
               "no token could be chosen: the model's logits are not finite, or every token is banned"));
   }
-  for (; !results.empty() && scores(scored_); ++scored_, results = results.subspan(1)) {
-    scores_.push_back(std::move(results.front().token));
-  }
+  results = take_scores(results);
   report_prompt();
   if (!results.empty()) {
     ++totals.total_generated_tokens;
@@ -146,8 +171,21 @@ void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, 
   }
 }
 
+/// Returns the results that are left.
+std::span<ReadoutResult> Sequence::take_scores(std::span<ReadoutResult> results) {
+  for (; scored_ < committed_ && scores(scored_); ++scored_) {
+    if (predicts(scored_)) {
+      scores_.push_back(std::move(results.front().token));
+      results = results.subspan(1);
+    } else {
+      scores_.push_back({.token = tokens_[scored_ + 1]});
+    }
+  }
+  return results;
+}
+
 void Sequence::report_prompt() {
-  const int done = std::min(committed_, prompt_length_);
+  const int done = std::min(committed_, prompt_length_) + images_.credit(committed_);
   if (done <= reported_) return;
   reported_ = done;
   request_.listener->on_progress(usage_.prompt_tokens - (prompt_length_ - done), usage_.prompt_tokens);
@@ -155,7 +193,10 @@ void Sequence::report_prompt() {
 }
 
 void Sequence::accept(ReadoutResult result) {
-  if (session() == kNoSession) tokens_.push_back(result.token.token);
+  if (session() == kNoSession) {
+    tokens_.push_back(result.token.token);
+    keys_.push_back(result.token.token);
+  }
   if (has_penalties(request_.sampler)) request_.adjustments.add_reply(result.token.token);
   ++usage_.generated_tokens;
   if (!request_.listener->on_token(std::move(result))) {

@@ -5,6 +5,7 @@
 
 #include "runtime/cache.hpp"
 #include "runtime/mask_source.hpp"
+#include "runtime/prompt_images.hpp"
 #include "runtime/request.hpp"
 
 namespace ingot {
@@ -13,15 +14,16 @@ namespace ingot {
 class Sequence {
  public:
   /// `arrival` orders sequences by age.
-  Sequence(Request request, uint64_t arrival);
+  Sequence(Request request, uint64_t arrival, const ImageLayout& images, ImageKeys& image_keys);
   /// Takes over the tokens and pages of a session's last step, and puts them before its own.
   void follow(Sequence& previous);
 
   uint64_t arrival() const { return arrival_; }
   SessionId session() const { return request_.session; }
-  std::span<const Token> tokens() const { return tokens_; }
-  /// The tokens whose steps have ended.
-  std::span<const Token> written() const { return tokens().first(committed_); }
+  std::span<const RowKey> keys() const { return keys_; }
+  /// The rows whose steps have ended.
+  std::span<const RowKey> written() const { return keys().first(committed_); }
+  const PromptImages& images() const { return images_; }
   int scheduled() const { return scheduled_; }
   bool in_flight() const { return steps_ > 0; }
   bool ended() const { return request_.listener == nullptr; }
@@ -30,23 +32,27 @@ class Sequence {
   bool resumable() const { return session() != kNoSession && usage_.generated_tokens > 0; }
 
   /// The prefix that may come from the cache: rows that have a readout must run.
-  std::span<const Token> skippable() const;
+  std::span<const RowKey> skippable() const;
   /// The length of the sequence when its last row has run.
   int final_length() const;
   /// How many rows could run now.
   int ready_rows() const;
   /// How many of those must run before this sequence, or one that waits for it, can go on.
   int rows_to_goal() const { return awaited > scheduled_ ? awaited - scheduled_ : ready_rows(); }
-  /// The most ready rows that need no more than `readouts`, and pass no place for a snapshot.
-  int rows_within(int readouts) const;
+  /// The shortest segment that could run next: one row, or a whole image.
+  int least_rows() const { return images_.next_cut(scheduled_) - scheduled_; }
+  /// The most ready rows, up to `rows`, that need no more than `readouts` and pass no place for a snapshot.
+  int rows_within(int rows, int readouts) const;
   int readouts_for(int rows) const;
 
   /// Starts from what the cache has of its tokens.
   void attach(Cache& cache);
-  /// Goes on from `position`, where its tables end.
-  void seek(int position) { scheduled_ = committed_ = position; }
+  /// Leaves what it has written to the prefix cache, and holds nothing more.
+  void release(Cache& cache);
   /// Counts the prompt in `totals`, unless it has run before.
   void start(ModelStats& totals);
+  /// Takes the result of a stage of the tower for its next image.
+  void commit_stage(std::vector<float> features, ModelStats& totals);
   /// Appends its next `rows` to `batch`. Its tables cover them.
   void add_segment(int rows, Cache& cache, Batch& batch);
   /// Takes the results of its oldest segment in flight.
@@ -66,18 +72,25 @@ class Sequence {
 
  private:
   int length() const { return static_cast<int>(tokens_.size()); }
+  /// Goes on from `position`, where its tables end.
+  void seek(int position) { scheduled_ = committed_ = position; }
   /// Whether the row at `position` has the next token of the prompt as its target.
   bool scores(int position) const;
+  /// Whether the row after `position` is no part of an image, and so could be predicted.
+  bool predicts(int position) const { return !images_.covers(position + 1); }
   bool wants_snapshot(int rows) const;
   Readout sampling_readout(int position) const;
+  std::span<ReadoutResult> take_scores(std::span<ReadoutResult> results);
   void report_prompt();
   void accept(ReadoutResult result);
   /// Ends the sequence, and returns the listener for its last call.
   std::shared_ptr<Listener> end();
 
-  Request request_;  // its tokens have moved to `tokens_`
+  Request request_;  // its tokens and images have moved out
   uint64_t arrival_;
   std::vector<Token> tokens_;  // the prompt and the reply
+  std::vector<RowKey> keys_;   // one for each token
+  PromptImages images_;
   std::vector<ScoredToken> scores_;
   std::shared_ptr<MaskSource> masks_;  // if it is constrained
   Usage usage_;

@@ -10,17 +10,17 @@ StateCache::StateCache(const StateLayout& layout) : layout_(layout), slots_(layo
   for (StateId id = layout.slots - 1; id >= 0; --id) free_.push_back(id);
 }
 
-int StateCache::known(std::span<const Token> tokens) const {
+int StateCache::known(std::span<const RowKey> tokens) const {
   const auto after = snapshots_.lower_bound(tokens);
   return std::max(after == snapshots_.begin() ? 0 : common_prefix(std::prev(after)->first, tokens),
                   after == snapshots_.end() ? 0 : common_prefix(after->first, tokens));
 }
 
-int StateCache::resumable(std::span<const Token> tokens) const {
+int StateCache::resumable(std::span<const RowKey> tokens) const {
   // Whatever sorts between a prefix and `tokens` starts with that prefix too.
   for (auto after = snapshots_.upper_bound(tokens); after != snapshots_.begin();
        after = snapshots_.upper_bound(tokens)) {
-    const std::vector<Token>& before = std::prev(after)->first;
+    const std::vector<RowKey>& before = std::prev(after)->first;
     const int common = common_prefix(before, tokens);
     if (common == std::ssize(before)) return common;
     tokens = tokens.first(common);
@@ -28,7 +28,7 @@ int StateCache::resumable(std::span<const Token> tokens) const {
   return 0;
 }
 
-StateTable StateCache::attach(std::span<const Token> tokens) {
+StateTable StateCache::attach(std::span<const RowKey> tokens) {
   if (tokens.empty()) return {};
   const StateId id = snapshots_.find(tokens)->second;
   hold(id);
@@ -63,7 +63,7 @@ void StateCache::advance(StateTable& table, Segment& segment) {
   table.position += segment.length;
 }
 
-void StateCache::keep(StateTable& table, std::span<const Token> tokens) {
+void StateCache::keep(StateTable& table, std::span<const RowKey> tokens) {
   table.kept = table.position;
   if (table.slot == kFreshState) return;
   if (const auto twin = snapshots_.find(tokens); twin != snapshots_.end()) {
@@ -74,7 +74,7 @@ void StateCache::keep(StateTable& table, std::span<const Token> tokens) {
   slots_[table.slot].tokens = &added->first;
 }
 
-void StateCache::release(StateTable& table, std::span<const Token> written) {
+void StateCache::release(StateTable& table, std::span<const RowKey> written) {
   if (table.position == std::ssize(written)) keep(table, written);
   if (table.next != table.slot) drop(table.next);
   drop(table.slot);

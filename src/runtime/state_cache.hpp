@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "plan/batch.hpp"
+#include "runtime/row_key.hpp"
 
 namespace ingot {
 
@@ -36,32 +37,32 @@ class StateCache {
   int used_slots() const { return layout_.slots - static_cast<int>(free_.size()) - idle_slots(); }
 
   /// The most tokens that `tokens` and any snapshot have in common at their start.
-  int known(std::span<const Token> tokens) const;
+  int known(std::span<const RowKey> tokens) const;
   /// The length of the longest prefix of `tokens` that has a snapshot, or 0.
-  int resumable(std::span<const Token> tokens) const;
+  int resumable(std::span<const RowKey> tokens) const;
   /// The table of a sequence that starts after `tokens`, which are resumable.
-  StateTable attach(std::span<const Token> tokens);
+  StateTable attach(std::span<const RowKey> tokens);
   /// Finds the slot that the next segment writes. If there is no other, it is the sequence's own snapshot.
   bool reserve(StateTable& table);
   /// Gives `segment` its slots, and moves the table past it.
   void advance(StateTable& table, Segment& segment);
   /// Makes a snapshot of the state, which is that after `tokens`.
-  void keep(StateTable& table, std::span<const Token> tokens);
+  void keep(StateTable& table, std::span<const RowKey> tokens);
   /// Keeps the state if it is that after `written`, and not after a token that nobody took.
-  void release(StateTable& table, std::span<const Token> written);
+  void release(StateTable& table, std::span<const RowKey> written);
 
  private:
   struct TokenOrder {
     using is_transparent = void;
-    bool operator()(std::span<const Token> a, std::span<const Token> b) const {
+    bool operator()(std::span<const RowKey> a, std::span<const RowKey> b) const {
       return std::lexicographical_compare(a.begin(), a.end(), b.begin(), b.end());
     }
   };
 
   struct Slot {
     int holders = 0;
-    const std::vector<Token>* tokens = nullptr;  // its key in `snapshots_`, if it is one
-    uint64_t idle_since = 0;                     // its key in `idle_`, while it is there
+    const std::vector<RowKey>* tokens = nullptr;  // its key in `snapshots_`, if it is one
+    uint64_t idle_since = 0;                      // its key in `idle_`, while it is there
   };
 
   void hold(StateId id);
@@ -71,7 +72,7 @@ class StateCache {
   StateLayout layout_;
   std::vector<Slot> slots_;
   std::vector<StateId> free_;  // a stack, since on the CPU a slot costs no memory until it is used
-  std::map<std::vector<Token>, StateId, TokenOrder> snapshots_;
+  std::map<std::vector<RowKey>, StateId, TokenOrder> snapshots_;
   std::map<uint64_t, StateId> idle_;
   uint64_t clock_ = 0;
 };

@@ -17,12 +17,18 @@ constexpr std::chrono::microseconds kLongestGrace{10000};
 /// With more steps in flight, a device could ask for a mask before the step that it depends on is committed.
 constexpr int kMostDepth = 2;
 
+/// The tower runs for this long, or one stage if that is longer, before the streams get their next step.
+constexpr std::chrono::milliseconds kTowerTurn{50};
+
 template <class Work>
 auto unlocked(std::unique_lock<std::mutex>& lock, const Work& work) {
+  struct Relock {
+    std::unique_lock<std::mutex>& lock;
+    ~Relock() { lock.lock(); }
+  };
   lock.unlock();
-  auto result = work();
-  lock.lock();
-  return result;
+  const Relock relock{lock};
+  return work();
 }
 
 }  // namespace
@@ -94,6 +100,7 @@ void Worker::run_steps(Executable& executable) {
   for (;;) {
     changed_.wait(lock, [&] { return stopping_ || scheduler_.busy(); });
     if (stopping_ && tickets.empty()) return;
+    if (tickets.empty()) encode_images(executable, lock);
     const Clock::time_point start = Clock::now();
     // Running ahead would split sessions into two crowds that take turns.
     while (!stopping_ && std::ssize(tickets) < (stepping_.empty() ? depth : 1)) {
@@ -105,6 +112,23 @@ void Worker::run_steps(Executable& executable) {
     scheduler_.commit(unlocked(lock, [&] { return executable.wait(tickets.front()); }));
     tickets.pop_front();
     if (!stepping_.empty()) await_sessions(lock, Clock::now() - start);
+  }
+}
+
+void Worker::encode_images(Executable& executable, std::unique_lock<std::mutex>& lock) {
+  for (const Clock::time_point end = Clock::now() + kTowerTurn; !stopping_ && Clock::now() < end;) {
+    const std::optional<TowerStage> next = scheduler_.next_stage();
+    if (!next) return;
+    try {
+      scheduler_.commit_stage(*next,
+                              unlocked(lock, [&] { return executable.encode(*next->picture, next->stage); }));
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::device) throw;
+      scheduler_.fail_stage(*next, error);
+    } catch (const std::bad_alloc&) {
+      scheduler_.fail_stage(*next,
+                            Error(ErrorCode::out_of_memory, "the system ran out of memory for an image"));
+    }
   }
 }
 

@@ -32,6 +32,7 @@ class Worker {
 
   void run(Executable& executable);
   void run_steps(Executable& executable);
+  void encode_images(Executable& executable, std::unique_lock<std::mutex>& lock);
   void await_sessions(std::unique_lock<std::mutex>& lock, Clock::duration step_time);
 
   mutable std::mutex mutex_;  // guards what follows; never held while the device works

@@ -10,8 +10,8 @@ namespace {
 constexpr int64_t kMiB = 1 << 20;
 constexpr int kContext = 4096;
 
-/// 10 MiB of weights, 64 KiB of scratch a row, and 1 KiB of cache a token in each group. A state
-/// slot has 4 MiB.
+/// 10 MiB of weights, 64 KiB of scratch a row and an image token, and 1 KiB of cache a token in each group. A
+/// state slot has 4 MiB.
 class SizedDevice : public Device {
  public:
   std::string name() const override { return "sized"; }
@@ -21,7 +21,7 @@ class SizedDevice : public Device {
   std::string kernel_for(const Weight& /*weight*/) const override { return {}; }
   Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
     return {10 * kMiB,
-            int64_t{options.limits.rows} << 16,
+            int64_t{options.limits.rows + options.image_tokens} << 16,
             {plan.groups.size(), PageShape{16, 16 << 10}},
             plan.states.empty() ? 0 : 4 * kMiB};
   }
@@ -99,6 +99,38 @@ TEST(MemoryPlan, ALongContextLeavesRoomForWindowsAndSlots) {
   EXPECT_GE(windowed.groups[1].pages * 16, 64 * 1024);
   EXPECT_LE(windowed.groups[1].pages * 16, 70 * 1024);
   EXPECT_GT(windowed.total_bytes(), 999 * kMiB);
+}
+
+Plan with_tower(bool sees_image) {
+  return {.tower = Tower{.graph = {.widths = {4}}},
+          .decoder = {.nodes = {{op::Attention{.sees_image = sees_image}}}},
+          .groups = {{.window = 128}}};
+}
+
+TEST(MemoryPlan, TheBoundOnImagesShrinksUnlessItWasAskedFor) {
+  MemoryRequest request = within(1000 * kMiB);
+  request.image_tokens = 2048;
+  request.images_may_shrink = true;
+  EXPECT_EQ(plan_memory(kDevice, with_tower(false), request).options.image_tokens, 2048);
+  request.budget_bytes = 60 * kMiB;
+  const MemoryPlan tight = plan_memory(kDevice, with_tower(false), request);
+  EXPECT_EQ(tight.image_tokens, 256);
+  EXPECT_EQ(tight.options.context_tokens, kContext);
+  request.images_may_shrink = request.context_may_shrink = false;
+  EXPECT_ERROR(plan_memory(kDevice, with_tower(false), request), ErrorCode::out_of_memory, "of scratch");
+}
+
+TEST(MemoryPlan, AStepHoldsAWholeImageBesideEveryStream) {
+  for (int64_t bytes = 20 * kMiB; bytes < 1000 * kMiB; bytes += bytes / 7) {
+    MemoryRequest request = within(bytes);
+    request.image_tokens = 1120;
+    request.images_may_shrink = true;
+    const MemoryPlan plan = plan_memory(kDevice, with_tower(true), request);
+    const StepLimits& limits = plan.options.limits;
+    EXPECT_LE(plan.total_bytes(), bytes);
+    EXPECT_GE(limits.rows, plan.options.image_tokens + limits.segments);
+    EXPECT_GE(plan.groups[0].pages, plan.groups[0].least_pool(plan.options.context_tokens, limits.rows));
+  }
 }
 
 TEST(Budget, ModelsShareItAndGiveItBack) {

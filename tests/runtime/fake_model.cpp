@@ -16,15 +16,50 @@ void require(bool condition, const char* rule) {
   if (!condition) throw std::logic_error(rule);
 }
 
-uint64_t embed(Token token, int position) {
-  return mix_bits(static_cast<uint64_t>(position) * 100 + token + 1);
+uint64_t embed(Token token, const Place& place) {
+  const uint64_t within_image = (place[1] - place[0]) * 1000 + place[2] - place[0];
+  return mix_bits((within_image << 32) + static_cast<uint64_t>(place[0]) * 100 + token + 1);
 }
 
-/// `entry(p)` is the layer's stored value at position p.
+std::vector<float> features_of(const Picture& picture) {
+  std::vector<float> features;
+  for (int i = 0; i < picture.width * picture.height; ++i)
+    features.insert(features.end(), {1.0F * picture.pixels[0], 1.0F * i});
+  return features;
+}
+
+/// Mixes the features of an image into its rows, and makes them see its last row if they see it whole.
+void add_image(const ImageRun& run, bool whole, std::span<uint64_t> rows, std::span<int> sights) {
+  for (int i = 0; i < run.length; ++i) {
+    rows[run.offset + i] +=
+        mix_bits(static_cast<uint64_t>(run.features[2 * i] * 1000 + run.features[2 * i + 1]) + 1);
+    if (whole) sights[run.offset + i] = run.length - 1 - i;
+  }
+}
+
+/// By walking through the sequence, as the models' papers put it.
+std::vector<Place> places_of(int length, std::span<const PromptImage> images) {
+  std::vector<Place> places;
+  int time = 0;
+  const auto add_text = [&](int end) {
+    for (; std::ssize(places) < end; ++time) places.push_back({time, time, time});
+  };
+  for (const PromptImage& image : images) {
+    add_text(image.position);
+    for (int y = 0; y < image.picture->height; ++y) {
+      for (int x = 0; x < image.picture->width; ++x) places.push_back({time, time + y, time + x});
+    }
+    time += std::max(image.picture->width, image.picture->height);
+  }
+  add_text(length);
+  return places;
+}
+
+/// `entry(p)` is the layer's stored value at position p. The row sees `sight` rows ahead.
 template <class Entry>
-uint64_t attend(int window, int position, const Entry& entry) {
+uint64_t attend(int window, int position, int sight, const Entry& entry) {
   uint64_t hash = 0;
-  for (int p = window == 0 ? 0 : std::max(0, position - window + 1); p <= position; ++p) {
+  for (int p = window == 0 ? 0 : std::max(0, position - window + 1); p <= position + sight; ++p) {
     hash = hash * 0x100000001b3 + entry(p);
   }
   return mix_bits(hash);
@@ -52,16 +87,32 @@ std::vector<float> logits_of(uint64_t hash, Token token) {
 
 }  // namespace
 
-std::vector<std::vector<float>> fake_logits(const SchedulerOptions& options, std::span<const Token> tokens) {
+PromptImage fake_image(int position, int width, int height, int content) {
+  const std::vector<uint8_t> pixels(size_t{3} * width * height, content);
+  PromptImage image{position, std::make_shared<Picture>(Picture{width, height, pixels})};
+  image.digest.back() = (width * 100 + height) * 100 + content;
+  return image;
+}
+
+std::vector<std::vector<float>> fake_logits(const SchedulerOptions& options, std::span<const Token> tokens,
+                                            std::span<const PromptImage> images) {
   const int length = static_cast<int>(tokens.size());
   std::vector<uint64_t> rows(length);
-  for (int p = 0; p < length; ++p) rows[p] = embed(tokens[p], p);
+  std::vector<int> sights(length);
+  const std::vector<Place> places =
+      places_of(length, images.first(options.images.places ? images.size() : 0));
+  for (int p = 0; p < length; ++p) rows[p] = embed(tokens[p], places[p]);
+  for (const PromptImage& image : images) {
+    const std::vector<float> features = features_of(*image.picture);
+    add_image({image.position, end_of(image) - image.position, features.data()}, options.images.whole, rows,
+              sights);
+  }
   if (options.states.slots > 0) recur(0, rows);
   for (size_t layer = 0; layer < options.groups.size() * kLayersPerGroup; ++layer) {
     const std::vector<uint64_t> stored = rows;
     const int window = options.groups[layer / kLayersPerGroup].window;
     for (int p = 0; p < length; ++p)
-      rows[p] = attend(window, p, [at = stored.data()](int q) { return at[q]; });
+      rows[p] = attend(window, p, sights[p], [at = stored.data()](int q) { return at[q]; });
   }
   std::vector<std::vector<float>> logits(length);
   for (int p = 0; p < length; ++p) logits[p] = logits_of(rows[p], tokens[p]);
@@ -179,9 +230,22 @@ StepResult FakeExecutable::wait(Ticket ticket) {
   return result;
 }
 
+std::vector<float> FakeExecutable::encode(const Picture& picture, int stage) {
+  require(batches_.empty(), "the tower runs between steps");
+  require(stage == 0 || (&picture == picture_ && stage == stage_ + 1), "stages come in order");
+  picture_ = &picture;
+  stage_ = stage;
+  return stage == options_.images.stages - 1 ? features_of(picture) : std::vector<float>();
+}
+
 std::vector<uint64_t> FakeExecutable::run_segment(const Segment& segment, std::span<const Token> tokens) {
   std::vector<uint64_t> rows(segment.length);
-  for (int i = 0; i < segment.length; ++i) rows[i] = embed(tokens[i], segment.position + i);
+  for (int i = 0; i < segment.length; ++i) rows[i] = embed(tokens[i], segment.place(i));
+  std::vector<int> sights(segment.length);
+  for (const ImageRun& run : segment.images) {
+    require(!options_.images.whole || run.features[1] == 0, "no segment starts inside a whole image");
+    add_image(run, options_.images.whole, rows, sights);
+  }
   if (!states_.empty()) {
     states_.at(segment.state_out) =
         recur(segment.state_in == kFreshState ? 0 : states_.at(segment.state_in), rows);
@@ -193,7 +257,8 @@ std::vector<uint64_t> FakeExecutable::run_segment(const Segment& segment, std::s
       return values[pages[p / size] * size + p % size];
     };
     for (int i = 0; i < segment.length; ++i) entry(segment.position + i) = rows[i];
-    for (int i = 0; i < segment.length; ++i) rows[i] = attend(group.window, segment.position + i, entry);
+    for (int i = 0; i < segment.length; ++i)
+      rows[i] = attend(group.window, segment.position + i, sights[i], entry);
   }
   return rows;
 }

@@ -13,7 +13,20 @@ constexpr int kFakeVocabulary = 6;
 constexpr Token kPoison = kFakeVocabulary;
 
 /// The logits after each of `tokens`, computed without pages or slots.
-std::vector<std::vector<float>> fake_logits(const SchedulerOptions& options, std::span<const Token> tokens);
+std::vector<std::vector<float>> fake_logits(const SchedulerOptions& options, std::span<const Token> tokens,
+                                            std::span<const PromptImage> images);
+
+/// A tower of three stages that makes a token of each pixel.
+constexpr ImageLayout fake_tower(bool whole, bool places) {
+  return {{.pixels = 1, .block = 1}, /*stages=*/3, /*feature_width=*/2, whole, places};
+}
+
+/// Its pixels, and its digest, depend on its size and on `content`.
+PromptImage fake_image(int position, int width, int height, int content);
+
+inline int end_of(const PromptImage& image) {
+  return image.position + image.picture->width * image.picture->height;
+}
 
 /// Runs the model through page tables, as late as it may, but asks for masks as early as it may.
 /// Throws `std::logic_error` if a batch breaks a rule.
@@ -24,6 +37,7 @@ class FakeExecutable : public Executable {
   int depth() const override { return depth_; }
   Ticket submit(const Batch& batch) override;
   StepResult wait(Ticket ticket) override;
+  std::vector<float> encode(const Picture& picture, int stage) override;
 
  private:
   void check_shape(const Batch& batch) const;
@@ -38,6 +52,8 @@ class FakeExecutable : public Executable {
   std::vector<Token> last_samples_;            // by slot
   std::deque<Batch> batches_;
   Ticket waited_ = 0;
+  const Picture* picture_ = nullptr;  // that the tower is reading
+  int stage_ = 0;                     // that it ran last
 };
 
 }  // namespace ingot

@@ -103,10 +103,17 @@ std::shared_ptr<Recorder> record(Request& request, std::vector<Token> before) {
 std::string difference_from_solo(const Recorder& recorder, const SchedulerOptions& options) {
   std::vector<Token> tokens = recorder.prompt;
   for (const ScoredToken& scored : recorder.reply) tokens.push_back(scored.token);
-  std::vector<std::vector<float>> logits = fake_logits(options, tokens);
+  std::vector<std::vector<float>> logits = fake_logits(options, tokens, recorder.request.images);
   for (int p = 0; p < std::ssize(recorder.prompt_scores); ++p) {
     const Readout readout{.target = tokens[p + 1], .top = recorder.request.top};
-    if (!same(read_out(logits[p], readout, p, kNoToken).token, recorder.prompt_scores[p])) {
+    const auto holds_target = [&](const PromptImage& image) {
+      return image.position <= p + 1 && p + 1 < end_of(image);
+    };
+    const bool given =
+        std::any_of(recorder.request.images.begin(), recorder.request.images.end(), holds_target);
+    const ScoredToken wanted =
+        given ? ScoredToken{tokens[p + 1]} : read_out(logits[p], readout, p, kNoToken).token;
+    if (!same(wanted, recorder.prompt_scores[p])) {
       return "prompt score " + std::to_string(p) + " differs";
     }
   }
@@ -139,6 +146,11 @@ std::shared_ptr<Recorder> Harness::add(Request request, std::vector<Token> befor
 }
 
 bool Harness::step() {
+  const std::optional<TowerStage> next = tickets_.empty() ? scheduler.next_stage() : std::nullopt;
+  if (next) {
+    scheduler.commit_stage(*next, executable_.encode(*next->picture, next->stage));
+    ++stages;
+  }
   while (std::ssize(tickets_) < executable_.depth()) {
     std::optional<Batch> batch = scheduler.schedule();
     if (!batch) break;
@@ -146,7 +158,7 @@ bool Harness::step() {
     rows += static_cast<int>(batch->tokens.size());
     batches.push_back(std::move(*batch));
   }
-  if (tickets_.empty()) return false;
+  if (tickets_.empty()) return next.has_value();
   scheduler.commit(executable_.wait(tickets_.front()));
   tickets_.pop_front();
   return true;

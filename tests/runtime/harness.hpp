@@ -49,13 +49,15 @@ class Harness {
       : scheduler(options), executable_(options, depth) {}
 
   std::shared_ptr<Recorder> add(Request request, std::vector<Token> before = {});
-  /// Fills the pipeline and commits one step. False if there was none.
+  /// Runs a stage of the tower if one is due, fills the pipeline and commits one step. False if there was
+  /// neither.
   bool step();
   /// Throws if work remains after a great many steps, or the scheduler is stuck.
   void drain();
 
   Scheduler scheduler;
   std::vector<Batch> batches;  // all so far
+  int stages = 0;              // likewise
   int rows = 0;                // likewise
 
  private:

@@ -9,6 +9,7 @@ namespace ingot {
 namespace {
 
 constexpr int kContext = 100;
+constexpr int kImageSide = 4;
 
 /// From `least` to `most`; it shrinks toward `least`.
 int pick(int least, int most) {
@@ -25,6 +26,8 @@ SchedulerOptions pick_options() {
   limits.segments = pick(1, 6);
   limits.rows = pick(limits.segments, 40);
   limits.readouts = pick(limits.segments, limits.rows);
+  if (one_in(2)) options.images = fake_tower(/*whole=*/one_in(2), /*places=*/one_in(2));
+  if (options.images.whole) limits.rows = std::max(limits.rows, kImageSide * kImageSide + limits.segments);
   if (one_in(2)) options.states = {limits.segments + pick(0, one_in(2) ? 2 : 20), 1};
   for (int count = pick(options.states.slots > 0 ? 0 : 1, 2); count > 0; --count) {
     GroupLayout group{.window = one_in(2) ? pick(1, 24) : 0, .page_tokens = pick(1, 16), .page_bytes = 1};
@@ -66,6 +69,7 @@ class Crowd {
     const ModelStats stats = harness_.scheduler.stats();
     RC_ASSERT(stats.cache_used_bytes == 0);
     RC_ASSERT(stats.running + stats.waiting == 0);
+    RC_CLASSIFY(stats.total_encoded_images > 0, "images");
     RC_CLASSIFY(stats.total_preemptions > 0, "preempted");
     RC_CLASSIFY(stats.total_cached_tokens > 0, options_.states.slots > 0 ? "restored" : "cached");
   }
@@ -84,10 +88,10 @@ class Crowd {
   /// Often starts as an earlier prompt and its reply did.
   std::vector<Token> pick_prompt() {
     std::vector<Token> tokens;
-    if (!recorders_.empty() && !one_in(3)) {
-      const Recorder& earlier = *any_of(recorders_);
-      tokens = earlier.prompt;
-      for (const ScoredToken& scored : earlier.reply) tokens.push_back(scored.token);
+    copied_ = recorders_.empty() || one_in(3) ? nullptr : any_of(recorders_).get();
+    if (copied_ != nullptr) {
+      tokens = copied_->prompt;
+      for (const ScoredToken& scored : copied_->reply) tokens.push_back(scored.token);
       if (one_in(2)) tokens.resize(pick(1, static_cast<int>(tokens.size())));
     }
     for (const Token token : fake_tokens(pick(tokens.empty() ? 1 : 0, 45), pick(0, 5)))
@@ -97,8 +101,28 @@ class Crowd {
     return tokens;
   }
 
+  /// Often those of an earlier prompt, or some that differ from them only in content.
+  std::vector<PromptImage> pick_images(int tokens) {
+    std::vector<PromptImage> images;
+    if (copied_ != nullptr && !one_in(5)) images = copied_->request.images;
+    if (!images.empty() && one_in(4)) {
+      PromptImage& image = any_of(images);
+      image = fake_image(image.position, image.picture->width, image.picture->height, pick(0, 2));
+    }
+    for (int count = pick(0, 2); count > 0; --count) {
+      const int position = (images.empty() ? 0 : end_of(images.back()) + 1) + pick(0, 12);
+      images.push_back(fake_image(position, pick(1, kImageSide), pick(1, kImageSide), pick(0, 2)));
+    }
+    std::erase_if(images, [&](const PromptImage& image) { return end_of(image) >= tokens; });
+    return images;
+  }
+
   void generate() {
     Request request{.tokens = pick_prompt()};
+    if (options_.images.stages > 0) request.images = pick_images(static_cast<int>(request.tokens.size()));
+    for (const PromptImage& image : request.images) {
+      std::fill(request.tokens.begin() + image.position, request.tokens.begin() + end_of(image), 0);
+    }
     request.max_tokens = pick(0, kContext - static_cast<int>(request.tokens.size()));
     for (int count = pick(0, 2); count > 0; --count) {
       request.boundaries.push_back(pick(1, static_cast<int>(request.tokens.size())));
@@ -145,6 +169,7 @@ class Crowd {
   Harness harness_;
   std::vector<std::shared_ptr<Recorder>> recorders_;
   std::vector<Talk> sessions_;
+  const Recorder* copied_ = nullptr;  // whose tokens the last prompt started with
 };
 
 TEST(SchedulerProperty, EveryRequestEndsAsItWouldAloneAndNothingLeaks) {

@@ -222,7 +222,7 @@ TEST(GroupCache, KeepsSequencesThatGrowTogetherInRuns) {
 
 TEST(GroupCache, GoesOnBesideACachedPrefix) {
   GroupCache cache({.page_tokens = 4, .pages = 100, .runs = true});
-  const std::vector<Token> tokens(10, 7);
+  const std::vector<RowKey> tokens(10, 7);
   PageTable first = cache.attach({}, 0);
   ASSERT_TRUE(cache.grow(first, 10));
   cache.commit(first, tokens, {});
@@ -237,14 +237,14 @@ TEST(GroupCache, EvictsAndDestroysADeepChain) {
   constexpr int kLength = 100000;
   GroupCache cache({.page_tokens = 1, .pages = kLength + 1});
   for (const Token token : {0, 1}) {
-    const std::vector<Token> tokens(kLength, token);
+    const std::vector<RowKey> tokens(kLength, token);
     PageTable table = cache.attach({}, 0);
     ASSERT_TRUE(cache.grow(table, kLength));
     cache.commit(table, tokens, {});
     cache.release(table);
     EXPECT_EQ(cache.find(tokens).tokens, kLength);
   }
-  EXPECT_EQ(cache.find(std::vector<Token>{0}).tokens, 0);
+  EXPECT_EQ(cache.find(std::vector<RowKey>{0}).tokens, 0);
 }
 
 }  // namespace

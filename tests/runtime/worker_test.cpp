@@ -11,7 +11,8 @@ namespace {
 
 const SchedulerOptions kOptions{.limits = {.rows = 32, .segments = 4, .readouts = 4},
                                 .groups = {{.page_tokens = 8, .page_bytes = 1, .pages = 100}},
-                                .max_waiting = 100};
+                                .max_waiting = 100,
+                                .images = fake_tower(/*whole=*/false, /*places=*/true)};
 
 std::unique_ptr<Executable> compile_fake(const Monitor& monitor) {
   for (int done = 1; done <= 3; ++done) report(monitor, {.done = done, .total = 3});
@@ -95,6 +96,25 @@ TEST(Worker, MasksAreMadeInOrderAndOutsideItsLock) {
   nosy->ends.wait(0);
   EXPECT_EQ(nosy->running, 30);
   EXPECT_EQ(difference_from_solo(*nosy, kOptions), "");
+}
+
+TEST(Worker, AnImageThatCannotBeEncodedFailsOneRequest) {
+  struct Picky : FakeExecutable {
+    Picky() : FakeExecutable(kOptions, 2) {}
+    std::vector<float> encode(const Picture& picture, int stage) override {
+      if (picture.width == 1 && stage == 1) fail(ErrorCode::out_of_memory, "too narrow");
+      return FakeExecutable::encode(picture, stage);
+    }
+  };
+  Worker worker(kOptions, [](const Monitor&) { return std::make_unique<Picky>(); }, {});
+  const auto bad =
+      add(worker, {.tokens = fake_tokens(20, 0), .images = {fake_image(2, 1, 3, 0)}, .max_tokens = 5});
+  const auto good =
+      add(worker, {.tokens = fake_tokens(20, 0), .images = {fake_image(2, 2, 3, 0)}, .max_tokens = 5});
+  good->ends.wait(0);
+  EXPECT_EQ(bad->failure, "too narrow");
+  EXPECT_EQ(good->reply.size(), 5);
+  EXPECT_EQ(difference_from_solo(*good, kOptions), "");
 }
 
 TEST(Worker, SessionsOnSeveralThreadsShareTheirSteps) {

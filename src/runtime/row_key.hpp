@@ -1,0 +1,27 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+
+namespace ingot {
+
+/// What the caches know a row by: its token, or for every row of an image, a negative number that stands for
+/// that image alone.
+using RowKey = int64_t;
+
+/// Numbers images by their digests. No number is given twice, so two images never share one, however few
+/// their rows. An image that is forgotten gets a new number, and only misses the cache.
+class ImageKeys {
+ public:
+  using Digest = std::array<uint32_t, 8>;
+
+  RowKey key_of(const Digest& digest);
+
+ private:
+  std::map<Digest, RowKey> recent_;
+  std::map<Digest, RowKey> earlier_;  // what `recent_` held when it last filled up
+  RowKey last_ = 0;
+};
+
+}  // namespace ingot
