@@ -92,7 +92,7 @@ std::string describe_model(const Inspection& model) {
 
 void inspect(const Arguments& arguments) {
   const Engine engine(arguments.model.engine);
-  const Inspection model = engine.inspect(arguments.model.locate(), arguments.model.load);
+  const Inspection model = engine.inspect(arguments.model.locate(), arguments.model.load_options());
   if (arguments.json) {
     write_json(to_json(model, engine.device_name()));
   } else {

@@ -22,6 +22,9 @@ void ModelArguments::declare(Command& command) {
       {
           {"--image-tokens", "N", "The most tokens that an image takes; 0 loads no vision tower",
            integer(load.image_tokens, 0)},
+          {"--draft", "MODEL", "A smaller model with the same tokenizer, to guess tokens ahead", text(draft)},
+          {"--no-speculate", "", "Never guess tokens ahead",
+           [this](const std::string&) { load.speculate = false; }},
       });
 }
 
@@ -58,8 +61,16 @@ std::filesystem::path ModelArguments::locate() const {
   return load.random_weights ? std::filesystem::path(model) : locate_model(model);
 }
 
+LoadOptions ModelArguments::load_options() const {
+  LoadOptions options = load;
+  if (!draft.empty())
+    options.draft = load.random_weights ? std::filesystem::path(draft) : locate_model(draft);
+  return options;
+}
+
 Model ModelArguments::load_on(const Engine& device, const std::filesystem::path& folder) const {
-  return monitored([&](const Monitor& monitor) { return device.load(folder, load, monitor); });
+  const LoadOptions options = load_options();
+  return monitored([&](const Monitor& monitor) { return device.load(folder, options, monitor); });
 }
 
 Model ModelArguments::open() const {

@@ -16,6 +16,7 @@ std::filesystem::path locate_model(const std::string& model);
 /// MODEL and the options of every command that loads one.
 struct ModelArguments {
   std::string model;
+  std::string draft;
   EngineOptions engine;
   LoadOptions load;
 
@@ -25,6 +26,8 @@ struct ModelArguments {
   void declare_plain(Command& command);
 
   std::filesystem::path locate() const;
+  /// `load`, with the draft model found or downloaded.
+  LoadOptions load_options() const;
   /// With a progress bar.
   Model load_on(const Engine& device, const std::filesystem::path& folder) const;
   /// Opens the device, finds the model and loads it.

@@ -8,13 +8,12 @@
 #include "engine/devices.hpp"
 #include "engine/internals.hpp"
 #include "engine/model_impl.hpp"
-#include "model/model.hpp"
+#include "engine/opening.hpp"
 
 namespace ingot {
 namespace {
 
 constexpr int kMostThreads = 1024;
-constexpr int kMostRunning = 1 << 16;
 
 /// Runs `work`, which takes memory and threads from the system.
 template <class Work>
@@ -28,76 +27,46 @@ auto with_resources(const Work& work) {
   }
 }
 
-ModelDefinition open_checked(const std::filesystem::path& folder, const LoadOptions& options) {
-  check_at_least("image_tokens", options.image_tokens.value_or(0), 0);
-  check_at_least("context_tokens", options.context_tokens, 0);
-  check_between("max_running", options.max_running, 0, kMostRunning);
-  check_at_least("max_waiting", options.max_waiting, 0);
-  ModelOptions model_options{.random_weights = options.random_weights, .image_tokens = options.image_tokens};
-  if (options.quantize != Quantization::none) {
-    model_options.quantize_bits = options.quantize == Quantization::int4 ? 4 : 8;
-  }
-  return open_model(folder, model_options);
-}
-
-MemoryRequest memory_request(const ModelDefinition& definition, const LoadOptions& options) {
-  const bool native = options.context_tokens == 0;
-  return {.context_tokens = native ? definition.context_tokens : options.context_tokens,
-          .context_may_shrink = native,
-          .max_running = options.max_running,
-          .int8_cache = options.kv_type == KvType::int8,
-          .image_tokens = definition.image_tokens,
-          .images_may_shrink = !options.image_tokens};
-}
-
-/// Leaves out a tower that nobody asked for if the model does not fit with it.
-ModelDefinition open_within(const Device& device, int64_t budget_bytes, const std::filesystem::path& folder,
-                            LoadOptions options) {
-  ModelDefinition definition = open_checked(folder, options);
-  if (!definition.plan.tower || options.image_tokens) return definition;
-  MemoryRequest request = memory_request(definition, options);
-  request.budget_bytes = budget_bytes;
-  try {
-    plan_memory(device, definition.plan, request);
-    return definition;
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::out_of_memory) throw;
-  }
-  options.image_tokens = 0;
-  return open_checked(folder, options);
-}
-
-void check_context(const ModelDefinition& definition, const LoadOptions& options) {
-  if (options.context_tokens <= definition.context_tokens) return;
-  fail(ErrorCode::invalid_argument, "a context of {} tokens was asked for, but the model allows {}",
-       options.context_tokens, definition.context_tokens);
-}
-
-ModelText load_text(const std::filesystem::path& folder, const ModelDefinition& definition,
-                    const LoadOptions& options) {
-  if (options.random_weights) return ModelText(definition.end_tokens);
-  return {folder, definition.end_tokens, definition.vocabulary_size};
-}
-
-void start_worker(LoadedModel& model, const Plan& plan, int max_waiting, const Monitor& monitor) {
-  const MemoryPlan& memory = model.memory->plan();
-  std::vector<int> pages;
-  for (const GroupLayout& group : memory.groups) pages.push_back(group.pages);
-  const auto compile = [&](const Monitor& relayed) {
-    return model.machine->device->compile(plan, memory.options, pages, relayed);
+/// `plan` and `memory` must outlive the result.
+Worker::Compile compiler(const Device& device, const Plan& plan, const MemoryPlan& memory) {
+  return [&](const Monitor& monitor) {
+    std::vector<int> pages;
+    for (const GroupLayout& group : memory.groups) pages.push_back(group.pages);
+    return device.compile(plan, memory.options, pages, monitor);
   };
-  model.worker.emplace(SchedulerOptions{memory.options.limits, memory.groups, max_waiting, memory.states(),
-                                        image_layout(plan)},
-                       compile, monitor);
+}
+
+SchedulerOptions scheduler_options(const MemoryPlan& memory) {
+  return {.limits = memory.options.limits, .groups = memory.groups, .states = memory.states()};
+}
+
+void start_worker(LoadedModel& model, const ModelDefinition& definition,
+                  const std::optional<OpenedModel>& draft, const LoadOptions& options,
+                  const Monitor& monitor) {
+  const Device& device = *model.machine->device;
+  SchedulerOptions scheduling = scheduler_options(model.memory->plan());
+  scheduling.max_waiting = options.max_waiting;
+  scheduling.images = image_layout(definition.plan);
+  scheduling.drafts = draft_options(device, definition, options);
+  std::optional<Worker::Draft> guessing;
+  if (draft) {
+    const MemoryPlan& memory = model.draft_memory->plan();
+    scheduling.drafts.model = draft_traits(draft->definition, memory, definition, scheduling.drafts.costs);
+    guessing = {scheduler_options(memory), compiler(device, draft->definition.plan, memory)};
+  }
+  model.worker.emplace(scheduling, compiler(device, definition.plan, model.memory->plan()), monitor,
+                       guessing);
 }
 
 void fill(LoadedModel& model, const std::filesystem::path& folder, const LoadOptions& options,
           const Monitor& monitor) {
-  const Machine& machine = *model.machine;
-  const ModelDefinition definition =
-      open_within(*machine.device, machine.budget.left_bytes(), folder, options);
+  Machine& machine = *model.machine;
+  const OpenedModel opened = open_within(*machine.device, machine.budget.left_bytes(), folder, options);
+  const ModelDefinition& definition = opened.definition;
   check_context(definition, options);
-  model.memory.emplace(model.machine->budget, definition.plan, memory_request(definition, options));
+  const std::optional<OpenedModel> draft = open_draft(*machine.device, opened, folder, options);
+  if (draft) model.draft_memory.emplace(machine.budget, draft->definition.plan, draft->memory);
+  model.memory.emplace(machine.budget, definition.plan, opened.memory);
   model.vocabulary_size = definition.vocabulary_size;
   model.native_context_tokens = definition.context_tokens;
   model.context_shrunk = options.context_tokens == 0 && model.context_tokens() < definition.context_tokens;
@@ -111,7 +80,7 @@ void fill(LoadedModel& model, const std::filesystem::path& folder, const LoadOpt
     if (text.wait_for(std::chrono::seconds(0)) == std::future_status::ready) static_cast<void>(text.get());
     report(monitor, progress);
   };
-  start_worker(model, definition.plan, options.max_waiting, {watch, monitor.cancel});
+  start_worker(model, definition, draft, options, {watch, monitor.cancel});
   model.text = text.get();
   if (monitor.cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
 }
@@ -150,40 +119,25 @@ void set_sizes(Inspection& inspection, const MemoryPlan& memory) {
 
 /// Divides `weight_bytes` in proportion to the sizes that the matrices have in a checkpoint.
 void set_partly_read(Inspection& inspection, const ModelDefinition& definition) {
-  const auto size = [](const WeightPtr& weight) {
-    return static_cast<double>(weight->rows() * weight->stored_row_bytes());
-  };
-  double all = 0;
-  double tables = 0;
-  double experts = 0;
-  for (const WeightPtr& weight : matrices_of(definition.plan)) all += size(weight);
-  for (const Graph* graph : {&definition.plan.decoder, &definition.plan.head}) {
-    for (const Node& node : graph->nodes) {
-      if (const auto* embed = std::get_if<op::Embed>(&node.op)) {
-        const bool is_head = definition.tied_head && &node == &definition.plan.decoder.nodes.front();
-        if (!is_head) tables += size(embed->table);
-      } else if (const auto* routed = std::get_if<op::Experts>(&node.op)) {
-        experts += size(routed->gate.weight) + size(routed->up.weight) + size(routed->down.weight);
-        inspection.expert_share = static_cast<double>(routed->chosen) / routed->count();
-      }
-    }
-  }
+  const StoredBytes stored = stored_bytes(definition);
   const auto held = static_cast<double>(inspection.weight_bytes);
-  inspection.lookup_bytes = static_cast<int64_t>(held * tables / all);
-  inspection.expert_bytes = static_cast<int64_t>(held * experts / all);
+  inspection.lookup_bytes = static_cast<int64_t>(held * stored.tables / stored.all);
+  inspection.expert_bytes = static_cast<int64_t>(held * stored.experts / stored.all);
+  inspection.expert_share = stored.expert_share;
 }
 
 Inspection inspect_on(const Machine& machine, const std::filesystem::path& folder,
                       const LoadOptions& options) {
   Inspection inspection{.budget_bytes = machine.budget.left_bytes()};
-  ModelDefinition definition;
+  OpenedModel opened;
   try {
-    definition = open_within(*machine.device, inspection.budget_bytes, folder, options);
+    opened = open_within(*machine.device, inspection.budget_bytes, folder, options);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     inspection.obstacles.emplace_back(error.what());
     return inspection;
   }
+  const ModelDefinition& definition = opened.definition;
   inspection.family = definition.family;
   inspection.parameters = definition.parameters;
   inspection.hidden_size = definition.hidden_size;
@@ -202,9 +156,12 @@ Inspection inspect_on(const Machine& machine, const std::filesystem::path& folde
   attempt([&] {
     inspection.weights = group_weights(definition.plan, *machine.device);
     check_context(definition, options);
-    MemoryRequest request = memory_request(definition, options);
-    request.budget_bytes = inspection.budget_bytes;
+    MemoryRequest request = opened.memory;
     set_sizes(inspection, unbounded_memory_plan(*machine.device, definition.plan, request));
+    if (const std::optional<OpenedModel> draft = open_draft(*machine.device, opened, folder, options)) {
+      request.budget_bytes -=
+          plan_memory(*machine.device, draft->definition.plan, draft->memory).total_bytes();
+    }
     set_sizes(inspection, plan_memory(*machine.device, definition.plan, request));
   });
   set_partly_read(inspection, definition);

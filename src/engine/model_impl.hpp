@@ -26,6 +26,7 @@ struct Machine {
 struct LoadedModel {
   std::shared_ptr<Machine> machine;
   std::optional<Budget::Lease> memory;
+  std::optional<Budget::Lease> draft_memory;
   int vocabulary_size = 0;
   int native_context_tokens = 0;
   bool context_shrunk = false;  // by the budget

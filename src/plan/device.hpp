@@ -41,6 +41,12 @@ struct Footprint {
   int64_t state_bytes = 0;       // of one state slot; 0 if the plan has no recurrent state
 };
 
+/// What drafted tokens add to a step, in parts of the time that a dense model takes for one row.
+struct DraftCosts {
+  double row = 0;   // for each
+  double step = 0;  // for having any: the host cannot run ahead, and the step is no plain decode
+};
+
 using Ticket = uint64_t;
 
 /// A plan with its weights, caches and scratch on a device. It is compiled, run and destroyed on one thread.
@@ -70,6 +76,8 @@ class Device {
   virtual double measure_bandwidth() const = 0;
   /// The batch sizes at which this device runs well.
   virtual StepLimits preferred_limits() const = 0;
+  /// The default suits a device whose arithmetic keeps up with its memory for only a few rows.
+  virtual DraftCosts draft_costs(bool quantized) const { return {.row = quantized ? 0.25 : 0.15}; }
   /// What multiplies by this matrix, in a few words. A slow path says so.
   virtual std::string kernel_for(const Weight& weight) const = 0;
 

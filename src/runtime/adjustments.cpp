@@ -1,5 +1,6 @@
 #include "runtime/adjustments.hpp"
 
+#include <algorithm>
 #include <limits>
 
 namespace ingot {
@@ -8,14 +9,17 @@ void Adjustments::add_prompt(std::span<const Token> tokens) {
   for (const Token token : tokens) entry(token).in_prompt = 1;
 }
 
-std::vector<TokenAdjustment> Adjustments::list(std::span<const Token> banned) const {
+std::vector<TokenAdjustment> Adjustments::list(std::span<const Token> banned,
+                                               std::span<const Token> drafts) const {
   std::vector<TokenAdjustment> list = entries_;
-  for (const Token token : banned) {
-    const auto found = index_.find(token);
-    TokenAdjustment& entry = found != index_.end() ? list[found->second] : list.emplace_back();
-    entry.token = token;
-    entry.bias = -std::numeric_limits<float>::infinity();
-  }
+  const auto listed = [&](Token token) -> TokenAdjustment& {
+    if (const auto found = index_.find(token); found != index_.end()) return list[found->second];
+    const auto added = std::find_if(list.begin() + std::ssize(entries_), list.end(),
+                                    [&](const TokenAdjustment& entry) { return entry.token == token; });
+    return added != list.end() ? *added : list.emplace_back(TokenAdjustment{.token = token});
+  };
+  for (const Token token : banned) listed(token).bias = -std::numeric_limits<float>::infinity();
+  for (const Token token : drafts) ++listed(token).reply_count;
   return list;
 }
 

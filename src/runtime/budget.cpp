@@ -25,7 +25,8 @@ int64_t Budget::left_bytes() const {
 
 Budget::Lease::Lease(Budget& budget, const Plan& plan, MemoryRequest request) : budget_(budget) {
   const std::lock_guard lock(budget.mutex_);
-  request.budget_bytes = budget.left_bytes_;
+  if (request.budget_bytes == 0 || request.budget_bytes > budget.left_bytes_)
+    request.budget_bytes = budget.left_bytes_;
   plan_ = plan_memory(budget.device_, plan, request);
   budget.left_bytes_ -= plan_.total_bytes();
 }

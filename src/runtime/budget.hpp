@@ -13,7 +13,8 @@ class Budget {
   /// One model's part, which goes back when this is destroyed.
   class Lease {
    public:
-    /// `request.budget_bytes` is replaced by what is left of `budget`, which must outlive the lease.
+    /// Takes no more than is left of `budget`, which must outlive the lease, nor than `request.budget_bytes`
+    /// if that is set.
     Lease(Budget& budget, const Plan& plan, MemoryRequest request);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;

@@ -50,7 +50,11 @@ bool Cache::grow(Tables& tables, int tokens) {
   return !tables.state || states_.reserve(*tables.state);
 }
 
-void Cache::place(Tables& tables, Segment& segment) {
+bool Cache::grow_for_drafts(Tables& tables, int tokens) {
+  return grow(tables, tokens) && (!tables.state || states_.reserve_apart(*tables.state));
+}
+
+void Cache::place(const Tables& tables, Segment& segment) const {
   segment.pages.reserve(groups_.size());
   for (size_t g = 0; g < groups_.size(); ++g) {
     const GroupLayout& layout = groups_[g].layout();
@@ -60,7 +64,19 @@ void Cache::place(Tables& tables, Segment& segment) {
     // An earlier step in flight may be all that still holds these.
     std::fill(pages.begin() + table.first, pages.begin() + layout.first_page(segment.position), kNullPage);
   }
-  if (tables.state) states_.advance(*tables.state, segment);
+  if (!tables.state) return;
+  segment.state_in = tables.state->slot;
+  segment.state_out = tables.state->next;
+}
+
+int Cache::advance(Tables& tables, int rows, int valid) {
+  if (!tables.state) return valid;
+  if (valid < rows) {
+    states_.undo(*tables.state);
+    return 0;
+  }
+  states_.advance(*tables.state, rows);
+  return rows;
 }
 
 void Cache::keep(Tables& tables, std::span<const RowKey> scheduled) {

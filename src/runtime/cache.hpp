@@ -42,8 +42,13 @@ class Cache {
   bool can_supply(const std::vector<int>& pages) const;
   /// Extends the tables to cover `tokens` positions, evicting what is idle. False if that is not enough.
   bool grow(Tables& tables, int tokens);
+  /// The same for a segment that ends in drafts, which must leave the state that it starts from as it is.
+  bool grow_for_drafts(Tables& tables, int tokens);
   /// Gives the sequence's next segment its pages and state slots, for which the tables have grown.
-  void place(Tables& tables, Segment& segment);
+  void place(const Tables& tables, Segment& segment) const;
+  /// Moves the state past the segment that was placed last, if its first `valid` rows are all its `rows`.
+  /// Returns how many rows stay done: none, if a state would have had to stop short.
+  int advance(Tables& tables, int rows, int valid);
   /// Lets others resume after `scheduled`, the tokens of all its segments so far, though the sequence goes
   /// on.
   void keep(Tables& tables, std::span<const RowKey> scheduled);

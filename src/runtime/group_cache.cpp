@@ -86,8 +86,12 @@ bool GroupCache::grow(PageTable& table, int tokens) {
 }
 
 void GroupCache::commit(PageTable& table, std::span<const RowKey> written, const Marks& marks) {
-  if (table.source != kNullPage) drop(std::exchange(table.source, kNullPage));
   const size_t page_tokens = layout_.page_tokens;
+  if (const PageId source = std::exchange(table.source, kNullPage); source != kNullPage) {
+    const PrefixTree::Node* node = pages_[source].node;
+    if (layout_.spends_tails && node != nullptr && node->tokens.size() < page_tokens) forget(source);
+    drop(source);
+  }
   for (; (table.published + 1) * page_tokens <= written.size(); ++table.published) {
     const auto tokens = written.subspan(table.published * page_tokens, page_tokens);
     PrefixTree::Node* node = publish(table.tip, tokens, table.pages[table.published]);

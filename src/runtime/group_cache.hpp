@@ -15,6 +15,8 @@ struct GroupLayout {
   int64_t page_bytes = 0;
   int pages = 0;      // in the pool, the null page included
   bool runs = false;  // see `PageShape`
+  /// A partial page is forgotten once a sequence has copied it, as suits those that end in wrong guesses.
+  bool spends_tails = false;
 
   /// The most pages that a sequence holds on its way to `tokens`, in steps of at most `rows`.
   int peak_pages(int tokens, int rows) const;

@@ -23,6 +23,7 @@ Scheduler::Scheduler(const SchedulerOptions& options)
     : limits_(options.limits),
       max_waiting_(options.max_waiting),
       images_(options.images),
+      drafting_(options.drafts, limits_),
       cache_(options.groups, options.states, limits_.rows) {
   for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
@@ -40,6 +41,7 @@ void Scheduler::add(Request request) {
   }
   Sequence& sequence = *waiting_.emplace_back(
       std::make_unique<Sequence>(std::move(request), ++arrivals_, images_, image_keys_));
+  drafting_.equip(sequence);
   if (const auto previous = sessions_.extract(sequence.session())) {
     sequence.follow(*previous.mapped());
     if (sequence.ready_rows() > 1) cache_.keep(sequence.tables, sequence.written());  // it may be cancelled
@@ -84,11 +86,13 @@ void Scheduler::fail_stage(const TowerStage& stage, const Error& error) {
 std::optional<Batch> Scheduler::schedule() {
   retire_ended();
   admit();
-  if (!steps_.empty() && next_to_encode() != nullptr) return std::nullopt;
+  if (!steps_.empty() && (next_to_encode() != nullptr || drafting_.awaits_tokens(running_)))
+    return std::nullopt;
   for (;;) {
-    const std::vector<RowShare> shares = share_rows(running_, limits_);
+    std::vector<RowShare> shares = share_rows(running_, limits_);
     if (shares.empty()) return std::nullopt;
     if (std::all_of(shares.begin(), shares.end(), [&](const RowShare& share) { return reserve(share); })) {
+      if (steps_.empty()) drafting_.add_drafts(shares, cache_);
       return submit(shares);
     }
     if (!steps_.empty()) return std::nullopt;  // no page can be taken from a step in flight
@@ -105,6 +109,13 @@ void Scheduler::commit(StepResult result) {
   }
   steps_.pop_front();
   ++totals_.total_steps;
+  retire_ended();
+}
+
+void Scheduler::cancel() {
+  for (const Sequences* sequences : {&waiting_, &running_}) {
+    for (const auto& sequence : *sequences) sequence->finish(FinishReason::cancelled);
+  }
   retire_ended();
 }
 

@@ -8,6 +8,7 @@
 
 #include "plan/device.hpp"
 #include "runtime/cache.hpp"
+#include "runtime/drafting.hpp"
 #include "runtime/row_shares.hpp"
 #include "runtime/sequence.hpp"
 
@@ -20,6 +21,7 @@ struct SchedulerOptions {
   int max_waiting = 0;
   StateLayout states;  // no slots, or at least one for each segment
   ImageLayout images;
+  DraftOptions drafts;
 };
 
 /// One stage of the tower, for one request's next image.
@@ -53,10 +55,15 @@ class Scheduler {
   /// Fails the request whose image it was.
   void fail_stage(const TowerStage& stage, const Error& error);
 
+  /// What to ask the draft model before the next step. Only with no step in flight.
+  std::vector<Request> draft_requests() { return drafting_.model_requests(running_); }
+
   /// The next step. Empty if there is no work, or none until a step or a stage is committed.
   std::optional<Batch> schedule();
   /// Takes the result of the oldest step in flight.
   void commit(StepResult result);
+  /// Cancels every request.
+  void cancel();
   /// Fails every request, now and from now on.
   void fail(const Error& error);
 
@@ -88,6 +95,7 @@ class Scheduler {
   int max_waiting_;
   ImageLayout images_;
   ImageKeys image_keys_;
+  Drafting drafting_;
   Cache cache_;
   Sequences waiting_;
   Sequences running_;

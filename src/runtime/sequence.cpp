@@ -9,6 +9,15 @@ namespace {
 /// A snapshot that costs no step still takes a slot, so it must save this many tokens.
 constexpr int kWorthASlot = 128;
 
+bool is_void(const ReadoutResult& result) {
+  return result.token.token == kNoToken;
+}
+
+Error no_token() {
+  return {ErrorCode::device,
+          "no token could be chosen: the model's logits are not finite, or every token is banned"};
+}
+
 }  // namespace
 
 Sequence::Sequence(Request request, uint64_t arrival, const ImageLayout& images, ImageKeys& image_keys)
@@ -72,6 +81,22 @@ int Sequence::readouts_for(int rows) const {
   return std::max(count, 1);
 }
 
+int Sequence::draft_room() const {
+  return ngrams && !ended() && usage_.generated_tokens > 0 ? final_length() - length() : 0;
+}
+
+void Sequence::set_drafts(std::span<const Guess> guesses) {
+  for (const Guess& guess : guesses) drafts_.push_back(guess.token);
+}
+
+Request Sequence::continuation() const {
+  return {.tokens = tokens_,
+          .min_tokens = request_.min_tokens - usage_.generated_tokens,
+          .banned = request_.banned,
+          .sampler = request_.sampler,
+          .adjustments = request_.adjustments};
+}
+
 void Sequence::attach(Cache& cache) {
   seek(cache.attach(tables, skippable(), [&](int position) { return images_.last_cut(position); }));
   tables.marks.insert(request_.boundaries.begin(), request_.boundaries.end());
@@ -108,16 +133,19 @@ bool Sequence::wants_snapshot(int rows) const {
 void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
   const bool keeps = wants_snapshot(rows);
   const int position = std::exchange(scheduled_, scheduled_ + rows);
+  const auto drafts = static_cast<int>(drafts_.size());
   const auto segment = static_cast<int32_t>(batch.segments.size());
   if (steps_++ == 0) add_copies(tables, batch.copies);
-  cache.place(tables, batch.segments.emplace_back(Segment{slot, position, rows}));
+  cache.place(tables, batch.segments.emplace_back(Segment{slot, position, rows + drafts}));
   images_.describe(batch.segments.back());
+  if (drafts == 0) cache.advance(tables, rows, rows);
   if (keeps) cache.keep(tables, keys().first(scheduled_));
   if (position < length()) {
     batch.tokens.insert(batch.tokens.end(), tokens_.begin() + position, tokens_.begin() + scheduled_);
   } else {
     batch.tokens.push_back(kLastSample);
   }
+  batch.tokens.insert(batch.tokens.end(), drafts_.begin(), drafts_.end());
 
   for (int row = std::max(position, scored_); row < scheduled_ && scores(row); ++row) {
     if (!predicts(row)) continue;
@@ -126,26 +154,30 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
                               .target = tokens_[row + 1],
                               .top = std::max(request_.top, 0)});
   }
-  if (scheduled_ >= length() && request_.max_tokens > 0) {
-    Readout& readout = batch.readouts.emplace_back(sampling_readout(scheduled_ - 1));
+  if (scheduled_ < length() || request_.max_tokens == 0) return;
+  for (int i = 0; i <= drafts; ++i) {
+    Readout& readout =
+        batch.readouts.emplace_back(sampling_readout(scheduled_ - 1 + i, std::span(drafts_).first(i)));
     readout.segment = segment;
-    readout.offset = rows - 1;
+    readout.offset = rows - 1 + i;
   }
 }
 
-Readout Sequence::sampling_readout(int position) const {
+Readout Sequence::sampling_readout(int position, std::span<const Token> drafts) const {
   std::span<const Token> banned;
   if (position + 1 - prompt_length_ < request_.min_tokens) banned = request_.banned;
+  if (!has_penalties(request_.sampler)) drafts = {};
   Readout readout{.top = request_.top,
                   .logits = request_.logits,
                   .sampler = request_.sampler,
-                  .adjustments = request_.adjustments.list(banned)};
+                  .adjustments = request_.adjustments.list(banned, drafts)};
   if (masks_) readout.mask = [masks = masks_] { return masks->next(); };
   return readout;
 }
 
 void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals) {
   --steps_;
+  if (has_drafts()) return commit_drafts(rows, results, cache, totals);
   const bool in_prompt = committed_ < prompt_length_;
   // A row that ran ahead of a cancelled or failed sequence had a token that nobody took.
   committed_ = std::min(committed_ + rows, length());
@@ -155,20 +187,34 @@ void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, 
   if (ended()) return;
 
   if (const std::optional<Error> failure = masks_ ? masks_->failure() : std::nullopt) return fail(*failure);
-  const auto is_void = [](const ReadoutResult& result) { return result.token.token == kNoToken; };
-  if (std::any_of(results.begin(), results.end(), is_void)) {
-    return fail(
-        Error(ErrorCode::device,
-              "no token could be chosen: the model's logits are not finite, or every token is banned"));
-  }
+  if (std::any_of(results.begin(), results.end(), is_void)) return fail(no_token());
   results = take_scores(results);
   report_prompt();
   if (!results.empty()) {
-    ++totals.total_generated_tokens;
-    accept(std::move(results.front()));
+    accept(std::move(results.front()), totals);
   } else if (request_.max_tokens == 0 && committed_ == prompt_length_) {
     finish(FinishReason::length);
   }
+}
+
+/// Rows after a rejected draft are dropped, and so is a recurrent state that has seen them: the rows before
+/// them then run again, at the head of the next segment.
+void Sequence::commit_drafts(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals) {
+  const std::vector<Token> drafts = std::exchange(drafts_, {});
+  const auto drafted = static_cast<int>(drafts.size());
+  int accepted = 0;
+  for (ReadoutResult& result : results) {
+    if (is_void(result)) fail(no_token());
+    if (ended()) break;
+    accept(std::move(result), totals);
+    if (accepted == drafted || tokens_.back() != drafts[accepted]) break;
+    ++accepted;
+  }
+  totals.total_drafted_tokens += drafted;
+  totals.total_accepted_tokens += accepted;
+  seek(committed_ + cache.advance(tables, rows + drafted, rows + accepted));
+  cache.commit(tables, written());
+  images_.drop_features(committed_);
 }
 
 /// Returns the results that are left.
@@ -192,13 +238,16 @@ void Sequence::report_prompt() {
   if (request_.score_prompt && done == prompt_length_) request_.listener->on_prompt(std::move(scores_));
 }
 
-void Sequence::accept(ReadoutResult result) {
+void Sequence::accept(ReadoutResult result, ModelStats& totals) {
   if (session() == kNoSession) {
     tokens_.push_back(result.token.token);
     keys_.push_back(result.token.token);
   }
   if (has_penalties(request_.sampler)) request_.adjustments.add_reply(result.token.token);
+  if (ngrams) ngrams->observe(keys_);
+  if (model_guesser) model_guesser->observe(result.token.token);
   ++usage_.generated_tokens;
+  ++totals.total_generated_tokens;
   if (!request_.listener->on_token(std::move(result))) {
     finish(FinishReason::stop);
   } else if (usage_.generated_tokens == request_.max_tokens) {

@@ -5,6 +5,8 @@
 
 #include "runtime/cache.hpp"
 #include "runtime/mask_source.hpp"
+#include "runtime/model_guesser.hpp"
+#include "runtime/ngram_guesser.hpp"
 #include "runtime/prompt_images.hpp"
 #include "runtime/request.hpp"
 
@@ -45,6 +47,18 @@ class Sequence {
   int rows_within(int rows, int readouts) const;
   int readouts_for(int rows) const;
 
+  /// Whether a request of its kind can have drafts at all.
+  bool takes_drafts() const { return request_.max_tokens > 2 && !request_.constrained; }
+  /// How many drafts fit after its last token. None before the reply has begun, or without guessers.
+  int draft_room() const;
+  /// Whether drafts may follow its next `rows`: they end with its last token, and not with a snapshot.
+  bool may_draft_after(int rows) const { return scheduled_ + rows == length() && !wants_snapshot(rows); }
+  /// Its next segment ends with these. A draft stands if it is what is sampled at the row before it.
+  void set_drafts(std::span<const Guess> guesses);
+  bool has_drafts() const { return !drafts_.empty(); }
+  /// A request that would go on from its last token as it does, given a length and a listener.
+  Request continuation() const;
+
   /// Starts from what the cache has of its tokens.
   void attach(Cache& cache);
   /// Leaves what it has written to the prefix cache, and holds nothing more.
@@ -53,7 +67,7 @@ class Sequence {
   void start(ModelStats& totals);
   /// Takes the result of a stage of the tower for its next image.
   void commit_stage(std::vector<float> features, ModelStats& totals);
-  /// Appends its next `rows` to `batch`. Its tables cover them.
+  /// Appends its next `rows`, and its drafts, to `batch`. Its tables cover them.
   void add_segment(int rows, Cache& cache, Batch& batch);
   /// Takes the results of its oldest segment in flight.
   void commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals);
@@ -61,7 +75,9 @@ class Sequence {
   void fail(const Error& error);
 
   Tables tables;
-  int slot = 0;  // while it runs
+  int slot = 0;                                 // while it runs
+  std::optional<NgramGuesser> ngrams;           // if it may have drafts
+  std::shared_ptr<ModelGuesser> model_guesser;  // if there is a draft model too
 
   /// An older sequence that is computing a prefix of this one, and how long that prefix is.
   struct Leader {
@@ -79,10 +95,12 @@ class Sequence {
   /// Whether the row after `position` is no part of an image, and so could be predicted.
   bool predicts(int position) const { return !images_.covers(position + 1); }
   bool wants_snapshot(int rows) const;
-  Readout sampling_readout(int position) const;
+  /// For the row at `position`, which comes after `drafts` or is the last of them.
+  Readout sampling_readout(int position, std::span<const Token> drafts) const;
+  void commit_drafts(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals);
   std::span<ReadoutResult> take_scores(std::span<ReadoutResult> results);
   void report_prompt();
-  void accept(ReadoutResult result);
+  void accept(ReadoutResult result, ModelStats& totals);
   /// Ends the sequence, and returns the listener for its last call.
   std::shared_ptr<Listener> end();
 
@@ -90,6 +108,7 @@ class Sequence {
   uint64_t arrival_;
   std::vector<Token> tokens_;  // the prompt and the reply
   std::vector<RowKey> keys_;   // one for each token
+  std::vector<Token> drafts_;  // of the segment that is next or in flight
   PromptImages images_;
   std::vector<ScoredToken> scores_;
   std::shared_ptr<MaskSource> masks_;  // if it is constrained

@@ -45,22 +45,23 @@ bool StateCache::reserve(StateTable& table) {
     return true;
   }
   if (used_slots() == layout_.slots) return false;
-  if (free_.empty()) {
-    table.next = idle_.extract(idle_.begin()).mapped();
-    forget(table.next);
-  } else {
-    table.next = free_.back();
-    free_.pop_back();
-  }
-  slots_[table.next].holders = 1;
+  table.next = take();
   return true;
 }
 
-void StateCache::advance(StateTable& table, Segment& segment) {
-  segment.state_in = table.slot;
-  segment.state_out = table.slot = std::exchange(table.next, kFreshState);
-  if (segment.state_in != segment.state_out) drop(segment.state_in);
-  table.position += segment.length;
+bool StateCache::reserve_apart(StateTable& table) {
+  if (table.next == table.slot && used_slots() < layout_.slots) table.next = take();
+  return table.next != table.slot;
+}
+
+void StateCache::advance(StateTable& table, int rows) {
+  if (table.next != table.slot) drop(table.slot);
+  table.slot = std::exchange(table.next, kFreshState);
+  table.position += rows;
+}
+
+void StateCache::undo(StateTable& table) {
+  drop(std::exchange(table.next, kFreshState));
 }
 
 void StateCache::keep(StateTable& table, std::span<const RowKey> tokens) {
@@ -78,6 +79,19 @@ void StateCache::release(StateTable& table, std::span<const RowKey> written) {
   if (table.position == std::ssize(written)) keep(table, written);
   if (table.next != table.slot) drop(table.next);
   drop(table.slot);
+}
+
+StateId StateCache::take() {
+  StateId id = kFreshState;
+  if (free_.empty()) {
+    id = idle_.extract(idle_.begin()).mapped();
+    forget(id);
+  } else {
+    id = free_.back();
+    free_.pop_back();
+  }
+  slots_[id].holders = 1;
+  return id;
 }
 
 void StateCache::hold(StateId id) {

@@ -44,8 +44,12 @@ class StateCache {
   StateTable attach(std::span<const RowKey> tokens);
   /// Finds the slot that the next segment writes. If there is no other, it is the sequence's own snapshot.
   bool reserve(StateTable& table);
-  /// Gives `segment` its slots, and moves the table past it.
-  void advance(StateTable& table, Segment& segment);
+  /// After `reserve`: finds a slot other than the sequence's own, so that the segment can be undone.
+  bool reserve_apart(StateTable& table);
+  /// Moves the table past a segment of `rows` that writes its reserved slot.
+  void advance(StateTable& table, int rows);
+  /// Gives up the reserved slot, and whatever a segment has written there.
+  void undo(StateTable& table);
   /// Makes a snapshot of the state, which is that after `tokens`.
   void keep(StateTable& table, std::span<const RowKey> tokens);
   /// Keeps the state if it is that after `written`, and not after a token that nobody took.
@@ -65,6 +69,8 @@ class StateCache {
     uint64_t idle_since = 0;                      // its key in `idle_`, while it is there
   };
 
+  /// A free slot, or else the oldest idle one. There must be one.
+  StateId take();
   void hold(StateId id);
   void drop(StateId id);
   void forget(StateId id);

@@ -33,12 +33,18 @@ auto unlocked(std::unique_lock<std::mutex>& lock, const Work& work) {
 
 }  // namespace
 
-Worker::Worker(const SchedulerOptions& options, const Compile& compile, const Monitor& monitor)
+Worker::Worker(const SchedulerOptions& options, const Compile& compile, const Monitor& monitor,
+               const std::optional<Draft>& draft)
     : scheduler_(options) {
   const auto relay = std::make_shared<ProgressRelay>(monitor);
-  thread_ = std::thread([this, relay, &compile] {
+  thread_ = std::thread([this, relay, &compile, &draft] {
     std::unique_ptr<Executable> executable;
-    if (relay->run([&](const Monitor& inner) { executable = compile(inner); })) run(*executable);
+    std::unique_ptr<DraftModel> draft_model;
+    const auto compile_all = [&](const Monitor& inner) {
+      executable = compile(inner);
+      if (draft) draft_model = std::make_unique<DraftModel>(draft->options, draft->compile(inner));
+    };
+    if (relay->run(compile_all)) run(*executable, draft_model.get());
   });
   if (const std::exception_ptr failure = relay->attend()) {
     thread_.join();
@@ -84,16 +90,16 @@ ModelStats Worker::stats() const {
   return scheduler_.stats();
 }
 
-void Worker::run(Executable& executable) {
+void Worker::run(Executable& executable, DraftModel* draft) {
   try {
-    run_steps(executable);
+    run_steps(executable, draft);
   } catch (const std::exception& error) {
     const std::lock_guard lock(mutex_);
     scheduler_.fail(Error(ErrorCode::device, fmt::format("the model has stopped: {}", error.what())));
   }
 }
 
-void Worker::run_steps(Executable& executable) {
+void Worker::run_steps(Executable& executable, DraftModel* draft) {
   const int depth = std::min(executable.depth(), kMostDepth);
   std::deque<Ticket> tickets;
   std::unique_lock lock(mutex_);
@@ -101,6 +107,7 @@ void Worker::run_steps(Executable& executable) {
     changed_.wait(lock, [&] { return stopping_ || scheduler_.busy(); });
     if (stopping_ && tickets.empty()) return;
     if (tickets.empty()) encode_images(executable, lock);
+    if (tickets.empty() && draft != nullptr) ask_for_guesses(*draft, lock);
     const Clock::time_point start = Clock::now();
     // Running ahead would split sessions into two crowds that take turns.
     while (!stopping_ && std::ssize(tickets) < (stepping_.empty() ? depth : 1)) {
@@ -130,6 +137,11 @@ void Worker::encode_images(Executable& executable, std::unique_lock<std::mutex>&
                             Error(ErrorCode::out_of_memory, "the system ran out of memory for an image"));
     }
   }
+}
+
+void Worker::ask_for_guesses(DraftModel& draft, std::unique_lock<std::mutex>& lock) {
+  std::vector<Request> requests = scheduler_.draft_requests();
+  if (!requests.empty()) unlocked(lock, [&] { draft.run(std::move(requests)); });
 }
 
 /// Gives the threads whose sessions were just answered a moment to ask again, so that they stay in one batch.

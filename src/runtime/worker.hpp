@@ -8,17 +8,25 @@
 #include <mutex>
 #include <thread>
 
+#include "runtime/draft_model.hpp"
 #include "runtime/scheduler.hpp"
 
 namespace ingot {
 
-/// The thread that compiles, runs and destroys one model's executable. Any thread may call it.
+/// The thread that compiles, runs and destroys one model's executable, and its draft model's. Any thread may
+/// call it.
 class Worker {
  public:
   using Compile = std::function<std::unique_ptr<Executable>(const Monitor&)>;
 
+  struct Draft {
+    SchedulerOptions options;
+    Compile compile;
+  };
+
   /// Returns when `compile` has, and throws what it threw. `monitor` is called on this thread.
-  Worker(const SchedulerOptions& options, const Compile& compile, const Monitor& monitor);
+  Worker(const SchedulerOptions& options, const Compile& compile, const Monitor& monitor,
+         const std::optional<Draft>& draft = {});
   /// Waits for the steps in flight. Requests that have not ended hear no more.
   ~Worker();
 
@@ -30,9 +38,10 @@ class Worker {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void run(Executable& executable);
-  void run_steps(Executable& executable);
+  void run(Executable& executable, DraftModel* draft);
+  void run_steps(Executable& executable, DraftModel* draft);
   void encode_images(Executable& executable, std::unique_lock<std::mutex>& lock);
+  void ask_for_guesses(DraftModel& draft, std::unique_lock<std::mutex>& lock);
   void await_sessions(std::unique_lock<std::mutex>& lock, Clock::duration step_time);
 
   mutable std::mutex mutex_;  // guards what follows; never held while the device works

@@ -53,6 +53,26 @@ std::string check_ending(const Recorder& recorder) {
   return stopped || std::ssize(recorder.reply) == request.max_tokens ? "" : "its reply has the wrong length";
 }
 
+class FlawedExecutable : public FakeExecutable {
+ public:
+  FlawedExecutable(const SchedulerOptions& options, int depth, int flaw)
+      : FakeExecutable(options, depth), flaw_(flaw) {}
+
+  StepResult wait(Ticket ticket) override {
+    StepResult results = FakeExecutable::wait(ticket);
+    for (ReadoutResult& result : results) {
+      Token& token = result.token.token;
+      if (flaw_ > 0 && mix_bits(++guesses_) % flaw_ == 0 && token != kNoToken)
+        token = (token + 1) % kFakeVocabulary;
+    }
+    return results;
+  }
+
+ private:
+  int flaw_;
+  uint64_t guesses_ = 0;
+};
+
 }  // namespace
 
 TokenMask Recorder::next_mask() {
@@ -139,6 +159,20 @@ std::vector<Token> joined(std::vector<Token> first, const std::vector<Token>& se
   return first;
 }
 
+std::unique_ptr<Executable> fake_draft(const SchedulerOptions& options, int depth, int flaw) {
+  return std::make_unique<FlawedExecutable>(options, depth, flaw);
+}
+
+SchedulerOptions without_drafts(SchedulerOptions options) {
+  options.drafts = {};
+  return options;
+}
+
+Harness::Harness(const SchedulerOptions& options, int depth, int flaw)
+    : scheduler(options), executable_(options, depth) {
+  if (options.drafts.model) draft_.emplace(without_drafts(options), fake_draft(options, depth, flaw));
+}
+
 std::shared_ptr<Recorder> Harness::add(Request request, std::vector<Token> before) {
   auto recorder = record(request, std::move(before));
   scheduler.add(std::move(request));
@@ -150,6 +184,11 @@ bool Harness::step() {
   if (next) {
     scheduler.commit_stage(*next, executable_.encode(*next->picture, next->stage));
     ++stages;
+  }
+  if (tickets_.empty() && draft_) {
+    std::vector<Request> requests = scheduler.draft_requests();
+    draft_requests += static_cast<int>(requests.size());
+    draft_->run(std::move(requests));
   }
   while (std::ssize(tickets_) < executable_.depth()) {
     std::optional<Batch> batch = scheduler.schedule();

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <string>
 
+#include "runtime/draft_model.hpp"
 #include "runtime/fake_model.hpp"
 
 namespace ingot {
@@ -43,10 +44,16 @@ std::vector<Token> fake_tokens(int count, int seed);
 
 std::vector<Token> joined(std::vector<Token> first, const std::vector<Token>& second);
 
+/// The model of `options` as its own draft model, except that about one guess in `flaw` is spoilt; none if 0.
+std::unique_ptr<Executable> fake_draft(const SchedulerOptions& options, int depth, int flaw);
+
+/// `options` as those of a draft model.
+SchedulerOptions without_drafts(SchedulerOptions options);
+
 class Harness {
  public:
-  explicit Harness(const SchedulerOptions& options, int depth = 1)
-      : scheduler(options), executable_(options, depth) {}
+  /// If `options` have a draft model, it is the `fake_draft` with this `flaw`.
+  explicit Harness(const SchedulerOptions& options, int depth = 1, int flaw = 0);
 
   std::shared_ptr<Recorder> add(Request request, std::vector<Token> before = {});
   /// Runs a stage of the tower if one is due, fills the pipeline and commits one step. False if there was
@@ -57,11 +64,13 @@ class Harness {
 
   Scheduler scheduler;
   std::vector<Batch> batches;  // all so far
+  int draft_requests = 0;      // likewise
   int stages = 0;              // likewise
   int rows = 0;                // likewise
 
  private:
   FakeExecutable executable_;
+  std::optional<DraftModel> draft_;
   std::deque<Ticket> tickets_;
 };
 

@@ -36,13 +36,17 @@ SchedulerOptions pick_options() {
     group.runs = one_in(2);
     options.groups.push_back(group);
   }
+  options.drafts = {.enabled = !one_in(3), .costs = {.row = 0.05 * pick(0, 2), .step = 0.1 * pick(0, 1)}};
+  if (options.drafts.enabled && one_in(2)) {
+    options.drafts.model = {.step_cost = 0.1, .context_tokens = kContext, .vocabulary_size = kFakeVocabulary};
+  }
   return options;
 }
 
 /// Clients that arrive, cancel, and step, fork and close sessions, between the scheduler's steps.
 class Crowd {
  public:
-  Crowd() : options_(pick_options()), harness_(options_, pick(1, 3)) {}
+  Crowd() : options_(pick_options()), harness_(options_, pick(1, 3), /*flaw=*/pick(0, 6)) {}
 
   void act() {
     const int action = pick(0, 11);
@@ -70,6 +74,7 @@ class Crowd {
     RC_ASSERT(stats.cache_used_bytes == 0);
     RC_ASSERT(stats.running + stats.waiting == 0);
     RC_CLASSIFY(stats.total_encoded_images > 0, "images");
+    RC_CLASSIFY(stats.total_accepted_tokens > 0, "drafted");
     RC_CLASSIFY(stats.total_preemptions > 0, "preempted");
     RC_CLASSIFY(stats.total_cached_tokens > 0, options_.states.slots > 0 ? "restored" : "cached");
   }

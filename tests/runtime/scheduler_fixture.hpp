@@ -22,10 +22,10 @@ inline std::vector<int> lengths_in(const Batch& batch) {
 /// The parameter is the depth. Every request must end as it would alone.
 class SchedulerTest : public testing::TestWithParam<int> {
  protected:
-  void start(const SchedulerOptions& options) {
+  void start(const SchedulerOptions& options, int flaw = 0) {
     check_requests();
     options_ = options;
-    harness.emplace(options, GetParam());
+    harness.emplace(options, GetParam(), flaw);
   }
 
   Recorder& add(Request request, std::vector<Token> before = {}) {

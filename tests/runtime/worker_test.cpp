@@ -117,6 +117,21 @@ TEST(Worker, AnImageThatCannotBeEncodedFailsOneRequest) {
   EXPECT_EQ(difference_from_solo(*good, kOptions), "");
 }
 
+TEST(Worker, RunsTheDraftModelOnItsThreadToo) {
+  SchedulerOptions options = kOptions;
+  options.drafts = {.enabled = true, .model = DraftModelTraits{0.1, 200, kFakeVocabulary}};
+  const std::thread::id caller = std::this_thread::get_id();
+  const auto compile_draft = [&](const Monitor&) {
+    EXPECT_NE(std::this_thread::get_id(), caller);
+    return fake_draft(kOptions, 2, /*flaw=*/5);
+  };
+  Worker worker(options, compile_fake, {}, Worker::Draft{kOptions, compile_draft});
+  const auto recorder = add(worker, {.tokens = {1, 2}, .max_tokens = 100});
+  recorder->ends.wait(0);
+  EXPECT_EQ(difference_from_solo(*recorder, kOptions), "");
+  EXPECT_LT(worker.stats().total_steps, 60);
+}
+
 TEST(Worker, SessionsOnSeveralThreadsShareTheirSteps) {
   constexpr int kThreads = 4;
   constexpr int kSteps = 50;

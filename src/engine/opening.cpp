@@ -1,0 +1,154 @@
+#include "engine/opening.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "engine/checks.hpp"
+
+namespace ingot {
+namespace {
+
+constexpr int kMostRunning = 1 << 16;
+/// Of the experts that a draft chooses, about this part are not read for the rows before it anyway.
+constexpr double kFreshExperts = 0.75;
+
+OpenedModel open_checked(int64_t budget_bytes, const std::filesystem::path& folder,
+                         const LoadOptions& options) {
+  check_at_least("context_tokens", options.context_tokens, 0);
+  check_between("max_running", options.max_running, 0, kMostRunning);
+  check_at_least("max_waiting", options.max_waiting, 0);
+  check_at_least("image_tokens", options.image_tokens.value_or(0), 0);
+  ModelOptions model_options{.random_weights = options.random_weights, .image_tokens = options.image_tokens};
+  if (options.quantize != Quantization::none) {
+    model_options.quantize_bits = options.quantize == Quantization::int4 ? 4 : 8;
+  }
+  OpenedModel model{open_model(folder, model_options)};
+  const bool native = options.context_tokens == 0;
+  model.memory = {.budget_bytes = budget_bytes,
+                  .context_tokens = native ? model.definition.context_tokens : options.context_tokens,
+                  .context_may_shrink = native,
+                  .max_running = options.max_running,
+                  .int8_cache = options.kv_type == KvType::int8,
+                  .image_tokens = model.definition.image_tokens,
+                  .images_may_shrink = !options.image_tokens};
+  return model;
+}
+
+/// One may have more added tokens than the other.
+void check_same_tokenizer(const std::filesystem::path& folder, const std::filesystem::path& draft) {
+  const Tokenizer ours = Tokenizer::load(folder);
+  const Tokenizer theirs = Tokenizer::load(draft);
+  for (Token token = 0; token < std::min(ours.size(), theirs.size()); ++token) {
+    if (ours.token_bytes(token) == theirs.token_bytes(token)) continue;
+    fail(ErrorCode::invalid_argument, "its tokenizer differs from the model's, first at token {}", token);
+  }
+}
+
+/// Its weights, and of what all weights leave, the part that gives both models room for as many tokens.
+int64_t draft_budget(const Device& device, const OpenedModel& model, const OpenedModel& draft) {
+  const MemoryPlan large = unbounded_memory_plan(device, model.definition.plan, model.memory);
+  const MemoryPlan small = unbounded_memory_plan(device, draft.definition.plan, draft.memory);
+  const auto rest = [](const MemoryPlan& plan) {
+    return static_cast<double>(plan.total_bytes() - plan.weight_bytes);
+  };
+  const auto left = static_cast<double>(model.memory.budget_bytes - large.weight_bytes - small.weight_bytes);
+  return std::max<int64_t>(
+      small.weight_bytes +
+          static_cast<int64_t>(left < 0 ? left : left * rest(small) / (rest(small) + rest(large))),
+      1);
+}
+
+}  // namespace
+
+StoredBytes stored_bytes(const ModelDefinition& definition) {
+  const auto size = [](const WeightPtr& weight) {
+    return static_cast<double>(weight->rows() * weight->stored_row_bytes());
+  };
+  const Plan& plan = definition.plan;
+  StoredBytes bytes;
+  for (const WeightPtr& weight : matrices_of(plan)) {
+    bytes.all += size(weight);
+    if (weight->format().quantized()) bytes.quantized += size(weight);
+  }
+  for (const WeightPtr& weight : matrices_of({.tower = plan.tower})) bytes.tower += size(weight);
+  for (const Graph* graph : {&plan.decoder, &plan.head}) {
+    for (const Node& node : graph->nodes) {
+      if (const auto* embed = std::get_if<op::Embed>(&node.op)) {
+        const bool is_head = definition.tied_head && &node == &plan.decoder.nodes.front();
+        if (!is_head) bytes.tables += size(embed->table);
+      } else if (const auto* routed = std::get_if<op::Experts>(&node.op)) {
+        bytes.experts += size(routed->gate.weight) + size(routed->up.weight) + size(routed->down.weight);
+        bytes.expert_share = static_cast<double>(routed->chosen) / routed->count();
+      }
+    }
+  }
+  return bytes;
+}
+
+OpenedModel open_within(const Device& device, int64_t budget_bytes, const std::filesystem::path& folder,
+                        const LoadOptions& options) {
+  OpenedModel model = open_checked(budget_bytes, folder, options);
+  if (!model.definition.plan.tower || options.image_tokens) return model;
+  try {
+    plan_memory(device, model.definition.plan, model.memory);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) return model;  // for the caller to meet again
+    LoadOptions blind = options;
+    blind.image_tokens = 0;
+    return open_checked(budget_bytes, folder, blind);
+  }
+  return model;
+}
+
+void check_context(const ModelDefinition& definition, const LoadOptions& options) {
+  if (options.context_tokens <= definition.context_tokens) return;
+  fail(ErrorCode::invalid_argument, "a context of {} tokens was asked for, but the model allows {}",
+       options.context_tokens, definition.context_tokens);
+}
+
+ModelText load_text(const std::filesystem::path& folder, const ModelDefinition& definition,
+                    const LoadOptions& options) {
+  if (options.random_weights) return ModelText(definition.end_tokens);
+  return {folder, definition.end_tokens, definition.vocabulary_size};
+}
+
+std::optional<OpenedModel> open_draft(const Device& device, const OpenedModel& model,
+                                      const std::filesystem::path& folder, const LoadOptions& options) {
+  if (options.draft.empty()) return std::nullopt;
+  if (!options.speculate)
+    fail(ErrorCode::invalid_argument, "a draft model was given, but speculation is off");
+  try {
+    LoadOptions own = options;
+    own.context_tokens = 0;
+    own.image_tokens = 0;
+    OpenedModel draft = open_checked(0, options.draft, own);
+    if (!options.random_weights) check_same_tokenizer(folder, options.draft);
+    draft.memory.context_tokens = std::min(draft.memory.context_tokens, model.memory.context_tokens);
+    draft.memory.budget_bytes = draft_budget(device, model, draft);
+    plan_memory(device, draft.definition.plan, draft.memory);
+    return draft;
+  } catch (const Error& error) {
+    fail(error.code(), "cannot draft with {}: {}", options.draft.string(), error.what());
+  }
+}
+
+DraftOptions draft_options(const Device& device, const ModelDefinition& definition,
+                           const LoadOptions& options) {
+  const StoredBytes bytes = stored_bytes(definition);
+  DraftCosts costs = device.draft_costs(bytes.quantized > (bytes.all - bytes.tower - bytes.tables) / 2);
+  const double fresh = kFreshExperts * (1 - bytes.expert_share);
+  costs.row += (1 - costs.row) * fresh * bytes.experts * bytes.expert_share / bytes.per_token();
+  return {.enabled = options.speculate, .costs = costs};
+}
+
+DraftModelTraits draft_traits(const ModelDefinition& draft, const MemoryPlan& memory,
+                              const ModelDefinition& model, const DraftCosts& costs) {
+  // Where a step has a fixed cost, a small model pays it too, for each of its layers.
+  const double layers = static_cast<double>(draft.layers.size()) / static_cast<double>(model.layers.size());
+  return {
+      .step_cost = stored_bytes(draft).per_token() / stored_bytes(model).per_token() + costs.step * layers,
+      .context_tokens = memory.options.context_tokens,
+      .vocabulary_size = std::min(draft.vocabulary_size, model.vocabulary_size)};
+}
+
+}  // namespace ingot

@@ -1,0 +1,52 @@
+// What loading and inspecting a model have in common: all that comes before a weight is read.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "engine/model_text.hpp"
+#include "ingot/engine.hpp"
+#include "model/model.hpp"
+#include "runtime/drafting.hpp"
+#include "runtime/memory_plan.hpp"
+
+namespace ingot {
+
+struct OpenedModel {
+  ModelDefinition definition;
+  MemoryRequest memory;
+};
+
+/// The bytes of a model's matrices, as a checkpoint stores them.
+struct StoredBytes {
+  double all = 0;
+  double quantized = 0;
+  double tower = 0;
+  double tables = 0;  // of which a token reads only its own row
+  double experts = 0;
+  double expert_share = 0;  // that one token chooses
+
+  double per_token() const { return all - tower - tables - experts * (1 - expert_share); }
+};
+
+StoredBytes stored_bytes(const ModelDefinition& definition);
+
+/// Checks `options`. A tower that nobody asked for is left out if the budget does not hold it.
+OpenedModel open_within(const Device& device, int64_t budget_bytes, const std::filesystem::path& folder,
+                        const LoadOptions& options);
+void check_context(const ModelDefinition& definition, const LoadOptions& options);
+ModelText load_text(const std::filesystem::path& folder, const ModelDefinition& definition,
+                    const LoadOptions& options);
+
+/// Opens the draft model, if `options` name one, and gives it a part of the budget of `model`. Throws if that
+/// is too little, or the tokenizers differ.
+std::optional<OpenedModel> open_draft(const Device& device, const OpenedModel& model,
+                                      const std::filesystem::path& folder, const LoadOptions& options);
+
+/// Without the draft model.
+DraftOptions draft_options(const Device& device, const ModelDefinition& definition,
+                           const LoadOptions& options);
+DraftModelTraits draft_traits(const ModelDefinition& draft, const MemoryPlan& memory,
+                              const ModelDefinition& model, const DraftCosts& costs);
+
+}  // namespace ingot

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/scheduler.hpp"
+
+namespace ingot {
+
+/// A small model that guesses for a large one. Each round of guesses is an ordinary request to a scheduler
+/// of its own, whose prefix cache remembers the sequence from the round before.
+class DraftModel {
+ public:
+  DraftModel(SchedulerOptions options, std::unique_ptr<Executable> executable);
+
+  /// Runs the requests, but cancels them once a step's worth of rows is spent: a long prompt is read over
+  /// several rounds, while its stream goes on without guesses.
+  void run(std::vector<Request> requests);
+
+ private:
+  int round_rows_;
+  Scheduler scheduler_;
+  std::unique_ptr<Executable> executable_;
+};
+
+}  // namespace ingot

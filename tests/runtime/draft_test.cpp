@@ -1,0 +1,157 @@
+// Speculation in the scheduler. As in all its tests, every reply must equal the one without drafts.
+#include "runtime/scheduler_fixture.hpp"
+
+namespace ingot {
+namespace {
+
+constexpr DraftCosts kCpu{.row = 0.15};
+constexpr DraftCosts kGpu{.row = 0.015, .step = 0.25};
+
+SchedulerOptions guessing(DraftCosts costs, int pages = 400, int window = 0) {
+  SchedulerOptions options = options_with(pages, window);
+  options.drafts = {.enabled = true, .costs = costs};
+  return options;
+}
+
+SchedulerOptions with_model(SchedulerOptions options) {
+  options.drafts.model = {.step_cost = 0.2, .context_tokens = 2000, .vocabulary_size = kFakeVocabulary};
+  return options;
+}
+
+std::vector<Guess> sure(int count, double chance) {
+  return std::vector<Guess>(count, {0, chance});
+}
+
+/// Shows `guesser` the keys from `first` on, one at a time.
+void feed(NgramGuesser& guesser, std::span<const RowKey> keys, size_t first) {
+  for (size_t length = first; length <= keys.size(); ++length) guesser.observe(keys.first(length));
+}
+
+std::vector<Token> tokens_of(const std::vector<Guess>& guesses) {
+  std::vector<Token> tokens;
+  for (const Guess& guess : guesses) tokens.push_back(guess.token);
+  return tokens;
+}
+
+TEST(NgramGuesser, FollowsTheLongestMatchIntoItsOwnGuessesButNotIntoAnImage) {
+  const auto after = [](const std::vector<RowKey>& keys) {
+    NgramGuesser guesser;
+    guesser.observe(keys);
+    return tokens_of(guesser.guesses(keys, 5, 0));
+  };
+  EXPECT_EQ(after({1, 2, 3, 4, 5, 6, 3, 4, 7, 1, 2, 3, 4}), (std::vector<Token>{5, 6, 3, 4, 7}));
+  EXPECT_EQ(after({9, 1, 2, 1, 2}), (std::vector<Token>{1, 2, 1, 2, 1}));
+  EXPECT_EQ(after({1, 2, 3, -1, -1, 1, 2}), std::vector<Token>{3});
+  EXPECT_EQ(after({1, 2, 3, 2}), std::vector<Token>{});
+}
+
+TEST(NgramGuesser, FindsItsPlaceAgainAfterAnEdit) {
+  std::vector<RowKey> keys;
+  for (int i = 0; i < 3000; ++i) keys.push_back(i);
+  for (int i = 0; i < 2000; ++i) keys.push_back(i == 1970 ? 9999 : i);
+  NgramGuesser guesser;
+  feed(guesser, keys, 10);
+  const std::vector<Guess> guesses = guesser.guesses(keys, 15, 0.5);
+  ASSERT_EQ(guesses.size(), 15);
+  EXPECT_EQ(guesses.back().token, 2014);
+}
+
+TEST(ChooseDrafts, WeighsChancesAgainstRows) {
+  const auto chosen = [](Offer offer, int streams, DraftCosts costs, int spare = 100) {
+    return choose_drafts({&offer, 1}, streams, spare, costs)[0];
+  };
+  EXPECT_EQ(chosen({sure(15, 0.99)}, 1, kCpu), 15);
+  EXPECT_EQ(chosen({sure(15, 0.99)}, 1, kCpu, /*spare=*/4), 4);
+  EXPECT_EQ(chosen({sure(15, 0.5)}, 1, kCpu), 2);
+  EXPECT_EQ(chosen({sure(15, 0.5), /*undone_rows=*/8}, 1, kCpu), 0);
+  EXPECT_EQ(chosen({sure(15, 0.5)}, 16, kCpu), 0);
+  EXPECT_EQ(chosen({sure(15, 0.1)}, 1, kCpu), 0);
+  EXPECT_EQ(chosen({sure(15, 0.5)}, 1, kGpu), 5);
+  EXPECT_EQ(chosen({sure(15, 0.5)}, 16, kGpu), 0);  // one stream's gain does not pay for all to wait
+}
+
+using DraftTest = SchedulerTest;
+
+INSTANTIATE_TEST_SUITE_P(Depth, DraftTest, testing::Values(1, 2));
+
+TEST_P(DraftTest, APerfectDraftModelIsAlwaysRightAtAnyTemperatureAndUnderPenalties) {
+  start(with_model(guessing(kCpu)));
+  const SamplerSettings sampler{.temperature = 1.5, .frequency_penalty = 0.25, .seed = 7};
+  add({.tokens = fake_tokens(2, 0), .max_tokens = 30, .min_tokens = 30, .banned = {0}, .sampler = sampler});
+  harness->drain();
+  EXPECT_GT(stats().total_accepted_tokens, 15);
+  EXPECT_EQ(stats().total_accepted_tokens, stats().total_drafted_tokens);
+  EXPECT_EQ(harness->rows, 2 + 29);
+}
+
+TEST_P(DraftTest, RejectedRowsReachNeitherThePrefixCacheNorAWindow) {
+  for (const int window : {0, 12}) {
+    start(with_model(guessing({}, 400, window)), /*flaw=*/3);
+    const Recorder& first = run(fake_tokens(20, 0), 100);
+    EXPECT_LT(stats().total_accepted_tokens, stats().total_drafted_tokens);
+    std::vector<Token> next = first.prompt;
+    for (const ScoredToken& scored : first.reply) next.push_back(scored.token);
+    EXPECT_GE(run(joined(next, {1, 2}), 5).usage.cached_tokens, 119);
+  }
+}
+
+TEST_P(DraftTest, ARecurrentModelRunsAcceptedRowsAgainButOnlySoMany) {
+  SchedulerOptions options = with_model(guessing({}));
+  options.states = {.slots = 8, .slot_bytes = 1};
+  start(options, /*flaw=*/2);
+  run(fake_tokens(5, 0), 300);
+  int longest = 0;
+  int repeats = 0;
+  for (size_t i = 1; i < harness->batches.size(); ++i) {
+    const Segment& segment = harness->batches[i].segments[0];
+    longest = std::max(longest, segment.length);
+    repeats += segment.position == harness->batches[i - 1].segments[0].position ? 1 : 0;
+  }
+  EXPECT_GT(repeats, 20);
+  EXPECT_LE(longest, 32);
+}
+
+TEST_P(DraftTest, GuessesThatDoNotPayStop) {
+  start(with_model(guessing({.row = 0.3})), /*flaw=*/1);
+  run(fake_tokens(20, 0), 1500);
+  EXPECT_LT(harness->draft_requests, 30);
+  EXPECT_LT(stats().total_drafted_tokens, 100);
+  const auto ran_ahead = [](const Batch& batch) { return batch.tokens[0] == kLastSample; };
+  EXPECT_GE(std::count_if(harness->batches.begin(), harness->batches.end(), ran_ahead),
+            GetParam() > 1 ? 1200 : 0);
+}
+
+TEST_P(DraftTest, TheDraftModelReadsALongPromptWhileItsStreamGoesOn) {
+  SchedulerOptions options = with_model(guessing({.row = 0.3}));
+  options.limits.rows = 64;
+  start(options);
+  const Recorder& recorder = add({.tokens = fake_tokens(1000, 0), .max_tokens = 200});
+  while (harness->draft_requests < 10) harness->step();
+  EXPECT_LT(stats().total_accepted_tokens, 5);
+  EXPECT_GE(recorder.reply.size(), 10);
+  harness->drain();
+  EXPECT_GT(stats().total_accepted_tokens, 100);
+}
+
+TEST_P(DraftTest, ConstrainedRequestsHaveNone) {
+  start(with_model(guessing({})));
+  add({.tokens = fake_tokens(50, 0), .max_tokens = 50, .constrained = true});
+  harness->drain();
+  EXPECT_EQ(stats().total_drafted_tokens, 0);
+}
+
+TEST(GroupCache, SpendsAPartialPageThatIsCopied) {
+  GroupCache cache({.page_tokens = 8, .pages = 10, .spends_tails = true});
+  for (const std::vector<RowKey>& keys : {std::vector<RowKey>{1, 2, 9}, {1, 2, 3, 9}, {1, 2, 3, 4, 9}}) {
+    const GroupCache::Path path = cache.find(keys);
+    PageTable table = cache.attach(path, path.tokens);
+    ASSERT_TRUE(cache.grow(table, 8));
+    cache.commit(table, keys, {});
+    cache.publish_tail(table, keys);
+    cache.release(table);
+    EXPECT_EQ(cache.idle_pages(), 1);
+  }
+}
+
+}  // namespace
+}  // namespace ingot
