@@ -12,7 +12,7 @@ constexpr int kWidth = 80;
 Value begin_seeing(PlanBuilder& b) {
   const Value patches = b.begin_tower({4, 2}, {});
   b.end_tower(b.linear(b.join(patches), {projection(3 * kWidth, 4 * 48)}));
-  return b.image_rows(b.embed(table(kVocabulary, kWidth), 1.5F), {});
+  return b.image_rows(b.embed(table(kVocabulary, kWidth), 0.875F), {});
 }
 
 Value attend(PlanBuilder& b, Value x, const AttentionOptions& options) {
@@ -97,7 +97,7 @@ TEST_P(DeviceTest, AttentionSeesWholeImages) {
 TEST_P(DeviceTest, AttentionSeesWholeImagesAfterManyKeys) {
   for (const int window : {0, 100}) {
     SCOPED_TRACE(testing::Message() << "window " << window);
-    AttentionOptions options = attention_options(2, 1, 32, window);
+    AttentionOptions options = attention_options(4, 2, 64, window);
     options.sees_image = true;
     expect_sees(device(), tolerances(), seeing_plan(options), long_steps());
   }

@@ -16,6 +16,8 @@ Arrays gate_chain(const Arrays& in) {
   } else if constexpr (Kind == Activation::gelu_tanh) {
     // (1 + tanh(z)) / 2 is sigmoid(2 z).
     gate = gate * mx::sigmoid(gate * (1.595769F + 0.07135482F * mx::square(gate)));
+  } else if constexpr (Kind == Activation::gelu_erf) {
+    gate = 0.5F * gate * (1.0F + mx::erf(0.7071068F * gate));
   } else {
     gate = mx::minimum(gate, in[2]);
     gate = gate * mx::sigmoid(1.702F * gate);
@@ -35,7 +37,7 @@ mx::array gated(Activation activation, const mx::array& gate, const mx::array& x
     case Activation::gelu_tanh:
       return fused(gate_chain<Activation::gelu_tanh>, {gate, x});
     case Activation::gelu_erf:
-      break;
+      return fused(gate_chain<Activation::gelu_erf>, {gate, x});
     case Activation::clamped_swiglu:
       return fused(gate_chain<Activation::clamped_swiglu>, {gate, x, mx::array(limit)});
   }

@@ -1,8 +1,7 @@
 #include "device/mlx/caches.hpp"
 
-#include <mlx/fast.h>
-
 #include <algorithm>
+#include <numeric>
 
 namespace ingot::mlx_device {
 namespace {
@@ -54,36 +53,23 @@ Pool::Writes writes_of(const Batch& batch, int group) {
   return {upload(places), upload(from), upload(to)};
 }
 
-mx::array mask_of(const Pass& pass, const mx::array& query_positions, int window) {
-  const mx::array keys = upload(pass.key_positions, {pass.sequences, 1, 1, pass.count});
-  const mx::array queries = mx::reshape(query_positions, {pass.sequences, 1, -1, 1});
-  return window == 0 ? keys <= queries : keys <= queries && keys > queries - window;
+/// `lasts` has the position of the last key that each query sees, and `positions` that of the query itself.
+mx::array mask_of(const Pass& pass, const mx::array& keys, const mx::array& positions, const mx::array& lasts,
+                  int window) {
+  const mx::Shape column{pass.sequences, 1, -1, 1};
+  const mx::array line = mx::reshape(keys, {pass.sequences, 1, 1, pass.count});
+  const mx::array reached = line <= mx::reshape(lasts, column);
+  return window == 0 ? reached : reached && line > mx::reshape(positions, column) - window;
 }
 
-/// `arrays`, once the last of `earlier` has been computed. MLX evaluates breadth first, and would otherwise
-/// hold the temporaries of all calls at once.
-Arrays after(const Arrays& earlier, const Arrays& arrays) {
-  return earlier.empty() ? arrays : mx::depends(arrays, {earlier.back()});
-}
-
-/// Attends in blocks of queries, and appends the result of each as [rows, heads * head_size].
-void attend_in_blocks(const mx::array& queries, const mx::array& keys, const mx::array& values,
-                      const std::optional<mx::array>& mask, const Scoring& scoring, int64_t most_scores,
-                      Arrays& results) {
-  const int length = queries.shape(2);
-  const int count = keys.shape(2);
-  const auto block = static_cast<int>(std::max<int64_t>(most_scores / queries.shape(1) / count, 1));
-  for (int first = 0; first < length; first += block) {
-    const int rows = std::min(block, length - first);
-    const int seen = count - (length - first - rows);  // the keys of a chunk are in order
-    const mx::array some = narrow(queries, 2, first, rows);
-    const mx::array result = mx::fast::scaled_dot_product_attention(
-        length > 1 ? after(results, {some}).front() : some, narrow(keys, 2, 0, seen),
-        narrow(values, 2, 0, seen), scoring.scale, !mask && rows > 1 ? "causal" : "",
-        mask ? std::optional(narrow(narrow(*mask, 2, first, rows), 3, 0, seen)) : std::nullopt,
-        scoring.sinks ? std::optional(mx::astype(*scoring.sinks, keys.dtype())) : std::nullopt);
-    results.push_back(mx::reshape(mx::swapaxes(result, 1, 2), {queries.shape(0) * rows, -1}));
-  }
+/// For a chunk, whose keys are in order and end at its last row.
+mx::array image_mask_of(const Pass& pass, const Segment& segment, const mx::array& positions, int window) {
+  std::vector<int32_t> lasts(segment.length);
+  std::iota(lasts.begin(), lasts.end(), segment.position);
+  for (const ImageRun& run : segment.images)
+    std::fill_n(lasts.begin() + run.offset, run.length, segment.position + run.offset + run.length - 1);
+  const int end = segment.position + segment.length;
+  return mask_of(pass, mx::arange(end - pass.count, end), positions, upload(lasts), window);
 }
 
 }  // namespace
@@ -100,7 +86,7 @@ int64_t Caches::scratch_bytes(const Plan& plan, const CompileOptions& options) {
     const int64_t gathered = rules.gather_tokens * float_token_bytes(cache) * (options.int8_cache ? 2 : 1);
     most = std::max(most, gathered +
                               6 * std::min(pairs * attention->heads, options.limits.rows * kScoresPerRow) +
-                              (rules.window > 0 ? 3 * pairs : 0));
+                              (rules.window > 0 ? 3 * pairs : 0) + (attention->sees_image ? 3 * pairs : 0));
   }
   return most;
 }
@@ -134,13 +120,19 @@ Caches::Layout Caches::lay_out(Kind& kind, const Batch& batch, const mx::array& 
   }
   Layout layout{writes_of(batch, kind.rules.group)};
   std::vector<int32_t> order(batch.tokens.size());
+  std::vector<const Segment*> segments;  // of each row
+  for (const Segment& segment : batch.segments) segments.insert(segments.end(), segment.length, &segment);
   int32_t place = 0;
   for (Pass& pass : plan_passes(batch.segments, kind.rules)) {
     for (const PageId page : pass.pages) clear_once(kind, page);
     for (const int32_t row : pass.rows) order[row] = place++;
     Call call{.rows = RowChoice(pass.rows)};
     if (!pass.in_place) call.page_indices = pools_[kind.caches.front()].page_indices(pass);
-    if (!pass.key_positions.empty()) call.mask = mask_of(pass, call.rows.of(positions), kind.rules.window);
+    const mx::array own = call.rows.of(positions);
+    if (!pass.key_positions.empty())
+      call.mask = mask_of(pass, upload(pass.key_positions), own, own, kind.rules.window);
+    if (const Segment& segment = *segments[pass.rows[0]]; segment.length > 1 && !segment.images.empty())
+      call.image_mask = image_mask_of(pass, segment, own, kind.rules.window);
     call.pass = std::move(pass);
     layout.calls.push_back(std::move(call));
   }
@@ -158,8 +150,8 @@ void Caches::store(Step& step, int cache, const mx::array& keys, const mx::array
   step.written[cache] = pools_[cache].write(keys, values, step.layouts[kind_of_[cache]].writes);
 }
 
-mx::array Caches::attend(const Step& step, int cache, const mx::array& queries,
-                         const Scoring& scoring) const {
+mx::array Caches::attend(const Step& step, int cache, const mx::array& queries, const Scoring& scoring,
+                         bool sees_image) const {
   const Pool& pool = pools_[cache];
   const Layout& layout = step.layouts[kind_of_[cache]];
   const Arrays& planes = step.written[cache];
@@ -168,8 +160,10 @@ mx::array Caches::attend(const Step& step, int cache, const mx::array& queries,
     const bool copies = call.page_indices || planes.size() > 1;
     const Arrays entries = pool.read(copies ? after(results, planes) : planes, call.pass, call.page_indices);
     const mx::array rows = mx::astype(call.rows.of(queries), entries[0].dtype());
+    const bool ahead = sees_image && call.image_mask;
     attend_in_blocks(mx::swapaxes(mx::unflatten(rows, 0, {call.pass.sequences, -1}), 1, 2), entries[0],
-                     entries[1], call.mask, scoring, most_scores_, results);
+                     entries[1], ahead ? call.image_mask : call.mask, {scoring.scale, scoring.sinks, !ahead},
+                     most_scores_, results);
   }
   return mx::astype(layout.order->of(mx::concatenate(results, 0)), queries.dtype());
 }

@@ -1,14 +1,10 @@
 #pragma once
 
+#include "device/mlx/attend.hpp"
 #include "device/mlx/pool.hpp"
 #include "plan/device.hpp"
 
 namespace ingot::mlx_device {
-
-struct Scoring {
-  float scale = 1;
-  std::optional<mx::array> sinks;  // [heads]
-};
 
 /// The pools of a plan, and attention over them.
 class Caches {
@@ -17,7 +13,8 @@ class Caches {
     Pass pass;
     RowChoice rows;
     std::optional<mx::array> page_indices;
-    std::optional<mx::array> mask;  // [sequences, 1, queries, keys]
+    std::optional<mx::array> mask;        // [sequences, 1, queries, keys]
+    std::optional<mx::array> image_mask;  // for layers that see whole images, if the rows have any
   };
   /// What one step does in the layers of one kind.
   struct Layout {
@@ -43,7 +40,8 @@ class Caches {
   /// Both are [rows, kv_heads, head_size].
   void store(Step& step, int cache, const mx::array& keys, const mx::array& values) const;
   /// From [rows, heads, head_size] to [rows, heads * head_size], once this step's entries are stored.
-  mx::array attend(const Step& step, int cache, const mx::array& queries, const Scoring& scoring) const;
+  mx::array attend(const Step& step, int cache, const mx::array& queries, const Scoring& scoring,
+                   bool sees_image) const;
   /// Throws unless the step, which has been scheduled, writes to the pools themselves.
   void check_in_place(const Step& step) const;
 

@@ -3,6 +3,7 @@
 #include <mlx/transforms.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "device/mlx/memory.hpp"
 #include "device/mlx/program.hpp"
@@ -12,16 +13,17 @@
 namespace ingot::mlx_device {
 namespace {
 
-/// A plan's two graphs and their weights.
+/// A plan's graphs and their weights.
 struct Programs {
   explicit Programs(const Plan& plan)
-      : weights(activation_type(plan)),
-        decoder(plan, plan.decoder, weights),
-        head(plan, plan.head, weights) {}
+      : weights(activation_type(plan)), decoder(plan, plan.decoder, weights), head(plan, plan.head, weights) {
+    if (plan.tower) tower.emplace(plan, plan.tower->graph, weights);
+  }
 
   Weights weights;
   Program decoder;
   Program head;
+  std::optional<Program> tower;
 };
 
 int64_t total_bytes(const Footprint& footprint, const std::vector<int>& pages, int state_slots) {
@@ -43,7 +45,9 @@ class MlxExecutable final : public Executable {
         programs_(plan),
         caches_(plan, options, pages, cache_type(plan)),
         states_(plan, options.state_slots, activation_type(plan)),
-        last_samples_(upload(std::vector<Token>(options.limits.segments))) {}
+        last_samples_(upload(std::vector<Token>(options.limits.segments))),
+        patch_shape_(plan.tower ? plan.tower->shape : PatchShape{}),
+        feature_width_(plan.tower ? plan.tower->feature_width() : 0) {}
 
   ~MlxExecutable() override {
     try {
@@ -57,8 +61,14 @@ class MlxExecutable final : public Executable {
   int depth() const override { return 2; }
 
   Ticket submit(const Batch& batch) override {
+    if (!steps_.empty()) sample(steps_.back());
     with_mlx([&] {
       Step step = build(batch);
+      const auto masked = [](const Readout& readout) { return readout.mask != nullptr; };
+      if (step.unsampled && std::none_of(batch.readouts.begin(), batch.readouts.end(), masked))
+        add_readouts(step);
+      // The logits are computed while the masks are made.
+      if (step.unsampled) step.outputs.push_back(step.unsampled->logits);
       mx::async_eval(step.outputs);
       caches_.check_in_place(step.caches);
       states_.check_in_place(step.states);
@@ -70,16 +80,48 @@ class MlxExecutable final : public Executable {
   StepResult wait(Ticket /*ticket*/) override {
     Step step = std::move(steps_.front());
     steps_.pop_front();
+    sample(step);
     return with_own_errors([&] {
       for (mx::array& output : step.outputs) output.wait();
       return step.readouts ? step.readouts->result() : StepResult();
     });
   }
 
+  std::vector<float> encode(const Picture& picture, int stage) override {
+    std::optional<mx::array> features;
+    Arrays outputs;
+    with_mlx([&] {
+      if (stage == 0) tower_values_.clear();
+      features = programs_.tower.value().run_layer(
+          {.picture = &picture, .grid = grid_of(picture, patch_shape_)}, stage, tower_values_);
+      if (features) tower_values_ = {features = mx::contiguous(mx::astype(*features, mx::float32))};
+      for (const std::optional<mx::array>& value : tower_values_) {
+        if (value) outputs.push_back(*value);
+      }
+      mx::async_eval(outputs);
+    });
+    with_own_errors([&] {
+      for (mx::array& output : outputs) output.wait();
+    });
+    if (!features) return {};
+    tower_values_.clear();
+    return {features->data<float>(), features->data<float>() + features->size()};
+  }
+
  private:
+  /// What sampling needs of a batch.
+  struct Unsampled {
+    mx::array logits;
+    mx::array inputs;  // the token of each readout's row
+    std::vector<Readout> readouts;
+    std::vector<ReadoutRow> rows;
+    std::vector<int32_t> slots;
+  };
+
   struct Step {
     Caches::Step caches;
     States::Step states;
+    std::optional<Unsampled> unsampled;  // until its masks may be asked for
     std::optional<Readouts> readouts;
     Arrays outputs;
   };
@@ -91,19 +133,32 @@ class MlxExecutable final : public Executable {
       first_rows.push_back(static_cast<int32_t>(positions.size()));
       for (int i = 0; i < segment.length; ++i) positions.push_back(segment.position + i);
     }
-    const mx::array row_positions = upload(positions);
-    Step step{caches_.begin(batch, row_positions), states_.begin(batch)};
-    const StepInputs inputs{tokens_of(batch, first_rows), row_positions, caches_, step.caches, step.states};
+    Step step{caches_.begin(batch, upload(positions)), states_.begin(batch)};
+    const StepInputs inputs{tokens_of(batch, first_rows),
+                            Places(batch.segments),
+                            images_of(batch, first_rows),
+                            caches_,
+                            step.caches,
+                            step.states};
     const mx::array hidden = programs_.decoder.run(inputs);
-    if (!batch.readouts.empty()) {
-      step.readouts = read_out(batch, first_rows, inputs, hidden);
-      step.outputs = step.readouts->outputs();
-      step.outputs.push_back(remember_samples(batch, step.readouts->tokens()));
-    }
+    if (!batch.readouts.empty()) step.unsampled = run_head(batch, first_rows, inputs, hidden);
     for (const auto* layers : {&step.caches.written, &step.states.written}) {
       for (const Arrays& layer : *layers) step.outputs.insert(step.outputs.end(), layer.begin(), layer.end());
     }
     return step;
+  }
+
+  std::optional<ImageInputs> images_of(const Batch& batch, const std::vector<int32_t>& first_rows) const {
+    std::vector<int32_t> rows;
+    Arrays features;
+    for (size_t i = 0; i < first_rows.size(); ++i) {
+      for (const ImageRun& run : batch.segments[i].images) {
+        for (int row = 0; row < run.length; ++row) rows.push_back(first_rows[i] + run.offset + row);
+        features.emplace_back(run.features, mx::Shape{run.length, feature_width_});
+      }
+    }
+    if (rows.empty()) return std::nullopt;
+    return ImageInputs{upload(rows), mx::concatenate(std::move(features), 0)};
   }
 
   mx::array tokens_of(const Batch& batch, const std::vector<int32_t>& first_rows) const {
@@ -114,33 +169,51 @@ class MlxExecutable final : public Executable {
     return mx::where(given == kLastSample, mx::take(last_samples_, upload(slots)), given);
   }
 
-  Readouts read_out(const Batch& batch, const std::vector<int32_t>& first_rows, const StepInputs& inputs,
-                    const mx::array& hidden) const {
+  Unsampled run_head(const Batch& batch, const std::vector<int32_t>& first_rows, const StepInputs& inputs,
+                     const mx::array& hidden) const {
     std::vector<int32_t> indices;
     std::vector<ReadoutRow> rows;
+    std::vector<int32_t> slots;
     for (const Readout& readout : batch.readouts) {
+      const Segment& segment = batch.segments[readout.segment];
       indices.push_back(first_rows[readout.segment] + readout.offset);
-      rows.push_back({batch.segments[readout.segment].position + readout.offset,
-                      batch.tokens[indices.back()] == kLastSample});
+      rows.push_back({segment.position + readout.offset, batch.tokens[indices.back()] == kLastSample});
+      slots.push_back(segment.slot);
     }
     const RowChoice chosen(indices);
     const mx::array logits = programs_.head.run(inputs, chosen.of(hidden));
-    return {mx::astype(logits, mx::float32), chosen.of(inputs.tokens), batch.readouts, rows};
+    return {mx::astype(logits, mx::float32), chosen.of(inputs.tokens), batch.readouts, std::move(rows),
+            std::move(slots)};
   }
 
-  const mx::array& remember_samples(const Batch& batch, const mx::array& tokens) {
+  /// Finishes a step that waited for its masks.
+  void sample(Step& step) {
+    if (!step.unsampled) return;
+    for (size_t i = 0; i < step.unsampled->rows.size(); ++i) {
+      const Readout& readout = step.unsampled->readouts[i];
+      if (readout.mask && readout.target == kNoToken) step.unsampled->rows[i].mask = readout.mask();
+    }
+    with_mlx([&] { mx::async_eval(add_readouts(step)); });
+  }
+
+  /// Returns what it adds to the step's outputs.
+  Arrays add_readouts(Step& step) {
+    const auto [logits, inputs, readouts, rows, slots] = *std::exchange(step.unsampled, std::nullopt);
+    Arrays outputs = step.readouts.emplace(logits, inputs, readouts, rows).outputs();
     std::vector<int32_t> sampled;
-    std::vector<int32_t> slots;
-    for (int32_t i = 0; i < std::ssize(batch.readouts); ++i) {
-      if (batch.readouts[i].target != kNoToken) continue;
+    std::vector<int32_t> sampled_slots;
+    for (int32_t i = 0; i < std::ssize(readouts); ++i) {
+      if (readouts[i].target != kNoToken) continue;
       sampled.push_back(i);
-      slots.push_back(batch.segments[batch.readouts[i].segment].slot);
+      sampled_slots.push_back(slots[i]);
     }
-    if (!slots.empty()) {
-      last_samples_ =
-          mx::scatter(last_samples_, upload(slots), mx::expand_dims(RowChoice(sampled).of(tokens), 1), 0);
+    if (!sampled.empty()) {
+      const mx::array tokens = RowChoice(sampled).of(step.readouts->tokens());
+      last_samples_ = mx::scatter(last_samples_, upload(sampled_slots), mx::expand_dims(tokens, 1), 0);
+      outputs.push_back(last_samples_);
     }
-    return last_samples_;
+    step.outputs.insert(step.outputs.end(), outputs.begin(), outputs.end());
+    return outputs;
   }
 
   MemoryShare share_;
@@ -148,6 +221,9 @@ class MlxExecutable final : public Executable {
   Caches caches_;
   States states_;
   mx::array last_samples_;  // for each slot; the host never reads it
+  PatchShape patch_shape_;
+  int feature_width_;
+  Program::Values tower_values_;  // between the stages of a picture
   std::deque<Step> steps_;
   Ticket last_ticket_ = 0;
 };

@@ -4,19 +4,34 @@
 
 #include "device/mlx/caches.hpp"
 #include "device/mlx/recurrence.hpp"
+#include "device/mlx/rotation.hpp"
 
 namespace ingot::mlx_device {
 
 /// The type of a plan's activations: that of its embedding table.
 FloatType activation_type(const Plan& plan);
 
+/// The rows of a step that stand for images.
+struct ImageInputs {
+  mx::array rows;
+  mx::array features;  // [those rows, feature width]
+};
+
 /// What the ops of a step share.
 struct StepInputs {
-  mx::array tokens;     // [rows]
-  mx::array positions;  // [rows]
+  mx::array tokens;  // [rows]
+  Places places;
+  std::optional<ImageInputs> images;
   const Caches& caches;
   Caches::Step& cache_step;
   States::Step& state_step;
+};
+
+/// What a graph runs on: a step, or else a picture.
+struct RunInputs {
+  const StepInputs* step = nullptr;
+  const Picture* picture = nullptr;
+  PatchGrid grid;
 };
 
 /// One graph of a plan, as functions that add its ops to a lazy MLX graph.
@@ -28,7 +43,12 @@ class Program {
   /// `first` is value 0, for a graph that starts from one.
   mx::array run(const StepInputs& step, const std::optional<mx::array>& first = std::nullopt) const;
 
-  using Function = std::function<mx::array(const Arrays& inputs, const StepInputs& step)>;
+  /// Those of a graph's values that are still to be read.
+  using Values = std::vector<std::optional<mx::array>>;
+  /// Brings `values` from the end of the layer before to the end of this one. The last returns the result.
+  std::optional<mx::array> run_layer(const RunInputs& inputs, int layer, Values& values) const;
+
+  using Function = std::function<mx::array(const Arrays& inputs, const RunInputs& run)>;
 
  private:
   struct Instruction {
@@ -37,8 +57,11 @@ class Program {
     Value output = 0;
   };
 
+  void advance(const RunInputs& inputs, int first, int end, Values& values) const;
+
   std::vector<Instruction> instructions_;
-  size_t values_;
+  std::vector<int> last_uses_;
+  std::vector<int> layer_ends_;
   Value result_;
 };
 

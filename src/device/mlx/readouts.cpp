@@ -85,6 +85,24 @@ mx::array adjust(const mx::array& raw, const mx::array& inputs, const std::vecto
                        column(listed, [](const Entry& e) { return e.adjustment.token; }));
 }
 
+/// Inputs: logits, the word of the mask for each, its bit, and minus infinity.
+Arrays allowed_logits(const Arrays& in) {
+  return {mx::where(mx::astype(in[1] & in[2], mx::bool_), in[0], in[3])};
+}
+
+mx::array apply_masks(const mx::array& logits, const std::vector<ReadoutRow>& rows) {
+  if (std::none_of(rows.begin(), rows.end(), [](const ReadoutRow& row) { return row.mask; })) return logits;
+  const int width = ceil_div(logits.shape(1), 32);
+  std::vector<uint32_t> words(rows.size() * width, ~0U);
+  for (size_t row = 0; row < rows.size(); ++row) {
+    if (rows[row].mask) std::copy_n(rows[row].mask->begin(), width, &words[row * width]);
+  }
+  const mx::array each =
+      narrow(mx::repeat(upload(words, {logits.shape(0), width}), 32, 1), 1, 0, logits.shape(1));
+  const mx::array bits = mx::array(1U) << (mx::arange(logits.shape(1), mx::uint32) & mx::array(31U));
+  return fused(allowed_logits, {logits, each, bits, mx::array(-kInfinity)});
+}
+
 /// Inputs: logits, largest, temperature, floor.
 Arrays kept_weights(const Arrays& in) {
   return {mx::where(in[0] >= in[3], mx::exp((in[0] - in[1]) / in[2]), mx::array(0.0F))};
@@ -164,7 +182,7 @@ mx::array choose(const mx::array& logits, const mx::array& largest, const std::v
 Readouts::Readouts(const mx::array& logits, const mx::array& inputs, const std::vector<Readout>& readouts,
                    const std::vector<ReadoutRow>& rows)
     : largest_(mx::max(logits, 1, true)), best_(largest_), tokens_(inputs) {
-  const mx::array adjusted = adjust(logits, inputs, readouts, rows);
+  const mx::array adjusted = apply_masks(adjust(logits, inputs, readouts, rows), rows);
   if (adjusted.id() != logits.id()) best_ = mx::max(adjusted, 1, true);
   tokens_ = mx::astype(choose(adjusted, best_, readouts, rows), mx::int32);
 

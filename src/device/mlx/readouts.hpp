@@ -10,6 +10,7 @@ namespace ingot::mlx_device {
 struct ReadoutRow {
   int32_t position = 0;
   bool uncounted = false;  // its token was `kLastSample`
+  TokenMask mask;
 };
 
 /// The answers to some readouts: lazy until `outputs` are evaluated.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "device/mlx/program.hpp"
+#include "device/mlx/tower_ops.hpp"
 
 namespace ingot::mlx_device {
 namespace {
@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kBytesPerActivation = 24;
 /// Likewise for each logit, in a step that penalizes, sorts, draws and ranks.
 constexpr int64_t kBytesPerLogit = 48;
+/// Likewise in a tower, whose layers are waited for one by one.
+constexpr int64_t kBytesPerTowerActivation = 10;
 
 /// The numbers for each row that an op holds besides its result.
 int64_t inner_width(const Plan& plan, const Op& op) {
@@ -35,6 +37,24 @@ int64_t layer_width(const Plan& plan, const Graph& graph) {
     if (&graph != &plan.head || node.output != graph.result) width += graph.widths[node.output];
     width += inner_width(plan, node.op);
     most = std::max(most, width);
+  }
+  return most;
+}
+
+int64_t tower_bytes(const Tower& tower, int64_t tokens) {
+  const Graph& graph = tower.graph;
+  const int64_t patches = tokens * tower.shape.patches_per_token();
+  const std::vector<int> per_row = patches_per_row(tower);
+  int64_t most = 0;
+  int64_t bytes = 0;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    if (std::binary_search(graph.layer_ends.begin(), graph.layer_ends.end(), index)) bytes = 0;
+    const Node& node = graph.nodes[index];
+    bytes += kBytesPerTowerActivation * graph.widths[node.output] * patches / per_row[node.output];
+    // Three generations of scores, in f32 at most.
+    if (const auto* attention = std::get_if<op::PatchAttention>(&node.op))
+      bytes += 12 * std::min(kPatchScores, attention->heads * patches * patches);
+    most = std::max(most, bytes);
   }
   return most;
 }
@@ -72,7 +92,8 @@ int64_t scratch_bytes(const Plan& plan, const CompileOptions& options) {
   const int64_t activations =
       limits.rows * layer_width(plan, plan.decoder) + limits.readouts * layer_width(plan, plan.head);
   return kBytesPerActivation * activations + kBytesPerLogit * limits.readouts * plan.vocabulary_size() +
-         most_widened_bytes(plan) + state_bytes(plan, limits) + Caches::scratch_bytes(plan, options);
+         most_widened_bytes(plan) + state_bytes(plan, limits) + Caches::scratch_bytes(plan, options) +
+         (plan.tower ? tower_bytes(*plan.tower, options.image_tokens) : 0);
 }
 
 }  // namespace ingot::mlx_device

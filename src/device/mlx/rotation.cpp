@@ -1,0 +1,68 @@
+#include "device/mlx/rotation.hpp"
+
+#include <mlx/fast.h>
+
+#include "device/mlx/chain.hpp"
+
+namespace ingot::mlx_device {
+namespace {
+
+/// Inputs: a, b, and their weights in f32.
+Arrays weighted_sum(const Arrays& in) {
+  return {mx::astype(in[0] * in[2] + in[1] * in[3], in[0].dtype())};
+}
+
+}  // namespace
+
+mx::array turn(const mx::array& x, const mx::array& angles) {
+  const int axis = static_cast<int>(x.ndim()) - 1;
+  const int pairs = angles.shape(-1);
+  const mx::array a = narrow(x, axis, 0, pairs);
+  const mx::array b = narrow(x, axis, pairs, pairs);
+  const mx::array cosines = mx::cos(angles);
+  const mx::array sines = mx::sin(angles);
+  Arrays parts{fused(weighted_sum, {a, b, cosines, -sines}), fused(weighted_sum, {b, a, cosines, sines})};
+  if (const int rest = x.shape(-1) - 2 * pairs; rest > 0) parts.push_back(narrow(x, axis, 2 * pairs, rest));
+  return mx::concatenate(std::move(parts), axis);
+}
+
+Places::Places(const std::vector<Segment>& segments) : times(0) {
+  std::vector<int32_t> firsts;
+  std::vector<int32_t> triples;
+  bool equal = true;
+  for (const Segment& segment : segments) {
+    for (int row = 0; row < segment.length; ++row) {
+      const Place place = segment.place(row);
+      firsts.push_back(place[0]);
+      triples.insert(triples.end(), place.begin(), place.end());
+      equal = equal && place[1] == place[0] && place[2] == place[0];
+    }
+  }
+  times = upload(firsts);
+  if (!equal) all = upload(triples, {times.shape(0), 3});
+}
+
+Rotation::Rotation(const Rope& rope, int head_size) : rope_(rope) {
+  for (const float frequency : rope.frequencies) periods_.push_back(1 / frequency);
+  if (rope.magnitude == 1) return;
+  magnitudes_.assign(2 * periods_.size(), rope.magnitude);
+  magnitudes_.resize(head_size, 1);
+}
+
+mx::array Rotation::operator()(const mx::array& x, const Places& places) const {
+  if (periods_.empty()) return x;
+  mx::array turned = x;
+  if (places.all && !rope_.axes.empty()) {
+    const mx::array angles = mx::take(*places.all, upload(rope_.axes), 1) * upload(rope_.frequencies);
+    turned = turn(x, mx::expand_dims(angles, 1));
+  } else {
+    // MLX takes an offset for each sequence, so every row passes for one.
+    const int channels = 2 * static_cast<int>(periods_.size());
+    turned = mx::squeeze(mx::fast::rope(mx::expand_dims(x, 2), channels, false, std::nullopt, 1, places.times,
+                                        upload(periods_)),
+                         2);
+  }
+  return magnitudes_.empty() ? turned : mx::astype(turned * upload(magnitudes_), x.dtype());
+}
+
+}  // namespace ingot::mlx_device
