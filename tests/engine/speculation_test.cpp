@@ -80,8 +80,8 @@ TEST_P(SpeculationTest, ABatchThatIsPreemptedStaysTheSame) {
   const ModelStats stats =
       compare(options, {repetitive(220, 8, 1), repetitive(221, 8, 2), repetitive(222, 0)}, tight);
   EXPECT_GT(stats.total_accepted_tokens, 0);
-  EXPECT_TRUE(stats.total_preemptions > 0 ||
-              engine->inspect(GetParam().folder, options).cache_bytes_per_token == 0);
+  // The least pool of a window admits one request at a time.
+  EXPECT_TRUE(stats.total_preemptions > 0 || engine->inspect(GetParam().folder, options).window_tokens > 0);
 }
 
 TEST_P(SpeculationTest, AModelDraftsForItself) {
