@@ -17,9 +17,9 @@ std::vector<std::string> vocabulary() {
   std::vector<std::string> texts;
   for (int byte = 0; byte < 256; ++byte) texts.emplace_back(1, static_cast<char>(byte));
   texts.insert(texts.end(), {"<end>", "", "a", std::string(32, 'a'), std::string(33, 'a')});
-  const std::vector<std::string> pieces = {"a",   "b", "ab",       " ",    "Z", "1",  "-", "\"",
-                                           "\":", ",", "\\",       "n",    "{", "}",  "[", "]",
-                                           "é",   "😀", "\xE2\x82", "\xAC", "<", "\n", "."};
+  const std::vector<std::string> pieces = {"a",   "b",      "ab", " ",        "Z",    "1", "-",  "\"",
+                                           "\":", ",",      "\\", "n",        "{",    "}", "[",  "]",
+                                           "é",   "\u2028", "😀",  "\xE2\x82", "\xAC", "<", "\n", "."};
   std::mt19937 random(1);
   while (texts.size() < 1500) {
     std::string& text = texts.emplace_back();
@@ -38,6 +38,7 @@ TEST(Matcher, MasksAreThoseOfTryingEveryToken) {
       {"{}", R"({"type": "object"})", R"({"minLength": 3, "maxLength": 40})",
        R"({"pattern": "^[a-z ]{2,9}$"})", R"({"pattern": "^[^é]*ab$", "maxLength": 12})",
        R"({"format": "email"})", R"({"pattern": "^[ -~]{5}é"})", R"({"minLength": 9000, "maxLength": 9100})",
+       R"({"pattern": "^.*ab$", "maxLength": 70})", R"({"pattern": "^\\S+$"})",
        R"({"items": {"properties": {"ab": {"maxLength": 4}}, "additionalProperties": {"minimum": 1}}, "maxItems": 3})"}) {
     Language language(schema);
     for (int run = 0; run < 3; ++run) {
@@ -65,7 +66,7 @@ TEST(Matcher, MasksAreThoseOfTryingEveryToken) {
 
 TEST(Matcher, KeepsItsPlaceWhenItForgetsStates) {
   const TokenIndex index(vocabulary(), std::vector{kEndToken});
-  const Language language(R"({"items": {"items": {"maxLength": 3000}, "maxItems": 1}})");
+  const Language language(R"({"items": {"items": {"minLength": 1500, "maxLength": 1700}, "maxItems": 1}})");
   Matcher matcher(language.grammar, language.start, index);
   const auto allows = [&](Token token) { return ((*matcher.mask())[token / 32] >> (token % 32) & 1) != 0; };
   const auto write = [&](const std::string& text) {
@@ -74,7 +75,7 @@ TEST(Matcher, KeepsItsPlaceWhenItForgetsStates) {
       matcher.accept(byte);
     }
   };
-  write("[[\"" + std::string(3000, 'a'));
+  write("[[\"" + std::string(1700, 'a'));
   EXPECT_FALSE(allows('a'));
   write("\"");
   EXPECT_FALSE(allows(','));

@@ -4,6 +4,11 @@
 
 namespace ingot::grammar {
 
+void Grammar::set_safe_count(Node node, int32_t count) {
+  safe_counts_.resize(edges_.size());
+  safe_counts_[node] = count;
+}
+
 Node Grammar::add() {
   work_.spend(12);
   edges_.emplace_back();

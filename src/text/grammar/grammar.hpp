@@ -54,6 +54,10 @@ class Grammar {
   Node size() const { return static_cast<Node>(edges_.size()); }
   const std::vector<Edge>& edges(Node node) const { return edges_[node]; }
 
+  /// From this node on, no edge of its rule stops a counter that is below the result.
+  int32_t safe_count(Node node) const { return node < std::ssize(safe_counts_) ? safe_counts_[node] : 0; }
+  void set_safe_count(Node node, int32_t count);
+
   Node add();
   Node add(Edge edge);
   void link(Node from, Edge edge);
@@ -75,6 +79,7 @@ class Grammar {
 
  private:
   std::vector<std::vector<Edge>> edges_;
+  std::vector<int32_t> safe_counts_;
   Work work_;
 };
 

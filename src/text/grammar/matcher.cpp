@@ -14,46 +14,27 @@ constexpr size_t kMaxMasks = 128;
 /// Where the texts of an alphabet lead to more states than this, walking its tokens is quicker.
 constexpr size_t kMaxSpread = 16;
 
-struct ByteRange {
-  int low = 0;
-  int high = 0;
-};
-
-/// The characters outside ASCII, after table 3-7 of the Unicode standard. Any further byte is 80 to BF.
-constexpr struct {
-  ByteRange first;
-  ByteRange second;
-  int further;
-} kWideCharacters[] = {
-    {{0xC2, 0xDF}, {0x80, 0xBF}, 0}, {{0xE0, 0xE0}, {0xA0, 0xBF}, 1}, {{0xE1, 0xEC}, {0x80, 0xBF}, 1},
-    {{0xED, 0xED}, {0x80, 0x9F}, 1}, {{0xEE, 0xEF}, {0x80, 0xBF}, 1}, {{0xF0, 0xF0}, {0x90, 0xBF}, 2},
-    {{0xF1, 0xF3}, {0x80, 0xBF}, 2}, {{0xF4, 0xF4}, {0x80, 0x8F}, 2},
-};
-
 void add_distinct(std::vector<State>& states, State state) {
   if (std::find(states.rbegin(), states.rend(), state) == states.rend()) states.push_back(state);
 }
 
-/// Where any one character of the slice's alphabet leads from any of `states`, ascending.
-std::vector<State> spread(Recognizer& recognizer, const std::vector<State>& states, const Slice& slice) {
+/// Where any one character of the slice's alphabet leads.
+std::vector<State> spread(Recognizer& recognizer, State from, const Slice& slice) {
   std::vector<State> reached;
-  for (const State state : states) {
-    for (const char byte : slice.ascii) add_distinct(reached, recognizer.next(state, byte));
-  }
-  const auto after = [&](const std::vector<State>& from, ByteRange bytes) {
+  for (const char byte : slice.ascii) add_distinct(reached, recognizer.next(from, byte));
+  if (!slice.has_wide) return reached;
+  const auto after = [&](const std::vector<State>& states, ByteRange bytes) {
     std::vector<State> to;
-    for (const State state : from) {
+    for (const State state : states) {
       for (int byte = bytes.low; byte <= bytes.high; ++byte) add_distinct(to, recognizer.next(state, byte));
     }
     return to;
   };
-  for (const auto& form : kWideCharacters) {
-    if (!slice.has_wide) break;
-    std::vector<State> ends = after(after(states, form.first), form.second);
-    for (int i = 0; i < form.further; ++i) ends = after(ends, {0x80, 0xBF});
+  for (const WideCharacters& some : kWideAlphabet) {
+    std::vector<State> ends = after(after({from}, some.first), some.second);
+    for (int i = 0; i < some.further; ++i) ends = after(ends, {0x80, 0xBF});
     for (const State state : ends) add_distinct(reached, state);
   }
-  std::sort(reached.begin(), reached.end());
   return reached;
 }
 
@@ -67,29 +48,34 @@ bool Matcher::is_released() {
 }
 
 std::shared_ptr<const TokenBits> Matcher::mask() {
-  if (const auto found = masks_.find(state_); found != masks_.end()) return found->second;
   if (is_released()) return nullptr;
-  if (masks_.size() == kMaxMasks || recognizer_.states() > kMaxStates) masks_.clear();
-  if (recognizer_.states() > kMaxStates) state_ = recognizer_.keep_only(state_);
-  auto bits = std::make_shared<const TokenBits>(make_mask());
-  return masks_[state_] = std::move(bits);
+  if (recognizer_.states() > kMaxStates) {
+    state_ = recognizer_.keep_only(state_);
+    masks_.clear();
+    spreads_.clear();
+  }
+  const State state = recognizer_.without_far_limits(state_, static_cast<int>(tokens_.longest_text()));
+  if (const auto found = masks_.find(state); found != masks_.end()) return found->second;
+  if (masks_.size() == kMaxMasks) masks_.clear();
+  auto bits = std::make_shared<const TokenBits>(make_mask(state));
+  return masks_[state] = std::move(bits);
 }
 
-TokenBits Matcher::make_mask() {
+TokenBits Matcher::make_mask(State state) {
   TokenBits bits = tokens_.no_tokens();
   const Slice& widest = tokens_.slices().back();
-  const std::optional<int> for_all = accepted_length(widest);
+  const std::optional<int> for_all = accepted_length(state, widest);
   for (const Slice& slice : tokens_.slices()) {
-    const std::optional<int> length = for_all || &slice == &widest ? for_all : accepted_length(slice);
+    const std::optional<int> length = for_all || &slice == &widest ? for_all : accepted_length(state, slice);
     if (!length) {
-      walk(slice.trie, bits);
+      walk(state, slice.trie, bits);
     } else if (*length > 0) {
       std::transform(bits.begin(), bits.end(), slice.up_to[*length].begin(), bits.begin(), std::bit_or());
     }
   }
-  walk(tokens_.rest(), bits);
-  for (const Token token : recognizer_.waiting(state_, Edge::Kind::token)) set_bit(bits, token);
-  if (recognizer_.may_end(state_)) {
+  walk(state, tokens_.rest(), bits);
+  for (const Token token : recognizer_.waiting(state, Edge::Kind::token)) set_bit(bits, token);
+  if (recognizer_.may_end(state)) {
     for (const Token token : tokens_.end_tokens()) set_bit(bits, token);
   }
   if (std::all_of(bits.begin(), bits.end(), [](uint32_t word) { return word == 0; })) {
@@ -100,10 +86,16 @@ TokenBits Matcher::make_mask() {
 }
 
 /// The length up to which every text of the slice's alphabet is allowed, if no longer one is.
-std::optional<int> Matcher::accepted_length(const Slice& slice) {
-  std::vector<State> states{state_};
+std::optional<int> Matcher::accepted_length(State start, const Slice& slice) {
+  std::vector<State> states{start};
   for (int length = 0; length < Slice::kLongest; ++length) {
-    std::vector<State> reached = spread(recognizer_, states, slice);
+    std::vector<State> reached;
+    for (const State from : states) {
+      const auto [found, added] = spreads_.try_emplace({from, &slice});
+      if (added) found->second = spread(recognizer_, from, slice);
+      for (const State to : found->second) add_distinct(reached, to);
+    }
+    std::sort(reached.begin(), reached.end());
     if (reached.back() == kRejected) return length;
     if (reached.front() == kRejected || reached.size() > kMaxSpread) return std::nullopt;
     if (reached == states) break;
@@ -112,8 +104,8 @@ std::optional<int> Matcher::accepted_length(const Slice& slice) {
   return Slice::kLongest;
 }
 
-void Matcher::walk(const Trie& trie, TokenBits& bits) {
-  std::vector<State> path(tokens_.longest_text() + 1, state_);
+void Matcher::walk(State start, const Trie& trie, TokenBits& bits) {
+  std::vector<State> path(tokens_.longest_text() + 1, start);
   for (size_t i = 0; i < trie.size();) {
     const TrieNode node = trie[i];
     const State state = recognizer_.next(path[node.depth], node.byte);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <unordered_map>
 
@@ -25,14 +26,15 @@ class Matcher {
   using State = Recognizer::State;
 
   bool is_released();
-  TokenBits make_mask();
-  std::optional<int> accepted_length(const Slice& slice);
-  void walk(const Trie& trie, TokenBits& bits);
+  TokenBits make_mask(State state);
+  std::optional<int> accepted_length(State start, const Slice& slice);
+  void walk(State start, const Trie& trie, TokenBits& bits);
 
   Recognizer recognizer_;
   const TokenIndex& tokens_;
   State state_;  // `kRejected` once a released reply has left the grammar
   std::unordered_map<State, std::shared_ptr<const TokenBits>> masks_;
+  std::map<std::pair<State, const Slice*>, std::vector<State>> spreads_;  // after one of its characters
 };
 
 }  // namespace ingot::grammar

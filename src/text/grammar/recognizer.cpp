@@ -55,7 +55,8 @@ const Recognizer::Expansion& Recognizer::expand(State state) {
       open.insert(open.end(), callers_[thread.callers].begin(), callers_[thread.callers].end());
     }
     for (const Edge& edge : grammar_.edges(thread.node)) {
-      const Thread next{edge.to, thread.count + (edge.kind == Edge::Kind::count ? 1 : 0), thread.callers};
+      const bool counts = edge.kind == Edge::Kind::count && thread.count != kUncounted;
+      const Thread next{edge.to, thread.count + (counts ? 1 : 0), thread.callers};
       if (edge.kind >= Edge::Kind::bytes) {
         expansion.waiting.emplace_back(&edge, next);
       } else if (edge.kind == Edge::Kind::call) {
@@ -104,6 +105,20 @@ std::vector<int32_t> Recognizer::waiting(State state, Edge::Kind kind) {
     if (edge->kind == kind) values.push_back(edge->value);
   }
   return values;
+}
+
+Recognizer::Threads Recognizer::uncount(Threads threads, int bytes) {
+  for (Thread& thread : threads) {
+    if (thread.count < grammar_.safe_count(thread.node) - bytes) thread.count = kUncounted;
+  }
+  return threads;
+}
+
+Recognizer::State Recognizer::without_far_limits(State state, int bytes) {
+  // In a string, the threads are those of one character, and their callers have the count.
+  Threads threads = states_[state];
+  for (Thread& thread : threads) thread.callers = callers_.number(uncount(callers_[thread.callers], bytes));
+  return state_of(std::move(threads));
 }
 
 Recognizer::State Recognizer::keep_only(State state) {

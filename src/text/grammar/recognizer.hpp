@@ -30,6 +30,10 @@ class Recognizer {
   std::vector<int32_t> waiting(State state, Edge::Kind kind);
   bool may_end(State state) { return expand(state).may_end; }
 
+  /// A state that takes the same next `bytes`, without the counts of strings that are further than that from
+  /// their limit. It recurs where the states with counts would not.
+  State without_far_limits(State state, int bytes);
+
   size_t states() const { return expansions_.size(); }
   /// Forgets all states but one, and gives its new number.
   State keep_only(State state);
@@ -46,6 +50,7 @@ class Recognizer {
   };
   using Threads = std::vector<Thread>;
   static constexpr int32_t kNoCallers = 0;
+  static constexpr int32_t kUncounted = -1;
 
   /// Numbers sets of threads, from the empty one on.
   class Sets {
@@ -69,6 +74,7 @@ class Recognizer {
     bool may_end = false;
   };
 
+  Threads uncount(Threads threads, int bytes);
   State state_of(Threads threads);
   const Expansion& expand(State state);
   State add_move(State state, uint8_t byte);

@@ -77,8 +77,13 @@ Node StringRules::rule(const Automaton& strings, int min, int max, Escaping esca
   const auto is_live = [&](int state) { return distances[state] != kUnbounded && distances[state] <= max; };
   if (!is_live(0)) return kDead;
   const Node first = grammar_.size();
-  for (size_t i = 0; i < automaton.states.size(); ++i) grammar_.add();
+  int farthest = 0;
+  for (int state = 0; state < std::ssize(distances); ++state) {
+    grammar_.add();
+    if (is_live(state)) farthest = std::max(farthest, distances[state]);
+  }
   for (int state = 0; state < std::ssize(automaton.states); ++state) {
+    if (max != kUnbounded) grammar_.set_safe_count(first + state, max - farthest);
     if (automaton.states[state].accepts) grammar_.link(first + state, kReturn);
     std::map<int, std::vector<CharRange>> targets;
     for (const Automaton::Move& move : automaton.states[state].moves) {

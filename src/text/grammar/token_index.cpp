@@ -14,7 +14,21 @@ std::vector<Slice> empty_slices() {
   const std::string letters = lower + "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
   // Without what ends a string, starts an escape or starts a marker.
   const std::string plain = letters + " 0123456789!#$%&'()*+,-./:;=>?@]^_`{|}~";
-  return {{lower}, {lower + ' '}, {letters}, {letters + ' '}, {plain}, {plain, /*has_wide=*/true}};
+  return {{lower},         {lower + ' '},         {letters}, {letters + ' '},
+          {letters, true}, {letters + ' ', true}, {plain},   {plain, true}};
+}
+
+/// Whether its bytes outside ASCII are whole characters of the wide alphabet.
+bool is_wide_text(std::string_view text) {
+  if (find_invalid_utf8(text) != std::string_view::npos) return false;
+  const auto within = [](uint8_t byte, ByteRange range) { return byte >= range.low && byte <= range.high; };
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto fits = [&](const WideCharacters& some) {
+      return within(text[i], some.first) && within(text[i + 1], some.second);
+    };
+    if (within(text[i], {0xC0, 0xFF}) && std::ranges::none_of(kWideAlphabet, fits)) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -44,7 +58,7 @@ TokenIndex::TokenIndex(std::vector<std::string> texts, std::span<const Token> en
       fitting &= slices_of_byte[static_cast<uint8_t>(byte)];
       characters += (byte & 0xC0) != 0x80 ? 1 : 0;
     }
-    if (fitting == 0 || characters > Slice::kLongest || find_invalid_utf8(text) != std::string::npos) {
+    if (fitting == 0 || characters > Slice::kLongest || !is_wide_text(text)) {
       members.back().push_back(token);
       continue;
     }

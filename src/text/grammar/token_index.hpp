@@ -27,13 +27,34 @@ struct TrieNode {
 };
 using Trie = std::vector<TrieNode>;
 
+struct ByteRange {
+  int low = 0;
+  int high = 0;
+};
+
+/// Characters outside ASCII, by their first two bytes and how many more they have.
+struct WideCharacters {
+  ByteRange first;
+  ByteRange second;
+  int further = 0;
+};
+
+/// Table 3-7 of the Unicode standard, less the blocks with spaces and line breaks: `.` and `\S` match the
+/// rest.
+constexpr WideCharacters kWideAlphabet[] = {
+    {{0xC2, 0xC2}, {0xA1, 0xBF}, 0}, {{0xC3, 0xDF}, {0x80, 0xBF}, 0}, {{0xE0, 0xE0}, {0xA0, 0xBF}, 1},
+    {{0xE1, 0xE1}, {0x9B, 0xBF}, 1}, {{0xE2, 0xE2}, {0x82, 0xBF}, 1}, {{0xE3, 0xE3}, {0x81, 0xBF}, 1},
+    {{0xE4, 0xEC}, {0x80, 0xBF}, 1}, {{0xED, 0xED}, {0x80, 0x9F}, 1}, {{0xEF, 0xEF}, {0x80, 0xBA}, 1},
+    {{0xEF, 0xEF}, {0xBC, 0xBF}, 1}, {{0xF0, 0xF0}, {0x90, 0xBF}, 2},
+};
+
 /// Tokens made of whole characters from one alphabet. Where a grammar takes any text of the alphabet, as it
 /// does in a string, they are allowed together and their trie is not walked.
 struct Slice {
   static constexpr int kLongest = 32;  // characters in a token
 
   std::string ascii;
-  bool has_wide = false;  // all characters outside ASCII
+  bool has_wide = false;  // `kWideAlphabet`
   Trie trie;
   std::vector<TokenBits> up_to;  // [kLongest + 1]: those of at most so many characters
 };
