@@ -65,7 +65,7 @@ def invent_token(generator: random.Random) -> bytes:
         run("._(-/,\t", 1, 1) + word: 11,
         script(0x4E00, 4000, 3): 17,
         space + script(0x430, 32, 7): 11,
-        space + run("\"\"'(){}[]<>:;,.=/\\*-", 1, 4) + run("\n", 0, 1): 5,
+        space + run('""\'(){}[]<>:;,.=/\\*-', 1, 4) + run("\n", 0, 1): 5,
         run(" ", 1, 100) + run("\n\t", 0, 2): 1,
     }
     token = generator.choices(list(kinds), list(kinds.values()))[0].encode()
@@ -118,7 +118,11 @@ def write_weights(folder: Path, config: Json) -> None:
         tensors[f"{name}.biases"] = filled(-7.5 / 256, rows, columns // GROUP)
     entries, offset = {}, 0
     for name, (dtype, shape, data) in tensors.items():
-        entries[f"model.{name}"] = {"dtype": dtype, "shape": shape, "data_offsets": [offset, offset + len(data)]}
+        entries[f"model.{name}"] = {
+            "dtype": dtype,
+            "shape": shape,
+            "data_offsets": [offset, offset + len(data)],
+        }
         offset += len(data)
     header = json.dumps(entries).encode()
     header += b" " * (-len(header) % 8)
@@ -157,7 +161,9 @@ def measure(port: int, tokens: int, rounds: int) -> Json:
     pairs = {"first_request": [pair(0, ITEMS["records"])]}
     pairs |= {name: [pair(seed, item) for seed in range(rounds)] for name, item in ITEMS.items()}
     free_seconds = statistics.median(free for times in pairs.values() for free, _ in times)
-    costs = {name: statistics.median(bound / free - 1 for free, bound in times) for name, times in pairs.items()}
+    costs = {
+        name: statistics.median(bound / free - 1 for free, bound in times) for name, times in pairs.items()
+    }
     return {
         "free_tokens_per_second": round(tokens / free_seconds, 1),
         "cost_percent": {name: round(100 * cost, 1) for name, cost in costs.items()},

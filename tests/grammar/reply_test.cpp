@@ -129,6 +129,9 @@ TEST_P(Reply, ParallelCalls) {
 TEST_P(Reply, OnlyAStrictToolIsRefusedForItsKeywords) {
   EXPECT_TRUE(allows(kLlama, kRequired, R"({"name": "g", "parameters": {"a": 1}})"));
   EXPECT_FALSE(allows(kLlama, kRequired, R"({"name": "g", "parameters": {}})"));
+  tools.insert(tools.begin(), {"huge", "", R"({"properties": {"a": {"minItems": 1000000000}}})"});
+  EXPECT_TRUE(allows(kLlama, kRequired, R"({"name": "huge", "parameters": {"a": []}})"));
+  tools.erase(tools.begin());
   tools[1].strict = true;
   EXPECT_ERROR(allows(kLlama, {}, ""), ErrorCode::invalid_argument, R"(tool "g": "if" at #)");
 }

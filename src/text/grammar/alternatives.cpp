@@ -46,6 +46,11 @@ void add_part(Schemas& parts, const Schema* part) {
   if (std::find(parts.begin(), parts.end(), part) == parts.end()) parts.push_back(part);
 }
 
+const Json* only_value(const std::vector<Shape>& shapes) {
+  return shapes.size() == 1 && shapes[0].values && shapes[0].values->size() == 1 ? shapes[0].values->front()
+                                                                                 : nullptr;
+}
+
 /// Whether what is generated for the shapes `own` can have the shape `both`, which is narrower.
 bool can_generate(const std::vector<Shape>& own, const Shape& both) {
   const auto shape =
@@ -150,6 +155,10 @@ const Schemas& Alternatives::listed_containers(const Schema& schema, std::string
 
 void Alternatives::check_exclusive(const Branch& a, const Branch& b) {
   document_.work().spend(1 + a.picks.size());
+  // A oneOf of hundreds of constants is how an enum gives each a title.
+  const Json* a_value = only_value(a.shapes);
+  const Json* b_value = only_value(b.shapes);
+  if (a_value && b_value && !jinja::equal(*a_value, *b_value)) return;
   const auto differing = std::find_if(a.picks.begin(), a.picks.end(), [&](const auto& pick) {
     return b.picks.contains(pick.first) && b.picks.at(pick.first) != pick.second;
   });
@@ -157,7 +166,9 @@ void Alternatives::check_exclusive(const Branch& a, const Branch& b) {
   Schemas parts = a.parts;
   for (const Schema* part : b.parts) add_part(parts, part);
   for (const Shape& both : merge_shapes(document_, parts)) {
-    if (is_empty(both, 0) || !(can_generate(a.shapes, both) || can_generate(b.shapes, both))) continue;
+    if (is_empty(both, 0)) continue;
+    document_.work().spend(both.properties.size() * both.properties.size() / 8);
+    if (!can_generate(a.shapes, both) && !can_generate(b.shapes, both)) continue;
     document_.cannot_enforce(
         *differing->first, "oneOf",
         fmt::format("cannot be enforced: one value may satisfy its schemas {} and {}; use anyOf",

@@ -90,6 +90,7 @@ Automaton one_of(std::vector<std::string> texts) {
 }
 
 Automaton intersect(const Automaton& a, const Automaton& b, Work& work) {
+  work.spend(a.states.size() + b.states.size());  // for making them
   Automaton both;
   std::vector<std::pair<int, int>> pairs;
   std::unordered_map<int64_t, int> index;

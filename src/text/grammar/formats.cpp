@@ -51,7 +51,8 @@ void add_addresses(Patterns& patterns) {
   const std::string letter = R"(([\w.~!$&'()*+,;=:@/-]|%[0-9a-fA-F]{2}))";
   const std::string rest = R"((\?()" + letter + R"(|\?)*)?(#()" + letter + R"(|\?)*)?)";
   const std::string scheme = "[a-z][a-z0-9+.-]{0,15}";
-  const std::string site = "://" + patterns["hostname"] + R"((:\d{1,4})?(/)" + letter + "*)?";
+  const std::string host = R"([a-zA-Z0-9]+((\.|-+)[a-zA-Z0-9]+)*(:([1-5]?\d{1,4}|6[0-4]\d{3}))?)";
+  const std::string site = "://" + host + "(/" + letter + "*)?";
   const std::string uri =
       "(" + scheme + site + "|(mailto:|urn:|tel:|data:|file:///)\\w" + letter + "*)" + rest;
   patterns["uri"] = patterns["iri"] = patterns["url"] = uri;

@@ -80,6 +80,9 @@ class Numerals {
     const auto [place, at_low, at_high, remainder] = state;
     const int low = digit(low_, place);
     const int high = digit(high_, place);
+    if (!at_low && !at_high && multiple_ == 1) {
+      return grammar_.link(from, '0' + least, '9', node({place + 1, false, false, 0}));
+    }
     for (int d = std::max(least, at_low ? low : 0); d <= (at_high ? high : 9); ++d) {
       const int64_t rest = (remainder + d * weights_[place]) % multiple_;
       grammar_.link(from, '0' + d, '0' + d,
@@ -115,16 +118,21 @@ class Numerals {
 
 /// Numerals like 1.5e-7, for each exponent whose whole decade lies in the range.
 Node scientific(Grammar& grammar, double low, double high) {
-  std::vector<std::string> exponents;
-  for (int exponent = -kLargestExponent; exponent <= kLargestExponent; ++exponent) {
-    const double decade = std::pow(10.0, exponent);
-    if (decade < low * 1.000001 || decade * 10 > high * 1.000001) continue;
-    const char* sign = exponent < 0 ? "-" : "+";
-    exponents.push_back(std::to_string(exponent));
-    if (exponent >= 0) exponents.push_back(sign + exponents.back());
-    if (std::abs(exponent) < 10) exponents.push_back(fmt::format("{}0{}", sign, std::abs(exponent)));
-  }
-  const Node exponent = grammar.one_of({"e", "E"}, grammar.one_of(std::move(exponents), kReturn));
+  const auto decade = [](int exponent) { return std::pow(10.0, exponent); };
+  constexpr double kMargin = 1.000001;  // for rounding
+  int least = -kLargestExponent;
+  int most = kLargestExponent;
+  while (least <= most && decade(least) < low * kMargin) ++least;
+  while (least <= most && decade(most + 1) > high * kMargin) --most;
+  const auto digits_of = [&](int first, int last) {
+    if (first > last) return kDead;
+    return grammar.maybe("0",
+                         Numerals(grammar, Decimal(first), Decimal(last), last < 10 ? 1 : 2, 0, 1).start());
+  };
+  const Node exponent =
+      grammar.one_of({"e", "E"}, grammar.choice({grammar.maybe("+", digits_of(std::max(least, 0), most)),
+                                                 grammar.text("-", digits_of(std::max(-most, 1), -least))}));
+
   // Few enough digits that the mantissa stays well under ten.
   const bool is_open = high == std::numeric_limits<double>::max();
   Node digits = kDead;

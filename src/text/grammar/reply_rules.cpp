@@ -56,11 +56,16 @@ class ReplyWriter {
     const std::string what = fmt::format("the parameters of the tool \"{}\"", tool.name);
     if (tool.strict) return value(what, tool.parameters, Strictness::refuse, notation);
     if (any_object_ == kDead) any_object_ = value(what, kAnyObject, Strictness::refuse, notation);
+    if (!is_required()) return any_object_;
+    Node rule = kDead;
+    std::swap(grammar_.work(), optional_work_);
     try {
-      return is_required() ? value(what, tool.parameters, Strictness::skip, notation) : any_object_;
+      rule = value_rule(grammar_, strings_, tool.parameters, Strictness::skip, notation);
     } catch (const Error&) {
-      return any_object_;  // nothing was promised of this schema
+      rule = any_object_;  // nothing was promised of this schema
     }
+    std::swap(grammar_.work(), optional_work_);
+    return rule;
   }
 
   Marker marker(std::string_view spelling) const { return {std::string(spelling), find_token_(spelling)}; }
@@ -226,6 +231,7 @@ class ReplyWriter {
   Demands demands_;
   const FindToken& find_token_;
   StringRules strings_;
+  Work optional_work_;  // for tools that are not strict: running out of it fails nothing
   Node json_ = kDead;
   Node any_object_ = kDead;
   std::vector<std::pair<std::string_view, Node>> callables_;  // names, and rules for the arguments

@@ -231,6 +231,7 @@ class Merger {
             const Automaton* keys = document_.pattern(*part, "patternProperties", text, reading);
             return keys && keys->accepts(name);
           };
+          work_.spend(8 + name.size());
           if (!matches(Reading::wide)) continue;
           schemas.push_back(document_.member(*part, "patternProperties", source.text().view()));
           is_additional = is_additional && !matches(Reading::narrow);

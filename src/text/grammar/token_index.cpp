@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <tuple>
 
 #include "text/utf8.hpp"
 
@@ -67,9 +68,9 @@ TokenIndex::TokenIndex(std::vector<std::string> texts, std::span<const Token> en
     set_bit(slices_[slice].up_to[characters], token);
   }
 
-  rest_ = make_trie(std::move(members.back()));
+  rest_ = make_trie(members.back());
   for (size_t i = 0; i < slices_.size(); ++i) {
-    slices_[i].trie = make_trie(std::move(members[i]));
+    slices_[i].trie = make_trie(members[i]);
     std::vector<TokenBits>& up_to = slices_[i].up_to;
     for (size_t n = 1; n < up_to.size(); ++n) {
       for (size_t word = 0; word < up_to[n].size(); ++word) up_to[n][word] |= up_to[n - 1][word];
@@ -77,16 +78,26 @@ TokenIndex::TokenIndex(std::vector<std::string> texts, std::span<const Token> en
   }
 }
 
-Trie TokenIndex::make_trie(std::vector<Token> tokens) const {
-  std::sort(tokens.begin(), tokens.end(), [&](Token a, Token b) { return texts_[a] < texts_[b]; });
+Trie TokenIndex::make_trie(const std::vector<Token>& tokens) const {
+  // The first eight bytes settle most comparisons without a visit to the text.
+  std::vector<std::tuple<uint64_t, std::string_view, Token>> sorted;
+  size_t bytes = 0;
+  for (const Token token : tokens) {
+    const std::string_view text = texts_[token];
+    uint64_t head = 0;
+    for (size_t i = 0; i < 8; ++i) head = head << 8 | (i < text.size() ? static_cast<uint8_t>(text[i]) : 0);
+    sorted.emplace_back(head, text, token);
+    bytes += text.size();
+  }
+  std::sort(sorted.begin(), sorted.end());
   Trie trie;
+  trie.reserve(bytes);
   std::vector<size_t> path;  // the nodes of the text before
   const auto leave = [&](size_t depth) {
     for (; path.size() > depth; path.pop_back()) trie[path.back()].after = static_cast<int32_t>(trie.size());
   };
   std::string_view before;
-  for (const Token token : tokens) {
-    const std::string_view text = texts_[token];
+  for (const auto& [head, text, token] : sorted) {
     // Tokens of the same text each get a last node of their own.
     leave(std::mismatch(text.begin(), text.end() - 1, before.begin(), before.end()).first - text.begin());
     for (const char byte : text.substr(path.size())) {

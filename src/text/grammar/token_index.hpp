@@ -74,7 +74,7 @@ class TokenIndex {
   size_t longest_text() const { return longest_text_; }
 
  private:
-  Trie make_trie(std::vector<Token> tokens) const;
+  Trie make_trie(const std::vector<Token>& tokens) const;
 
   std::vector<std::string> texts_;
   std::vector<Token> end_tokens_;

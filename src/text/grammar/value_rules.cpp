@@ -74,7 +74,7 @@ class ValueWriter {
   Node rule(const Shape& shape) {
     if (shape.type == Type::object) return object(shape, /*as_elements=*/false);
     if (shape.type == Type::array) return array(shape);
-    if (shape.type == Type::string) return quoted(characters(shape, writable_, escaping()));
+    if (shape.type == Type::string) return string(shape);
     if (shape.values) {
       std::vector<std::string> texts;
       for (const Json* scalar : *shape.values) texts.push_back(spell_scalar(*scalar));
@@ -86,6 +86,20 @@ class ValueWriter {
     }
     const auto [found, added] = numbers_.try_emplace({range.low, range.high, range.multiple});
     if (added) found->second = number_rule(grammar_, range);
+    return found->second;
+  }
+
+  /// Large schemas repeat a few formats and patterns many times.
+  Node string(const Shape& shape) {
+    if (shape.values) return quoted(characters(shape, writable_, escaping()));
+    std::string key = fmt::format("{} {}", shape.min, shape.max);
+    for (const Schema* part : shape.parts) {
+      for (const char* keyword : {"pattern", "format"}) {
+        if (const Json* text = part->find(keyword)) key += keyword + spell_scalar(*text);
+      }
+    }
+    const auto [found, added] = strings_by_key_.try_emplace(std::move(key));
+    if (added) found->second = quoted(characters(shape, writable_, escaping()));
     return found->second;
   }
 
@@ -250,6 +264,7 @@ class ValueWriter {
   std::map<Schemas, Node> values_;
   std::vector<const std::pair<const Schemas, Node>*> unwritten_;
   std::map<std::tuple<double, double, int64_t>, Node> numbers_;
+  std::map<std::string, Node> strings_by_key_;
 };
 
 }  // namespace
