@@ -3,6 +3,8 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "text/jinja/print.hpp"
+
 namespace ingot {
 namespace {
 
@@ -83,6 +85,20 @@ Value parse_json_value(std::string_view json, std::string_view what) {
     refuse("{}: {}", what, error.what());
   }
   return builder.result();
+}
+
+Value try_json_value(std::string_view json) {
+  // The parser would take a null byte for the end.
+  if (json.find('\0') != std::string_view::npos) return {};
+  try {
+    return parse_json_value(json, "");
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+Text write_json_value(const Value& value) {
+  return to_json(value, {.item_separator = Text(", "), .key_separator = Text(": ")});
 }
 
 }  // namespace ingot

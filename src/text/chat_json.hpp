@@ -9,5 +9,9 @@ namespace ingot {
 /// Reads JSON as Python does: keys keep their order, `1.0` stays a float, and integers of any size stay
 /// exact. An error is `ErrorCode::invalid_argument`, and begins with `what`.
 jinja::Value parse_json_value(std::string_view json, std::string_view what);
+/// Undefined if `json` is not valid.
+jinja::Value try_json_value(std::string_view json);
+/// Writes JSON as Python does, on one line.
+jinja::Text write_json_value(const jinja::Value& value);
 
 }  // namespace ingot

@@ -6,17 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include "text/span.hpp"
+
 struct pcre2_real_code_8;
 
 namespace ingot::tokenizing {
-
-/// A range of bytes in a text.
-struct Span {
-  size_t begin = 0;
-  size_t end = 0;
-
-  std::string_view of(std::string_view text) const { return text.substr(begin, end - begin); }
-};
 
 /// Something to search for. Cheap to copy. All texts must be valid UTF-8: nothing checks them here.
 class Pattern {

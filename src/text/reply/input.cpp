@@ -1,0 +1,49 @@
+#include "text/reply/input.hpp"
+
+namespace ingot {
+
+void ReplyInput::append(std::string_view text) {
+  text_ += text;
+  waiting_ = false;
+}
+
+void ReplyInput::end(bool turn_ended) {
+  ended_ = true;
+  turn_ended_ = turn_ended;
+  waiting_ = false;
+}
+
+bool ReplyInput::has(size_t offset) {
+  const bool present = place_ + offset < text_.size();
+  if (!present && !ended_) waiting_ = true;
+  return present && !waiting_;
+}
+
+bool ReplyInput::at(std::string_view marker, size_t offset) {
+  for (const char byte : marker) {
+    if (!has(offset) || text_[place_ + offset++] != byte) return false;
+  }
+  return !marker.empty();
+}
+
+bool ReplyInput::at_one_of(std::string_view bytes, size_t offset) {
+  return has(offset) && is_one_of(text_[place_ + offset], bytes);
+}
+
+bool ReplyInput::at_turn_end(size_t offset) {
+  return !has(offset) && turn_ended_;
+}
+
+bool ReplyInput::eat(std::string_view marker) {
+  if (!at(marker)) return false;
+  skip(marker.size());
+  return true;
+}
+
+size_t ReplyInput::run(std::string_view bytes, bool among, size_t offset) {
+  const size_t limit = offset + kLongestRun;
+  while (offset < limit && has(offset) && is_one_of(text_[place_ + offset], bytes) == among) ++offset;
+  return offset;
+}
+
+}  // namespace ingot

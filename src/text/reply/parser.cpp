@@ -1,0 +1,255 @@
+#include "text/reply/parser.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "text/reply/tool_name.hpp"
+
+namespace ingot {
+namespace {
+
+constexpr std::array<std::string_view, 7> kHarmonyMarkers{
+    "<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>", "<|call|>", "<|return|>"};
+/// Gemma writes this, then the channel's name.
+constexpr std::string_view kGemmaChannel = "<|channel>";
+/// Unlike other markers, this one may be a word in a text.
+constexpr std::string_view kToolCallTag = "<tool_call>";
+
+}  // namespace
+
+ReplyParser::Markers ReplyParser::markers_of(CallSyntax syntax) {
+  switch (syntax) {
+    case CallSyntax::hermes:
+    case CallSyntax::qwen_xml:
+      return {kToolCallTag, "</tool_call>", {}};
+    case CallSyntax::harmony:
+      return {{}, "<|", {}};
+    case CallSyntax::gemma4:
+      return {"<|tool_call>", "<tool_call|>", "<|tool_response>"};
+    case CallSyntax::llama3:
+      return {"<|python_tag|>", {}, "<|eom_id|>"};
+    case CallSyntax::mistral:
+      return {"[TOOL_CALLS]", {}, {}};
+    case CallSyntax::none:
+      break;
+  }
+  return {};
+}
+
+ReplyParser::ReplyParser(ReplyForm form)
+    : form_(std::move(form)), markers_(markers_of(form_.syntax.calls)), output_(!form_.tools.empty()) {
+  if (harmony()) state_ = State::header;
+  if (form_.syntax.start == ReplyStart::in_reasoning) {
+    output_.mark();
+    enter(State::reasoning, 0);
+  }
+}
+
+bool ReplyParser::reads(std::string_view spelling) const {
+  if (spelling.empty()) return false;
+  if (harmony())
+    return std::find(kHarmonyMarkers.begin(), kHarmonyMarkers.end(), spelling) != kHarmonyMarkers.end();
+  const ReplySyntax& syntax = form_.syntax;
+  if (syntax.reasoning_open.starts_with(spelling) || spelling == syntax.reasoning_close ||
+      spelling == markers_.turn_end)
+    return true;
+  return !form_.tools.empty() && (spelling == markers_.call_open || spelling == markers_.call_close ||
+                                  (syntax.calls == CallSyntax::gemma4 && spelling == "<|\"|>"));
+}
+
+std::vector<ReplyPiece> ReplyParser::push(std::string_view text) {
+  input_.append(text);
+  run();
+  return output_.take();
+}
+
+std::vector<ReplyPiece> ReplyParser::finish(bool turn_ended) {
+  input_.end(turn_ended);
+  if (!turn_ended) cut();
+  for (run(); block_ || trial_start_; run()) {
+    if (block_) {
+      block_->close(input_);
+      end_block();
+    } else {
+      end_trial(true);
+    }
+  }
+  output_.finish();
+  return output_.take();
+}
+
+/// In a call or a header, what is still unread is the start of a marker, an escape or a closing quote.
+void ReplyParser::cut() {
+  no_calls_before_ = input_.size();
+  if (trial_start_) return end_trial(false);
+  if (block_ && block_->calls() == 0) {
+    input_.seek(block_start_);
+    input_.eat(markers_.call_open);
+  } else if (block_ || header_.found() || (harmony() && input_.at("<|"))) {
+    if (block_) block_->cut();
+    input_.seek(input_.size());
+  }
+  block_.reset();
+}
+
+void ReplyParser::run() {
+  while (input_.ready()) step();
+}
+
+void ReplyParser::step() {
+  if (trial_start_ && input_.at(form_.syntax.reasoning_close)) return end_trial(false);
+  if (input_.waiting()) return;
+  if (block_) {
+    block_->step(input_);
+    if (block_->ended()) end_block();
+  } else if (state_ == State::header) {
+    read_header();
+  } else if (state_ == State::reasoning) {
+    read_reasoning();
+  } else {
+    read_answer();
+  }
+}
+
+void ReplyParser::enter(State state, size_t place) {
+  if (state_ == State::reasoning) reasoning_.back().end = place;
+  if (state == State::reasoning) reasoning_.push_back({place, std::numeric_limits<size_t>::max()});
+  state_ = state;
+}
+
+void ReplyParser::read_header() {
+  header_.step(input_);
+  if (!header_.ended()) return;
+  const HarmonyHeader header = std::exchange(header_, {});
+  if (header.found()) output_.mark();
+  constexpr std::string_view prefix = "functions.";
+  std::string_view name = header.recipient();
+  const bool is_function =
+      name.starts_with(prefix) || std::any_of(form_.tools.begin(), form_.tools.end(),
+                                              [&](const Tool& tool) { return tool.name == name; });
+  if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+  if (is_function && may_call() && is_tool_name(name)) {
+    block_.emplace(CallSite{form_.tools, &output_, markers_.call_close}, /*parallel=*/false, name);
+  }
+  // A message to a tool that nobody offered, such as the browser, is part of the model's own work.
+  const bool is_reasoning = !block_ && (header.is_analysis() || !header.recipient().empty());
+  enter(is_reasoning ? State::reasoning : State::answer, input_.place());
+}
+
+bool ReplyParser::eat_message_end() {
+  if (!harmony()) return false;
+  const size_t place = input_.place();
+  if (input_.eat("<|call|>") || input_.eat("<|return|>")) {
+    turn_ended_ = true;
+  } else if (!input_.eat("<|end|>") && !input_.at("<|start|>") && !input_.at("<|channel|>")) {
+    return input_.eat("<|message|>") || input_.eat("<|constrain|>");
+  }
+  enter(State::header, place);
+  return true;
+}
+
+bool ReplyParser::eat_turn_end() {
+  const bool ends = input_.eat(markers_.turn_end);
+  turn_ended_ = turn_ended_ || ends;
+  return ends;
+}
+
+bool ReplyParser::eat_reasoning_open() {
+  const std::string& open = form_.syntax.reasoning_open;
+  return input_.eat(open) || (open.starts_with(kGemmaChannel) && input_.eat(kGemmaChannel));
+}
+
+void ReplyParser::read_reasoning() {
+  const size_t place = input_.place();
+  if (eat_message_end() || eat_turn_end() || open_block()) return;
+  if (trial_start_) {
+    if (is_one_of(input_.front(), kSpaces)) return input_.skip(1);
+    if (!input_.waiting()) end_trial(false);
+  } else if (input_.eat(form_.syntax.reasoning_close)) {
+    output_.mark();
+    enter(State::answer, place);
+  } else if ((output_.has_reasoning() || !eat_reasoning_open()) && !input_.waiting()) {
+    output_.reasoning(input_.take());
+  }
+}
+
+void ReplyParser::read_answer() {
+  if (!in_string_) {
+    if (eat_message_end() || eat_turn_end() || open_block()) return;
+    // After the answer has begun, `<think>` is a word in it. Gemma's markers never are.
+    if (!harmony() && (!output_.has_text() || form_.syntax.reasoning_open.starts_with(kGemmaChannel))) {
+      if (eat_reasoning_open()) {
+        output_.mark();
+        return enter(State::reasoning, input_.place());
+      }
+      if (input_.eat(form_.syntax.reasoning_close)) return output_.mark();
+    }
+    if (input_.waiting()) return;
+  }
+  const char byte = input_.take();
+  if (form_.json_answer && byte == '"' && !escaped_) in_string_ = !in_string_;
+  escaped_ = in_string_ && byte == '\\' && !escaped_;
+  output_.text(byte);
+}
+
+bool ReplyParser::may_call() const {
+  return !form_.tools.empty() && (form_.parallel_calls || (calls_ == 0 && !trial_start_));
+}
+
+bool ReplyParser::open_block() {
+  const size_t place = input_.place();
+  if (!may_call() || harmony() || place < no_calls_before_) return false;
+  const bool in_reasoning = state_ == State::reasoning;
+  const bool is_llama = form_.syntax.calls == CallSyntax::llama3;
+  CallSite site{form_.tools, in_reasoning ? &trial_output_ : &output_, markers_.call_close};
+  site.after_marker = input_.eat(markers_.call_open);
+  if (!site.after_marker) {
+    // Llama writes no marker, and small models forget theirs.
+    const bool may_be_bare = !in_reasoning && !output_.has_text() && (is_llama || !form_.json_answer);
+    if (!input_.at("<function=") && !(may_be_bare && (input_.at_one_of("{[") || input_.at("```"))))
+      return false;
+  }
+  if (in_reasoning || !site.after_marker) {
+    const bool is_checked =
+        is_llama && (input_.at(R"({"name")") || input_.at(R"({"type": "function", "name")"));
+    if (input_.waiting()) {
+      input_.seek(place);
+      return false;
+    }
+    site.proof = is_checked ? CallSite::Proof::offered : CallSite::Proof::offered_lax;
+  }
+  if (in_reasoning && !trial_start_) trial_start_ = place;
+  block_start_ = place;
+  block_.emplace(site, form_.parallel_calls);
+  return true;
+}
+
+void ReplyParser::end_block() {
+  const int calls = block_->calls();
+  const bool complete = block_->complete();
+  block_.reset();
+  if (trial_start_) {
+    if (calls == 0 || !complete) end_trial(false);
+    return;
+  }
+  calls_ += calls;
+  if (calls > 0) return;
+  no_calls_before_ = std::max(input_.place(), block_start_ + 1);
+  input_.seek(block_start_);
+  if (markers_.call_open != kToolCallTag) input_.eat(markers_.call_open);
+}
+
+void ReplyParser::end_trial(bool passed) {
+  const size_t start = *std::exchange(trial_start_, std::nullopt);
+  block_.reset();
+  trial_output_.take();
+  if (passed) {
+    enter(State::answer, start);
+  } else {
+    no_calls_before_ = std::max({no_calls_before_, input_.place(), start + 1});
+  }
+  input_.seek(start);
+}
+
+}  // namespace ingot

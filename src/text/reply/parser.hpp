@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "text/reply/call_block.hpp"
+#include "text/reply/harmony_header.hpp"
+#include "text/reply/syntax.hpp"
+#include "text/span.hpp"
+
+namespace ingot {
+
+/// What a request expects of its reply.
+struct ReplyForm {
+  ReplySyntax syntax;
+  std::vector<Tool> tools;  ///< Without any, nothing is a call.
+  bool parallel_calls = true;
+  bool json_answer = false;  ///< Markers inside the answer's strings are text.
+};
+
+/// Splits a reply into reasoning, text and tool calls, the same however its text is divided. It reads no byte
+/// more than a few times, and text that turns out to be no call is delivered as it was written.
+class ReplyParser {
+ public:
+  explicit ReplyParser(ReplyForm form);
+  ReplyParser(const ReplyParser&) = delete;
+  ReplyParser& operator=(const ReplyParser&) = delete;
+
+  /// Whether a special token with this spelling is part of the syntax, and so must be pushed.
+  bool reads(std::string_view spelling) const;
+  /// If `text` is whole characters, so is each piece.
+  std::vector<ReplyPiece> push(std::string_view text);
+  /// If the model ended its turn, a call that it left open is closed. If it was cut short, the call stays as
+  /// it is.
+  std::vector<ReplyPiece> finish(bool turn_ended);
+
+  /// Whether a marker has ended the turn.
+  bool turn_ended() const { return turn_ended_; }
+  /// Where the reasoning lay in the text, markers aside. Final after `finish`.
+  const std::vector<Span>& reasoning() const { return reasoning_; }
+
+ private:
+  enum class State { header, reasoning, answer };
+
+  struct Markers {
+    std::string_view call_open;
+    std::string_view call_close;
+    std::string_view turn_end;
+  };
+  static Markers markers_of(CallSyntax syntax);
+
+  bool harmony() const { return form_.syntax.calls == CallSyntax::harmony; }
+  bool may_call() const;
+  void cut();
+  void run();
+  void step();
+  void read_header();
+  void read_reasoning();
+  void read_answer();
+  bool eat_reasoning_open();
+  bool eat_message_end();
+  bool eat_turn_end();
+  void enter(State state, size_t place);
+  bool open_block();
+  void end_block();
+  void end_trial(bool passed);
+
+  ReplyForm form_;
+  Markers markers_;
+  ReplyInput input_;
+  ReplyOutput output_;
+  State state_ = State::answer;
+  HarmonyHeader header_;
+  std::optional<CallBlock> block_;
+  size_t block_start_ = 0;
+  size_t no_calls_before_ = 0;  // This text has been tried as a call.
+  int calls_ = 0;
+  /// Calls inside the reasoning count only if the turn ends with them. Until that is known they are read on
+  /// trial, from this place, into `trial_output_`.
+  std::optional<size_t> trial_start_;
+  ReplyOutput trial_output_{false};
+  bool in_string_ = false;  // Of a JSON answer.
+  bool escaped_ = false;
+  bool turn_ended_ = false;
+  std::vector<Span> reasoning_;
+};
+
+}  // namespace ingot

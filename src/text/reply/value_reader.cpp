@@ -1,0 +1,193 @@
+#include "text/reply/value_reader.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "text/chat_json.hpp"
+
+namespace ingot {
+namespace {
+
+/// Gemma's quote, inside which nothing is escaped.
+constexpr std::string_view kRawQuote = "<|\"|>";
+constexpr size_t kUnicodeEscapeBytes = 6;
+
+std::optional<unsigned> unicode_escape_at(ReplyInput& input, size_t offset) {
+  const size_t end = offset + kUnicodeEscapeBytes;
+  if (!input.at("\\u", offset) || input.over("0123456789abcdefABCDEF", offset + 2) < end) return std::nullopt;
+  const std::string_view digits = input.view(offset + 2, end);
+  unsigned unit = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16);
+  return unit;
+}
+
+/// A backslash that starts no escape stands for itself, as in a regular expression or a path.
+void read_escape(ReplyInput& input, std::string& json) {
+  const auto is_half = [](std::optional<unsigned> unit, unsigned first) {
+    return unit && (*unit & 0xFC00) == first;
+  };
+  const std::optional<unsigned> unit = unicode_escape_at(input, 0);
+  const bool is_pair =
+      is_half(unit, 0xD800) && is_half(unicode_escape_at(input, kUnicodeEscapeBytes), 0xDC00);
+  const bool is_simple = input.at_one_of("\"\\/bfnrt", 1);
+  const bool is_quote = input.at("'", 1);
+  if (input.waiting()) return;
+  size_t length = is_simple || is_quote ? 2 : 1;
+  if (unit) length = is_pair ? 2 * kUnicodeEscapeBytes : kUnicodeEscapeBytes;
+  if (!is_pair && (is_half(unit, 0xD800) || is_half(unit, 0xDC00))) {
+    json += "\\ufffd";
+  } else if (unit || is_simple) {
+    json += input.view(0, length);
+  } else {
+    json += is_quote ? "'" : "\\\\";
+  }
+  input.skip(length);
+}
+
+std::string unquote(std::string_view json) {
+  const jinja::Value value = try_json_value(json);
+  return value.is_text() ? std::string(value.text().view()) : std::string();
+}
+
+}  // namespace
+
+void ValueReader::step(ReplyInput& input, std::string& json) {
+  if (!quote_.empty()) return read_string(input, json);
+  if (input.at(closer_) && !input.at(kRawQuote) && !input.waiting()) return close(json);
+  if (input.waiting()) return;
+  if (in_word_) return read_word(input, json);
+  read_between(input, json);
+}
+
+void ValueReader::close(std::string& json) {
+  if (in_word_) end_word(json);
+  if (!quote_.empty()) end_string(json);
+  while (!open_.empty()) end_container(json);
+  done_ = true;
+}
+
+/// Commas and colons are written where JSON needs them, whether or not they are read.
+void ValueReader::read_between(ReplyInput& input, std::string& json) {
+  const char byte = input.front();
+  const bool is_raw = input.at(kRawQuote);
+  if (input.waiting()) return;
+  if (byte == '}' || byte == ']') {
+    if (open_.empty()) return close(json);
+    // The bracket of an outer container closes the inner ones too.
+    if (byte == open_.back() || !is_one_of(byte, open_)) input.skip(1);
+    end_container(json);
+  } else if (byte == ',' && after_key_) {
+    json += "null";
+    end_item();
+  } else if (is_one_of(byte, kSpaces) || byte == ',' || byte == (expects_key() ? '{' : ':')) {
+    input.skip(1);
+  } else if ((byte == '{' || byte == '[') && !expects_key()) {
+    if (open_.size() == kDeepest) {
+      fail(ErrorCode::unsupported, "the model nested a tool call's arguments past the limit of {} levels",
+           kDeepest);
+    }
+    begin_item(json);
+    json += input.take();
+    open_ += byte == '{' ? '}' : ']';
+    first_ = true;
+    after_key_ = false;
+    types_ = {};
+  } else if (is_raw || byte == '"' || byte == '\'') {
+    begin_item(json);
+    quote_ = byte == '"' ? "\"" : "'";
+    if (is_raw) quote_ = kRawQuote;
+    input.skip(quote_.size());
+    holding_ = expects_key() || !types_.allows(JsonTypes::string);
+    (holding_ ? held_ : json) += '"';
+  } else {
+    begin_item(json);
+    in_word_ = true;
+  }
+}
+
+void ValueReader::read_word(ReplyInput& input, std::string& json) {
+  const char byte = input.front();
+  const bool next_string = byte == '"' && held_.ends_with(' ');
+  if (next_string || is_one_of(byte, expects_key() ? ":,}" : ",}]\n")) return end_word(json);
+  held_ += input.take();
+}
+
+void ValueReader::read_string(ReplyInput& input, std::string& json) {
+  std::string& out = holding_ ? held_ : json;
+  if (string_ends(input)) {
+    input.skip(quote_.size());
+    end_string(json);
+  } else if (quote_is_missing(input)) {
+    end_string(json);
+  } else if (quote_ != kRawQuote && input.at("\\")) {
+    read_escape(input, out);
+  } else if (!input.waiting()) {
+    append_escaped(out, input.take());
+  }
+}
+
+/// A quote with more words after it is one that the model forgot to escape.
+bool ValueReader::string_ends(ReplyInput& input) const {
+  if (!input.at(quote_)) return false;
+  if (quote_ == kRawQuote || expects_key()) return true;
+  const size_t next = input.over(kSpaces, 1);
+  return input.at_one_of(",:}]", next) || next > ReplyInput::kLongestRun ||
+         (next > 1 && input.at(quote_, next)) || input.at(closer_, next) || input.at_turn_end(next);
+}
+
+/// Whether only closing brackets and the closer stand between here and the end of the turn.
+bool ValueReader::quote_is_missing(ReplyInput& input) const {
+  if (!input.at_one_of("}]") && !input.at(closer_)) return false;
+  const size_t closer = input.over(kSpaces, input.over("}]"));
+  return input.at(closer_, closer) && input.at_turn_end(input.over(kSpaces, closer + closer_.size()));
+}
+
+void ValueReader::begin_item(std::string& json) {
+  if (!after_key_ && !std::exchange(first_, false)) json += ", ";
+}
+
+void ValueReader::end_word(std::string& json) {
+  held_.erase(held_.find_last_not_of(kSpaces) + 1);
+  in_word_ = false;
+  const std::string_view literal = expects_key() ? "" : json_literal(held_);
+  if (!literal.empty() && (literal == "null" || !types_.only_string())) {
+    json += literal;
+    held_.clear();
+    return end_item();
+  }
+  held_ = '"' + escape_json(held_);
+  holding_ = true;
+  end_string(json);
+}
+
+void ValueReader::end_string(std::string& json) {
+  quote_ = {};
+  const std::string string = std::exchange(held_, {}) + '"';
+  if (expects_key()) {
+    json += string + ": ";
+    after_key_ = true;
+    if (schema_ != nullptr && open_.size() == 1) types_ = schema_->types_of(unquote(string));
+    return;
+  }
+  json += holding_ && !types_.allows(JsonTypes::string) ? typed_json(unquote(string), types_) : string;
+  end_item();
+}
+
+void ValueReader::end_item() {
+  first_ = false;
+  after_key_ = false;
+  types_ = {};
+  done_ = open_.empty();
+}
+
+void ValueReader::end_container(std::string& json) {
+  if (after_key_) json += "null";
+  json += open_.back();
+  open_.pop_back();
+  end_item();
+}
+
+}  // namespace ingot

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "text/reply/input.hpp"
+#include "text/reply/types.hpp"
+
+namespace ingot {
+
+/// Reads one value and writes it as JSON, as it comes. It reads JSON, Python's literals and Gemma's notation,
+/// and mends commas, quotes and brackets that a model left out or put in.
+class ValueReader {
+ public:
+  /// Low enough for the value to come back in a request. Deeper nesting throws.
+  static constexpr size_t kDeepest = 64;
+
+  /// Outside a string, the marker `closer` ends the value. `schema`, if any, types the members of an object.
+  explicit ValueReader(std::string_view closer, const ToolSchema* schema = nullptr)
+      : closer_(closer), schema_(schema) {}
+
+  /// Reads a little of an input that is ready.
+  void step(ReplyInput& input, std::string& json);
+  /// Closes whatever is open.
+  void close(std::string& json);
+  /// Writes what was held back, and closes nothing.
+  void cut(std::string& json) const { json += quote_.empty() ? escape_json(held_) : held_; }
+  bool done() const { return done_; }
+
+ private:
+  void read_between(ReplyInput& input, std::string& json);
+  void read_word(ReplyInput& input, std::string& json);
+  void read_string(ReplyInput& input, std::string& json);
+  bool string_ends(ReplyInput& input) const;
+  bool quote_is_missing(ReplyInput& input) const;
+  void begin_item(std::string& json);
+  void end_word(std::string& json);
+  void end_string(std::string& json);
+  void end_item();
+  void end_container(std::string& json);
+  bool expects_key() const { return open_.ends_with('}') && !after_key_; }
+
+  std::string_view closer_;
+  const ToolSchema* schema_;
+  std::string open_;        // The brackets that would close the open containers.
+  bool first_ = true;       // The innermost has no item yet.
+  bool after_key_ = false;  // The innermost awaits a member's value.
+  std::string_view quote_;  // Of the open string.
+  bool in_word_ = false;
+  bool holding_ = false;  // The open string is a key, or may stand for another type.
+  std::string held_;      // The open word, or the open string in JSON.
+  JsonTypes types_;       // Of the next value.
+  bool done_ = false;
+};
+
+}  // namespace ingot

@@ -1,0 +1,382 @@
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "support/expect_error.hpp"
+#include "text/chat_json.hpp"
+#include "text/reply/parser.hpp"
+#include "text/utf8.hpp"
+
+namespace ingot {
+namespace {
+
+using Kind = ReplyPiece::Kind;
+using Pieces = std::vector<ReplyPiece>;
+
+constexpr bool kCut = false;
+
+ReplyForm form_of(CallSyntax calls, ReplyStart start = ReplyStart::before_reasoning) {
+  ReplyForm form{.syntax = {calls, "<think>", "</think>", start}};
+  if (calls == CallSyntax::gemma4) form.syntax = {calls, "<|channel>thought", "<channel|>", start};
+  if (calls == CallSyntax::harmony) form.syntax = {calls, "<|channel|>analysis<|message|>", "<|end|>", start};
+  form.tools = {{.name = "f",
+                 .parameters = R"({"$defs": {"count": {"type": "integer"}, "loop": {"$ref": "#/$defs/loop"}},
+    "properties": {"s": {"type": "string"}, "t": {"enum": ["1", "true"]}, "n": {"$ref": "#/$defs/count"},
+      "x": {"type": "number"}, "b": {"type": "boolean"}, "a": {"type": "array"}, "o": {"type": "object"},
+      "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "either": {"type": ["string", "integer"]},
+      "loop": {"$ref": "#/$defs/loop"}}})"},
+                {.name = "g"},
+                {.name = "strict", .strict = true}};
+  return form;
+}
+
+void append(Pieces& all, const Pieces& more) {
+  for (const ReplyPiece& piece : more) {
+    if (all.empty() || all.back().kind != piece.kind || piece.kind == Kind::call)
+      all.push_back({piece.kind, {}});
+    all.back().text += piece.text;
+  }
+}
+
+/// Reasoning in «», text in ‹›, and a call as its name and arguments.
+std::string show(const Pieces& pieces) {
+  std::string shown;
+  for (const auto& [kind, text] : pieces) {
+    if (kind == Kind::reasoning) shown += "«" + text + "»";
+    if (kind == Kind::text) shown += "‹" + text + "›";
+    if (kind == Kind::call || kind == Kind::arguments) shown += text;
+  }
+  return shown;
+}
+
+Pieces parse(const ReplyForm& form, std::string_view text, size_t first, size_t stride, bool turn_ended) {
+  ReplyParser parser(form);
+  Pieces pieces;
+  append(pieces, parser.push(text.substr(0, first)));
+  for (size_t at = first; at < text.size(); at += stride)
+    append(pieces, parser.push(text.substr(at, stride)));
+  append(pieces, parser.finish(turn_ended));
+  return pieces;
+}
+
+/// Parses the text whole, split at every byte, and a byte at a time, and expects one result.
+std::string read(const ReplyForm& form, std::string_view text, bool turn_ended = true) {
+  const std::string whole = show(parse(form, text, 0, 1, turn_ended));
+  for (size_t split = 0; split <= text.size(); ++split) {
+    const std::string result = show(parse(form, text, split, text.size(), turn_ended));
+    if (result != whole) return fmt::format("split at {}: {}, but by bytes: {}", split, result, whole);
+  }
+  return whole;
+}
+
+std::string read(CallSyntax calls, std::string_view text, bool turn_ended = true) {
+  return read(form_of(calls), text, turn_ended);
+}
+
+std::string hermes(std::string_view arguments) {
+  return read(CallSyntax::hermes,
+              fmt::format("<tool_call>\n{{\"name\": \"f\", \"arguments\": {}}}\n</tool_call>", arguments));
+}
+
+std::string xml_call(std::string_view name, std::string_view value) {
+  return fmt::format("<tool_call>\n<function=f>\n<parameter={}>\n{}\n</parameter>\n</function>\n</tool_call>",
+                     name, value);
+}
+
+std::string xml(std::string_view name, std::string_view value) {
+  return read(CallSyntax::qwen_xml, xml_call(name, value));
+}
+
+/// One call with the same nested arguments in each syntax.
+const std::string kNested =
+    R"({"a": [1, -2.5e3, [], {"k": null}], "o": {"p": {"q": true}}, "s": "}{, \"ü\": [\n\\"})";
+const std::vector<std::pair<CallSyntax, std::string>> kNestedCalls{
+    {CallSyntax::hermes, "<tool_call>\n{\"name\": \"f\", \"arguments\": " + kNested + "}\n</tool_call>"},
+    {CallSyntax::qwen_xml,
+     "<tool_call>\n<function=f>\n<parameter=a>\n[1, -2.5e3, [], {\"k\": null}]\n</parameter>\n<parameter=o>\n"
+     "{\"p\": {\"q\": true}}\n</parameter>\n<parameter=s>\n}{, \"ü\": "
+     "[\n\\\n</parameter>\n</function>\n</tool_call>"},
+    {CallSyntax::harmony,
+     "<|channel|>commentary to=functions.f <|constrain|>json<|message|>" + kNested + "<|call|>"},
+    {CallSyntax::gemma4,
+     "<|tool_call>call:f{a:[1,-2.5e3,[],{k:null}],o:{p:{q:true}},s:<|\"|>}{, \"ü\": "
+     "[\n\\<|\"|>}<tool_call|>"},
+    {CallSyntax::llama3, R"({"name": "f", "parameters": )" + kNested + "}"},
+    {CallSyntax::mistral,
+     R"([TOOL_CALLS][{"name": "f", "arguments": )" + kNested + R"(, "id": "a1B2c3D4e"}])"},
+};
+
+TEST(ReplyParser, TextWithoutMarkersIsUntouched) {
+  for (const auto& [syntax, call] : kNestedCalls) {
+    for (const std::string text :
+         {"  a < b\n\n", "\n", "[1, 2]", "```json\n{\"name\": \"Bob\"}\n```", "<thin", "{", "finally",
+          R"({"name": "f", "description": "a tool"})", R"({"name": "h", "arguments": {}})"}) {
+      EXPECT_EQ(read(syntax, text), "‹" + text + "›");
+      EXPECT_EQ(read(syntax, text, kCut), "‹" + text + "›");
+    }
+  }
+}
+
+TEST(ReplyParser, ReasoningIsSplitFromTheAnswer) {
+  EXPECT_EQ(read(CallSyntax::hermes, "<think>\nSo\n\nthen.\n</think>\n\n  Yes."), "«So\n\nthen.»‹  Yes.›");
+  EXPECT_EQ(read(CallSyntax::hermes, "\n<think>\n\n</think>\n\nYes <think>a</think>"),
+            "‹Yes <think>a</think>›");
+  EXPECT_EQ(read(CallSyntax::hermes, "<think>So", kCut), "«So»");
+  EXPECT_EQ(read(CallSyntax::gemma4, "<|channel>thought\nSo.\n<channel|>Yes."), "«So.»‹Yes.›");
+  const ReplyForm opened = form_of(CallSyntax::qwen_xml, ReplyStart::in_reasoning);
+  EXPECT_EQ(read(opened, "So.\n</think>\n\nYes."), "«So.»‹Yes.›");
+  EXPECT_EQ(read(opened, "<think>So.</think> Yes."), "«So.»‹Yes.›");
+  EXPECT_EQ(read(form_of(CallSyntax::hermes, ReplyStart::answer), "</think>\n\nYes."), "‹Yes.›");
+}
+
+TEST(ReplyParser, TaggedStringsArriveByteForByte) {
+  EXPECT_EQ(xml("s", "    if x:\n\treturn\n"), R"(f{"s": "    if x:\n\treturn\n"})");
+  EXPECT_EQ(xml("s", "\n\r\n"), R"(f{"s": "\n\r\n"})");
+  EXPECT_EQ(xml("s", ""), R"(f{"s": ""})");
+  for (const std::string text : {"007", "7", "true", "null", "[1]", "a</parameter>b", "</function> x",
+                                 "</tool_call> x", "<parameter=n>", "</think>"}) {
+    EXPECT_EQ(xml("s", text), "f{\"s\": \"" + text + "\"}");
+  }
+}
+
+TEST(ReplyParser, TaggedValuesTakeTheSchemasTypes) {
+  EXPECT_EQ(xml("n", "7"), R"(f{"n": 7})");
+  EXPECT_EQ(xml("n", "many"), R"(f{"n": "many"})");
+  EXPECT_EQ(xml("x", " 1.50 "), R"(f{"x": 1.50})");
+  EXPECT_EQ(xml("b", "True"), R"(f{"b": true})");
+  EXPECT_EQ(xml("t", "1"), R"(f{"t": "1"})");
+  EXPECT_EQ(xml("a", "['x', None]"), R"(f{"a": ["x", null]})");
+  EXPECT_EQ(xml("maybe", "null"), R"(f{"maybe": null})");
+  EXPECT_EQ(xml("maybe", "12"), R"(f{"maybe": "12"})");
+  EXPECT_EQ(xml("either", "12"), R"(f{"either": 12})");
+  EXPECT_EQ(xml("either", "1.5"), R"(f{"either": "1.5"})");
+  EXPECT_EQ(xml("loop", "{}"), R"(f{"loop": {}})");
+  EXPECT_EQ(xml("unknown", "007"), R"(f{"unknown": "007"})");
+}
+
+TEST(ReplyParser, JsonOfTheWrongTypeTakesTheSchemas) {
+  EXPECT_EQ(hermes(R"({"n": "7", "s": 7, "b": "false", "a": "[1]", "either": "7", "x": "a"})"),
+            R"(f{"n": 7, "s": "7", "b": false, "a": [1], "either": "7", "x": "a"})");
+  EXPECT_EQ(hermes(R"({"o": {"n": "7", "s": 7}})"), R"(f{"o": {"n": "7", "s": 7}})");
+}
+
+TEST(ReplyParser, NestedArgumentsKeepTheirValuesInEverySyntax) {
+  for (const auto& [syntax, call] : kNestedCalls) EXPECT_EQ(read(syntax, call), "f" + kNested);
+  const std::string marked = R"({"s": "}</tool_call> <think> \ud83d\ude00\u00e9\/", "": ""})";
+  EXPECT_EQ(hermes(marked), "f" + marked);
+}
+
+TEST(ReplyParser, SeveralCallsMayStandAmongText) {
+  const std::string call = "<tool_call>\n{\"name\": \"g\", \"arguments\": {}}\n</tool_call>";
+  EXPECT_EQ(read(CallSyntax::hermes, "Well.\n\n" + call + "\n" + call + "\nDone.\n"),
+            "‹Well.›g{}g{}‹\nDone.\n›");
+  EXPECT_EQ(read(CallSyntax::gemma4,
+                 "<|tool_call>call:g{}<tool_call|><|tool_call>call:f{n:1}<tool_call|><|tool_response>"),
+            R"(g{}f{"n": 1})");
+  EXPECT_EQ(read(CallSyntax::mistral,
+                 R"([TOOL_CALLS] [{"name": "g", "arguments": {}}, {"name": "f", "arguments": {}}])"),
+            "g{}f{}");
+  EXPECT_EQ(read(CallSyntax::mistral, "[TOOL_CALLS]g[ARGS]{}[TOOL_CALLS]f[ARGS]{}"), "g{}f{}");
+  EXPECT_EQ(read(CallSyntax::llama3,
+                 R"(<|python_tag|>{"name": "g", "parameters": {}}; {"name": "f", "parameters": {}})"),
+            "g{}f{}");
+  ReplyForm form = form_of(CallSyntax::hermes);
+  form.parallel_calls = false;
+  EXPECT_EQ(read(form, call + call), "g{}‹" + call + "›");
+  form.tools.clear();
+  EXPECT_EQ(read(form, call), "‹" + call + "›");
+}
+
+TEST(ReplyParser, ACallMayEndTheTurnInsideTheReasoning) {
+  const std::string call = xml_call("n", "1");
+  const ReplyForm form = form_of(CallSyntax::qwen_xml, ReplyStart::in_reasoning);
+  EXPECT_EQ(read(form, "So.\n" + call + "\n" + call + "\n"), R"(«So.»f{"n": 1}f{"n": 1})");
+  EXPECT_EQ(read(form, "Use <tool_call> now.\n" + call), R"(«Use <tool_call> now.»f{"n": 1})");
+  EXPECT_EQ(
+      read(CallSyntax::gemma4, "<|channel>thought\nSo.<|tool_call>call:g{}<tool_call|><|tool_response>"),
+      "«So.»g{}");
+  // Any other call there is only a thought.
+  EXPECT_EQ(read(form, call + "\n</think>\nNo."), "«" + call + "»‹No.›");
+  EXPECT_EQ(read(form, call + " or not"), "«" + call + " or not»");
+  EXPECT_EQ(read(form, call, kCut), "«" + call + "»");
+  for (const std::string text :
+       {"<tool_call><function=h></function></tool_call>", "<tool_call><function=f><parameter=s>a"}) {
+    EXPECT_EQ(read(form, text), "«" + text + "»");
+    EXPECT_EQ(read(form, text + "</think>No."), "«" + text + "»‹No.›");
+  }
+}
+
+TEST(ReplyParser, ChannelsGoWhereTheyAreAddressed) {
+  const auto harmony = [](const std::string& text) { return read(CallSyntax::harmony, text); };
+  const std::string thought = "<|channel|>analysis<|message|>So.<|end|><|start|>assistant";
+  EXPECT_EQ(harmony(thought + "<|channel|>final<|message|>Yes.<|return|>"), "«So.»‹Yes.›");
+  EXPECT_EQ(harmony(thought + " to=functions.g<|channel|>commentary json<|message|>{}<|call|>"), "«So.»g{}");
+  EXPECT_EQ(harmony(thought + thought + "<|channel|>final <|constrain|>JSON<|message|>{}"), "«So.\nSo.»‹{}›");
+  EXPECT_EQ(harmony("<|channel|>commentary<|message|>Looking.<|end|><|start|>assistant<|channel|>analysis "
+                    "to=g code<|message|>{}"),
+            "‹Looking.›g{}");
+  EXPECT_EQ(
+      harmony("<|channel|>analysis<|message|>So.<|channel|>commentary to=functions.g<|message|><|call|>"),
+      "«So.»g{}");
+  EXPECT_EQ(harmony("<|channel|>analysis to=python code<|message|>print(1)<|call|>"), "«print(1)»");
+  EXPECT_EQ(harmony("<|channel|>final Yes, it is."), "‹Yes, it is.›");
+  EXPECT_EQ(harmony(" to=functions.g<|message|>not JSON<|call|>"), "g{}‹not JSON›");
+}
+
+TEST(ReplyParser, ACallThatIsCutShortIsNeverPatched) {
+  for (const auto& [syntax, call] : kNestedCalls) {
+    const ReplyForm form = form_of(syntax);
+    for (size_t size = 0; size <= call.size(); ++size) {
+      const std::string_view text = std::string_view(call).substr(0, size);
+      const std::string result = show(parse(form, text, size, 1, kCut));
+      ASSERT_EQ(show(parse(form, text, 0, 1, kCut)), result) << text;
+      if (result.empty() || result.starts_with("‹")) continue;  // The name has not come yet.
+      ASSERT_TRUE(("f" + kNested).starts_with(result)) << text << " gave " << result;
+      if (size < call.rfind('\\')) {
+        ASSERT_TRUE(try_json_value(result.substr(1)).is_undefined()) << text;
+      }
+    }
+  }
+  EXPECT_EQ(read(CallSyntax::hermes, "<tool_call>\n{\"name\": \"f", kCut), "‹\n{\"name\": \"f›");
+  EXPECT_EQ(read(CallSyntax::qwen_xml, "<tool_call><function=f><parameter=n>12", kCut), R"(f{"n": 12)");
+}
+
+TEST(ReplyParser, AFileStreamsAfterTheName) {
+  const std::vector<std::pair<CallSyntax, std::string_view>> openings{
+      {CallSyntax::hermes, R"(<tool_call>{"name": "f", "arguments": {"s": ")"},
+      {CallSyntax::qwen_xml, "<tool_call><function=f><parameter=s>\n"},
+      {CallSyntax::qwen_xml, "<tool_call><function=f><parameter=maybe>\n"},
+      {CallSyntax::qwen_xml, "<tool_call><function=f><parameter=a>\n[\""},
+      {CallSyntax::harmony, R"( to=functions.f<|channel|>commentary<|message|>{"s": ")"},
+      {CallSyntax::gemma4, "<|tool_call>call:f{s:<|\"|>"},
+      {CallSyntax::llama3, R"({"name": "f", "parameters": {"s": ")"},
+      {CallSyntax::mistral, R"([TOOL_CALLS][{"name": "f", "arguments": {"s": ")"}};
+  for (const auto& [syntax, opening] : openings) {
+    ReplyParser parser(form_of(syntax));
+    EXPECT_EQ(parser.push(opening).at(0).kind, Kind::call);
+    parser.push(std::string(500, 'a'));
+    EXPECT_EQ(show(parser.push("int main() { return 0;")), "int main() { return 0;") << opening;
+  }
+}
+
+TEST(ReplyParser, SlipsInArgumentsAreMended) {
+  EXPECT_EQ(hermes("{'s': 'it\\'s', n: 1, \"b\": True,}"), R"(f{"s": "it's", "n": 1, "b": true})");
+  EXPECT_EQ(hermes("{\"s\": \"a\nb \\d \\ud800\" \"n\": 1}"), R"(f{"s": "a\nb \\d \ufffd", "n": 1})");
+  EXPECT_EQ(hermes(R"({"s": "say "hi" now"})"), R"(f{"s": "say \"hi\" now"})");
+  EXPECT_EQ(hermes(R"({"a": [1, 2})"), R"(f{"a": [1, 2]})");
+  EXPECT_EQ(hermes(R"({"s": New York, "n": })"), R"(f{"s": "New York", "n": null})");
+  EXPECT_EQ(hermes(R"({"s": "open})"), R"(f{"s": "open"})");
+  EXPECT_EQ(hermes(R"("{\"n\": 1}")"), R"(f{"n": 1})");
+  EXPECT_EQ(hermes("null"), "f{}");
+  EXPECT_EQ(hermes("[1]"), "f{}‹[1]›");
+}
+
+TEST(ReplyParser, SlipsAroundArgumentsAreMended) {
+  for (const std::string_view text : {
+           R"(<tool_call>{"name": "f", "arguments": {"n": 1}})",
+           R"(<tool_call>{"name": "f", "arguments": {"n": 1</tool_call>)",
+           R"(<tool_call>{"name": "f", "arguments": {"n": 1}}}</tool_call>)",
+           R"(<tool_call>{"arguments": {"n": "1"}, "name": "f"}</tool_call>)",
+           R"(<tool_call>[{"name": "functions.f", "parameters": {"n": 1}}]</tool_call>)",
+           R"(<tool_call>{"name": "f", "n": 1}</tool_call>)",
+           R"(<tool_call>{"type": "function", "function": {"name": "f", "arguments": {"n": 1}}}</tool_call>)",
+           R"({"name": "f", "arguments": {"n": 1}})",
+           "```json\n{\"name\": \"f\", \"arguments\": {\"n\": 1}}\n```",
+           R"(<function=f>{"n": 1}</function>)",
+           "<function=f>\n<parameter=n>\n1\n</parameter>\n</function>\n</tool_call>",
+           "<tool_call>\n<function=\"f\">\n<parameter=n>1\n</function>\n</tool_call>",
+           "<tool_call>\n<function=f>\n<parameter=n>\n1\n</parameter>\n</tool_call>",
+       }) {
+    EXPECT_EQ(read(CallSyntax::hermes, text), R"(f{"n": 1})") << text;
+  }
+  EXPECT_EQ(xml("s", "a\n<parameter=n>\n1"), R"(f{"s": "a", "n": 1})");
+  EXPECT_EQ(read(CallSyntax::hermes, R"(<tool_call>{"name": "unheard_of"}</tool_call>)"), "unheard_of{}");
+}
+
+TEST(ReplyParser, WhatIsNoCallIsText) {
+  for (const std::string text :
+       {"Write <tool_call> first.", "<tool_call>\n{\"a\": 1}\n</tool_call>", "<tool_call></tool_call>",
+        "<tool_call>f(1)", "<function=h>", R"({"name": "strict", "arguments": {}})"}) {
+    EXPECT_EQ(read(CallSyntax::hermes, text), "‹" + text + "›");
+  }
+  EXPECT_EQ(read(CallSyntax::llama3, "<|python_tag|>print(1)"), "‹print(1)›");
+}
+
+TEST(ReplyParser, MarkersInAJsonAnswerAreText) {
+  const std::string answer =
+      R"({"a": "\"<tool_call>{\"name\": \"g\"} <|end|> <|channel>thought <|tool_response>\\"})";
+  for (const auto& [syntax, call] : kNestedCalls) {
+    ReplyForm form = form_of(syntax);
+    form.json_answer = true;
+    EXPECT_EQ(read(form, answer), "‹" + answer + "›");
+    EXPECT_EQ(read(form, call), "f" + kNested);
+  }
+}
+
+TEST(ReplyParser, NestingIsBounded) {
+  ReplyParser parser(form_of(CallSyntax::gemma4));
+  parser.push("<|tool_call>call:f{a:" + std::string(63, '['));
+  EXPECT_ERROR(parser.push("["), ErrorCode::unsupported, "64 levels");
+}
+
+TEST(ReplyParser, AnyTextGivesValidPiecesHoweverItIsDivided) {
+  const std::vector<std::string_view> fragments{"<tool_call>",
+                                                "</tool_call>",
+                                                "<think>",
+                                                "</think>",
+                                                "<function=f>",
+                                                "</function>",
+                                                "<parameter=s>",
+                                                "<parameter=a>",
+                                                "<parameter=n>",
+                                                "</parameter>",
+                                                "<|tool_call>call:f",
+                                                "<tool_call|>",
+                                                "<|\"|>",
+                                                "<|channel>thought",
+                                                "<channel|>",
+                                                "<|channel|>",
+                                                "analysis",
+                                                " to=functions.f",
+                                                "<|message|>",
+                                                "<|end|>",
+                                                "[TOOL_CALLS]",
+                                                R"({"name": "f", )",
+                                                R"("arguments": )",
+                                                R"("n": )",
+                                                "{",
+                                                "{",
+                                                "}",
+                                                "[",
+                                                "]",
+                                                "\"",
+                                                "'",
+                                                ",",
+                                                ":",
+                                                "\\",
+                                                "\\u00",
+                                                "\n",
+                                                " ",
+                                                "1",
+                                                "é",
+                                                "```"};
+  std::mt19937 random(1);
+  for (int round = 0; round < 3000; ++round) {
+    const auto& [syntax, call] = kNestedCalls[round % kNestedCalls.size()];
+    std::string text = call.substr(0, random() % call.find("ü"));
+    if (random() % 4 == 0) text.insert(0, form_of(syntax).syntax.reasoning_open);
+    for (size_t count = random() % 16; count > 0; --count) text += fragments[random() % fragments.size()];
+    const bool turn_ended = random() % 4 != 0;
+    const Pieces whole = parse(form_of(syntax), text, text.size(), 1, turn_ended);
+    ASSERT_EQ(show(whole), show(parse(form_of(syntax), text, 0, 1, turn_ended))) << text;
+    for (size_t i = 0; i < whole.size(); ++i) {
+      ASSERT_EQ(find_invalid_utf8(whole[i].text), std::string::npos) << text;
+      if (whole[i].kind != Kind::call || !turn_ended) continue;
+      ASSERT_TRUE(i + 1 < whole.size() && try_json_value(whole[i + 1].text).is_dict())
+          << text << " gave " << show(whole);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ingot
