@@ -29,8 +29,8 @@ class Chat {
   Chat& add_tool_result(std::string_view call_id, std::string_view text);
   /// Offers a tool to the model.
   Chat& add_tool(const Tool& tool);
-  /// "none" turns thinking off. "minimal", "low", "medium", "high" and "xhigh" turn it on, at that level if
-  /// the model has levels.
+  /// "none" turns thinking off. "minimal", "low", "medium", "high", "xhigh" and "max" turn it on, at the
+  /// nearest level if the model has levels. A model that cannot reason refuses those.
   Chat& set_reasoning_effort(std::string_view effort);
   /// Sets a variable of the chat template to a JSON value, as in `set_variable("enable_thinking", "false")`.
   Chat& set_variable(std::string_view name, std::string_view json);
@@ -46,7 +46,8 @@ class ChatTemplate {
  public:
   static ChatTemplate load(const std::filesystem::path& folder);
 
-  /// The prompt that asks the model for the next assistant message.
+  /// The prompt that asks for the next assistant message, as the template writes it. Where the template has
+  /// no place for tools or calls, `Model::generate` and `Model::encode` add them.
   std::string render(const Chat& chat) const;
 
  private:

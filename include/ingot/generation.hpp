@@ -21,7 +21,7 @@ struct GenerateOptions {
   std::optional<int> max_tokens;  ///< If unset, until the context is full. 0 only reads the prompt.
   int min_tokens = 0;             ///< Neither an end token nor a stop string ends the reply before this.
   bool ignore_eos = false;
-  std::vector<std::string> stop;  ///< The reply ends before the first of these.
+  std::vector<std::string> stop;  ///< The reply ends before the first of these in its text.
   std::optional<int> logprobs;    ///< Score each token, with this many top candidates (at most 20).
   bool prompt_logprobs = false;   ///< Score the prompt too. Its prefix is then not taken from the cache.
   CancelToken cancel;             ///< Ends the reply within a step, with `FinishReason::cancelled`.
@@ -80,6 +80,9 @@ struct Reply {
   FinishReason finish_reason = FinishReason::stop;
   std::string stop_text;
   Usage usage;
+
+  /// Joins the next event of a stream to this reply.
+  void add(const Event& event);
 };
 
 /// A reply that is being generated in the background. Destroying it cancels the work. One thread at a time

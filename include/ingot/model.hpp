@@ -46,6 +46,8 @@ class Model {
 
   /// The tokens that `generate` makes of `chat`.
   std::vector<Token> encode(const Chat& chat) const;
+  /// Whether the chat template provides for reasoning. If not, the only reasoning effort is "none".
+  bool can_reason() const;
   const Tokenizer& tokenizer() const;
   /// The most tokens that a prompt and its reply may have together.
   int context_tokens() const;

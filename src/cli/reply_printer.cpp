@@ -1,5 +1,7 @@
 #include "cli/reply_printer.hpp"
 
+#include <utility>
+
 #include "base/fail.hpp"
 #include "cli/json_output.hpp"
 #include "cli/progress_bar.hpp"
@@ -18,33 +20,47 @@ void print_scores(const Tokenizer& tokenizer, const ScoredToken& scored) {
   write_json(line);
 }
 
+/// On a terminal the reasoning is dim. Each piece restores the style, since the process may end after any.
+void print_reasoning(std::string_view text) {
+  write_diagnostic(can_draw_progress() ? "\x1B[2m" + printable(text) + "\x1B[22m" : printable(text));
+}
+
 }  // namespace
 
-std::string print_reply(const Model& model, Generation generation, const GenerateOptions& options) {
+Reply print_reply(const Model& model, Generation generation, const GenerateOptions& options) {
   const bool to_terminal = output_is_terminal();
   ProgressBar bar;
-  std::string text;
-  bool filled_context = false;
+  Reply reply;
+  bool in_reasoning = false;
   while (const std::optional<Event> event = generation.next()) {
+    reply.add(*event);
     if (event->kind == Event::Kind::progress) {
-      if (text.empty()) bar.show(event->progress);
+      if (reply.tokens.empty()) bar.show(event->progress);
       continue;
     }
     bar.clear();
-    text += event->text;
     if (options.logprobs) {
       for (const ScoredToken& token : event->tokens) print_scores(model.tokenizer(), token);
-    } else {
+    } else if (event->kind == Event::Kind::reasoning) {
+      in_reasoning = true;
+      print_reasoning(event->text);
+    } else if (!event->text.empty()) {
+      if (std::exchange(in_reasoning, false)) write_diagnostic("\n\n");
       write_output(to_terminal ? printable(event->text) : event->text);
     }
-    filled_context =
-        event->finish_reason == FinishReason::length && options.max_tokens != event->usage.generated_tokens;
   }
-  if (!options.logprobs && !text.ends_with('\n')) write_output("\n");
-  if (filled_context)
+  if (in_reasoning) write_diagnostic("\n");
+  if (!options.logprobs && !reply.text.ends_with('\n')) write_output("\n");
+  if (reply.finish_reason != FinishReason::length) return reply;
+  if (options.max_tokens != reply.usage.generated_tokens) {
     print_note(
         fmt::format("the reply was cut short: the context of {} tokens is full", model.context_tokens()));
-  return text;
+  } else if (in_reasoning) {
+    print_note("the reasoning used up --max-tokens; --reasoning-budget leaves room for an answer");
+  } else if (options.json_schema) {
+    print_note("the JSON was cut short by --max-tokens");
+  }
+  return reply;
 }
 
 }  // namespace ingot::cli

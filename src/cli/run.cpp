@@ -1,6 +1,8 @@
 #include <memory>
 #include <optional>
+#include <utility>
 
+#include "base/files.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/interrupt.hpp"
@@ -17,6 +19,9 @@ struct Arguments {
   ModelArguments model;
   std::optional<std::string> prompt;
   std::optional<std::string> system;
+  std::vector<std::string> image_files;
+  std::optional<std::string> schema_file;
+  std::string reasoning_effort;
   bool raw = false;
   GenerateOptions options;
 };
@@ -24,7 +29,20 @@ struct Arguments {
 Chat new_chat(const Arguments& arguments) {
   Chat chat;
   if (arguments.system) chat.add("system", *arguments.system);
+  if (!arguments.reasoning_effort.empty()) chat.set_reasoning_effort(arguments.reasoning_effort);
   return chat;
+}
+
+/// A path as a terminal writes it for a dropped file, in quotes or with escaped spaces, or as it is.
+std::string read_path(std::string text) {
+  text.erase(0, text.find_first_not_of(' '));
+  text.erase(text.find_last_not_of(' ') + 1);
+  if (text.empty()) fail(ErrorCode::invalid_argument, "/image needs a file");
+  if (text.size() > 1 && (text[0] == '"' || text[0] == '\'') && text[0] == text.back())
+    return text.substr(1, text.size() - 2);
+  std::error_code unreadable;
+  if (!std::filesystem::exists(text, unreadable)) std::erase(text, '\\');
+  return text;
 }
 
 /// A message may go on over several lines, each but the last ending in a backslash. Empty at the end of
@@ -50,29 +68,56 @@ std::optional<std::string> read_message(LineEditor& editor) {
 }
 
 /// The chat with this message and its reply, as far as that got.
-Chat take_turn(const Model& model, const Chat& chat, const std::string& message, GenerateOptions options) {
+Chat take_turn(const Model& model, const Chat& chat, const std::string& message,
+               const std::vector<Image>& images, GenerateOptions options) {
   const Interrupt interrupt;
   options.cancel = interrupt.token();
   Chat longer = chat;
-  longer.add("user", message);
-  const std::string reply = print_reply(model, model.generate(longer, options), options);
+  longer.add("user", message, images);
+  const Reply reply = print_reply(model, model.generate(longer, options), options);
   if (Interrupt::caught() != SIGINT) interrupt.check();
-  if (reply.empty() && interrupt.token().cancelled()) return chat;
-  return longer.add("assistant", reply);
+  if (reply.text.empty() && interrupt.token().cancelled()) return chat;
+  return longer.add(reply);
 }
 
-void run_chat(const Arguments& arguments) {
+/// A file that cannot be read, or that the model cannot take, does not end the chat.
+void attach_image(const Model& model, const std::string& path, std::vector<Image>& images) {
+  try {
+    const Image image = Image::load(read_path(path));
+    model.encode(Chat().add("user", "", {image}));
+    images.push_back(image);
+  } catch (const Error& error) {
+    print_error(error.what());
+  }
+}
+
+/// `images` go with the first message.
+void run_chat(const Arguments& arguments, std::vector<Image> images) {
   const Model model = arguments.model.open();
-  write_diagnostic("Ctrl-C stops a reply, /clear starts again, and Ctrl-D or /exit leaves.\n");
+  write_diagnostic(
+      "Ctrl-C stops a reply, /clear starts again, and Ctrl-D or /exit leaves.\n"
+      "/image FILE adds an image to the next message.\n");
   LineEditor editor;
   Chat chat = new_chat(arguments);
   while (const std::optional<std::string> message = read_message(editor)) {
     if (*message == "/exit") return;
+    if (constexpr std::string_view command = "/image";
+        *message == command || message->starts_with("/image ")) {
+      attach_image(model, message->substr(command.size()), images);
+      continue;
+    }
+    const std::vector<Image> attached = std::exchange(images, {});
     try {
-      chat = *message == "/clear" ? new_chat(arguments) : take_turn(model, chat, *message, arguments.options);
+      chat = *message == "/clear" ? new_chat(arguments)
+                                  : take_turn(model, chat, *message, attached, arguments.options);
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::context_length_exceeded) throw;
-      print_error(std::string(error.what()) + "; send a shorter message, or /clear");
+      if (error.code() == ErrorCode::context_length_exceeded) {
+        print_error(std::string(error.what()) + "; send a shorter message, or /clear");
+      } else if (error.code() == ErrorCode::invalid_argument && !attached.empty()) {
+        print_error(error.what());
+      } else {
+        throw;
+      }
     }
     write_diagnostic("\n");
   }
@@ -92,9 +137,9 @@ std::string gather_prompt(const Arguments& arguments) {
   return prompt + (prompt.empty() || piped.empty() ? "" : "\n\n") + piped;
 }
 
-void run_once(const Arguments& arguments) {
+void run_once(const Arguments& arguments, const std::vector<Image>& images) {
   const std::string prompt = gather_prompt(arguments);
-  if (prompt.empty())
+  if (prompt.empty() && images.empty())
     fail(ErrorCode::invalid_argument, "the prompt is empty: give PROMPT, or pipe in a text");
   const Model model = arguments.model.open();
   const Interrupt interrupt;
@@ -102,17 +147,26 @@ void run_once(const Arguments& arguments) {
   options.cancel = interrupt.token();
   print_reply(model,
               arguments.raw ? model.generate(prompt, options)
-                            : model.generate(new_chat(arguments).add("user", prompt), options),
+                            : model.generate(new_chat(arguments).add("user", prompt, images), options),
               options);
   interrupt.check();
 }
 
-void run(const Arguments& arguments) {
-  if (arguments.raw && arguments.system) {
-    fail(ErrorCode::invalid_argument, "--system needs the chat template, which --raw turns off");
-  }
-  if (arguments.prompt || arguments.raw || !input_is_terminal()) return run_once(arguments);
-  run_chat(arguments);
+void run(Arguments& arguments) {
+  const auto refuse_if_raw = [&](bool given, std::string_view option) {
+    if (given && arguments.raw)
+      fail(ErrorCode::invalid_argument, "{} needs the chat template, which --raw turns off", option);
+  };
+  refuse_if_raw(arguments.system.has_value(), "--system");
+  refuse_if_raw(!arguments.image_files.empty(), "--image");
+  refuse_if_raw(!arguments.reasoning_effort.empty(), "--reasoning-effort");
+  refuse_if_raw(arguments.options.reasoning_budget.has_value(), "--reasoning-budget");
+  // Files are read first, so that a mistake costs no loading.
+  if (arguments.schema_file) arguments.options.json_schema = read_text_file(*arguments.schema_file);
+  std::vector<Image> images;
+  for (const std::string& file : arguments.image_files) images.push_back(Image::load(file));
+  if (arguments.prompt || arguments.raw || !input_is_terminal()) return run_once(arguments, images);
+  run_chat(arguments, std::move(images));
 }
 
 }  // namespace
@@ -122,6 +176,13 @@ Command run_command() {
   arguments->model.load.max_running = 1;
   GenerateOptions& options = arguments->options;
   const auto add_stop = [&options](const std::string& stop) { options.stop.push_back(stop); };
+  const auto add_image = [&files = arguments->image_files](const std::string& file) {
+    files.push_back(file);
+  };
+  const auto set_effort = [&effort = arguments->reasoning_effort](const std::string& value) {
+    Chat().set_reasoning_effort(value);
+    effort = value;
+  };
   Command command{"run", "Answer a prompt or piped text, or chat", {}, [arguments] { run(*arguments); }};
   arguments->model.declare(command);
   command.options.insert(
@@ -130,6 +191,14 @@ Command run_command() {
           {"PROMPT", "", "Piped text is appended to it. With neither, a chat starts",
            text(arguments->prompt)},
           {"--system", "TEXT", "A system message", text(arguments->system)},
+          {"--image", "FILE", "A JPEG, PNG or WebP image for the first message; may be repeated", add_image,
+           Option::Count::repeated},
+          {"--reasoning-effort", "LEVEL", "none (thinking off), minimal, low, medium, high, xhigh or max",
+           set_effort},
+          {"--reasoning-budget", "N", "Close the reasoning after N tokens",
+           integer(options.reasoning_budget, 0)},
+          {"--json-schema", "FILE", "Answer in JSON that this JSON Schema accepts",
+           text(arguments->schema_file)},
           {"--raw", "", "Continue the prompt as it is, without the chat template", flag(arguments->raw)},
           {"--max-tokens", "N", "The longest reply (default: until the context is full)",
            integer(options.max_tokens, 0)},

@@ -1,14 +1,16 @@
 #include "engine/chat.hpp"
 
 #include "engine/internals.hpp"
+#include "ingot/generation.hpp"
 #include "text/chat_json.hpp"
 #include "text/chat_template.hpp"
 
 namespace ingot {
 
 struct Chat::Impl {
-  // Changed only through `edit`, while one chat holds it.
+  // Changed only through `edit`, while one chat holds them.
   mutable ChatRequest request;
+  mutable std::vector<Image> images;
 };
 
 struct ChatTemplate::Impl {
@@ -30,13 +32,36 @@ Chat::Chat() : impl_(std::make_shared<const Impl>()) {}
 
 Chat Chat::from_json(std::string_view request) {
   Chat chat;
-  edit(chat.impl_) = ChatRequest::from_json(request);
+  const auto keep_image = [&](std::string bytes) {
+    chat.impl_->images.push_back(Image::from_bytes(std::move(bytes)));
+  };
+  chat.impl_->request = ChatRequest::from_json(request, keep_image);
   return chat;
 }
 
 Chat& Chat::add(std::string_view role, std::string_view text, const std::vector<Image>& images) {
-  if (!images.empty()) fail(ErrorCode::unsupported, "images cannot be added yet");
-  edit(impl_).add(role, text);
+  edit(impl_).add(role, text, images.size());
+  impl_->images.insert(impl_->images.end(), images.begin(), images.end());
+  return *this;
+}
+
+Chat& Chat::add(const Reply& reply) {
+  edit(impl_).add_reply(reply.text, reply.reasoning, reply.tool_calls);
+  return *this;
+}
+
+Chat& Chat::add_tool_result(std::string_view call_id, std::string_view text) {
+  edit(impl_).add_tool_result(call_id, text);
+  return *this;
+}
+
+Chat& Chat::add_tool(const Tool& tool) {
+  edit(impl_).add_tool(tool);
+  return *this;
+}
+
+Chat& Chat::set_reasoning_effort(std::string_view effort) {
+  edit(impl_).set_reasoning_effort(effort);
   return *this;
 }
 
@@ -52,11 +77,15 @@ ChatTemplate ChatTemplate::load(const std::filesystem::path& folder) {
 }
 
 std::string ChatTemplate::render(const Chat& chat) const {
-  return impl_->renderer.render(Internals::of(chat).request);
+  return impl_->renderer.render(request_of(chat));
 }
 
-bool has_images(const Chat& chat) {
-  return Internals::of(chat).request.has_images;
+const ChatRequest& request_of(const Chat& chat) {
+  return Internals::of(chat).request;
+}
+
+std::span<const Image> images_of(const Chat& chat) {
+  return Internals::of(chat).images;
 }
 
 std::string read_eos_token(const std::filesystem::path& folder) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 
 #include "ingot/chat.hpp"
@@ -9,7 +10,11 @@
 // for a folder without a template, and `ErrorCode::bad_checkpoint` for a template that does not parse.
 namespace ingot {
 
-bool has_images(const Chat& chat);
+struct ChatRequest;
+
+const ChatRequest& request_of(const Chat& chat);
+/// In the order in which they were added.
+std::span<const Image> images_of(const Chat& chat);
 
 /// The text of the `eos_token` that the folder's tokenizer config names, or empty. Needs no chat template.
 std::string read_eos_token(const std::filesystem::path& folder);

@@ -1,5 +1,6 @@
 #include <iterator>
 
+#include "engine/checks.hpp"
 #include "engine/internals.hpp"
 #include "engine/model_impl.hpp"
 
@@ -38,14 +39,36 @@ void Generation::on_ready(std::function<void()> wake) {
 
 Reply Generation::collect() {
   Reply reply;
-  while (std::optional<Event> event = next()) {
-    reply.text += event->text;
-    std::vector<ScoredToken>& tokens = event->kind == Event::Kind::prompt ? reply.prompt : reply.tokens;
-    std::move(event->tokens.begin(), event->tokens.end(), std::back_inserter(tokens));
-    reply.finish_reason = event->finish_reason;
-    reply.usage = event->usage;
-  }
+  while (const std::optional<Event> event = next()) reply.add(*event);
   return reply;
+}
+
+void Reply::add(const Event& event) {
+  switch (event.kind) {
+    case Event::Kind::progress:
+      break;
+    case Event::Kind::prompt:
+      prompt.insert(prompt.end(), event.tokens.begin(), event.tokens.end());
+      break;
+    case Event::Kind::text:
+      text += event.text;
+      tokens.insert(tokens.end(), event.tokens.begin(), event.tokens.end());
+      break;
+    case Event::Kind::reasoning:
+      reasoning += event.text;
+      break;
+    case Event::Kind::tool_call:
+      check_between("call_index", event.call_index, 0, std::ssize(tool_calls));
+      if (event.call_index == std::ssize(tool_calls))
+        tool_calls.push_back({event.call.id, event.call.name, {}});
+      tool_calls[event.call_index].arguments += event.call.arguments;
+      break;
+    case Event::Kind::finish:
+      finish_reason = event.finish_reason;
+      stop_text = event.stop_text;
+      usage = event.usage;
+      break;
+  }
 }
 
 }  // namespace ingot

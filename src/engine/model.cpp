@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "engine/chat.hpp"
 #include "engine/checks.hpp"
 #include "engine/model_impl.hpp"
 #include "engine/reply_stream.hpp"
@@ -8,11 +9,34 @@
 namespace ingot {
 namespace {
 
-Generation start(const std::shared_ptr<LoadedModel>& model, std::vector<Token> prompt, bool continues_text,
+Prompt encode_chat(const LoadedModel& model, const Chat& chat) {
+  // A text model's template has its own ways to fail on an image. This says why.
+  if (model.images.most_tokens() == 0) model.images.lay_out({}, images_of(chat));
+  return model.text.encode(chat);
+}
+
+void check_reply_form(const Prompt& prompt, const GenerateOptions& options) {
+  check_at_least("reasoning_budget", options.reasoning_budget.value_or(0), 0);
+  const bool required = options.tool_choice == ToolChoice::required;
+  if (required && prompt.tools.empty())
+    fail(ErrorCode::invalid_argument, "tool_choice requires a call, but there are no tools");
+  if (options.required_tool.empty()) return;
+  if (!required) fail(ErrorCode::invalid_argument, "required_tool needs ToolChoice::required");
+  const auto is_named = [&](const Tool& tool) { return tool.name == options.required_tool; };
+  if (std::none_of(prompt.tools.begin(), prompt.tools.end(), is_named)) {
+    fail(ErrorCode::invalid_argument, "tool_choice names '{}', which is not among the tools",
+         options.required_tool);
+  }
+}
+
+Generation start(const std::shared_ptr<LoadedModel>& model, const Prompt& source,
                  const GenerateOptions& options) {
   check_at_least("max_tokens", options.max_tokens.value_or(0), 0);
   check_between("min_tokens", options.min_tokens, 0, options.max_tokens.value_or(model->context_tokens()));
   check_between("logprobs", options.logprobs.value_or(0), 0, kMaxTopCandidates);
+  check_reply_form(source, options);
+  LaidOutPrompt laid_out = model->images.lay_out(source.tokens, source.images);
+  std::vector<Token>& prompt = laid_out.tokens;
   check_tokens(prompt, model->vocabulary_size);
   model->check_length(prompt.size(), options.max_tokens != 0);
 
@@ -29,13 +53,21 @@ Generation start(const std::shared_ptr<LoadedModel>& model, std::vector<Token> p
   request.top = options.logprobs.value_or(-1);
   request.score_prompt = options.prompt_logprobs;
 
-  const std::span<const Token> continued(prompt.data(), continues_text ? prompt.size() : 0);
-  const auto events = std::make_shared<ReplyStream>(model->text, options, continued);
+  const auto events = std::make_shared<ReplyStream>(model->text, source, options);
   request.listener = events;
+  request.constrained = events->constrained();
+  request.images = model->images.decode(laid_out.slots);
   request.boundaries = model->text.boundaries(prompt);
   request.tokens = std::move(prompt);
   model->worker->add(std::move(request));
   return make_generation(model, events);
+}
+
+Generation continue_tokens(const std::shared_ptr<LoadedModel>& model, std::vector<Token> tokens,
+                           const GenerateOptions& options) {
+  if (options.reasoning_budget)
+    fail(ErrorCode::invalid_argument, "reasoning_budget needs a chat, not raw text or tokens");
+  return start(model, {.tokens = std::move(tokens)}, options);
 }
 
 }  // namespace
@@ -65,15 +97,20 @@ Request LoadedModel::make_request(const Sampling& sampling,
 Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Generation Model::generate(const Chat& chat, const GenerateOptions& options) const {
-  return start(impl_, encode(chat), /*continues_text=*/false, options);
+  const Prompt prompt = encode_chat(*impl_, chat);
+  if (prompt.continues_text && (options.json_schema || options.tool_choice == ToolChoice::required)) {
+    fail(ErrorCode::unsupported,
+         "an answer that the chat has begun cannot be held to a schema or a required tool call");
+  }
+  return start(impl_, prompt, options);
 }
 
 Generation Model::generate(std::string_view text, const GenerateOptions& options) const {
-  return start(impl_, tokenizer().encode(text), /*continues_text=*/true, options);
+  return continue_tokens(impl_, tokenizer().encode(text), options);
 }
 
 Generation Model::generate(std::span<const Token> tokens, const GenerateOptions& options) const {
-  return start(impl_, {tokens.begin(), tokens.end()}, /*continues_text=*/true, options);
+  return continue_tokens(impl_, {tokens.begin(), tokens.end()}, options);
 }
 
 Session Model::open_session() const {
@@ -81,7 +118,12 @@ Session Model::open_session() const {
 }
 
 std::vector<Token> Model::encode(const Chat& chat) const {
-  return impl_->text.encode(chat);
+  Prompt prompt = encode_chat(*impl_, chat);
+  return impl_->images.lay_out(std::move(prompt.tokens), prompt.images).tokens;
+}
+
+bool Model::can_reason() const {
+  return impl_->text.can_reason();
 }
 
 const Tokenizer& Model::tokenizer() const {

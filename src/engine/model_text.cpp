@@ -5,7 +5,9 @@
 #include "base/fail.hpp"
 #include "engine/chat.hpp"
 #include "engine/internals.hpp"
+#include "engine/reply_constraint.hpp"
 #include "engine/tokenizer_impl.hpp"
+#include "text/chat_template.hpp"
 
 namespace ingot {
 namespace {
@@ -14,6 +16,14 @@ namespace {
 constexpr int kLongestOpening = 32;
 
 }  // namespace
+
+struct ModelText::Template {
+  Template(const std::filesystem::path& folder, const TextTokenizer& tokenizer)
+      : renderer(folder), control(tokenizer.find_control_tokens(renderer.markup())) {}
+
+  ChatRenderer renderer;
+  ControlTokens control;
+};
 
 ModelText::ModelText(std::vector<Token> end_tokens) : end_tokens_(std::move(end_tokens)) {
   std::sort(end_tokens_.begin(), end_tokens_.end());
@@ -27,8 +37,9 @@ ModelText::ModelText(const std::filesystem::path& folder, std::vector<Token> end
   const auto place = std::lower_bound(end_tokens_.begin(), end_tokens_.end(), end);
   const bool is_new = place == end_tokens_.end() || *place != end;
   if (is_new && end >= 0 && end < vocabulary_size) end_tokens_.insert(place, end);
+  constraints_ = std::make_shared<const ConstraintCompiler>(text, end_tokens_, vocabulary_size);
   try {
-    template_ = ChatTemplate::load(folder);
+    template_ = std::make_shared<const Template>(folder, text);
   } catch (const Error& error) {
     template_error_.emplace(ErrorCode::unsupported,
                             fmt::format("{}; the model can still continue raw text", error.what()));
@@ -39,8 +50,8 @@ ModelText::ModelText(const std::filesystem::path& folder, std::vector<Token> end
 /// The first special token after the text in which two chats differ.
 std::optional<Token> ModelText::find_message_end() const {
   try {
-    const std::vector<Token> a = encode(Chat().add("user", "a"));
-    const std::vector<Token> b = encode(Chat().add("user", "b"));
+    const std::vector<Token> a = encode(Chat().add("user", "a")).tokens;
+    const std::vector<Token> b = encode(Chat().add("user", "b")).tokens;
     const TextTokenizer& text = Internals::of(*tokenizer_).text;
     const auto end = std::find_if(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first, a.end(),
                                   [&](Token token) { return text.is_special(token); });
@@ -69,12 +80,27 @@ const Tokenizer& ModelText::tokenizer() const {
   return *tokenizer_;
 }
 
-std::vector<Token> ModelText::encode(const Chat& chat) const {
-  const Tokenizer& encoder = tokenizer();
+const ConstraintCompiler& ModelText::constraints() const {
+  tokenizer();
+  return *constraints_;
+}
+
+Prompt ModelText::encode(const Chat& chat) const {
+  const TextTokenizer& encoder = Internals::of(tokenizer()).text;
   if (template_error_) throw Error(*template_error_);
-  if (has_images(chat)) fail(ErrorCode::unsupported, "the chat has an image, but this model reads only text");
+  ChatPrompt rendered = template_->renderer.make_prompt(request_of(chat));
   // The template writes the start token itself, if the model has one.
-  return encoder.encode(template_->render(chat), /*add_special=*/false);
+  Prompt prompt{
+      .tokens = encoder.encode(rendered.rendering.text, rendered.rendering.trusted, template_->control),
+      .tools = std::move(rendered.tools),
+      .syntax = std::move(rendered.syntax),
+      .continues_text = rendered.continues_message};
+  for (const size_t index : rendered.images) prompt.images.push_back(images_of(chat)[index]);
+  return prompt;
+}
+
+bool ModelText::can_reason() const {
+  return template_ && template_->renderer.can_reason();
 }
 
 }  // namespace ingot

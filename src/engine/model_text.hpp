@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -8,8 +9,20 @@
 #include "ingot/chat.hpp"
 #include "ingot/error.hpp"
 #include "ingot/tokenizer.hpp"
+#include "text/reply/syntax.hpp"
 
 namespace ingot {
+
+class ConstraintCompiler;
+
+/// A prompt's tokens, and what they lead the model to write. For raw text, only the tokens are set.
+struct Prompt {
+  std::vector<Token> tokens;  // with one placeholder for each image
+  std::vector<Image> images;  // in the order of their placeholders
+  std::vector<Tool> tools;
+  ReplySyntax syntax;
+  bool continues_text = true;  // The reply carries on the prompt's last text.
+};
 
 /// What stands between a model's tokens and text: its tokenizer, chat template and end tokens.
 class ModelText {
@@ -19,10 +32,12 @@ class ModelText {
   ModelText(const std::filesystem::path& folder, std::vector<Token> end_tokens, int vocabulary_size);
 
   bool has_tokenizer() const { return tokenizer_.has_value(); }
-  /// Throws if there is none.
+  /// These two throw if there is no tokenizer.
   const Tokenizer& tokenizer() const;
+  const ConstraintCompiler& constraints() const;
   /// Throws if the template is missing or broken, which fails nothing else.
-  std::vector<Token> encode(const Chat& chat) const;
+  Prompt encode(const Chat& chat) const;
+  bool can_reason() const;
   /// Ascending.
   std::span<const Token> end_tokens() const { return end_tokens_; }
   /// If `prompt` is a chat, however it was made, the positions after its first and last messages. The system
@@ -30,10 +45,13 @@ class ModelText {
   std::vector<int> boundaries(std::span<const Token> prompt) const;
 
  private:
+  struct Template;
+
   std::optional<Token> find_message_end() const;
 
   std::optional<Tokenizer> tokenizer_;
-  std::optional<ChatTemplate> template_;
+  std::shared_ptr<const ConstraintCompiler> constraints_;
+  std::shared_ptr<const Template> template_;
   std::optional<Error> template_error_;
   std::vector<Token> end_tokens_;
   std::optional<Token> message_end_;  // with which the template closes a user's message

@@ -4,48 +4,126 @@
 
 #include "engine/internals.hpp"
 #include "engine/tokenizer_impl.hpp"
+#include "text/reply/call_id.hpp"
 
 namespace ingot {
 
-ReplyStream::ReplyStream(const ModelText& text, const GenerateOptions& options,
-                         std::span<const Token> continued)
+ReplyStream::ReplyStream(const ModelText& text, const Prompt& prompt, const GenerateOptions& options)
     : EventQueue(options.cancel),
       end_tokens_(text.end_tokens()),
       stops_(options.stop),
+      call_syntax_(prompt.syntax.calls),
       ignore_eos_(options.ignore_eos),
       min_tokens_(options.min_tokens) {
-  // Without a tokenizer there is no text to find stop strings in, and asking for it says so.
-  if (text.has_tokenizer() || !options.stop.empty()) {
-    decoder_.emplace(Internals::of(text.tokenizer()).text, /*skip_special=*/true, continued);
-  }
+  // Without a tokenizer there is no text, and asking for it says so.
+  if (!text.has_tokenizer() && options.stop.empty() && !options.json_schema) return;
+  tokenizer_ = &Internals::of(text.tokenizer()).text;
+  decoder_.emplace(*tokenizer_, /*skip_special=*/true,
+                   std::span(prompt.tokens.data(), prompt.continues_text ? prompt.tokens.size() : 0));
+  constraint_ = text.constraints().compile(prompt.syntax, prompt.tools, options);
+
+  ReplyForm form{.syntax = prompt.syntax,
+                 .parallel_calls = options.parallel_tool_calls,
+                 .json_answer = options.json_schema.has_value()};
+  if (options.tool_choice != ToolChoice::none) form.tools = prompt.tools;
+  if (!form.tools.empty() || !form.syntax.reasoning_open.empty()) parser_.emplace(std::move(form));
 }
 
 bool ReplyStream::on_token(ReadoutResult result) {
   const Token token = result.token.token;
   const bool is_end = std::binary_search(end_tokens_.begin(), end_tokens_.end(), token);
-  const bool may_stop = ++generated_ > min_tokens_;
-  Event event{.kind = Event::Kind::text};
-  if (decoder_ && !is_end) event.text = stops_.push(decoder_->push(token), may_stop);
-  event.tokens.push_back(std::move(result.token));
-  push(std::move(event));
-  return !stops_.stopped() && (ignore_eos_ || !is_end);
+  ++generated_;
+  try {
+    if (constraint_) constraint_->accept(token);
+    deliver(read(token, is_end), {std::move(result.token)});
+  } catch (const Error& error) {
+    EventQueue::on_error(error);
+    parser_.reset();
+    return false;
+  }
+  const bool ends_turn = is_end || (parser_ && parser_->turn_ended() && generated_ > min_tokens_);
+  return !stops_.stopped() && (ignore_eos_ || !ends_turn);
+}
+
+/// Special tokens and end tokens have no text, but the parser needs those that are its markers.
+std::vector<ReplyPiece> ReplyStream::read(Token token, bool is_end) {
+  if (!decoder_) return {};
+  if (parser_ && !is_end) token_starts_.push_back(parsed_bytes_);
+  if (!is_end && !tokenizer_->is_special(token)) return parse(decoder_->push(token));
+  const std::string spelling = tokenizer_->token_bytes(token);
+  return parser_ && parser_->reads(spelling) ? parse(decoder_->flush() + spelling)
+                                             : std::vector<ReplyPiece>();
+}
+
+std::vector<ReplyPiece> ReplyStream::parse(std::string text) {
+  if (!parser_) return {{ReplyPiece::Kind::text, std::move(text)}};
+  parsed_bytes_ += text.size();
+  return parser_->push(text);
+}
+
+void ReplyStream::deliver(std::vector<ReplyPiece> pieces, std::vector<ScoredToken> tokens) {
+  if (pieces.empty() || pieces[0].kind != ReplyPiece::Kind::text) deliver_text({}, std::exchange(tokens, {}));
+  for (ReplyPiece& piece : pieces) {
+    if (piece.kind == ReplyPiece::Kind::text) {
+      deliver_text(stops_.push(piece.text, generated_ > min_tokens_), std::exchange(tokens, {}));
+      continue;
+    }
+    if (stops_.stopped()) return;
+    deliver_text(stops_.flush());
+    Event event{.kind = Event::Kind::tool_call};
+    if (piece.kind == ReplyPiece::Kind::reasoning) {
+      event = {.kind = Event::Kind::reasoning, .text = std::move(piece.text)};
+    } else if (piece.kind == ReplyPiece::Kind::call) {
+      event.call = {.id = make_call_id(call_syntax_), .name = std::move(piece.text)};
+      event.call_index = calls_++;
+    } else {
+      event.call.arguments = std::move(piece.text);
+      event.call_index = calls_ - 1;
+    }
+    push(std::move(event));
+  }
+}
+
+void ReplyStream::deliver_text(std::string text, std::vector<ScoredToken> tokens) {
+  if (text.empty() && tokens.empty()) return;
+  push({.kind = Event::Kind::text, .text = std::move(text), .tokens = std::move(tokens)});
 }
 
 void ReplyStream::on_finish(FinishReason reason, const Usage& usage) {
-  flush();
-  EventQueue::on_finish(stops_.stopped() ? FinishReason::stop : reason, usage);
+  try {
+    flush(reason == FinishReason::stop && !stops_.stopped());
+  } catch (const Error& error) {
+    return EventQueue::on_error(error);
+  }
+  if (reason == FinishReason::stop && calls_ > 0) reason = FinishReason::tool_calls;
+  Event event{.kind = Event::Kind::finish,
+              .finish_reason = stops_.stopped() ? FinishReason::stop : reason,
+              .stop_text = stops_.found(),
+              .usage = usage};
+  event.usage.reasoning_tokens = count_reasoning_tokens();
+  push(std::move(event));
 }
 
 void ReplyStream::on_error(const Error& error) {
-  flush();
+  try {
+    flush(/*turn_ended=*/false);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to report
+  }
   EventQueue::on_error(error);
 }
 
-void ReplyStream::flush() {
+void ReplyStream::flush(bool turn_ended) {
   if (!decoder_) return;
-  std::string text = stops_.push(decoder_->flush(), generated_ > min_tokens_);
-  text += stops_.flush();
-  if (!text.empty()) push({.kind = Event::Kind::text, .text = std::move(text)});
+  deliver(parse(decoder_->flush()));
+  if (parser_) deliver(parser_->finish(turn_ended));
+  deliver_text(stops_.flush());
+}
+
+int ReplyStream::count_reasoning_tokens() const {
+  if (!parser_) return 0;
+  return static_cast<int>(std::count_if(token_starts_.begin(), token_starts_.end(), [&](size_t start) {
+    return covers(parser_->reasoning(), {start, start + 1});
+  }));
 }
 
 }  // namespace ingot

@@ -46,7 +46,9 @@ void add_tokens(Dict& tokens, const Dict& config) {
   for (const auto& [name, token] : config) {
     if (name.text().view() == "extra_special_tokens" && token.is_dict()) add_tokens(tokens, token.dict());
     const Value& text = token.is_dict() ? token.dict().get("content") : token;
-    if (name.text().view().ends_with("_token") && text.is_text()) tokens.set(name, text);
+    if (name.text().view().ends_with("_token") && text.is_text()) {
+      tokens.set(name, jinja::Text::trusted(text.text().view()));
+    }
   }
 }
 

@@ -1,7 +1,13 @@
 #include "text/chat_request.hpp"
 
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <set>
+
 #include "text/chat_json.hpp"
-#include "text/jinja/strings.hpp"
+#include "text/data_uri.hpp"
+#include "text/reply/tool_name.hpp"
 #include "text/utf8.hpp"
 
 namespace ingot {
@@ -14,129 +20,151 @@ using jinja::refuse;
 using jinja::Text;
 using jinja::Value;
 
-void check_utf8(std::string_view text, std::string_view what) {
+Value checked_text(std::string_view text, std::string_view what) {
   if (const size_t at = find_invalid_utf8(text); at != std::string_view::npos) {
     refuse("{} has invalid UTF-8 at byte {}", what, at);
   }
+  return make_text(text);
 }
 
-Dict make_part(std::string_view type) {
-  Dict part;
-  part.set("type", make_text(type));
-  return part;
+/// Templates write a role into the prompt's structure, so it must not bring structure of its own.
+void check_role(std::string_view role, size_t message) {
+  const auto is_plain = [](uint8_t byte) { return std::isalnum(byte) != 0 || byte == '_' || byte == '-'; };
+  if (!role.empty() && std::all_of(role.begin(), role.end(), is_plain)) return;
+  refuse("the role of messages[{}] must be a word such as 'user'", message);
 }
 
-Dict make_text_part(const Value& text) {
-  Dict part = make_part("text");
-  part.set("text", text);
-  return part;
+Dict wrap_function(Dict function) {
+  Dict item;
+  item.set("type", make_text("function"));
+  item.set("function", std::move(function));
+  return item;
 }
 
-Value read_part(const Value& part, size_t message, bool& has_images) {
-  if (part.is_text()) return make_text_part(part);
-  if (!part.is_dict() || !part.dict().get("type").is_text()) {
-    refuse("each part of messages[{}].content must be an object with a 'type'", message);
-  }
-  const std::string_view type = part.dict().get("type").text().view();
-  if (type == "image_url" || type == "image") {
-    has_images = true;
-    return make_part("image");
-  }
-  if (type != "text" && type != "refusal") {
-    fail(ErrorCode::unsupported, "messages[{}].content has a part of type '{}', which is not supported",
-         message, type);
-  }
-  const Value& text = part.dict().get(type);
-  if (!text.is_text()) refuse("a part of messages[{}].content lacks the string '{}'", message, type);
-  return type == "text" ? part : make_text_part(text);
-}
+/// Appends messages in OpenAI's form to a request.
+class MessageReader {
+ public:
+  MessageReader(ChatRequest& request, const std::function<void(std::string)>& keep_image)
+      : request_(request), keep_image_(keep_image) {}
 
-void check_tool_calls(const Value& calls, size_t message) {
-  if (calls.is_absent()) return;
-  if (!calls.is_list()) refuse("messages[{}].tool_calls must be an array", message);
-  for (const Value& call : calls.list()) {
-    if (!call.is_dict()) refuse("each of messages[{}].tool_calls must be an object", message);
-  }
-}
-
-Value read_message(const Value& message, size_t index, bool& has_images) {
-  if (!message.is_dict() || !message.dict().get("role").is_text()) {
-    refuse("messages[{}] must be an object with a string 'role'", index);
-  }
-  check_tool_calls(message.dict().get("tool_calls"), index);
-  const Value& content = message.dict().get("content");
-  if (content.is_text()) return message;
-  if (content.is_undefined() && message.dict().get("role").text().view() != "assistant") {
-    refuse("messages[{}] has no 'content'", index);
-  }
-  Dict result = message.dict().copy();
-  if (content.is_absent()) {
-    result.set("content", Text());
-    return result;
-  }
-  if (!content.is_list()) refuse("messages[{}].content must be a string or an array of parts", index);
-  List parts;
-  for (const Value& part : content.list()) parts.add(read_part(part, index, has_images));
-  result.set("content", std::move(parts));
-  return result;
-}
-
-Value adapt_content(const Value& content, const ContentForms& forms, size_t message) {
-  if (content.is_text()) return forms.text ? content : List({make_text_part(content)});
-  if (forms.parts) return content;
-  List texts;
-  for (const Value& part : content.list()) {
-    if (part.dict().get("type").text().view() != "text") {
-      fail(ErrorCode::unsupported, "messages[{}] has an image, which this model's chat template cannot show",
-           message);
+  void read(const Value& message) {
+    if (!message.is_dict() || !message.dict().get("role").is_text()) {
+      refuse("messages[{}] must be an object with a string 'role'", index());
     }
-    texts.add(part.dict().get("text"));
+    check_role(role_of(message), index());
+    check_calls(message.dict().get("tool_calls"));
+    if (content_of(message).is_undefined() && role_of(message) != "assistant") {
+      refuse("messages[{}] has no 'content'", index());
+    }
+    Dict result;
+    for (const auto& [name, value] : message.dict()) {
+      // Clients send back members that they have no value for, and templates only ask whether one is there.
+      if (!value.is_absent() && (value.truthy() || name.text().view() != "tool_calls"))
+        result.set(name, value);
+    }
+    result.set("role", Text::trusted(role_of(message)));
+    result.set("content", read_content(content_of(message)));
+    request_.messages.emplace_back(std::move(result));
   }
-  return join(texts, Text("\n"));
-}
 
-Value parse_arguments(const Value& call, size_t message) {
-  const Value& function = call.dict().get("function");
-  if (!function.is_dict() || !function.dict().get("arguments").is_text()) return call;
-  const std::string_view json = function.dict().get("arguments").text().view();
-  Dict parsed = function.dict().copy();
-  parsed.set("arguments",
-             parse_json_value(json.empty() ? "{}" : json,
-                              fmt::format("the arguments of a tool call in messages[{}]", message)));
-  Dict result = call.dict().copy();
-  result.set("function", std::move(parsed));
-  return result;
-}
+ private:
+  size_t index() const { return request_.messages.size(); }
 
-Dict prepare_message(const Dict& message, size_t index, const ChatDialect& dialect) {
-  Dict result = message.copy();
-  if (!dialect.developer_role && message.get("role").text().view() == "developer")
-    result.set("role", Text("system"));
-  const auto known = dialect.roles.find(result.get("role").text().view());
-  const ContentForms forms = known == dialect.roles.end() ? ContentForms() : known->second;
-  result.set("content", adapt_content(message.get("content"), forms, index));
-  if (const Value& calls = message.get("tool_calls"); calls.is_list() && dialect.parsed_arguments) {
-    List parsed;
-    for (const Value& call : calls.list()) parsed.add(parse_arguments(call, index));
-    result.set("tool_calls", std::move(parsed));
+  void check_calls(const Value& calls) const {
+    if (calls.is_absent()) return;
+    if (!calls.is_list()) refuse("messages[{}].tool_calls must be an array", index());
+    for (const Value& call : calls.list()) {
+      if (!call.is_dict()) refuse("each of messages[{}].tool_calls must be an object", index());
+    }
   }
-  return result;
+
+  Value read_content(const Value& content) {
+    if (content.is_absent()) return Text();
+    if (content.is_text()) return content;
+    if (!content.is_list()) refuse("messages[{}].content must be a string or an array of parts", index());
+    List parts;
+    for (const Value& part : content.list()) parts.add(read_part(part, parts.size()));
+    return parts;
+  }
+
+  Value read_part(const Value& part, size_t place) {
+    if (part.is_text()) return make_text_part(part);
+    if (!part.is_dict() || !part.dict().get("type").is_text()) {
+      refuse("each part of messages[{}].content must be an object with a 'type'", index());
+    }
+    const std::string_view type = part.dict().get("type").text().view();
+    if (type == "image_url" || type == "image") return read_image(part.dict().get(type), place);
+    if (type != "text" && type != "refusal") {
+      fail(ErrorCode::unsupported, "messages[{}].content has a part of type '{}', which is not supported",
+           index(), type);
+    }
+    const Value& text = part.dict().get(type);
+    if (!text.is_text()) refuse("a part of messages[{}].content lacks the string '{}'", index(), type);
+    return make_text_part(text);
+  }
+
+  Value read_image(const Value& image, size_t place) {
+    const Value& url = image.is_dict() ? image.dict().get("url") : image;
+    try {
+      std::string bytes = decode_data_uri(url.is_text() ? url.text().view() : "");
+      if (keep_image_) keep_image_(std::move(bytes));
+    } catch (const Error& error) {
+      fail(error.code(), "the image in messages[{}].content[{}]: {}", index(), place, error.what());
+    }
+    return make_image_part(request_.image_count++);
+  }
+
+  ChatRequest& request_;
+  const std::function<void(std::string)>& keep_image_;
+};
+
+Tool read_tool(const Value& item, size_t index) {
+  if (!item.is_dict()) refuse("tools[{}] must be an object", index);
+  if (const Value& type = item.dict().get("type"); type.is_text() && type.text().view() != "function") {
+    fail(ErrorCode::unsupported, "tools[{}] has the type '{}', but only functions are supported", index,
+         type.text().view());
+  }
+  const Value& function = item.dict().get("function");
+  if (!function.is_dict() || !function.dict().get("name").is_text()) {
+    refuse("tools[{}] must have a 'function' with a string 'name'", index);
+  }
+  Tool tool{.name = std::string(function.dict().get("name").text().view())};
+  if (!is_tool_name(tool.name)) {
+    refuse("the name of tools[{}] must be 1 to {} bytes, with no spaces, quotes or brackets", index,
+           kLongestToolName);
+  }
+  if (const Value& text = function.dict().get("description"); text.is_text())
+    tool.description = text.text().view();
+  if (const Value& parameters = function.dict().get("parameters"); !parameters.is_absent()) {
+    if (!parameters.is_dict())
+      refuse("the parameters of the tool '{}' must be a JSON Schema object", tool.name);
+    tool.parameters = write_json_value(parameters).view();
+  }
+  const Value& strict = function.dict().get("strict");
+  if (!strict.is_absent() && strict.kind() != Value::Kind::boolean) {
+    refuse("'strict' of the tool '{}' must be true or false", tool.name);
+  }
+  tool.strict = strict.truthy();
+  return tool;
 }
 
 }  // namespace
 
-ChatRequest ChatRequest::from_json(std::string_view json) {
+ChatRequest ChatRequest::from_json(std::string_view json,
+                                   const std::function<void(std::string)>& keep_image) {
   const Value body = parse_json_value(json, "the chat request");
   if (!body.is_dict()) refuse("a chat request must be a JSON object");
   ChatRequest request;
   const Value& messages = body.dict().get("messages");
   if (!messages.is_list()) refuse("'messages' must be an array");
-  for (const Value& message : messages.list()) {
-    request.messages.push_back(read_message(message, request.messages.size(), request.has_images));
-  }
+  for (const Value& message : messages.list()) MessageReader(request, keep_image).read(message);
   if (const Value& tools = body.dict().get("tools"); !tools.is_absent()) {
     if (!tools.is_list()) refuse("'tools' must be an array");
-    if (tools.truthy()) request.tools = tools;
+    request.tools = tools.list().items();
+  }
+  if (const Value& effort = body.dict().get("reasoning_effort"); !effort.is_absent()) {
+    if (!effort.is_text()) refuse("'reasoning_effort' must be a string");
+    request.set_reasoning_effort(effort.text().view());
   }
   if (const Value& variables = body.dict().get("chat_template_kwargs"); !variables.is_absent()) {
     if (!variables.is_dict()) refuse("'chat_template_kwargs' must be an object");
@@ -145,25 +173,81 @@ ChatRequest ChatRequest::from_json(std::string_view json) {
   return request;
 }
 
-void ChatRequest::add(std::string_view role, std::string_view text) {
-  check_utf8(role, "the role");
-  check_utf8(text, "the message");
-  Dict message;
-  message.set("role", make_text(role));
-  message.set("content", make_text(text));
+void ChatRequest::add(std::string_view role, std::string_view text, size_t images) {
+  check_role(role, messages.size());
+  Value content = checked_text(text, "the message");
+  if (images > 0) {
+    List parts;
+    while (parts.size() < images) parts.add(make_image_part(image_count++));
+    if (!text.empty()) parts.add(make_text_part(content));
+    content = std::move(parts);
+  }
+  messages.push_back(make_message(role, content));
+}
+
+void ChatRequest::add_reply(std::string_view text, std::string_view reasoning,
+                            std::span<const ToolCall> calls) {
+  Dict message = make_message("assistant", checked_text(text, "the reply")).dict().copy();
+  if (!reasoning.empty()) message.set("reasoning_content", checked_text(reasoning, "the reasoning"));
+  List items;
+  for (const ToolCall& call : calls) {
+    Dict function;
+    function.set("name", checked_text(call.name, "the name in a tool call"));
+    function.set("arguments", checked_text(call.arguments, "the arguments of a tool call"));
+    Dict item = wrap_function(std::move(function));
+    item.set("id", checked_text(call.id, "the id of a tool call"));
+    items.add(std::move(item));
+  }
+  if (!items.empty()) message.set("tool_calls", std::move(items));
   messages.emplace_back(std::move(message));
 }
 
+void ChatRequest::add_tool_result(std::string_view call_id, std::string_view text) {
+  const Value id = checked_text(call_id, "the id of a tool call");
+  const bool known = std::any_of(messages.rbegin(), messages.rend(), [&](const Value& message) {
+    const auto has_id = [&](const Value& call) { return equal(call.dict().get("id"), id); };
+    return std::any_of(calls_of(message).begin(), calls_of(message).end(), has_id);
+  });
+  if (!known) refuse("the chat has no tool call with the id '{}': add the reply first", call_id);
+  messages.push_back(
+      with_member(make_message("tool", checked_text(text, "the tool's result")), "tool_call_id", id));
+}
+
+void ChatRequest::add_tool(const Tool& tool) {
+  Dict function;
+  function.set("name", checked_text(tool.name, "the tool's name"));
+  function.set("description", checked_text(tool.description, "the tool's description"));
+  function.set("parameters",
+               parse_json_value(tool.parameters, fmt::format("the parameters of the tool '{}'", tool.name)));
+  if (tool.strict) function.set("strict", true);
+  Value item = wrap_function(std::move(function));
+  read_tool(item, tools.size());
+  tools.push_back(std::move(item));
+}
+
+void ChatRequest::set_reasoning_effort(std::string_view effort) {
+  constexpr std::array<std::string_view, 7> known{"none", "minimal", "low", "medium", "high", "xhigh", "max"};
+  if (std::find(known.begin(), known.end(), effort) == known.end()) {
+    refuse("reasoning_effort must be none, minimal, low, medium, high, xhigh or max, but is '{:.40}'",
+           effort);
+  }
+  reasoning_effort = effort;
+}
+
 void ChatRequest::set_variable(std::string_view name, Value value) {
-  if (name == "messages") refuse("'messages' cannot be set as a variable of the chat template");
+  if (name == "messages" || name == "tools")
+    refuse("'{}' cannot be set as a variable of the chat template", name);
   variables.insert_or_assign(std::string(name), std::move(value));
 }
 
-List prepare_messages(const ChatRequest& request, const ChatDialect& dialect) {
-  List messages;
-  for (const Value& message : request.messages)
-    messages.add(prepare_message(message.dict(), messages.size(), dialect));
-  return messages;
+std::vector<Tool> ChatRequest::list_tools() const {
+  std::vector<Tool> result;
+  std::set<std::string> names;
+  for (const Value& item : tools) {
+    result.push_back(read_tool(item, result.size()));
+    if (!names.insert(result.back().name).second) refuse("two tools have the name '{}'", result.back().name);
+  }
+  return result;
 }
 
 }  // namespace ingot

@@ -1,42 +1,37 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "text/jinja/value.hpp"
+#include "ingot/tool.hpp"
+#include "text/chat_message.hpp"
 
 namespace ingot {
 
-/// A conversation, checked and prepared as far as that does not depend on the template. Each message is a
-/// dict with a `role`. Its `content`, if any, is a string or a list of text and image parts.
+/// A conversation, checked and prepared as far as that does not depend on the template.
 struct ChatRequest {
-  std::vector<jinja::Value> messages;
-  jinja::Value tools = jinja::None();
+  Messages messages;
+  std::vector<jinja::Value> tools;
   std::map<std::string, jinja::Value, std::less<>> variables;
-  bool has_images = false;
+  std::string reasoning_effort;  // Empty for the template's default.
+  size_t image_count = 0;        // The images themselves are the caller's to keep.
 
-  /// Reads the body of an OpenAI chat request.
-  static ChatRequest from_json(std::string_view json);
-  void add(std::string_view role, std::string_view text);
+  /// Reads the body of an OpenAI chat request. `keep_image` gets the bytes of each image, in order.
+  static ChatRequest from_json(std::string_view json,
+                               const std::function<void(std::string)>& keep_image = {});
+  void add(std::string_view role, std::string_view text, size_t images = 0);
+  void add_reply(std::string_view text, std::string_view reasoning, std::span<const ToolCall> calls);
+  void add_tool_result(std::string_view call_id, std::string_view text);
+  void add_tool(const Tool& tool);
+  void set_reasoning_effort(std::string_view effort);
   void set_variable(std::string_view name, jinja::Value value);
-};
 
-/// The forms of content that a template renders for one role.
-struct ContentForms {
-  bool text = true;
-  bool parts = false;
+  /// Throws unless each tool is a function with a name of its own.
+  std::vector<Tool> list_tools() const;
 };
-
-/// What a template can render. Templates do not declare this, so it is found by trying.
-struct ChatDialect {
-  std::map<std::string, ContentForms, std::less<>> roles;  // A role that is missing takes text.
-  bool parsed_arguments = true;                            // Or else tool calls keep their JSON string.
-  bool developer_role = true;                              // Or else such messages are the system's.
-};
-
-/// The messages in the form that a template of this dialect takes.
-jinja::List prepare_messages(const ChatRequest& request, const ChatDialect& dialect);
 
 }  // namespace ingot

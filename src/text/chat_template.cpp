@@ -1,113 +1,125 @@
 #include "text/chat_template.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <set>
 
-#include "text/jinja/evaluator.hpp"
+#include "text/chat_adapt.hpp"
+#include "text/chat_thinking.hpp"
+#include "text/chat_tools.hpp"
 #include "text/jinja/parser.hpp"
 
 namespace ingot {
 namespace {
 
-jinja::Dict make_variables(const ChatRequest& request, const ChatDialect& dialect,
-                           const jinja::Dict& special_tokens) {
-  jinja::Dict variables = special_tokens.copy();
-  variables.set("messages", prepare_messages(request, dialect));
-  variables.set("tools", request.tools);
-  variables.set("documents", jinja::None());
-  variables.set("add_generation_prompt", true);
-  for (const auto& [name, value] : request.variables) variables.set(jinja::make_text(name), value);
-  return variables;
-}
+using jinja::Value;
 
-/// Finds a template's dialect by rendering small conversations. Reading its syntax tree would not do:
-/// content reaches the loop over its parts through macros, variables and filters.
-class DialectProbe {
- public:
-  DialectProbe(const jinja::Node& root, const jinja::Dict& special_tokens)
-      : root_(root), special_tokens_(special_tokens) {}
+/// A template, with what it needs to render any chat.
+struct Job {
+  const jinja::Node& root;
+  const ChatDialect& dialect;
+  const jinja::Dict& special_tokens;
+  bool for_model = false;
+  jinja::Limits limits;
 
-  ChatDialect run() {
-    for (const std::string_view role : {"user", "system", "developer", "assistant"}) probe_content(role);
-    if (!shows("tool", {})) {
-      dialect_.parsed_arguments = false;
-      dialect_.parsed_arguments = !shows("tool", {});
+  /// Appends the index of each image to `images`, in the order of the messages.
+  jinja::Rendering render(const ChatRequest& request, std::vector<size_t>& images) const {
+    Messages messages = place_instructions(adapt_messages(request.messages, dialect, for_model), dialect);
+    std::vector<Value> tools = request.tools;
+    if (for_model) {
+      complete_tool_use(messages, tools, dialect);
+      if (!dialect.system_role) messages = place_instructions(messages, dialect);
     }
-    probe_content("tool");
-    dialect_.developer_role = shows("developer", dialect_.roles["developer"]);
-    return dialect_;
+    jinja::Dict variables = special_tokens.copy();
+    variables.set("messages", adapt_contents(place_result_images(messages, dialect), dialect, images));
+    variables.set("tools", tools.empty() ? Value(jinja::None()) : jinja::List(tools));
+    variables.set("documents", jinja::None());
+    variables.set("add_generation_prompt", true);
+    Thinking(request, dialect, for_model).set_variables(variables);
+    for (const auto& [name, value] : request.variables) variables.set(jinja::make_text(name), value);
+    return jinja::render(root, variables, limits);
   }
 
- private:
-  void probe_content(std::string_view role) {
-    const bool parts = shows(role, {.text = false, .parts = true});
-    dialect_.roles[std::string(role)] = {.text = !parts || shows(role, {}), .parts = parts};
+  std::string text(const ChatRequest& request) const {
+    std::vector<size_t> images;
+    return render(request, images).text;
   }
-
-  /// Whether the text of a message comes out when it is given in this form, and not inside a printed list.
-  bool shows(std::string_view role, const ContentForms& forms) const {
-    ChatDialect trial = dialect_;
-    trial.roles[std::string(role)] = forms;
-    try {
-      const auto variables = make_variables(conversation(role), trial, special_tokens_);
-      const std::string prompt = jinja::render(root_, variables, {.steps = 1'000'000});
-      const auto has = [&](std::string_view part) { return prompt.find(part) != std::string::npos; };
-      return has("PROBE") && !has("'text': 'PROBE'") && !has(R"("text": "PROBE")");
-    } catch (const Error&) {
-      return false;
-    }
-  }
-
-  static ChatRequest conversation(std::string_view role) {
-    ChatRequest request;
-    if (role == "tool") {
-      // Mistral's templates insist on ids of nine characters.
-      return ChatRequest::from_json(R"({
-        "tools": [{"type": "function", "function": {"name": "f", "description": "d", "parameters":
-          {"type": "object", "properties": {"a": {"type": "string", "description": "d"}}, "required": ["a"]}}}],
-        "messages": [
-          {"role": "user", "content": "u"},
-          {"role": "assistant", "content": "", "tool_calls":
-            [{"id": "123456789", "type": "function", "function": {"name": "f", "arguments": "{\"a\": \"b\"}"}}]},
-          {"role": "tool", "tool_call_id": "123456789", "name": "f", "content": "PROBE"}]})");
-    }
-    if (role == "assistant") request.add("user", "u");
-    request.add(role, "PROBE");
-    if (role != "user") request.add("user", "u");
-    return request;
-  }
-
-  const jinja::Node& root_;
-  const jinja::Dict& special_tokens_;
-  ChatDialect dialect_;
 };
 
-/// Most templates skip a message whose role they do not know, such as a misspelt one, without a word.
-void check_other_roles(const jinja::Node& root, const ChatRequest& request, const ChatDialect& dialect,
-                       const jinja::Dict& special_tokens) {
-  constexpr std::string_view mark = "PROBE_OF_A_ROLE";
+// A numbered mark stands in for a message or an image, to see whether and where the template writes it.
+constexpr std::string_view kMark = "PROBE_7F3A_";
+
+Value make_mark(size_t number) {
+  return jinja::make_text(fmt::format("{}{};", kMark, number));
+}
+
+std::vector<size_t> find_marks(const std::string& prompt) {
+  std::vector<size_t> numbers;
+  for (size_t at = prompt.find(kMark); at != std::string::npos; at = prompt.find(kMark, at + 1)) {
+    numbers.push_back(std::strtoull(prompt.c_str() + at + kMark.size(), nullptr, 10));
+  }
+  return numbers;
+}
+
+/// Most templates skip, without a word, a message whose role they do not know, such as a misspelt one. Some
+/// skip a result that follows no call.
+void check_strays(const Job& job, const ChatRequest& request) {
   ChatRequest marked = request;
-  std::vector<size_t> others;
+  std::vector<size_t> strays;
+  bool after_call = false;
   for (size_t i = 0; i < request.messages.size(); ++i) {
-    const jinja::Dict& message = request.messages[i].dict();
-    if (dialect.roles.contains(message.get("role").text().view())) continue;
-    jinja::Dict copy = message.copy();
-    copy.set("content", jinja::make_text(fmt::format("{}{};", mark, i)));
-    marked.messages[i] = std::move(copy);
-    others.push_back(i);
+    const Value& message = request.messages[i];
+    const std::string_view role = role_of(message);
+    if (role != "tool") after_call = !calls_of(message).empty();
+    if (role == "tool" ? after_call : job.dialect.roles.contains(role)) continue;
+    marked.messages[i] = with_member(message, "content", make_mark(i));
+    strays.push_back(i);
   }
-  if (others.empty()) return;
-  const std::string prompt = jinja::render(root, make_variables(marked, dialect, special_tokens));
-  std::set<size_t> shown;
-  for (size_t at = prompt.find(mark); at != std::string::npos; at = prompt.find(mark, at + 1)) {
-    shown.insert(std::strtoull(prompt.c_str() + at + mark.size(), nullptr, 10));
-  }
-  for (const size_t i : others) {
+  if (strays.empty()) return;
+  const std::vector<size_t> marks = find_marks(job.text(marked));
+  const std::set<size_t> shown(marks.begin(), marks.end());
+  for (const size_t i : strays) {
     if (shown.contains(i)) continue;
     fail(ErrorCode::invalid_argument,
-         "messages[{}] has the role '{}', which this model's chat template would drop", i,
-         request.messages[i].dict().get("role").text().view());
+         "messages[{}] has the role '{}', which this model's chat template would drop there", i,
+         role_of(request.messages[i]));
   }
+}
+
+/// Puts `images` in the order in which the template writes them, which need not be that of the messages.
+void order_images(const Job& job, ChatRequest request, std::vector<size_t>& images) {
+  for (Value& message : request.messages) {
+    if (!has_image(content_of(message))) continue;
+    jinja::List parts;
+    for (const Value& part : content_of(message).list()) {
+      if (!is_image(part)) continue;
+      parts.add(part);
+      parts.add(make_text_part(make_mark(part.dict().get("index").integer())));
+    }
+    message = with_member(message, "content", std::move(parts));
+  }
+  const std::vector<size_t> written = find_marks(job.text(request));
+  // A template that drops an image is found out when the placeholders are counted.
+  if (std::multiset(written.begin(), written.end()) == std::multiset(images.begin(), images.end()))
+    images = written;
+}
+
+/// With `continue_final_message`, removes that message and returns its text.
+std::optional<std::string> take_final_message(ChatRequest& request) {
+  const auto variable = request.variables.find("continue_final_message");
+  if (variable == request.variables.end() || !variable->second.truthy()) return std::nullopt;
+  const Value last = request.messages.back();
+  if (request.messages.size() < 2 || role_of(last) != "assistant" || !calls_of(last).empty() ||
+      has_image(content_of(last))) {
+    jinja::refuse("continue_final_message needs a chat that ends with the assistant's answer, in text alone");
+  }
+  if (!request.reasoning_effort.empty() && request.reasoning_effort != "none") {
+    jinja::refuse("continue_final_message leaves no room to reason, but reasoning_effort is '{}'",
+                  request.reasoning_effort);
+  }
+  request.messages.pop_back();
+  request.reasoning_effort = "none";
+  return std::string(join_contents({content_of(last)}, "").text().view());
 }
 
 }  // namespace
@@ -124,22 +136,45 @@ ChatRenderer::ChatRenderer(const std::filesystem::path& folder)
   if (const auto for_tools = read_chat_source(folder, "tool_use")) tool_use_ = compile(*for_tools);
 }
 
-ChatRenderer::Template ChatRenderer::compile(const ChatSource& source) const {
+ChatRenderer::Template ChatRenderer::compile(const ChatSource& source) {
   Template result;
   try {
     result.root = jinja::parse(source.text);
   } catch (const Error& error) {
     fail(error.code(), "the chat template in {}: {}", source.file.string(), error.what());
   }
-  result.dialect = DialectProbe(result.root, special_tokens_).run();
+  result.dialect = probe_dialect(source.text, [&](const ChatRequest& request, const ChatDialect& trial) {
+    return Job{result.root, trial, special_tokens_, false, {.steps = 1'000'000}}.text(request);
+  });
+  markup_ += source.text;
   return result;
 }
 
 std::string ChatRenderer::render(const ChatRequest& request) const {
+  return render(request, /*for_model=*/false).rendering.text;
+}
+
+ChatPrompt ChatRenderer::make_prompt(const ChatRequest& request) const {
+  return render(request, /*for_model=*/true);
+}
+
+ChatPrompt ChatRenderer::render(ChatRequest request, bool for_model) const {
   if (request.messages.empty()) fail(ErrorCode::invalid_argument, "the chat has no messages");
-  const Template& chosen = tool_use_ && request.tools.truthy() ? *tool_use_ : default_;
-  std::string prompt = jinja::render(chosen.root, make_variables(request, chosen.dialect, special_tokens_));
-  check_other_roles(chosen.root, request, chosen.dialect, special_tokens_);
+  const Template& chosen = tool_use_ && !request.tools.empty() ? *tool_use_ : default_;
+  const Job job{chosen.root, chosen.dialect, special_tokens_, for_model, {}};
+  const std::optional<std::string> begun = take_final_message(request);
+
+  ChatPrompt prompt{.syntax = chosen.dialect.syntax, .continues_message = begun.has_value()};
+  if (for_model) prompt.tools = request.list_tools();
+  prompt.rendering = job.render(request, prompt.images);
+  check_strays(job, request);
+  if (for_model && prompt.images.size() > 1) order_images(job, request, prompt.images);
+  prompt.syntax.start = Thinking(request, chosen.dialect, for_model).finish_prompt(prompt.rendering);
+  if (begun) {
+    if (prompt.syntax.calls == CallSyntax::harmony)
+      append_trusted(prompt.rendering, "<|channel|>final<|message|>");
+    prompt.rendering.text += *begun;
+  }
   return prompt;
 }
 

@@ -4,18 +4,33 @@
 #include <optional>
 #include <string>
 
+#include "text/chat_dialect.hpp"
 #include "text/chat_files.hpp"
-#include "text/chat_request.hpp"
-#include "text/jinja/syntax.hpp"
+#include "text/jinja/evaluator.hpp"
 
 namespace ingot {
 
-/// Renders conversations as transformers' `apply_chat_template` does, with a generation prompt.
+/// A chat as a model is to read it, and what to expect of the reply.
+struct ChatPrompt {
+  jinja::Rendering rendering;
+  std::vector<size_t> images;  // The index of each, in the order of their placeholders.
+  std::vector<Tool> tools;
+  ReplySyntax syntax;
+  bool continues_message = false;  // The prompt ends inside the assistant's answer.
+};
+
 class ChatRenderer {
  public:
   explicit ChatRenderer(const std::filesystem::path& folder);
 
+  /// Renders as transformers' `apply_chat_template` does, with a generation prompt.
   std::string render(const ChatRequest& request) const;
+  /// The same, but makes up for what the template lacks in tool use.
+  ChatPrompt make_prompt(const ChatRequest& request) const;
+
+  bool can_reason() const { return default_.dialect.can_reason(); }
+  /// A text that spells every marker which a prompt can have.
+  const std::string& markup() const { return markup_; }
 
  private:
   struct Template {
@@ -23,9 +38,11 @@ class ChatRenderer {
     ChatDialect dialect;
   };
 
-  Template compile(const ChatSource& source) const;
+  Template compile(const ChatSource& source);
+  ChatPrompt render(ChatRequest request, bool for_model) const;
 
   jinja::Dict special_tokens_;
+  std::string markup_ = "<think></think><tool_call></tool_call><tool_response></tool_response>";
   Template default_;
   std::optional<Template> tool_use_;
 };

@@ -30,7 +30,7 @@ StopMatcher::StopMatcher(std::span<const std::string> stops) {
 }
 
 std::string StopMatcher::push(std::string_view text, bool may_stop) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   for (const char byte : text) {
     held_ += byte;
     size_t completed = 0;
@@ -39,7 +39,7 @@ std::string StopMatcher::push(std::string_view text, bool may_stop) {
       if (search.matched == search.stop.size()) completed = std::max(completed, search.matched);
     }
     if (may_stop && completed > 0) {
-      stopped_ = true;
+      found_ = held_.substr(held_.size() - completed);
       held_.resize(held_.size() - completed);
       return std::exchange(held_, {});
     }

@@ -18,7 +18,9 @@ class StopMatcher {
   /// Unless `may_stop`, stop strings that end in `text` are passed over.
   std::string push(std::string_view text, bool may_stop = true);
   /// Once true, `push` and `flush` return nothing more.
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !found_.empty(); }
+  /// The stop string that was completed, if any.
+  const std::string& found() const { return found_; }
   /// Ends the text, and returns what was held back for a match that never came.
   std::string flush();
 
@@ -34,7 +36,7 @@ class StopMatcher {
 
   std::vector<Search> searches_;
   std::string held_;
-  bool stopped_ = false;
+  std::string found_;
 };
 
 }  // namespace ingot

@@ -14,7 +14,7 @@ constexpr std::string_view two_parts = R"({"messages": [
   {"role": "system", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
   {"role": "user", "content": [{"type": "text", "text": "c"}, {"type": "text", "text": "d"}]}]})";
 constexpr std::string_view image =
-    R"({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:"}}]}]})";
+    R"({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:;base64,"}}]}]})";
 constexpr std::string_view plain = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}";
 
 std::string render_in(const TempFolder& folder, std::string_view request) {
@@ -77,8 +77,6 @@ TEST(ChatTemplate, GivesEachRoleTheFormOfContentThatItRenders) {
   EXPECT_EQ(render(parts_for_users, two_parts), "a\nb<c><d>");
   EXPECT_EQ(render(parts_for_users, hello), "<Hi>");
   EXPECT_EQ(render(parts_for_users, image), "<{'type': 'image'}>");
-  EXPECT_TRUE(ChatRequest::from_json(image).has_images);
-  EXPECT_FALSE(ChatRequest::from_json(two_parts).has_images);
 }
 
 TEST(ChatTemplate, ParsesToolArgumentsUnlessTheTemplateNeedsAString) {

@@ -10,7 +10,7 @@ namespace ingot::jinja {
 namespace {
 
 std::string run(std::string_view source, const Limits& limits = {}) {
-  return render(parse(source), Dict(), limits);
+  return render(parse(source), Dict(), limits).text;
 }
 
 std::string times(std::string_view text, int count) {
@@ -30,7 +30,7 @@ TEST(Jinja, RendersWhatTransformersRenders) {
     if (expected.is_absent()) {
       EXPECT_THROW(render(parse(source), variables), Error);
     } else {
-      EXPECT_NO_THROW(EXPECT_EQ(render(parse(source), variables), expected.text().view()));
+      EXPECT_NO_THROW(EXPECT_EQ(render(parse(source), variables).text, expected.text().view()));
     }
   }
 }

@@ -309,11 +309,14 @@ class Evaluator {
 
 }  // namespace
 
-std::string render(const Node& root, const Dict& variables, const Limits& limits) {
+Rendering render(const Node& root, const Dict& variables, const Limits& limits) {
   Budget budget(limits);
   Evaluator evaluator(variables);
   try {
-    return std::string(evaluator.capture(root, std::make_shared<Scope>()).view());
+    const Text output = evaluator.capture(root, std::make_shared<Scope>());
+    Rendering rendering{.text = std::string(output.view())};
+    output.list_trusted(0, rendering.trusted);
+    return rendering;
   } catch (const Raised& raised) {
     refuse("the chat template refuses the request: {}", raised.what());
   } catch (const Error& error) {

@@ -283,7 +283,7 @@ Node ExpressionParser::parse_primary() {
   if (peek().kind == Lexeme::Kind::integer || peek().kind == Lexeme::Kind::real) return parse_number();
   std::string text = expect(Lexeme::Kind::string, "an expression").text;
   while (peek().kind == Lexeme::Kind::string) text += take().text;
-  return literal(Text(std::move(text)));
+  return literal(Text::trusted(text));
 }
 
 Node ExpressionParser::parse_number() {

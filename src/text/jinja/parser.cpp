@@ -22,7 +22,7 @@ class Parser : public ExpressionParser {
     while (peek().kind != Lexeme::Kind::end) {
       const Lexeme& lexeme = take();
       if (lexeme.kind == Lexeme::Kind::data) {
-        block.add(make(Kind::output, literal(Text(lexeme.text))));
+        block.add(make(Kind::output, literal(Text::trusted(lexeme.text))));
       } else if (lexeme.kind == Lexeme::Kind::begin_output) {
         block.add(make(Kind::output, parse_tuple()));
         expect(Lexeme::Kind::end_output, "'}}'");

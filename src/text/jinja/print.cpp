@@ -163,6 +163,8 @@ class JsonWriter {
 
 Text to_text(const Value& value) {
   if (value.is_text()) return value.text();
+  // Templates number some of their tokens, as in `<|image_1|>`.
+  if (value.kind() == Value::Kind::integer) return Text::trusted(number_repr(value));
   return value.is_undefined() ? Text() : to_repr(value);
 }
 

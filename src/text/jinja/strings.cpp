@@ -277,7 +277,7 @@ Text change_case(const Text& text, Case wanted) {
     append_in_case(out, character, upper, wanted == Case::upper);
     after_cased = is_cased(character);
   }
-  return out.finish();
+  return text.is_trusted() ? Text::trusted(out.finish().view()) : out.finish();
 }
 
 Text escape(const Text& text) {

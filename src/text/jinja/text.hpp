@@ -4,17 +4,21 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "text/jinja/budget.hpp"
+#include "text/span.hpp"
 
 namespace ingot::jinja {
 
 /// An immutable UTF-8 string, cheap to copy and to cut. Every string of a rendering, and its output, is cut
-/// by `substr` and joined by `operator+` or `TextBuilder`.
+/// by `substr` and joined by `operator+` or `TextBuilder`. These keep track of which bytes are trusted: those
+/// that the template wrote, as opposed to its input. Only trusted bytes may spell a control token.
 class Text {
  public:
   Text() = default;
   explicit Text(std::string bytes);
+  static Text trusted(std::string_view bytes);
 
   std::string_view view() const {
     return buffer_ ? std::string_view(buffer_->bytes.data() + offset_, size_) : std::string_view();
@@ -24,6 +28,9 @@ class Text {
   /// If true, offsets in bytes and in characters are the same.
   bool known_ascii() const { return !buffer_ || buffer_->ascii; }
   Text substr(size_t offset, size_t bytes = std::string_view::npos) const;
+  bool is_trusted() const { return buffer_ && covers(buffer_->trusted, {offset_, offset_ + size_}); }
+  /// Appends the trusted stretches to `spans`, as they lie when this text starts at `offset`.
+  void list_trusted(size_t offset, std::vector<Span>& spans) const;
 
   /// Jinja's `Markup`, made by `safe` and `escape`: `+` escapes the plain text that it joins to it.
   bool is_markup() const { return markup_; }
@@ -33,14 +40,16 @@ class Text {
   friend Text operator+(const Text& left, const Text& right);
 
  private:
+  friend class TextBuilder;
   struct Buffer {
     std::string bytes;
+    std::vector<Span> trusted;
     Allocation allocation;
     bool ascii = true;
     bool growable = false;  // Made by `+`, so one thread has it, and its spare capacity may be filled.
   };
 
-  Text(std::string bytes, bool growable);
+  Text(std::string bytes, std::vector<Span> trusted, bool growable);
 
   std::shared_ptr<Buffer> buffer_;
   uint32_t offset_ = 0;
@@ -50,13 +59,14 @@ class Text {
 
 class TextBuilder {
  public:
-  TextBuilder& operator<<(const Text& text) { return *this << text.view(); }
+  TextBuilder& operator<<(const Text& text);
   TextBuilder& operator<<(std::string_view bytes);
   void append_character(char32_t code_point);
-  Text finish() { return Text(std::move(bytes_)); }
+  Text finish() { return {std::move(bytes_), std::move(trusted_), false}; }
 
  private:
   std::string bytes_;
+  std::vector<Span> trusted_;
   Allocation allocation_;
 };
 

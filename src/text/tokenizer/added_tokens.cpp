@@ -63,7 +63,9 @@ AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens) : tokens_(s
   for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<uint8_t>(token.spelling[0]));
 }
 
-const AddedToken* AddedTokenMatcher::longest_prefix(std::string_view text) const {
+const AddedToken* AddedTokenMatcher::longest_at(std::string_view text, size_t offset,
+                                                const Filter& counts) const {
+  text.remove_prefix(offset);
   if (!first_bytes_[static_cast<uint8_t>(text[0])]) return nullptr;
   const AddedToken* longest = nullptr;
   // The tokens in [first, last) are longer than `depth` bytes, and agree with the text that far.
@@ -74,17 +76,20 @@ const AddedToken* AddedTokenMatcher::longest_prefix(std::string_view text) const
     const auto byte_of = [&](const AddedToken& token) { return static_cast<uint8_t>(token.spelling[depth]); };
     first = std::partition_point(first, last, [&](const auto& token) { return byte_of(token) < byte; });
     last = std::partition_point(first, last, [&](const auto& token) { return byte_of(token) == byte; });
-    for (; first != last && first->spelling.size() == depth + 1; ++first) longest = &*first;
+    for (; first != last && first->spelling.size() == depth + 1; ++first) {
+      if (!counts || counts(first->id, {offset, offset + depth + 1})) longest = &*first;
+    }
   }
   return longest;
 }
 
-std::vector<AddedTokenMatcher::Part> AddedTokenMatcher::split(std::string_view text) const {
+std::vector<AddedTokenMatcher::Part> AddedTokenMatcher::split(std::string_view text,
+                                                              const Filter& counts) const {
   std::vector<Part> parts;
   size_t done = 0;
   size_t spaces_end = 0;  // Remembered, so that many tokens in one run of whitespace scan it once.
   for (size_t offset = 0; offset < text.size();) {
-    const AddedToken* token = longest_prefix(text.substr(offset));
+    const AddedToken* token = longest_at(text, offset, counts);
     if (token == nullptr) {
       ++offset;
       continue;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bitset>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,13 +31,16 @@ class AddedTokenMatcher {
     Token token = no_token;  // `no_token` for the text between added tokens.
   };
 
+  /// Whether a token that is spelled at this place counts. If empty, all do.
+  using Filter = std::function<bool(Token token, Span span)>;
+
   AddedTokenMatcher() = default;
   explicit AddedTokenMatcher(std::vector<AddedToken> tokens);
 
-  std::vector<Part> split(std::string_view text) const;
+  std::vector<Part> split(std::string_view text, const Filter& counts = {}) const;
 
  private:
-  const AddedToken* longest_prefix(std::string_view text) const;
+  const AddedToken* longest_at(std::string_view text, size_t offset, const Filter& counts) const;
 
   std::vector<AddedToken> tokens_;  // Sorted by spelling.
   std::bitset<256> first_bytes_;

@@ -39,6 +39,7 @@ class Bpe {
   /// Appends the tokens of `word`, in n log n time: some tokenizers take a whole text as one word.
   void encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const;
   const Vocabulary& vocabulary() const { return vocabulary_; }
+  Token unknown() const { return unknown_; }
 
  private:
   struct Merge {

@@ -15,6 +15,12 @@ namespace tokenizing {
 struct Pipeline;
 }
 
+/// The added tokens that give a chat its structure, which no message may spell.
+struct ControlTokens {
+  std::vector<Token> ids;                    // Ascending.
+  tokenizing::AddedTokenMatcher normalized;  // Those found after normalizing, by their spelling before it.
+};
+
 /// The pipeline that a `tokenizer.json` describes. It gives the ids that Hugging Face's `tokenizers` gives.
 /// Any thread may call it.
 class TextTokenizer {
@@ -29,6 +35,11 @@ class TextTokenizer {
 
   /// Throws unless `text` is UTF-8.
   std::vector<Token> encode(std::string_view text, bool add_special) const;
+  /// Encodes a rendered chat. A control token's spelling is plain text unless all of it is `trusted`.
+  std::vector<Token> encode(std::string_view text, std::span<const Span> trusted,
+                            const ControlTokens& control) const;
+  /// The special tokens, and the added tokens in brackets that `markup` spells.
+  ControlTokens find_control_tokens(std::string_view markup) const;
   std::string decode(std::span<const Token> tokens, bool skip_special) const;
 
   /// What a token stands for in the middle of a text. Empty for an id that the file does not have: models pad
