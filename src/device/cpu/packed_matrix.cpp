@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "device/cpu/transpose.hpp"
 
 namespace ingot::cpu {
 namespace {
@@ -45,21 +46,15 @@ std::array<CodePart, 2> parts_of(int bits, int step) {
 }
 
 /// Moves nibbles 0 to 3 to the low half of each byte, and 4 to 7 to the high half.
-uint32_t interleave_nibbles(uint32_t word) {
-  uint32_t moved = (word ^ (word >> 8)) & 0x0000ff00;
+constexpr auto kInterleaveNibbles = [](auto word) {
+  auto moved = (word ^ (word >> 8)) & 0x0000ff00;
   word ^= moved | (moved << 8);
   moved = (word ^ (word >> 4)) & 0x00f000f0;
   return word ^ (moved | (moved << 4));
-}
+};
 
-/// Rewrites the bit stream of one row as the words of its blocks.
-void arrange_codes(const std::byte* stream, int64_t bytes, int bits, std::vector<uint32_t>& words) {
-  if (bits == 4 || bits == 8) {
-    std::memcpy(words.data(), stream, bytes);
-    if (bits == 4) std::transform(words.begin(), words.end(), words.begin(), interleave_nibbles);
-    return;
-  }
-  std::fill(words.begin(), words.end(), 0);
+/// Rewrites the bit stream of one row as the words of its blocks, which are zero at first.
+void arrange_codes(const std::byte* stream, int bits, std::span<uint32_t> words) {
   std::vector<uint32_t> steps(words.size() / bits * kSteps);
   unpack_codes(stream, bits, std::ssize(steps) * 4, reinterpret_cast<uint8_t*>(steps.data()));
   for (int step = 0; step < kSteps; ++step) {
@@ -72,22 +67,11 @@ void arrange_codes(const std::byte* stream, int64_t bytes, int bits, std::vector
   }
 }
 
+/// Gathers `count` elements that lie `step` elements apart.
 template <int Size>
-void copy_strided(const std::byte* from, int64_t from_step, int64_t count, std::byte* to, int64_t to_step) {
-  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * to_step * Size, from + i * from_step * Size, Size);
-}
-
-/// Steps count elements, of 1, 2 or 4 bytes.
-void copy_strided(int size, const void* from, int64_t from_step, int64_t count, void* to, int64_t to_step) {
-  const auto* source = static_cast<const std::byte*>(from);
-  auto* target = static_cast<std::byte*>(to);
-  if (size == 1) {
-    copy_strided<1>(source, from_step, count, target, to_step);
-  } else if (size == 2) {
-    copy_strided<2>(source, from_step, count, target, to_step);
-  } else {
-    copy_strided<4>(source, from_step, count, target, to_step);
-  }
+void copy_strided(const std::byte* from, int64_t step, int64_t count, void* to) {
+  for (int64_t i = 0; i < count; ++i)
+    std::memcpy(static_cast<std::byte*>(to) + i * Size, from + i * step * Size, Size);
 }
 
 }  // namespace
@@ -111,10 +95,12 @@ Panel PackedMatrix::panel(int index) const {
   return {strip_of(index * kPanelWidth), strip_bytes_, columns, format_};
 }
 
+int PackedMatrix::float_place(int lane) const {
+  return format_.type == FloatType::bf16 ? lane % lanes_ * 2 + lane / lanes_ : lane;
+}
+
 std::byte* PackedMatrix::floats_of(int row) const {
-  const int lane = row % strip_width();
-  const int64_t place = format_.type == FloatType::bf16 ? lane % lanes_ * 2 + lane / lanes_ : lane;
-  return strip_of(row) + place * size_of(format_.type);
+  return strip_of(row) + int64_t{float_place(row % strip_width())} * size_of(format_.type);
 }
 
 std::byte* PackedMatrix::codes_of(int row) const {
@@ -125,26 +111,45 @@ std::byte* PackedMatrix::codes_of(int row) const {
 void PackedMatrix::pack(int panel, int count, const WeightRows& source) const {
   const int size = size_of(format_.type);
   const int64_t width = strip_width();
-  const int64_t code_bytes = int64_t{columns_} * format_.bits / 8;
-  std::vector<uint32_t> words(ceil_div(int64_t{columns_}, kBlock) * format_.bits);
-  for (int64_t i = 0; i < count; ++i) {
-    const int row = panel * kPanelWidth + static_cast<int>(i);
+  const int64_t row_bytes = int64_t{columns_} * (format_.quantized() ? format_.bits : 8 * size) / 8;
+  const std::vector<std::byte> zeros(count % width != 0 ? row_bytes : 0);
+  std::vector<const std::byte*> rows(width);
+  std::vector<uint32_t> words;
+  for (int first = 0; first < count; first += strip_width()) {
+    const int row = panel * kPanelWidth + first;
+    const auto point_at = [&](const std::vector<std::byte>& part, int64_t stride, bool floats) {
+      for (int lane = 0; lane < width; ++lane)
+        rows[floats ? float_place(lane) : lane] =
+            first + lane < count ? &part[(first + lane) * stride] : zeros.data();
+    };
+    const auto pack_floats = [&](const std::vector<std::byte>& part, int values, std::byte* to, int runs) {
+      point_at(part, int64_t{values} * size, true);
+      (size == 2 ? transpose<uint16_t> : transpose<uint32_t>)(rows, values, to, runs * width * size, {});
+    };
     if (!format_.quantized()) {
-      copy_strided(size, &source.data[i * columns_ * size], 1, columns_, floats_of(row), width);
+      pack_floats(source.data, columns_, floats_of(row), 1);
       continue;
     }
     if (format_.affine()) {
-      copy_strided(size, &source.scales[i * groups_ * size], 1, groups_, floats_of(row), 2 * width);
-      copy_strided(size, &source.offsets[i * groups_ * size], 1, groups_, floats_of(row) + width * size,
-                   2 * width);
+      pack_floats(source.scales, groups_, floats_of(row), 2);
+      pack_floats(source.offsets, groups_, floats_of(row) + width * size, 2);
     } else {
-      copy_strided(1, &source.scales[i * groups_], 1, groups_, scale_bytes_of(row), width);
+      point_at(source.scales, groups_, false);
+      transpose<uint8_t>(rows, groups_, scale_bytes_of(row), width);
     }
-    if (takes_int8()) {
-      arrange_codes(&source.data[i * code_bytes], code_bytes, format_.bits, words);
-      copy_strided(4, words.data(), 1, std::ssize(words), codes_of(row), width);
+    point_at(source.data, row_bytes, false);
+    const int64_t row_words = row_bytes / 4;
+    if (!takes_int8()) {
+      transpose<uint8_t>(rows, columns_, codes_of(row), width);
+    } else if (format_.bits == 4) {
+      transpose<uint32_t>(rows, row_words, codes_of(row), 4 * width, kInterleaveNibbles);
     } else {
-      copy_strided(1, &source.data[i * code_bytes], 1, columns_, codes_of(row), width);
+      words.assign(format_.bits == 8 ? 0 : width * row_words, 0);
+      for (int lane = 0; lane < width && !words.empty(); ++lane) {
+        arrange_codes(rows[lane], format_.bits, std::span(words).subspan(lane * row_words, row_words));
+        rows[lane] = reinterpret_cast<const std::byte*>(&words[lane * row_words]);
+      }
+      transpose<uint32_t>(rows, row_words, codes_of(row), 4 * width);
     }
   }
 }
@@ -156,11 +161,11 @@ void PackedMatrix::copy_panel(int from, int to) const {
 std::vector<uint8_t> PackedMatrix::read_codes(int row) const {
   std::vector<uint8_t> codes(round_up(columns_, kBlock));
   if (!takes_int8()) {
-    copy_strided(1, codes_of(row), strip_width(), columns_, codes.data(), 1);
+    copy_strided<1>(codes_of(row), strip_width(), columns_, codes.data());
     return codes;
   }
   std::vector<uint32_t> words(codes.size() / kBlock * format_.bits);
-  copy_strided(4, codes_of(row), strip_width(), std::ssize(words), words.data(), 1);
+  copy_strided<4>(codes_of(row), strip_width(), std::ssize(words), words.data());
   for (int step = 0; step < kSteps; ++step) {
     const auto parts = parts_of(format_.bits, step);
     for (int64_t column = int64_t{4} * step; column < columns_; column += kBlock) {
@@ -176,7 +181,8 @@ std::vector<uint8_t> PackedMatrix::read_codes(int row) const {
 void PackedMatrix::read_row(int row, float* out) const {
   const auto read_values = [&](int count, float* values) {
     std::vector<std::byte> stored(int64_t{count} * size_of(format_.type));
-    copy_strided(size_of(format_.type), floats_of(row), strip_width(), count, stored.data(), 1);
+    (size_of(format_.type) == 2 ? copy_strided<2> : copy_strided<4>)(floats_of(row), strip_width(), count,
+                                                                     stored.data());
     to_floats(format_.type, stored.data(), count, values);
   };
   if (!format_.quantized()) return read_values(columns_, out);

@@ -47,6 +47,7 @@ class PackedMatrix {
   int strip_width() const { return 2 * lanes_; }
   std::byte* strip_of(int row) const { return data_ + row / strip_width() * strip_bytes_; }
   /// Where a row's value lies in each run of floats of its strip.
+  int float_place(int lane) const;
   std::byte* floats_of(int row) const;
   /// Likewise among its scale bytes.
   std::byte* scale_bytes_of(int row) const { return strip_of(row) + row % strip_width(); }

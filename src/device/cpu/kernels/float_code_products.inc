@@ -107,7 +107,7 @@ void multiply_fp4(const Panel& panel, const Activations& x, std::byte* scratch, 
         fp4_tile<Kind, 8, kRows>(bytes, x.data + row * x.row_bytes, x.row_bytes, out + row * kPanelWidth);
       }
     }
-    for_each_tile<(kRows < 4 ? 1 : 4)>(row, x.rows, [&]<int Rows>(int first) {
+    for_each_tile<kRows>(row, x.rows, [&]<int Rows>(int first) {
       fp4_tile<Kind, 4, Rows>(strip, x.data + first * x.row_bytes, x.row_bytes, out + first * kPanelWidth);
     });
   }

@@ -125,14 +125,14 @@ void multiply_quantized(const Panel& panel, const Activations& x, std::byte* scr
     const QuantizedStrip strip{panel.data + s * panel.strip_bytes, panel.columns / kBlock,
                                panel.format.group / 64, panel.format.type};
     int row = 0;
-    if (x.rows >= (Bits == 8 ? kRows : 2 * kRows)) {
-      const QuantizedStrip bytes = Bits == 8 ? strip : unpack<Bits>(strip, scratch);
+    if (Bits < 8 && x.rows >= 2 * kRows) {
+      const QuantizedStrip bytes = unpack<Bits>(strip, scratch);
       for (; row + kRows <= x.rows; row += kRows) {
         quantized_tile<8, kRange, kRows>(bytes, x.data + row * x.row_bytes, x.row_bytes,
                                          out + row * kPanelWidth);
       }
     }
-    for_each_tile<(kRows < 4 ? 1 : 4)>(row, x.rows, [&]<int Rows>(int first) {
+    for_each_tile<kRows>(row, x.rows, [&]<int Rows>(int first) {
       quantized_tile<Bits, Bits, Rows>(strip, x.data + first * x.row_bytes, x.row_bytes,
                                        out + first * kPanelWidth);
     });

@@ -126,10 +126,10 @@ INGOT_INLINE Strip load_strip(const std::byte* from) {
   }
 }
 
-/// Calls `tile.operator()<N>(first)` over rows [first, rows): N is `Rows` while that fits, then each smaller
-/// power of two.
+/// Calls `tile.operator()<N>(first)` over rows [first, rows): N is `Rows` while that fits, then all that
+/// are left. So the few rows that verify drafts pass over the weights once, or twice at most.
 template <int Rows, class Tile>
 INGOT_INLINE void for_each_tile(int first, int rows, const Tile& tile) {
   for (; first + Rows <= rows; first += Rows) tile.template operator()<Rows>(first);
-  if constexpr (Rows > 1) for_each_tile<(Rows > 4 ? 4 : Rows / 2)>(first, rows, tile);
+  if constexpr (Rows > 1) for_each_tile<Rows - 1>(first, rows, tile);
 }
