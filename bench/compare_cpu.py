@@ -6,13 +6,14 @@ Needs the gguf package.
 """
 
 import argparse
+import json
 import statistics
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from commands import run_json
-from shapes import SHAPES, write_config
+from shapes import SHAPES
 from write_gguf import write_gguf
 
 # The peer's format of the same size: Q4_K and affine int4 in groups of 64 both take 4.5 bits a weight.
@@ -46,8 +47,17 @@ def time_ingot(args: argparse.Namespace, config: Path) -> Rates:
     return Rates(long["prefill_tokens_per_second"], short[decode], long[decode])
 
 
+def cut_shape(config: dict[str, Any], layers: int | None) -> dict[str, Any]:
+    """The vocabulary shrinks with the layers, so that the head keeps its share of the time."""
+    if layers is None:
+        return config
+    vocabulary = config["vocab_size"] * layers // config["num_hidden_layers"] // 128 * 128
+    return config | {"num_hidden_layers": layers, "vocab_size": vocabulary}
+
+
 def print_table(args: argparse.Namespace, ours: list[Rates], theirs: list[Rates]) -> None:
-    print(f"{args.shape}, {args.format}, {args.threads} threads: tok/s, medians of {args.rounds} rounds")
+    shape = args.shape if args.layers is None else f"{args.shape} cut to {args.layers} layers"
+    print(f"{shape}, {args.format}, {args.threads} threads: tok/s, medians of {args.rounds} rounds")
     print(f"{'':20}{'ingot':>8}{'ik ' + PEER_FORMATS[args.format]:>10}{'ratio':>8}  in each round")
     for index, label in enumerate((f"prefill {args.prompt}", "decode", f"decode after {args.prompt}")):
         own, peer = (statistics.median(rates[index] for rates in side) for side in (ours, theirs))
@@ -60,6 +70,7 @@ def main() -> None:
     parser.add_argument("llama_bench", type=Path, help="llama-bench, from a native build of ik_llama.cpp")
     parser.add_argument("--ingot", type=Path, default=Path(__file__).resolve().parents[1] / "build/bin/ingot")
     parser.add_argument("--shape", choices=SHAPES, default="Qwen3-0.6B")
+    parser.add_argument("--layers", type=int, help="time only this many layers, for a quicker ratio")
     parser.add_argument("--format", choices=PEER_FORMATS, default="int4")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--prompt", type=int, default=512)
@@ -68,13 +79,16 @@ def main() -> None:
     args = parser.parse_args()
     if min(args.threads, args.prompt, args.generate - 1, args.rounds) < 1:
         parser.error("--threads, --prompt and --rounds must be at least 1, and --generate at least 2")
+    if args.layers is not None and args.layers < 1:
+        parser.error("--layers must be at least 1")
     args.llama_bench, args.ingot = args.llama_bench.resolve(), args.ingot.resolve()
 
     ours, theirs = [], []
     with tempfile.TemporaryDirectory() as folder:
-        config = write_config(args.shape, Path(folder, "config.json"))
-        model = Path(folder, "model.gguf")
-        write_gguf(SHAPES[args.shape], PEER_FORMATS[args.format], model)
+        shape = cut_shape(SHAPES[args.shape], args.layers)
+        config, model = Path(folder, "config.json"), Path(folder, "model.gguf")
+        config.write_text(json.dumps(shape))
+        write_gguf(shape, PEER_FORMATS[args.format], model)
         for _ in range(args.rounds):
             theirs.append(time_peer(args, model))
             ours.append(time_ingot(args, config))

@@ -1,6 +1,7 @@
 // Times the CPU device alone, with random weights, for each instruction set and thread count.
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <numeric>
 #include <string>
@@ -19,6 +20,7 @@ constexpr const char* kUsage =
 constexpr int kPromptTokens = 512;
 constexpr int kReplyTokens = 32;
 constexpr int kRepeats = 3;
+constexpr int kMostVerifiedRows = 9;
 
 /// One sequence on an executable of its own.
 class Stream {
@@ -43,24 +45,35 @@ class Stream {
     const int rows = options_.limits.rows;
     double seconds = 0;
     for (int position = 0; position < kPromptTokens; position += rows) {
-      seconds += step(position, std::min(rows, kPromptTokens - position), position + rows >= kPromptTokens);
+      seconds +=
+          step(position, std::min(rows, kPromptTokens - position), position + rows >= kPromptTokens ? 1 : 0);
     }
     return kPromptTokens / seconds;
+  }
+
+  /// For 1 row and more, all of them sampled: the seconds of the fastest step after the prompt.
+  std::vector<double> verify() {
+    std::vector<double> seconds(kMostVerifiedRows, INFINITY);
+    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+      for (int rows = 1; rows <= kMostVerifiedRows; ++rows)
+        seconds[rows - 1] = std::min(seconds[rows - 1], step(kPromptTokens, rows, rows));
+    }
+    return seconds;
   }
 
   /// Tokens a second, from the median step.
   double decode(int position) {
     std::vector<double> seconds(kReplyTokens);
-    for (double& time : seconds) time = step(position++, 1, true);
+    for (double& time : seconds) time = step(position++, 1, 1);
     std::sort(seconds.begin(), seconds.end());
     return 1 / seconds[kReplyTokens / 2];
   }
 
  private:
-  double step(int position, int length, bool sample) {
+  double step(int position, int length, int samples) {
     Batch batch{.tokens = std::vector<Token>(length), .segments = {{0, position, length, pages_}}};
     for (int i = 0; i < length; ++i) batch.tokens[i] = (position + i) % 256;
-    if (sample) batch.readouts.push_back({.offset = length - 1});
+    for (int i = length - samples; i < length; ++i) batch.readouts.push_back({.offset = i});
     const auto start = std::chrono::steady_clock::now();
     executable_->wait(executable_->submit(batch));
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -84,6 +97,10 @@ void print_rates(const Device& device, const Plan& plan) {
   }
   fmt::print("{:<26}{:>12.1f}{:>10.1f}{:>16.1f}{:>14.1f}{:>11.1f}\n", device.name(), prefill, early, late,
              early * stream.weight_bytes() / 1e9, device.measure_bandwidth() / 1e9);
+  const std::vector<double> seconds = stream.verify();
+  fmt::print("  steps of 1 to {} rows, as multiples of the first:", kMostVerifiedRows);
+  for (const double time : seconds) fmt::print(" {:.2f}", time / seconds[0]);
+  fmt::print("\n");
   std::fflush(stdout);
 }
 
