@@ -8,17 +8,20 @@
 #include "text/grammar/alternatives.hpp"
 #include "text/grammar/formats.hpp"
 #include "text/grammar/list_rules.hpp"
+#include "text/reply/types.hpp"
 
 namespace ingot::grammar {
 namespace {
 
 using Kind = Notation::Kind;
-using Shapes = std::vector<const Shape*>;
 
-/// For each type in order, the bare strings that the parser would read as that type. Strings have none.
-constexpr std::string_view kLookalikes[] = {
-    R"(^\s*(null|None)\s*$)", R"(^\s*([tT]rue|[fF]alse)\s*$)", R"(^\s*-?\d+(\.\d+)?([eE][+-]?\d+)?\s*$)", "",
-    R"(^\s*\[[\s\S]*\]\s*$)", R"(^\s*\{[\s\S]*\}\s*$)"};
+/// The bare texts that the parser reads as another type than string, where that type is allowed.
+constexpr std::pair<unsigned, std::string_view> kLookalikes[] = {
+    {JsonTypes::null, R"(^\s*(null|None)\s*$)"},
+    {JsonTypes::boolean, R"(^\s*([tT]rue|[fF]alse)\s*$)"},
+    {JsonTypes::integer | JsonTypes::fraction, R"(^\s*-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?\s*$)"},
+    {JsonTypes::array, R"(^\s*\[[\s\S]*\]\s*$)"},
+    {JsonTypes::object, R"(^\s*\{[\s\S]*\}\s*$)"}};
 
 /// In the manner of Jinja's `dictsort`.
 bool sorts_before(const Property& a, const Property& b) {
@@ -28,13 +31,15 @@ bool sorts_before(const Property& a, const Property& b) {
 
 class ValueWriter {
  public:
-  ValueWriter(Grammar& grammar, StringRules& strings, Document& document, const Notation& notation)
+  ValueWriter(Grammar& grammar, StringRules& strings, Document& document, const Notation& notation,
+              ToolSchema parsed)
       : grammar_(grammar),
         work_(grammar.work()),
         strings_(strings),
         document_(document),
         notation_(notation),
-        alternatives_(document) {
+        alternatives_(document),
+        parsed_(std::move(parsed)) {
     if (notation.kind == Kind::json) return;
     const bool is_xml = notation.kind == Kind::xml;
     writable_ = complement(compile_pattern(is_xml ? "</parameter>" : R"(<\|"\|>)", work_));
@@ -165,14 +170,15 @@ class ValueWriter {
   Node object(const Shape& shape, bool as_elements) {
     const Automaton names = property_names(shape);
     std::vector<Property> properties = shape.properties;
-    if (notation_.kind == Kind::gemma) std::stable_sort(properties.begin(), properties.end(), sorts_before);
+    if (notation_.kind == Kind::gemma) std::sort(properties.begin(), properties.end(), sorts_before);
     const bool has_bare_keys = as_elements || notation_.kind == Kind::gemma;
-    const auto member = [&](Node key, const Schemas& schemas) {
+    const auto member = [&](Node key, std::string_view name, const Schemas& schemas) {
       if (!as_elements) {
         const Node rest = grammar_.call(value(schemas), kReturn);
         return grammar_.call(key, grammar_.text(":", has_bare_keys ? rest : grammar_.maybe(" ", rest)));
       }
-      const Node rest = grammar_.call(element_value(schemas), grammar_.text("\n</parameter>\n", kReturn));
+      const Node rest = grammar_.call(element_value(schemas, parsed_.types_of(name)),
+                                      grammar_.text("\n</parameter>\n", kReturn));
       return grammar_.text("<parameter=", grammar_.call(key, grammar_.text(">\n", rest)));
     };
 
@@ -184,7 +190,7 @@ class ValueWriter {
       } else if (names.accepts(name) && !as_elements) {
         key = quoted(grammar_.text(escape(name, escaping()), kReturn));
       }
-      members.push_back({member(key, schemas), required});
+      members.push_back({member(key, name, schemas), required});
     }
     const Node other = grammar_.add();
     for (const auto& [region, schemas] : other_properties(document_, shape)) {
@@ -194,7 +200,7 @@ class ValueWriter {
         grammar_.link(key, strings_.rule(intersect(keys, bare_keys_, work_), 0, kUnbounded, Escaping::none));
       }
       if (!as_elements) grammar_.link(key, quoted(strings_.rule(keys, 0, kUnbounded, escaping())));
-      grammar_.link(other, member(key, schemas));
+      grammar_.link(other, member(key, "", schemas));
     }
 
     ListStyle style = as_elements ? ListStyle() : ListStyle{"{", ",", "}"};
@@ -229,24 +235,20 @@ class ValueWriter {
     return intersect(writable_, complement(excluded), work_);
   }
 
-  /// A string has no quotes here, so it must not look like a value of another type that is allowed.
-  Node element_value(const Schemas& schemas) {
-    const Shapes shapes = alternatives_.shapes(schemas);
+  /// A string has no quotes here, so it must not look like another of the types that the parser expects.
+  Node element_value(const Schemas& schemas, JsonTypes expected) {
     const auto has_keywords = [](const Schema* schema) { return !schema->keywords.empty(); };
     const bool is_free = std::none_of(schemas.begin(), schemas.end(), has_keywords);
     const Node any = grammar_.add();
-    std::set<Type> others;
-    for (const Shape* shape : shapes) {
-      if (shape->type == Type::string) continue;
-      grammar_.link(any, rule(*shape));
-      if (!is_free) others.insert(shape->type);
-    }
-    for (const Shape* shape : shapes) {
-      if (shape->type != Type::string) continue;
+    for (const Shape* shape : alternatives_.shapes(schemas)) {
+      if (shape->type != Type::string) {
+        grammar_.link(any, rule(*shape));
+        continue;
+      }
       Automaton strings = writable_;
-      for (const Type type : others) {
-        const std::string_view lookalikes = kLookalikes[static_cast<int>(type)];
-        strings = intersect(strings, complement(*document_.pattern(*schemas[0], "type", lookalikes)), work_);
+      for (const auto& [types, texts] : kLookalikes) {
+        if (is_free || !expected.allows(types)) continue;
+        strings = intersect(strings, complement(*document_.pattern(*schemas[0], "type", texts)), work_);
       }
       grammar_.link(any, characters(*shape, strings, Escaping::none));
     }
@@ -259,6 +261,7 @@ class ValueWriter {
   Document& document_;
   const Notation& notation_;
   Alternatives alternatives_;
+  ToolSchema parsed_;                  // as the parser of elements reads it
   Automaton writable_ = of_length(0);  // the strings that the notation can hold
   Automaton bare_keys_;
   std::map<Schemas, Node> values_;
@@ -273,7 +276,9 @@ Node value_rule(Grammar& grammar, StringRules& strings, std::string_view schema,
                 const Notation& notation) {
   Document document(schema, strictness, grammar.work());
   const Node first = grammar.size();
-  const Node rule = ValueWriter(grammar, strings, document, notation).write();
+  const Node rule = ValueWriter(grammar, strings, document, notation,
+                                notation.kind == Kind::xml ? ToolSchema(schema) : ToolSchema())
+                        .write();
   grammar.trim(first);
   if (grammar.is_live(rule)) return rule;
   fail(ErrorCode::invalid_argument, "no {} can satisfy it", notation.only_objects ? "object" : "value");
