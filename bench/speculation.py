@@ -46,8 +46,8 @@ def print_report(path, limit=10):
         print(f"{customer:<30} {totals[customer]:>10.2f}")
 '''
 TASKS = {
-    "edit": f"```python\n{SOURCE}```\n\nRewrite this whole file with `limit=10` changed to `limit=25`. "
-    "Change nothing else.",
+    "edit": f"```python\n{SOURCE}```\n\n"
+    'Rewrite the code so that it skips rows whose status is "refunded" instead.',
     "prose": "Write a story about a lighthouse keeper who finds a letter in a bottle.",
 }
 
@@ -119,7 +119,9 @@ def main() -> None:
         modes["draft"] = ["--draft", args.draft]
     command = [args.ingot, "serve", args.model, "--port", "0", "--context", "2048", "--max-running", "1"]
     with ExitStack() as stack:
-        ports = {mode: stack.enter_context(serve(command + flags + passed_on)) for mode, flags in modes.items()}
+        ports = {
+            mode: stack.enter_context(serve(command + flags + passed_on)) for mode, flags in modes.items()
+        }
         for task in args.tasks:
             replies: dict[str, list[Reply]] = {mode: [] for mode in modes}
             for port in ports.values():

@@ -76,6 +76,15 @@ class CpuDevice final : public Device {
 
   StepLimits preferred_limits() const override { return {.rows = 264, .segments = 64, .readouts = 264}; }
 
+  DraftCosts draft_costs(bool quantized) const override {
+    if (&kernels_ == &cpu::kPortableKernels) return {.row = 0.9};
+#if defined(__x86_64__)
+    // Its vector units are half as wide as its instructions.
+    if (__builtin_cpu_is("znver1")) return {.row = quantized ? 0.5 : 0.22};
+#endif
+    return Device::draft_costs(quantized);
+  }
+
   std::string kernel_for(const Weight& weight) const override {
     const WeightFormat& format = weight.format();
     if (!format.quantized()) return fmt::format("{} x f32, {}", name_of(format.type), instructions());
