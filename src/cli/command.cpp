@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "cli/console.hpp"
-#include "ingot/engine.hpp"
+#include "cli/help.hpp"
 #include "ingot/error.hpp"
 
 namespace ingot::cli {
@@ -44,18 +44,20 @@ int refuse_usage(const std::string& problem, const std::string& program) {
 }  // namespace
 
 int dispatch(const std::vector<Command>& commands, int argc, char** argv) {
-  const std::string first = argc > 1 ? argv[1] : "";
+  const bool explain = argc > 2 && std::string_view(argv[1]) == "help";
+  const std::string first = argc > 1 ? argv[explain ? 2 : 1] : "";
   const auto chosen = std::find_if(commands.begin(), commands.end(),
                                    [&](const Command& command) { return command.name == first; });
   if (first == "--version") {
-    write_output("ingot " + version() + "\n");
+    write_output(version_line() + "\n");
     return 0;
   }
   if (chosen == commands.end()) {
     if (argc > 1 && first != "--help" && first != "-h" && first != "help")
       return refuse_usage("'" + first + "' is not a command", "ingot");
-    CLI::App app("Runs open language models from Hugging Face and MLX checkpoints.", "ingot");
-    app.set_version_flag("--version", version());
+    CLI::App app("Runs open language and vision models from Hugging Face and MLX checkpoints.", "ingot");
+    app.add_flag("--version")->description("Print the version and the devices built in");
+    app.footer(examples_of(""));
     app.require_subcommand(1);
     for (const Command& command : commands) app.add_subcommand(command.name, command.summary);
     (argc > 1 ? write_output : write_diagnostic)(app.help());
@@ -64,7 +66,9 @@ int dispatch(const std::vector<Command>& commands, int argc, char** argv) {
 
   CLI::App app(chosen->summary, "ingot " + chosen->name);
   for (const Option& option : chosen->options) declare(app, option);
+  app.footer(examples_of(chosen->name));
   try {
+    if (explain) throw CLI::CallForHelp();
     app.parse(argc - 1, argv + 1);
   } catch (const CLI::CallForHelp&) {
     write_output(app.help());

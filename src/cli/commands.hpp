@@ -14,5 +14,7 @@ Command perplexity_command();
 Command prompt_command();
 Command tokenize_command();
 Command bench_command();
+/// Keeps a reference to `commands`, which it may then join.
+Command completion_command(const std::vector<Command>& commands);
 
 }  // namespace ingot::cli

@@ -10,10 +10,11 @@ int main(int argc, char** argv) {
   constexpr int signal_status = 128;  // Plus the signal's number, as shells report it.
   prepare_streams();
   try {
-    return dispatch(
-        {run_command(), serve_command(), pull_command(), list_command(), inspect_command(),
-         quantize_command(), perplexity_command(), prompt_command(), tokenize_command(), bench_command()},
-        argc, argv);
+    std::vector commands{run_command(),      serve_command(),    pull_command(),       list_command(),
+                         inspect_command(),  quantize_command(), perplexity_command(), prompt_command(),
+                         tokenize_command(), bench_command()};
+    commands.push_back(completion_command(commands));
+    return dispatch(commands, argc, argv);
   } catch (const OutputClosed&) {
     return signal_status + SIGPIPE;
   } catch (const ingot::Error& error) {

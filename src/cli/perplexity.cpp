@@ -100,7 +100,7 @@ Command perplexity_command() {
                   "Measure the perplexity of a text, in windows of --context tokens (default: 2048)",
                   {},
                   [arguments] { measure(*arguments); }};
-  arguments->model.declare(command);
+  arguments->model.declare_plain(command);
   command.options.push_back(
       {"FILE", "", "A UTF-8 text; - for standard input", text(arguments->file), Option::Count::required});
   command.options.push_back({"--json", "", "Print JSON", flag(arguments->json)});

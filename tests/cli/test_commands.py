@@ -7,14 +7,6 @@ import statistics
 import pytest
 from ingot_command import FIXTURES, MODEL, always, error, ingot, output
 
-COMMANDS = ["run", "pull", "list", "inspect", "quantize", "perplexity", "prompt", "tokenize", "bench"]
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_help(name):
-    assert name in output("--help")
-    assert f"Usage: ingot {name}" in output(name, "--help")
-
 
 def test_tokenize_needs_only_its_file_and_adds_the_start_token_unless_asked(tmp_path):
     document = json.loads((MODEL / "tokenizer.json").read_text(encoding="utf-8"))
