@@ -30,4 +30,5 @@ set_target_properties(mlx::mlx PROPERTIES
 get_filename_component(mlx_bundled ${mlx_include}/../../mlx_cpu.libs ABSOLUTE)
 if(EXISTS ${mlx_bundled})
   target_link_options(mlx::mlx INTERFACE -Wl,-rpath-link,${mlx_bundled})
+  set_property(GLOBAL PROPERTY INGOT_MLX_LINK_FLAGS -Wl,-rpath-link,${mlx_bundled})
 endif()

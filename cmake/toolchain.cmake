@@ -5,7 +5,16 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # An MLX outside the system's folders is found where it lies.
 
+# Unoptimized, a model is too slow to use. A parent project's lack of a build type stays its own.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  if(PROJECT_IS_TOP_LEVEL)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The type of build" FORCE)
+  else()
+    string(APPEND CMAKE_CXX_FLAGS " -O2 -DNDEBUG")
+  endif()
+endif()
 # Kernels ask for -O3 themselves. Elsewhere it costs build time and gains nothing.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 

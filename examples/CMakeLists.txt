@@ -1,6 +1,7 @@
-# Each example is also a test, on a tiny checkpoint.
-foreach(name reply stream session)
-  add_executable(example_${name} ${name}.cpp)
+# tests/manual runs these, and tests/install builds the one in C.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE ingot::ingot)
-  add_test(NAME example_${name} COMMAND example_${name} ${PROJECT_SOURCE_DIR}/tests/fixtures/qwen3 "Name a metal.")
 endforeach()

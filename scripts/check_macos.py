@@ -20,6 +20,7 @@ FOLDERS = ["src", "examples", "bench", "tests"]
 LIBRARY_HEADERS = [
     "CLI", "boost", "curl", "fmt", "gmock", "gtest", "histedit.h", "nlohmann", "openssl", "pcre2.h",
     "rapidcheck", "rapidcheck.h", "spdlog", "utf8proc.h",
+    "jconfig.h", "jerror.h", "jmorecfg.h", "jpeglib.h", "png.h", "pngconf.h", "pnglibconf.h", "webp",
 ]  # fmt: skip
 FLAGS = [
     "--target=aarch64-macos.14.0", "-mcpu=apple_m1", "-std=c++20", "-O0", "-g0", "-fno-sanitize=undefined",

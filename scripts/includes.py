@@ -20,7 +20,7 @@ LAYERS = [
     ["src/runtime"],
     ["src/engine"],
 ]
-FRONT_ENDS = ["src/cli", "src/server"]
+FRONT_ENDS = ["src/bindings", "src/cli", "src/server", "python"]
 
 ALLOWED = {
     **{folder: {folder}.union(*LAYERS[:height]) for height, layer in enumerate(LAYERS) for folder in layer},

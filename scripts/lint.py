@@ -10,8 +10,8 @@ from pathlib import Path
 from includes import ROOT, layering_faults
 from tidy import run_tidy
 
-EVERYTHING = [".ci", ".github", "bench", "dev", "examples", "include", "scripts", "src", "tests"]
-CPP_SUFFIXES = (".cpp", ".hpp", ".h", ".cu", ".cuh")
+EVERYTHING = [".ci", ".github", "bench", "dev", "examples", "include", "python", "scripts", "src", "tests"]
+CPP_SUFFIXES = (".c", ".cpp", ".hpp", ".h", ".cu", ".cuh")
 
 
 def run(command: list[str], files: list[Path]) -> bool:
@@ -43,7 +43,7 @@ def main() -> int:
 
     files = find_files(paths or [ROOT / name for name in EVERYTHING])
     cpp = [file for file in files if file.suffix in CPP_SUFFIXES]
-    python = [file for file in files if file.suffix == ".py"]
+    python = [file for file in files if file.suffix in (".py", ".pyi")]
     typed = [file for file in python if not file.is_relative_to(ROOT / "tests")]
     workflows = [file for file in files if file.is_relative_to(ROOT / ".github" / "workflows")]
     if workflows and not shutil.which("actionlint"):

@@ -23,6 +23,7 @@ jobs:
         include:
           - {name: linux, os: ubuntu-24.04, command: bash .ci/run}
           - {name: macos, os: macos-15, command: ./dev test && ./dev lint .github}
+          - {name: packages, os: ubuntu-24.04, command: ./dev deb && ./dev wheel}
           - {name: cross-compile, os: ubuntu-24.04, command: ./dev check-macos}
     env:
       CCACHE_DIR: ${{ github.workspace }}/.cache/ccache

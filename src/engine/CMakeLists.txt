@@ -6,9 +6,7 @@ foreach(module model image runtime cpu cuda mlx)
 endforeach()
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS INGOT_VERSION="${PROJECT_VERSION}")
 
-# What programs link: the public headers alone.
-add_library(ingot_library INTERFACE)
-add_library(ingot::ingot ALIAS ingot_library)
-target_include_directories(ingot_library INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_compile_features(ingot_library INTERFACE cxx_std_20)
-target_link_libraries(ingot_library INTERFACE $<LINK_ONLY:ingot_engine>)
+# For our own programs, which hold the engine themselves: the public headers alone.
+add_library(ingot_static INTERFACE)
+target_include_directories(ingot_static INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(ingot_static INTERFACE $<LINK_ONLY:ingot_engine>)

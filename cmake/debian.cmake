@@ -1,0 +1,17 @@
+# The .deb that `cpack` makes. CUDA adds no dependency: its runtime is linked in, and the rest opened on demand.
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The ingot maintainers" CACHE STRING "The maintainer of the .deb")
+set(CPACK_PACKAGE_DESCRIPTION "The ingot command, its HTTP server, and the library for C and C++.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+if(TARGET ingot_mlx)
+  set(CPACK_PROJECT_CONFIG_FILE ${PROJECT_BINARY_DIR}/refuse_package.cmake)
+  file(WRITE ${CPACK_PROJECT_CONFIG_FILE}
+    "message(FATAL_ERROR \"This build needs MLX, which Debian lacks: run ./dev deb, or set INGOT_MLX=OFF\")\n")
+endif()
+include(CPack)
