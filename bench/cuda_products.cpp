@@ -1,128 +1,145 @@
-// Times the products of a chain of layers on the GPU: with the block shapes that the device chooses, through
-// cuBLASLt, and with the best shapes that a search finds. It is the evidence behind `choose_shape`.
+// Times a decoding step of a model's shape on the GPU: through cuBLASLt, with the block shapes that the
+// device chooses, and with the best that a search finds. It is the evidence behind `choose_shape`.
 //
-//   cuda_products HIDDEN QKV ATTENDED INNER BITS ROWS...     as in: cuda_products 2560 6144 4096 9728 4 1 32
-#include <array>
-#include <cstdlib>
+//   cuda_products CONFIG BITS ROWS...     as in: cuda_products config.json 4 1 32      (0 bits leaves the
+//   format)
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <span>
+#include <utility>
 
 #include "base/fail.hpp"
-#include "checkpoint/random_weight.hpp"
+#include "device/cuda/executable.hpp"
 #include "device/cuda/launcher.hpp"
 #include "device/cuda/loaded_program.hpp"
-#include "plan/builder.hpp"
+#include "model/model.hpp"
 
 namespace ingot::cuda {
 namespace {
 
-constexpr int kLayers = 8;  // Enough weights that none stays in L2.
-constexpr int kMostRows = 512;
-using Shapes = std::array<ProductShape, 4>;
+constexpr int kMostRows = 256;
+constexpr int kPosition = 575;
+constexpr int kRowPages = kPosition / kPageTokens + 1;
 
-Plan make_plan(int hidden, int qkv, int attended, int inner, int bits) {
-  const WeightFormat format = bits == 16 ? WeightFormat{} : WeightFormat{FloatType::bf16, bits, 64};
-  const auto matrix = [&](int rows, int columns) {
-    return Projection{random_weight("matrix", rows, columns, format, {.placeholder = true})};
-  };
-  const RmsNorm norm{random_weight("norm", 1, hidden, {}, {.mean = 1}), 1e-6F};
-  PlanBuilder builder;
-  Value x = builder.embed(matrix(64, hidden).weight);
-  // Attention is left out: the output projection reads a constant of the same width instead.
-  const Value attention = builder.linear(x, {matrix(attended, hidden)});
-  for (int layer = 0; layer < kLayers; ++layer) {
-    builder.linear(builder.norm(x, norm), {matrix(qkv, hidden)});
-    x = builder.add(x, builder.linear(attention, {matrix(hidden, attended)}));
-    const Value gated =
-        builder.gated_linear(builder.norm(x, norm), matrix(inner, hidden), matrix(inner, hidden), {});
-    x = builder.add(x, builder.linear(gated, {matrix(hidden, inner)}));
-  }
-  return builder.finish(builder.begin_head(x));
-}
-
-class Chain {
+class Search {
  public:
-  explicit Chain(const Plan& plan) : loaded_(plan, {{kMostRows, 1, 1}, 1}, {}, {}) {
-    for (const Step& step : loaded_.program.decoder) {
-      if (const auto* product = std::get_if<Product>(&step)) products_.push_back(*product);
-    }
-    products_.erase(products_.begin());
-    loaded_.program.own_product_rows = 0;
+  Search(const Plan& plan, int most_rows)
+      : loaded_(plan,
+                {.limits = {kMostRows, kMostRows, kMostRows},
+                 .context_tokens = kPosition + 1,
+                 .state_slots = most_rows},
+                std::vector(plan.groups.size(), 1 + most_rows * kRowPages), {}) {
+    launcher_.shape_of = [this](const Queue& queue, const Product& product, int rows) {
+      const auto [entry, fresh] = choices_.try_emplace({product.outputs(), product.matrix.columns});
+      if (fresh) entry->second = {product, choose_shape(queue, product, rows)};
+      return entry->second.shape;
+    };
   }
 
   void report(int rows) {
-    Shapes shapes;
-    for (size_t i = 0; i < shapes.size(); ++i) shapes[i] = choose_shape(queue_, products_[i].matrix, rows);
-    const StepInput input{.rows = rows, .tokens = tokens_.data<Token>()};
-    launcher_.launch(input);
-    fmt::print("{} rows: cuBLASLt {:.1f} us a layer\n", rows, time([&] { launcher_.launch(input); }));
-    double best = time(shapes, rows);
-    print("chosen", best, shapes);
-    for (size_t turn = 0; turn < 2 * shapes.size(); ++turn) {
-      Shapes trial = shapes;
-      const size_t index = turn % shapes.size();
-      for (const ProductShape& shape : candidates(products_[index].matrix, rows)) {
-        trial[index] = shape;
-        if (const double micros = time(trial, rows); micros < best - 0.1) {
-          best = micros;
-          shapes = trial;
+    prepare(rows);
+    loaded_.program.own_product_rows = 0;
+    launcher_.launch(input_);
+    fmt::print("{} rows: cuBLASLt {:.0f} us\n", rows, time());
+    loaded_.program.own_product_rows = kMostRows;
+    double best = time();
+    print("chosen", best);
+    for (int round = 0; round < 2; ++round) {
+      for (auto& [size, choice] : choices_) {
+        for (const ProductShape& shape : candidates(choice.product, rows)) {
+          const ProductShape before = std::exchange(choice.shape, shape);
+          if (const double micros = time(); micros < best * 0.998) {
+            best = micros;
+          } else {
+            choice.shape = before;
+          }
         }
       }
     }
-    print("best", best, shapes);
+    print("best", best);
   }
 
  private:
-  static void print(const char* label, double micros, const Shapes& shapes) {
-    fmt::print("  {:6} {:6.1f} us, tiles/warps/stages:", label, micros);
-    for (const ProductShape& shape : shapes) fmt::print(" {}/{}/{}", shape.tiles, shape.warps, shape.stages);
+  struct Choice {
+    Product product;
+    ProductShape shape;
+  };
+
+  void prepare(int rows) {
+    Batch batch;
+    for (int row = 0; row < rows; ++row) {
+      std::vector<PageId> pages(kRowPages);
+      std::iota(pages.begin(), pages.end(), 1 + row * kRowPages);
+      batch.tokens.push_back(row);
+      batch.segments.push_back(
+          {row, kPosition, 1, std::vector(loaded_.program.groups.size(), pages), row, row});
+      batch.readouts.push_back({row});
+    }
+    std::vector<std::byte> bytes;
+    input_ = encode_step(batch, loaded_.program, {}, block_.data(), bytes);
+    copy_to_device(block_.data(), bytes.data(), bytes.size());
+    choices_.clear();
+  }
+
+  void print(const char* label, double micros) const {
+    fmt::print("  {:6} {:.0f} us, tiles/warps/stages/teams:", label, micros);
+    for (const auto& [size, choice] : choices_) {
+      const ProductShape& shape = choice.shape;
+      fmt::print(" {}x{} {}/{}/{}/{}{};", size.first, size.second, shape.tiles, shape.warps, shape.stages,
+                 shape.teams, shape.alone ? " alone" : "");
+    }
     fmt::print("\n");
   }
 
-  std::vector<ProductShape> candidates(const Matrix& matrix, int rows) const {
+  std::vector<ProductShape> candidates(const Product& product, int rows) const {
     std::vector<ProductShape> shapes;
-    for (int tiles = matrix.quantized() ? 2 : 1; tiles <= 2; ++tiles) {
+    for (int tiles = product.matrix.quantized() || product.routed() ? 2 : 1; tiles <= 2; ++tiles) {
+      const int even = ceil_div(product.outputs() / (tiles * kTileRows), queue_.multiprocessors);
       for (const int warps : {2, 4, 8, 16}) {
         for (const int stages : {2, 3, 4, 6}) {
-          const ProductShape shape{tiles, warps, stages};
-          if ((warps <= 8 || rows <= 16) && shared_bytes_of(matrix, rows, shape) <= queue_.shared_bytes)
-            shapes.push_back(shape);
+          for (const ProductShape& shape :
+               {ProductShape{tiles, warps, stages}, {tiles, warps, stages, even, true}}) {
+            if (warps * shape.teams <= most_warps(tiles, rows) &&
+                shared_bytes_of(product.matrix, rows, shape) <= queue_.shared_bytes)
+              shapes.push_back(shape);
+          }
         }
       }
     }
     return shapes;
   }
 
-  double time(const Shapes& shapes, int rows) const {
-    return time([&] {
-      for (size_t i = 0; i < products_.size(); ++i)
-        multiply(queue_, products_[i], rows, shapes[i % shapes.size()]);
-    });
-  }
-
-  double time(const std::function<void()>& launch) const {
-    const auto graph = capture(queue_, launch);
+  double time() {
+    const auto graph = capture(queue_, [&] { launcher_.launch(input_); });
     return shortest_time(queue_, 3, [&] { check(cudaGraphLaunch(graph.get(), queue_.stream), "launch"); }) *
-           1e6 / kLayers;
+           1e6;
   }
 
   LoadedProgram loaded_;
-  std::vector<Product> products_;
-  Buffer tokens_ = Buffer::on_device(kMostRows * sizeof(Token));
+  Buffer block_ = Buffer::on_device(kInputBytes);
+  StepInput input_;
+  std::map<std::pair<int, int>, Choice> choices_;  // by the rows and columns that a product reads
   Owned<cudaStream_t> stream_ = make_stream();
   Queue queue_ = Queue::on(stream_.get());
   Launcher launcher_{loaded_.program, queue_};
 };
 
+void run(const std::vector<std::string>& arguments) {
+  if (arguments.size() < 3) throw std::invalid_argument("usage: cuda_products CONFIG BITS ROWS...");
+  const Plan plan =
+      open_model(arguments[0], {.quantize_bits = std::stoi(arguments[1]), .random_weights = true}).plan;
+  for (const std::string& count : std::span(arguments).subspan(2)) {
+    const int rows = std::clamp(std::stoi(count), 1, kMostRows);
+    Search(plan, rows).report(rows);
+  }
+}
+
 }  // namespace
 }  // namespace ingot::cuda
 
 int main(int argc, char** argv) try {
-  std::vector<int> numbers;
-  for (int i = 1; i < argc; ++i) numbers.push_back(std::stoi(argv[i]));
-  if (numbers.size() < 6)
-    throw std::invalid_argument("usage: cuda_products HIDDEN QKV ATTENDED INNER BITS ROWS...");
-  ingot::cuda::Chain chain(
-      ingot::cuda::make_plan(numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]));
-  for (size_t i = 5; i < numbers.size(); ++i) chain.report(std::min(numbers[i], ingot::cuda::kMostRows));
+  ingot::cuda::run({argv + 1, argv + argc});
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

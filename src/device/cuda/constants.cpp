@@ -75,4 +75,10 @@ Norm Constants::norm(const RmsNorm& norm) {
   return {vector(norm.weight), width, norm.epsilon};
 }
 
+Norm Constants::norm(const op::LayerNorm& op) {
+  Norm result = norm(RmsNorm{op.weight, op.epsilon});
+  result.bias = vector(op.bias);
+  return result;
+}
+
 }  // namespace ingot::cuda

@@ -22,6 +22,7 @@ class Constants {
   /// Padded with zeros. Null for a null weight.
   const float* vector(const WeightPtr& weight, RowPlacement placement = {});
   Norm norm(const RmsNorm& norm);
+  Norm norm(const op::LayerNorm& op);
 
  private:
   Arena& arena_;

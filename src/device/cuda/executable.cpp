@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "device/cuda/kernels/memory.hpp"
 #include "device/cuda/launcher.hpp"
@@ -23,6 +24,7 @@ struct Flight {
   Buffer input = Buffer::on_host(kInputBytes);
   Buffer results;
   Buffer logits;
+  Buffer masks;
   std::vector<Wanted> wanted;  // by each readout
 };
 
@@ -41,24 +43,42 @@ class CudaExecutable final : public Executable {
   int depth() const override { return static_cast<int>(flights_.size()); }
 
   Ticket submit(const Batch& batch) override {
+    sample_masked();
     Flight& flight = flights_[(last_ticket_ + 1) % flights_.size()];
-    const StepInput input = send_input(batch, flight);
+    std::vector<std::function<TokenMask()>> masks;
+    for (const Readout& readout : batch.readouts) {
+      if (readout.mask) masks.push_back(readout.mask);
+    }
+    const int64_t mask_bytes = std::ssize(masks) * program_.mask_words() * int64_t{sizeof(uint32_t)};
+    if (flight.masks.bytes() < mask_bytes) flight.masks = Buffer::on_host(2 * mask_bytes);
+    StepInput input = send_input(batch, flight);
+    if (input.has_images) send_features(batch);
     if (!batch.copies.empty()) {
       copy_pages(queue_, input.copies, static_cast<int>(batch.copies.size()), program_.device_caches,
                  static_cast<int>(program_.caches.size()));
     }
+    const auto launch = [&] {
+      launcher_.launch(input);
+      if (masks.empty()) launcher_.launch_sampler(input);
+    };
     if (input.replayable) {
-      Owned<cudaGraphExec_t>& graph = graphs_[input.rows];
-      if (!graph) graph = capture(queue_, [&] { launcher_.launch(input); });
+      Owned<cudaGraphExec_t>& graph = graphs_[{input.rows, masks.empty()}];
+      if (!graph) graph = capture(queue_, launch);
       check(cudaGraphLaunch(graph.get(), queue_.stream), "launch a step");
     } else {
-      launcher_.launch(input);
+      launch();
     }
     request_results(batch, flight);
+    if (masks.empty()) {
+      mark_end(flight);
+    } else {
+      unsampled_ = {std::move(input), std::move(masks)};
+    }
     return ++last_ticket_;
   }
 
   StepResult wait(Ticket ticket) override {
+    if (ticket == last_ticket_) sample_masked();
     const Flight& flight = flights_[ticket % flights_.size()];
     check(cudaEventSynchronize(flight.done.get()), "run a step");
     StepResult step;
@@ -75,10 +95,68 @@ class CudaExecutable final : public Executable {
     return step;
   }
 
+  /// A picture takes milliseconds here, so the last stage does all the work.
+  std::vector<float> encode(const Picture& picture, int stage) override {
+    const TowerProgram& tower = program_.tower;
+    if (stage < tower.stages - 1) return {};
+    check(cudaMemcpyAsync(tower.pixels, picture.pixels.data(), picture.pixels.size(), cudaMemcpyHostToDevice,
+                          queue_.stream),
+          "send a picture");
+    launcher_.launch_tower(grid_of(picture, tower.shape));
+    const size_t tokens = tower.shape.tokens(picture);
+    std::vector<float> features(tokens * tower.width);
+    const size_t row_bytes = tower.width * sizeof(float);
+    check(cudaMemcpy2DAsync(features.data(), row_bytes, tower.result, padded(tower.width) * sizeof(float),
+                            row_bytes, tokens, cudaMemcpyDeviceToHost, queue_.stream),
+          "fetch a picture's features");
+    check(cudaStreamSynchronize(queue_.stream), "encode a picture");
+    return features;
+  }
+
  private:
+  /// A step whose sampler waits for its masks.
+  struct Unsampled {
+    StepInput input;
+    std::vector<std::function<TokenMask()>> masks;
+  };
+
+  void sample_masked() {
+    if (unsampled_.masks.empty()) return;
+    const Flight& flight = flights_[last_ticket_ % flights_.size()];
+    uint32_t* words = flight.masks.data<uint32_t>();
+    for (const auto& make : std::exchange(unsampled_.masks, {})) {
+      const TokenMask mask = make();
+      words = mask ? std::copy_n(mask->begin(), program_.mask_words(), words)
+                   : std::fill_n(words, program_.mask_words(), ~0U);
+    }
+    launcher_.launch_sampler(unsampled_.input);
+    mark_end(flight);
+  }
+
+  void mark_end(const Flight& flight) const {
+    check(cudaEventRecord(flight.done.get(), queue_.stream), "mark a step's end");
+  }
+
+  /// The copies are from pageable memory, so they have read it when they return.
+  void send_features(const Batch& batch) const {
+    const TowerProgram& tower = program_.tower;
+    int64_t row = 0;
+    for (const Segment& segment : batch.segments) {
+      for (const ImageRun& run : segment.images) {
+        check(
+            cudaMemcpyAsync(tower.features + (row + run.offset) * tower.width, run.features,
+                            sizeof(float) * run.length * tower.width, cudaMemcpyHostToDevice, queue_.stream),
+            "send a picture's features");
+      }
+      row += segment.length;
+    }
+  }
+
   StepInput send_input(const Batch& batch, Flight& flight) {
     const auto encode = [&] {
-      return encode_step(batch, program_, flight.results.data<SampleResult>(), input_.data(), bytes_);
+      return encode_step(batch, program_,
+                         {flight.results.data<SampleResult>(), flight.masks.data<uint32_t>()}, input_.data(),
+                         bytes_);
     };
     StepInput input = encode();
     if (std::ssize(bytes_) > input_.bytes()) {
@@ -107,11 +185,10 @@ class CudaExecutable final : public Executable {
     std::byte* to = flight.logits.data();
     for (size_t i = 0; i < flight.wanted.size(); ++i) {
       if (!flight.wanted[i].logits) continue;
-      const float* from = program_.logits + i * round_up(program_.vocabulary, kPadding);
+      const float* from = program_.logits + i * padded(program_.vocabulary);
       check(cudaMemcpyAsync(to, from, row_bytes, cudaMemcpyDeviceToHost, queue_.stream), "fetch logits");
       to += row_bytes;
     }
-    check(cudaEventRecord(flight.done.get(), queue_.stream), "mark a step's end");
   }
 
   LoadedProgram loaded_;
@@ -121,7 +198,8 @@ class CudaExecutable final : public Executable {
   Launcher launcher_{program_, queue_};
   Buffer input_ = Buffer::on_device(kInputBytes);
   std::vector<std::byte> bytes_;
-  std::map<int, Owned<cudaGraphExec_t>> graphs_;  // by bucket
+  std::map<std::pair<int, bool>, Owned<cudaGraphExec_t>> graphs_;  // by bucket, and whether they sample
+  Unsampled unsampled_;
   std::array<Flight, 2> flights_;
   Ticket last_ticket_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "device/cuda/launcher.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace ingot::cuda {
 
@@ -9,15 +10,52 @@ Launcher::Launcher(const Program& program, const Queue& queue) : program_(progra
 }
 
 void Launcher::launch(const StepInput& input) {
-  const auto launch_all = [&](const std::vector<Step>& steps, int rows) {
-    for (const Step& step : steps)
-      std::visit([&](const auto& kind) { this->launch(kind, input, rows); }, step);
-  };
-  if (input.rows > 0) launch_all(program_.decoder, input.rows);
+  if (input.rows == 0) return;
+  for (const Step& step : program_.decoder) launch_step(step, input, input.rows);
   if (input.readouts == 0) return;
-  launch_all(program_.head, input.readouts);
+  for (const Step& step : program_.head) launch_step(step, input, input.readouts);
+}
+
+void Launcher::launch_sampler(const StepInput& input) const {
+  if (input.readouts == 0) return;
   sample(queue_, input.tasks, input.readouts, program_.logits, program_.vocabulary,
-         round_up(program_.vocabulary, kPadding), program_.last_samples);
+         padded(program_.vocabulary), program_.last_samples);
+}
+
+void Launcher::launch_tower(const PatchGrid& grid) {
+  const TowerProgram& tower = program_.tower;
+  const StepInput input{.grid = grid};
+  for (size_t i = 0; i < tower.steps.size(); ++i)
+    launch_step(tower.steps[i], input, grid.patches() / tower.patches_per_row[i]);
+}
+
+void Launcher::launch_step(const Step& step, const StepInput& input, int rows) {
+  if (!std::holds_alternative<Product>(step)) ready_input_ = nullptr;
+  std::visit([&](const auto& kind) { this->launch(kind, input, rows); }, step);
+}
+
+void Launcher::launch(const ImageRows& step, const StepInput& input, int rows) const {
+  if (input.has_images) insert_image_rows(queue_, step, input.places, rows);
+}
+
+void Launcher::launch(const Patches& patches, const StepInput& input, int /*rows*/) const {
+  cut_patches(queue_, patches, input.grid);
+}
+
+void Launcher::launch(const Locate& step, const StepInput& input, int /*rows*/) const {
+  locate(queue_, step, input.grid);
+}
+
+void Launcher::launch(const RowCopy& copy, const StepInput& /*input*/, int rows) const {
+  copy_rows(queue_, copy, rows);
+}
+
+void Launcher::launch(const Pool& pool, const StepInput& /*input*/, int rows) const {
+  pool_rows(queue_, pool, rows);
+}
+
+void Launcher::launch(const PatchAttention& attention, const StepInput& input, int /*rows*/) const {
+  attend_patches(queue_, attention, input.grid);
 }
 
 void Launcher::launch(const EmbedStep& step, const StepInput& input, int rows) const {
@@ -33,8 +71,24 @@ void Launcher::launch(const Gate& gate, const StepInput& /*input*/, int rows) co
 }
 
 void Launcher::launch(const Experts& experts, const StepInput& /*input*/, int rows) const {
-  route(queue_, experts.routing, rows);
-  multiply_experts(queue_, experts, rows);
+  if (rows > 1) {
+    route(queue_, experts.routing, rows);
+    return multiply_experts(queue_, experts, rows);
+  }
+  // One row needs no sorting, and has too few matrix rows to fill the GPU unless warps share out their
+  // columns.
+  const Product inner{.matrix = experts.gate_up,
+                      .input = experts.input,
+                      .gated = true,
+                      .activation = experts.activation,
+                      .limit = experts.limit,
+                      .output = {.bias = experts.gate_up_bias, .narrow = experts.inner},
+                      .routing = experts.routing};
+  const Product down{.matrix = experts.down,
+                     .input = experts.inner,
+                     .output = {.bias = experts.down_bias, .narrow = experts.results},
+                     .routing = experts.routing};
+  for (const Product* product : {&inner, &down}) multiply(queue_, *product, 1, shape_of(queue_, *product, 1));
 }
 
 void Launcher::launch(const Delta& delta, const StepInput& input, int rows) const {
@@ -51,8 +105,12 @@ void Launcher::launch(const Attention& attention, const StepInput& input, int /*
 // All products of a graph take the same path in a step: they must agree on who finishes a norm.
 void Launcher::launch(const Product& product, const StepInput& /*input*/, int rows) {
   const RowOutput& output = product.output;
+  const Bf16* ready = std::exchange(ready_input_, nullptr);
   if (rows <= program_.own_product_rows || !blas_) {
-    multiply(queue_, product, rows, choose_shape(queue_, product.matrix, rows));
+    const ProductShape shape = shape_of(queue_, product, rows);
+    const bool reads_more = product.input_squares != nullptr || output.residual.wide != nullptr;
+    multiply(queue_, product, rows, shape, product.input == ready && !reads_more);
+    if (shape.alone) ready_input_ = product.input;
   } else if (product.in_place()) {
     const bool wide = output.wide != nullptr;
     multiply_large(product, rows, wide ? static_cast<void*>(output.wide) : output.narrow, wide);

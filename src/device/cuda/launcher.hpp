@@ -12,8 +12,13 @@ class Launcher {
  public:
   Launcher(const Program& program, const Queue& queue);
 
-  /// The decoder, the head and the sampler.
+  /// The decoder and the head.
   void launch(const StepInput& input);
+  void launch_sampler(const StepInput& input) const;
+  void launch_tower(const PatchGrid& grid);
+
+  /// Benchmarks replace this.
+  std::function<ProductShape(const Queue&, const Product&, int rows)> shape_of = choose_shape;
 
  private:
   void launch(const EmbedStep& step, const StepInput& input, int rows) const;
@@ -23,11 +28,19 @@ class Launcher {
   void launch(const Gate& gate, const StepInput& input, int rows) const;
   void launch(const Experts& experts, const StepInput& input, int rows) const;
   void launch(const Delta& delta, const StepInput& input, int rows) const;
+  void launch(const ImageRows& step, const StepInput& input, int rows) const;
+  void launch(const Patches& patches, const StepInput& input, int rows) const;
+  void launch(const Locate& step, const StepInput& input, int rows) const;
+  void launch(const RowCopy& copy, const StepInput& input, int rows) const;
+  void launch(const Pool& pool, const StepInput& input, int rows) const;
+  void launch(const PatchAttention& attention, const StepInput& input, int rows) const;
+  void launch_step(const Step& step, const StepInput& input, int rows);
   void multiply_large(const Product& product, int rows, void* output, bool wide);
 
   const Program& program_;
   Queue queue_;
   std::optional<Blas> blas_;
+  const Bf16* ready_input_ = nullptr;  // complete before the next kernel can start
 };
 
 }  // namespace ingot::cuda

@@ -3,23 +3,24 @@
 
 #include <algorithm>
 #include <numbers>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "device/cuda/constants.hpp"
-#include "device/cuda/value_buffers.hpp"
+#include "device/cuda/tower_lowering.hpp"
 
 namespace ingot::cuda {
 namespace {
 
 class GraphLowering {
  public:
-  GraphLowering(const Plan& plan, const Graph& graph, int rows, const Program& program, Constants& constants,
-                Arena& scratch)
+  GraphLowering(const Plan& plan, const Graph& graph, std::vector<int> rows, const Program& program,
+                Constants& constants, Arena& scratch)
       : plan_(plan),
         graph_(graph),
         program_(program),
         constants_(constants),
-        values_(graph, rows, scratch),
+        values_(graph, std::move(rows), scratch),
         last_uses_(last_uses(graph)),
         uses_(graph.widths.size()) {
     for (const Node& node : graph.nodes) {
@@ -41,6 +42,7 @@ class GraphLowering {
       const Node& node = graph_.nodes[next_++];
       std::visit([&](const auto& op) { this->lower(op, node); }, node.op);
       release_inputs(first);
+      step_values_.resize(steps_.size(), node.output);
     }
   }
 
@@ -54,6 +56,11 @@ class GraphLowering {
     return values_[value].wide;
   }
 
+  /// For each step, a value with as many rows as it writes.
+  std::vector<Value> step_values() {
+    step_values_.resize(steps_.size(), graph_.result);
+    return step_values_;
+  }
   std::vector<Step> take_steps() { return std::move(steps_); }
 
  private:
@@ -111,10 +118,12 @@ class GraphLowering {
       output.scale = std::get<op::Add>(add->op).scale;
       take_in(*add);
     }
-    const Node* norm = row_norm(value);
+    const Node* layer_norm = reader<op::LayerNorm>(value);
+    const Node* norm = layer_norm != nullptr ? layer_norm : row_norm(value);
     if (!stored && (norm == nullptr || uses_[value] > 1)) output.wide = values_.define_wide(value);
     if (norm != nullptr) {
-      output.norm = constants_.norm(norm_of(*norm));
+      output.norm = norm == layer_norm ? constants_.norm(std::get<op::LayerNorm>(norm->op))
+                                       : constants_.norm(norm_of(*norm));
       output.narrow = values_.define_narrow(norm->output);
       ++next_;
     }
@@ -127,11 +136,25 @@ class GraphLowering {
     finish_rows({.input = values_.operand(input), .stride = values_.stride(input)}, input, true);
   }
 
-  template <class Other>
-  void lower(const Other& /*op*/, const Node& /*node*/) {
-    fail(ErrorCode::unsupported, "CUDA reads no images");
+  template <class TowerOp>
+  void lower(const TowerOp& op, const Node& node) {
+    TowerLowering{plan_.tower.value(), program_.tower.pixels, constants_, values_, steps_}.lower(op, node);
   }
 
+  void lower(const op::ImageRows& op, const Node& node) {
+    const Value input = node.inputs[0];
+    float* rows = nullptr;
+    if (uses_[input] == 1 && values_[input].wide != nullptr) {
+      rows = values_.hand_over(input, node.output);
+    } else {
+      rows = values_.define_wide(node.output);
+      steps_.emplace_back(RowStep{{values_.operand(input), values_.stride(input), {.wide = rows}}});
+    }
+    steps_.emplace_back(ImageRows{rows, values_.width(input), program_.tower.features + op.first_column,
+                                  program_.tower.width, op.adds});
+  }
+
+  void lower(const op::LayerNorm& /*op*/, const Node& node) { begin_rows(node); }
   void lower(const op::Add& /*op*/, const Node& node) { begin_rows(node); }
 
   void lower(const op::Norm& op, const Node& node) {
@@ -188,6 +211,8 @@ class GraphLowering {
     }
     Product product = begin_product(node.inputs[0], parts, values_.stride(node.output));
     product.output.soft_cap = op.soft_cap;
+    if (plan_.tower && &graph_ == &plan_.tower->graph && op.soft_cap == 0)
+      return leave_bare(product, node.output);
     if (const Node* add = reader<op::Add>(node.output); add != nullptr && uses_[node.output] == 1) {
       fuse_sum(product, *add, node.output);
     } else if (node.output == graph_.result) {
@@ -196,6 +221,25 @@ class GraphLowering {
       product.output.narrow = values_.define_narrow(node.output);
     }
     steps_.emplace_back(product);
+  }
+
+  /// A tower's products are large, so their bias goes to whatever passes over the result next.
+  void leave_bare(Product product, Value own) {
+    const float* bias = std::exchange(product.output.bias, nullptr);
+    const bool next_adds = uses_[own] == 1 && last_uses_[own] == static_cast<int>(next_) &&
+                           next_ < graph_.nodes.size() && TowerLowering::adds_bias(graph_.nodes[next_].op);
+    const int stride = values_.stride(own);
+    if (own == graph_.result && bias == nullptr) {
+      product.output.wide = values_.define_wide(own);
+    } else {
+      product.output.narrow = values_.take<Bf16>(own, stride);
+    }
+    steps_.emplace_back(product);
+    if (bias != nullptr && !next_adds) {
+      return finish_rows({{.narrow = product.output.narrow}, stride, {.bias = bias}}, own, false);
+    }
+    values_[own].narrow = product.output.narrow;
+    values_[own].bias = bias;
   }
 
   /// Takes in the next node, an addition, and the one after it if that is a norm which only a product reads.
@@ -262,6 +306,8 @@ class GraphLowering {
            2 * rope.frequencies.size());
     }
     const Value input = node.inputs[0];
+    std::vector<float> axes(rope.axes.begin(), rope.axes.end());
+    axes.resize(rope.frequencies.size());
     const Attention attention{.cache = program_.caches[op.cache],
                               .heads = op.heads,
                               .head_size = cache.head_size,
@@ -272,8 +318,10 @@ class GraphLowering {
                               .value_norm = constants_.norm(op.value_norm),
                               .sinks = constants_.vector(op.sinks),
                               .stores = op.stores,
+                              .sees_image = op.sees_image,
                               .gate_column = op.gated ? values_.width(input) - values_.width(node.output) : 0,
                               .frequencies = constants_.floats(rope.frequencies),
+                              .axes = constants_.floats(std::move(axes)),
                               .frequency_count = static_cast<int>(rope.frequencies.size()),
                               .magnitude = rope.magnitude,
                               .input = narrow(input),
@@ -308,16 +356,41 @@ class GraphLowering {
   std::vector<int> last_uses_;
   std::vector<int> uses_;
   std::vector<Step> steps_;
+  std::vector<Value> step_values_;
   size_t next_ = 0;  // the first node not yet lowered
 };
 
+void lower_tower(const Plan& plan, const Tower& tower, int patches, Constants& constants, Arena& scratch,
+                 Program& program) {
+  const std::vector<int> divisors = patches_per_row(tower);
+  std::vector<int> rows;
+  for (const int divisor : divisors) rows.push_back(padded(patches / divisor));
+  TowerProgram& lowered = program.tower;
+  lowered.pixels = scratch.take<uint8_t>(int64_t{3} * patches * tower.shape.pixels * tower.shape.pixels);
+  GraphLowering lowering(plan, tower.graph, std::move(rows), program, constants, scratch);
+  lowering.lower_nodes();
+  lowered.result = lowering.wide(tower.graph.result);
+  for (const Value value : lowering.step_values()) lowered.patches_per_row.push_back(divisors[value]);
+  lowered.steps = lowering.take_steps();
+}
+
 }  // namespace
 
-void lower_graphs(const Plan& plan, int rows, int readouts, Layout& layout, Program& program) {
+void lower_graphs(const Plan& plan, int rows, int readouts, int patches, Layout& layout, Program& program) {
   Constants constants(layout);
-  GraphLowering decoder(plan, plan.decoder, rows, program, constants, layout.scratch);
+  if (plan.tower) {
+    const int width = plan.tower->feature_width();
+    program.tower = {.shape = plan.tower->shape,
+                     .stages = plan.tower->stages(),
+                     .width = width,
+                     .features = layout.scratch.take<float>(int64_t{rows} * width)};
+    lower_tower(plan, *plan.tower, patches, constants, layout.scratch, program);
+  }
+  GraphLowering decoder(plan, plan.decoder, std::vector(plan.decoder.widths.size(), rows), program, constants,
+                        layout.scratch);
   decoder.lower_nodes();
-  GraphLowering head(plan, plan.head, readouts, program, constants, layout.scratch);
+  GraphLowering head(plan, plan.head, std::vector(plan.head.widths.size(), readouts), program, constants,
+                     layout.scratch);
   head.gather(decoder.result());
   head.lower_nodes();
   program.logits = head.wide(plan.head.result);

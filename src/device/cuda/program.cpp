@@ -48,6 +48,7 @@ void place_attention_scratch(Program& program, int rows, int segments, int conte
       partials = std::max<int64_t>(partials, attention->heads * attention->partial_floats());
       blocks = std::max(blocks, attention->decode_blocks());
       heads = std::max(heads, attention->heads);
+      program.sees_images |= attention->sees_image;
     }
   }
   // Beyond 64 splits of one row, merging them costs more than they save.
@@ -61,28 +62,28 @@ void place_attention_scratch(Program& program, int rows, int segments, int conte
       scratch.take<int32_t>(std::max(rows * blocks, program.target_tiles * heads * kMostTileBlocks));
 }
 
-void place_product_scratch(Program& program, int rows, int readouts, Arena& scratch) {
+void place_product_scratch(Program& program, int rows, int readouts, int patches, Arena& scratch) {
   int64_t raw_values = 0;
-  int64_t values = 0;
+  int64_t float_values = 0;
   int64_t quantized_values = 0;
-  for (const auto& [steps, count] : {std::pair{&program.decoder, rows}, std::pair{&program.head, readouts}}) {
+  for (const auto& [steps, count] : {std::pair{&program.decoder, rows}, std::pair{&program.head, readouts},
+                                     std::pair{&program.tower.steps, padded(patches)}}) {
     for (const Step& step : *steps) {
       const auto* product = std::get_if<Product>(&step);
       if (product == nullptr) continue;
       const Matrix& matrix = product->matrix;
       const int64_t size = int64_t{matrix.rows} * matrix.columns;
       if (!product->in_place()) raw_values = std::max(raw_values, int64_t{count} * matrix.rows);
-      values += size;
+      if (steps != &program.tower.steps) (matrix.quantized() ? quantized_values : float_values) += size;
       if (!matrix.quantized()) continue;
-      quantized_values += size;
       const int64_t piece = std::max(kMostExpandedValues, int64_t{kPadding} * matrix.columns);
       program.expanded_values = std::max(program.expanded_values, std::min(size, piece));
     }
   }
-  program.own_product_rows = 2 * quantized_values > values ? kOwnRowsQuantized : kOwnRowsFloat;
+  program.own_product_rows = quantized_values > float_values ? kOwnRowsQuantized : kOwnRowsFloat;
   program.raw_product = scratch.take<Bf16>(raw_values);
   program.expanded = scratch.take<Bf16>(program.expanded_values);
-  program.workspace_bytes = std::min(kMostWorkspaceBytes, values);
+  program.workspace_bytes = std::min(kMostWorkspaceBytes, quantized_values + float_values);
   program.workspace = scratch.take(program.workspace_bytes);
 }
 
@@ -99,13 +100,14 @@ Program lower(const Plan& plan, const CompileOptions& options, const std::vector
   const int rows = padded(options.limits.rows);
   const int readouts = padded(options.limits.readouts);
   program.routing_arrivals = layout.scratch.take<int32_t>(1);
-  lower_graphs(plan, rows, readouts, layout, program);
+  const int patches = plan.tower ? options.image_tokens * plan.tower->shape.patches_per_token() : 0;
+  lower_graphs(plan, rows, readouts, patches, layout, program);
 
   program.last_samples = layout.scratch.take<Token>(options.limits.segments);
   program.device_caches = layout.scratch.take<PagedCache>(std::ssize(program.caches));
   place_attention_scratch(program, rows, padded(options.limits.segments), options.context_tokens,
                           layout.scratch);
-  place_product_scratch(program, rows, readouts, layout.scratch);
+  place_product_scratch(program, rows, readouts, patches, layout.scratch);
   return program;
 }
 

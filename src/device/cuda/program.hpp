@@ -8,6 +8,7 @@
 #include "device/cuda/kernels/delta.hpp"
 #include "device/cuda/kernels/experts.hpp"
 #include "device/cuda/kernels/product.hpp"
+#include "device/cuda/kernels/tower.hpp"
 #include "plan/device.hpp"
 
 namespace ingot::cuda {
@@ -41,7 +42,19 @@ struct RowStep {
   bool gathers = false;  // takes the rows that have a readout
 };
 
-using Step = std::variant<EmbedStep, RowStep, Gate, Product, Experts, Attention, Delta>;
+using Step = std::variant<EmbedStep, RowStep, Gate, Product, Experts, Attention, Delta, ImageRows, Patches,
+                          Locate, RowCopy, Pool, PatchAttention>;
+
+struct TowerProgram {
+  PatchShape shape;
+  int stages = 0;
+  std::vector<Step> steps;
+  std::vector<int> patches_per_row;  // in the output of each step
+  uint8_t* pixels = nullptr;
+  const float* result = nullptr;  // [tokens, padded width]
+  int width = 0;
+  float* features = nullptr;  // for the decoder: [rows of a step, width]
+};
 
 struct Part {
   WeightPtr weight;
@@ -69,6 +82,7 @@ struct Layout {
 };
 
 struct Program {
+  TowerProgram tower;  // without steps if the plan has none
   std::vector<Step> decoder;
   std::vector<Step> head;
   std::vector<CacheGroup> groups;
@@ -76,6 +90,7 @@ struct Program {
   std::vector<float*> states;  // see Delta
   int64_t state_bytes = 0;     // of one slot, over all layers
   int vocabulary = 0;
+  bool sees_images = false;  // some attention sees whole images
   int own_product_rows = 0;  // steps with more rows multiply through cuBLASLt
   int target_splits = 0;     // of the keys of all decoding rows: as many as fill the GPU
   int target_tiles = 0;      // likewise for prefill
@@ -88,10 +103,12 @@ struct Program {
   int32_t* arrivals = nullptr;  // see DecodeWork
   int32_t* routing_arrivals = nullptr;
   Bf16* raw_product = nullptr;  // what cuBLASLt writes, before the gate or the residual
-  Bf16* expanded = nullptr;     // a piece of a quantized matrix, for cuBLASLt to read
+  Bf16* expanded = nullptr;     // a copy of a quantized matrix, for cuBLASLt to read
   int64_t expanded_values = 0;
   std::byte* workspace = nullptr;
   int64_t workspace_bytes = 0;
+
+  int mask_words() const { return ceil_div(vocabulary, 32); }
 };
 
 /// Throws `ErrorCode::unsupported` if the kernels cannot run the plan.

@@ -83,13 +83,25 @@ std::vector<DecodeSplit> split_keys(const std::vector<Placed>& segments, int win
 
 /// The longest-running first, so that the GPU does not end up waiting for one of them. Their keys are split
 /// while that makes no more than `target` entries.
-std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, int window, int target) {
+std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, int window, const Program& program) {
+  const int target = program.target_tiles;
   std::vector<PrefillTile> tiles;
-  for (const auto& [segment, row, table] : segments) {
-    for (int offset = 0; offset < segment->length && segment->length > 1; offset += kPrefillRows) {
-      tiles.push_back({row + offset, std::min(kPrefillRows, segment->length - offset),
-                       segment->position + offset, table});
+  for (const Placed& placed : segments) {
+    const Segment& segment = *placed.segment;
+    if (segment.length == 1) continue;
+    int offset = 0;
+    const auto cut_up_to = [&](int end, int image_end) {
+      for (; offset < end; offset += tiles.back().rows) {
+        tiles.push_back({placed.first_row + offset, std::min(kPrefillRows, end - offset),
+                         segment.position + offset, placed.table, image_end});
+      }
+    };
+    for (const ImageRun& run : segment.images) {
+      if (!program.sees_images) break;
+      cut_up_to(run.offset, 0);
+      cut_up_to(run.offset + run.length, segment.position + run.offset + run.length);
     }
+    cut_up_to(segment.length, 0);
   }
   std::sort(tiles.begin(), tiles.end(), [](const auto& a, const auto& b) { return a.position > b.position; });
   std::vector<PrefillTile> entries;
@@ -122,8 +134,8 @@ void encode_attention(const Batch& batch, const Program& program, const std::vec
           : static_cast<int>(std::count_if(batch.segments.begin(), batch.segments.end(), single));
   const int most_splits = singles + program.target_splits;
   for (size_t group = 0; group < program.groups.size(); ++group) {
-    input.decode.push_back(
-        {writer.reserve<DecodeSplit>(most_splits), 0, nullptr, program.partials, program.arrivals});
+    input.decode.push_back({writer.reserve<DecodeSplit>(most_splits), 0, nullptr, input.places,
+                            program.partials, program.arrivals});
   }
   // From here on sizes vary from step to step, so the tables of all groups go into one array, first.
   std::vector<PageId> tables;
@@ -142,20 +154,20 @@ void encode_attention(const Batch& batch, const Program& program, const std::vec
     writer.fill(decode.splits, splits);
     decode.split_count = input.replayable ? most_splits : static_cast<int>(splits.size());
     decode.tables = device_tables;
-    const auto tiles = tile_rows(placed[group], program.groups[group].window, program.target_tiles);
+    const auto tiles = tile_rows(placed[group], program.groups[group].window, program);
     input.prefill.push_back({writer.append(tiles), static_cast<int>(tiles.size()), device_tables,
-                             program.queries, program.partials, program.arrivals});
+                             input.places, program.queries, program.partials, program.arrivals});
   }
 }
 
-void encode_readouts(const Batch& batch, const std::vector<int>& first_rows, SampleResult* results,
-                     const StepInput& input, BlockWriter& writer) {
+void encode_readouts(const Batch& batch, const Program& program, const std::vector<int>& first_rows,
+                     SamplerMemory memory, const StepInput& input, BlockWriter& writer) {
   std::vector<int32_t> rows;
   std::vector<SampleTask> tasks;
   for (const Readout& readout : batch.readouts) {
     const Segment& segment = batch.segments[readout.segment];
     rows.push_back(first_rows[readout.segment] + readout.offset);
-    tasks.push_back({.result = results + tasks.size(),
+    tasks.push_back({.result = memory.results + tasks.size(),
                      .settings = readout.sampler,
                      .slot = segment.slot,
                      .position = segment.position + readout.offset,
@@ -163,7 +175,9 @@ void encode_readouts(const Batch& batch, const std::vector<int>& first_rows, Sam
                      .top = readout.top,
                      .counts_last_sample = batch.tokens[rows.back()] == kLastSample ? 1 : 0,
                      .adjustment_count = static_cast<int32_t>(readout.adjustments.size()),
-                     .adjustments = writer.append(readout.adjustments)});
+                     .adjustments = writer.append(readout.adjustments),
+                     .mask = readout.mask ? memory.masks : nullptr});
+    if (readout.mask) memory.masks += program.mask_words();
   }
   writer.fill(input.readout_rows, rows);
   writer.fill(input.tasks, tasks);
@@ -171,31 +185,40 @@ void encode_readouts(const Batch& batch, const std::vector<int>& first_rows, Sam
 
 }  // namespace
 
-StepInput encode_step(const Batch& batch, const Program& program, SampleResult* results, std::byte* device,
+StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory memory, std::byte* device,
                       std::vector<std::byte>& bytes) {
   StepInput input{.rows = static_cast<int>(batch.tokens.size()),
                   .readouts = static_cast<int>(batch.readouts.size())};
-  input.replayable =
-      batch.tokens.size() == batch.segments.size() && input.readouts > 0 && input.readouts <= input.rows;
+  input.has_images = std::any_of(batch.segments.begin(), batch.segments.end(),
+                                 [](const Segment& segment) { return !segment.images.empty(); });
+  input.replayable = !input.has_images && batch.tokens.size() == batch.segments.size() &&
+                     input.readouts > 0 && input.readouts <= input.rows;
   if (input.replayable) input.rows = input.readouts = bucket_of(input.rows);
 
   std::vector<Token> tokens = batch.tokens;
   std::vector<int> first_rows;
+  std::vector<RowPlace> places;
   int row = 0;
   for (const Segment& segment : batch.segments) {
     first_rows.push_back(row);
     if (tokens[row] == kLastSample) tokens[row] = -1 - segment.slot;
+    for (int i = 0; i < segment.length; ++i) places.push_back({segment.place(i)});
+    for (const ImageRun& run : segment.images) {
+      for (int i = 0; i < run.length; ++i) places[row + run.offset + i].in_image = 1;
+    }
     row += segment.length;
   }
 
   BlockWriter writer(device, bytes);
   input.tokens = writer.reserve<Token>(input.rows);
+  input.places = writer.reserve<RowPlace>(input.rows);
   input.readout_rows = writer.reserve<int32_t>(input.readouts);
   input.tasks = writer.reserve<SampleTask>(input.readouts);
   writer.fill(input.tokens, tokens);
+  writer.fill(input.places, places);
   if (!program.states.empty()) input.delta = encode_delta(batch, input, writer);
   encode_attention(batch, program, first_rows, input, writer);
-  encode_readouts(batch, first_rows, results, input, writer);
+  encode_readouts(batch, program, first_rows, memory, input, writer);
   input.copies = writer.append(batch.copies);
   return input;
 }

@@ -10,22 +10,32 @@ namespace ingot::cuda {
 
 /// Every pointer is into the block's place on the device.
 struct StepInput {
-  /// Each segment is one row, and some have a readout. The counts are then rounded up to a bucket, and for
-  /// one bucket all fields but the copies are the same in every step, so that a CUDA graph can replay it.
+  /// Each segment is one row of text, and some have a readout. The counts are then rounded up to a bucket,
+  /// and for one bucket all fields but the copies are the same in every step, so that a CUDA graph can replay
+  /// it.
   bool replayable = false;
   int rows = 0;
   int readouts = 0;
+  bool has_images = false;
   const Token* tokens = nullptr;
+  const RowPlace* places = nullptr;
   const int32_t* readout_rows = nullptr;
   const SampleTask* tasks = nullptr;
   std::vector<DecodeWork> decode;  // for each cache group
   std::vector<PrefillWork> prefill;
   DeltaWork delta;
   const PageCopy* copies = nullptr;
+  PatchGrid grid;  // all that a tower's steps read
 };
 
-/// Writes the block into `bytes`, for the address `device`. Readout i will be answered in `results[i]`.
-StepInput encode_step(const Batch& batch, const Program& program, SampleResult* results, std::byte* device,
+/// Pinned host memory that the sampler reaches itself.
+struct SamplerMemory {
+  SampleResult* results = nullptr;  // one for each readout
+  uint32_t* masks = nullptr;        // one for each readout that has a mask, `Program::mask_words` apart
+};
+
+/// Writes the block into `bytes`, for the address `device`.
+StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory memory, std::byte* device,
                       std::vector<std::byte>& bytes);
 
 }  // namespace ingot::cuda

@@ -1,5 +1,7 @@
 #include "device/cuda/value_buffers.hpp"
 
+#include <utility>
+
 namespace ingot::cuda {
 
 Operand ValueBuffers::operand(Value value) const {
@@ -9,8 +11,8 @@ Operand ValueBuffers::operand(Value value) const {
 
 Bf16* ValueBuffers::define_narrow_with_zero_padding(Value value) {
   if (stride(value) == width(value)) return define_narrow(value);
-  return (*this)[value].narrow =
-             scratch_.take<Bf16>(int64_t{rows_} * stride(value));  // Nothing else ever writes it.
+  const Kind kind{int64_t{rows_[value]} * stride(value) * int64_t{sizeof(Bf16)}, width(value)};
+  return (*this)[value].narrow = reinterpret_cast<Bf16*>(take_bytes(value, kind));
 }
 
 void ValueBuffers::release(Value value) {
@@ -18,10 +20,15 @@ void ValueBuffers::release(Value value) {
   values_[value].buffers.clear();
 }
 
-std::byte* ValueBuffers::take_bytes(Value owner, int64_t bytes) {
-  auto spare = spare_.extract(bytes);
-  std::byte* buffer = spare ? spare.mapped() : scratch_.take(bytes);
-  values_[owner].buffers.emplace_back(bytes, buffer);
+float* ValueBuffers::hand_over(Value from, Value to) {
+  values_[to].buffers = std::exchange(values_[from].buffers, {});
+  return (*this)[to].wide = (*this)[from].wide;
+}
+
+std::byte* ValueBuffers::take_bytes(Value owner, Kind kind) {
+  auto spare = spare_.extract(kind);
+  std::byte* buffer = spare ? spare.mapped() : scratch_.take(kind.first);
+  values_[owner].buffers.emplace_back(kind, buffer);
   return buffer;
 }
 

@@ -9,8 +9,9 @@ namespace ingot::cuda {
 /// Where the values of one graph lie. A released value's buffers serve later values of the same size.
 class ValueBuffers {
  public:
-  ValueBuffers(const Graph& graph, int rows, Arena& scratch)
-      : widths_(graph.widths), rows_(rows), scratch_(scratch), values_(widths_.size()) {}
+  /// `rows` has the most of each value.
+  ValueBuffers(const Graph& graph, std::vector<int> rows, Arena& scratch)
+      : widths_(graph.widths), rows_(std::move(rows)), scratch_(scratch), values_(widths_.size()) {}
 
   /// A value has one form or both.
   struct Forms {
@@ -18,6 +19,7 @@ class ValueBuffers {
     Bf16* narrow = nullptr;
     float* squares = nullptr;  // set if the reader must finish `norm`; see Product
     Norm norm;
+    const float* bias = nullptr;  // set if the reader must add it
   };
 
   Forms& operator[](Value value) { return values_[value].forms; }
@@ -34,23 +36,28 @@ class ValueBuffers {
   /// `row_items` for each row, until `owner` is released.
   template <class T>
   T* take(Value owner, int64_t row_items) {
-    return reinterpret_cast<T*>(take_bytes(owner, rows_ * row_items * static_cast<int64_t>(sizeof(T))));
+    return reinterpret_cast<T*>(
+        take_bytes(owner, {rows_[owner] * row_items * static_cast<int64_t>(sizeof(T)), 0}));
   }
   void release(Value value);
+  /// Gives the f32 form of a value that is no longer needed to another.
+  float* hand_over(Value from, Value to);
 
  private:
+  /// A buffer's bytes, and the width past which nothing writes its rows, or 0.
+  using Kind = std::pair<int64_t, int>;
   struct Entry {
     Forms forms;
-    std::vector<std::pair<int64_t, std::byte*>> buffers;
+    std::vector<std::pair<Kind, std::byte*>> buffers;
   };
 
-  std::byte* take_bytes(Value owner, int64_t bytes);
+  std::byte* take_bytes(Value owner, Kind kind);
 
   std::vector<int> widths_;
-  int rows_;
+  std::vector<int> rows_;
   Arena& scratch_;
   std::vector<Entry> values_;
-  std::multimap<int64_t, std::byte*> spare_;  // by size
+  std::multimap<Kind, std::byte*> spare_;
 };
 
 }  // namespace ingot::cuda

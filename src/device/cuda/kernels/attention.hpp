@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/cuda/kernels/rowwise.hpp"
+#include "plan/batch.hpp"
 
 namespace ingot::cuda {
 
@@ -42,9 +43,11 @@ struct Attention {
   Norm value_norm;
   const float* sinks = nullptr;
   bool stores = true;
+  bool sees_image = false;
   int gate_column = 0;  // where the gates start in the input, or 0
   const float* frequencies = nullptr;
-  int frequency_count = 0;  // even
+  const float* axes = nullptr;  // of each frequency, as 0, 1 or 2
+  int frequency_count = 0;      // even
   float magnitude = 1;
   const Bf16* input = nullptr;  // [rows][queries | keys | values | gates]
   int input_stride = 0;
@@ -59,6 +62,11 @@ struct Attention {
   }
   /// The floats that a split leaves for each head: for each half, its output, largest score and total weight.
   constexpr int partial_floats() const { return cache.channels + 4 * halves(); }
+};
+
+struct alignas(16) RowPlace {
+  Place place{};
+  int32_t in_image = 0;
 };
 
 /// A run of the keys of a one-row segment. The splits of a row are neighbours in their list.
@@ -76,6 +84,7 @@ struct DecodeWork {
   const DecodeSplit* splits = nullptr;
   int split_count = 0;
   const int32_t* tables = nullptr;
+  const RowPlace* places = nullptr;
   float* partials = nullptr;    // [split][head][partial_floats]
   int32_t* arrivals = nullptr;  // [row][decode_blocks], zero between launches
 };
@@ -90,6 +99,7 @@ struct alignas(16) PrefillTile {
   int32_t rows = 0;
   int32_t position = 0;  // of the first
   int32_t table = 0;
+  int32_t image_end = 0;  // the position after the image, if the rows are of one that they may see whole
   int32_t split = 0;
   int32_t splits = 1;
 };
@@ -98,6 +108,7 @@ struct PrefillWork {
   const PrefillTile* tiles = nullptr;
   int tile_count = 0;
   const int32_t* tables = nullptr;
+  const RowPlace* places = nullptr;
   Bf16* queries = nullptr;      // scratch, [row][head][channels]
   float* partials = nullptr;    // if split: [tile][head][kPrefillRows * partial_floats]
   int32_t* arrivals = nullptr;  // if split: [tile][head][kMostTileBlocks], zero between launches

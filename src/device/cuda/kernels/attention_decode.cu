@@ -143,7 +143,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
     fetch(stage, first_key + stage * kKeyStep, page_head(first_key + stage * kKeyStep));
   }
   {
-    const HeadTransform<Channels> transform(attention, position);
+    const HeadTransform<Channels> transform(attention, work.places[share.split.row]);
     std::byte* current = page_head(position);
     await_previous();
     prepare_heads<Channels, Int8>(attention, share, transform, current, shared);

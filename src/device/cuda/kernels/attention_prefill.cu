@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(kThreads)
   const int page = work.tables[tile.table + position / kPageTokens];
   const int kv_heads = attention.cache.kv_heads;
   const int all_heads = attention.heads + (attention.stores ? 2 * kv_heads : 0);
-  const HeadTransform<Channels> transform(attention, position);
+  const HeadTransform<Channels> transform(attention, work.places[row]);
   await_previous();
   for (int first = threadIdx.x / 32 * kTogether; first < all_heads; first += kThreads / 32 * kTogether) {
     RawHead<Channels> raw[kTogether];
@@ -55,38 +55,6 @@ struct PrefillLayout {
   static constexpr int kWidenedAt = kStagesAt + 2 * Tile::kFetchedBytes;
   static constexpr int kBytes = kWidenedAt + (Int8 ? Tile::kBytes : 0);
 };
-
-template <int Channels, int Rows>
-__device__ void fetch_queries(Shared to, const Bf16* from, int stride, int rows) {
-  constexpr int kRowPieces = Channels / 8;
-  for (int i = threadIdx.x; i < Rows * kRowPieces; i += kThreads) {
-    const int row = i / kRowPieces;
-    const int piece = i % kRowPieces;
-    copy_async_or_zero(to + swizzled<Channels>(row, piece), from + min(row, rows - 1) * stride + 8 * piece,
-                       row < rows);
-  }
-}
-
-template <int Channels, int Sixteens>
-__device__ void write_rows(const Softmax<Channels, Sixteens>& softmax, const Attention& attention, int head,
-                           int64_t first_row, int rows) {
-  const int lane = threadIdx.x % 32;
-#pragma unroll
-  for (int i = 0; i < 2 * Sixteens; ++i) {
-    const int row = 8 * i + lane / 4;
-    const float factor = final_factor(attention, head, softmax.largest[i / 2][i % 2],
-                                      lane_sum<4>(softmax.total[i / 2][i % 2]));
-#pragma unroll
-    for (int eight = 0; eight < Softmax<Channels, Sixteens>::kOutputs / 8; ++eight) {
-      const int channel = softmax.first_channel + 8 * eight + lane % 4 * 2;
-      const float(&values)[4] = softmax.output[i / 2][eight];
-      if (row < rows && channel < attention.head_size) {
-        write_pair(attention, first_row + row, head * attention.head_size + channel,
-                   values[i % 2 * 2] * factor, values[i % 2 * 2 + 1] * factor);
-      }
-    }
-  }
-}
 
 /// Leaves the block's results for its split of the keys. The last block of a tile's splits merges them all.
 template <class Layout, class Results>
@@ -133,7 +101,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int kv_head = head / attention.heads_per_kv();
   const int64_t first_row = tile.first_row + skipped;
   const int position = tile.position + skipped;
-  const int end = position + rows;
+  const bool whole = attention.sees_image && tile.image_end > 0;
+  const int end = whole ? tile.image_end : position + rows;
   const int window = attention.window > 0 ? attention.window : INT_MAX / 2;
   const int oldest = max(0, position - window + 1);
   const int warp_row = threadIdx.x / 32 / Layout::kHalves * kWarpRows;
@@ -154,8 +123,8 @@ __global__ void __launch_bounds__(kThreads, 2)
   const int end_key = split_start(tile.split + 1);
   int next_page = page_of(first_key + kKeys);
   await_previous();
-  fetch_queries<Channels, Layout::kRows>(base, work.queries + (first_row * attention.heads + head) * Channels,
-                                         attention.heads * Channels, rows);
+  fetch_rows<Channels, Layout::kRows, kThreads>(
+      base, work.queries + (first_row * attention.heads + head) * Channels, attention.heads * Channels, rows);
   fetch(first_key, page_of(first_key));
 
   Softmax<Channels, Layout::kSixteens> softmax(threadIdx.x / 32 % Layout::kHalves * kWidestOutput);
@@ -169,14 +138,20 @@ __global__ void __launch_bounds__(kThreads, 2)
       __syncthreads();
     }
     const int ahead = warp_position - key;  // of the warp's first query over the tile's first key
-    if (warp_row >= rows || ahead + kWarpRows <= 0 || ahead - kKeys + 1 >= window) continue;
+    if (warp_row >= rows || (!whole && ahead + kWarpRows <= 0) || ahead - kKeys + 1 >= window) continue;
     softmax.template attend<kKeys>(
         base + warp_row * Channels * 2, base + (Int8 ? Layout::kWidenedAt : stage_of(key)), attention.scale,
         ahead < kKeys - 1 || ahead + kWarpRows > window,
-        [&](int q, int k) { return static_cast<unsigned>(ahead + q - k) < static_cast<unsigned>(window); });
+        [&](int q, int k) { return ahead + q - k < window && k <= (whole ? end - 1 - key : ahead + q); });
   }
   if (tile.splits > 1) return merge_splits<Layout>(softmax, attention, work, tile, rows);
-  write_rows(softmax, attention, head, first_row + warp_row, rows - warp_row);
+  softmax.write(
+      rows - warp_row, attention.head_size,
+      [&](float largest, float total) { return final_factor(attention, head, largest, total); },
+      [&](int row, int channel, float first, float second) {
+        write_pair(attention, first_row + warp_row + row, head * attention.head_size + channel, first,
+                   second);
+      });
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ struct ExpertShape {
 
 /// Applies the bias, then the activation or the choice's weight, and leaves [choice][column] in shared
 /// memory.
-template <class Shape, int Eights>
+template <class Shape, Codes Kind, int Eights>
 __device__ void stage_results(const Experts& experts, bool down, const ExpertGroup& group, int matrix_row,
                               const float (&sums)[Shape::kTiles][Eights][4], Bf16* results) {
   const int lane = threadIdx.x % 32;
@@ -37,8 +37,8 @@ __device__ void stage_results(const Experts& experts, bool down, const ExpertGro
     for (int i = 0; i < 2 * Eights; ++i) {
       const int line = i / 2 * 8 + lane % 4 * 2 + i % 2;
       if (line >= group.count) continue;
-      const float upper = sums[tile][i / 2][i % 2] + upper_bias;
-      const float lower = sums[tile][i / 2][2 + i % 2] + lower_bias;
+      const float upper = sums[tile][i / 2][i % 2] * shortfall_of(Kind) + upper_bias;
+      const float lower = sums[tile][i / 2][2 + i % 2] * shortfall_of(Kind) + lower_bias;
       Bf16* to = results + line * Shape::kResultStride + lane / 4;
       if (down) {
         const float weight = reinterpret_cast<const float*>(results)[-1 - line];
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
 
   __syncthreads();
   auto* results = reinterpret_cast<Bf16*>(shared + kHeaderBytes);
-  if (active) stage_results<Shape>(experts, down, group, matrix_row, sums, results);
+  if (active) stage_results<Shape, Kind>(experts, down, group, matrix_row, sums, results);
   __syncthreads();
   const int halving = down ? 0 : 1;
   const int stride = expert_rows >> halving;

@@ -9,11 +9,33 @@
 
 namespace ingot::cuda {
 
-/// The offset of a 16-byte piece in an array of rows of `Values` bf16 values. The same piece of eight
-/// consecutive rows falls in eight different banks.
+/// What a row of bf16 values takes in shared memory. One that is not whole lines of 128 bytes is padded.
+constexpr int row_bytes(int values) {
+  return values * 2 + (values % 64 == 0 ? 0 : 16);
+}
+
+/// The offset of a 16-byte piece in an array of such rows. The same piece of eight consecutive rows falls in
+/// eight different banks.
 template <int Values>
 __device__ int swizzled(int row, int piece) {
-  return row * Values * 2 + ((piece & ~7) | ((piece ^ row) & 7)) * 16;
+  return row * row_bytes(Values) + (Values % 64 == 0 ? (piece & ~7) | ((piece ^ row) & 7) : piece) * 16;
+}
+
+/// A block starts copying `Rows` rows. Those from `rows` on become zeros.
+template <int Values, int Rows, int Threads>
+__device__ void fetch_rows(Shared to, const Bf16* from, int stride, int rows) {
+  constexpr int kRowPieces = Values / 8;
+  constexpr int kLanes = kRowPieces % 8 == 0 ? 8 : kRowPieces % 4 == 0 ? 4 : 2;  // that share a row
+#pragma unroll
+  for (int first = 0; first < Rows; first += Threads / kLanes) {
+    const int row = first + threadIdx.x / kLanes;
+    const Bf16* line = from + min(row, rows - 1) * stride;
+#pragma unroll
+    for (int i = 0; i < kRowPieces; i += kLanes) {
+      const int piece = i + threadIdx.x % kLanes;
+      copy_async_or_zero(to + swizzled<Values>(row, piece), line + 8 * piece, row < rows);
+    }
+  }
 }
 
 /// The tokens of a tile that some query sees. The rest become zeros, since a stale NaN would survive its
@@ -138,6 +160,25 @@ struct Softmax {
     accumulate(tile + first_channel * 2, scores);
   }
 
+  /// Calls `write(row, channel, first, second)` for each two channels of the results, which are multiplied by
+  /// their row's `factor_of(largest, total)`.
+  template <class FactorOf, class Write>
+  __device__ void write(int rows, int head_size, FactorOf factor_of, Write write) const {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < 2 * Sixteens; ++i) {
+      const int row = 8 * i + lane / 4;
+      const float factor = factor_of(largest[i / 2][i % 2], lane_sum<4>(total[i / 2][i % 2]));
+#pragma unroll
+      for (int eight = 0; eight < kOutputs / 8; ++eight) {
+        const int channel = first_channel + 8 * eight + lane % 4 * 2;
+        const float(&values)[4] = output[i / 2][eight];
+        if (row < rows && channel < head_size)
+          write(row, channel, values[i % 2 * 2] * factor, values[i % 2 * 2 + 1] * factor);
+      }
+    }
+  }
+
  private:
   template <int Eights>
   __device__ static void score(Shared queries, Shared tile, float (&scores)[Sixteens][Eights][4]) {
@@ -147,14 +188,14 @@ struct Softmax {
       uint32_t query[Sixteens][4];
 #pragma unroll
       for (int m = 0; m < Sixteens; ++m) {
-        load_fragments(query[m],
-                       queries + swizzled<Channels>(lane % 16, piece | lane / 16) + m * 16 * Channels * 2);
+        load_fragments(query[m], queries + swizzled<Channels>(lane % 16, piece | lane / 16) +
+                                     m * 16 * row_bytes(Channels));
       }
 #pragma unroll
       for (int n = 0; n < Eights; n += 2) {
         uint32_t key[4];
         load_fragments(key, tile + swizzled<2 * Channels>(lane % 8 + lane / 16 * 8, piece | lane / 8 % 2) +
-                                n * 8 * Channels * 4);
+                                n * 8 * row_bytes(2 * Channels));
 #pragma unroll
         for (int m = 0; m < Sixteens; ++m) {
           multiply_add(scores[m][n], query[m], key[0], key[1]);
@@ -203,7 +244,7 @@ struct Softmax {
         uint32_t value[4];
         load_fragments_transposed(
             value, tile + swizzled<2 * Channels>(lane % 16, (Channels / 8 + piece) | lane / 16) +
-                       n * 8 * Channels * 4);
+                       n * 8 * row_bytes(2 * Channels));
 #pragma unroll
         for (int m = 0; m < Sixteens; ++m) {
           multiply_add(output[m][piece], weight[m], value[0], value[1]);

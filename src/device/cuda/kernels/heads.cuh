@@ -31,7 +31,10 @@ struct RawHead {
 template <int Channels>
 class HeadTransform {
  public:
-  __device__ HeadTransform(const Attention& attention, int position) : attention_(attention) {
+  __device__ HeadTransform(const Attention& attention, const RowPlace row) : attention_(attention) {
+    const auto along = [&](float axis) {
+      return static_cast<float>(axis == 0 ? row.place[0] : axis == 1 ? row.place[1] : row.place[2]);
+    };
     const int count = attention.frequency_count;
 #pragma unroll
     for (int i = 0; i < kParts; ++i) {
@@ -39,10 +42,12 @@ class HeadTransform {
       float2 cosine{1, 1};
       float2 sine{0, 0};
       if (channel < 2 * count) {
-        const float2 frequency = load(attention.frequencies, channel < count ? channel : channel - count);
+        const int pair = channel < count ? channel : channel - count;
+        const float2 frequency = load(attention.frequencies, pair);
+        const float2 axis = load(attention.axes, pair);
         const float sign = channel < count ? -1.0F : 1.0F;
-        turn(static_cast<float>(position), frequency.x, sign, cosine.x, sine.x);
-        turn(static_cast<float>(position), frequency.y, sign, cosine.y, sine.y);
+        turn(along(axis.x), frequency.x, sign, cosine.x, sine.x);
+        turn(along(axis.y), frequency.y, sign, cosine.y, sine.y);
       }
       query_[i] = weigh(attention.query_norm, channel, cosine, sine);
       key_[i] = weigh(attention.key_norm, channel, cosine, sine);
@@ -105,12 +110,9 @@ class HeadTransform {
   }
 
   __device__ void turn(float position, float frequency, float sign, float& cosine, float& sine) const {
-    // The fast sine is accurate only near zero, so whole turns are removed first, with 2 pi in two parts.
-    const float angle = __fmul_rn(position, frequency);
-    const float turns = rintf(angle * 0.15915494F);
-    __sincosf(fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle)), &sine, &cosine);
-    cosine *= attention_.magnitude;
-    sine *= sign * attention_.magnitude;
+    const float2 turned = turn_by(position, frequency);
+    cosine = turned.x * attention_.magnitude;
+    sine = turned.y * sign * attention_.magnitude;
   }
 
   /// What two channels (x, y) and their partners (z, w) are multiplied by.

@@ -29,10 +29,14 @@ __device__ Cell cell_at(const Matrix& matrix, int row, int column) {
   const std::byte* unit = unit_of(matrix, row, column);
   const int cell = column % kUnitColumns / kCellColumns;
   row %= kTileRows;
-  if (matrix.codes == Codes::int4) return read_cell<Codes::int4>(unit, matrix.scale_words, row, cell);
-  if (matrix.codes == Codes::int8) return read_cell<Codes::int8>(unit, matrix.scale_words, row, cell);
-  if (matrix.codes == Codes::fp4) return read_cell<Codes::fp4>(unit, matrix.scale_words, row, cell);
-  return read_cell<Codes::fp8>(unit, matrix.scale_words, row, cell);
+  const int words = matrix.scale_words;
+  Cell result = matrix.codes == Codes::int4   ? read_cell<Codes::int4>(unit, words, row, cell)
+                : matrix.codes == Codes::int8 ? read_cell<Codes::int8>(unit, words, row, cell)
+                : matrix.codes == Codes::fp4  ? read_cell<Codes::fp4>(unit, words, row, cell)
+                                              : read_cell<Codes::fp8>(unit, words, row, cell);
+#pragma unroll
+  for (uint32_t& pair : result.pairs) pair = pair_fma(pair, 0x10001 * ((127 + kShortfall) << 7), 0);
+  return result;
 }
 
 /// Reads a checkpoint's rows by their flat index.
@@ -50,7 +54,6 @@ struct SourceReader {
   __device__ bool float_codes() const { return source.format.codec != Codec::affine; }
   __device__ int centre() const { return float_codes() ? 0 : 1 << (source.format.bits - 1); }
 
-  /// Less the centre.
   __device__ int code(int64_t index) const {
     const int bits = source.format.bits;
     const int64_t bit = index * bits;
@@ -61,20 +64,19 @@ struct SourceReader {
       const auto* bytes = reinterpret_cast<const uint8_t*>(source.data) + bit / 8;
       window = (bytes[0] | (bit % 8 + bits > 8 ? bytes[1] << 8 : 0)) >> (bit % 8);
     }
-    return static_cast<int>(window & ((1 << bits) - 1)) - centre();
+    return static_cast<int>(window & ((1 << bits) - 1));
   }
 
-  /// The scale, and the offset that goes with centred codes.
+  /// The scale and the offset.
   __device__ float2 affine(int64_t index) const {
     if (source.data == nullptr) {
       if (float_codes()) return {source.spread / (source.format.bits == 4 ? 2.9F : 100), 0};
       const float scale = source.spread * 1.732F / static_cast<float>(centre());
-      return {scale, scale / 2};
+      return {scale, scale * (0.5F - static_cast<float>(centre()))};
     }
     const int64_t group = index / source.format.group;
     if (float_codes()) return {scale_of(source.format.codec, static_cast<uint8_t>(source.scales[group])), 0};
-    const float scale = number(source.scales, group);
-    return {scale, number(source.offsets, group) + scale * static_cast<float>(centre())};
+    return {number(source.scales, group), number(source.offsets, group)};
   }
 
   __device__ float value(int64_t index) const {
@@ -119,11 +121,15 @@ __global__ void pack_kernel(SourceRows source, Matrix matrix, RowPlacement place
   }
   // Cells that share a scale write the same one.
   const float2 line = reader.affine(index);
+  const float rounded = split_pair(make_pair(line.x, 0)).x;
+  const float factor = scalbnf(rounded, code_exponent(matrix.codes) - kShortfall);
+  // If the scale was rounded, the middle code keeps its value.
+  const float offset = line.y + (line.x - rounded) * static_cast<float>(reader.centre());
   std::byte* scale = unit + scale_offset(matrix.codes, matrix.scale_words, row % kTileRows, cell);
   if (is_affine(matrix.codes)) {
-    *reinterpret_cast<uint32_t*>(scale) = make_pair(line.x, line.y);
+    *reinterpret_cast<uint32_t*>(scale) = make_pair(factor, scalbnf(offset, -kShortfall));
   } else {
-    *reinterpret_cast<Bf16*>(scale) = make_pair(line.x, 0);
+    *reinterpret_cast<Bf16*>(scale) = make_pair(factor, 0);
   }
 }
 

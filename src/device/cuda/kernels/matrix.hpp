@@ -35,8 +35,8 @@ constexpr bool is_affine(Codes codes) {
 /// columns], and a unit is its codes, [row][cell of 16 columns], followed by [row][scale_words]. A cell is
 /// what one lane feeds to the tensor cores; `cell.cuh` has its order.
 ///
-/// With integer codes a word is a bf16 scale and offset. The codes are centred on zero, which keeps the
-/// offsets small and their rounding harmless. With float codes a word is two bf16 scales.
+/// With integer codes a word is a bf16 scale and offset, and with float codes two bf16 scales. All are
+/// multiplied by powers of two, so that a mask and one multiply-add turn two codes into weights.
 struct Matrix {
   std::byte* data = nullptr;
   int rows = 0;

@@ -15,13 +15,13 @@ constexpr unsigned kWholeWarp = 0xffffffff;
 /// From sm_90 on, a kernel may start while those before it still run, so that it loads weights in their
 /// shadow. Every kernel launched here calls `await_previous` before it touches anything that a step writes.
 template <auto Kernel, class... Args>
-void launch(const Queue& queue, dim3 grid, int threads, int shared_bytes, const Args&... args) {
+void launch(const Queue& queue, dim3 grid, dim3 threads, int shared_bytes, const Args&... args) {
   static const bool overlaps = prepare_kernel(reinterpret_cast<const void*>(Kernel), queue);
   cudaLaunchAttribute attribute{};
   attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attribute.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{grid,         dim3(threads), static_cast<size_t>(shared_bytes),
-                                  queue.stream, &attribute,    overlaps ? 1U : 0U};
+  const cudaLaunchConfig_t config{grid,         threads,    static_cast<size_t>(shared_bytes),
+                                  queue.stream, &attribute, overlaps ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, Kernel, args...), "launch a kernel");
 }
 
@@ -106,6 +106,22 @@ __device__ inline uint32_t pair_fma(uint32_t a, uint32_t b, uint32_t c) {
   return result;
 }
 
+/// Of an `Operand`.
+template <class Rows>
+__device__ float value_at(const Rows& rows, int64_t index) {
+  return rows.wide != nullptr ? rows.wide[index] : split_pair(rows.narrow[index]).x;
+}
+
+/// The cosine and the sine of `position * frequency`.
+__device__ inline float2 turn_by(float position, float frequency) {
+  // The fast sine is accurate only near zero, so whole turns are removed first, with 2 pi in two parts.
+  const float angle = __fmul_rn(position, frequency);
+  const float turns = rintf(angle * 0.15915494F);
+  float2 turn;
+  __sincosf(fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle)), &turn.y, &turn.x);
+  return turn;
+}
+
 /// (word & mask) | fill, in one instruction.
 __device__ inline uint32_t mask_and_fill(uint32_t word, uint32_t mask, uint32_t fill) {
   uint32_t result;
@@ -114,11 +130,6 @@ __device__ inline uint32_t mask_and_fill(uint32_t word, uint32_t mask, uint32_t 
 }
 
 constexpr uint32_t kPairOfOnes = 0x3f803f80;
-
-/// Nibbles 0 and 4, less 8, exactly: 0x4300 | n is 128 + n, and 0xc308 is -136.
-__device__ inline uint32_t pair_from_nibbles(uint32_t word) {
-  return pair_fma(mask_and_fill(word, 0x000f000f, 0x43004300), kPairOfOnes, 0xc308c308);
-}
 
 /// Signed bytes 0 and 2, exactly: 128 plus the low seven bits, less 128 or, by the sign bit, 256.
 __device__ inline uint32_t pair_from_bytes(uint32_t word) {

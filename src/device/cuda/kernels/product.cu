@@ -1,9 +1,10 @@
-// A block owns a few tiles of matrix rows. Its warps take turns along the columns, each streaming weights and
-// inputs through a ring of its own in shared memory, so that the main loop has no block-wide barrier. The
-// rings fill with weights before the previous kernel has ended. The weights are the tensor cores' 16-row
-// operand and the input rows their 8-column one.
+// A team of warps owns a few tiles of matrix rows. Its warps take turns along the columns, each streaming
+// weights and inputs through a ring of its own in shared memory, so that the main loop has no block-wide
+// barrier. The rings fill with weights before the previous kernel has ended. The weights are the tensor
+// cores' 16-row operand and the input rows their 8-column one.
 #include <algorithm>
 
+#include "device/cuda/kernels/choice.cuh"
 #include "device/cuda/kernels/product.hpp"
 #include "device/cuda/kernels/weight_stream.cuh"
 
@@ -71,12 +72,15 @@ __device__ void find_factors(const Product& product, int first_row, int rows, fl
 template <int Tiles>
 class OutputColumn {
  public:
-  __device__ OutputColumn(const Product& product, int first_tile, int first_row, int rows)
+  __device__ OutputColumn(const Product& product, int first_tile, int matrix_tile, float weight,
+                          int first_row, int rows)
       : product_(product),
+        scale_(product.output.scale * weight),
         column_(first_tile * kTileRows + threadIdx.x % kWidth),
         first_row_(first_row),
         rows_(rows) {
-    if (product.output.bias != nullptr) bias_ = product.output.bias[column_];
+    if (product.output.bias != nullptr)
+      bias_ = product.output.bias[matrix_tile * kTileRows + threadIdx.x % kWidth];
     if (product.squares != nullptr) norm_weight_ = product.output.norm.weight[column_];
   }
 
@@ -105,10 +109,11 @@ class OutputColumn {
       if (product_.gated) {
         const float up = __shfl_xor_sync(kWholeWarp, x, 8);
         if (real && column_ % 16 < 8)
-          out.narrow[index(row) / 16 * 8 + column_ % 8] = make_pair(activate(product_.activation, x, up), 0);
+          out.narrow[index(row) / 16 * 8 + column_ % 8] =
+              make_pair(activate(product_.activation, x, up, product_.limit), 0);
         continue;
       }
-      x = (soft_capped(x, out.soft_cap) + residual) * out.scale;
+      x = (soft_capped(x, out.soft_cap) + residual) * scale_;
       if (real && out.wide != nullptr) out.wide[index(row)] = x;
       if (real && out.narrow != nullptr) out.narrow[index(row)] = make_pair(x * norm_weight_, 0);
       if (product_.squares != nullptr) {
@@ -127,6 +132,7 @@ class OutputColumn {
   }
 
   const Product& product_;
+  float scale_;
   uint32_t column_;
   int first_row_;
   int rows_;
@@ -137,40 +143,61 @@ class OutputColumn {
 
 /// `Eights` is the input rows of a block, over 8. The narrowest shapes keep to 64 registers, which leaves a
 /// multiprocessor room for the next kernel.
-template <Codes Kind, int Tiles, int Eights>
-__global__ void __launch_bounds__(Eights <= 2 ? 512 : 256, Tiles* Eights <= 2 ? 2 : 1)
-    product_kernel(const __grid_constant__ Product product, int all_rows, Ring ring) {
-  extern __shared__ __align__(128) std::byte shared[];
-  let_next_start();
+template <Codes Kind, int Tiles, int Eights, bool Routed>
+__global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
+    product_kernel(const __grid_constant__ Product product, int all_rows, Ring ring, bool alone,
+                   bool input_ready) {
+  extern __shared__ __align__(128) std::byte block_shared[];
+  // An expert's first product starts the second only once the router is done, so that one can load weights
+  // early.
+  if (Routed && product.gated) await_previous();
+  if (!alone) let_next_start();
+  const int team = blockIdx.x * blockDim.y + threadIdx.y;
   const int lane = threadIdx.x % 32;
   const int warp = threadIdx.x / 32;
   const int warps = blockDim.x / 32;
   // Blocks that read the same weights are neighbours, so that the later ones find them in L2.
   const int row_blocks = Eights == 8 ? ceil_div(all_rows, kBlockRows) : 1;
-  const int first_tile = blockIdx.x / row_blocks * Tiles;
-  const int first_row = blockIdx.x % row_blocks * kBlockRows;
+  const int first_tile = team / row_blocks * Tiles;
+  if (first_tile * kTileRows >= product.outputs()) return;
+  const int first_row = team % row_blocks * kBlockRows;
   const int rows = min(all_rows - first_row, kBlockRows);
   const int columns = product.matrix.columns;
   const int units = ceil_div(product.matrix.units() - warp, warps);  // of this warp
+  std::byte* shared = block_shared + threadIdx.y * (kHeaderBytes + warps * ring.bytes);
   auto* factors = reinterpret_cast<float*>(shared);
   std::byte* own_ring = shared + kHeaderBytes + warp * ring.bytes;
   const Shared ring_address = shared_address(own_ring);
 
-  WeightStream<Kind, Tiles> weights(product.matrix, first_tile, warp, warps);
+  int matrix_tile = first_tile;
+  int input_row = first_row;
+  float weight = 1;
+  if constexpr (Routed) {
+    const int expert_tiles = product.matrix.rows / kTileRows / product.routing.experts;
+    const int rank = first_tile / expert_tiles;
+    const Choice choice = choose(product.routing, 0);
+    matrix_tile += (__shfl_sync(kWholeWarp, choice.expert, rank) - rank) * expert_tiles;
+    if (!product.gated) {
+      input_row = rank;
+      weight = __shfl_sync(kWholeWarp, choice.weight, rank);
+    }
+  }
+  WeightStream<Kind, Tiles> weights(product.matrix, matrix_tile, warp, warps);
   for (int i = 0; i < min(ring.stages, units); ++i) weights.fetch_next(ring_address + i * ring.stage_bytes);
-  OutputColumn<Tiles> output(product, first_tile, first_row, rows);
+  OutputColumn<Tiles> output(product, first_tile, matrix_tile, weight, first_row, rows);
   const Bf16* input =
-      product.input + int64_t{first_row + lane / 8} * columns + warp * kUnitColumns + lane % 8 * 8;
+      product.input + int64_t{input_row + lane / 8} * columns + warp * kUnitColumns + lane % 8 * 8;
   const auto fetch_input = [&](Shared stage) {
     fetch_lines<8 * Eights>(stage + weights.bytes(), input, columns, rows);
     input += warps * kUnitColumns;
   };
 
-  await_previous();
+  if (!input_ready) await_previous();
   for (int i = 0; i < ring.stages; ++i) {
     if (i < units) fetch_input(ring_address + i * ring.stage_bytes);
     end_copy_group();
   }
+  if (alone) let_next_start();
   output.load_residual();
   if (product.input_squares != nullptr) find_factors(product, first_row, rows, factors);
 
@@ -197,18 +224,23 @@ __global__ void __launch_bounds__(Eights <= 2 ? 512 : 256, Tiles* Eights <= 2 ? 
     const int row = 8 * eight + lane % 4 * 2 + i % 2;
     const int column = tile * kTileRows + lane / 4 + i / 2 % 2 * 8;
     if (row < rows)
-      reinterpret_cast<float*>(own_ring)[row * sums_stride(Tiles) + column] = sums[tile][eight][i % 4];
+      reinterpret_cast<float*>(own_ring)[row * sums_stride(Tiles) + column] =
+          sums[tile][eight][i % 4] * shortfall_of(Kind);
   }
   __syncthreads();
+  if (input_ready) await_previous();
   output.write(shared + kHeaderBytes, ring.bytes, factors);
 }
 
-template <Codes Kind, int Tiles, int Eights>
-void launch_product(const Queue& queue, const Product& product, int rows, const ProductShape& shape) {
-  const int blocks = product.matrix.rows / (Tiles * kTileRows) * ceil_div(rows, kBlockRows);
-  launch<product_kernel<Kind, Tiles, Eights>>(queue, blocks, 32 * shape.warps,
-                                              shared_bytes_of(product.matrix, rows, shape), product, rows,
-                                              Ring::of(product.matrix, rows, shape));
+template <Codes Kind, int Tiles, int Eights, bool Routed = false>
+void launch_product(const Queue& queue, const Product& product, int rows, const ProductShape& shape,
+                    bool input_ready) {
+  const int least_bytes = shape.alone ? queue.shared_bytes / 2 + 1024 : 0;
+  const int teams = product.outputs() / (Tiles * kTileRows) * ceil_div(rows, kBlockRows);
+  launch<product_kernel<Kind, Tiles, Eights, Routed>>(
+      queue, ceil_div(teams, shape.teams), dim3(32 * shape.warps, shape.teams),
+      std::max(least_bytes, shared_bytes_of(product.matrix, rows, shape)), product, rows,
+      Ring::of(product.matrix, rows, shape), shape.alone, input_ready);
 }
 
 template <Codes Kind, int Tiles>
@@ -221,15 +253,17 @@ auto launcher_for(int rows) {
 }  // namespace
 
 int shared_bytes_of(const Matrix& matrix, int rows, const ProductShape& shape) {
-  return kHeaderBytes + shape.warps * Ring::of(matrix, rows, shape).bytes;
+  return shape.teams * (kHeaderBytes + shape.warps * Ring::of(matrix, rows, shape).bytes);
 }
 
-void multiply(const Queue& queue, const Product& product, int rows, const ProductShape& shape) {
+void multiply(const Queue& queue, const Product& product, int rows, const ProductShape& shape,
+              bool input_ready) {
   with_codes(product.matrix, [&]<Codes Kind>() {
+    if (product.routed()) return launch_product<Kind, 2, 1, true>(queue, product, rows, shape, input_ready);
     if constexpr (Kind == Codes::bf16) {
-      if (shape.tiles == 1) return launcher_for<Kind, 1>(rows)(queue, product, rows, shape);
+      if (shape.tiles == 1) return launcher_for<Kind, 1>(rows)(queue, product, rows, shape, input_ready);
     }
-    launcher_for<Kind, 2>(rows)(queue, product, rows, shape);
+    launcher_for<Kind, 2>(rows)(queue, product, rows, shape, input_ready);
   });
 }
 

@@ -1,7 +1,7 @@
 // Products of a few rows with a matrix, where reading the weights is the cost.
 #pragma once
 
-#include "device/cuda/kernels/rowwise.hpp"
+#include "device/cuda/kernels/experts.hpp"
 
 namespace ingot::cuda {
 
@@ -14,27 +14,51 @@ struct Product {
   const Bf16* input = nullptr;  // [rows, matrix.columns]
   bool gated = false;  // the output is activation(gate) * up, half as wide, and goes to `narrow` alone
   Activation activation = Activation::silu;
+  float limit = 0;           // of the activation
   RowOutput output;          // without an inner norm, and with an f32 residual
   float* squares = nullptr;  // [rows, matrix.rows / 16]; set with `output.norm`
   const float* input_squares = nullptr;
   Norm input_norm;  // that `input_squares` belongs to
+  /// If it has experts, the matrix is theirs and the input is one row, which every warp routes for itself.
+  /// The output is those of the chosen experts side by side. So is the input unless `gated`, and each result
+  /// is then weighted.
+  Routing routing;
 
+  constexpr bool routed() const { return routing.experts > 0; }
+  /// The matrix rows that are read.
+  constexpr int outputs() const {
+    return routed() ? matrix.rows / routing.experts * routing.chosen : matrix.rows;
+  }
   /// The output can hold the bare product.
   bool in_place() const { return !gated && output.residual.wide == nullptr; }
 };
 
 /// How a product is spread over the GPU.
 struct ProductShape {
-  int tiles = 1;   // of 16 matrix rows, in a block: 2, or for bf16 also 1
-  int warps = 4;   // which share out the columns: an even number, at most 16, or 8 beyond 16 input rows
+  int tiles = 1;  // of 16 matrix rows, for a team: 2, or for bf16 also 1
+  int warps =
+      4;  // in a team, which share out the columns: an even number, at most 16, or 8 beyond 16 input rows
   int stages = 2;  // units that each warp has on their way: 2, 3, 4 or 6
+  int teams = 1;   // in a block
+  /// No two blocks share a multiprocessor. Blocks that start while earlier kernels still run would otherwise
+  /// pile up wherever there is room first. The next kernel then starts only once this one's input is
+  /// complete.
+  bool alone = false;
 };
 
 /// The shared memory that a block of this shape takes.
 int shared_bytes_of(const Matrix& matrix, int rows, const ProductShape& shape);
 
-ProductShape choose_shape(const Queue& queue, const Matrix& matrix, int rows);
+ProductShape choose_shape(const Queue& queue, const Product& product, int rows);
 
-void multiply(const Queue& queue, const Product& product, int rows, const ProductShape& shape);
+/// In a block, by the registers that they take.
+constexpr int most_warps(int tiles, int rows) {
+  return tiles * ceil_div(rows, 8) <= 2 ? 32 : rows <= 16 ? 16 : 8;
+}
+
+/// `input_ready` promises that all it reads was complete before it could start, so that it may run beside the
+/// previous kernel.
+void multiply(const Queue& queue, const Product& product, int rows, const ProductShape& shape,
+              bool input_ready = false);
 
 }  // namespace ingot::cuda

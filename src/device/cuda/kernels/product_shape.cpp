@@ -1,37 +1,72 @@
-// The rules here follow what `bench/cuda_products.cpp` finds on an H100.
+// The rules here follow what `bench/cuda_products.cpp` finds on Hopper GPUs.
 #include <algorithm>
 
 #include "device/cuda/kernels/product.hpp"
 
 namespace ingot::cuda {
+namespace {
 
-ProductShape choose_shape(const Queue& queue, const Matrix& matrix, int rows) {
-  const auto blocks_each = [&](int tiles) {
-    return ceil_div(matrix.rows / (kTileRows * tiles), queue.multiprocessors);
+/// The most teams that one multiprocessor gets.
+int teams_each(const Queue& queue, const Product& product, int tiles) {
+  return ceil_div(product.outputs() / (kTileRows * tiles), queue.multiprocessors);
+}
+
+/// The deepest rings that keep a block within `budget` bytes.
+int stages_within(int budget, const Matrix& matrix, int rows, ProductShape shape) {
+  for (shape.stages = 6; shape.stages > 2; shape.stages = std::min(4, shape.stages - 1)) {
+    if (shape.stages <= ceil_div(matrix.units(), shape.warps) &&
+        shared_bytes_of(matrix, rows, shape) <= budget)
+      break;
+  }
+  return shape.stages;
+}
+
+/// One block for each multiprocessor, if that can hold its share of the matrix rows.
+std::optional<ProductShape> even_shape(const Queue& queue, const Product& product, int rows) {
+  const Matrix& matrix = product.matrix;
+  const int all_warps = rows <= 8 ? 20 : 8;
+  const auto fits = [&](const ProductShape& shape) {
+    return shape.warps * shape.teams <= all_warps &&
+           shared_bytes_of(matrix, rows, shape) <= queue.shared_bytes;
   };
-  const bool quantized = matrix.quantized();
+  for (int warps = 16; warps >= 2; warps /= 2) {
+    ProductShape shape{.tiles = 2, .warps = warps, .teams = teams_each(queue, product, 2), .alone = true};
+    if (!fits(shape) || warps > std::max(2, matrix.units())) continue;
+    shape.stages = stages_within(queue.shared_bytes * (rows <= 8 ? 35 : 70) / 100, matrix, rows, shape);
+    return shape;
+  }
+  return std::nullopt;
+}
+
+/// A block for each team.
+ProductShape loose_shape(const Queue& queue, const Product& product, int rows) {
+  const Matrix& matrix = product.matrix;
   ProductShape shape;
   // Taller blocks read the input fewer times, but leave less to spread over the multiprocessors.
-  if (quantized || (rows > 8 && blocks_each(2) == 1)) shape.tiles = 2;
-  const int blocks = blocks_each(shape.tiles);
+  if (matrix.quantized() || product.routed() || (rows > 8 && teams_each(queue, product, 2) == 1))
+    shape.tiles = 2;
+  const int blocks = teams_each(queue, product, shape.tiles);
 
   // As many warps as let all blocks be resident at once, by their registers.
   const int resident_warps = shape.tiles * ceil_div(rows, 8) <= 2 ? 32 : rows <= 32 ? 16 : 8;
-  const int most_warps = std::min({rows <= 16 ? 16 : 8, resident_warps / blocks, matrix.units()});
-  while (2 * shape.warps <= most_warps) shape.warps *= 2;
+  const int widest = std::min({rows <= 16 ? 16 : 8, resident_warps / blocks, matrix.units()});
+  while (2 * shape.warps <= widest) shape.warps *= 2;
 
-  // The deepest rings that leave the next kernel some shared memory to load its weights into.
-  const int budget =
-      queue.shared_bytes * (quantized ? 65 : 93) / 100 / std::min(blocks, resident_warps / shape.warps);
-  for (const int stages : {6, 4, 3}) {
-    const bool useful = stages <= ceil_div(matrix.units(), shape.warps);
-    if (useful && shared_bytes_of(matrix, rows, {shape.tiles, shape.warps, stages}) <= budget) {
-      shape.stages = stages;
-      break;
-    }
-  }
+  // The next kernel is left some shared memory to load its weights into.
+  const int budget = queue.shared_bytes * (matrix.quantized() ? 65 : 93) / 100;
+  shape.stages = stages_within(budget / std::min(blocks, resident_warps / shape.warps), matrix, rows, shape);
   while (shared_bytes_of(matrix, rows, shape) > queue.shared_bytes) shape.warps /= 2;
   return shape;
+}
+
+}  // namespace
+
+ProductShape choose_shape(const Queue& queue, const Product& product, int rows) {
+  // A bf16 product waits for memory rather than for its multiprocessors, and gains more from the overlap.
+  if (product.matrix.quantized() && (rows <= 8 || (rows > 16 && rows <= 32))) {
+    if (const std::optional<ProductShape> even = even_shape(queue, product, rows)) return *even;
+  }
+  return loose_shape(queue, product, rows);
 }
 
 }  // namespace ingot::cuda

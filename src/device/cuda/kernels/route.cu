@@ -1,56 +1,12 @@
 // A warp chooses the experts of a row. The last block to finish sorts all choices by counting. Their order
 // within an expert depends on timing, but no result depends on that order.
-#include "device/cuda/kernels/experts.hpp"
-#include "device/cuda/kernels/primitives.cuh"
+#include "device/cuda/kernels/choice.cuh"
 
 namespace ingot::cuda {
 namespace {
 
 constexpr int kThreads = kMostExperts;
 constexpr int kWarps = kThreads / 32;
-
-__device__ void choose(const Routing& routing, int row) {
-  constexpr int kEach = kMostExperts / 32;
-  const int lane = threadIdx.x % 32;
-  const float* logits = routing.logits + row * round_up(routing.experts, kPadding);
-  uint32_t ordinals[kEach];  // 0 once taken, or past the last expert
-#pragma unroll
-  for (int i = 0; i < kEach; ++i)
-    ordinals[i] = 32 * i + lane < routing.experts ? ordinal_of(logits[32 * i + lane]) : 0;
-
-  // Lane r ends up with the expert of rank r.
-  int expert = 0;
-  float logit = -INFINITY;
-  for (int rank = 0; rank < routing.chosen; ++rank) {
-    uint32_t own = 0;
-    int index = 0;
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      if (ordinals[i] > own) own = ordinals[i], index = 32 * i + lane;
-    }
-    const uint32_t best = __reduce_max_sync(kWholeWarp, own);
-    const int winner = __reduce_min_sync(kWholeWarp, own == best ? index : INT_MAX);
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      if (32 * i + lane == winner) ordinals[i] = 0;
-    }
-    if (lane == rank) expert = winner, logit = from_ordinal(best);
-  }
-
-  const float largest = __shfl_sync(kWholeWarp, logit, 0);
-  const float weight = __expf(logit - largest);
-  float total = weight;
-  if (!routing.renormalize) {
-#pragma unroll
-    for (const uint32_t ordinal : ordinals)
-      total += ordinal != 0 ? __expf(from_ordinal(ordinal) - largest) : 0;
-  }
-  total = lane_sum(total);
-  if (lane >= routing.chosen) return;
-  routing.choices[row * routing.chosen + lane] = expert;
-  routing.weights[row * routing.chosen + lane] =
-      weight / total * (routing.scales != nullptr ? routing.scales[expert] : 1);
-}
 
 /// The sum of the values of all threads before this one, and in `total` of all threads.
 __device__ uint64_t sum_before(uint64_t value, uint64_t& total) {
@@ -78,7 +34,13 @@ __global__ void __launch_bounds__(kThreads) route_kernel(const __grid_constant__
   let_next_start();
   counts[threadIdx.x] = 0;
   await_previous();
-  if (const int row = blockIdx.x * kWarps + threadIdx.x / 32; row < rows) choose(routing, row);
+  if (const int row = blockIdx.x * kWarps + threadIdx.x / 32; row < rows) {
+    const Choice choice = choose(routing, row);
+    if (const int rank = threadIdx.x % 32; rank < routing.chosen) {
+      routing.choices[row * routing.chosen + rank] = choice.expert;
+      routing.weights[row * routing.chosen + rank] = choice.weight;
+    }
+  }
   if (gridDim.x == 1) {
     __syncthreads();
   } else if (!arrives_last(routing.arrivals, gridDim.x)) {

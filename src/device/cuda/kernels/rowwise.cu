@@ -1,62 +1,7 @@
-
-
-#include "device/cuda/kernels/primitives.cuh"
-#include "device/cuda/kernels/rowwise.hpp"
+#include "device/cuda/kernels/run.cuh"
 
 namespace ingot::cuda {
 namespace {
-
-/// Eight consecutive values.
-struct Run {
-  float values[8];
-
-  __device__ static Run load(const float* from) {
-    const float4 a = reinterpret_cast<const float4*>(from)[0];
-    const float4 b = reinterpret_cast<const float4*>(from)[1];
-    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
-  }
-
-  __device__ static Run load(const Bf16* from) {
-    const uint4 pairs = *reinterpret_cast<const uint4*>(from);
-    const float2 a = split_pair(pairs.x), b = split_pair(pairs.y), c = split_pair(pairs.z),
-                 d = split_pair(pairs.w);
-    return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
-  }
-
-  __device__ void store(float* to) const {
-    reinterpret_cast<float4*>(to)[0] = {values[0], values[1], values[2], values[3]};
-    reinterpret_cast<float4*>(to)[1] = {values[4], values[5], values[6], values[7]};
-  }
-
-  __device__ void store(Bf16* to) const {
-    *reinterpret_cast<uint4*>(to) = {make_pair(values[0], values[1]), make_pair(values[2], values[3]),
-                                     make_pair(values[4], values[5]), make_pair(values[6], values[7])};
-  }
-
-  /// Zeros if the operand is absent.
-  __device__ static Run load(Operand from, int64_t index) {
-    return from.wide != nullptr     ? load(from.wide + index)
-           : from.narrow != nullptr ? load(from.narrow + index)
-                                    : Run{};
-  }
-
-  __device__ void add(const Run& other) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) values[i] += other.values[i];
-  }
-
-  __device__ void multiply(const Run& weight, float factor) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) values[i] *= factor * weight.values[i];
-  }
-
-  __device__ float squares() const {
-    float sum = 0;
-#pragma unroll
-    for (const float value : values) sum += value * value;
-    return sum;
-  }
-};
 
 __device__ float factor_of(const Norm& norm, float squares) {
   return rsqrtf(block_sum(squares) / static_cast<float>(norm.width) + norm.epsilon);
@@ -117,10 +62,25 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
     squares += run.squares();
   });
   if (out.narrow == nullptr) return;
+  if (out.norm.bias != nullptr) {
+    float sum = 0;
+    for_each_run([&](Run& run, int /*column*/) {
+#pragma unroll
+      for (const float value : run.values) sum += value;
+    });
+    const float mean = block_sum(sum) / static_cast<float>(out.norm.width);
+    squares = 0;
+    for_each_run([&](Run& run, int column) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) run.values[i] -= column + i < out.norm.width ? mean : 0;
+      squares += run.squares();
+    });
+  }
   const float factor = out.norm.weight != nullptr ? factor_of(out.norm, squares) : 1;
   for_each_run([&](Run& run, int column) {
     if (out.norm.weight != nullptr)
       run.multiply(Runs == 1 ? first_weight : Run::load(out.norm.weight + column), factor);
+    if (out.norm.bias != nullptr) run.add(Run::load(out.norm.bias + column));
     run.store(out.narrow + to + column);
   });
 }
@@ -149,8 +109,7 @@ __global__ void gate_kernel(Gate gate, int stride) {
   const int column = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * 8;
   if (column >= stride) return;
   const auto read = [](Operand from, int stride_of_row, int at) {
-    const int64_t index = int64_t{blockIdx.x} * stride_of_row + at;
-    return from.wide != nullptr ? from.wide[index] : split_pair(from.narrow[index]).x;
+    return value_at(from, int64_t{blockIdx.x} * stride_of_row + at);
   };
   Run result;
 #pragma unroll
@@ -186,7 +145,7 @@ void activate_pairs(const Queue& queue, Activation activation, const Bf16* input
 }
 
 void gate_rows(const Queue& queue, const Gate& gate, int rows) {
-  const int stride = round_up(gate.width, kPadding);
+  const int stride = padded(gate.width);
   launch<gate_kernel>(queue, dim3(rows, ceil_div(stride, 8 * kThreads)), kThreads, 0, gate, stride);
 }
 

@@ -12,6 +12,7 @@ struct Norm {
   const float* weight = nullptr;  // null for no norm
   int width = 0;                  // without padding
   float epsilon = 0;
+  const float* bias = nullptr;  // makes `RowOutput::norm` a LayerNorm
 };
 
 /// Rows in f32 or in bf16. At most one is set.

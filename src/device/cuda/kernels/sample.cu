@@ -179,6 +179,20 @@ __device__ void write_top(const Values& logits, Ranked own, float normalizer, co
   }
 }
 
+/// A warp reads 32 words at a time, since each read crosses the bus.
+__device__ void apply_mask(float* row, int count, const uint32_t* mask) {
+  const int lane = threadIdx.x % 32;
+  __syncthreads();
+  for (int first = threadIdx.x / 32 * 1024; first < count; first += 32 * kThreads) {
+    const uint32_t own = first + 32 * lane < count ? __ldcv(mask + first / 32 + lane) : 0;
+    for (int word = 0; word < 32; ++word) {
+      const int token = first + 32 * word + lane;
+      if ((__shfl_sync(kWholeWarp, own, word) >> lane & 1) == 0 && token < count) row[token] = -INFINITY;
+    }
+  }
+  __syncthreads();
+}
+
 /// Chooses with the adjustments in place, and then takes them back. Meanwhile an entry's bias holds the raw
 /// logit.
 __device__ Token choose_adjusted(float* row, const Values& logits, const SampleTask& task, Token uncounted) {
@@ -226,7 +240,8 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const SampleTask* task
     }
     token = task.target;
     if (token == kNoToken) {
-      const bool adjusted = task.adjustment_count > 0 || uncounted != kNoToken;
+      if (task.mask != nullptr) apply_mask(row, vocabulary, task.mask);
+      const bool adjusted = task.mask != nullptr || task.adjustment_count > 0 || uncounted != kNoToken;
       token = adjusted ? choose_adjusted(row, logits, task, uncounted) : choose(logits, own, task);
     }
   }

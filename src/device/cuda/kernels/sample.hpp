@@ -23,9 +23,10 @@ struct SampleTask {
   int32_t counts_last_sample = 0;  // 1 if the slot's last sample is missing from the adjustments
   int32_t adjustment_count = 0;
   TokenAdjustment* adjustments = nullptr;  // used up by the kernel
+  const uint32_t* mask = nullptr;          // in pinned host memory
 };
 
-/// `logits` is [tasks, stride], and ends as it began.
+/// `logits` is [tasks, stride], and ends as it began but for what masks rule out.
 void sample(const Queue& queue, const SampleTask* tasks, int task_count, float* logits, int vocabulary,
             int stride, Token* last_samples);
 

@@ -67,8 +67,8 @@ class WeightStream {
     }
   }
 
-  /// Adds the products of a fetched unit with `rows` lines to `sums`. Any order of the columns will do if
-  /// both operands have the same, so each lane simply feeds its own cell.
+  /// Adds the products of a fetched unit with `rows` lines to `sums`, but for the shortfall. Any order of the
+  /// columns will do if both operands have the same, so each lane simply feeds its own cell.
   template <int Eights>
   __device__ void multiply(const std::byte* stage, const std::byte* lines, int rows,
                            float (&sums)[Tiles][Eights][4]) const {
