@@ -37,8 +37,10 @@ template <int Rows, int Strips, class Source>
       INGOT_UNROLL for (int v = 0; v < 2 * Strips; ++v) sums[r][v] = load<Floats>(from + v * kLanes);
     }
   }
-  int k = product.first;
-  do {
+  const int end = product.end;
+  if (product.first >= end) __builtin_unreachable();
+#pragma GCC unroll 2  // 4% faster where two threads share a core
+  for (int k = product.first; k < end; ++k) {
     Strip weights[Strips];
     INGOT_UNROLL for (int s = 0; s < Strips; ++s) weights[s] = source.read(k, strip + s);
     INGOT_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -47,7 +49,7 @@ template <int Rows, int Strips, class Source>
         sums[r][v] = multiply_add(weights[v / 2].half[v % 2], input, sums[r][v]);
       }
     }
-  } while (++k < product.end);
+  }
   asm("" : "+r"(out));  // Keeps GCC from working out every address ahead of the loop, and spilling them.
   const int64_t out_stride = product.out_stride;
   INGOT_UNROLL for (int r = 0; r < Rows; ++r, out += out_stride) {
