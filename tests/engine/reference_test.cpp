@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "engine/fixtures.hpp"
+#include "engine/image_chats.hpp"
 
 namespace ingot {
 namespace {
@@ -18,13 +19,15 @@ struct Probe {
   std::vector<Token> prompt;
   std::span<const float> logprobs;  // empty if the prompt is not scored
   std::span<const ScoredToken> steps;
+  std::optional<Chat> chat;  // with images; `prompt` is then what it must become
 };
 
 class ReferenceTest : public TargetTest {
  protected:
-  /// Each prompt scored, again from the cache, and extended by half of its continuation.
+  /// Each chat, and each prompt scored, again from the cache, and extended by half of its continuation.
   std::vector<Probe> probes() const {
     std::vector<Probe> all;
+    for (const ImageChat& chat : chats_) all.push_back({chat.prompt, {}, chat.steps, chat.chat});
     for (const Expected::Prompt& prompt : expected.prompts) {
       const size_t half = prompt.steps.size() / 2;
       all.push_back({prompt.tokens, prompt.logprobs, prompt.steps});
@@ -38,7 +41,7 @@ class ReferenceTest : public TargetTest {
   static Generation start(const Model& model, const Probe& probe) {
     GenerateOptions options = greedy(static_cast<int>(probe.steps.size()));
     options.prompt_logprobs = !probe.logprobs.empty();
-    return model.generate(probe.prompt, options);
+    return probe.chat ? model.generate(*probe.chat, options) : model.generate(probe.prompt, options);
   }
 
   void run_together(const Model& model) {
@@ -50,6 +53,7 @@ class ReferenceTest : public TargetTest {
 
   void compare(const Probe& probe, const Reply& reply) {
     SCOPED_TRACE("prompt of " + std::to_string(probe.prompt.size()));
+    ASSERT_EQ(reply.usage.prompt_tokens, probe.prompt.size());
     ASSERT_EQ(reply.prompt.size(), probe.logprobs.size());
     ASSERT_EQ(reply.tokens.size(), probe.steps.size());
     Errors errors;
@@ -100,6 +104,7 @@ class ReferenceTest : public TargetTest {
   }
 
  private:
+  const std::vector<ImageChat> chats_ = read_image_chats(GetParam().folder);
   double median_ = 0;
   double largest_ = 0;
 };
