@@ -28,8 +28,8 @@ class Filter {
     std::vector<double> exact;
     for (int output = 0; output < outputs; ++output) {
       const double centre = scale * (output + 0.5);
-      const int first = std::max(static_cast<int>(centre - 2 * stretch + 0.5), 0);
-      const int end = std::min(static_cast<int>(centre + 2 * stretch + 0.5), inputs);
+      const int first = std::max(static_cast<int>(std::lround(centre - 2 * stretch)), 0);
+      const int end = std::min(static_cast<int>(std::lround(centre + 2 * stretch)), inputs);
       spans_.push_back({first, end - first, exact.size()});
       double sum = 0;
       for (int input = first; input < end; ++input) {
