@@ -139,7 +139,8 @@ TEST(Images, AreNotMadeByTypingThePlaceholder) {
 TEST(Images, NeedAPlaceEachInThePrompt) {
   const TempFolder folder;
   fs::copy(kQwen, folder.path());
-  folder.write("chat_template.jinja", "{{ messages[0].role }}<|vision_start|><|image_pad|><|vision_end|>");
+  folder.write("chat_template.jinja",
+               "{% for part in messages[0].content %}<|image_pad|>{{ part.text }}{% endfor %}<|vision_end|>");
   const Image image = Image::load(kFiles / "rgb.png");
   EXPECT_ERROR(cpu_engine().load(folder.path()).generate(ask({image, image})), invalid_argument,
                "has 2 images, but");
