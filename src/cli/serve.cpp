@@ -15,6 +15,7 @@ struct ServeArguments {
   ModelArguments model;
   server::HttpOptions http;
   server::Access access;
+  server::ImagePolicy images;
   std::string name;
 };
 
@@ -38,7 +39,11 @@ void serve(ServeArguments& arguments) {
   server::log_info(fmt::format("serving {} on {}, with a context of {} tokens and {} of cache", name,
                                engine.device_name(), model.context_tokens(),
                                format_bytes(model.stats().cache_bytes)));
-  server::Routes routes({model, name, !arguments.model.load.random_weights}, arguments.access);
+  // A host gets no longer than a client.
+  arguments.images.timeout =
+      std::min(arguments.images.timeout, std::chrono::seconds(arguments.http.timeout_seconds));
+  server::Routes routes({model, name, !arguments.model.load.random_weights}, arguments.access,
+                        arguments.images);
   server.run(routes);
 }
 
@@ -46,8 +51,9 @@ void serve(ServeArguments& arguments) {
 
 Command serve_command() {
   const auto arguments = std::make_shared<ServeArguments>();
-  Command command{
-      "serve", "Serve a model over HTTP with the OpenAI API", {}, [arguments] { serve(*arguments); }};
+  Command command{"serve", "Serve a model over HTTP with the OpenAI and Anthropic APIs", {}, [arguments] {
+                    serve(*arguments);
+                  }};
   arguments->model.declare(command);
   server::HttpOptions& http = arguments->http;
   server::Access& access = arguments->access;
@@ -57,14 +63,19 @@ Command serve_command() {
     access.origins.push_back(header_word(origin, "the origin"));
     if (origin.ends_with('/')) access.origins.back().pop_back();  // Browsers send it without.
   };
+  const auto add_image_host = [&hosts = arguments->images.hosts](const std::string& host) {
+    hosts.push_back(server::parse_image_host(host));
+  };
   command.options.insert(
       command.options.end(),
       {
           {"--host", "ADDRESS", "Where to listen (default: 127.0.0.1)", text(http.host)},
           {"--port", "N", "The port, or 0 for any free one (default: 8000)", integer(http.port, 0, 65535)},
-          {"--api-key", "KEY", "Require this bearer token (default: $INGOT_API_KEY, or none)", set_key},
+          {"--api-key", "KEY", "Require this key (default: $INGOT_API_KEY, or none)", set_key},
           {"--cors", "ORIGIN", "Let pages of this origin, or * for all, call the server; may be repeated",
            add_origin, Option::Count::repeated},
+          {"--image-host", "HOST[:PORT]", "Fetch image URLs from this host; may be repeated (default: none)",
+           add_image_host, Option::Count::repeated},
           {"--name", "NAME", "The model's name in responses (default: MODEL)", text(arguments->name)},
           {"--max-running", "N", "Sequences in one step (default: by device)", integer(load.max_running, 1)},
           {"--max-waiting", "N", "Sequences queued behind those, before 429 (default: 1024)",

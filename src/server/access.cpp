@@ -19,7 +19,7 @@ bool matches_secret(std::string_view given, std::string_view secret) {
 }  // namespace
 
 bool Access::is_authorized(const HttpRequest& request) const {
-  if (api_key.empty()) return true;
+  if (api_key.empty() || matches_secret(request.header("x-api-key"), api_key)) return true;
   const std::string_view header = request.header("authorization");
   const std::string scheme(header.substr(0, header.find(' ') + 1));
   return strcasecmp(scheme.c_str(), "Bearer ") == 0 && matches_secret(header.substr(scheme.size()), api_key);

@@ -1,10 +1,12 @@
 #include "server/api_error.hpp"
 
 #include "ingot/error.hpp"
+#include "server/log.hpp"
 
 namespace ingot::server {
+namespace {
 
-ApiError describe(const std::exception& exception) {
+ApiError classify(const std::exception& exception) {
   if (const auto* refusal = dynamic_cast<const Refusal*>(&exception)) return refusal->error();
   const auto* error = dynamic_cast<const Error*>(&exception);
   if (error == nullptr) return {500, exception.what(), "internal_error"};
@@ -22,6 +24,25 @@ ApiError describe(const std::exception& exception) {
     default:
       return {500, error->what(), "internal_error"};
   }
+}
+
+}  // namespace
+
+HttpResponse error_response(int status, std::string body) {
+  HttpResponse response{status, std::move(body)};
+  if (status == 429) response.headers["Retry-After"] = "1";
+  if (status == 401) response.headers["WWW-Authenticate"] = "Bearer";
+  return response;
+}
+
+ApiError shutdown_error() {
+  return {503, "the server is shutting down", "shutting_down"};
+}
+
+ApiError describe(const std::exception& exception) {
+  ApiError error = classify(exception);
+  if (error.status >= 500) log_warning("a request failed: " + error.message);
+  return error;
 }
 
 }  // namespace ingot::server

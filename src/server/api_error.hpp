@@ -3,6 +3,8 @@
 #include <exception>
 #include <string>
 
+#include "server/http.hpp"
+
 namespace ingot::server {
 
 /// Why a request failed, before it is put in any API's shape.
@@ -24,7 +26,13 @@ class Refusal : public std::exception {
   ApiError error_;
 };
 
-/// What a client is told of an exception.
+/// With the headers that go with the status.
+HttpResponse error_response(int status, std::string body);
+
+/// For requests that are still running when the server stops.
+ApiError shutdown_error();
+
+/// What a client is told of an exception. Faults of the server are logged too.
 ApiError describe(const std::exception& exception);
 
 }  // namespace ingot::server

@@ -1,20 +1,13 @@
 #include "server/completion.hpp"
 
-#include <chrono>
-#include <iterator>
-#include <utility>
+#include <fmt/core.h>
 
-#include "server/log.hpp"
+#include <chrono>
+#include <random>
+#include <utility>
 
 namespace ingot::server {
 namespace {
-
-void join(Reply& reply, Event event) {
-  reply.text += event.text;
-  std::vector<ScoredToken>& tokens = event.kind == Event::Kind::prompt ? reply.prompt : reply.tokens;
-  std::move(event.tokens.begin(), event.tokens.end(), std::back_inserter(tokens));
-  reply.finish_reason = event.finish_reason;
-}
 
 class CompletionTask : public HttpTask {
  public:
@@ -30,7 +23,6 @@ class CompletionTask : public HttpTask {
       }
     }
     unfinished_ = generations_.size();
-    if (!stream_) replies_.resize(unfinished_);
   }
 
   bool streams() const override { return stream_; }
@@ -40,11 +32,12 @@ class CompletionTask : public HttpTask {
   }
 
   bool advance(std::string& body) override {
+    if (!std::exchange(begun_, true) && stream_) writer_->stream_start(body);
+    if (std::exchange(silent_, false) && stream_) writer_->stream_keep_alive(body);
     try {
       if (!error_) drain(body);
     } catch (const std::exception& exception) {
       error_ = describe(exception);
-      log_warning("a request failed: " + error_->message);
     }
     if (!error_ && unfinished_ > 0) return false;
     generations_.clear();
@@ -53,11 +46,10 @@ class CompletionTask : public HttpTask {
     return true;
   }
 
-  void interrupt() override { error_ = {503, "the server is shutting down", "shutting_down"}; }
+  void interrupt() override { error_ = shutdown_error(); }
+  void keep_alive() override { silent_ = true; }
 
-  HttpResponse result() override {
-    return error_ ? writer_->failure(*error_) : writer_->whole(std::move(replies_), usage_);
-  }
+  HttpResponse result() override { return error_ ? writer_->failure(*error_) : writer_->whole(usage_); }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -82,17 +74,15 @@ class CompletionTask : public HttpTask {
     if (event.kind == Event::Kind::finish) {
       --unfinished_;
       usage_.generated_tokens += event.usage.generated_tokens;
+      usage_.reasoning_tokens += event.usage.reasoning_tokens;
       if (choice % samples_ == 0) {  // A prompt counts once, however often it is sampled.
         usage_.prompt_tokens += event.usage.prompt_tokens;
         usage_.cached_tokens += event.usage.cached_tokens;
       }
     } else if (event.kind == Event::Kind::text) {
       if (!std::exchange(has_token_, true)) metrics_.observe_first_token(elapsed_seconds());
-    } else if (event.kind != Event::Kind::prompt) {
-      return;
     }
-    stream_ ? writer_->stream_event(choice, std::move(event), body)
-            : join(replies_[choice], std::move(event));
+    writer_->take(choice, std::move(event), body);
   }
 
   std::unique_ptr<ReplyWriter> writer_;
@@ -101,14 +91,20 @@ class CompletionTask : public HttpTask {
   bool stream_;
   Clock::time_point started_ = Clock::now();
   std::vector<Generation> generations_;
-  std::vector<Reply> replies_;
   size_t unfinished_ = 0;
+  bool begun_ = false;
+  bool silent_ = false;
   bool has_token_ = false;
   Usage usage_;
   std::optional<ApiError> error_;
 };
 
 }  // namespace
+
+std::string random_id(std::string_view prefix) {
+  thread_local std::mt19937_64 generator(uint64_t{std::random_device()()} << 32 | std::random_device()());
+  return fmt::format("{}{:016x}{:016x}", prefix, generator(), generator());
+}
 
 HttpResponse start_completion(const Model& model, const CompletionRequest& request,
                               std::unique_ptr<ReplyWriter> writer, Metrics& metrics) {

@@ -22,18 +22,23 @@ struct CompletionRequest {
   bool stream = false;
 };
 
-/// Puts replies in one API's words. A streamed request calls the `stream_` functions, which append
-/// server-sent events, and any other request calls one of the last two.
+/// Puts replies in one API's words. It takes every event. For a streamed request it appends server-sent
+/// events to `out`, and the `stream_` functions are called; for any other, one of the last two.
 class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
 
-  virtual void stream_event(size_t choice, Event event, std::string& out) = 0;
+  virtual void take(size_t choice, Event event, std::string& out) = 0;
+  virtual void stream_start(std::string& /*out*/) {}
+  virtual void stream_keep_alive(std::string& out) { out += ": keep-alive\n\n"; }
   virtual void stream_end(const Usage& usage, std::string& out) = 0;
   virtual void stream_error(const ApiError& error, std::string& out) = 0;
-  virtual HttpResponse whole(std::vector<Reply> choices, const Usage& usage) = 0;
+  virtual HttpResponse whole(const Usage& usage) = 0;
   virtual HttpResponse failure(const ApiError& error) = 0;
 };
+
+/// `prefix` and 32 random hexadecimal digits.
+std::string random_id(std::string_view prefix);
 
 /// Submits all choices, or throws and submits none. `metrics` must outlive the response's task.
 HttpResponse start_completion(const Model& model, const CompletionRequest& request,

@@ -1,7 +1,8 @@
 #include "server/field.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -11,29 +12,8 @@
 namespace ingot::server {
 namespace {
 
-using nlohmann::json;
-
-/// Checked before parsing, so that a body of brackets costs no memory.
-void check_depth(std::string_view body) {
-  constexpr int max_depth = 100;
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < body.size(); ++i) {
-    const char byte = body[i];
-    if (byte == '"') in_string = !in_string;
-    if (in_string) {
-      if (byte == '\\') ++i;
-    } else if (byte == ']' || byte == '}') {
-      --depth;
-    } else if ((byte == '[' || byte == '{') && ++depth > max_depth) {
-      throw Refusal({400, fmt::format("the request nests deeper than the limit of {} levels", max_depth),
-                     "invalid_json"});
-    }
-  }
-}
-
 /// JSON has one kind of number, and some clients write 16 as 16.0.
-bool is_integer_between(const json& value, int least, int most) {
+bool is_integer_between(const Json& value, int least, int most) {
   if (!value.is_number()) return false;
   const auto number = value.get<double>();
   return number >= least && number <= most && number == std::floor(number);
@@ -42,16 +22,7 @@ bool is_integer_between(const json& value, int least, int most) {
 }  // namespace
 
 Field Field::parse(std::string_view body) {
-  check_depth(body);
-  std::shared_ptr<const json> document;
-  try {
-    document = std::make_shared<const json>(json::parse(body));
-  } catch (const json::parse_error& error) {
-    throw Refusal(
-        {400, fmt::format("the request body is not valid JSON at byte {}", error.byte), "invalid_json"});
-  } catch (const json::out_of_range&) {
-    throw Refusal({400, "the request body has a number too large for a float", "invalid_json"});
-  }
+  auto document = std::make_shared<const Json>(parse_json(body));
   if (!document->is_object()) throw Refusal({400, "the request body must be a JSON object", "invalid_json"});
   return {std::move(document), ""};
 }
@@ -68,22 +39,25 @@ bool Field::is_string() const {
 bool Field::is_array() const {
   return value_ && value_->is_array();
 }
+bool Field::is_object() const {
+  return value_ && value_->is_object();
+}
 bool Field::equals(std::string_view text) const {
-  return value_ && *value_ == json::parse(text);
+  return value_ && *value_ == parse_json(text);
 }
 
-const json& Field::expect(bool (json::*is_right)() const noexcept, std::string_view kind) const {
+const Json& Field::expect(bool (Json::*is_right)() const noexcept, std::string_view kind) const {
   if (!value_) refuse("is required", "missing_required_parameter");
   if (!((*value_).*is_right)()) refuse(fmt::format("must be {}", kind), "invalid_type");
   return *value_;
 }
 
 bool Field::boolean() const {
-  return expect(&json::is_boolean, "true or false").get<bool>();
+  return expect(&Json::is_boolean, "true or false").get<bool>();
 }
 
 int Field::integer(int least, int most) const {
-  if (!is_integer_between(expect(&json::is_number, "an integer"), least, most)) {
+  if (!is_integer_between(expect(&Json::is_number, "an integer"), least, most)) {
     refuse(fmt::format("must be an integer from {} to {}", least, most));
   }
   return value_->get<int>();
@@ -92,22 +66,42 @@ int Field::integer(int least, int most) const {
 uint64_t Field::bits() const {
   if (value_ && is_integer_between(*value_, std::numeric_limits<int>::min(), std::numeric_limits<int>::max()))
     return static_cast<uint64_t>(value_->get<int64_t>());
-  return expect(&json::is_number_integer, "an integer of 64 bits").get<uint64_t>();
+  return expect(&Json::is_number_integer, "an integer of 64 bits").get<uint64_t>();
 }
 
 float Field::real() const {
-  const auto number = expect(&json::is_number, "a number").get<double>();
+  const auto number = expect(&Json::is_number, "a number").get<double>();
   if (std::abs(number) > std::numeric_limits<float>::max()) refuse("is too large");
   return static_cast<float>(number);
 }
 
 const std::string& Field::string() const {
-  return expect(&json::is_string, "a string").get_ref<const std::string&>();
+  return expect(&Json::is_string, "a string").get_ref<const std::string&>();
+}
+
+std::string Field::string_or(std::string_view if_absent) const {
+  return *this ? string() : std::string(if_absent);
+}
+
+const std::string& Field::one_of(std::initializer_list<std::string_view> words) const {
+  const std::string& word = string();
+  if (std::find(words.begin(), words.end(), word) != words.end()) return word;
+  refuse(fmt::format("is '{:.80}', which is not supported; it may be {}", word, fmt::join(words, ", ")),
+         "unsupported_value");
+}
+
+std::string Field::json() const {
+  if (!value_) refuse("is required", "missing_required_parameter");
+  return dump(*value_);
+}
+
+std::string Field::object_json() const {
+  return dump(expect(&Json::is_object, "an object"));
 }
 
 std::vector<Token> Field::tokens() const {
   std::vector<Token> ids;
-  for (const json& id : expect(&json::is_array, "an array of token ids")) {
+  for (const Json& id : expect(&Json::is_array, "an array of token ids")) {
     if (!is_integer_between(id, 0, std::numeric_limits<Token>::max()))
       item(ids.size()).refuse("must be a token id");
     ids.push_back(id.get<Token>());
@@ -116,35 +110,48 @@ std::vector<Token> Field::tokens() const {
 }
 
 size_t Field::size() const {
-  return expect(&json::is_array, "an array").size();
+  return expect(&Json::is_array, "an array").size();
 }
 
 Field Field::item(size_t index) const {
   return {{value_, &value_->at(index)}, fmt::format("{}[{}]", name_, index)};
 }
 
-Field Field::member(const std::string& key) const {
-  const json& object = expect(&json::is_object, "an object");
-  const auto found = object.find(key);
-  return {{value_, found == object.end() ? nullptr : &*found}, name_.empty() ? key : name_ + "." + key};
+Field::Items Field::items() const {
+  return Items(*this);
+}
+
+Field Field::child(const Json* value, const std::string& key) const {
+  return {{value_, value}, name_.empty() ? key : name_ + "." + key};
+}
+
+Field Field::operator[](const std::string& key) const {
+  const Json* found = nullptr;  // The last, if the key is repeated.
+  for (const auto& [name, value] : expect(&Json::is_object, "an object").get_ref<const Json::object_t&>()) {
+    if (name == key) found = &value;
+  }
+  return child(found, key);
 }
 
 Field Field::take(const std::string& key) {
   taken_.insert(key);
-  return member(key);
+  return (*this)[key];
 }
 
-std::vector<std::string> Field::keys() const {
-  std::vector<std::string> names;
-  for (const auto& entry : expect(&json::is_object, "an object").items()) names.push_back(entry.key());
-  return names;
+void Field::for_each_member(const std::function<void(const std::string&, const Field&)>& visit) const {
+  for (const auto& [key, value] : expect(&Json::is_object, "an object").get_ref<const Json::object_t&>())
+    visit(key, child(&value, key));
 }
 
 void Field::refuse_unread() const {
-  for (const std::string& key : keys()) {
-    if (taken_.contains(key)) continue;
-    if (const Field unread = member(key)) unread.refuse("is not supported", "unsupported_parameter");
-  }
+  for_each_member([&](const std::string& key, const Field& member) {
+    if (member && !taken_.contains(key)) member.refuse("is not supported", "unsupported_parameter");
+  });
+}
+
+void Field::allow_only(std::string_view json) const {
+  if (*this && !equals(json))
+    refuse(fmt::format("is not supported, other than as {}", json), "unsupported_value");
 }
 
 void Field::refuse(std::string_view problem, std::string code) const {

@@ -1,20 +1,25 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <initializer_list>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "ingot/token.hpp"
+#include "server/json.hpp"
 
 namespace ingot::server {
 
 /// A place in a JSON request. Reading it as what it is not throws a `Refusal` that names it.
 class Field {
  public:
+  class Items;
+
   /// The body of a request, which must be an object.
   static Field parse(std::string_view body);
 
@@ -23,40 +28,70 @@ class Field {
   bool is_null() const;
   bool is_string() const;
   bool is_array() const;
+  bool is_object() const;
   /// Whether it has the value that this JSON text has.
   bool equals(std::string_view json) const;
 
   bool boolean() const;
+  bool flag(bool if_absent = false) const { return *this ? boolean() : if_absent; }
   int integer(int least, int most) const;
   /// Any integer of 64 bits. A negative one wraps around.
   uint64_t bits() const;
   float real() const;
   const std::string& string() const;
+  std::string string_or(std::string_view if_absent) const;
+  const std::string& one_of(std::initializer_list<std::string_view> words) const;
   std::vector<Token> tokens() const;
+  /// Any value, as JSON text.
+  std::string json() const;
+  std::string object_json() const;
 
   /// Of an array.
   size_t size() const;
   Field item(size_t index) const;
+  /// Makes each as it is visited. There are none if it is absent.
+  Items items() const;
 
-  /// A member of an object, which `refuse_unread` will then let pass.
+  /// A member of an object.
+  Field operator[](const std::string& key) const;
+  /// A member, which `refuse_unread` will then let pass.
   Field take(const std::string& key);
-  std::vector<std::string> keys() const;
+  /// Takes members that cannot change the result.
+  void skip(std::initializer_list<const char*> keys) { taken_.insert(keys.begin(), keys.end()); }
+  void for_each_member(const std::function<void(const std::string&, const Field&)>& visit) const;
   /// Refuses any member that was not taken and is not null: ignoring it might change the result.
   void refuse_unread() const;
 
+  /// For what is not implemented: refuses any value but the one that asks for nothing.
+  void allow_only(std::string_view json) const;
   /// `problem` follows the field's name, as in "must be a string".
   [[noreturn]] void refuse(std::string_view problem, std::string code = "invalid_value") const;
 
  private:
-  Field(std::shared_ptr<const nlohmann::json> value, std::string name)
+  Field(std::shared_ptr<const Json> value, std::string name)
       : value_(std::move(value)), name_(std::move(name)) {}
-  Field member(const std::string& key) const;
-  const nlohmann::json& expect(bool (nlohmann::json::*is_right)() const noexcept,
-                               std::string_view kind) const;
+  Field child(const Json* value, const std::string& key) const;
+  const Json& expect(bool (Json::*is_right)() const noexcept, std::string_view kind) const;
 
-  std::shared_ptr<const nlohmann::json> value_;  // Null if it is missing. Shares the whole document.
+  std::shared_ptr<const Json> value_;  // Null if it is missing. Shares the whole document.
   std::string name_;
   std::set<std::string> taken_;
+};
+
+/// A range that is its own iterator.
+class Field::Items {
+ public:
+  explicit Items(Field array) : array_(std::move(array)), size_(array_ ? array_.size() : 0) {}
+  Items begin() const { return *this; }
+  size_t end() const { return size_; }
+  bool operator==(size_t index) const { return index_ == index; }
+  void operator++() { ++index_; }
+  Field operator*() const { return array_.item(index_); }
+
+ private:
+  Field array_;
+  size_t size_;
+  size_t index_ = 0;
 };
 
 }  // namespace ingot::server

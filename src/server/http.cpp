@@ -66,6 +66,7 @@ class HttpServer::Listener {
     // Work that has begun uses the handler, which the caller is about to destroy.
     transport_.small_work.join();
     transport_.large_work.join();
+    transport_.slow_work.join();
   }
 
  private:

@@ -48,8 +48,12 @@ class HttpTask {
   virtual bool advance(std::string& body) = 0;
   /// The server is stopping: the next `advance` must end the task.
   virtual void interrupt() = 0;
-  /// Runs on a worker thread.
+  /// Runs on a worker thread. The response may have a task in turn.
   virtual HttpResponse result() = 0;
+  /// Whether `result` is long work on the request. It then has threads apart, and the body counts as held.
+  virtual bool is_slow() const { return false; }
+  /// A stream has been silent for a while: the next `advance` should append something.
+  virtual void keep_alive() {}
 };
 
 /// What the server serves. Any thread may call it.
@@ -62,7 +66,7 @@ class HttpHandler {
   /// Runs on a worker thread if the request has a body, and must not wait otherwise.
   virtual HttpResponse handle(const HttpRequest& request) = 0;
   /// The response for what the transport itself refuses.
-  virtual HttpResponse refuse(int status, const std::string& message) = 0;
+  virtual HttpResponse refuse(const HttpRequest& request, int status, const std::string& message) = 0;
   /// Adds the headers that every response to this request carries.
   virtual void add_headers(const HttpRequest& request, HttpHeaders& headers) = 0;
   /// A request has ended. The status is 499 if its client left first.

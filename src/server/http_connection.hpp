@@ -31,6 +31,7 @@ constexpr size_t max_head_bytes = size_t{32} << 10;
 constexpr size_t max_body_bytes = size_t{32} << 20;
 constexpr size_t max_held_body_bytes = size_t{512} << 20;  // of all connections together
 constexpr size_t large_body_bytes = size_t{64} << 10;
+constexpr std::chrono::seconds keep_alive_interval{5};
 
 class Connection;
 
@@ -42,9 +43,11 @@ struct Transport {
   bool stopping = false;
   asio::io_context io{1};
   std::unordered_set<std::shared_ptr<Connection>> connections;
-  // Two pools, so that ordinary requests never queue behind the tokenizing of books.
+  // Three pools, so that ordinary requests queue neither behind the tokenizing of books nor behind images and
+  // schemas.
   asio::thread_pool small_work{2};
   asio::thread_pool large_work{2};
+  asio::thread_pool slow_work{4};
 };
 
 /// One client. A read is pending even while a request is served: that is how its leaving is seen at once.
@@ -66,6 +69,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool is_idle() const { return state_ == State::lingering || (state_ == State::receiving && !begun_); }
 
   void check_deadline(Clock::time_point now) {
+    if (task_ && task_->streams() && !writing_ && now >= written_ + keep_alive_interval) {
+      task_->keep_alive();
+      return wake();
+    }
     if (now < deadline_) return;
     if (state_ == State::receiving && begun_ && !writing_)
       return refuse(408, "the request took too long to arrive");
@@ -159,6 +166,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void refuse_malformed(const SystemError& error) {
+    copy_head();  // What there is of it tells the handler how to word the refusal.
     if (error == http::error::body_limit) {
       refuse(413, fmt::format("the request body passes the limit of {}", format_bytes(max_body_bytes)));
     } else if (error == http::error::header_limit || error == http::error::need_more) {
@@ -168,7 +176,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
-  void receive_head() {
+  void copy_head() {
     const auto& message = parser_->get();
     const auto copy = [](boost::beast::string_view text) { return std::string(text.data(), text.size()); };
     request_.method = copy(message.method_string());
@@ -178,6 +186,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
       for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
       request_.headers[name] = copy(field.value());
     }
+  }
+
+  void receive_head() {
+    copy_head();
+    const auto& message = parser_->get();
     can_chunk_ = message.version() >= 11;
     if (auto response = transport_.handler->screen(request_)) {
       keep_alive_ = parser_->is_done() && parser_->keep_alive();
@@ -220,7 +233,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       try {
         if (!closed_) response = work();
       } catch (const std::exception& error) {
-        response = transport_.handler->refuse(500, error.what());
+        response = transport_.handler->refuse(request_, 500, error.what());
       }
       asio::post(transport_.io,
                  guarded([this, response = std::move(response)]() mutable { respond(std::move(response)); }));
@@ -229,15 +242,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void refuse(int status, const std::string& message) {
     keep_alive_ = false;
-    respond(transport_.handler->refuse(status, message));
+    respond(transport_.handler->refuse(request_, status, message));
   }
 
   void respond(HttpResponse response) {
     state_ = State::serving;
     parser_.reset();
-    release_body();
     status_ = response.status;
     task_ = std::move(response.task);
+    if (!task_ || !task_->is_slow()) release_body();
     complete_ = !task_;
     if (complete_ || task_->streams()) {
       std::string head = make_head(response);
@@ -278,8 +291,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::string bytes;
     const bool over = task_->advance(bytes);
     if (!task_->streams()) {
-      if (over) offload(transport_.small_work, [task = std::move(task_)] { return task->result(); });
-      return;
+      if (!over) return;
+      auto& pool = task_->is_slow() ? transport_.slow_work : transport_.small_work;
+      return offload(pool, [task = std::move(task_)] { return task->result(); });
     }
     if (can_chunk_ && !bytes.empty()) bytes = fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
     if (over) {
@@ -301,6 +315,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void write_from(size_t offset) {
     writing_ = true;
+    written_ = Clock::now();
     extend_deadline();
     socket_.async_write_some(asio::buffer(output_) + offset,
                              guarded([this, offset](SystemError error, size_t bytes) {
@@ -338,6 +353,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   State state_ = State::receiving;
   Clock::time_point started_;
   Clock::time_point deadline_;
+  Clock::time_point written_;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> woken_ = false;
 

@@ -60,6 +60,9 @@ std::string Metrics::render(const ModelStats& stats) const {
       single("cached_tokens_total", "Prompt tokens taken from the prefix cache.", stats.total_cached_tokens);
   text += single("generated_tokens_total", "Tokens generated.", stats.total_generated_tokens);
   text += single("preemptions_total", "Sequences paused for lack of cache.", stats.total_preemptions);
+  text += single("drafted_tokens_total", "Tokens guessed ahead.", stats.total_drafted_tokens);
+  text += single("accepted_tokens_total", "Guessed tokens that were right.", stats.total_accepted_tokens);
+  text += single("encoded_images_total", "Images run through the vision tower.", stats.total_encoded_images);
 
   const std::lock_guard lock(mutex_);
   text += heading("http_responses_total", "counter", "Responses by status; 499 is a client that left.");

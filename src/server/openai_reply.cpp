@@ -4,19 +4,13 @@
 
 #include <ctime>
 #include <nlohmann/json.hpp>
-#include <random>
 
+#include "server/json.hpp"
 #include "server/text_offsets.hpp"
 #include "server/token_text.hpp"
 
 namespace ingot::server {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string dump(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
 
 void append_event(std::string& out, std::string_view data) {
   out.append("data: ").append(data).append("\n\n");
@@ -39,6 +33,7 @@ Json token_counts(int prompt, int generated) {
 Json usage_json(const Usage& usage) {
   Json result = token_counts(usage.prompt_tokens, usage.generated_tokens);
   result["prompt_tokens_details"]["cached_tokens"] = usage.cached_tokens;
+  result["completion_tokens_details"]["reasoning_tokens"] = usage.reasoning_tokens;
   return result;
 }
 
@@ -47,17 +42,28 @@ double bounded(float logprob) {
   return logprob > -9999.0F ? logprob : -9999.0;
 }
 
-std::string random_id() {
-  thread_local std::mt19937_64 generator(uint64_t{std::random_device()()} << 32 | std::random_device()());
-  return fmt::format("{:016x}{:016x}", generator(), generator());
-}
-
 /// The next part of one choice: all of it, or what one chunk carries.
 struct Piece {
   std::string text;
+  std::string reasoning;
+  std::map<int, ToolCall> calls;  // By index. One that continues has only arguments.
   std::vector<ScoredToken> tokens;
   std::optional<FinishReason> finish_reason;
+
+  void add(Event event) {
+    (event.kind == Event::Kind::reasoning ? reasoning : text) += event.text;
+    std::move(event.tokens.begin(), event.tokens.end(), std::back_inserter(tokens));
+    if (event.kind == Event::Kind::finish) finish_reason = event.finish_reason;
+    if (event.kind != Event::Kind::tool_call) return;
+    const auto [call, is_new] = calls.try_emplace(event.call_index, event.call);
+    if (!is_new) call->second.arguments += event.call.arguments;
+  }
 };
+
+const char* spelling_of(FinishReason reason) {
+  if (reason == FinishReason::tool_calls) return "tool_calls";
+  return reason == FinishReason::length ? "length" : "stop";
+}
 
 class OpenAiWriter : public ReplyWriter {
  public:
@@ -68,27 +74,32 @@ class OpenAiWriter : public ReplyWriter {
         stream_(request.stream),
         choices_(request.prompts.size() * samples_) {
     const char* chat_object = stream_ ? "chat.completion.chunk" : "chat.completion";
-    opening_ = dump({{"id", (style_.chat ? "chatcmpl-" : "cmpl-") + random_id()},
+    opening_ = dump({{"id", random_id(style_.chat ? "chatcmpl-" : "cmpl-")},
                      {"object", style_.chat ? chat_object : "text_completion"},
                      {"created", std::time(nullptr)},
                      {"model", served.name}});
     opening_.back() = ',';
   }
 
-  void stream_event(size_t index, Event event, std::string& out) override {
+  void take(size_t index, Event event, std::string& out) override {
     Choice& choice = choices_[index];
+    if (event.kind == Event::Kind::progress) return;
     if (event.kind == Event::Kind::prompt) {
       std::move(event.tokens.begin(), event.tokens.end(), std::back_inserter(choice.prompt));
       return;
     }
+    if (!stream_) return choice.whole.add(std::move(event));
     const auto send = [&](const Piece& piece) {
-      choice.generated += static_cast<int>(piece.tokens.size());
       append_event(out, envelope(dump(choice_json(index, piece)), usage_so_far(index)));
     };
     // The role waits for the first token, as clients time the first chunk.
     if (style_.chat && !choice.begun) send({});
-    Piece piece{std::move(event.text), std::move(event.tokens)};
-    if (event.kind == Event::Kind::finish) piece.finish_reason = event.finish_reason;
+    choice.generated += static_cast<int>(event.tokens.size());
+    // Some clients take any content, even an empty one, for the end of the reasoning.
+    const bool says_nothing = event.kind == Event::Kind::text && event.text.empty();
+    if (style_.chat && says_nothing && !style_.logprobs && !style_.continuous_usage) return;
+    Piece piece;
+    piece.add(std::move(event));
     send(piece);
   }
 
@@ -102,19 +113,16 @@ class OpenAiWriter : public ReplyWriter {
     append_event(out, "[DONE]");
   }
 
-  HttpResponse whole(std::vector<Reply> replies, const Usage& usage) override {
+  HttpResponse whole(const Usage& usage) override {
     std::string choices;
-    for (size_t index = 0; index < replies.size(); ++index) {
-      Reply& reply = replies[index];
-      choices_[index].prompt = std::move(reply.prompt);
+    for (size_t index = 0; index < choices_.size(); ++index) {
       if (index > 0) choices += ',';
-      choices +=
-          dump(choice_json(index, {std::move(reply.text), std::move(reply.tokens), reply.finish_reason}));
+      choices += dump(choice_json(index, std::exchange(choices_[index].whole, {})));
     }
     return {.body = envelope(choices, dump(usage_json(usage)))};
   }
 
-  HttpResponse failure(const ApiError& error) override { return error_response(error); }
+  HttpResponse failure(const ApiError& error) override { return openai_error(error); }
 
  private:
   struct Choice {
@@ -122,6 +130,7 @@ class OpenAiWriter : public ReplyWriter {
     int generated = 0;  // Tokens streamed.
     CharacterCounter characters;
     std::vector<ScoredToken> prompt;
+    Piece whole;  // Unless it is streamed.
   };
 
   std::string usage_so_far(size_t index) const {
@@ -140,10 +149,7 @@ class OpenAiWriter : public ReplyWriter {
     const bool first = !std::exchange(choice.begun, true);
     Json result = {{"index", index}};
     if (style_.chat) {
-      Json& message = result[stream_ ? "delta" : "message"] = Json::object();
-      if (first) message["role"] = "assistant";
-      if (!stream_ || !piece.finish_reason) message["content"] = piece.text;
-      if (!stream_) message["refusal"] = nullptr;
+      result[stream_ ? "delta" : "message"] = message_json(piece, first);
       result["logprobs"] =
           style_.logprobs && (!stream_ || !piece.tokens.empty()) ? chat_logprobs(piece.tokens) : Json();
     } else {
@@ -153,8 +159,29 @@ class OpenAiWriter : public ReplyWriter {
       result["logprobs"] = style_.logprobs ? completion_logprobs(choice, echo, piece.tokens) : Json();
     }
     Json& reason = result["finish_reason"];
-    if (piece.finish_reason) reason = piece.finish_reason == FinishReason::length ? "length" : "stop";
+    if (piece.finish_reason) reason = spelling_of(*piece.finish_reason);
     return result;
+  }
+
+  Json message_json(const Piece& piece, bool first) const {
+    Json message = Json::object();
+    if (first) message["role"] = "assistant";
+    if (!stream_) {
+      message["content"] = piece.text.empty() && !piece.calls.empty() ? Json() : Json(piece.text);
+      message["refusal"] = nullptr;
+    } else if (!piece.finish_reason && piece.reasoning.empty() && piece.calls.empty()) {
+      message["content"] = piece.text;
+    }
+    if (!piece.reasoning.empty() && style_.reasoning) message["reasoning_content"] = piece.reasoning;
+    for (const auto& [index, call] : piece.calls) {
+      Json entry;
+      if (stream_) entry["index"] = index;
+      if (!call.id.empty())
+        entry.update({{"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}}}});
+      entry["function"]["arguments"] = call.arguments;
+      message["tool_calls"].push_back(std::move(entry));
+    }
+    return message;
   }
 
   Json chat_candidate(Token token, float logprob) const {
@@ -229,14 +256,11 @@ std::unique_ptr<ReplyWriter> make_openai_writer(const ServedModel& served, Reply
   return std::make_unique<OpenAiWriter>(served, std::move(style), request);
 }
 
-HttpResponse error_response(const ApiError& error) {
-  HttpResponse response{error.status, dump(error_json(error))};
-  if (error.status == 429) response.headers["Retry-After"] = "1";
-  if (error.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
-  return response;
+HttpResponse openai_error(const ApiError& error) {
+  return error_response(error.status, dump(error_json(error)));
 }
 
-HttpResponse model_response(const ServedModel& served, int64_t created, bool as_list) {
+HttpResponse openai_model(const ServedModel& served, int64_t created, bool as_list) {
   const Json model = {{"id", served.name},
                       {"object", "model"},
                       {"created", created},

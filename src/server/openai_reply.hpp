@@ -14,9 +14,9 @@ namespace ingot::server {
 std::unique_ptr<ReplyWriter> make_openai_writer(const ServedModel& served, ReplyStyle style,
                                                 const CompletionRequest& request);
 
-HttpResponse error_response(const ApiError& error);
+HttpResponse openai_error(const ApiError& error);
 /// `created` is in seconds since 1970.
-HttpResponse model_response(const ServedModel& served, int64_t created, bool as_list);
+HttpResponse openai_model(const ServedModel& served, int64_t created, bool as_list);
 HttpResponse tokenize_response(const ServedModel& served, const TokenizeRequest& request);
 HttpResponse detokenize_response(const std::string& text);
 

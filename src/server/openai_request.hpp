@@ -1,10 +1,12 @@
 // Reads the requests of OpenAI's API, with vLLM's additions. A bad one throws `Refusal` or `Error`.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "server/chat_input.hpp"
 #include "server/completion.hpp"
 #include "server/served_model.hpp"
 
@@ -19,6 +21,7 @@ struct ReplyStyle {
   };
 
   bool chat = false;
+  bool reasoning = true;
   bool logprobs = false;
   bool tokens_as_ids = false;
   bool include_usage = false;
@@ -28,14 +31,16 @@ struct ReplyStyle {
 };
 
 struct OpenAiRequest {
+  ChatInput chat;  // Of a chat, whose `completion` has no prompt yet.
   CompletionRequest completion;
   ReplyStyle style;
 };
 
-OpenAiRequest read_chat_request(std::string_view body, const Model& model);
+OpenAiRequest read_chat_request(std::string_view body);
 OpenAiRequest read_completion_request(std::string_view body, const ServedModel& served);
 
 struct TokenizeRequest {
+  std::optional<ChatInput> chat;  // If set, `tokens` are still to be made from it.
   std::vector<Token> tokens;
   bool with_spellings = false;
 };

@@ -6,7 +6,9 @@
 #include <charconv>
 
 #include "server/log.hpp"
+#include "server/messages_reply.hpp"
 #include "server/openai_reply.hpp"
+#include "server/responses_reply.hpp"
 
 namespace ingot::server {
 namespace {
@@ -24,12 +26,30 @@ std::string percent_decoded(std::string_view text) {
   return result;
 }
 
+bool speaks_anthropic(const HttpRequest& request) {
+  if (request.path.starts_with("/v1/messages")) return true;
+  return request.path.starts_with("/v1/models") && !request.header("anthropic-version").empty();
+}
+
+SlowWork::Refuse error_shape(const HttpRequest& request) {
+  return speaks_anthropic(request) ? anthropic_error : openai_error;
+}
+
+/// For the APIs whose agents ask every model to think: a model that cannot just answers.
+ChatInput thinking_if_able(ChatInput input, const Model& model) {
+  if (!model.can_reason()) input.reasoning_effort.clear();
+  return input;
+}
+
 }  // namespace
 
 const Routes::Route* Routes::find_route(std::string_view path) {
   static constexpr auto routes = std::to_array<Route>({
       {"POST", "/v1/chat/completions", &Routes::chat},
       {"POST", "/v1/completions", &Routes::complete},
+      {"POST", "/v1/responses", &Routes::responses},
+      {"POST", "/v1/messages", &Routes::messages},
+      {"POST", "/v1/messages/count_tokens", &Routes::count_tokens},
       {"GET", "/v1/models", &Routes::list_models},
       {"GET", model_path, &Routes::show_model},
       {"POST", "/tokenize", &Routes::tokenize},
@@ -49,15 +69,16 @@ std::optional<HttpResponse> Routes::screen(const HttpRequest& request) {
   if (request.method == "OPTIONS" && !access_.origins.empty())
     return HttpResponse{.status = 204, .headers = {}};
   if (request.path != "/health" && !access_.is_authorized(request)) {
-    return error_response(
-        {401, "the API key is missing or wrong: send 'Authorization: Bearer KEY'", "invalid_api_key"});
+    return error_shape(request)(
+        {401, "the API key is missing or wrong: send 'Authorization: Bearer KEY' or 'x-api-key: KEY'",
+         "invalid_api_key"});
   }
   const Route* route = find_route(request.path);
   if (route == nullptr)
-    return error_response({404, fmt::format("there is no route {}", request.path), "not_found"});
+    return error_shape(request)({404, fmt::format("there is no route {}", request.path), "not_found"});
   if (route->method == (request.method == "HEAD" ? "GET" : request.method)) return std::nullopt;
-  HttpResponse response =
-      error_response({405, fmt::format("{} takes {}", request.path, route->method), "method_not_allowed"});
+  HttpResponse response = error_shape(request)(
+      {405, fmt::format("{} takes {}", request.path, route->method), "method_not_allowed"});
   response.headers["Allow"] = route->method;
   return response;
 }
@@ -66,14 +87,12 @@ HttpResponse Routes::handle(const HttpRequest& request) {
   try {
     return (this->*find_route(request.path)->serve)(request);
   } catch (const std::exception& exception) {
-    const ApiError error = describe(exception);
-    if (error.status >= 500) log_warning("a request failed: " + error.message);
-    return error_response(error);
+    return error_shape(request)(describe(exception));
   }
 }
 
-HttpResponse Routes::refuse(int status, const std::string& message) {
-  return error_response({status, message});
+HttpResponse Routes::refuse(const HttpRequest& request, int status, const std::string& message) {
+  return error_shape(request)({status, message});
 }
 
 void Routes::add_headers(const HttpRequest& request, HttpHeaders& headers) {
@@ -86,12 +105,60 @@ void Routes::record(const HttpRequest& request, int status, double seconds) {
   log_info(fmt::format("{} {:.0f} ms {} {}", status, seconds * 1000, request.method, request.path));
 }
 
+HttpResponse Routes::with_chat(const HttpRequest& request, ChatInput input, const GenerateOptions& options,
+                               std::function<HttpResponse(const Chat&)> use) {
+  const bool has_grammar =
+      options.json_schema || options.tool_choice == ToolChoice::required || input.has_strict_tools;
+  if (!input.has_images && !has_grammar) return use(input.make_chat({}));
+  std::vector<std::string> urls = std::move(input.image_urls);
+  auto work = [input = std::move(input), use = std::move(use)](const std::vector<std::string>& files) {
+    return use(input.make_chat(files));
+  };
+  return slow_work_.defer(std::move(urls), std::move(work), error_shape(request));
+}
+
 HttpResponse Routes::chat(const HttpRequest& request) {
-  return start(read_chat_request(request.body, served_.model));
+  const auto read = std::make_shared<OpenAiRequest>(read_chat_request(request.body));
+  return with_chat(request, std::move(read->chat), read->completion.options, [this, read](const Chat& chat) {
+    if (read->style.continuous_usage)
+      read->style.prompt_sizes = {static_cast<int>(served_.model.encode(chat).size())};
+    read->completion.prompts = {chat};
+    return start(std::move(*read));
+  });
 }
 
 HttpResponse Routes::complete(const HttpRequest& request) {
-  return start(read_completion_request(request.body, served_));
+  const auto read = std::make_shared<OpenAiRequest>(read_completion_request(request.body, served_));
+  if (!read->completion.options.json_schema) return start(std::move(*read));
+  return slow_work_.defer(
+      {}, [this, read](const auto& /*files*/) { return start(std::move(*read)); }, openai_error);
+}
+
+HttpResponse Routes::messages(const HttpRequest& request) {
+  const auto read = std::make_shared<MessagesRequest>(read_messages_request(request.body));
+  return with_chat(request, thinking_if_able(std::move(read->chat), served_.model), read->completion.options,
+                   [this, read](const Chat& chat) {
+                     read->completion.prompts = {chat};
+                     return start_completion(served_.model, read->completion,
+                                             make_messages_writer(served_, *read), metrics_);
+                   });
+}
+
+HttpResponse Routes::count_tokens(const HttpRequest& request) {
+  return with_chat(
+      request, thinking_if_able(read_messages_request(request.body).chat, served_.model), GenerateOptions(),
+      [this](const Chat& chat) { return token_count_response(served_.model.encode(chat).size()); });
+}
+
+HttpResponse Routes::responses(const HttpRequest& request) {
+  const auto read = std::make_shared<ResponsesRequest>(read_responses_request(request.body));
+  return with_chat(request, thinking_if_able(std::move(read->chat), served_.model), read->completion.options,
+                   [this, read](const Chat& chat) {
+                     read->completion.prompts = {chat};
+                     auto writer =
+                         make_responses_writer(served_.name, std::move(read->style), read->completion.stream);
+                     return start_completion(served_.model, read->completion, std::move(writer), metrics_);
+                   });
 }
 
 HttpResponse Routes::start(OpenAiRequest request) {
@@ -99,19 +166,29 @@ HttpResponse Routes::start(OpenAiRequest request) {
   return start_completion(served_.model, request.completion, std::move(writer), metrics_);
 }
 
-HttpResponse Routes::list_models(const HttpRequest& /*request*/) {
-  return model_response(served_, created_, /*as_list=*/true);
+HttpResponse Routes::describe_model(const HttpRequest& request, bool as_list) const {
+  return (speaks_anthropic(request) ? anthropic_model : openai_model)(served_, created_, as_list);
+}
+
+HttpResponse Routes::list_models(const HttpRequest& request) {
+  return describe_model(request, /*as_list=*/true);
 }
 
 HttpResponse Routes::show_model(const HttpRequest& request) {
   const std::string name = percent_decoded(std::string_view(request.path).substr(model_path.size()));
-  if (name == served_.name) return model_response(served_, created_, /*as_list=*/false);
-  return error_response(
+  if (name == served_.name) return describe_model(request, /*as_list=*/false);
+  return error_shape(request)(
       {404, fmt::format("the model here is '{}', not '{}'", served_.name, name), "model_not_found"});
 }
 
 HttpResponse Routes::tokenize(const HttpRequest& request) {
-  return tokenize_response(served_, read_tokenize_request(request.body, served_.model));
+  TokenizeRequest read = read_tokenize_request(request.body, served_.model);
+  if (!read.chat) return tokenize_response(served_, read);
+  return with_chat(request, std::move(*read.chat), GenerateOptions(),
+                   [this, spell = read.with_spellings](const Chat& chat) {
+                     return tokenize_response(
+                         served_, {.tokens = served_.model.encode(chat), .with_spellings = spell});
+                   });
 }
 
 HttpResponse Routes::detokenize(const HttpRequest& request) {
@@ -122,7 +199,7 @@ HttpResponse Routes::detokenize(const HttpRequest& request) {
 HttpResponse Routes::health(const HttpRequest& /*request*/) {
   const std::string failure = served_.model.stats().failure;
   return failure.empty() ? HttpResponse{.body = R"({"status":"ok"})"}
-                         : error_response({503, failure, "engine_failed"});
+                         : openai_error({503, failure, "engine_failed"});
 }
 
 HttpResponse Routes::metrics(const HttpRequest& /*request*/) {

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import socket
+import struct
 import subprocess
 import tempfile
 import time
@@ -38,13 +39,26 @@ def copy_fixture(name, folder, **edits):
     return copy
 
 
+def poison_embedding(model, token):
+    """Makes the logits of any sequence that holds `token` NaN."""
+    for file in model.glob("*.safetensors"):
+        data = bytearray(file.read_bytes())
+        start = 8 + struct.unpack_from("<Q", data)[0]
+        if tensor := json.loads(data[8:start]).get("model.embed_tokens.weight"):
+            at = start + tensor["data_offsets"][0] + 2 * token * tensor["shape"][1]
+            data[at : at + 2] = b"\xc0\x7f"
+            file.write_bytes(data)
+
+
 def prompt_of(length, seed):
     return [(seed * 31 + i * i * 7 + i * seed) % 499 for i in range(length)]
 
 
 def read_events(response):
     """The JSON events of a stream, which must end with [DONE]."""
-    *events, done, rest = response.read().decode().split("\n\n")
+    *events, done, rest = (
+        event for event in response.read().decode().split("\n\n") if event != ": keep-alive"
+    )
     assert (done, rest) == ("data: [DONE]", "")
     assert all(event.startswith("data: ") for event in events)
     return [json.loads(event.removeprefix("data: ")) for event in events]

@@ -143,10 +143,12 @@ def test_harmless_options_are_accepted(server):
 @pytest.mark.parametrize(
     ("path", "options"),
     [
-        (CHAT, {"response_format": {"type": "json_object"}}),
-        (CHAT, {"tools": [{"type": "function", "function": {"name": "f"}}]}),
+        (CHAT, {"response_format": {"type": "regex"}}),
+        (CHAT, {"tools": [{"type": "custom", "custom": {"name": "f"}}]}),
         (CHAT, {"tool_choice": "required"}),
-        (CHAT, {"reasoning_effort": "low"}),
+        (CHAT, {"reasoning_effort": "some"}),
+        (CHAT, {"thinking": {"type": "enabled", "keep": "all"}}),
+        (CHAT, {"web_search_options": {}}),
         (CHAT, {"top_logprobs": 2}),
         (CHAT, {"mirostat": 2}),
         (CHAT, {"seed": 1.5}),
@@ -180,11 +182,6 @@ def test_an_option_is_refused_by_name(server, path, options):
     assert error["type"] == "invalid_request_error"
 
 
-def test_an_image_is_refused(server):
-    part = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-    assert "image" in server.error(CHAT, {"messages": [{"role": "user", "content": [part]}]})["message"]
-
-
 @pytest.mark.parametrize(
     "body",
     [b"", b"{", b"[]", b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}', b'{"n": 1e999}', b"[" * 9999],
@@ -192,6 +189,16 @@ def test_an_image_is_refused(server):
 )
 def test_bad_json(server, body):
     assert server.error(COMPLETIONS, body)["code"] == "invalid_json"
+
+
+def test_json_may_nest_up_to_the_limit_and_have_many_keys(server):
+    def nested(levels):
+        return b'{"prompt": "a", "metadata": ' + b"[" * (levels - 1) + b"]" * (levels - 1) + b"}"
+
+    assert server.json("/tokenize", nested(100))["count"]
+    for path in (CHAT, "/v1/messages", "/v1/responses"):
+        assert "limit of 100 levels" in server.json(path, nested(101), 400)["error"]["message"]
+    assert server.json("/tokenize", {"prompt": "a"} | dict.fromkeys(map(str, range(300_000))))["count"]
 
 
 def test_models_and_tokenizer_routes(server):

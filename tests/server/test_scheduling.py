@@ -1,12 +1,22 @@
 """The cache, the limits and failures, as clients see them."""
 
+import itertools
 import json
 import signal
-import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from serving import ENDLESS, FIXTURES, GREEDY, Server, copy_fixture, prompt_of, read_events, wait_until
+from serving import (
+    ENDLESS,
+    FIXTURES,
+    GREEDY,
+    Server,
+    copy_fixture,
+    poison_embedding,
+    prompt_of,
+    read_events,
+    wait_until,
+)
 
 COMPLETIONS = "/v1/completions"
 SCORED = {"logprobs": 3, "max_tokens": 12}
@@ -64,17 +74,6 @@ def test_the_context_is_a_hard_limit():
         assert (reply["usage"]["total_tokens"], reply["choices"][0]["finish_reason"]) == (64, "length")
 
 
-def poison_embedding(model, token):
-    """Makes the logits of any sequence that holds `token` NaN."""
-    for file in model.glob("*.safetensors"):
-        data = bytearray(file.read_bytes())
-        start = 8 + struct.unpack_from("<Q", data)[0]
-        if tensor := json.loads(data[8:start]).get("model.embed_tokens.weight"):
-            at = start + tensor["data_offsets"][0] + 2 * token * tensor["shape"][1]
-            data[at : at + 2] = b"\xc0\x7f"
-            file.write_bytes(data)
-
-
 def test_one_failure_spares_the_others(tmp_path):
     model = copy_fixture("mistral", tmp_path)
     poison_embedding(model, 511)
@@ -114,6 +113,23 @@ def test_a_full_queue_answers_429(long_context):
         assert json.load(refused)["error"]["type"] == "rate_limit_error"
         running.close()
         assert read_events(waiting)[-1]["choices"][0]["finish_reason"] == "length"
+
+
+def test_keep_alives_flow_during_a_long_prefill(long_context):
+    long = {"messages": [{"role": "user", "content": "~" * 400_000}], "stream": True}
+    with Server(long_context, "--threads", "1") as server:
+        chat, messages = (server.request(path, long) for path in ("/v1/chat/completions", "/v1/messages"))
+        responses = server.request("/v1/responses", {"input": long["messages"], "stream": True})
+        for stream, lines in [
+            (chat, [": keep-alive"]),
+            (messages, ["event: message_start", "event: ping"]),
+            (responses, ["event: response.created", *["event: response.in_progress"] * 2]),
+        ]:
+            heads = (line.decode().strip() for line in stream if not line.startswith((b"data: ", b"\n")))
+            assert list(itertools.islice(heads, len(lines))) == lines
+        assert server.metric("generated_tokens_total") == 0
+        for stream in (chat, messages, responses):
+            stream.close()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

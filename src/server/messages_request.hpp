@@ -1,0 +1,19 @@
+// Reads the requests of Anthropic's Messages API. A bad one throws `Refusal`.
+#pragma once
+
+#include <string_view>
+
+#include "server/chat_input.hpp"
+#include "server/completion.hpp"
+
+namespace ingot::server {
+
+struct MessagesRequest {
+  ChatInput chat;
+  CompletionRequest completion;  // Without its prompt.
+  bool shows_thinking = true;    // Or else only its signature carries it.
+};
+
+MessagesRequest read_messages_request(std::string_view body);
+
+}  // namespace ingot::server

@@ -1,0 +1,257 @@
+#include "server/responses_request.hpp"
+
+#include <fmt/core.h>
+
+#include <climits>
+#include <set>
+#include <utility>
+
+#include "server/base64.hpp"
+#include "server/common_fields.hpp"
+#include "server/conversation.hpp"
+
+namespace ingot::server {
+namespace {
+
+constexpr const char* custom_parameters =
+    R"({"type":"object","properties":{"input":{"type":"string"}},"required":["input"],"additionalProperties":false})";
+
+std::string plain_name(const std::string& group, const std::string& name) {
+  return group.empty() || group.ends_with("__") ? group + name : group + "__" + name;
+}
+
+/// Of a call, or of a choice of tool.
+std::string plain_name(const Field& item) {
+  return plain_name(item["namespace"].string_or(""), item["name"].string());
+}
+
+std::string join_texts(const Field& parts) {
+  std::string text;
+  for (const Field& part : parts.items())
+    text.append(text.empty() ? "" : "\n\n").append(part["text"].string());
+  return text;
+}
+
+class Reader {
+ public:
+  explicit Reader(std::string_view json) : body_(Field::parse(json)) {}
+
+  ResponsesRequest read() {
+    refuse_state();
+    read_tools(body_.take("tools"));
+    read_input();
+    read_tool_choice(body_.take("tool_choice"));
+    const std::string effort = read_reasoning(body_.take("reasoning"));
+    read_options();
+    body_.skip({"model", "metadata", "client_metadata", "user", "safety_identifier", "store", "service_tier",
+                "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "stream_options",
+                "max_tool_calls"});
+    body_.refuse_unread();
+    for (const char* name :
+         {"instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "prompt_cache_key",
+          "reasoning", "temperature", "text", "tool_choice", "tools", "top_p"}) {
+      if (const Field value = body_[name]) request_.style.echoed[name] = value.json();
+    }
+    request_.chat = std::move(conversation_).finish(tools_);
+    request_.chat.reasoning_effort = effort;
+    return std::move(request_);
+  }
+
+ private:
+  GenerateOptions& options() { return request_.completion.options; }
+
+  void refuse_state() {
+    for (const char* name : {"previous_response_id", "conversation", "prompt"}) {
+      if (const Field state = body_.take(name))
+        state.refuse("is not supported: the server stores nothing, so send the whole conversation",
+                     "unsupported_parameter");
+    }
+    body_.take("background").allow_only("false");
+    body_.take("truncation").allow_only(R"("disabled")");
+    body_.take("context_management").allow_only("[]");
+  }
+
+  void read_tools(const Field& tools) {
+    for (const Field& tool : tools.items()) {
+      if (tool["type"].one_of({"function", "custom", "namespace"}) != "namespace") {
+        read_tool(tool, "", "");
+        continue;
+      }
+      // The namespace is described once, with its first tool.
+      std::string preface = tool["description"].string_or("");
+      const Field group = tool["name"];
+      constexpr size_t max_group_bytes = 256;  // It is repeated for each tool.
+      if (group.string().size() > max_group_bytes)
+        group.refuse(fmt::format("passes the limit of {} bytes", max_group_bytes));
+      for (const Field& member : tool["tools"].items())
+        read_tool(member, group.string(), std::exchange(preface, {}));
+    }
+  }
+
+  void read_tool(Field field, const std::string& group, const std::string& preface) {
+    const bool custom = field.take("type").one_of({"function", "custom"}) == "custom";
+    const Field name = field.take("name");
+    Tool tool{plain_name(group, name.string()),
+              (preface.empty() ? "" : preface + "\n\n") + field.take("description").string_or("")};
+    if (custom) {
+      if (const Field format = field.take("format")) format["type"].one_of({"text"});
+      tool.parameters = custom_parameters;
+      tool.strict = true;
+    } else {
+      if (const Field parameters = field.take("parameters")) tool.parameters = parameters.object_json();
+      tool.strict = field.take("strict").flag();
+    }
+    field.take("allowed_callers").allow_only(R"(["direct"])");
+    field.skip({"defer_loading", "output_schema"});
+    field.refuse_unread();
+    if (!request_.style.tools.emplace(tool.name, ClientTool{name.string(), group, custom}).second)
+      name.refuse("is used by two tools");
+    tools_.push_back(std::move(tool));
+  }
+
+  void read_tool_choice(const Field& choice) {
+    if (!choice) return;
+    if (choice.is_string()) {
+      options().tool_choice = read_tool_mode(choice);
+    } else if (choice["type"].one_of({"function", "custom", "allowed_tools"}) != "allowed_tools") {
+      options().tool_choice = ToolChoice::required;
+      options().required_tool = plain_name(choice);
+    } else {
+      options().tool_choice = read_tool_mode(choice["mode"]);
+      std::set<std::string> allowed;
+      for (const Field& tool : choice["tools"].items()) {
+        if (!request_.style.tools.contains(*allowed.insert(plain_name(tool)).first))
+          tool.refuse("is not in 'tools'");
+      }
+      std::erase_if(tools_, [&](const Tool& tool) { return !allowed.contains(tool.name); });
+    }
+  }
+
+  void read_input() {
+    if (const std::string instructions = body_.take("instructions").string_or(""); !instructions.empty()) {
+      conversation_.begin("system");
+      conversation_.add_text(instructions);
+    }
+    const Field input = body_.take("input");
+    if (input.is_string()) {
+      conversation_.begin("user");
+      conversation_.add_text(input.string());
+    } else if (input.size() == 0 && !conversation_.ends_with("system")) {
+      input.refuse("must not be empty");
+    } else {
+      for (const Field& item : input.items()) read_item(item);
+    }
+  }
+
+  void read_item(const Field& item) {
+    const Field field = item["type"];
+    const std::string type = field.string_or(item["id"] && !item["role"] ? "item_reference" : "message");
+    if (type == "item_reference")
+      item.refuse("is an item_reference, but the server stores nothing: send the item itself",
+                  "unsupported_value");
+    if (field) {
+      field.one_of({"message", "reasoning", "additional_tools", "function_call", "function_call_output",
+                    "custom_tool_call", "custom_tool_call_output", "local_shell_call",
+                    "local_shell_call_output", "shell_call", "shell_call_output", "apply_patch_call",
+                    "apply_patch_call_output"});
+    }
+    if (type == "message") {
+      conversation_.begin(item["role"].one_of({"user", "assistant", "system", "developer"}));
+      read_content(item["content"]);
+    } else if (type == "reasoning") {
+      std::string text = join_texts(item["content"]);
+      if (text.empty()) text = unseal_reasoning(item["encrypted_content"].string_or(""));
+      conversation_.add_reasoning(text.empty() ? join_texts(item["summary"]) : text);
+    } else if (type == "additional_tools") {
+      read_tools(item["tools"]);
+    } else {
+      type.ends_with("_call") ? read_call(item, type) : read_result(item, type);
+    }
+  }
+
+  /// Calls to built-in tools are in histories that began elsewhere. The model sees them as functions.
+  void read_call(const Field& item, const std::string& type) {
+    ToolCall call{.id = item["call_id"].string()};
+    if (type == "function_call") {
+      call.name = plain_name(item);
+      call.arguments = item["arguments"].string();
+    } else if (type == "custom_tool_call") {
+      call.name = plain_name(item);
+      call.arguments = fmt::format(R"({{"input":{}}})", quote(item["input"].string()));
+    } else {
+      call.name = type.substr(0, type.rfind('_'));
+      call.arguments = item[type == "apply_patch_call" ? "operation" : "action"].object_json();
+    }
+    conversation_.add_call(std::move(call));
+  }
+
+  void read_result(const Field& item, const std::string& type) {
+    conversation_.begin_result(
+        item[type == "local_shell_call_output" && !item["call_id"] ? "id" : "call_id"].string());
+    if (type == "shell_call_output") return conversation_.add_text(item["output"].json());
+    if (type != "apply_patch_call_output") return read_content(item["output"]);
+    conversation_.add_text(item["status"].string());
+    conversation_.add_text(item["output"].string_or(""));
+  }
+
+  void read_content(const Field& content) {
+    if (!content.is_array()) return conversation_.add_text(content.string());
+    for (const Field& part : content.items()) {
+      const std::string& type =
+          part["type"].one_of({"input_text", "output_text", "text", "refusal", "input_image"});
+      if (type != "input_image") {
+        conversation_.add_text(part[type == "refusal" ? "refusal" : "text"].string());
+      } else {
+        part["file_id"].allow_only("null");
+        conversation_.add_image(part["image_url"]);
+      }
+    }
+  }
+
+  /// Returns the effort.
+  std::string read_reasoning(Field reasoning) {
+    if (!reasoning) return {};
+    for (const char* name : {"summary", "generate_summary"})
+      request_.style.summary |= reasoning.take(name).string_or("none") != "none";
+    const Field context = reasoning.take("context");
+    if (context && context.one_of({"auto", "all_turns", "current_turn"}) == "current_turn")
+      conversation_.keep_reasoning(conversation_.ends_with("user") ? 0 : 1);
+    reasoning.take("mode").allow_only(R"("standard")");
+    const Field effort = reasoning.take("effort");
+    reasoning.refuse_unread();
+    return effort ? read_effort(effort) : "";
+  }
+
+  void read_options() {
+    options().sampling = read_sampling(body_);
+    if (const Field value = body_.take("max_output_tokens")) options().max_tokens = value.integer(0, INT_MAX);
+    if (const Field value = body_.take("reasoning_budget"))
+      options().reasoning_budget = value.integer(0, INT_MAX);
+    options().parallel_tool_calls = body_.take("parallel_tool_calls").flag(true);
+    request_.completion.stream = body_.take("stream").flag();
+    if (Field text = body_.take("text")) {
+      if (const Field format = text.take("format")) options().json_schema = read_format(format);
+      text.take("verbosity").allow_only(R"("medium")");
+      text.refuse_unread();
+    }
+    body_.take("top_logprobs").allow_only("0");
+    for (const Field& extra : body_.take("include").items()) {  // The others concern hosted tools.
+      if (extra.string() == "reasoning.encrypted_content") request_.style.encrypted_reasoning = true;
+      if (extra.string() == "message.output_text.logprobs")
+        extra.refuse("asks for logprobs, which only chat completions give", "unsupported_value");
+    }
+  }
+
+  Field body_;
+  Conversation conversation_;
+  std::vector<Tool> tools_;
+  ResponsesRequest request_;
+};
+
+}  // namespace
+
+ResponsesRequest read_responses_request(std::string_view body) {
+  return Reader(body).read();
+}
+
+}  // namespace ingot::server

@@ -1,0 +1,106 @@
+#include "server/slow_work.hpp"
+
+#include <fmt/core.h>
+
+#include <optional>
+
+namespace ingot::server {
+namespace {
+
+constexpr size_t max_fetching_requests = 32;
+
+/// What a task shares with the thread that fetches for it.
+struct Fetch {
+  CancelToken cancel;
+  std::mutex mutex;
+  std::function<void()> wake;
+  bool over = false;
+  std::vector<std::string> files;
+  std::optional<ApiError> error;
+
+  /// The first call counts.
+  void end(std::vector<std::string> fetched, std::optional<ApiError> failure) {
+    const std::lock_guard lock(mutex);
+    if (over) return;
+    over = true;
+    files = std::move(fetched);
+    error = std::move(failure);
+    if (wake) wake();
+  }
+};
+
+class SlowTask : public HttpTask {
+ public:
+  SlowTask(std::shared_ptr<Fetch> fetch, SlowWork::Work work, SlowWork::Refuse refuse)
+      : fetch_(std::move(fetch)), work_(std::move(work)), refuse_(refuse) {}
+
+  ~SlowTask() override {
+    fetch_->cancel.cancel();
+    const std::lock_guard lock(fetch_->mutex);
+    fetch_->wake = nullptr;
+  }
+
+  bool streams() const override { return false; }
+  bool is_slow() const override { return true; }
+  void interrupt() override { fetch_->end({}, shutdown_error()); }
+
+  void on_ready(const std::function<void()>& wake) override {
+    const std::lock_guard lock(fetch_->mutex);
+    fetch_->wake = wake;
+    wake();
+  }
+
+  bool advance(std::string& /*body*/) override {
+    const std::lock_guard lock(fetch_->mutex);
+    return fetch_->over;
+  }
+
+  HttpResponse result() override {
+    try {
+      return fetch_->error ? refuse_(*fetch_->error) : work_(fetch_->files);
+    } catch (const std::exception& exception) {
+      return refuse_(describe(exception));
+    }
+  }
+
+ private:
+  std::shared_ptr<Fetch> fetch_;
+  SlowWork::Work work_;
+  SlowWork::Refuse refuse_;
+};
+
+}  // namespace
+
+HttpResponse SlowWork::defer(std::vector<std::string> urls, Work work, Refuse refuse) {
+  for (const std::string& url : urls) policy_.check(url);
+  const auto fetch = std::make_shared<Fetch>();
+  HttpResponse response{.task = std::make_shared<SlowTask>(fetch, std::move(work), refuse)};
+  if (urls.empty()) {
+    fetch->end({}, std::nullopt);
+    return response;
+  }
+  const std::lock_guard lock(mutex_);
+  fetches_.remove_if([](const auto& thread) {
+    return thread.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+  if (fetches_.size() == max_fetching_requests) {
+    throw Refusal(
+        {429,
+         fmt::format("the server is at its limit of {} requests that fetch images", max_fetching_requests),
+         "queue_full"});
+  }
+  fetches_.push_back(std::async(std::launch::async, [this, weak = std::weak_ptr(fetch),
+                                                     cancel = fetch->cancel, urls = std::move(urls)] {
+    std::vector<std::string> files;
+    std::optional<ApiError> error;
+    try {
+      files = download_images(urls, policy_, cancel);
+    } catch (const std::exception& exception) {
+      error = describe(exception);
+    }
+    if (const auto waiting = weak.lock()) waiting->end(std::move(files), std::move(error));
+  }));
+  return response;
+}
+
+}  // namespace ingot::server
