@@ -48,11 +48,15 @@ bool ReplyStream::on_token(ReadoutResult result) {
 /// Special tokens and end tokens have no text, but the parser needs those that are its markers.
 std::vector<ReplyPiece> ReplyStream::read(Token token, bool is_end) {
   if (!decoder_) return {};
-  if (parser_ && !is_end) token_starts_.push_back(parsed_bytes_);
-  if (!is_end && !tokenizer_->is_special(token)) return parse(decoder_->push(token));
+  const bool is_text = !is_end && !tokenizer_->is_special(token);
+  if (!parser_) return parse(is_text ? decoder_->push(token) : "");
   const std::string spelling = tokenizer_->token_bytes(token);
-  return parser_ && parser_->reads(spelling) ? parse(decoder_->flush() + spelling)
-                                             : std::vector<ReplyPiece>();
+  const bool is_marker = parser_->reads(spelling) && (!is_text || spelling.ends_with('>'));
+  // A character that the marker interrupts belongs to the tokens before it.
+  std::string text = is_marker ? decoder_->flush() : "";
+  if (!is_end) token_starts_.push_back(parsed_bytes_ + text.size());
+  if (is_text || is_marker) text += is_text ? decoder_->push(token) : spelling;
+  return parse(std::move(text));
 }
 
 std::vector<ReplyPiece> ReplyStream::parse(std::string text) {

@@ -32,7 +32,7 @@ Value parse_arguments(const Value& arguments, size_t message, bool lenient) {
 }
 
 Value adapt_call(const Value& call, size_t message, const ChatDialect& dialect, bool lenient) {
-  const Value result = with_member(call, "id", adapt_id(call.dict().get("id"), dialect));
+  Value result = with_member(call, "id", adapt_id(call.dict().get("id"), dialect));
   const Value& function = call.dict().get("function");
   if (!dialect.parsed_arguments || !function.is_dict() || !function.dict().get("arguments").is_text())
     return result;

@@ -61,7 +61,7 @@ Pieces parse(const ReplyForm& form, std::string_view text, size_t first, size_t 
 
 /// Parses the text whole, split at every byte, and a byte at a time, and expects one result.
 std::string read(const ReplyForm& form, std::string_view text, bool turn_ended = true) {
-  const std::string whole = show(parse(form, text, 0, 1, turn_ended));
+  std::string whole = show(parse(form, text, 0, 1, turn_ended));
   for (size_t split = 0; split <= text.size(); ++split) {
     const std::string result = show(parse(form, text, split, text.size(), turn_ended));
     if (result != whole) return fmt::format("split at {}: {}, but by bytes: {}", split, result, whole);
@@ -317,6 +317,10 @@ TEST(ReplyParser, NestingIsBounded) {
   ReplyParser parser(form_of(CallSyntax::gemma4));
   parser.push("<|tool_call>call:f{a:" + std::string(63, '['));
   EXPECT_ERROR(parser.push("["), ErrorCode::unsupported, "64 levels");
+  const std::string deep = R"({"parameters": )" + std::string(70, '[');
+  EXPECT_EQ(read(CallSyntax::llama3, deep), "‹" + deep + "›");
+  const std::string thought = "<|tool_call>call:f{a:" + std::string(70, '[');
+  EXPECT_EQ(read(CallSyntax::gemma4, "<|channel>thought" + thought), "«" + thought + "»");
 }
 
 TEST(ReplyParser, AnyTextGivesValidPiecesHoweverItIsDivided) {

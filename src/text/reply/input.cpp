@@ -21,7 +21,8 @@ bool ReplyInput::has(size_t offset) {
 
 bool ReplyInput::at(std::string_view marker, size_t offset) {
   for (const char byte : marker) {
-    if (!has(offset) || text_[place_ + offset++] != byte) return false;
+    if (!has(offset) || text_[place_ + offset] != byte) return false;
+    ++offset;
   }
   return !marker.empty();
 }

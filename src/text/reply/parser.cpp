@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "ingot/error.hpp"
 #include "text/reply/tool_name.hpp"
 
 namespace ingot {
@@ -101,8 +102,7 @@ void ReplyParser::step() {
   if (trial_start_ && input_.at(form_.syntax.reasoning_close)) return end_trial(false);
   if (input_.waiting()) return;
   if (block_) {
-    block_->step(input_);
-    if (block_->ended()) end_block();
+    read_block();
   } else if (state_ == State::header) {
     read_header();
   } else if (state_ == State::reasoning) {
@@ -110,6 +110,18 @@ void ReplyParser::step() {
   } else {
     read_answer();
   }
+}
+
+void ReplyParser::read_block() {
+  try {
+    block_->step(input_);
+  } catch (const Error&) {
+    // What nests too deep is no call, unless the caller has already been told of it.
+    if (trial_start_) return end_trial(false);
+    if (block_->calls() > 0) throw;
+    return end_block();
+  }
+  if (block_->ended()) end_block();
 }
 
 void ReplyParser::enter(State state, size_t place) {

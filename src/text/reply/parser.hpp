@@ -55,6 +55,7 @@ class ReplyParser {
   void cut();
   void run();
   void step();
+  void read_block();
   void read_header();
   void read_reasoning();
   void read_answer();

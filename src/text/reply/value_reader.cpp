@@ -69,6 +69,11 @@ void ValueReader::close(std::string& json) {
   done_ = true;
 }
 
+void ValueReader::cut(std::string& json) const {
+  if (in_word_ && expects_key()) json += '"';
+  json += in_word_ ? escape_json(held_) : held_;
+}
+
 /// Commas and colons are written where JSON needs them, whether or not they are read.
 void ValueReader::read_between(ReplyInput& input, std::string& json) {
   const char byte = input.front();

@@ -24,7 +24,7 @@ class ValueReader {
   /// Closes whatever is open.
   void close(std::string& json);
   /// Writes what was held back, and closes nothing.
-  void cut(std::string& json) const { json += quote_.empty() ? escape_json(held_) : held_; }
+  void cut(std::string& json) const;
   bool done() const { return done_; }
 
  private:
