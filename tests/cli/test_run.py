@@ -3,7 +3,19 @@ import os
 import signal
 
 import pytest
-from ingot_command import MODEL, TIMEOUT, Terminal, always, error, ingot, output, start, tokenize
+from ingot_command import (
+    FIXTURES,
+    MODEL,
+    ROOT,
+    TIMEOUT,
+    Terminal,
+    always,
+    error,
+    ingot,
+    output,
+    start,
+    tokenize,
+)
 
 PROMPT = r"(^|\n|\x1b\[K)> "
 
@@ -151,3 +163,68 @@ def test_a_reply_cannot_command_the_terminal():
     [escape] = tokenize("\x1b")
     with Terminal("run", MODEL, "Hi", "--max-tokens", 2, "--logit-bias", f"{escape}=100") as terminal:
         assert terminal.expect("\n").endswith("\\x1b\\x1b\r\n")
+
+
+@pytest.fixture
+def thinker(model_copy):
+    """A model whose prompt opens the reasoning, and that says nothing but x."""
+    (model_copy / "chat_template.jinja").write_text("{{ messages[-1].content }}<think>\n")
+    return [model_copy, "Hi", *always("x")]
+
+
+def test_reasoning_is_shown_apart_from_the_answer(thinker):
+    result = ingot("run", *thinker, "--reasoning-budget", 3, "--max-tokens", 30)
+    assert result.stderr == b"xxx\n\n"
+    assert set(result.stdout) == set(b"x\n")
+    result = ingot("run", *thinker, "--max-tokens", 4)
+    assert result.stdout == b"\n"
+    assert result.stderr.startswith(b"xxxx\n") and b"--reasoning-budget" in result.stderr
+
+
+def test_thinking_is_turned_off_or_refused(thinker):
+    result = ingot("run", *thinker, "--reasoning-effort", "none", "--max-tokens", 4)
+    assert (result.stdout, result.stderr) == (b"xxxx\n", b"")
+    assert "does not reason" in error("run", MODEL, "Hi", "--reasoning-effort", "high")
+    assert "--raw" in error("run", MODEL, "Hi", "--raw", "--reasoning-budget", 1)
+
+
+def test_a_schema_file_binds_the_answer(thinker, tmp_path):
+    schema = tmp_path / "my schema.json"
+    schema.write_bytes(b'\xef\xbb\xbf{"enum":\r\n[[1], [2]]}')
+    assert json.loads(output("run", *thinker, "--json-schema", schema, "--reasoning-budget", 2)) in ([1], [2])
+    assert "absent.json" in error("run", MODEL, "Hi", "--json-schema", tmp_path / "absent.json")
+
+
+SEER = FIXTURES / "qwen3_vl"
+PHOTO = ROOT / "tests/image/cases/baseline.jpg"
+DRAWING = ROOT / "tests/image/cases/alpha.png"
+BRIEF = ("--max-tokens", 2, "--logprobs", 0, "--temperature", 0)
+
+
+def test_images_are_read_in_order():
+    def look(*images):
+        return output(
+            "run", SEER, "What?", *BRIEF, *(word for image in images for word in ("--image", image))
+        )
+
+    assert len({look(), look(PHOTO), look(PHOTO, DRAWING), look(DRAWING, PHOTO)}) == 4
+
+
+def test_an_image_is_refused_with_the_cause():
+    assert "cannot take images" in error("run", MODEL, "What?", "--image", PHOTO)
+    assert "config.json" in error("run", SEER, "What?", "--image", SEER / "config.json")
+    assert "--raw" in error("run", SEER, "What?", "--raw", "--image", PHOTO)
+
+
+def test_a_chat_takes_images(tmp_path):
+    dropped = tmp_path / "my drawing.png"
+    dropped.write_bytes(DRAWING.read_bytes())
+    expected = output("run", SEER, "What?", *BRIEF, "--image", PHOTO, "--image", DRAWING)
+    with Terminal("run", SEER, *BRIEF, "--image", PHOTO) as terminal:
+        terminal.expect(PROMPT)
+        terminal.type("/image absent.png\r")
+        terminal.expect("error: .*absent.png")
+        terminal.expect(PROMPT)
+        terminal.type(f"/image '{dropped}' \r")
+        terminal.expect(PROMPT)
+        assert ask(terminal, "What?") == [json.loads(line) for line in expected.splitlines()]
