@@ -120,9 +120,11 @@ TEST_P(Reply, ToolChoiceHoldsInEverySyntax) {
 
 TEST_P(Reply, ParallelCalls) {
   const std::string call = "<tool_call>\n{\"name\": \"g\", \"arguments\": {}}\n</tool_call>";
+  const std::string forced = "<tool_call>\n{\"name\": \"g\", \"arguments\": {\"a\": 1}}\n</tool_call>";
   EXPECT_TRUE(allows(kHermes, {}, "Let me see.\n" + call + "\n" + call));
   EXPECT_TRUE(allows(kHermes, {.parallel_tool_calls = false}, call));
   EXPECT_FALSE(allows(kHermes, {.parallel_tool_calls = false}, call + "\n" + call));
+  EXPECT_EQ(allows(kHermes, kRequired, forced + "\n" + forced), GetParam());
   EXPECT_FALSE(allows(kHermes, {}, "<think>" + call + "</think>"));
 }
 

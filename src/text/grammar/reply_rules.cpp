@@ -102,9 +102,13 @@ class ReplyWriter {
     return each_tool(write, grammar_.text("}", next));
   }
 
+  /// A model with no token for its marker was hardly trained to call. Once forced to, it goes on for ever.
+  bool repeats(std::string_view opener) const {
+    return options_.parallel_tool_calls && !is_named() && (!is_required() || find_token_(opener) >= 0);
+  }
+
   /// The markers that open a call, each with all the rest of the reply: dead unless calls are bound.
   std::vector<Exit> call_openers() {
-    const bool repeats = options_.parallel_tool_calls && !is_named();
     const Node after = grammar_.add();  // one call
     switch (syntax_.calls) {
       case CallSyntax::hermes:
@@ -116,7 +120,9 @@ class ReplyWriter {
         const bool is_xml = syntax_.calls == CallSyntax::qwen_xml;
         const Node call = is_xml ? each_tool(write, grammar_.text("</function>", close))
                                  : grammar_.text("\n{\"name\"", json_call("arguments", close));
-        grammar_.link(after, grammar_.choice({kEnd, repeats ? spell("\n<tool_call>", call) : kDead}));
+        // A line break must not commit a weak model to another call.
+        grammar_.link(after, grammar_.maybe("\n", kEnd));
+        if (repeats("<tool_call>")) grammar_.link(after, spell("\n<tool_call>", call));
         std::vector<Exit> openers{{marker("<tool_call>"), call}};
         if (is_xml) openers.push_back({{"<function="}});
         return openers;
@@ -126,14 +132,15 @@ class ReplyWriter {
           return grammar_.text(fmt::format("call:{}", name), arguments);
         };
         const Node call = each_tool(write, spell("<tool_call|>", after));
-        grammar_.link(after, grammar_.choice({ending("<|tool_response>"),
-                                              repeats ? spell("<|tool_call>", call) : kDead}));
+        grammar_.link(after,
+                      grammar_.choice({ending("<|tool_response>"),
+                                       repeats("<|tool_call>") ? spell("<|tool_call>", call) : kDead}));
         return {{marker("<|tool_call>"), call}};
       }
       case CallSyntax::mistral: {
         const Node call = grammar_.text("{\"name\"", json_call("arguments", after));
         grammar_.link(after, grammar_.text("]", kEnd));
-        if (repeats) grammar_.link(after, grammar_.text(",", grammar_.maybe(" ", call)));
+        if (repeats("[TOOL_CALLS]")) grammar_.link(after, grammar_.text(",", grammar_.maybe(" ", call)));
         return {{marker("[TOOL_CALLS]"), grammar_.maybe(" ", grammar_.text("[", call))}};
       }
       case CallSyntax::llama3: {
