@@ -131,7 +131,7 @@ def write_weights(folder: Path, config: Json) -> None:
 
 
 def write_checkpoint(folder: Path) -> None:
-    config = SHAPES["Qwen3-0.6B"] | {"quantization": {"group_size": GROUP, "bits": 4}}
+    config: Json = SHAPES["Qwen3-0.6B"] | {"quantization": {"group_size": GROUP, "bits": 4}}
     (folder / "config.json").write_text(json.dumps(config))
     write_tokenizer(folder, config["vocab_size"])
     write_weights(folder, config)
