@@ -38,6 +38,7 @@ int main(int argc, char** argv) {
     fflush(stdout);
   } while (event->kind != INGOT_EVENT_FINISH);
   putchar('\n');
+  fflush(stdout);
   fprintf(stderr, "%d tokens\n", event->generated_tokens);
   signal(SIGINT, SIG_DFL);
 

@@ -21,13 +21,15 @@ int main(int argc, char** argv) try {
     return 2;
   }
   const ingot::Model model = ingot::Engine().load(argv[1]);
+  ingot::GenerateOptions options;
+  options.max_tokens = 500;
   ingot::Chat chat;
   chat.add_tool({.name = "get_time", .description = "Returns the local date and time."});
   chat.add("user", argv[2]);
 
   constexpr int most_turns = 4;
   for (int turn = 0; turn < most_turns; ++turn) {
-    const ingot::Reply reply = model.generate(chat, {.max_tokens = 500}).collect();
+    const ingot::Reply reply = model.generate(chat, options).collect();
     std::cout << reply.text << '\n';
     if (reply.finish_reason != ingot::FinishReason::tool_calls) break;
     chat.add(reply);
