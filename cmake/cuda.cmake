@@ -26,6 +26,7 @@ else()  # The parent's own kernels keep their architectures, which may be too ol
   enable_language(CUDA)
   set(INGOT_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "The GPUs to compile ingot for")
   set(CMAKE_CUDA_ARCHITECTURES ${INGOT_CUDA_ARCHITECTURES})
+  string(APPEND CMAKE_CUDA_FLAGS "${ingot_untyped_flags}")
 endif()
 set(INGOT_HAS_CUDA ON)
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It does not know that nvcc has this dialect.
