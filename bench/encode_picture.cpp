@@ -30,9 +30,10 @@ void run(const std::vector<std::string>& arguments) {
                                .state_slots = 1,
                                .image_tokens = plan.tower->shape.tokens(picture)};
   const auto executable = device->compile(plan, options, std::vector(plan.groups.size(), 2), {});
-  std::vector<float> features;
+  Features features;
   std::vector<double> times;
   for (int i = 0; i < std::max(1, std::stoi(arguments[5])); ++i) {
+    features = {};
     const auto start = std::chrono::steady_clock::now();
     for (int stage = 0; stage < plan.tower->stages(); ++stage) features = executable->encode(picture, stage);
     times.push_back(

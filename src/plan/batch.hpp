@@ -28,6 +28,27 @@ constexpr int kMaxTopCandidates = 20;
 /// What RoPE turns a row by: its time, and its row and column if it is part of an image.
 using Place = std::array<int32_t, 3>;
 
+/// What a tower makes of a picture, in host memory of its device's choosing.
+class Features {
+ public:
+  Features() = default;
+  Features(std::shared_ptr<const float> values, size_t size) : values_(std::move(values)), size_(size) {}
+  Features(std::vector<float> values) : size_(values.size()) {
+    const auto owner = std::make_shared<std::vector<float>>(std::move(values));
+    values_ = {owner, owner->data()};
+  }
+
+  bool empty() const { return size_ == 0; }
+  size_t size() const { return size_; }
+  const float* data() const { return values_.get(); }
+  const float* begin() const { return data(); }
+  const float* end() const { return data() + size_; }
+
+ private:
+  std::shared_ptr<const float> values_;
+  size_t size_ = 0;
+};
+
 /// Consecutive rows of a segment that stand for one image, or for part of one. Where attention sees whole
 /// images, a run is a whole image.
 struct ImageRun {

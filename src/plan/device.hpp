@@ -62,7 +62,7 @@ class Executable {
   virtual StepResult wait(Ticket ticket) = 0;
   /// Runs one layer of the tower. A picture's stages come in order, and steps may run between them; stage 0
   /// abandons any earlier picture. The last stage returns the features, and the others nothing.
-  virtual std::vector<float> encode(const Picture& picture, int stage);
+  virtual Features encode(const Picture& picture, int stage);
 };
 
 class Device {

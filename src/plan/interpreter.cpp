@@ -60,7 +60,7 @@ class Interpretation final : public Executable {
     return std::move(results_.extract(ticket).mapped());
   }
 
-  std::vector<float> encode(const Picture& picture, int stage) override {
+  Features encode(const Picture& picture, int stage) override {
     const Tower& tower = plan_.tower.value();
     if (stage < tower.stages() - 1) return {};
     picture_ = &picture;

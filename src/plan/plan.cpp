@@ -7,7 +7,7 @@
 
 namespace ingot {
 
-std::vector<float> Executable::encode(const Picture& /*picture*/, int /*stage*/) {
+Features Executable::encode(const Picture& /*picture*/, int /*stage*/) {
   fail(ErrorCode::unsupported, "this device reads no images");
 }
 

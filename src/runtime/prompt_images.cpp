@@ -59,7 +59,7 @@ const std::shared_ptr<const Picture>& PromptImages::next_picture(int position) c
   return images_[first_unencoded(position)].picture;
 }
 
-bool PromptImages::advance(int position, std::vector<float> features) {
+bool PromptImages::advance(int position, Features features) {
   if (++stage_ < layout_.stages) return false;
   stage_ = 0;
   Entry& image = images_[first_unencoded(position)];
@@ -83,7 +83,7 @@ void PromptImages::drop_features(int position) {
   for (size_t index = first_from(position); index > 0 && held_rows_ > 0; --index) {
     Entry& image = images_[index - 1];
     if (image.features.empty()) continue;
-    image.features = std::vector<float>();
+    image.features = {};
     held_rows_ -= image.end - image.position;
   }
 }

@@ -43,7 +43,7 @@ class PromptImages {
   /// How many stages of the tower that image has passed.
   int stage() const { return stage_; }
   /// Takes the result of its next stage. Returns whether that was the last.
-  bool advance(int position, std::vector<float> features);
+  bool advance(int position, Features features);
   /// The rows ahead that count as read for the sake of progress: encoding an image is half its work.
   int credit(int position) const;
   /// Of the images whose features it has.
@@ -61,7 +61,7 @@ class PromptImages {
     int across = 0;  // rows to a line of the image
     int end = 0;
     int lag = 0;  // by how much the places of the text after it trail their positions
-    std::vector<float> features;
+    Features features;
   };
 
   /// The first image that ends after any `position`.

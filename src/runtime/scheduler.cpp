@@ -75,7 +75,7 @@ std::optional<TowerStage> Scheduler::next_stage() {
   return TowerStage{sequence->arrival(), images.next_picture(sequence->scheduled()), images.stage()};
 }
 
-void Scheduler::commit_stage(const TowerStage& stage, std::vector<float> features) {
+void Scheduler::commit_stage(const TowerStage& stage, Features features) {
   if (Sequence* sequence = find_running(stage.arrival)) sequence->commit_stage(std::move(features), totals_);
 }
 

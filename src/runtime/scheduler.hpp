@@ -51,7 +51,7 @@ class Scheduler {
   /// What the tower should do next, if anything. Only with no step in flight. Features are made shortly
   /// before their rows run, and for no more than a step's rows and one image at a time.
   std::optional<TowerStage> next_stage();
-  void commit_stage(const TowerStage& stage, std::vector<float> features);
+  void commit_stage(const TowerStage& stage, Features features);
   /// Fails the request whose image it was.
   void fail_stage(const TowerStage& stage, const Error& error);
 

@@ -117,7 +117,7 @@ void Sequence::start(ModelStats& totals) {
   totals.total_cached_tokens += usage_.cached_tokens;
 }
 
-void Sequence::commit_stage(std::vector<float> features, ModelStats& totals) {
+void Sequence::commit_stage(Features features, ModelStats& totals) {
   if (images_.advance(scheduled_, std::move(features))) ++totals.total_encoded_images;
   report_prompt();
 }

@@ -66,7 +66,7 @@ class Sequence {
   /// Counts the prompt in `totals`, unless it has run before.
   void start(ModelStats& totals);
   /// Takes the result of a stage of the tower for its next image.
-  void commit_stage(std::vector<float> features, ModelStats& totals);
+  void commit_stage(Features features, ModelStats& totals);
   /// Appends its next `rows`, and its drafts, to `batch`. Its tables cover them.
   void add_segment(int rows, Cache& cache, Batch& batch);
   /// Takes the results of its oldest segment in flight.

@@ -43,10 +43,10 @@ std::unique_ptr<Executable> interpret(const ModelDefinition& model, int rows) {
 
 std::vector<float> encode(const ModelDefinition& model, const Picture& picture) {
   const auto executable = interpret(model, 1);
-  std::vector<float> features;
+  Features features;
   for (int stage = 0; stage < model.plan.tower->stages(); ++stage)
     features = executable->encode(picture, stage);
-  return features;
+  return {features.begin(), features.end()};
 }
 
 /// The logprob of each token of a reference chat's reply, all in one step.

@@ -230,7 +230,7 @@ StepResult FakeExecutable::wait(Ticket ticket) {
   return result;
 }
 
-std::vector<float> FakeExecutable::encode(const Picture& picture, int stage) {
+Features FakeExecutable::encode(const Picture& picture, int stage) {
   require(batches_.empty(), "the tower runs between steps");
   require(stage == 0 || (&picture == picture_ && stage == stage_ + 1), "stages come in order");
   picture_ = &picture;

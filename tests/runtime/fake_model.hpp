@@ -37,7 +37,7 @@ class FakeExecutable : public Executable {
   int depth() const override { return depth_; }
   Ticket submit(const Batch& batch) override;
   StepResult wait(Ticket ticket) override;
-  std::vector<float> encode(const Picture& picture, int stage) override;
+  Features encode(const Picture& picture, int stage) override;
 
  private:
   void check_shape(const Batch& batch) const;

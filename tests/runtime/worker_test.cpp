@@ -101,7 +101,7 @@ TEST(Worker, MasksAreMadeInOrderAndOutsideItsLock) {
 TEST(Worker, AnImageThatCannotBeEncodedFailsOneRequest) {
   struct Picky : FakeExecutable {
     Picky() : FakeExecutable(kOptions, 2) {}
-    std::vector<float> encode(const Picture& picture, int stage) override {
+    Features encode(const Picture& picture, int stage) override {
       if (picture.width == 1 && stage == 1) fail(ErrorCode::out_of_memory, "too narrow");
       return FakeExecutable::encode(picture, stage);
     }

@@ -100,7 +100,7 @@ class CpuExecutable final : public Executable {
 
   StepResult wait(Ticket /*ticket*/) override { return std::move(result_); }
 
-  std::vector<float> encode(const Picture& picture, int stage) override {
+  Features encode(const Picture& picture, int stage) override {
     const Routine& tower = program_.tower;
     if (stage == 0) encoding_.emplace(tower, grid_of(picture, program_.patch_shape), pool_->size());
     const PictureRunner& runner = encoding_.value().runner;

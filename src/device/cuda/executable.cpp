@@ -96,7 +96,7 @@ class CudaExecutable final : public Executable {
   }
 
   /// A picture takes milliseconds here, so the last stage does all the work.
-  std::vector<float> encode(const Picture& picture, int stage) override {
+  Features encode(const Picture& picture, int stage) override {
     const TowerProgram& tower = program_.tower;
     if (stage < tower.stages - 1) return {};
     check(cudaMemcpyAsync(tower.pixels, picture.pixels.data(), picture.pixels.size(), cudaMemcpyHostToDevice,
@@ -104,13 +104,13 @@ class CudaExecutable final : public Executable {
           "send a picture");
     launcher_.launch_tower(grid_of(picture, tower.shape));
     const size_t tokens = tower.shape.tokens(picture);
-    std::vector<float> features(tokens * tower.width);
     const size_t row_bytes = tower.width * sizeof(float);
-    check(cudaMemcpy2DAsync(features.data(), row_bytes, tower.result, padded(tower.width) * sizeof(float),
+    const std::shared_ptr<Buffer> buffer = feature_buffer(static_cast<int64_t>(tokens * row_bytes));
+    check(cudaMemcpy2DAsync(buffer->data(), row_bytes, tower.result, padded(tower.width) * sizeof(float),
                             row_bytes, tokens, cudaMemcpyDeviceToHost, queue_.stream),
           "fetch a picture's features");
     check(cudaStreamSynchronize(queue_.stream), "encode a picture");
-    return features;
+    return {{buffer, buffer->data<float>()}, tokens * tower.width};
   }
 
  private:
@@ -137,7 +137,21 @@ class CudaExecutable final : public Executable {
     check(cudaEventRecord(flight.done.get(), queue_.stream), "mark a step's end");
   }
 
-  /// The copies are from pageable memory, so they have read it when they return.
+  /// Pinned memory crosses the bus several times as fast, but is slow to allocate, so one idle buffer is
+  /// kept.
+  std::shared_ptr<Buffer> feature_buffer(int64_t bytes) {
+    std::shared_ptr<Buffer> found;
+    std::erase_if(feature_buffers_, [&](const std::shared_ptr<Buffer>& buffer) {
+      if (buffer.use_count() > 1) return false;
+      if (found || buffer->bytes() < bytes) return true;
+      found = buffer;
+      return false;
+    });
+    return found ? found : feature_buffers_.emplace_back(std::make_shared<Buffer>(Buffer::on_host(bytes)));
+  }
+
+  /// Features may be dropped once this returns: only `encode`, which runs after this copy, reuses their
+  /// buffer.
   void send_features(const Batch& batch) const {
     const TowerProgram& tower = program_.tower;
     int64_t row = 0;
@@ -200,6 +214,7 @@ class CudaExecutable final : public Executable {
   std::vector<std::byte> bytes_;
   std::map<std::pair<int, bool>, Owned<cudaGraphExec_t>> graphs_;  // by bucket, and whether they sample
   Unsampled unsampled_;
+  std::vector<std::shared_ptr<Buffer>> feature_buffers_;
   std::array<Flight, 2> flights_;
   Ticket last_ticket_ = 0;
 };

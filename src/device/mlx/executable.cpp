@@ -87,7 +87,7 @@ class MlxExecutable final : public Executable {
     });
   }
 
-  std::vector<float> encode(const Picture& picture, int stage) override {
+  Features encode(const Picture& picture, int stage) override {
     std::optional<mx::array> features;
     Arrays outputs;
     with_mlx([&] {
@@ -105,7 +105,7 @@ class MlxExecutable final : public Executable {
     });
     if (!features) return {};
     tower_values_.clear();
-    return {features->data<float>(), features->data<float>() + features->size()};
+    return std::vector(features->data<float>(), features->data<float>() + features->size());
   }
 
  private:
