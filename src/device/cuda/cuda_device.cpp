@@ -45,7 +45,9 @@ class CudaDevice final : public Device {
   }
 
   StepLimits preferred_limits() const override { return {.rows = 4096, .segments = 256, .readouts = 256}; }
-  DraftCosts draft_costs(bool /*quantized*/) const override { return {.row = 0.015, .step = 0.25}; }
+  DraftCosts draft_costs(bool quantized) const override {
+    return {.row = 0.01, .step = quantized ? 0.5 : 0.25};
+  }
 
   std::string kernel_for(const Weight& weight) const override {
     const cuda::Matrix layout = cuda::common_layout({&weight});

@@ -107,7 +107,9 @@ std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, int wind
   std::vector<PrefillTile> entries;
   for (PrefillTile tile : tiles) {
     const int keys = window > 0 ? std::min(window, tile.position) : tile.position;
-    tile.splits = std::max(1, std::min(target / static_cast<int>(tiles.size()), keys / kLeastTileSplitKeys));
+    // A few rows, as drafts are, keep one warp busy and are cheap to merge.
+    const int least_keys = tile.rows <= 32 ? kPageTokens : kLeastTileSplitKeys;
+    tile.splits = std::max(1, std::min(target / static_cast<int>(tiles.size()), keys / least_keys));
     for (; tile.split < tile.splits; ++tile.split) entries.push_back(tile);
   }
   return entries;
