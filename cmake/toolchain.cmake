@@ -6,6 +6,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)  # An MLX outside the system's folders is found where it lies.
+if(MLX_ROOT)  # That setting leaves out folders of the checkout, where ./dev keeps its MLX.
+  list(APPEND CMAKE_INSTALL_RPATH ${MLX_ROOT}/lib)
+endif()
 
 # Unoptimized, a model is too slow to use. A parent project's lack of a build type stays its own.
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
