@@ -139,5 +139,5 @@ def test_fetch_content_leaves_the_parent_as_it_was(tmp_path):
 @pytest.mark.skipif(not shutil.which("readelf"), reason="it reads ELF files")
 def test_nothing_needs_the_cuda_libraries_to_start(prefix):
     for file in [prefix / "bin/ingot", *prefix.glob("**/libingot.so")]:
-        section = run("readelf", "--dynamic", file)
+        section = run("readelf", "--dynamic", file).replace(str(ROOT), "")
         assert "libstdc++" in section and not re.search(r"libcu(?!rl)|libnv|/cuda", section)
