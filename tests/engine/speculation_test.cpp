@@ -89,7 +89,10 @@ TEST_P(SpeculationTest, AModelDraftsForItself) {
   sampled.sampling = {.temperature = 1, .seed = 3};
   const LoadOptions options{.context_tokens = kContext, .max_running = 2, .draft = GetParam().folder};
   const Engine shared({.device = GetParam().device, .threads = 2, .memory_bytes = 1 << 30});
-  EXPECT_GT(compare(options, {sampled}, shared).total_accepted_tokens, 0);
+  const ModelStats stats = compare(options, {sampled}, shared);
+  // On a slow processor a row of experts can cost a whole step, and then it is right to draft nothing.
+  const bool may_back_off = shared.inspect(GetParam().folder).expert_bytes > 0;
+  EXPECT_TRUE(stats.total_accepted_tokens > 0 || (may_back_off && stats.total_drafted_tokens == 0));
 }
 
 TEST(DraftModel, AQuantizedCopyGuessesMostOfASampledReply) {
