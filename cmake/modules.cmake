@@ -4,6 +4,9 @@ function(ingot_module name)
   add_library(ingot_${name} STATIC ${sources})
   target_include_directories(ingot_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(ingot_${name} PUBLIC ${ARGN})
+  if(name IN_LIST INGOT_FUZZED_MODULES)
+    target_compile_options(ingot_${name} PRIVATE -fsanitize=fuzzer-no-link)
+  endif()
 endfunction()
 
 # ingot_tests(NAME LIBRARIES...): the GoogleTest program NAME_tests, from the sources under this folder.

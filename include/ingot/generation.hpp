@@ -17,9 +17,9 @@ namespace ingot {
 enum class ToolChoice { automatic, none, required };
 
 struct GenerateOptions {
-  Sampling sampling;
-  std::optional<int> max_tokens;  ///< If unset, until the context is full. 0 only reads the prompt.
-  int min_tokens = 0;             ///< Neither an end token nor a stop string ends the reply before this.
+  Sampling sampling = Sampling();  // Without the initializer, GCC 12 warns of callers who set other fields.
+  std::optional<int> max_tokens;   ///< If unset, until the context is full. 0 only reads the prompt.
+  int min_tokens = 0;              ///< Neither an end token nor a stop string ends the reply before this.
   bool ignore_eos = false;
   std::vector<std::string> stop;  ///< The reply ends before the first of these in its text.
   std::optional<int> logprobs;    ///< Score each token, with this many top candidates (at most 20).

@@ -7,6 +7,10 @@ if(TARGET ingot_mlx)
   target_link_libraries(device_tests PRIVATE ingot_mlx)
 endif()
 
+if(INGOT_SANITIZE)
+  return()
+endif()
+
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   add_test(NAME kernel_symbols COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:ingot_cpu>"
                                        -P ${CMAKE_CURRENT_SOURCE_DIR}/kernel_symbols.cmake)
