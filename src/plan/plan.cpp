@@ -47,6 +47,15 @@ std::vector<int> last_uses(const Graph& graph) {
   return last;
 }
 
+std::vector<int> use_counts(const Graph& graph) {
+  std::vector<int> counts(graph.widths.size());
+  for (const Node& node : graph.nodes) {
+    for (const Value input : node.inputs) ++counts[input];
+  }
+  ++counts[graph.result];
+  return counts;
+}
+
 std::vector<int> patches_per_row(const Tower& tower) {
   std::vector<int> patches(tower.graph.widths.size(), 1);
   for (const Node& node : tower.graph.nodes) {

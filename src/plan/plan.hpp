@@ -290,6 +290,9 @@ std::vector<WeightPtr> matrices_of(const Plan& plan);
 /// For each value, the index of the last node that reads it: `nodes.size()` for the result, -1 if none does.
 std::vector<int> last_uses(const Graph& graph);
 
+/// For each value, how often it is an input. Being the result counts once more.
+std::vector<int> use_counts(const Graph& graph);
+
 /// For each value of a tower, the patches that one of its rows stands for: 1, or all those of a token.
 std::vector<int> patches_per_row(const Tower& tower);
 

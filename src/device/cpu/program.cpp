@@ -118,16 +118,12 @@ bool fuse(Step& last, Step& next) {
 }
 
 void add_steps(const Graph& graph, Translator& translator, Routine& routine) {
-  std::vector<int> readers(graph.widths.size());
-  ++readers[graph.result];
-  for (const Node& node : graph.nodes) {
-    for (const Value input : node.inputs) ++readers[input];
-  }
+  const std::vector<int> uses = use_counts(graph);
   std::vector<Step>& steps = routine.steps;
   int nodes = 0;
   for (const Node& node : graph.nodes) {
     Step next{std::visit(translator, node.op), node.inputs, node.output};
-    const bool only_reader = !steps.empty() && readers[steps.back().output] == 1 &&
+    const bool only_reader = !steps.empty() && uses[steps.back().output] == 1 &&
                              std::count(node.inputs.begin(), node.inputs.end(), steps.back().output) == 1;
     if (!only_reader || !fuse(steps.back(), next)) steps.push_back(std::move(next));
     const auto ending = std::count(graph.layer_ends.begin(), graph.layer_ends.end(), ++nodes);

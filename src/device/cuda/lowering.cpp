@@ -22,12 +22,7 @@ class GraphLowering {
         constants_(constants),
         values_(graph, std::move(rows), scratch),
         last_uses_(last_uses(graph)),
-        uses_(graph.widths.size()) {
-    for (const Node& node : graph.nodes) {
-      for (const Value input : node.inputs) ++uses_[input];
-    }
-    ++uses_[graph.result];
-  }
+        uses_(use_counts(graph)) {}
 
   /// Makes value 0 the chosen rows of `source`.
   void gather(Operand source) {
