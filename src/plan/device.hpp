@@ -50,6 +50,8 @@ struct DraftCosts {
 using Ticket = uint64_t;
 
 /// A plan with its weights, caches and scratch on a device. It is compiled, run and destroyed on one thread.
+/// It outlives a lack of memory, which is `std::bad_alloc` or `ErrorCode::out_of_memory`. After a step has
+/// thrown anything else it is of no further use.
 class Executable {
  public:
   virtual ~Executable() = default;
@@ -57,8 +59,10 @@ class Executable {
   /// How many tickets may be outstanding. Where it is 1, `submit` may do all the work.
   virtual int depth() const = 0;
   /// Starts a step, which runs after those submitted before it. `batch` is not used after this returns.
+  /// If it throws for lack of memory there is no ticket, and what the caches hold is undefined, but later
+  /// steps can run.
   virtual Ticket submit(const Batch& batch) = 0;
-  /// Tickets are waited for in order. After an `ErrorCode::device` the executable is of no further use.
+  /// Tickets are waited for in order. It uses up the ticket even if it throws.
   virtual StepResult wait(Ticket ticket) = 0;
   /// Runs one layer of the tower. A picture's stages come in order, and steps may run between them; stage 0
   /// abandons any earlier picture. The last stage returns the features, and the others nothing.
