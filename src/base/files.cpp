@@ -1,5 +1,7 @@
 #include "base/files.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -17,6 +19,11 @@ namespace {
   const int cause = errno;
   fail(cause == ENOENT ? ErrorCode::not_found : ErrorCode::io, "cannot read {}: {}", path.string(),
        std::generic_category().message(cause));
+}
+
+std::string without_byte_order_mark(std::string text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return text;
 }
 
 }  // namespace
@@ -38,9 +45,19 @@ std::string read_file(const std::filesystem::path& path, size_t most_bytes) {
 }
 
 std::string read_text_file(const std::filesystem::path& path) {
-  std::string text = read_file(path, SIZE_MAX);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return text;
+  return without_byte_order_mark(read_file(path, SIZE_MAX));
+}
+
+std::string read_checkpoint_file(const std::filesystem::path& path, size_t most_bytes) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) fail_to_read(path);
+  if (!S_ISREG(status.st_mode)) fail(ErrorCode::io, "cannot read {}: not a regular file", path.string());
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size > most_bytes) {
+    fail(ErrorCode::bad_checkpoint, "{} is over the limit of {}", path.string(),
+         format_bytes(static_cast<int64_t>(most_bytes)));
+  }
+  return without_byte_order_mark(read_file(path, size));
 }
 
 }  // namespace ingot
