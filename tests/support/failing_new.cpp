@@ -1,0 +1,75 @@
+#include "support/failing_new.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdlib>
+#include <new>
+
+namespace ingot {
+namespace {
+
+std::atomic<bool> armed = false;
+std::atomic<bool> keeps_failing = false;
+std::atomic<int64_t> left = 0;  // allocations before the one that fails
+
+void* allocate(size_t bytes, size_t alignment = alignof(std::max_align_t)) {
+  if (armed) {
+    const int64_t before = left--;
+    if (before == 0 || (before < 0 && keeps_failing)) return nullptr;
+  }
+  void* memory = nullptr;
+  return posix_memalign(&memory, std::max(alignment, sizeof(void*)), bytes) == 0 ? memory : nullptr;
+}
+
+void* or_throw(void* memory) {
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+
+}  // namespace
+
+FailingNew::FailingNew(int64_t allowed, bool lasting) {
+  left = allowed;
+  keeps_failing = lasting;
+  armed = true;
+}
+
+FailingNew::~FailingNew() {
+  armed = false;
+}
+
+bool FailingNew::failed() {
+  return left < 0;
+}
+
+}  // namespace ingot
+
+// A sanitizer has its own version of each form, so none can be left to call another.
+void* operator new(size_t bytes) {
+  return ingot::or_throw(ingot::allocate(bytes));
+}
+
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return ingot::allocate(bytes);
+}
+
+void* operator new(size_t bytes, std::align_val_t alignment) {
+  return ingot::or_throw(ingot::allocate(bytes, static_cast<size_t>(alignment)));
+}
+
+void operator delete(void* memory) noexcept {
+  std::free(memory);
+}
+
+void operator delete(void* memory, size_t /*bytes*/) noexcept {
+  std::free(memory);
+}
+
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept {
+  std::free(memory);
+}
+
+void operator delete(void* memory, size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept {
+  std::free(memory);
+}
