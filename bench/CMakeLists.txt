@@ -1,8 +1,10 @@
-add_executable(cpu_scaling cpu_scaling.cpp)
-target_link_libraries(cpu_scaling PRIVATE ingot_cpu ingot_model)
-
-add_executable(encode_picture encode_picture.cpp)
-target_link_libraries(encode_picture PRIVATE ingot_engine)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/cuda_products.cpp$")
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE ingot_engine $<TARGET_NAME_IF_EXISTS:ingot_server>)
+endforeach()
 
 if(TARGET ingot_cuda)
   add_executable(cuda_products cuda_products.cpp)
