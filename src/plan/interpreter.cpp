@@ -241,8 +241,8 @@ class Interpreter final : public Device {
       footprint.pages[cache.group].bytes += int64_t{8} * cache.kv_heads * cache.head_size * page_tokens_;
     }
     for (const DeltaState& state : plan.states) {
-      footprint.state_bytes += int64_t{4} * (state.value_heads * state.key_size * state.value_size +
-                                             (state.taps - 1) * state.channels());
+      footprint.state_bytes += 4 * (int64_t{state.value_heads} * state.key_size * state.value_size +
+                                    int64_t{state.taps - 1} * state.channels());
     }
     return footprint;
   }

@@ -9,6 +9,12 @@
 #include "device/cpu/program.hpp"
 #include "device/cpu/thread_pool.hpp"
 
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#endif
+#endif
+
 namespace ingot::cpu {
 
 /// A view of [count, width] floats.
@@ -32,13 +38,22 @@ class Arena {
   template <class T>
   T* take(int64_t count) {
     T* taken = memory_ != nullptr ? reinterpret_cast<T*>(memory_ + bytes_) : nullptr;
-    bytes_ += round_up(count * static_cast<int64_t>(sizeof(T)), 128);
+    const int64_t size = count * static_cast<int64_t>(sizeof(T));
+    bytes_ += round_up(size, kAlignment);
+#ifdef ASAN_POISON_MEMORY_REGION  // By itself, the sanitizer sees no bounds within a mapping.
+    bytes_ += kAlignment;
+    if (taken != nullptr) ASAN_POISON_MEMORY_REGION(taken + count, kAlignment);
+#endif
     return taken;
   }
 
-  int64_t bytes() const { return bytes_; }
+  int64_t bytes() const {
+    return bytes_;
+  }
 
  private:
+  static constexpr int kAlignment = 128;
+
   std::byte* memory_;
   int64_t bytes_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <concepts>
+#include <unordered_map>
 
 #include "device/cpu/context.hpp"
 
@@ -11,7 +12,9 @@ namespace {
 /// Turns each op into a step of its own.
 class Translator {
  public:
-  explicit Translator(ProgramWeights& weights) : weights_(weights) {}
+  Translator(const Plan& plan, ProgramWeights& weights) : weights_(weights) {
+    for (const WeightPtr& weight : matrices_of(plan)) matrix(weight);  // They will lie in order of use.
+  }
 
   using Work = decltype(Step::work);
 
@@ -78,11 +81,9 @@ class Translator {
 
  private:
   int matrix(const WeightPtr& weight) {
-    std::vector<Stack>& matrices = weights_.matrices;
-    const auto holds = [&](const Stack& stack) { return stack.weight == weight; };
-    const auto index = std::find_if(matrices.begin(), matrices.end(), holds) - matrices.begin();
-    if (index == std::ssize(matrices)) matrices.push_back({weight});
-    return static_cast<int>(index);
+    const auto [entry, is_new] = indices_.try_emplace(weight, static_cast<int>(weights_.matrices.size()));
+    if (is_new) weights_.matrices.push_back({weight});
+    return entry->second;
   }
 
   VectorId vector(const WeightPtr& weight) {
@@ -98,6 +99,7 @@ class Translator {
   Part part(const Projection& projection) { return {matrix(projection.weight), vector(projection.bias)}; }
 
   ProgramWeights& weights_;
+  std::unordered_map<WeightPtr, int> indices_;  // in `weights_.matrices`
 };
 
 /// Makes `last` do the work of `next` too, if it can. Only `next` reads its result.
@@ -126,8 +128,8 @@ void add_steps(const Graph& graph, Translator& translator, Routine& routine) {
     const bool only_reader = !steps.empty() && uses[steps.back().output] == 1 &&
                              std::count(node.inputs.begin(), node.inputs.end(), steps.back().output) == 1;
     if (!only_reader || !fuse(steps.back(), next)) steps.push_back(std::move(next));
-    const auto ending = std::count(graph.layer_ends.begin(), graph.layer_ends.end(), ++nodes);
-    routine.layer_ends.insert(routine.layer_ends.end(), ending, steps.size());
+    const auto later = std::upper_bound(graph.layer_ends.begin(), graph.layer_ends.end(), ++nodes);
+    routine.layer_ends.resize(later - graph.layer_ends.begin(), steps.size());
   }
 }
 
@@ -195,8 +197,7 @@ Routine routine_of(const Graph& graph, Translator& translator, const std::vector
 
 Program lower(const Plan& plan, ProgramWeights& weights) {
   weights = {};
-  for (const WeightPtr& matrix : matrices_of(plan)) weights.matrices.push_back({matrix});
-  Translator translator(weights);
+  Translator translator(plan, weights);
   Program program{routine_of(plan.decoder, translator), routine_of(plan.head, translator)};
   if (plan.tower) {
     program.tower = routine_of(plan.tower->graph, translator, patches_per_row(*plan.tower));

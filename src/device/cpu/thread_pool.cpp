@@ -55,6 +55,9 @@ ThreadPool::ThreadPool(int threads) : stretches_(threads) {
   } catch (const std::system_error& error) {
     stop();
     fail(ErrorCode::device, "cannot start {} threads: {}", threads, error.what());
+  } catch (...) {
+    stop();
+    throw;
   }
 }
 

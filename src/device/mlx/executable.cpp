@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/current_error.hpp"
 #include "device/mlx/memory.hpp"
 #include "device/mlx/program.hpp"
 #include "device/mlx/readouts.hpp"
@@ -37,6 +38,15 @@ mx::Dtype cache_type(const Plan& plan) {
   return activation_type(plan) == FloatType::f16 ? mx::float16 : mx::bfloat16;
 }
 
+const Error kStarved(ErrorCode::device, "the system ran out of memory in the middle of a step");
+
+/// A step that fails may be half queued, and those after it would read what it never wrote. So even a lack of
+/// memory ends the executable.
+[[noreturn]] void fail_for_good() {
+  const Error error = current_error();
+  throw Error(error.code() == ErrorCode::out_of_memory ? kStarved : error);
+}
+
 class MlxExecutable final : public Executable {
  public:
   MlxExecutable(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
@@ -52,7 +62,7 @@ class MlxExecutable final : public Executable {
   ~MlxExecutable() override {
     try {
       with_mlx([] { mx::synchronize(); });
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody waits for those steps any more
+    } catch (...) {  // NOLINT(bugprone-empty-catch): nobody waits for those steps any more
     }
   }
 
@@ -60,7 +70,7 @@ class MlxExecutable final : public Executable {
 
   int depth() const override { return 2; }
 
-  Ticket submit(const Batch& batch) override {
+  Ticket submit(const Batch& batch) override try {
     if (!steps_.empty()) sample(steps_.back());
     with_mlx([&] {
       Step step = build(batch);
@@ -75,9 +85,11 @@ class MlxExecutable final : public Executable {
       steps_.push_back(std::move(step));
     });
     return ++last_ticket_;
+  } catch (...) {
+    fail_for_good();
   }
 
-  StepResult wait(Ticket /*ticket*/) override {
+  StepResult wait(Ticket /*ticket*/) override try {
     Step step = std::move(steps_.front());
     steps_.pop_front();
     sample(step);
@@ -85,6 +97,8 @@ class MlxExecutable final : public Executable {
       for (mx::array& output : step.outputs) output.wait();
       return step.readouts ? step.readouts->result() : StepResult();
     });
+  } catch (...) {
+    fail_for_good();
   }
 
   Features encode(const Picture& picture, int stage) override {

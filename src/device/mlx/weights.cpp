@@ -29,10 +29,6 @@ std::optional<mx::array> offsets_in(const Arrays& arrays) {
   return arrays.size() > 2 ? std::optional(arrays[2]) : std::nullopt;
 }
 
-int64_t stored_row_bytes(const Weight& weight) {
-  return weight.row_bytes() + (weight.format().affine() ? 2 : 1) * weight.scale_bytes();
-}
-
 Arrays allocate_stack(const std::vector<WeightPtr>& parts) {
   int rows = 0;
   for (const WeightPtr& part : parts) rows += part->rows();
@@ -76,14 +72,17 @@ void add_chunks(const std::vector<WeightPtr>& parts, Arrays& stack, std::vector<
 }
 
 void read_chunks(const std::vector<Chunk>& chunks, int threads, const Monitor& monitor) {
-  const auto size_of_chunk = [](const Chunk& chunk) { return chunk.count * stored_row_bytes(*chunk.weight); };
+  const auto size_of_chunk = [](const Chunk& chunk) {
+    return chunk.count * chunk.weight->stored_row_bytes();
+  };
   Progress progress{.stage = Progress::Stage::load};
   for (const Chunk& chunk : chunks) progress.total += size_of_chunk(chunk);
   std::deque<std::future<void>> reads;
   auto next = chunks.begin();
   for (const Chunk& chunk : chunks) {
     while (next != chunks.end() && std::ssize(reads) < threads) {
-      reads.push_back(std::async(std::launch::async, &Chunk::read, *next++));
+      // Where no thread can be started, this one does the reading.
+      reads.push_back(std::async(std::launch::async | std::launch::deferred, &Chunk::read, *next++));
     }
     reads.front().get();
     reads.pop_front();
@@ -137,11 +136,9 @@ mx::array Matrix::rows(const mx::array& indices) const {
 }
 
 const Matrix* Weights::matrix(const std::vector<WeightPtr>& parts) {
-  const auto known =
-      std::find_if(stacks_.begin(), stacks_.end(), [&](auto& stack) { return stack.parts == parts; });
-  if (known != stacks_.end()) return &known->matrix;
-  stacks_.push_back({parts, {parts.front()->format()}});
-  return &stacks_.back().matrix;
+  const Matrix*& known = known_[parts];
+  if (known == nullptr) known = &stacks_.emplace_back(Stack{parts, {parts.front()->format()}}).matrix;
+  return known;
 }
 
 const Vector* Weights::vector(std::vector<Piece> pieces, std::optional<FloatType> type) {
@@ -154,10 +151,10 @@ const Vector* Weights::vector(std::vector<Piece> pieces, std::optional<FloatType
 int64_t Weights::bytes() const {
   int64_t bytes = 0;
   for (const Stack& stack : stacks_) {
-    for (const WeightPtr& part : stack.parts) bytes += part->rows() * stored_row_bytes(*part);
+    for (const WeightPtr& part : stack.parts) bytes += part->rows() * part->stored_row_bytes();
   }
   for (const Row& row : rows_) {
-    for (const Piece& piece : row.pieces) bytes += piece.width * size_of(row.type);
+    for (const Piece& piece : row.pieces) bytes += int64_t{piece.width} * size_of(row.type);
   }
   return bytes;
 }
@@ -173,7 +170,9 @@ void Weights::load(int threads, const Monitor& monitor) {
     add_chunks(stack.parts, stack.matrix.arrays, chunks);
   }
   read_chunks(chunks, threads, monitor);
-  for (Stack& stack : stacks_) stack.parts.clear();  // They keep the checkpoint's files open.
+  // The weights keep the checkpoint's files open.
+  for (Stack& stack : stacks_) stack.parts.clear();
+  known_.clear();
 }
 
 }  // namespace ingot::mlx_device

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 
 #include "device/mlx/backend.hpp"
 
@@ -60,6 +61,7 @@ class Weights {
 
   FloatType activations_;
   std::deque<Stack> stacks_;
+  std::map<std::vector<WeightPtr>, const Matrix*> known_;  // of each stack's parts
   std::deque<Row> rows_;
 };
 
