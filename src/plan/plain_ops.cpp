@@ -9,10 +9,18 @@
 namespace ingot::plain {
 namespace {
 
+/// Several sums round less than one, and let the compiler vectorize: the device tests spend their time here.
 float dot(const float* a, const float* b, size_t count) {
-  double sum = 0;
-  for (size_t i = 0; i < count; ++i) sum += double{a[i]} * b[i];
-  return static_cast<float>(sum);
+  constexpr size_t kSums = 8;
+  float sums[kSums] = {};
+  for (; count >= kSums; count -= kSums, a += kSums, b += kSums) {
+    for (size_t i = 0; i < kSums; ++i) sums[i] += a[i] * b[i];
+  }
+  return std::inner_product(a, a + count, b, std::reduce(sums, sums + kSums));
+}
+
+void add_scaled(float* sums, const float* x, float factor, size_t count) {
+  for (size_t i = 0; i < count; ++i) sums[i] += factor * x[i];
 }
 
 void multiply(std::span<float> x, float factor) {
@@ -49,7 +57,8 @@ void normalize(std::span<float> x, const RmsNorm& norm) {
   const Row weight = read_floats(*norm.weight);
   for (size_t first = 0; first < x.size(); first += weight.size()) {
     const float mean = dot(&x[first], &x[first], weight.size()) / static_cast<float>(weight.size());
-    for (size_t i = 0; i < weight.size(); ++i) x[first + i] *= weight[i] / std::sqrt(mean + norm.epsilon);
+    const float root = std::sqrt(mean + norm.epsilon);
+    for (size_t i = 0; i < weight.size(); ++i) x[first + i] *= weight[i] / root;
   }
 }
 
@@ -71,12 +80,12 @@ Rows project(const Rows& x, const Projection& projection, int index = 0, int cou
   const Weight& weight = *projection.weight;
   const Row bias = projection.bias ? read_floats(*projection.bias) : Row(weight.rows());
   const int outputs = weight.rows() / count;
-  Rows out(x.size());
+  Rows out(x.size(), Row(outputs));
   Row line(weight.columns());
-  for (int n = index * outputs; n < (index + 1) * outputs && !x.empty(); ++n) {
-    read_floats(weight, n, 1, line.data());
+  for (int n = 0; n < outputs && !x.empty(); ++n) {
+    read_floats(weight, index * outputs + n, 1, line.data());
     for (size_t r = 0; r < x.size(); ++r)
-      out[r].push_back(dot(x[r].data(), line.data(), line.size()) + bias[n]);
+      out[r][n] = dot(x[r].data(), line.data(), line.size()) + bias[index * outputs + n];
   }
   return out;
 }
@@ -92,7 +101,11 @@ Rows gate_rows(Activation activation, const Rows& gate, Rows up, float limit = 0
 std::vector<std::pair<int, float>> route(const op::Experts& op, Row logits) {
   std::vector<int> order(logits.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return logits[a] > logits[b]; });
+  for (auto rest = order.begin(); rest != order.begin() + op.chosen; ++rest) {
+    const auto best =
+        std::max_element(rest, order.end(), [&](int a, int b) { return logits[a] < logits[b]; });
+    std::rotate(rest, best, best + 1);
+  }
   for (size_t rank = op.chosen; rank < order.size() && op.renormalize; ++rank)
     logits[order[rank]] = -INFINITY;
   softmax(logits);
@@ -176,7 +189,7 @@ Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
     const Rows results = project(inner, op.down, expert, op.count());
     for (size_t i = 0; i < results.size(); ++i) {
       const auto [row, weight] = takers[expert][i];
-      for (size_t c = 0; c < results[i].size(); ++c) out[row][c] += weight * results[i][c];
+      add_scaled(out[row].data(), results[i].data(), weight, results[i].size());
     }
   }
   return out;
@@ -208,10 +221,8 @@ Row attend(const op::Attention& op, const KvCache& cache, const Row& input,
       weights.push_back(op.scale * dot(&input[h * size], &entry->at(kv_head * size), size));
     if (op.sinks) weights.push_back(sinks[h]);
     softmax(weights);
-    for (size_t k = 0; k < seen.size(); ++k) {
-      const float* value = &(*seen[k])[(cache.kv_heads + kv_head) * size];
-      for (size_t i = 0; i < size; ++i) out[h * size + i] += weights[k] * value[i];
-    }
+    for (size_t k = 0; k < seen.size(); ++k)
+      add_scaled(&out[h * size], &(*seen[k])[(cache.kv_heads + kv_head) * size], weights[k], size);
   }
   for (size_t i = 0; i < out.size() && op.gated; ++i) out[i] *= sigmoid(input[input.size() - out.size() + i]);
   return out;
@@ -237,7 +248,7 @@ Rows apply(const op::Locate& op, Rows x, const PatchGrid& grid) {
   for (int patch = 0; patch < grid.patches(); ++patch) {
     for (const TableTap& tap : position_taps(op.side, op.square, grid, patch)) {
       read_floats(*op.table, tap.row, 1, line.data());
-      for (size_t i = 0; i < line.size(); ++i) x[patch][i] += tap.weight * line[i];
+      add_scaled(x[patch].data(), line.data(), tap.weight, line.size());
     }
   }
   return x;
@@ -264,7 +275,7 @@ Rows apply(const op::Activate& op, Rows x, const PatchGrid& /*grid*/) {
 
 Rows apply(const op::Clamp& op, Rows x, const PatchGrid& /*grid*/) {
   for (Row& row : x) {
-    for (float& value : row) value = std::clamp(value, op.low, op.high);
+    for (float& value : row) value = std::min(std::max(value, op.low), op.high);
   }
   return x;
 }
@@ -342,7 +353,7 @@ Row advance(const op::GatedDelta& op, const DeltaState& sizes, const Row& input,
     Row& column = state.columns[c];
     multiply(column, std::exp(-std::exp(decay_logs[head]) * softplus));
     const float change = sigmoid(b[head]) * (values[c] - dot(column.data(), key, size));
-    for (size_t i = 0; i < size; ++i) column[i] += key[i] * change;
+    add_scaled(column.data(), key, change, size);
     out[c] = dot(column.data(), query, size);
   }
   normalize(out, op.norm);

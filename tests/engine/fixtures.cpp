@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/files.hpp"
 #include "base/numbers.hpp"
@@ -52,6 +53,18 @@ std::vector<Target> all_targets() {
   for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda, DeviceKind::mlx}) {
     for (const auto& folder : folders) targets.push_back({device, folder});
   }
+  return targets;
+}
+
+std::vector<Target> scheduling_targets() {
+  std::vector<Target> targets = all_targets();
+#ifndef __APPLE__
+  // Whole contexts, only windows, both with sinks, shared caches, and recurrent state.
+  const std::set<std::string> kinds{"mlx_qwen3_4bit", "mistral", "gpt_oss", "gemma4_e", "qwen3_5_moe"};
+  std::erase_if(targets, [&](const Target& target) {
+    return target.device == DeviceKind::mlx && !kinds.contains(target.folder.filename().string());
+  });
+#endif
   return targets;
 }
 

@@ -35,6 +35,9 @@ void PrintTo(const Target& target, std::ostream* stream);
 
 /// Each checkpoint in tests/fixtures, or in the folder that `INGOT_FIXTURES` names, on each device.
 std::vector<Target> all_targets();
+/// For tests that take thousands of steps. On MLX's slow CPU build, it leaves one checkpoint for each kind of
+/// cache.
+std::vector<Target> scheduling_targets();
 
 /// Skips its test where the device is missing.
 class TargetTest : public testing::TestWithParam<Target> {
@@ -49,8 +52,9 @@ class TargetTest : public testing::TestWithParam<Target> {
   Expected expected;
 };
 
-#define INSTANTIATE_FOR_TARGETS(suite) \
-  INSTANTIATE_TEST_SUITE_P(Each, suite, testing::ValuesIn(all_targets()), testing::PrintToStringParamName())
+#define INSTANTIATE_FOR(targets, suite) \
+  INSTANTIATE_TEST_SUITE_P(Each, suite, testing::ValuesIn(targets), testing::PrintToStringParamName())
+#define INSTANTIATE_FOR_TARGETS(suite) INSTANTIATE_FOR(all_targets(), suite)
 
 inline const std::filesystem::path kLlama = "tests/fixtures/llama";
 

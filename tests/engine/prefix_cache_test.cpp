@@ -1,4 +1,4 @@
-// What chats save by the prefix cache, on every checkpoint and device, and that it changes no reply.
+// What chats save by the prefix cache, on each kind of cache and device, and that it changes no reply.
 #include <algorithm>
 
 #include "engine/fixtures.hpp"
@@ -59,7 +59,7 @@ class PrefixCacheTest : public TargetTest {
   TempFolder folder_;
 };
 
-INSTANTIATE_FOR_TARGETS(PrefixCacheTest);
+INSTANTIATE_FOR(scheduling_targets(), PrefixCacheTest);
 
 TEST_P(PrefixCacheTest, ASystemPromptIsReusedOnceSeen) {
   const Chat system = Chat().add("system", numbered(" is a rule. ", 0, 20));

@@ -1,4 +1,4 @@
-// Every checkpoint on every device: against the reference, and against itself however it is scheduled.
+// Checkpoints on every device: against the reference, and against themselves however they are scheduled.
 #include <algorithm>
 #include <cmath>
 #include <iostream>
@@ -195,7 +195,7 @@ class InvarianceTest : public TargetTest {
   std::vector<Reply> alone_;
 };
 
-INSTANTIATE_FOR_TARGETS(InvarianceTest);
+INSTANTIATE_FOR(scheduling_targets(), InvarianceTest);
 
 TEST_P(InvarianceTest, SchedulingChangesNothing) {
   run_scenarios(KvType::automatic);

@@ -1,4 +1,4 @@
-// Drafts change no reply, on any checkpoint or device.
+// Drafts change no reply, on any kind of cache or device.
 #include "base/files.hpp"
 #include "engine/fixtures.hpp"
 #include "support/expect_error.hpp"
@@ -45,7 +45,7 @@ class SpeculationTest : public TargetTest {
   }
 };
 
-INSTANTIATE_FOR_TARGETS(SpeculationTest);
+INSTANTIATE_FOR(scheduling_targets(), SpeculationTest);
 
 TEST_P(SpeculationTest, GreedyAndSampledRepliesStayTheSame) {
   GenerateOptions penalized = repetitive(100, 0);

@@ -3,11 +3,14 @@ ingot_module(cpu ingot_plan)
 target_compile_options(ingot_cpu PRIVATE -ffp-contract=off)
 
 include(kernels/flags.cmake)
-if(NOT INGOT_SANITIZE)  # Instrumented and fully unrolled, a file of kernels takes minutes to compile.
-  set(optimize -O3)
+if(INGOT_SANITIZE)
+  # Unrolled with all checks, a file of kernels takes minutes to compile. The portable ones are the same source.
+  set(vector_options -fno-sanitize=undefined)
+else()
+  set(vector_options -O3)
+  set_source_files_properties(kernels/portable.cpp attention.cpp experts.cpp gated_delta.cpp packed_matrix.cpp
+                              PROPERTIES COMPILE_OPTIONS -O3)
 endif()
-foreach(set portable ${ingot_instruction_sets_${CMAKE_SYSTEM_PROCESSOR}})
-  set_source_files_properties(kernels/${set}.cpp PROPERTIES COMPILE_OPTIONS "${optimize};${ingot_flags_${set}}")
+foreach(set ${ingot_instruction_sets_${CMAKE_SYSTEM_PROCESSOR}})
+  set_source_files_properties(kernels/${set}.cpp PROPERTIES COMPILE_OPTIONS "${vector_options};${ingot_flags_${set}}")
 endforeach()
-set_source_files_properties(attention.cpp experts.cpp gated_delta.cpp packed_matrix.cpp PROPERTIES
-  COMPILE_OPTIONS "${optimize}")

@@ -20,6 +20,7 @@ file(STRINGS ${BUILD}/list tests REGEX "/neon")
 if(NOT tests)
   message(FATAL_ERROR "NEON was not detected")
 endif()
-run(${qemu} -cpu neoverse-n1 ${BUILD}/bin/neon_tests --gtest_filter=*/neon)
+# Sampling runs no kernel.
+run(${qemu} -cpu neoverse-n1 ${BUILD}/bin/neon_tests --gtest_filter=*/neon:-*.Samples*)
 # This processor lacks the dot product, and must get by without it.
 run(${qemu} -cpu cortex-a53 ${BUILD}/bin/neon_tests --gtest_filter=*PartsOfMixedFormats*:*AnyEvenSize*:-*/cuda)
