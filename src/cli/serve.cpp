@@ -7,6 +7,7 @@
 #include "cli/values.hpp"
 #include "server/log.hpp"
 #include "server/routes.hpp"
+#include "server/service_manager.hpp"
 
 namespace ingot::cli {
 namespace {
@@ -39,12 +40,19 @@ void serve(ServeArguments& arguments) {
   server::log_info(fmt::format("serving {} on {}, with a context of {} tokens and {} of cache", name,
                                engine.device_name(), model.context_tokens(),
                                format_bytes(model.stats().cache_bytes)));
-  // A host gets no longer than a client.
-  arguments.images.timeout =
-      std::min(arguments.images.timeout, std::chrono::seconds(arguments.http.timeout_seconds));
   server::Routes routes({model, name, !arguments.model.load.random_weights}, arguments.access,
-                        arguments.images);
-  server.run(routes);
+                        arguments.images, std::chrono::seconds(arguments.http.timeout_seconds));
+  const char* address = std::getenv("NOTIFY_SOCKET");
+  const server::ServiceManager manager(address != nullptr ? address : "");
+  const bool has_watchdog = std::getenv("WATCHDOG_USEC") != nullptr;
+  using Phase = server::HttpServer::Phase;
+  server.run(routes, [&](Phase phase) {
+    if (phase == Phase::listening) manager.notify("READY=1");
+    if (phase == Phase::stopping) manager.notify("STOPPING=1");
+    // A model that has failed stays so. Silence has the manager start the server anew.
+    if (phase == Phase::serving && has_watchdog && model.stats().failure.empty())
+      manager.notify("WATCHDOG=1");
+  });
 }
 
 }  // namespace

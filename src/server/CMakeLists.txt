@@ -1,9 +1,8 @@
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(CURL 7.63 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-find_package(spdlog REQUIRED)
 ingot_module(server ingot_base)
-target_link_libraries(ingot_server PRIVATE Boost::headers CURL::libcurl OpenSSL::Crypto spdlog::spdlog)
+target_link_libraries(ingot_server PRIVATE Boost::headers CURL::libcurl OpenSSL::Crypto)
 set_source_files_properties(http.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_NO_DEPRECATED)
 # These instantiate large template libraries, which are slow to optimize.
-set_source_files_properties(http.cpp log.cpp messages_reply.cpp responses_reply.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(http.cpp messages_reply.cpp responses_reply.cpp PROPERTIES COMPILE_OPTIONS -O1)

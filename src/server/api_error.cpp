@@ -1,5 +1,7 @@
 #include "server/api_error.hpp"
 
+#include <new>
+
 #include "ingot/error.hpp"
 #include "server/log.hpp"
 
@@ -8,6 +10,8 @@ namespace {
 
 ApiError classify(const std::exception& exception) {
   if (const auto* refusal = dynamic_cast<const Refusal*>(&exception)) return refusal->error();
+  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr)
+    return {503, "the system ran out of memory", "out_of_memory"};
   const auto* error = dynamic_cast<const Error*>(&exception);
   if (error == nullptr) return {500, exception.what(), "internal_error"};
   switch (error->code()) {
@@ -17,8 +21,8 @@ ApiError classify(const std::exception& exception) {
       return {400, error->what(), "context_length_exceeded"};
     case ErrorCode::unsupported:
       return {400, error->what(), "unsupported_value"};
-    case ErrorCode::out_of_memory:  // It can never fit, so there is no point in sending it again.
-      return {400, error->what(), "out_of_memory"};
+    case ErrorCode::out_of_memory:
+      return {503, error->what(), "out_of_memory"};
     case ErrorCode::overloaded:
       return {429, error->what(), "queue_full"};
     default:

@@ -25,9 +25,9 @@ Json* find(Json& object, std::string_view key) {
 }
 
 std::string inline_images(std::string_view json, const std::vector<std::string>& files) {
-  Json request = parse_json(json);
+  const std::shared_ptr<Json> request = parse_json(json);
   size_t next = 0;
-  for (Json& message : *find(request, "messages")) {
+  for (Json& message : *find(*request, "messages")) {
     Json* content = find(message, "content");
     if (content == nullptr || !content->is_array()) continue;
     for (Json& part : *content) {
@@ -40,7 +40,7 @@ std::string inline_images(std::string_view json, const std::vector<std::string>&
         *url = "data:image/*;base64," + encode_base64(files.at(next++));
     }
   }
-  return dump(request);
+  return dump(*request);
 }
 
 }  // namespace
@@ -51,6 +51,13 @@ void ChatInput::note_image(const Field& url) {
   if (!has_scheme(url.string(), "http://") && !has_scheme(url.string(), "https://"))
     url.refuse("must be a data URI or an HTTP URL: the server reads no local file", "invalid_image_url");
   image_urls.push_back(url.string());
+}
+
+void check_detail(const Field& detail) {
+  if (!detail || detail.one_of({"auto", "high", "original", "low"}) != "low") return;
+  detail.refuse(
+      "is 'low', which is not supported: send a smaller image, or lower the server's --image-tokens",
+      "unsupported_value");
 }
 
 Chat ChatInput::make_chat(const std::vector<std::string>& files) const {

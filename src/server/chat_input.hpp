@@ -24,4 +24,7 @@ struct ChatInput {
   Chat make_chat(const std::vector<std::string>& files) const;
 };
 
+/// Every image gets as many tokens as the server allows, so this refuses a `detail` that asks for fewer.
+void check_detail(const Field& detail);
+
 }  // namespace ingot::server

@@ -12,8 +12,12 @@ namespace {
 class CompletionTask : public HttpTask {
  public:
   CompletionTask(const Model& model, const CompletionRequest& request, std::unique_ptr<ReplyWriter> writer,
-                 Metrics& metrics)
-      : writer_(std::move(writer)), metrics_(metrics), samples_(request.samples), stream_(request.stream) {
+                 Metrics& metrics, std::chrono::seconds max_lag)
+      : writer_(std::move(writer)),
+        metrics_(metrics),
+        max_lag_(max_lag),
+        samples_(request.samples),
+        stream_(request.stream) {
     for (const Prompt& prompt : request.prompts) {
       GenerateOptions options = request.options;
       for (int sample = 0; sample < samples_; ++sample) {
@@ -71,6 +75,12 @@ class CompletionTask : public HttpTask {
   }
 
   void take(size_t choice, Event event, std::string& body) {
+    if (stream_ && Clock::now() - event.time > max_lag_) {
+      throw Refusal(
+          {408,
+           fmt::format("the client fell behind the stream by more than the limit of {} s", max_lag_.count()),
+           "slow_reader"});
+    }
     if (event.kind == Event::Kind::finish) {
       --unfinished_;
       usage_.generated_tokens += event.usage.generated_tokens;
@@ -87,6 +97,7 @@ class CompletionTask : public HttpTask {
 
   std::unique_ptr<ReplyWriter> writer_;
   Metrics& metrics_;
+  std::chrono::seconds max_lag_;
   int samples_;
   bool stream_;
   Clock::time_point started_ = Clock::now();
@@ -101,18 +112,24 @@ class CompletionTask : public HttpTask {
 
 }  // namespace
 
+std::vector<Token> tokens_of(const Prompt& prompt, const Model& model) {
+  const Chat* chat = std::get_if<Chat>(&prompt);
+  return chat != nullptr ? model.encode(*chat) : std::get<std::vector<Token>>(prompt);
+}
+
 std::string random_id(std::string_view prefix) {
   thread_local std::mt19937_64 generator(uint64_t{std::random_device()()} << 32 | std::random_device()());
   return fmt::format("{}{:016x}{:016x}", prefix, generator(), generator());
 }
 
 HttpResponse start_completion(const Model& model, const CompletionRequest& request,
-                              std::unique_ptr<ReplyWriter> writer, Metrics& metrics) {
+                              std::unique_ptr<ReplyWriter> writer, Metrics& metrics,
+                              std::chrono::seconds max_lag) {
   // The last header keeps nginx from holding events back.
   return {.headers = {{"Content-Type", "text/event-stream; charset=utf-8"},
                       {"Cache-Control", "no-cache"},
                       {"X-Accel-Buffering", "no"}},
-          .task = std::make_shared<CompletionTask>(model, request, std::move(writer), metrics)};
+          .task = std::make_shared<CompletionTask>(model, request, std::move(writer), metrics, max_lag)};
 }
 
 }  // namespace ingot::server

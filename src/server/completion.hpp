@@ -1,6 +1,7 @@
 // The one request that every generating route becomes, whatever its API.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <variant>
@@ -14,6 +15,8 @@
 namespace ingot::server {
 
 using Prompt = std::variant<Chat, std::vector<Token>>;
+
+std::vector<Token> tokens_of(const Prompt& prompt, const Model& model);
 
 struct CompletionRequest {
   std::vector<Prompt> prompts;
@@ -40,8 +43,10 @@ class ReplyWriter {
 /// `prefix` and 32 random hexadecimal digits.
 std::string random_id(std::string_view prefix);
 
-/// Submits all choices, or throws and submits none. `metrics` must outlive the response's task.
+/// Submits all choices, or throws and submits none. `metrics` must outlive the response's task. The model
+/// does not wait for a slow reader, so a stream ends with an error once that is `max_lag` behind.
 HttpResponse start_completion(const Model& model, const CompletionRequest& request,
-                              std::unique_ptr<ReplyWriter> writer, Metrics& metrics);
+                              std::unique_ptr<ReplyWriter> writer, Metrics& metrics,
+                              std::chrono::seconds max_lag);
 
 }  // namespace ingot::server

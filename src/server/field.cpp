@@ -22,7 +22,7 @@ bool is_integer_between(const Json& value, int least, int most) {
 }  // namespace
 
 Field Field::parse(std::string_view body) {
-  auto document = std::make_shared<const Json>(parse_json(body));
+  std::shared_ptr<const Json> document = parse_json(body);
   if (!document->is_object()) throw Refusal({400, "the request body must be a JSON object", "invalid_json"});
   return {std::move(document), ""};
 }
@@ -43,7 +43,7 @@ bool Field::is_object() const {
   return value_ && value_->is_object();
 }
 bool Field::equals(std::string_view text) const {
-  return value_ && *value_ == parse_json(text);
+  return value_ && *value_ == *parse_json(text);
 }
 
 const Json& Field::expect(bool (Json::*is_right)() const noexcept, std::string_view kind) const {
@@ -122,7 +122,8 @@ Field::Items Field::items() const {
 }
 
 Field Field::child(const Json* value, const std::string& key) const {
-  return {{value_, value}, name_.empty() ? key : name_ + "." + key};
+  constexpr size_t max_shown_bytes = 80;
+  return {{value_, value}, (name_.empty() ? "" : name_ + ".") + key.substr(0, max_shown_bytes)};
 }
 
 Field Field::operator[](const std::string& key) const {

@@ -6,8 +6,8 @@
 #include "server/log.hpp"
 
 // After http_connection.hpp, which prepares for Asio.
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/signal_set.hpp>
-#include <boost/asio/steady_timer.hpp>
 
 namespace ingot::server {
 namespace {
@@ -26,29 +26,56 @@ tcp::endpoint resolve(asio::io_context& io, const HttpOptions& options) {
   return results.begin()->endpoint();
 }
 
-/// The usual soft limit of 1,024 files is below the limit on connections.
-void allow_open_files(rlim_t wanted) {
+/// Raises the soft limit on open files, which is often 1,024, and returns how many connections it has room
+/// for.
+int make_room_for(int connections) {
+  constexpr rlim_t spare_files = 256;  // For clients that are being refused, image fetches and devices.
+  const rlim_t wanted = connections + spare_files;
   rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return;
-  limit.rlim_cur = std::min(wanted, limit.rlim_max);
-  setrlimit(RLIMIT_NOFILE, &limit);
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return connections;
+  const rlimit raised{.rlim_cur = std::min(wanted, limit.rlim_max), .rlim_max = limit.rlim_max};
+  const rlim_t files = setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
+  const auto room = static_cast<int>(files - std::min(spare_files, files / 2));
+  if (room >= connections) return connections;
+  log_warning(fmt::format("the limit of {} open files leaves room for {} connections", files, room));
+  return room;
 }
+
+/// Tells whether a handler is still to run, even if an exception made Asio drop it. The handler keeps a
+/// ticket.
+class Pending {
+ public:
+  explicit operator bool() const { return !ticket_.expired(); }
+
+  std::shared_ptr<bool> ticket() {
+    auto made = std::make_shared<bool>();
+    ticket_ = made;
+    return made;
+  }
+
+ private:
+  std::weak_ptr<bool> ticket_;
+};
 
 }  // namespace
 
 class HttpServer::Listener {
  public:
-  explicit Listener(const HttpOptions& options) : transport_{.options = options} {
+  explicit Listener(const HttpOptions& options)
+      : transport_{.options = options, .held = {.limit = options.max_held_bytes}} {
     const tcp::endpoint endpoint = resolve(transport_.io, options);
     SystemError error;
     acceptor_.open(endpoint.protocol(), error);
     if (!error) acceptor_.set_option(asio::socket_base::reuse_address(true), error);
     if (!error) acceptor_.bind(endpoint, error);
     check(error);
-    allow_open_files(2 * static_cast<rlim_t>(options.max_connections) + 256);
+    transport_.options.max_connections = make_room_for(options.max_connections);
   }
 
-  void run(HttpHandler& handler) {
+  int port() const { return acceptor_.local_endpoint().port(); }
+
+  void run(HttpHandler& handler, const std::function<void(Phase)>& watch) {
+    watch_ = watch;
     transport_.handler = &handler;
     SystemError error;
     acceptor_.listen(asio::socket_base::max_listen_connections, error);
@@ -59,14 +86,21 @@ class HttpServer::Listener {
     const std::string address = local.address().to_string();
     log_info(fmt::format("listening on http://{}:{}", local.address().is_v6() ? "[" + address + "]" : address,
                          local.port()));
-    accept();
-    await_signal();
-    tick();
-    transport_.io.run();
+    watch_(Phase::listening);
+    const auto busy = asio::make_work_guard(transport_.io);
+    while (!transport_.stopping || !transport_.connections.empty()) {
+      try {
+        if (Clock::now() >= next_tick_) tick();
+        transport_.io.run_one_until(next_tick_);
+      } catch (const std::exception& fault) {
+        log_warning(fault.what());  // The next tick takes up what it broke off.
+      }
+    }
     // Work that has begun uses the handler, which the caller is about to destroy.
     transport_.small_work.join();
     transport_.large_work.join();
     transport_.slow_work.join();
+    transport_.io.poll();  // Lets go of closed connections, and so of their tasks.
   }
 
  private:
@@ -76,28 +110,32 @@ class HttpServer::Listener {
          transport_.options.port, error.message());
   }
 
-  /// Visits a copy of the set, as connections leave it when they close.
+  /// A connection leaves the set when it closes.
   template <class Visit>
   void for_each_connection(const Visit& visit) {
-    const std::vector all(transport_.connections.begin(), transport_.connections.end());
-    for (const auto& connection : all) visit(*connection);
+    for (auto next = transport_.connections.begin(); next != transport_.connections.end();) {
+      const std::shared_ptr<Connection> connection = *next++;
+      visit(*connection);
+    }
   }
 
   void accept() {
-    accepting_ = true;
-    acceptor_.async_accept([this](SystemError error, tcp::socket socket) {
-      accepting_ = false;
-      if (error || transport_.stopping) return;  // Out of descriptors, say. The next tick tries again.
-      const bool admitted = std::ssize(transport_.connections) < transport_.options.max_connections;
+    acceptor_.async_accept([this, ticket = accepting_.ticket()](SystemError error, tcp::socket socket) {
+      if (transport_.stopping) return;
+      if (error) {  // Out of files, say. The next tick tries again.
+        if (error != std::exchange(accept_error_, error)) log_warning("cannot accept: " + error.message());
+        return;
+      }
+      accept_error_ = {};
+      accept();
       const auto connection = std::make_shared<Connection>(transport_, std::move(socket));
       transport_.connections.insert(connection);
-      connection->start(admitted);
-      accept();
+      connection->start();
     });
   }
 
   void await_signal() {
-    signals_.async_wait([this](SystemError error, int /*signal*/) {
+    signals_.async_wait([this, ticket = awaiting_signal_.ticket()](SystemError error, int /*signal*/) {
       if (error) return;
       const auto now = Clock::now();
       if (!transport_.stopping) {
@@ -115,23 +153,21 @@ class HttpServer::Listener {
     interrupt_at_ = now + std::chrono::seconds(transport_.options.shutdown_seconds);
     SystemError ignored;
     acceptor_.close(ignored);
+    next_tick_ = now;
+    watch_(Phase::stopping);
     log_info(
         fmt::format("stopping: running requests have {} s to finish", transport_.options.shutdown_seconds));
-    timer_.cancel();
   }
 
-  /// One timer serves all deadlines, so that sending a token need not touch a timer.
+  /// Serves all deadlines, so that sending a token need not touch a timer.
   void tick() {
     const auto now = Clock::now();
-    for_each_connection([&](Connection& connection) { connection.check_deadline(now); });
-    if (transport_.stopping) {
-      wind_down(now);
-      if (transport_.connections.empty()) return transport_.io.stop();
-    } else if (!accepting_) {
-      accept();
-    }
-    timer_.expires_after(std::chrono::milliseconds(transport_.stopping ? 20 : 500));
-    timer_.async_wait([this](SystemError /*cancelled*/) { tick(); });
+    next_tick_ = now + std::chrono::milliseconds(transport_.stopping ? 20 : 500);
+    for_each_connection([&](Connection& connection) { connection.tick(now); });
+    if (!awaiting_signal_) await_signal();
+    if (transport_.stopping) return wind_down(now);
+    if (!accepting_) accept();
+    watch_(Phase::serving);
   }
 
   void wind_down(Clock::time_point now) {
@@ -148,8 +184,11 @@ class HttpServer::Listener {
   Transport transport_;
   tcp::acceptor acceptor_{transport_.io};
   asio::signal_set signals_{transport_.io};
-  asio::steady_timer timer_{transport_.io};
-  bool accepting_ = false;
+  std::function<void(Phase)> watch_;
+  Pending accepting_;
+  Pending awaiting_signal_;
+  SystemError accept_error_;
+  Clock::time_point next_tick_;
   Clock::time_point signalled_;
   Clock::time_point interrupt_at_;
 };
@@ -158,8 +197,12 @@ HttpServer::HttpServer(const HttpOptions& options) : listener_(std::make_unique<
 
 HttpServer::~HttpServer() = default;
 
-void HttpServer::run(HttpHandler& handler) {
-  listener_->run(handler);
+int HttpServer::port() const {
+  return listener_->port();
+}
+
+void HttpServer::run(HttpHandler& handler, const std::function<void(Phase)>& watch) {
+  listener_->run(handler, watch);
 }
 
 }  // namespace ingot::server

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "server/held_bytes.hpp"
+
 namespace ingot::server {
 
 using HttpHeaders = std::map<std::string, std::string, std::less<>>;
@@ -17,6 +19,7 @@ struct HttpRequest {
   std::string path;     // Without the query.
   HttpHeaders headers;  // Names in lower case.
   std::string body;
+  HeldBytes held;  // Counts the body, and later the response.
 
   /// Empty if it is missing.
   std::string_view header(std::string_view name) const {
@@ -50,7 +53,7 @@ class HttpTask {
   virtual void interrupt() = 0;
   /// Runs on a worker thread. The response may have a task in turn.
   virtual HttpResponse result() = 0;
-  /// Whether `result` is long work on the request. It then has threads apart, and the body counts as held.
+  /// Whether `result` is long work on the request. It then has threads apart.
   virtual bool is_slow() const { return false; }
   /// A stream has been silent for a while: the next `advance` should append something.
   virtual void keep_alive() {}
@@ -79,18 +82,23 @@ struct HttpOptions {
   int max_connections = 2048;
   int timeout_seconds = 75;  // For a client that neither sends nor reads. Proxies often idle for 60.
   int shutdown_seconds = 8;  // For running requests to finish. Container runtimes kill after 10.
+  size_t max_held_bytes = size_t{1} << 30;  // Of all requests together.
 };
 
 class HttpServer {
  public:
+  /// `listening` comes once, `serving` then twice a second, and `stopping` once.
+  enum class Phase { listening, serving, stopping };
+
   /// Claims the address, so that a port in use is reported before a model is loaded.
   explicit HttpServer(const HttpOptions& options);
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
   ~HttpServer();
 
-  /// Serves until SIGINT or SIGTERM, and then until running requests have ended.
-  void run(HttpHandler& handler);
+  int port() const;
+  /// Serves until SIGINT or SIGTERM, and then until running requests have ended. `watch` must not wait.
+  void run(HttpHandler& handler, const std::function<void(Phase)>& watch);
 
  private:
   class Listener;

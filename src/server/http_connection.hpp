@@ -19,6 +19,7 @@
 
 #include "base/fail.hpp"
 #include "server/http.hpp"
+#include "server/log.hpp"
 
 namespace ingot::server {
 
@@ -29,17 +30,17 @@ using SystemError = boost::system::error_code;
 
 constexpr size_t max_head_bytes = size_t{32} << 10;
 constexpr size_t max_body_bytes = size_t{32} << 20;
-constexpr size_t max_held_body_bytes = size_t{512} << 20;  // of all connections together
-constexpr size_t large_body_bytes = size_t{64} << 10;
+constexpr int max_lingering_refusals = 64;
 constexpr std::chrono::seconds keep_alive_interval{5};
 
 class Connection;
 
-/// What connections share. Only the I/O thread touches it.
+/// What connections share. Other threads than the I/O thread use only `held` and `io`.
 struct Transport {
   HttpOptions options;
+  HeldBytes::Total held;
   HttpHandler* handler = nullptr;
-  size_t held_body_bytes = 0;
+  int admitted = 0;  // Of `connections`. The others are being refused.
   bool stopping = false;
   asio::io_context io{1};
   std::unordered_set<std::shared_ptr<Connection>> connections;
@@ -56,58 +57,78 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Connection(Transport& transport, asio::ip::tcp::socket socket)
       : transport_(transport), socket_(std::move(socket)) {}
 
-  void start(bool admitted) {
-    SystemError ignored;
-    socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
-    socket_.set_option(asio::socket_base::keep_alive(true), ignored);
-    await_request();
-    if (admitted) return;
-    refuse(503,
-           fmt::format("the server is at its limit of {} connections", transport_.options.max_connections));
+  void start() {
+    admitted_ = transport_.admitted < transport_.options.max_connections;
+    if (admitted_) ++transport_.admitted;
+    attempt([this] {
+      SystemError ignored;
+      socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
+      socket_.set_option(asio::socket_base::keep_alive(true), ignored);
+      await_request();
+      if (admitted_) return;
+      refuse(503,
+             fmt::format("the server is at its limit of {} connections", transport_.options.max_connections));
+    });
   }
 
   bool is_idle() const { return state_ == State::lingering || (state_ == State::receiving && !begun_); }
 
-  void check_deadline(Clock::time_point now) {
-    if (task_ && task_->streams() && !writing_ && now >= written_ + keep_alive_interval) {
-      task_->keep_alive();
-      return wake();
-    }
-    if (now < deadline_) return;
-    if (state_ == State::receiving && begun_ && !writing_)
-      return refuse(408, "the request took too long to arrive");
-    close();
+  void tick(Clock::time_point now) {
+    attempt([&] {
+      if (task_ && task_->streams() && !writing_ && now >= written_ + keep_alive_interval) {
+        task_->keep_alive();
+        advance();
+      } else if (now < deadline_) {
+        if (woken_) wake();  // In case there was no memory to post it.
+      } else if (state_ == State::receiving && begun_ && !writing_) {
+        refuse(408,
+               fmt::format("the request stalled for the limit of {} s", transport_.options.timeout_seconds));
+      } else {
+        close();
+      }
+    });
   }
 
   /// Ends a running task with an error for its client.
   void interrupt() {
     if (!task_) return;
-    task_->interrupt();
-    advance();
+    attempt([this] {
+      task_->interrupt();
+      advance();
+    });
   }
 
-  void close() {
+  /// `status` is recorded for a request that is being served.
+  void close(int status = 499) {
     if (closed_.exchange(true)) return;
+    const auto self = shared_from_this();
+    transport_.connections.erase(self);
+    if (admitted_) --transport_.admitted;
     task_.reset();
-    if (state_ == State::serving) record(499);
-    release_body();
     SystemError ignored;
     socket_.close(ignored);
-    transport_.connections.erase(shared_from_this());
+    if (state_ == State::serving) record(status);
   }
 
  private:
   enum class State { receiving, serving, lingering };
 
-  /// Wraps a completion handler: it keeps the connection alive, and its failure ends this connection alone.
+  /// The failure of `step` ends this connection alone. The caller keeps the connection alive.
+  template <class Step>
+  void attempt(const Step& step) {
+    try {
+      if (!closed_) step();
+    } catch (const std::exception& error) {
+      log_warning(error.what());
+      close(500);
+    }
+  }
+
+  /// Makes a completion handler that attempts `step`.
   template <class Step>
   auto guarded(Step step) {
-    return [self = shared_from_this(), step = std::move(step)](auto... results) mutable {
-      try {
-        if (!self->closed_) step(results...);
-      } catch (const std::exception&) {
-        self->close();
-      }
+    return [self = shared_from_this(), step = std::move(step)](SystemError error, size_t bytes) {
+      self->attempt([&] { step(error, bytes); });
     };
   }
 
@@ -118,7 +139,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void await_request() {
     state_ = State::receiving;
     begun_ = complete_ = keep_alive_ = false;
-    request_ = {};
+    request_ = {.held = HeldBytes(transport_.held)};
+    head_bytes_ = 0;
     started_ = Clock::now();
     parser_.emplace();
     parser_->header_limit(max_head_bytes);
@@ -152,6 +174,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
       SystemError error;
       const size_t used = parser_->put(asio::buffer(input_) + consumed, error);
       consumed += used;
+      // The parser's own limit starts afresh whenever a piece ends with a line.
+      if (!had_head && (head_bytes_ += used) > max_head_bytes) error = http::error::header_limit;
       if (error == http::error::need_more && input_.size() - consumed <= max_head_bytes) break;
       if (error) {
         refuse_malformed(error);
@@ -205,14 +229,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     constexpr std::chrono::microseconds time_per_byte{60};  // A long body may take its time, at 16 kB/s.
     deadline_ = std::min(deadline_ + static_cast<int64_t>(bytes) * time_per_byte,
                          Clock::now() + std::chrono::seconds(transport_.options.timeout_seconds));
-    held_bytes_ += bytes;
-    transport_.held_body_bytes += bytes;
-    if (held_bytes_ < large_body_bytes || transport_.held_body_bytes <= max_held_body_bytes) return;
-    refuse(503,
-           fmt::format("the requests being read pass the limit of {}", format_bytes(max_held_body_bytes)));
+    request_.held.add(bytes);
+    if (request_.held.is_too_much()) refuse(503, std::exchange(request_.held, {}).excess());
   }
-
-  void release_body() { transport_.held_body_bytes -= std::exchange(held_bytes_, 0); }
 
   void dispatch() {
     keep_alive_ = parser_->keep_alive();
@@ -221,22 +240,22 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (request.body.empty()) return respond(transport_.handler->handle(request));
     state_ = State::serving;
     deadline_ = Clock::time_point::max();
-    auto& pool = request.body.size() < large_body_bytes ? transport_.small_work : transport_.large_work;
+    auto& pool = request.body.size() < HeldBytes::large ? transport_.small_work : transport_.large_work;
     offload(pool, [handler = transport_.handler, request = std::move(request)] {
       return handler->handle(request);
     });
   }
 
   void offload(asio::thread_pool& pool, std::function<HttpResponse()> work) {
-    asio::post(pool, [this, self = shared_from_this(), work = std::move(work)] {
-      HttpResponse response;
+    asio::post(pool, [this, self = shared_from_this(), work = std::move(work)]() mutable {
       try {
-        if (!closed_) response = work();
+        if (!closed_) result_ = work();
       } catch (const std::exception& error) {
-        response = transport_.handler->refuse(request_, 500, error.what());
+        log_warning(error.what());
       }
-      asio::post(transport_.io,
-                 guarded([this, response = std::move(response)]() mutable { respond(std::move(response)); }));
+      work = nullptr;
+      has_worked_ = true;
+      post_wake();
     });
   }
 
@@ -250,20 +269,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     parser_.reset();
     status_ = response.status;
     task_ = std::move(response.task);
-    if (!task_ || !task_->is_slow()) release_body();
+    request_.held.add(response.body.size());
     complete_ = !task_;
     if (complete_ || task_->streams()) {
       std::string head = make_head(response);
       send(request_.method == "HEAD" ? std::move(head) : head + response.body);
     }
-    if (!task_) return;
-    // Waking must not hold the connection: the engine's thread would then be the one to destroy the task.
-    task_->on_ready([this, weak = weak_from_this()] {
-      if (woken_.exchange(true)) return;
-      asio::post(transport_.io, [weak] {
-        if (const auto self = weak.lock()) self->wake();
-      });
-    });
+    if (task_) task_->on_ready([this] { post_wake(); });
   }
 
   std::string make_head(HttpResponse& response) {
@@ -280,9 +292,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
     return head + "\r\n";
   }
 
+  /// For any thread. It must not hold the connection: the engine's thread could then be the one to destroy
+  /// it.
+  void post_wake() noexcept {
+    if (woken_.exchange(true)) return;
+    try {
+      asio::post(transport_.io, [weak = weak_from_this()] {
+        if (const auto self = weak.lock()) self->attempt([&] { self->wake(); });
+      });
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next tick sees `woken_`
+    }
+  }
+
   void wake() {
     woken_ = false;
-    guarded([this] { advance(); })();
+    if (!has_worked_.exchange(false)) return advance();
+    if (!result_) return refuse(500, "the server failed while answering");
+    respond(*std::exchange(result_, std::nullopt));
   }
 
   /// Takes output from the task only as fast as the client reads it.
@@ -332,10 +358,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (state_ != State::serving) return;
     deadline_ = Clock::time_point::max();
     if (!complete_) return advance();
+    state_ = State::lingering;
     record(status_);
     if (keep_alive_ && !transport_.stopping) return await_request();
+    request_ = {};
+    if (!admitted_ && std::ssize(transport_.connections) - transport_.admitted > max_lingering_refusals)
+      return close();
     // Closing a socket with unread input resets it, which can destroy the response. Let the client close.
-    state_ = State::lingering;
     deadline_ = Clock::now() + std::chrono::seconds(5);
     input_.clear();
     SystemError ignored;
@@ -354,14 +383,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Clock::time_point started_;
   Clock::time_point deadline_;
   Clock::time_point written_;
+  bool admitted_ = false;
   std::atomic<bool> closed_ = false;
   std::atomic<bool> woken_ = false;
+  std::atomic<bool> has_worked_ = false;  // Hands `result_` from a worker to the I/O thread.
+  std::optional<HttpResponse> result_;    // Empty if the work threw.
 
   std::array<char, 16384> block_{};
   std::string input_;  // Read, but not yet parsed.
   std::optional<http::request_parser<http::string_body>> parser_;
   HttpRequest request_;  // Without its body.
-  size_t held_bytes_ = 0;
+  size_t head_bytes_ = 0;
   bool reading_ = false;
   bool begun_ = false;  // Part of a request has arrived.
   bool keep_alive_ = false;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <memory>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "server/api_error.hpp"
@@ -65,7 +66,8 @@ void check_url(const Url& url, const ImagePolicy& policy, std::string_view what)
 
 class Downloader {
  public:
-  Downloader(const ImagePolicy& policy, CancelToken cancel) : policy_(policy), cancel_(std::move(cancel)) {
+  Downloader(const ImagePolicy& policy, const HeldBytes& held, CancelToken cancel)
+      : policy_(policy), held_(held), cancel_(std::move(cancel)) {
     static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
     if (started == CURLE_OK) curl_.reset(curl_easy_init());
     if (!curl_) fail(ErrorCode::network, "libcurl could not start");
@@ -97,9 +99,14 @@ class Downloader {
   static size_t receive(char* data, size_t /*one*/, size_t size, void* context) noexcept {
     auto& self = *static_cast<Downloader*>(context);
     self.received_ += size;
+    if (self.received_ > max_bytes) return 0;
     try {
-      return self.received_ > max_bytes ? 0 : (self.body_.append(data, size), size);
-    } catch (const std::bad_alloc&) {
+      self.held_.add(size);
+      if (self.held_.is_too_much()) throw Refusal({503, self.held_.excess()});
+      self.body_.append(data, size);
+      return size;
+    } catch (const std::exception&) {
+      self.failure_ = std::current_exception();
       return 0;
     }
   }
@@ -123,6 +130,7 @@ class Downloader {
     curl_easy_setopt(curl_.get(), CURLOPT_TIMEOUT_MS, left);
     const CURLcode code = left > 0 ? curl_easy_perform(curl_.get()) : CURLE_OPERATION_TIMEDOUT;
     curl_easy_setopt(curl_.get(), CURLOPT_CURLU, static_cast<CURLU*>(nullptr));
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
     if (received_ > max_bytes)
       give_up(url, fmt::format("the request's images pass the limit of {}", format_bytes(max_bytes)));
     if (code == CURLE_OPERATION_TIMEDOUT)
@@ -134,11 +142,13 @@ class Downloader {
   }
 
   const ImagePolicy& policy_;
+  const HeldBytes& held_;
   CancelToken cancel_;
   Clock::time_point deadline_ = Clock::now() + policy_.timeout;
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{nullptr, curl_easy_cleanup};
   std::string body_;
   size_t received_ = 0;
+  std::exception_ptr failure_;  // Of `receive`.
 };
 
 }  // namespace
@@ -155,8 +165,8 @@ std::string parse_image_host(const std::string& text) {
 }
 
 std::vector<std::string> download_images(const std::vector<std::string>& urls, const ImagePolicy& policy,
-                                         const CancelToken& cancel) {
-  Downloader downloader(policy, cancel);
+                                         const HeldBytes& held, const CancelToken& cancel) {
+  Downloader downloader(policy, held, cancel);
   std::vector<std::string> files;
   for (const std::string& url : urls) files.push_back(downloader.download(url));
   return files;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ingot/progress.hpp"
+#include "server/held_bytes.hpp"
 
 namespace ingot::server {
 
@@ -21,9 +22,9 @@ struct ImagePolicy {
 /// scheme.
 std::string parse_image_host(const std::string& text);
 
-/// The contents of each URL. Blocks, and throws a `Refusal` at the first that fails or is redirected against
-/// the policy.
+/// The contents of each URL, which are added to `held`. Blocks, and throws a `Refusal` at the first that
+/// fails or is redirected against the policy.
 std::vector<std::string> download_images(const std::vector<std::string>& urls, const ImagePolicy& policy,
-                                         const CancelToken& cancel);
+                                         const HeldBytes& held, const CancelToken& cancel);
 
 }  // namespace ingot::server

@@ -28,14 +28,14 @@ const char* error_type(int status) {
   }
 }
 
-Json error_json(const ApiError& error) {
+Json anthropic_error_json(const ApiError& error) {
   // Agents compact their history when they read these words.
   const char* opening = error.code == "context_length_exceeded" ? "prompt is too long: " : "";
   return {{"type", error_type(error.status)}, {"message", opening + error.message}};
 }
 
 /// Here the input leaves out what the cache held.
-Json usage_json(const Usage& usage) {
+Json message_usage(const Usage& usage) {
   return {{"input_tokens", usage.prompt_tokens - usage.cached_tokens},
           {"cache_creation_input_tokens", 0},
           {"cache_read_input_tokens", usage.cached_tokens},
@@ -46,7 +46,7 @@ Json usage_json(const Usage& usage) {
 /// This API has no place for arguments that were cut short.
 Json input_json(const std::string& arguments) {
   try {
-    return parse_json(arguments);
+    return verbatim(dump(*parse_json(arguments)));
   } catch (const Refusal&) {
     return Json::object();
   }
@@ -60,8 +60,7 @@ class MessagesWriter : public BlockWriter {
         max_tokens_(request.completion.options.max_tokens.value_or(INT_MAX)),
         shows_thinking_(request.shows_thinking) {
     if (request.completion.stream)
-      prompt_tokens_ =
-          static_cast<int>(served.model.encode(std::get<Chat>(request.completion.prompts[0])).size());
+      prompt_tokens_ = static_cast<int>(tokens_of(request.completion.prompts[0], served.model).size());
   }
 
   void stream_start(std::string& out) override {
@@ -71,12 +70,13 @@ class MessagesWriter : public BlockWriter {
   void stream_keep_alive(std::string& out) override { append_event(out, "ping", "{}"); }
 
   void stream_end(const Usage& usage, std::string& out) override {
-    append_event(out, "message_delta", dump({{"delta", ending_json(usage)}, {"usage", usage_json(usage)}}));
+    append_event(out, "message_delta",
+                 dump({{"delta", ending_json(usage)}, {"usage", message_usage(usage)}}));
     append_event(out, "message_stop", "{}");
   }
 
   void stream_error(const ApiError& error, std::string& out) override {
-    append_event(out, "error", dump({{"error", error_json(error)}}));
+    append_event(out, "error", dump({{"error", anthropic_error_json(error)}}));
   }
 
   HttpResponse whole(const Usage& usage) override {
@@ -133,9 +133,10 @@ class MessagesWriter : public BlockWriter {
   }
 
   Json message_json(const Usage& usage) const {
-    return {{"id", random_id("msg_")},  {"type", "message"},         {"role", "assistant"},
-            {"model", model_},          {"content", Json::array()},  {"stop_reason", nullptr},
-            {"stop_sequence", nullptr}, {"usage", usage_json(usage)}};
+    return {{"id", random_id("msg_")},  {"type", "message"},
+            {"role", "assistant"},      {"model", model_},
+            {"content", Json::array()}, {"stop_reason", nullptr},
+            {"stop_sequence", nullptr}, {"usage", message_usage(usage)}};
   }
 
   Json ending_json(const Usage& usage) const {
@@ -161,7 +162,7 @@ std::unique_ptr<ReplyWriter> make_messages_writer(const ServedModel& served, con
 }
 
 HttpResponse anthropic_error(const ApiError& error) {
-  return error_response(error.status, dump({{"type", "error"}, {"error", error_json(error)}}));
+  return error_response(error.status, dump({{"type", "error"}, {"error", anthropic_error_json(error)}}));
 }
 
 HttpResponse anthropic_model(const ServedModel& served, int64_t created, bool as_list) {

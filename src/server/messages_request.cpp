@@ -1,5 +1,6 @@
 #include "server/messages_request.hpp"
 
+#include <algorithm>
 #include <climits>
 
 #include "server/base64.hpp"
@@ -108,19 +109,21 @@ void read_messages(const Field& messages, Conversation& conversation) {
 }
 
 void read_context_edits(Field management, Conversation& conversation) {
+  int turns = INT_MAX;
   for (Field edit : management.take("edits").items()) {
     edit.take("type").one_of({"clear_thinking_20251015"});
     const Field keep = edit.take("keep");
     edit.refuse_unread();
     if (!keep) {
-      conversation.keep_reasoning(1);
+      turns = 1;
     } else if (keep.is_string()) {
       keep.one_of({"all"});
     } else if (keep["type"].one_of({"all", "thinking_turns"}) != "all") {
-      conversation.keep_reasoning(keep["value"].integer(1, INT_MAX));
+      turns = std::min(turns, keep["value"].integer(1, INT_MAX));
     }
   }
   management.refuse_unread();
+  conversation.keep_reasoning(turns);
 }
 
 Tool read_tool(Field field) {

@@ -20,6 +20,7 @@ void note_images(const Field& messages, ChatInput& chat) {
       if (type == "image") chat.has_images = true;  // This spelling takes only data URIs.
       if (type != "image_url") continue;
       const Field image = part["image_url"];
+      if (image.is_object()) check_detail(image["detail"]);
       chat.note_image(image.is_string() ? image : image["url"]);
     }
   }

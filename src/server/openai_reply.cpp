@@ -1,6 +1,6 @@
 #include "server/openai_reply.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <ctime>
 #include <nlohmann/json.hpp>
@@ -35,6 +35,10 @@ Json usage_json(const Usage& usage) {
   result["prompt_tokens_details"]["cached_tokens"] = usage.cached_tokens;
   result["completion_tokens_details"]["reasoning_tokens"] = usage.reasoning_tokens;
   return result;
+}
+
+Json ids_json(const std::vector<Token>& tokens) {
+  return verbatim(fmt::format("[{}]", fmt::join(tokens, ",")));
 }
 
 /// JSON has no infinity. OpenAI writes this for a token that cannot occur.
@@ -79,6 +83,10 @@ class OpenAiWriter : public ReplyWriter {
                      {"created", std::time(nullptr)},
                      {"model", served.name}});
     opening_.back() = ',';
+    if (!style_.lists_ids && !style_.continuous_usage) return;
+    for (const Prompt& prompt : request.prompts) prompts_.push_back(tokens_of(prompt, served.model));
+    if (style_.lists_ids && style_.chat)
+      first_members_ = fmt::format(R"("prompt_token_ids":{},)", dump(ids_json(prompts_[0])));
   }
 
   void take(size_t index, Event event, std::string& out) override {
@@ -88,12 +96,15 @@ class OpenAiWriter : public ReplyWriter {
       std::move(event.tokens.begin(), event.tokens.end(), std::back_inserter(choice.prompt));
       return;
     }
-    if (!stream_) return choice.whole.add(std::move(event));
     const auto send = [&](const Piece& piece) {
       append_event(out, envelope(dump(choice_json(index, piece)), usage_so_far(index)));
     };
     // The role waits for the first token, as clients time the first chunk.
-    if (style_.chat && !choice.begun) send({});
+    if (stream_ && style_.chat && !choice.begun) send({});
+    if (style_.lists_ids) {
+      for (const ScoredToken& scored : event.tokens) choice.unsent_ids.push_back(scored.token);
+    }
+    if (!stream_) return choice.whole.add(std::move(event));
     choice.generated += static_cast<int>(event.tokens.size());
     // Some clients take any content, even an empty one, for the end of the reasoning.
     const bool says_nothing = event.kind == Event::Kind::text && event.text.empty();
@@ -130,18 +141,24 @@ class OpenAiWriter : public ReplyWriter {
     int generated = 0;  // Tokens streamed.
     CharacterCounter characters;
     std::vector<ScoredToken> prompt;
+    std::vector<Token> unsent_ids;
     Piece whole;  // Unless it is streamed.
+  };
+
+  /// The logprobs of a plain completion.
+  struct Columns {
+    JsonList tokens, logprobs, tops, offsets;
   };
 
   std::string usage_so_far(size_t index) const {
     if (!style_.continuous_usage) return style_.include_usage ? "null" : "";
-    return dump(token_counts(style_.prompt_sizes[index / samples_], choices_[index].generated));
+    return dump(token_counts(static_cast<int>(prompts_[index / samples_].size()), choices_[index].generated));
   }
 
   /// Joins JSON texts, so that what all chunks share is written once. An empty `usage` is left out.
-  std::string envelope(std::string_view choices, std::string_view usage) const {
-    return fmt::format(R"({}"choices":[{}]{}{}}})", opening_, choices, usage.empty() ? "" : R"(,"usage":)",
-                       usage);
+  std::string envelope(std::string_view choices, std::string_view usage) {
+    return fmt::format(R"({}{}"choices":[{}]{}{}}})", opening_, std::exchange(first_members_, {}), choices,
+                       usage.empty() ? "" : R"(,"usage":)", usage);
   }
 
   Json choice_json(size_t index, const Piece& piece) {
@@ -157,6 +174,10 @@ class OpenAiWriter : public ReplyWriter {
           first && !style_.echoes.empty() ? &style_.echoes[index / samples_] : nullptr;
       result["text"] = echo != nullptr ? echo->text + piece.text : piece.text;
       result["logprobs"] = style_.logprobs ? completion_logprobs(choice, echo, piece.tokens) : Json();
+    }
+    if (style_.lists_ids) {
+      if (first && !style_.chat) result["prompt_token_ids"] = ids_json(prompts_[index / samples_]);
+      result["token_ids"] = ids_json(std::exchange(choice.unsent_ids, {}));
     }
     Json& reason = result["finish_reason"];
     if (piece.finish_reason) reason = spelling_of(*piece.finish_reason);
@@ -192,19 +213,19 @@ class OpenAiWriter : public ReplyWriter {
   }
 
   Json chat_logprobs(const std::vector<ScoredToken>& tokens) const {
-    Json rows = Json::array();
+    JsonList rows;
     for (const ScoredToken& scored : tokens) {
       Json row = chat_candidate(scored.token, scored.logprob);
       Json& top = row["top_logprobs"] = Json::array();
       for (const Candidate& candidate : scored.top)
         top.push_back(chat_candidate(candidate.token, candidate.logprob));
-      rows.push_back(std::move(row));
+      rows.add(row);
     }
-    return {{"content", std::move(rows)}, {"refusal", nullptr}};
+    return {{"content", std::move(rows).finish()}, {"refusal", nullptr}};
   }
 
-  /// Adds a token to the four columns. `scored` is null for a prompt's first token, which has no score.
-  void add_row(Json& columns, Token token, const ScoredToken* scored, size_t offset) const {
+  /// `scored` is null for a prompt's first token, which has no score.
+  void add_row(Columns& columns, Token token, const ScoredToken* scored, size_t offset) const {
     const std::string spelling = token_text_.spelling(token);
     Json top;
     if (scored != nullptr) {
@@ -212,17 +233,15 @@ class OpenAiWriter : public ReplyWriter {
         top.emplace(token_text_.spelling(candidate.token), bounded(candidate.logprob));
       top.emplace(spelling, bounded(scored->logprob));
     }
-    columns["tokens"].push_back(spelling);
-    columns["token_logprobs"].push_back(scored != nullptr ? Json(bounded(scored->logprob)) : Json());
-    columns["top_logprobs"].push_back(std::move(top));
-    columns["text_offset"].push_back(offset);
+    columns.tokens.add(spelling);
+    columns.logprobs.add(scored != nullptr ? Json(bounded(scored->logprob)) : Json());
+    columns.tops.add(top);
+    columns.offsets.add(offset);
   }
 
   Json completion_logprobs(Choice& choice, const ReplyStyle::Echo* echo,
                            const std::vector<ScoredToken>& tokens) const {
-    Json columns;
-    for (const char* name : {"tokens", "token_logprobs", "top_logprobs", "text_offset"})
-      columns[name] = Json::array();
+    Columns columns;
     if (echo != nullptr) {
       const std::vector<ScoredToken> scores = std::move(choice.prompt);
       std::vector<std::string> bytes;
@@ -238,7 +257,10 @@ class OpenAiWriter : public ReplyWriter {
       add_row(columns, scored.token, &scored, choice.characters.count());
       choice.characters.add(token_text_.bytes_in_reply(scored.token));
     }
-    return columns;
+    return {{"tokens", std::move(columns.tokens).finish()},
+            {"token_logprobs", std::move(columns.logprobs).finish()},
+            {"top_logprobs", std::move(columns.tops).finish()},
+            {"text_offset", std::move(columns.offsets).finish()}};
   }
 
   ReplyStyle style_;
@@ -246,7 +268,9 @@ class OpenAiWriter : public ReplyWriter {
   size_t samples_;
   bool stream_;
   std::vector<Choice> choices_;
-  std::string opening_;  // The envelope up to its choices.
+  std::vector<std::vector<Token>> prompts_;  // If the reply shows or counts them.
+  std::string opening_;                      // What every envelope begins with.
+  std::string first_members_;                // What only the first one has.
 };
 
 }  // namespace
@@ -272,13 +296,20 @@ HttpResponse openai_model(const ServedModel& served, int64_t created, bool as_li
 HttpResponse tokenize_response(const ServedModel& served, const TokenizeRequest& request) {
   Json body = {{"count", request.tokens.size()},
                {"max_model_len", served.model.context_tokens()},
-               {"tokens", request.tokens}};
+               {"tokens", ids_json(request.tokens)}};
   if (request.with_spellings) {
     const TokenText token_text(served, /*as_ids=*/false);
-    Json& spellings = body["token_strs"] = Json::array();
-    for (const Token token : request.tokens) spellings.push_back(token_text.spelling(token));
+    JsonList spellings;
+    for (const Token token : request.tokens) spellings.add(token_text.spelling(token));
+    body["token_strs"] = std::move(spellings).finish();
   }
   return {.body = dump(body)};
+}
+
+HttpResponse render_response(const Model& model, const std::vector<Prompt>& prompts) {
+  Json all = Json::array();
+  for (const Prompt& prompt : prompts) all.push_back({{"token_ids", ids_json(tokens_of(prompt, model))}});
+  return {.body = dump(std::holds_alternative<Chat>(prompts[0]) ? all[0] : all)};
 }
 
 HttpResponse detokenize_response(const std::string& text) {

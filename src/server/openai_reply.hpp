@@ -18,6 +18,8 @@ HttpResponse openai_error(const ApiError& error);
 /// `created` is in seconds since 1970.
 HttpResponse openai_model(const ServedModel& served, int64_t created, bool as_list);
 HttpResponse tokenize_response(const ServedModel& served, const TokenizeRequest& request);
+/// The tokens of each prompt. A chat's are not put in an array.
+HttpResponse render_response(const Model& model, const std::vector<Prompt>& prompts);
 HttpResponse detokenize_response(const std::string& text);
 
 }  // namespace ingot::server

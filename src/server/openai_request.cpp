@@ -55,9 +55,13 @@ constexpr auto neutral = std::to_array<std::pair<const char*, std::string_view>>
     {"include_stop_str_in_output", "false"},
     {"skip_special_tokens", "true"},
     {"spaces_between_special_tokens", "true"},
-    {"return_token_ids", "false"},
     {"documents", "[]"},
     {"early_stopping", "false"},
+    // Routers add these.
+    {"no_stop_trim", "false"},
+    {"return_hidden_states", "false"},
+    {"separate_reasoning", "true"},
+    {"stream_reasoning", "true"},
     // Chat front ends send these to any local server.
     {"mirostat", "0"},
     {"mirostat_mode", "0"},
@@ -103,6 +107,7 @@ OpenAiRequest read_generation(Field& body) {
   }
   request.completion.stream = body.take("stream").flag();
   request.style.tokens_as_ids = body.take("return_tokens_as_token_ids").flag();
+  request.style.lists_ids = body.take("return_token_ids").flag();
   if (Field stream_options = body.take("stream_options")) {
     request.style.include_usage = stream_options.take("include_usage").flag();
     stream_options.take("include_obfuscation");
@@ -171,7 +176,6 @@ OpenAiRequest read_completion_request(std::string_view json, const ServedModel& 
       request.style.echoes.push_back({text != nullptr ? *text : "", tokens, decodes});
       if (decodes) request.style.echoes.back().text = served.model.tokenizer().decode(tokens);
     }
-    if (request.style.continuous_usage) request.style.prompt_sizes.push_back(static_cast<int>(tokens.size()));
     request.completion.prompts.emplace_back(std::move(tokens));
   }
   return request;
@@ -188,6 +192,7 @@ TokenizeRequest read_tokenize_request(std::string_view json, const Model& model)
         model.tokenizer().encode(body.take("prompt").string(), body.take("add_special_tokens").flag(true));
     body.skip({"add_generation_prompt", "continue_final_message"});  // They concern only chats.
   }
+  body.take("return_token_ids").allow_only("false");
   check_the_rest(body);
   return request;
 }

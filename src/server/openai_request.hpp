@@ -24,10 +24,10 @@ struct ReplyStyle {
   bool reasoning = true;
   bool logprobs = false;
   bool tokens_as_ids = false;
+  bool lists_ids = false;
   bool include_usage = false;
   bool continuous_usage = false;
-  std::vector<Echo> echoes;       // One a prompt, or none.
-  std::vector<int> prompt_sizes;  // One a prompt, with `continuous_usage`.
+  std::vector<Echo> echoes;  // One a prompt, or none.
 };
 
 struct OpenAiRequest {

@@ -38,7 +38,7 @@ constexpr Wording summary{"rs",           "reasoning", "reasoning_summary_text",
 constexpr Wording function_call{"fc", "function_call", "function_call_arguments", "arguments"};
 constexpr Wording custom_call{"ctc", "custom_tool_call", "custom_tool_call_input", "input"};
 
-Json usage_json(const Usage& usage) {
+Json response_usage(const Usage& usage) {
   return {{"input_tokens", usage.prompt_tokens},
           {"input_tokens_details", {{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", 0}}},
           {"output_tokens", usage.generated_tokens},
@@ -66,8 +66,8 @@ class ResponsesWriter : public BlockWriter {
   ResponsesWriter(const std::string& model, ResponseStyle style, bool stream)
       : BlockWriter(stream), style_(std::move(style)) {
     response_ = {{"id", "resp_" + id_}, {"created_at", std::time(nullptr)}, {"model", model}};
-    response_.update(parse_json(defaults));
-    for (const auto& [name, json] : std::exchange(style_.echoed, {})) response_[name] = parse_json(json);
+    response_.update(*parse_json(defaults));
+    for (const auto& [name, json] : std::exchange(style_.echoed, {})) response_[name] = verbatim(json);
   }
 
   void stream_start(std::string& out) override {
@@ -191,7 +191,7 @@ class ResponsesWriter : public BlockWriter {
     end(status);
     if (cut) response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
     if (!cut) response_["completed_at"] = std::time(nullptr);
-    response_["usage"] = usage_json(usage);
+    response_["usage"] = response_usage(usage);
     return status;
   }
 

@@ -66,6 +66,7 @@ class Reader {
         state.refuse("is not supported: the server stores nothing, so send the whole conversation",
                      "unsupported_parameter");
     }
+    body_.take("priority").allow_only("0");
     body_.take("background").allow_only("false");
     body_.take("truncation").allow_only(R"("disabled")");
     body_.take("context_management").allow_only("[]");
@@ -203,6 +204,7 @@ class Reader {
         conversation_.add_text(part[type == "refusal" ? "refusal" : "text"].string());
       } else {
         part["file_id"].allow_only("null");
+        check_detail(part["detail"]);
         conversation_.add_image(part["image_url"]);
       }
     }

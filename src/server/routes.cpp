@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -41,7 +42,18 @@ ChatInput thinking_if_able(ChatInput input, const Model& model) {
   return input;
 }
 
+ImagePolicy within(std::chrono::seconds timeout, ImagePolicy images) {
+  images.timeout = std::min(images.timeout, timeout);
+  return images;
+}
+
 }  // namespace
+
+Routes::Routes(ServedModel served, Access access, ImagePolicy images, std::chrono::seconds timeout)
+    : served_(std::move(served)),
+      access_(std::move(access)),
+      slow_work_(within(timeout, std::move(images))),
+      timeout_(timeout) {}
 
 const Routes::Route* Routes::find_route(std::string_view path) {
   static constexpr auto routes = std::to_array<Route>({
@@ -50,6 +62,9 @@ const Routes::Route* Routes::find_route(std::string_view path) {
       {"POST", "/v1/responses", &Routes::responses},
       {"POST", "/v1/messages", &Routes::messages},
       {"POST", "/v1/messages/count_tokens", &Routes::count_tokens},
+      {"POST", "/v1/chat/completions/render", &Routes::render_chat},
+      {"POST", "/v1/completions/render", &Routes::render_completion},
+      {"POST", "/v1/responses/render", &Routes::render_response_input},
       {"GET", "/v1/models", &Routes::list_models},
       {"GET", model_path, &Routes::show_model},
       {"POST", "/tokenize", &Routes::tokenize},
@@ -100,7 +115,9 @@ void Routes::add_headers(const HttpRequest& request, HttpHeaders& headers) {
 }
 
 void Routes::record(const HttpRequest& request, int status, double seconds) {
-  if (status == 200 && (request.path == "/health" || request.path == "/metrics")) return;
+  const bool is_probe =
+      request.path == "/health" || request.path == "/metrics" || request.path.ends_with("/render");
+  if (status == 200 && is_probe) return;
   metrics_.count_response(status);
   log_info(fmt::format("{} {:.0f} ms {} {}", status, seconds * 1000, request.method, request.path));
 }
@@ -114,14 +131,12 @@ HttpResponse Routes::with_chat(const HttpRequest& request, ChatInput input, cons
   auto work = [input = std::move(input), use = std::move(use)](const std::vector<std::string>& files) {
     return use(input.make_chat(files));
   };
-  return slow_work_.defer(std::move(urls), std::move(work), error_shape(request));
+  return slow_work_.defer(std::move(urls), request.held, std::move(work), error_shape(request));
 }
 
 HttpResponse Routes::chat(const HttpRequest& request) {
   const auto read = std::make_shared<OpenAiRequest>(read_chat_request(request.body));
   return with_chat(request, std::move(read->chat), read->completion.options, [this, read](const Chat& chat) {
-    if (read->style.continuous_usage)
-      read->style.prompt_sizes = {static_cast<int>(served_.model.encode(chat).size())};
     read->completion.prompts = {chat};
     return start(std::move(*read));
   });
@@ -131,7 +146,8 @@ HttpResponse Routes::complete(const HttpRequest& request) {
   const auto read = std::make_shared<OpenAiRequest>(read_completion_request(request.body, served_));
   if (!read->completion.options.json_schema) return start(std::move(*read));
   return slow_work_.defer(
-      {}, [this, read](const auto& /*files*/) { return start(std::move(*read)); }, openai_error);
+      {}, request.held, [this, read](const auto& /*files*/) { return start(std::move(*read)); },
+      openai_error);
 }
 
 HttpResponse Routes::messages(const HttpRequest& request) {
@@ -139,8 +155,7 @@ HttpResponse Routes::messages(const HttpRequest& request) {
   return with_chat(request, thinking_if_able(std::move(read->chat), served_.model), read->completion.options,
                    [this, read](const Chat& chat) {
                      read->completion.prompts = {chat};
-                     return start_completion(served_.model, read->completion,
-                                             make_messages_writer(served_, *read), metrics_);
+                     return start(read->completion, make_messages_writer(served_, *read));
                    });
 }
 
@@ -152,18 +167,39 @@ HttpResponse Routes::count_tokens(const HttpRequest& request) {
 
 HttpResponse Routes::responses(const HttpRequest& request) {
   const auto read = std::make_shared<ResponsesRequest>(read_responses_request(request.body));
+  if (!served_.model.can_reason()) read->style.echoed.erase("reasoning");
   return with_chat(request, thinking_if_able(std::move(read->chat), served_.model), read->completion.options,
                    [this, read](const Chat& chat) {
                      read->completion.prompts = {chat};
                      auto writer =
                          make_responses_writer(served_.name, std::move(read->style), read->completion.stream);
-                     return start_completion(served_.model, read->completion, std::move(writer), metrics_);
+                     return start(read->completion, std::move(writer));
                    });
 }
 
 HttpResponse Routes::start(OpenAiRequest request) {
-  auto writer = make_openai_writer(served_, std::move(request.style), request.completion);
-  return start_completion(served_.model, request.completion, std::move(writer), metrics_);
+  return start(request.completion, make_openai_writer(served_, std::move(request.style), request.completion));
+}
+
+HttpResponse Routes::start(const CompletionRequest& request, std::unique_ptr<ReplyWriter> writer) {
+  return start_completion(served_.model, request, std::move(writer), metrics_, timeout_);
+}
+
+HttpResponse Routes::render(const HttpRequest& request, ChatInput input) {
+  return with_chat(request, std::move(input), GenerateOptions(),
+                   [this](const Chat& chat) { return render_response(served_.model, {chat}); });
+}
+
+HttpResponse Routes::render_chat(const HttpRequest& request) {
+  return render(request, read_chat_request(request.body).chat);
+}
+
+HttpResponse Routes::render_completion(const HttpRequest& request) {
+  return render_response(served_.model, read_completion_request(request.body, served_).completion.prompts);
+}
+
+HttpResponse Routes::render_response_input(const HttpRequest& request) {
+  return render(request, thinking_if_able(read_responses_request(request.body).chat, served_.model));
 }
 
 HttpResponse Routes::describe_model(const HttpRequest& request, bool as_list) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <ctime>
 #include <functional>
@@ -16,8 +17,8 @@ namespace ingot::server {
 /// The routes that serve one model.
 class Routes : public HttpHandler {
  public:
-  Routes(ServedModel served, Access access, ImagePolicy images = {})
-      : served_(std::move(served)), access_(std::move(access)), slow_work_(std::move(images)) {}
+  /// Neither a host of images nor the reader of a stream gets longer than `timeout`.
+  Routes(ServedModel served, Access access, ImagePolicy images, std::chrono::seconds timeout);
 
   std::optional<HttpResponse> screen(const HttpRequest& request) override;
   HttpResponse handle(const HttpRequest& request) override;
@@ -39,6 +40,9 @@ class Routes : public HttpHandler {
   HttpResponse messages(const HttpRequest& request);
   HttpResponse count_tokens(const HttpRequest& request);
   HttpResponse responses(const HttpRequest& request);
+  HttpResponse render_chat(const HttpRequest& request);
+  HttpResponse render_completion(const HttpRequest& request);
+  HttpResponse render_response_input(const HttpRequest& request);
   HttpResponse list_models(const HttpRequest& request);
   HttpResponse show_model(const HttpRequest& request);
   HttpResponse tokenize(const HttpRequest& request);
@@ -51,11 +55,14 @@ class Routes : public HttpHandler {
   HttpResponse with_chat(const HttpRequest& request, ChatInput input, const GenerateOptions& options,
                          std::function<HttpResponse(const Chat&)> use);
   HttpResponse start(OpenAiRequest request);
+  HttpResponse start(const CompletionRequest& request, std::unique_ptr<ReplyWriter> writer);
+  HttpResponse render(const HttpRequest& request, ChatInput input);
   HttpResponse describe_model(const HttpRequest& request, bool as_list) const;
 
   ServedModel served_;
   Access access_;
   SlowWork slow_work_;
+  std::chrono::seconds timeout_;
   Metrics metrics_;
   int64_t created_ = std::time(nullptr);
 };

@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <optional>
+#include <exception>
+#include <utility>
 
 namespace ingot::server {
 namespace {
@@ -16,10 +17,10 @@ struct Fetch {
   std::function<void()> wake;
   bool over = false;
   std::vector<std::string> files;
-  std::optional<ApiError> error;
+  std::exception_ptr error;
 
   /// The first call counts.
-  void end(std::vector<std::string> fetched, std::optional<ApiError> failure) {
+  void end(std::vector<std::string> fetched, std::exception_ptr failure) {
     const std::lock_guard lock(mutex);
     if (over) return;
     over = true;
@@ -42,7 +43,7 @@ class SlowTask : public HttpTask {
 
   bool streams() const override { return false; }
   bool is_slow() const override { return true; }
-  void interrupt() override { fetch_->end({}, shutdown_error()); }
+  void interrupt() override { fetch_->end({}, std::make_exception_ptr(Refusal(shutdown_error()))); }
 
   void on_ready(const std::function<void()>& wake) override {
     const std::lock_guard lock(fetch_->mutex);
@@ -57,7 +58,8 @@ class SlowTask : public HttpTask {
 
   HttpResponse result() override {
     try {
-      return fetch_->error ? refuse_(*fetch_->error) : work_(fetch_->files);
+      if (fetch_->error) std::rethrow_exception(fetch_->error);
+      return work_(fetch_->files);
     } catch (const std::exception& exception) {
       return refuse_(describe(exception));
     }
@@ -71,12 +73,12 @@ class SlowTask : public HttpTask {
 
 }  // namespace
 
-HttpResponse SlowWork::defer(std::vector<std::string> urls, Work work, Refuse refuse) {
+HttpResponse SlowWork::defer(std::vector<std::string> urls, const HeldBytes& held, Work work, Refuse refuse) {
   for (const std::string& url : urls) policy_.check(url);
   const auto fetch = std::make_shared<Fetch>();
   HttpResponse response{.task = std::make_shared<SlowTask>(fetch, std::move(work), refuse)};
   if (urls.empty()) {
-    fetch->end({}, std::nullopt);
+    fetch->end({}, nullptr);
     return response;
   }
   const std::lock_guard lock(mutex_);
@@ -89,17 +91,22 @@ HttpResponse SlowWork::defer(std::vector<std::string> urls, Work work, Refuse re
          fmt::format("the server is at its limit of {} requests that fetch images", max_fetching_requests),
          "queue_full"});
   }
-  fetches_.push_back(std::async(std::launch::async, [this, weak = std::weak_ptr(fetch),
-                                                     cancel = fetch->cancel, urls = std::move(urls)] {
+  // The list grows first, as dropping a future would wait for its thread.
+  std::list<std::future<void>> added(1);
+  added.back() = std::async(std::launch::async, [this, weak = std::weak_ptr(fetch), held = held,
+                                                 cancel = fetch->cancel, urls = std::move(urls)]() mutable {
+    // The future keeps this function until the next fetch, so it must be left holding nothing.
+    const HeldBytes share = std::move(held);
     std::vector<std::string> files;
-    std::optional<ApiError> error;
+    std::exception_ptr error;
     try {
-      files = download_images(urls, policy_, cancel);
-    } catch (const std::exception& exception) {
-      error = describe(exception);
+      files = download_images(std::exchange(urls, {}), policy_, share, cancel);
+    } catch (const std::exception&) {
+      error = std::current_exception();
     }
     if (const auto waiting = weak.lock()) waiting->end(std::move(files), std::move(error));
-  }));
+  });
+  fetches_.splice(fetches_.end(), added);
   return response;
 }
 

@@ -24,7 +24,7 @@ class SlowWork {
   explicit SlowWork(ImagePolicy policy) : policy_(std::move(policy)) {}
 
   /// A response whose task fetches `urls` on a thread of its own, and then has the transport run `work`.
-  HttpResponse defer(std::vector<std::string> urls, Work work, Refuse refuse);
+  HttpResponse defer(std::vector<std::string> urls, const HeldBytes& held, Work work, Refuse refuse);
 
  private:
   ImagePolicy policy_;

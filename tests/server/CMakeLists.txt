@@ -1,1 +1,1 @@
-ingot_tests(server ingot_server ingot_engine)
+ingot_tests(server ingot_server ingot_engine failing_new)

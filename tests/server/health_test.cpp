@@ -52,7 +52,7 @@ bool has(const std::string& text, std::string_view part) {
 
 TEST(Health, AnEngineFailureReachesTheProbeAndEveryClient) {
   std::atomic<bool> now = false;
-  Routes routes({load_broken(now), "tiny"}, {});
+  Routes routes({load_broken(now), "tiny"}, {}, {}, std::chrono::hours(1));
   const auto ask = [&](const char* path, const char* body = "") {
     HttpRequest request;
     request.path = path;

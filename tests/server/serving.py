@@ -75,13 +75,15 @@ def read_to_end(sock):
 
 
 class Server:
-    def __init__(self, model, *options, env=None):
+    def __init__(self, model, *options, env=None, **popen):
         self.folder = tempfile.TemporaryDirectory()
         self.log_file = Path(self.folder.name) / "log"
         command = [INGOT, "serve", str(model), "--device", "cpu", "--port", "0", *options]
-        environment = {k: v for k, v in os.environ.items() if k != "INGOT_API_KEY"} | (env or {})
+        not_inherited = ("INGOT_API_KEY", "NOTIFY_SOCKET", "WATCHDOG_USEC")
+        environment = {k: v for k, v in os.environ.items() if k not in not_inherited} | (env or {})
         with self.log_file.open("wb") as log:
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log, env=environment)
+            popen = {"stdin": subprocess.DEVNULL, "stderr": log, "env": environment} | popen
+            self.process = subprocess.Popen(command, **popen)
 
     def __enter__(self):
         def listening():

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from serving import FIXTURES, HELLO, Server, prompt_of
+from scripted import prompt_in
+from serving import FIXTURES, GREEDY, HELLO, Server, prompt_of
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 AS_IDS = {"return_tokens_as_token_ids": True}
@@ -61,6 +62,36 @@ def test_every_chunk_can_report_usage(server, path, body):
     counts = [chunk["usage"]["completion_tokens"] for chunk in chunks]
     assert counts == sorted(counts) and set(counts) >= {1, 2, 3, 4}
     assert chunks[-1]["usage"].items() < last["usage"].items()
+
+
+@pytest.mark.parametrize(
+    ("path", "body"), [(CHAT, {"messages": HELLO}), (COMPLETIONS, {"prompt": "the cat"})]
+)
+def test_a_reply_can_list_its_token_ids(server, path, body):
+    prompt = server.json("/tokenize", body)["tokens"]
+    generated = ids_of(server.choice(prompt, max_tokens=30, logprobs=0, **AS_IDS))
+    body = body | {"max_tokens": 30, "return_token_ids": True, **GREEDY}
+    for chunks in ([server.json(path, body)], server.stream(path, **body)):
+        choices = [chunk["choices"][0] for chunk in chunks]
+        assert [token for choice in choices for token in choice["token_ids"]] == generated
+        first, *rest = (place.get("prompt_token_ids") for place in (chunks if path == CHAT else choices))
+        assert first == prompt and not any(rest)
+
+
+def test_a_request_can_be_rendered_without_generating(server):
+    tool = {"name": "look", "description": "Looks.", "parameters": {"type": "object"}}
+    chat = {"messages": HELLO, "tools": [{"type": "function", "function": tool}], "max_tokens": 1}
+    expected = {"token_ids": server.chat(**chat, return_token_ids=True)["prompt_token_ids"]}
+    steps = server.metric("steps_total")
+    assert server.json(f"{CHAT}/render", chat | {"stream": True}) == expected
+    items = {"input": HELLO, "tools": [{"type": "function", **tool}], "priority": 0}
+    assert server.json("/v1/responses/render", items) == expected
+    assert server.json(f"{COMPLETIONS}/render", {"prompt": ["the cat", [4, 5]]}) == [
+        {"token_ids": server.json("/tokenize", {"prompt": "the cat"})["tokens"]},
+        {"token_ids": [4, 5]},
+    ]
+    assert server.metric("steps_total") == steps
+    assert server.error(f"{CHAT}/render", chat | {"mirostat": 2})["param"] == "mirostat"
 
 
 def test_the_generation_prompt_can_be_left_out(server):
@@ -137,6 +168,7 @@ def test_harmless_options_are_accepted(server):
     harmless = {"user": "u", "metadata": {}, "store": False, "tools": [], "tool_choice": "auto", "stop": ""}
     neutral = {"response_format": {"type": "text"}, "best_of": 1, "seed": None, "unheard_of": None, "n": 1.0}
     neutral |= {"mirostat": 0, "mirostat_tau": 5, "repeat_penalty": 1.0, "top_a": 0, "logit_bias": []}
+    neutral |= {"no_stop_trim": False, "return_hidden_states": False, "separate_reasoning": True}
     assert server.chat(max_tokens=4, **harmless, **neutral)["choices"] == server.chat(max_tokens=4)["choices"]
 
 
@@ -184,7 +216,16 @@ def test_an_option_is_refused_by_name(server, path, options):
 
 @pytest.mark.parametrize(
     "body",
-    [b"", b"{", b"[]", b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}', b'{"n": 1e999}', b"[" * 9999],
+    [
+        b"",
+        b"{",
+        b"[]",
+        b'{"prompt": "\xff"}',
+        b'{"prompt": "\\ud800"}',
+        b'{"n": 1e999}',
+        b"[" * 9999,
+        b"{}\0{",
+    ],
     ids=len,
 )
 def test_bad_json(server, body):
@@ -199,6 +240,32 @@ def test_json_may_nest_up_to_the_limit_and_have_many_keys(server):
     for path in (CHAT, "/v1/messages", "/v1/responses"):
         assert "limit of 100 levels" in server.json(path, nested(101), 400)["error"]["message"]
     assert server.json("/tokenize", {"prompt": "a"} | dict.fromkeys(map(str, range(300_000))))["count"]
+
+
+def test_the_limit_on_values(server):
+    def with_values(count):
+        return b'{"prompt": "a", "metadata": [0' + b",0" * (count - 6) + b"]}"
+
+    assert server.json("/tokenize", with_values(4_000_000))["count"]
+    assert "limit of 4000000 JSON values" in server.error("/tokenize", with_values(4_000_001))["message"]
+
+
+def test_a_refusal_does_not_repeat_a_long_name(server):
+    assert len(json.dumps(server.error("/tokenize", {"prompt": "a", "x" + "é" * 100_000: 1}))) < 1000
+
+
+def test_large_integers_keep_their_digits(scripted):
+    large = 10**30 + 1
+    use = {"type": "tool_use", "id": "a", "name": "add", "input": {"x": -large}}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": "MIRROR"}
+    messages = [*HELLO, {"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+    tools = [{"name": "add", "input_schema": {"maximum": large}}]
+    prompt = prompt_in(scripted, "/v1/messages", {"messages": messages, "tools": tools})
+    assert f'"x": {-large}' in prompt and f'"maximum": {large}' in prompt
+    assert scripted.json("/v1/responses", {"input": "a", "metadata": {"x": large}})["metadata"] == {
+        "x": large
+    }
+    assert scripted.error(COMPLETIONS, {"prompt": "a", "seed": large})["param"] == "seed"
 
 
 def test_models_and_tokenizer_routes(server):

@@ -3,9 +3,10 @@
 import json
 import socket
 import subprocess
+import time
 
 import pytest
-from serving import ENDLESS, FIXTURES, INGOT, Server, read_response, read_to_end, wait_until
+from serving import ENDLESS, FIXTURES, INGOT, PATIENCE_SECONDS, Server, read_response, read_to_end, wait_until
 
 BODY = b'{"prompt": [1, 2], "max_tokens": 3, "ignore_eos": true}'
 STREAMED = BODY[:-1] + b', "stream": true}'
@@ -36,6 +37,18 @@ def test_pipelined_requests_are_answered_in_order(server):
         _, *responses = read_to_end(sock).split(b"HTTP/1.1 ")
     assert [response[:3] for response in responses] == [b"200", b"200", b"400"]
     assert responses[0].endswith(b"[DONE]\n\n\r\n0\r\n\r\n") and responses[1].endswith(b"\r\n\r\n")
+
+
+def test_a_client_that_pipelines_and_never_reads_is_not_read_either(server):
+    request = b"GET /metrics HTTP/1.1\r\n\r\n"
+    with server.socket() as sock:
+        sock.settimeout(1)
+        with pytest.raises(TimeoutError):
+            for _ in range(1000):  # Far more than the buffers of a socket hold.
+                sock.sendall(request * 10_000)
+        assert server.choice("the cat")["text"]
+        sock.settimeout(PATIENCE_SECONDS)
+        assert sock.recv(12) == b"HTTP/1.1 200"
 
 
 def test_a_request_may_come_in_chunks_and_byte_by_byte(server):
@@ -82,6 +95,15 @@ def test_the_transport_refuses_in_openais_shape(server, request_bytes, status):
         assert response.status == status and json.load(response)["error"]["message"]
 
 
+def test_headers_that_come_line_by_line_have_the_same_limit(server):
+    with server.socket() as sock:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for piece in [b"GET /health HTTP/1.1\r\nA", *[b": " + b"a" * 10_000 + b"\r\nA"] * 10, b": a\r\n\r\n"]:
+            sock.sendall(piece)
+            time.sleep(0.02)
+        assert read_response(sock).status == 431
+
+
 def test_a_client_that_sends_too_much_still_reads_why(server):
     assert "32" in server.error("/tokenize", b" " * (33 << 20), status=413)["message"]
 
@@ -97,11 +119,26 @@ def test_stalled_clients_are_dropped(long_context):
         wait_until(lambda: server.metric("requests_running") == 0)
 
 
+def test_a_reader_that_falls_behind_is_told_so(long_context):
+    body = ENDLESS | {"stream": True, "logprobs": 20, "echo": True, "prompt": [1] * 20, "n": 128}
+    with Server(long_context, "--timeout", "2", "--threads", "1") as server:
+        response, tail = server.request("/v1/completions", body), b""
+        while piece := response.read(100_000):
+            tail = tail[-300:] + piece
+            time.sleep(0.05)
+        assert b"slow_reader" in tail and tail.endswith(b"[DONE]\n\n")
+        wait_until(lambda: server.metric("requests_running") == 0)
+
+
 def test_the_limit_on_connections():
     with Server(FIXTURES / "llama", "--max-connections", "2") as server:
         with server.socket(), server.socket():
             assert "2 connections" in server.error("/health", status=503)["message"]
+            refused = [server.socket() for _ in range(3)]
+            assert all(read_response(sock).status == 503 for sock in refused)
         wait_until(lambda: server.request("/health").status == 200)
+        for sock in refused:
+            sock.close()
 
 
 @pytest.mark.parametrize(

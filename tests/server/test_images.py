@@ -3,6 +3,7 @@
 import base64
 import http.server
 import io
+import json
 import random
 import struct
 import subprocess
@@ -201,6 +202,18 @@ def test_a_bad_image_fails_alone(seeing, path):
         for url, word in bad.items():
             assert word in refusal(seeing, path, url)
     assert {neighbour.result() for neighbour in neighbours} == {answer(seeing, path, good)}
+
+
+@pytest.mark.parametrize("path", [CHAT, RESPONSES])
+def test_an_image_is_seen_in_full_or_not_at_all(seeing, path):
+    body = question(path, uri(picture(1)))
+
+    def with_detail(detail):
+        return json.dumps(body).replace('"auto"', f'"{detail}"').encode()
+
+    assert answer(seeing, path, with_detail("high")) == answer(seeing, path, body)
+    for detail in ("low", "some"):
+        assert seeing.error(path, with_detail(detail))["param"].endswith(".detail")
 
 
 @every_route
