@@ -14,7 +14,7 @@
 namespace ingot::cli {
 namespace {
 
-struct Arguments {
+struct BenchArguments {
   ModelArguments model;
   Sampling sampling;
   int prompt = 512;
@@ -44,7 +44,7 @@ class PromptMaker {
   std::mt19937 random_;
 };
 
-std::vector<Round> run_rounds(const Model& model, int vocabulary_size, const Arguments& arguments) {
+std::vector<Round> run_rounds(const Model& model, int vocabulary_size, const BenchArguments& arguments) {
   const int generate = std::max(arguments.generate, 1);
   if (int64_t{arguments.prompt} + generate > model.context_tokens()) {
     fail(ErrorCode::context_length_exceeded,
@@ -99,8 +99,8 @@ std::string describe_formats(const Inspection& model) {
   return formats;
 }
 
-void report(const Arguments& arguments, const std::string& device, const Inspection& model, double bandwidth,
-            const std::vector<Round>& rounds) {
+void report(const BenchArguments& arguments, const std::string& device, const Inspection& model,
+            double bandwidth, const std::vector<Round>& rounds) {
   const std::vector<double> prefills = column(rounds, &Round::prefill_tokens_per_second);
   const std::vector<double> decodes = column(rounds, &Round::decode_tokens_per_second);
   const double context_tokens = median(column(rounds, &Round::decode_context_tokens));
@@ -132,7 +132,7 @@ void report(const Arguments& arguments, const std::string& device, const Inspect
                            bandwidth / 1e9));
 }
 
-void bench(Arguments& arguments) {
+void bench(BenchArguments& arguments) {
   LoadOptions& load = arguments.model.load;
   load.max_running = load.max_waiting = arguments.streams;
   const Engine engine(arguments.model.engine);
@@ -147,7 +147,7 @@ void bench(Arguments& arguments) {
 }  // namespace
 
 Command bench_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<BenchArguments>();
   Command command{"bench", "Measure prefill and decode speed", {}, [arguments] { bench(*arguments); }};
   arguments->model.declare_plain(command);
   command.options.insert(

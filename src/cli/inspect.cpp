@@ -8,7 +8,7 @@
 namespace ingot::cli {
 namespace {
 
-struct Arguments {
+struct InspectArguments {
   ModelArguments model;
   bool json = false;
 };
@@ -90,7 +90,7 @@ std::string describe_model(const Inspection& model) {
   return rows + row("cache", cache);
 }
 
-void inspect(const Arguments& arguments) {
+void inspect(const InspectArguments& arguments) {
   const Engine engine(arguments.model.engine);
   const Inspection model = engine.inspect(arguments.model.locate(), arguments.model.load_options());
   if (arguments.json) {
@@ -108,7 +108,7 @@ void inspect(const Arguments& arguments) {
 }  // namespace
 
 Command inspect_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<InspectArguments>();
   Command command{
       "inspect", "Show a model's layers, formats, kernels and memory, without loading it", {}, [arguments] {
         inspect(*arguments);

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int default_window_tokens = 2048;
 
-struct Arguments {
+struct PerplexityArguments {
   ModelArguments model;
   std::string file;
   bool json = false;
@@ -70,7 +70,7 @@ Model open_for_one_window(ModelArguments arguments) {
   return arguments.load_on(engine, folder);
 }
 
-void measure(const Arguments& arguments) {
+void measure(const PerplexityArguments& arguments) {
   const int asked_window = arguments.model.load.context_tokens;
   if (asked_window == 1) fail(ErrorCode::invalid_argument, "--context must be at least 2 to score a token");
   const std::string text = arguments.file == "-" ? read_text_input() : read_text_file(arguments.file);
@@ -94,7 +94,7 @@ void measure(const Arguments& arguments) {
 }  // namespace
 
 Command perplexity_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<PerplexityArguments>();
   arguments->model.load.max_running = 1;
   Command command{"perplexity",
                   "Measure the perplexity of a text, in windows of --context tokens (default: 2048)",

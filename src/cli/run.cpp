@@ -15,7 +15,7 @@
 namespace ingot::cli {
 namespace {
 
-struct Arguments {
+struct RunArguments {
   ModelArguments model;
   std::optional<std::string> prompt;
   std::optional<std::string> system;
@@ -26,7 +26,7 @@ struct Arguments {
   GenerateOptions options;
 };
 
-Chat new_chat(const Arguments& arguments) {
+Chat new_chat(const RunArguments& arguments) {
   Chat chat;
   if (arguments.system) chat.add("system", *arguments.system);
   if (!arguments.reasoning_effort.empty()) chat.set_reasoning_effort(arguments.reasoning_effort);
@@ -92,7 +92,7 @@ void attach_image(const Model& model, const std::string& path, std::vector<Image
 }
 
 /// `images` go with the first message.
-void run_chat(const Arguments& arguments, std::vector<Image> images) {
+void run_chat(const RunArguments& arguments, std::vector<Image> images) {
   const Model model = arguments.model.open();
   write_diagnostic(
       "Ctrl-C stops a reply, /clear starts again, and Ctrl-D or /exit leaves.\n"
@@ -124,7 +124,7 @@ void run_chat(const Arguments& arguments, std::vector<Image> images) {
 }
 
 /// PROMPT, then what is piped in.
-std::string gather_prompt(const Arguments& arguments) {
+std::string gather_prompt(const RunArguments& arguments) {
   std::string prompt = arguments.prompt.value_or("");
   if (input_is_terminal()) return prompt;
   if (arguments.prompt && !wait_for_input(2000)) {
@@ -137,7 +137,7 @@ std::string gather_prompt(const Arguments& arguments) {
   return prompt + (prompt.empty() || piped.empty() ? "" : "\n\n") + piped;
 }
 
-void run_once(const Arguments& arguments, const std::vector<Image>& images) {
+void run_once(const RunArguments& arguments, const std::vector<Image>& images) {
   const std::string prompt = gather_prompt(arguments);
   if (prompt.empty() && images.empty())
     fail(ErrorCode::invalid_argument, "the prompt is empty: give PROMPT, or pipe in a text");
@@ -152,7 +152,7 @@ void run_once(const Arguments& arguments, const std::vector<Image>& images) {
   interrupt.check();
 }
 
-void run(Arguments& arguments) {
+void run(RunArguments& arguments) {
   const auto refuse_if_raw = [&](bool given, std::string_view option) {
     if (given && arguments.raw)
       fail(ErrorCode::invalid_argument, "{} needs the chat template, which --raw turns off", option);
@@ -172,7 +172,7 @@ void run(Arguments& arguments) {
 }  // namespace
 
 Command run_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RunArguments>();
   arguments->model.load.max_running = 1;
   GenerateOptions& options = arguments->options;
   const auto add_stop = [&options](const std::string& stop) { options.stop.push_back(stop); };
