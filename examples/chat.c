@@ -45,5 +45,5 @@ int main(int argc, char** argv) {
   ingot_generation_free(generation);
   ingot_chat_free(chat);
   ingot_model_free(model);
-  return 0;
+  return ferror(stdout) ? 1 : 0;
 }

@@ -21,6 +21,7 @@ int main(int argc, char** argv) try {
   const ingot::Reply second = model.generate(chat, options).collect();
   std::cout << second.text << '\n';
   std::cerr << second.usage.cached_tokens << " of " << second.usage.prompt_tokens << " tokens were cached\n";
+  return std::cout.flush() ? 0 : 1;
 } catch (const ingot::Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

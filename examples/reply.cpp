@@ -12,6 +12,7 @@ int main(int argc, char** argv) try {
   options.max_tokens = 200;
   const ingot::Reply reply = model.generate(ingot::Chat().add("user", argv[2]), options).collect();
   std::cout << reply.text << '\n';
+  return std::cout.flush() ? 0 : 1;
 } catch (const ingot::Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -18,6 +18,7 @@ int main(int argc, char** argv) try {
       token = branch.decode(token, {.sampling = {.temperature = 0}}).next.token;
     std::cout << candidate.logprob << '\t' << model.tokenizer().decode(branch.tokens()) << '\n';
   }
+  return std::cout.flush() ? 0 : 1;
 } catch (const ingot::Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

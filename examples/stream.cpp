@@ -36,6 +36,7 @@ int main(int argc, char** argv) try {
       std::cerr << event->usage.generated_tokens << " tokens" << (cancelled ? ", cancelled\n" : "\n");
     }
   }
+  return std::cout.flush() ? 0 : 1;
 } catch (const ingot::Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -38,6 +38,7 @@ int main(int argc, char** argv) try {
       chat.add_tool_result(call.id, run_tool(call));
     }
   }
+  return std::cout.flush() ? 0 : 1;
 } catch (const ingot::Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import resource
 import shutil
 import statistics
 
@@ -167,3 +168,35 @@ def test_text_that_is_not_utf8_is_refused():
 
 def test_a_closed_standard_output_is_an_error():
     assert "standard output" in error("tokenize", MODEL, preexec_fn=lambda: os.close(1))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--version"],
+        ["--help"],
+        ["help", "run"],
+        ["completion", "bash"],
+        ["run", MODEL, "Hi", "--max-tokens", 2],
+        ["run", MODEL, "Hi", "--max-tokens", 2, "--logprobs", 1],
+        ["inspect", MODEL],
+        ["inspect", MODEL, "--json"],
+        ["perplexity", MODEL, "-"],
+        ["prompt", MODEL, "--request", "-"],
+        ["tokenize", MODEL],
+    ],
+    ids=lambda arguments: " ".join(word for word in arguments if isinstance(word, str)),
+)
+def test_output_that_is_lost_fails_the_command(arguments, tmp_path):
+    request = json.dumps({"messages": [{"role": "user", "content": "Hi"}]}).encode()
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = ingot(*arguments, stdin=request, stdout=writer)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    with (tmp_path / "out").open("wb") as file:
+        assert "standard output" in error(*arguments, stdin=request, stdout=file, preexec_fn=fill_the_disk)

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 
 import pytest
@@ -82,14 +81,6 @@ def test_a_full_context_is_reported():
 def test_a_prompt_past_the_context_is_refused_with_both_sizes():
     line = error("run", MODEL, "--raw", "1" * 100, "--context", 64)
     assert "100 tokens" in line and "64" in line
-
-
-def test_a_reader_that_has_gone_ends_the_run_quietly():
-    reader, writer = os.pipe()
-    os.close(reader)
-    result = ingot("run", MODEL, "Hi", *always("x"), stdout=writer)
-    os.close(writer)
-    assert (result.returncode, result.stderr) == (141, b"")
 
 
 @pytest.fixture
