@@ -92,7 +92,8 @@ typedef struct ingot_event {
   int reasoning_tokens; /**< Of `generated_tokens`. */
 } ingot_event;
 
-/** Waits for the next event, which is valid until the next call. It is NULL after `INGOT_EVENT_FINISH`. */
+/** Waits for the next event, which is valid until the next call. It is NULL after `INGOT_EVENT_FINISH`. An
+ * error ends the reply, and later calls fail too. */
 ingot_error* ingot_generation_next(ingot_generation* generation, const ingot_event** event);
 /** Ends the reply within a step, with `INGOT_FINISH_CANCELLED`. Safe on any thread and in signal handlers. */
 void ingot_generation_cancel(const ingot_generation* generation);

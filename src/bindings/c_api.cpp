@@ -24,6 +24,7 @@ struct ingot_generation {
   ingot::Reply reply;  // as far as it has been read
   ingot::Event latest;
   ingot_event view{};  // of `latest`
+  bool lost_event = false;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -160,9 +161,16 @@ std::optional<ingot_event> view_of(const Event& event, const Reply& reply) {
 }
 
 const ingot_event* advance(ingot_generation& reader) {
+  if (reader.lost_event) throw std::bad_alloc();  // To go on would leave a gap in the reply.
   while (std::optional<Event> event = reader.generation.next()) {
     reader.latest = std::move(*event);
-    reader.reply.add(reader.latest);
+    try {
+      reader.reply.add(reader.latest);
+    } catch (const std::bad_alloc&) {
+      reader.lost_event = true;
+      reader.cancel.cancel();
+      throw;
+    }
     if (const std::optional<ingot_event> view = view_of(reader.latest, reader.reply)) {
       reader.view = *view;
       return &reader.view;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <tuple>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -15,7 +16,39 @@ using Json = nlohmann::json;
 template <class Enum>
 using Words = std::initializer_list<std::pair<std::string_view, Enum>>;
 
-constexpr int kMaxSchemaDepth = 512;
+// Arrays and objects stay text. A tree of `Json` would forget the order of a schema's properties, and its
+// destructor allocates, which ends the process when memory has run out.
+
+/// Without the spaces, or the byte order mark, around a value.
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n\xEF\xBB\xBF";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+/// The items of a valid array, or the keys and values of a valid object in turn.
+std::vector<std::string_view> split(std::string_view text) {
+  std::vector<std::string_view> parts;
+  for (size_t i = 1, start = 1, depth = 0; i < text.size(); ++i) {
+    if (depth == 0 && (text[i] == ',' || text[i] == ':' || i + 1 == text.size())) {
+      if (const auto part = trim(text.substr(start, i - start)); !part.empty()) parts.push_back(part);
+      start = i + 1;
+    } else if (text[i] == '"') {
+      for (++i; text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
+    } else if (text[i] == '[' || text[i] == '{') {
+      ++depth;
+    } else if (text[i] == ']' || text[i] == '}') {
+      --depth;
+    }
+  }
+  return parts;
+}
+
+/// A valid value, in which an array or an object is left empty.
+Json shallow(std::string_view text) {
+  if (text[0] == '[') return Json::value_t::array;
+  return text[0] == '{' ? Json(Json::value_t::object) : Json::parse(text);
+}
 
 void expect(bool holds, std::string_view expected, const Json& value) {
   if (holds) return;
@@ -57,24 +90,31 @@ void convert(const Json& value, std::filesystem::path& target) {
   target = text;
 }
 
-void convert(const Json& value, std::vector<std::string>& target) {
-  if (!value.is_array()) return convert(value, target.emplace_back());
-  for (const Json& item : value) convert(item, target.emplace_back());
-}
-
-void convert(const Json& value, std::map<Token, float>& target) {
-  expect(value.is_object(), "an object", value);
-  for (const auto& [key, bias] : value.get_ref<const Json::object_t&>()) {
-    Token token = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
-    expect(error == std::errc() && end == key.data() + key.size(), "keyed by token ids", key);
-    convert(bias, target[token]);
-  }
-}
-
 template <class Value>
 void convert(const Json& value, std::optional<Value>& target) {
   convert(value, target.emplace());
+}
+
+template <class Target>
+void read_value(std::string_view text, Target& target) {
+  convert(shallow(text), target);
+}
+
+void read_value(std::string_view text, std::vector<std::string>& target) {
+  if (text[0] != '[') return read_value(text, target.emplace_back());
+  for (const std::string_view item : split(text)) read_value(item, target.emplace_back());
+}
+
+void read_value(std::string_view text, std::map<Token, float>& target) {
+  expect(text[0] == '{', "an object", shallow(text));
+  const std::vector<std::string_view> parts = split(text);
+  for (size_t i = 0; i < parts.size(); i += 2) {
+    const auto key = shallow(parts[i]).get<std::string>();
+    Token token = 0;
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
+    expect(error == std::errc() && end == key.data() + key.size(), "keyed by token ids", key);
+    read_value(parts[i + 1], target[token]);
+  }
 }
 
 /// Hands out each option once, so that those left over are known to be unknown.
@@ -82,22 +122,25 @@ class Reader {
  public:
   explicit Reader(std::string_view text) {
     try {
-      unread_ = Json::parse(text);
+      std::ignore = Json::parse(text, [](auto&&...) { return false; });  // Checks it, and keeps nothing.
     } catch (const Json::exception& error) {
       const std::string_view message = error.what();
       // The message goes on to quote the input, which may not be UTF-8.
       const std::string_view reason = message.substr(0, message.find("; last read"));
       fail(ErrorCode::invalid_argument, "the options are not JSON: {}", reason.substr(reason.find(' ') + 1));
     }
-    if (!unread_.is_object()) fail(ErrorCode::invalid_argument, "the options must be a JSON object");
+    text = trim(text);
+    if (text[0] != '{') fail(ErrorCode::invalid_argument, "the options must be a JSON object");
+    const std::vector<std::string_view> parts = split(text);
+    for (size_t i = 0; i < parts.size(); i += 2) unread_[shallow(parts[i]).get<std::string>()] = parts[i + 1];
   }
 
-  /// Calls `use` with the value, if there is one.
-  void take(const char* name, const std::function<void(const Json&)>& use) {
+  /// Calls `use` with the text of the value, if there is one.
+  void take(const char* name, const std::function<void(std::string_view)>& use) {
     const auto found = unread_.find(name);
     if (found == unread_.end()) return;
     try {
-      if (!found->is_null()) use(*found);
+      if (found->second != "null") use(found->second);
     } catch (const Error& error) {
       fail(error.code(), "{} {}", name, error.what());
     }
@@ -106,12 +149,13 @@ class Reader {
 
   template <class Target>
   void read(const char* name, Target& target) {
-    take(name, [&](const Json& value) { convert(value, target); });
+    take(name, [&](std::string_view text) { read_value(text, target); });
   }
 
   template <class Enum>
   void read(const char* name, Enum& target, Words<Enum> words) {
-    take(name, [&](const Json& value) {
+    take(name, [&](std::string_view text) {
+      const Json value = shallow(text);
       std::string known;
       for (const auto& [word, meaning] : words) {
         known += fmt::format("{}\"{}\"", known.empty() ? "one of " : ", ", word);
@@ -126,23 +170,12 @@ class Reader {
   void refuse_the_rest() const {
     if (unread_.empty()) return;
     fail(ErrorCode::invalid_argument, "there is no option {:.60}",
-         Json(unread_.begin().key()).dump(-1, ' ', true));
+         Json(unread_.begin()->first).dump(-1, ' ', true));
   }
 
  private:
-  Json unread_;
+  std::map<std::string, std::string_view> unread_;
 };
-
-/// The order of a schema's properties is the order of the reply's, and `Json` forgets it.
-std::string schema_as_written(std::string_view options) {
-  using Ordered = nlohmann::ordered_json;
-  const auto keep = [](int depth, Ordered::parse_event_t event, const Ordered& parsed) {
-    if (depth > kMaxSchemaDepth)
-      fail(ErrorCode::invalid_argument, "must nest at most {} levels deep", kMaxSchemaDepth);
-    return depth != 1 || event != Ordered::parse_event_t::key || parsed == "json_schema";
-  };
-  return Ordered::parse(options, keep).at("json_schema").dump();
-}
 
 void read_sampling(Reader& reader, Sampling& sampling) {
   reader.read("temperature", sampling.temperature);
@@ -191,8 +224,8 @@ GenerateOptions parse_generate_options(std::string_view json) {
   reader.read("stop", options.stop);
   reader.read("logprobs", options.logprobs);
   reader.read("prompt_logprobs", options.prompt_logprobs);
-  reader.take("json_schema", [&](const Json& schema) {
-    options.json_schema = schema.is_string() ? schema.get<std::string>() : schema_as_written(json);
+  reader.take("json_schema", [&](std::string_view schema) {
+    options.json_schema = schema[0] == '"' ? shallow(schema).get<std::string>() : std::string(schema);
   });
   reader.read("reasoning_budget", options.reasoning_budget);
   reader.read(

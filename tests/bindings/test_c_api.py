@@ -11,14 +11,8 @@ import pytest
 from assistant import CITY, OTHER_PHOTO, PHOTO, make_assistant
 from ingot_command import INGOT, output
 
-INVALID_ARGUMENT, CONTEXT_LENGTH_EXCEEDED, NOT_FOUND, UNSUPPORTED, OUT_OF_MEMORY, CANCELLED = (
-    2,
-    3,
-    4,
-    6,
-    7,
-    11,
-)
+INVALID_ARGUMENT, CONTEXT_LENGTH_EXCEEDED, NOT_FOUND = 2, 3, 4
+UNSUPPORTED, OUT_OF_MEMORY, CANCELLED = 6, 7, 11
 TEXT, REASONING, TOOL_CALL, FINISH = 1, 2, 3, 4
 FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_TOOL_CALLS = 1, 2, 3, 4
 
@@ -185,7 +179,7 @@ def test_a_tool_is_called_and_answered(model):
         ({"stop": ["a", ["b"]]}, "stop must be a string, but is an array"),
         ({"logit_bias": {"1x": 1}}, "logit_bias must be keyed by token ids"),
         ({"tool_choice": "any"}, 'tool_choice must be one of "auto", "none", "required"'),
-        pytest.param('{"json_schema": ' + "[" * 100_000 + "]" * 100_000 + "}", "nest at most", id="deep"),
+        pytest.param('{"json_schema": ' + "[" * 100_000 + "]" * 100_000 + "}", "nests deeper", id="deep"),
         ("[]", "a JSON object"),
         (b'{"stop": "\xff"}', "not JSON"),
     ],
@@ -193,6 +187,15 @@ def test_a_tool_is_called_and_answered(model):
 def test_wrong_options_are_refused_by_name(model, options, words):
     code, message = refusal(make, "complete", model, "Hi", options)
     assert code == INVALID_ARGUMENT and words in message
+
+
+def test_options_may_be_written_in_any_way_that_json_allows(folder, model):
+    [letter] = json.loads(output("tokenize", folder, stdin=b"x"))
+    bias = f'"logit_bias" :\t{{ "{letter}" : 1e2 }}'
+    options = f'\ufeff {{\r\n"stop": ["]}},:\\"", "\\\\"], {bias}, "max_tokens": 9, "max_token\\u0073":3 }} '
+    assert joined(events(make("complete", model, "Hi", options))) == "xxx"
+    assert joined(events(make("complete", model, "Hi", f'{{{bias},"stop":[ ],"max_tokens":1}}'))) == "x"
+    assert joined(events(make("complete", model, "Hi", f'{{{bias},"stop":["{{","xx"]}}'))) == ""
 
 
 def test_errors_have_their_codes(folder, model):
