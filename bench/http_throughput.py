@@ -14,15 +14,13 @@ import re
 import selectors
 import socket
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from commands import serve
 
 TOKEN_MARK = b'"finish_reason":null'  # Without a tokenizer, there is one such chunk a token.
 SECOND_TURN_TOKENS = 32
@@ -45,20 +43,6 @@ class Stream:
         if not usage or usage["completion_tokens"] != len(self.arrivals):
             sys.exit(f"a request failed: {self.received[-400:].decode(errors='replace')}")
         return dict(usage)
-
-
-@contextmanager
-def serve(command: list[str]) -> Iterator[int]:
-    """Runs the server, and yields its port."""
-    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log) as process:
-        try:
-            while not (found := re.search(r"listening on \S+:(\d+)\n", Path(log.name).read_text())):
-                if process.poll() is not None:
-                    sys.exit(Path(log.name).read_text())
-                time.sleep(0.05)
-            yield int(found[1])
-        finally:
-            process.terminate()
 
 
 def encode_request(prompt: list[int], max_tokens: int) -> bytes:

@@ -14,7 +14,7 @@ import urllib.request
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from http_throughput import serve
+from commands import serve
 
 SOURCE = '''\
 import csv

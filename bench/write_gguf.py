@@ -1,39 +1,17 @@
 """Write a Qwen3 shape as a GGUF file with random weights, which is all that llama-bench needs."""
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
+from made_up_qwen3 import module_shapes
 
 Kind = gguf.GGMLQuantizationType
 
 # The f16 factors at the start of each block, chosen for weights of a plausible size.
 BLOCK_FACTORS = {Kind.Q4_K: [1e-4, 7.5e-4], Kind.Q8_0: [3e-4]}
-
-
-def tensor_shapes(config: dict[str, Any]) -> Iterator[tuple[str, tuple[int, ...]]]:
-    hidden, inner, head = config["hidden_size"], config["intermediate_size"], config["head_dim"]
-    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
-    layer = {
-        "attn_norm": (hidden,),
-        "attn_q": (queries, hidden),
-        "attn_k": (keys, hidden),
-        "attn_v": (keys, hidden),
-        "attn_q_norm": (head,),
-        "attn_k_norm": (head,),
-        "attn_output": (hidden, queries),
-        "ffn_norm": (hidden,),
-        "ffn_gate": (inner, hidden),
-        "ffn_up": (inner, hidden),
-        "ffn_down": (hidden, inner),
-    }
-    yield "token_embd", (config["vocab_size"], hidden)
-    yield "output_norm", (hidden,)
-    for index in range(config["num_hidden_layers"]):
-        yield from ((f"blk.{index}.{name}", shape) for name, shape in layer.items())
 
 
 def matrix_bytes(
@@ -67,7 +45,9 @@ def write_gguf(config: dict[str, Any], kind_name: str, path: Path) -> None:
         add(config[key])
     kind = Kind[kind_name]
     rng = np.random.default_rng(0)
-    for name, shape in tensor_shapes(config):
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, config["num_hidden_layers"])
+    for module, shape in module_shapes(config):
+        name = names[module]
         if len(shape) == 1:
             writer.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
         else:
