@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "base/current_error.hpp"
 #include "base/fail.hpp"
 #include "engine/checks.hpp"
 #include "engine/devices.hpp"
@@ -21,7 +22,7 @@ auto with_resources(const Work& work) {
   try {
     return work();
   } catch (const std::bad_alloc&) {
-    fail(ErrorCode::out_of_memory, "the system ran out of memory");
+    throw current_error();
   } catch (const std::system_error& error) {
     fail(ErrorCode::io, "{}", error.what());
   }
@@ -183,10 +184,12 @@ Engine::Engine(const EngineOptions& options) {
 
 Model Engine::load(const std::filesystem::path& folder, const LoadOptions& options,
                    const Monitor& monitor) const {
-  auto model = std::make_shared<Internals::Impl<Model>>();
-  model->machine = impl_;
-  with_resources([&] { fill(*model, folder, options, monitor); });
-  return Internals::wrap<Model>(std::move(model));
+  return with_resources([&] {
+    auto model = std::make_shared<Internals::Impl<Model>>();
+    model->machine = impl_;
+    fill(*model, folder, options, monitor);
+    return Internals::wrap<Model>(std::move(model));
+  });
 }
 
 Inspection Engine::inspect(const std::filesystem::path& folder, const LoadOptions& options) const {

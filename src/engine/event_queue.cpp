@@ -3,6 +3,11 @@
 #include <utility>
 
 namespace ingot {
+namespace {
+
+const Error kWakeThrew(ErrorCode::invalid_argument, "the function given to on_ready threw");
+
+}  // namespace
 
 std::optional<Event> EventQueue::next() {
   std::unique_lock lock(mutex_);
@@ -49,8 +54,7 @@ void EventQueue::on_error(const Error& error) {
 void EventQueue::push(Event event) {
   std::unique_lock lock(mutex_);
   if (ended_) return;
-  ended_ = event.kind == Event::Kind::finish;
-  events_.push_back(std::move(event));
+  ended_ = events_.emplace_back(std::move(event)).kind == Event::Kind::finish;
   notify(std::move(lock));
 }
 
@@ -69,7 +73,7 @@ void EventQueue::notify(std::unique_lock<std::mutex> lock) {
   try {
     if (wake_) wake_();
   } catch (...) {
-    if (!ended_) error_.emplace(ErrorCode::invalid_argument, "the function given to on_ready threw");
+    if (!ended_) error_ = kWakeThrew;
     ended_ = abandoned_ = true;
   }
   lock.unlock();

@@ -59,8 +59,9 @@ Generation start(const std::shared_ptr<LoadedModel>& model, const Prompt& source
   request.images = model->images.decode(laid_out.slots);
   request.boundaries = model->text.boundaries(prompt);
   request.tokens = std::move(prompt);
+  Generation generation = make_generation(model, events);
   model->worker->add(std::move(request));
-  return make_generation(model, events);
+  return generation;
 }
 
 Generation continue_tokens(const std::shared_ptr<LoadedModel>& model, std::vector<Token> tokens,

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -34,12 +35,12 @@ class StepEvents : public EventQueue {
   ReadoutResult result_;
 };
 
+/// Adds all of `tokens`, or none.
 void add_history(Adjustments& history, std::span<const Token> tokens, bool is_reply) {
-  if (is_reply) {
-    history.add_reply(tokens.front());
-  } else {
-    history.add_prompt(tokens);
-  }
+  if (is_reply) return history.add_reply(tokens.front());
+  Adjustments extended = history;
+  extended.add_prompt(tokens);
+  history = std::move(extended);
 }
 
 }  // namespace
@@ -73,10 +74,16 @@ struct Session::Impl {
     request.logits = options.logits;
 
     const std::vector<Token> copy(added.begin(), added.end());  // `added` may be a view of `tokens`
-    Prediction prediction = run(std::move(request), copy, monitor);
-    add_history(history, copy, is_reply);
-    tokens.insert(tokens.end(), copy.begin(), copy.end());
-    return prediction;
+    tokens.reserve(std::bit_ceil(tokens.size() + copy.size()));
+    try {
+      Prediction prediction = run(std::move(request), copy, monitor);
+      add_history(history, copy, is_reply);
+      tokens.insert(tokens.end(), copy.begin(), copy.end());
+      return prediction;
+    } catch (...) {
+      close();
+      throw;
+    }
   }
 
   Prediction run(Request request, std::span<const Token> added, const Monitor& monitor) {
@@ -88,13 +95,8 @@ struct Session::Impl {
     request.tokens.insert(request.tokens.end(), added.begin(), added.end());
     const auto events = std::make_shared<StepEvents>(monitor);
     request.listener = events;
-    try {
-      model->worker->add(std::move(request));
-      return events->await(std::ssize(added));
-    } catch (...) {
-      close();
-      throw;
-    }
+    model->worker->add(std::move(request));
+    return events->await(std::ssize(added));
   }
 };
 

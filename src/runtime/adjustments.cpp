@@ -1,6 +1,7 @@
 #include "runtime/adjustments.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 namespace ingot {
@@ -24,6 +25,7 @@ std::vector<TokenAdjustment> Adjustments::list(std::span<const Token> banned,
 }
 
 TokenAdjustment& Adjustments::entry(Token token) {
+  entries_.reserve(std::bit_ceil(entries_.size() + 1));  // so that nothing fails once the token is indexed
   const auto [found, added] = index_.try_emplace(token, entries_.size());
   if (added) entries_.push_back({.token = token});
   return entries_[found->second];

@@ -99,6 +99,12 @@ void Cache::release(Tables& tables, std::span<const RowKey> written) {
   tables = {};
 }
 
+Cache Cache::emptied() const {
+  std::vector<GroupLayout> layouts;
+  for (const GroupCache& group : groups_) layouts.push_back(group.layout());
+  return {layouts, states_.layout(), rows_};
+}
+
 void Cache::measure(ModelStats& stats) const {
   const StateLayout& states = states_.layout();
   stats.cache_bytes = states.slots * states.slot_bytes;

@@ -58,6 +58,8 @@ class Cache {
   /// Leaves what was written to the prefix cache. No step in flight may use the pages.
   void release(Tables& tables, std::span<const RowKey> written);
 
+  /// A cache of the same shape that holds nothing.
+  Cache emptied() const;
   /// Sets the cache's sizes in `stats`.
   void measure(ModelStats& stats) const;
 

@@ -1,7 +1,7 @@
 #include "runtime/draft_model.hpp"
 
-#include <deque>
 #include <limits>
+#include <utility>
 
 namespace ingot {
 namespace {
@@ -20,24 +20,28 @@ DraftModel::DraftModel(SchedulerOptions options, std::unique_ptr<Executable> exe
       executable_(std::move(executable)) {}
 
 void DraftModel::run(std::vector<Request> requests) {
+  if (std::exchange(interrupted_, true) || scheduler_.damaged()) {
+    pipeline_.drain();
+    scheduler_.restart();
+    scheduler_.cancel();
+  }
   int64_t rows_left = round_rows_;
   for (Request& request : requests) {
     rows_left += request.max_tokens - 1;
     scheduler_.add(std::move(request));
   }
-  std::deque<Ticket> tickets;
   for (;;) {
-    while (rows_left > 0 && std::ssize(tickets) < executable_->depth()) {
+    while (rows_left > 0 && !pipeline_.full()) {
       const std::optional<Batch> batch = scheduler_.schedule();
       if (!batch) break;
       rows_left -= std::ssize(batch->tokens);
-      tickets.push_back(executable_->submit(*batch));
+      pipeline_.submit(*batch);
     }
-    if (tickets.empty()) break;
-    scheduler_.commit(executable_->wait(tickets.front()));
-    tickets.pop_front();
+    if (pipeline_.empty()) break;
+    scheduler_.commit(pipeline_.wait());
   }
   scheduler_.cancel();
+  interrupted_ = false;
 }
 
 }  // namespace ingot

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/pipeline.hpp"
 #include "runtime/scheduler.hpp"
 
 namespace ingot {
@@ -21,6 +22,8 @@ class DraftModel {
   int round_rows_;
   Scheduler scheduler_;
   std::unique_ptr<Executable> executable_;
+  Pipeline pipeline_{*executable_};
+  bool interrupted_ = false;  // the last round ended in an exception
 };
 
 }  // namespace ingot

@@ -1,5 +1,7 @@
 #include "runtime/mask_source.hpp"
 
+#include "base/current_error.hpp"
+
 namespace ingot {
 
 TokenMask MaskSource::next() {
@@ -7,12 +9,8 @@ TokenMask MaskSource::next() {
   if (listener_ == nullptr || failure_) return nullptr;
   try {
     return listener_->next_mask();
-  } catch (const Error& error) {
-    failure_ = error;
-  } catch (const std::bad_alloc&) {
-    failure_.emplace(ErrorCode::out_of_memory, "the system ran out of memory");
-  } catch (const std::exception& error) {
-    failure_.emplace(ErrorCode::invalid_argument, error.what());
+  } catch (...) {
+    failure_ = current_error(ErrorCode::invalid_argument);
   }
   return nullptr;
 }

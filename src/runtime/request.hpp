@@ -13,7 +13,8 @@
 namespace ingot {
 
 /// Hears how one request goes. Its last call is `on_finish` or `on_error`. Calls come between steps, so they
-/// must be quick, and must not call the runtime.
+/// must be quick, and must not call the runtime. One that runs out of memory fails the request; `on_error`
+/// never throws.
 class Listener {
  public:
   virtual ~Listener() = default;

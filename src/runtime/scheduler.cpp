@@ -1,6 +1,7 @@
 #include "runtime/scheduler.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -17,6 +18,12 @@ auto place_of(Sequences& sequences, uint64_t arrival) {
                               [&](const auto& sequence) { return sequence->arrival() < arrival; });
 }
 
+/// Removes the sequences that have moved out, however its scope ends.
+struct CloseGaps {
+  std::vector<std::unique_ptr<Sequence>>& sequences;
+  ~CloseGaps() { std::erase(sequences, nullptr); }
+};
+
 }  // namespace
 
 Scheduler::Scheduler(const SchedulerOptions& options)
@@ -25,48 +32,63 @@ Scheduler::Scheduler(const SchedulerOptions& options)
       images_(options.images),
       drafting_(options.drafts, limits_),
       cache_(options.groups, options.states, limits_.rows) {
-  for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+  running_.reserve(limits_.segments);
+  free_all_slots();
+}
+
+template <class Change>
+void Scheduler::try_to(const Change& change) {
+  try {
+    if (!damaged_) change();
+  } catch (const std::bad_alloc&) {
+    damaged_ = true;
+  }
 }
 
 void Scheduler::add(Request request) {
-  if (!totals_.failure.empty()) throw Error(ErrorCode::device, totals_.failure);
+  if (failure_) throw Error(*failure_);
   const auto full = [&] {
     const auto live = std::count_if(running_.begin(), running_.end(), [](auto& s) { return !s->ended(); });
     return live + std::ssize(waiting_) - limits_.segments >= max_waiting_;
   };
-  if (full()) retire_ended();  // some may have been cancelled since the last step
+  if (full()) try_to([&] { retire_ended(); });  // some may have been cancelled since the last step
   if (full()) {
     ingot::fail(ErrorCode::overloaded, "the queue is full: {} requests may run and {} may wait",
                 limits_.segments, max_waiting_);
   }
-  Sequence& sequence = *waiting_.emplace_back(
-      std::make_unique<Sequence>(std::move(request), ++arrivals_, images_, image_keys_));
-  drafting_.equip(sequence);
-  if (const auto previous = sessions_.extract(sequence.session())) {
-    sequence.follow(*previous.mapped());
+  waiting_.reserve(std::bit_ceil(waiting_.size() + running_.size() + 1));
+  auto made = std::make_unique<Sequence>(std::move(request), ++arrivals_, images_, image_keys_);
+  drafting_.equip(*made);
+  const auto previous = sessions_.find(made->session());
+  if (previous != sessions_.end()) made->follow(*previous->second);
+  Sequence& sequence = *waiting_.emplace_back(std::move(made));
+  if (previous == sessions_.end()) return;
+  sessions_.erase(previous);
+  try_to([&] {
     if (sequence.ready_rows() > 1) cache_.keep(sequence.tables, sequence.written());  // it may be cancelled
-    if (sequence.ready_rows() > kWorthSharing)
-      sequence.release(cache_);  // the cache may know more than it holds
-  }
+    if (sequence.ready_rows() > kWorthSharing) sequence.release(cache_);  // the cache may know more
+  });
 }
 
 void Scheduler::close(SessionId session) {
-  if (const auto resting = sessions_.extract(session)) return resting.mapped()->release(cache_);
+  if (const auto resting = sessions_.extract(session))
+    return try_to([&] { resting.mapped()->release(cache_); });
   for (const Sequences* sequences : {&waiting_, &running_}) {
     for (const auto& sequence : *sequences) {
       if (sequence->session() == session) sequence->finish(FinishReason::cancelled);
     }
   }
-  retire_ended();
+  try_to([&] { retire_ended(); });
 }
 
 void Scheduler::share(SessionId session) {
   const auto resting = sessions_.find(session);
-  if (resting != sessions_.end()) cache_.keep(resting->second->tables, resting->second->written());
+  if (resting == sessions_.end()) return;
+  try_to([&] { cache_.keep(resting->second->tables, resting->second->written()); });
 }
 
 std::optional<TowerStage> Scheduler::next_stage() {
-  if (images_.stages == 0) return std::nullopt;
+  if (images_.stages == 0 || damaged_) return std::nullopt;
   retire_ended();
   admit();
   const Sequence* sequence = next_to_encode();
@@ -84,6 +106,7 @@ void Scheduler::fail_stage(const TowerStage& stage, const Error& error) {
 }
 
 std::optional<Batch> Scheduler::schedule() {
+  if (damaged_) return std::nullopt;
   retire_ended();
   admit();
   if (!steps_.empty() && (next_to_encode() != nullptr || drafting_.awaits_tokens(running_)))
@@ -101,9 +124,12 @@ std::optional<Batch> Scheduler::schedule() {
 }
 
 void Scheduler::commit(StepResult result) {
+  if (damaged_) return;
   std::span<ReadoutResult> rest = result;
   for (const auto& [share, readouts] : steps_.front()) {
+    committing_ = share.sequence;
     share.sequence->commit(share.rows, rest.first(readouts), cache_, totals_);
+    committing_ = nullptr;
     rest = rest.subspan(readouts);
     if (share.rows > 1) crowded_ = false;  // a prompt gives back window pages as it ends
   }
@@ -116,26 +142,55 @@ void Scheduler::cancel() {
   for (const Sequences* sequences : {&waiting_, &running_}) {
     for (const auto& sequence : *sequences) sequence->finish(FinishReason::cancelled);
   }
-  retire_ended();
+  try_to([&] { retire_ended(); });
 }
 
 void Scheduler::fail(const Error& error) {
-  totals_.failure = error.what();
-  steps_.clear();
-  for (Sequences* sequences : {&running_, &waiting_}) {
-    for (const auto& sequence : std::exchange(*sequences, {})) {
-      sequence->fail(error);
-      sequence->release(cache_);
-    }
+  failure_ = error;
+  for (const Sequences* sequences : {&running_, &waiting_}) {
+    for (const auto& sequence : *sequences) sequence->fail(error);
   }
+  try_to([&] { restart(); });
+}
+
+void Scheduler::blame(const Error& error) {
+  damaged_ = true;
+  Sequence* blamed = std::exchange(committing_, nullptr);
+  const auto is_live = [](const auto& sequence) { return !sequence->ended(); };
+  const auto youngest = std::find_if(running_.rbegin(), running_.rend(), is_live);
+  const auto next = std::find_if(waiting_.begin(), waiting_.end(), is_live);
+  if (blamed == nullptr && youngest != running_.rend()) blamed = youngest->get();
+  if (blamed == nullptr && next != waiting_.end()) blamed = next->get();
+  if (blamed != nullptr) blamed->fail(error);
+}
+
+void Scheduler::restart() {
+  steps_.clear();
+  committing_ = nullptr;
+  for (const Sequences* sequences : {&running_, &waiting_}) {
+    for (const auto& sequence : *sequences) sequence->forget_cache();
+  }
+  for (const auto& [session, sequence] : sessions_) sequence->forget_cache();
+  free_slots_.clear();
+  while (!running_.empty()) preempt_youngest();
+  free_all_slots();
+  retire_ended();
+  cache_ = cache_.emptied();
+  crowded_ = damaged_ = false;
 }
 
 ModelStats Scheduler::stats() const {
   ModelStats stats = totals_;
+  if (failure_) stats.failure = failure_->what();
   for (const auto& sequence : running_) stats.running += sequence->ended() ? 0 : 1;
   stats.waiting = static_cast<int>(waiting_.size());
   cache_.measure(stats);
   return stats;
+}
+
+void Scheduler::free_all_slots() {
+  free_slots_.clear();
+  for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
 Sequence* Scheduler::find_running(uint64_t arrival) const {
@@ -161,6 +216,7 @@ Sequence* Scheduler::next_to_encode() const {
 /// Ends the sequences that were cancelled, and removes the ended ones that no step uses.
 void Scheduler::retire_ended() {
   for (Sequences* sequences : {&running_, &waiting_}) {
+    const CloseGaps close_gaps{*sequences};
     for (auto& sequence : *sequences) {
       if (sequence->cancelled()) sequence->finish(FinishReason::cancelled);
       if (!sequence->ended() || sequence->in_flight()) continue;
@@ -174,7 +230,6 @@ void Scheduler::retire_ended() {
         sequence = nullptr;
       }
     }
-    std::erase(*sequences, nullptr);
   }
 }
 
@@ -268,9 +323,9 @@ bool Scheduler::release_resting(const Sequence* except) {
 }
 
 void Scheduler::preempt_youngest() {
+  running_.back()->release(cache_);
   std::unique_ptr<Sequence> sequence = std::move(running_.back());
   running_.pop_back();
-  sequence->release(cache_);
   free_slots_.push_back(sequence->slot);
   const auto place = place_of(waiting_, sequence->arrival());
   waiting_.insert(place, std::move(sequence));

@@ -36,11 +36,15 @@ struct TowerStage {
 ///
 /// Requests start in order of arrival, once there is a slot and room for their prompt. When pages run out,
 /// idle ones go first, then those of sessions between steps, and then the youngest request is preempted.
+///
+/// An allocation that fails may leave the cache half changed. The scheduler is then `damaged`: it runs
+/// nothing until `restart` has replaced the cache, and requests compute their tokens again as they do after a
+/// preemption.
 class Scheduler {
  public:
   explicit Scheduler(const SchedulerOptions& options);
 
-  /// Throws if the queue is full, or the scheduler has failed.
+  /// Throws if the queue is full, or the scheduler has failed. A session must then be closed.
   void add(Request request);
   /// Forgets a session, and cancels its step if it has one.
   void close(SessionId session);
@@ -67,6 +71,13 @@ class Scheduler {
   /// Fails every request, now and from now on.
   void fail(const Error& error);
 
+  /// For when making, running or committing a step has thrown. Fails the request that was being committed, or
+  /// else the youngest, so that the fault cannot recur for ever, and leaves the scheduler damaged.
+  void blame(const Error& error);
+  bool damaged() const { return damaged_; }
+  /// Forgets the cache, and the steps in flight, which the device must have ended.
+  void restart();
+
   /// Whether any request has yet to end, or any step to be committed.
   bool busy() const { return !running_.empty() || !waiting_.empty(); }
   ModelStats stats() const;
@@ -79,6 +90,10 @@ class Scheduler {
     int readouts = 0;
   };
 
+  /// Runs a change of the cache for which no request should fail.
+  template <class Change>
+  void try_to(const Change& change);
+  void free_all_slots();
   Sequence* find_running(uint64_t arrival) const;
   Sequence* next_to_encode() const;
   void retire_ended();
@@ -97,13 +112,16 @@ class Scheduler {
   ImageKeys image_keys_;
   Drafting drafting_;
   Cache cache_;
-  Sequences waiting_;
+  Sequences waiting_;  // each of the two has the capacity for a sequence to move there
   Sequences running_;
   std::map<SessionId, std::unique_ptr<Sequence>> sessions_;  // between steps
   std::deque<std::vector<Submitted>> steps_;                 // in flight
   std::vector<int> free_slots_;
   uint64_t arrivals_ = 0;
   bool crowded_ = false;  // the next request did not fit, and no pages have been given back since
+  bool damaged_ = false;
+  Sequence* committing_ = nullptr;
+  std::optional<Error> failure_;
   ModelStats totals_;
 };
 

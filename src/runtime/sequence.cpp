@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/current_error.hpp"
+
 namespace ingot {
 namespace {
 
@@ -34,8 +36,8 @@ Sequence::Sequence(Request request, uint64_t arrival, const ImageLayout& images,
 
 void Sequence::follow(Sequence& previous) {
   previous.tokens_.insert(previous.tokens_.end(), tokens_.begin(), tokens_.end());
-  tokens_ = std::move(previous.tokens_);
   previous.keys_.insert(previous.keys_.end(), keys_.begin(), keys_.end());
+  tokens_ = std::move(previous.tokens_);
   keys_ = std::move(previous.keys_);
   tables = std::exchange(previous.tables, {});
   prompt_length_ = length();
@@ -106,7 +108,14 @@ void Sequence::attach(Cache& cache) {
 
 void Sequence::release(Cache& cache) {
   cache.release(tables, written());
+  forget_cache();
+}
+
+void Sequence::forget_cache() {
+  tables = {};
   images_.reset();
+  drafts_.clear();
+  steps_ = 0;
   seek(0);
 }
 
@@ -256,7 +265,13 @@ void Sequence::accept(ReadoutResult result, ModelStats& totals) {
 }
 
 void Sequence::finish(FinishReason reason) {
-  if (!ended()) end()->on_finish(reason, usage_);
+  if (ended()) return;
+  const std::shared_ptr<Listener> listener = end();
+  try {
+    listener->on_finish(reason, usage_);
+  } catch (...) {
+    listener->on_error(current_error());
+  }
 }
 
 void Sequence::fail(const Error& error) {

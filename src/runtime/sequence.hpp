@@ -63,6 +63,8 @@ class Sequence {
   void attach(Cache& cache);
   /// Leaves what it has written to the prefix cache, and holds nothing more.
   void release(Cache& cache);
+  /// The same without a word to the cache, which is being replaced. Its steps in flight are never committed.
+  void forget_cache();
   /// Counts the prompt in `totals`, unless it has run before.
   void start(ModelStats& totals);
   /// Takes the result of a stage of the tower for its next image.

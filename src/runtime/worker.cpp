@@ -1,9 +1,9 @@
 #include "runtime/worker.hpp"
 
 #include <algorithm>
-#include <deque>
 #include <utility>
 
+#include "base/current_error.hpp"
 #include "base/fail.hpp"
 #include "runtime/progress_relay.hpp"
 
@@ -13,9 +13,6 @@ namespace {
 /// Sessions have a quarter of a step's time, within these bounds, to come back for the next step.
 constexpr std::chrono::microseconds kShortestGrace{1000};
 constexpr std::chrono::microseconds kLongestGrace{10000};
-
-/// With more steps in flight, a device could ask for a mask before the step that it depends on is committed.
-constexpr int kMostDepth = 2;
 
 /// The tower runs for this long, or one stage if that is longer, before the streams get their next step.
 constexpr std::chrono::milliseconds kTowerTurn{50};
@@ -29,6 +26,14 @@ auto unlocked(std::unique_lock<std::mutex>& lock, const Work& work) {
   lock.unlock();
   const Relock relock{lock};
   return work();
+}
+
+Error as_fatal(const Error& cause) {
+  try {
+    return {ErrorCode::device, fmt::format("the model has stopped: {}", cause.what())};
+  } catch (const std::bad_alloc&) {
+    return cause;
+  }
 }
 
 }  // namespace
@@ -64,14 +69,13 @@ Worker::~Worker() {
 void Worker::add(Request request) {
   {
     const std::lock_guard lock(mutex_);
-    const SessionId session = request.session;
+    if (request.session != kNoSession) stepping_[std::this_thread::get_id()] = request.session;
     scheduler_.add(std::move(request));
-    if (session != kNoSession) stepping_[std::this_thread::get_id()] = session;
   }
   changed_.notify_one();
 }
 
-void Worker::close(SessionId session) {
+void Worker::close(SessionId session) noexcept {
   {
     const std::lock_guard lock(mutex_);
     scheduler_.close(session);
@@ -81,8 +85,11 @@ void Worker::close(SessionId session) {
 }
 
 void Worker::share(SessionId session) {
-  const std::lock_guard lock(mutex_);
-  scheduler_.share(session);
+  {
+    const std::lock_guard lock(mutex_);
+    scheduler_.share(session);
+  }
+  changed_.notify_one();
 }
 
 ModelStats Worker::stats() const {
@@ -91,35 +98,42 @@ ModelStats Worker::stats() const {
 }
 
 void Worker::run(Executable& executable, DraftModel* draft) {
+  Pipeline pipeline(executable);
+  std::unique_lock lock(mutex_);
   try {
-    run_steps(executable, draft);
-  } catch (const std::exception& error) {
-    const std::lock_guard lock(mutex_);
-    scheduler_.fail(Error(ErrorCode::device, fmt::format("the model has stopped: {}", error.what())));
+    for (;;) {
+      changed_.wait(lock, [&] { return stopping_ || scheduler_.busy() || scheduler_.damaged(); });
+      if (stopping_ && pipeline.empty()) return;
+      try {
+        run_step(executable, pipeline, draft, lock);
+      } catch (...) {
+        const Error error = current_error();
+        if (error.code() != ErrorCode::out_of_memory) throw;
+        scheduler_.blame(error);
+      }
+      if (!scheduler_.damaged()) continue;
+      pipeline.drain();
+      scheduler_.restart();
+    }
+  } catch (...) {
+    scheduler_.fail(as_fatal(current_error()));
   }
 }
 
-void Worker::run_steps(Executable& executable, DraftModel* draft) {
-  const int depth = std::min(executable.depth(), kMostDepth);
-  std::deque<Ticket> tickets;
-  std::unique_lock lock(mutex_);
-  for (;;) {
-    changed_.wait(lock, [&] { return stopping_ || scheduler_.busy(); });
-    if (stopping_ && tickets.empty()) return;
-    if (tickets.empty()) encode_images(executable, lock);
-    if (tickets.empty() && draft != nullptr) ask_for_guesses(*draft, lock);
-    const Clock::time_point start = Clock::now();
-    // Running ahead would split sessions into two crowds that take turns.
-    while (!stopping_ && std::ssize(tickets) < (stepping_.empty() ? depth : 1)) {
-      const std::optional<Batch> batch = scheduler_.schedule();
-      if (!batch) break;
-      tickets.push_back(unlocked(lock, [&] { return executable.submit(*batch); }));
-    }
-    if (tickets.empty()) continue;
-    scheduler_.commit(unlocked(lock, [&] { return executable.wait(tickets.front()); }));
-    tickets.pop_front();
-    if (!stepping_.empty()) await_sessions(lock, Clock::now() - start);
+void Worker::run_step(Executable& executable, Pipeline& pipeline, DraftModel* draft,
+                      std::unique_lock<std::mutex>& lock) {
+  if (pipeline.empty()) encode_images(executable, lock);
+  if (pipeline.empty() && draft != nullptr) ask_for_guesses(*draft, lock);
+  const Clock::time_point start = Clock::now();
+  // Running ahead would split sessions into two crowds that take turns.
+  while (!stopping_ && (stepping_.empty() ? !pipeline.full() : pipeline.empty())) {
+    const std::optional<Batch> batch = scheduler_.schedule();
+    if (!batch) break;
+    unlocked(lock, [&] { pipeline.submit(*batch); });
   }
+  if (pipeline.empty()) return;
+  scheduler_.commit(unlocked(lock, [&] { return pipeline.wait(); }));
+  if (!stepping_.empty()) await_sessions(lock, Clock::now() - start);
 }
 
 void Worker::encode_images(Executable& executable, std::unique_lock<std::mutex>& lock) {
@@ -129,12 +143,10 @@ void Worker::encode_images(Executable& executable, std::unique_lock<std::mutex>&
     try {
       scheduler_.commit_stage(*next,
                               unlocked(lock, [&] { return executable.encode(*next->picture, next->stage); }));
-    } catch (const Error& error) {
+    } catch (...) {
+      const Error error = current_error();
       if (error.code() == ErrorCode::device) throw;
       scheduler_.fail_stage(*next, error);
-    } catch (const std::bad_alloc&) {
-      scheduler_.fail_stage(*next,
-                            Error(ErrorCode::out_of_memory, "the system ran out of memory for an image"));
     }
   }
 }

@@ -9,12 +9,14 @@
 #include <thread>
 
 #include "runtime/draft_model.hpp"
+#include "runtime/pipeline.hpp"
 #include "runtime/scheduler.hpp"
 
 namespace ingot {
 
 /// The thread that compiles, runs and destroys one model's executable, and its draft model's. Any thread may
-/// call it.
+/// call it. If memory runs out in a step, one request fails and the others go on. Any other exception stops
+/// the model.
 class Worker {
  public:
   using Compile = std::function<std::unique_ptr<Executable>(const Monitor&)>;
@@ -31,7 +33,7 @@ class Worker {
   ~Worker();
 
   void add(Request request);
-  void close(SessionId session);
+  void close(SessionId session) noexcept;
   void share(SessionId session);
   ModelStats stats() const;
 
@@ -39,12 +41,13 @@ class Worker {
   using Clock = std::chrono::steady_clock;
 
   void run(Executable& executable, DraftModel* draft);
-  void run_steps(Executable& executable, DraftModel* draft);
+  void run_step(Executable& executable, Pipeline& pipeline, DraftModel* draft,
+                std::unique_lock<std::mutex>& lock);
   void encode_images(Executable& executable, std::unique_lock<std::mutex>& lock);
   void ask_for_guesses(DraftModel& draft, std::unique_lock<std::mutex>& lock);
   void await_sessions(std::unique_lock<std::mutex>& lock, Clock::duration step_time);
 
-  mutable std::mutex mutex_;  // guards what follows; never held while the device works
+  mutable std::mutex mutex_;  // guards what follows; held while the device works only to recover
   std::condition_variable changed_;
   Scheduler scheduler_;
   std::map<std::thread::id, SessionId> stepping_;  // the session that each thread stepped last, lately

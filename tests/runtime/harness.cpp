@@ -203,6 +203,12 @@ bool Harness::step() {
   return true;
 }
 
+void Harness::run_out_of_memory() {
+  scheduler.blame(Error(ErrorCode::out_of_memory, "no memory"));
+  for (; !tickets_.empty(); tickets_.pop_front()) executable_.wait(tickets_.front());
+  scheduler.restart();
+}
+
 void Harness::drain() {
   for (int steps = 0; steps < 100000 && step(); ++steps) {
   }

@@ -61,6 +61,8 @@ class Harness {
   bool step();
   /// Throws if work remains after a great many steps, or the scheduler is stuck.
   void drain();
+  /// Does what the worker does when a step runs out of memory.
+  void run_out_of_memory();
 
   Scheduler scheduler;
   std::vector<Batch> batches;  // all so far

@@ -56,6 +56,10 @@ class Crowd {
     if (action >= 8) {
       for (int steps = pick(1, 12); steps > 0; --steps) harness_.step();
     }
+    if (one_in(40)) {
+      harness_.run_out_of_memory();
+      ++faults_;
+    }
   }
 
   void finish(bool device_fails) {
@@ -67,7 +71,8 @@ class Crowd {
     for (const auto& recorder : recorders_) {
       RC_ASSERT(difference_from_solo(*recorder, options_) == "");
       const bool poisoned = std::count(recorder->prompt.begin(), recorder->prompt.end(), kPoison) > 0;
-      RC_ASSERT(recorder->failure.empty() || poisoned || device_fails);
+      const bool blamed = recorder->failure == "no memory" && faults_-- > 0;
+      RC_ASSERT(recorder->failure.empty() || poisoned || blamed || device_fails);
     }
     for (const Talk& talk : sessions_) harness_.scheduler.close(talk.id);
     const ModelStats stats = harness_.scheduler.stats();
@@ -174,6 +179,7 @@ class Crowd {
   Harness harness_;
   std::vector<std::shared_ptr<Recorder>> recorders_;
   std::vector<Talk> sessions_;
+  int faults_ = 0;
   const Recorder* copied_ = nullptr;  // whose tokens the last prompt started with
 };
 

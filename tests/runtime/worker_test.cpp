@@ -76,6 +76,29 @@ TEST(Worker, ADeviceFailureReachesEveryClient) {
   EXPECT_ERROR(add(worker, {.tokens = {1}}), ErrorCode::device, "out of smoke");
 }
 
+TEST(Worker, ADeviceThatIsShortOfMemoryFailsOnlyTheRequestsThatItCannotRun) {
+  struct Cramped : FakeExecutable {
+    Cramped() : FakeExecutable(kOptions, 2) {}
+    Ticket submit(const Batch& batch) override {
+      if (std::ranges::any_of(batch.readouts, &Readout::logits))
+        fail(ErrorCode::out_of_memory, "no room for logits");
+      return FakeExecutable::submit(batch);
+    }
+  };
+  Worker worker(kOptions, [](const Monitor&) { return std::make_unique<Cramped>(); }, {});
+  const auto before = add(worker, {.tokens = fake_tokens(20, 0), .max_tokens = 300});
+  const auto greedy = add(worker, {.tokens = fake_tokens(20, 1), .max_tokens = 5, .logits = true});
+  greedy->ends.wait(0);
+  const auto after = add(worker, {.tokens = fake_tokens(20, 2), .max_tokens = 5});
+  EXPECT_EQ(greedy->failure, "no room for logits");
+  for (const auto& recorder : {before, after}) {
+    recorder->ends.wait(0);
+    EXPECT_EQ(recorder->failure, "");
+    EXPECT_EQ(difference_from_solo(*recorder, kOptions), "");
+  }
+  EXPECT_EQ(worker.stats().failure, "");
+}
+
 TEST(Worker, MasksAreMadeInOrderAndOutsideItsLock) {
   struct Nosy : Recorder {
     TokenMask next_mask() override {

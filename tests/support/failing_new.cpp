@@ -12,9 +12,12 @@ namespace {
 std::atomic<bool> armed = false;
 std::atomic<bool> keeps_failing = false;
 std::atomic<int64_t> left = 0;  // allocations before the one that fails
+int64_t first_left = 0;
+std::atomic<size_t> least_bytes = 0;
+thread_local bool is_spared = false;
 
 void* allocate(size_t bytes, size_t alignment = alignof(std::max_align_t)) {
-  if (armed) {
+  if (armed && !is_spared && bytes >= least_bytes) {
     const int64_t before = left--;
     if (before == 0 || (before < 0 && keeps_failing)) return nullptr;
   }
@@ -29,18 +32,24 @@ void* or_throw(void* memory) {
 
 }  // namespace
 
-FailingNew::FailingNew(int64_t allowed, bool lasting) {
-  left = allowed;
+FailingNew::FailingNew(int64_t allowed, bool lasting, Spared spared) {
+  is_spared = spared.this_thread;
+  least_bytes = spared.below_bytes;
+  left = first_left = allowed;
   keeps_failing = lasting;
   armed = true;
 }
 
 FailingNew::~FailingNew() {
-  armed = false;
+  armed = is_spared = false;
 }
 
 bool FailingNew::failed() {
   return left < 0;
+}
+
+int64_t FailingNew::calls() {
+  return first_left - left;
 }
 
 }  // namespace ingot

@@ -1,6 +1,7 @@
 // Makes allocations fail. A test program that uses this links to `failing_new`.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace ingot {
@@ -9,13 +10,21 @@ namespace ingot {
 /// `std::bad_alloc`: once, or every time if `lasting`. Only one may live at a time.
 class FailingNew {
  public:
-  FailingNew(int64_t allowed, bool lasting);
+  /// Allocations that neither count nor fail.
+  struct Spared {
+    bool this_thread;
+    size_t below_bytes;
+  };
+
+  FailingNew(int64_t allowed, bool lasting, Spared spared = {});
   ~FailingNew();
   FailingNew(const FailingNew&) = delete;
   FailingNew& operator=(const FailingNew&) = delete;
 
   /// Whether an allocation has failed since the last of these was made.
   static bool failed();
+  /// How many have been tried since then.
+  static int64_t calls();
 };
 
 }  // namespace ingot

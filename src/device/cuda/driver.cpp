@@ -10,18 +10,18 @@ namespace ingot::cuda {
 namespace {
 
 void check_allocation(cudaError_t status, int64_t bytes, const char* where) {
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();  // The context is unharmed.
-    fail(ErrorCode::out_of_memory, "cannot allocate {} of {} memory", format_bytes(bytes), where);
-  }
-  check(status, "allocate memory");
+  if (status != cudaSuccess)
+    check(status, fmt::format("allocate {} of {} memory", format_bytes(bytes), where).c_str());
 }
 
 }  // namespace
 
 void check(cudaError_t status, const char* action) {
-  if (status != cudaSuccess)
-    fail(ErrorCode::device, "CUDA failed to {}: {}", action, cudaGetErrorString(status));
+  if (status == cudaSuccess) return;
+  const bool is_full = status == cudaErrorMemoryAllocation;
+  if (is_full) cudaGetLastError();  // The context is unharmed.
+  fail(is_full ? ErrorCode::out_of_memory : ErrorCode::device, "CUDA failed to {}: {}", action,
+       cudaGetErrorString(status));
 }
 
 Owned<cudaStream_t> make_stream() {
@@ -83,8 +83,13 @@ double shortest_time(const Queue& queue, int repeats, const std::function<void()
 
 Owned<cudaGraphExec_t> capture(const Queue& queue, const std::function<void()>& launch) {
   check(cudaStreamBeginCapture(queue.stream, cudaStreamCaptureModeRelaxed), "capture a graph");
-  launch();
   cudaGraph_t captured = nullptr;
+  try {
+    launch();
+  } catch (...) {
+    if (cudaStreamEndCapture(queue.stream, &captured) == cudaSuccess) cudaGraphDestroy(captured);
+    throw;
+  }
   check(cudaStreamEndCapture(queue.stream, &captured), "capture a graph");
   const Owned<cudaGraph_t> graph(captured);
   cudaGraphExec_t instance = nullptr;

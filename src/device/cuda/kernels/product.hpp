@@ -36,8 +36,8 @@ struct Product {
 /// How a product is spread over the GPU.
 struct ProductShape {
   int tiles = 1;  // of 16 matrix rows, for a team: 2, or for bf16 also 1
-  int warps =
-      4;  // in a team, which share out the columns: an even number, at most 16, or 8 beyond 16 input rows
+  /// In a team. They share out the columns: an even number, at most 16, or 8 beyond 16 input rows.
+  int warps = 4;
   int stages = 2;  // units that each warp has on their way: 2, 3, 4 or 6
   int teams = 1;   // in a block
   /// No two blocks share a multiprocessor. Blocks that start while earlier kernels still run would otherwise
