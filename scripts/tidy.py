@@ -16,6 +16,7 @@ from includes import ROOT, with_includes
 # Outside the checkout, so that all clones on a machine share it.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ingot" / "clang-tidy"
 COMMON_FLAGS = ["-std=c++20", "-w", "-Iinclude", "-Isrc", "-Itests"]
+OWN_CHECKS = Path("scripts/nested_braces.yaml")
 NEON_FLAGS = ["--target=aarch64-linux-gnu", "-march=armv8.2-a+dotprod+i8mm+bf16+fp16"]
 
 
@@ -40,7 +41,7 @@ def flags_for(source: Path, build_flags: list[str]) -> list[str]:
 
 def fingerprint(command: list[str], version: bytes, source: Path) -> str:
     digest = hashlib.sha256(version + "\0".join(command).replace(str(ROOT), "").encode())
-    for file in [ROOT / ".clang-tidy", *with_includes(source)]:
+    for file in [ROOT / ".clang-tidy", ROOT / OWN_CHECKS, *with_includes(source)]:
         digest.update(hashlib.sha256(file.read_bytes()).digest())
     return digest.hexdigest()
 
@@ -56,7 +57,9 @@ def check(program: str, version: bytes, build: dict[Path, list[str]], source: Pa
     if any(file.suffix in (".cu", ".cuh") for file in with_includes(source)):
         print(f"SKIPPED {name}: it includes CUDA kernels", flush=True)
         return True
-    command = [program, "--quiet", str(name), "--", *flags_for(source, build.get(source, []))]
+    has_own_checks = program.endswith("-22") and name.parts[0] in ("src", "python")
+    own = ["--experimental-custom-checks", f"--config-file={OWN_CHECKS}"] if has_own_checks else []
+    command = [program, "--quiet", *own, str(name), "--", *flags_for(source, build.get(source, []))]
     stamp = CACHE / fingerprint(command, version, source)
     if stamp.exists():
         return True
