@@ -1,9 +1,20 @@
+# A unity build, which the sanitizer presets ask for, compiles each folder of a module as one unit.
+function(ingot_unite_folders target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(source ${ARGN})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  endforeach()
+endfunction()
+
 # ingot_module(NAME LIBRARIES...): the static library ingot_NAME, from the sources under this folder.
 function(ingot_module name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
   add_library(ingot_${name} STATIC ${sources})
   target_include_directories(ingot_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(ingot_${name} PUBLIC ${ARGN})
+  ingot_unite_folders(ingot_${name} ${sources})
   if(name IN_LIST INGOT_FUZZED_MODULES)
     target_compile_options(ingot_${name} PRIVATE -fsanitize=fuzzer-no-link)
   endif()
@@ -16,6 +27,7 @@ function(ingot_tests name)
   target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_tests PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
   target_compile_options(${name}_tests PRIVATE -O0)
+  set_target_properties(${name}_tests PROPERTIES UNITY_BUILD OFF)
   # Tests find their fixtures relative to the project's root.
   add_test(NAME ${name} COMMAND ${name}_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()

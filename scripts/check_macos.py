@@ -19,13 +19,13 @@ FOLDERS = ["src", "examples", "bench", "tests"]
 # Only these are taken from /usr/include, so that a Linux header cannot stand in for a missing one.
 LIBRARY_HEADERS = [
     "CLI", "boost", "curl", "fmt", "gmock", "gtest", "histedit.h", "nlohmann", "openssl", "pcre2.h",
-    "rapidcheck", "rapidcheck.h", "spdlog", "utf8proc.h",
+    "rapidcheck", "rapidcheck.h", "utf8proc.h",
     "jconfig.h", "jerror.h", "jmorecfg.h", "jpeglib.h", "png.h", "pngconf.h", "pnglibconf.h", "webp",
 ]  # fmt: skip
 FLAGS = [
     "--target=aarch64-macos.14.0", "-mcpu=apple_m1", "-std=c++20", "-O0", "-g0", "-fno-sanitize=undefined",
     "-Wall", "-Wextra", "-Wshadow", "-Wno-missing-field-initializers",
-    "-Iinclude", "-Isrc", "-Itests", "-DINGOT_HAS_MLX", '-DINGOT_VERSION="0"', "-DSPDLOG_FMT_EXTERNAL",
+    "-Iinclude", "-Isrc", "-Itests", "-DINGOT_HAS_MLX", '-DINGOT_VERSION="0"',
     "-DBOOST_ASIO_HAS_STD_INVOKE_RESULT",  # Debian's Boost predates libc++'s removal of std::result_of.
     "-DFLT_MAX=__FLT_MAX__", "-DDBL_MAX=__DBL_MAX__",  # GoogleTest needs them, and Zig's float.h has neither.
 ]  # fmt: skip
