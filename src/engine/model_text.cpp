@@ -15,6 +15,20 @@ namespace {
 /// Templates write fewer tokens than this to open a reply.
 constexpr int kLongestOpening = 32;
 
+/// Calls `encode(most_tokens)`. An error that gives a prompt's exact length tells a client how much to cut,
+/// so counting stops only where a prompt is both large and far too long.
+template <class Encode>
+std::vector<Token> encode_within(size_t text_bytes, std::optional<int> context_tokens, const Encode& encode) {
+  constexpr size_t always_counted_bytes = size_t{1} << 20;
+  if (!context_tokens || text_bytes <= always_counted_bytes) return encode(SIZE_MAX);
+  try {
+    return encode(size_t{2} * *context_tokens);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::context_length_exceeded) throw;
+    fail(error.code(), "{}, but the context holds {}", error.what(), *context_tokens);
+  }
+}
+
 }  // namespace
 
 struct ModelText::Template {
@@ -85,18 +99,27 @@ const ConstraintCompiler& ModelText::constraints() const {
   return *constraints_;
 }
 
-Prompt ModelText::encode(const Chat& chat) const {
+Prompt ModelText::encode(const Chat& chat, std::optional<int> context_tokens) const {
   const TextTokenizer& encoder = Internals::of(tokenizer()).text;
   if (template_error_) throw Error(*template_error_);
   ChatPrompt rendered = template_->renderer.make_prompt(request_of(chat));
   // The template writes the start token itself, if the model has one.
-  Prompt prompt{
-      .tokens = encoder.encode(rendered.rendering.text, rendered.rendering.trusted, template_->control),
-      .tools = std::move(rendered.tools),
-      .syntax = std::move(rendered.syntax),
-      .continues_text = rendered.continues_message};
+  const auto encode_text = [&](size_t most_tokens) {
+    return encoder.encode(rendered.rendering.text, rendered.rendering.trusted, template_->control,
+                          most_tokens);
+  };
+  Prompt prompt{.tokens = encode_within(rendered.rendering.text.size(), context_tokens, encode_text),
+                .tools = std::move(rendered.tools),
+                .syntax = std::move(rendered.syntax),
+                .continues_text = rendered.continues_message};
   for (const size_t index : rendered.images) prompt.images.push_back(images_of(chat)[index]);
   return prompt;
+}
+
+std::vector<Token> ModelText::encode(std::string_view text, int context_tokens) const {
+  return encode_within(text.size(), context_tokens, [&](size_t most_tokens) {
+    return Internals::of(tokenizer()).text.encode(text, /*add_special=*/true, most_tokens);
+  });
 }
 
 bool ModelText::can_reason() const {

@@ -35,8 +35,10 @@ class ModelText {
   /// These two throw if there is no tokenizer.
   const Tokenizer& tokenizer() const;
   const ConstraintCompiler& constraints() const;
-  /// Throws if the template is missing or broken, which fails nothing else.
-  Prompt encode(const Chat& chat) const;
+  /// Throws if the template is missing or broken, which fails nothing else. Given a context, these two
+  /// refuse a huge prompt as soon as it is certain not to fit. Others are left for the caller to measure.
+  Prompt encode(const Chat& chat, std::optional<int> context_tokens = {}) const;
+  std::vector<Token> encode(std::string_view text, int context_tokens) const;
   bool can_reason() const;
   /// Ascending.
   std::span<const Token> end_tokens() const { return end_tokens_; }

@@ -4,6 +4,7 @@
 #include "base/files.hpp"
 #include "checkpoint/json_object.hpp"
 #include "engine/tokenizer_impl.hpp"
+#include "text/tokenizer/limits.hpp"
 
 namespace ingot {
 namespace {
@@ -37,8 +38,8 @@ Tokenizer::Tokenizer(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) 
 Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
   const auto path = folder / "tokenizer.json";
   const auto configured = read_configured_tokens(folder / "tokenizer_config.json");
-  return Tokenizer(
-      std::make_shared<const Impl>(Impl{TextTokenizer(read_text_file(path), path.string(), configured)}));
+  return Tokenizer(std::make_shared<const Impl>(Impl{
+      TextTokenizer(read_checkpoint_file(path, tokenizing::max_file_bytes), path.string(), configured)}));
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special) const {

@@ -2,6 +2,7 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
 
 namespace ingot {
@@ -34,6 +35,10 @@ char32_t next_code_point(std::string_view text, size_t& offset) {
   const auto length = measure(text, offset, code_point);
   offset += length < 0 ? 1 : length;
   return length < 0 ? U'\uFFFD' : static_cast<char32_t>(code_point);
+}
+
+size_t count_code_points(std::string_view text) {
+  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
 void append_utf8(std::string& text, char32_t code_point) {

@@ -79,11 +79,20 @@ TEST_F(ControlTokensTest, TheAssistantKeepsOnlyItsOwnMarkers) {
   EXPECT_EQ(structure(request), "<|im_start|><tool_call><|im_end|><turn>");
 }
 
+TEST(ControlTokens, AreThoseInBracketsThatTheMarkupSpells) {
+  const std::vector<AddedToken> more{{.content = "<a>"}, {.content = "<a><b>"},
+                                     {.content = "<b>"}, {.content = "<c>"},
+                                     {.content = "a"},   {.content = "d", .special = true}};
+  const TextTokenizer tokenizer(R"({"model": {"vocab": {}, "merges": []}})", "tokenizer.json", more);
+  EXPECT_EQ(tokenizer.find_control_tokens("{{ '<a><b>' }}").ids, (std::vector<Token>{0, 1, 2, 5}));
+}
+
 TEST(ControlTokens, MergesDoNotLeadToThem) {
   const TextTokenizer tokenizer(
       R"({"added_tokens": [{"id": 4, "content": "<s>", "special": true, "normalized": false}],
     "decoder": {"type": "Fuse"},
-    "model": {"type": "BPE", "vocab": {"<": 0, "s": 1, ">": 2, "<s": 3, "<s>": 4}, "merges": ["< s", "<s >"]}})",
+    "model": {"type": "BPE", "vocab": {"<": 0, "s": 1, ">": 2, "<s": 3, "<s>": 4},
+              "merges": ["< s", "<s >"]}})",
       "tokenizer.json");
   const std::vector<Span> trusted{{0, 3}};
   EXPECT_EQ(tokenizer.encode("<s><s>s", trusted, tokenizer.find_control_tokens("")),

@@ -1,10 +1,12 @@
 #include <gtest/gtest.h>
 
 #include <nlohmann/json.hpp>
+#include <random>
 
 #include "base/files.hpp"
 #include "support/expect_error.hpp"
 #include "text/stream_decoder.hpp"
+#include "text/tokenizer/limits.hpp"
 #include "text/tokenizer/text_tokenizer.hpp"
 #include "text/utf8.hpp"
 
@@ -27,10 +29,23 @@ Json document_of(const std::string& name) {
   return document;
 }
 
-TextTokenizer load(const std::string& name, const char* patch = "{}") {
+TextTokenizer load(const std::string& name, const std::string& patch = "{}") {
   Json document = document_of(name);
   document.merge_patch(Json::parse(patch));
   return {document.dump(), "tokenizer.json"};
+}
+
+/// A patch that gives a tokenizer this step, `count` times over.
+std::string with_steps(const std::string& part, const std::string& key, const Json& step, size_t count = 1) {
+  return Json{{part, {{"type", "Sequence"}, {key, Json::array_t(count, step)}}}}.dump();
+}
+
+std::string splitting_at(const std::string& regex) {
+  return with_steps("pre_tokenizer", "pretokenizers", {{"type", "Split"}, {"pattern", {{"Regex", regex}}}});
+}
+
+Json replacing(const std::string& text, const std::string& content) {
+  return {{"type", "Replace"}, {"pattern", {{"String", text}}}, {"content", content}};
 }
 
 Tokens byte_tokens(const TextTokenizer& tokenizer, std::string_view bytes) {
@@ -98,6 +113,119 @@ TEST(Tokenizer, APatternMayOutgrowTheJitStack) {
   EXPECT_EQ(tokenizer.decode(tokenizer.encode(std::string(50'000, 'a') + "x", false), false), "x");
 }
 
+TEST(Tokenizer, BoundsThePatternsOfAFile) {
+  constexpr auto code = ErrorCode::invalid_argument;
+  std::string short_runs;
+  while (short_runs.size() < 20'000) short_runs += std::string(18, 'a') + " ";
+  // The first is exponential, but never for long in one place. The second never backtracks.
+  EXPECT_ERROR(load("gpt2", splitting_at("(a|a)+[bc]")).encode(short_runs, false), code, "256 steps");
+  EXPECT_ERROR(load("gpt2", splitting_at("(?=[ab]*+$)a")).encode(std::string(50'000, 'a'), false), code,
+               "256 steps");
+  const TextTokenizer quadratic = load("gpt2", splitting_at(R"(\s+$|\x{1234}+)"));
+  EXPECT_FALSE(quadratic.encode(std::string(2000, ' ') + "a", false).empty());
+}
+
+TEST(Tokenizer, BoundsTheGrowthOfAText) {
+  const std::string text(100, 'a');
+  const std::vector<std::string> patches{
+      with_steps("normalizer", "normalizers", replacing("a", "aa"), 60),
+      with_steps("normalizer", "normalizers", replacing("a", std::string(1000, 'b'))),
+      with_steps("normalizer", "normalizers", {{"type", "Prepend"}, {"prepend", std::string(4000, 'b')}}),
+      with_steps("pre_tokenizer", "pretokenizers", {{"type", "ByteLevel"}, {"use_regex", false}}, 60)};
+  for (const std::string& patch : patches) {
+    Json document = document_of("gpt2");
+    document.merge_patch(Json::parse(patch));
+    document.erase("added_tokens");
+    const TextTokenizer tokenizer(document.dump(), "tokenizer.json");
+    EXPECT_ERROR(tokenizer.encode(text, false), ErrorCode::invalid_argument, "32 times its size");
+  }
+  std::string widest;
+  while (widest.size() < 3000) widest += "\uFDFA";
+  EXPECT_FALSE(load("NFKC").encode(widest, false).empty());
+}
+
+TEST(Tokenizer, BoundsAFile) {
+  const Json many_ids = {{"type", "TemplateProcessing"},
+                         {"single", {{{"SpecialToken", {{"id", "a"}}}}}},
+                         {"special_tokens", {{"a", {{"ids", Tokens(1025, 0)}}}}}};
+  const std::vector<std::pair<std::string, const char*>> patches = {
+      {with_steps("decoder", "decoders", replacing("a", std::string(1000, 'b'))), "32 times its size"},
+      {with_steps("decoder", "decoders", replacing("a", "aa"), 60), "256 steps"},
+      {with_steps("normalizer", "normalizers", {{"type", "NFC"}}, 129), "limit of 128 steps"},
+      {splitting_at(std::string(16385, 'a')), "limit of 16384 bytes"},
+      {Json{{"post_processor", many_ids}}.dump(), "limit of 1024 tokens"},
+      {R"({"added_tokens": [{"content": ")" + std::string(1025, 'a') + R"("}]})", "limit of 1024 bytes"},
+      {R"({"model": {"vocab": {")" + std::string(8193, 'a') + R"(": 0}}})", "limit of 8192 bytes"},
+      {R"({"model": {"vocab": {"a": 8388608}}})", "from 0 to 8388607"},
+  };
+  for (const auto& patch : patches)
+    EXPECT_ERROR(load("gpt2", patch.first), ErrorCode::bad_checkpoint, patch.second);
+  EXPECT_ERROR(TextTokenizer(R"({"a": ")" + std::string(tokenizing::max_settings_bytes, 'a') + "\"}", "f"),
+               ErrorCode::bad_checkpoint, "limit of 64");
+}
+
+TEST(Tokenizer, BoundsHashCollisions) {
+  tokenizing::HashIndex index(1000);
+  const auto never = [](int32_t /*other*/) { return false; };
+  for (size_t element = 0; element < 256; ++element) index.assign(7, never, element);
+  EXPECT_EQ(index.find(7, [](int32_t other) { return other == 255; }), 255);
+  EXPECT_EQ(index.find(7, never), tokenizing::HashIndex::absent);
+  EXPECT_ERROR(index.assign(7, never, 256), ErrorCode::bad_checkpoint, "256 hash collisions");
+}
+
+TEST(Tokenizer, StopsOnlyWhenThereAreTooManyTokens) {
+  for (const auto& [name, variant] : cases()["variants"].items()) {
+    const TextTokenizer tokenizer = load(name);
+    for (size_t i = 0; i < cases()["texts"].size(); ++i) {
+      const std::string text = cases()["texts"][i];
+      const Tokens ids = variant["expected"][i]["ids"];
+      EXPECT_EQ(tokenizer.encode(text, true, ids.size()), ids) << name << i;
+      if (ids.empty()) continue;
+      EXPECT_ERROR(tokenizer.encode(text, true, ids.size() - 1), ErrorCode::context_length_exceeded, "over");
+    }
+  }
+}
+
+/// The definition of BPE: join the leftmost pair of the best merge, again and again.
+std::vector<std::string> merge_slowly(std::vector<std::string> pieces, const Json& merges) {
+  for (size_t rank = 0; rank < merges.size();) {
+    const std::string left = merges[rank][0];
+    const std::string right = merges[rank++][1];
+    const auto pair = std::adjacent_find(pieces.begin(), pieces.end(),
+                                         [&](auto& a, auto& b) { return a == left && b == right; });
+    if (pair == pieces.end()) continue;
+    *pair += right;
+    pieces.erase(pair + 1);
+    rank = 0;
+  }
+  return pieces;
+}
+
+TEST(Tokenizer, CuttingAWordWhereNoMergeJoinsChangesNothing) {
+  std::mt19937 random(1);
+  const std::vector<std::string> letters{"a", "b", "\u00E9", "\u2581", "\u2582"};
+  for (int round = 0; round < 100; ++round) {
+    std::vector<std::string> spellings = letters;
+    Json model;
+    for (int i = 0; i < 12; ++i) {
+      const std::string left = spellings[random() % spellings.size()];
+      const std::string right = spellings[random() % spellings.size()];
+      if (std::count(spellings.begin(), spellings.end(), left + right) != 0) continue;
+      model["merges"].push_back(Json::array({left, right}));
+      spellings.push_back(left + right);
+    }
+    for (size_t id = 0; id < spellings.size(); ++id) model["vocab"][spellings[id]] = id;
+    const TextTokenizer tokenizer(Json{{"model", model}}.dump(), "tokenizer.json");
+    std::vector<std::string> pieces(100);
+    std::string text;
+    for (std::string& piece : pieces) text += piece = letters[random() % letters.size()];
+    Tokens expected;
+    for (const std::string& piece : merge_slowly(pieces, model["merges"]))
+      expected.push_back(tokenizer.find(piece));
+    EXPECT_EQ(tokenizer.encode(text, false), expected) << model;
+  }
+}
+
 TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
   EXPECT_ERROR(load("gpt2").encode("caf\xE9 ", true), ErrorCode::invalid_argument, "0xE9 at offset 3");
 }
@@ -109,6 +237,8 @@ TEST(Tokenizer, RefusesWhatItLacksByName) {
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
       {R"({"normalizer": {"type": "Precompiled"}})", "Precompiled"},
       {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": "\\h+"}, "content": ""}})", "'\\h'"},
+      {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": "(a)\\1"}, "content": ""}})", "reference"},
+      {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": "a{9999}"}, "content": ""}})", "'{9999'"},
       {R"({"pre_tokenizer": {"type": "UnicodeScripts"}})", "UnicodeScripts"},
       {R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
       {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},

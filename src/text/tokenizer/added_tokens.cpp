@@ -66,7 +66,6 @@ AddedTokenMatcher::AddedTokenMatcher(std::vector<AddedToken> tokens) : tokens_(s
 const AddedToken* AddedTokenMatcher::longest_at(std::string_view text, size_t offset,
                                                 const Filter& counts) const {
   text.remove_prefix(offset);
-  if (!first_bytes_[static_cast<uint8_t>(text[0])]) return nullptr;
   const AddedToken* longest = nullptr;
   // The tokens in [first, last) are longer than `depth` bytes, and agree with the text that far.
   auto first = tokens_.begin();
@@ -83,13 +82,12 @@ const AddedToken* AddedTokenMatcher::longest_at(std::string_view text, size_t of
   return longest;
 }
 
-std::vector<AddedTokenMatcher::Part> AddedTokenMatcher::split(std::string_view text,
-                                                              const Filter& counts) const {
-  std::vector<Part> parts;
+void AddedTokenMatcher::split(std::string_view text, const Filter& counts, const Visit& visit) const {
   size_t done = 0;
   size_t spaces_end = 0;  // Remembered, so that many tokens in one run of whitespace scan it once.
-  for (size_t offset = 0; offset < text.size();) {
-    const AddedToken* token = longest_at(text, offset, counts);
+  for (size_t offset = 0; offset < text.size() && !empty();) {
+    const bool may_start = first_bytes_[static_cast<uint8_t>(text[offset])];
+    const AddedToken* token = may_start ? longest_at(text, offset, counts) : nullptr;
     if (token == nullptr) {
       ++offset;
       continue;
@@ -100,12 +98,11 @@ std::vector<AddedTokenMatcher::Part> AddedTokenMatcher::split(std::string_view t
     if (token->single_word && touches_word(text, span)) continue;
     if (token->lstrip) span.begin = std::max(done, skip_spaces_back(text, span.begin, done));
     if (token->rstrip) span.end = spaces_end = skip_spaces(text, std::max(span.end, spaces_end));
-    if (done < span.begin) parts.push_back({{done, span.begin}});
-    if (span.begin < span.end) parts.push_back({span, token->id});
+    if (done < span.begin) visit(no_token, {done, span.begin});
+    if (span.begin < span.end) visit(token->id, span);
     done = span.end;
   }
-  if (done < text.size()) parts.push_back({{done, text.size()}});
-  return parts;
+  if (done < text.size()) visit(no_token, {done, text.size()});
 }
 
 }  // namespace ingot::tokenizing

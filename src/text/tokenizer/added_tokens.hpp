@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/pattern.hpp"
+#include "text/span.hpp"
 #include "text/tokenizer/vocabulary.hpp"
 
 namespace ingot::tokenizing {
@@ -26,18 +26,17 @@ struct AddedToken {
 /// Finds added tokens: the leftmost, and of those the longest.
 class AddedTokenMatcher {
  public:
-  struct Part {
-    Span span;
-    Token token = no_token;  // `no_token` for the text between added tokens.
-  };
-
   /// Whether a token that is spelled at this place counts. If empty, all do.
   using Filter = std::function<bool(Token token, Span span)>;
+  /// `token` is `no_token` for the text between added tokens.
+  using Visit = std::function<void(Token token, Span span)>;
 
   AddedTokenMatcher() = default;
   explicit AddedTokenMatcher(std::vector<AddedToken> tokens);
 
-  std::vector<Part> split(std::string_view text, const Filter& counts = {}) const;
+  bool empty() const { return tokens_.empty(); }
+  /// Visits the parts of `text` in order.
+  void split(std::string_view text, const Filter& counts, const Visit& visit) const;
 
  private:
   const AddedToken* longest_at(std::string_view text, size_t offset, const Filter& counts) const;

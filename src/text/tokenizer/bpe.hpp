@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -36,8 +37,9 @@ class Bpe {
   /// `merges` has the left and the right side of each merge, best first.
   Bpe(Vocabulary vocabulary, const StringList& merges, BpeOptions options);
 
-  /// Appends the tokens of `word`, in n log n time: some tokenizers take a whole text as one word.
-  void encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const;
+  /// Appends the tokens of `word`, in n log n time: some tokenizers take a whole text as one word. Returns
+  /// false, perhaps before it is done, if `tokens` would grow past `most`.
+  bool encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens, size_t most) const;
   const Vocabulary& vocabulary() const { return vocabulary_; }
   Token unknown() const { return unknown_; }
 
@@ -50,7 +52,9 @@ class Bpe {
     bool joins(Token first, Token second) const { return left == first && right == second; }
   };
 
-  void spell(std::string_view word, std::vector<Symbol>& symbols) const;
+  void survey(std::string_view left, std::string_view right);
+  size_t spell(std::string_view word, size_t most_symbols, std::vector<Symbol>& symbols) const;
+  void merge(Scratch& scratch) const;
   bool has_byte_tokens(std::string_view character) const;
   void offer(int32_t position, Scratch& scratch) const;
 
@@ -60,6 +64,8 @@ class Bpe {
   std::array<Token, 256> byte_tokens_{};
   std::vector<Merge> merges_;  // By rank.
   HashIndex ranks_;
+  std::bitset<65536> seams_;    // Whether some merge has these two bytes on the two sides of its seam.
+  size_t symbols_a_token_ = 1;  // At most.
 };
 
 }  // namespace ingot::tokenizing

@@ -29,7 +29,8 @@ std::string from_fallback(const std::string& spelling) {
 }  // namespace
 
 std::string Decoder::to_bytes(std::string_view spelling, bool first) const {
-  std::string text = normalize(first ? first_rewrites : rewrites, spelling);
+  Allowance allowance(spelling.size(), /*spare_steps=*/0);
+  std::string text = normalize(first ? first_rewrites : rewrites, spelling, allowance);
   if (bytes == Bytes::alphabet) return from_alphabet(text);
   if (bytes == Bytes::fallback) return from_fallback(text);
   return text;

@@ -18,6 +18,7 @@ struct Decoder {
 
   std::vector<Normalizer> rewrites;        // Applied to each spelling,
   std::vector<Normalizer> first_rewrites;  // and these instead to the first of a text.
+  bool may_pass_limits = false;            // A rewrite has a regular expression, or lengthens.
   Bytes bytes = Bytes::plain;
   std::string strip;  // A character, of which up to `strip_count` are dropped from the start of a text.
   int strip_count = 0;

@@ -63,24 +63,29 @@ std::string to_normal_form(std::string_view text, bool compose, bool compatibili
 }  // namespace
 
 Normalizer unicode_normalizer(bool compose, bool compatibility) {
-  return [=](std::string_view text) { return to_normal_form(text, compose, compatibility); };
+  return [=](std::string_view text, Allowance&) { return to_normal_form(text, compose, compatibility); };
 }
 
 Normalizer prepend_normalizer(std::string prefix) {
-  return [prefix = std::move(prefix)](std::string_view text) {
+  return [prefix = std::move(prefix)](std::string_view text, Allowance&) {
     return text.empty() ? std::string() : prefix + std::string(text);
   };
 }
 
 Normalizer replace_normalizer(Pattern pattern, std::string replacement) {
-  return [pattern = std::move(pattern), replacement = std::move(replacement)](std::string_view text) {
-    return pattern.replace_all(text, replacement);
+  return [pattern = std::move(pattern), replacement = std::move(replacement)](std::string_view text,
+                                                                              Allowance& allowance) {
+    return pattern.replace_all(text, replacement, allowance);
   };
 }
 
-std::string normalize(const std::vector<Normalizer>& steps, std::string_view text) {
+std::string normalize(const std::vector<Normalizer>& steps, std::string_view text, Allowance& allowance) {
   std::string result(text);
-  for (const Normalizer& step : steps) result = step(result);
+  for (const Normalizer& step : steps) {
+    result = step(result, allowance);
+    allowance.check_size(result.size());
+    allowance.spend(1 + result.size());
+  }
   return result;
 }
 

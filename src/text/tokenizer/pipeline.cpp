@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "text/tokenizer/tokenizer_file.hpp"
+#include "text/utf8.hpp"
 
 namespace ingot::tokenizing {
 namespace {
@@ -44,13 +45,23 @@ bool flag_of(const Json& object, const std::string& key, bool otherwise = false)
   fail(ErrorCode::unsupported, "the {} '{}' is not supported", what, name);
 }
 
+void list_steps(const Json& component, const std::string& steps_key, std::vector<const Json*>& steps) {
+  if (component.is_null()) return;
+  if (text_of(component, "type") == "Sequence") {
+    for (const Json& step : list_of(component, steps_key)) list_steps(step, steps_key, steps);
+    return;
+  }
+  if (steps.size() == max_sequence_steps)
+    fail(ErrorCode::bad_checkpoint, "the {} pass the limit of {} steps", steps_key, max_sequence_steps);
+  steps.push_back(&component);
+}
+
 /// Calls `visit(step, type)` for a component, or for each step of it if it is a sequence.
 template <class Visit>
 void for_each_step(const Json& component, const std::string& steps_key, const Visit& visit) {
-  if (component.is_null()) return;
-  const std::string& type = text_of(component, "type");
-  if (type != "Sequence") return visit(component, type);
-  for (const Json& step : list_of(component, steps_key)) for_each_step(step, steps_key, visit);
+  std::vector<const Json*> steps;
+  list_steps(component, steps_key, steps);
+  for (const Json* step : steps) visit(*step, text_of(*step, "type"));
 }
 
 Pattern read_pattern(const Json& step) {
@@ -103,7 +114,7 @@ PrependScheme read_scheme(const Json& step) {
 
 const std::string& read_character(const Json& step, const std::string& key) {
   const std::string& text = text_of(step, key);
-  if (std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; }) != 1) {
+  if (count_code_points(text) != 1) {
     fail(ErrorCode::bad_checkpoint, "'{}': expected one character, found '{}'", key, text);
   }
   return text;
@@ -119,12 +130,12 @@ PreTokenizer read_pre_tokenizer(const Json& step, const std::string& type) {
     return metaspace_pre_tokenizer(read_character(step, "replacement"), read_scheme(step),
                                    flag_of(step, "split", true));
   if (type == "Digits") {
-    return split_pre_tokenizer(Pattern::regex(R"(\p{N})"), flag_of(step, "individual_digits")
-                                                               ? SplitBehavior::isolated
-                                                               : SplitBehavior::contiguous);
+    return split_pre_tokenizer(Pattern::linear_regex(R"(\p{N})"), flag_of(step, "individual_digits")
+                                                                      ? SplitBehavior::isolated
+                                                                      : SplitBehavior::contiguous);
   }
   if (type == "Punctuation")
-    return split_pre_tokenizer(Pattern::regex(R"([\p{P}$+<=>^`|~])"), read_behavior(step));
+    return split_pre_tokenizer(Pattern::linear_regex(R"([\p{P}$+<=>^`|~])"), read_behavior(step));
   refuse("pre-tokenizer", type);
 }
 
@@ -154,9 +165,19 @@ void add_tokens(std::vector<AddedToken> tokens, Pipeline& pipeline) {
   if (tokens.empty()) return;
   const Vocabulary& vocabulary = pipeline.bpe.vocabulary();
   std::map<std::string, Token> new_ids;
+  size_t bytes = 0;
+  for (const AddedToken& token : tokens) bytes += token.content.size();
+  Allowance allowance(bytes);
+  size_t spelled_bytes = 0;
   for (AddedToken& token : tokens) {
     if (token.content.empty()) continue;
-    token.spelling = token.normalized ? normalize(pipeline.normalizers, token.content) : token.content;
+    token.spelling =
+        token.normalized ? normalize(pipeline.normalizers, token.content, allowance) : token.content;
+    allowance.check_size(spelled_bytes += token.spelling.size());
+    if (std::max(token.content.size(), token.spelling.size()) > max_added_token_bytes) {
+      fail(ErrorCode::bad_checkpoint, "the added token '{:.20}...' passes the limit of {} bytes",
+           token.content, max_added_token_bytes);
+    }
     token.id = vocabulary.find(token.content);
     if (token.id == no_token) {
       token.id = new_ids.emplace(token.content, vocabulary.entries() + static_cast<Token>(new_ids.size()))
@@ -187,6 +208,9 @@ void read_template(const Json& step, Pipeline& pipeline) {
         fail(ErrorCode::bad_checkpoint, "the post-processor gives '{}' an id that is not in the vocabulary",
              name);
       }
+      if (pipeline.prefix.size() + pipeline.suffix.size() == max_template_tokens)
+        fail(ErrorCode::bad_checkpoint, "the post-processor passes the limit of {} tokens",
+             max_template_tokens);
       (texts == 0 ? pipeline.prefix : pipeline.suffix).push_back(id.get<Token>());
     }
   }
@@ -233,6 +257,9 @@ class DecoderReader {
         metaspace ? Pattern::literal(read_character(step, "replacement")) : read_pattern(step);
     const std::string content = metaspace ? " " : text_of(step, "content");
     const bool drops_first = metaspace && read_scheme(step) != PrependScheme::never;
+    const bool shortens =
+        metaspace || (!pattern.fixed_text().empty() && content.size() <= pattern.fixed_text().size());
+    if (!shortens) decoder_.may_pass_limits = true;
     decoder_.rewrites.push_back(replace_normalizer(pattern, content));
     decoder_.first_rewrites.push_back(replace_normalizer(pattern, drops_first ? "" : content));
   }
@@ -259,6 +286,15 @@ Decoder read_decoder(const Json& component) {
   return decoder;
 }
 
+/// A decoder that passes a limit does so here, and not in the middle of a reply.
+void try_decoder(const Pipeline& pipeline) {
+  for (Token token = 0; token < pipeline.size(); ++token) {
+    const std::string_view spelling = pipeline.spelling(token);
+    if (spelling.empty()) continue;
+    for (const bool first : {false, true}) pipeline.decoder.to_bytes(spelling, first);
+  }
+}
+
 /// `truncation` and `padding` are left over from training. transformers turns them off too.
 Pipeline read_document(std::string_view json, std::span<const AddedToken> more) {
   BpeTables tables;
@@ -276,6 +312,7 @@ Pipeline read_document(std::string_view json, std::span<const AddedToken> more) 
     if (type != "ByteLevel") refuse("post-processor", type);  // That one changes offsets, not ids.
   });
   pipeline.decoder = read_decoder(member(document, "decoder"));
+  if (pipeline.decoder.may_pass_limits) try_decoder(pipeline);
   return pipeline;
 }
 
@@ -285,7 +322,8 @@ Pipeline read_pipeline(std::string_view json, std::string_view name, std::span<c
   try {
     return read_document(json, more);
   } catch (const Error& error) {
-    fail(error.code(), "{}: {}", name, error.what());
+    const bool unsupported = error.code() == ErrorCode::unsupported;
+    fail(unsupported ? error.code() : ErrorCode::bad_checkpoint, "{}: {}", name, error.what());
   }
 }
 

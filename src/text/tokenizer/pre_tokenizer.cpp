@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "text/tokenizer/byte_alphabet.hpp"
-#include "text/utf8.hpp"
 
 namespace ingot::tokenizing {
 namespace {
@@ -25,76 +24,75 @@ bool stay_joined(SplitBehavior behavior, bool left, bool right) {
   }
 }
 
-void split_words(Words& words, const Pattern& pattern, SplitBehavior behavior, bool invert) {
-  std::vector<Span> spans;
-  for (const Span& word : words.spans) {
-    size_t done = word.begin;
-    bool first = true;
-    bool after_delimiter = false;
-    const auto take_part = [&](size_t end, bool is_delimiter) {
-      if (!first && stay_joined(behavior, after_delimiter, is_delimiter)) {
-        spans.back().end = end;
-      } else if (behavior != SplitBehavior::removed || !is_delimiter) {
-        spans.push_back({done, end});
-      }
-      done = end;
-      first = false;
-      after_delimiter = is_delimiter;
-    };
-    for (const Span& match : pattern.find_all(word.of(words.text))) {
-      if (word.begin + match.begin > done) take_part(word.begin + match.begin, invert);
-      take_part(word.begin + match.end, !invert);
+void split_word(Word word, const Pattern& pattern, SplitBehavior behavior, bool invert, Allowance& allowance,
+                const NextStep& next) {
+  Span held;  // The latest piece, which the next part may yet join.
+  const auto hand_on = [&] {
+    if (held.begin < held.end) next({held.of(word.text), word.starts_input && held.begin == 0});
+  };
+  bool first = true;
+  bool after_delimiter = false;
+  const auto take_part = [&](size_t end, bool is_delimiter) {
+    if (first || !stay_joined(behavior, after_delimiter, is_delimiter)) {
+      hand_on();
+      held.begin = behavior == SplitBehavior::removed && is_delimiter ? end : held.end;
     }
-    if (word.end > done) take_part(word.end, invert);
-  }
-  std::erase_if(spans, [](const Span& span) { return span.begin == span.end; });
-  words.spans = std::move(spans);
+    held.end = end;
+    first = false;
+    after_delimiter = is_delimiter;
+  };
+  pattern.for_each_match(word.text, allowance, [&](Span match) {
+    if (match.begin > held.end) take_part(match.begin, invert);
+    take_part(match.end, !invert);
+  });
+  if (word.text.size() > held.end) take_part(word.text.size(), invert);
+  hand_on();
 }
 
-/// Calls `rewrite(word, starts_input, text)` to append the new form of each word to `text`.
-template <class Rewrite>
-void rewrite_words(Words& words, Rewrite rewrite) {
-  words.starts_input = words.starts_input && !words.spans.empty() && words.spans[0].begin == 0;
-  std::string text;
-  for (Span& span : words.spans) {
-    const size_t begin = text.size();
-    rewrite(span.of(words.text), words.starts_input && span.begin == 0, text);
-    span = {begin, text.size()};
+/// Every letter of the alphabet has one byte or two.
+void to_alphabet(std::string_view bytes, std::string& letters) {
+  letters.clear();
+  for (const uint8_t byte : bytes) {
+    const char32_t letter = letter_of_byte[byte];
+    if (letter >= 0x80) letters += static_cast<char>(0xC0 | letter >> 6);
+    letters += static_cast<char>(letter < 0x80 ? letter : 0x80 | (letter & 0x3F));
   }
-  words.text = std::move(text);
 }
 
 }  // namespace
 
 PreTokenizer split_pre_tokenizer(Pattern pattern, SplitBehavior behavior, bool invert) {
-  return [=, pattern = std::move(pattern)](Words& words) { split_words(words, pattern, behavior, invert); };
+  return [=, pattern = std::move(pattern)](Word word, Allowance& allowance, const NextStep& next) {
+    split_word(word, pattern, behavior, invert, allowance, next);
+  };
 }
 
 PreTokenizer metaspace_pre_tokenizer(std::string mark, PrependScheme scheme, bool split) {
+  const Pattern spaces = Pattern::literal(" ");
   const Pattern marks = Pattern::literal(mark);
-  return [=, mark = std::move(mark)](Words& words) {
-    rewrite_words(words, [&](std::string_view word, bool starts_input, std::string& text) {
-      const bool prepend =
-          scheme == PrependScheme::always || (scheme == PrependScheme::first && starts_input);
-      if (prepend && !word.starts_with(' ') && !word.starts_with(mark)) text += mark;
-      for (const char& byte : word) text += byte == ' ' ? std::string_view(mark) : std::string_view(&byte, 1);
-    });
-    if (split) split_words(words, marks, SplitBehavior::merged_with_next, false);
+  return [=, mark = std::move(mark)](Word word, Allowance& allowance, const NextStep& next) {
+    std::string text = spaces.replace_all(word.text, mark, allowance);
+    const bool prepend =
+        scheme == PrependScheme::always || (scheme == PrependScheme::first && word.starts_input);
+    if (prepend && !text.starts_with(mark)) text.insert(0, mark);
+    word.text = text;
+    if (!split) return next(word);
+    split_word(word, marks, SplitBehavior::merged_with_next, false, allowance, next);
   };
 }
 
 PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool split) {
-  return [=, pattern = Pattern::regex(gpt2_words)](Words& words) {
-    if (add_prefix_space) {
-      rewrite_words(words, [](std::string_view word, bool /*starts_input*/, std::string& text) {
-        if (!word.starts_with(' ')) text += ' ';
-        text += word;
-      });
-    }
-    if (split) split_words(words, pattern, SplitBehavior::isolated, false);
-    rewrite_words(words, [](std::string_view word, bool /*starts_input*/, std::string& text) {
-      for (const uint8_t byte : word) append_utf8(text, letter_of_byte[byte]);
-    });
+  return [=, pattern = Pattern::linear_regex(gpt2_words)](Word word, Allowance& allowance,
+                                                          const NextStep& next) {
+    std::string spaced;
+    if (add_prefix_space && !word.text.starts_with(' ')) word.text = spaced.append(" ").append(word.text);
+    std::string letters;
+    const auto spell = [&](Word piece) {
+      to_alphabet(piece.text, letters);
+      next({letters, piece.starts_input});
+    };
+    if (!split) return spell(word);
+    split_word(word, pattern, SplitBehavior::isolated, false, allowance, std::cref(spell));
   };
 }
 

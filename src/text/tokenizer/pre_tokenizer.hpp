@@ -2,20 +2,21 @@
 
 #include <functional>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "text/tokenizer/pattern.hpp"
 
 namespace ingot::tokenizing {
 
-/// A text, divided into the words that BPE encodes one by one.
-struct Words {
-  std::string text;
-  std::vector<Span> spans;    // In order, and none is empty.
-  bool starts_input = false;  // Offset 0 of `text` is the start of what the caller gave.
+/// A piece of a text, on its way to BPE. It is never empty.
+struct Word {
+  std::string_view text;
+  bool starts_input = false;  // It is the start of what the caller gave.
 };
 
-using PreTokenizer = std::function<void(Words&)>;
+using NextStep = std::function<void(Word)>;
+/// Divides or rewrites a word, and hands on each result at once, so that no list of words is ever kept.
+using PreTokenizer = std::function<void(Word, Allowance&, const NextStep&)>;
 
 /// What becomes of the delimiters.
 enum class SplitBehavior { removed, isolated, merged_with_previous, merged_with_next, contiguous };

@@ -1,6 +1,7 @@
 #include "text/tokenizer/text_tokenizer.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.hpp"
 #include "text/stream_decoder.hpp"
@@ -11,9 +12,6 @@ namespace ingot {
 namespace {
 
 using namespace tokenizing;
-
-constexpr size_t max_text_bytes = size_t{1}
-                                  << 28;  // Positions in a word are 32 bits, and normalizing expands.
 
 void check_text(std::string_view text) {
   if (text.size() > max_text_bytes) {
@@ -29,73 +27,110 @@ void check_text(std::string_view text) {
 /// Takes one text down the pipeline.
 class Encoder {
  public:
-  Encoder(const Pipeline& pipeline, std::string_view text, std::vector<Token>& tokens,
+  Encoder(const Pipeline& pipeline, std::string_view text, size_t most_tokens,
           const ControlTokens* control = nullptr, std::span<const Span> trusted = {})
-      : pipeline_(pipeline), text_(text), tokens_(tokens), control_(control), trusted_(trusted) {}
+      : pipeline_(pipeline),
+        text_(text),
+        most_tokens_(most_tokens),
+        control_(control),
+        trusted_(trusted),
+        allowance_(text.size()) {}
 
-  void encode() {
+  std::vector<Token> encode(bool add_special) {
+    check_text(text_);
+    if (add_special) add_all(pipeline_.prefix);
     const auto counts = [&](Token token, Span span) { return !is_control(token) || covers(trusted_, span); };
-    emit(pipeline_.raw_matcher.split(text_, counts), [&](Span raw) { encode_raw(raw); });
+    emit(pipeline_.raw_matcher, text_, counts, [&](Span raw) { encode_raw(raw); });
+    if (add_special) add_all(pipeline_.suffix);
+    return std::move(tokens_);
   }
 
  private:
-  using Parts = std::vector<AddedTokenMatcher::Part>;
+  using Filter = AddedTokenMatcher::Filter;
 
   bool is_control(Token token) const {
     return control_ != nullptr && std::binary_search(control_->ids.begin(), control_->ids.end(), token);
   }
 
+  [[noreturn]] void refuse_length() const {
+    fail(ErrorCode::context_length_exceeded, "the prompt has over {} tokens", most_tokens_);
+  }
+
+  void add(Token token) {
+    if (tokens_.size() >= most_tokens_) refuse_length();
+    tokens_.push_back(token);
+  }
+
+  void add_all(std::span<const Token> tokens) {
+    for (const Token token : tokens) add(token);
+  }
+
+  void add_merged(std::string_view word) {
+    allowance_.check_size(merged_bytes_ += word.size());
+    if (!pipeline_.bpe.encode(word, scratch_, tokens_, most_tokens_)) refuse_length();
+  }
+
   /// Emits the added tokens, and calls `encode_part(span)` for what lies between them.
   template <class EncodePart>
-  void emit(const Parts& parts, EncodePart encode_part) {
-    for (const auto& part : parts) {
-      if (part.token == no_token) {
-        encode_part(part.span);
-      } else {
-        tokens_.push_back(part.token);
-      }
-    }
+  void emit(const AddedTokenMatcher& matcher, std::string_view text, const Filter& counts,
+            EncodePart encode_part) {
+    matcher.split(text, counts, [&](Token token, Span span) {
+      if (token == no_token) return encode_part(span);
+      add(token);
+    });
+  }
+
+  size_t count_control(const AddedTokenMatcher& matcher, std::string_view text, const Filter& counts) const {
+    size_t count = 0;
+    matcher.split(text, counts, [&](Token token, Span /*span*/) { count += is_control(token) ? 1 : 0; });
+    return count;
+  }
+
+  std::string normalized(std::string_view raw) {
+    std::string text = normalize(pipeline_.normalizers, raw, allowance_);
+    allowance_.check_size(normalized_bytes_ += text.size());
+    return text;
   }
 
   void encode_raw(Span raw) {
-    const std::string text = normalize(pipeline_.normalizers, raw.of(text_));
-    const Parts parts = pipeline_.normalized_matcher.split(text);
-    const auto found = count_control(parts);
-    if (found == 0) return encode_normalized(text, parts, raw.begin == 0);
+    const std::string text = normalized(raw.of(text_));
+    const bool may_have_control = control_ != nullptr && !control_->normalized.empty();
+    const size_t found = may_have_control ? count_control(pipeline_.normalized_matcher, text, {}) : 0;
+    if (found == 0) return encode_normalized(text, {}, raw.begin == 0);
 
     // Normalizing moves bytes, so control tokens are checked against the text before it.
     bool forged = false;
-    const Parts genuine = control_->normalized.split(raw.of(text_), [&](Token /*token*/, Span span) {
+    const Filter is_genuine = [&](Token /*token*/, Span span) {
       const bool trusted = covers(trusted_, {raw.begin + span.begin, raw.begin + span.end});
       forged = forged || !trusted;
       return trusted;
+    };
+    const size_t genuine = count_control(control_->normalized, raw.of(text_), is_genuine);
+    if (!forged && found <= genuine) return encode_normalized(text, {}, raw.begin == 0);
+    normalized_bytes_ -= text.size();
+    const Filter is_plain = [&](Token token, Span /*span*/) { return !is_control(token); };
+    emit(control_->normalized, raw.of(text_), is_genuine, [&](Span span) {
+      encode_normalized(normalized(span.of(raw.of(text_))), is_plain, raw.begin + span.begin == 0);
     });
-    if (!forged && found <= count_control(genuine)) return encode_normalized(text, parts, raw.begin == 0);
-    const auto is_plain = [&](Token token, Span /*span*/) { return !is_control(token); };
-    emit(genuine, [&](Span span) {
-      const std::string plain = normalize(pipeline_.normalizers, span.of(raw.of(text_)));
-      encode_normalized(plain, pipeline_.normalized_matcher.split(plain, is_plain),
-                        raw.begin + span.begin == 0);
+  }
+
+  void encode_normalized(std::string_view text, const Filter& counts, bool starts_input) {
+    emit(pipeline_.normalized_matcher, text, counts, [&](Span span) {
+      encode_word({span.of(text), starts_input && span.begin == 0}, 0);
     });
   }
 
-  ptrdiff_t count_control(const Parts& parts) const {
-    return std::count_if(parts.begin(), parts.end(),
-                         [&](const auto& part) { return is_control(part.token); });
-  }
-
-  void encode_normalized(std::string_view text, const Parts& parts, bool starts_input) {
-    emit(parts, [&](Span span) { encode_words(span.of(text), starts_input && span.begin == 0); });
-  }
-
-  void encode_words(std::string_view text, bool starts_input) {
-    Words words{.text = std::string(text), .spans = {{0, text.size()}}, .starts_input = starts_input};
-    for (const PreTokenizer& step : pipeline_.pre_tokenizers) step(words);
-    for (const Span& word : words.spans) {
-      const size_t first = tokens_.size();
-      pipeline_.bpe.encode(word.of(words.text), scratch_, tokens_);
-      if (control_ != nullptr) undo_control_merges(first);
+  /// Takes a word through the pre-tokenizers from `step` on, and then through BPE.
+  void encode_word(Word word, size_t step) {
+    if (step < pipeline_.pre_tokenizers.size()) {
+      allowance_.check_size(word.text.size());
+      allowance_.spend(word.text.size());
+      return pipeline_.pre_tokenizers[step](word, allowance_,
+                                            [this, step](Word piece) { encode_word(piece, step + 1); });
     }
+    const size_t first = tokens_.size();
+    add_merged(word.text);
+    if (control_ != nullptr) undo_control_merges(first);
   }
 
   /// A vocabulary may hold merges that lead to a control token. Its characters are then encoded one by one.
@@ -106,21 +141,41 @@ class Encoder {
     tokens_.erase(forged, tokens_.end());
     for (const Token token : rest) {
       const std::string_view spelling = is_forged(token) ? pipeline_.bpe.vocabulary().spelling(token) : "";
-      if (spelling.empty()) tokens_.push_back(token);
+      if (spelling.empty()) add(token);
       for (size_t begin = 0, end = 0; begin < spelling.size(); begin = end) {
         next_code_point(spelling, end);
-        pipeline_.bpe.encode(Span{begin, end}.of(spelling), scratch_, tokens_);
+        add_merged(Span{begin, end}.of(spelling));
       }
     }
   }
 
   const Pipeline& pipeline_;
   std::string_view text_;
-  std::vector<Token>& tokens_;
+  size_t most_tokens_;
   const ControlTokens* control_;
   std::span<const Span> trusted_;
+  Allowance allowance_;
+  size_t normalized_bytes_ = 0;  // What the text has grown to so far, after the normalizers,
+  size_t merged_bytes_ = 0;      // and after the pre-tokenizers.
   Bpe::Scratch scratch_;
+  std::vector<Token> tokens_;
 };
+
+/// The added tokens in brackets that `markup` spells, found in one pass over it.
+std::set<Token> find_mentions(const Pipeline& pipeline, std::string_view markup) {
+  std::vector<AddedToken> bracketed;
+  for (const auto& [id, token] : pipeline.added) {
+    if (!token.special && (token.content.starts_with('<') || token.content.starts_with('[')))
+      bracketed.push_back({.id = id, .spelling = token.content});
+  }
+  std::set<Token> mentioned;
+  const auto note = [&](Token token, Span /*span*/) {
+    mentioned.insert(token);
+    return false;  // so that those within it are seen too
+  };
+  AddedTokenMatcher(std::move(bracketed)).split(markup, note, [](Token, Span) {});
+  return mentioned;
+}
 
 }  // namespace
 
@@ -130,29 +185,21 @@ TextTokenizer::TextTokenizer(TextTokenizer&& other) noexcept = default;
 TextTokenizer& TextTokenizer::operator=(TextTokenizer&& other) noexcept = default;
 TextTokenizer::~TextTokenizer() = default;
 
-std::vector<Token> TextTokenizer::encode(std::string_view text, bool add_special) const {
-  check_text(text);
-  std::vector<Token> tokens;
-  if (add_special) tokens = pipeline_->prefix;
-  Encoder(*pipeline_, text, tokens).encode();
-  if (add_special) tokens.insert(tokens.end(), pipeline_->suffix.begin(), pipeline_->suffix.end());
-  return tokens;
+std::vector<Token> TextTokenizer::encode(std::string_view text, bool add_special, size_t most_tokens) const {
+  return Encoder(*pipeline_, text, most_tokens).encode(add_special);
 }
 
 std::vector<Token> TextTokenizer::encode(std::string_view text, std::span<const Span> trusted,
-                                         const ControlTokens& control) const {
-  check_text(text);
-  std::vector<Token> tokens;
-  Encoder(*pipeline_, text, tokens, &control, trusted).encode();
-  return tokens;
+                                         const ControlTokens& control, size_t most_tokens) const {
+  return Encoder(*pipeline_, text, most_tokens, &control, trusted).encode(/*add_special=*/false);
 }
 
 ControlTokens TextTokenizer::find_control_tokens(std::string_view markup) const {
   ControlTokens control;
   std::vector<AddedToken> normalized;
+  const std::set<Token> mentioned = find_mentions(*pipeline_, markup);
   for (const auto& [id, token] : pipeline_->added) {
-    const bool bracketed = token.content.starts_with('<') || token.content.starts_with('[');
-    if (!token.special && (!bracketed || markup.find(token.content) == std::string_view::npos)) continue;
+    if (!token.special && !mentioned.contains(id)) continue;
     control.ids.push_back(id);
     if (token.normalized) normalized.emplace_back(token).spelling = token.content;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -33,11 +34,12 @@ class TextTokenizer {
   TextTokenizer& operator=(TextTokenizer&& other) noexcept;
   ~TextTokenizer();
 
-  /// Throws unless `text` is UTF-8.
-  std::vector<Token> encode(std::string_view text, bool add_special) const;
+  /// Throws unless `text` is UTF-8. Stops with `ErrorCode::context_length_exceeded` as soon as it is certain
+  /// that there are over `most_tokens`.
+  std::vector<Token> encode(std::string_view text, bool add_special, size_t most_tokens = SIZE_MAX) const;
   /// Encodes a rendered chat. A control token's spelling is plain text unless all of it is `trusted`.
   std::vector<Token> encode(std::string_view text, std::span<const Span> trusted,
-                            const ControlTokens& control) const;
+                            const ControlTokens& control, size_t most_tokens = SIZE_MAX) const;
   /// The special tokens, and the added tokens in brackets that `markup` spells.
   ControlTokens find_control_tokens(std::string_view markup) const;
   std::string decode(std::span<const Token> tokens, bool skip_special) const;

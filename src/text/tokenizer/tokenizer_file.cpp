@@ -7,15 +7,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
+#include "text/tokenizer/limits.hpp"
 #include "text/utf8.hpp"
 
 namespace ingot::tokenizing {
 namespace {
 
 using Json = nlohmann::json;
-
-constexpr int max_depth = 32;
-constexpr Token max_id = (1 << 23) - 1;  // Tables are indexed by id.
 
 class Scanner {
  public:
@@ -74,17 +72,26 @@ class Scanner {
   }
 
   Json value() {
+    constexpr size_t member_bytes = 16;  // so that very many small ones count too
     const size_t begin = offset_;
     for (int depth = 0;;) {
       const char byte = peek();
-      if (depth == 0 && (byte == ',' || byte == '}' || byte == ']')) return parse_from(begin);
+      if (settings_bytes_ + offset_ - begin > max_settings_bytes) {
+        fail(ErrorCode::bad_checkpoint, "the parts besides vocabulary and merges pass the limit of {}",
+             format_bytes(max_settings_bytes));
+      }
+      if (depth == 0 && (byte == ',' || byte == '}' || byte == ']')) {
+        settings_bytes_ += offset_ - begin + member_bytes;
+        return parse_from(begin);
+      }
       if (byte == '"') {
         skip_string();
         continue;
       }
       if (byte == '{' || byte == '[') ++depth;
       if (byte == '}' || byte == ']') --depth;
-      if (depth > max_depth) fail(ErrorCode::bad_checkpoint, "the JSON nests more than {} deep", max_depth);
+      if (depth > max_json_depth)
+        fail(ErrorCode::bad_checkpoint, "the JSON nests more than {} deep", max_json_depth);
       ++offset_;
     }
   }
@@ -137,11 +144,16 @@ class Scanner {
 
   std::string_view text_;
   size_t offset_ = 0;
+  size_t settings_bytes_ = 0;
   std::string unescaped_;
 };
 
 void read_vocabulary(Scanner& scanner, BpeTables& tables) {
   scanner.members([&](std::string_view spelling) {
+    if (spelling.size() > max_token_bytes) {
+      fail(ErrorCode::bad_checkpoint, "the token '{:.20}...' passes the limit of {} bytes", spelling,
+           max_token_bytes);
+    }
     const Token id = scanner.whole_number();
     if (id < 0 || id > max_id) {
       fail(ErrorCode::bad_checkpoint, "the id of token '{}' is not a number from 0 to {}", spelling, max_id);
@@ -188,7 +200,8 @@ Json read_model(Scanner& scanner, BpeTables& tables) {
 }  // namespace
 
 Json parse_tokenizer_file(std::string_view text, BpeTables& tables) {
-  if (text.size() > INT32_MAX) fail(ErrorCode::bad_checkpoint, "the file is larger than 2 GiB");
+  if (text.size() > max_file_bytes)
+    fail(ErrorCode::bad_checkpoint, "the file passes the limit of {}", format_bytes(max_file_bytes));
   if (text.starts_with("version https://git-lfs")) {
     fail(ErrorCode::bad_checkpoint, "the file is a Git LFS pointer: run `git lfs pull` in its folder");
   }

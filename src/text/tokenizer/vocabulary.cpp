@@ -12,6 +12,7 @@ Vocabulary::Vocabulary(StringList spellings, std::vector<Token> ids)
     index_.assign(
         std::hash<std::string_view>()(text), [&](int32_t other) { return spellings_[other] == text; }, entry);
     if (ids_[entry] >= size()) entry_of_id_.resize(ids_[entry] + 1, HashIndex::absent);
+    if (entry_of_id_[ids_[entry]] != HashIndex::absent) shares_ids_ = true;
     entry_of_id_[ids_[entry]] = static_cast<int32_t>(entry);
   }
 }

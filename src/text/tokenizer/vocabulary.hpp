@@ -42,12 +42,15 @@ class Vocabulary {
   int entries() const { return static_cast<int>(ids_.size()); }
   /// One more than the largest id.
   int size() const { return static_cast<int>(entry_of_id_.size()); }
+  /// Whether some id has two spellings.
+  bool shares_ids() const { return shares_ids_; }
 
  private:
   StringList spellings_;
   std::vector<Token> ids_;
   std::vector<int32_t> entry_of_id_;
   HashIndex index_;
+  bool shares_ids_ = false;
 };
 
 }  // namespace ingot::tokenizing
