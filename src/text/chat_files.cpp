@@ -10,6 +10,10 @@ namespace fs = std::filesystem;
 using jinja::Dict;
 using jinja::Value;
 
+// A config may list a few hundred thousand added tokens.
+constexpr size_t max_config_bytes = size_t{64} << 20;
+constexpr size_t max_config_values = 4 * max_request_values;
+
 /// A dangling link counts, so that reading it reports the damage.
 bool is_present(const fs::path& file) {
   std::error_code ignored;
@@ -19,9 +23,9 @@ bool is_present(const fs::path& file) {
 /// An empty dict if the file is missing.
 Value read_object(const fs::path& file) {
   if (!is_present(file)) return Dict();
-  const std::string json = read_text_file(file);
+  const std::string json = read_checkpoint_file(file, max_config_bytes);
   try {
-    Value object = parse_json_value(json, file.string());
+    Value object = parse_json_value(json, file.string(), max_config_values);
     if (!object.is_dict()) jinja::refuse("{}: expected a JSON object", file.string());
     return object;
   } catch (const Error& error) {
@@ -58,7 +62,7 @@ std::optional<ChatSource> read_chat_source(const fs::path& folder, std::string_v
   const fs::path main = folder / "chat_template.jinja";
   const fs::path own =
       name == "default" ? main : folder / "additional_chat_templates" / fmt::format("{}.jinja", name);
-  if (is_present(own)) return ChatSource{own, read_text_file(own)};
+  if (is_present(own)) return ChatSource{own, read_checkpoint_file(own, jinja::max_source_bytes)};
   if (is_present(main)) return std::nullopt;
   for (const fs::path& file : {folder / "chat_template.json", folder / "tokenizer_config.json"}) {
     const Value templates = read_object(file).dict().get("chat_template");

@@ -15,6 +15,8 @@ using jinja::Value;
 /// Receives the events of nlohmann's SAX parser.
 class ValueBuilder {
  public:
+  explicit ValueBuilder(size_t most_values) : most_values_(most_values) {}
+
   Value result() { return std::move(result_); }
 
   bool null() { return add(jinja::None()); }
@@ -49,6 +51,7 @@ class ValueBuilder {
 
  private:
   bool add(Value value) {
+    if (++values_ > most_values_) refuse("JSON passes the limit of {} keys and values", most_values_);
     if (open_.empty()) {
       result_ = std::move(value);
     } else {
@@ -73,13 +76,18 @@ class ValueBuilder {
 
   std::vector<jinja::List> open_;  // For an object, its keys and values in turn.
   Value result_;
+  size_t most_values_;
+  size_t values_ = 0;
 };
 
 }  // namespace
 
-Value parse_json_value(std::string_view json, std::string_view what) {
-  ValueBuilder builder;
+Value parse_json_value(std::string_view json, std::string_view what, size_t most_values) {
+  ValueBuilder builder(most_values);
   try {
+    // The parser would take a null byte for the end.
+    if (const size_t at = json.find('\0'); at != std::string_view::npos)
+      refuse("invalid JSON at byte {}", at + 1);
     nlohmann::json::sax_parse(json, &builder);
   } catch (const Error& error) {
     refuse("{}: {}", what, error.what());
@@ -88,8 +96,6 @@ Value parse_json_value(std::string_view json, std::string_view what) {
 }
 
 Value try_json_value(std::string_view json) {
-  // The parser would take a null byte for the end.
-  if (json.find('\0') != std::string_view::npos) return {};
   try {
     return parse_json_value(json, "");
   } catch (const Error&) {

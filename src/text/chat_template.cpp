@@ -24,6 +24,8 @@ struct Job {
 
   /// Appends the index of each image to `images`, in the order of the messages.
   jinja::Rendering render(const ChatRequest& request, std::vector<size_t>& images) const {
+    // Preparing the messages parses their calls' arguments, so it is held to the limits too.
+    const jinja::Budget preparation(limits);
     Messages messages = place_instructions(adapt_messages(request.messages, dialect, for_model), dialect);
     std::vector<Value> tools = request.tools;
     if (for_model) {
@@ -136,6 +138,10 @@ ChatRenderer::ChatRenderer(const std::filesystem::path& folder)
   if (const auto for_tools = read_chat_source(folder, "tool_use")) tool_use_ = compile(*for_tools);
 }
 
+ChatRenderer::ChatRenderer(const ChatSource& source, const jinja::Limits& limits) : limits_(limits) {
+  default_ = compile(source);
+}
+
 ChatRenderer::Template ChatRenderer::compile(const ChatSource& source) {
   Template result;
   try {
@@ -143,8 +149,9 @@ ChatRenderer::Template ChatRenderer::compile(const ChatSource& source) {
   } catch (const Error& error) {
     fail(error.code(), "the chat template in {}: {}", source.file.string(), error.what());
   }
+  const jinja::Limits trial_limits{.steps = limits_.steps / 100, .memory_bytes = limits_.memory_bytes};
   result.dialect = probe_dialect(source.text, [&](const ChatRequest& request, const ChatDialect& trial) {
-    return Job{result.root, trial, special_tokens_, false, {.steps = 1'000'000}}.text(request);
+    return Job{result.root, trial, special_tokens_, false, trial_limits}.text(request);
   });
   markup_ += source.text;
   return result;
@@ -161,7 +168,7 @@ ChatPrompt ChatRenderer::make_prompt(const ChatRequest& request) const {
 ChatPrompt ChatRenderer::render(ChatRequest request, bool for_model) const {
   if (request.messages.empty()) fail(ErrorCode::invalid_argument, "the chat has no messages");
   const Template& chosen = tool_use_ && !request.tools.empty() ? *tool_use_ : default_;
-  const Job job{chosen.root, chosen.dialect, special_tokens_, for_model, {}};
+  const Job job{chosen.root, chosen.dialect, special_tokens_, for_model, limits_};
   const std::optional<std::string> begun = take_final_message(request);
 
   ChatPrompt prompt{.syntax = chosen.dialect.syntax, .continues_message = begun.has_value()};

@@ -22,6 +22,8 @@ struct ChatPrompt {
 class ChatRenderer {
  public:
   explicit ChatRenderer(const std::filesystem::path& folder);
+  /// Of a template alone, with no special tokens.
+  explicit ChatRenderer(const ChatSource& source, const jinja::Limits& limits = {});
 
   /// Renders as transformers' `apply_chat_template` does, with a generation prompt.
   std::string render(const ChatRequest& request) const;
@@ -41,6 +43,7 @@ class ChatRenderer {
   Template compile(const ChatSource& source);
   ChatPrompt render(ChatRequest request, bool for_model) const;
 
+  jinja::Limits limits_;
   jinja::Dict special_tokens_;
   std::string markup_ = "<think></think><tool_call></tool_call><tool_response></tool_response>";
   Template default_;

@@ -3,7 +3,6 @@
 #include <gmock/gmock.h>
 
 #include "support/expect_error.hpp"
-#include "support/temp_folder.hpp"
 #include "text/chat_template.hpp"
 #include "text/data_uri.hpp"
 #include "text/reply/parser.hpp"
@@ -19,9 +18,7 @@ const std::string kPlain = "{% for m in messages %}{{ m.role }}:{{ m.content }};
 const std::string kImage = R"({"type": "image_url", "image_url": {"url": "data:;base64,"}})";
 
 ChatPrompt prompt_of(std::string_view source, const ChatRequest& request) {
-  const TempFolder folder;
-  folder.write("chat_template.jinja", source);
-  return ChatRenderer(folder.path()).make_prompt(request);
+  return ChatRenderer(ChatSource{.text = std::string(source)}).make_prompt(request);
 }
 
 std::string text_of(std::string_view source, const ChatRequest& request) {
@@ -39,15 +36,21 @@ ChatRequest chat_of(std::initializer_list<std::pair<std::string_view, std::strin
 /// As an agent sends it: several instructions, text and reasoning beside two calls, and foreign ids.
 ChatRequest agent_chat() {
   return ChatRequest::from_json(R"({"tools": [
-      {"type": "function", "function": {"name": "read_file", "parameters": {"type": "object", "properties": {"path": {"type": "string"}}}}},
+      {"type": "function", "function": {"name": "read_file",
+        "parameters": {"type": "object", "properties": {"path": {"type": "string"}}}}},
       {"type": "function", "function": {"name": "spare_tool", "description": "d"}}],
     "messages": [
-      {"role": "system", "content": "RULE_1"}, {"role": "developer", "content": [{"type": "text", "text": "RULE_2"}]},
-      {"role": "user", "content": "QUESTION_1"}, {"role": "assistant", "content": "ANSWER", "tool_calls": [], "reasoning": null},
-      {"role": "developer", "content": "RULE_3"}, {"role": "user", "content": "QUESTION_2"},
+      {"role": "system", "content": "RULE_1"},
+      {"role": "developer", "content": [{"type": "text", "text": "RULE_2"}]},
+      {"role": "user", "content": "QUESTION_1"},
+      {"role": "assistant", "content": "ANSWER", "tool_calls": [], "reasoning": null},
+      {"role": "developer", "content": "RULE_3"},
+      {"role": "user", "content": "QUESTION_2"},
       {"role": "assistant", "content": "Looking.", "reasoning": "THOUGHT", "tool_calls": [
-        {"id": "toolu_01", "type": "function", "function": {"name": "read_file", "arguments": "{\"path\": \"PATH_1\"}"}},
-        {"id": "toolu_02", "type": "function", "function": {"name": "read_file", "arguments": "{\"path\": \"PATH_2"}}]},
+        {"id": "toolu_01", "type": "function",
+         "function": {"name": "read_file", "arguments": "{\"path\": \"PATH_1\"}"}},
+        {"id": "toolu_02", "type": "function",
+         "function": {"name": "read_file", "arguments": "{\"path\": \"PATH_2"}}]},
       {"role": "tool", "tool_call_id": "toolu_02", "content": "RESULT_2"},
       {"role": "tool", "tool_call_id": "toolu_01", "content": [{"type": "text", "text": "RESULT_1"}]},
       {"role": "system", "content": "RULE_4"}]})");
@@ -88,7 +91,8 @@ TEST(ChatPrompt, ImagesFollowTheTemplate) {
         messages, condition);
   };
   const ChatRequest chat = ChatRequest::from_json(fmt::format(
-      R"({{"messages": [{{"role": "user", "content": [{0}, "a", {0}]}}, {{"role": "assistant", "content": [{0}]}}]}})",
+      R"({{"messages": [{{"role": "user", "content": [{0}, "a", {0}]}},
+                        {{"role": "assistant", "content": [{0}]}}]}})",
       kImage));
   EXPECT_EQ(prompt_of(source("messages", "true"), chat).images, (std::vector<size_t>{0, 1, 2}));
   EXPECT_EQ(prompt_of(source("messages | reverse", "true"), chat).images, (std::vector<size_t>{2, 0, 1}));
@@ -97,19 +101,18 @@ TEST(ChatPrompt, ImagesFollowTheTemplate) {
   const ChatRequest result = ChatRequest::from_json(
       fmt::format(R"({{"messages": [{{"role": "tool", "content": ["a", {}]}}]}})", kImage));
   EXPECT_EQ(text_of(users_only, result), "user:<tool_response>\na<image>\n</tool_response>;");
-  const TempFolder folder;
-  folder.write("chat_template.jinja", users_only);
-  EXPECT_EQ(ChatRenderer(folder.path()).render(result), "tool:a[The image follows.];user:<image>;");
+  EXPECT_EQ(ChatRenderer(ChatSource{.text = users_only}).render(result),
+            "tool:a[The image follows.];user:<image>;");
 }
 
 TEST(ChatPrompt, ImagesAreDataUris) {
   EXPECT_EQ(decode_data_uri("DATA:image/png;BASE64,YW\r\nI=\n"), "ab");
   EXPECT_EQ(decode_data_uri("data:;base64,-_8"), "\xFB\xFF");
   EXPECT_ERROR(decode_data_uri("data:;base64,Y*"), ErrorCode::invalid_argument, "byte 14");
-  EXPECT_ERROR(
-      ChatRequest::from_json(
-          R"({"messages": [{"role": "user", "content": ["a", {"type": "image_url", "image_url": {"url": "photo.png"}}]}]})"),
-      ErrorCode::invalid_argument, "messages[0].content[1]: expected a data URI");
+  const std::string_view by_path = R"({"messages": [{"role": "user",
+      "content": ["a", {"type": "image_url", "image_url": {"url": "photo.png"}}]}]})";
+  EXPECT_ERROR(ChatRequest::from_json(by_path), ErrorCode::invalid_argument,
+               "messages[0].content[1]: expected a data URI");
 }
 
 TEST(ChatPrompt, ThinkingIsSetAsTheTemplateReadsIt) {
@@ -213,9 +216,8 @@ TEST_P(PublishedTemplate, TurnsThinkingOnAndOff) {
 TEST_P(PublishedTemplate, WritesCallsThatTheParserReads) {
   const std::string arguments = R"({"a": [1, {"k": "v"}], "b": true, "s": " 007, \"x\"}\n"})";
   ChatRequest chat = chat_of({{"user", "QUESTION"}});
-  chat.add_tool(
-      {"f", "d",
-       R"({"type": "object", "properties": {"a": {"type": "array"}, "b": {"type": "boolean"}, "s": {"type": "string"}}})"});
+  chat.add_tool({"f", "d", R"({"type": "object", "properties":
+      {"a": {"type": "array"}, "b": {"type": "boolean"}, "s": {"type": "string"}}})"});
   chat.add_reply("", "", std::vector<ToolCall>{{"1", "f", arguments}});
   chat.add_tool_result("1", "r");
   const ChatPrompt prompt = renderer->make_prompt(chat);

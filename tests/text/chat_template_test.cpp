@@ -4,6 +4,7 @@
 
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
+#include "text/chat_json.hpp"
 
 namespace ingot {
 namespace {
@@ -13,8 +14,8 @@ constexpr std::string_view with_tools = R"({"messages": [{"role": "user", "conte
 constexpr std::string_view two_parts = R"({"messages": [
   {"role": "system", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
   {"role": "user", "content": [{"type": "text", "text": "c"}, {"type": "text", "text": "d"}]}]})";
-constexpr std::string_view image =
-    R"({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:;base64,"}}]}]})";
+constexpr std::string_view image = R"({"messages": [
+  {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:;base64,"}}]}]})";
 constexpr std::string_view plain = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}";
 
 std::string render_in(const TempFolder& folder, std::string_view request) {
@@ -22,9 +23,7 @@ std::string render_in(const TempFolder& folder, std::string_view request) {
 }
 
 std::string render(std::string_view source, std::string_view request) {
-  const TempFolder folder;
-  folder.write("chat_template.jinja", source);
-  return render_in(folder, request);
+  return ChatRenderer(ChatSource{.text = std::string(source)}).render(ChatRequest::from_json(request));
 }
 
 TEST(ChatTemplate, TakesTheTemplateFromTheNewestKindOfFile) {
@@ -51,9 +50,9 @@ TEST(ChatTemplate, ReadsSpecialTokensInEachForm) {
   folder.write("chat_template.jinja",
                "{{ bos_token }}{{ eos_token }}{{ pad_token is defined }}{{ unk_token }}");
   folder.write("special_tokens_map.json", R"({"bos_token": "<old>", "unk_token": {"content": "<unk>"}})");
-  folder.write(
-      "tokenizer_config.json",
-      R"({"added_tokens_decoder": {}, "bos_token": "<s>", "eos_token": {"content": "</s>"}, "pad_token": null})");
+  folder.write("tokenizer_config.json",
+               R"({"added_tokens_decoder": {}, "bos_token": "<s>",
+                   "eos_token": {"content": "</s>"}, "pad_token": null})");
   EXPECT_EQ(render_in(folder, hello), "<s></s>False<unk>");
   folder.write("tokenizer_config.json", R"({"bos_token": "<s>"})");
   EXPECT_EQ(render_in(folder, hello), "<old>False<unk>");
@@ -126,6 +125,31 @@ TEST(ChatTemplate, RefusesMalformedRequestsByName) {
                "cannot be set");
   EXPECT_ERROR(render(plain, std::string(9999, '[')), code, "100 levels");
   EXPECT_ERROR(ChatRequest().add("user", "\xC3"), code, "invalid UTF-8");
+  EXPECT_ERROR(render(plain, std::string(hello) + '\0' + "more"), code, "invalid JSON");
+}
+
+TEST(ChatTemplate, BoundsFilesAndRequests) {
+  const TempFolder folder;
+  const std::string large(jinja::max_source_bytes + 1, 'a');
+  folder.write("chat_template.json", R"({"chat_template": ")" + large + R"("})");
+  EXPECT_ERROR(render_in(folder, hello), ErrorCode::bad_checkpoint, "limit of 1.0 MiB");
+  folder.write("chat_template.jinja", large);
+  EXPECT_ERROR(render_in(folder, hello), ErrorCode::bad_checkpoint, "limit of 1.0 MiB");
+
+  EXPECT_EQ(parse_json_value(R"({"a": [1]})", "", 4).dict().size(), 1);
+  EXPECT_ERROR(parse_json_value(R"({"a": [1, 2]})", "", 4), ErrorCode::invalid_argument, "limit of 4 keys");
+}
+
+TEST(ChatTemplate, TheArgumentsOfAllCallsShareOneLimit) {
+  const ChatRenderer renderer(ChatSource{.text = std::string(plain)}, {.memory_bytes = 1 << 20});
+  std::string arguments = R"({"a": [)";
+  while (arguments.size() < 3000) arguments += "{},";
+  const std::vector<ToolCall> calls{{"1", "f", arguments + "0]}"}};
+  ChatRequest chat;
+  chat.add_reply("", "", calls);
+  EXPECT_EQ(renderer.render(chat), "assistant:;");
+  while (chat.messages.size() < 10) chat.add_reply("", "", calls);
+  EXPECT_ERROR(renderer.render(chat), ErrorCode::invalid_argument, "memory limit");
 }
 
 }  // namespace

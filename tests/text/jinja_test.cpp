@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <pthread.h>
 
 #include "base/files.hpp"
 #include "support/expect_error.hpp"
@@ -78,6 +79,80 @@ TEST(Jinja, BoundsWorkAndMemory) {
   EXPECT_ERROR(run("{% for a in 'a' recursive %}{{ loop(a) }}{% endfor %}"), code,
                "recursion passes the limit");
   EXPECT_EQ(run(repeated("none", "namespace(previous=ns.x, cycle=ns)")), "");
+}
+
+TEST(Jinja, CountsWorkThatEvaluatesLittle) {
+  const std::string name(50'000, 'a');
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", times("{% with %}{% endwith %}", 1000)},
+      {"{% set " + name + " = 1 %}", "{{ " + name + " }}"},
+      {"{% set d = {'" + name + "': 1} %}", "{{ d." + name + " }}"},
+      {"{% set f = '%' ~ '0' * 50000 ~ '%' %}", "{{ f % () }}"},
+  };
+  for (const auto& [start, body] : cases) {
+    EXPECT_ERROR(run(start + "{% for i in range(1000) %}" + body + "{% endfor %}", {.steps = 100'000}),
+                 ErrorCode::invalid_argument, "100000 steps")
+        << body.substr(0, 20);
+  }
+  EXPECT_ERROR(run("{{ range(10000) | map('string') | map('batch', 9) | map('reject') | list | length }}",
+                   {.memory_bytes = 3 << 20}),
+               ErrorCode::invalid_argument, "memory limit");
+}
+
+TEST(Jinja, NeverRoundsALargeInteger) {
+  const Value variables = parse_json_value(R"({"n": 123456789012345678901234567890})", "");
+  for (const char* source : {"{{ n + 1 }}", "{{ -n }}", "{{ n // 2 }}", "{{ n % 7 }}", "{{ [n] | sum }}",
+                             "{{ '%d' % n }}", "{{ '{:5}'.format(n) }}", "{{ n | round(-1) }}"}) {
+    EXPECT_ERROR(render(parse(source), variables.dict()), ErrorCode::invalid_argument, "64 bits") << source;
+  }
+}
+
+/// Runs `action` on the stack that macOS gives a thread. AddressSanitizer's frames are several times as
+/// large.
+void run_on_a_small_stack(std::function<void()> action) {
+  size_t bytes = 512 << 10;
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  bytes *= 16;
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+  bytes *= 16;
+#endif
+#endif
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, bytes);
+  pthread_t thread{};
+  const auto start = [](void* function) -> void* {
+    (*static_cast<std::function<void()>*>(function))();
+    return nullptr;
+  };
+  ASSERT_EQ(pthread_create(&thread, &attributes, start, &action), 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
+}
+
+TEST(Jinja, TheDeepestRecursionFitsASmallStack) {
+  run_on_a_small_stack([] {
+    for (const char* unit : {"(", "[", "{1:", "a[", "a(", "a|b(", "a is b(", "a or b and c<d+e~f*g**h(i="}) {
+      const std::string source = "{{ " + times(unit, 99) + times("}", unit[0] == '{' ? 101 : 2);
+      EXPECT_ERROR(parse(source), ErrorCode::bad_checkpoint, "passes the limit") << unit;
+    }
+    for (const char* unit : {"{% for a in a %}", "{% macro a() %}", "{% call a() %}", "{% set a %}"})
+      EXPECT_ERROR(parse(times(unit, 99)), ErrorCode::bad_checkpoint, "passes the limit") << unit;
+
+    // At every level, the deepest that a filter goes.
+    const std::string start =
+        "{% set ns = namespace(x=1) %}{% for i in range(126) %}{% set ns.x = {'a': ns.x} %}{% endfor %}";
+    const std::string filters = "{% set a = ns.x | tojson, 'a' | map(*['map'] * 15 + ['upper']) %}";
+    for (const std::string& source :
+         {"{% macro f() %}" + filters + "{{ f() }}{% endmacro %}{{ f() }}",
+          "{% macro g() %}" + filters + "{% endmacro %}{% macro f(a=g(), b=f()) %}{% endmacro %}{{ f() }}",
+          "{% macro f() %}" + filters + "{{ " + times("[", 40) + "f()" + times("]", 40) +
+              " }}{% endmacro %}{{ f() }}",
+          "{% for a in 'a' recursive %}" + filters + "{{ loop('a') }}{% endfor %}"}) {
+      EXPECT_ERROR(run(start + source), ErrorCode::invalid_argument, "recursion passes the limit") << source;
+    }
+  });
 }
 
 TEST(Jinja, GrowsAStringInLinearWork) {

@@ -7,12 +7,12 @@ thread_local Budget* current = nullptr;
 
 }  // namespace
 
-Budget::Budget(const Limits& limits) : limits_(limits), left_(limits) {
+Budget::Budget(const Limits& limits) : outer_(current), limits_(limits), left_(limits) {
   current = this;
 }
 
 Budget::~Budget() {
-  current = nullptr;
+  current = outer_;
 }
 
 void spend(size_t steps) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "base/fail.hpp"
 
@@ -15,10 +16,10 @@ struct Limits {
   int64_t memory_bytes = int64_t{512} << 20;
 };
 
+constexpr size_t max_source_bytes = size_t{1} << 20;  // Published templates have up to 20 kB.
 constexpr size_t max_text_bytes = size_t{64} << 20;
 constexpr int max_value_depth = 128;   // lists and dicts inside each other
 constexpr int max_syntax_depth = 256;  // levels of the syntax tree
-constexpr int max_call_depth = 800;    // nodes under evaluation, across macro calls
 constexpr int64_t max_range_items = 100'000;
 
 /// Refuses what a template or its input asks for. The evaluator adds the line.
@@ -28,7 +29,7 @@ template <class... Args>
 }
 
 /// Meters the work of this thread while it lives, so that every operation on values is counted without
-/// being handed a counter. Values made under a budget must not outlive it.
+/// being handed a counter. Values made under a budget must not outlive it. It suspends any earlier one.
 class Budget {
  public:
   explicit Budget(const Limits& limits);
@@ -39,6 +40,7 @@ class Budget {
  private:
   friend class Allocation;
   friend void spend(size_t steps);
+  Budget* outer_;
   Limits limits_;
   Limits left_;
 };
@@ -46,6 +48,13 @@ class Budget {
 /// These do nothing on a thread without a budget.
 void spend(size_t steps);
 void spend_on_bytes(size_t bytes);
+
+/// Compares two strings, and counts the work if they are long.
+inline bool same_bytes(std::string_view left, std::string_view right) {
+  if (left.size() != right.size()) return false;
+  if (left.size() >= 256) spend(left.size() / 256);
+  return left == right;
+}
 
 /// Memory that counts against the thread's budget, if it has one.
 class Allocation {

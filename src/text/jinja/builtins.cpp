@@ -42,6 +42,7 @@ const Builtin* find_builtin(std::span<const Builtin> table, std::string_view nam
 
 Value call_builtin(const Builtin& builtin, const Value& self, const Arguments& arguments) {
   const std::string_view parameters = builtin.parameters;
+  if (const size_t given = arguments.positional.size() + arguments.keywords.size(); given > 4) spend(given);
   if (parameters == "*") return builtin.run(self, arguments);
   const size_t count = parameters.empty() ? 0 : 1 + std::count(parameters.begin(), parameters.end(), ' ');
   if (arguments.positional.size() > count) refuse("{}() takes at most {} arguments", builtin.name, count);

@@ -10,6 +10,9 @@
 namespace ingot::jinja {
 namespace {
 
+/// Nodes under evaluation, across macro calls. Each takes up to 500 bytes of a stack that may have 512 KiB.
+constexpr int max_call_depth = 600;
+
 using Kind = Node::Kind;
 using ScopePointer = std::shared_ptr<Scope>;
 
@@ -63,6 +66,7 @@ class Evaluator {
   }
 
   [[gnu::noinline]] Flow execute_with(const Node& node, const ScopePointer& scope, TextBuilder& out) {
+    spend(1);
     const auto inner = std::make_shared<Scope>(scope);
     for (size_t i = 1; i < node.children.size(); ++i) assign(node[i][0], evaluate(node[i][1], scope), inner);
     return execute(node[0], inner, out);
@@ -240,6 +244,7 @@ class Evaluator {
   }
 
   [[gnu::noinline]] Value evaluate_call(const Node& node, const ScopePointer& scope) {
+    const Level level(depth_, max_call_depth);  // A call takes twice the stack of another node.
     const Value function = evaluate(node[0], scope);
     return function.object().call(evaluate_arguments(node, scope));
   }
@@ -289,7 +294,7 @@ class Evaluator {
     for (const auto& [key, value] : named) {
       const std::string_view name = key.text().view();
       const auto declares = [&](const Node& node) {
-        return node.kind == Kind::keyword && node.name.view() == name;
+        return node.kind == Kind::keyword && same_bytes(node.name.view(), name);
       };
       spend(macro.children.size());
       if (name != "caller" && std::none_of(macro.children.begin(), macro.children.end(), declares)) {
@@ -318,9 +323,9 @@ Rendering render(const Node& root, const Dict& variables, const Limits& limits) 
     output.list_trusted(0, rendering.trusted);
     return rendering;
   } catch (const Raised& raised) {
-    refuse("the chat template refuses the request: {}", raised.what());
+    refuse("the chat template refuses the request: {:.2000}", raised.what());
   } catch (const Error& error) {
-    refuse("chat template, line {}: {}", evaluator.line(), error.what());
+    refuse("chat template, line {}: {:.2000}", evaluator.line(), error.what());
   }
 }
 

@@ -15,8 +15,8 @@ class ExpressionParser {
   ExpressionParser(std::vector<Lexeme> lexemes, int& line) : lexemes_(std::move(lexemes)), line_(line) {}
 
  protected:
-  /// Levels of brackets or tags. Each takes a dozen frames of the stack.
-  static constexpr int max_nesting = 64;
+  /// Levels of brackets or tags. Each takes up to 6 kB of a stack that may have 512 KiB.
+  static constexpr int max_nesting = 48;
 
   const Lexeme& peek(size_t ahead = 0) const;
   const Lexeme& take();

@@ -108,7 +108,7 @@ Value to_real(Self self, Args arguments) {
 }
 
 Value to_integer(Self self, Args arguments) {
-  if (self.kind() == Value::Kind::big_integer) return self;
+  if (self.is_big_integer()) return self;
   if (self.is_integer()) return self.integer();
   if (self.is_text()) {
     const auto base = static_cast<int>(std::clamp<int64_t>(integer_or(arguments[1], 10), 0, 37));
@@ -125,10 +125,11 @@ Value round(Self self, Args arguments) {
   if (method == "ceil") return std::ceil(self.number() * scale) / scale;
   if (method == "floor") return std::floor(self.number() * scale) / scale;
   if (method != "common") refuse("round() knows the methods common, ceil and floor");
+  if (self.is_big_integer() && digits >= 0) return self;
   if (digits < 0) {
     const double unit = std::pow(10.0, -digits);
     const Value rounded = std::nearbyint(self.number() / unit) * unit;
-    return self.is_integer() ? truncate(rounded) : rounded;
+    return self.kind() == Value::Kind::real ? rounded : truncate(rounded);
   }
   if (self.is_integer()) return self.integer();
   // Scaling would round twice. Printing rounds the exact binary value, as Python does.
@@ -136,6 +137,8 @@ Value round(Self self, Args arguments) {
 }
 
 Value absolute(Self self, Args /*arguments*/) {
+  if (self.is_big_integer())
+    return BigInteger{self.digits().substr(self.digits().view().starts_with('-') ? 1 : 0)};
   if (!self.is_integer()) return std::abs(self.number());
   return operate(Operator::multiply, self, int64_t{self.integer() < 0 ? -1 : 1});
 }
@@ -149,7 +152,7 @@ Value escape_html(Self self, Args /*arguments*/) {
   return escape(to_text(self));
 }
 
-constexpr auto filters = std::to_array<Builtin>({
+constexpr auto scalar_filters = std::to_array<Builtin>({
     {"trim", "chars",
      [](Self self, Args arguments) -> Value { return strip(to_text(self), arguments[0], Side::both); }},
     {"default", "default_value boolean", or_default},
@@ -185,7 +188,7 @@ constexpr auto filters = std::to_array<Builtin>({
 }  // namespace
 
 const Builtin* find_filter(std::string_view name) {
-  const Builtin* filter = find_builtin(filters, name);
+  const Builtin* filter = find_builtin(scalar_filters, name);
   return filter != nullptr ? filter : find_builtin(sequence_filters(), name);
 }
 

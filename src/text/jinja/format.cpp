@@ -9,7 +9,6 @@
 namespace ingot::jinja {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 constexpr std::string_view decimal_digits = "0123456789";
 
 bool is_one_of(char character, std::string_view set) {
@@ -25,6 +24,8 @@ Text format_value(const Value& value, std::string_view spec) {
     run = is_one_of(character, decimal_digits) ? run + 1 : 0;
     if (run > max_digits) refuse("a format's width or precision passes the limit of {} digits", max_digits);
   }
+  // The exact digits of a float take long arithmetic.
+  spend(value.is_number() ? 256 : 8);
   const auto apply = [&](const auto& argument) {
     try {
       return fmt::format(fmt::runtime("{:" + std::string(spec) + "}"), argument);
@@ -32,7 +33,8 @@ Text format_value(const Value& value, std::string_view spec) {
       refuse("cannot format {} with '{}'", value.type_name(), spec);
     }
   };
-  if (value.is_integer() && !is_one_of(spec.back(), "eEfFgGc")) return Text(apply(value.integer()));
+  if ((value.is_integer() || value.is_big_integer()) && !is_one_of(spec.back(), "eEfFgGc"))
+    return Text(apply(value.integer()));
   return Text(value.is_number() ? apply(value.number()) : apply(to_text(value).view()));
 }
 
@@ -81,6 +83,7 @@ Text format_percent(const Text& pattern, const Value& values) {
   const bool tuple = values.is_list() && values.list().flavor() == List::Flavor::tuple;
   const std::vector<Value> positional = tuple ? values.list().items() : std::vector{values};
   const std::string_view bytes = pattern.view();
+  spend(bytes.size() / 4);
   TextBuilder out;
   size_t start = 0;
   size_t used = 0;
@@ -105,6 +108,7 @@ Text format_percent(const Text& pattern, const Value& values) {
 
 Text format_braces(const Text& pattern, const Arguments& arguments) {
   const std::string_view bytes = pattern.view();
+  spend(bytes.size() / 4);
   TextBuilder out;
   size_t start = 0;
   size_t next = 0;

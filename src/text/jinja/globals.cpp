@@ -52,8 +52,9 @@ Value format_now(const Arguments& arguments) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
-  std::string text(256 + 4 * pattern.size(), '\0');
-  spend(text.size());
+  const size_t room = 256 + 4 * pattern.size();
+  spend(room);
+  std::string text(room, '\0');
   text.resize(strftime_l(text.data(), text.size(), pattern.c_str(), &local, c_locale));
   return Text(std::move(text));
 }

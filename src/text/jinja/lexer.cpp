@@ -8,9 +8,6 @@
 namespace ingot::jinja {
 namespace {
 
-using Kind = Lexeme::Kind;
-constexpr size_t npos = std::string_view::npos;
-
 /// Jinja reads every line ending as "\n", and drops one at the very end.
 std::string normalize_newlines(std::string_view source) {
   std::string result;
@@ -48,14 +45,16 @@ class Lexer {
         read_code(rest_[1] == '%');
       }
     }
-    emit(Kind::end, "");
+    emit(Lexeme::Kind::end, "");
     return std::move(lexemes_);
   }
 
  private:
   char peek(size_t at) const { return at < rest_.size() ? rest_[at] : '\0'; }
   size_t offset() const { return source_.size() - rest_.size(); }
-  void emit(Kind kind, std::string_view text) { lexemes_.push_back({kind, std::string(text), line_}); }
+  void emit(Lexeme::Kind kind, std::string_view text) {
+    lexemes_.push_back({kind, std::string(text), line_});
+  }
 
   std::string_view take(size_t bytes) {
     const std::string_view taken = rest_.substr(0, bytes);
@@ -81,7 +80,7 @@ class Lexer {
       const bool starts_line = line_start > 0 || offset() == 0 || source_.view()[offset() - 1] == '\n';
       if (starts_line && consists_of(data.substr(line_start), is_space)) data = data.substr(0, line_start);
     }
-    if (!data.empty()) emit(Kind::data, data.view());
+    if (!data.empty()) emit(Lexeme::Kind::data, data.view());
     take(end);
   }
 
@@ -121,7 +120,7 @@ class Lexer {
   }
 
   void read_code(bool is_tag) {
-    emit(is_tag ? Kind::begin_tag : Kind::begin_output, take(after_sign(2)));
+    emit(is_tag ? Lexeme::Kind::begin_tag : Lexeme::Kind::begin_output, take(after_sign(2)));
     const std::string_view closer = is_tag ? "%}" : "}}";
     open_braces_ = 0;
     while (true) {
@@ -129,7 +128,7 @@ class Lexer {
       if (rest_.empty()) refuse("expected '{}', found the end of the template", closer);
       const size_t at = is_tag || rest_[0] == '-' ? after_sign(0) : 0;
       if (open_braces_ == 0 && rest_.substr(at).starts_with(closer)) {
-        emit(is_tag ? Kind::end_tag : Kind::end_output, closer);
+        emit(is_tag ? Lexeme::Kind::end_tag : Lexeme::Kind::end_output, closer);
         close_tag(at + 2, is_tag);
         return;
       }
@@ -140,13 +139,13 @@ class Lexer {
   void read_lexeme() {
     if (rest_[0] == '"' || rest_[0] == '\'') return read_string();
     if (is_decimal(rest_[0])) return read_number();
-    if (is_name_byte(rest_[0])) return emit(Kind::name, take(after_name(0)));
+    if (is_name_byte(rest_[0])) return emit(Lexeme::Kind::name, take(after_name(0)));
     for (const std::string_view symbol : {"**", "//", "==", "!=", "<=", ">="}) {
-      if (rest_.starts_with(symbol)) return emit(Kind::symbol, take(2));
+      if (rest_.starts_with(symbol)) return emit(Lexeme::Kind::symbol, take(2));
     }
     if (rest_[0] == '{') ++open_braces_;
     if (rest_[0] == '}' && --open_braces_ < 0) refuse("unexpected '}}'");
-    emit(Kind::symbol, take(1));
+    emit(Lexeme::Kind::symbol, take(1));
   }
 
   size_t after_name(size_t at) const {
@@ -161,7 +160,7 @@ class Lexer {
 
   void read_number() {
     if (rest_[0] == '0' && std::string_view("xXoObB").find(peek(1)) != npos) {
-      return emit(Kind::integer, take(after_name(0)));
+      return emit(Lexeme::Kind::integer, take(after_name(0)));
     }
     const size_t whole = after_digits(0);
     size_t end = whole;
@@ -170,7 +169,7 @@ class Lexer {
       if ((peek(end) | 0x20) == 'e' && is_decimal(peek(after_sign(end + 1))))
         end = after_digits(after_sign(end + 1));
     }
-    emit(end == whole ? Kind::integer : Kind::real, take(end));
+    emit(end == whole ? Lexeme::Kind::integer : Lexeme::Kind::real, take(end));
   }
 
   void read_string() {
@@ -185,7 +184,7 @@ class Lexer {
       }
     }
     take(1);
-    emit(Kind::string, text);
+    emit(Lexeme::Kind::string, text);
   }
 
   /// Reads what follows a backslash, as Python does.

@@ -12,7 +12,6 @@ namespace {
 
 using Self = const Value&;
 using Args = const Arguments&;
-constexpr size_t npos = std::string_view::npos;
 
 /// The part of the text that a method's optional `start` and `end` select.
 Text window(Self self, Args arguments) {

@@ -13,7 +13,7 @@ Value Scope::attribute(const Text& name) {
 void Scope::assign(const Text& name, const Value& value) {
   spend(variables_.size() / 16);
   for (auto& [key, stored] : variables_) {
-    if (key.view() != name.view()) continue;
+    if (!same_bytes(key.view(), name.view())) continue;
     stored = value;
     return;
   }
@@ -25,10 +25,12 @@ void Scope::assign(const Text& name, const Value& value) {
 }
 
 const Value* Scope::find(std::string_view name) const {
+  size_t passed = 0;
   for (const Scope* scope = this; scope != nullptr; scope = scope->parent_.get()) {
-    if (scope->variables_.size() >= 32) spend(scope->variables_.size() / 32);
+    passed += 1 + scope->variables_.size();
+    if (passed >= 32) spend(std::exchange(passed, passed % 32) / 32);
     for (const auto& [key, value] : scope->variables_) {
-      if (key.size() == name.size() && key.view() == name) return &value;
+      if (key.size() == name.size() && same_bytes(key.view(), name)) return &value;
     }
   }
   return nullptr;

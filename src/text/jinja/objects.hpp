@@ -71,6 +71,7 @@ class Loop : public Object, public std::enable_shared_from_this<Loop> {
   std::function<Value(const Value&)> recurse_;
   size_t index_ = 0;
   std::optional<Text> last_seen_;  // As text, which cannot hold this loop.
+  Allocation allocation_{sizeof(Loop)};
 };
 
 }  // namespace ingot::jinja

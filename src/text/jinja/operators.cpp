@@ -11,10 +11,6 @@
 namespace ingot::jinja {
 namespace {
 
-[[noreturn]] void overflow() {
-  refuse("an integer passes the limit of 64 bits");
-}
-
 [[noreturn]] void incompatible(std::string_view verb, const Value& left, const Value& right) {
   if (left.is_undefined()) left.mismatch("a value");
   if (right.is_undefined()) right.mismatch("a value");
@@ -24,8 +20,8 @@ namespace {
 int64_t integer_power(int64_t base, int64_t exponent) {
   int64_t result = 1;
   for (; exponent > 0; exponent /= 2) {
-    if (exponent % 2 == 1 && __builtin_mul_overflow(result, base, &result)) overflow();
-    if (exponent > 1 && __builtin_mul_overflow(base, base, &base)) overflow();
+    if (exponent % 2 == 1 && __builtin_mul_overflow(result, base, &result)) refuse_overflow();
+    if (exponent > 1 && __builtin_mul_overflow(base, base, &base)) refuse_overflow();
   }
   return result;
 }
@@ -39,9 +35,9 @@ int64_t integer_arithmetic(Operator op, int64_t a, int64_t b) {
     return rounded_up ? a / b - 1 : a / b;
   }
   int64_t result = 0;
-  if (op == Operator::add && __builtin_add_overflow(a, b, &result)) overflow();
-  if (op == Operator::subtract && __builtin_sub_overflow(a, b, &result)) overflow();
-  if (op == Operator::multiply && __builtin_mul_overflow(a, b, &result)) overflow();
+  if (op == Operator::add && __builtin_add_overflow(a, b, &result)) refuse_overflow();
+  if (op == Operator::subtract && __builtin_sub_overflow(a, b, &result)) refuse_overflow();
+  if (op == Operator::multiply && __builtin_mul_overflow(a, b, &result)) refuse_overflow();
   return result;
 }
 
@@ -61,7 +57,7 @@ Value arithmetic(Operator op, const Value& left, const Value& right) {
   const bool divides = op == Operator::divide || op == Operator::floor_divide || op == Operator::modulo;
   if (divides && right.number() == 0) refuse("division by zero");
   const bool fractional = op == Operator::divide || (op == Operator::power && right.number() < 0);
-  if (left.is_integer() && right.is_integer() && !fractional) {
+  if (left.kind() != Value::Kind::real && right.kind() != Value::Kind::real && !fractional) {
     return integer_arithmetic(op, left.integer(), right.integer());
   }
   return real_arithmetic(op, left.number(), right.number());
@@ -158,8 +154,7 @@ Value operate(Operator op, const Value& left, const Value& right) {
 
 bool less(const Value& left, const Value& right) {
   spend(1);
-  if (left.is_integer() && right.is_integer()) return left.integer() < right.integer();
-  if (left.is_number() && right.is_number()) return left.number() < right.number();
+  if (left.is_number() && right.is_number()) return std::is_lt(compare_numbers(left, right));
   if (left.is_text() && right.is_text()) {
     spend(std::min(left.text().size(), right.text().size()) / 256);
     return left.text().view() < right.text().view();
@@ -173,7 +168,7 @@ bool less(const Value& left, const Value& right) {
 
 int64_t truncate(const Value& number) {
   if (number.is_integer()) return number.integer();
-  if (std::isnan(number.number()) || std::abs(number.number()) >= 0x1p63) overflow();
+  if (std::isnan(number.number()) || std::abs(number.number()) >= 0x1p63) refuse_overflow();
   return static_cast<int64_t>(number.number());
 }
 

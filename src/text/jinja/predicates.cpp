@@ -9,11 +9,10 @@
 namespace ingot::jinja {
 namespace {
 
-using Kind = Value::Kind;
 using Self = const Value&;
 using Args = const Arguments&;
 
-template <Kind... Kinds>
+template <Value::Kind... Kinds>
 Value has_kind(Self self, Args /*arguments*/) {
   return ((self.kind() == Kinds) || ...);
 }
@@ -41,18 +40,21 @@ Value is_same(Self self, Args arguments) {
 
 constexpr auto tests = std::to_array<Builtin>({
     {"defined", "", [](Self self, Args) -> Value { return !self.is_undefined(); }},
-    {"undefined", "", has_kind<Kind::undefined>},
-    {"none", "", has_kind<Kind::none>},
-    {"string", "", has_kind<Kind::text>},
-    {"mapping", "", has_kind<Kind::dict>},
-    {"iterable", "", has_kind<Kind::undefined, Kind::text, Kind::list, Kind::dict>},
+    {"undefined", "", has_kind<Value::Kind::undefined>},
+    {"none", "", has_kind<Value::Kind::none>},
+    {"string", "", has_kind<Value::Kind::text>},
+    {"mapping", "", has_kind<Value::Kind::dict>},
+    {"iterable", "",
+     has_kind<Value::Kind::undefined, Value::Kind::text, Value::Kind::list, Value::Kind::dict>},
     {"sequence", "", is_sequence},
-    {"boolean", "", has_kind<Kind::boolean>},
-    {"integer", "", has_kind<Kind::integer, Kind::big_integer>},
-    {"float", "", has_kind<Kind::real>},
+    {"boolean", "", has_kind<Value::Kind::boolean>},
+    {"integer", "", has_kind<Value::Kind::integer, Value::Kind::big_integer>},
+    {"float", "", has_kind<Value::Kind::real>},
     {"number", "", [](Self self, Args) -> Value { return self.is_number(); }},
-    {"true", "", [](Self self, Args) -> Value { return self.kind() == Kind::boolean && self.truthy(); }},
-    {"false", "", [](Self self, Args) -> Value { return self.kind() == Kind::boolean && !self.truthy(); }},
+    {"true", "",
+     [](Self self, Args) -> Value { return self.kind() == Value::Kind::boolean && self.truthy(); }},
+    {"false", "",
+     [](Self self, Args) -> Value { return self.kind() == Value::Kind::boolean && !self.truthy(); }},
     {"callable", "",
      [](Self self, Args) -> Value {
        return self.is_object() ? self.object().is_callable() : self.is_undefined();

@@ -10,11 +10,9 @@
 namespace ingot::jinja {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
-
 std::string number_repr(const Value& value) {
   if (value.is_integer()) return std::to_string(value.integer());
-  if (value.kind() == Value::Kind::big_integer) return std::string(value.digits().view());
+  if (value.is_big_integer()) return std::string(value.digits().view());
   if (std::isnan(value.number())) return "nan";
   // fmt, like Python, prints the shortest digits, with an exponent below 1e-4 and from 1e16.
   const std::string digits = fmt::format("{}", value.number());

@@ -94,8 +94,8 @@ Value map(Self self, Args arguments) {
   const Value& attribute = arguments.keyword("attribute");
   const bool by_filter = !arguments.positional.empty();
   if (!by_filter && attribute.is_undefined()) refuse("map() needs a filter or an attribute");
-  if (arguments.positional.size() > max_value_depth)
-    refuse("map() takes at most {} arguments", max_value_depth);
+  constexpr size_t max_arguments = 16;  // Each may name `map` again.
+  if (arguments.positional.size() > max_arguments) refuse("map() takes at most {} arguments", max_arguments);
   const Arguments rest = by_filter ? drop_first(arguments, 1) : Arguments();
   const Value items = items_if_any(self);
   List mapped(Flavor::generator);

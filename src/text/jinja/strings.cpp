@@ -14,8 +14,6 @@
 namespace ingot::jinja {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
-
 bool continues_character(char byte) {
   return (byte & 0xC0) == 0x80;
 }
@@ -130,8 +128,7 @@ bool has_case(const Text& text, Case wanted) {
 size_t count_characters(const Text& text) {
   if (text.known_ascii()) return text.size();
   spend_on_bytes(text.size());
-  const std::string_view bytes = text.view();
-  return bytes.size() - std::count_if(bytes.begin(), bytes.end(), continues_character);
+  return count_code_points(text.view());
 }
 
 Text cut(const Text& text, size_t first, size_t last) {
@@ -306,6 +303,7 @@ std::optional<int64_t> parse_integer(std::string_view text, int base) {
 }
 
 std::optional<double> parse_real(std::string_view text) {
+  spend(32);
   // strtod follows the program's locale, and Apple's from_chars reads no floats.
   std::istringstream stream(without_underscores(text));
   stream.imbue(std::locale::classic());

@@ -9,6 +9,8 @@
 // The operations of Python's `str`. Counts and indices are in characters, and offsets in bytes.
 namespace ingot::jinja {
 
+constexpr size_t npos = std::string_view::npos;
+
 enum class Side { left, right, both };
 enum class Case { lower, upper, capitalized, title };
 

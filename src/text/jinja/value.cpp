@@ -13,18 +13,20 @@ const Value& missing() {
   return undefined;
 }
 
-size_t hash(std::string_view key) {
+std::pair<size_t, std::string_view> index_key(std::string_view key) {
   spend_on_bytes(key.size());
-  return std::hash<std::string_view>()(key);
+  return {0, key};
 }
 
-size_t hash(const Value& key) {
-  if (key.is_text()) return hash(key.text().view());
-  return key.is_number() ? std::hash<double>()(key.number()) : 0;
+std::pair<size_t, std::string_view> index_key(const Value& key) {
+  if (key.is_text()) return index_key(key.text().view());
+  return {key.is_number() ? std::hash<double>()(key.number()) : 0, {}};
 }
 
 bool matches(const Value& stored, std::string_view key) {
-  return stored.is_text() && stored.text().view() == key;
+  if (stored.is_text()) return same_bytes(stored.text().view(), key);
+  spend(1);
+  return false;
 }
 
 bool matches(const Value& stored, const Value& key) {
@@ -68,13 +70,14 @@ Value& Value::operator=(const Value& other) {
 
 int64_t Value::integer() const {
   if (kind() == Kind::boolean) return std::get<bool>(data_) ? 1 : 0;
+  if (is_big_integer()) refuse_overflow();
   if (kind() != Kind::integer) mismatch("an integer");
   return std::get<int64_t>(data_);
 }
 
 double Value::number() const {
   if (is_integer()) return static_cast<double>(integer());
-  if (kind() == Kind::big_integer) return parse_real(digits().view()).value_or(0);
+  if (is_big_integer()) return parse_real(digits().view()).value_or(0);
   if (kind() != Kind::real) mismatch("a number");
   return std::get<double>(data_);
 }
@@ -127,26 +130,40 @@ void Value::mismatch(std::string_view expected) const {
   refuse("expected {}, found {}", expected, type_name());
 }
 
+void refuse_overflow() {
+  refuse("an integer passes the limit of 64 bits");
+}
+
+std::partial_ordering compare_numbers(const Value& left, const Value& right) {
+  if (left.is_integer() && right.is_integer()) return left.integer() <=> right.integer();
+  if (left.kind() == Value::Kind::real || right.kind() == Value::Kind::real)
+    return left.number() <=> right.number();
+  if (left.is_integer()) return 0 <=> compare_numbers(right, left);
+  const std::string_view a = left.digits().view();
+  // An integer that fits lies between the negative and the positive ones that do not.
+  const std::string_view b = right.is_integer() ? "0" : right.digits().view();
+  if (a.starts_with('-') != b.starts_with('-')) return b.starts_with('-') <=> a.starts_with('-');
+  const auto magnitudes = a.size() != b.size() ? a.size() <=> b.size() : a.compare(b) <=> 0;
+  return a.starts_with('-') ? 0 <=> magnitudes : magnitudes;
+}
+
 bool equal(const Value& left, const Value& right) {
   spend(1);
-  if (left.is_integer() && right.is_integer()) return left.integer() == right.integer();
-  if (left.is_number() && right.is_number()) return left.number() == right.number();
+  if (left.is_number() && right.is_number()) return std::is_eq(compare_numbers(left, right));
   if (left.kind() != right.kind()) return false;
-  if (left.is_text()) {
-    if (left.text().size() != right.text().size()) return false;
-    spend(left.text().size() / 256);
-    return left.text().view() == right.text().view();
-  }
+  if (left.is_text()) return same_bytes(left.text().view(), right.text().view());
   if (left.is_list()) return equal_lists(left.list(), right.list());
   if (left.is_dict()) return equal_dicts(left.dict(), right.dict());
   return !left.is_object() || &left.object() == &right.object();
 }
 
-void Container::admit(const Value& item) {
+void Container::admit(const Value& item, size_t more_bytes) {
   constexpr size_t fixed_bytes = 160;  // the container, and its blocks on the heap
   spend(1);
   if (!allocation_) allocation_ = std::make_unique<Allocation>(fixed_bytes);
-  allocation_->grow(sizeof(Value));
+  // An empty container has not been counted by itself.
+  const bool hollow = (item.is_list() && item.list().empty()) || (item.is_dict() && item.dict().size() == 0);
+  allocation_->grow(sizeof(Value) + more_bytes + (hollow ? fixed_bytes : 0));
   depth_ = std::max(depth_, item.depth() + 1);
   if (depth_ > max_value_depth) refuse("values nest deeper than the limit of {} levels", max_value_depth);
 }
@@ -168,7 +185,7 @@ size_t Dict::position(const Key& key) const {
     while (at < size() && !matches(entries_[at].first, key)) ++at;
     return at;
   }
-  for (auto [slot, last] = index_.equal_range(hash(key)); slot != last; ++slot) {
+  for (auto [slot, last] = index_.equal_range(index_key(key)); slot != last; ++slot) {
     if (matches(entries_[slot->second].first, key)) return slot->second;
   }
   return size();
@@ -176,7 +193,8 @@ size_t Dict::position(const Key& key) const {
 
 void Dict::set(Value key, Value value) {
   constexpr size_t max_scanned_entries = 12;
-  admit(key);
+  constexpr size_t index_entry_bytes = 80;
+  admit(key, size() < max_scanned_entries ? 0 : index_entry_bytes);
   admit(value);
   if (const size_t at = position(key); at < size()) {
     entries_[at].second = std::move(value);
@@ -184,7 +202,7 @@ void Dict::set(Value key, Value value) {
   }
   entries_.emplace_back(std::move(key), std::move(value));
   if (size() <= max_scanned_entries) return;
-  for (size_t at = index_.size(); at < size(); ++at) index_.emplace(hash(entries_[at].first), at);
+  for (size_t at = index_.size(); at < size(); ++at) index_.emplace(index_key(entries_[at].first), at);
 }
 
 const Value* Dict::find(const Value& key) const {
@@ -208,8 +226,9 @@ const Value& Arguments::operator[](size_t index) const {
 }
 
 const Value& Arguments::keyword(std::string_view name) const {
+  spend(keywords.size() / 16);
   for (const auto& [key, value] : keywords) {
-    if (key.view() == name) return value;
+    if (same_bytes(key.view(), name)) return value;
   }
   return missing();
 }

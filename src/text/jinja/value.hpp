@@ -1,9 +1,10 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -21,7 +22,7 @@ struct Undefined {
   Text name;
 };
 struct None {};
-/// An integer of the input that 64 bits cannot hold. It prints exactly, and computes as a float.
+/// An integer of the input that 64 bits cannot hold. It prints and compares exactly.
 struct BigInteger {
   Text digits;
 };
@@ -56,6 +57,7 @@ class Value {
   bool is_absent() const { return kind() <= Kind::none; }
   /// As in Python, a bool is an integer.
   bool is_integer() const { return kind() == Kind::boolean || kind() == Kind::integer; }
+  bool is_big_integer() const { return kind() == Kind::big_integer; }
   bool is_number() const { return kind() >= Kind::boolean && kind() <= Kind::big_integer; }
   bool is_text() const { return kind() == Kind::text; }
   bool is_list() const { return kind() == Kind::list; }
@@ -91,6 +93,9 @@ inline Value make_count(size_t count) {
   return static_cast<int64_t>(count);
 }
 
+[[noreturn]] void refuse_overflow();
+/// Integers of any size compare exactly, and as floats with a float.
+std::partial_ordering compare_numbers(const Value& left, const Value& right);
 /// Python's `==`.
 bool equal(const Value& left, const Value& right);
 
@@ -100,7 +105,8 @@ class Container {
   int depth() const { return depth_; }
 
  protected:
-  void admit(const Value& item);
+  /// `more_bytes` is what the item takes besides itself.
+  void admit(const Value& item, size_t more_bytes = 0);
 
  private:
   std::unique_ptr<Allocation> allocation_;
@@ -149,7 +155,9 @@ class Dict : public Container {
   size_t position(const Key& key) const;
 
   std::vector<Entry> entries_;
-  std::unordered_multimap<size_t, size_t> index_;  // From hash to position. Empty while a scan is faster.
+  // From a number's hash or a string's bytes to the position. It is ordered, since a request could choose
+  // strings whose hashes collide. Empty while a scan is faster.
+  std::multimap<std::pair<size_t, std::string_view>, size_t> index_;
 };
 
 struct Arguments {
