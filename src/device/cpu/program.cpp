@@ -52,9 +52,10 @@ class Translator {
     for (const Projection* stacked : {&op.gate, &op.up, &op.down})
       weights_.matrices[matrix(stacked->weight)].count = op.count();
     return step::Experts{
-        .router = {.parts = {part(op.router)}},
-        .inner = {.parts = {part(op.up)}, .gate = part(op.gate), .finish = {op.activation, op.limit}},
-        .down = {.parts = {part(op.down)}},
+        .router = step::Linear{.parts = {part(op.router)}},
+        .inner =
+            step::Linear{.parts = {part(op.up)}, .gate = part(op.gate), .finish = {op.activation, op.limit}},
+        .down = step::Linear{.parts = {part(op.down)}},
         .chosen = op.chosen,
         .renormalize = op.renormalize,
         .scales = vector(op.scales)};

@@ -137,7 +137,7 @@ mx::array Matrix::rows(const mx::array& indices) const {
 
 const Matrix* Weights::matrix(const std::vector<WeightPtr>& parts) {
   const Matrix*& known = known_[parts];
-  if (known == nullptr) known = &stacks_.emplace_back(Stack{parts, {parts.front()->format()}}).matrix;
+  if (known == nullptr) known = &stacks_.emplace_back(Stack{parts, Matrix{parts.front()->format()}}).matrix;
   return known;
 }
 
