@@ -12,26 +12,34 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// Copying and printing a value recurse, so nesting is bounded before anything is parsed.
+constexpr size_t kMaxConfigBytes = size_t{16} << 20;
 constexpr int kMaxDepth = 64;
+constexpr int kMaxValues = 1 << 21;
 constexpr size_t kMaxPrintedBytes = 200;
 
-bool nests_too_deeply(std::string_view text) {
+/// Copying and printing a value recurse, and a parsed one can take 50 times its text. So both nesting and
+/// number are bounded before anything is parsed.
+void check_limits(std::string_view text, const std::string& file) {
   int64_t depth = 0;
+  int64_t values = 0;
   bool in_string = false;
-  for (size_t i = 0; i < text.size() && depth <= kMaxDepth; ++i) {
+  for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') {
       in_string = !in_string;
     } else if (in_string) {
       if (c == '\\') ++i;
-    } else if (c == '[' || c == '{') {
-      ++depth;
     } else if (c == ']' || c == '}') {
       --depth;
+    } else if (c == '[' || c == '{' || c == ',') {
+      if (c != ',' && ++depth > kMaxDepth) {
+        fail(ErrorCode::bad_checkpoint, "{}: the JSON nests more than {} levels deep", file, kMaxDepth);
+      }
+      if (++values > kMaxValues) {
+        fail(ErrorCode::bad_checkpoint, "{}: the JSON has more than {} values", file, kMaxValues);
+      }
     }
   }
-  return depth > kMaxDepth;
 }
 
 bool is_int64(const Json& value) {
@@ -50,13 +58,11 @@ std::string printable(std::string_view text) {
 }
 
 JsonObject JsonObject::read(const std::filesystem::path& file) {
-  return parse(read_text_file(file), file.string());
+  return parse(read_checkpoint_file(file, kMaxConfigBytes), file.string());
 }
 
 JsonObject JsonObject::parse(std::string_view text, const std::string& file) {
-  if (nests_too_deeply(text)) {
-    fail(ErrorCode::bad_checkpoint, "{}: the JSON nests more than {} levels deep", file, kMaxDepth);
-  }
+  check_limits(text, file);
   auto value = std::make_shared<Json>();
   try {
     *value = Json::parse(text);

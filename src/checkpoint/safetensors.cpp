@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/fail.hpp"
+#include "base/files.hpp"
 #include "checkpoint/json_object.hpp"
 
 namespace ingot {
@@ -17,8 +18,12 @@ namespace fs = std::filesystem;
 static_assert(std::endian::native == std::endian::little, "tensors are used in the byte order of the files");
 
 constexpr int64_t kLengthBytes = 8;
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit, and ours for an index
 constexpr int64_t kMaxTensorBytes = int64_t{1} << 60;
+constexpr size_t kMaxTensors = 1 << 19;
+constexpr size_t kMaxShards = 4096;
+constexpr size_t kMaxShardNameBytes = 255;
+constexpr int kMaxShardDepth = 8;  // of folders
 
 /// Zero for a type that the format does not have.
 int element_bytes(std::string_view dtype) {
@@ -118,12 +123,30 @@ void check_layout(const Tensors& tensors, const File& file, int64_t start) {
   }
 }
 
+void check_count(const fs::path& where, size_t count, size_t most, const char* things) {
+  if (count <= most) return;
+  fail(ErrorCode::bad_checkpoint, "{} has more than {} {}", where.string(), most, things);
+}
+
 /// Judged by the name alone, since the files of a hub snapshot are links to a folder beside it.
 bool stays_inside(const std::string& name) {
   const fs::path path(name);
   const bool has_control = std::any_of(name.begin(), name.end(), [](uint8_t c) { return c < 0x20; });
-  return !name.empty() && !has_control && path.is_relative() &&
+  return path.has_filename() && path.filename() != "." && !has_control && path.is_relative() &&
          std::find(path.begin(), path.end(), "..") == path.end();
+}
+
+/// `shard` is what `map` gives for `tensor`.
+fs::path locate_shard(const fs::path& folder, const JsonObject& map, const std::string& tensor,
+                      const std::string& shard) {
+  if (shard.size() > kMaxShardNameBytes || std::count(shard.begin(), shard.end(), '/') > kMaxShardDepth) {
+    map.refuse(
+        ErrorCode::bad_checkpoint, tensor,
+        fmt::format("a shard's name may have {} bytes and {} folders", kMaxShardNameBytes, kMaxShardDepth));
+  }
+  if (!stays_inside(shard))
+    map.refuse(ErrorCode::bad_checkpoint, tensor, "a shard must lie inside the folder");
+  return folder / fs::path(shard).lexically_normal();
 }
 
 /// The files that hold the weights if no index names them.
@@ -191,15 +214,19 @@ Tensors read_safetensors(const fs::path& path) {
 
 std::map<std::string, fs::path> read_shard_index(const fs::path& folder) {
   std::map<std::string, fs::path> shards;
-  std::error_code unreadable;
-  if (!fs::exists(folder / kIndexFileName, unreadable)) return shards;
-  const JsonObject index = JsonObject::read(folder / kIndexFileName);
+  const fs::path file = folder / kIndexFileName;
+  if (std::error_code unreadable; !fs::exists(file, unreadable)) return shards;
+  const JsonObject index = JsonObject::parse(read_checkpoint_file(file, kMaxHeaderBytes), file.string());
   const JsonObject map = index.require("weight_map", index.object("weight_map"));
-  for (const std::string& tensor : map.keys()) {
+  const std::vector<std::string> tensors = map.keys();
+  check_count(file, tensors.size(), kMaxTensors, "tensors");
+  std::map<std::string, fs::path> paths;  // by the index's name for each
+  for (const std::string& tensor : tensors) {
     const std::string shard = map.require(tensor, map.text(tensor));
-    if (!stays_inside(shard))
-      map.refuse(ErrorCode::bad_checkpoint, tensor, "a shard must lie inside the folder");
-    shards[tensor] = folder / fs::path(shard).lexically_normal();
+    fs::path& path = paths[shard];
+    if (path.empty()) path = locate_shard(folder, map, tensor, shard);
+    check_count(file, paths.size(), kMaxShards, "shards");
+    shards[tensor] = path;
   }
   return shards;
 }
@@ -232,11 +259,13 @@ Tensors read_safetensors_folder(const fs::path& folder) {
     fail(ErrorCode::not_found, "{} has no {} or {}; other weight formats are not supported", folder.string(),
          kSingleFileName, kIndexFileName);
   }
+  check_count(folder, files.size(), kMaxShards, "shards");
 
   Tensors tensors;
   for (const fs::path& file : files) {
     Tensors shard = read_safetensors(file);
     tensors.merge(shard);
+    check_count(folder, tensors.size(), kMaxTensors, "tensors");
     if (shard.empty()) continue;
     const std::string& name = shard.begin()->first;
     fail(ErrorCode::bad_checkpoint, "tensor {} is in both {} and {}", printable(name),

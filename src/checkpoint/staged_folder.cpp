@@ -1,10 +1,23 @@
 #include "checkpoint/staged_folder.hpp"
 
+#include <sys/stat.h>
+
 #include "base/fail.hpp"
 
 namespace ingot {
+namespace {
 
 namespace fs = std::filesystem;
+
+/// No folder can be renamed to one, which is better learnt before the work than after it.
+bool is_mount_point(const fs::path& folder) {
+  struct stat own {};
+  struct stat parent {};
+  return stat(folder.c_str(), &own) == 0 && stat(folder.parent_path().c_str(), &parent) == 0 &&
+         own.st_dev != parent.st_dev;
+}
+
+}  // namespace
 
 StagedFolder::StagedFolder(const fs::path& target) {
   if (target.empty()) fail(ErrorCode::invalid_argument, "the name of the output folder is empty");
@@ -13,6 +26,9 @@ StagedFolder::StagedFolder(const fs::path& target) {
     if (!target_.has_filename()) target_ = target_.parent_path();
     if (fs::exists(fs::symlink_status(target_)) && !(fs::is_directory(target_) && fs::is_empty(target_))) {
       fail(ErrorCode::invalid_argument, "{} already exists and is not an empty folder", target.string());
+    }
+    if (is_mount_point(target_)) {
+      fail(ErrorCode::invalid_argument, "{} is a mount point: name a folder inside it", target.string());
     }
     path_ = target_.parent_path() / ("." + target_.filename().string() + ".ingot-partial");
     fs::create_directories(path_);

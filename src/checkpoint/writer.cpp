@@ -4,9 +4,9 @@
 #include <atomic>
 #include <future>
 #include <nlohmann/json.hpp>
-#include <thread>
 
 #include "base/fail.hpp"
+#include "base/system.hpp"
 
 namespace ingot {
 namespace {
@@ -122,7 +122,8 @@ void write_shard(const File& file, const Shard& shard, const Monitor& monitor, c
   };
   std::vector<std::future<void>> helpers;  // Their destructors wait.
   try {
-    while (helpers.size() + 1 < std::min<size_t>(std::thread::hardware_concurrency(), blocks.size())) {
+    const size_t threads = std::min<size_t>(usable_cores(), blocks.size());
+    while (helpers.size() + 1 < threads) {
       helpers.push_back(std::async(std::launch::async, work, false));
     }
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work.

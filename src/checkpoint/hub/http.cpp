@@ -21,6 +21,7 @@ constexpr int kMaxAttempts = 4;
 constexpr int kFirstPauseNaps = 5;
 constexpr auto kNap = std::chrono::milliseconds(100);
 constexpr long kBufferBytes = 512 << 10;
+constexpr int64_t kMaxIgnoredBytes = 16 << 20;  // of the body of an error or a redirect
 
 void stop_if_cancelled(const CancelToken& cancel) {
   if (cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
@@ -50,6 +51,7 @@ struct Transfer {
   std::chrono::seconds patience;
   Clock::time_point last_heard = Clock::now();
   HttpResponse response;
+  int64_t ignored_bytes = 0;
   std::exception_ptr error;
 
   /// Exceptions must not pass through libcurl.
@@ -80,7 +82,12 @@ struct Transfer {
   static size_t on_body(char* data, size_t /*one*/, size_t count, void* self) {
     auto& transfer = *static_cast<Transfer*>(self);
     return transfer.receive(count, [&] {
-      if (transfer.response.status / 100 == 2) transfer.request.on_body(transfer.response, {data, count});
+      const long status = transfer.response.status;
+      if (status / 100 == 2) return transfer.request.on_body(transfer.response, {data, count});
+      transfer.ignored_bytes += static_cast<int64_t>(count);
+      if (transfer.ignored_bytes <= kMaxIgnoredBytes) return;
+      fail(ErrorCode::network, "an answer with status {} went on for over {}", status,
+           format_bytes(kMaxIgnoredBytes));
     });
   }
 

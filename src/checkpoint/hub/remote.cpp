@@ -54,10 +54,13 @@ Remote::Remote(ModelId id, const HubOptions& options, const CancelToken& cancel)
 
 void Remote::read_listing(const std::string& text) {
   try {
-    const auto listing = nlohmann::json::parse(text);
-    commit_ = listing.at("sha").get<std::string>();
-    for (const auto& file : listing.at("siblings")) names_.insert(file.at("rfilename").get<std::string>());
+    const JsonObject listing = JsonObject::parse(text, "");
+    commit_ = listing.text("sha").value_or("");
+    for (const auto& file : listing.json().at("siblings"))
+      names_.insert(file.at("rfilename").get<std::string>());
   } catch (const nlohmann::json::exception&) {
+    commit_.clear();
+  } catch (const Error&) {
     commit_.clear();
   }
   if (!is_sha1(commit_)) {
