@@ -12,11 +12,14 @@
 
 #include "base/fail.hpp"
 #include "image/codecs.hpp"
+#include "image/decode.hpp"
 
 namespace ingot {
 namespace {
 
-constexpr int kMostScans = 100;  // Each is a pass over the whole image. Encoders write about ten.
+// Each scan is a pass over the whole image, however few bytes it has. Encoders write about ten.
+constexpr int64_t kMostScans = 100;
+constexpr int64_t kMostScannedPixels = 25 * kMostImagePixels;
 
 /// Cameras and editors cause these in files whose pixels are whole.
 constexpr std::array kHarmless = {JWRN_EXTRANEOUS_DATA, JWRN_JFIF_MAJOR, JWRN_ADOBE_XFORM,
@@ -32,7 +35,7 @@ class Reader {
       if (level < 0 && std::count(kHarmless.begin(), kHarmless.end(), info->err->msg_code) == 0) stop(info);
     };
     progress_.progress_monitor = [](j_common_ptr info) {
-      if (of(info).info_.input_scan_number > kMostScans) stop(info);
+      if (of(info).info_.input_scan_number > of(info).most_scans()) stop(info);
     };
   }
   Reader(const Reader&) = delete;
@@ -75,6 +78,12 @@ class Reader {
     return *static_cast<Reader*>(info->client_data);
   }
 
+  int64_t most_scans() const {
+    const int64_t pixels =
+        std::clamp<int64_t>(int64_t{info_.image_width} * info_.image_height, 1, kMostImagePixels);
+    return std::min(kMostScannedPixels / pixels, kMostScans);
+  }
+
   /// Exceptions may not pass through C.
   [[noreturn]] static void stop(j_common_ptr info) { std::longjmp(of(info).jump_, 1); }
 
@@ -99,8 +108,9 @@ class Reader {
   }
 
   [[noreturn]] void refuse() {
-    if (info_.input_scan_number > kMostScans) {
-      fail(ErrorCode::invalid_argument, "the JPEG image is over the limit of {} scans", kMostScans);
+    if (info_.input_scan_number > most_scans()) {
+      fail(ErrorCode::invalid_argument, "the JPEG image is over the limit of {} scans for its size",
+           most_scans());
     }
     std::array<char, JMSG_LENGTH_MAX> cause{};
     errors_.format_message(reinterpret_cast<j_common_ptr>(&info_), cause.data());

@@ -12,6 +12,8 @@ namespace {
 
 constexpr size_t kSignatureBytes = 8;
 constexpr size_t kFrameBytes = 12;  // of a chunk: its length, type and checksum
+/// Four times the widest row. The library would inflate any amount of data that follows the last one.
+constexpr size_t kMostRowBytes = 2 << 20;
 
 class Reader {
  public:
@@ -37,9 +39,11 @@ class Reader {
   }
 
   static void take(png_structp png, png_bytep out, size_t count) {
-    std::string_view& rest = static_cast<Reader*>(png_get_io_ptr(png))->rest_;
-    if (count > rest.size()) png_error(png, "the file ends early");
-    rest.remove_prefix(rest.copy(reinterpret_cast<char*>(out), count));
+    Reader& reader = *static_cast<Reader*>(png_get_io_ptr(png));
+    if (count > reader.rest_.size()) png_error(png, "the file ends early");
+    if (count > reader.allowed_bytes_) png_error(png, "a row takes over 2 MiB of the file");
+    reader.allowed_bytes_ -= count;
+    reader.rest_.remove_prefix(reader.rest_.copy(reinterpret_cast<char*>(out), count));
   }
 
   /// The library may jump out of this, so it holds nothing that has a destructor.
@@ -58,12 +62,14 @@ class Reader {
     if (png_get_rowbytes(png_, info_) != row_bytes) png_error(png_, "its pixels do not become RGB");
     for (int pass = 0; pass < passes; ++pass) {
       for (size_t row = 0; row < png_get_image_height(png_, info_); ++row) {
+        allowed_bytes_ = kMostRowBytes;
         png_read_row(png_, pixels + row * row_bytes, nullptr);
       }
     }
   }
 
   std::string_view rest_;
+  size_t allowed_bytes_ = SIZE_MAX;
   std::array<char, 256> cause_{};
   png_structp png_;
   png_infop info_;
