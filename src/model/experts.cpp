@@ -53,9 +53,8 @@ Parts<Projection> split_fused(Binder& binder, const std::string& module, const S
                       : binder.stored_matrix(module + name, shape);
   };
   const WeightPtr both = take(".gate_up_proj", fused);
-  return {{{select_rows(both, 2 * width, 0, width)},
-           {select_rows(both, 2 * width, width, width)},
-           {take(".down_proj", down)}}};
+  return {Projection{select_rows(both, 2 * width, 0, width)},
+          Projection{select_rows(both, 2 * width, width, width)}, Projection{take(".down_proj", down)}};
 }
 
 Parts<Projection> split_interleaved(Binder& binder, const std::string& module, const Shape& up,
@@ -127,15 +126,15 @@ op::Experts bind_experts(const Decoder& decoder, const ExpertTraits& traits, con
 
 BindFeedForward qwen_experts(const Decoder& decoder, bool renormalize, bool has_shared_expert) {
   const int step = decoder.config.integer("decoder_sparse_step", 1, kMaxLayers).value_or(1);
-  const std::vector<int64_t> dense =
-      decoder.config.integers("mlp_only_layers").value_or(std::vector<int64_t>());
+  std::vector<int64_t> dense = decoder.config.integers("mlp_only_layers").value_or(std::vector<int64_t>());
+  std::sort(dense.begin(), dense.end());
   const ExpertTraits traits{.router = "mlp.gate",
                             .published = "mlp.experts",
                             .converted = "mlp.switch_mlp",
                             .chosen_key = "num_experts_per_tok",
                             .width_key = "moe_intermediate_size"};
   return [=, &decoder](const Site& site) -> FeedForward {
-    if ((site.layer + 1) % step != 0 || std::count(dense.begin(), dense.end(), site.layer) > 0) {
+    if ((site.layer + 1) % step != 0 || std::binary_search(dense.begin(), dense.end(), site.layer)) {
       return decoder.mlp(site);
     }
     RoutedMlp routed{bind_experts(decoder, traits, site, site.norm)};

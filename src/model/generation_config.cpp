@@ -1,5 +1,7 @@
 #include "model/generation_config.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <climits>
 
@@ -25,7 +27,13 @@ Sampling read_sampling(const JsonObject& generation_config) {
 }
 
 void add_end_tokens(const JsonObject& config, int vocabulary_size, std::vector<Token>& tokens) {
-  for (const int64_t id : config.integers("eos_token_id").value_or(std::vector<int64_t>())) {
+  constexpr size_t kMaxEndTokens = 1024;
+  const std::vector<int64_t> ids = config.integers("eos_token_id").value_or(std::vector<int64_t>());
+  if (ids.size() > kMaxEndTokens) {
+    config.refuse(ErrorCode::bad_checkpoint, "eos_token_id",
+                  fmt::format("it may list {} tokens", kMaxEndTokens));
+  }
+  for (const int64_t id : ids) {
     if (id >= 0 && id < vocabulary_size && std::find(tokens.begin(), tokens.end(), id) == tokens.end()) {
       tokens.push_back(static_cast<Token>(id));
     }

@@ -1,5 +1,6 @@
 #include "model/mlx_config.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/stored_formats.hpp"
@@ -58,7 +59,8 @@ std::string mlx_config(const JsonObject& original, const ModelDefinition& model,
     (*level)["tie_word_embeddings"] = model.tied_head;
     (*level)["vocab_size"] = model.vocabulary_size;
   }
-  if (!model.plan.tower) config.erase("vision_config");
+  const auto in_tower = [](const NamedWeight& named) { return named.name.starts_with("vision_tower."); };
+  if (std::none_of(model.weights.begin(), model.weights.end(), in_tower)) config.erase("vision_config");
   if (config.contains("audio_config")) config["audio_config"] = nullptr;  // That tower is never written.
   config["quantization"] = quantization_of(model.weights, target);
   config["quantization_config"] = config["quantization"];

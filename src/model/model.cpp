@@ -14,6 +14,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Far above any real model. Within them, no size of weights, caches or states overflows, at any context.
+constexpr int64_t kMaxParameters = int64_t{1} << 44;
+constexpr int64_t kMaxKeysPerToken = 1 << 22;
+constexpr int64_t kMaxStateValues = 1 << 30;
+
 struct Family {
   std::string_view model_type;
   ModelSpec (*build)(const JsonObject& config, Binder& binder);
@@ -67,6 +72,25 @@ void refuse_unused(std::vector<std::string> names, const fs::path& folder) {
   fail(ErrorCode::bad_checkpoint, "{}: tensor {}{} has no place in the model that config.json describes",
        folder.string(), printable(names[0]),
        names.size() > 1 ? fmt::format(" (and {} more)", names.size() - 1) : "");
+}
+
+/// Sizes that are each within their own limit can still multiply to an absurd model.
+void refuse_oversized(const ModelDefinition& model, const fs::path& path) {
+  const auto check = [&](int64_t count, int64_t most, const char* things) {
+    if (count <= most) return;
+    fail(ErrorCode::unsupported, "{}: the model has {} {}, but the limit is {}", path.string(), count, things,
+         most);
+  };
+  int64_t keys = 0;
+  for (const KvCache& cache : model.plan.caches) keys += int64_t{cache.kv_heads} * cache.head_size;
+  int64_t values = 0;
+  for (const DeltaState& state : model.plan.states) {
+    values += int64_t{state.value_heads} * state.key_size * state.value_size +
+              int64_t{state.channels()} * state.taps;
+  }
+  check(model.parameters, kMaxParameters, "parameters");
+  check(keys, kMaxKeysPerToken, "key channels over all its layers");
+  check(values, kMaxStateValues, "values of recurrent state");
 }
 
 /// Gives the decoder its tower, and the model what goes with that. If it throws, both are as they were.
@@ -125,7 +149,7 @@ ModelDefinition open_model(const fs::path& path, const ModelOptions& options) {
                         .nested = family.nested,
                         .mlx_settings = spec.mlx_settings,
                         .tied_head = spec.head.weight == spec.embedding,
-                        .sampling = {.temperature = 0}};
+                        .sampling = Sampling{.temperature = 0}};
   try {
     add_tower(family, path, config, *source, options, spec, model);
   } catch (const Error& obstacle) {
@@ -134,6 +158,7 @@ ModelDefinition open_model(const fs::path& path, const ModelOptions& options) {
   ignore_other_parts(*source);
   refuse_unused(source->unused(), path);
   model.plan = lower(spec);
+  refuse_oversized(model, path);
   for (const Layer& layer : spec.layers) model.layers.push_back(describe(layer));
   add_end_tokens(config, model.vocabulary_size, model.end_tokens);
   add_end_tokens(text_config(config), model.vocabulary_size, model.end_tokens);

@@ -1,5 +1,7 @@
 #include "model/rope.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -11,6 +13,7 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr double kLeastFactor = 1e-3;
 constexpr double kMostFactor = 1e6;
+constexpr size_t kMaxKeys = 64;
 
 constexpr std::array kKnownKeys = {"rope_type",        "type",
                                    "rope_theta",       "partial_rotary_factor",
@@ -67,8 +70,8 @@ double yarn_magnitude(const JsonObject& scaling, double factor) {
 Rope make_yarn(const JsonObject& scaling, double theta, int head_size, int trained, double factor) {
   // The pair that makes so many turns over the trained context.
   const auto pair_of = [&](const char* key, double usual) {
-    const double given = scaling.number(key, 0, kMostFactor).value_or(0);
-    return head_size * std::log(trained / ((given != 0 ? given : usual) * kTurn)) / (2 * std::log(theta));
+    const double turns = scaling.enabled(key) ? required_factor(scaling, key) : usual;
+    return head_size * std::log(trained / (turns * kTurn)) / (2 * std::log(theta));
   };
   double low = pair_of("beta_fast", 32);
   double high = pair_of("beta_slow", 1);
@@ -89,7 +92,13 @@ Rope make_yarn(const JsonObject& scaling, double theta, int head_size, int train
 }
 
 void refuse_unknown_options(const JsonObject& scaling, const RopeTraits& traits) {
-  for (const std::string& key : scaling.keys()) {
+  const std::vector<std::string> keys = scaling.keys();
+  // Some families read the settings for each layer.
+  if (keys.size() > kMaxKeys) {
+    scaling.refuse(ErrorCode::bad_checkpoint, keys.back(),
+                   fmt::format("RoPE may have {} settings", kMaxKeys));
+  }
+  for (const std::string& key : keys) {
     if (traits.has_image_axes && (key == "mrope_section" || key == "mrope_interleaved")) continue;
     if (scaling.enabled(key) && std::find(kKnownKeys.begin(), kKnownKeys.end(), key) == kKnownKeys.end()) {
       scaling.refuse(ErrorCode::unsupported, key, "that RoPE option is not supported");

@@ -101,7 +101,7 @@ MlpBesideExperts add_experts(const Decoder& decoder, const Site& site, GatedMlp 
   const WeightPtr router_gain = decoder.binder.vector(site.prefix + "router.scale", {decoder.hidden}, root);
   MlpBesideExperts both{.mlp = std::move(mlp),
                         .mlp_output_norm = norm("post_feedforward_layernorm_1"),
-                        .router_norm = {adjusted(router_gain, 1 / root, 0), decoder.epsilon},
+                        .router_norm = RmsNorm{adjusted(router_gain, 1 / root, 0), decoder.epsilon},
                         .experts_norm = norm("pre_feedforward_layernorm_2"),
                         .experts_output_norm = norm("post_feedforward_layernorm_2")};
   both.experts =

@@ -40,7 +40,7 @@ Decoder make_decoder(const JsonObject& whole_config, Binder& binder, int default
           {.default_max_positions = 32768,
            .default_kv_heads = default_kv_heads,
            .default_head_size = 256,
-           .rope = {.default_fraction = 0.25, .has_image_axes = true},
+           .rope = RopeTraits{.default_fraction = 0.25, .has_image_axes = true},
            .qkv_bias = bias,
            .output_bias = bias,
            .head_norms = true,
@@ -93,16 +93,18 @@ DeltaMixer bind_delta(const Decoder& decoder, const Site& site, BindInputs bind_
   Binder& binder = decoder.binder;
   const DeltaState state = read_state(decoder.config);
   const std::string prefix = site.prefix + "linear_attn.";
-  return {.inputs = bind_inputs(decoder, site, state),
-          .state = state,
-          .delta = {.convolution = bind_convolution(decoder, prefix + "conv1d.weight", state),
-                    .decay_log = binder.vector(prefix + "A_log", {state.value_heads}, -2),
-                    .decay_bias = binder.vector(prefix + "dt_bias", {state.value_heads}, 0),
-                    // The one norm that is not centred on zero.
-                    .norm = {binder.vector(prefix + "norm.weight", {state.value_size}, 1), decoder.epsilon}},
-          .output = binder.projection(prefix + "out_proj",
-                                      {decoder.hidden, int64_t{state.value_heads} * state.value_size},
-                                      {.role = Role::mixer_output})};
+  return {
+      .inputs = bind_inputs(decoder, site, state),
+      .state = state,
+      .delta = op::GatedDelta{.convolution = bind_convolution(decoder, prefix + "conv1d.weight", state),
+                              .decay_log = binder.vector(prefix + "A_log", {state.value_heads}, -2),
+                              .decay_bias = binder.vector(prefix + "dt_bias", {state.value_heads}, 0),
+                              // The one norm that is not centred on zero.
+                              .norm = RmsNorm{binder.vector(prefix + "norm.weight", {state.value_size}, 1),
+                                              decoder.epsilon}},
+      .output = binder.projection(prefix + "out_proj",
+                                  {decoder.hidden, int64_t{state.value_heads} * state.value_size},
+                                  {.role = Role::mixer_output})};
 }
 
 std::vector<bool> delta_layers(const Decoder& decoder) {

@@ -12,7 +12,7 @@ namespace ingot {
 namespace {
 
 constexpr int kUsualTokens = 4096;  // Attention's work grows with the square of this.
-constexpr int kMostTokens = 16384;
+constexpr int kMostMergedTokens = 16384;
 constexpr int kThinTokens = 200;  // The thinnest picture keeps a row of so many, whatever its area may be.
 constexpr int kMaxFrames = 8;
 constexpr float kEpsilon = 1e-6F;
@@ -27,9 +27,9 @@ bool is_qwen3_vl(const TowerSource& source) {
   return source.config.text("model_type").value_or("").starts_with("qwen3_vl");
 }
 
-class EncoderBinder {
+class MergingBinder {
  public:
-  explicit EncoderBinder(const TowerSource& source)
+  explicit MergingBinder(const TowerSource& source)
       : vision_(source.vision),
         binder_(source.binder),
         hidden_(vision_.integer("hidden_size", 1, kMaxWidth / 64).value_or(1152)),
@@ -153,8 +153,7 @@ std::vector<int64_t> read_tapped_layers(const TowerSource& source, const ModelSp
 Vision merging_tower(const TowerSource& source, const ModelSpec& decoder) {
   const auto& [config, vision, given, binder, tokens] = source;
   const JsonObject processor = given.value_or(JsonObject::parse(kPublishedProcessor, ""));
-  const PatchShape shape{vision.integer("patch_size", 1, kMaxPatchPixels).value_or(16),
-                         vision.integer("spatial_merge_size", 1, kMaxPatchBlock).value_or(2)};
+  const PatchShape shape = read_patch_shape(vision, "spatial_merge_size", 2);
   const int frames = vision.integer("temporal_patch_size", 1, kMaxFrames).value_or(2);
   if (given) {
     expect_as_in_tower(processor, "patch_size", 14, shape.pixels);
@@ -175,17 +174,17 @@ Vision merging_tower(const TowerSource& source, const ModelSpec& decoder) {
       static_cast<int>(std::clamp<int64_t>(own_area / token_area, kThinTokens, kUsualTokens));
   const Token placeholder =
       read_token(config, "image_token_id", is_qwen3_vl(source) ? 151655 : 248056, decoder);
-  const EncoderBinder encoder(source);
-  return {.tower = {.shape = shape,
-                    .patches = read_pixel_scaling(processor, kClassPixels),
-                    .embedding = encoder.bind_embedding(shape.pixels, frames),
-                    .locate = encoder.bind_positions(),
-                    .encoder = encoder.bind(shape, read_tapped_layers(source, decoder), outputs)},
-          .rules = {.least_pixels = read_area(processor, "min_pixels", "shortest_edge", 56 * 56),
-                    .most_pixels = tokens ? *tokens * token_area : own_area,
-                    .placeholder = placeholder,
-                    .row = placeholder},
-          .tokens = std::min(tokens.value_or(own_tokens), kMostTokens),
+  const MergingBinder encoder(source);
+  return {.tower = TowerSpec{.shape = shape,
+                             .patches = read_pixel_scaling(processor, kClassPixels),
+                             .embedding = encoder.bind_embedding(shape.pixels, frames),
+                             .locate = encoder.bind_positions(),
+                             .encoder = encoder.bind(shape, read_tapped_layers(source, decoder), outputs)},
+          .rules = ImageRules{.least_pixels = read_area(processor, "min_pixels", "shortest_edge", 56 * 56),
+                              .most_pixels = tokens ? *tokens * token_area : own_area,
+                              .placeholder = placeholder,
+                              .row = placeholder},
+          .tokens = std::min(tokens.value_or(own_tokens), kMostMergedTokens),
           .axis_pairs = read_axis_pairs(text_config(config),
                                         is_qwen3_vl(source) ? AxisPairs{20, 20} : AxisPairs{11, 10})};
 }

@@ -10,12 +10,12 @@
 namespace ingot {
 namespace {
 
-constexpr int kMostTokens = 1120;   // that the published models were trained with
-constexpr float kTypicalClip = 64;  // of random weights
+constexpr int kMostPooledTokens = 1120;  // that the published models were trained with
+constexpr float kTypicalClip = 64;       // of random weights
 
-class EncoderBinder {
+class PooledBinder {
  public:
-  explicit EncoderBinder(const TowerSource& source)
+  explicit PooledBinder(const TowerSource& source)
       : vision_(source.vision),
         binder_(source.binder),
         hidden_(vision_.integer("hidden_size", 1, kMaxWidth).value_or(768)),
@@ -26,7 +26,7 @@ class EncoderBinder {
 
   PooledEncoder bind(int outputs) const {
     expect_gelu_tanh(vision_, "hidden_activation");
-    PooledEncoder encoder{.pool = {.scale = std::sqrt(static_cast<float>(hidden_))},
+    PooledEncoder encoder{.pool = op::Pool{.scale = std::sqrt(static_cast<float>(hidden_))},
                           .norm = plain_norm(hidden_)};
     const op::PatchAttention attention = read_attention();
     for (int i = 0; i < vision_.integer("num_hidden_layers", 1, kMaxLayers).value_or(16); ++i) {
@@ -110,33 +110,33 @@ Vision pooled_tower(const TowerSource& source, const ModelSpec& decoder) {
   const auto& [config, vision, given, binder, tokens] = source;
   const JsonObject text = text_config(config);
   const JsonObject processor = given.value_or(JsonObject::parse("{}", ""));
-  const PatchShape shape{vision.integer("patch_size", 1, kMaxPatchPixels).value_or(16),
-                         vision.integer("pooling_kernel_size", 1, kMaxPatchBlock).value_or(3)};
+  const PatchShape shape = read_patch_shape(vision, "pooling_kernel_size", 3);
   if (given) {
     expect_as_in_tower(processor, "patch_size", 16, shape.pixels);
     expect_as_in_tower(processor, "pooling_kernel_size", 3, shape.block);
   }
-  const int own_tokens = processor.integer("max_soft_tokens", 1, kMostTokens).value_or(280);
+  const int own_tokens = processor.integer("max_soft_tokens", 1, kMostPooledTokens).value_or(280);
   const int side = vision.integer("position_embedding_size", 1, kMaxWidth).value_or(10240);
-  const EncoderBinder encoder(source);
+  const PooledBinder encoder(source);
   const std::string embedder = "vision_tower.patch_embedder.";
   const std::string table = embedder + "position_embedding_table";
   const Shape table_shape{2, side, encoder.hidden()};
   return {
-      .tower = {.shape = shape,
-                .patches = read_patches(processor),
-                .embedding = binder.projection(embedder + "input_proj",
-                                               {encoder.hidden(), 3 * shape.pixels * shape.pixels}),
-                .locate = {binder.adopt_vector(table, table_shape, binder.stored_matrix(table, table_shape)),
-                           side},
-                .encoder = encoder.bind(decoder.embedding->columns())},
-      .rules = {.fills = true,
-                .most_side = side * shape.pixels,
-                .placeholder = read_token(config, "image_token_id", 258880, decoder),
-                .row = read_token(text, "pad_token_id", 0, decoder),
-                .begin = read_token(config, "boi_token_id", 255999, decoder),
-                .end = read_token(config, "eoi_token_id", 258882, decoder)},
-      .tokens = std::min(tokens.value_or(own_tokens), kMostTokens),
+      .tower = TowerSpec{.shape = shape,
+                         .patches = read_patches(processor),
+                         .embedding = binder.projection(embedder + "input_proj",
+                                                        {encoder.hidden(), 3 * shape.pixels * shape.pixels}),
+                         .locate = op::Locate{binder.adopt_vector(table, table_shape,
+                                                                  binder.stored_matrix(table, table_shape)),
+                                              side},
+                         .encoder = encoder.bind(decoder.embedding->columns())},
+      .rules = ImageRules{.fills = true,
+                          .most_side = side * shape.pixels,
+                          .placeholder = read_token(config, "image_token_id", 258880, decoder),
+                          .row = read_token(text, "pad_token_id", 0, decoder),
+                          .begin = read_token(config, "boi_token_id", 255999, decoder),
+                          .end = read_token(config, "eoi_token_id", 258882, decoder)},
+      .tokens = std::min(tokens.value_or(own_tokens), kMostPooledTokens),
       .sees_image = text.enabled("use_bidirectional_attention")};
 }
 

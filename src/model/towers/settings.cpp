@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/fail.hpp"
 #include "model/rope.hpp"
 #include "model/towers/towers.hpp"
@@ -8,6 +10,11 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kBicubic = 3;  // as PIL numbers its filters
+constexpr int kMaxPatchPixels = 64;
+constexpr int kMaxPatchBlock = 8;
+constexpr int kMaxTokenPixels = 128;  // along its side, so that a resized picture stays small
+constexpr double kLeastDeviation = 1e-3;
+constexpr double kMostMean = 1e3;
 
 std::array<double, 3> read_channels(const JsonObject& processor, const std::string& key,
                                     const std::array<double, 3>& absent) {
@@ -35,6 +42,16 @@ JsonObject read_processor(const fs::path& folder) {
   return JsonObject::read(file);
 }
 
+PatchShape read_patch_shape(const JsonObject& vision, const std::string& block_key, int usual_block) {
+  const PatchShape shape{vision.integer("patch_size", 1, kMaxPatchPixels).value_or(16),
+                         vision.integer(block_key, 1, kMaxPatchBlock).value_or(usual_block)};
+  if (shape.token_pixels() > kMaxTokenPixels) {
+    vision.refuse(ErrorCode::unsupported, "patch_size",
+                  fmt::format("with {} it makes a token over {} pixels wide", block_key, kMaxTokenPixels));
+  }
+  return shape;
+}
+
 op::Patches read_pixel_scaling(const JsonObject& processor, const PixelDefaults& defaults) {
   const bool resizes = processor.flag("do_resize").value_or(true);
   if (!resizes || processor.integer("resample", 0, 5).value_or(kBicubic) != kBicubic) {
@@ -50,8 +67,14 @@ op::Patches read_pixel_scaling(const JsonObject& processor, const PixelDefaults&
                             : 1;
   op::Patches patches;
   for (int channel = 0; channel < 3; ++channel) {
-    if (deviation[channel] <= 0)
-      processor.refuse(ErrorCode::bad_checkpoint, "image_std", "it must be positive");
+    if (deviation[channel] < kLeastDeviation) {
+      processor.refuse(ErrorCode::bad_checkpoint, "image_std",
+                       fmt::format("it must be at least {}", kLeastDeviation));
+    }
+    if (std::abs(mean[channel]) > kMostMean) {
+      processor.refuse(ErrorCode::bad_checkpoint, "image_mean",
+                       fmt::format("it must be within {} of 0", kMostMean));
+    }
     patches.scale[channel] = static_cast<float>(factor / deviation[channel]);
     patches.offset[channel] = static_cast<float>(-mean[channel] / deviation[channel]);
   }

@@ -14,9 +14,6 @@
 
 namespace ingot {
 
-constexpr int kMaxPatchPixels = 64;
-constexpr int kMaxPatchBlock = 8;
-
 struct TowerSource {
   JsonObject config;                    // the whole of config.json
   JsonObject vision;                    // its vision_config
@@ -40,6 +37,9 @@ Vision merging_tower(const TowerSource& source, const ModelSpec& decoder);
 
 /// The image processor's settings, from whichever file has them.
 JsonObject read_processor(const std::filesystem::path& folder);
+
+/// `block_key` holds the patches along a token's side, which are `usual_block` if it is absent.
+PatchShape read_patch_shape(const JsonObject& vision, const std::string& block_key, int usual_block);
 
 /// What the processor's class does if its file is silent.
 struct PixelDefaults {
