@@ -40,18 +40,20 @@ Size size_for(Size image, const ImageRules& rules, TokenGrid grid) {
 }  // namespace
 
 struct ModelImages::Impl {
+  explicit Impl(int64_t budget_bytes) : recent(budget_bytes) {}
+
   ImageRules rules;
   TokenGrid grid;
   std::string no_images = "it has no vision tower";
   RecentPictures recent;
 };
 
-ModelImages::ModelImages() : impl_(std::make_shared<Impl>()) {}
+ModelImages::ModelImages() : impl_(std::make_shared<Impl>(0)) {}
 
-ModelImages::ModelImages(const ModelDefinition& definition, int most_tokens) : ModelImages() {
+ModelImages::ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes)
+    : impl_(std::make_shared<Impl>(budget_bytes)) {
   impl_->rules = definition.image_rules;
-  impl_->no_images = definition.no_images.empty() ? "the memory budget has no room for its vision tower"
-                                                  : definition.no_images;
+  impl_->no_images = definition.no_images;
   if (definition.plan.tower) impl_->grid = {definition.plan.tower->shape.token_pixels(), most_tokens};
 }
 
@@ -67,8 +69,7 @@ LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Im
   if (places != std::ssize(images)) {
     fail(ErrorCode::invalid_argument,
          "the chat has {} image{}, but the model's chat template makes room for {}; it may take them only "
-         "from "
-         "some roles",
+         "from some roles",
          images.size(), images.size() == 1 ? "" : "s", places);
   }
   if (prompt.back() == rules.placeholder && !rules.end) {

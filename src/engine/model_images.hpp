@@ -29,8 +29,9 @@ struct LaidOutPrompt {
 class ModelImages {
  public:
   ModelImages();
-  /// `most_tokens` is `definition.image_tokens`, or less where memory is short.
-  ModelImages(const ModelDefinition& definition, int most_tokens);
+  /// `most_tokens` is `definition.image_tokens`, or less where memory is short. `budget_bytes` is what the
+  /// model may take.
+  ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes = INT64_MAX);
 
   /// Of one image; 0 if the model takes none.
   int most_tokens() const;

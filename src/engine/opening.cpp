@@ -58,6 +58,31 @@ int64_t draft_budget(const Device& device, const OpenedModel& model, const Opene
       1);
 }
 
+/// The draft that `options` name, with its part of the budget of `model`.
+OpenedModel open_beside(const Device& device, const OpenedModel& model, LoadOptions options) {
+  options.context_tokens = 0;
+  options.image_tokens = 0;
+  OpenedModel draft = open_checked(0, options.draft, options);
+  draft.memory.context_tokens = std::min(draft.memory.context_tokens, model.memory.context_tokens);
+  draft.memory.budget_bytes = draft_budget(device, model, draft);
+  return draft;
+}
+
+/// Whether memory is short for `model` and its draft together. Other errors are for the caller to meet again.
+bool lacks_memory(const Device& device, const OpenedModel& model, const LoadOptions& options) {
+  try {
+    MemoryRequest request = model.memory;
+    if (!options.draft.empty()) {
+      const OpenedModel draft = open_beside(device, model, options);
+      request.budget_bytes -= plan_memory(device, draft.definition.plan, draft.memory).total_bytes();
+    }
+    plan_memory(device, model.definition.plan, request);
+    return false;
+  } catch (const Error& error) {
+    return error.code() == ErrorCode::out_of_memory;
+  }
+}
+
 }  // namespace
 
 StoredBytes stored_bytes(const ModelDefinition& definition) {
@@ -88,15 +113,12 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
 OpenedModel open_within(const Device& device, int64_t budget_bytes, const std::filesystem::path& folder,
                         const LoadOptions& options) {
   OpenedModel model = open_checked(budget_bytes, folder, options);
-  if (!model.definition.plan.tower || options.image_tokens) return model;
-  try {
-    plan_memory(device, model.definition.plan, model.memory);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::out_of_memory) return model;  // for the caller to meet again
-    LoadOptions blind = options;
-    blind.image_tokens = 0;
-    return open_checked(budget_bytes, folder, blind);
-  }
+  if (!model.definition.plan.tower || options.image_tokens || !lacks_memory(device, model, options))
+    return model;
+  LoadOptions blind = options;
+  blind.image_tokens = 0;
+  model = open_checked(budget_bytes, folder, blind);
+  model.definition.no_images = "the memory budget has no room for its vision tower";
   return model;
 }
 
@@ -118,13 +140,8 @@ std::optional<OpenedModel> open_draft(const Device& device, const OpenedModel& m
   if (!options.speculate)
     fail(ErrorCode::invalid_argument, "a draft model was given, but speculation is off");
   try {
-    LoadOptions own = options;
-    own.context_tokens = 0;
-    own.image_tokens = 0;
-    OpenedModel draft = open_checked(0, options.draft, own);
+    OpenedModel draft = open_beside(device, model, options);
     if (!options.random_weights) check_same_tokenizer(folder, options.draft);
-    draft.memory.context_tokens = std::min(draft.memory.context_tokens, model.memory.context_tokens);
-    draft.memory.budget_bytes = draft_budget(device, model, draft);
     plan_memory(device, draft.definition.plan, draft.memory);
     return draft;
   } catch (const Error& error) {

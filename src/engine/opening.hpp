@@ -31,7 +31,8 @@ struct StoredBytes {
 
 StoredBytes stored_bytes(const ModelDefinition& definition);
 
-/// Checks `options`. A tower that nobody asked for is left out if the budget does not hold it.
+/// Checks `options`. A tower that nobody asked for is left out if the budget does not hold it beside any
+/// draft.
 OpenedModel open_within(const Device& device, int64_t budget_bytes, const std::filesystem::path& folder,
                         const LoadOptions& options);
 void check_context(const ModelDefinition& definition, const LoadOptions& options);

@@ -10,9 +10,13 @@ namespace ingot {
 namespace {
 
 constexpr int64_t kKeptBytes = int64_t{128} << 20;
+constexpr int kBudgetParts = 16;  // of which one is kept at most
 constexpr size_t kKeptImages = 256;
 
 }  // namespace
+
+RecentPictures::RecentPictures(int64_t budget_bytes)
+    : most_bytes_(std::min(budget_bytes / kBudgetParts, kKeptBytes)) {}
 
 PromptImage RecentPictures::get(const Image& image, Size size) {
   const int64_t pixels = measure_image(image.bytes()).pixels();
@@ -53,9 +57,9 @@ std::optional<PromptImage> RecentPictures::find(const Image& image, Size size) {
 }
 
 void RecentPictures::keep(Entry entry) {
-  if (entry.bytes() > kKeptBytes) return;
+  if (entry.bytes() > most_bytes_) return;
   kept_bytes_ += entries_.emplace_front(std::move(entry)).bytes();
-  for (; kept_bytes_ > kKeptBytes || entries_.size() > kKeptImages; entries_.pop_back()) {
+  for (; kept_bytes_ > most_bytes_ || entries_.size() > kKeptImages; entries_.pop_back()) {
     kept_bytes_ -= entries_.back().bytes();
   }
 }

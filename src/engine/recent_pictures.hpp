@@ -15,6 +15,9 @@ namespace ingot {
 /// again. Any number of threads may use it at once.
 class RecentPictures {
  public:
+  /// Keeps more or fewer by the memory that their model may take.
+  explicit RecentPictures(int64_t budget_bytes);
+
   /// The result has no position.
   PromptImage get(const Image& image, Size size);
 
@@ -29,6 +32,7 @@ class RecentPictures {
   std::optional<PromptImage> find(const Image& image, Size size);
   void keep(Entry entry);
 
+  const int64_t most_bytes_;
   std::mutex mutex_;
   std::condition_variable decoded_;
   int64_t decoding_pixels_ = 0;  // of the images that threads are decoding now

@@ -158,7 +158,7 @@ TEST(Images, AreKnownByContentAndNamedInErrors) {
 
 TEST(RecentPictures, DecodeTheSameBytesOnce) {
   const Image image = Image::load(kFiles / "167x139.png");
-  RecentPictures recent;
+  RecentPictures recent(1 << 30);
   std::vector<PromptImage> results(4);
   std::vector<std::thread> threads;
   for (PromptImage& result : results) threads.emplace_back([&] { result = recent.get(image, {32, 16}); });
