@@ -48,18 +48,17 @@ struct ConstraintCompiler::Impl {
   const TextTokenizer& tokenizer;
   std::vector<Token> end_tokens;
   int vocabulary_size;
-  std::once_flag indexed;
+  std::mutex indexing;
   std::shared_ptr<const TokenIndex> tokens;
 
   const std::shared_ptr<const TokenIndex>& index() {
-    std::call_once(indexed, [&] {
-      std::vector<std::string> texts(vocabulary_size);
-      for (Token token = 0; token < vocabulary_size; ++token) {
-        if (!tokenizer.is_special(token)) texts[token] = tokenizer.token_bytes(token);
-      }
-      tokens = std::make_shared<const TokenIndex>(std::move(texts), end_tokens);
-    });
-    return tokens;
+    const std::lock_guard lock(indexing);
+    if (tokens) return tokens;
+    std::vector<std::string> texts(vocabulary_size);
+    for (Token token = 0; token < vocabulary_size; ++token) {
+      if (!tokenizer.is_special(token)) texts[token] = tokenizer.token_bytes(token);
+    }
+    return tokens = std::make_shared<const TokenIndex>(std::move(texts), end_tokens);
   }
 };
 

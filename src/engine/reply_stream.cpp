@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/current_error.hpp"
 #include "engine/internals.hpp"
 #include "engine/tokenizer_impl.hpp"
 #include "text/reply/call_id.hpp"
@@ -36,9 +37,8 @@ bool ReplyStream::on_token(ReadoutResult result) {
   try {
     if (constraint_) constraint_->accept(token);
     deliver(read(token, is_end), {std::move(result.token)});
-  } catch (const Error& error) {
-    EventQueue::on_error(error);
-    parser_.reset();
+  } catch (...) {
+    break_off();
     return false;
   }
   const bool ends_turn = is_end || (parser_ && parser_->turn_ended() && generated_ > min_tokens_);
@@ -52,8 +52,9 @@ std::vector<ReplyPiece> ReplyStream::read(Token token, bool is_end) {
   if (!parser_) return parse(is_text ? decoder_->push(token) : "");
   const std::string spelling = tokenizer_->token_bytes(token);
   const bool is_marker = parser_->reads(spelling) && (!is_text || spelling.ends_with('>'));
-  // A character that the marker interrupts belongs to the tokens before it.
-  std::string text = is_marker ? decoder_->flush() : "";
+  // A character that this token interrupts belongs to the tokens before it.
+  const bool interrupts = is_marker || (is_text && !spelling.empty() && (spelling[0] & 0xC0) != 0x80);
+  std::string text = interrupts ? decoder_->flush() : "";
   if (!is_end) token_starts_.push_back(parsed_bytes_ + text.size());
   if (is_text || is_marker) text += is_text ? decoder_->push(token) : spelling;
   return parse(std::move(text));
@@ -96,9 +97,13 @@ void ReplyStream::deliver_text(std::string text, std::vector<ScoredToken> tokens
 void ReplyStream::on_finish(FinishReason reason, const Usage& usage) {
   try {
     flush(reason == FinishReason::stop && !stops_.stopped());
-  } catch (const Error& error) {
-    return EventQueue::on_error(error);
+    deliver_finish(reason, usage);
+  } catch (...) {
+    break_off();
   }
+}
+
+void ReplyStream::deliver_finish(FinishReason reason, const Usage& usage) {
   if (reason == FinishReason::stop && calls_ > 0) reason = FinishReason::tool_calls;
   Event event{.kind = Event::Kind::finish,
               .finish_reason = stops_.stopped() ? FinishReason::stop : reason,
@@ -111,9 +116,15 @@ void ReplyStream::on_finish(FinishReason reason, const Usage& usage) {
 void ReplyStream::on_error(const Error& error) {
   try {
     flush(/*turn_ended=*/false);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to report
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the first error is the one to report
   }
   EventQueue::on_error(error);
+}
+
+void ReplyStream::break_off() {
+  decoder_.reset();
+  parser_.reset();
+  EventQueue::on_error(current_error());
 }
 
 void ReplyStream::flush(bool turn_ended) {
@@ -121,6 +132,7 @@ void ReplyStream::flush(bool turn_ended) {
   deliver(parse(decoder_->flush()));
   if (parser_) deliver(parser_->finish(turn_ended));
   deliver_text(stops_.flush());
+  decoder_.reset();
 }
 
 int ReplyStream::count_reasoning_tokens() const {

@@ -33,13 +33,16 @@ class ReplyStream : public EventQueue {
   /// Pushes the events for `pieces`, the first of them with `tokens`.
   void deliver(std::vector<ReplyPiece> pieces, std::vector<ScoredToken> tokens = {});
   void deliver_text(std::string text, std::vector<ScoredToken> tokens = {});
+  void deliver_finish(FinishReason reason, const Usage& usage);
+  /// Fails the reply with the exception in hand, which may have left the reading half done.
+  void break_off();
   void flush(bool turn_ended);
   int count_reasoning_tokens() const;
 
   std::span<const Token> end_tokens_;
   const TextTokenizer* tokenizer_ = nullptr;  // null with random weights
-  std::optional<StreamDecoder> decoder_;
-  std::optional<ReplyParser> parser_;  // absent if the reply is all text
+  std::optional<StreamDecoder> decoder_;      // absent once the text has ended
+  std::optional<ReplyParser> parser_;         // absent if the reply is all text
   std::unique_ptr<ReplyConstraint> constraint_;
   StopMatcher stops_;  // in the answer alone
   CallSyntax call_syntax_;

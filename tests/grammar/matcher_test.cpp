@@ -33,13 +33,13 @@ TEST(Matcher, MasksAreThoseOfTryingEveryToken) {
   const std::vector<std::string> texts = vocabulary();
   const TokenIndex index(texts, std::vector{kEndToken});
   std::mt19937 random(2);
-  for (
-      const char* schema :
-      {"{}", R"({"type": "object"})", R"({"minLength": 3, "maxLength": 40})",
-       R"({"pattern": "^[a-z ]{2,9}$"})", R"({"pattern": "^[^é]*ab$", "maxLength": 12})",
-       R"({"format": "email"})", R"({"pattern": "^[ -~]{5}é"})", R"({"minLength": 9000, "maxLength": 9100})",
-       R"({"pattern": "^.*ab$", "maxLength": 70})", R"({"pattern": "^\\S+$"})",
-       R"({"items": {"properties": {"ab": {"maxLength": 4}}, "additionalProperties": {"minimum": 1}}, "maxItems": 3})"}) {
+  for (const char* schema :
+       {"{}", R"({"type": "object"})", R"({"minLength": 3, "maxLength": 40})",
+        R"({"pattern": "^[a-z ]{2,9}$"})", R"({"pattern": "^[^é]*ab$", "maxLength": 12})",
+        R"({"format": "email"})", R"({"pattern": "^[ -~]{5}é"})", R"({"minLength": 9000, "maxLength": 9100})",
+        R"({"pattern": "^.*ab$", "maxLength": 70})", R"({"pattern": "^\\S+$"})",
+        R"({"items": {"properties": {"ab": {"maxLength": 4}},
+                     "additionalProperties": {"minimum": 1}}, "maxItems": 3})"}) {
     Language language(schema);
     for (int run = 0; run < 3; ++run) {
       Matcher matcher(language.grammar, language.start, index);
@@ -66,7 +66,7 @@ TEST(Matcher, MasksAreThoseOfTryingEveryToken) {
 
 TEST(Matcher, KeepsItsPlaceWhenItForgetsStates) {
   const TokenIndex index(vocabulary(), std::vector{kEndToken});
-  const Language language(R"({"items": {"items": {"minLength": 1500, "maxLength": 1700}, "maxItems": 1}})");
+  const Language language(R"({"items": {"items": {"minLength": 9000, "maxLength": 9200}, "maxItems": 1}})");
   Matcher matcher(language.grammar, language.start, index);
   const auto allows = [&](Token token) { return ((*matcher.mask())[token / 32] >> (token % 32) & 1) != 0; };
   const auto write = [&](const std::string& text) {
@@ -75,7 +75,7 @@ TEST(Matcher, KeepsItsPlaceWhenItForgetsStates) {
       matcher.accept(byte);
     }
   };
-  write("[[\"" + std::string(1700, 'a'));
+  write("[[\"" + std::string(9200, 'a'));
   EXPECT_FALSE(allows('a'));
   write("\"");
   EXPECT_FALSE(allows(','));
@@ -83,6 +83,29 @@ TEST(Matcher, KeepsItsPlaceWhenItForgetsStates) {
   EXPECT_FALSE(allows(kEndToken));
   write("]");
   EXPECT_TRUE(allows(kEndToken));
+}
+
+TEST(Matcher, TheWorkOfOneMaskIsBounded) {
+  const TokenIndex index(vocabulary(), std::vector{kEndToken});
+  // The pattern leads to hundreds of states, and the other strings to thousands of paths in each.
+  std::string schema = R"({"anyOf": [{"pattern": "^.*a.{8}$"})";
+  for (int length = 1000; length < 6000; ++length) schema += fmt::format(R"(, {{"maxLength": {}}})", length);
+  const Language language(schema + "]}");
+  Matcher matcher(language.grammar, language.start, index);
+  matcher.accept('"');
+  EXPECT_ERROR(matcher.mask(), ErrorCode::invalid_argument, "allows next passes the limit");
+}
+
+TEST(Matcher, TheMemoryOfOpenValuesIsBounded) {
+  const TokenIndex index({std::string(1000, '['), "]", ""}, std::vector{2});
+  const Language language(R"({"items": {"$ref": "#"}})");
+  Matcher matcher(language.grammar, language.start, index);
+  const auto open = [&](int thousands) {
+    for (int i = 0; i < thousands; ++i) matcher.accept(0);
+    matcher.mask();
+  };
+  open(20);
+  EXPECT_ERROR(open(60), ErrorCode::invalid_argument, "through the reply passes the limit");
 }
 
 TEST(Matcher, SaysWhenTheVocabularyCannotGoOn) {

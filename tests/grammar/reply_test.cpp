@@ -85,6 +85,17 @@ TEST_P(Reply, ASpentBudgetForcesTheClose) {
                      "<|channel|>analysis<|message|>~<|end|><|start|>assistant<|channel|>final<|message|>x"));
 }
 
+TEST_P(Reply, ReasoningThatOpensAgainDrawsOnTheSameBudget) {
+  const GenerateOptions options{.reasoning_budget = 1};
+  tools.clear();
+  for (const std::string before : {"<think>x~</think>\n", "</think>", "<think>x~</think></think>"}) {
+    EXPECT_FALSE(allows(kHermes, options, before + "<think>y")) << before;
+    EXPECT_TRUE(allows(kHermes, options, before + "<think>~</think>y <think>")) << before;
+  }
+  EXPECT_FALSE(allows(kGemma, options, "x<|channel>thought y"));
+  EXPECT_TRUE(allows(kGemma, options, "x<|channel>thought~<channel|>y"));
+}
+
 TEST_P(Reply, ToolChoiceHoldsInEverySyntax) {
   const std::tuple<ReplySyntax, std::string, std::string> cases[] = {
       {kHermes, "", "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"s\": \"x\"}}\n</tool_call>"},

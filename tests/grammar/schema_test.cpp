@@ -125,7 +125,8 @@ TEST(Schema, Arrays) {
 
 TEST(Schema, Objects) {
   expect(
-      R"({"properties": {"a": {"const": 1}, "b": {"const": 2}, "c": {"const": 3}, "d": false}, "required": ["b"]})",
+      R"({"properties": {"a": {"const": 1}, "b": {"const": 2}, "c": {"const": 3}, "d": false},
+             "required": ["b"]})",
       {R"({"b":2})", R"({"a": 1, "b": 2, "c": 3})"},
       {"{}", R"({"b":2,})", R"({"b":2,"d":1})", R"({"b":2,"e":1})", "1"});
   expect(R"({"properties": {"a": {"const": 1}}, "additionalProperties": {"type": "string"}})",
@@ -137,7 +138,8 @@ TEST(Schema, Objects) {
   expect(R"({"propertyNames": {"enum": ["a", "b"]}, "minProperties": 1})", {R"({"b":1})"},
          {"{}", R"({"c":1})"});
   Language counted(
-      R"({"properties": {"a": {}, "b": {}, "c": {}}, "required": ["c"], "minProperties": 2, "maxProperties": 2})");
+      R"({"properties": {"a": {}, "b": {}, "c": {}}, "required": ["c"],
+                       "minProperties": 2, "maxProperties": 2})");
   EXPECT_TRUE(counted.has(R"({"b":1,"c":1})"));
   EXPECT_FALSE(counted.has_prefix(R"({"c)"));
   EXPECT_FALSE(counted.has_prefix(R"({"a":1,"b)"));
@@ -151,13 +153,15 @@ TEST(Schema, Combinations) {
       R"({"allOf": [{"properties": {"a": {}}, "additionalProperties": false}, {"properties": {"b": {}}}]})",
       {R"({"a":1})"}, {R"({"b":1})"});
   expect(
-      R"({"properties": {"a": {}, "b": {}}, "anyOf": [{"required": ["a"]}, {"required": ["b"]}, {"not": {}}]})",
+      R"({"properties": {"a": {}, "b": {}},
+             "anyOf": [{"required": ["a"]}, {"required": ["b"]}, {"not": {}}]})",
       {R"({"b":1})"}, {"{}"});
   expect(R"({"oneOf": [{"properties": {"k": {"const": 1}}, "required": ["k"]}, {"type": "null"},
                        {"properties": {"k": {"const": 2}}, "required": ["k"], "type": "object"}], "type": "object"})",
          {R"({"k":1})", R"({"k":2})"}, {"{}", "null"});
   expect(
-      R"({"type": "object", "oneOf": [{"properties": {"a": {}}, "required": ["a"]}, {"properties": {"b": {}}, "required": ["b"]}]})",
+      R"({"type": "object", "oneOf": [{"properties": {"a": {}}, "required": ["a"]},
+                                      {"properties": {"b": {}}, "required": ["b"]}]})",
       {R"({"a":1})"}, {R"({"a":1,"b":1})"});
 }
 
@@ -170,7 +174,8 @@ TEST(Schema, AmbiguousRecursionDoesNotDoubleAtEachLevel) {
 
 TEST(Schema, OtherNotations) {
   const std::string_view schema =
-      R"({"properties": {"s": {"type": ["string", "integer"], "maxLength": 20}, "n": {"items": {"type": "string"}}}})";
+      R"({"properties": {"s": {"type": ["string", "integer"], "maxLength": 20},
+                         "n": {"items": {"type": "string"}}}})";
   expect(schema, {R"({n:[<|"|>"\<|"|>],s:1})"}, {R"({s:1,n:[]})", R"({s:<|"|>a<|"|>b<|"|>})"},
          {Notation::Kind::gemma, {"<|\"|>"}});
   expect(schema, {"", "<parameter=s>\n 007\"\n\n</parameter>\n<parameter=n>\n[\"x\"]\n</parameter>\n"},
@@ -217,7 +222,55 @@ TEST(Schema, RefusesWhatNothingSatisfies) {
   }
 }
 
+/// `format` for each number below `count`, with commas between.
+std::string listed(std::string_view format, int count) {
+  std::string all;
+  for (int i = 0; i < count; ++i) all += (i > 0 ? "," : "") + fmt::format(fmt::runtime(format), i);
+  return all;
+}
+
+TEST(Schema, LongOneOfsAndSharedDefinitionsTakeLinearWork) {
+  const auto tagged = [](int count) {
+    return R"({"type": "object", "required": ["k"], "oneOf": [)" +
+           listed(R"({{"properties": {{"k": {{"const": {}}}}}}})", count) + "]}";
+  };
+  const auto titled = [](int count) { return R"({"oneOf": [)" + listed(R"({{"const": {}}})", count) + "]}"; };
+  const auto shared = [](int count) {
+    return R"({"$defs": {"e": {"enum": [)" + listed(R"("{}")", count) + R"(]}}, "properties": {)" +
+           listed(R"("{}": {{"anyOf": [{{"$ref": "#/$defs/e"}}, {{"type": "null"}}]}})", count) + "}}";
+  };
+  for (const auto schema : {+tagged, +titled, +shared}) {
+    EXPECT_LT(Language(schema(2000)).grammar.work().spent(),
+              12 * Language(schema(200)).grammar.work().spent())
+        << schema(1);
+  }
+}
+
+TEST(Schema, BranchesWithEqualOrUnrelatedTagsAreStillCompared) {
+  expect_refusal(R"({"oneOf": [{"const": 1e16}, {"const": 2}, {"const": 10000000000000000}]})",
+                 "schemas 0 and 2");
+  expect_refusal(R"({"oneOf": [{"const": 1}, {"type": "integer"}]})", "schemas 0 and 1");
+  expect_refusal(R"({"type": "object", "required": ["a", "b"],
+                     "oneOf": [{"properties": {"a": {"const": 1}}}, {"properties": {"b": {"const": 2}}}]})",
+                 "schemas 0 and 1");
+}
+
+TEST(Schema, AnElementsKeyIsNoLongerThanTheParserReads) {
+  const auto element = [](int length) {
+    return "<parameter=" + repeat("😀", length) + ">\n1\n</parameter>\n";
+  };
+  expect("{}", {element(64)}, {element(65)}, {Notation::Kind::xml, {"\""}, true});
+}
+
+TEST(Schema, AnUnlistedElementsStringDoesNotLookLikeItsOtherTypes) {
+  expect(
+      R"({"properties": {"": {"type": "string"}}, "additionalProperties": {"type": ["string", "integer"], "maximum": 0}})",
+      {"<parameter=k>\nx\n</parameter>\n"}, {"<parameter=k>\n8\n</parameter>\n"}, {Notation::Kind::xml});
+}
+
 TEST(Schema, Limits) {
+  expect_refusal(R"({"type": [)" + listed(R"("null")", 100) + "]}", "must be a JSON type or a list of them");
+  expect_refusal(R"({"const": [)" + repeat("0,", 700'000) + "0]}", "too complex");
   expect_refusal(R"({"anyOf": [{"$ref": "#"}]})", "refers to itself");
   expect_refusal(repeat(R"({"items":)", 200) + "{}" + repeat("}", 200), "nests deeper");
   expect_refusal("{}" + std::string(kMaxSchemaBytes, ' '), "the limit is");

@@ -204,3 +204,16 @@ def test_the_budget_closes_the_reasoning_and_the_answer_follows(family):
         assert reason == "stop" and message["reasoning_content"] == "a" * 9
         assert usage["completion_tokens_details"]["reasoning_tokens"] == 9
         validate(message["content"], INTEGER)
+
+
+@pytest.mark.parametrize("family", [("xml", "tokens"), ("xml", "spelled")], indirect=True, ids="-".join)
+def test_the_closing_marker_is_not_counted_after_half_a_character(family):
+    vocabulary = json.loads((FIXTURES / "llama" / "tokenizer.json").read_text())["model"]["vocab"]
+    bias = {str(vocabulary["â"]): 100}  # The first byte of three.
+    for _, _, usage in sample(family, reasoning_budget=3, logit_bias=bias, max_tokens=20):
+        assert usage["completion_tokens_details"]["reasoning_tokens"] == 3
+
+
+def test_a_stop_string_cuts_an_answer_under_a_schema(plain):
+    for reason, message, _ in sample(plain, response_format=response_format({"const": "abc"}), stop=["c"]):
+        assert (reason, message["content"]) == ("stop", '"ab')

@@ -1,10 +1,8 @@
 #include <gtest/gtest.h>
 
-#include <random>
-
 #include "support/expect_error.hpp"
 #include "text/chat_json.hpp"
-#include "text/reply/parser.hpp"
+#include "text/replies.hpp"
 #include "text/utf8.hpp"
 
 namespace ingot {
@@ -16,9 +14,7 @@ using Pieces = std::vector<ReplyPiece>;
 constexpr bool kCut = false;
 
 ReplyForm form_of(CallSyntax calls, ReplyStart start = ReplyStart::before_reasoning) {
-  ReplyForm form{.syntax = {calls, "<think>", "</think>", start}};
-  if (calls == CallSyntax::gemma4) form.syntax = {calls, "<|channel>thought", "<channel|>", start};
-  if (calls == CallSyntax::harmony) form.syntax = {calls, "<|channel|>analysis<|message|>", "<|end|>", start};
+  ReplyForm form{.syntax = syntax_of(calls, start)};
   form.tools = {{.name = "f",
                  .parameters = R"({"$defs": {"count": {"type": "integer"}, "loop": {"$ref": "#/$defs/loop"}},
     "properties": {"s": {"type": "string"}, "t": {"enum": ["1", "true"]}, "n": {"$ref": "#/$defs/count"},
@@ -30,14 +26,6 @@ ReplyForm form_of(CallSyntax calls, ReplyStart start = ReplyStart::before_reason
   return form;
 }
 
-void append(Pieces& all, const Pieces& more) {
-  for (const ReplyPiece& piece : more) {
-    if (all.empty() || all.back().kind != piece.kind || piece.kind == Kind::call)
-      all.push_back({piece.kind, {}});
-    all.back().text += piece.text;
-  }
-}
-
 /// Reasoning in «», text in ‹›, and a call as its name and arguments.
 std::string show(const Pieces& pieces) {
   std::string shown;
@@ -47,16 +35,6 @@ std::string show(const Pieces& pieces) {
     if (kind == Kind::call || kind == Kind::arguments) shown += text;
   }
   return shown;
-}
-
-Pieces parse(const ReplyForm& form, std::string_view text, size_t first, size_t stride, bool turn_ended) {
-  ReplyParser parser(form);
-  Pieces pieces;
-  append(pieces, parser.push(text.substr(0, first)));
-  for (size_t at = first; at < text.size(); at += stride)
-    append(pieces, parser.push(text.substr(at, stride)));
-  append(pieces, parser.finish(turn_ended));
-  return pieces;
 }
 
 /// Parses the text whole, split at every byte, and a byte at a time, and expects one result.
@@ -323,63 +301,55 @@ TEST(ReplyParser, NestingIsBounded) {
   EXPECT_EQ(read(CallSyntax::gemma4, "<|channel>thought" + thought), "«" + thought + "»");
 }
 
-TEST(ReplyParser, AnyTextGivesValidPiecesHoweverItIsDivided) {
-  const std::vector<std::string_view> fragments{"<tool_call>",
-                                                "</tool_call>",
-                                                "<think>",
-                                                "</think>",
-                                                "<function=f>",
-                                                "</function>",
-                                                "<parameter=s>",
-                                                "<parameter=a>",
-                                                "<parameter=n>",
-                                                "</parameter>",
-                                                "<|tool_call>call:f",
-                                                "<tool_call|>",
-                                                "<|\"|>",
-                                                "<|channel>thought",
-                                                "<channel|>",
-                                                "<|channel|>",
-                                                "analysis",
-                                                " to=functions.f",
-                                                "<|message|>",
-                                                "<|end|>",
-                                                "[TOOL_CALLS]",
-                                                R"({"name": "f", )",
-                                                R"("arguments": )",
-                                                R"("n": )",
-                                                "{",
-                                                "{",
-                                                "}",
-                                                "[",
-                                                "]",
-                                                "\"",
-                                                "'",
-                                                ",",
-                                                ":",
-                                                "\\",
-                                                "\\u00",
-                                                "\n",
-                                                " ",
-                                                "1",
-                                                "é",
-                                                "```"};
-  std::mt19937 random(1);
-  for (int round = 0; round < 3000; ++round) {
-    const auto& [syntax, call] = kNestedCalls[round % kNestedCalls.size()];
-    std::string text = call.substr(0, random() % call.find("ü"));
-    if (random() % 4 == 0) text.insert(0, form_of(syntax).syntax.reasoning_open);
-    for (size_t count = random() % 16; count > 0; --count) text += fragments[random() % fragments.size()];
-    const bool turn_ended = random() % 4 != 0;
-    const Pieces whole = parse(form_of(syntax), text, text.size(), 1, turn_ended);
-    ASSERT_EQ(show(whole), show(parse(form_of(syntax), text, 0, 1, turn_ended))) << text;
-    for (size_t i = 0; i < whole.size(); ++i) {
-      ASSERT_EQ(find_invalid_utf8(whole[i].text), std::string::npos) << text;
-      if (whole[i].kind != Kind::call || !turn_ended) continue;
-      ASSERT_TRUE(i + 1 < whole.size() && try_json_value(whole[i + 1].text).is_dict())
-          << text << " gave " << show(whole);
-    }
+TEST(ReplyParser, ArgumentsInsideAStringAreBoundedToo) {
+  const std::string deep = std::string(64, '[') + std::string(64, ']');
+  EXPECT_EQ(hermes(R"({"a": ")" + deep + "\"}"), R"(f{"a": ")" + deep + "\"}");
+  const std::string thought = R"(<tool_call>{"name": "f", "arguments": "{a: )" + deep + '"';
+  EXPECT_EQ(read(CallSyntax::hermes, "<think>" + thought), "«" + thought + "»");
+}
+
+TEST(ReplyParser, WhatOnlyLooksLikeJsonIsAString) {
+  EXPECT_EQ(hermes(R"({"x": 1e999, "n": -})"), R"(f{"x": "1e999", "n": "-"})");
+  EXPECT_EQ(xml("a", "\uFEFF[1]"), "f{\"a\": \"\uFEFF[1]\"}");
+}
+
+TEST(ReplyParser, ALongWordIsNotCutInsideACharacter) {
+  std::string name;
+  while (name.size() < 2 * ReplyInput::kLongestRun) name += "€";
+  EXPECT_EQ(find_invalid_utf8(read(CallSyntax::harmony, " to=" + name)), std::string::npos);
+}
+
+TEST(ReplyParser, TextThatWasTriedAsACallIsNotTriedAgain) {
+  const std::string rest = R"({a:"x <tool_call>g{})";
+  EXPECT_EQ(read(CallSyntax::hermes, "<tool_call>g{}" + rest), "g{}‹" + rest + "›");
+}
+
+TEST(ReplyParser, ALongNameIsNoToolsName) {
+  std::string text = R"({"name": ")";
+  for (int i = 0; i < 100'000; ++i) text += "functions.";
+  text += R"(f", "arguments": {}})";
+  EXPECT_TRUE(show(parse(form_of(CallSyntax::hermes), text, text.size(), 1, true)) == "‹" + text + "›");
+}
+
+TEST(ReplyParser, AnArgumentKeepsATypeThatAnotherBranchAllows) {
+  ReplyForm form = form_of(CallSyntax::gemma4);
+  for (
+      const char* schema :
+      {R"({"anyOf": [{"properties": {"a": {"type": "string"}}}, {"patternProperties": {"a": {"const": 1}}}]})",
+       R"({"anyOf": [{"properties": {"a": {"type": "string"}}}, {}], "additionalProperties": {"const": 1}})"}) {
+    form.tools[0].parameters = schema;
+    EXPECT_EQ(read(form, "<|tool_call>call:f{a:1}"), R"(f{"a": 1})") << schema;
   }
+}
+
+TEST(ReplyParser, TypesAreFoundInLongListsAndBehindEscapedReferences) {
+  std::string choices;
+  for (int i = 0; i < 1000; ++i) choices += fmt::format(R"({{"const": "{}"}},)", i);
+  ReplyForm form = form_of(CallSyntax::qwen_xml);
+  form.tools[0].parameters =
+      R"({"properties": {"s": {"$ref": "#/$defs/a~1b%20c"}}, "$defs": {"a/b c": {"oneOf": [)" + choices +
+      R"({"type": "null"}]}}})";
+  EXPECT_EQ(read(form, xml_call("s", "7")), R"(f{"s": "7"})");
 }
 
 }  // namespace

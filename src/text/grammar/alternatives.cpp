@@ -42,17 +42,26 @@ jinja::Dict describe(const Json& container) {
   return schema;
 }
 
+/// Whether it demands anything that is not said by the schemas that it combines.
+bool has_own_demands(const Schema& schema) {
+  if (!schema.json->is_dict()) return !schema.json->truthy();
+  return std::ranges::any_of(schema.keywords, [](const auto& entry) {
+    return entry.first != "$ref" && entry.first != "allOf" && entry.first != "anyOf" &&
+           entry.first != "oneOf";
+  });
+}
+
 void add_part(Schemas& parts, const Schema* part) {
   if (std::find(parts.begin(), parts.end(), part) == parts.end()) parts.push_back(part);
 }
 
-const Json* only_value(const std::vector<Shape>& shapes) {
+const Json* only_value(std::span<const Shape> shapes) {
   return shapes.size() == 1 && shapes[0].values && shapes[0].values->size() == 1 ? shapes[0].values->front()
                                                                                  : nullptr;
 }
 
 /// Whether what is generated for the shapes `own` can have the shape `both`, which is narrower.
-bool can_generate(const std::vector<Shape>& own, const Shape& both) {
+bool can_generate(std::span<const Shape> own, const Shape& both) {
   const auto shape =
       std::find_if(own.begin(), own.end(), [&](const Shape& s) { return s.type == both.type; });
   if (shape == own.end() || shape->is_incidental) return false;
@@ -67,11 +76,10 @@ bool can_generate(const std::vector<Shape>& own, const Shape& both) {
 
 std::vector<const Shape*> Alternatives::shapes(const Schemas& schemas) {
   const Branches& all = branches(schemas);
+  check_exclusive(all);
   std::vector<const Shape*> found;
   for (const Branch& branch : all) {
-    for (const Branch* other = all.data(); other != &branch && !branch.picks.empty(); ++other) {
-      check_exclusive(*other, branch);
-    }
+    document_.work().spend(branch.shapes.size());
     for (const Shape& shape : branch.shapes) {
       if (!shape.is_incidental) found.push_back(&shape);
     }
@@ -84,7 +92,11 @@ const Alternatives::Branches& Alternatives::branches(const Schemas& schemas) {
   if (const auto found = branches_.find(schemas); found != branches_.end()) return found->second;
   Branches all(1);
   for (const Schema* schema : schemas) all = expand(std::move(all), *schema, 0);
-  for (Branch& branch : all) branch.shapes = merge_shapes(document_, branch.parts);
+  for (Branch& branch : all) {
+    const auto [found, added] = merged_.try_emplace(branch.parts);
+    if (added) found->second = merge_shapes(document_, branch.parts);
+    branch.shapes = found->second;
+  }
   std::erase_if(all, [](const Branch& branch) { return branch.shapes.empty(); });
   return branches_[schemas] = std::move(all);
 }
@@ -98,7 +110,7 @@ Alternatives::Branches Alternatives::expand(Branches branches, const Schema& sch
   document_.work().spend(8);
   for (Branch& branch : branches) {
     document_.work().spend(8 + branch.parts.size());
-    add_part(branch.parts, &schema);
+    if (has_own_demands(schema)) add_part(branch.parts, &schema);
   }
   const auto options = [&](std::string_view keyword) {
     Schemas list(schema.find(keyword) ? schema.find(keyword)->list().size() : 0);
@@ -140,6 +152,7 @@ const Schemas& Alternatives::listed_containers(const Schema& schema, std::string
   jinja::List scalars;
   for (const Json& value : keyword == "enum" ? std::span(listed->list().items()) : std::span(listed, 1)) {
     if (is_container(value)) {
+      document_.work().spend(256 + 64 * (value.is_list() ? value.list().size() : value.dict().size()));
       options.push_back(document_.invent(schema, describe(value)));
     } else {
       scalars.add(value);
@@ -153,16 +166,44 @@ const Schemas& Alternatives::listed_containers(const Schema& schema, std::string
   return options;
 }
 
+/// A place, and the one value that a branch allows there: a constant is its own tag, and an object's is its
+/// first required property that is constant. Both are empty if there is none.
+std::pair<std::string, std::string> Alternatives::tag_of(const Branch& branch) {
+  if (const Json* value = only_value(branch.shapes)) return {"#", spell_scalar(*value)};
+  if (branch.shapes.size() > 1) return {};
+  for (const Property& property : branch.shapes[0].properties) {
+    document_.work().spend(8);
+    if (!property.required) continue;
+    const Branches& all = branches(property.schemas);
+    const Json* value = all.size() == 1 ? only_value(all[0].shapes) : nullptr;
+    if (value) return {fmt::format("#/{}", property.name), spell_scalar(*value)};
+  }
+  return {};
+}
+
+/// Branches with different tags in one place need no comparing, and a long oneOf nearly always has them.
+void Alternatives::check_exclusive(const Branches& all) {
+  std::map<std::string, std::multimap<std::string, const Branch*>> earlier;  // by their tags
+  for (const Branch& branch : all) {
+    if (branch.picks.empty()) continue;
+    const auto [place, value] = tag_of(branch);
+    document_.work().spend(16 + place.size() + value.size());
+    for (const auto& [other_place, others] : earlier) {
+      auto [other, end] =
+          other_place == place ? others.equal_range(value) : std::pair(others.begin(), others.end());
+      for (; other != end; ++other) check_exclusive(*other->second, branch);
+    }
+    earlier[place].emplace(value, &branch);
+  }
+}
+
 void Alternatives::check_exclusive(const Branch& a, const Branch& b) {
-  document_.work().spend(1 + a.picks.size());
-  // A oneOf of hundreds of constants is how an enum gives each a title.
-  const Json* a_value = only_value(a.shapes);
-  const Json* b_value = only_value(b.shapes);
-  if (a_value && b_value && !jinja::equal(*a_value, *b_value)) return;
+  document_.work().spend(2 + 2 * a.picks.size());
   const auto differing = std::find_if(a.picks.begin(), a.picks.end(), [&](const auto& pick) {
     return b.picks.contains(pick.first) && b.picks.at(pick.first) != pick.second;
   });
   if (differing == a.picks.end()) return;
+  document_.work().spend(a.parts.size() * b.parts.size() / 8);
   Schemas parts = a.parts;
   for (const Schema* part : b.parts) add_part(parts, part);
   for (const Shape& both : merge_shapes(document_, parts)) {

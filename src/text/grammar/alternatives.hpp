@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "text/grammar/shape.hpp"
@@ -12,7 +14,8 @@ class Alternatives {
  public:
   explicit Alternatives(Document& document) : document_(document) {}
 
-  /// A value satisfies `schemas` if it has one of these shapes. They last as long as this object.
+  /// A value satisfies `schemas` if it has one of these shapes. They last as long as this object, and
+  /// references to one schema share them.
   std::vector<const Shape*> shapes(const Schemas& schemas);
 
  private:
@@ -20,7 +23,7 @@ class Alternatives {
   struct Branch {
     Schemas parts;
     std::map<const Schema*, size_t> picks;  // in each oneOf
-    std::vector<Shape> shapes;
+    std::span<const Shape> shapes;
   };
   using Branches = std::vector<Branch>;
 
@@ -28,11 +31,14 @@ class Alternatives {
   Branches expand(Branches branches, const Schema& schema, int depth);
   Branches expand_choice(const Branches& branches, const Schemas& options, const Schema* one_of, int depth);
   const Schemas& listed_containers(const Schema& schema, std::string_view keyword);
+  std::pair<std::string, std::string> tag_of(const Branch& branch);
+  void check_exclusive(const Branches& all);
   void check_exclusive(const Branch& a, const Branch& b);
   bool is_empty(const Shape& shape, int depth);
 
   Document& document_;
   std::map<Schemas, Branches> branches_;
+  std::map<Schemas, std::vector<Shape>> merged_;  // by their parts
   std::map<const Json*, Schemas> containers_;
 };
 

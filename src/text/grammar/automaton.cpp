@@ -90,7 +90,9 @@ Automaton one_of(std::vector<std::string> texts) {
 }
 
 Automaton intersect(const Automaton& a, const Automaton& b, Work& work) {
-  work.spend(a.states.size() + b.states.size());  // for making them
+  for (const Automaton* given : {&a, &b}) {  // for making them
+    for (const Automaton::State& state : given->states) work.spend(2 + state.moves.size() / 4);
+  }
   Automaton both;
   std::vector<std::pair<int, int>> pairs;
   std::unordered_map<int64_t, int> index;

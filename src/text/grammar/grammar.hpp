@@ -48,7 +48,7 @@ struct Marker {
 
 class Grammar {
  public:
-  Grammar() : edges_(kEnd + 1) {}
+  explicit Grammar(int64_t max_steps = kMaxSteps) : edges_(kEnd + 1), work_(max_steps) {}
 
   Work& work() { return work_; }
   Node size() const { return static_cast<Node>(edges_.size()); }

@@ -8,8 +8,8 @@ namespace {
 using State = Recognizer::State;
 constexpr State kRejected = Recognizer::kRejected;
 
-// What a reply may keep: a state takes 1 KiB, and a mask a bit for each token.
-constexpr size_t kMaxStates = 4096;
+// What a reply may keep: a state takes 1 KiB or more, and a mask a bit for each token.
+constexpr size_t kMaxStateBytes = 2 * kMaxPathBytes;
 constexpr size_t kMaxMasks = 128;
 /// Where the texts of an alphabet lead to more states than this, walking its tokens is quicker.
 constexpr size_t kMaxSpread = 16;
@@ -48,17 +48,24 @@ bool Matcher::is_released() {
 }
 
 std::shared_ptr<const TokenBits> Matcher::mask() {
+  recognizer_.work().reset();
   if (is_released()) return nullptr;
-  if (recognizer_.states() > kMaxStates) {
-    state_ = recognizer_.keep_only(state_);
-    masks_.clear();
-    spreads_.clear();
-  }
+  if (recognizer_.bytes() > kMaxStateBytes) forget();
   const State state = recognizer_.without_far_limits(state_, static_cast<int>(tokens_.longest_text()));
   if (const auto found = masks_.find(state); found != masks_.end()) return found->second;
   if (masks_.size() == kMaxMasks) masks_.clear();
   auto bits = std::make_shared<const TokenBits>(make_mask(state));
   return masks_[state] = std::move(bits);
+}
+
+void Matcher::forget() {
+  state_ = recognizer_.keep_only(state_);
+  masks_.clear();
+  spreads_.clear();
+  if (recognizer_.bytes() <= kMaxPathBytes) return;
+  fail(ErrorCode::invalid_argument,
+       "too complex: following the schema through the reply passes the limit of {}",
+       format_bytes(kMaxPathBytes));
 }
 
 TokenBits Matcher::make_mask(State state) {
@@ -120,6 +127,7 @@ void Matcher::walk(State start, const Trie& trie, TokenBits& bits) {
 }
 
 void Matcher::accept(Token token) {
+  recognizer_.work().reset();
   State state = recognizer_.next(state_, Edge::Kind::token, token);
   if (state == kRejected && !tokens_.text(token).empty()) {
     state = state_;

@@ -15,7 +15,8 @@ class Matcher {
   /// `grammar` is trimmed. It and `tokens` must outlive this object.
   Matcher(const Grammar& grammar, Node start, const TokenIndex& tokens);
 
-  /// Null if any token is allowed. Throws if the vocabulary cannot spell what must follow.
+  /// Null if any token is allowed. Throws if the vocabulary cannot spell what must follow, and past
+  /// `kMaxMaskSteps` or `kMaxPathBytes`.
   std::shared_ptr<const TokenBits> mask();
   /// An end token changes nothing, for a reply may go on past it. Throws if the token is not allowed.
   void accept(Token token);
@@ -26,6 +27,7 @@ class Matcher {
   using State = Recognizer::State;
 
   bool is_released();
+  void forget();
   TokenBits make_mask(State state);
   std::optional<int> accepted_length(State start, const Slice& slice);
   void walk(State start, const Trie& trie, TokenBits& bits);

@@ -21,7 +21,10 @@ int32_t Recognizer::Sets::number(Threads threads) {
   std::sort(threads.begin(), threads.end());
   threads.erase(std::unique(threads.begin(), threads.end()), threads.end());
   const auto [found, added] = numbers_.try_emplace(std::move(threads), size());
-  if (added) sets_.push_back(&found->first);
+  if (added) {
+    sets_.push_back(&found->first);
+    bytes_ += 96 + found->first.capacity() * sizeof(Thread);
+  }
   return found->second;
 }
 
@@ -30,9 +33,12 @@ Recognizer::Recognizer(const Grammar& grammar) : grammar_(grammar) {
 }
 
 Recognizer::State Recognizer::state_of(Threads threads) {
+  work_.spend(4 + 2 * threads.size());
   const State state = states_.number(std::move(threads));
-  expansions_.resize(states_.size());
-  moves_.resize(states() * 256, -1);
+  if (state < std::ssize(expansions_)) return state;
+  work_.spend(128);
+  expansions_.emplace_back();
+  moves_.resize(moves_.size() + 256, -1);
   return state;
 }
 
@@ -49,7 +55,10 @@ const Recognizer::Expansion& Recognizer::expand(State state) {
     }
     const Thread thread = open.back();
     open.pop_back();
+    work_.spend(4);
     if (!seen.insert(thread).second) continue;
+    work_.spend(2 * grammar_.edges(thread.node).size() +
+                (thread.node == kReturn ? callers_[thread.callers].size() : 0));
     if (thread.node == kEnd) expansion.may_end = true;
     if (thread.node == kReturn) {
       open.insert(open.end(), callers_[thread.callers].begin(), callers_[thread.callers].end());
@@ -66,6 +75,7 @@ const Recognizer::Expansion& Recognizer::expand(State state) {
       }
     }
   }
+  waiting_bytes_ += expansion.waiting.capacity() * sizeof(expansion.waiting[0]);
   return expansion;
 }
 
@@ -74,6 +84,7 @@ Recognizer::State Recognizer::add_move(State state, uint8_t byte) {
   Threads moved;
   int low = 0;
   int high = 255;
+  work_.spend(4 + expand(state).waiting.size() / 8);
   for (const auto& [edge, thread] : expand(state).waiting) {
     if (edge->kind != Edge::Kind::bytes) continue;
     if (edge->high < byte) {
@@ -108,6 +119,7 @@ std::vector<int32_t> Recognizer::waiting(State state, Edge::Kind kind) {
 }
 
 Recognizer::Threads Recognizer::uncount(Threads threads, int bytes) {
+  work_.spend(4 + threads.size());
   for (Thread& thread : threads) {
     if (thread.count < grammar_.safe_count(thread.node) - bytes) thread.count = kUncounted;
   }
@@ -141,7 +153,8 @@ Recognizer::State Recognizer::keep_only(State state) {
   }
   states_ = {};
   expansions_.clear();
-  moves_.clear();
+  waiting_bytes_ = 0;
+  moves_ = std::vector<State>();
   return state_of(renumber(std::move(kept)));
 }
 

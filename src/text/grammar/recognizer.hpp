@@ -34,7 +34,12 @@ class Recognizer {
   /// their limit. It recurs where the states with counts would not.
   State without_far_limits(State state, int bytes);
 
-  size_t states() const { return expansions_.size(); }
+  /// What it spends on states and moves that are new. Once that has thrown, the recognizer is of no use.
+  Work& work() { return work_; }
+  /// Roughly, of what it remembers.
+  size_t bytes() const {
+    return callers_.bytes() + states_.bytes() + waiting_bytes_ + moves_.size() * sizeof(State);
+  }
   /// Forgets all states but one, and gives its new number.
   State keep_only(State state);
 
@@ -59,6 +64,7 @@ class Recognizer {
     int32_t number(Threads threads);
     const Threads& operator[](int32_t number) const { return *sets_[number]; }
     int32_t size() const { return static_cast<int32_t>(sets_.size()); }
+    size_t bytes() const { return bytes_; }
 
    private:
     struct Hash {
@@ -66,6 +72,7 @@ class Recognizer {
     };
     std::unordered_map<Threads, int32_t, Hash> numbers_;
     std::vector<const Threads*> sets_;
+    size_t bytes_ = 0;
   };
 
   /// What a state's threads come to without input.
@@ -80,9 +87,11 @@ class Recognizer {
   State add_move(State state, uint8_t byte);
 
   const Grammar& grammar_;
+  Work work_{kMaxMaskSteps, "finding the tokens that the schema allows next"};
   Sets callers_;
   Sets states_;
   std::deque<std::optional<Expansion>> expansions_;
+  size_t waiting_bytes_ = 0;  // in `expansions_`
   std::vector<State> moves_;  // [states, 256]; -1 until it is needed
 };
 

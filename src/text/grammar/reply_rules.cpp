@@ -4,6 +4,7 @@
 
 #include "text/grammar/free_text.hpp"
 #include "text/grammar/value_rules.hpp"
+#include "text/reply/types.hpp"
 
 namespace ingot::grammar {
 namespace {
@@ -21,7 +22,8 @@ class ReplyWriter {
         options_(options),
         demands_(syntax, tools, options),
         find_token_(find_token),
-        strings_(grammar) {
+        strings_(grammar),
+        optional_work_(grammar.work()) {
     if (options.json_schema) json_ = value("the schema", *options.json_schema, Strictness::refuse, {});
     if (!demands_.binds_calls) return;
     for (const Tool& tool : tools) {
@@ -124,7 +126,7 @@ class ReplyWriter {
         grammar_.link(after, grammar_.maybe("\n", kEnd));
         if (repeats("<tool_call>")) grammar_.link(after, spell("\n<tool_call>", call));
         std::vector<Exit> openers{{marker("<tool_call>"), call}};
-        if (is_xml) openers.push_back({{"<function="}});
+        if (is_xml) openers.push_back({Marker{"<function="}});
         return openers;
       }
       case CallSyntax::gemma4: {
@@ -145,8 +147,8 @@ class ReplyWriter {
       }
       case CallSyntax::llama3: {
         const Node call = json_call("parameters", ending("<|eom_id|>"));
-        return {{{"{\"name\""}, call, /*at_start=*/true},
-                {{R"({"type": "function", "name")"}, call, /*at_start=*/true},
+        return {{Marker{"{\"name\""}, call, /*at_start=*/true},
+                {Marker{R"({"type": "function", "name")"}, call, /*at_start=*/true},
                 {marker("<|python_tag|>"), grammar_.text("{\"name\"", call)}};
       }
       default:
@@ -190,10 +192,18 @@ class ReplyWriter {
     const std::string_view open = syntax_.reasoning_open;
     const size_t split = std::min(open.find('>'), open.size() - 1) + 1;
     const Marker opener = marker(open.substr(0, split));
-    exits.push_back({opener, kDead, /*at_start=*/true});
-    const Node thoughts = reasoning(openers, answer(gap(bound)));
+    const Node closed = grammar_.add();
+    const Node thoughts = reasoning(openers, closed);
+    const Node opened = spell(open.substr(split), thoughts);
+    // The parser lets the reasoning open again until the answer has begun, and Gemma's at any time. No mask
+    // forbids that in a released answer, so there it is followed, and draws on the same budget.
+    const size_t close_exit = exits.size();
+    exits.push_back({marker(syntax_.reasoning_close), releases() ? closed : kDead, /*at_start=*/true});
+    exits.push_back({opener, releases() ? opened : kDead, /*at_start=*/split == open.size()});
+    grammar_.link(closed, answer(gap(bound)));
     if (syntax_.start == ReplyStart::in_reasoning) return thoughts;
-    const Node opened = exits.back().next = spell(open.substr(split), thoughts);
+    exits[close_exit].next = closed;
+    exits.back().next = opened;
     return answer(grammar_.maybe(" ", grammar_.choice({bound, grammar_.marker(opener, opened)})));
   }
 

@@ -1,17 +1,15 @@
 #include "text/grammar/schema.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <set>
 
 #include "text/chat_json.hpp"
 #include "text/grammar/formats.hpp"
+#include "text/json_pointer.hpp"
 
 namespace ingot::grammar {
 namespace {
-
-using Kind = Json::Kind;
 
 bool is_annotation(std::string_view keyword) {
   static const std::set<std::string_view> names = {"$anchor",
@@ -46,7 +44,7 @@ bool is_annotation(std::string_view keyword) {
 }
 
 bool is_boolean(const Json& value) {
-  return value.kind() == Kind::boolean;
+  return value.kind() == Json::Kind::boolean;
 }
 bool is_number(const Json& value) {
   return value.is_number() && !is_boolean(value);
@@ -78,7 +76,7 @@ const Form* form_of(std::string_view keyword) {
   static const Form forms[] = {
       {{"type"},
        "a JSON type or a list of them",
-       [](const Json& v) { return is_type(v) || is_list_of(v, is_type); }},
+       [](const Json& v) { return is_type(v) || (is_list_of(v, is_type) && v.list().size() <= 16); }},
       {{"const"}, "", [](const Json&) { return true; }},
       {{"enum"}, "a list", [](const Json& v) { return v.is_list(); }},
       {{"$ref", "pattern", "format"}, "a string", [](const Json& v) { return v.is_text(); }},
@@ -106,43 +104,6 @@ const Form* form_of(std::string_view keyword) {
   const auto* found = std::find_if(std::begin(forms), std::end(forms),
                                    [&](const Form& form) { return form.keywords.contains(keyword); });
   return found == std::end(forms) ? nullptr : found;
-}
-
-/// One step of a JSON pointer in a URI's fragment.
-std::string unescape(std::string_view step) {
-  std::string name;
-  for (size_t i = 0; i < step.size(); ++i) {
-    uint8_t byte = step[i];
-    const char* digits = step.data() + i + 1;
-    if (byte == '%' && i + 2 < step.size() &&
-        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
-      i += 2;
-    } else if (byte == '~' && i + 1 < step.size()) {
-      byte = step[++i] == '1' ? '/' : '~';
-    }
-    name += static_cast<char>(byte);
-  }
-  return name;
-}
-
-/// Null if the pointer leads nowhere.
-const Json* follow(const Json* json, std::string_view pointer) {
-  while (pointer.starts_with('/')) {
-    const size_t end = std::min(pointer.find('/', 1), pointer.size());
-    const std::string name = unescape(pointer.substr(1, end - 1));
-    pointer.remove_prefix(end);
-    size_t index = 0;
-    if (json->is_dict()) {
-      json = &json->dict().get(name);
-    } else if (json->is_list() &&
-               std::from_chars(name.data(), name.data() + name.size(), index).ec == std::errc() &&
-               index < json->list().size()) {
-      json = &json->list()[index];
-    } else {
-      return nullptr;
-    }
-  }
-  return pointer.empty() ? json : nullptr;
 }
 
 }  // namespace
@@ -215,7 +176,7 @@ const Schema* Document::member(const Schema& parent, std::string_view keyword, s
 const Schema* Document::target(const Schema& source) {
   const std::string_view reference = source.find("$ref")->text().view();
   work_.spend(reference.size());
-  const Json* json = reference.starts_with('#') ? follow(&root_, reference.substr(1)) : nullptr;
+  const Json* json = follow_reference(root_, reference);
   if (json && is_schema(*json)) return schema(*json, nullptr, std::string(reference));
   cannot_enforce(source, "$ref",
                  fmt::format("must point to a schema in this document, and \"{}\" does not", reference));
@@ -241,6 +202,7 @@ const Automaton* Document::pattern(const Schema& owner, std::string_view keyword
 const Automaton* Document::format(const Schema& owner) {
   const Json* name = owner.find("format");
   if (!name) return nullptr;
+  work_.spend(name->text().size());
   const std::optional<std::string> known = format_pattern(name->text().view());
   // zod names many formats of its own, and gives each one's pattern beside it.
   if (!known && !owner.find("pattern")) {

@@ -5,12 +5,10 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "text/grammar/string_rules.hpp"
+#include "text/reply/types.hpp"
 
 namespace ingot::grammar {
 namespace {
-
-using Kind = Json::Kind;
 
 struct TypeWords {
   Type type;
@@ -31,8 +29,8 @@ const TypeWords kTypes[] = {
 };
 
 Type type_of(const Json& value) {
-  if (value.kind() == Kind::none) return Type::null;
-  if (value.kind() == Kind::boolean) return Type::boolean;
+  if (value.kind() == Json::Kind::none) return Type::null;
+  if (value.kind() == Json::Kind::boolean) return Type::boolean;
   if (value.is_number()) return Type::number;
   if (value.is_text()) return Type::string;
   return value.is_list() ? Type::array : Type::object;
@@ -57,12 +55,12 @@ double bound(const Schema& part, std::string_view inclusive, std::string_view ex
   const auto read = [&](const Json& value, bool is_exclusive) {
     const double number = value.number();
     const bool is_rounded =
-        value.kind() != Kind::real && fmt::format("{:.0f}", number) != spell_scalar(value);
+        value.kind() != Json::Kind::real && fmt::format("{:.0f}", number) != spell_scalar(value);
     return is_exclusive || is_rounded ? std::nextafter(number, inward) : number;
   };
   const Json* closed = part.find(inclusive);
   const Json* open = part.find(exclusive);
-  const bool is_flag = open && open->kind() == Kind::boolean;  // as in draft 4
+  const bool is_flag = open && open->kind() == Json::Kind::boolean;  // as in draft 4
   const double first = closed ? read(*closed, is_flag && open->truthy()) : -inward;
   const double second = open && !is_flag ? read(*open, true) : -inward;
   return inward > 0 ? std::max(first, second) : std::min(first, second);
@@ -196,7 +194,7 @@ class Merger {
   bool merge_properties() {
     std::unordered_map<std::string_view, size_t> places;
     const auto property = [&](const Json& name) -> Property& {
-      work_.spend(16 * shape_.parts.size() + name.text().size());
+      work_.spend((16 + name.text().size()) * shape_.parts.size());
       const auto [found, added] = places.try_emplace(name.text().view(), places.size());
       if (added) shape_.properties.push_back({found->first, schemas_of(found->first)});
       return shape_.properties[found->second];
@@ -319,16 +317,18 @@ Schemas children(Document& document, const Schemas& parts, std::string_view keyw
 
 std::string spell_scalar(const Json& value) {
   switch (value.kind()) {
-    case Kind::none:
+    case Json::Kind::none:
       return "null";
-    case Kind::boolean:
+    case Json::Kind::boolean:
       return value.truthy() ? "true" : "false";
-    case Kind::integer:
+    case Json::Kind::integer:
       return std::to_string(value.integer());
-    case Kind::big_integer:
+    case Json::Kind::big_integer:
       return std::string(value.digits().view());
-    case Kind::real:
-      return fmt::format("{}", value.number() + 0.0);  // 1.0 prints as 1, and -0.0 as 0
+    case Json::Kind::real: {
+      const double number = value.number() + 0.0;  // not -0.0
+      return number == std::floor(number) ? fmt::format("{:.0f}", number) : fmt::format("{}", number);
+    }
     default:
       return json_string(value.text().view());
   }

@@ -56,20 +56,6 @@ class Digits {
 
 }  // namespace
 
-std::string json_string(std::string_view text) {
-  std::string json = "\"";
-  for (const char byte : text) {
-    if (const size_t index = kEscaped.find(byte); index != std::string_view::npos) {
-      json += {'\\', kEscapeLetters[index]};
-    } else if (static_cast<uint8_t>(byte) < 0x20) {
-      json += fmt::format("\\u{:04x}", static_cast<int>(byte));
-    } else {
-      json += byte;
-    }
-  }
-  return json + '"';
-}
-
 Node StringRules::rule(const Automaton& strings, int min, int max, Escaping escaping) {
   // The least length is in the states. The greatest is often large, so the counter keeps it.
   const Automaton automaton = intersect(strings, of_length(min), grammar_.work());

@@ -1,8 +1,7 @@
 #pragma once
 
 #include <map>
-#include <string>
-#include <string_view>
+#include <utility>
 
 #include "text/grammar/automaton.hpp"
 #include "text/grammar/grammar.hpp"
@@ -11,9 +10,6 @@ namespace ingot::grammar {
 
 /// How the characters of a string are written. Either way they are valid UTF-8.
 enum class Escaping { none, json };
-
-/// With its quotes, and with only the escapes that JSON requires.
-std::string json_string(std::string_view text);
 
 /// Turns automata over characters into rules over bytes.
 class StringRules {

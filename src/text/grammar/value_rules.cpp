@@ -8,12 +8,11 @@
 #include "text/grammar/alternatives.hpp"
 #include "text/grammar/formats.hpp"
 #include "text/grammar/list_rules.hpp"
+#include "text/reply/input.hpp"
 #include "text/reply/types.hpp"
 
 namespace ingot::grammar {
 namespace {
-
-using Kind = Notation::Kind;
 
 /// The bare texts that the parser reads as another type than string, where that type is allowed.
 constexpr std::pair<unsigned, std::string_view> kLookalikes[] = {
@@ -22,6 +21,12 @@ constexpr std::pair<unsigned, std::string_view> kLookalikes[] = {
     {JsonTypes::integer | JsonTypes::fraction, R"(^\s*-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?\s*$)"},
     {JsonTypes::array, R"(^\s*\[[\s\S]*\]\s*$)"},
     {JsonTypes::object, R"(^\s*\{[\s\S]*\}\s*$)"}};
+
+/// The parser reads a tag's name as one run.
+constexpr int kLongestElementKey = ReplyInput::kLongestRun;
+constexpr int kLongestCharacter = 4;
+/// No schema lists it, as it is not UTF-8.
+constexpr std::string_view kUnlistedKey = "\xFF";
 
 /// In the manner of Jinja's `dictsort`.
 bool sorts_before(const Property& a, const Property& b) {
@@ -40,8 +45,8 @@ class ValueWriter {
         notation_(notation),
         alternatives_(document),
         parsed_(std::move(parsed)) {
-    if (notation.kind == Kind::json) return;
-    const bool is_xml = notation.kind == Kind::xml;
+    if (notation.kind == Notation::Kind::json) return;
+    const bool is_xml = notation.kind == Notation::Kind::xml;
     writable_ = complement(compile_pattern(is_xml ? "</parameter>" : R"(<\|"\|>)", work_));
     bare_keys_ = compile_pattern(is_xml ? R"(^[^\x00-\x20<>"'=]([^\x00-\x1f<>]*[^\x00-\x20<>"'])?$)"
                                         : R"(^[\w$@.\u00c0-\u1fff\u3040-\ud7ff-]+$)",
@@ -52,7 +57,7 @@ class ValueWriter {
     const Node root = grammar_.add();
     for (const Shape* shape : alternatives_.shapes({document_.root()})) {
       if (shape->type == Type::object) {
-        grammar_.link(root, object(*shape, /*as_elements=*/notation_.kind == Kind::xml));
+        grammar_.link(root, object(*shape, /*as_elements=*/notation_.kind == Notation::Kind::xml));
       } else if (!notation_.only_objects) {
         grammar_.link(root, rule(*shape));
       }
@@ -67,8 +72,12 @@ class ValueWriter {
 
  private:
   /// The rule is written later, so schemas may be recursive.
-  Node value(const Schemas& schemas) {
-    const auto [found, added] = values_.try_emplace(schemas);
+  Node value(Schemas schemas) {
+    for (const Schema*& schema : schemas) {  // References to one schema share its rule.
+      const bool only_refers = schema->keywords.size() == 1 && schema->find("$ref");
+      if (const Schema* target = only_refers ? document_.target(*schema) : nullptr) schema = target;
+    }
+    const auto [found, added] = values_.try_emplace(std::move(schemas));
     if (added) {
       found->second = grammar_.add();
       unwritten_.push_back(&*found);
@@ -77,6 +86,12 @@ class ValueWriter {
   }
 
   Node rule(const Shape& shape) {
+    const auto [found, added] = rules_.try_emplace(&shape);
+    if (added) found->second = new_rule(shape);
+    return found->second;
+  }
+
+  Node new_rule(const Shape& shape) {
     if (shape.type == Type::object) return object(shape, /*as_elements=*/false);
     if (shape.type == Type::array) return array(shape);
     if (shape.type == Type::string) return string(shape);
@@ -103,12 +118,15 @@ class ValueWriter {
         if (const Json* text = part->find(keyword)) key += keyword + spell_scalar(*text);
       }
     }
+    work_.spend(key.size());
     const auto [found, added] = strings_by_key_.try_emplace(std::move(key));
     if (added) found->second = quoted(characters(shape, writable_, escaping()));
     return found->second;
   }
 
-  Escaping escaping() const { return notation_.kind == Kind::gemma ? Escaping::none : Escaping::json; }
+  Escaping escaping() const {
+    return notation_.kind == Notation::Kind::gemma ? Escaping::none : Escaping::json;
+  }
 
   Node quoted(Node characters) {
     return grammar_.marker(notation_.quote,
@@ -125,9 +143,7 @@ class ValueWriter {
   }
 
   static std::string escape(std::string_view text, Escaping escaping) {
-    if (escaping == Escaping::none) return std::string(text);
-    const std::string json = json_string(text);
-    return json.substr(1, json.size() - 2);
+    return escaping == Escaping::none ? std::string(text) : escape_json(text);
   }
 
   Node characters(const Shape& shape, const Automaton& among, Escaping escaping) {
@@ -135,6 +151,7 @@ class ValueWriter {
     if (!shape.values) return strings_.rule(strings, shape.min, shape.max, escaping);
     std::vector<std::string> texts;
     for (const Json* string : *shape.values) {
+      work_.spend(4 + string->text().size());
       if (strings.accepts(string->text().view())) texts.push_back(escape(string->text().view(), escaping));
     }
     return grammar_.one_of(std::move(texts), kReturn);
@@ -160,8 +177,11 @@ class ValueWriter {
     for (const Shape* item : alternatives_.shapes(array.items)) {
       if (!item->values) return std::nullopt;
       for (const Json* scalar : *item->values) {
-        if (!seen.insert(spell_scalar(*scalar)).second) continue;
-        members.push_back({rule({.type = item->type, .parts = item->parts, .values = std::vector{scalar}})});
+        std::string spelling = spell_scalar(*scalar);
+        work_.spend(8 + spelling.size() + item->parts.size());
+        if (!seen.insert(std::move(spelling)).second) continue;
+        members.push_back(
+            {new_rule({.type = item->type, .parts = item->parts, .values = std::vector{scalar}})});
       }
     }
     return members;
@@ -170,8 +190,9 @@ class ValueWriter {
   Node object(const Shape& shape, bool as_elements) {
     const Automaton names = property_names(shape);
     std::vector<Property> properties = shape.properties;
-    if (notation_.kind == Kind::gemma) std::sort(properties.begin(), properties.end(), sorts_before);
-    const bool has_bare_keys = as_elements || notation_.kind == Kind::gemma;
+    if (notation_.kind == Notation::Kind::gemma)
+      std::sort(properties.begin(), properties.end(), sorts_before);
+    const bool has_bare_keys = as_elements || notation_.kind == Notation::Kind::gemma;
     const auto member = [&](Node key, std::string_view name, const Schemas& schemas) {
       if (!as_elements) {
         const Node rest = grammar_.call(value(schemas), kReturn);
@@ -185,7 +206,8 @@ class ValueWriter {
     std::vector<Member> members;
     for (const auto& [name, schemas, required] : properties) {
       Node key = kDead;
-      if (names.accepts(name) && has_bare_keys && bare_keys_.accepts(name)) {
+      const bool fits = !as_elements || name.size() <= kLongestElementKey;
+      if (names.accepts(name) && has_bare_keys && fits && bare_keys_.accepts(name)) {
         key = grammar_.text(name, kReturn);
       } else if (names.accepts(name) && !as_elements) {
         key = quoted(grammar_.text(escape(name, escaping()), kReturn));
@@ -197,10 +219,11 @@ class ValueWriter {
       const Automaton keys = intersect(region, names, work_);
       const Node key = grammar_.add();
       if (has_bare_keys) {
-        grammar_.link(key, strings_.rule(intersect(keys, bare_keys_, work_), 0, kUnbounded, Escaping::none));
+        const int longest = as_elements ? kLongestElementKey / kLongestCharacter : kUnbounded;
+        grammar_.link(key, strings_.rule(intersect(keys, bare_keys_, work_), 0, longest, Escaping::none));
       }
       if (!as_elements) grammar_.link(key, quoted(strings_.rule(keys, 0, kUnbounded, escaping())));
-      grammar_.link(other, member(key, "", schemas));
+      grammar_.link(other, member(key, kUnlistedKey, schemas));
     }
 
     ListStyle style = as_elements ? ListStyle() : ListStyle{"{", ",", "}"};
@@ -227,8 +250,10 @@ class ValueWriter {
     for (const Shape* shape : alternatives_.shapes(schemas)) {
       if (shape->type != Type::string) continue;
       std::vector<std::string> listed;
-      for (const Json* name : shape->values.value_or(std::vector<const Json*>()))
+      for (const Json* name : shape->values.value_or(std::vector<const Json*>())) {
+        work_.spend(4 + name->text().size());
         listed.emplace_back(name->text().view());
+      }
       const Automaton names = shape->values ? one_of(std::move(listed)) : of_length(shape->min, shape->max);
       excluded = intersect(excluded, complement(narrow(names, *shape)), work_);
     }
@@ -265,6 +290,7 @@ class ValueWriter {
   Automaton writable_ = of_length(0);  // the strings that the notation can hold
   Automaton bare_keys_;
   std::map<Schemas, Node> values_;
+  std::map<const Shape*, Node> rules_;
   std::vector<const std::pair<const Schemas, Node>*> unwritten_;
   std::map<std::tuple<double, double, int64_t>, Node> numbers_;
   std::map<std::string, Node> strings_by_key_;
@@ -277,7 +303,7 @@ Node value_rule(Grammar& grammar, StringRules& strings, std::string_view schema,
   Document document(schema, strictness, grammar.work());
   const Node first = grammar.size();
   const Node rule = ValueWriter(grammar, strings, document, notation,
-                                notation.kind == Kind::xml ? ToolSchema(schema) : ToolSchema())
+                                notation.kind == Notation::Kind::xml ? ToolSchema(schema) : ToolSchema())
                         .write();
   grammar.trim(first);
   if (grammar.is_live(rule)) return rule;

@@ -30,6 +30,7 @@ void CallBlock::end_call(ReplyInput& input) {
     ++calls_;
     complete_ = complete_ && reader_->complete();
   } else {
+    tried_ = input.place();
     if (calls_ > 0) input.seek(call_start_);
     ended_ = true;
   }

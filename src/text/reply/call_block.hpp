@@ -26,6 +26,8 @@ class CallBlock {
   int calls() const { return calls_ + (reader_ && reader_->begun() ? 1 : 0); }
   /// Whether the model itself closed the arguments of each call.
   bool complete() const { return complete_; }
+  /// The text up to this place was tried as one more call, and was none.
+  size_t tried() const { return tried_; }
 
  private:
   void read_between(ReplyInput& input);
@@ -36,6 +38,7 @@ class CallBlock {
   bool parallel_;
   std::unique_ptr<CallReader> reader_;
   size_t call_start_ = 0;
+  size_t tried_ = 0;
   int calls_ = 0;
   bool fenced_ = false;
   bool listed_ = false;

@@ -10,10 +10,12 @@ namespace ingot {
 
 const Tool* CallReader::find_tool(std::string_view name) const {
   constexpr std::string_view prefix = "functions.";
-  const auto found = std::find_if(site_.tools.begin(), site_.tools.end(),
-                                  [&](const Tool& tool) { return tool.name == name; });
-  if (found != site_.tools.end()) return &*found;
-  return name.starts_with(prefix) ? find_tool(name.substr(prefix.size())) : nullptr;
+  const auto named = [&](std::string_view wanted) {
+    const auto found = std::ranges::find(site_.tools, wanted, &Tool::name);
+    return found == site_.tools.end() ? nullptr : &*found;
+  };
+  const Tool* tool = named(name);
+  return !tool && name.starts_with(prefix) ? named(name.substr(prefix.size())) : tool;
 }
 
 bool CallReader::begin(std::string_view name) {
@@ -22,10 +24,10 @@ bool CallReader::begin(std::string_view name) {
     begun_ = site_.proof == CallSite::Proof::marker && is_tool_name(name);
   } else {
     begun_ = site_.proof != CallSite::Proof::offered_lax || !tool->strict;
-    schema_ = ToolSchema(tool->parameters);
     strict_ = tool->strict;
     name = tool->name;
   }
+  schema_ = &site_.schemas->try_emplace(tool, tool ? std::string_view(tool->parameters) : "{}").first->second;
   if (begun_) site_.output->call(name);
   ended_ = !begun_;
   return begun_;
@@ -41,7 +43,7 @@ void CallReader::write_whole(std::string_view json) {
   std::string arguments = "{}";
   if (input.at("{")) {
     arguments.clear();
-    ValueReader reader({}, &schema_);
+    ValueReader reader({}, schema_);
     while (input.ready() && !reader.done()) reader.step(input, arguments);
     reader.close(arguments);
   }

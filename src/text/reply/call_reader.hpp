@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -22,6 +23,7 @@ struct CallSite {
   };
 
   std::span<const Tool> tools;
+  std::map<const Tool*, ToolSchema>* schemas = nullptr;  ///< Of the tools called so far.
   ReplyOutput* output = nullptr;
   std::string_view closer;  ///< The marker after the call, which the reader leaves in the input.
   Proof proof = Proof::marker;
@@ -50,7 +52,7 @@ class CallReader {
 
  protected:
   const CallSite& site() const { return site_; }
-  const ToolSchema& schema() const { return schema_; }
+  const ToolSchema& schema() const { return *schema_; }
   bool strict() const { return strict_; }
   const Tool* find_tool(std::string_view name) const;
 
@@ -67,7 +69,7 @@ class CallReader {
 
  private:
   CallSite site_;
-  ToolSchema schema_;
+  const ToolSchema* schema_ = nullptr;  // once it has begun
   std::string kept_;
   bool strict_ = false;
   bool begun_ = false;

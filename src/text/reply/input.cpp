@@ -43,7 +43,11 @@ bool ReplyInput::eat(std::string_view marker) {
 
 size_t ReplyInput::run(std::string_view bytes, bool among, size_t offset) {
   const size_t limit = offset + kLongestRun;
-  while (offset < limit && has(offset) && is_one_of(text_[place_ + offset], bytes) == among) ++offset;
+  for (; has(offset); ++offset) {
+    const char byte = text_[place_ + offset];
+    const bool starts_character = (byte & 0xC0) != 0x80;
+    if (is_one_of(byte, bytes) != among || (offset >= limit && starts_character)) break;
+  }
   return offset;
 }
 

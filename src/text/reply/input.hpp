@@ -16,7 +16,7 @@ inline bool is_one_of(char byte, std::string_view bytes) {
 /// when it is not waiting therefore does the same however the text is divided. Offsets count from the place.
 class ReplyInput {
  public:
-  /// The longest run that `over` and `until` cross, which keeps reading linear.
+  /// The longest run that `over` and `until` cross, which keeps reading linear. They split no character.
   static constexpr size_t kLongestRun = 256;
 
   void append(std::string_view text);

@@ -101,7 +101,7 @@ class JsonCallReader : public CallReader {
     } else if (key_is_arguments()) {
       whole_ = json_;
     } else if (key_ != "type" && key_ != "id") {
-      others_ += (others_.empty() ? "\"" : ", \"") + escape_json(key_) + "\": " + json_;
+      others_ += (others_.empty() ? "" : ", ") + json_string(key_) + ": " + json_;
     }
     // Without a marker, a name alone may be any JSON.
     if (!ended() && !begun() && !name_.empty() && (announced() || whole_)) begin(name_);

@@ -70,8 +70,7 @@ std::vector<ReplyPiece> ReplyParser::finish(bool turn_ended) {
   if (!turn_ended) cut();
   for (run(); block_ || trial_start_; run()) {
     if (block_) {
-      block_->close(input_);
-      end_block();
+      read_block(&CallBlock::close);
     } else {
       end_trial(true);
     }
@@ -102,7 +101,7 @@ void ReplyParser::step() {
   if (trial_start_ && input_.at(form_.syntax.reasoning_close)) return end_trial(false);
   if (input_.waiting()) return;
   if (block_) {
-    read_block();
+    read_block(&CallBlock::step);
   } else if (state_ == State::header) {
     read_header();
   } else if (state_ == State::reasoning) {
@@ -112,9 +111,9 @@ void ReplyParser::step() {
   }
 }
 
-void ReplyParser::read_block() {
+void ReplyParser::read_block(void (CallBlock::*read)(ReplyInput&)) {
   try {
-    block_->step(input_);
+    (*block_.*read)(input_);
   } catch (const Error&) {
     // What nests too deep is no call, unless the caller has already been told of it.
     if (trial_start_) return end_trial(false);
@@ -142,7 +141,7 @@ void ReplyParser::read_header() {
                                               [&](const Tool& tool) { return tool.name == name; });
   if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   if (is_function && may_call() && is_tool_name(name)) {
-    block_.emplace(CallSite{form_.tools, &output_, markers_.call_close}, /*parallel=*/false, name);
+    block_.emplace(CallSite{form_.tools, &schemas_, &output_, markers_.call_close}, /*parallel=*/false, name);
   }
   // A message to a tool that nobody offered, such as the browser, is part of the model's own work.
   const bool is_reasoning = !block_ && (header.is_analysis() || !header.recipient().empty());
@@ -214,7 +213,7 @@ bool ReplyParser::open_block() {
   if (!may_call() || harmony() || place < no_calls_before_) return false;
   const bool in_reasoning = state_ == State::reasoning;
   const bool is_llama = form_.syntax.calls == CallSyntax::llama3;
-  CallSite site{form_.tools, in_reasoning ? &trial_output_ : &output_, markers_.call_close};
+  CallSite site{form_.tools, &schemas_, in_reasoning ? &trial_output_ : &output_, markers_.call_close};
   site.after_marker = input_.eat(markers_.call_open);
   if (!site.after_marker) {
     // Llama writes no marker, and small models forget theirs.
@@ -240,6 +239,7 @@ bool ReplyParser::open_block() {
 void ReplyParser::end_block() {
   const int calls = block_->calls();
   const bool complete = block_->complete();
+  no_calls_before_ = std::max(no_calls_before_, block_->tried());
   block_.reset();
   if (trial_start_) {
     if (calls == 0 || !complete) end_trial(false);

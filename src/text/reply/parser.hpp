@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -55,7 +56,7 @@ class ReplyParser {
   void cut();
   void run();
   void step();
-  void read_block();
+  void read_block(void (CallBlock::*read)(ReplyInput&));
   void read_header();
   void read_reasoning();
   void read_answer();
@@ -68,6 +69,7 @@ class ReplyParser {
   void end_trial(bool passed);
 
   ReplyForm form_;
+  std::map<const Tool*, ToolSchema> schemas_;
   Markers markers_;
   ReplyInput input_;
   ReplyOutput output_;

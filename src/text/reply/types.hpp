@@ -3,10 +3,14 @@
 
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
 #include "text/jinja/value.hpp"
 
 namespace ingot {
+
+/// Of the brackets in a call's arguments. Low enough for them to come back in a request.
+constexpr int kDeepestArguments = 64;
 
 /// A set of JSON's types.
 struct JsonTypes {
@@ -28,6 +32,7 @@ struct JsonTypes {
 };
 
 /// A tool's JSON Schema. What it leaves open, or says in a way not understood here, may have any type.
+/// One thread at a time uses it.
 class ToolSchema {
  public:
   ToolSchema() = default;
@@ -38,8 +43,14 @@ class ToolSchema {
 
  private:
   unsigned find(std::string_view parameter) const;
+  unsigned property(const jinja::Value& schema, std::string_view name, int depth, int& steps_left) const;
+  unsigned types(const jinja::Value& schema, int depth) const;
+  const jinja::Value& referred(const jinja::Dict& keywords) const;
 
   jinja::Value root_;
+  // What is known of each subschema, so that no long list or reference is read twice.
+  mutable std::unordered_map<const jinja::Dict*, unsigned> types_;
+  mutable std::unordered_map<const jinja::Dict*, const jinja::Value*> targets_;
 };
 
 /// The JSON for a number, or for JSON's or Python's word for true, false or null. Empty for other text.
@@ -49,6 +60,10 @@ std::string_view json_literal(std::string_view word);
 std::string typed_json(std::string_view text, JsonTypes types);
 /// Appends a byte as it stands inside a JSON string.
 void append_escaped(std::string& json, char byte);
+/// With only the escapes that JSON requires.
 std::string escape_json(std::string_view text);
+inline std::string json_string(std::string_view text) {
+  return '"' + escape_json(text) + '"';
+}
 
 }  // namespace ingot

@@ -90,9 +90,9 @@ void ValueReader::read_between(ReplyInput& input, std::string& json) {
   } else if (is_one_of(byte, kSpaces) || byte == ',' || byte == (expects_key() ? '{' : ':')) {
     input.skip(1);
   } else if ((byte == '{' || byte == '[') && !expects_key()) {
-    if (open_.size() == kDeepest) {
+    if (open_.size() == kDeepestArguments) {
       fail(ErrorCode::unsupported, "the model nested a tool call's arguments past the limit of {} levels",
-           kDeepest);
+           kDeepestArguments);
     }
     begin_item(json);
     json += input.take();

@@ -12,14 +12,11 @@ namespace ingot {
 /// and mends commas, quotes and brackets that a model left out or put in.
 class ValueReader {
  public:
-  /// Low enough for the value to come back in a request. Deeper nesting throws.
-  static constexpr size_t kDeepest = 64;
-
   /// Outside a string, the marker `closer` ends the value. `schema`, if any, types the members of an object.
   explicit ValueReader(std::string_view closer, const ToolSchema* schema = nullptr)
       : closer_(closer), schema_(schema) {}
 
-  /// Reads a little of an input that is ready.
+  /// Reads a little of an input that is ready. Throws past `kDeepestArguments`.
   void step(ReplyInput& input, std::string& json);
   /// Closes whatever is open.
   void close(std::string& json);
