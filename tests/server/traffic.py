@@ -47,7 +47,7 @@ def greedy_request(seed, images):
     rng = random.Random(seed)
     system, turns = conversation(rng)
     messages = [{"role": "system", "content": system}, *turns]
-    tokens = rng.choice([1, 4, 12, 30, 80])
+    tokens = rng.choice([1, 4, 12, 30, 80, 200])
     body = {"temperature": 0, "stream": rng.random() < 0.5}
     if rng.random() < 0.2:
         body["repetition_penalty"] = 1.2
