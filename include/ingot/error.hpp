@@ -12,7 +12,7 @@ enum class ErrorCode {
   not_found,                ///< No such file, folder or hub model.
   bad_checkpoint,           ///< A model's file is truncated, malformed or inconsistent.
   unsupported,              ///< Valid, but not implemented by this build or device.
-  out_of_memory,            ///< The model or the request does not fit the memory budget.
+  out_of_memory,            ///< The model does not fit the memory budget, or an allocation failed.
   io,                       ///< Reading or writing a file failed.
   network,                  ///< The hub could not be reached, or refused.
   device,                   ///< The device failed.

@@ -12,6 +12,7 @@ struct QuantizeOptions {
 };
 
 /// Writes an affine-quantized copy of a checkpoint in MLX's format. `target` appears whole or not at all.
+/// Audio towers and `mtp.*` tensors are left out.
 void quantize(const std::filesystem::path& source, const std::filesystem::path& target,
               const QuantizeOptions& options = {}, const Monitor& monitor = {});
 

@@ -72,7 +72,7 @@ void fill(LoadedModel& model, const std::filesystem::path& folder, const LoadOpt
   model.native_context_tokens = definition.context_tokens;
   model.context_shrunk = options.context_tokens == 0 && model.context_tokens() < definition.context_tokens;
   model.defaults = definition.sampling;
-  model.images = ModelImages(definition, model.memory->plan().image_tokens);
+  model.images = ModelImages(definition, model.memory->plan().image_tokens, opened.memory.budget_bytes);
 
   // The tokenizer loads beside the weights, and stops them if it turns out to be bad.
   const std::shared_future<ModelText> text =

@@ -9,10 +9,10 @@
 namespace ingot {
 namespace {
 
-Prompt encode_chat(const LoadedModel& model, const Chat& chat) {
+Prompt encode_chat(const LoadedModel& model, const Chat& chat, std::optional<int> context_tokens) {
   // A text model's template has its own ways to fail on an image. This says why.
   if (model.images.most_tokens() == 0) model.images.lay_out({}, images_of(chat));
-  return model.text.encode(chat);
+  return model.text.encode(chat, context_tokens);
 }
 
 void check_reply_form(const Prompt& prompt, const GenerateOptions& options) {
@@ -98,7 +98,7 @@ Request LoadedModel::make_request(const Sampling& sampling,
 Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Generation Model::generate(const Chat& chat, const GenerateOptions& options) const {
-  const Prompt prompt = encode_chat(*impl_, chat);
+  const Prompt prompt = encode_chat(*impl_, chat, context_tokens());
   if (prompt.continues_text && (options.json_schema || options.tool_choice == ToolChoice::required)) {
     fail(ErrorCode::unsupported,
          "an answer that the chat has begun cannot be held to a schema or a required tool call");
@@ -107,7 +107,7 @@ Generation Model::generate(const Chat& chat, const GenerateOptions& options) con
 }
 
 Generation Model::generate(std::string_view text, const GenerateOptions& options) const {
-  return continue_tokens(impl_, tokenizer().encode(text), options);
+  return continue_tokens(impl_, impl_->text.encode(text, context_tokens()), options);
 }
 
 Generation Model::generate(std::span<const Token> tokens, const GenerateOptions& options) const {
@@ -119,7 +119,7 @@ Session Model::open_session() const {
 }
 
 std::vector<Token> Model::encode(const Chat& chat) const {
-  Prompt prompt = encode_chat(*impl_, chat);
+  Prompt prompt = encode_chat(*impl_, chat, std::nullopt);
   return impl_->images.lay_out(std::move(prompt.tokens), prompt.images).tokens;
 }
 

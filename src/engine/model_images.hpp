@@ -31,7 +31,7 @@ class ModelImages {
   ModelImages();
   /// `most_tokens` is `definition.image_tokens`, or less where memory is short. `budget_bytes` is what the
   /// model may take.
-  ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes = INT64_MAX);
+  ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes);
 
   /// Of one image; 0 if the model takes none.
   int most_tokens() const;

@@ -77,6 +77,13 @@ TEST_F(GenerationTest, AnEventLoopIsWokenForEveryEvent) {
   EXPECT_FALSE(generation.next());
 }
 
+TEST_F(GenerationTest, StopsCountingAHugePrompt) {
+  const std::string huge(2 << 20, 'a');
+  const char* message = "over 80 tokens, but the context holds 40";
+  EXPECT_ERROR(model.generate(huge), ErrorCode::context_length_exceeded, message);
+  EXPECT_ERROR(model.generate(Chat().add("user", huge)), ErrorCode::context_length_exceeded, message);
+}
+
 TEST_F(GenerationTest, RefusesBadRequestsByName) {
   const auto refuses = [&](const GenerateOptions& options, const char* name) {
     EXPECT_ERROR(model.generate(prompt, options), ErrorCode::invalid_argument, name);
