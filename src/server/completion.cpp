@@ -11,13 +11,9 @@ namespace {
 
 class CompletionTask : public HttpTask {
  public:
-  CompletionTask(const Model& model, const CompletionRequest& request, std::unique_ptr<ReplyWriter> writer,
+  CompletionTask(const Model& model, const CompletionRequest& request, const MakeWriter& make_writer,
                  Metrics& metrics, std::chrono::seconds max_lag)
-      : writer_(std::move(writer)),
-        metrics_(metrics),
-        max_lag_(max_lag),
-        samples_(request.samples),
-        stream_(request.stream) {
+      : metrics_(metrics), max_lag_(max_lag), samples_(request.samples), stream_(request.stream) {
     for (const Prompt& prompt : request.prompts) {
       GenerateOptions options = request.options;
       for (int sample = 0; sample < samples_; ++sample) {
@@ -27,6 +23,7 @@ class CompletionTask : public HttpTask {
       }
     }
     unfinished_ = generations_.size();
+    writer_ = make_writer();
   }
 
   bool streams() const override { return stream_; }
@@ -113,8 +110,9 @@ class CompletionTask : public HttpTask {
 }  // namespace
 
 std::vector<Token> tokens_of(const Prompt& prompt, const Model& model) {
-  const Chat* chat = std::get_if<Chat>(&prompt);
-  return chat != nullptr ? model.encode(*chat) : std::get<std::vector<Token>>(prompt);
+  if (const auto* chat = std::get_if<Chat>(&prompt)) return model.encode(*chat);
+  if (const auto* text = std::get_if<std::string>(&prompt)) return model.tokenizer().encode(*text);
+  return std::get<std::vector<Token>>(prompt);
 }
 
 std::string random_id(std::string_view prefix) {
@@ -123,13 +121,12 @@ std::string random_id(std::string_view prefix) {
 }
 
 HttpResponse start_completion(const Model& model, const CompletionRequest& request,
-                              std::unique_ptr<ReplyWriter> writer, Metrics& metrics,
-                              std::chrono::seconds max_lag) {
+                              const MakeWriter& make_writer, Metrics& metrics, std::chrono::seconds max_lag) {
   // The last header keeps nginx from holding events back.
   return {.headers = {{"Content-Type", "text/event-stream; charset=utf-8"},
                       {"Cache-Control", "no-cache"},
                       {"X-Accel-Buffering", "no"}},
-          .task = std::make_shared<CompletionTask>(model, request, std::move(writer), metrics, max_lag)};
+          .task = std::make_shared<CompletionTask>(model, request, make_writer, metrics, max_lag)};
 }
 
 }  // namespace ingot::server

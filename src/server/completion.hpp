@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string>
 #include <variant>
@@ -14,7 +15,7 @@
 
 namespace ingot::server {
 
-using Prompt = std::variant<Chat, std::vector<Token>>;
+using Prompt = std::variant<Chat, std::string, std::vector<Token>>;
 
 std::vector<Token> tokens_of(const Prompt& prompt, const Model& model);
 
@@ -40,13 +41,16 @@ class ReplyWriter {
   virtual HttpResponse failure(const ApiError& error) = 0;
 };
 
+/// Called once the model has accepted the prompts. A writer may tokenize them, and the model is quicker to
+/// refuse one that is far too long.
+using MakeWriter = std::function<std::unique_ptr<ReplyWriter>()>;
+
 /// `prefix` and 32 random hexadecimal digits.
 std::string random_id(std::string_view prefix);
 
 /// Submits all choices, or throws and submits none. `metrics` must outlive the response's task. The model
 /// does not wait for a slow reader, so a stream ends with an error once that is `max_lag` behind.
 HttpResponse start_completion(const Model& model, const CompletionRequest& request,
-                              std::unique_ptr<ReplyWriter> writer, Metrics& metrics,
-                              std::chrono::seconds max_lag);
+                              const MakeWriter& make_writer, Metrics& metrics, std::chrono::seconds max_lag);
 
 }  // namespace ingot::server

@@ -16,6 +16,9 @@
 #include <cctype>
 #include <chrono>
 #include <unordered_set>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "base/fail.hpp"
 #include "server/http.hpp"
@@ -32,6 +35,14 @@ constexpr size_t max_head_bytes = size_t{32} << 10;
 constexpr size_t max_body_bytes = size_t{32} << 20;
 constexpr int max_lingering_refusals = 64;
 constexpr std::chrono::seconds keep_alive_interval{5};
+
+/// Reading a body takes many times its size in small blocks, which glibc would keep for each worker for good.
+inline void give_back_memory(size_t body_bytes) {
+  if (body_bytes < size_t{1} << 20) return;
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 class Connection;
 
@@ -237,26 +248,29 @@ class Connection : public std::enable_shared_from_this<Connection> {
     keep_alive_ = parser_->keep_alive();
     HttpRequest request = request_;
     request.body = std::move(parser_->get().body());
+    body_bytes_ = request.body.size();
     if (request.body.empty()) return respond(transport_.handler->handle(request));
     state_ = State::serving;
     deadline_ = Clock::time_point::max();
-    auto& pool = request.body.size() < HeldBytes::large ? transport_.small_work : transport_.large_work;
+    auto& pool = body_bytes_ < HeldBytes::large ? transport_.small_work : transport_.large_work;
     offload(pool, [handler = transport_.handler, request = std::move(request)] {
       return handler->handle(request);
     });
   }
 
   void offload(asio::thread_pool& pool, std::function<HttpResponse()> work) {
-    asio::post(pool, [this, self = shared_from_this(), work = std::move(work)]() mutable {
-      try {
-        if (!closed_) result_ = work();
-      } catch (const std::exception& error) {
-        log_warning(error.what());
-      }
-      work = nullptr;
-      has_worked_ = true;
-      post_wake();
-    });
+    asio::post(pool,
+               [this, self = shared_from_this(), work = std::move(work), bytes = body_bytes_]() mutable {
+                 try {
+                   if (!closed_) result_ = work();
+                 } catch (const std::exception& error) {
+                   log_warning(error.what());
+                 }
+                 work = nullptr;
+                 has_worked_ = true;
+                 post_wake();
+                 give_back_memory(bytes);
+               });
   }
 
   void refuse(int status, const std::string& message) {
@@ -394,6 +408,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<http::request_parser<http::string_body>> parser_;
   HttpRequest request_;  // Without its body.
   size_t head_bytes_ = 0;
+  size_t body_bytes_ = 0;
   bool reading_ = false;
   bool begun_ = false;  // Part of a request has arrived.
   bool keep_alive_ = false;

@@ -11,7 +11,9 @@ namespace ingot::server {
 namespace {
 
 constexpr size_t max_depth = 100;
-constexpr size_t max_values = 4'000'000;  // Each takes far more memory than its text.
+// A value takes up to a hundred times the memory of its text. Numbers take least, and prompts have many.
+constexpr size_t max_numbers = 4'000'000;
+constexpr size_t max_others = 1'000'000;
 
 [[noreturn]] void refuse(std::string message) {
   throw Refusal({400, std::move(message), "invalid_json"});
@@ -33,13 +35,17 @@ void hollow_out(Json& value) noexcept {
 struct Builder {
   std::vector<Json> values;    // In an object, keys and values in turn.
   std::vector<size_t> starts;  // Of the open containers, in `values`.
-  size_t count = 0;
+  size_t numbers = 0;
+  size_t others = 0;
 
   ~Builder() { std::ranges::for_each(values, hollow_out); }
 
   bool add(Json value) {
-    if (++count > max_values)
-      refuse(fmt::format("the request passes the limit of {} JSON values and keys", max_values));
+    if (value.is_number() && ++numbers > max_numbers)
+      refuse(fmt::format("the request passes the limit of {} numbers", max_numbers));
+    if (!value.is_number() && ++others > max_others)
+      refuse(fmt::format("the request passes the limit of {} JSON keys and values other than numbers",
+                         max_others));
     values.push_back(std::move(value));
     return true;
   }

@@ -179,7 +179,8 @@ MessagesRequest read_messages_request(std::string_view json) {
   for (const Field& tool : body.take("tools").items()) tools.push_back(read_tool(tool));
 
   const bool prefills = conversation.ends_with("assistant");
-  MessagesRequest request{.chat = std::move(conversation).finish(tools)};
+  MessagesRequest request;
+  request.chat = std::move(conversation).finish(tools);
   request.chat.continue_final_message = prefills;
   GenerateOptions& options = request.completion.options;
   options.sampling = read_sampling(body);

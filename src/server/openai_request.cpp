@@ -169,6 +169,10 @@ OpenAiRequest read_completion_request(std::string_view json, const ServedModel& 
 
   for (const Field& prompt : prompts) {
     const std::string* text = prompt.is_array() ? nullptr : &prompt.string();
+    if (text != nullptr && add_special && !echo) {
+      request.completion.prompts.emplace_back(*text);
+      continue;
+    }
     std::vector<Token> tokens =
         text != nullptr ? served.model.tokenizer().encode(*text, add_special) : prompt.tokens();
     if (echo) {

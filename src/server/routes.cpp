@@ -155,7 +155,7 @@ HttpResponse Routes::messages(const HttpRequest& request) {
   return with_chat(request, thinking_if_able(std::move(read->chat), served_.model), read->completion.options,
                    [this, read](const Chat& chat) {
                      read->completion.prompts = {chat};
-                     return start(read->completion, make_messages_writer(served_, *read));
+                     return start(read->completion, [&] { return make_messages_writer(served_, *read); });
                    });
 }
 
@@ -171,18 +171,20 @@ HttpResponse Routes::responses(const HttpRequest& request) {
   return with_chat(request, thinking_if_able(std::move(read->chat), served_.model), read->completion.options,
                    [this, read](const Chat& chat) {
                      read->completion.prompts = {chat};
-                     auto writer =
-                         make_responses_writer(served_.name, std::move(read->style), read->completion.stream);
-                     return start(read->completion, std::move(writer));
+                     return start(read->completion, [&] {
+                       return make_responses_writer(served_.name, std::move(read->style),
+                                                    read->completion.stream);
+                     });
                    });
 }
 
 HttpResponse Routes::start(OpenAiRequest request) {
-  return start(request.completion, make_openai_writer(served_, std::move(request.style), request.completion));
+  return start(request.completion,
+               [&] { return make_openai_writer(served_, std::move(request.style), request.completion); });
 }
 
-HttpResponse Routes::start(const CompletionRequest& request, std::unique_ptr<ReplyWriter> writer) {
-  return start_completion(served_.model, request, std::move(writer), metrics_, timeout_);
+HttpResponse Routes::start(const CompletionRequest& request, const MakeWriter& make_writer) {
+  return start_completion(served_.model, request, make_writer, metrics_, timeout_);
 }
 
 HttpResponse Routes::render(const HttpRequest& request, ChatInput input) {

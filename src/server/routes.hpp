@@ -55,7 +55,7 @@ class Routes : public HttpHandler {
   HttpResponse with_chat(const HttpRequest& request, ChatInput input, const GenerateOptions& options,
                          std::function<HttpResponse(const Chat&)> use);
   HttpResponse start(OpenAiRequest request);
-  HttpResponse start(const CompletionRequest& request, std::unique_ptr<ReplyWriter> writer);
+  HttpResponse start(const CompletionRequest& request, const MakeWriter& make_writer);
   HttpResponse render(const HttpRequest& request, ChatInput input);
   HttpResponse describe_model(const HttpRequest& request, bool as_list) const;
 

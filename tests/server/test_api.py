@@ -242,12 +242,13 @@ def test_json_may_nest_up_to_the_limit_and_have_many_keys(server):
     assert server.json("/tokenize", {"prompt": "a"} | dict.fromkeys(map(str, range(300_000))))["count"]
 
 
-def test_the_limit_on_values(server):
+@pytest.mark.parametrize(("value", "limit", "besides"), [(b"0", 4_000_000, 0), (b"[]", 1_000_000, 5)])
+def test_the_limits_on_values(server, value, limit, besides):
     def with_values(count):
-        return b'{"prompt": "a", "metadata": [0' + b",0" * (count - 6) + b"]}"
+        return b'{"prompt": "a", "metadata": [' + b",".join([value] * (count - besides)) + b"]}"
 
-    assert server.json("/tokenize", with_values(4_000_000))["count"]
-    assert "limit of 4000000 JSON values" in server.error("/tokenize", with_values(4_000_001))["message"]
+    assert server.json("/tokenize", with_values(limit))["count"]
+    assert f"limit of {limit} " in server.error("/tokenize", with_values(limit + 1))["message"]
 
 
 def test_a_refusal_does_not_repeat_a_long_name(server):

@@ -62,14 +62,14 @@ def test_clients_wait_while_there_are_no_files():
 
 @on_linux
 def test_a_request_that_finds_no_memory_fails_alone():
-    body = b'{"prompt": "a", "metadata": [' + b",".join([b'[{"a":[]}]'] * 900_000) + b"]}"
+    body = b'{"prompt": "a", "metadata": [' + b",".join([b'[{"a":[1,2,3,4,5,6,7,8,9]}]'] * 240_000) + b"]}"
     with Server(MODEL, "--threads", "1") as server:
         expected = server.choice("the cat")
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         used = int(re.search(r"VmData:\s*(\d+) kB", status)[1]) * 1024
         if used > 1 << 40:
             pytest.skip("a sanitizer ends the process when memory runs out")
-        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (used + (64 << 20),) * 2)
+        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (used + (32 << 20),) * 2)
         for _ in range(3):
             assert server.error("/tokenize", body, status=503)["code"] == "out_of_memory"
             assert server.choice("the cat") == expected

@@ -1,4 +1,4 @@
-"""The peak resident memory of the whole process."""
+"""The resident memory of the whole process."""
 
 import json
 import re
@@ -7,16 +7,20 @@ import sys
 from pathlib import Path
 
 import pytest
-from serving import FIXTURES, INGOT, REAL_MODEL, Server, prompt_of
+from serving import FIXTURES, INGOT, REAL_MODEL, Server, prompt_of, wait_until
 
 MIB = 1 << 20
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
-def peak_bytes(server):
+def status_bytes(server, name):
     status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
+    return int(re.search(rf"{name}:\s*(\d+) kB", status)[1]) * 1024
+
+
+def peak_bytes(server):
+    return status_bytes(server, "VmHWM")
 
 
 @pytest.mark.parametrize("options", [(), ("--quantize", "int4")], ids=["bf16", "int4"])
@@ -28,6 +32,15 @@ def test_loading_takes_little_more_than_the_weights(options):
         )
         needed = json.loads(report)["weight_bytes"] + server.metric("cache_idle_bytes")
         assert peak_bytes(server) <= needed * 1.15 + 100e6
+
+
+def test_the_memory_of_a_large_request_is_given_back():
+    with Server(FIXTURES / "llama") as server:
+        before = status_bytes(server, "VmRSS")
+        for _ in range(3):
+            server.error("/v1/chat/completions", {"messages": [{"role": "user", "content": "a"}] * 50_000})
+        assert peak_bytes(server) > before + 50 * MIB
+        wait_until(lambda: status_bytes(server, "VmRSS") < before + 25 * MIB)
 
 
 def test_prompts_far_past_the_budget_stay_within_it():
