@@ -44,6 +44,22 @@ def test_the_command_and_its_completions_are_installed(prefix, answer):
         assert (prefix / "share" / file).read_text() == output("completion", shell)
 
 
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_accepts_the_unit(prefix, tmp_path):
+    unit = (prefix / "lib/systemd/system/ingot@.service").read_text()
+    # systemd looks for the command only under /usr and /usr/local.
+    (tmp_path / "ingot@.service").write_text(
+        unit.replace("ExecStart=ingot ", f'ExecStart="{prefix}/bin/ingot" ')
+    )
+    result = subprocess.run(
+        ["systemd-analyze", "verify", "--man=no", tmp_path / "ingot@8001.service"],
+        capture_output=True,
+        text=True,
+    )
+    # An unknown setting is only a warning.
+    assert result.returncode == 0 and "ingot@" not in result.stderr, result.stderr
+
+
 def test_a_cpp_program_finds_the_package_and_catches_its_errors(prefix, answer, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.22)
@@ -119,7 +135,7 @@ def test_fetch_content_leaves_the_parent_as_it_was(tmp_path):
         "-DINGOT_URL=unused",
         "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
     ]
-    unneeded = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ["Boost", "CLI11", "GTest", "spdlog"]]
+    unneeded = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ["Boost", "CLI11", "GTest"]]
     run("cmake", "-G", "Ninja", "-B", "build", "-DINGOT_CUDA=OFF", *settings, *unneeded, cwd=tmp_path)
     build = tmp_path / "build"
     commands = {
