@@ -4,9 +4,10 @@ import os
 import resource
 import shutil
 import statistics
+import subprocess
 
 import pytest
-from ingot_command import FIXTURES, MODEL, always, error, ingot, output
+from ingot_command import FIXTURES, MODEL, TIMEOUT, always, command, error, ingot, output
 
 
 def test_tokenize_needs_only_its_file_and_adds_the_start_token_unless_asked(tmp_path):
@@ -200,3 +201,9 @@ def test_output_that_is_lost_fails_the_command(arguments, tmp_path):
 
     with (tmp_path / "out").open("wb") as file:
         assert "standard output" in error(*arguments, stdin=request, stdout=file, preexec_fn=fill_the_disk)
+
+
+def test_endless_input_is_refused_by_its_limit():
+    with open("/dev/zero", "rb") as zeros:
+        result = subprocess.run(command("tokenize", MODEL), stdin=zeros, capture_output=True, timeout=TIMEOUT)
+    assert result.returncode == 1 and b"more than 256" in result.stderr
