@@ -295,6 +295,9 @@ TEST(ReplyParser, NestingIsBounded) {
   ReplyParser parser(form_of(CallSyntax::gemma4));
   parser.push("<|tool_call>call:f{a:" + std::string(63, '['));
   EXPECT_ERROR(parser.push("["), ErrorCode::unsupported, "64 levels");
+  ReplyParser tagged(form_of(CallSyntax::qwen_xml));
+  tagged.push("<function=f><parameter=a>" + std::string(63, '['));
+  EXPECT_ERROR(tagged.push("["), ErrorCode::unsupported, "64 levels");
   const std::string deep = R"({"parameters": )" + std::string(70, '[');
   EXPECT_EQ(read(CallSyntax::llama3, deep), "‹" + deep + "›");
   const std::string thought = "<|tool_call>call:f{a:" + std::string(70, '[');

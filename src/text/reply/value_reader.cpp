@@ -90,7 +90,7 @@ void ValueReader::read_between(ReplyInput& input, std::string& json) {
   } else if (is_one_of(byte, kSpaces) || byte == ',' || byte == (expects_key() ? '{' : ':')) {
     input.skip(1);
   } else if ((byte == '{' || byte == '[') && !expects_key()) {
-    if (open_.size() == kDeepestArguments) {
+    if (outer_ + open_.size() == kDeepestArguments) {
       fail(ErrorCode::unsupported, "the model nested a tool call's arguments past the limit of {} levels",
            kDeepestArguments);
     }

@@ -13,8 +13,9 @@ namespace ingot {
 class ValueReader {
  public:
   /// Outside a string, the marker `closer` ends the value. `schema`, if any, types the members of an object.
-  explicit ValueReader(std::string_view closer, const ToolSchema* schema = nullptr)
-      : closer_(closer), schema_(schema) {}
+  /// The value lies within `outer` brackets that others write.
+  explicit ValueReader(std::string_view closer, const ToolSchema* schema = nullptr, size_t outer = 0)
+      : closer_(closer), schema_(schema), outer_(outer) {}
 
   /// Reads a little of an input that is ready. Throws past `kDeepestArguments`.
   void step(ReplyInput& input, std::string& json);
@@ -39,6 +40,7 @@ class ValueReader {
 
   std::string_view closer_;
   const ToolSchema* schema_;
+  size_t outer_;
   std::string open_;        // The brackets that would close the open containers.
   bool first_ = true;       // The innermost has no item yet.
   bool after_key_ = false;  // The innermost awaits a member's value.

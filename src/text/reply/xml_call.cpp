@@ -144,7 +144,7 @@ class XmlCallReader : public CallReader {
         is_container && types_.allows(lead_ == '{' ? JsonTypes::object : JsonTypes::array);
     if (is_container && !types_.allows(JsonTypes::string)) {
       held_.clear();
-      value_.emplace(kParameterEnd);
+      value_.emplace(kParameterEnd, nullptr, /*outer=*/1);
       state_ = State::json_value;
     } else if (types_.bits == JsonTypes::string || (held_.size() > kLongestLiteral && !may_be_container)) {
       write('"' + escape_json(std::exchange(held_, {})));
