@@ -15,15 +15,15 @@ constexpr size_t kFrameBytes = 12;  // of a chunk: its length, type and checksum
 /// Four times the widest row. The library would inflate any amount of data that follows the last one.
 constexpr size_t kMostRowBytes = 2 << 20;
 
-class Reader {
+class PngReader {
  public:
-  explicit Reader(std::string_view file)
+  explicit PngReader(std::string_view file)
       : rest_(file),
         png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, stop, [](png_structp, png_const_charp) {})),
         info_(png_create_info_struct(png_)) {}
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
-  ~Reader() { png_destroy_read_struct(&png_, &info_, nullptr); }
+  PngReader(const PngReader&) = delete;
+  PngReader& operator=(const PngReader&) = delete;
+  ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
   void read(uint8_t* pixels) {
     if (info_ == nullptr) throw std::bad_alloc();
@@ -33,13 +33,13 @@ class Reader {
 
  private:
   static void stop(png_structp png, png_const_charp cause) {
-    auto& kept = static_cast<Reader*>(png_get_error_ptr(png))->cause_;
+    auto& kept = static_cast<PngReader*>(png_get_error_ptr(png))->cause_;
     std::string_view(cause).copy(kept.data(), kept.size() - 1);
     png_longjmp(png, 1);
   }
 
   static void take(png_structp png, png_bytep out, size_t count) {
-    Reader& reader = *static_cast<Reader*>(png_get_io_ptr(png));
+    PngReader& reader = *static_cast<PngReader*>(png_get_io_ptr(png));
     if (count > reader.rest_.size()) png_error(png, "the file ends early");
     if (count > reader.allowed_bytes_) png_error(png, "a row takes over 2 MiB of the file");
     reader.allowed_bytes_ -= count;
@@ -93,7 +93,7 @@ ImageHeader read_png_header(std::string_view file) {
 }
 
 void decode_png(std::string_view file, uint8_t* pixels) {
-  Reader(file).read(pixels);
+  PngReader(file).read(pixels);
 }
 
 }  // namespace ingot
