@@ -102,8 +102,9 @@ TEST_F(Safetensors, FollowsTheLinksOfAHubSnapshot) {
 TEST_F(Safetensors, RefusesBadIndexes) {
   const fs::path one = folder.write("one", one_tensor("a"));
   folder.write("again", one_tensor("a"));
-  for (const std::string& shard : {one.string(), "../" + (folder.path().filename() / "one").string(),
-                                   std::string("one\\u0000"), std::string()}) {
+  for (const std::string& shard :
+       {one.string(), "../" + (folder.path().filename() / "one").string(), std::string("one\\u0000"),
+        std::string("."), std::string("one/"), std::string()}) {
     EXPECT_ERROR(read_indexed(R"("a": ")" + shard + '"'), bad_checkpoint, "inside the folder");
   }
   EXPECT_ERROR(read_indexed(R"("a": "absent")"), not_found, "absent");
@@ -111,6 +112,36 @@ TEST_F(Safetensors, RefusesBadIndexes) {
   EXPECT_ERROR(read_indexed(R"("a": "one", "b": "again")"), bad_checkpoint, "a is in both");
   ASSERT_EQ(mkfifo((folder.path() / "pipe").c_str(), 0600), 0);
   EXPECT_ERROR(read_indexed(R"("a": "pipe")"), io, "not a regular file");
+}
+
+TEST_F(Safetensors, RefusesAnIndexPastItsLimits) {
+  const auto map_of = [](int tensors, int shards) {
+    std::string map;
+    for (int i = 0; i < tensors; ++i)
+      map += (i == 0 ? "\"" : ",\"") + std::to_string(i) + "\":\"" + std::to_string(i % shards) + '"';
+    return map;
+  };
+  EXPECT_ERROR(read_indexed(map_of(4096, 4096)), not_found, "cannot open");
+  EXPECT_ERROR(read_indexed(map_of(4097, 4097)), bad_checkpoint, "more than 4096 shards");
+  EXPECT_ERROR(read_indexed(map_of(524289, 1)), bad_checkpoint, "more than 524288 tensors");
+  for (const std::string& shard : {std::string(256, 'x'), std::string("1/2/3/4/5/6/7/8/9/x")})
+    EXPECT_ERROR(read_indexed(R"("a": ")" + shard + '"'), bad_checkpoint, "255 bytes and 8 folders");
+  fs::resize_file(folder.path() / kIndexFileName, 100'000'001);
+  EXPECT_ERROR(read_safetensors_folder(folder.path()), bad_checkpoint, "index.json is over the limit");
+}
+
+TEST_F(Safetensors, RefusesJsonPastItsLimits) {
+  const auto nested = [](int depth) {
+    return R"({"\"[[": )" + std::string(depth - 1, '[') + std::string(depth - 1, ']') + "}";
+  };
+  EXPECT_NO_THROW(JsonObject::parse(nested(64), ""));
+  EXPECT_ERROR(JsonObject::parse(nested(65), ""), bad_checkpoint, "more than 64 levels");
+  std::string many = R"({"__metadata__": [)";
+  for (int i = 0; i < 1 << 21; ++i) many += "0,";
+  EXPECT_ERROR(read(file_of(many + "0]}", "")), bad_checkpoint, "more than 2097152 values");
+  const fs::path config = folder.write("config.json", "{}");
+  fs::resize_file(config, (16 << 20) + 1);
+  EXPECT_ERROR(JsonObject::read(config), bad_checkpoint, "config.json is over the limit of 16.0 MiB");
 }
 
 TEST_F(Safetensors, FindsWeightsWithoutAUsableIndex) {

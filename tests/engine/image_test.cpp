@@ -130,6 +130,21 @@ TEST(Images, AreRefusedWithTheReason) {
   EXPECT_EQ(model.generate(ask({good}), greedy(2)).collect().tokens.size(), 2);
 }
 
+TEST(Images, GiveWayWhereTheBudgetHoldsOnlyText) {
+  for (const fs::path& draft : {fs::path(), fs::path("tests/fixtures/qwen3")}) {
+    const LoadOptions options{.context_tokens = 128, .draft = draft};
+    LoadOptions blind = options;
+    blind.image_tokens = 0;
+    int64_t budget = 1 << 19;
+    while (!cpu_engine(budget).inspect(kQwen, blind).obstacles.empty()) budget += budget / 32;
+    const Model model = cpu_engine(budget).load(kQwen, options);
+    EXPECT_EQ(model.generate(ask({}), greedy(2)).collect().tokens.size(), 2);
+    EXPECT_ERROR(model.generate(ask({Image::load(kFiles / "rgb.png")})), unsupported,
+                 "the memory budget has no room for its vision tower");
+    EXPECT_GT(cpu_engine().inspect(kQwen, options).image_tokens, 0);
+  }
+}
+
 TEST(Images, AreNotMadeByTypingThePlaceholder) {
   const Model model = cpu_engine().load(kQwen);
   const Chat chat = ask({Image::load(kFiles / "rgb.png")}, "Is <|image_pad|> a token?");
@@ -168,6 +183,17 @@ TEST(RecentPictures, DecodeTheSameBytesOnce) {
   EXPECT_EQ(recent.get(Image::from_bytes(image.bytes()), {32, 16}).picture, kept.picture);
   EXPECT_NE(recent.get(image, {16, 32}).digest, kept.digest);
   for (int width = 1; width < 300; ++width) recent.get(image, {width, 1});
+  EXPECT_NE(recent.get(image, {32, 16}).picture, kept.picture);
+}
+
+TEST(RecentPictures, KeepASixteenthOfTheBudget) {
+  const Image image = Image::load(kFiles / "rgb.png");
+  RecentPictures recent(16 * (std::ssize(image.bytes()) + 3 * 32 * 16));
+  const PromptImage kept = recent.get(image, {32, 16});
+  const PromptImage too_large = recent.get(image, {32, 17});
+  EXPECT_NE(recent.get(image, {32, 17}).picture, too_large.picture);
+  EXPECT_EQ(recent.get(image, {32, 16}).picture, kept.picture);
+  recent.get(image, {1, 1});
   EXPECT_NE(recent.get(image, {32, 16}).picture, kept.picture);
 }
 

@@ -1,7 +1,14 @@
 #include "ingot/quantize.hpp"
 
+#include <sys/wait.h>
+
+#include <csignal>
+#include <utility>
+
 #include "base/files.hpp"
 #include "checkpoint/json_object.hpp"
+#include "checkpoint/random_weight.hpp"
+#include "ingot/engine.hpp"
 #include "model/model.hpp"
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
@@ -51,11 +58,53 @@ TEST(Quantize, KeepsTheTowerInFloatAndItsProcessor) {
   }
 }
 
+TEST(Quantize, KeepsATowerThatItCannotRun) {
+  for (const auto& [name, processor] : {std::pair("qwen3_vl", "preprocessor_config.json"),
+                                        std::pair("gemma4_e_vision", "processor_config.json")}) {
+    const TempFolder source;
+    const TempFolder target;
+    fs::copy(kFixtures / name, source.path());
+    fs::remove(source.path() / processor);
+    quantize(source.path(), target.path());
+    EXPECT_FALSE(open_model(target.path()).plan.tower);
+
+    fs::copy(kFixtures / name / processor, target.path());
+    const ModelDefinition mended = open_model(target.path());
+    const WeightSet original = open_model(kFixtures / name).weights;
+    ASSERT_EQ(mended.weights.size(), original.size()) << mended.no_images;
+    for (size_t i = 0; i < original.size(); ++i) {
+      if (original[i].name.starts_with("language_model.")) continue;
+      EXPECT_EQ(read_floats(*mended.weights[i].weight), read_floats(*original[i].weight)) << original[i].name;
+    }
+  }
+}
+
+TEST(Quantize, RefusesToLoseATowerOrAFile) {
+  const TempFolder parent;
+  const fs::path source = parent.path() / "source";
+  WeightSet weights = open_model(kFixtures / "qwen3_5").weights;
+  weights.push_back({"vision_tower.x.weight", {1, 32}, random_weight("x", 1, 32, kMxfp4, {})});
+  StagedFolder staged(source);
+  write_weights(staged, weights, {});
+  staged.write("config.json", read_text_file(kFixtures / "qwen3_5/config.json"));
+  staged.commit();
+  EXPECT_ERROR(quantize(source, parent.path() / "out"), ErrorCode::unsupported,
+               "would lose the vision tower");
+
+  fs::remove_all(source);
+  fs::copy(kFixtures / "qwen3", source);
+  fs::create_symlink("absent", source / "chat_template.jinja");
+  EXPECT_ERROR(quantize(source, parent.path() / "out"), ErrorCode::not_found, "chat_template.jinja");
+  EXPECT_FALSE(fs::exists(parent.path() / "out"));
+}
+
 TEST(Quantize, WritesTheTensorsThatMlxLmWrites) {
   const auto layout = [](const fs::path& folder) {
     std::map<std::string, std::string> tensors;
     for (const auto& [name, tensor] : read_safetensors_folder(folder))
       tensors[name] = tensor.dtype + describe(tensor.shape);
+    // mlx-lm drops the tower.
+    std::erase_if(tensors, [](const auto& entry) { return entry.first.starts_with("vision_tower."); });
     return tensors;
   };
   for (const auto& [name, twin, bits] : {std::tuple("qwen3_5_moe", "mlx_qwen3_5_moe_4bit", 4),
@@ -103,6 +152,58 @@ TEST(Quantize, LeavesNothingIfItFails) {
   };
   EXPECT_ERROR(quantize(kFixtures / "qwen3", target, {}, monitor), ErrorCode::cancelled, "cancelled");
   EXPECT_TRUE(fs::is_empty(parent.path()));
+}
+
+/// Does `action` once, when some weights have been written.
+Monitor midway(std::function<void()> action) {
+  return {[action = std::move(action), done = std::make_shared<bool>()](const Progress& progress) {
+    if (progress.done > 0 && !std::exchange(*done, true)) action();
+  }};
+}
+
+TEST(Quantize, LeavesNoModelIfItIsKilledAndTheNextRunCleansUp) {
+  const TempFolder parent;
+  const fs::path target = parent.path() / "out";
+  const pid_t child = fork();
+  if (child == 0) {
+    quantize(kFixtures / "qwen3", target, {}, midway([] { static_cast<void>(raise(SIGKILL)); }));
+    _exit(0);
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  ASSERT_TRUE(WIFSIGNALED(status));
+  EXPECT_FALSE(fs::exists(target));
+  EXPECT_TRUE(fs::exists(parent.path() / ".out.ingot-partial/model.safetensors"));
+  EXPECT_ERROR(open_model(parent.path() / ".out.ingot-partial"), ErrorCode::not_found, "config.json");
+  quantize(kFixtures / "qwen3", target);
+  EXPECT_NO_THROW(open_model(target));
+  EXPECT_EQ(std::distance(fs::directory_iterator(parent.path()), {}), 1);
+}
+
+TEST(Quantize, RefusesASecondWriterAndDoesNotDisturbTheFirst) {
+  const TempFolder target;
+  bool met = false;
+  quantize(kFixtures / "qwen3", target.path(), {}, midway([&] {
+             EXPECT_ERROR(quantize(kFixtures / "llama", target.path()), ErrorCode::io, "another process");
+             met = true;
+           }));
+  EXPECT_TRUE(met);
+  EXPECT_EQ(open_model(target.path()).family, "qwen3");
+}
+
+TEST(Weights, ThatShrinkWhileTheyAreReadFailByName) {
+  const TempFolder source;
+  const auto copy_and_cut = [&] {
+    fs::copy(kFixtures / "qwen3", source.path(),
+             fs::copy_options::overwrite_existing | fs::copy_options::recursive);
+    return Monitor{[&](const Progress&) { fs::resize_file(source.path() / kSingleFileName, 10'000); }};
+  };
+  EXPECT_ERROR(quantize(source.path(), source.path() / "out", {}, copy_and_cut()), ErrorCode::io,
+               "model.safetensors shrank");
+  EXPECT_FALSE(fs::exists(source.path() / "out"));
+  const Engine engine({.device = DeviceKind::cpu, .threads = 2});
+  EXPECT_ERROR(engine.load(source.path(), {}, copy_and_cut()), ErrorCode::io, "model.safetensors shrank");
+  EXPECT_NO_THROW(engine.load(kFixtures / "qwen3"));
 }
 
 }  // namespace

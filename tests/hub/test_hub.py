@@ -26,6 +26,7 @@ UNNEEDED = dict.fromkeys(
     ["README.md", "pytorch_model.bin", "consolidated.safetensors", "original/config.json", "onnx/model.onnx"],
     b"no",
 )
+SMALL_FILES_ONLY = ["/bin/sh", "-c", 'trap "" XFSZ; ulimit -f 100; exec "$@"', "sh"]  # as on a full disk
 
 
 @pytest.fixture
@@ -119,6 +120,34 @@ def test_only_needed_files_are_fetched_and_huggingface_hub_can_use_them(user):
     scan = huggingface_hub.scan_cache_dir(user.cache)
     assert scan.warnings == []
     assert [(repo.repo_id, list(repo.refs)) for repo in scan.repos] == [(REPO, ["main"])]
+    assert REPO in user.ok("list")
+
+
+def test_the_layout_of_the_cache_is_that_of_the_first_release(user, hub):
+    commit = "0123456789abcdef0123456789abcdef01234567"
+    config = "9e26dfeeb6e641a33dae4961196235bdb965b21b"
+    weights = "9a129038d9a00aed0cf6a7ea059ca50a813449061ab87848cf1a13eafdf33b2c"
+    absent = """generation_config.json tokenizer.json tokenizer_config.json chat_template.jinja
+        chat_template.json special_tokens_map.json preprocessor_config.json processor_config.json"""
+    links = {
+        f"snapshots/{commit}/config.json": f"../../blobs/{config}",
+        f"snapshots/{commit}/model.safetensors": f"../../blobs/{weights}",
+    }
+    files = {f"blobs/{config}": "{}", f"blobs/{weights}": "weights", "refs/main": commit}
+    files |= {f".no_exist/{commit}/{name}": "" for name in absent.split()}
+
+    hub.refs["main"], hub.commits[commit] = commit, {"config.json": b"{}", "model.safetensors": b"weights"}
+    user.ok("pull", REPO)
+    written = {str(f.relative_to(user.repo)): f for f in user.repo.rglob("*") if f.is_file()}
+    assert {
+        n: os.readlink(f) if f.is_symlink() else f.read_text() for n, f in written.items()
+    } == links | files
+
+    shutil.rmtree(user.cache)
+    for name, contents in (links | files).items():
+        (user.repo / name).parent.mkdir(parents=True, exist_ok=True)
+        (Path.symlink_to if name in links else Path.write_text)(user.repo / name, contents)
+    assert user.ok("pull", REPO, HF_HUB_OFFLINE="1") == f"{user.snapshot()}\n"
     assert REPO in user.ok("list")
 
 
@@ -297,15 +326,54 @@ def test_a_model_too_large_for_the_disk_is_refused_before_it_is_fetched(user, hu
 
 
 def test_a_failed_write_names_the_file_and_is_resumed_later(user, hub):
-    small_files_only = ["/bin/sh", "-c", 'trap "" XFSZ; ulimit -f 100; exec "$@"', "sh"]
-    assert f"cannot write {user.partial}" in user.fails("pull", REPO, wrapper=small_files_only)
+    assert f"cannot write {user.partial}" in user.fails("pull", REPO, wrapper=SMALL_FILES_ONLY)
     assert user.has_no_model()
     kept = user.partial.stat().st_size
     user.ok("pull", REPO)
     assert ranges(hub) == [None, f"bytes={kept}-"]
 
 
+def test_a_failed_update_leaves_the_old_commit_in_use(user, hub):
+    user.ok("pull", REPO)
+    hub.publish(newer := MODEL | {FIRST: MODEL[FIRST][:-2] + b"\0\0"})
+    assert "cannot write" in user.fails("pull", REPO, wrapper=SMALL_FILES_ONLY)
+    assert user.files() == MODEL
+    user.ok("inspect", REPO, HF_HUB_OFFLINE="1")
+    user.ok("pull", REPO)
+    assert user.files() == newer and not list(user.repo.rglob("*.incomplete"))
+
+
+def test_a_waiting_pull_takes_over_from_one_that_is_killed(user, hub):
+    hub.faults = [pause := Pause()]
+    first = user.start("pull", REPO)
+    assert pause.reached.wait(60)
+    second = user.start("pull", REPO)
+    first.kill()
+    first.communicate(timeout=20)
+    user.finish(second)
+    pause.release.set()
+    assert user.files() == MODEL and not list(user.repo.rglob("*.incomplete"))
+
+
+def test_a_failed_write_of_a_quantized_copy_leaves_nothing(user):
+    user.ok("pull", REPO)
+    errors = user.fails("quantize", REPO, "copies/out", wrapper=SMALL_FILES_ONLY)
+    assert "cannot write" in errors and "model.safetensors" in errors
+    assert list((user.home / "copies").iterdir()) == []
+    user.ok("quantize", REPO, "copies/out")
+    user.ok("inspect", "copies/out")
+
+
 # Bad answers and bad input
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
+@pytest.mark.parametrize("name", sorted(MODEL))
+def test_a_pipe_or_a_folder_in_the_place_of_a_file_is_named(user, name, make):
+    shutil.copytree(ROOT / "tests/fixtures/llama", user.home / "model")
+    (user.home / "model" / name).unlink()
+    make(user.home / "model" / name)
+    assert f"{name}: not a regular file" in user.fails("run", "model", "Hi", "--threads", "1")
 
 
 @pytest.mark.parametrize(
@@ -347,6 +415,9 @@ def test_a_small_file_is_checked_too(user, hub):
         (200, b"<html>Log in", {}, "<html>Log in"),
         (200, b'{"sha": "../..", "siblings": []}', {}, "did not answer with a commit"),
         (302, b"", {"Location": "/again"}, "redirected more than"),
+        pytest.param(200, b"[" * 10**6, {}, "did not answer with a commit", id="deep"),
+        pytest.param(200, b" " * (2**26 + 1), {}, "file list of over 64.0 MiB", id="long"),
+        pytest.param(500, b" " * (2**24 + 1), {}, "500 went on for over 16.0 MiB", id="long error"),
     ],
 )
 def test_refusals_name_the_model_and_the_cause(user, hub, status, body, headers, message):

@@ -136,6 +136,27 @@ TEST(Decoding, RefusesAJpegOfEndlessScans) {
   EXPECT_ERROR(decode_image(jpeg), invalid_argument, "limit of 100 scans");
 }
 
+TEST(Decoding, RefusesAPngWhoseDataGoesOnAfterItsRows) {
+  const auto chunk = [](const std::string& body) {
+    uint32_t sum = ~0U;
+    for (const char byte : body) {
+      sum ^= static_cast<uint8_t>(byte);
+      for (int bit = 0; bit < 8; ++bit) sum = (sum >> 1) ^ ((sum & 1) * 0xEDB88320);
+    }
+    std::string framed = "...." + body + "....";
+    for (int i = 0; i < 4; ++i) {
+      framed[3 - i] = static_cast<char>((body.size() - 4) >> (8 * i));
+      framed[framed.size() - 1 - i] = static_cast<char>(~sum >> (8 * i));
+    }
+    return framed;
+  };
+  // One black pixel, and then more blocks of 32 KiB that are stored as they are.
+  std::string png = "\x89PNG\r\n\x1A\n" + chunk("IHDR\0\0\0\1\0\0\0\1\x08\0\0\0\0"s) + chunk("IDAT\x78\x01");
+  const std::string block = chunk("IDAT\0\0\x80\xFF\x7F"s + std::string(1 << 15, '\0'));
+  for (int i = 0; i < 70; ++i) png += block;
+  EXPECT_ERROR(decode_image(png), invalid_argument, "a row takes over 2 MiB");
+}
+
 TEST(Resizing, GivesTheProcessorsPixels) {
   const std::vector<std::string> names = cases("resized");
   ASSERT_GE(names.size(), 6);

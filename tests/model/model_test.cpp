@@ -51,6 +51,20 @@ TEST(Families, MatchTheReferenceLogprobs) {
   EXPECT_GE(checked, 18);
 }
 
+/// `ingot quantize` of the first release wrote these, and they are never written again.
+TEST(Releases, OpenWhatEarlierOnesWrote) {
+  for (const char* name : {"gpt_oss", "qwen3_5", "gemma4"}) {
+    const fs::path folder = fs::path("tests/stored") / name;
+    const Json expected = Json::parse(read_text_file(folder / "expected.json"));  // from mlx-lm
+    const ModelDefinition model = open_model(folder);
+    EXPECT_EQ(model.plan.tower.has_value(), expected["tower"].get<bool>()) << model.no_images;
+    const std::vector<float> logprobs = score(model.plan, expected["ids"]);
+    ASSERT_EQ(logprobs.size(), expected["logprobs"].size());
+    for (size_t i = 0; i < logprobs.size(); ++i)
+      EXPECT_NEAR(logprobs[i], expected["logprobs"][i].get<float>(), 0.001) << name << " at " << i;
+  }
+}
+
 class Checkpoints : public testing::Test {
  protected:
   /// A copy of a fixture, with the keys of `changes` replaced in its config, and those of `removed` gone.
@@ -143,6 +157,52 @@ TEST_F(Checkpoints, AreRefusedByTheNameOfWhatIsWrong) {
   EXPECT_ERROR(open(R"({"tie_word_embeddings": false})"), bad_checkpoint, "lm_head.weight is missing");
   EXPECT_ERROR(open_model(folder.path()), not_found, "config.json");
   EXPECT_ERROR(open_model(kFixtures / "qwen3/config.json"), invalid_argument, "is a file");
+}
+
+TEST_F(Checkpoints, ThatLackAnyOneTensorSaySo) {
+  for (const char* fixture : {"qwen3_5_vision", "qwen3_vl_moe", "qwen3_next", "gemma4_vision", "gemma4_moe",
+                              "gpt_oss_mxfp4", "mlx_qwen3_moe_nvfp4"}) {
+    const fs::path path = variant(fixture, "{}");
+    const std::string bytes = read_file(path / kSingleFileName, SIZE_MAX);
+    const File file(path / kSingleFileName, File::Mode::update);
+    const std::string usual = open_model(path).no_images;
+    for (const auto& [name, tensor] : read_safetensors(file.path())) {
+      const size_t last = bytes.find('"' + name + '"') + name.size();
+      const auto offset = static_cast<int64_t>(last);
+      file.write(offset, std::as_bytes(std::span("?", 1)));
+      try {
+        EXPECT_NE(open_model(path).no_images, usual) << name;
+      } catch (const Error& error) {
+        EXPECT_EQ(error.code(), bad_checkpoint) << name << ": " << error.what();
+      }
+      file.write(offset, std::as_bytes(std::span(&bytes[last], 1)));
+    }
+  }
+}
+
+TEST_F(Checkpoints, OfAbsurdSizesAreRefusedBeforeAnythingOverflows) {
+  const auto open = [&](const char* fixture, const char* changes) {
+    open_model(variant(fixture, changes, {"layer_types"}), {.random_weights = true});
+  };
+  EXPECT_ERROR(open("llama", R"({"num_hidden_layers": 8, "hidden_size": 1e6, "intermediate_size": 1e6})"),
+               unsupported, "parameters, but the limit is 17592186044416");
+  EXPECT_ERROR(
+      open("llama", R"({"num_attention_heads": 1024, "num_key_value_heads": 1024, "head_dim": 4096})"),
+      unsupported, "8388608 key channels");
+  EXPECT_ERROR(open("qwen3_next", R"({"linear_num_value_heads": 64, "linear_key_head_dim": 4096,
+                                      "linear_value_head_dim": 4096})"),
+               unsupported, "values of recurrent state");
+}
+
+TEST_F(Checkpoints, HaveOnlyShortListsOfEndTokensAndRopeSettings) {
+  const auto open = [&](const Json& changes) { open_model(variant("qwen3", changes.dump().c_str())); };
+  EXPECT_NO_THROW(open({{"eos_token_id", std::vector<int>(1024)}}));
+  EXPECT_ERROR(open({{"eos_token_id", std::vector<int>(1025)}}), bad_checkpoint, "may list 1024 tokens");
+  Json rope;
+  for (int i = 0; i < 65; ++i) rope[std::to_string(i)] = nullptr;
+  EXPECT_ERROR(open({{"rope_scaling", rope}}), bad_checkpoint, "may have 64 settings");
+  EXPECT_ERROR(open({{"rope_scaling", {{"type", "yarn"}, {"factor", 2}, {"beta_fast", 1e-320}}}}),
+               bad_checkpoint, "beta_fast");
 }
 
 TEST_F(Checkpoints, MayHoldOnlyHarmlessStrayTensors) {

@@ -212,12 +212,15 @@ TEST_F(TowerCheckpoints, TakeTextWhereImagesCannotBeRead) {
   expect_text_only(variant("qwen3_vl", processor, R"({"do_resize": false})"), "do_resize is false");
   expect_text_only(variant("qwen3_vl", processor, R"({"patch_size": null})"), "patch_size is missing");
   expect_text_only(variant("qwen3_vl", processor, R"({"image_std": [1, 0, 1]})"), "image_std");
+  expect_text_only(variant("qwen3_vl", processor, R"({"image_std": 1e-300})"), "image_std");
+  expect_text_only(variant("qwen3_vl", processor, R"({"image_mean": 1e300})"), "image_mean");
   expect_text_only(variant("qwen3_vl", config, R"({"image_token_id": 512})"), "image_token_id is 512");
   const auto tower = [&](const char* fixture, const std::string& patch) {
     return variant(fixture, config, R"({"vision_config": )" + patch + "}");
   };
   expect_text_only(tower("qwen3_vl", R"({"hidden_act": "silu"})"), "hidden_act is \"silu\"");
   expect_text_only(tower("qwen3_vl", R"({"deepstack_visual_indexes": [2, 0]})"), "deepstack_visual_indexes");
+  expect_text_only(tower("gemma4_vision", R"({"patch_size": 64})"), "a token over 128 pixels wide");
   expect_text_only(tower("qwen3_vl", R"({"depth": 4})"), "blocks.3.norm1.weight is missing");
   expect_text_only(tower("gemma4_vision", R"({"standardize": false})"), "std_bias (and 1 more) has no place");
   expect_text_only(tower("gemma4_vision", R"({"num_key_value_heads": 1})"), "num_key_value_heads is 1");
