@@ -1,4 +1,4 @@
-// No request can break a device, so this test goes beneath the command and swaps in a broken one.
+// Faults that no client can bring about at will, so these tests go beneath the command.
 #include <gtest/gtest.h>
 
 #include <thread>
@@ -74,6 +74,22 @@ TEST(Health, AnEngineFailureReachesTheProbeAndEveryClient) {
   EXPECT_TRUE(has(health.body, "out of smoke")) << health.body;
   EXPECT_TRUE(has(ask("/metrics").body, "\ningot_healthy 0\n"));
   EXPECT_EQ(ask("/v1/completions", R"({"prompt": "c"})").status, 500);
+}
+
+TEST(Health, AReaderThatFallsBehindIsToldSo) {
+  const Model model = Engine({.device = DeviceKind::cpu, .threads = 1}).load("tests/fixtures/llama");
+  Routes routes({model, "tiny"}, {}, {}, std::chrono::seconds(1));
+  HttpRequest request;
+  request.path = "/v1/completions";
+  request.body = R"({"prompt": "a", "stream": true, "max_tokens": null, "ignore_eos": true})";
+  const HttpResponse response = routes.handle(request);
+  while (model.stats().total_generated_tokens == 0) std::this_thread::yield();
+  std::this_thread::sleep_for(std::chrono::milliseconds(1100));
+
+  const std::string events = finish(*response.task);
+  EXPECT_TRUE(has(events, "slow_reader") && events.ends_with("data: [DONE]\n\n")) << events;
+  while (model.stats().running > 0) std::this_thread::yield();
+  EXPECT_EQ(model.stats().cache_used_bytes, 0);
 }
 
 }  // namespace

@@ -119,17 +119,6 @@ def test_stalled_clients_are_dropped(long_context):
         wait_until(lambda: server.metric("requests_running") == 0)
 
 
-def test_a_reader_that_falls_behind_is_told_so(long_context):
-    body = ENDLESS | {"stream": True, "logprobs": 20, "echo": True, "prompt": [1] * 20, "n": 128}
-    with Server(long_context, "--timeout", "2", "--threads", "1") as server:
-        response, tail = server.request("/v1/completions", body), b""
-        while piece := response.read(100_000):
-            tail = tail[-300:] + piece
-            time.sleep(0.05)
-        assert b"slow_reader" in tail and tail.endswith(b"[DONE]\n\n")
-        wait_until(lambda: server.metric("requests_running") == 0)
-
-
 def test_the_limit_on_connections():
     with Server(FIXTURES / "llama", "--max-connections", "2") as server:
         with server.socket(), server.socket():
