@@ -1,0 +1,1 @@
+ingot_tests(bindings ingot_bindings ingot_engine failing_new)
