@@ -62,7 +62,7 @@ class Pending {
 class HttpServer::Listener {
  public:
   explicit Listener(const HttpOptions& options)
-      : transport_{.options = options, .held = {.limit = options.max_held_bytes}} {
+      : transport_{.options = options, .held = HeldBytes::Total{.limit = options.max_held_bytes}} {
     const tcp::endpoint endpoint = resolve(transport_.io, options);
     SystemError error;
     acceptor_.open(endpoint.protocol(), error);

@@ -9,8 +9,8 @@
 #include "ingot/error.hpp"
 
 // What a file of targets/ defines, with FUZZ_TARGET. Targets run from the project's root.
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data,
-                                      size_t size);  // NOLINT(readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 
 namespace ingot {
 

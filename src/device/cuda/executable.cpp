@@ -87,8 +87,8 @@ class CudaExecutable final : public Executable {
     for (const Flight::Wanted& wanted : flight.wanted) {
       const int top = result->token == kNoToken ? 0 : std::clamp(wanted.top, 0, program_.vocabulary);
       const float* logits_end = wanted.logits ? logits + program_.vocabulary : logits;
-      step.push_back(
-          {{result->token, result->logprob, {result->top, result->top + top}}, {logits, logits_end}});
+      step.push_back({ScoredToken{result->token, result->logprob, {result->top, result->top + top}},
+                      {logits, logits_end}});
       logits = logits_end;
       ++result;
     }

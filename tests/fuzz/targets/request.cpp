@@ -40,7 +40,7 @@ void check_stream(std::string_view events) {
 }
 
 /// Runs a task as the transport would, and interrupts one that goes on for long.
-HttpResponse finish(std::shared_ptr<HttpTask> task, const Model& model) {
+HttpResponse finish(const std::shared_ptr<HttpTask>& task, const Model& model) {
   constexpr int max_steps = 6;
   const int64_t last_step = model.stats().total_steps + max_steps;
   static std::counting_semaphore<> ready(0);
@@ -69,7 +69,7 @@ void serve(std::string_view input) {
   const HttpRequest request{.method = "POST", .path = std::string(path), .body = std::string(body)};
   std::optional<HttpResponse> screened = service.routes.screen(request);
   HttpResponse response = screened ? std::move(*screened) : service.routes.handle(request);
-  while (response.task) response = finish(std::move(response.task), service.model);
+  while (response.task) response = finish(response.task, service.model);
 
   require(Plain::accept(response.body), "a response is JSON");
   if (response.status == 200) {
@@ -77,7 +77,7 @@ void serve(std::string_view input) {
     return;
   }
   Plain error = Plain::parse(response.body)["error"];
-  require(error["message"].is_string() && error["message"] != "", "a refusal says why");
+  require(error["message"].is_string() && !error["message"].get<std::string>().empty(), "a refusal says why");
   const bool interrupted = error["message"] == shutdown_error().message;
   require(interrupted || (response.status >= 400 && response.status < 500), "a refusal is a 4xx");
   require(service.model.stats().failure.empty(), "the model goes on");
