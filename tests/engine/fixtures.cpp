@@ -59,10 +59,15 @@ std::vector<Target> all_targets() {
 std::vector<Target> scheduling_targets() {
   std::vector<Target> targets = all_targets();
 #ifndef __APPLE__
+#ifdef INGOT_SANITIZED
+  constexpr bool kSanitized = true;
+#else
+  constexpr bool kSanitized = false;
+#endif
   // Whole contexts, only windows, both with sinks, shared caches, and recurrent state.
   const std::set<std::string> kinds{"mlx_qwen3_4bit", "mistral", "gpt_oss", "gemma4_e", "qwen3_5_moe"};
   std::erase_if(targets, [&](const Target& target) {
-    return target.device == DeviceKind::mlx && !kinds.contains(target.folder.filename().string());
+    return (kSanitized || target.device == DeviceKind::mlx) && !kinds.contains(target.folder.filename().string());
   });
 #endif
   return targets;
