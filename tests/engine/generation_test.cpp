@@ -79,7 +79,7 @@ TEST_F(GenerationTest, AnEventLoopIsWokenForEveryEvent) {
 
 TEST_F(GenerationTest, StopsCountingAHugePrompt) {
   const std::string huge(2 << 20, 'a');
-  const char* message = "over 80 tokens, but the context holds 40";
+  const char* message = "over 8192 tokens, but the context holds 4096";
   EXPECT_ERROR(model.generate(huge), ErrorCode::context_length_exceeded, message);
   EXPECT_ERROR(model.generate(Chat().add("user", huge)), ErrorCode::context_length_exceeded, message);
 }

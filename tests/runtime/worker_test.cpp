@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <future>
+
 #include "base/fail.hpp"
 #include "runtime/harness.hpp"
 #include "support/expect_error.hpp"
@@ -102,7 +104,7 @@ TEST(Worker, ADeviceThatIsShortOfMemoryFailsOnlyTheRequestsThatItCannotRun) {
 TEST(Worker, MasksAreMadeInOrderAndOutsideItsLock) {
   struct Nosy : Recorder {
     TokenMask next_mask() override {
-      running += worker->stats().running;
+      running += std::async(std::launch::async, [this] { return worker->stats().running; }).get();
       return Recorder::next_mask();
     }
     const Worker* worker = nullptr;

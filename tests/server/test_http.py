@@ -115,8 +115,9 @@ def test_stalled_clients_are_dropped(long_context):
             deaf.sendall(post(json.dumps(ENDLESS | {"stream": True, "logprobs": 20, "n": 8}).encode()))
             assert read_response(unfinished).status == 408
             assert silent.recv(1) == b""
-            wait_until(lambda: " 499 " in server.log())
-        wait_until(lambda: server.metric("requests_running") == 0)
+            # The deaf one is dropped, or told that it has fallen behind, whichever is noticed first.
+            wait_until(lambda: server.log().count("/v1/completions") == 2)
+            wait_until(lambda: server.metric("requests_running") == 0)
 
 
 def test_the_limit_on_connections():
