@@ -67,7 +67,8 @@ std::vector<Target> scheduling_targets() {
   // Whole contexts, only windows, both with sinks, shared caches, and recurrent state.
   const std::set<std::string> kinds{"mlx_qwen3_4bit", "mistral", "gpt_oss", "gemma4_e", "qwen3_5_moe"};
   std::erase_if(targets, [&](const Target& target) {
-    return (kSanitized || target.device == DeviceKind::mlx) && !kinds.contains(target.folder.filename().string());
+    return (kSanitized || target.device == DeviceKind::mlx) &&
+           !kinds.contains(target.folder.filename().string());
   });
 #endif
   return targets;

@@ -109,15 +109,19 @@ def test_a_client_that_sends_too_much_still_reads_why(server):
 
 
 def test_stalled_clients_are_dropped(long_context):
-    with Server(long_context, "--timeout", "1") as server:
-        with server.socket() as silent, server.socket() as unfinished, server.socket() as deaf:
-            unfinished.sendall(post(BODY)[:-1])
-            deaf.sendall(post(json.dumps(ENDLESS | {"stream": True, "logprobs": 20, "n": 8}).encode()))
-            assert read_response(unfinished).status == 408
-            assert silent.recv(1) == b""
-            # The deaf one is dropped, or told that it has fallen behind, whichever is noticed first.
-            wait_until(lambda: server.log().count("/v1/completions") == 2)
-            wait_until(lambda: server.metric("requests_running") == 0)
+    with (
+        Server(long_context, "--timeout", "1") as server,
+        server.socket() as silent,
+        server.socket() as unfinished,
+        server.socket() as deaf,
+    ):
+        unfinished.sendall(post(BODY)[:-1])
+        deaf.sendall(post(json.dumps(ENDLESS | {"stream": True, "logprobs": 20, "n": 8}).encode()))
+        assert read_response(unfinished).status == 408
+        assert silent.recv(1) == b""
+        # The deaf one is dropped, or told that it has fallen behind, whichever is noticed first.
+        wait_until(lambda: server.log().count("/v1/completions") == 2)
+        wait_until(lambda: server.metric("requests_running") == 0)
 
 
 def test_the_limit_on_connections():
