@@ -50,20 +50,11 @@ class Router(Server):
             command = [sys.executable, "-m", "vllm_router.launch_router", *words, *options]
             self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=log_file.parent)
 
-    def __enter__(self):
-        def ready():
-            assert self.process.poll() is None, self.log()
-            try:
-                return self.request("/health").status == 200
-            except ConnectionError:
-                return False
-
+    def has_started(self):
         try:
-            wait_until(ready)
-        except BaseException:
-            self.process.kill()
-            raise
-        return self
+            return self.request("/health").status == 200
+        except ConnectionError:
+            return False
 
     def __exit__(self, *_):
         self.process.kill()

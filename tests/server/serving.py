@@ -85,13 +85,18 @@ class Server:
             popen = {"stdin": subprocess.DEVNULL, "stderr": log, "env": environment} | popen
             self.process = subprocess.Popen(command, **popen)
 
+    def has_started(self):
+        if found := re.search(r"listening on http://127\.0\.0\.1:(\d+)\n", self.log()):
+            self.port = int(found[1])
+        return found
+
     def __enter__(self):
-        def listening():
+        def started():
             assert self.process.poll() is None, self.log()
-            return re.search(r"listening on http://127\.0\.0\.1:(\d+)\n", self.log())
+            return self.has_started()
 
         try:
-            self.port = int(wait_until(listening)[1])
+            wait_until(started)
         except BaseException:
             self.process.kill()
             raise
