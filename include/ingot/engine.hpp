@@ -22,6 +22,7 @@ struct EngineOptions {
   DeviceKind device = DeviceKind::automatic;
   int threads = 0;           ///< CPU threads; 0 for one a core that this process may use.
   int64_t memory_bytes = 0;  ///< For the weights, caches and scratch of all models; 0 for what is free.
+  int device_index = 0;      ///< Which of the visible CUDA GPUs. The other devices have only 0.
 };
 
 struct LoadOptions {
@@ -67,6 +68,7 @@ struct Inspection {
   int64_t state_bytes = 0;  ///< The recurrent state of one sequence, however long.
   int64_t budget_bytes = 0;
   std::vector<std::string> obstacles;  ///< What stops this engine from running it; empty if nothing does.
+  std::vector<std::string> notices;    ///< What loading it would tell `Monitor::on_notice`.
 };
 
 /// A device and a memory budget. Copies share them.
@@ -74,7 +76,8 @@ class Engine {
  public:
   explicit Engine(const EngineOptions& options = {});
 
-  /// Loads the checkpoint in a folder. `locate` turns a hub id into one.
+  /// Loads the checkpoint in a folder. `locate` turns a hub id into one. The monitor gets a notice if the
+  /// model runs on the CPU beside a GPU, or with less memory, context or image tokens than expected.
   Model load(const std::filesystem::path& folder, const LoadOptions& options = {},
              const Monitor& monitor = {}) const;
   Inspection inspect(const std::filesystem::path& folder, const LoadOptions& options = {}) const;

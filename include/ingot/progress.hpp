@@ -33,6 +33,9 @@ class CancelToken {
 struct Monitor {
   std::function<void(const Progress&)> on_progress;  ///< Optional. Runs on the calling thread.
   CancelToken cancel;
+  /// Optional. Runs on the calling thread, with a line for the user whenever the call goes on otherwise than
+  /// they would expect: on a slower device, with a shorter context, without a file, or after a long wait.
+  std::function<void(std::string_view)> on_notice;
 };
 
 }  // namespace ingot

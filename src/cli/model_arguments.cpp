@@ -6,6 +6,25 @@
 #include "cli/values.hpp"
 
 namespace ingot::cli {
+namespace {
+
+/// A kind of device, and after a colon its index if that is not 0.
+Option device_option(EngineOptions& engine) {
+  Option option =
+      choice("--device", "Where the model runs; cuda:N is GPU number N (default: auto)", engine.device,
+             {{"auto", DeviceKind::automatic},
+              {"cpu", DeviceKind::cpu},
+              {"cuda", DeviceKind::cuda},
+              {"mlx", DeviceKind::mlx}});
+  option.set = [&engine, set_kind = option.set](const std::string& value) {
+    const size_t colon = value.find(':');
+    set_kind(value.substr(0, colon));
+    engine.device_index = colon == std::string::npos ? 0 : parse_integer(value.substr(colon + 1), 0, INT_MAX);
+  };
+  return option;
+}
+
+}  // namespace
 
 HubOptions hub_from_environment() {
   return HubOptions::from_environment([](const char* name) { return std::getenv(name); });
@@ -41,11 +60,7 @@ void ModelArguments::declare_common(Command& command) {
       {
           {"MODEL", "", "A checkpoint folder, or a hub id such as owner/name", text(model),
            Option::Count::required},
-          choice("--device", "Where the model runs (default: auto)", engine.device,
-                 {{"auto", DeviceKind::automatic},
-                  {"cpu", DeviceKind::cpu},
-                  {"cuda", DeviceKind::cuda},
-                  {"mlx", DeviceKind::mlx}}),
+          device_option(engine),
           {"--threads", "N", "CPU threads (default: one a core)", integer(engine.threads, 1, 1024)},
           choice("--quantize", "Quantize float weights as they load", load.quantize,
                  {{"int4", Quantization::int4}, {"int8", Quantization::int8}}),

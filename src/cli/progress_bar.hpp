@@ -20,6 +20,8 @@ class ProgressBar {
 
   void show(const Progress& progress);
   void show(std::string_view label, int64_t done, int64_t total, std::string_view unit);
+  /// Prints a note where the bar was, terminal or not.
+  void print_above(std::string_view note);
   void clear();
 
  private:
@@ -33,12 +35,14 @@ class ProgressBar {
   std::string announced_;  // The last download named, where there is no terminal.
 };
 
-/// Calls `work(monitor)` with a progress bar, and with Ctrl-C cancelling it.
+/// Calls `work(monitor)` with a progress bar and its notices printed, and with Ctrl-C cancelling it.
 template <class Work>
 auto monitored(Work work) {
   const Interrupt interrupt;
   ProgressBar bar;
-  auto result = work(Monitor{[&](const Progress& progress) { bar.show(progress); }, interrupt.token()});
+  auto result = work(Monitor{.on_progress = [&](const Progress& progress) { bar.show(progress); },
+                             .cancel = interrupt.token(),
+                             .on_notice = [&](std::string_view notice) { bar.print_above(notice); }});
   interrupt.check();
   return result;
 }

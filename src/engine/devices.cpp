@@ -13,9 +13,9 @@
 namespace ingot {
 namespace {
 
-std::unique_ptr<Device> open_cuda() {
+std::unique_ptr<Device> open_cuda([[maybe_unused]] int index) {
 #ifdef INGOT_HAS_CUDA
-  return make_cuda_device();
+  return make_cuda_device(index);
 #else
   fail(ErrorCode::unsupported, "the cuda device is not in this build");
 #endif
@@ -32,20 +32,24 @@ std::unique_ptr<Device> open_mlx([[maybe_unused]] int threads) {
 }  // namespace
 
 std::unique_ptr<Device> open_device(const EngineOptions& options) {
+  const int index = options.device_index;
+  if (index != 0 && (options.device == DeviceKind::cpu || options.device == DeviceKind::mlx))
+    fail(ErrorCode::invalid_argument, "device_index is {}, but only the cuda device has more than 0", index);
   switch (options.device) {
     case DeviceKind::automatic:
+      if (index != 0) return open_cuda(index);
 #ifdef INGOT_HAS_MLX
       if (mlx_has_gpu()) return open_mlx(options.threads);
 #endif
       try {
-        return open_cuda();
+        return open_cuda(0);
       } catch (const Error&) {
         return make_cpu_device(options.threads);
       }
     case DeviceKind::cpu:
       return make_cpu_device(options.threads);
     case DeviceKind::cuda:
-      return open_cuda();
+      return open_cuda(index);
     case DeviceKind::mlx:
       return open_mlx(options.threads);
   }

@@ -179,6 +179,7 @@ struct Engine::Impl : Machine {
 Engine::Engine(const EngineOptions& options) {
   check_between("threads", options.threads, 0, kMostThreads);
   check_at_least("memory_bytes", options.memory_bytes, 0);
+  check_at_least("device_index", options.device_index, 0);
   impl_ = with_resources([&] { return std::make_shared<Impl>(options); });
 }
 

@@ -76,7 +76,8 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> make_cuda_device() {
+std::unique_ptr<Device> make_cuda_device(int index) {
+  if (index != 0) fail(ErrorCode::unsupported, "only CUDA GPU 0 can be used, not {}", index);
   cudaDeviceProp gpu{};
   if (const cudaError_t status = cudaGetDeviceProperties(&gpu, 0); status != cudaSuccess) {
     fail(ErrorCode::unsupported, "no CUDA GPU can be used: {}", cudaGetErrorString(status));

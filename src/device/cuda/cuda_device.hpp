@@ -6,7 +6,7 @@
 
 namespace ingot {
 
-/// The first visible NVIDIA GPU. Throws `ErrorCode::unsupported`, with the reason, if there is none to use.
-std::unique_ptr<Device> make_cuda_device();
+/// One of the visible NVIDIA GPUs. Throws `ErrorCode::unsupported`, with the reason, if it cannot be used.
+std::unique_ptr<Device> make_cuda_device(int index = 0);
 
 }  // namespace ingot
