@@ -27,6 +27,9 @@ struct GenerateOptions {
   CancelToken cancel;             ///< Ends the reply within a step, with `FinishReason::cancelled`.
   /// The answer is JSON that this JSON Schema accepts. Reasoning is not bound by it.
   std::optional<std::string> json_schema;
+  /// Requests reuse each other's work only if their scopes are equal. A cache hit shows that somebody sent
+  /// the same prefix, so give callers who must not read each other's prompts different scopes.
+  std::string cache_scope;
 
   // These need a chat.
   std::optional<int> reasoning_budget;  ///< The reasoning is closed after this many tokens.

@@ -42,7 +42,8 @@ class Model {
   Generation generate(std::string_view text, const GenerateOptions& options = {}) const;
   Generation generate(std::span<const Token> tokens, const GenerateOptions& options = {}) const;
 
-  Session open_session() const;
+  /// See `GenerateOptions::cache_scope`. Forks inherit it.
+  Session open_session(std::string_view cache_scope = {}) const;
 
   /// The tokens that `generate` makes of `chat`.
   std::vector<Token> encode(const Chat& chat) const;

@@ -55,8 +55,8 @@ class Model:
         """Starts the reply that `complete` waits for."""
         return Stream(self._model.generate(prompt, to_json(options)))
 
-    def session(self) -> Session:
-        return Session(self._model.open_session())
+    def session(self, *, cache_scope: str = "") -> Session:
+        return Session(self._model.open_session(cache_scope))
 
     def encode(self, text: str, *, add_special: bool = True) -> list[int]:
         """`add_special` adds what the tokenizer puts around a text, such as a start token."""

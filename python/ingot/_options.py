@@ -52,6 +52,7 @@ class GenerateOptions(Sampling, total=False):
     logprobs: int | None
     prompt_logprobs: bool
     json_schema: Mapping[str, Any] | str | None
+    cache_scope: str | None
 
 
 class ChatOptions(GenerateOptions, total=False):

@@ -227,6 +227,7 @@ GenerateOptions parse_generate_options(std::string_view json) {
   reader.take("json_schema", [&](std::string_view schema) {
     options.json_schema = schema[0] == '"' ? shallow(schema).get<std::string>() : std::string(schema);
   });
+  reader.read("cache_scope", options.cache_scope);
   reader.read("reasoning_budget", options.reasoning_budget);
   reader.read(
       "tool_choice", options.tool_choice,

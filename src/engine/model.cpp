@@ -1,13 +1,19 @@
 #include <algorithm>
+#include <bit>
 
 #include "base/fail.hpp"
 #include "engine/chat.hpp"
 #include "engine/checks.hpp"
 #include "engine/model_impl.hpp"
 #include "engine/reply_stream.hpp"
+#include "image/digest.hpp"
 
 namespace ingot {
 namespace {
+
+CacheScope scope_named(std::string_view name) {
+  return name.empty() ? CacheScope{} : std::bit_cast<CacheScope>(digest_of(name));
+}
 
 Prompt encode_chat(const LoadedModel& model, const Chat& chat, std::optional<int> context_tokens) {
   // A text model's template has its own ways to fail on an image. This says why.
@@ -52,11 +58,12 @@ Generation start(const std::shared_ptr<LoadedModel>& model, const Prompt& source
   if (!options.ignore_eos) request.banned.assign(end_tokens.begin(), end_tokens.end());
   request.top = options.logprobs.value_or(-1);
   request.score_prompt = options.prompt_logprobs;
+  request.scope = scope_named(options.cache_scope);
 
   const auto events = std::make_shared<ReplyStream>(model->text, source, options);
   request.listener = events;
   request.constrained = events->constrained();
-  request.images = model->images.decode(laid_out.slots);
+  request.images = model->images.decode(laid_out.slots, request.scope);
   request.boundaries = model->text.boundaries(prompt);
   request.tokens = std::move(prompt);
   Generation generation = make_generation(model, events);
@@ -114,8 +121,8 @@ Generation Model::generate(std::span<const Token> tokens, const GenerateOptions&
   return continue_tokens(impl_, {tokens.begin(), tokens.end()}, options);
 }
 
-Session Model::open_session() const {
-  return make_session(impl_);
+Session Model::open_session(std::string_view cache_scope) const {
+  return make_session(impl_, scope_named(cache_scope));
 }
 
 std::vector<Token> Model::encode(const Chat& chat) const {

@@ -97,11 +97,12 @@ LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Im
   return laid;
 }
 
-std::vector<PromptImage> ModelImages::decode(std::span<const LaidOutPrompt::Slot> slots) const {
+std::vector<PromptImage> ModelImages::decode(std::span<const LaidOutPrompt::Slot> slots,
+                                             const CacheScope& scope) const {
   std::vector<PromptImage> images;
   for (const LaidOutPrompt::Slot& slot : slots) {
     images.push_back(for_image(images.size(), slots.size(), [&] {
-      return impl_->recent.get(slot.image, {slot.width, slot.height});
+      return impl_->recent.get(slot.image, {slot.width, slot.height}, scope);
     }));
     images.back().position = slot.position;
   }

@@ -39,8 +39,8 @@ class ModelImages {
   /// headers, so a prompt can be measured before it costs anything. Without images, the prompt stays as it
   /// is.
   LaidOutPrompt lay_out(std::vector<Token> prompt, std::span<const Image> images) const;
-  /// Decodes and resizes the images, unless they were seen lately.
-  std::vector<PromptImage> decode(std::span<const LaidOutPrompt::Slot> slots) const;
+  /// Decodes and resizes the images, unless `scope` has seen them lately.
+  std::vector<PromptImage> decode(std::span<const LaidOutPrompt::Slot> slots, const CacheScope& scope) const;
 
  private:
   struct Impl;

@@ -47,6 +47,6 @@ struct LoadedModel {
 struct Model::Impl : LoadedModel {};
 
 Generation make_generation(std::shared_ptr<LoadedModel> model, std::shared_ptr<EventQueue> events);
-Session make_session(std::shared_ptr<LoadedModel> model);
+Session make_session(std::shared_ptr<LoadedModel> model, const CacheScope& scope);
 
 }  // namespace ingot

@@ -18,12 +18,12 @@ constexpr size_t kKeptImages = 256;
 RecentPictures::RecentPictures(int64_t budget_bytes)
     : most_bytes_(std::min(budget_bytes / kBudgetParts, kKeptBytes)) {}
 
-PromptImage RecentPictures::get(const Image& image, Size size) {
+PromptImage RecentPictures::get(const Image& image, Size size, const CacheScope& scope) {
   const int64_t pixels = measure_image(image.bytes()).pixels();
   std::unique_lock lock(mutex_);
   // Small files can hold large images. Together, threads decode no more pixels than one image may have.
   for (;; decoded_.wait(lock)) {
-    if (std::optional<PromptImage> known = find(image, size)) return std::move(*known);
+    if (std::optional<PromptImage> known = find(image, size, scope)) return std::move(*known);
     if (decoding_pixels_ + pixels <= kMostImagePixels) break;
   }
   decoding_pixels_ += pixels;
@@ -42,14 +42,15 @@ PromptImage RecentPictures::get(const Image& image, Size size) {
     throw;
   }
   finish();
-  if (!find(image, size)) keep({image, result});
+  if (!find(image, size, scope)) keep({image, scope, result});
   return result;
 }
 
-std::optional<PromptImage> RecentPictures::find(const Image& image, Size size) {
+std::optional<PromptImage> RecentPictures::find(const Image& image, Size size, const CacheScope& scope) {
   const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
     const Picture& picture = *entry.result.picture;
-    return Size{picture.width, picture.height} == size && entry.image.bytes() == image.bytes();
+    return entry.scope == scope && Size{picture.width, picture.height} == size &&
+           entry.image.bytes() == image.bytes();
   });
   if (found == entries_.end()) return std::nullopt;
   entries_.splice(entries_.begin(), entries_, found);

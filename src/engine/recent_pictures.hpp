@@ -18,18 +18,19 @@ class RecentPictures {
   /// Keeps more or fewer by the memory that their model may take.
   explicit RecentPictures(int64_t budget_bytes);
 
-  /// The result has no position.
-  PromptImage get(const Image& image, Size size);
+  /// The result has no position. A hit shows in the time that this takes, so scopes share none.
+  PromptImage get(const Image& image, Size size, const CacheScope& scope = {});
 
  private:
   struct Entry {
     Image image;
+    CacheScope scope;
     PromptImage result;
 
     int64_t bytes() const { return std::ssize(image.bytes()) + std::ssize(result.picture->pixels); }
   };
 
-  std::optional<PromptImage> find(const Image& image, Size size);
+  std::optional<PromptImage> find(const Image& image, Size size, const CacheScope& scope);
   void keep(Entry entry);
 
   const int64_t most_bytes_;

@@ -49,6 +49,7 @@ void add_history(Adjustments& history, std::span<const Token> tokens, bool is_re
 /// failed, just sends them all again and finds its pages and state by their prefix.
 struct Session::Impl {
   std::shared_ptr<LoadedModel> model;
+  CacheScope scope{};
   std::vector<Token> tokens;
   Adjustments history;
   SessionId id = kNoSession;  // set while the runtime knows `tokens`
@@ -92,6 +93,7 @@ struct Session::Impl {
       id = ++model->last_session;
     }
     request.session = id;
+    request.scope = scope;
     request.tokens.insert(request.tokens.end(), added.begin(), added.end());
     const auto events = std::make_shared<StepEvents>(monitor);
     request.listener = events;
@@ -100,9 +102,10 @@ struct Session::Impl {
   }
 };
 
-Session make_session(std::shared_ptr<LoadedModel> model) {
+Session make_session(std::shared_ptr<LoadedModel> model, const CacheScope& scope) {
   auto impl = std::make_unique<Internals::Impl<Session>>();
   impl->model = std::move(model);
+  impl->scope = scope;
   return Internals::wrap<Session>(std::move(impl));
 }
 
@@ -122,7 +125,7 @@ Prediction Session::decode(Token token, const StepOptions& options) {
 
 Session Session::fork() const {
   impl_->model->worker->share(impl_->id);
-  Session twin = make_session(impl_->model);
+  Session twin = make_session(impl_->model, impl_->scope);
   twin.impl_->tokens = impl_->tokens;
   twin.impl_->history = impl_->history;
   return twin;

@@ -13,21 +13,23 @@ int Tables::next_stop() const {
   return mark == marks.end() ? std::numeric_limits<int>::max() : *mark;
 }
 
-int Cache::attach(Tables& tables, std::span<const RowKey> tokens, const std::function<int(int)>& last_cut) {
+int Cache::attach(Tables& tables, const CacheScope& scope, std::span<const RowKey> tokens,
+                  const std::function<int(int)>& last_cut) {
   std::vector<GroupCache::Path> paths;
-  int seen = states_.known(tokens);
-  for (GroupCache& group : groups_) seen = std::max(seen, paths.emplace_back(group.find(tokens)).tokens);
+  int seen = states_.known({scope, tokens});
+  for (GroupCache& group : groups_)
+    seen = std::max(seen, paths.emplace_back(group.find(scope, tokens)).tokens);
   // A window or a state that can resume at one position may be unable to at an earlier one.
   int position = seen;
   for (int before = -1; before != position;) {
     before = position;
     position = last_cut(position);
     for (size_t g = 0; g < groups_.size(); ++g) position = groups_[g].resumable(paths[g], position);
-    if (recurrent()) position = states_.resumable(tokens.first(position));
+    if (recurrent()) position = states_.resumable({scope, tokens.first(position)});
   }
   tables = {.attached = true, .marks = {position, seen}};
   for (size_t g = 0; g < groups_.size(); ++g) tables.pages.push_back(groups_[g].attach(paths[g], position));
-  if (recurrent()) tables.state = states_.attach(tokens.first(position));
+  if (recurrent()) tables.state = states_.attach({scope, tokens.first(position)});
   return position;
 }
 

@@ -34,9 +34,10 @@ class Cache {
       : groups_(groups.begin(), groups.end()), states_(states), rows_(rows) {}
 
   /// Fills `tables` with the longest prefix of `tokens` at which every group and the state can resume, and
-  /// returns its length. Marks it, and the point where `tokens` branch from all that have been seen.
+  /// returns its length. Marks it, and the point where `tokens` branch from all that `scope` has seen.
   /// `last_cut` gives the last place, up to a position, at which a segment may start.
-  int attach(Tables& tables, std::span<const RowKey> tokens, const std::function<int(int)>& last_cut);
+  int attach(Tables& tables, const CacheScope& scope, std::span<const RowKey> tokens,
+             const std::function<int(int)>& last_cut);
   /// Adds to `pages`, which has a count for each group, what the sequence needs to reach `tokens`.
   void add_demand(const Tables& tables, int tokens, std::vector<int>& pages) const;
   bool can_supply(const std::vector<int>& pages) const;

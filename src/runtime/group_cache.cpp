@@ -23,9 +23,10 @@ int GroupLayout::first_page(int position) const {
   return window == 0 ? 0 : std::max(0, position - window + 1) / page_tokens;
 }
 
-GroupCache::Path GroupCache::find(std::span<const RowKey> tokens) {
-  Path path;
-  for (const PrefixTree::Node* node = tree_.root(); path.tokens < std::ssize(tokens);) {
+GroupCache::Path GroupCache::find(const CacheScope& scope, std::span<const RowKey> tokens) {
+  Path path{.scope = scope};
+  const PrefixTree::Node* node = tree_.find_scope(scope);
+  while (node != nullptr && path.tokens < std::ssize(tokens)) {
     const auto rest = tokens.subspan(path.tokens);
     const auto match = tree_.closest(node, rest.first(std::min<size_t>(rest.size(), layout_.page_tokens)));
     if (match.node == nullptr) break;
@@ -50,7 +51,7 @@ PageTable GroupCache::attach(const Path& path, int position) {
   PageTable table{.pages = std::vector<PageId>(whole, kNullPage),
                   .first = layout_.first_page(position),
                   .published = whole,
-                  .tip = whole > 0 ? path.nodes[whole - 1] : tree_.root()};
+                  .tip = whole > 0 ? path.nodes[whole - 1] : tree_.add_scope(path.scope)};
   ++table.tip->pins;
   for (int i = table.first; i < whole; ++i) {
     table.pages[i] = path.nodes[i]->page;

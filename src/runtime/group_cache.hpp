@@ -34,7 +34,7 @@ struct PageTable {
   std::vector<PageId> pages;
   int first = 0;                    // the pages before this one have left the window, and are null
   int published = 0;                // whole pages that the tree knows
-  PrefixTree::Node* tip = nullptr;  // the last of those, or the root
+  PrefixTree::Node* tip = nullptr;  // the last of those, or the node of its scope
   PageId source = kNullPage;        // held until it has been copied to `pages[published]`
 };
 
@@ -50,6 +50,7 @@ class GroupCache {
   struct Path {
     std::vector<PrefixTree::Node*> nodes;
     int tokens = 0;
+    CacheScope scope{};
   };
 
   explicit GroupCache(const GroupLayout& layout) : layout_(layout), pool_(layout.pages) {}
@@ -58,8 +59,9 @@ class GroupCache {
   int idle_pages() const { return idle_; }
   int available_pages() const { return pool_.available() + idle_; }
   int used_pages() const { return pool_.capacity() - available_pages(); }
+  size_t tree_nodes() const { return tree_.size(); }
 
-  Path find(std::span<const RowKey> tokens);
+  Path find(const CacheScope& scope, std::span<const RowKey> tokens);
   /// The last position, up to `position`, for which `path` still has every page that a query there reads.
   int resumable(const Path& path, int position) const;
   /// The table of a sequence that starts at a resumable `position`.

@@ -13,6 +13,11 @@ bool PrefixTree::Key::operator<(const Key& other) const {
   return std::lexicographical_compare(tokens.begin(), tokens.end(), other.tokens.begin(), other.tokens.end());
 }
 
+PrefixTree::Node* PrefixTree::find_scope(const CacheScope& scope) {
+  const auto found = nodes_.find({root_.serial, scope});
+  return found == nodes_.end() ? nullptr : &found->second;
+}
+
 PrefixTree::Match PrefixTree::closest(const Node* parent, std::span<const RowKey> tokens) {
   Match best;
   const auto consider = [&](Node& node) {

@@ -14,6 +14,8 @@ namespace ingot {
 /// are `RowKey`s. Only a leaf may hold less than a page of tokens. All nodes live in one map, ordered by
 /// parent and then by tokens: the child that is most like a query is next to it, and nothing recurses along a
 /// chain.
+///
+/// The root's children are the cache scopes. They have no page, so each goes with its last descendant.
 class PrefixTree {
  public:
   struct Node {
@@ -33,7 +35,12 @@ class PrefixTree {
   PrefixTree(const PrefixTree&) = delete;
   PrefixTree& operator=(const PrefixTree&) = delete;
 
-  Node* root() { return &root_; }
+  /// The node from which the sequences of `scope` start, or null if it has none.
+  Node* find_scope(const CacheScope& scope);
+  /// The same, added if need be.
+  Node* add_scope(const CacheScope& scope) { return child(&root_, scope); }
+  /// Of nodes, the root aside.
+  size_t size() const { return nodes_.size(); }
   /// The child of `parent` that has the longest prefix in common with `tokens`.
   Match closest(const Node* parent, std::span<const RowKey> tokens);
   /// The child of `parent` with exactly these tokens, which is added if need be.

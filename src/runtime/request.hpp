@@ -9,6 +9,7 @@
 #include "ingot/generation.hpp"
 #include "plan/picture.hpp"
 #include "runtime/adjustments.hpp"
+#include "runtime/row_key.hpp"
 
 namespace ingot {
 
@@ -63,6 +64,7 @@ struct Request {
   /// If set, `max_tokens` is 1, and `tokens` follow those of the session's earlier requests. A request that
   /// fails or is cancelled ends its session.
   SessionId session = kNoSession;
+  CacheScope scope{};  // the same in all steps of a session
   std::shared_ptr<Listener> listener;
 };
 

@@ -10,6 +10,10 @@ namespace ingot {
 /// that image alone.
 using RowKey = int64_t;
 
+/// Sequences share cached rows only if their scopes are equal. It is a digest, so that its size is fixed, and
+/// is made of row keys, so that a prefix tree can hold it as the label of a node.
+using CacheScope = std::array<RowKey, 4>;
+
 /// Numbers images by their digests. No number is given twice, so two images never share one, however few
 /// their rows. An image that is forgotten gets a new number, and only misses the cache.
 class ImageKeys {

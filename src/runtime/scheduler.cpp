@@ -276,6 +276,7 @@ void Scheduler::find_leader(Sequence& sequence) const {
   sequence.leader = {};
   for (const auto& other : running_) {
     if (other->arrival() > sequence.arrival()) break;
+    if (other->scope() != sequence.scope()) continue;
     if (other->ended() || std::ssize(other->written()) + 1 >= std::ssize(other->keys())) continue;
     const int common = common_prefix(wanted, other->keys());
     if (common >= enough && common > std::ssize(other->written()) && common > sequence.leader.tokens) {

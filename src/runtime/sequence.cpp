@@ -96,11 +96,12 @@ Request Sequence::continuation() const {
           .min_tokens = request_.min_tokens - usage_.generated_tokens,
           .banned = request_.banned,
           .sampler = request_.sampler,
-          .adjustments = request_.adjustments};
+          .adjustments = request_.adjustments,
+          .scope = scope()};
 }
 
 void Sequence::attach(Cache& cache) {
-  seek(cache.attach(tables, skippable(), [&](int position) { return images_.last_cut(position); }));
+  seek(cache.attach(tables, scope(), skippable(), [&](int position) { return images_.last_cut(position); }));
   tables.marks.insert(request_.boundaries.begin(), request_.boundaries.end());
   // A repeat must run the last row itself. A session rests at its end, and scores are never cached.
   if (session() == kNoSession && request_.max_tokens > 0) tables.marks.insert(prompt_length_ - 1);

@@ -22,6 +22,7 @@ class Sequence {
 
   uint64_t arrival() const { return arrival_; }
   SessionId session() const { return request_.session; }
+  const CacheScope& scope() const { return request_.scope; }
   std::span<const RowKey> keys() const { return keys_; }
   /// The rows whose steps have ended.
   std::span<const RowKey> written() const { return keys().first(committed_); }

@@ -1,45 +1,56 @@
 #include "runtime/state_cache.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "runtime/prefix_tree.hpp"
 
 namespace ingot {
 
+bool StateCache::Prefix::operator<(const Prefix& other) const {
+  if (scope != other.scope) return scope < other.scope;
+  return std::lexicographical_compare(tokens.begin(), tokens.end(), other.tokens.begin(), other.tokens.end());
+}
+
+int StateCache::Prefix::common(const Prefix& other) const {
+  return scope == other.scope ? common_prefix(tokens, other.tokens) : 0;
+}
+
 StateCache::StateCache(const StateLayout& layout) : layout_(layout), slots_(layout.slots) {
   for (StateId id = layout.slots - 1; id >= 0; --id) free_.push_back(id);
 }
 
-int StateCache::known(std::span<const RowKey> tokens) const {
-  const auto after = snapshots_.lower_bound(tokens);
-  return std::max(after == snapshots_.begin() ? 0 : common_prefix(std::prev(after)->first, tokens),
-                  after == snapshots_.end() ? 0 : common_prefix(after->first, tokens));
+int StateCache::known(const Prefix& prefix) const {
+  const auto after = snapshots_.lower_bound(prefix);
+  return std::max(after == snapshots_.begin() ? 0 : prefix.common(std::prev(after)->first),
+                  after == snapshots_.end() ? 0 : prefix.common(after->first));
 }
 
-int StateCache::resumable(std::span<const RowKey> tokens) const {
-  // Whatever sorts between a prefix and `tokens` starts with that prefix too.
-  for (auto after = snapshots_.upper_bound(tokens); after != snapshots_.begin();
-       after = snapshots_.upper_bound(tokens)) {
-    const std::vector<RowKey>& before = std::prev(after)->first;
-    const int common = common_prefix(before, tokens);
-    if (common == std::ssize(before)) return common;
-    tokens = tokens.first(common);
+int StateCache::resumable(Prefix prefix) const {
+  // Whatever sorts between a snapshot and a prefix that extends it starts with that snapshot too.
+  while (!prefix.tokens.empty()) {
+    const auto after = snapshots_.upper_bound(prefix);
+    if (after == snapshots_.begin()) break;
+    const Prefix& before = std::prev(after)->first;
+    const int common = prefix.common(before);
+    if (common == std::ssize(before.tokens)) return common;
+    prefix.tokens = prefix.tokens.first(common);
   }
   return 0;
 }
 
-StateTable StateCache::attach(std::span<const RowKey> tokens) {
-  if (tokens.empty()) return {};
-  const StateId id = snapshots_.find(tokens)->second;
+StateTable StateCache::attach(const Prefix& prefix) {
+  if (prefix.tokens.empty()) return {.scope = prefix.scope};
+  const StateId id = snapshots_.find(prefix)->second;
   hold(id);
-  const auto position = static_cast<int>(tokens.size());
-  return {.slot = id, .position = position, .kept = position};
+  const auto position = static_cast<int>(prefix.tokens.size());
+  return {.slot = id, .position = position, .kept = position, .scope = prefix.scope};
 }
 
 bool StateCache::reserve(StateTable& table) {
   if (table.next != kFreshState) return true;
   const bool is_sole_holder = table.slot != kFreshState && slots_[table.slot].holders == 1;
-  if (is_sole_holder && (slots_[table.slot].tokens == nullptr || used_slots() == layout_.slots)) {
+  if (is_sole_holder && (slots_[table.slot].tokens.empty() || used_slots() == layout_.slots)) {
     forget(table.slot);
     table.next = table.slot;
     return true;
@@ -67,12 +78,14 @@ void StateCache::undo(StateTable& table) {
 void StateCache::keep(StateTable& table, std::span<const RowKey> tokens) {
   table.kept = table.position;
   if (table.slot == kFreshState) return;
-  if (const auto twin = snapshots_.find(tokens); twin != snapshots_.end()) {
+  if (const auto twin = snapshots_.find({table.scope, tokens}); twin != snapshots_.end()) {
     hold(twin->second);  // which counts as a use
     return drop(twin->second);
   }
-  const auto added = snapshots_.emplace(std::vector(tokens.begin(), tokens.end()), table.slot).first;
-  slots_[table.slot].tokens = &added->first;
+  Slot& slot = slots_[table.slot];
+  slot.scope = table.scope;
+  slot.tokens.assign(tokens.begin(), tokens.end());
+  snapshots_.emplace(Prefix{slot.scope, slot.tokens}, table.slot);
 }
 
 void StateCache::release(StateTable& table, std::span<const RowKey> written) {
@@ -100,14 +113,14 @@ void StateCache::hold(StateId id) {
 
 void StateCache::drop(StateId id) {
   if (id == kFreshState || --slots_[id].holders > 0) return;
-  if (slots_[id].tokens == nullptr) return free_.push_back(id);
+  if (slots_[id].tokens.empty()) return free_.push_back(id);
   slots_[id].idle_since = ++clock_;
   idle_.emplace(clock_, id);
 }
 
 void StateCache::forget(StateId id) {
-  if (const auto* tokens = std::exchange(slots_[id].tokens, nullptr))
-    snapshots_.erase(snapshots_.find(*tokens));
+  const std::vector<RowKey> tokens = std::exchange(slots_[id].tokens, {});
+  snapshots_.erase({slots_[id].scope, tokens});
 }
 
 }  // namespace ingot

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <map>
 #include <span>
 #include <vector>
@@ -21,6 +20,7 @@ struct StateTable {
   StateId next = kFreshState;  // reserved for the next segment to write; may be `slot`
   int position = 0;
   int kept = 0;  // the position of its last snapshot
+  CacheScope scope{};
 };
 
 /// The slots of recurrent state: who holds them, and which are snapshots.
@@ -30,18 +30,31 @@ struct StateTable {
 /// reused least recently used first.
 class StateCache {
  public:
+  /// The first tokens of a sequence.
+  struct Prefix {
+    CacheScope scope{};
+    std::span<const RowKey> tokens;
+
+    bool operator<(const Prefix& other) const;
+    /// How many tokens the two have in common at their start. None across scopes.
+    int common(const Prefix& other) const;
+  };
+
   explicit StateCache(const StateLayout& layout);
+  // A copy's keys would point into the slots of the original.
+  StateCache(StateCache&&) = default;
+  StateCache& operator=(StateCache&&) = default;
 
   const StateLayout& layout() const { return layout_; }
   int idle_slots() const { return static_cast<int>(idle_.size()); }
   int used_slots() const { return layout_.slots - static_cast<int>(free_.size()) - idle_slots(); }
 
-  /// The most tokens that `tokens` and any snapshot have in common at their start.
-  int known(std::span<const RowKey> tokens) const;
-  /// The length of the longest prefix of `tokens` that has a snapshot, or 0.
-  int resumable(std::span<const RowKey> tokens) const;
-  /// The table of a sequence that starts after `tokens`, which are resumable.
-  StateTable attach(std::span<const RowKey> tokens);
+  /// The most tokens that `prefix` and any snapshot have in common at their start.
+  int known(const Prefix& prefix) const;
+  /// The length of the longest start of `prefix` that has a snapshot, or 0.
+  int resumable(Prefix prefix) const;
+  /// The table of a sequence that starts after `prefix`, which is resumable.
+  StateTable attach(const Prefix& prefix);
   /// Finds the slot that the next segment writes. If there is no other, it is the sequence's own snapshot.
   bool reserve(StateTable& table);
   /// After `reserve`: finds a slot other than the sequence's own, so that the segment can be undone.
@@ -56,17 +69,12 @@ class StateCache {
   void release(StateTable& table, std::span<const RowKey> written);
 
  private:
-  struct TokenOrder {
-    using is_transparent = void;
-    bool operator()(std::span<const RowKey> a, std::span<const RowKey> b) const {
-      return std::lexicographical_compare(a.begin(), a.end(), b.begin(), b.end());
-    }
-  };
-
   struct Slot {
     int holders = 0;
-    const std::vector<RowKey>* tokens = nullptr;  // its key in `snapshots_`, if it is one
-    uint64_t idle_since = 0;                      // its key in `idle_`, while it is there
+    uint64_t idle_since = 0;  // its key in `idle_`, while it is there
+    // If it is a snapshot, its key in `snapshots_` is made of these two. Otherwise `tokens` is empty.
+    CacheScope scope{};
+    std::vector<RowKey> tokens;
   };
 
   /// A free slot, or else the oldest idle one. There must be one.
@@ -78,7 +86,7 @@ class StateCache {
   StateLayout layout_;
   std::vector<Slot> slots_;
   std::vector<StateId> free_;  // a stack, since on the CPU a slot costs no memory until it is used
-  std::map<std::vector<RowKey>, StateId, TokenOrder> snapshots_;
+  std::map<Prefix, StateId> snapshots_;
   std::map<uint64_t, StateId> idle_;
   uint64_t clock_ = 0;
 };

@@ -186,6 +186,14 @@ TEST(RecentPictures, DecodeTheSameBytesOnce) {
   EXPECT_NE(recent.get(image, {32, 16}).picture, kept.picture);
 }
 
+TEST(RecentPictures, AreNotSharedBetweenScopes) {
+  const Image image = Image::load("tests/image/cases/rgb.png");
+  RecentPictures recent(1 << 30);
+  const PromptImage first = recent.get(image, {32, 16}, {1});
+  EXPECT_NE(recent.get(image, {32, 16}, {2}).picture, first.picture);
+  EXPECT_EQ(recent.get(image, {32, 16}, {1}).picture, first.picture);
+}
+
 TEST(RecentPictures, KeepASixteenthOfTheBudget) {
   const Image image = Image::load(kFiles / "rgb.png");
   RecentPictures recent(16 * (std::ssize(image.bytes()) + 3 * 32 * 16));

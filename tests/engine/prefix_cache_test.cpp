@@ -109,6 +109,25 @@ TEST_P(PrefixCacheTest, ARepeatAndAnEarlyEditGiveWhatAFreshModelGives) {
   EXPECT_EQ(ask_and_compare(prompt).usage.cached_tokens, is_recurrent() ? 0 : 37);
 }
 
+TEST_P(PrefixCacheTest, RequestsAndSessionsShareOnlyWithinTheirScope) {
+  const std::vector<Token> prompt = some_tokens(150, 1);
+  const auto cached_for = [&](std::string scope) {
+    return model->generate(prompt, {.max_tokens = 1, .cache_scope = std::move(scope)})
+        .collect()
+        .usage.cached_tokens;
+  };
+  EXPECT_EQ(cached_for("alice"), 0);
+  EXPECT_EQ(cached_for("alice"), 149);
+  EXPECT_EQ(cached_for("bob"), 0);
+  Session session = model->open_session("carol");
+  session.prefill(std::span(prompt).first(100));
+  EXPECT_EQ(model->stats().total_cached_tokens, 149);
+  session.fork().decode(2);
+  EXPECT_EQ(model->stats().total_cached_tokens, 249);
+  EXPECT_EQ(cached_for(""), 0);
+  EXPECT_EQ(cached_for("carol"), 100);
+}
+
 TEST_P(PrefixCacheTest, AForkResumesWhereItWasMadeAfterItsSessionHasGoneOn) {
   Session trunk = model->open_session();
   trunk.prefill(some_tokens(70, 1));

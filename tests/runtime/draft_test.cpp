@@ -143,7 +143,7 @@ TEST_P(DraftTest, ConstrainedRequestsHaveNone) {
 TEST(GroupCache, SpendsAPartialPageThatIsCopied) {
   GroupCache cache({.page_tokens = 8, .pages = 10, .spends_tails = true});
   for (const std::vector<RowKey>& keys : {std::vector<RowKey>{1, 2, 9}, {1, 2, 3, 9}, {1, 2, 3, 4, 9}}) {
-    const GroupCache::Path path = cache.find(keys);
+    const GroupCache::Path path = cache.find({}, keys);
     PageTable table = cache.attach(path, path.tokens);
     ASSERT_TRUE(cache.grow(table, 8));
     cache.commit(table, keys, {});

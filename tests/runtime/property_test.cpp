@@ -139,6 +139,7 @@ class Crowd {
     }
     request.score_prompt = one_in(4);
     request.constrained = one_in(4);
+    if (one_in(4)) request.scope = {pick(1, 2)};
     if (one_in(2)) request.sampler = {.temperature = 1, .seed = static_cast<uint64_t>(pick(0, 3))};
     if (one_in(3)) {
       request.sampler.repetition_penalty = 1.5;

@@ -228,7 +228,7 @@ TEST(GroupCache, GoesOnBesideACachedPrefix) {
   cache.commit(first, tokens, {});
   cache.publish_tail(first, tokens);
   cache.release(first);
-  PageTable next = cache.attach(cache.find(tokens), 10);
+  PageTable next = cache.attach(cache.find({}, tokens), 10);
   ASSERT_TRUE(cache.grow(next, 16));
   EXPECT_EQ(next.pages, (std::vector<PageId>{1, 2, 4, 5}));
 }
@@ -242,9 +242,9 @@ TEST(GroupCache, EvictsAndDestroysADeepChain) {
     ASSERT_TRUE(cache.grow(table, kLength));
     cache.commit(table, tokens, {});
     cache.release(table);
-    EXPECT_EQ(cache.find(tokens).tokens, kLength);
+    EXPECT_EQ(cache.find({}, tokens).tokens, kLength);
   }
-  EXPECT_EQ(cache.find(std::vector<RowKey>{0}).tokens, 0);
+  EXPECT_EQ(cache.find({}, std::vector<RowKey>{0}).tokens, 0);
 }
 
 }  // namespace
