@@ -32,10 +32,10 @@ ApiError classify(const std::exception& exception) {
 
 }  // namespace
 
-HttpResponse error_response(int status, std::string body) {
-  HttpResponse response{status, std::move(body)};
-  if (status == 429) response.headers["Retry-After"] = "1";
-  if (status == 401) response.headers["WWW-Authenticate"] = "Bearer";
+HttpResponse error_response(const ApiError& error, std::string body) {
+  HttpResponse response{.status = error.status, .body = std::move(body), .reason = error.message};
+  if (error.status == 429) response.headers["Retry-After"] = "1";
+  if (error.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
   return response;
 }
 

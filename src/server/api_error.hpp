@@ -26,8 +26,8 @@ class Refusal : public std::exception {
   ApiError error_;
 };
 
-/// With the headers that go with the status.
-HttpResponse error_response(int status, std::string body);
+/// With the headers that go with the status, and the reason for the log.
+HttpResponse error_response(const ApiError& error, std::string body);
 
 /// For requests that are still running when the server stops.
 ApiError shutdown_error();

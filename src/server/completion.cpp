@@ -1,9 +1,11 @@
 #include "server/completion.hpp"
 
 #include <fmt/core.h>
+#include <openssl/rand.h>
 
+#include <array>
 #include <chrono>
-#include <random>
+#include <stdexcept>
 #include <utility>
 
 namespace ingot::server {
@@ -49,6 +51,7 @@ class CompletionTask : public HttpTask {
 
   void interrupt() override { error_ = shutdown_error(); }
   void keep_alive() override { silent_ = true; }
+  std::string reason() const override { return error_ ? error_->message : ""; }
 
   HttpResponse result() override { return error_ ? writer_->failure(*error_) : writer_->whole(usage_); }
 
@@ -116,8 +119,10 @@ std::vector<Token> tokens_of(const Prompt& prompt, const Model& model) {
 }
 
 std::string random_id(std::string_view prefix) {
-  thread_local std::mt19937_64 generator(uint64_t{std::random_device()()} << 32 | std::random_device()());
-  return fmt::format("{}{:016x}{:016x}", prefix, generator(), generator());
+  std::array<uint64_t, 2> bits{};
+  if (RAND_bytes(reinterpret_cast<unsigned char*>(bits.data()), sizeof bits) != 1)
+    throw std::runtime_error("the system gave no random numbers");
+  return fmt::format("{}{:016x}{:016x}", prefix, bits[0], bits[1]);
 }
 
 HttpResponse start_completion(const Model& model, const CompletionRequest& request,

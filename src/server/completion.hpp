@@ -24,6 +24,7 @@ struct CompletionRequest {
   GenerateOptions options;
   int samples = 1;  // Choice `i` is sample `i % samples` of prompt `i / samples`.
   bool stream = false;
+  HeldBytes held;  // That of its HTTP request.
 };
 
 /// Puts replies in one API's words. It takes every event. For a streamed request it appends server-sent
@@ -45,7 +46,7 @@ class ReplyWriter {
 /// refuse one that is far too long.
 using MakeWriter = std::function<std::unique_ptr<ReplyWriter>()>;
 
-/// `prefix` and 32 random hexadecimal digits.
+/// `prefix` and 32 hexadecimal digits that cannot be guessed.
 std::string random_id(std::string_view prefix);
 
 /// Submits all choices, or throws and submits none. `metrics` must outlive the response's task. The model

@@ -74,6 +74,12 @@ class HttpServer::Listener {
 
   int port() const { return acceptor_.local_endpoint().port(); }
 
+  bool is_loopback() const {
+    const asio::ip::address address = acceptor_.local_endpoint().address();
+    if (address.is_v4() || !address.to_v6().is_v4_mapped()) return address.is_loopback();
+    return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).is_loopback();
+  }
+
   void run(HttpHandler& handler, const std::function<void(Phase)>& watch) {
     watch_ = watch;
     transport_.handler = &handler;
@@ -199,6 +205,10 @@ HttpServer::~HttpServer() = default;
 
 int HttpServer::port() const {
   return listener_->port();
+}
+
+bool HttpServer::is_loopback() const {
+  return listener_->is_loopback();
 }
 
 void HttpServer::run(HttpHandler& handler, const std::function<void(Phase)>& watch) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "ingot/progress.hpp"
 #include "server/held_bytes.hpp"
 
 namespace ingot::server {
@@ -19,7 +20,8 @@ struct HttpRequest {
   std::string path;     // Without the query.
   HttpHeaders headers;  // Names in lower case.
   std::string body;
-  HeldBytes held;  // Counts the body, and later the response.
+  HeldBytes held;      // Counts the body, and later the response.
+  CancelToken cancel;  // Set once its client has left, or the server can wait no longer.
 
   /// Empty if it is missing.
   std::string_view header(std::string_view name) const {
@@ -35,6 +37,8 @@ struct HttpResponse {
   std::string body;
   HttpHeaders headers = {{"Content-Type", "application/json"}};
   std::shared_ptr<HttpTask> task;  // If set, the rest of the response comes from it.
+  HttpHeaders lasting_headers;     // Sent with this response, or with whichever its task ends in.
+  std::string reason;              // Why the request was refused, for the log.
 };
 
 /// A response that takes time. It is destroyed as soon as its client is gone.
@@ -57,6 +61,8 @@ class HttpTask {
   virtual bool is_slow() const { return false; }
   /// A stream has been silent for a while: the next `advance` should append something.
   virtual void keep_alive() {}
+  /// For the log: why a stream that is over ended with an error, if it did.
+  virtual std::string reason() const { return {}; }
 };
 
 /// What the server serves. Any thread may call it.
@@ -73,7 +79,7 @@ class HttpHandler {
   /// Adds the headers that every response to this request carries.
   virtual void add_headers(const HttpRequest& request, HttpHeaders& headers) = 0;
   /// A request has ended. The status is 499 if its client left first.
-  virtual void record(const HttpRequest& request, int status, double seconds) = 0;
+  virtual void record(const HttpRequest& request, int status, double seconds, std::string_view reason) = 0;
 };
 
 struct HttpOptions {
@@ -97,6 +103,8 @@ class HttpServer {
   ~HttpServer();
 
   int port() const;
+  /// Whether only this machine can connect.
+  bool is_loopback() const;
   /// Serves until SIGINT or SIGTERM, and then until running requests have ended. `watch` must not wait.
   void run(HttpHandler& handler, const std::function<void(Phase)>& watch);
 

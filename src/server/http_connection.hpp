@@ -151,6 +151,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     state_ = State::receiving;
     begun_ = complete_ = keep_alive_ = false;
     request_ = {.held = HeldBytes(transport_.held)};
+    lasting_headers_.clear();
+    reason_.clear();
     head_bytes_ = 0;
     started_ = Clock::now();
     parser_.emplace();
@@ -282,6 +284,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     state_ = State::serving;
     parser_.reset();
     status_ = response.status;
+    reason_ = std::move(response.reason);
+    lasting_headers_.merge(response.lasting_headers);
     task_ = std::move(response.task);
     request_.held.add(response.body.size());
     complete_ = !task_;
@@ -294,6 +298,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   std::string make_head(HttpResponse& response) {
     HttpHeaders& headers = response.headers;
+    headers.merge(lasting_headers_);
     transport_.handler->add_headers(request_, headers);
     if (transport_.stopping || (task_ && !can_chunk_)) keep_alive_ = false;
     headers["Connection"] = keep_alive_ ? "keep-alive" : "close";
@@ -337,6 +342,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     if (can_chunk_ && !bytes.empty()) bytes = fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
     if (over) {
+      reason_ = task_->reason();
       task_.reset();
       complete_ = true;
       if (can_chunk_) bytes += "0\r\n\r\n";
@@ -388,7 +394,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void record(int status) {
     transport_.handler->record(request_, status,
-                               std::chrono::duration<double>(Clock::now() - started_).count());
+                               std::chrono::duration<double>(Clock::now() - started_).count(), reason_);
   }
 
   Transport& transport_;
@@ -417,6 +423,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::string output_;  // Being written.
   std::string queued_;  // A response that was ready while "100 Continue" was being written.
   int status_ = 0;
+  HttpHeaders lasting_headers_;
+  std::string reason_;
   bool writing_ = false;
   bool complete_ = false;  // All of the response has been handed to `send`.
   std::shared_ptr<HttpTask> task_;

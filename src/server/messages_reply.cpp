@@ -162,7 +162,7 @@ std::unique_ptr<ReplyWriter> make_messages_writer(const ServedModel& served, con
 }
 
 HttpResponse anthropic_error(const ApiError& error) {
-  return error_response(error.status, dump({{"type", "error"}, {"error", anthropic_error_json(error)}}));
+  return error_response(error, dump({{"type", "error"}, {"error", anthropic_error_json(error)}}));
 }
 
 HttpResponse anthropic_model(const ServedModel& served, int64_t created, bool as_list) {

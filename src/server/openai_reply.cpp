@@ -281,7 +281,7 @@ std::unique_ptr<ReplyWriter> make_openai_writer(const ServedModel& served, Reply
 }
 
 HttpResponse openai_error(const ApiError& error) {
-  return error_response(error.status, dump(error_json(error)));
+  return error_response(error, dump(error_json(error)));
 }
 
 HttpResponse openai_model(const ServedModel& served, int64_t created, bool as_list) {

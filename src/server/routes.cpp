@@ -42,6 +42,19 @@ ChatInput thinking_if_able(ChatInput input, const Model& model) {
   return input;
 }
 
+/// The log holds no prompts, and a chat template may quote one in an error.
+std::string_view without_template_words(std::string_view reason) {
+  const bool is_templates =
+      reason.starts_with("the chat template refuses") || reason.starts_with("chat template, line");
+  return is_templates ? reason.substr(0, reason.find(':')) : reason;
+}
+
+/// Gives a completion what it needs of its HTTP request.
+void attach(CompletionRequest& completion, const HttpRequest& request) {
+  completion.held = request.held;
+  completion.options.cancel = request.cancel;
+}
+
 ImagePolicy within(std::chrono::seconds timeout, ImagePolicy images) {
   images.timeout = std::min(images.timeout, timeout);
   return images;
@@ -114,12 +127,13 @@ void Routes::add_headers(const HttpRequest& request, HttpHeaders& headers) {
   access_.add_cors_headers(request, headers);
 }
 
-void Routes::record(const HttpRequest& request, int status, double seconds) {
+void Routes::record(const HttpRequest& request, int status, double seconds, std::string_view reason) {
   const bool is_probe =
       request.path == "/health" || request.path == "/metrics" || request.path.ends_with("/render");
   if (status == 200 && is_probe) return;
   metrics_.count_response(status);
-  log_info(fmt::format("{} {:.0f} ms {} {}", status, seconds * 1000, request.method, request.path));
+  log_info(fmt::format("{} {:.0f} ms {} {}{}{}", status, seconds * 1000, request.method, request.path,
+                       reason.empty() ? "" : ": ", without_template_words(reason)));
 }
 
 HttpResponse Routes::with_chat(const HttpRequest& request, ChatInput input, const GenerateOptions& options,
@@ -136,6 +150,7 @@ HttpResponse Routes::with_chat(const HttpRequest& request, ChatInput input, cons
 
 HttpResponse Routes::chat(const HttpRequest& request) {
   const auto read = std::make_shared<OpenAiRequest>(read_chat_request(request.body));
+  attach(read->completion, request);
   return with_chat(request, std::move(read->chat), read->completion.options, [this, read](const Chat& chat) {
     read->completion.prompts = {chat};
     return start(std::move(*read));
@@ -144,6 +159,7 @@ HttpResponse Routes::chat(const HttpRequest& request) {
 
 HttpResponse Routes::complete(const HttpRequest& request) {
   const auto read = std::make_shared<OpenAiRequest>(read_completion_request(request.body, served_));
+  attach(read->completion, request);
   if (!read->completion.options.json_schema) return start(std::move(*read));
   return slow_work_.defer(
       {}, request.held, [this, read](const auto& /*files*/) { return start(std::move(*read)); },
@@ -152,6 +168,7 @@ HttpResponse Routes::complete(const HttpRequest& request) {
 
 HttpResponse Routes::messages(const HttpRequest& request) {
   const auto read = std::make_shared<MessagesRequest>(read_messages_request(request.body));
+  attach(read->completion, request);
   return with_chat(request, thinking_if_able(std::move(read->chat), served_.model), read->completion.options,
                    [this, read](const Chat& chat) {
                      read->completion.prompts = {chat};
@@ -167,6 +184,7 @@ HttpResponse Routes::count_tokens(const HttpRequest& request) {
 
 HttpResponse Routes::responses(const HttpRequest& request) {
   const auto read = std::make_shared<ResponsesRequest>(read_responses_request(request.body));
+  attach(read->completion, request);
   if (!served_.model.can_reason()) read->style.echoed.erase("reasoning");
   return with_chat(request, thinking_if_able(std::move(read->chat), served_.model), read->completion.options,
                    [this, read](const Chat& chat) {

@@ -24,7 +24,7 @@ class Routes : public HttpHandler {
   HttpResponse handle(const HttpRequest& request) override;
   HttpResponse refuse(const HttpRequest& request, int status, const std::string& message) override;
   void add_headers(const HttpRequest& request, HttpHeaders& headers) override;
-  void record(const HttpRequest& request, int status, double seconds) override;
+  void record(const HttpRequest& request, int status, double seconds, std::string_view reason) override;
 
  private:
   struct Route {

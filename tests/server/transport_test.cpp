@@ -50,7 +50,8 @@ class Handler : public HttpHandler {
  public:
   std::optional<HttpResponse> screen(const HttpRequest& /*request*/) override { return std::nullopt; }
   void add_headers(const HttpRequest& /*request*/, HttpHeaders& /*headers*/) override {}
-  void record(const HttpRequest& /*request*/, int status, double /*seconds*/) override {
+  void record(const HttpRequest& /*request*/, int status, double /*seconds*/,
+              std::string_view /*reason*/) override {
     if (status == 499) ++abandoned;
   }
 
