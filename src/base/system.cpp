@@ -6,7 +6,10 @@
 #include <mach/mach.h>
 #include <sys/sysctl.h>
 #else
+#include <malloc.h>
+#include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 #endif
 
 #include <algorithm>
@@ -53,7 +56,9 @@ void apply_group(const fs::path& group, bool version2, ControlGroupLimits& limit
   const auto period = version2 ? number_in(group / "cpu.max", 1) : number_in(group / "cpu.cfs_period_us");
   if (quota && period && *quota > 0 && *period > 0) tighten(limits.cores, ceil_div(*quota, *period));
 
-  const auto limit = number_in(group / (version2 ? "memory.max" : "memory.limit_in_bytes"));
+  auto limit = number_in(group / (version2 ? "memory.max" : "memory.limit_in_bytes"));
+  // Past this one, a group with no swap is slowed almost to a halt.
+  if (const auto high = number_in(group / "memory.high")) tighten(limit, *high);
   if (!limit) return;
   int64_t used = number_in(group / (version2 ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
   for (const std::string cache : {"active_file", "inactive_file"}) {
@@ -85,6 +90,14 @@ ControlGroupLimits control_group_limits(const fs::path& root) {
   return limits;
 }
 
+std::optional<int64_t> uncommitted_bytes(const fs::path& root) {
+  constexpr int kNeverOvercommit = 2;
+  if (number_in(root / "proc/sys/vm/overcommit_memory") != kNeverOvercommit) return std::nullopt;
+  const auto limit = field_in(root / "proc/meminfo", "CommitLimit:");
+  if (!limit) return std::nullopt;
+  return (*limit - field_in(root / "proc/meminfo", "Committed_AS:").value_or(0)) * 1024;
+}
+
 #ifdef __APPLE__
 
 int usable_cores() {
@@ -96,7 +109,7 @@ int usable_cores() {
   return hardware_threads();
 }
 
-int64_t free_memory_bytes() {
+FreeMemory free_memory() {
   const int64_t page_bytes = sysconf(_SC_PAGESIZE);
   int64_t pages = sysconf(_SC_PHYS_PAGES);
   vm_statistics64_data_t vm{};
@@ -105,10 +118,45 @@ int64_t free_memory_bytes() {
       KERN_SUCCESS) {
     pages -= int64_t{vm.internal_page_count} - vm.purgeable_count + vm.wire_count + vm.compressor_page_count;
   }
-  return std::max<int64_t>(pages, 0) * page_bytes;
+  return {std::max<int64_t>(pages, 0) * page_bytes};
 }
 
+void fit_malloc_to_address_limit() {}
+
 #else
+
+namespace {
+
+/// A model's worker and the loader of its tokenizer, and a server's threads for requests and its log.
+constexpr int64_t kLaterThreads = 16;
+constexpr int64_t kArenaBytes = int64_t{64} << 20;
+constexpr int64_t kArenasPerCore = 8;  // glibc's own bound
+constexpr int64_t kArenaDivisor = 16;  // arenas get one part in this many of the address space
+
+std::optional<int64_t> soft_limit(int resource) {
+  rlimit limit{};
+  if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > static_cast<rlim_t>(INT64_MAX))
+    return std::nullopt;
+  return static_cast<int64_t>(limit.rlim_cur);
+}
+
+/// The size of a new thread's stack, which follows `ulimit -s`.
+int64_t stack_bytes() {
+  pthread_attr_t defaults;
+  size_t bytes = 0;
+  pthread_attr_init(&defaults);
+  pthread_attr_getstacksize(&defaults, &bytes);
+  pthread_attr_destroy(&defaults);
+  return static_cast<int64_t>(bytes);
+}
+
+/// The main thread's counts as one, though it reserves nothing.
+int64_t most_arenas(int64_t address_bytes) {
+  return std::clamp<int64_t>(address_bytes / kArenaDivisor / kArenaBytes, 1,
+                             kArenasPerCore * hardware_threads());
+}
+
+}  // namespace
 
 int usable_cores() {
   int cores = hardware_threads();
@@ -124,10 +172,31 @@ int usable_cores() {
   return std::min(cores, control_group_limits().cores.value_or(cores));
 }
 
-int64_t free_memory_bytes() {
+FreeMemory free_memory() {
   const auto kibibytes = field_in("/proc/meminfo", "MemAvailable:");
-  const int64_t bytes = kibibytes ? *kibibytes * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  return std::min(bytes, control_group_limits().free_bytes.value_or(bytes));
+  FreeMemory free{kibibytes ? *kibibytes * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE)};
+  const auto keep_within = [&](int64_t bytes, const char* limit) {
+    if (bytes < free.bytes) free = {std::max<int64_t>(bytes, 0), limit};
+  };
+  const auto mapped = [](const char* field) {
+    return field_in("/proc/self/status", field).value_or(0) * 1024;
+  };
+  const int64_t stacks = kLaterThreads * stack_bytes();
+  if (const auto bytes = control_group_limits().free_bytes) keep_within(*bytes, "the control group's limit");
+  if (const auto bytes = uncommitted_bytes()) keep_within(*bytes - stacks, "vm.overcommit_memory=2");
+  if (const auto limit = soft_limit(RLIMIT_DATA))
+    keep_within(*limit - mapped("VmData:") - stacks, "ulimit -d");
+  if (const auto limit = soft_limit(RLIMIT_AS)) {
+    const int64_t arenas = (most_arenas(*limit) - 1) * kArenaBytes;
+    keep_within(*limit - mapped("VmSize:") - stacks - arenas, "ulimit -v");
+  }
+  return free;
+}
+
+void fit_malloc_to_address_limit() {
+#ifdef __GLIBC__
+  if (const auto limit = soft_limit(RLIMIT_AS)) mallopt(M_ARENA_MAX, static_cast<int>(most_arenas(*limit)));
+#endif
 }
 
 #endif

@@ -12,8 +12,22 @@ namespace ingot {
 /// Physical cores within the affinity mask and the CPU quota; performance cores on Apple silicon.
 int usable_cores();
 
-/// What can still be used without swapping or passing a control group's limit.
-int64_t free_memory_bytes();
+/// What can still be used without swapping or passing a limit.
+struct FreeMemory {
+  int64_t bytes = 0;
+  const char* limit = nullptr;  // that leaves less than the machine has free, such as "ulimit -v"
+};
+
+/// Limits on address space count what is only reserved. So of those, room for the stacks and the malloc
+/// arenas of threads that have yet to start is not free.
+FreeMemory free_memory();
+inline int64_t free_memory_bytes() {
+  return free_memory().bytes;
+}
+
+/// glibc's malloc reserves an arena of 64 MiB for each thread, up to eight a core. Under `ulimit -v`, this
+/// keeps them all to a sixteenth of the limit. Otherwise it does nothing. Call it before starting threads.
+void fit_malloc_to_address_limit();
 
 /// The tightest limits of this process's control groups and their ancestors, version 1 or 2.
 struct ControlGroupLimits {
@@ -23,6 +37,9 @@ struct ControlGroupLimits {
 
 /// Reads `proc` and `sys` under `root`.
 ControlGroupLimits control_group_limits(const std::filesystem::path& root = "/");
+
+/// What may still be mapped, if the kernel does not overcommit. Reads `proc` under `root`.
+std::optional<int64_t> uncommitted_bytes(const std::filesystem::path& root = "/");
 
 /// Zeroed, page-aligned memory that costs nothing until it is written. Where the system has huge pages, which
 /// stream faster, it is committed 2 MiB at a time.

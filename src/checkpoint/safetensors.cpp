@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <string_view>
 
@@ -150,14 +151,12 @@ fs::path locate_shard(const fs::path& folder, const JsonObject& map, const std::
 }
 
 /// The files that hold the weights if no index names them.
-std::set<std::string> find_shards(const fs::path& folder) {
+std::set<std::string> find_shards(const fs::path& folder, std::error_code& error) {
   std::set<std::string> files;
-  std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename().string();
     if (name.starts_with("model") && name.ends_with(".safetensors")) files.insert(name);
   }
-  if (error) fail(ErrorCode::io, "cannot list {}: {}", folder.string(), error.message());
   return files;
 }
 
@@ -201,12 +200,15 @@ Tensors read_safetensors(const fs::path& path) {
   const std::string text = read_header(*file);
   const int64_t start = kLengthBytes + std::ssize(text);
   const JsonObject header = JsonObject::parse(text, path.string());
+  const nlohmann::json metadata = header.json().value("__metadata__", nlohmann::json());
+  const bool from_mlx = metadata.contains("format") && metadata["format"] == "mlx";
   Tensors tensors;
   for (const std::string& name : header.keys()) {
     if (name == "__metadata__") continue;
     Tensor& tensor = tensors[name] = parse_entry(header.require(name, header.object(name)));
     tensor.file = file;
     tensor.offset += start;
+    tensor.from_mlx = from_mlx;
   }
   check_layout(tensors, *file, start);
   return tensors;
@@ -237,6 +239,15 @@ bool is_whole_series(const std::set<std::string>& shards) {
                                         [&](const std::string& name) { return name.ends_with(end); });
 }
 
+std::set<fs::path> possible_weight_files(const fs::path& folder) {
+  std::set<fs::path> files{folder / kSingleFileName};
+  if (std::error_code unreadable; !fs::is_directory(folder, unreadable)) return files;
+  for (const auto& [tensor, shard] : read_shard_index(folder)) files.insert(shard);
+  std::error_code unlisted;  // Whoever needs the list will say so.
+  for (const std::string& name : find_shards(folder, unlisted)) files.insert(folder / name);
+  return files;
+}
+
 Tensors read_safetensors_folder(const fs::path& folder) {
   std::map<std::string, fs::path> index = read_shard_index(folder);
   std::set<fs::path> files;
@@ -248,7 +259,9 @@ Tensors read_safetensors_folder(const fs::path& folder) {
   const auto exists = [&](const fs::path& file) { return fs::exists(fs::symlink_status(file, unreadable)); };
   if (std::none_of(files.begin(), files.end(), exists)) {
     // Many MLX conversions carry the index of the checkpoint that they were made from.
-    const std::set<std::string> found = find_shards(folder);
+    std::error_code error;
+    const std::set<std::string> found = find_shards(folder, error);
+    if (error) fail(ErrorCode::io, "cannot list {}: {}", folder.string(), error.message());
     if (index.empty() || is_whole_series(found)) {
       index.clear();
       files.clear();

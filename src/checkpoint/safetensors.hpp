@@ -26,6 +26,7 @@ struct Tensor {
   std::shared_ptr<const File> file;
   int64_t offset = 0;  // from the start of the file
   int64_t bytes = 0;
+  bool from_mlx = false;  // as its file's metadata says. Loaders tell layouts and norm conventions by that.
 };
 
 using Tensors = std::map<std::string, Tensor>;
@@ -49,6 +50,9 @@ std::map<std::string, std::filesystem::path> read_shard_index(const std::filesys
 
 /// Whether there are N names, and all end as "model-00001-of-0000N.safetensors" does.
 bool is_whole_series(const std::set<std::string>& shards);
+
+/// Every file that `read_safetensors_folder` might choose, whether or not it exists.
+std::set<std::filesystem::path> possible_weight_files(const std::filesystem::path& folder);
 
 /// The tensors of a checkpoint, whether in one file or in shards. An index none of whose shards exist gives
 /// way to a whole series of others.

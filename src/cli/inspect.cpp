@@ -41,7 +41,8 @@ Json to_json(const Inspection& model, const std::string& device) {
           {"window_tokens", model.window_tokens},
           {"state_bytes", model.state_bytes},
           {"budget_bytes", model.budget_bytes},
-          {"obstacles", model.obstacles}};
+          {"obstacles", model.obstacles},
+          {"notices", model.notices}};
 }
 
 std::string row(std::string_view name, std::string_view value) {
@@ -100,6 +101,7 @@ void inspect(const InspectArguments& arguments) {
         row("device", engine.device_name()) + row("budget", format_bytes(model.budget_bytes));
     write_output(printable((model.family.empty() ? "" : describe_model(model)) + device));
   }
+  for (const std::string& notice : model.notices) print_note(notice);
   std::string obstacles;
   for (const std::string& obstacle : model.obstacles) obstacles += (obstacles.empty() ? "" : "; ") + obstacle;
   if (!obstacles.empty()) fail(ErrorCode::unsupported, "this model cannot run here: {}", obstacles);

@@ -1,5 +1,6 @@
 #include <new>
 
+#include "base/system.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/interrupt.hpp"
@@ -9,6 +10,7 @@ int main(int argc, char** argv) {
   using namespace ingot::cli;
   constexpr int signal_status = 128;  // Plus the signal's number, as shells report it.
   prepare_streams();
+  ingot::fit_malloc_to_address_limit();
   try {
     std::vector commands{run_command(),      serve_command(),    pull_command(),       list_command(),
                          inspect_command(),  quantize_command(), perplexity_command(), prompt_command(),

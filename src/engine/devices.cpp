@@ -1,6 +1,7 @@
 #include "engine/devices.hpp"
 
 #include "base/fail.hpp"
+#include "base/gpu_presence.hpp"
 #include "device/cpu/cpu_device.hpp"
 
 #ifdef INGOT_HAS_CUDA
@@ -13,41 +14,49 @@
 namespace ingot {
 namespace {
 
-std::unique_ptr<Device> open_cuda([[maybe_unused]] int index) {
+OpenedDevice open_cuda([[maybe_unused]] int index) {
 #ifdef INGOT_HAS_CUDA
-  return make_cuda_device(index);
+  return {.device = make_cuda_device(index), .uses_host_memory = false};
 #else
   fail(ErrorCode::unsupported, "the cuda device is not in this build");
 #endif
 }
 
-std::unique_ptr<Device> open_mlx([[maybe_unused]] int threads) {
+OpenedDevice open_mlx([[maybe_unused]] int threads) {
 #ifdef INGOT_HAS_MLX
-  return make_mlx_device(threads);
+  return {make_mlx_device(threads)};
 #else
   fail(ErrorCode::unsupported, "the mlx device is not in this build");
 #endif
 }
 
+OpenedDevice open_fastest(int threads) {
+  std::string unused_gpu;
+#ifdef INGOT_HAS_MLX
+  if (mlx_has_gpu()) return open_mlx(threads);
+  if (kHasAppleGpu) unused_gpu = "MLX cannot reach it through Metal";
+#else
+  if (kHasAppleGpu) unused_gpu = "the mlx device is not in this build";
+#endif
+  try {
+    return open_cuda(0);
+  } catch (const Error& error) {
+    if (has_nvidia_gpu()) unused_gpu = error.what();
+  }
+  return {.device = make_cpu_device(threads), .unused_gpu = unused_gpu};
+}
+
 }  // namespace
 
-std::unique_ptr<Device> open_device(const EngineOptions& options) {
+OpenedDevice open_device(const EngineOptions& options) {
   const int index = options.device_index;
   if (index != 0 && (options.device == DeviceKind::cpu || options.device == DeviceKind::mlx))
     fail(ErrorCode::invalid_argument, "device_index is {}, but only the cuda device has more than 0", index);
   switch (options.device) {
     case DeviceKind::automatic:
-      if (index != 0) return open_cuda(index);
-#ifdef INGOT_HAS_MLX
-      if (mlx_has_gpu()) return open_mlx(options.threads);
-#endif
-      try {
-        return open_cuda(0);
-      } catch (const Error&) {
-        return make_cpu_device(options.threads);
-      }
+      return index == 0 ? open_fastest(options.threads) : open_cuda(index);
     case DeviceKind::cpu:
-      return make_cpu_device(options.threads);
+      return {make_cpu_device(options.threads)};
     case DeviceKind::cuda:
       return open_cuda(index);
     case DeviceKind::mlx:

@@ -5,6 +5,8 @@
 
 #include "base/current_error.hpp"
 #include "base/fail.hpp"
+#include "base/system.hpp"
+#include "checkpoint/checkpoint_watch.hpp"
 #include "engine/checks.hpp"
 #include "engine/devices.hpp"
 #include "engine/internals.hpp"
@@ -59,15 +61,31 @@ void start_worker(LoadedModel& model, const ModelDefinition& definition,
                        guessing);
 }
 
+/// Takes the model's part of the budget, or says which limit left too little.
+void lease_memory(LoadedModel& model, const OpenedModel& opened, const std::optional<OpenedModel>& draft) {
+  Machine& machine = *model.machine;
+  try {
+    if (draft) model.draft_memory.emplace(machine.budget, draft->definition.plan, draft->memory);
+    model.memory.emplace(machine.budget, opened.definition.plan, opened.memory);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) throw;
+    fail(error.code(), "{}{}", error.what(), machine.budget_cause());
+  }
+}
+
 void fill(LoadedModel& model, const std::filesystem::path& folder, const LoadOptions& options,
           const Monitor& monitor) {
-  Machine& machine = *model.machine;
-  const OpenedModel opened = open_within(*machine.device, machine.budget.left_bytes(), folder, options);
+  const Machine& machine = *model.machine;
+  machine.note_shortfalls(monitor);
+  CheckpointWatch files;
+  files.add_checkpoint(folder);
+  if (!options.draft.empty()) files.add_checkpoint(options.draft);
+  const OpenedModel opened = open_within(machine, folder, options, monitor);
   const ModelDefinition& definition = opened.definition;
   check_context(definition, options);
   const std::optional<OpenedModel> draft = open_draft(*machine.device, opened, folder, options);
-  if (draft) model.draft_memory.emplace(machine.budget, draft->definition.plan, draft->memory);
-  model.memory.emplace(machine.budget, definition.plan, opened.memory);
+  lease_memory(model, opened, draft);
+  machine.note_shortfalls(opened.memory, model.memory->plan(), monitor);
   model.vocabulary_size = definition.vocabulary_size;
   model.native_context_tokens = definition.context_tokens;
   model.context_shrunk = options.context_tokens == 0 && model.context_tokens() < definition.context_tokens;
@@ -83,6 +101,7 @@ void fill(LoadedModel& model, const std::filesystem::path& folder, const LoadOpt
   };
   start_worker(model, definition, draft, options, {watch, monitor.cancel});
   model.text = text.get();
+  files.check_unchanged();
   if (monitor.cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
 }
 
@@ -130,9 +149,12 @@ void set_partly_read(Inspection& inspection, const ModelDefinition& definition) 
 Inspection inspect_on(const Machine& machine, const std::filesystem::path& folder,
                       const LoadOptions& options) {
   Inspection inspection{.budget_bytes = machine.budget.left_bytes()};
+  const Monitor monitor{
+      .on_notice = [&](std::string_view notice) { inspection.notices.emplace_back(notice); }};
+  machine.note_shortfalls(monitor);
   OpenedModel opened;
   try {
-    opened = open_within(*machine.device, inspection.budget_bytes, folder, options);
+    opened = open_within(machine, folder, options, monitor);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     inspection.obstacles.emplace_back(error.what());
@@ -163,7 +185,9 @@ Inspection inspect_on(const Machine& machine, const std::filesystem::path& folde
       request.budget_bytes -=
           plan_memory(*machine.device, draft->definition.plan, draft->memory).total_bytes();
     }
-    set_sizes(inspection, plan_memory(*machine.device, definition.plan, request));
+    const MemoryPlan memory = plan_memory(*machine.device, definition.plan, request);
+    set_sizes(inspection, memory);
+    machine.note_shortfalls(opened.memory, memory, monitor);
   });
   set_partly_read(inspection, definition);
   attempt([&] { load_text(folder, definition, options); });
@@ -180,6 +204,7 @@ Engine::Engine(const EngineOptions& options) {
   check_between("threads", options.threads, 0, kMostThreads);
   check_at_least("memory_bytes", options.memory_bytes, 0);
   check_at_least("device_index", options.device_index, 0);
+  fit_malloc_to_address_limit();
   impl_ = with_resources([&] { return std::make_shared<Impl>(options); });
 }
 

@@ -5,22 +5,13 @@
 #include <optional>
 
 #include "engine/event_queue.hpp"
+#include "engine/machine.hpp"
 #include "engine/model_images.hpp"
 #include "engine/model_text.hpp"
 #include "ingot/model.hpp"
-#include "runtime/budget.hpp"
 #include "runtime/worker.hpp"
 
 namespace ingot {
-
-/// What copies of an engine share, and its models keep alive.
-struct Machine {
-  Machine(std::unique_ptr<Device> opened, int64_t memory_bytes)
-      : device(std::move(opened)), budget(*device, memory_bytes) {}
-
-  std::unique_ptr<Device> device;
-  Budget budget;
-};
 
 /// The worker comes last because it must stop first: its requests read `text`, and it uses the memory.
 struct LoadedModel {

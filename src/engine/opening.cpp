@@ -110,15 +110,21 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
   return bytes;
 }
 
-OpenedModel open_within(const Device& device, int64_t budget_bytes, const std::filesystem::path& folder,
-                        const LoadOptions& options) {
+OpenedModel open_within(const Machine& machine, const std::filesystem::path& folder,
+                        const LoadOptions& options, const Monitor& monitor) {
+  const int64_t budget_bytes = machine.budget.left_bytes();
   OpenedModel model = open_checked(budget_bytes, folder, options);
-  if (!model.definition.plan.tower || options.image_tokens || !lacks_memory(device, model, options))
-    return model;
-  LoadOptions blind = options;
-  blind.image_tokens = 0;
-  model = open_checked(budget_bytes, folder, blind);
-  model.definition.no_images = "the memory budget has no room for its vision tower";
+  if (model.definition.plan.tower && !options.image_tokens && lacks_memory(*machine.device, model, options)) {
+    LoadOptions blind = options;
+    blind.image_tokens = 0;
+    model = open_checked(budget_bytes, folder, blind);
+    model.definition.no_images = "the memory budget has no room for its vision tower";
+    if (!lacks_memory(*machine.device, model, options)) {
+      notify(monitor, "the model reads no images, as its vision tower does not fit a memory budget of {}{}",
+             format_bytes(budget_bytes), machine.budget_cause());
+    }
+  }
+  model.memory.spare_bytes = machine.spare_bytes();
   return model;
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "engine/machine.hpp"
 #include "engine/model_text.hpp"
 #include "ingot/engine.hpp"
 #include "model/model.hpp"
@@ -32,9 +33,9 @@ struct StoredBytes {
 StoredBytes stored_bytes(const ModelDefinition& definition);
 
 /// Checks `options`. A tower that nobody asked for is left out if the budget does not hold it beside any
-/// draft.
-OpenedModel open_within(const Device& device, int64_t budget_bytes, const std::filesystem::path& folder,
-                        const LoadOptions& options);
+/// draft, and `monitor` is told.
+OpenedModel open_within(const Machine& machine, const std::filesystem::path& folder,
+                        const LoadOptions& options, const Monitor& monitor);
 void check_context(const ModelDefinition& definition, const LoadOptions& options);
 ModelText load_text(const std::filesystem::path& folder, const ModelDefinition& definition,
                     const LoadOptions& options);

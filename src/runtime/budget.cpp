@@ -15,7 +15,8 @@ int64_t less_margin(int64_t free_bytes) {
 
 Budget::Budget(const Device& device, int64_t bytes) : device_(device), left_bytes_(bytes) {
   const int64_t free_bytes = device.free_bytes();
-  if (bytes == 0 || bytes > free_bytes) left_bytes_ = less_margin(free_bytes);
+  is_all_that_is_free_ = bytes == 0 || bytes > free_bytes;
+  if (is_all_that_is_free_) left_bytes_ = less_margin(free_bytes);
 }
 
 int64_t Budget::left_bytes() const {

@@ -31,11 +31,14 @@ class Budget {
   Budget(const Device& device, int64_t bytes);
 
   int64_t left_bytes() const;
+  /// Whether its size comes from the device, and not from the caller.
+  bool is_all_that_is_free() const { return is_all_that_is_free_; }
 
  private:
   const Device& device_;
   mutable std::mutex mutex_;
   int64_t left_bytes_;
+  bool is_all_that_is_free_ = false;
 };
 
 }  // namespace ingot

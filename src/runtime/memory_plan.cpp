@@ -16,10 +16,13 @@ constexpr double kMostPages = 1 << 26;
 /// Images, and then steps, shrink until their scratch takes at most one part in this many of what the
 /// smallest would leave.
 constexpr int kScratchDivisor = 3;
+constexpr int kSpareDivisor = 3;  // see `MemoryRequest::spare_bytes`
 /// Pools have room for an idle context for every so many that may run, and for one at least.
 constexpr int kRunningPerIdle = 4;
 /// Where memory is short, it is divided among pools and slots as sequences of this length use it.
 constexpr int kUsualTokens = 8192;
+/// Before that, as many sequences as may run get a slot and a window, if each can have this many tokens.
+constexpr int kShortTokens = 2048;
 /// There is an idle window and snapshot for each sequence that may run, and at least so many.
 constexpr int kLeastIdle = 16;
 /// A chat's own state, and snapshots at its system prompt, its last message and the reply before.
@@ -68,11 +71,16 @@ MemoryPlan least_plan(const Device& device, const Plan& plan, const MemoryReques
   return result;
 }
 
+/// The sequences, running or idle, for which a window and a slot are of use.
+int resumable_count(const StepLimits& limits) {
+  return limits.segments + std::max(limits.segments, kLeastIdle);
+}
+
 /// `plan` with `part` of the pools and slots that it could use if its sequences had `tokens` each.
 MemoryPlan grown(MemoryPlan plan, double part, double tokens) {
   const StepLimits& limits = plan.options.limits;
   const double contexts = limits.segments + std::max(limits.segments / kRunningPerIdle, 1);
-  const double resumable = limits.segments + std::max(limits.segments, kLeastIdle);
+  const double resumable = resumable_count(limits);
   const auto grow = [&](int& count, double wanted) {
     count = std::max(count, static_cast<int>(std::min(part * wanted, kMostPages)));
   };
@@ -131,15 +139,27 @@ double largest(double least, double most, const Fits& fits) {
   return least;
 }
 
-/// Spends the budget on more sequences, and then on longer ones.
-MemoryPlan fill_budget(const MemoryPlan& least, int64_t budget_bytes) {
+/// The `part` for `grown` at which every sequence that may run has a window, and a slot beside the
+/// snapshots'.
+double part_for_all_to_run(const MemoryPlan& plan) {
+  const int running = plan.options.limits.segments;
+  const int snapshots = plan.state_bytes > 0 ? ceil_div(running, kSlotsPerSnapshot - 1) : 0;
+  return (running + snapshots + 0.5) / resumable_count(plan.options.limits);  // `grown` rounds down.
+}
+
+/// Spends the budget on short sequences until all can run, then on more of the usual length, then on longer
+/// ones.
+MemoryPlan fill_budget(MemoryPlan plan, int64_t budget_bytes) {
   const auto fits = [&](double part, double tokens) {
-    return grown(least, part, tokens).total_bytes() <= budget_bytes;
+    return grown(plan, part, tokens).total_bytes() <= budget_bytes;
   };
-  const int context = least.options.context_tokens;
+  const int context = plan.options.context_tokens;
+  const int brief = std::min(context, kShortTokens);
+  plan = grown(plan, largest(0, part_for_all_to_run(plan), [&](double value) { return fits(value, brief); }),
+               brief);
   const int usual = std::min(context, kUsualTokens);
   const double part = largest(0, 1, [&](double value) { return fits(value, usual); });
-  return grown(least, part, largest(usual, context, [&](double value) { return fits(part, value); }));
+  return grown(plan, part, largest(usual, context, [&](double value) { return fits(part, value); }));
 }
 
 /// No more sequences run than have a slot.
@@ -193,6 +213,8 @@ MemoryPlan plan_memory(const Device& device, const Plan& plan, MemoryRequest req
   if (request.images_may_shrink)
     request.image_tokens = fitting_image_tokens(device, plan, request, sizes.back(), least_context);
   const MemoryPlan least = least_plan(device, plan, request, sizes.back(), least_context);
+  request.budget_bytes -= std::clamp<int64_t>((request.budget_bytes - least.total_bytes()) / kSpareDivisor, 0,
+                                              request.spare_bytes);
   const int64_t room = request.budget_bytes - least.weight_bytes - least.scratch_bytes;
   for (const StepLimits& limits : sizes) {
     std::optional<MemoryPlan> fit = longest_fit(device, plan, request, limits, least_context);

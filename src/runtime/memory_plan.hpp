@@ -18,6 +18,8 @@ struct MemoryRequest {
   bool int8_cache = false;
   int image_tokens = 0;  // the most of one image, if the plan has a tower
   bool images_may_shrink = false;
+  int64_t spare_bytes =
+      0;  // of the budget, to leave unspent; no more than a third of what the least plan leaves
 };
 
 struct MemoryPlan {

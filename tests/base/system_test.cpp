@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "base/gpu_presence.hpp"
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
 
@@ -45,6 +46,38 @@ TEST(ControlGroups, NoLimits) {
   const ControlGroupLimits limits = control_group_limits(root.path());
   EXPECT_FALSE(limits.cores);
   EXPECT_FALSE(limits.free_bytes);
+}
+
+TEST(ControlGroups, TheThrottlingLimitCountsToo) {
+  const TempFolder root;
+  root.write("proc/self/cgroup", "0::/\n");
+  root.write("sys/fs/cgroup/memory.max", "max\n");
+  root.write("sys/fs/cgroup/memory.high", "800\n");
+  root.write("sys/fs/cgroup/memory.current", "300\n");
+  EXPECT_EQ(control_group_limits(root.path()).free_bytes, 500);
+}
+
+TEST(System, TheCommitLimitCountsOnlyWhereItIsEnforced) {
+  const TempFolder root;
+  root.write("proc/meminfo", "CommitLimit:  5 kB\nCommitted_AS:  3 kB\n");
+  root.write("proc/sys/vm/overcommit_memory", "0\n");
+  EXPECT_FALSE(uncommitted_bytes(root.path()));
+  root.write("proc/sys/vm/overcommit_memory", "2\n");
+  EXPECT_EQ(uncommitted_bytes(root.path()), 2048);
+}
+
+TEST(System, SeesAnNvidiaGpuThatHasNoDriver) {
+  const TempFolder root;
+  if (has_nvidia_gpu(root.path())) GTEST_SKIP() << "this machine has the driver";
+  const auto plug_in = [&](const std::string& slot, const char* vendor, const char* kind) {
+    root.write("sys/bus/pci/devices/" + slot + "/vendor", vendor);
+    root.write("sys/bus/pci/devices/" + slot + "/class", kind);
+  };
+  plug_in("0000:00:02.0", "0x8086\n", "0x030000\n");
+  plug_in("0000:01:00.1", "0x10de\n", "0x040300\n");
+  EXPECT_FALSE(has_nvidia_gpu(root.path()));
+  plug_in("0000:01:00.0", "0x10de\n", "0x030200\n");
+  EXPECT_TRUE(has_nvidia_gpu(root.path()));
 }
 
 TEST(System, LendsSomething) {

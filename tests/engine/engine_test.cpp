@@ -1,3 +1,5 @@
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -61,6 +63,21 @@ TEST(Engine, OnlyTheDefaultContextShrinksToTheBudget) {
   EXPECT_EQ(model.context_tokens(), inspection.context_tokens);
   EXPECT_LE(inspection.weight_bytes + inspection.scratch_bytes + model.stats().cache_bytes, 4 * kMiB);
   EXPECT_ERROR(model.generate(some_tokens(4000, 0)), ErrorCode::context_length_exceeded, "memory budget");
+}
+
+TEST(Engine, LoadingGivesTheNoticesThatInspectingForetells) {
+  const Engine engine = cpu_engine(4 * kMiB);
+  const LoadOptions options{.max_running = 500};
+  const std::vector<std::string> foretold = engine.inspect(kLlama, options).notices;
+  std::vector<std::string> notices;
+  engine.load(kLlama, options,
+              {.on_notice = [&, caller = std::this_thread::get_id()](std::string_view notice) {
+                EXPECT_EQ(std::this_thread::get_id(), caller);
+                notices.emplace_back(notice);
+              }});
+  EXPECT_THAT(notices, testing::ElementsAre(testing::HasSubstr("context is cut from 4096"),
+                                            testing::HasSubstr("batch is cut from 500")));
+  EXPECT_EQ(notices, foretold);
 }
 
 TEST(Engine, InspectsWhatAStepLeavesUnread) {

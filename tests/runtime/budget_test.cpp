@@ -69,6 +69,13 @@ TEST(MemoryPlan, AContextThatWasAskedForIsKeptOrRefused) {
                "context of 4096 tokens), but the budget has 12.0 MiB");
 }
 
+TEST(MemoryPlan, LeavesWhatIsToBeSparedUnlessTheModelNeedsIt) {
+  MemoryRequest request{.budget_bytes = 150 * kMiB, .context_tokens = kContext, .spare_bytes = 30 * kMiB};
+  EXPECT_EQ(plan_memory(kDevice, kFull, request).total_bytes(), 120 * kMiB);
+  request.budget_bytes = 15 * kMiB;
+  EXPECT_EQ(plan_memory(kDevice, kFull, request).options.context_tokens, kContext);
+}
+
 TEST(MemoryPlan, PoolsAreNoLargerThanTheirUse) {
   MemoryRequest request = within(4000 * kMiB);
   request.max_running = 1;
@@ -85,6 +92,25 @@ TEST(MemoryPlan, SlotsComeOutOfTheBudgetAndBoundWhatRuns) {
       EXPECT_GT(plan.options.state_slots, plan.options.limits.segments);
     }
     EXPECT_EQ(plan_memory(kDevice, recurrent, within(1000 * kMiB)).options.limits.segments, 32);
+  }
+}
+
+TEST(MemoryPlan, AllThatMayRunGetASlotBeforeAnyGetsMoreTokens) {
+  /// Qwen3.6-35B-A3B at 4 bits on a GPU.
+  class LargeDevice : public SizedDevice {
+    StepLimits preferred_limits() const override { return {.rows = 4096, .segments = 256, .readouts = 256}; }
+    Footprint footprint(const Plan& /*plan*/, const CompileOptions& options) const override {
+      return {20'000 * kMiB, options.limits.rows * kMiB / 2, {PageShape{64, 64 * 20 << 10}}, 64 * kMiB};
+    }
+  };
+  for (const int64_t mebibytes : {56'000, 64'000, 72'000}) {
+    MemoryRequest request = within(mebibytes * kMiB);
+    request.context_tokens = 262'144;
+    const MemoryPlan plan = plan_memory(LargeDevice(), {.groups = {{}}, .states = {{}}}, request);
+    EXPECT_EQ(plan.options.limits.segments, 256);
+    EXPECT_EQ(plan.options.context_tokens, 262'144);
+    EXPECT_LE(plan.total_bytes(), request.budget_bytes);
+    EXPECT_GT(plan.total_bytes(), request.budget_bytes - 64 * kMiB);
   }
 }
 

@@ -27,7 +27,7 @@ std::set<std::string> matching(const std::set<std::string>& names, std::string_v
 }  // namespace
 
 std::set<std::string> choose_text_files(const std::set<std::string>& names) {
-  std::set<std::string> chosen = matching(names, "additional_chat_templates/", ".jinja");
+  std::set<std::string> chosen = matching(names, std::string(kTemplateFolder) + "/", ".jinja");
   for (const char* name : kTextFiles) {
     if (names.contains(name)) chosen.insert(name);
   }

@@ -13,6 +13,7 @@ inline constexpr std::array kTextFiles = {
     "config.json",          "generation_config.json", "tokenizer.json",          "tokenizer_config.json",
     "chat_template.jinja",  "chat_template.json",     "special_tokens_map.json", "preprocessor_config.json",
     "processor_config.json"};
+inline constexpr const char* kTemplateFolder = "additional_chat_templates";
 
 /// Those of `names` that configure the model, its tokenizer, its chat and its images.
 std::set<std::string> choose_text_files(const std::set<std::string>& names);

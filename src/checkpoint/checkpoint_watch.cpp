@@ -1,0 +1,88 @@
+#include "checkpoint/checkpoint_watch.hpp"
+
+#include <sys/stat.h>
+
+#include <chrono>
+#include <thread>
+#include <tuple>
+
+#include "base/fail.hpp"
+#include "checkpoint/hub/needed_files.hpp"
+#include "checkpoint/safetensors.hpp"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The kernel dates files by a clock that may tick as slowly as every 10 ms.
+constexpr std::chrono::milliseconds kFileClockTick(20);
+
+int64_t nanoseconds_of(const timespec& time) {
+  // Wraps around for dates past 2262, which are only compared.
+  return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+}
+
+}  // namespace
+
+bool CheckpointWatch::Stamp::has_contents_of(const Stamp& earlier) const {
+  const auto contents = [](const Stamp& s) {
+    return std::tie(s.device, s.inode, s.bytes, s.written_nanoseconds);
+  };
+  const auto attributes = [](const Stamp& s) { return std::tie(s.mode, s.owner, s.group, s.links); };
+  return contents(*this) == contents(earlier) &&
+         (changed_nanoseconds == earlier.changed_nanoseconds || attributes(*this) != attributes(earlier));
+}
+
+std::optional<CheckpointWatch::Stamp> CheckpointWatch::stamp_of(const fs::path& file) {
+  struct stat status {};
+  if (stat(file.c_str(), &status) != 0) return std::nullopt;
+#ifdef __APPLE__
+  const timespec written = status.st_mtimespec;
+  const timespec changed = status.st_ctimespec;
+#else
+  const timespec written = status.st_mtim;
+  const timespec changed = status.st_ctim;
+#endif
+  return Stamp{.device = static_cast<uint64_t>(status.st_dev),
+               .inode = status.st_ino,
+               .bytes = status.st_size,
+               .written_nanoseconds = nanoseconds_of(written),
+               .changed_nanoseconds = nanoseconds_of(changed),
+               .mode = status.st_mode,
+               .owner = status.st_uid,
+               .group = status.st_gid,
+               .links = status.st_nlink};
+}
+
+void CheckpointWatch::add(const fs::path& file) {
+  if (stamps_.contains(file)) return;
+  const std::optional<Stamp>& stamp = stamps_[file] = stamp_of(file);
+  if (!stamp) return;
+  // A second write within the tick of the last would leave the stamp as it is. So let that tick pass.
+  const auto age = std::chrono::system_clock::now().time_since_epoch() -
+                   std::chrono::nanoseconds(stamp->changed_nanoseconds);
+  if (std::chrono::abs(age) < kFileClockTick) std::this_thread::sleep_for(kFileClockTick - age);
+}
+
+void CheckpointWatch::add_checkpoint(const fs::path& folder) {
+  for (const char* name : kTextFiles) add(folder / name);
+  add(folder / kIndexFileName);
+  for (const fs::path& file : possible_weight_files(folder)) add(file);
+  std::error_code error;
+  for (fs::directory_iterator entry(folder / kTemplateFolder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    add(entry->path());
+  }
+}
+
+void CheckpointWatch::check_unchanged() const {
+  for (const auto& [file, before] : stamps_) {
+    const std::optional<Stamp> now = stamp_of(file);
+    if (before && now ? now->has_contents_of(*before) : !before && !now) continue;
+    fail(ErrorCode::io, "{} changed while the checkpoint was read: try again once nothing writes to it",
+         file.string());
+  }
+}
+
+}  // namespace ingot

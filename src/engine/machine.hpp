@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "engine/devices.hpp"
+#include "ingot/engine.hpp"
+#include "runtime/budget.hpp"
+
+namespace ingot {
+
+/// What copies of an engine share, and its models keep alive.
+class Machine {
+ public:
+  Machine(OpenedDevice opened, int64_t memory_bytes);
+
+  /// The part of the budget that a model should leave to requests, which lie in the same memory.
+  int64_t spare_bytes() const;
+  /// Such as ", which is what ulimit -v leaves". Empty unless a limit on the process set the budget.
+  const std::string& budget_cause() const { return budget_cause_; }
+
+  /// Tells `monitor` if the device or the budget is less than the engine's options lead one to expect.
+  void note_shortfalls(const Monitor& monitor) const;
+  /// The same for a model that was asked for with `request`, and got `plan`.
+  void note_shortfalls(const MemoryRequest& request, const MemoryPlan& plan, const Monitor& monitor) const;
+
+  std::unique_ptr<Device> device;
+  Budget budget;
+
+ private:
+  bool uses_host_memory_;
+  std::string unused_gpu_;
+  int64_t asked_bytes_;
+  int64_t granted_bytes_;
+  std::string budget_cause_;
+};
+
+}  // namespace ingot
