@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <string_view>
 
+#include "ingot/hub.hpp"
 #include "ingot/progress.hpp"
 
 namespace ingot {
@@ -12,8 +14,14 @@ struct QuantizeOptions {
 };
 
 /// Writes an affine-quantized copy of a checkpoint in MLX's format. `target` appears whole or not at all.
-/// Audio towers and `mtp.*` tensors are left out.
+/// It keeps the tensors that ingot does not run, the model card, the licences and other terms. A link is
+/// followed only inside `source` or its hub cache. Whatever is left out is named in a notice.
 void quantize(const std::filesystem::path& source, const std::filesystem::path& target,
+              const QuantizeOptions& options = {}, const Monitor& monitor = {});
+
+/// The same for a folder or a hub id, as `locate` takes them. For an id it also downloads the terms, which
+/// `locate` and `pull` leave on the hub.
+void quantize(std::string_view model, const HubOptions& hub, const std::filesystem::path& target,
               const QuantizeOptions& options = {}, const Monitor& monitor = {});
 
 }  // namespace ingot

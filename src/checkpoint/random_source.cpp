@@ -40,6 +40,7 @@ class RandomSource final : public WeightSource {
   }
   void ignore(const std::string& /*prefix*/) override {}
   std::vector<std::string> unused() const override { return {}; }
+  Tensors not_handed_out() const override { return {}; }
 
  private:
   StoredFormats formats_;

@@ -2,6 +2,9 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <vector>
+
 #include "base/fail.hpp"
 
 namespace ingot {
@@ -45,11 +48,29 @@ StagedFolder::~StagedFolder() {
   if (lock_) fs::remove_all(path_, ignored);
 }
 
-void StagedFolder::write(const fs::path& name, std::string_view contents) const {
+File StagedFolder::create(const fs::path& name) const {
   std::error_code ignored;  // Creating the file fails too, with a better message.
   fs::create_directories((path_ / name).parent_path(), ignored);
-  const File file(path_ / name, File::Mode::create);
+  return {path_ / name, File::Mode::create};
+}
+
+void StagedFolder::write(const fs::path& name, std::string_view contents) const {
+  const File file = create(name);
   file.write(0, std::as_bytes(std::span(contents)));
+  file.sync();
+}
+
+void StagedFolder::copy(const fs::path& name, const File& source, const CancelToken& cancel) const {
+  constexpr int64_t kPieceBytes = 4 << 20;
+  const File file = create(name);
+  const int64_t size = source.size();
+  std::vector<std::byte> piece;
+  for (int64_t offset = 0; offset < size; offset += kPieceBytes) {
+    if (cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
+    piece.resize(std::min(kPieceBytes, size - offset));
+    source.read(offset, piece);
+    file.write(offset, piece);
+  }
   file.sync();
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "checkpoint/file.hpp"
+#include "ingot/progress.hpp"
 
 namespace ingot {
 
@@ -20,9 +21,13 @@ class StagedFolder {
 
   const std::filesystem::path& path() const { return path_; }
   void write(const std::filesystem::path& name, std::string_view contents) const;
+  /// Copies a file byte for byte.
+  void copy(const std::filesystem::path& name, const File& source, const CancelToken& cancel) const;
   void commit();
 
  private:
+  File create(const std::filesystem::path& name) const;
+
   std::filesystem::path target_;
   std::filesystem::path path_;
   std::optional<File> lock_;  // empty once committed

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "base/fail.hpp"
 #include "checkpoint/safetensors.hpp"
@@ -100,6 +101,14 @@ class StoredSource final : public WeightSource {
     return names;
   }
 
+  Tensors not_handed_out() const override {
+    Tensors rest;
+    for (const auto& [name, tensor] : tensors_) {
+      if (!taken_.contains(&tensor)) rest.emplace(name, tensor);
+    }
+    return rest;
+  }
+
  private:
   WeightPtr mlx_matrix(const std::string& name, const Shape& shape) {
     const std::string module = module_of(name);
@@ -149,6 +158,7 @@ class StoredSource final : public WeightSource {
            format.quantized() ? " (" + describe(format) + ")" : "");
     }
     unused_.erase(name);
+    taken_.insert(&tensor);
     return tensor;
   }
 
@@ -171,6 +181,7 @@ class StoredSource final : public WeightSource {
   StoredFormats formats_;
   Tensors tensors_;
   Tensors unused_;
+  std::set<const Tensor*> taken_;  // of `tensors_`
 };
 
 }  // namespace

@@ -32,6 +32,8 @@ class WeightSource {
   virtual void ignore(const std::string& prefix) = 0;
   /// The names of the tensors that nothing has asked for.
   virtual std::vector<std::string> unused() const = 0;
+  /// The tensors that have not been handed out, those that only count as used among them.
+  virtual Tensors not_handed_out() const = 0;
 };
 
 std::unique_ptr<WeightSource> open_checkpoint(const std::filesystem::path& folder, const JsonObject& config);

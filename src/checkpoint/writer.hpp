@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "checkpoint/safetensors.hpp"
@@ -22,8 +24,14 @@ struct NamedWeight {
 
 using WeightSet = std::vector<NamedWeight>;
 
+/// Tensors of any type, to be copied byte for byte under these names.
+struct CopiedTensors {
+  Tensors in_shards;
+  std::map<std::string, Tensors> in_side_files;  // by the name of a file that the index does not list
+};
+
 /// Writes the safetensors shards and their index, a few rows at a time on every core.
 void write_weights(const StagedFolder& folder, const WeightSet& weights, const Monitor& monitor,
-                   int64_t shard_bytes = kShardBytes);
+                   int64_t shard_bytes = kShardBytes, const CopiedTensors& copies = {});
 
 }  // namespace ingot

@@ -50,17 +50,15 @@ Command quantize_command() {
   };
   const auto arguments = std::make_shared<Arguments>();
   const auto run = [arguments] {
-    const std::filesystem::path source = locate_model(arguments->model);
     write_output(monitored([&](const Monitor& monitor) {
-      quantize(source, arguments->target, arguments->options, monitor);
+      quantize(arguments->model, hub_from_environment(), arguments->target, arguments->options, monitor);
       return arguments->target + "\n";
     }));
   };
   return {"quantize",
           "Write a quantized copy of a checkpoint, in MLX's format",
           {{"MODEL", "", "A checkpoint folder, or a hub id", text(arguments->model), Option::Count::required},
-           {"OUT", "", "The folder to create. Audio towers and mtp.* tensors are left out of it",
-            text(arguments->target), Option::Count::required},
+           {"OUT", "", "The folder to create", text(arguments->target), Option::Count::required},
            choice("--bits", "Bits a weight (default: 4)", arguments->options.bits,
                   {{"2", 2}, {"3", 3}, {"4", 4}, {"5", 5}, {"6", 6}, {"8", 8}}),
            choice("--group-size", "Weights that share a scale (default: 64)", arguments->options.group_size,

@@ -63,8 +63,13 @@ bool Binder::can_tie(const std::string& head, const std::string& embedding) {
 void Binder::skip(const std::string& module, const Shape& shape, FloatType type) {
   ignore(module + ".");
   const std::string name = written_prefix_ + module + ".weight";
-  const WeightPtr zeros = constant(name, count_rows(shape), static_cast<int>(shape.back()), 0, type);
-  weights_.push_back({name, shape, shape.size() == 1 ? zeros : quantized(zeros, target_, nullptr)});
+  const std::string stored = stored_name(module + ".weight");
+  const bool is_matrix = shape.size() > 1;
+  WeightPtr weight = constant(name, count_rows(shape), static_cast<int>(shape.back()), 0, type);
+  if (source_.has(stored, shape))
+    weight = is_matrix ? source_.matrix(stored, shape, kSpread) : source_.vector(stored, shape, 0);
+  if (is_matrix && !weight->format().quantized()) weight = quantized(weight, target_, nullptr);
+  weights_.push_back({name, shape, weight});
 }
 
 WeightPtr Binder::stored_matrix(const std::string& name, const Shape& shape) {

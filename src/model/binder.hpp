@@ -55,7 +55,7 @@ class Binder {
   bool can_tie(const std::string& head, const std::string& embedding);
   /// Lets a checkpoint have tensors whose names start so.
   void ignore(const std::string& prefix) { source_.ignore(stored_name(prefix)); }
-  /// A module that the model never uses. A checkpoint may have it, and mlx-lm wants it, if only as zeros.
+  /// A module that the model never uses. mlx-lm wants it: as the checkpoint has it, or else as zeros.
   void skip(const std::string& module, const Shape& shape, FloatType type);
 
   // What a publisher lays out otherwise than mlx-lm is taken as it is stored, rearranged, and then adopted.

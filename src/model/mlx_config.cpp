@@ -29,14 +29,24 @@ Json settings_of(const WeightFormat& format) {
   return {{"group_size", format.group}, {"bits", format.bits}, {"mode", mode_of(format.codec)}};
 }
 
-Json quantization_of(const WeightSet& weights, QuantizeTo target) {
+Json quantization_of(const WeightSet& weights, const KeptTensors& kept, QuantizeTo target) {
   const Json usual = settings_of({.bits = target.bits, .group = target.group});
   Json all = usual;
   for (const NamedWeight& named : weights) {
     const WeightFormat& format = named.weight->format();
     if (format.quantized() && settings_of(format) != usual) all[module_of(named.name)] = settings_of(format);
   }
+  for (const auto& [module, format] : kept.formats) {
+    if (settings_of(format) != usual) all[module] = settings_of(format);
+  }
   return all;
+}
+
+bool has_vision_tower(const ModelDefinition& model, const KeptTensors& kept) {
+  const Tensors& copies = kept.copies.in_shards;
+  return model.plan.tower || std::any_of(copies.begin(), copies.end(), [](const auto& entry) {
+           return entry.first.starts_with("vision_tower.");
+         });
 }
 
 /// mlx-lm has no class for the text-only types of a nested family.
@@ -49,7 +59,8 @@ Json nest(const Json& config, const std::string& family) {
 
 }  // namespace
 
-std::string mlx_config(const JsonObject& original, const ModelDefinition& model, QuantizeTo target) {
+std::string mlx_config(const JsonObject& original, const ModelDefinition& model, QuantizeTo target,
+                       const KeptTensors& kept) {
   const bool has_text_config = original.is_object("text_config");
   Json config = model.nested && !has_text_config ? nest(original.json(), model.family) : original.json();
   Json& text = model.nested || has_text_config ? config["text_config"] : config;
@@ -59,10 +70,10 @@ std::string mlx_config(const JsonObject& original, const ModelDefinition& model,
     (*level)["tie_word_embeddings"] = model.tied_head;
     (*level)["vocab_size"] = model.vocabulary_size;
   }
-  const auto in_tower = [](const NamedWeight& named) { return named.name.starts_with("vision_tower."); };
-  if (std::none_of(model.weights.begin(), model.weights.end(), in_tower)) config.erase("vision_config");
-  if (config.contains("audio_config")) config["audio_config"] = nullptr;  // That tower is never written.
-  config["quantization"] = quantization_of(model.weights, target);
+  // mlx-vlm builds each tower that the config describes, and then wants its weights.
+  if (!has_vision_tower(model, kept)) config.erase("vision_config");
+  if (config.contains("audio_config") && !kept.has_audio_tower) config["audio_config"] = nullptr;
+  config["quantization"] = quantization_of(model.weights, kept, target);
   config["quantization_config"] = config["quantization"];
   return config.dump(2) + "\n";
 }

@@ -121,6 +121,7 @@ void add_tower(const Family& family, const fs::path& path, const JsonObject& con
   model.image_rules = vision.rules;
   model.parameters += binder->parameters();
   model.weights.insert(model.weights.end(), binder->weights().begin(), binder->weights().end());
+  model.other_tensors = source.not_handed_out();
 }
 
 }  // namespace
@@ -146,6 +147,7 @@ ModelDefinition open_model(const fs::path& path, const ModelOptions& options) {
                         .vocabulary_size = spec.embedding->rows(),
                         .context_tokens = spec.context_tokens,
                         .weights = binder.weights(),
+                        .other_tensors = source->not_handed_out(),
                         .nested = family.nested,
                         .mlx_settings = spec.mlx_settings,
                         .tied_head = spec.head.weight == spec.embedding,

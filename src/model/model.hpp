@@ -34,8 +34,9 @@ struct ModelDefinition {
   std::string no_images;            // why it has none
   std::vector<std::string> layers;  // a description of each
   Plan plan;
-  WeightSet weights;    // as mlx-lm stores them, and mlx-vlm the tower's
-  bool nested = false;  // mlx-lm wraps this family's decoder in a multimodal model
+  WeightSet weights;      // as mlx-lm stores them, and mlx-vlm the tower's
+  Tensors other_tensors;  // those of the checkpoint that have no part in `weights`, by their stored names
+  bool nested = false;    // mlx-lm wraps this family's decoder in a multimodal model
   std::map<std::string, std::string> mlx_settings;  // see ModelSpec
   bool tied_head = false;
   /// From generation_config.json. `temperature` is always set, and is 0 unless the file asks for sampling.

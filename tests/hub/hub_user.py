@@ -42,6 +42,13 @@ class User:
     def ok(self, *arguments, **variables):
         return self.finish(self.start(*arguments, **variables))
 
+    def notices(self, *arguments, **variables):
+        """What a command that succeeds prints on standard error."""
+        process = self.start(*arguments, **variables)
+        errors = process.communicate(timeout=60)[1]
+        assert process.returncode == 0, errors
+        return errors
+
     def finish(self, process):
         output, errors = process.communicate(timeout=60)
         assert process.returncode == 0, errors

@@ -8,6 +8,7 @@
 #include "checkpoint/hub/http.hpp"
 #include "checkpoint/hub/model_id.hpp"
 #include "checkpoint/hub/needed_files.hpp"
+#include "checkpoint/hub/retry.hpp"
 #include "checkpoint/json_object.hpp"
 
 namespace ingot {

@@ -1,11 +1,11 @@
 #include "checkpoint/hub/download.hpp"
 
-#include <openssl/evp.h>
-
 #include <algorithm>
-#include <array>
 
 #include "base/fail.hpp"
+#include "checkpoint/hub/checksum.hpp"
+#include "checkpoint/hub/damage.hpp"
+#include "checkpoint/hub/retry.hpp"
 #include "checkpoint/json_object.hpp"
 
 namespace ingot {
@@ -18,36 +18,9 @@ using OnBytes = std::function<void(int64_t)>;
 
 constexpr int64_t kBlockBytes = 1 << 20;
 
-/// Hashes bytes the way a file's etag was made.
-class Checksum {
- public:
-  explicit Checksum(const RemoteFile& file) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-    const bool git = is_sha1(file.etag);
-    if (!context_ || EVP_DigestInit_ex(context_.get(), git ? EVP_sha1() : EVP_sha256(), nullptr) != 1) {
-      fail(ErrorCode::unsupported, "this system's OpenSSL offers no {}", git ? "SHA-1" : "SHA-256");
-    }
-    const std::string header = fmt::format("blob {}", file.bytes);
-    if (git) EVP_DigestUpdate(context_.get(), header.c_str(), header.size() + 1);
-  }
-
-  void add(std::span<const std::byte> bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
-
-  std::string finish() {
-    std::array<uint8_t, EVP_MAX_MD_SIZE> digest{};
-    unsigned size = 0;
-    EVP_DigestFinal_ex(context_.get(), digest.data(), &size);
-    std::string hex;
-    for (const uint8_t byte : std::span(digest).first(size)) hex += fmt::format("{:02x}", byte);
-    return hex;
-  }
-
- private:
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_;
-};
-
 Checksum checksum_of_start(const File& partial, int64_t bytes, const RemoteFile& file,
                            const OnBytes& on_bytes) {
-  Checksum checksum(file);
+  Checksum checksum(file.etag, file.bytes);
   std::vector<std::byte> block;
   for (int64_t offset = 0; offset < bytes; offset += kBlockBytes) {
     block.resize(std::min(kBlockBytes, bytes - offset));
@@ -59,7 +32,7 @@ Checksum checksum_of_start(const File& partial, int64_t bytes, const RemoteFile&
 }
 
 /// Appends what `partial` lacks, and returns the checksum of it all.
-std::string complete(Remote& remote, const RemoteFile& file, const File& partial, const CancelToken& cancel,
+std::string complete(Remote& remote, const RemoteFile& file, const File& partial, const Monitor& monitor,
                      const OnBytes& on_bytes) {
   int64_t size = partial.size();
   Checksum checksum = checksum_of_start(partial, size, file, on_bytes);
@@ -75,17 +48,17 @@ std::string complete(Remote& remote, const RemoteFile& file, const File& partial
   const auto attempt = [&] {
     if (size < file.bytes) remote.read(file, size, receive);
   };
-  retry(cancel, attempt, size);
+  retry(monitor, attempt, size);
   return checksum.finish();
 }
 
-void fetch_blob(Remote& remote, const RepoCache& cache, const RemoteFile& file, const CancelToken& cancel,
+void fetch_blob(Remote& remote, const RepoCache& cache, const RemoteFile& file, const Monitor& monitor,
                 const OnBytes& on_bytes) {
   const fs::path path = cache.partial_blob(file.etag);
   for (;;) {
     const File partial(path, File::Mode::update);
     const bool resumed = partial.size() > 0;
-    const std::string found = complete(remote, file, partial, cancel, on_bytes);
+    const std::string found = complete(remote, file, partial, monitor, on_bytes);
     if (found == file.etag) {
       partial.sync();
       fs::rename(path, cache.blob(file.etag));
@@ -97,6 +70,14 @@ void fetch_blob(Remote& remote, const RepoCache& cache, const RemoteFile& file, 
     fail(ErrorCode::network, "{} arrived damaged: its checksum is {}, but should be {}", printable(file.name),
          found, file.etag);
   }
+}
+
+/// Weights take too long to hash again, unless there is reason to.
+bool has_blob(const RepoCache& cache, const RemoteFile& file) {
+  const fs::path blob = cache.blob(file.etag);
+  if (size_on_disk(blob) != file.bytes) return false;
+  const fs::path kind = fs::path(file.name).extension();
+  return (kind == ".safetensors" && ends_properly(blob, kind)) || has_etag(blob, file.etag);
 }
 
 void check_space(const RepoCache& cache, const std::vector<RemoteFile>& files) {
@@ -133,10 +114,10 @@ void download(Remote& remote, const RepoCache& cache, const std::vector<RemoteFi
       on_bytes(size_on_disk(cache.partial_blob(file.etag)).value_or(0));
       nap(monitor.cancel);
     });
-    if (size_on_disk(cache.blob(file.etag)) == file.bytes) {
+    if (has_blob(cache, file)) {
       on_bytes(file.bytes);
     } else {
-      fetch_blob(remote, cache, file, monitor.cancel, on_bytes);
+      fetch_blob(remote, cache, file, monitor, on_bytes);
     }
     cache.link(file.etag, remote.commit(), file.name);
     before += file.bytes;

@@ -6,7 +6,6 @@
 #include <array>
 #include <chrono>
 #include <exception>
-#include <thread>
 
 #include "base/fail.hpp"
 #include "checkpoint/json_object.hpp"
@@ -17,9 +16,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kMaxRedirects = 10;
-constexpr int kMaxAttempts = 4;
-constexpr int kFirstPauseNaps = 5;
-constexpr auto kNap = std::chrono::milliseconds(100);
 constexpr long kBufferBytes = 512 << 10;
 constexpr int64_t kMaxIgnoredBytes = 16 << 20;  // of the body of an error or a redirect
 
@@ -235,26 +231,6 @@ HttpResponse HttpClient::exchange(const std::string& url, const HttpRequest& req
       fmt::format("the request to {} failed{}: {}", origin, proxy.empty() ? "" : " (a proxy is set)", cause);
   if (may_pass(code, answered_)) throw TransientError(message);
   throw Error(ErrorCode::network, message);
-}
-
-void retry(const CancelToken& cancel, const std::function<void()>& attempt, const int64_t& progress) {
-  int64_t highest = progress;
-  for (int failures = 0;; ++failures) {
-    try {
-      attempt();
-      return;
-    } catch (const TransientError&) {
-      if (progress > highest) failures = 0;
-      highest = std::max(highest, progress);
-      if (failures + 1 == kMaxAttempts) throw;
-    }
-    for (int naps = kFirstPauseNaps << failures; naps > 0; --naps) nap(cancel);
-  }
-}
-
-void nap(const CancelToken& cancel) {
-  std::this_thread::sleep_for(kNap);
-  stop_if_cancelled(cancel);
 }
 
 std::string escape_url(std::string_view text, std::string_view keep) {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,7 +17,14 @@ namespace ingot {
 /// A failure that may pass if the request is sent again.
 class TransientError : public Error {
  public:
-  explicit TransientError(const std::string& message) : Error(ErrorCode::network, message) {}
+  explicit TransientError(const std::string& message, std::optional<std::chrono::seconds> wait = {})
+      : Error(ErrorCode::network, message), wait_(wait) {}
+
+  /// How long the server asked to be left alone, if it did.
+  std::optional<std::chrono::seconds> wait() const { return wait_; }
+
+ private:
+  std::optional<std::chrono::seconds> wait_;
 };
 
 struct HttpResponse {
@@ -55,13 +64,6 @@ class HttpClient {
   std::unique_ptr<void, void (*)(void*)> curl_;
   bool answered_ = false;
 };
-
-/// Repeats `attempt` while it throws `TransientError`, with growing pauses. It gives up after a few attempts
-/// in a row that leave `progress` at or below its highest value.
-void retry(const CancelToken& cancel, const std::function<void()>& attempt, const int64_t& progress = 0);
-
-/// Sleeps for a moment, then throws if the caller has cancelled.
-void nap(const CancelToken& cancel);
 
 /// Percent-encodes all but letters, digits, "-._~" and the characters in `keep`.
 std::string escape_url(std::string_view text, std::string_view keep = {});

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
+#include "checkpoint/hub/retry.hpp"
 #include "checkpoint/json_object.hpp"
 
 namespace ingot {
@@ -34,8 +35,8 @@ int64_t body_offset(const HttpResponse& response) {
 
 }  // namespace
 
-Remote::Remote(ModelId id, const HubOptions& options, const CancelToken& cancel)
-    : id_(std::move(id)), cancel_(cancel), http_(options, cancel) {
+Remote::Remote(ModelId id, const HubOptions& options, const Monitor& monitor)
+    : id_(std::move(id)), monitor_(monitor), http_(options, monitor.cancel) {
   std::string text;
   HttpRequest request{fmt::format("/api/models/{}/revision/{}", id_.repo, escape_url(id_.revision))};
   request.on_body = [&](const HttpResponse&, std::string_view bytes) {
@@ -45,7 +46,7 @@ Remote::Remote(ModelId id, const HubOptions& options, const CancelToken& cancel)
            format_bytes(kMaxListingBytes));
     }
   };
-  retry(cancel_, [&] {
+  retry(monitor_, [&] {
     text.clear();
     check(http_.send(request), "");
   });
@@ -78,7 +79,7 @@ RemoteFile Remote::describe(const std::string& name) {
     return seen.header("x-linked-etag").empty() || seen.header("x-linked-size").empty();
   };
   HttpResponse last;
-  retry(cancel_, [&] {
+  retry(monitor_, [&] {
     last = http_.send(request);
     if (last.status / 100 != 3) check(last, name);
   });
@@ -132,7 +133,7 @@ void Remote::check(const HttpResponse& response, const std::string& name) const 
   const char* advice = http_.has_token() ? "check that the token is valid and has access"
                                          : "set HF_TOKEN to a token with access";
 
-  if (status == 408 || status == 429 || status >= 500) throw TransientError(answer);
+  if (status == 408 || status == 429 || status >= 500) throw TransientError(answer, wait_asked_by(response));
   if (code == "GatedRepo") {
     fail(ErrorCode::network, "the model is gated: accept its terms at {}/{} and {} ({})", http_.origin(),
          id_.repo, advice, answer);

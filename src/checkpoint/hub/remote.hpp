@@ -23,7 +23,7 @@ class Remote {
   using Receiver = std::function<void(int64_t offset, std::string_view bytes)>;
 
   /// Asks the hub which commit `id` means, and which files that holds.
-  Remote(ModelId id, const HubOptions& options, const CancelToken& cancel);
+  Remote(ModelId id, const HubOptions& options, const Monitor& monitor);
 
   const std::string& commit() const { return commit_; }
   /// As the hub spells them: not yet safe to use in a path.
@@ -40,7 +40,7 @@ class Remote {
   void check(const HttpResponse& response, const std::string& name) const;
 
   ModelId id_;
-  CancelToken cancel_;
+  Monitor monitor_;
   HttpClient http_;
   std::string commit_;
   std::set<std::string> names_;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "checkpoint/companions.hpp"
 #include "checkpoint/hub/model_id.hpp"
 #include "ingot/hub.hpp"
 
@@ -12,8 +13,13 @@ namespace ingot {
 std::filesystem::path update_snapshot(const ModelId& id, const HubOptions& hub, const Monitor& monitor);
 
 /// The snapshot of `id`, if the cache holds its weights. The hub is asked only if another program may have
-/// left out one of the small files.
+/// left out one of the small files, or a file is cut short.
 std::optional<std::filesystem::path> cached_snapshot(const ModelId& id, const HubOptions& hub,
                                                      const Monitor& monitor);
+
+/// Adds to `snapshot` what a copy of the model should have and running it does not need, such as the licence.
+/// Returns what else the hub has. If the hub cannot be asked, `monitor` is told.
+Omissions fetch_companions(const ModelId& id, const std::filesystem::path& snapshot, const HubOptions& hub,
+                           const Monitor& monitor);
 
 }  // namespace ingot
