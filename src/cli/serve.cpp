@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
+#include <sstream>
 
 #include "cli/commands.hpp"
 #include "cli/model_arguments.hpp"
@@ -18,6 +19,7 @@ struct ServeArguments {
   server::Access access;
   server::ImagePolicy images;
   std::string name;
+  size_t store_bytes = server::ResponseStore::default_bytes;
 };
 
 /// An empty key would silently leave the server open, and one with other characters could never be sent.
@@ -29,11 +31,33 @@ std::string header_word(const std::string& value, std::string_view what) {
   return value;
 }
 
+/// Spaces part the keys, as no key has one.
+std::vector<std::string> keys_from_environment() {
+  const char* text = std::getenv("INGOT_API_KEY");
+  if (text == nullptr) return {};
+  std::vector<std::string> keys;
+  std::istringstream words(text);
+  for (std::string key; words >> key;) keys.push_back(header_word(key, "each key in INGOT_API_KEY"));
+  if (keys.empty()) fail(ErrorCode::invalid_argument, "INGOT_API_KEY must be unset, or not empty");
+  return keys;
+}
+
+/// Fits the checks to where the server listens.
+void settle_access(server::Access& access, const server::HttpServer& server, const std::string& address) {
+  // A rebound page has no key. Beyond loopback, clients know the server by names that it cannot.
+  access.checks_host = !access.hosts.empty() || (server.is_loopback() && access.api_keys.empty());
+  if (const std::string name = server::host_name(address); !name.empty()) access.hosts.push_back(name);
+  if (server.is_loopback() || !access.api_keys.empty()) return;
+  server::log_warning(
+      fmt::format("there is no API key, and {} is not a loopback address: anyone who can reach port {} can "
+                  "use the model. Set --api-key or INGOT_API_KEY",
+                  address, server.port()));
+}
+
 void serve(ServeArguments& arguments) {
-  if (const char* key = std::getenv("INGOT_API_KEY"); key != nullptr && arguments.access.api_key.empty()) {
-    arguments.access.api_key = header_word(key, "INGOT_API_KEY");
-  }
+  if (arguments.access.api_keys.empty()) arguments.access.api_keys = keys_from_environment();
   server::HttpServer server(arguments.http);
+  settle_access(arguments.access, server, arguments.http.host);
   const Engine engine(arguments.model.engine);
   const Model model = arguments.model.load_on(engine, arguments.model.locate());
   const std::string& name = arguments.name.empty() ? arguments.model.model : arguments.name;
@@ -41,7 +65,8 @@ void serve(ServeArguments& arguments) {
                                engine.device_name(), model.context_tokens(),
                                format_bytes(model.stats().cache_bytes)));
   server::Routes routes({model, name, !arguments.model.load.random_weights}, arguments.access,
-                        arguments.images, std::chrono::seconds(arguments.http.timeout_seconds));
+                        arguments.images, std::chrono::seconds(arguments.http.timeout_seconds),
+                        arguments.store_bytes);
   const char* address = std::getenv("NOTIFY_SOCKET");
   const server::ServiceManager manager(address != nullptr ? address : "");
   const bool has_watchdog = std::getenv("WATCHDOG_USEC") != nullptr;
@@ -66,7 +91,16 @@ Command serve_command() {
   server::HttpOptions& http = arguments->http;
   server::Access& access = arguments->access;
   LoadOptions& load = arguments->model.load;
-  const auto set_key = [&access](const std::string& key) { access.api_key = header_word(key, "the key"); };
+  const auto add_key = [&access](const std::string& key) {
+    access.api_keys.push_back(header_word(key, "the key"));
+  };
+  const auto add_host = [&access](const std::string& host) {
+    access.hosts.push_back(server::host_name(host));
+    if (access.hosts.back().empty()) fail(ErrorCode::invalid_argument, "'{}' is not a host name", host);
+  };
+  const auto set_store = [&bytes = arguments->store_bytes](const std::string& size) {
+    bytes = size == "0" ? 0 : parse_size(size);
+  };
   const auto add_origin = [&access](const std::string& origin) {
     access.origins.push_back(header_word(origin, "the origin"));
     if (origin.ends_with('/')) access.origins.back().pop_back();  // Browsers send it without.
@@ -79,12 +113,17 @@ Command serve_command() {
       {
           {"--host", "ADDRESS", "Where to listen (default: 127.0.0.1)", text(http.host)},
           {"--port", "N", "The port, or 0 for any free one (default: 8000)", integer(http.port, 0, 65535)},
-          {"--api-key", "KEY", "Require this key (default: $INGOT_API_KEY, or none)", set_key},
+          {"--api-key", "KEY", "Require a key; may be repeated (default: $INGOT_API_KEY, or none)", add_key,
+           Option::Count::repeated},
+          {"--allow-host", "NAME", "Answer to this public name, as behind a proxy; may be repeated", add_host,
+           Option::Count::repeated},
           {"--cors", "ORIGIN", "Let pages of this origin, or * for all, call the server; may be repeated",
            add_origin, Option::Count::repeated},
           {"--image-host", "HOST[:PORT]", "Fetch image URLs from this host; may be repeated (default: none)",
            add_image_host, Option::Count::repeated},
           {"--name", "NAME", "The model's name in responses (default: MODEL)", text(arguments->name)},
+          {"--response-store", "SIZE", "Memory for stored responses, or 0 for none (default: 128M)",
+           set_store},
           {"--max-running", "N", "Sequences in one step (default: by device)", integer(load.max_running, 1)},
           {"--max-waiting", "N", "Sequences queued behind those, before 429 (default: 1024)",
            integer(load.max_waiting, 0)},

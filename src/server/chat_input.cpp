@@ -53,16 +53,14 @@ void ChatInput::note_image(const Field& url) {
   image_urls.push_back(url.string());
 }
 
-void check_detail(const Field& detail) {
-  if (!detail || detail.one_of({"auto", "high", "original", "low"}) != "low") return;
-  detail.refuse(
-      "is 'low', which is not supported: send a smaller image, or lower the server's --image-tokens",
-      "unsupported_value");
+bool is_low_detail(const Field& detail) {
+  return detail && detail.one_of({"auto", "high", "original", "low"}) == "low";
 }
 
 Chat ChatInput::make_chat(const std::vector<std::string>& files) const {
   Chat chat = files.empty() ? Chat::from_json(json) : Chat::from_json(inline_images(json, files));
   if (!reasoning_effort.empty()) chat.set_reasoning_effort(reasoning_effort);
+  if (!verbosity.empty()) chat.set_variable("verbosity", quote(verbosity));
   if (!add_generation_prompt) chat.set_variable("add_generation_prompt", "false");
   if (continue_final_message) chat.set_variable("continue_final_message", "true");
   return chat;

@@ -12,6 +12,7 @@ namespace ingot::server {
 struct ChatInput {
   std::string json;                     // For `Chat::from_json`.
   std::string reasoning_effort;         // Empty for the model's default.
+  std::string verbosity;                // For templates that read it. Empty for none.
   std::vector<std::string> image_urls;  // The remote ones, in the order of `json`.
   bool add_generation_prompt = true;
   bool continue_final_message = false;
@@ -24,7 +25,6 @@ struct ChatInput {
   Chat make_chat(const std::vector<std::string>& files) const;
 };
 
-/// Every image gets as many tokens as the server allows, so this refuses a `detail` that asks for fewer.
-void check_detail(const Field& detail);
+bool is_low_detail(const Field& detail);
 
 }  // namespace ingot::server

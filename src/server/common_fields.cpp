@@ -27,20 +27,20 @@ std::map<Token, float> read_biases(const Field& biases) {
 
 }  // namespace
 
-Sampling read_sampling(Field& body) {
+Sampling read_sampling(const Field& body) {
   Sampling sampling;
-  if (const Field value = body.take("temperature")) sampling.temperature = value.real();
-  if (const Field value = body.take("top_k")) sampling.top_k = std::max(value.integer(-1, INT_MAX), 0);
-  if (const Field value = body.take("top_p")) sampling.top_p = value.real();
-  if (const Field value = body.take("min_p")) sampling.min_p = value.real();
+  if (const Field value = body["temperature"]) sampling.temperature = value.real();
+  if (const Field value = body["top_k"]) sampling.top_k = std::max(value.integer(-1, INT_MAX), 0);
+  if (const Field value = body["top_p"]) sampling.top_p = value.real();
+  if (const Field value = body["min_p"]) sampling.min_p = value.real();
   for (const char* name : {"repeat_penalty", "repetition_penalty"}) {
-    if (const Field value = body.take(name)) sampling.repetition_penalty = value.real();
+    if (const Field value = body[name]) sampling.repetition_penalty = value.real();
   }
-  if (const Field value = body.take("presence_penalty")) sampling.presence_penalty = value.real();
-  if (const Field value = body.take("frequency_penalty")) sampling.frequency_penalty = value.real();
-  if (const Field value = body.take("logit_bias"); value && !value.equals("[]"))
+  if (const Field value = body["presence_penalty"]) sampling.presence_penalty = value.real();
+  if (const Field value = body["frequency_penalty"]) sampling.frequency_penalty = value.real();
+  if (const Field value = body["logit_bias"]; value && !value.equals("[]"))
     sampling.logit_bias = read_biases(value);
-  if (const Field value = body.take("seed")) sampling.seed = value.bits();
+  if (const Field value = body["seed"]) sampling.seed = value.bits();
   return sampling;
 }
 
@@ -58,25 +58,28 @@ std::vector<std::string> read_stops(const Field& stop) {
 }
 
 std::optional<std::string> read_format(Field format) {
-  const std::string& type = format.take("type").one_of({"text", "json_object", "json_schema"});
+  const std::string& type = format["type"].one_of({"text", "json_object", "json_schema"});
   if (type == "text") {
-    format.refuse_unread();
+    for (const char* name : {"json_schema", "schema"}) format[name].allow_only("null");
     return std::nullopt;
   }
   // Chat completions nest what the other APIs do not.
-  if (const Field nested = format.take("json_schema")) {
-    format.refuse_unread();
+  if (const Field nested = format["json_schema"]) {
+    format["schema"].allow_only("null");
     format = nested;
   }
   format.skip({"name", "description", "strict"});
-  const Field schema = format.take("schema");
-  format.refuse_unread();
+  const Field schema = format["schema"];
   if (!schema && type == "json_object") return R"({"type": "object"})";
   return schema.object_json();
 }
 
 std::string read_effort(const Field& effort) {
   return effort.one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
+}
+
+std::string read_verbosity(const Field& verbosity) {
+  return verbosity ? verbosity.one_of({"low", "medium", "high"}) : "";
 }
 
 ToolChoice read_tool_mode(const Field& mode) {

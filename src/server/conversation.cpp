@@ -48,9 +48,9 @@ void Conversation::add_text(std::string_view text) {
   append_paragraph(parts.back().text, text);
 }
 
-void Conversation::add_image(const Field& url) {
+void Conversation::add_image(const Field& url, bool low_detail) {
   input_.note_image(url);
-  messages_.back().parts.push_back({url.string(), /*is_image=*/true});
+  messages_.back().parts.push_back({url.string(), /*is_image=*/true, low_detail});
 }
 
 void Conversation::add_image_data(const std::string& media_type, const std::string& base64) {
@@ -83,8 +83,10 @@ std::string Conversation::content_json(const std::vector<Part>& parts) {
   if (parts.empty()) return quote("");
   if (parts.size() == 1 && !parts[0].is_image) return quote(parts[0].text);
   return array_json(parts, [](const Part& part) {
-    if (part.is_image)
-      return fmt::format(R"({{"type":"image_url","image_url":{{"url":{}}}}})", quote(part.text));
+    if (part.is_image) {
+      return fmt::format(R"({{"type":"image_url","image_url":{{"url":{}{}}}}})", quote(part.text),
+                         part.low_detail ? R"(,"detail":"low")" : "");
+    }
     return fmt::format(R"({{"type":"text","text":{}}})", quote(part.text));
   });
 }

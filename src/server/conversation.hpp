@@ -17,7 +17,7 @@ class Conversation {
   void begin(std::string_view role);
   void begin_result(std::string call_id);
   void add_text(std::string_view text);
-  void add_image(const Field& url);
+  void add_image(const Field& url, bool low_detail = false);
   void add_image_data(const std::string& media_type, const std::string& base64);
   /// These two begin the assistant's turn if need be.
   void add_reasoning(std::string_view text);
@@ -32,6 +32,7 @@ class Conversation {
   struct Part {
     std::string text;  // Or the URL of an image.
     bool is_image = false;
+    bool low_detail = false;
   };
   struct Message {
     std::string role;

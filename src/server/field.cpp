@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "server/api_error.hpp"
@@ -21,10 +22,29 @@ bool is_integer_between(const Json& value, int least, int most) {
 
 }  // namespace
 
+/// The members that have been asked for at one place, whatever the indices on the way there.
+struct Field::Known {
+  std::map<std::string, std::unique_ptr<Known>, std::less<>> members;
+  std::set<std::string> ignored;
+  bool is_free_form = false;
+
+  Known& operator[](std::string_view key) {
+    auto found = members.find(key);
+    if (found == members.end()) found = members.emplace(key, std::make_unique<Known>()).first;
+    return *found->second;
+  }
+};
+
 Field Field::parse(std::string_view body) {
-  std::shared_ptr<const Json> document = parse_json(body);
-  if (!document->is_object()) throw Refusal({400, "the request body must be a JSON object", "invalid_json"});
-  return {std::move(document), ""};
+  struct Document {
+    std::shared_ptr<const Json> root;
+    Known known;
+  };
+  const auto document = std::make_shared<Document>();
+  document->root = parse_json(body);
+  if (!document->root->is_object())
+    throw Refusal({400, "the request body must be a JSON object", "invalid_json"});
+  return {{document, document->root.get()}, "", document->known};
 }
 
 Field::operator bool() const {
@@ -114,16 +134,16 @@ size_t Field::size() const {
 }
 
 Field Field::item(size_t index) const {
-  return {{value_, &value_->at(index)}, fmt::format("{}[{}]", name_, index)};
+  return {{value_, &value_->at(index)}, fmt::format("{}[{}]", name_, index), *known_};
 }
 
 Field::Items Field::items() const {
   return Items(*this);
 }
 
-Field Field::child(const Json* value, const std::string& key) const {
+Field Field::child(const Json* value, const std::string& key, Known& known) const {
   constexpr size_t max_shown_bytes = 80;
-  return {{value_, value}, (name_.empty() ? "" : name_ + ".") + key.substr(0, max_shown_bytes)};
+  return {{value_, value}, (name_.empty() ? "" : name_ + ".") + key.substr(0, max_shown_bytes), known};
 }
 
 Field Field::operator[](const std::string& key) const {
@@ -131,28 +151,63 @@ Field Field::operator[](const std::string& key) const {
   for (const auto& [name, value] : expect(&Json::is_object, "an object").get_ref<const Json::object_t&>()) {
     if (name == key) found = &value;
   }
-  return child(found, key);
+  return child(found, key, (*known_)[key]);
 }
 
-Field Field::take(const std::string& key) {
-  taken_.insert(key);
-  return (*this)[key];
+void Field::skip(std::initializer_list<std::string_view> paths) const {
+  for (std::string_view path : paths) {
+    for (Known* known = known_; !path.empty();) {
+      const std::string_view key = path.substr(0, path.find('.'));
+      known = &(*known)[key];
+      path.remove_prefix(std::min(key.size() + 1, path.size()));
+    }
+  }
+}
+
+void Field::ignore(const std::string& what) const {
+  known_->ignored.insert(what);
+}
+
+const std::set<std::string>& Field::ignored() const {
+  return known_->ignored;
+}
+
+Field Field::free_form() const {
+  known_->is_free_form = true;
+  return *this;
 }
 
 void Field::for_each_member(const std::function<void(const std::string&, const Field&)>& visit) const {
   for (const auto& [key, value] : expect(&Json::is_object, "an object").get_ref<const Json::object_t&>())
-    visit(key, child(&value, key));
+    visit(key, child(&value, key, *known_));
 }
 
-void Field::refuse_unread() const {
-  for_each_member([&](const std::string& key, const Field& member) {
-    if (member && !taken_.contains(key)) member.refuse("is not supported", "unsupported_parameter");
-  });
+void Field::for_each_object_with_unread(
+    const std::function<void(const Field&, const std::vector<std::string>&)>& visit) const {
+  if (known_->members.empty() || known_->is_free_form) return;  // It is passed on whole, as a schema is.
+  if (is_array()) {
+    for (const Field& item : items()) item.for_each_object_with_unread(visit);
+  }
+  if (!is_object()) return;
+  bool has_unread = false;
+  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
+    const auto found = known_->members.find(key);
+    if (found == known_->members.end()) {
+      has_unread = has_unread || !value.is_null();
+    } else if (value.is_structured()) {
+      child(&value, key, *found->second).for_each_object_with_unread(visit);
+    }
+  }
+  if (!has_unread) return;
+  std::vector<std::string> names;
+  for (const auto& [name, known] : known_->members) names.push_back(name);
+  visit(*this, names);
 }
 
 void Field::allow_only(std::string_view json) const {
-  if (*this && !equals(json))
-    refuse(fmt::format("is not supported, other than as {}", json), "unsupported_value");
+  if (!*this || equals(json)) return;
+  if (json == "null") refuse("is not supported", "unsupported_parameter");
+  refuse(fmt::format("is not supported, other than as {}", json), "unsupported_value");
 }
 
 void Field::refuse(std::string_view problem, std::string code) const {

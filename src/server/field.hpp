@@ -15,7 +15,9 @@
 
 namespace ingot::server {
 
-/// A place in a JSON request. Reading it as what it is not throws a `Refusal` that names it.
+/// A place in a JSON request. Reading it as what it is not throws a `Refusal` that names it. A member is
+/// known once it has been asked for, and the items of an array share what is known of them. One thread at a
+/// time may use the fields of a request.
 class Field {
  public:
   class Items;
@@ -23,6 +25,8 @@ class Field {
   /// The body of a request, which must be an object.
   static Field parse(std::string_view body);
 
+  /// Its path, as in "messages[2].role". Empty for the body.
+  const std::string& name() const { return name_; }
   /// Whether it is there and not null.
   explicit operator bool() const;
   bool is_null() const;
@@ -54,13 +58,18 @@ class Field {
 
   /// A member of an object.
   Field operator[](const std::string& key) const;
-  /// A member, which `refuse_unread` will then let pass.
-  Field take(const std::string& key);
-  /// Takes members that cannot change the result.
-  void skip(std::initializer_list<const char*> keys) { taken_.insert(keys.begin(), keys.end()); }
+  /// Makes members known without reading them. "a.b" is a member of a member.
+  void skip(std::initializer_list<std::string_view> paths) const;
+  /// For the body: notes that something is understood but has no effect, so that the client is told.
+  void ignore(const std::string& what) const;
+  const std::set<std::string>& ignored() const;
+  /// Says that the client chooses the names of its members, so that none is unknown.
+  Field free_form() const;
   void for_each_member(const std::function<void(const std::string&, const Field&)>& visit) const;
-  /// Refuses any member that was not taken and is not null: ignoring it might change the result.
-  void refuse_unread() const;
+  /// Visits each object that has both known members and others that are not null. It passes the known names,
+  /// sorted.
+  void for_each_object_with_unread(
+      const std::function<void(const Field&, const std::vector<std::string>&)>& visit) const;
 
   /// For what is not implemented: refuses any value but the one that asks for nothing.
   void allow_only(std::string_view json) const;
@@ -68,14 +77,16 @@ class Field {
   [[noreturn]] void refuse(std::string_view problem, std::string code = "invalid_value") const;
 
  private:
-  Field(std::shared_ptr<const Json> value, std::string name)
-      : value_(std::move(value)), name_(std::move(name)) {}
-  Field child(const Json* value, const std::string& key) const;
+  struct Known;
+
+  Field(std::shared_ptr<const Json> value, std::string name, Known& known)
+      : value_(std::move(value)), name_(std::move(name)), known_(&known) {}
+  Field child(const Json* value, const std::string& key, Known& known) const;
   const Json& expect(bool (Json::*is_right)() const noexcept, std::string_view kind) const;
 
   std::shared_ptr<const Json> value_;  // Null if it is missing. Shares the whole document.
   std::string name_;
-  std::set<std::string> taken_;
+  Known* known_;  // Lives as long as the document.
 };
 
 /// A range that is its own iterator.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
@@ -19,8 +20,28 @@
 namespace ingot::server {
 namespace {
 
-constexpr size_t max_message_bytes = 500;
+constexpr size_t max_message_bytes = 1000;
 constexpr size_t max_unwritten_bytes = size_t{1} << 20;
+
+/// Spells out, byte by byte, what could end a line, drive a terminal or reorder text, and what is not UTF-8.
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    utf8proc_int32_t code = 0;
+    const auto size =
+        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+    const auto kind = size > 0 ? utf8proc_category(code) : UTF8PROC_CATEGORY_CC;
+    const std::string_view bytes = text.substr(0, size > 0 ? size : 1);
+    text.remove_prefix(bytes.size());
+    if (kind != UTF8PROC_CATEGORY_CC && kind != UTF8PROC_CATEGORY_CF && kind != UTF8PROC_CATEGORY_ZL &&
+        kind != UTF8PROC_CATEGORY_ZP) {
+      result += bytes;
+      continue;
+    }
+    for (const char byte : bytes) result += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+  }
+  return result;
+}
 
 std::string make_line(std::string_view level, std::string_view message) {
   timespec now{};
@@ -28,12 +49,8 @@ std::string make_line(std::string_view level, std::string_view message) {
   std::tm local{};
   std::array<char, 32> time{};
   std::strftime(time.data(), time.size(), "%F %T", localtime_r(&now.tv_sec, &local));
-  std::string line = fmt::format("{}.{:03} {} ", time.data(), now.tv_nsec / 1'000'000, level);
-  for (const char byte : message.substr(0, max_message_bytes)) {
-    const auto code = static_cast<unsigned char>(byte);
-    line += code < ' ' || code == 0x7F ? fmt::format("\\x{:02x}", code) : std::string(1, byte);
-  }
-  return line + '\n';
+  return fmt::format("{}.{:03} {} {}\n", time.data(), now.tv_nsec / 1'000'000, level,
+                     printable(message.substr(0, max_message_bytes)));
 }
 
 /// Returns how many lines could not be written.

@@ -2,6 +2,8 @@
 
 #include <fmt/chrono.h>
 
+#include <algorithm>
+#include <charconv>
 #include <climits>
 #include <nlohmann/json.hpp>
 
@@ -15,6 +17,8 @@ const char* error_type(int status) {
   switch (status) {
     case 401:
       return "authentication_error";
+    case 403:
+      return "permission_error";
     case 404:
       return "not_found_error";
     case 413:
@@ -28,10 +32,29 @@ const char* error_type(int status) {
   }
 }
 
+/// The first number after `words`, or 0.
+int64_t number_after(std::string_view words, std::string_view text) {
+  int64_t number = 0;
+  const size_t at = text.find_first_of("0123456789", text.find(words));
+  if (at != std::string_view::npos) std::from_chars(text.data() + at, text.data() + text.size(), number);
+  return number;
+}
+
+/// Agents compact their history when they read Anthropic's words, and take from the numbers how much to drop.
+std::string overflow_message(const std::string& message) {
+  const int64_t prompt = number_after("the prompt has", message);
+  const int64_t context = number_after("the context holds", message);
+  if (prompt == 0 || context == 0) return "prompt is too long: " + message;
+  // A prompt that just fills the context leaves no room for a reply.
+  return fmt::format("prompt is too long: {} tokens > {} maximum", prompt, std::min(context, prompt - 1));
+}
+
 Json anthropic_error_json(const ApiError& error) {
-  // Agents compact their history when they read these words.
-  const char* opening = error.code == "context_length_exceeded" ? "prompt is too long: " : "";
-  return {{"type", error_type(error.status)}, {"message", opening + error.message}};
+  const bool overflows = error.code == "context_length_exceeded";
+  Json json = {{"type", error_type(error.status)},
+               {"message", overflows ? overflow_message(error.message) : error.message}};
+  if (error.code == "thread_not_found") json["details"] = {{"error_code", error.code}};
+  return json;
 }
 
 /// Here the input leaves out what the cache held.

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <climits>
 
+#include "server/api_error.hpp"
 #include "server/base64.hpp"
 #include "server/common_fields.hpp"
 #include "server/conversation.hpp"
+#include "server/messages_tools.hpp"
 
 namespace ingot::server {
 namespace {
@@ -29,12 +31,14 @@ void read_source(const Field& block, Conversation& conversation) {
     conversation.add_text(source.string());
     read_content(block["content"], conversation);
   } else {
+    source.skip({"media_type"});
     read_content(source[source["type"].one_of({"text", "content"}) == "text" ? "data" : "content"],
                  conversation);
   }
 }
 
 void read_block(const Field& block, Conversation& conversation) {
+  block.skip({"cache_control", "citations"});
   const std::string& type =
       block["type"].one_of({"text", "image", "document", "search_result", "tool_reference"});
   if (type == "text") return conversation.add_text(block["text"].string());
@@ -49,15 +53,21 @@ void read_content(const Field& content, Conversation& conversation) {
   for (const Field& block : content.items()) read_block(block, conversation);
 }
 
-void read_system(const Field& system, Conversation& conversation) {
+/// Its changes to the tools last, even once its text is no longer `shown`.
+void read_system(const Field& system, Conversation& conversation, ToolSet& tools, bool shown) {
   const auto add = [&](const std::string& text) {
-    if (text.empty()) return;
+    if (text.empty() || !shown) return;
     conversation.begin("system");
     conversation.add_text(text);
   };
   if (system.is_string()) return add(system.string());
+  system.skip({"cache_control", "citations"});
   for (const Field& block : system.items()) {
-    block["type"].one_of({"text"});
+    const std::string& type = block["type"].one_of({"text", "tool_addition", "tool_removal"});
+    if (type != "text") {
+      type == "tool_addition" ? tools.add(block["tool"]) : tools.remove(block["tool"]);
+      continue;
+    }
     // Claude Code opens with a line that is not for the model. It changes, which would defeat the prefix
     // cache.
     const std::string& text = block["text"].string();
@@ -70,6 +80,7 @@ void read_user_block(const Field& block, Conversation& conversation) {
     conversation.begin("user");
     return read_block(block, conversation);
   }
+  block.skip({"cache_control"});
   conversation.begin_result(block["tool_use_id"].string());
   const Field status = block["status"];
   if (block["is_error"].flag() || (status && status.one_of({"completed", "failed"}) == "failed"))
@@ -79,6 +90,7 @@ void read_user_block(const Field& block, Conversation& conversation) {
 
 void read_assistant_block(const Field& block, Conversation& conversation) {
   const std::string& type = block["type"].one_of({"text", "tool_use", "thinking", "redacted_thinking"});
+  block.skip({"cache_control", "caller", "citations", "data", "signature"});
   if (type == "text") {
     conversation.add_text(block["text"].string());
   } else if (type == "tool_use") {
@@ -89,13 +101,25 @@ void read_assistant_block(const Field& block, Conversation& conversation) {
   }
 }
 
-void read_messages(const Field& messages, Conversation& conversation) {
+/// Returns the effort that the last system message to name one asks for, or an empty text.
+std::string read_messages(const Field& messages, Conversation& conversation, ToolSet& tools) {
   if (messages.size() == 0) messages.refuse("must not be empty");
-  for (const Field& message : messages.items()) {
+  size_t last_of_user = 0;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (messages.item(i)["role"].string() == "user") last_of_user = i;
+  }
+  std::string effort;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const Field message = messages.item(i);
     const std::string& role = message["role"].one_of({"user", "assistant", "system"});
     const Field content = message["content"];
     if (role == "system") {
-      read_system(content, conversation);
+      const Field clear_at = message["clear_at"];
+      const bool is_cleared =
+          clear_at && clear_at.one_of({"never", "next_user_message"}) != "never" && i < last_of_user;
+      read_system(content, conversation, tools, !is_cleared);
+      if (const Field config = message["output_config"]; config && config["effort"])
+        effort = read_effort(config["effort"]);
     } else if (content.is_string() || content.size() == 0) {
       conversation.begin(role);
       read_content(content, conversation);
@@ -106,14 +130,14 @@ void read_messages(const Field& messages, Conversation& conversation) {
       for (const Field& block : content.items()) read_assistant_block(block, conversation);
     }
   }
+  return effort;
 }
 
-void read_context_edits(Field management, Conversation& conversation) {
+void read_context_edits(const Field& management, Conversation& conversation) {
   int turns = INT_MAX;
-  for (Field edit : management.take("edits").items()) {
-    edit.take("type").one_of({"clear_thinking_20251015"});
-    const Field keep = edit.take("keep");
-    edit.refuse_unread();
+  for (const Field& edit : management["edits"].items()) {
+    edit["type"].one_of({"clear_thinking_20251015"});
+    const Field keep = edit["keep"];
     if (!keep) {
       turns = 1;
     } else if (keep.is_string()) {
@@ -122,79 +146,70 @@ void read_context_edits(Field management, Conversation& conversation) {
       turns = std::min(turns, keep["value"].integer(1, INT_MAX));
     }
   }
-  management.refuse_unread();
   conversation.keep_reasoning(turns);
 }
 
-Tool read_tool(Field field) {
-  if (const Field type = field.take("type")) type.one_of({"custom"});
-  Tool tool{field.take("name").string(), field.take("description").string_or(""),
-            field.take("input_schema").object_json(), field.take("strict").flag()};
-  for (const Field& example : field.take("input_examples").items())
-    tool.description += "\n\nExample input: " + example.object_json();
-  field.take("allowed_callers").allow_only(R"(["direct"])");
-  field.skip({"cache_control", "defer_loading", "eager_input_streaming"});
-  field.refuse_unread();
-  return tool;
-}
-
-void read_tool_choice(Field choice, GenerateOptions& options) {
-  const std::string& type = choice.take("type").one_of({"auto", "any", "tool", "none"});
+void read_tool_choice(const Field& choice, GenerateOptions& options) {
+  const std::string& type = choice["type"].one_of({"auto", "any", "tool", "none"});
   if (type != "auto") options.tool_choice = type == "none" ? ToolChoice::none : ToolChoice::required;
-  if (type == "tool") options.required_tool = choice.take("name").string();
-  options.parallel_tool_calls = !choice.take("disable_parallel_tool_use").flag();
-  choice.refuse_unread();
+  if (type != "tool") choice["name"].allow_only("null");
+  if (type == "tool") options.required_tool = choice["name"].string();
+  options.parallel_tool_calls = !choice["disable_parallel_tool_use"].flag();
 }
 
 /// In this API a model thinks only if the request asks for it.
-void read_output_and_thinking(Field& body, MessagesRequest& request) {
+void read_output_and_thinking(const Field& body, const std::string& turn_effort, MessagesRequest& request) {
   GenerateOptions& options = request.completion.options;
   std::string& effort = request.chat.reasoning_effort = "none";
-  if (const Field format = body.take("output_format")) options.json_schema = read_format(format);
-  if (Field config = body.take("output_config")) {
-    if (const Field level = config.take("effort")) effort = read_effort(level);
-    if (const Field format = config.take("format")) options.json_schema = read_format(format);
-    config.refuse_unread();
+  if (const Field format = body["output_format"]) options.json_schema = read_format(format);
+  if (const Field config = body["output_config"]) {
+    config["task_budget"].allow_only("null");
+    if (const Field level = config["effort"]) effort = read_effort(level);
+    if (const Field format = config["format"]) options.json_schema = read_format(format);
   }
-  Field thinking = body.take("thinking");
+  if (!turn_effort.empty()) effort = turn_effort;
+  const Field thinking = body["thinking"];
   if (!thinking) return;
   if (effort == "none") effort = default_effort;
-  if (thinking.take("type").one_of({"enabled", "adaptive", "disabled"}) == "disabled") effort = "none";
-  if (const Field budget = thinking.take("budget_tokens"))
-    options.reasoning_budget = budget.integer(0, INT_MAX);
-  request.shows_thinking = thinking.take("display").string_or("") != "omitted";
+  if (thinking["type"].one_of({"enabled", "adaptive", "disabled"}) == "disabled") effort = "none";
+  if (const Field budget = thinking["budget_tokens"]) options.reasoning_budget = budget.integer(0, INT_MAX);
+  request.shows_thinking = thinking["display"].string_or("") != "omitted";
   thinking.skip({"block_binding"});  // Signatures are bound to nothing.
-  thinking.refuse_unread();
+}
+
+/// The server holds no threads. A request that starts one is complete, and one that continues it is told so
+/// in the words that make Anthropic's clients send the whole conversation again.
+void check_thread(const Field& body) {
+  const Field thread = body["thread"].free_form();
+  if (!thread) return;
+  if (thread["type"].one_of({"create", "continue"}) == "create") return body.ignore("thread");
+  throw Refusal({404, "'thread' was not found, as the server holds no threads: send the whole conversation",
+                 "thread_not_found", "thread"});
 }
 
 }  // namespace
 
-MessagesRequest read_messages_request(std::string_view json) {
-  Field body = Field::parse(json);
+MessagesRequest read_messages_request(const Field& body) {
+  check_thread(body);
   Conversation conversation;
-  read_system(body.take("system"), conversation);
-  read_messages(body.take("messages"), conversation);
-  if (const Field management = body.take("context_management")) read_context_edits(management, conversation);
-  std::vector<Tool> tools;
-  for (const Field& tool : body.take("tools").items()) tools.push_back(read_tool(tool));
+  ToolSet tools(body["tools"]);
+  read_system(body["system"], conversation, tools, /*shown=*/true);
+  const std::string turn_effort = read_messages(body["messages"], conversation, tools);
+  if (const Field management = body["context_management"]) read_context_edits(management, conversation);
 
   const bool prefills = conversation.ends_with("assistant");
   MessagesRequest request;
-  request.chat = std::move(conversation).finish(tools);
+  request.chat = std::move(conversation).finish(std::move(tools).offered());
   request.chat.continue_final_message = prefills;
   GenerateOptions& options = request.completion.options;
   options.sampling = read_sampling(body);
-  if (const Field value = body.take("max_tokens")) options.max_tokens = value.integer(0, INT_MAX);
-  if (const Field value = body.take("stop_sequences")) options.stop = read_stops(value);
-  if (const Field choice = body.take("tool_choice")) read_tool_choice(choice, options);
-  read_output_and_thinking(body, request);
+  if (const Field value = body["max_tokens"]) options.max_tokens = value.integer(0, INT_MAX);
+  if (const Field value = body["stop_sequences"]) options.stop = read_stops(value);
+  if (const Field choice = body["tool_choice"]) read_tool_choice(choice, options);
+  read_output_and_thinking(body, turn_effort, request);
   if (prefills && body["thinking"] && request.chat.reasoning_effort != "none")
     body["thinking"].refuse("cannot be on when 'messages' ends with the assistant's turn");
-  request.completion.stream = body.take("stream").flag();
-  body.take("mcp_servers").allow_only("[]");
-  body.skip({"model", "metadata", "cache_control", "service_tier", "speed", "inference_geo", "diagnostics",
-             "betas", "anthropic_beta", "anthropic_version"});
-  body.refuse_unread();
+  request.completion.stream = body["stream"].flag();
   return request;
 }
 

@@ -1,8 +1,6 @@
 // Reads the requests of Anthropic's Messages API. A bad one throws `Refusal`.
 #pragma once
 
-#include <string_view>
-
 #include "server/chat_input.hpp"
 #include "server/completion.hpp"
 
@@ -14,6 +12,6 @@ struct MessagesRequest {
   bool shows_thinking = true;    // Or else only its signature carries it.
 };
 
-MessagesRequest read_messages_request(std::string_view body);
+MessagesRequest read_messages_request(const Field& body);
 
 }  // namespace ingot::server

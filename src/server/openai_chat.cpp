@@ -10,9 +10,32 @@
 namespace ingot::server {
 namespace {
 
-/// The library checks the rest of the messages.
-void note_images(const Field& messages, ChatInput& chat) {
+/// The library reads and checks the rest of the messages.
+void scan_messages(const Field& messages, ChatInput& chat) {
+  messages.skip({"role",
+                 "name",
+                 "reasoning",
+                 "reasoning_content",
+                 "thinking",
+                 "refusal",
+                 "annotations",
+                 "parsed",
+                 "cache_control",
+                 "tool_call_id",
+                 "tool_calls.id",
+                 "tool_calls.index",
+                 "tool_calls.type",
+                 "tool_calls.function.name",
+                 "tool_calls.function.arguments",
+                 "tool_calls.function.parsed_arguments",
+                 "content.text",
+                 "content.refusal",
+                 "content.image",
+                 "content.cache_control",
+                 "content.prompt_cache_breakpoint"});
   for (const Field& message : messages.items()) {
+    message["audio"].allow_only("null");
+    if (const Field call = message["function_call"]; !message["tool_calls"]) call.allow_only("null");
     const Field content = message["content"];
     if (!content.is_array()) continue;
     for (const Field& part : content.items()) {
@@ -20,7 +43,7 @@ void note_images(const Field& messages, ChatInput& chat) {
       if (type == "image") chat.has_images = true;  // This spelling takes only data URIs.
       if (type != "image_url") continue;
       const Field image = part["image_url"];
-      if (image.is_object()) check_detail(image["detail"]);
+      if (image.is_object()) is_low_detail(image["detail"]);
       chat.note_image(image.is_string() ? image : image["url"]);
     }
   }
@@ -45,13 +68,14 @@ std::string narrow_tools(const Field& body, const Field& allowed) {
                      fmt::join(tools, ","), variables ? variables.json() : "null");
 }
 
-void read_tools(Field& body, ChatInput& chat, GenerateOptions& options) {
-  for (const Field& tool : body.take("tools").items()) {
+void read_tools(const Field& body, ChatInput& chat, GenerateOptions& options) {
+  body.skip({"tools.cache_control", "tools.function.description", "tools.function.parameters"});
+  for (const Field& tool : body["tools"].items()) {
     function_name(tool);
     if (tool["function"]["strict"].flag()) chat.has_strict_tools = true;
   }
-  options.parallel_tool_calls = body.take("parallel_tool_calls").flag(true);
-  const Field choice = body.take("tool_choice");
+  options.parallel_tool_calls = body["parallel_tool_calls"].flag(true);
+  const Field choice = body["tool_choice"];
   if (!choice) return;
   if (choice.is_string()) {
     options.tool_choice = read_tool_mode(choice);
@@ -65,7 +89,7 @@ void read_tools(Field& body, ChatInput& chat, GenerateOptions& options) {
 }
 
 /// Every server has its own words for thinking, and clients send them all. Off wins over a level.
-void read_thinking(Field& body, ChatInput& chat, GenerateOptions& options) {
+void read_thinking(const Field& body, ChatInput& chat, GenerateOptions& options) {
   bool off = false;
   const auto turn = [&](bool on) {
     off = off || !on;
@@ -81,42 +105,44 @@ void read_thinking(Field& body, ChatInput& chat, GenerateOptions& options) {
     if (field && field.integer(-1, INT_MAX) >= 0) options.reasoning_budget = field.integer(0, INT_MAX);
   };
 
-  read_level(body.take("reasoning_effort"));
-  read_switch(body.take("enable_thinking"));
-  const Field think = body.take("think");
+  read_level(body["reasoning_effort"]);
+  read_switch(body["enable_thinking"]);
+  const Field think = body["think"];
   think.is_string() ? read_level(think) : read_switch(think);
   for (const char* name :
        {"reasoning_budget", "thinking_budget", "thinking_budget_tokens", "thinking_token_budget"})
-    read_budget(body.take(name));
-  if (Field thinking = body.take("thinking")) {
-    turn(thinking.take("type").one_of({"enabled", "adaptive", "disabled"}) != "disabled");
-    read_budget(thinking.take("budget_tokens"));
-    thinking.refuse_unread();
+    read_budget(body[name]);
+  if (const Field thinking = body["thinking"]) {
+    turn(thinking["type"].one_of({"enabled", "adaptive", "disabled"}) != "disabled");
+    read_budget(thinking["budget_tokens"]);
+    for (const char* name : {"keep", "clear_thinking"}) thinking[name].allow_only("null");
   }
-  if (Field reasoning = body.take("reasoning")) {
-    read_level(reasoning.take("effort"));
-    read_switch(reasoning.take("enabled"));
-    read_budget(reasoning.take("max_tokens"));
+  if (const Field reasoning = body["reasoning"]) {
+    read_level(reasoning["effort"]);
+    read_switch(reasoning["enabled"]);
+    read_budget(reasoning["max_tokens"]);
     reasoning.skip({"exclude", "summary"});  // These concern the form of the reply.
-    reasoning.refuse_unread();
   }
-  const Field variables = body.take("chat_template_kwargs");
+  const Field variables = body["chat_template_kwargs"].free_form();
   if (variables && !chat.reasoning_effort.empty() && variables["enable_thinking"].equals("false")) off = true;
   if (off) chat.reasoning_effort = "none";
 }
 
 }  // namespace
 
-ChatInput read_chat(Field& body, std::string_view json, GenerateOptions& options) {
+ChatInput read_chat(const Field& body, std::string_view json, GenerateOptions& options) {
   ChatInput chat{.json = std::string(json)};
-  const Field messages = body.take("messages");
+  const Field messages = body["messages"];
   if (messages.size() == 0) messages.refuse("must not be empty");
-  note_images(messages, chat);
+  scan_messages(messages, chat);
   read_tools(body, chat, options);
   read_thinking(body, chat, options);
-  body.take("add_special_tokens").allow_only("false");
-  chat.add_generation_prompt = body.take("add_generation_prompt").flag(true);
-  chat.continue_final_message = body.take("continue_final_message").flag();
+  chat.verbosity = read_verbosity(body["verbosity"]);
+  if (const Field variables = body["chat_template_kwargs"]; variables.is_object() && variables["verbosity"])
+    chat.verbosity.clear();
+  body["add_special_tokens"].allow_only("false");
+  chat.add_generation_prompt = body["add_generation_prompt"].flag(true);
+  chat.continue_final_message = body["continue_final_message"].flag();
   return chat;
 }
 

@@ -7,7 +7,7 @@
 
 namespace ingot::server {
 
-/// Takes the messages, the tools and the thinking controls from `body`, whose text is `json`.
-ChatInput read_chat(Field& body, std::string_view json, GenerateOptions& options);
+/// Reads the messages, the tools and the thinking controls from `body`, whose text is `json`.
+ChatInput read_chat(const Field& body, std::string_view json, GenerateOptions& options);
 
 }  // namespace ingot::server

@@ -36,8 +36,9 @@ struct OpenAiRequest {
   ReplyStyle style;
 };
 
-OpenAiRequest read_chat_request(std::string_view body);
-OpenAiRequest read_completion_request(std::string_view body, const ServedModel& served);
+/// `json` is the text of `body`.
+OpenAiRequest read_chat_request(const Field& body, std::string_view json);
+OpenAiRequest read_completion_request(const Field& body, const ServedModel& served);
 
 struct TokenizeRequest {
   std::optional<ChatInput> chat;  // If set, `tokens` are still to be made from it.
@@ -45,8 +46,8 @@ struct TokenizeRequest {
   bool with_spellings = false;
 };
 
-TokenizeRequest read_tokenize_request(std::string_view body, const Model& model);
+TokenizeRequest read_tokenize_request(const Field& body, std::string_view json, const Model& model);
 /// The tokens to decode.
-std::vector<Token> read_detokenize_request(std::string_view body, const Model& model);
+std::vector<Token> read_detokenize_request(const Field& body, const Model& model);
 
 }  // namespace ingot::server

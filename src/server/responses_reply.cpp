@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view defaults = R"({
   "object": "response", "status": "in_progress", "completed_at": null, "error": null, "incomplete_details": null,
-  "output": [], "usage": null, "background": false, "store": false, "previous_response_id": null,
+  "output": [], "usage": null, "background": false, "previous_response_id": null,
   "instructions": null, "max_output_tokens": null, "metadata": {}, "parallel_tool_calls": true, "reasoning": null,
   "temperature": null, "top_p": null, "text": {"format": {"type": "text"}}, "tool_choice": "auto", "tools": [],
   "truncation": "disabled"})";
@@ -63,11 +63,12 @@ std::string custom_input(const std::string& arguments) {
 
 class ResponsesWriter : public BlockWriter {
  public:
-  ResponsesWriter(const std::string& model, ResponseStyle style, bool stream)
-      : BlockWriter(stream), style_(std::move(style)) {
+  ResponsesWriter(const std::string& model, ResponseStyle style, bool stream, ResponseStore* store)
+      : BlockWriter(stream), style_(std::move(style)), store_(store) {
     response_ = {{"id", "resp_" + id_}, {"created_at", std::time(nullptr)}, {"model", model}};
     response_.update(*parse_json(defaults));
     for (const auto& [name, json] : std::exchange(style_.echoed, {})) response_[name] = verbatim(json);
+    response_["store"] = style_.stored.has_value();
   }
 
   void stream_start(std::string& out) override {
@@ -85,7 +86,8 @@ class ResponsesWriter : public BlockWriter {
   void stream_error(const ApiError& error, std::string& out) override {
     close_block(/*cut=*/true, out);
     end("failed");
-    response_["error"] = {{"code", "server_error"}, {"message", error.message}};
+    const bool overflows = error.code == "context_length_exceeded";
+    response_["error"] = {{"code", overflows ? error.code : "server_error"}, {"message", error.message}};
     send_response("failed", out);
   }
 
@@ -192,10 +194,23 @@ class ResponsesWriter : public BlockWriter {
     if (cut) response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
     if (!cut) response_["completed_at"] = std::time(nullptr);
     response_["usage"] = response_usage(usage);
+    if (style_.stored) keep(std::move(*style_.stored));
     return status;
   }
 
+  /// Before the client has the end of the response, so that its next request finds it.
+  void keep(StoredResponse stored) {
+    stored.id = response_["id"];
+    stored.json = dump(response_);
+    for (const Json& item : response_["output"]) {
+      stored.conversation.push_back(std::make_shared<StoredItems>(dump(item)));
+      stored.output[item["id"]] = stored.conversation.back();
+    }
+    response_["store"] = store_->add(std::move(stored));
+  }
+
   ResponseStyle style_;
+  ResponseStore* store_;  // May be null if nothing is to be stored.
   std::string id_ = random_id("");
   Json response_;
   int64_t sequence_number_ = 0;
@@ -203,9 +218,22 @@ class ResponsesWriter : public BlockWriter {
 
 }  // namespace
 
-std::unique_ptr<ReplyWriter> make_responses_writer(const std::string& model, ResponseStyle style,
-                                                   bool stream) {
-  return std::make_unique<ResponsesWriter>(model, std::move(style), stream);
+std::unique_ptr<ReplyWriter> make_responses_writer(const std::string& model, ResponseStyle style, bool stream,
+                                                   ResponseStore& store) {
+  return std::make_unique<ResponsesWriter>(model, std::move(style), stream, &store);
+}
+
+HttpResponse failed_response_stream(const std::string& model, const ApiError& error) {
+  HttpResponse response{.headers = {{"Content-Type", "text/event-stream; charset=utf-8"}},
+                        .reason = error.message};
+  ResponsesWriter writer(model, {}, /*stream=*/true, nullptr);
+  writer.stream_start(response.body);
+  writer.stream_error(error, response.body);
+  return response;
+}
+
+HttpResponse deleted_response(const std::string& id) {
+  return {.body = dump({{"id", id}, {"object", "response"}, {"deleted", true}})};
 }
 
 }  // namespace ingot::server

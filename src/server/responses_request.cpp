@@ -27,6 +27,7 @@ std::string plain_name(const Field& item) {
 
 std::string join_texts(const Field& parts) {
   std::string text;
+  parts.skip({"type"});
   for (const Field& part : parts.items())
     text.append(text.empty() ? "" : "\n\n").append(part["text"].string());
   return text;
@@ -34,46 +35,36 @@ std::string join_texts(const Field& parts) {
 
 class Reader {
  public:
-  explicit Reader(std::string_view json) : body_(Field::parse(json)) {}
+  Reader(Field body, const ResponseHistory& history) : body_(std::move(body)), history_(history) {}
 
   ResponsesRequest read() {
-    refuse_state();
-    read_tools(body_.take("tools"));
+    read_tools(body_["tools"]);
     read_input();
-    read_tool_choice(body_.take("tool_choice"));
-    const std::string effort = read_reasoning(body_.take("reasoning"));
+    read_tool_choice(body_["tool_choice"]);
+    const std::string effort = read_reasoning(body_["reasoning"]);
     read_options();
-    body_.skip({"model", "metadata", "client_metadata", "user", "safety_identifier", "store", "service_tier",
-                "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "stream_options",
-                "max_tool_calls"});
-    body_.refuse_unread();
+    if (body_["store"].flag(true)) keep_input();
     for (const char* name :
-         {"instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "prompt_cache_key",
-          "reasoning", "temperature", "text", "tool_choice", "tools", "top_p"}) {
+         {"instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "previous_response_id",
+          "prompt_cache_key", "reasoning", "temperature", "text", "tool_choice", "tools", "top_p"}) {
       if (const Field value = body_[name]) request_.style.echoed[name] = value.json();
     }
     request_.chat = std::move(conversation_).finish(tools_);
     request_.chat.reasoning_effort = effort;
+    if (const Field text = body_["text"]) request_.chat.verbosity = read_verbosity(text["verbosity"]);
     return std::move(request_);
   }
 
  private:
   GenerateOptions& options() { return request_.completion.options; }
 
-  void refuse_state() {
-    for (const char* name : {"previous_response_id", "conversation", "prompt"}) {
-      if (const Field state = body_.take(name))
-        state.refuse("is not supported: the server stores nothing, so send the whole conversation",
-                     "unsupported_parameter");
-    }
-    body_.take("priority").allow_only("0");
-    body_.take("background").allow_only("false");
-    body_.take("truncation").allow_only(R"("disabled")");
-    body_.take("context_management").allow_only("[]");
-  }
-
   void read_tools(const Field& tools) {
     for (const Field& tool : tools.items()) {
+      // Codex offers this by default. It may use only the provider's cache of the web, and there is none.
+      if (tool["type"].string() == "web_search" && tool["external_web_access"].equals("false")) {
+        body_.ignore("tools[type=web_search]");
+        continue;
+      }
       if (tool["type"].one_of({"function", "custom", "namespace"}) != "namespace") {
         read_tool(tool, "", "");
         continue;
@@ -89,22 +80,21 @@ class Reader {
     }
   }
 
-  void read_tool(Field field, const std::string& group, const std::string& preface) {
-    const bool custom = field.take("type").one_of({"function", "custom"}) == "custom";
-    const Field name = field.take("name");
+  void read_tool(const Field& field, const std::string& group, const std::string& preface) {
+    const bool custom = field["type"].one_of({"function", "custom"}) == "custom";
+    const Field name = field["name"];
     Tool tool{plain_name(group, name.string()),
-              (preface.empty() ? "" : preface + "\n\n") + field.take("description").string_or("")};
+              (preface.empty() ? "" : preface + "\n\n") + field["description"].string_or("")};
     if (custom) {
-      if (const Field format = field.take("format")) format["type"].one_of({"text"});
+      if (const Field format = field["format"]) format["type"].one_of({"text"});
       tool.parameters = custom_parameters;
       tool.strict = true;
     } else {
-      if (const Field parameters = field.take("parameters")) tool.parameters = parameters.object_json();
-      tool.strict = field.take("strict").flag();
+      if (const Field parameters = field["parameters"]) tool.parameters = parameters.object_json();
+      tool.strict = field["strict"].flag();
     }
-    field.take("allowed_callers").allow_only(R"(["direct"])");
+    field["allowed_callers"].allow_only(R"(["direct"])");
     field.skip({"defer_loading", "output_schema"});
-    field.refuse_unread();
     if (!request_.style.tools.emplace(tool.name, ClientTool{name.string(), group, custom}).second)
       name.refuse("is used by two tools");
     tools_.push_back(std::move(tool));
@@ -120,6 +110,7 @@ class Reader {
     } else {
       options().tool_choice = read_tool_mode(choice["mode"]);
       std::set<std::string> allowed;
+      choice.skip({"tools.type"});
       for (const Field& tool : choice["tools"].items()) {
         if (!request_.style.tools.contains(*allowed.insert(plain_name(tool)).first))
           tool.refuse("is not in 'tools'");
@@ -129,11 +120,13 @@ class Reader {
   }
 
   void read_input() {
-    if (const std::string instructions = body_.take("instructions").string_or(""); !instructions.empty()) {
+    if (const std::string instructions = body_["instructions"].string_or(""); !instructions.empty()) {
       conversation_.begin("system");
       conversation_.add_text(instructions);
     }
-    const Field input = body_.take("input");
+    for (const auto& items : history_.earlier) read_stored(*items);
+    const Field input = body_["input"];
+    if (!history_.earlier.empty() && (!input || input.equals("[]"))) return;
     if (input.is_string()) {
       conversation_.begin("user");
       conversation_.add_text(input.string());
@@ -144,12 +137,36 @@ class Reader {
     }
   }
 
+  void read_stored(const StoredItems& items) {
+    const Field list = Field::parse(fmt::format(R"({{"stored":[{}]}})", items.json()));
+    for (const Field& item : list["stored"].items()) read_item(item);
+  }
+
+  /// The instructions are left out, as each request gives its own.
+  void keep_input() {
+    const Field input = body_["input"];
+    std::string json;
+    if (input.is_string()) {
+      json = fmt::format(R"({{"role":"user","content":{}}})", input.json());
+    } else {
+      for (const Field& item : input.items())
+        json.append(json.empty() ? "" : ",")
+            .append(is_item_reference(item) ? referenced(item).json() : item.json());
+    }
+    ItemList& conversation = request_.style.stored.emplace().conversation = history_.earlier;
+    if (!json.empty()) conversation.push_back(std::make_shared<StoredItems>(std::move(json)));
+  }
+
+  const StoredItems& referenced(const Field& item) const {
+    return *history_.referenced.at(item["id"].string());
+  }
+
   void read_item(const Field& item) {
+    if (is_item_reference(item)) return read_stored(referenced(item));
+    item.skip(
+        {"id", "status", "phase", "caller", "name", "namespace", "summary", "encrypted_content", "role"});
     const Field field = item["type"];
-    const std::string type = field.string_or(item["id"] && !item["role"] ? "item_reference" : "message");
-    if (type == "item_reference")
-      item.refuse("is an item_reference, but the server stores nothing: send the item itself",
-                  "unsupported_value");
+    const std::string type = field.string_or("message");
     if (field) {
       field.one_of({"message", "reasoning", "additional_tools", "function_call", "function_call_output",
                     "custom_tool_call", "custom_tool_call_output", "local_shell_call",
@@ -196,6 +213,7 @@ class Reader {
   }
 
   void read_content(const Field& content) {
+    content.skip({"annotations", "logprobs", "prompt_cache_breakpoint"});
     if (!content.is_array()) return conversation_.add_text(content.string());
     for (const Field& part : content.items()) {
       const std::string& type =
@@ -204,40 +222,36 @@ class Reader {
         conversation_.add_text(part[type == "refusal" ? "refusal" : "text"].string());
       } else {
         part["file_id"].allow_only("null");
-        check_detail(part["detail"]);
-        conversation_.add_image(part["image_url"]);
+        conversation_.add_image(part["image_url"], is_low_detail(part["detail"]));
       }
     }
   }
 
   /// Returns the effort.
-  std::string read_reasoning(Field reasoning) {
+  std::string read_reasoning(const Field& reasoning) {
     if (!reasoning) return {};
     for (const char* name : {"summary", "generate_summary"})
-      request_.style.summary |= reasoning.take(name).string_or("none") != "none";
-    const Field context = reasoning.take("context");
+      request_.style.summary |= reasoning[name].string_or("none") != "none";
+    const Field context = reasoning["context"];
     if (context && context.one_of({"auto", "all_turns", "current_turn"}) == "current_turn")
       conversation_.keep_reasoning(conversation_.ends_with("user") ? 0 : 1);
-    reasoning.take("mode").allow_only(R"("standard")");
-    const Field effort = reasoning.take("effort");
-    reasoning.refuse_unread();
+    reasoning["mode"].allow_only(R"("standard")");
+    for (const char* name : {"max_tokens", "budget_tokens", "enabled", "exclude"})
+      reasoning[name].allow_only("null");
+    const Field effort = reasoning["effort"];
     return effort ? read_effort(effort) : "";
   }
 
   void read_options() {
     options().sampling = read_sampling(body_);
-    if (const Field value = body_.take("max_output_tokens")) options().max_tokens = value.integer(0, INT_MAX);
-    if (const Field value = body_.take("reasoning_budget"))
-      options().reasoning_budget = value.integer(0, INT_MAX);
-    options().parallel_tool_calls = body_.take("parallel_tool_calls").flag(true);
-    request_.completion.stream = body_.take("stream").flag();
-    if (Field text = body_.take("text")) {
-      if (const Field format = text.take("format")) options().json_schema = read_format(format);
-      text.take("verbosity").allow_only(R"("medium")");
-      text.refuse_unread();
+    if (const Field value = body_["max_output_tokens"]) options().max_tokens = value.integer(0, INT_MAX);
+    if (const Field value = body_["reasoning_budget"]) options().reasoning_budget = value.integer(0, INT_MAX);
+    options().parallel_tool_calls = body_["parallel_tool_calls"].flag(true);
+    request_.completion.stream = body_["stream"].flag();
+    if (const Field text = body_["text"]) {
+      if (const Field format = text["format"]) options().json_schema = read_format(format);
     }
-    body_.take("top_logprobs").allow_only("0");
-    for (const Field& extra : body_.take("include").items()) {  // The others concern hosted tools.
+    for (const Field& extra : body_["include"].items()) {  // The others concern hosted tools.
       if (extra.string() == "reasoning.encrypted_content") request_.style.encrypted_reasoning = true;
       if (extra.string() == "message.output_text.logprobs")
         extra.refuse("asks for logprobs, which only chat completions give", "unsupported_value");
@@ -245,6 +259,7 @@ class Reader {
   }
 
   Field body_;
+  const ResponseHistory& history_;
   Conversation conversation_;
   std::vector<Tool> tools_;
   ResponsesRequest request_;
@@ -252,8 +267,8 @@ class Reader {
 
 }  // namespace
 
-ResponsesRequest read_responses_request(std::string_view body) {
-  return Reader(body).read();
+ResponsesRequest read_responses_request(const Field& body, const ResponseHistory& history) {
+  return Reader(body, history).read();
 }
 
 }  // namespace ingot::server

@@ -1,12 +1,13 @@
-// Reads the requests of OpenAI's Responses API, without state. A bad one throws `Refusal`.
+// Reads the requests of OpenAI's Responses API. A bad one throws `Refusal`.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
-#include <string_view>
 
 #include "server/chat_input.hpp"
 #include "server/completion.hpp"
+#include "server/response_history.hpp"
 
 namespace ingot::server {
 
@@ -23,6 +24,7 @@ struct ResponseStyle {
   std::map<std::string, std::string> echoed;  // Members that the response repeats, as JSON.
   bool summary = false;                       // Reasoning is given as its own summary.
   bool encrypted_reasoning = false;
+  std::optional<StoredResponse> stored;  // With the conversation so far, if the response is to be stored.
 };
 
 struct ResponsesRequest {
@@ -31,6 +33,6 @@ struct ResponsesRequest {
   ResponseStyle style;
 };
 
-ResponsesRequest read_responses_request(std::string_view body);
+ResponsesRequest read_responses_request(const Field& body, const ResponseHistory& history);
 
 }  // namespace ingot::server

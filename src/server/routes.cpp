@@ -1,11 +1,13 @@
 #include "server/routes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 
+#include "ingot/error.hpp"
 #include "server/log.hpp"
 #include "server/messages_reply.hpp"
 #include "server/openai_reply.hpp"
@@ -13,8 +15,6 @@
 
 namespace ingot::server {
 namespace {
-
-constexpr std::string_view model_path = "/v1/models/";
 
 std::string percent_decoded(std::string_view text) {
   std::string result;
@@ -49,10 +49,22 @@ std::string_view without_template_words(std::string_view reason) {
   return is_templates ? reason.substr(0, reason.find(':')) : reason;
 }
 
-/// Gives a completion what it needs of its HTTP request.
-void attach(CompletionRequest& completion, const HttpRequest& request) {
-  completion.held = request.held;
-  completion.options.cancel = request.cancel;
+/// Counts memory that a request is about to take, or refuses it.
+void hold(const HttpRequest& request, size_t bytes) {
+  request.held.add(bytes);
+  if (request.held.is_too_much()) throw Refusal({503, request.held.excess()});
+}
+
+std::string_view method_of(const HttpRequest& request) {
+  return request.method == "HEAD" ? "GET" : std::string_view(request.method);
+}
+
+std::string response_id(const HttpRequest& request) {
+  return request.path.substr(std::string_view("/v1/responses/").size());
+}
+
+HttpResponse no_such_response(const std::string& id) {
+  return openai_error({404, fmt::format("the response '{}' was not found", id), "not_found"});
 }
 
 ImagePolicy within(std::chrono::seconds timeout, ImagePolicy images) {
@@ -62,13 +74,21 @@ ImagePolicy within(std::chrono::seconds timeout, ImagePolicy images) {
 
 }  // namespace
 
-Routes::Routes(ServedModel served, Access access, ImagePolicy images, std::chrono::seconds timeout)
+Routes::Routes(ServedModel served, Access access, ImagePolicy images, std::chrono::seconds timeout,
+               size_t store_bytes)
     : served_(std::move(served)),
       access_(std::move(access)),
       slow_work_(within(timeout, std::move(images))),
-      timeout_(timeout) {}
+      timeout_(timeout),
+      store_(store_bytes) {}
 
-const Routes::Route* Routes::find_route(std::string_view path) {
+void Routes::Call::attach(CompletionRequest& completion) const {
+  completion.held = request.held;
+  completion.options.cancel = request.cancel;
+  completion.options.cache_scope = caller.scope;
+}
+
+std::vector<Routes::Route> Routes::find_routes(std::string_view path) {
   static constexpr auto routes = std::to_array<Route>({
       {"POST", "/v1/chat/completions", &Routes::chat},
       {"POST", "/v1/completions", &Routes::complete},
@@ -78,45 +98,60 @@ const Routes::Route* Routes::find_route(std::string_view path) {
       {"POST", "/v1/chat/completions/render", &Routes::render_chat},
       {"POST", "/v1/completions/render", &Routes::render_completion},
       {"POST", "/v1/responses/render", &Routes::render_response_input},
+      {"GET", "/v1/responses/resp_*", &Routes::show_response},
+      {"DELETE", "/v1/responses/resp_*", &Routes::delete_response},
       {"GET", "/v1/models", &Routes::list_models},
-      {"GET", model_path, &Routes::show_model},
+      {"GET", "/v1/models/*", &Routes::show_model},
       {"POST", "/tokenize", &Routes::tokenize},
       {"POST", "/detokenize", &Routes::detokenize},
       {"GET", "/health", &Routes::health},
       {"GET", "/metrics", &Routes::metrics},
   });
   if (path.ends_with('/')) path.remove_suffix(1);
+  std::vector<Route> found;
   for (const Route& route : routes) {
-    if (route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path) return &route;
+    const std::string_view fixed = route.path.substr(0, route.path.find('*'));
+    if (route.path.ends_with('*') ? path.starts_with(fixed) : path == fixed) found.push_back(route);
   }
-  return nullptr;
+  return found;
 }
 
 std::optional<HttpResponse> Routes::screen(const HttpRequest& request) {
+  if (const auto refusal = access_.refuse_foreign(request)) return error_shape(request)(*refusal);
   // A browser's preflight carries no key, and nor does a load balancer's probe.
-  if (request.method == "OPTIONS" && !access_.origins.empty())
+  if (request.method == "OPTIONS" && access_.shares_with(request))
     return HttpResponse{.status = 204, .headers = {}};
   if (request.path != "/health" && !access_.is_authorized(request)) {
     return error_shape(request)(
         {401, "the API key is missing or wrong: send 'Authorization: Bearer KEY' or 'x-api-key: KEY'",
          "invalid_api_key"});
   }
-  const Route* route = find_route(request.path);
-  if (route == nullptr)
+  std::vector<std::string_view> methods;
+  for (const Route& route : find_routes(request.path)) methods.push_back(route.method);
+  if (methods.empty())
     return error_shape(request)({404, fmt::format("there is no route {}", request.path), "not_found"});
-  if (route->method == (request.method == "HEAD" ? "GET" : request.method)) return std::nullopt;
-  HttpResponse response = error_shape(request)(
-      {405, fmt::format("{} takes {}", request.path, route->method), "method_not_allowed"});
-  response.headers["Allow"] = route->method;
+  if (std::ranges::count(methods, method_of(request)) > 0) return std::nullopt;
+  const std::string allowed = fmt::to_string(fmt::join(methods, ", "));
+  HttpResponse response =
+      error_shape(request)({405, fmt::format("{} takes {}", request.path, allowed), "method_not_allowed"});
+  response.headers["Allow"] = allowed;
   return response;
 }
 
 HttpResponse Routes::handle(const HttpRequest& request) {
+  return dispatch({.request = request});
+}
+
+HttpResponse Routes::dispatch(Call call) {
+  HttpResponse response;
   try {
-    return (this->*find_route(request.path)->serve)(request);
+    const std::vector<Route> routes = find_routes(call.request.path);
+    response = (this->*std::ranges::find(routes, method_of(call.request), &Route::method)->serve)(call);
   } catch (const std::exception& exception) {
-    return error_shape(request)(describe(exception));
+    response = error_shape(call.request)(describe(exception));
   }
+  response.lasting_headers.merge(call.headers);
+  return response;
 }
 
 HttpResponse Routes::refuse(const HttpRequest& request, int status, const std::string& message) {
@@ -136,6 +171,35 @@ void Routes::record(const HttpRequest& request, int status, double seconds, std:
                        reason.empty() ? "" : ": ", without_template_words(reason)));
 }
 
+template <class Read>
+auto Routes::read_body(Call& call, const Read& read) {
+  const Field body = Field::parse(call.request.body);
+  call.caller = identify_caller(call.request, body);
+  auto result = read(body);
+  call.headers = unread_.review(body);
+  return result;
+}
+
+HttpResponse Routes::with_history(Call& call, const std::function<HttpResponse(ResponsesRequest)>& use) {
+  ResponsesRequest read;
+  {  // The parsed body is freed before the chat is made.
+    const Field body = Field::parse(call.request.body);
+    call.caller = identify_caller(call.request, body);
+    const ResponseHistory history = recall_history(body, call.caller, store_);
+    if (history.bytes >= HeldBytes::large && !call.is_slow_work) {
+      hold(call.request, history.bytes);
+      auto again = [this, request = call.request](const auto& /*files*/) {
+        return dispatch({.request = request, .is_slow_work = true});
+      };
+      return slow_work_.defer({}, call.request.held, std::move(again), openai_error);
+    }
+    read = read_responses_request(body, history);
+    call.headers = unread_.review(body);
+  }
+  read.chat = thinking_if_able(std::move(read.chat), served_.model);
+  return use(std::move(read));
+}
+
 HttpResponse Routes::with_chat(const HttpRequest& request, ChatInput input, const GenerateOptions& options,
                                std::function<HttpResponse(const Chat&)> use) {
   const bool has_grammar =
@@ -148,52 +212,69 @@ HttpResponse Routes::with_chat(const HttpRequest& request, ChatInput input, cons
   return slow_work_.defer(std::move(urls), request.held, std::move(work), error_shape(request));
 }
 
-HttpResponse Routes::chat(const HttpRequest& request) {
-  const auto read = std::make_shared<OpenAiRequest>(read_chat_request(request.body));
-  attach(read->completion, request);
-  return with_chat(request, std::move(read->chat), read->completion.options, [this, read](const Chat& chat) {
-    read->completion.prompts = {chat};
-    return start(std::move(*read));
-  });
+HttpResponse Routes::chat(Call& call) {
+  const auto read = std::make_shared<OpenAiRequest>(
+      read_body(call, [&](const Field& body) { return read_chat_request(body, call.request.body); }));
+  call.attach(read->completion);
+  return with_chat(call.request, std::move(read->chat), read->completion.options,
+                   [this, read](const Chat& chat) {
+                     read->completion.prompts = {chat};
+                     return start(std::move(*read));
+                   });
 }
 
-HttpResponse Routes::complete(const HttpRequest& request) {
-  const auto read = std::make_shared<OpenAiRequest>(read_completion_request(request.body, served_));
-  attach(read->completion, request);
+HttpResponse Routes::complete(Call& call) {
+  const auto read = std::make_shared<OpenAiRequest>(
+      read_body(call, [&](const Field& body) { return read_completion_request(body, served_); }));
+  call.attach(read->completion);
   if (!read->completion.options.json_schema) return start(std::move(*read));
   return slow_work_.defer(
-      {}, request.held, [this, read](const auto& /*files*/) { return start(std::move(*read)); },
+      {}, call.request.held, [this, read](const auto& /*files*/) { return start(std::move(*read)); },
       openai_error);
 }
 
-HttpResponse Routes::messages(const HttpRequest& request) {
-  const auto read = std::make_shared<MessagesRequest>(read_messages_request(request.body));
-  attach(read->completion, request);
-  return with_chat(request, thinking_if_able(std::move(read->chat), served_.model), read->completion.options,
-                   [this, read](const Chat& chat) {
+HttpResponse Routes::messages(Call& call) {
+  const auto read = std::make_shared<MessagesRequest>(read_body(call, read_messages_request));
+  call.attach(read->completion);
+  return with_chat(call.request, thinking_if_able(std::move(read->chat), served_.model),
+                   read->completion.options, [this, read](const Chat& chat) {
                      read->completion.prompts = {chat};
                      return start(read->completion, [&] { return make_messages_writer(served_, *read); });
                    });
 }
 
-HttpResponse Routes::count_tokens(const HttpRequest& request) {
-  return with_chat(
-      request, thinking_if_able(read_messages_request(request.body).chat, served_.model), GenerateOptions(),
-      [this](const Chat& chat) { return token_count_response(served_.model.encode(chat).size()); });
+HttpResponse Routes::count_tokens(Call& call) {
+  return with_chat(call.request, thinking_if_able(read_body(call, read_messages_request).chat, served_.model),
+                   GenerateOptions(), [this](const Chat& chat) {
+                     return token_count_response(served_.model.encode(chat).size());
+                   });
 }
 
-HttpResponse Routes::responses(const HttpRequest& request) {
-  const auto read = std::make_shared<ResponsesRequest>(read_responses_request(request.body));
-  attach(read->completion, request);
-  if (!served_.model.can_reason()) read->style.echoed.erase("reasoning");
-  return with_chat(request, thinking_if_able(std::move(read->chat), served_.model), read->completion.options,
-                   [this, read](const Chat& chat) {
-                     read->completion.prompts = {chat};
-                     return start(read->completion, [&] {
-                       return make_responses_writer(served_.name, std::move(read->style),
-                                                    read->completion.stream);
+HttpResponse Routes::responses(Call& call) {
+  return with_history(call, [&](ResponsesRequest request) {
+    const auto read = std::make_shared<ResponsesRequest>(std::move(request));
+    call.attach(read->completion);
+    if (!served_.model.can_reason()) read->style.echoed.erase("reasoning");
+    if (!store_.is_on()) read->style.stored.reset();
+    if (read->style.stored) read->style.stored->caller = call.caller;
+    return with_chat(call.request, std::move(read->chat), read->completion.options,
+                     [this, read](const Chat& chat) {
+                       read->completion.prompts = {chat};
+                       return start(std::move(*read));
                      });
-                   });
+  });
+}
+
+HttpResponse Routes::start(ResponsesRequest request) {
+  const bool stream = request.completion.stream;
+  try {
+    return start(request.completion, [&] {
+      return make_responses_writer(served_.name, std::move(request.style), stream, store_);
+    });
+  } catch (const Error& error) {
+    if (!stream || error.code() != ErrorCode::context_length_exceeded) throw;
+    return failed_response_stream(served_.name, describe(error));
+  }
 }
 
 HttpResponse Routes::start(OpenAiRequest request) {
@@ -210,55 +291,75 @@ HttpResponse Routes::render(const HttpRequest& request, ChatInput input) {
                    [this](const Chat& chat) { return render_response(served_.model, {chat}); });
 }
 
-HttpResponse Routes::render_chat(const HttpRequest& request) {
-  return render(request, read_chat_request(request.body).chat);
+HttpResponse Routes::render_chat(Call& call) {
+  return render(call.request, read_body(call, [&](const Field& body) {
+                  return read_chat_request(body, call.request.body).chat;
+                }));
 }
 
-HttpResponse Routes::render_completion(const HttpRequest& request) {
-  return render_response(served_.model, read_completion_request(request.body, served_).completion.prompts);
+HttpResponse Routes::render_completion(Call& call) {
+  const OpenAiRequest read =
+      read_body(call, [&](const Field& body) { return read_completion_request(body, served_); });
+  return render_response(served_.model, read.completion.prompts);
 }
 
-HttpResponse Routes::render_response_input(const HttpRequest& request) {
-  return render(request, thinking_if_able(read_responses_request(request.body).chat, served_.model));
+HttpResponse Routes::render_response_input(Call& call) {
+  return with_history(call,
+                      [&](ResponsesRequest read) { return render(call.request, std::move(read.chat)); });
+}
+
+HttpResponse Routes::show_response(Call& call) {
+  const std::string id = response_id(call.request);
+  const auto stored = store_.find(credential_of(call.request), id);
+  if (!stored) return no_such_response(id);
+  hold(call.request, stored->json.size());
+  return {.body = stored->json};
+}
+
+HttpResponse Routes::delete_response(Call& call) {
+  const std::string id = response_id(call.request);
+  return store_.remove(credential_of(call.request), id) ? deleted_response(id) : no_such_response(id);
 }
 
 HttpResponse Routes::describe_model(const HttpRequest& request, bool as_list) const {
   return (speaks_anthropic(request) ? anthropic_model : openai_model)(served_, created_, as_list);
 }
 
-HttpResponse Routes::list_models(const HttpRequest& request) {
-  return describe_model(request, /*as_list=*/true);
+HttpResponse Routes::list_models(Call& call) {
+  return describe_model(call.request, /*as_list=*/true);
 }
 
-HttpResponse Routes::show_model(const HttpRequest& request) {
-  const std::string name = percent_decoded(std::string_view(request.path).substr(model_path.size()));
-  if (name == served_.name) return describe_model(request, /*as_list=*/false);
-  return error_shape(request)(
+HttpResponse Routes::show_model(Call& call) {
+  const std::string name = percent_decoded(call.request.path.substr(std::string_view("/v1/models/").size()));
+  if (name == served_.name) return describe_model(call.request, /*as_list=*/false);
+  return error_shape(call.request)(
       {404, fmt::format("the model here is '{}', not '{}'", served_.name, name), "model_not_found"});
 }
 
-HttpResponse Routes::tokenize(const HttpRequest& request) {
-  TokenizeRequest read = read_tokenize_request(request.body, served_.model);
+HttpResponse Routes::tokenize(Call& call) {
+  TokenizeRequest read = read_body(
+      call, [&](const Field& body) { return read_tokenize_request(body, call.request.body, served_.model); });
   if (!read.chat) return tokenize_response(served_, read);
-  return with_chat(request, std::move(*read.chat), GenerateOptions(),
+  return with_chat(call.request, std::move(*read.chat), GenerateOptions(),
                    [this, spell = read.with_spellings](const Chat& chat) {
                      return tokenize_response(
                          served_, {.tokens = served_.model.encode(chat), .with_spellings = spell});
                    });
 }
 
-HttpResponse Routes::detokenize(const HttpRequest& request) {
-  return detokenize_response(
-      served_.model.tokenizer().decode(read_detokenize_request(request.body, served_.model)));
+HttpResponse Routes::detokenize(Call& call) {
+  const std::vector<Token> tokens =
+      read_body(call, [&](const Field& body) { return read_detokenize_request(body, served_.model); });
+  return detokenize_response(served_.model.tokenizer().decode(tokens));
 }
 
-HttpResponse Routes::health(const HttpRequest& /*request*/) {
+HttpResponse Routes::health(Call& /*call*/) {
   const std::string failure = served_.model.stats().failure;
   return failure.empty() ? HttpResponse{.body = R"({"status":"ok"})"}
                          : openai_error({503, failure, "engine_failed"});
 }
 
-HttpResponse Routes::metrics(const HttpRequest& /*request*/) {
+HttpResponse Routes::metrics(Call& /*call*/) {
   return {.body = metrics_.render(served_.model.stats()),
           .headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}}};
 }

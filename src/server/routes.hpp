@@ -6,11 +6,14 @@
 #include <functional>
 
 #include "server/access.hpp"
+#include "server/caller.hpp"
 #include "server/http.hpp"
 #include "server/metrics.hpp"
 #include "server/openai_request.hpp"
+#include "server/responses_request.hpp"
 #include "server/served_model.hpp"
 #include "server/slow_work.hpp"
+#include "server/unread_fields.hpp"
 
 namespace ingot::server {
 
@@ -18,7 +21,8 @@ namespace ingot::server {
 class Routes : public HttpHandler {
  public:
   /// Neither a host of images nor the reader of a stream gets longer than `timeout`.
-  Routes(ServedModel served, Access access, ImagePolicy images, std::chrono::seconds timeout);
+  Routes(ServedModel served, Access access, ImagePolicy images, std::chrono::seconds timeout,
+         size_t store_bytes = ResponseStore::default_bytes);
 
   std::optional<HttpResponse> screen(const HttpRequest& request) override;
   HttpResponse handle(const HttpRequest& request) override;
@@ -27,33 +31,55 @@ class Routes : public HttpHandler {
   void record(const HttpRequest& request, int status, double seconds, std::string_view reason) override;
 
  private:
-  struct Route {
-    std::string_view method;
-    std::string_view path;  // One that ends in a slash stands for all below it.
-    HttpResponse (Routes::*serve)(const HttpRequest&);
+  /// A request that is being read, and what has been learnt of it.
+  struct Call {
+    const HttpRequest& request;
+    bool is_slow_work = false;
+    Caller caller;
+    HttpHeaders headers;  // For its response.
+
+    /// Gives a completion what it needs of its request.
+    void attach(CompletionRequest& completion) const;
   };
 
-  static const Route* find_route(std::string_view path);
+  struct Route {
+    std::string_view method;
+    std::string_view path;  // A last '*' stands for anything.
+    HttpResponse (Routes::*serve)(Call&);
+  };
 
-  HttpResponse chat(const HttpRequest& request);
-  HttpResponse complete(const HttpRequest& request);
-  HttpResponse messages(const HttpRequest& request);
-  HttpResponse count_tokens(const HttpRequest& request);
-  HttpResponse responses(const HttpRequest& request);
-  HttpResponse render_chat(const HttpRequest& request);
-  HttpResponse render_completion(const HttpRequest& request);
-  HttpResponse render_response_input(const HttpRequest& request);
-  HttpResponse list_models(const HttpRequest& request);
-  HttpResponse show_model(const HttpRequest& request);
-  HttpResponse tokenize(const HttpRequest& request);
-  HttpResponse detokenize(const HttpRequest& request);
-  HttpResponse health(const HttpRequest& request);
-  HttpResponse metrics(const HttpRequest& request);
+  /// Those of this path, one for each method.
+  static std::vector<Route> find_routes(std::string_view path);
+  HttpResponse dispatch(Call call);
 
+  HttpResponse chat(Call& call);
+  HttpResponse complete(Call& call);
+  HttpResponse messages(Call& call);
+  HttpResponse count_tokens(Call& call);
+  HttpResponse responses(Call& call);
+  HttpResponse render_chat(Call& call);
+  HttpResponse render_completion(Call& call);
+  HttpResponse render_response_input(Call& call);
+  HttpResponse show_response(Call& call);
+  HttpResponse delete_response(Call& call);
+  HttpResponse list_models(Call& call);
+  HttpResponse show_model(Call& call);
+  HttpResponse tokenize(Call& call);
+  HttpResponse detokenize(Call& call);
+  HttpResponse health(Call& call);
+  HttpResponse metrics(Call& call);
+
+  /// Parses the body, finds out who is asking, calls `read` with the body, and reviews what that left unread.
+  template <class Read>
+  auto read_body(Call& call, const Read& read);
+  /// Reads a request to the Responses API with what it recalls, and calls `use`. A few bytes can recall very
+  /// many, so that may be slow work.
+  HttpResponse with_history(Call& call, const std::function<HttpResponse(ResponsesRequest)>& use);
   /// Makes the chat and calls `use`: at once, or as slow work if the chat has images or `options` need a
   /// grammar.
   HttpResponse with_chat(const HttpRequest& request, ChatInput input, const GenerateOptions& options,
                          std::function<HttpResponse(const Chat&)> use);
+  HttpResponse start(ResponsesRequest request);
   HttpResponse start(OpenAiRequest request);
   HttpResponse start(const CompletionRequest& request, const MakeWriter& make_writer);
   HttpResponse render(const HttpRequest& request, ChatInput input);
@@ -63,6 +89,8 @@ class Routes : public HttpHandler {
   Access access_;
   SlowWork slow_work_;
   std::chrono::seconds timeout_;
+  UnreadFields unread_;
+  ResponseStore store_;
   Metrics metrics_;
   int64_t created_ = std::time(nullptr);
 };

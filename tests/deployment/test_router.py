@@ -214,7 +214,7 @@ def test_routes_give_what_a_replica_gives(router, replicas):
     assert b"event: message_stop" in router.request("/v1/messages", chat | {"stream": True}).read()
     body = {"input": "Hello", "max_output_tokens": 4, "stream": True}
     assert b"event: response.output_item.done" in router.request("/v1/responses", body).read()
-    assert router.error("/v1/chat/completions", chat | {"misspelt": 1})["param"] == "misspelt"
+    assert router.error("/v1/chat/completions", chat | {"temprature": 1})["param"] == "temprature"
 
 
 def test_the_router_does_not_guard_a_key(stack, model, tmp_path):

@@ -90,11 +90,15 @@ def write_weights(file, tensors):
     file.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
-def write_scripted_model(folder):
-    width, vocabulary = 64, FIRST_PIECE + len(SCRIPT)
+def write_scripted_model(folder, scripts=(SCRIPT,), template=TEMPLATE, **config):
+    """After a piece comes the next of its script, or the end. Any other token starts the first script."""
+    pieces = [piece for script in scripts for piece in script]
+    width, vocabulary = 64, FIRST_PIECE + len(pieces)
+    ids = {piece: FIRST_PIECE + i for i, piece in enumerate(pieces)}
+    following = [ids.get(piece, END) for script in scripts for piece in [*script[1:], None]]
     # Piece i points along axis i + 1, and every other token along axis 0. The head reads the axis.
     embedding = {token * width + max(token - FIRST_PIECE + 1, 0): 1 for token in range(vocabulary)}
-    head = {token * width + axis: 4 for axis, token in enumerate([*range(FIRST_PIECE, vocabulary), END])}
+    head = {token * width + axis: 4 for axis, token in enumerate([FIRST_PIECE, *following])}
     layer = "model.layers.0"
     matrices = [f"self_attn.{part}" for part in "qkvo"] + [f"mlp.{part}" for part in ("gate", "up", "down")]
     norms = ["model.norm", f"{layer}.input_layernorm", f"{layer}.post_attention_layernorm"]
@@ -108,7 +112,7 @@ def write_scripted_model(folder):
 
     tokenizer = json.loads((FIXTURES / "llama" / "tokenizer.json").read_text())
     plain = tokenizer["added_tokens"][0] | {"special": False}
-    tokenizer["added_tokens"] += [plain | {"id": FIRST_PIECE + i, "content": s} for i, s in enumerate(SCRIPT)]
+    tokenizer["added_tokens"] += [plain | {"id": token, "content": piece} for piece, token in ids.items()]
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -122,8 +126,8 @@ def write_scripted_model(folder):
         "vocab_size": vocabulary,
         "tie_word_embeddings": False,
         "eos_token_id": END,
-    }
-    tokenizer_config = {"eos_token": "<|im_end|>", "chat_template": TEMPLATE}
+    } | config
+    tokenizer_config = {"eos_token": "<|im_end|>", "chat_template": template}
     for stem, content in {
         "config": config,
         "tokenizer": tokenizer,

@@ -86,7 +86,7 @@ class Server:
             self.process = subprocess.Popen(command, **popen)
 
     def has_started(self):
-        if found := re.search(r"listening on http://127\.0\.0\.1:(\d+)\n", self.log()):
+        if found := re.search(r"listening on http://[\d.]+:(\d+)\n", self.log()):
             self.port = int(found[1])
         return found
 

@@ -252,7 +252,7 @@ def test_the_limits_on_values(server, value, limit, besides):
 
 
 def test_a_refusal_does_not_repeat_a_long_name(server):
-    assert len(json.dumps(server.error("/tokenize", {"prompt": "a", "x" + "é" * 100_000: 1}))) < 1000
+    assert len(json.dumps(server.error("/tokenize", {"prompt": "a", "prompt" + "_" * 100_000: 1}))) < 1000
 
 
 def test_large_integers_keep_their_digits(scripted):

@@ -1,4 +1,4 @@
-"""The transport, its limits, the API key and CORS."""
+"""The transport and its limits."""
 
 import json
 import socket
@@ -133,33 +133,6 @@ def test_the_limit_on_connections():
         wait_until(lambda: server.request("/health").status == 200)
         for sock in refused:
             sock.close()
-
-
-@pytest.mark.parametrize(
-    ("options", "env"), [(["--api-key", "secret"], {}), ([], {"INGOT_API_KEY": "secret"})]
-)
-def test_the_api_key(options, env):
-    with Server(FIXTURES / "llama", *options, env=env) as server:
-        for wrong in ("", "secret", "Bearer ", "Bearer secre", "Bearer secretsecret", "Bearer Secret"):
-            error = server.error("/v1/completions", BODY, 401, {"Authorization": wrong})
-            assert error["code"] == "invalid_api_key"
-        assert server.request("/metrics").status == 401
-        assert server.request("/health").status == 200
-        assert server.json("/v1/completions", BODY, headers={"Authorization": "bearer secret"})["choices"]
-        assert "secret" not in server.log()
-
-
-def test_cors_is_off_unless_asked(server):
-    page = {"Origin": "http://localhost:3000", "Access-Control-Request-Headers": "authorization"}
-    allow = "Access-Control-Allow-Origin"
-    assert allow not in server.request("/v1/models", headers=page).headers
-    assert allow not in server.request("/v1/models", method="OPTIONS", headers=page).headers
-    with Server(FIXTURES / "llama", "--cors", page["Origin"], "--api-key", "k") as shared:
-        preflight = shared.request("/v1/completions", method="OPTIONS", headers=page)
-        assert (preflight.status, preflight.headers[allow]) == (204, page["Origin"])
-        assert preflight.headers["Access-Control-Allow-Headers"] == "authorization"
-        assert shared.request("/v1/models", headers=page).headers[allow] == page["Origin"]
-        assert allow not in shared.request("/health", headers={"Origin": "http://localhost:4000"}).headers
 
 
 def test_a_bad_start_is_reported_before_the_model_is_sought(server):

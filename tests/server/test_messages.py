@@ -209,6 +209,32 @@ def test_earlier_thinking_can_be_cleared(scripted):
     assert [f"<think>{thought}" in prompt for thought in "123"] == [False, True, True]
 
 
+def test_system_messages_change_the_tools_and_the_effort_and_may_be_cleared(scripted):
+    def prompt(*system, **options):
+        messages = [*HELLO, *({"role": "system"} | message for message in system), MIRROR]
+        return prompt_in(scripted, MESSAGES, {"messages": messages, **options})
+
+    def change(kind, **tool):
+        return {"content": [{"type": f"tool_{kind}", "tool": tool}]}
+
+    weather, clock = MESSAGES_TOOLS
+    removal, addition = (
+        change(kind, type="tool_reference", name="clock") for kind in ("removal", "addition")
+    )
+    assert prompt(removal, tools=MESSAGES_TOOLS) == prompt(tools=[weather])
+    assert prompt(removal, addition, tools=MESSAGES_TOOLS) == prompt(tools=MESSAGES_TOOLS)
+    definition = change("addition", type="tool_definition", definition=clock)
+    assert prompt(definition, tools=[weather]) == prompt(tools=MESSAGES_TOOLS)
+    assert prompt({"output_config": {"effort": "low"}}) == prompt(output_config={"effort": "low"}) != prompt()
+    assert (
+        prompt({"content": "Hush.", "clear_at": "next_user_message"})
+        == prompt()
+        != prompt({"content": "Hush."})
+    )
+    last = {"role": "system", "content": "Hush.", "clear_at": "next_user_message"}
+    assert "Hush." in prompt_in(scripted, MESSAGES, {"messages": [MIRROR, last]})
+
+
 def user_says(block):
     return {"messages": [{"role": "user", "content": [block]}]}
 

@@ -81,7 +81,7 @@ def test_reasoning_text_and_calls_are_items(scripted):
     response = ask(scripted, tools=RESPONSES_TOOLS, instructions="Be brief.", metadata={"a": "b"})
     reasoning, message, *_ = response["output"]
     assert (text_of(reasoning), text_of(message), calls_of(response)) == (REASONING, TEXT, CALLS)
-    assert (response["status"], response["tools"], response["store"]) == ("completed", RESPONSES_TOOLS, False)
+    assert (response["status"], response["tools"], response["store"]) == ("completed", RESPONSES_TOOLS, True)
     assert (response["instructions"], response["metadata"]) == ("Be brief.", {"a": "b"})
     assert response["usage"]["output_tokens_details"]["reasoning_tokens"] >= 3
 
@@ -226,7 +226,7 @@ def test_a_request_of_codex_is_the_same_chat(scripted, server):
         ({"truncation": "auto"}, "truncation"),
         ({"top_logprobs": 2}, "top_logprobs"),
         ({"include": ["message.output_text.logprobs"]}, "include"),
-        ({"text": {"verbosity": "low"}}, "verbosity"),
+        ({"text": {"verbosity": "some"}}, "verbosity"),
         ({"reasoning": {"effort": "some"}}, "reasoning.effort"),
         ({"tools": [{"type": "web_search"}]}, "web_search"),
         ({"tools": [{"type": "custom", "name": "a", "format": {"type": "grammar"}}]}, "grammar"),

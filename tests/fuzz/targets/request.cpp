@@ -71,6 +71,7 @@ void serve(std::string_view input) {
   HttpResponse response = screened ? std::move(*screened) : service.routes.handle(request);
   while (response.task) response = finish(response.task, service.model);
 
+  if (response.body.starts_with("event: ")) return check_stream(response.body);  // One that failed at once.
   require(Plain::accept(response.body), "a response is JSON");
   if (response.status == 200) {
     require(Plain::accept(body), "only JSON is accepted");

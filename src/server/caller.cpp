@@ -1,0 +1,81 @@
+#include "server/caller.hpp"
+
+#include <fmt/core.h>
+#include <openssl/sha.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <new>
+#include <vector>
+
+#include "server/access.hpp"
+#include "server/api_error.hpp"
+
+namespace ingot::server {
+namespace {
+
+std::string sha256(std::string_view text) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  if (SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data()) == nullptr)
+    throw std::bad_alloc();
+  return {digest.begin(), digest.end()};
+}
+
+/// For what can be given in several places: the place does not count, but every distinct value does.
+std::string digest_of_distinct(const std::vector<std::string>& values) {
+  std::string digests;
+  for (auto value = values.begin(); value != values.end(); ++value) {
+    if (!value->empty() && std::find(values.begin(), value, *value) == value) digests += sha256(*value);
+  }
+  return sha256(digests);
+}
+
+/// The members of an object but those that name a conversation, if that leaves anything to know a user by.
+std::string lasting_members(const Field& id) {
+  std::map<std::string, std::string> members;
+  id.for_each_member([&](const std::string& key, const Field& value) {
+    const bool passes = key.ends_with("session_id") || key == "conversation_id" || key == "thread_id";
+    if (!passes && value && !value.equals(R"("")")) members[key] = value.json();
+  });
+  if (members.empty()) return id.json();
+  std::string text;
+  for (const auto& [key, value] : members)
+    text += fmt::format("{}{}:{}", text.empty() ? '{' : ',', quote(key), value);
+  return text + '}';
+}
+
+/// Claude Code puts its conversation in the user's id, and gateways copy that to `user`. It is either
+/// "user_DEVICE_account_ACCOUNT_session_SESSION", or JSON with "device_id", "account_uuid" and "session_id".
+std::string end_user(const Field& field) {
+  if (!field) return {};
+  if (!field.is_string()) return field.is_object() ? lasting_members(field) : field.json();
+  const std::string& id = field.string();
+  if (id.starts_with("user_")) return id.substr(0, id.find("_session_", id.find("_account_")));
+  if (!id.starts_with('{')) return id;
+  try {
+    return lasting_members(Field::parse(id));
+  } catch (const Refusal&) {
+    return id;
+  }
+}
+
+}  // namespace
+
+std::string credential_of(const HttpRequest& request) {
+  const std::string_view token = bearer_token(request);
+  return digest_of_distinct({std::string(token.empty() ? request.header("authorization") : token),
+                             std::string(request.header("x-api-key"))});
+}
+
+Caller identify_caller(const HttpRequest& request, const Field& body) {
+  const Field metadata = body["metadata"].free_form();
+  const std::string user = digest_of_distinct({end_user(body["user"]), end_user(body["safety_identifier"]),
+                                               metadata.is_object() ? end_user(metadata["user_id"]) : "",
+                                               std::string(request.header("anthropic-user-profile-id"))});
+  const std::string credential = credential_of(request);
+  // The first two have a fixed length, so no two triples read alike.
+  return {credential, sha256(credential + user + body["cache_salt"].string_or(""))};
+}
+
+}  // namespace ingot::server
