@@ -1,157 +1,192 @@
 #!/usr/bin/env python3
-"""Points llama-benchy and lm-eval at `ingot serve`, and compares lm-eval's results with transformers'.
+"""Has real agents finish a tool loop against `ingot serve`, and Codex and Claude Code outlive a full context.
 
-The two tasks below are model-written and model-labelled. They check agreement, and say little of a model.
-It fails if a request fails, or if a score, an answer or a generated text differs.
-Needs `pip install llama-benchy "lm-eval[api,hf]"`. Options that are not listed here go to the server.
+The clients keep their defaults, but for the server's address and telemetry. The script first moves into a new
+network namespace that has only loopback, and each client gets an empty home folder and environment.
+Needs Linux, `unshare`, `ip`, and `pip install openai-agents anthropic "pydantic-ai-slim[openai,anthropic]"
+openai-codex-cli-bin claude-agent-sdk`. The last two hold the programs `codex` and `claude`.
 """
 
 import argparse
+import importlib.util
+import itertools
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from statistics import fmean
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
-import datasets
-import lm_eval
 from commands import serve
-from lm_eval.tasks import TaskManager
+from scripted_agent import ANSWER, QUESTION, REPLIES, WORD, write_agent
+from sdk_agents import AGENTS
 
-Json = dict[str, Any]
-ROOT = Path(__file__).resolve().parents[1]
+CONTEXT_TOKENS = 120_000
+# A token a digit: one fits beside an agent's own prompt, and two do not.
+FILLER = "filler " + "0123456789" * 5_000
+PATIENCE_SECONDS = 300
+TELEMETRY_OFF = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+}
+CODEX_CONFIG = """
+model = "local"
+model_provider = "ingot"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel.metrics_exporter = "none"
 
-# A question, the right answer, and wrong ones.
-CHOICES = [
-    ("What is the capital of Australia?", "Canberra", "Sydney", "Melbourne"),
-    ("Which metal is liquid at room temperature?", "Mercury", "Iron", "Aluminium"),
-    ("What do bees make from nectar?", "Honey", "Silk", "Maple syrup"),
-    ("What is 17 + 26?", "43", "33", "42"),
-    ("Which planet is nearest the Sun?", "Mercury", "Venus", "Mars"),
-    ("How many sides has a hexagon?", "Six", "Five", "Eight"),
-    ("Who wrote Pride and Prejudice?", "Jane Austen", "Emily Brontë", "Charles Dickens"),
-    ("At what temperature does water boil at sea level?", "100 °C", "90 °C", "212 °C"),
-    ("Which is the largest city of Brazil?", "São Paulo", "Brasília", "Rio de Janeiro"),
-    ("How is Tokyo written in Japanese?", "東京", "京都", "大阪"),
-    ("What does len([1, 2, 3]) return in Python?", "3", "2", "an error"),
-    ("Why does ice float?", "It is less dense than water.", "It is colder than water.", "It is hollow."),
-    ("Which gas do plants take in to make sugar?", "Carbon dioxide", "Oxygen", "Nitrogen"),
-    ("Ann is older than Bo, and Bo than Cy. Who is youngest?", "Cy", "Ann", "Bo"),
-    ("What is the past tense of 'seek'?", "sought", "seeked", "soke"),
-    ("Which of these is a mammal: shark, whale or trout?", "Whale", "Shark", "Trout"),
-]
-# The start of a line, and its end.
-LINES = [
-    ("The capital of France is", " Paris"),
-    ("Monday, Tuesday, Wednesday,", " Thursday"),
-    ("The chemical symbol for gold is", " Au"),
-    ("2, 4, 6, 8,", " 10"),
-    ("The opposite of north is", " south"),
-    ("The French word for coffee is", " café"),
-]
+[model_providers.ingot]
+name = "ingot"
+base_url = "{url}/v1"
+"""
 
 
-def task(name: str, rows: list[Json], metric: str, **settings: Any) -> Json:
-    return {
-        "task": name,
-        "custom_dataset": lambda **_: datasets.DatasetDict(test=datasets.Dataset.from_list(rows)),
-        "test_split": "test",
-        "doc_to_text": "text",
-        "metric_list": [{"metric": metric, "aggregation": "mean", "higher_is_better": True}],
-        **settings,
-    }
+class Failure(Exception):
+    pass
 
 
-def evaluate(back_end: str, **arguments: Any) -> Json:
-    questions = [{"text": f"Question: {text}\nAnswer:", "choices": choices} for text, *choices in CHOICES]
-    lines = [{"text": start, "end": end} for start, end in LINES]
-    tasks = [
-        task(
-            "choices",
-            questions,
-            "acc",
-            output_type="multiple_choice",
-            doc_to_choice="choices",
-            doc_to_target=0,
-        ),
-        task(
-            "lines",
-            lines,
-            "exact_match",
-            output_type="generate_until",
-            doc_to_target="end",
-            generation_kwargs={"until": ["\n", ".", ","], "max_gen_toks": 16, "do_sample": False},
-        ),
-    ]
-    manager = TaskManager(include_defaults=False)
-    run = lm_eval.simple_evaluate(back_end, arguments, tasks, task_manager=manager, bootstrap_iters=0)
-    scored = [sample["filtered_resps"] for sample in run["samples"]["choices"]]
-    return {
-        "scores": [run["results"]["choices"]["acc,none"], run["results"]["lines"]["exact_match,none"]],
-        "answers": [choices.index(max(choices)) for choices in scored],
-        "greedy flags": [greedy for choices in scored for _, greedy in choices],
-        "texts": [sample["filtered_resps"][0] for sample in run["samples"]["lines"]],
-        "loglikelihoods": [value for choices in scored for value, _ in choices],
-    }
+@dataclass
+class User:
+    """Runs commands in one scratch home folder."""
+
+    home: Path
+    url: str
+
+    def __post_init__(self) -> None:
+        for folder in (".codex", "tmp", "project"):
+            (self.home / folder).mkdir(parents=True)
+        (self.home / ".codex" / "config.toml").write_text(CODEX_CONFIG.format(url=self.url))
+        (self.home / "project" / "word.txt").write_text(WORD)
+
+    def setting(self) -> dict[str, Any]:
+        environment = TELEMETRY_OFF | {
+            "HOME": str(self.home),
+            "TMPDIR": str(self.home / "tmp"),
+            "PATH": os.defpath,
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": "unchecked",
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": "unchecked",
+            "ANTHROPIC_MODEL": "local",
+        }
+        return {"cwd": self.home / "project", "env": environment, "text": True}
+
+    def expect(self, words: str, *command: str | Path) -> None:
+        done = subprocess.run(
+            command, input="", capture_output=True, timeout=PATIENCE_SECONDS, **self.setting()
+        )
+        if done.returncode != 0 or words not in done.stdout:
+            raise Failure(f"expected {words!r}, found:\n{done.stdout[-1500:]}\n{done.stderr[-1500:]}")
 
 
-def compare_with_transformers(model: str, url: str) -> None:
-    ours = evaluate("local-completions", model=model, base_url=f"{url}/completions", batch_size=4)
-    theirs = evaluate("hf", pretrained=model, dtype="float32", device="cpu")
-    gaps = [abs(a - b) for a, b in zip(ours.pop("loglikelihoods"), theirs.pop("loglikelihoods"), strict=True)]
-    for name, results in [("ingot", ours), ("transformers", theirs)]:
-        print("{:<12}  accuracy {:.4f}, exact match {:.4f}".format(name, *results["scores"]))
-    print(f"{len(gaps)} loglikelihoods differ by {fmean(gaps):.4f} on average, at most {max(gaps):.4f}")
-    for name in ours:
-        if ours[name] != theirs[name]:
-            sys.exit(f"the {name} differ:\n{ours[name]}\n{theirs[name]}")
+def sdk_loop(name: str, user: User) -> None:
+    user.expect(ANSWER, sys.executable, Path(__file__).resolve().with_name("sdk_agents.py"), name, QUESTION)
 
 
-def run_llama_benchy(model: str, url: str, text: bytes) -> None:
-    class Book(BaseHTTPRequestHandler):
-        """llama-benchy takes its text only from a URL."""
+def claude_loop(claude: Path, user: User) -> None:
+    user.expect(ANSWER, claude, "--print", QUESTION)
 
-        def do_GET(self) -> None:
-            self.send_response(200)
-            self.send_header("Content-Type", "text/plain; charset=utf-8")
-            self.end_headers()
-            self.wfile.write(text)
 
-    with HTTPServer(("127.0.0.1", 0), Book) as books, tempfile.TemporaryDirectory() as home:
-        threading.Thread(target=books.handle_request, daemon=True).start()
-        result = Path(home, "result.json")
-        command = [sys.executable, "-m", "llama_benchy", "--base-url", url, "--model", model]
-        command += ["--book-url", f"http://127.0.0.1:{books.server_port}/", "--exit-on-first-fail"]
-        command += ["--pp", "128", "--tg", "16", "--exact-tg", "--runs", "2", "--concurrency", "1", "2"]
-        command += ["--format", "json", "--save-result", str(result)]
-        # It keeps a copy of the text in the home folder.
-        subprocess.run(command, stdout=sys.stderr, env=os.environ | {"HOME": home}, check=True)
-        for row in json.loads(result.read_text())["benchmarks"]:
-            prefill, decode = row["pp_throughput"]["mean"], row["tg_throughput"]["mean"]
-            print(f"llama-benchy  {row['concurrency']} at once: pp {prefill:.0f}, tg {decode:.1f} tokens/s")
+def claude_compacts(claude: Path, user: User) -> None:
+    user.expect(REPLIES["noted"], claude, "--print", FILLER)
+    user.expect(REPLIES["noted"], claude, "--print", "--continue", "Go on.")
+    user.expect(REPLIES["recall"], claude, "--print", "--continue", FILLER)
+
+
+def codex_loop(codex: Path, user: User) -> None:
+    user.expect(ANSWER, codex, "exec", "--skip-git-repo-check", QUESTION)
+
+
+def codex_compacts(codex: Path, user: User) -> None:
+    """Codex ends the turn that overflows, and compacts at the start of the next.
+
+    Its request for a summary overflows too, until it has dropped enough. The turns go through the JSON-RPC
+    server that its front ends use.
+    """
+    command = ["timeout", str(PATIENCE_SECONDS), str(codex), "app-server"]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, **user.setting()) as process:
+        numbers = itertools.count()
+
+        def call(method: str, until: str, **parameters: Any) -> list[str]:
+            assert process.stdin is not None and process.stdout is not None
+            message = {"id": next(numbers), "method": method, "params": parameters}
+            print(json.dumps(message), file=process.stdin, flush=True)
+            lines = []
+            for line in process.stdout:
+                lines.append(line)
+                if until in line:
+                    return lines
+            raise Failure(f"Codex ended during {method}:\n{''.join(lines)}")
+
+        call("initialize", '"result"', clientInfo={"name": "real_clients", "version": "1"})
+        thread = json.loads(call("thread/start", '"result"')[-1])["result"]["thread"]["id"]
+        for text, words in [(FILLER * 3, "contextWindowExceeded"), ("Go on.", REPLIES["recall"])]:
+            said = "".join(
+                call(
+                    "turn/start", '"turn/completed"', threadId=thread, input=[{"type": "text", "text": text}]
+                )
+            )
+            if words not in said:
+                raise Failure(f"expected {words!r}, found:\n{said}")
+
+
+def program_in(package: str, path: str) -> Path:
+    found = importlib.util.find_spec(package)
+    if found is None or found.origin is None:
+        sys.exit(f"the package {package} is not installed")
+    return Path(found.origin).parent / path
+
+
+def leave_the_network(has_left: bool) -> None:
+    if not has_left:
+        os.execvp("unshare", ["unshare", "--net", "--map-root-user", sys.executable, *sys.argv, "--unshared"])
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        sys.exit("the network namespace has more than loopback")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder or a hub id")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="run only the checks that start so")
     parser.add_argument("--ingot", default="build/bin/ingot", metavar="PATH")
-    parser.add_argument(
-        "--text", type=Path, default=ROOT / "docs/library.md", help="for llama-benchy's prompts"
-    )
-    options, server_options = parser.parse_known_args()
-    folder = options.model
-    if not Path(folder).is_dir():
-        folder = subprocess.check_output([options.ingot, "pull", options.model], text=True).strip()
-    os.environ["no_proxy"] = "127.0.0.1"
-    with serve([options.ingot, "serve", folder, "--port", "0", *server_options]) as port:
-        url = f"http://127.0.0.1:{port}/v1"
-        compare_with_transformers(folder, url)
-        run_llama_benchy(folder, url, options.text.read_bytes())
+    parser.add_argument("--codex", type=Path, metavar="PATH", help="default: that of openai-codex-cli-bin")
+    parser.add_argument("--claude", type=Path, metavar="PATH", help="default: that of claude-agent-sdk")
+    parser.add_argument("--unshared", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    leave_the_network(options.unshared)
+    codex = (options.codex or program_in("codex_cli_bin", "bin/codex")).absolute()
+    claude = (options.claude or program_in("claude_agent_sdk", "_bundled/claude")).absolute()
+    checks: dict[str, Callable[[User], None]] = {name: partial(sdk_loop, name) for name in AGENTS}
+    checks |= {"codex": partial(codex_loop, codex), "codex-compacts": partial(codex_compacts, codex)}
+    checks |= {"claude": partial(claude_loop, claude), "claude-compacts": partial(claude_compacts, claude)}
+    chosen = [name for name in checks if name.startswith(tuple(options.names or [""]))]
+    if not chosen:
+        parser.error(f"the checks are {', '.join(checks)}")
+
+    failed = []
+    with tempfile.TemporaryDirectory() as scratch:
+        write_agent(Path(scratch), CONTEXT_TOKENS)
+        with serve([options.ingot, "serve", scratch, "--device", "cpu", "--port", "0"]) as port:
+            for name in chosen:
+                try:
+                    checks[name](User(Path(scratch, name), f"http://127.0.0.1:{port}"))
+                    print(f"{name:<24}ok", flush=True)
+                except (Failure, subprocess.TimeoutExpired) as failure:
+                    print(f"{name:<24}FAILED: {str(failure)[-3200:]}", flush=True)
+                    failed.append(name)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
