@@ -145,8 +145,10 @@ HttpResponse Routes::handle(const HttpRequest& request) {
 HttpResponse Routes::dispatch(Call call) {
   HttpResponse response;
   try {
+    // `screen` has refused a method that the path does not take.
     const std::vector<Route> routes = find_routes(call.request.path);
-    response = (this->*std::ranges::find(routes, method_of(call.request), &Route::method)->serve)(call);
+    const auto route = std::ranges::find(routes, method_of(call.request), &Route::method);
+    response = (this->*(route == routes.end() ? routes.at(0) : *route).serve)(call);
   } catch (const std::exception& exception) {
     response = error_shape(call.request)(describe(exception));
   }

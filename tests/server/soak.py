@@ -134,7 +134,8 @@ def main():
     arguments, options = parser.parse_known_args()
 
     soak = Soak(arguments.model, options, arguments.distinct, arguments.images)
-    with Server(arguments.model, *options) as server:
+    # A small store of responses is full within the first half.
+    with Server(arguments.model, "--response-store", "256K", *options) as server:
         print(server.log().splitlines()[0])
         _, _, files = held_by(server)
         peaks = []
