@@ -181,14 +181,17 @@ FreeMemory free_memory() {
   const auto mapped = [](const char* field) {
     return field_in("/proc/self/status", field).value_or(0) * 1024;
   };
-  const int64_t stacks = kLaterThreads * stack_bytes();
+  // A command starts few of those threads, so their stacks alone must not use up a tight limit.
+  const auto less_stacks = [](int64_t bytes) {
+    return bytes - std::min(kLaterThreads * stack_bytes(), bytes / 4);
+  };
   if (const auto bytes = control_group_limits().free_bytes) keep_within(*bytes, "the control group's limit");
-  if (const auto bytes = uncommitted_bytes()) keep_within(*bytes - stacks, "vm.overcommit_memory=2");
+  if (const auto bytes = uncommitted_bytes()) keep_within(less_stacks(*bytes), "vm.overcommit_memory=2");
   if (const auto limit = soft_limit(RLIMIT_DATA))
-    keep_within(*limit - mapped("VmData:") - stacks, "ulimit -d");
+    keep_within(less_stacks(*limit - mapped("VmData:")), "ulimit -d");
   if (const auto limit = soft_limit(RLIMIT_AS)) {
     const int64_t arenas = (most_arenas(*limit) - 1) * kArenaBytes;
-    keep_within(*limit - mapped("VmSize:") - stacks - arenas, "ulimit -v");
+    keep_within(less_stacks(*limit - mapped("VmSize:") - arenas), "ulimit -v");
   }
   return free;
 }
