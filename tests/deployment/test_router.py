@@ -12,6 +12,7 @@ from contextlib import ExitStack
 
 import pytest
 from serving import ENDLESS, GREEDY, HELLO, ROOT, Server, copy_fixture, wait_until
+from test_callers import CHAT, MESSAGES, RESPONSES, TEXT, cached
 
 pytest.importorskip("vllm_router", reason="vllm-router is not installed: its wheels are for Linux")
 
@@ -226,3 +227,11 @@ def test_the_router_does_not_guard_a_key(stack, model, tmp_path):
     assert router.request("/v1/chat/completions", body, headers=key).status == 200
     assert router.request("/v1/chat/completions", body).status == 401
     assert router.request("/v1/messages", body).status == 200
+
+
+def test_end_users_stay_apart_behind_the_router(router):
+    for path in (CHAT, TEXT, MESSAGES, RESPONSES):
+        text = f"{path} has a secret. " * 10
+        callers = [{}, {"user": "a"}, {"metadata": {"user_id": "b"}}, {"cache_salt": "c"}]
+        assert all(cached(router, path, text, **caller) < 20 for caller in callers), path
+        assert cached(router, path, text, user="a", headers={"Host": "api.example"}) > 50
