@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cctype>
+#include <cstdlib>
 
 namespace ingot::server {
 namespace {
@@ -39,10 +40,10 @@ std::string_view NearMisses::find(std::string_view word) const {
   const Spelling given(word);
   for (int slips = 0; slips < std::ssize(letters_for_slips); ++slips) {
     for (const Spelling& name : names_) {
-      if (name.letters.size() >= letters_for_slips[slips] &&
-          std::popcount(name.present ^ given.present) <= 2 * slips &&
-          is_within(name.letters, given.letters, slips))
-        return name.whole;
+      if (name.letters.size() < letters_for_slips[slips]) continue;
+      if (std::abs(std::ssize(name.letters) - std::ssize(given.letters)) > slips) continue;
+      if (std::popcount(name.present ^ given.present) > 2 * slips) continue;
+      if (is_within(name.letters, given.letters, slips)) return name.whole;
     }
   }
   return {};
