@@ -80,11 +80,9 @@ bool is_own_page(const HttpRequest& request, const Access& access) {
 }  // namespace
 
 std::string_view bearer_token(const HttpRequest& request) {
-  constexpr std::string_view scheme = "Bearer ";
   const std::string_view header = request.header("authorization");
-  if (header.size() < scheme.size() || strncasecmp(header.data(), scheme.data(), scheme.size()) != 0)
-    return {};
-  return header.substr(scheme.size());
+  const std::string scheme(header.substr(0, header.find(' ') + 1));
+  return strcasecmp(scheme.c_str(), "Bearer ") == 0 ? header.substr(scheme.size()) : std::string_view();
 }
 
 std::string host_name(std::string_view authority) {
