@@ -24,7 +24,8 @@ void run(const std::vector<std::string>& arguments) {
            .read(reinterpret_cast<char*>(picture.pixels.data()), std::ssize(picture.pixels)))
     throw std::invalid_argument("the pixels could not be read");
 
-  const auto device = open_device({.device = arguments[1] == "cuda" ? DeviceKind::cuda : DeviceKind::cpu});
+  const auto device =
+      open_device({.device = arguments[1] == "cuda" ? DeviceKind::cuda : DeviceKind::cpu}).device;
   const CompileOptions options{.limits = {64, 1, 1},
                                .context_tokens = 64,
                                .state_slots = 1,
