@@ -64,6 +64,69 @@ TEST(Matcher, MasksAreThoseOfTryingEveryToken) {
   }
 }
 
+const char* const kRestlessSchemas[] = {
+    "{}", R"({"items": {"minLength": 5, "maxLength": 20}, "minItems": 60})", R"({"pattern": "^.*a.{4}$"})",
+    R"({"items": {"anyOf": [{"$ref": "#"}, {"maxLength": 3}, {"format": "date"}]}, "minItems": 2})"};
+
+/// Any token that `mask` allows, and an end token only if there is no other.
+Token draw_from(const TokenBits& mask, std::mt19937& random) {
+  std::vector<Token> allowed;
+  for (Token token = 0; token < 32 * std::ssize(mask); ++token) {
+    if (token != kEndToken && (mask[token / 32] >> (token % 32) & 1) != 0) allowed.push_back(token);
+  }
+  return allowed.empty() ? kEndToken : allowed[random() % allowed.size()];
+}
+
+TEST(Matcher, MasksAreTheSameHoweverLittleItRemembers) {
+  const TokenIndex index(vocabulary(), std::vector{kEndToken});
+  std::mt19937 random(3);
+  for (const MatcherMemory memory : {MatcherMemory{0, 1}, MatcherMemory{40'000, 3}}) {
+    int restarts = 0;
+    for (const char* schema : kRestlessSchemas) {
+      const Language language(schema);
+      Matcher plain(language.grammar, language.start, index);
+      Matcher forgetful(language.grammar, language.start, index, memory);
+      for (int step = 0; step < 100; ++step) {
+        const TokenBits expected = *plain.mask();
+        ASSERT_EQ(*forgetful.mask(), expected) << schema << " at step " << step;
+        const Token token = draw_from(expected, random);
+        plain.accept(token);
+        forgetful.accept(token);
+      }
+      restarts += forgetful.restarts();
+    }
+    EXPECT_GT(restarts, 100);
+  }
+}
+
+TEST(Matcher, MasksAreTheSameWhereverItIsInterrupted) {
+  const TokenIndex index(vocabulary(), std::vector{kEndToken});
+  std::mt19937 random(4);
+  int interruptions = 0;
+  for (const char* schema : kRestlessSchemas) {
+    const Language language(schema);
+    Matcher plain(language.grammar, language.start, index);
+    Matcher hurried(language.grammar, language.start, index, {.state_bytes = 100'000});
+    const auto in_slices = [&](const auto& call) {
+      for (int64_t slice = 1 + random() % 20;; slice += slice / 2 + 1, ++interruptions) {
+        hurried.work().allowance = slice;
+        try {
+          return call();
+        } catch (const Interrupted&) {  // NOLINT(bugprone-empty-catch): the next slice goes on
+        }
+      }
+    };
+    for (int step = 0; step < 40; ++step) {
+      const TokenBits expected = *plain.mask();
+      ASSERT_EQ(*in_slices([&] { return hurried.mask(); }), expected) << schema << " at step " << step;
+      const Token token = draw_from(expected, random);
+      plain.accept(token);
+      in_slices([&] { hurried.accept(token); });
+    }
+  }
+  EXPECT_GT(interruptions, 1000);
+}
+
 TEST(Matcher, KeepsItsPlaceWhenItForgetsStates) {
   const TokenIndex index(vocabulary(), std::vector{kEndToken});
   const Language language(R"({"items": {"items": {"minLength": 9000, "maxLength": 9200}, "maxItems": 1}})");

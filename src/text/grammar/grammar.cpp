@@ -4,6 +4,13 @@
 
 namespace ingot::grammar {
 
+size_t Grammar::bytes() const {
+  constexpr size_t kBlockOverhead = 16;  // of the allocator
+  size_t total = edges_.capacity() * sizeof(edges_[0]) + safe_counts_.capacity() * sizeof(int32_t);
+  for (const std::vector<Edge>& edges : edges_) total += kBlockOverhead + edges.capacity() * sizeof(Edge);
+  return total;
+}
+
 void Grammar::set_safe_count(Node node, int32_t count) {
   safe_counts_.resize(edges_.size());
   safe_counts_[node] = count;

@@ -52,6 +52,8 @@ class Grammar {
 
   Work& work() { return work_; }
   Node size() const { return static_cast<Node>(edges_.size()); }
+  /// Roughly, of the memory that it takes.
+  size_t bytes() const;
   const std::vector<Edge>& edges(Node node) const { return edges_[node]; }
 
   /// From this node on, no edge of its rule stops a counter that is below the result.

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <optional>
 #include <string_view>
 
 #include "base/fail.hpp"
@@ -14,8 +16,12 @@ constexpr int kMaxCombinationDepth = 64;  // of $ref, allOf, anyOf and oneOf aro
 constexpr int kMaxPatternDepth = 64;      // of groups
 constexpr int kMaxAutomatonStates = 50'000;
 constexpr int64_t kMaxSteps = 40'000'000;          // of compiling
-constexpr int64_t kMaxMaskSteps = 10'000'000;      // of one token's mask, for which every stream waits
+constexpr int64_t kMaxMaskSteps = 10'000'000;      // of one token's mask
 constexpr size_t kMaxPathBytes = size_t{8} << 20;  // for the ways in which a reply's open values may go on
+
+/// Thrown by work that was cancelled, or has used up its allowance. It is no `Error`, so that nothing takes
+/// it for a fault of the schema.
+struct Interrupted {};
 
 /// Meters time and memory together. A step is some tens of nanoseconds, and keeps a few bytes.
 class Work {
@@ -24,11 +30,17 @@ class Work {
       : limit_(limit), task_(task) {}
 
   void spend(size_t steps) {
-    if ((spent_ += static_cast<int64_t>(steps)) <= limit_) return;
+    spent_ += static_cast<int64_t>(steps);
+    allowance -= static_cast<int64_t>(steps);
+    if (allowance < 0 || (cancel && cancel->cancelled())) throw Interrupted();
+    if (spent_ <= limit_) return;
     fail(ErrorCode::invalid_argument, "too complex: {} passes the limit of {} steps", task_, limit_);
   }
   int64_t spent() const { return spent_; }
   void reset() { spent_ = 0; }
+
+  int64_t allowance = std::numeric_limits<int64_t>::max();  // the steps left until it is interrupted
+  std::optional<CancelToken> cancel;
 
  private:
   int64_t limit_;

@@ -8,9 +8,12 @@ namespace {
 using State = Recognizer::State;
 constexpr State kRejected = Recognizer::kRejected;
 
-// What a reply may keep: a state takes 1 KiB or more, and a mask a bit for each token.
-constexpr size_t kMaxStateBytes = 2 * kMaxPathBytes;
-constexpr size_t kMaxMasks = 128;
+// What counts as one step of work.
+constexpr size_t kTrieNodesPerStep = 4;
+constexpr size_t kMaskWordsPerStep = 64;
+constexpr size_t kFreedBytesPerStep = 256;
+/// A walk reports its work after so many nodes.
+constexpr size_t kMeteredNodes = 1024;
 /// Where the texts of an alphabet lead to more states than this, walking its tokens is quicker.
 constexpr size_t kMaxSpread = 16;
 
@@ -20,6 +23,8 @@ void add_distinct(std::vector<State>& states, State state) {
 
 /// Where any one character of the slice's alphabet leads.
 std::vector<State> spread(Recognizer& recognizer, State from, const Slice& slice) {
+  constexpr size_t kLookupSteps = 64;  // for some hundreds of moves that are known
+  recognizer.work().spend(kLookupSteps);
   std::vector<State> reached;
   for (const char byte : slice.ascii) add_distinct(reached, recognizer.next(from, byte));
   if (!slice.has_wide) return reached;
@@ -40,29 +45,37 @@ std::vector<State> spread(Recognizer& recognizer, State from, const Slice& slice
 
 }  // namespace
 
-Matcher::Matcher(const Grammar& grammar, Node start, const TokenIndex& tokens)
-    : recognizer_(grammar), tokens_(tokens), state_(recognizer_.start(start)) {}
+Matcher::Matcher(const Grammar& grammar, Node start, const TokenIndex& tokens, MatcherMemory memory)
+    : recognizer_(grammar), tokens_(tokens), memory_(memory), state_(recognizer_.start(start)) {}
 
 bool Matcher::is_released() {
   return state_ == kRejected || !recognizer_.waiting(state_, Edge::Kind::release).empty();
 }
 
 std::shared_ptr<const TokenBits> Matcher::mask() {
-  recognizer_.work().reset();
-  if (is_released()) return nullptr;
-  if (recognizer_.bytes() > kMaxStateBytes) forget();
+  std::shared_ptr<const TokenBits> bits = is_released() ? nullptr : find_mask();
+  // Not before, or an interrupted mask would lose what it has done. And only if that frees half of it.
+  if (recognizer_.bytes() > std::max(memory_.state_bytes, 2 * kept_bytes_)) forget();
+  work().reset();
+  return bits;
+}
+
+std::shared_ptr<const TokenBits> Matcher::find_mask() {
   const State state = recognizer_.without_far_limits(state_, static_cast<int>(tokens_.longest_text()));
   if (const auto found = masks_.find(state); found != masks_.end()) return found->second;
-  if (masks_.size() == kMaxMasks) masks_.clear();
+  if (masks_.size() >= memory_.masks) masks_.clear();
   auto bits = std::make_shared<const TokenBits>(make_mask(state));
   return masks_[state] = std::move(bits);
 }
 
 void Matcher::forget() {
+  work().spend(recognizer_.bytes() / kFreedBytesPerStep);
   state_ = recognizer_.keep_only(state_);
   masks_.clear();
   spreads_.clear();
-  if (recognizer_.bytes() <= kMaxPathBytes) return;
+  kept_bytes_ = recognizer_.bytes();
+  ++restarts_;
+  if (kept_bytes_ <= kMaxPathBytes) return;
   fail(ErrorCode::invalid_argument,
        "too complex: following the schema through the reply passes the limit of {}",
        format_bytes(kMaxPathBytes));
@@ -70,6 +83,7 @@ void Matcher::forget() {
 
 TokenBits Matcher::make_mask(State state) {
   TokenBits bits = tokens_.no_tokens();
+  work().spend(tokens_.slices().size() * bits.size() / kMaskWordsPerStep);
   const Slice& widest = tokens_.slices().back();
   const std::optional<int> for_all = accepted_length(state, widest);
   for (const Slice& slice : tokens_.slices()) {
@@ -98,8 +112,10 @@ std::optional<int> Matcher::accepted_length(State start, const Slice& slice) {
   for (int length = 0; length < Slice::kLongest; ++length) {
     std::vector<State> reached;
     for (const State from : states) {
-      const auto [found, added] = spreads_.try_emplace({from, &slice});
-      if (added) found->second = spread(recognizer_, from, slice);
+      auto found = spreads_.find({from, &slice});
+      if (found == spreads_.end())
+        found = spreads_.emplace(std::pair(from, &slice), spread(recognizer_, from, slice)).first;
+      work().spend(1 + found->second.size());
       for (const State to : found->second) add_distinct(reached, to);
     }
     std::sort(reached.begin(), reached.end());
@@ -113,7 +129,8 @@ std::optional<int> Matcher::accepted_length(State start, const Slice& slice) {
 
 void Matcher::walk(State start, const Trie& trie, TokenBits& bits) {
   std::vector<State> path(tokens_.longest_text() + 1, start);
-  for (size_t i = 0; i < trie.size();) {
+  for (size_t i = 0, visited = 1; i < trie.size(); ++visited) {
+    if (visited % kMeteredNodes == 0) work().spend(kMeteredNodes / kTrieNodesPerStep);
     const TrieNode node = trie[i];
     const State state = recognizer_.next(path[node.depth], node.byte);
     if (state == kRejected) {
@@ -127,7 +144,6 @@ void Matcher::walk(State start, const Trie& trie, TokenBits& bits) {
 }
 
 void Matcher::accept(Token token) {
-  recognizer_.work().reset();
   State state = recognizer_.next(state_, Edge::Kind::token, token);
   if (state == kRejected && !tokens_.text(token).empty()) {
     state = state_;
@@ -142,6 +158,7 @@ void Matcher::accept(Token token) {
     fail(ErrorCode::device, "token {} was sampled although its mask forbade it", token);
   }
   state_ = state;
+  work().reset();
 }
 
 }  // namespace ingot::grammar

@@ -9,11 +9,22 @@
 
 namespace ingot::grammar {
 
+/// How much a matcher remembers before it starts afresh. That changes its speed, and never a mask.
+struct MatcherMemory {
+  size_t state_bytes = 2 * kMaxPathBytes;  // a state takes 1 KiB or more
+  size_t masks = 128;                      // each has a bit for every token
+};
+
 /// Says which tokens a grammar allows next, and follows those that are chosen.
 class Matcher {
  public:
   /// `grammar` is trimmed. It and `tokens` must outlive this object.
-  Matcher(const Grammar& grammar, Node start, const TokenIndex& tokens);
+  Matcher(const Grammar& grammar, Node start, const TokenIndex& tokens, MatcherMemory memory = {});
+
+  /// A call that this interrupts leaves the matcher where it was, and is quicker when it is made again.
+  Work& work() { return recognizer_.work(); }
+  /// How often it has forgotten its states.
+  int restarts() const { return restarts_; }
 
   /// Null if any token is allowed. Throws if the vocabulary cannot spell what must follow, and past
   /// `kMaxMaskSteps` or `kMaxPathBytes`.
@@ -27,6 +38,7 @@ class Matcher {
   using State = Recognizer::State;
 
   bool is_released();
+  std::shared_ptr<const TokenBits> find_mask();
   void forget();
   TokenBits make_mask(State state);
   std::optional<int> accepted_length(State start, const Slice& slice);
@@ -34,6 +46,9 @@ class Matcher {
 
   Recognizer recognizer_;
   const TokenIndex& tokens_;
+  MatcherMemory memory_;
+  size_t kept_bytes_ = 0;  // what the recognizer had left when it last forgot
+  int restarts_ = 0;
   State state_;  // `kRejected` once a released reply has left the grammar
   std::unordered_map<State, std::shared_ptr<const TokenBits>> masks_;
   std::map<std::pair<State, const Slice*>, std::vector<State>> spreads_;  // after one of its characters

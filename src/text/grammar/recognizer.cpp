@@ -29,22 +29,27 @@ int32_t Recognizer::Sets::number(Threads threads) {
 }
 
 Recognizer::Recognizer(const Grammar& grammar) : grammar_(grammar) {
-  state_of({});
+  add_state({});  // `kRejected`
 }
 
 Recognizer::State Recognizer::state_of(Threads threads) {
   work_.spend(4 + 2 * threads.size());
+  const int32_t known = states_.size();
+  const State state = add_state(std::move(threads));
+  if (state == known) work_.spend(128);
+  return state;
+}
+
+Recognizer::State Recognizer::add_state(Threads threads) {
   const State state = states_.number(std::move(threads));
-  if (state < std::ssize(expansions_)) return state;
-  work_.spend(128);
-  expansions_.emplace_back();
-  moves_.resize(moves_.size() + 256, -1);
+  expansions_.resize(states_.size());
+  moves_.resize(expansions_.size() * 256, -1);
   return state;
 }
 
 const Recognizer::Expansion& Recognizer::expand(State state) {
   if (expansions_[state]) return *expansions_[state];
-  Expansion& expansion = expansions_[state].emplace();
+  Expansion expansion;
   Threads open = states_[state];
   std::set<Thread> seen;
   std::map<Node, Threads> calls;  // held back until the threads that may share them are found
@@ -76,7 +81,7 @@ const Recognizer::Expansion& Recognizer::expand(State state) {
     }
   }
   waiting_bytes_ += expansion.waiting.capacity() * sizeof(expansion.waiting[0]);
-  return expansion;
+  return expansions_[state].emplace(std::move(expansion));
 }
 
 /// Fills in the neighbouring bytes that take the same edges too.
@@ -155,7 +160,7 @@ Recognizer::State Recognizer::keep_only(State state) {
   expansions_.clear();
   waiting_bytes_ = 0;
   moves_ = std::vector<State>();
-  return state_of(renumber(std::move(kept)));
+  return add_state(renumber(std::move(kept)));
 }
 
 }  // namespace ingot::grammar

@@ -34,13 +34,13 @@ class Recognizer {
   /// their limit. It recurs where the states with counts would not.
   State without_far_limits(State state, int bytes);
 
-  /// What it spends on states and moves that are new. Once that has thrown, the recognizer is of no use.
+  /// What it spends on states and moves that are new. A call that this interrupts may be made again.
   Work& work() { return work_; }
   /// Roughly, of what it remembers.
   size_t bytes() const {
     return callers_.bytes() + states_.bytes() + waiting_bytes_ + moves_.size() * sizeof(State);
   }
-  /// Forgets all states but one, and gives its new number.
+  /// Forgets all states but one, and gives its new number. It spends no work.
   State keep_only(State state);
 
  private:
@@ -83,6 +83,8 @@ class Recognizer {
 
   Threads uncount(Threads threads, int bytes);
   State state_of(Threads threads);
+  /// The same, without spending work.
+  State add_state(Threads threads);
   const Expansion& expand(State state);
   State add_move(State state, uint8_t byte);
 

@@ -83,14 +83,32 @@ Token draw(const TokenBits& mask, int step, std::mt19937& random) {
   return allowed[random() % allowed.size()];
 }
 
-/// Unset if the reply does not end in time, or passes a limit.
-std::optional<std::string> generate(Matcher matcher, std::mt19937& random) {
+/// Makes `call` again until it ends, with an allowance of work that starts small.
+template <class Call>
+auto in_slices(Matcher& matcher, std::mt19937& random, const Call& call) {
+  for (int64_t slice = 1 + random() % 4000;; slice *= 8) {
+    matcher.work().allowance = slice;
+    try {
+      return call();
+    } catch (const Interrupted&) {  // NOLINT(bugprone-empty-catch): the next slice goes on
+    }
+  }
+}
+
+/// Unset if the reply does not end in time, or passes a limit. `twin`, if there is one, follows in slices.
+std::optional<std::string> generate(Matcher matcher, std::optional<Matcher> twin, std::mt19937& random) {
   std::string text;
   try {
     for (int step = 0; step < kTokens; ++step) {
-      const Token token = draw(*matcher.mask(), step, random);
+      const TokenBits mask = *matcher.mask();
+      if (twin) {
+        require(*in_slices(*twin, random, [&] { return twin->mask(); }) == mask,
+                "forgetting and interruptions change no mask");
+      }
+      const Token token = draw(mask, step, random);
       if (token == kEndToken) return text;
       matcher.accept(token);
+      if (twin) in_slices(*twin, random, [&] { twin->accept(token); });
       text += texts()[token];
     }
   } catch (const Error& error) {
@@ -132,7 +150,11 @@ void follow_schema(std::string_view input) {
   if (!compiles) return;
   std::mt19937 random(std::hash<std::string>()(schema));
   for (int run = 0; run < 2; ++run) {
-    if (const auto text = generate(Matcher(grammar, start, index), random)) check_reply(form, *text, schema);
+    // It remembers so little that it forgets every few tokens.
+    std::optional<Matcher> twin;
+    if (run == 0) twin.emplace(grammar, start, index, MatcherMemory{random() % 50'000, 1 + random() % 4});
+    const auto text = generate(Matcher(grammar, start, index), std::move(twin), random);
+    if (text) check_reply(form, *text, schema);
   }
 }
 
