@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 namespace ingot {
 
 /// Cuts a streamed text before the first stop string to be completed, however the text is divided.
+/// Copies share their tables.
 class StopMatcher {
  public:
   /// Throws if a stop string is empty or is not UTF-8.
@@ -29,12 +31,13 @@ class StopMatcher {
   struct Search {
     std::string stop;
     std::vector<size_t> border;  // [n]: the longest proper prefix of the first n bytes that also ends them.
-    size_t matched = 0;
 
-    void advance(char byte);
+    /// How many bytes match after `byte`, if `matched` did before it.
+    size_t advance(size_t matched, char byte) const;
   };
 
-  std::vector<Search> searches_;
+  std::shared_ptr<const std::vector<Search>> searches_;
+  std::vector<size_t> matched_;  // For each search.
   std::string held_;
   std::string found_;
 };

@@ -38,10 +38,10 @@ ReplyParser::Markers ReplyParser::markers_of(CallSyntax syntax) {
   return {};
 }
 
-ReplyParser::ReplyParser(ReplyForm form)
-    : form_(std::move(form)), markers_(markers_of(form_.syntax.calls)), output_(!form_.tools.empty()) {
+ReplyParser::ReplyParser(std::shared_ptr<const ReplyForm> form)
+    : form_(std::move(form)), markers_(markers_of(form_->syntax.calls)), output_(!form_->tools.empty()) {
   if (harmony()) state_ = State::header;
-  if (form_.syntax.start == ReplyStart::in_reasoning) {
+  if (form_->syntax.start == ReplyStart::in_reasoning) {
     output_.mark();
     enter(State::reasoning, 0);
   }
@@ -51,12 +51,12 @@ bool ReplyParser::reads(std::string_view spelling) const {
   if (spelling.empty()) return false;
   if (harmony())
     return std::find(kHarmonyMarkers.begin(), kHarmonyMarkers.end(), spelling) != kHarmonyMarkers.end();
-  const ReplySyntax& syntax = form_.syntax;
+  const ReplySyntax& syntax = form_->syntax;
   if (syntax.reasoning_open.starts_with(spelling) || spelling == syntax.reasoning_close ||
       spelling == markers_.turn_end)
     return true;
-  return !form_.tools.empty() && (spelling == markers_.call_open || spelling == markers_.call_close ||
-                                  (syntax.calls == CallSyntax::gemma4 && spelling == "<|\"|>"));
+  return !form_->tools.empty() && (spelling == markers_.call_open || spelling == markers_.call_close ||
+                                   (syntax.calls == CallSyntax::gemma4 && spelling == "<|\"|>"));
 }
 
 std::vector<ReplyPiece> ReplyParser::push(std::string_view text) {
@@ -98,7 +98,7 @@ void ReplyParser::run() {
 }
 
 void ReplyParser::step() {
-  if (trial_start_ && input_.at(form_.syntax.reasoning_close)) return end_trial(false);
+  if (trial_start_ && input_.at(form_->syntax.reasoning_close)) return end_trial(false);
   if (input_.waiting()) return;
   if (block_) {
     read_block(&CallBlock::step);
@@ -137,11 +137,12 @@ void ReplyParser::read_header() {
   constexpr std::string_view prefix = "functions.";
   std::string_view name = header.recipient();
   const bool is_function =
-      name.starts_with(prefix) || std::any_of(form_.tools.begin(), form_.tools.end(),
+      name.starts_with(prefix) || std::any_of(form_->tools.begin(), form_->tools.end(),
                                               [&](const Tool& tool) { return tool.name == name; });
   if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   if (is_function && may_call() && is_tool_name(name)) {
-    block_.emplace(CallSite{form_.tools, &schemas_, &output_, markers_.call_close}, /*parallel=*/false, name);
+    block_.emplace(CallSite{form_->tools, &schemas_, &output_, markers_.call_close}, /*parallel=*/false,
+                   name);
   }
   // A message to a tool that nobody offered, such as the browser, is part of the model's own work.
   const bool is_reasoning = !block_ && (header.is_analysis() || !header.recipient().empty());
@@ -167,7 +168,7 @@ bool ReplyParser::eat_turn_end() {
 }
 
 bool ReplyParser::eat_reasoning_open() {
-  const std::string& open = form_.syntax.reasoning_open;
+  const std::string& open = form_->syntax.reasoning_open;
   return input_.eat(open) || (open.starts_with(kGemmaChannel) && input_.eat(kGemmaChannel));
 }
 
@@ -177,7 +178,7 @@ void ReplyParser::read_reasoning() {
   if (trial_start_) {
     if (is_one_of(input_.front(), kSpaces)) return input_.skip(1);
     if (!input_.waiting()) end_trial(false);
-  } else if (input_.eat(form_.syntax.reasoning_close)) {
+  } else if (input_.eat(form_->syntax.reasoning_close)) {
     output_.mark();
     enter(State::answer, place);
   } else if ((output_.has_reasoning() || !eat_reasoning_open()) && !input_.waiting()) {
@@ -189,35 +190,35 @@ void ReplyParser::read_answer() {
   if (!in_string_) {
     if (eat_message_end() || eat_turn_end() || open_block()) return;
     // After the answer has begun, `<think>` is a word in it. Gemma's markers never are.
-    if (!harmony() && (!output_.has_text() || form_.syntax.reasoning_open.starts_with(kGemmaChannel))) {
+    if (!harmony() && (!output_.has_text() || form_->syntax.reasoning_open.starts_with(kGemmaChannel))) {
       if (eat_reasoning_open()) {
         output_.mark();
         return enter(State::reasoning, input_.place());
       }
-      if (input_.eat(form_.syntax.reasoning_close)) return output_.mark();
+      if (input_.eat(form_->syntax.reasoning_close)) return output_.mark();
     }
     if (input_.waiting()) return;
   }
   const char byte = input_.take();
-  if (form_.json_answer && byte == '"' && !escaped_) in_string_ = !in_string_;
+  if (form_->json_answer && byte == '"' && !escaped_) in_string_ = !in_string_;
   escaped_ = in_string_ && byte == '\\' && !escaped_;
   output_.text(byte);
 }
 
 bool ReplyParser::may_call() const {
-  return !form_.tools.empty() && (form_.parallel_calls || (calls_ == 0 && !trial_start_));
+  return !form_->tools.empty() && (form_->parallel_calls || (calls_ == 0 && !trial_start_));
 }
 
 bool ReplyParser::open_block() {
   const size_t place = input_.place();
   if (!may_call() || harmony() || place < no_calls_before_) return false;
   const bool in_reasoning = state_ == State::reasoning;
-  const bool is_llama = form_.syntax.calls == CallSyntax::llama3;
-  CallSite site{form_.tools, &schemas_, in_reasoning ? &trial_output_ : &output_, markers_.call_close};
+  const bool is_llama = form_->syntax.calls == CallSyntax::llama3;
+  CallSite site{form_->tools, &schemas_, in_reasoning ? &trial_output_ : &output_, markers_.call_close};
   site.after_marker = input_.eat(markers_.call_open);
   if (!site.after_marker) {
     // Llama writes no marker, and small models forget theirs.
-    const bool may_be_bare = !in_reasoning && !output_.has_text() && (is_llama || !form_.json_answer);
+    const bool may_be_bare = !in_reasoning && !output_.has_text() && (is_llama || !form_->json_answer);
     if (!input_.at("<function=") && !(may_be_bare && (input_.at_one_of("{[") || input_.at("```"))))
       return false;
   }
@@ -232,7 +233,7 @@ bool ReplyParser::open_block() {
   }
   if (in_reasoning && !trial_start_) trial_start_ = place;
   block_start_ = place;
-  block_.emplace(site, form_.parallel_calls);
+  block_.emplace(site, form_->parallel_calls);
   return true;
 }
 

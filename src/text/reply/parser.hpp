@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -24,7 +25,8 @@ struct ReplyForm {
 /// more than a few times, and text that turns out to be no call is delivered as it was written.
 class ReplyParser {
  public:
-  explicit ReplyParser(ReplyForm form);
+  explicit ReplyParser(std::shared_ptr<const ReplyForm> form);
+  explicit ReplyParser(ReplyForm form) : ReplyParser(std::make_shared<const ReplyForm>(std::move(form))) {}
   ReplyParser(const ReplyParser&) = delete;
   ReplyParser& operator=(const ReplyParser&) = delete;
 
@@ -51,7 +53,7 @@ class ReplyParser {
   };
   static Markers markers_of(CallSyntax syntax);
 
-  bool harmony() const { return form_.syntax.calls == CallSyntax::harmony; }
+  bool harmony() const { return form_->syntax.calls == CallSyntax::harmony; }
   bool may_call() const;
   void cut();
   void run();
@@ -68,7 +70,7 @@ class ReplyParser {
   void end_block();
   void end_trial(bool passed);
 
-  ReplyForm form_;
+  std::shared_ptr<const ReplyForm> form_;
   std::map<const Tool*, ToolSchema> schemas_;
   Markers markers_;
   ReplyInput input_;
