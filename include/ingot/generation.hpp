@@ -18,13 +18,15 @@ enum class ToolChoice { automatic, none, required };
 
 struct GenerateOptions {
   Sampling sampling = Sampling();  // Without the initializer, GCC 12 warns of callers who set other fields.
-  std::optional<int> max_tokens;   ///< If unset, until the context is full. 0 only reads the prompt.
-  int min_tokens = 0;              ///< Neither an end token nor a stop string ends the reply before this.
+  /// If unset, until the context is full or the reply loops: see `Event::looped`. 0 only reads the prompt.
+  std::optional<int> max_tokens;
+  int min_tokens = 0;  ///< Neither an end token nor a stop string ends the reply before this.
   bool ignore_eos = false;
   std::vector<std::string> stop;  ///< The reply ends before the first of these in its text.
   std::optional<int> logprobs;    ///< Score each token, with this many top candidates (at most 20).
   bool prompt_logprobs = false;   ///< Score the prompt too. Its prefix is then not taken from the cache.
-  CancelToken cancel;             ///< Ends the reply within a step, with `FinishReason::cancelled`.
+  /// Ends the reply within a step, with `FinishReason::cancelled`. It also stops the compiling of a schema.
+  CancelToken cancel;
   /// The answer is JSON that this JSON Schema accepts. Reasoning is not bound by it.
   std::optional<std::string> json_schema;
   /// Requests reuse each other's work only if their scopes are equal. A cache hit shows that somebody sent
@@ -54,7 +56,7 @@ struct Event {
     progress,   ///< `progress`: how much of the prompt has been read.
     prompt,     ///< `tokens`: the prompt from its second token on, scored. Only with `prompt_logprobs`.
     text,       ///< `tokens`: newly generated. `text`: whole UTF-8, empty while it is held back.
-    finish,     ///< `finish_reason`, `stop_text` and `usage`. Always the last event.
+    finish,     ///< `finish_reason`, `stop_text`, `usage` and `looped`. Always the last event.
     reasoning,  ///< `text`: more of the reasoning. Its tokens come in `text` events.
     tool_call,  ///< `call`, for the call at `call_index`: first its id and name, then pieces of its
                 ///< arguments.
@@ -71,6 +73,9 @@ struct Event {
   Usage usage;
   /// When it happened, which may be well before it is read.
   std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
+  /// With `FinishReason::length`: the reply had no `max_tokens`, and was ended because it kept repeating the
+  /// same tokens.
+  bool looped = false;
 };
 
 /// A whole reply.
@@ -83,6 +88,7 @@ struct Reply {
   FinishReason finish_reason = FinishReason::stop;
   std::string stop_text;
   Usage usage;
+  bool looped = false;
 
   /// Joins the next event of a stream to this reply.
   void add(const Event& event);

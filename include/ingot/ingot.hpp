@@ -9,6 +9,7 @@
 #include "ingot/model.hpp"
 #include "ingot/progress.hpp"
 #include "ingot/quantize.hpp"
+#include "ingot/request.hpp"
 #include "ingot/sampling.hpp"
 #include "ingot/session.hpp"
 #include "ingot/token.hpp"

@@ -9,6 +9,7 @@
 
 #include "ingot/chat.hpp"
 #include "ingot/generation.hpp"
+#include "ingot/request.hpp"
 #include "ingot/session.hpp"
 #include "ingot/tokenizer.hpp"
 
@@ -30,6 +31,7 @@ struct ModelStats {
   int64_t total_drafted_tokens = 0;
   int64_t total_accepted_tokens = 0;  ///< Of the drafted ones.
   int64_t total_encoded_images = 0;
+  int max_running = 0;  ///< How many replies can run in one step.
 };
 
 /// A loaded model. Copies share it, any thread may call it, and concurrent requests are batched. It stays
@@ -41,6 +43,10 @@ class Model {
   /// Continues a text, without the chat template.
   Generation generate(std::string_view text, const GenerateOptions& options = {}) const;
   Generation generate(std::span<const Token> tokens, const GenerateOptions& options = {}) const;
+  /// For `samples` replies to each of several prompts. It checks and encodes the prompts and compiles the
+  /// schema, but reads only the headers of images and runs nothing, so the request can still be turned down.
+  PreparedRequest prepare(std::span<const Prompt> prompts, int samples = 1,
+                          const GenerateOptions& options = {}) const;
 
   /// See `GenerateOptions::cache_scope`. Forks inherit it.
   Session open_session(std::string_view cache_scope = {}) const;

@@ -22,11 +22,6 @@ void check_real(std::string_view name, float value, float least, float most) {
   fail(ErrorCode::invalid_argument, "{} must be from {} to {}, but is {}", name, least, most, value);
 }
 
-uint64_t random_seed() {
-  thread_local std::mt19937_64 generator(uint64_t{std::random_device()()} << 32 | std::random_device()());
-  return generator();
-}
-
 void check_biases(const Sampling& sampling, int vocabulary_size) {
   for (const auto& [token, bias] : sampling.logit_bias) {
     check_between("a token of logit_bias", token, 0, vocabulary_size - 1);
@@ -55,6 +50,11 @@ void check_tokens(std::span<const Token> tokens, int vocabulary_size) {
     fail(ErrorCode::invalid_argument, "token {} is not in the model's vocabulary of {}", token,
          vocabulary_size);
   }
+}
+
+uint64_t random_seed() {
+  thread_local std::mt19937_64 generator(uint64_t{std::random_device()()} << 32 | std::random_device()());
+  return generator();
 }
 
 SamplerSettings settle_sampling(const Sampling& sampling, const Sampling& defaults, int vocabulary_size) {

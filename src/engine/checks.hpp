@@ -13,6 +13,7 @@ void check_at_least(std::string_view name, int64_t value, int64_t least);
 void check_between(std::string_view name, int64_t value, int64_t least, int64_t most);
 void check_tokens(std::span<const Token> tokens, int vocabulary_size);
 
+uint64_t random_seed();
 /// Checks `sampling`, fills its gaps from `defaults`, and returns the result without its biases.
 SamplerSettings settle_sampling(const Sampling& sampling, const Sampling& defaults, int vocabulary_size);
 

@@ -67,6 +67,7 @@ void Reply::add(const Event& event) {
       finish_reason = event.finish_reason;
       stop_text = event.stop_text;
       usage = event.usage;
+      looped = event.looped;
       break;
   }
 }

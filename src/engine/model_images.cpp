@@ -13,6 +13,10 @@ namespace {
 /// Far above any context. It bounds the memory that laying out takes before the context is checked.
 constexpr size_t kMostPromptTokens = size_t{1} << 24;
 
+/// An image in low detail takes this part of the model's tokens, and no more than about 512x512 pixels need.
+constexpr int kLowDetailDivisor = 4;
+constexpr int kMostLowDetailTokens = 280;
+
 /// Runs `work`, and says in any error which of several images it was about.
 template <class Work>
 auto for_image(size_t index, size_t count, const Work& work) {
@@ -26,9 +30,14 @@ auto for_image(size_t index, size_t count, const Work& work) {
   }
 }
 
-Size size_for(Size image, const ImageRules& rules, TokenGrid grid) {
-  const Size size = rules.fills ? fill_tokens(image, grid)
-                                : round_to_tokens(image, grid, rules.least_pixels, rules.most_pixels);
+Size size_for(Size image, const ImageRules& rules, TokenGrid grid, bool low_detail) {
+  int64_t most_pixels = rules.most_pixels;
+  if (low_detail) {
+    grid.most_tokens = std::clamp(grid.most_tokens / kLowDetailDivisor, 1, kMostLowDetailTokens);
+    most_pixels /= kLowDetailDivisor;
+  }
+  const Size size =
+      rules.fills ? fill_tokens(image, grid) : round_to_tokens(image, grid, rules.least_pixels, most_pixels);
   if (std::max(size.width, size.height) > rules.most_side) {
     fail(ErrorCode::invalid_argument,
          "the image would be resized to {}x{}, but this model takes no side over {}", size.width, size.height,
@@ -61,9 +70,13 @@ int ModelImages::most_tokens() const {
   return impl_->grid.most_tokens;
 }
 
-LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Image> images) const {
-  if (images.empty()) return {.tokens = std::move(prompt)};
+void ModelImages::require_tower() const {
   if (most_tokens() == 0) fail(ErrorCode::unsupported, "this model cannot take images: {}", impl_->no_images);
+}
+
+LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const ChatImage> images) const {
+  if (images.empty()) return {.tokens = std::move(prompt)};
+  require_tower();
   const ImageRules& rules = impl_->rules;
   const auto places = std::count(prompt.begin(), prompt.end(), rules.placeholder);
   if (places != std::ssize(images)) {
@@ -81,9 +94,11 @@ LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Im
       laid.tokens.push_back(token);
       continue;
     }
-    const Image& image = images[laid.slots.size()];
-    const Size size = for_image(laid.slots.size(), images.size(),
-                                [&] { return size_for(measure_image(image.bytes()), rules, impl_->grid); });
+    const ChatImage& given = images[laid.slots.size()];
+    const Image& image = given.image;
+    const Size size = for_image(laid.slots.size(), images.size(), [&] {
+      return size_for(measure_image(image.bytes()), rules, impl_->grid, given.low_detail);
+    });
     if (laid.tokens.size() > kMostPromptTokens) {
       fail(ErrorCode::context_length_exceeded, "with its {} images, the prompt has over {} tokens",
            images.size(), kMostPromptTokens);
@@ -98,9 +113,10 @@ LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Im
 }
 
 std::vector<PromptImage> ModelImages::decode(std::span<const LaidOutPrompt::Slot> slots,
-                                             const CacheScope& scope) const {
+                                             const CacheScope& scope, const CancelToken& cancel) const {
   std::vector<PromptImage> images;
   for (const LaidOutPrompt::Slot& slot : slots) {
+    if (cancel.cancelled()) break;
     images.push_back(for_image(images.size(), slots.size(), [&] {
       return impl_->recent.get(slot.image, {slot.width, slot.height}, scope);
     }));

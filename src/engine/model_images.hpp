@@ -12,6 +12,11 @@ namespace ingot {
 
 struct ModelDefinition;
 
+struct ChatImage {
+  Image image;
+  bool low_detail = false;
+};
+
 /// A prompt with room made for its images, which are not decoded yet.
 struct LaidOutPrompt {
   struct Slot {
@@ -35,12 +40,15 @@ class ModelImages {
 
   /// Of one image; 0 if the model takes none.
   int most_tokens() const;
+  /// Throws, with the reason, if the model takes no images.
+  void require_tower() const;
   /// `prompt` has one placeholder for each image, as chat templates write it. This reads only the images'
   /// headers, so a prompt can be measured before it costs anything. Without images, the prompt stays as it
   /// is.
-  LaidOutPrompt lay_out(std::vector<Token> prompt, std::span<const Image> images) const;
-  /// Decodes and resizes the images, unless `scope` has seen them lately.
-  std::vector<PromptImage> decode(std::span<const LaidOutPrompt::Slot> slots, const CacheScope& scope) const;
+  LaidOutPrompt lay_out(std::vector<Token> prompt, std::span<const ChatImage> images) const;
+  /// Decodes and resizes the images, unless `scope` has seen them lately. It stops short once cancelled.
+  std::vector<PromptImage> decode(std::span<const LaidOutPrompt::Slot> slots, const CacheScope& scope,
+                                  const CancelToken& cancel) const;
 
  private:
   struct Impl;

@@ -28,6 +28,8 @@ struct LoadedModel {
   std::optional<Worker> worker;
 
   int context_tokens() const { return memory->plan().options.context_tokens; }
+  /// As `ModelText::encode`.
+  EncodedPrompt encode_chat(const Chat& chat, std::optional<int> context) const;
   /// Throws unless a prompt fits the context, with room for a reply if it `needs_reply`.
   void check_length(size_t prompt_tokens, bool needs_reply) const;
   /// A request with its sampler and biases. `history` is called for the tokens that penalties fall on, if the
@@ -37,6 +39,10 @@ struct LoadedModel {
 
 struct Model::Impl : LoadedModel {};
 
+CacheScope scope_named(std::string_view name);
+
+PreparedRequest prepare_request(std::shared_ptr<LoadedModel> model, std::span<const Prompt> prompts,
+                                int samples, const GenerateOptions& options);
 Generation make_generation(std::shared_ptr<LoadedModel> model, std::shared_ptr<EventQueue> events);
 Session make_session(std::shared_ptr<LoadedModel> model, const CacheScope& scope);
 

@@ -75,17 +75,28 @@ std::optional<Token> ModelText::find_message_end() const {
   }
 }
 
+bool ModelText::ends_message(Token token) const {
+  return token == message_end_ || std::binary_search(end_tokens_.begin(), end_tokens_.end(), token);
+}
+
 std::vector<int> ModelText::boundaries(std::span<const Token> prompt) const {
   if (!has_tokenizer()) return {};
-  const auto ends_message = [&](Token token) {
-    return token == message_end_ || std::binary_search(end_tokens_.begin(), end_tokens_.end(), token);
-  };
-  const auto last = std::find_if(prompt.rbegin(), prompt.rend(), ends_message);
+  const auto is_end = [&](Token token) { return ends_message(token); };
+  const auto last = std::find_if(prompt.rbegin(), prompt.rend(), is_end);
   if (last == prompt.rend() || last - prompt.rbegin() > kLongestOpening) return {};
   // Some models start a text with the token that ends one.
-  const auto first = std::find_if(prompt.begin() + 1, prompt.end(), ends_message);
+  const auto first = std::find_if(prompt.begin() + 1, prompt.end(), is_end);
   if (first == prompt.end()) return {};
   return {static_cast<int>(first - prompt.begin()) + 1, static_cast<int>(prompt.rend() - last)};
+}
+
+std::span<const Token> ModelText::last_message(std::span<const Token> prompt) const {
+  const std::vector<int> ends = boundaries(prompt);
+  if (ends.empty()) return prompt;
+  prompt = prompt.first(ends.back() - 1);
+  const auto before =
+      std::find_if(prompt.rbegin(), prompt.rend(), [&](Token token) { return ends_message(token); });
+  return prompt.last(before - prompt.rbegin());
 }
 
 const Tokenizer& ModelText::tokenizer() const {
@@ -99,7 +110,7 @@ const ConstraintCompiler& ModelText::constraints() const {
   return *constraints_;
 }
 
-Prompt ModelText::encode(const Chat& chat, std::optional<int> context_tokens) const {
+EncodedPrompt ModelText::encode(const Chat& chat, std::optional<int> context_tokens) const {
   const TextTokenizer& encoder = Internals::of(tokenizer()).text;
   if (template_error_) throw Error(*template_error_);
   ChatPrompt rendered = template_->renderer.make_prompt(request_of(chat));
@@ -108,11 +119,14 @@ Prompt ModelText::encode(const Chat& chat, std::optional<int> context_tokens) co
     return encoder.encode(rendered.rendering.text, rendered.rendering.trusted, template_->control,
                           most_tokens);
   };
-  Prompt prompt{.tokens = encode_within(rendered.rendering.text.size(), context_tokens, encode_text),
-                .tools = std::move(rendered.tools),
-                .syntax = std::move(rendered.syntax),
-                .continues_text = rendered.continues_message};
-  for (const size_t index : rendered.images) prompt.images.push_back(images_of(chat)[index]);
+  EncodedPrompt prompt{.tokens = encode_within(rendered.rendering.text.size(), context_tokens, encode_text),
+                       .tools = std::move(rendered.tools),
+                       .syntax = std::move(rendered.syntax),
+                       .continues_text = rendered.continues_message};
+  for (const size_t index : rendered.images) {
+    prompt.images.push_back(
+        {images_of(chat)[index], std::ranges::binary_search(request_of(chat).low_detail_images, index)});
+  }
   return prompt;
 }
 

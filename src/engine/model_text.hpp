@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/model_images.hpp"
 #include "ingot/chat.hpp"
 #include "ingot/error.hpp"
 #include "ingot/tokenizer.hpp"
@@ -16,9 +17,9 @@ namespace ingot {
 class ConstraintCompiler;
 
 /// A prompt's tokens, and what they lead the model to write. For raw text, only the tokens are set.
-struct Prompt {
-  std::vector<Token> tokens;  // with one placeholder for each image
-  std::vector<Image> images;  // in the order of their placeholders
+struct EncodedPrompt {
+  std::vector<Token> tokens;      // with one placeholder for each image
+  std::vector<ChatImage> images;  // in the order of their placeholders
   std::vector<Tool> tools;
   ReplySyntax syntax;
   bool continues_text = true;  // The reply carries on the prompt's last text.
@@ -37,7 +38,7 @@ class ModelText {
   const ConstraintCompiler& constraints() const;
   /// Throws if the template is missing or broken, which fails nothing else. Given a context, these two
   /// refuse a huge prompt as soon as it is certain not to fit. Others are left for the caller to measure.
-  Prompt encode(const Chat& chat, std::optional<int> context_tokens = {}) const;
+  EncodedPrompt encode(const Chat& chat, std::optional<int> context_tokens = {}) const;
   std::vector<Token> encode(std::string_view text, int context_tokens) const;
   bool can_reason() const;
   /// Ascending.
@@ -45,11 +46,14 @@ class ModelText {
   /// If `prompt` is a chat, however it was made, the positions after its first and last messages. The system
   /// prompt is shared with other chats, and the next turn may rewrite all that follows the last message.
   std::vector<int> boundaries(std::span<const Token> prompt) const;
+  /// The last message of a chat, and all of any other prompt.
+  std::span<const Token> last_message(std::span<const Token> prompt) const;
 
  private:
   struct Template;
 
   std::optional<Token> find_message_end() const;
+  bool ends_message(Token token) const;
 
   std::optional<Tokenizer> tokenizer_;
   std::shared_ptr<const ConstraintCompiler> constraints_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "image/decode.hpp"
 #include "image/digest.hpp"
 #include "image/resize.hpp"
 
@@ -15,16 +14,16 @@ constexpr size_t kKeptImages = 256;
 
 }  // namespace
 
-RecentPictures::RecentPictures(int64_t budget_bytes)
-    : most_bytes_(std::min(budget_bytes / kBudgetParts, kKeptBytes)) {}
+RecentPictures::RecentPictures(int64_t budget_bytes, int64_t most_decoding_pixels)
+    : most_bytes_(std::min(budget_bytes / kBudgetParts, kKeptBytes)),
+      most_decoding_pixels_(most_decoding_pixels) {}
 
 PromptImage RecentPictures::get(const Image& image, Size size, const CacheScope& scope) {
   const int64_t pixels = measure_image(image.bytes()).pixels();
   std::unique_lock lock(mutex_);
-  // Small files can hold large images. Together, threads decode no more pixels than one image may have.
   for (;; decoded_.wait(lock)) {
     if (std::optional<PromptImage> known = find(image, size, scope)) return std::move(*known);
-    if (decoding_pixels_ + pixels <= kMostImagePixels) break;
+    if (decoding_pixels_ + pixels <= most_decoding_pixels_) break;
   }
   decoding_pixels_ += pixels;
   const auto finish = [&] {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "image/decode.hpp"
 #include "image/sizes.hpp"
 #include "ingot/image.hpp"
 #include "runtime/request.hpp"
@@ -15,8 +16,9 @@ namespace ingot {
 /// again. Any number of threads may use it at once.
 class RecentPictures {
  public:
-  /// Keeps more or fewer by the memory that their model may take.
-  explicit RecentPictures(int64_t budget_bytes);
+  /// Keeps more or fewer by the memory that their model may take. Small files can hold large images, so
+  /// threads wait rather than decode more than `most_decoding_pixels` together.
+  explicit RecentPictures(int64_t budget_bytes, int64_t most_decoding_pixels = kMostImagePixels);
 
   /// The result has no position. A hit shows in the time that this takes, so scopes share none.
   PromptImage get(const Image& image, Size size, const CacheScope& scope = {});
@@ -34,6 +36,7 @@ class RecentPictures {
   void keep(Entry entry);
 
   const int64_t most_bytes_;
+  const int64_t most_decoding_pixels_;
   std::mutex mutex_;
   std::condition_variable decoded_;
   int64_t decoding_pixels_ = 0;  // of the images that threads are decoding now

@@ -1,5 +1,6 @@
 #include "engine/reply_constraint.hpp"
 
+#include <algorithm>
 #include <mutex>
 
 #include "text/grammar/matcher.hpp"
@@ -9,40 +10,58 @@
 namespace ingot {
 namespace {
 
-using grammar::Grammar;
 using grammar::TokenIndex;
 
-class GrammarConstraint : public ReplyConstraint {
+constexpr grammar::MatcherMemory kLeastMatcherMemory{.state_bytes = size_t{1} << 20, .masks = 16};
+
+/// All its work is in `mask`, where it is metered. A reply that waits to start has no matcher yet.
+class GrammarConstraint : public Constraint {
  public:
-  GrammarConstraint(Grammar grammar, grammar::Node start, std::shared_ptr<const TokenIndex> tokens,
-                    int budget)
-      : grammar_(std::move(grammar)),
-        tokens_(std::move(tokens)),
-        matcher_(grammar_, start, *tokens_),
-        budget_(budget) {
-    close_if_spent();
+  GrammarConstraint(std::shared_ptr<const ReplyGrammar> compiled, grammar::MatcherMemory memory)
+      : compiled_(std::move(compiled)), memory_(memory), budget_(compiled_->reasoning_budget) {}
+
+  std::optional<TokenMask> mask(int64_t& steps) override {
+    if (!matcher_) matcher_.emplace(compiled_->rules, compiled_->start, *compiled_->tokens, memory_);
+    matcher_->work().allowance = steps;
+    std::optional<TokenMask> made;
+    try {
+      catch_up();
+      made = matcher_->mask();
+    } catch (const grammar::Interrupted&) {  // NOLINT(bugprone-empty-catch): the next call goes on
+    }
+    steps = matcher_->work().allowance;
+    return made;
   }
 
-  TokenMask mask() override { return matcher_.mask(); }
-
-  void accept(Token token) override {
-    if (matcher_.can_cut()) --budget_;
-    matcher_.accept(token);
-    close_if_spent();
-  }
+  void accept(Token token) override { unread_ = token; }
 
  private:
-  void close_if_spent() {
-    if (budget_ <= 0 && matcher_.can_cut()) matcher_.cut();
+  /// Any call of the matcher may be interrupted, so this can be run again from any of them.
+  void catch_up() {
+    if (unread_) {
+      const bool is_reasoning = matcher_->can_cut();
+      matcher_->accept(*unread_);
+      unread_.reset();
+      if (is_reasoning) --budget_;
+    }
+    if (budget_ <= 0 && matcher_->can_cut()) matcher_->cut();
   }
 
-  Grammar grammar_;
-  std::shared_ptr<const TokenIndex> tokens_;
-  grammar::Matcher matcher_;
-  int budget_;  // the tokens of reasoning that are left
+  std::shared_ptr<const ReplyGrammar> compiled_;
+  grammar::MatcherMemory memory_;
+  std::optional<grammar::Matcher> matcher_;
+  std::optional<Token> unread_;  // which the matcher has yet to take
+  int budget_;                   // the tokens of reasoning that are left
 };
 
 }  // namespace
+
+std::shared_ptr<Constraint> make_constraint(std::shared_ptr<const ReplyGrammar> compiled, size_t replies) {
+  grammar::MatcherMemory memory;
+  memory.state_bytes = std::max(memory.state_bytes / replies, kLeastMatcherMemory.state_bytes);
+  memory.masks = std::max(memory.masks / replies, kLeastMatcherMemory.masks);
+  return std::make_shared<GrammarConstraint>(std::move(compiled), memory);
+}
 
 struct ConstraintCompiler::Impl {
   const TextTokenizer& tokenizer;
@@ -68,9 +87,9 @@ ConstraintCompiler::ConstraintCompiler(const TextTokenizer& tokenizer, std::span
 
 ConstraintCompiler::~ConstraintCompiler() = default;
 
-std::unique_ptr<ReplyConstraint> ConstraintCompiler::compile(const ReplySyntax& syntax,
-                                                             std::span<const Tool> tools,
-                                                             const GenerateOptions& options) const {
+std::shared_ptr<const ReplyGrammar> ConstraintCompiler::compile(const ReplySyntax& syntax,
+                                                                std::span<const Tool> tools,
+                                                                const GenerateOptions& options) const {
   const grammar::Demands demands(syntax, tools, options);
   if (options.tool_choice == ToolChoice::required && !demands.binds_calls) {
     fail(ErrorCode::unsupported, "a tool call is required, but {}",
@@ -87,14 +106,20 @@ std::unique_ptr<ReplyConstraint> ConstraintCompiler::compile(const ReplySyntax& 
       fail(ErrorCode::unsupported, "the model has no end token to follow a complete value");
     }
   }
-  Grammar grammar;
-  const grammar::Node start = add_reply(grammar, syntax, tools, options, [&](std::string_view spelling) {
+  const auto find_token = [&](std::string_view spelling) {
     const Token token = impl_->tokenizer.find(spelling);
     return token < impl_->vocabulary_size ? token : -1;
-  });
-  return std::make_unique<GrammarConstraint>(
-      std::move(grammar), start, impl_->index(),
-      options.reasoning_budget.value_or(std::numeric_limits<int>::max()));
+  };
+  ReplyGrammar compiled;
+  compiled.reasoning_budget = options.reasoning_budget.value_or(std::numeric_limits<int>::max());
+  compiled.rules.work().cancel = options.cancel;
+  try {
+    compiled.start = add_reply(compiled.rules, syntax, tools, options, find_token);
+  } catch (const grammar::Interrupted&) {
+    return nullptr;
+  }
+  compiled.tokens = impl_->index();
+  return std::make_shared<const ReplyGrammar>(std::move(compiled));
 }
 
 }  // namespace ingot

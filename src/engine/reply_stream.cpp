@@ -9,25 +9,44 @@
 
 namespace ingot {
 
-ReplyStream::ReplyStream(const ModelText& text, const Prompt& prompt, const GenerateOptions& options)
+ReplySetup::ReplySetup(const ModelText& text, const EncodedPrompt& prompt, const GenerateOptions& options,
+                       StopMatcher stop_strings)
+    : end_tokens(text.end_tokens()), stops(std::move(stop_strings)) {
+  // Without a tokenizer there is no text, and asking for it says so.
+  if (text.has_tokenizer() || !options.stop.empty()) {
+    tokenizer = &Internals::of(text.tokenizer()).text;
+    decoder.emplace(*tokenizer, /*skip_special=*/true,
+                    std::span(prompt.tokens.data(), prompt.continues_text ? prompt.tokens.size() : 0));
+  }
+
+  ReplyForm wanted{.syntax = prompt.syntax,
+                   .parallel_calls = options.parallel_tool_calls,
+                   .json_answer = options.json_schema.has_value()};
+  if (options.tool_choice != ToolChoice::none) wanted.tools = prompt.tools;
+  if (!wanted.tools.empty() || !wanted.syntax.reasoning_open.empty())
+    form = std::make_shared<const ReplyForm>(std::move(wanted));
+
+  if (options.max_tokens || options.ignore_eos) return;
+  auto asked = std::make_shared<AskedRepetition>(tokenizer, prompt.tokens, text.last_message(prompt.tokens));
+  if (options.json_schema) asked->add_schema(*options.json_schema);
+  for (const Tool& tool : prompt.tools) {
+    if (tool.strict || options.tool_choice == ToolChoice::required) asked->add_schema(tool.parameters);
+  }
+  // Where the reasoning has a budget, a loop in it ends there, and the answer follows.
+  loops.emplace(std::move(asked), std::max(options.min_tokens, options.reasoning_budget.value_or(0)));
+}
+
+ReplyStream::ReplyStream(const ReplySetup& setup, const GenerateOptions& options)
     : EventQueue(options.cancel),
-      end_tokens_(text.end_tokens()),
-      stops_(options.stop),
-      call_syntax_(prompt.syntax.calls),
+      end_tokens_(setup.end_tokens),
+      tokenizer_(setup.tokenizer),
+      decoder_(setup.decoder),
+      stops_(setup.stops),
+      loops_(setup.loops),
+      call_syntax_(setup.form ? setup.form->syntax.calls : CallSyntax::none),
       ignore_eos_(options.ignore_eos),
       min_tokens_(options.min_tokens) {
-  // Without a tokenizer there is no text, and asking for it says so.
-  if (!text.has_tokenizer() && options.stop.empty() && !options.json_schema) return;
-  tokenizer_ = &Internals::of(text.tokenizer()).text;
-  decoder_.emplace(*tokenizer_, /*skip_special=*/true,
-                   std::span(prompt.tokens.data(), prompt.continues_text ? prompt.tokens.size() : 0));
-  constraint_ = text.constraints().compile(prompt.syntax, prompt.tools, options);
-
-  ReplyForm form{.syntax = prompt.syntax,
-                 .parallel_calls = options.parallel_tool_calls,
-                 .json_answer = options.json_schema.has_value()};
-  if (options.tool_choice != ToolChoice::none) form.tools = prompt.tools;
-  if (!form.tools.empty() || !form.syntax.reasoning_open.empty()) parser_.emplace(std::move(form));
+  if (setup.form) parser_.emplace(setup.form);
 }
 
 bool ReplyStream::on_token(ReadoutResult result) {
@@ -35,14 +54,15 @@ bool ReplyStream::on_token(ReadoutResult result) {
   const bool is_end = std::binary_search(end_tokens_.begin(), end_tokens_.end(), token);
   ++generated_;
   try {
-    if (constraint_) constraint_->accept(token);
     deliver(read(token, is_end), {std::move(result.token)});
   } catch (...) {
     break_off();
     return false;
   }
   const bool ends_turn = is_end || (parser_ && parser_->turn_ended() && generated_ > min_tokens_);
-  return !stops_.stopped() && (ignore_eos_ || !ends_turn);
+  if (stops_.stopped() || (ends_turn && !ignore_eos_)) return false;
+  looped_ = loops_ && loops_->add(token);
+  return !looped_;
 }
 
 /// Special tokens and end tokens have no text, but the parser needs those that are its markers.
@@ -95,6 +115,7 @@ void ReplyStream::deliver_text(std::string text, std::vector<ScoredToken> tokens
 }
 
 void ReplyStream::on_finish(FinishReason reason, const Usage& usage) {
+  if (looped_) reason = FinishReason::length;
   try {
     flush(reason == FinishReason::stop && !stops_.stopped());
     deliver_finish(reason, usage);
@@ -109,6 +130,7 @@ void ReplyStream::deliver_finish(FinishReason reason, const Usage& usage) {
               .finish_reason = stops_.stopped() ? FinishReason::stop : reason,
               .stop_text = stops_.found(),
               .usage = usage};
+  event.looped = looped_ && !stops_.stopped();
   event.usage.reasoning_tokens = count_reasoning_tokens();
   push(std::move(event));
 }

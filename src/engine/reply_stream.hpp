@@ -5,24 +5,35 @@
 #include <span>
 
 #include "engine/event_queue.hpp"
+#include "engine/loop_watch.hpp"
 #include "engine/model_text.hpp"
-#include "engine/reply_constraint.hpp"
 #include "text/reply/parser.hpp"
 #include "text/stop_matcher.hpp"
 #include "text/stream_decoder.hpp"
 
 namespace ingot {
 
+/// How the replies to one prompt are read. Each starts from a copy, which shares all that is large.
+struct ReplySetup {
+  /// `text` must outlive the replies. `stop_strings` are those of `options`. Throws if they need a tokenizer
+  /// that the model lacks.
+  ReplySetup(const ModelText& text, const EncodedPrompt& prompt, const GenerateOptions& options,
+             StopMatcher stop_strings);
+
+  std::span<const Token> end_tokens;
+  const TextTokenizer* tokenizer = nullptr;  // null with random weights
+  std::optional<StreamDecoder> decoder;      // likewise
+  std::shared_ptr<const ReplyForm> form;     // null if a reply is all text
+  StopMatcher stops;
+  std::optional<LoopWatch> loops;  // if nothing else bounds a reply
+};
+
 /// Turns a reply's tokens into events, and says where the reply stops. It does so on the worker's thread, so
 /// that no step is spent past a stop string however slowly the events are read.
 class ReplyStream : public EventQueue {
  public:
-  /// `text` must outlive the request. Throws for options that cannot be honoured.
-  ReplyStream(const ModelText& text, const Prompt& prompt, const GenerateOptions& options);
+  ReplyStream(const ReplySetup& setup, const GenerateOptions& options);
 
-  bool constrained() const { return constraint_ != nullptr; }
-
-  TokenMask next_mask() override { return constraint_->mask(); }
   bool on_token(ReadoutResult result) override;
   void on_finish(FinishReason reason, const Usage& usage) override;
   void on_error(const Error& error) override;
@@ -40,14 +51,15 @@ class ReplyStream : public EventQueue {
   int count_reasoning_tokens() const;
 
   std::span<const Token> end_tokens_;
-  const TextTokenizer* tokenizer_ = nullptr;  // null with random weights
-  std::optional<StreamDecoder> decoder_;      // absent once the text has ended
-  std::optional<ReplyParser> parser_;         // absent if the reply is all text
-  std::unique_ptr<ReplyConstraint> constraint_;
-  StopMatcher stops_;  // in the answer alone
+  const TextTokenizer* tokenizer_;        // null with random weights
+  std::optional<StreamDecoder> decoder_;  // absent once the text has ended
+  std::optional<ReplyParser> parser_;     // absent if the reply is all text
+  StopMatcher stops_;                     // in the answer alone
+  std::optional<LoopWatch> loops_;
   CallSyntax call_syntax_;
   bool ignore_eos_;
   int min_tokens_;
+  bool looped_ = false;
   int generated_ = 0;
   int calls_ = 0;
   size_t parsed_bytes_ = 0;

@@ -14,6 +14,8 @@ class Adjustments {
   void add_prompt(std::span<const Token> tokens);
   void add_reply(Token token) { ++entry(token).reply_count; }
   void set_bias(Token token, float bias) { entry(token).bias = bias; }
+  /// How many tokens have an adjustment.
+  size_t size() const { return entries_.size(); }
   /// For a readout, in which `banned` tokens cannot win, and `drafts` count as part of the reply.
   std::vector<TokenAdjustment> list(std::span<const Token> banned, std::span<const Token> drafts = {}) const;
 

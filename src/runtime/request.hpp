@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "ingot/error.hpp"
@@ -22,10 +23,6 @@ class Listener {
 
   /// Asked before every step.
   virtual bool cancelled() const = 0;
-  /// For a `constrained` request: what may follow the tokens that `on_token` has had, or null for anything.
-  /// It runs while the device does, and may take longer than the other calls, of which only `cancelled` may
-  /// come meanwhile. If it throws, the request fails.
-  virtual TokenMask next_mask() { return nullptr; }
   /// Of the request's own tokens. Those of an image count in part while it is encoded.
   virtual void on_progress(int done, int total) = 0;
   /// The prompt from its second token on, if the request asked for its scores. The rows of an image are
@@ -35,6 +32,18 @@ class Listener {
   virtual bool on_token(ReadoutResult result) = 0;
   virtual void on_finish(FinishReason reason, const Usage& usage) = 0;
   virtual void on_error(const Error& error) = 0;
+};
+
+/// Says which tokens one reply may have. One thread at a time uses it. If it throws, the request fails.
+class Constraint {
+ public:
+  virtual ~Constraint() = default;
+
+  /// What may follow the tokens so far, or null for anything. Its work is taken from `steps`, of some tens of
+  /// nanoseconds each. Empty if they run out, and the next call then goes on with it.
+  virtual std::optional<TokenMask> mask(int64_t& steps) = 0;
+  /// Takes the token that was sampled under the last mask. It must be quick.
+  virtual void accept(Token token) = 0;
 };
 
 using SessionId = uint64_t;
@@ -60,7 +69,7 @@ struct Request {
   int top = -1;  // as in `Readout`
   bool logits = false;
   bool score_prompt = false;
-  bool constrained = false;  // see `Listener::next_mask`
+  std::shared_ptr<Constraint> constraint;  // if any
   /// If set, `max_tokens` is 1, and `tokens` follow those of the session's earlier requests. A request that
   /// fails or is cancelled ends its session.
   SessionId session = kNoSession;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -12,10 +13,15 @@ namespace {
 /// A request starts only if every sequence can then grow by this much, or it would soon be preempted.
 constexpr int kHeadroomTokens = 16;
 
-template <class Sequences>
-auto place_of(Sequences& sequences, uint64_t arrival) {
-  return std::partition_point(sequences.begin(), sequences.end(),
-                              [&](const auto& sequence) { return sequence->arrival() < arrival; });
+constexpr auto kByArrival = [](const auto& sequence) { return sequence->arrival(); };
+constexpr auto kBySeniority = [](const auto& sequence) { return sequence->seniority; };
+
+/// Moves a sequence from one list to its place in another, which is ordered by `key`.
+template <class Sequences, class Key>
+void transfer(const Sequence& sequence, Sequences& from, Sequences& to, const Key& key) {
+  const auto held = std::ranges::find(from, &sequence, [](const auto& one) { return one.get(); });
+  to.insert(std::ranges::lower_bound(to, key(&sequence), {}, key), std::move(*held));
+  from.erase(held);
 }
 
 /// Removes the sequences that have moved out, however its scope ends.
@@ -45,23 +51,38 @@ void Scheduler::try_to(const Change& change) {
   }
 }
 
-void Scheduler::add(Request request) {
+void Scheduler::check_room(int64_t requests) {
   if (failure_) throw Error(*failure_);
   const auto full = [&] {
     const auto live = std::count_if(running_.begin(), running_.end(), [](auto& s) { return !s->ended(); });
-    return live + std::ssize(waiting_) - limits_.segments >= max_waiting_;
+    return live + std::ssize(waiting_) + requests - limits_.segments > max_waiting_;
   };
   if (full()) try_to([&] { retire_ended(); });  // some may have been cancelled since the last step
   if (full()) {
     ingot::fail(ErrorCode::overloaded, "the queue is full: {} requests may run and {} may wait",
                 limits_.segments, max_waiting_);
   }
-  waiting_.reserve(std::bit_ceil(waiting_.size() + running_.size() + 1));
-  auto made = std::make_unique<Sequence>(std::move(request), ++arrivals_, images_, image_keys_);
-  drafting_.equip(*made);
-  const auto previous = sessions_.find(made->session());
-  if (previous != sessions_.end()) made->follow(*previous->second);
-  Sequence& sequence = *waiting_.emplace_back(std::move(made));
+}
+
+void Scheduler::add(Request request) {
+  add_group({&request, 1});
+}
+
+void Scheduler::add_group(std::span<Request> requests) {
+  check_room(std::ssize(requests));
+  waiting_.reserve(std::bit_ceil(waiting_.size() + running_.size() + requests.size()));
+  const auto group = std::make_shared<SequenceGroup>(SequenceGroup{.turn = ++events_});
+  Sequences made;
+  for (Request& request : requests) {
+    made.push_back(std::make_unique<Sequence>(std::move(request), ++events_, images_, image_keys_));
+    made.back()->group = group;
+    if (made.back()->masks) made.back()->masks->group = group->turn;
+    drafting_.equip(*made.back());
+  }
+  Sequence& sequence = *made.front();
+  const auto previous = sessions_.find(sequence.session());
+  if (previous != sessions_.end()) sequence.follow(*previous->second);
+  std::ranges::move(made, std::back_inserter(waiting_));
   if (previous == sessions_.end()) return;
   sessions_.erase(previous);
   try_to([&] {
@@ -94,21 +115,39 @@ std::optional<TowerStage> Scheduler::next_stage() {
   const Sequence* sequence = next_to_encode();
   if (sequence == nullptr) return std::nullopt;
   const PromptImages& images = sequence->images();
-  return TowerStage{sequence->arrival(), images.next_picture(sequence->scheduled()), images.stage()};
+  return TowerStage{sequence->seniority, images.next_picture(sequence->scheduled()), images.stage()};
 }
 
 void Scheduler::commit_stage(const TowerStage& stage, Features features) {
-  if (Sequence* sequence = find_running(stage.arrival)) sequence->commit_stage(std::move(features), totals_);
+  if (Sequence* sequence = find_running(stage.seniority))
+    sequence->commit_stage(std::move(features), totals_);
 }
 
 void Scheduler::fail_stage(const TowerStage& stage, const Error& error) {
-  if (Sequence* sequence = find_running(stage.arrival)) sequence->fail(error);
+  if (Sequence* sequence = find_running(stage.seniority)) sequence->fail(error);
+}
+
+std::vector<std::shared_ptr<MaskSource>> Scheduler::due_masks() {
+  if (damaged_) return {};
+  retire_ended();
+  admit();
+  std::vector<std::shared_ptr<MaskSource>> due;
+  for (const auto& sequence : running_) {
+    if (!sequence->masks || sequence->ended()) continue;
+    sequence->masks->collect();
+    if (sequence->masks->due()) due.push_back(sequence->masks);
+  }
+  return due;
+}
+
+bool Scheduler::awaits_masks() const {
+  return !running_.empty() && std::ranges::all_of(running_, &Sequence::awaits_mask);
 }
 
 std::optional<Batch> Scheduler::schedule() {
   if (damaged_) return std::nullopt;
   retire_ended();
-  admit();
+  if (!admit()) return std::nullopt;
   if (!steps_.empty() && (next_to_encode() != nullptr || drafting_.awaits_tokens(running_)))
     return std::nullopt;
   for (;;) {
@@ -119,7 +158,7 @@ std::optional<Batch> Scheduler::schedule() {
       return submit(shares);
     }
     if (!steps_.empty()) return std::nullopt;  // no page can be taken from a step in flight
-    preempt_youngest();
+    preempt(*next_to_preempt());
   }
 }
 
@@ -131,7 +170,7 @@ void Scheduler::commit(StepResult result) {
     share.sequence->commit(share.rows, rest.first(readouts), cache_, totals_);
     committing_ = nullptr;
     rest = rest.subspan(readouts);
-    if (share.rows > 1) crowded_ = false;  // a prompt gives back window pages as it ends
+    if (share.rows > 1) crowded_out_ = 0;  // a prompt gives back window pages as it ends
   }
   steps_.pop_front();
   ++totals_.total_steps;
@@ -172,17 +211,19 @@ void Scheduler::restart() {
   }
   for (const auto& [session, sequence] : sessions_) sequence->forget_cache();
   free_slots_.clear();
-  while (!running_.empty()) preempt_youngest();
+  while (!running_.empty()) preempt(*running_.back());
   free_all_slots();
   retire_ended();
   cache_ = cache_.emptied();
-  crowded_ = damaged_ = false;
+  crowded_out_ = 0;
+  damaged_ = false;
 }
 
 ModelStats Scheduler::stats() const {
   ModelStats stats = totals_;
   if (failure_) stats.failure = failure_->what();
   for (const auto& sequence : running_) stats.running += sequence->ended() ? 0 : 1;
+  stats.max_running = limits_.segments;
   stats.waiting = static_cast<int>(waiting_.size());
   cache_.measure(stats);
   return stats;
@@ -193,9 +234,9 @@ void Scheduler::free_all_slots() {
   for (int slot = limits_.segments - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
-Sequence* Scheduler::find_running(uint64_t arrival) const {
-  const auto place = place_of(running_, arrival);
-  return place != running_.end() && (*place)->arrival() == arrival ? place->get() : nullptr;
+Sequence* Scheduler::find_running(uint64_t seniority) const {
+  const auto place = std::ranges::lower_bound(running_, seniority, {}, kBySeniority);
+  return place != running_.end() && (*place)->seniority == seniority ? place->get() : nullptr;
 }
 
 /// The sequence whose image the tower has begun, or else the oldest whose next step could reach one.
@@ -220,8 +261,12 @@ void Scheduler::retire_ended() {
     for (auto& sequence : *sequences) {
       if (sequence->cancelled()) sequence->finish(FinishReason::cancelled);
       if (!sequence->ended() || sequence->in_flight()) continue;
-      if (sequences == &running_) free_slots_.push_back(sequence->slot);
-      crowded_ = false;
+      if (sequences == &running_) {
+        free_slots_.push_back(sequence->slot);
+        sequence->set_running(false);
+        sequence->group->turn = ++events_;
+      }
+      crowded_out_ = 0;
       if (sequence->resumable()) {
         const SessionId session = sequence->session();
         sessions_[session] = std::move(sequence);
@@ -233,54 +278,86 @@ void Scheduler::retire_ended() {
   }
 }
 
-void Scheduler::admit() {
-  for (auto next = waiting_.begin(); next != waiting_.end() && !free_slots_.empty() && !crowded_;) {
-    Sequence& sequence = **next;
-    if (wait_for_leader(sequence)) {
-      ++next;
-      continue;
-    }
-    if (!sequence.tables.attached) sequence.attach(cache_);
-    find_leader(sequence);
-    if (wait_for_leader(sequence)) {
-      sequence.release(cache_);
-      ++next;
-    } else if (make_room(sequence)) {
-      sequence.start(totals_);
-      sequence.slot = free_slots_.back();
-      free_slots_.pop_back();
-      running_.insert(place_of(running_, sequence.arrival()), std::move(*next));
-      next = waiting_.erase(next);
+/// Starts what can start. False if a sequence must give up its place, which it cannot in flight.
+bool Scheduler::admit() {
+  for (;;) {
+    Sequence* rival = next_to_preempt();
+    if (free_slots_.empty() && rival->group->running == 1) return true;
+    Sequence* next = next_to_start();
+    if (next == nullptr || next->arrival() == crowded_out_) return true;
+    const bool may_preempt = rival != nullptr && rival->group->running >= next->group->running + 2;
+    if (free_slots_.empty() && !may_preempt) return true;
+
+    if (!next->tables.attached) next->attach(cache_);
+    find_leader(*next);
+    if (wait_for_leader(*next)) {
+      next->release(cache_);
+    } else if (!free_slots_.empty() && make_room(*next)) {
+      start(*next);
+    } else if (!may_preempt) {
+      next->release(cache_);
+      crowded_out_ = next->arrival();
+    } else if (steps_.empty()) {
+      preempt(*rival);
     } else {
-      sequence.release(cache_);
-      crowded_ = true;
+      return false;
     }
   }
 }
 
+/// The first waiting sequence of the group with the best claim. Those that follow a leader are passed over.
+Sequence* Scheduler::next_to_start() {
+  const auto claim = [](const Sequence& one) { return std::pair(one.group->running, one.group->turn); };
+  Sequence* best = nullptr;
+  for (const auto& sequence : waiting_) {
+    const bool is_better = best == nullptr || claim(*sequence) < claim(*best);
+    if (is_better && !wait_for_leader(*sequence)) best = sequence.get();
+  }
+  return best;
+}
+
+/// The youngest sequence of the largest groups. It is the oldest of all only if it runs alone, so that one
+/// always ends.
+Sequence* Scheduler::next_to_preempt() const {
+  Sequence* chosen = nullptr;
+  for (const auto& sequence : running_) {
+    if (chosen == nullptr || sequence->group->running >= chosen->group->running) chosen = sequence.get();
+  }
+  return chosen;
+}
+
+void Scheduler::start(Sequence& sequence) {
+  sequence.start(totals_);
+  sequence.set_running(true);
+  if (sequence.seniority == 0) sequence.seniority = ++events_;
+  sequence.slot = free_slots_.back();
+  free_slots_.pop_back();
+  transfer(sequence, waiting_, running_, kBySeniority);
+}
+
 /// If the sequence's leader has yet to write their common prefix, hurries it along and returns true.
 bool Scheduler::wait_for_leader(const Sequence& sequence) {
-  const auto [arrival, common] = sequence.leader;
-  Sequence* leader = find_running(arrival);
+  const auto [seniority, common] = sequence.leader;
+  Sequence* leader = find_running(seniority);
   if (leader == nullptr || std::ssize(leader->written()) >= common) return false;
+  if (leader->awaits_mask() && !leader->in_flight()) return false;
   leader->tables.marks.insert(common);
   if (leader->awaited <= leader->scheduled() || common < leader->awaited) leader->awaited = common;
   return true;
 }
 
-/// Looks for an older sequence that is about to compute what this one needs next.
+/// Looks for a running sequence that is about to compute what this one needs next.
 void Scheduler::find_leader(Sequence& sequence) const {
   const std::span<const RowKey> wanted = sequence.skippable();
   const int enough = sequence.scheduled() + kWorthSharing;
   if (std::ssize(wanted) < enough) return;
   sequence.leader = {};
   for (const auto& other : running_) {
-    if (other->arrival() > sequence.arrival()) break;
     if (other->scope() != sequence.scope()) continue;
     if (other->ended() || std::ssize(other->written()) + 1 >= std::ssize(other->keys())) continue;
     const int common = common_prefix(wanted, other->keys());
     if (common >= enough && common > std::ssize(other->written()) && common > sequence.leader.tokens) {
-      sequence.leader = {other->arrival(), common};
+      sequence.leader = {other->seniority, common};
     }
   }
 }
@@ -323,14 +400,12 @@ bool Scheduler::release_resting(const Sequence* except) {
   return oldest != nullptr;
 }
 
-void Scheduler::preempt_youngest() {
-  running_.back()->release(cache_);
-  std::unique_ptr<Sequence> sequence = std::move(running_.back());
-  running_.pop_back();
-  free_slots_.push_back(sequence->slot);
-  const auto place = place_of(waiting_, sequence->arrival());
-  waiting_.insert(place, std::move(sequence));
-  crowded_ = true;
+void Scheduler::preempt(Sequence& sequence) {
+  sequence.release(cache_);
+  sequence.set_running(false);
+  free_slots_.push_back(sequence.slot);
+  transfer(sequence, running_, waiting_, kByArrival);
+  crowded_out_ = sequence.arrival();
   ++totals_.total_preemptions;
 }
 

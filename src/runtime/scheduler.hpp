@@ -26,7 +26,7 @@ struct SchedulerOptions {
 
 /// One stage of the tower, for one request's next image.
 struct TowerStage {
-  uint64_t arrival = 0;
+  uint64_t seniority = 0;  // of its sequence
   std::shared_ptr<const Picture> picture;
   int stage = 0;
 };
@@ -34,8 +34,10 @@ struct TowerStage {
 /// Turns requests into batches, and results into replies. It has no thread and no clock: the same calls
 /// always give the same batches.
 ///
-/// Requests start in order of arrival, once there is a slot and room for their prompt. When pages run out,
-/// idle ones go first, then those of sessions between steps, and then the youngest request is preempted.
+/// A request starts once there is a slot and room for its prompt. Groups share both: the one with the fewest
+/// running sequences goes first, and takes the place of a sequence whose group has at least two more. Equal
+/// groups take turns, so single requests start in order of arrival. When pages run out, idle ones go first,
+/// then those of sessions between steps, and then the youngest sequence of the largest group is preempted.
 ///
 /// An allocation that fails may leave the cache half changed. The scheduler is then `damaged`: it runs
 /// nothing until `restart` has replaced the cache, and requests compute their tokens again as they do after a
@@ -44,8 +46,12 @@ class Scheduler {
  public:
   explicit Scheduler(const SchedulerOptions& options);
 
-  /// Throws if the queue is full, or the scheduler has failed. A session must then be closed.
+  /// Throws if the queue has no room for so many, or the scheduler has failed.
+  void check_room(int64_t requests);
+  /// Throws as `check_room` does. A session must then be closed.
   void add(Request request);
+  /// Adds all as one group, or throws and adds none. A session's step is a group of its own.
+  void add_group(std::span<Request> requests);
   /// Forgets a session, and cancels its step if it has one.
   void close(SessionId session);
   /// Lets another session resume where this one rests, even after it has gone on.
@@ -62,7 +68,13 @@ class Scheduler {
   /// What to ask the draft model before the next step. Only with no step in flight.
   std::vector<Request> draft_requests() { return drafting_.model_requests(running_); }
 
-  /// The next step. Empty if there is no work, or none until a step or a stage is committed.
+  /// The masks to make before the next step, and before the device asks for those of the step in flight.
+  /// Takes up the slow ones that are finished.
+  std::vector<std::shared_ptr<MaskSource>> due_masks();
+  /// Whether some sequences run, and all of them wait for slow masks.
+  bool awaits_masks() const;
+
+  /// The next step. Empty if there is no work, or none until a step, a stage or a mask is done.
   std::optional<Batch> schedule();
   /// Takes the result of the oldest step in flight.
   void commit(StepResult result);
@@ -83,7 +95,7 @@ class Scheduler {
   ModelStats stats() const;
 
  private:
-  using Sequences = std::vector<std::unique_ptr<Sequence>>;  // oldest first
+  using Sequences = std::vector<std::unique_ptr<Sequence>>;
 
   struct Submitted {
     RowShare share;
@@ -94,16 +106,19 @@ class Scheduler {
   template <class Change>
   void try_to(const Change& change);
   void free_all_slots();
-  Sequence* find_running(uint64_t arrival) const;
+  Sequence* find_running(uint64_t seniority) const;
   Sequence* next_to_encode() const;
   void retire_ended();
-  void admit();
+  bool admit();
+  Sequence* next_to_start();
+  Sequence* next_to_preempt() const;
+  void start(Sequence& sequence);
   bool wait_for_leader(const Sequence& sequence);
   void find_leader(Sequence& sequence) const;
   bool make_room(const Sequence& sequence);
   bool reserve(const RowShare& share);
   bool release_resting(const Sequence* except);
-  void preempt_youngest();
+  void preempt(Sequence& sequence);
   Batch submit(const std::vector<RowShare>& shares);
 
   StepLimits limits_;
@@ -112,13 +127,14 @@ class Scheduler {
   ImageKeys image_keys_;
   Drafting drafting_;
   Cache cache_;
-  Sequences waiting_;  // each of the two has the capacity for a sequence to move there
-  Sequences running_;
+  // Each of the two has the capacity for a sequence to move there.
+  Sequences waiting_;                                        // by arrival
+  Sequences running_;                                        // by seniority
   std::map<SessionId, std::unique_ptr<Sequence>> sessions_;  // between steps
   std::deque<std::vector<Submitted>> steps_;                 // in flight
   std::vector<int> free_slots_;
-  uint64_t arrivals_ = 0;
-  bool crowded_ = false;  // the next request did not fit, and no pages have been given back since
+  uint64_t events_ = 0;       // numbers arrivals, first starts and turns
+  uint64_t crowded_out_ = 0;  // the arrival of a sequence that did not fit, until pages are given back
   bool damaged_ = false;
   Sequence* committing_ = nullptr;
   std::optional<Error> failure_;

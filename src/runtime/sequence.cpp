@@ -31,7 +31,7 @@ Sequence::Sequence(Request request, uint64_t arrival, const ImageLayout& images,
       usage_{.prompt_tokens = length()},
       prompt_length_(length()) {
   images_.set_keys(keys_, image_keys);
-  if (request_.constrained) masks_ = std::make_shared<MaskSource>(request_.listener);
+  if (request_.constraint) masks = std::make_shared<MaskSource>(std::move(request_.constraint));
 }
 
 void Sequence::follow(Sequence& previous) {
@@ -59,8 +59,12 @@ int Sequence::final_length() const {
 
 int Sequence::ready_rows() const {
   if (ended()) return 0;
-  if (scheduled_ < length()) return std::min(length(), images_.encoded_until(scheduled_)) - scheduled_;
+  if (scheduled_ < length()) {
+    const int end = masks && !masks->ready() ? length() - 1 : length();  // the last row needs its mask
+    return std::min(end, images_.encoded_until(scheduled_)) - scheduled_;
+  }
   // One row may run ahead of the host, on a token that is still being sampled.
+  if (masks && !masks->may_run_ahead()) return 0;
   return scheduled_ == length() && scheduled_ < final_length() ? 1 : 0;
 }
 
@@ -117,6 +121,7 @@ void Sequence::forget_cache() {
   images_.reset();
   drafts_.clear();
   steps_ = 0;
+  if (masks) masks->missed();
   seek(0);
 }
 
@@ -181,13 +186,19 @@ Readout Sequence::sampling_readout(int position, std::span<const Token> drafts) 
                   .logits = request_.logits,
                   .sampler = request_.sampler,
                   .adjustments = request_.adjustments.list(banned, drafts)};
-  if (masks_) readout.mask = [masks = masks_] { return masks->next(); };
+  if (masks) readout.mask = [source = masks] { return source->take(); };
   return readout;
 }
 
 void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals) {
   --steps_;
   if (has_drafts()) return commit_drafts(rows, results, cache, totals);
+  if (masks && masks->missed() && !ended()) {
+    // The row ran ahead of a slow mask, and must run again. A recurrent state cannot go back, so the sequence
+    // resumes from the cache, as after a preemption.
+    release(cache);
+    return attach(cache);
+  }
   const bool in_prompt = committed_ < prompt_length_;
   // A row that ran ahead of a cancelled or failed sequence had a token that nobody took.
   committed_ = std::min(committed_ + rows, length());
@@ -196,7 +207,7 @@ void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, 
   images_.drop_features(committed_);
   if (ended()) return;
 
-  if (const std::optional<Error> failure = masks_ ? masks_->failure() : std::nullopt) return fail(*failure);
+  if (const std::optional<Error> failure = masks ? masks->failure() : std::nullopt) return fail(*failure);
   if (std::any_of(results.begin(), results.end(), is_void)) return fail(no_token());
   results = take_scores(results);
   report_prompt();
@@ -254,6 +265,7 @@ void Sequence::accept(ReadoutResult result, ModelStats& totals) {
     keys_.push_back(result.token.token);
   }
   if (has_penalties(request_.sampler)) request_.adjustments.add_reply(result.token.token);
+  if (masks) masks->accept(result.token.token);
   if (ngrams) ngrams->observe(keys_);
   if (model_guesser) model_guesser->observe(result.token.token);
   ++usage_.generated_tokens;
@@ -280,7 +292,7 @@ void Sequence::fail(const Error& error) {
 }
 
 std::shared_ptr<Listener> Sequence::end() {
-  if (masks_) masks_->close();
+  if (masks) masks->close();
   return std::exchange(request_.listener, nullptr);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "runtime/cache.hpp"
@@ -12,10 +13,17 @@
 
 namespace ingot {
 
+/// The sequences that were asked for together, such as the choices of one reply. They share one claim to the
+/// running slots.
+struct SequenceGroup {
+  uint64_t turn = 0;  // its place in the queue: when it arrived, or when one of them last ended
+  int running = 0;
+};
+
 /// One request on its way through the scheduler: which rows it needs, and what their results mean.
 class Sequence {
  public:
-  /// `arrival` orders sequences by age.
+  /// `arrival` orders the sequences that wait.
   Sequence(Request request, uint64_t arrival, const ImageLayout& images, ImageKeys& image_keys);
   /// Takes over the tokens and pages of a session's last step, and puts them before its own.
   void follow(Sequence& previous);
@@ -40,7 +48,9 @@ class Sequence {
   int final_length() const;
   /// How many rows could run now.
   int ready_rows() const;
-  /// How many of those must run before this sequence, or one that waits for it, can go on.
+  /// Whether it can do nothing until another thread has finished its mask.
+  bool awaits_mask() const { return masks && masks->pending() && ready_rows() == 0; }
+  /// How many ready rows must run before this sequence, or one that waits for it, can go on.
   int rows_to_goal() const { return awaited > scheduled_ ? awaited - scheduled_ : ready_rows(); }
   /// The shortest segment that could run next: one row, or a whole image.
   int least_rows() const { return images_.next_cut(scheduled_) - scheduled_; }
@@ -49,7 +59,7 @@ class Sequence {
   int readouts_for(int rows) const;
 
   /// Whether a request of its kind can have drafts at all.
-  bool takes_drafts() const { return request_.max_tokens > 2 && !request_.constrained; }
+  bool takes_drafts() const { return request_.max_tokens > 2 && !masks; }
   /// How many drafts fit after its last token. None before the reply has begun, or without guessers.
   int draft_room() const;
   /// Whether drafts may follow its next `rows`: they end with its last token, and not with a snapshot.
@@ -74,17 +84,24 @@ class Sequence {
   void add_segment(int rows, Cache& cache, Batch& batch);
   /// Takes the results of its oldest segment in flight.
   void commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals);
+  /// Counts it among the running sequences of its group, or no longer.
+  void set_running(bool running) { group->running += int{running} - int{std::exchange(running_, running)}; }
   void finish(FinishReason reason);
   void fail(const Error& error);
 
   Tables tables;
+  std::shared_ptr<SequenceGroup> group;
+  /// Orders the running sequences, oldest first. It is given at the first start and not at arrival, or the
+  /// last choice of a large group would be older than all that came since.
+  uint64_t seniority = 0;
+  std::shared_ptr<MaskSource> masks;            // if it is constrained
   int slot = 0;                                 // while it runs
   std::optional<NgramGuesser> ngrams;           // if it may have drafts
   std::shared_ptr<ModelGuesser> model_guesser;  // if there is a draft model too
 
-  /// An older sequence that is computing a prefix of this one, and how long that prefix is.
+  /// A running sequence that is computing a prefix of this one, and how long that prefix is.
   struct Leader {
-    uint64_t arrival = 0;
+    uint64_t seniority = 0;
     int tokens = 0;
   } leader;
   int awaited = 0;  // the nearest position to which a waiting sequence follows this one
@@ -107,14 +124,13 @@ class Sequence {
   /// Ends the sequence, and returns the listener for its last call.
   std::shared_ptr<Listener> end();
 
-  Request request_;  // its tokens and images have moved out
+  Request request_;  // its tokens, images and constraint have moved out
   uint64_t arrival_;
   std::vector<Token> tokens_;  // the prompt and the reply
   std::vector<RowKey> keys_;   // one for each token
   std::vector<Token> drafts_;  // of the segment that is next or in flight
   PromptImages images_;
   std::vector<ScoredToken> scores_;
-  std::shared_ptr<MaskSource> masks_;  // if it is constrained
   Usage usage_;
   int prompt_length_;  // with the earlier steps of a session, unlike `usage_`
   int scheduled_ = 0;  // rows that are cached or submitted
@@ -123,6 +139,7 @@ class Sequence {
   int reported_ = 0;   // rows that the listener knows of
   int steps_ = 0;      // in flight
   bool started_ = false;
+  bool running_ = false;
 };
 
 }  // namespace ingot

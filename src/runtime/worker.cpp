@@ -14,6 +14,10 @@ namespace {
 constexpr std::chrono::microseconds kShortestGrace{1000};
 constexpr std::chrono::microseconds kLongestGrace{10000};
 
+/// An idle device waits for this part of a step's time for masks that have just turned out slow. Where steps
+/// are long, most such masks then miss none.
+constexpr int kMaskGraceDivisor = 16;
+
 /// The tower runs for this long, or one stage if that is longer, before the streams get their next step.
 constexpr std::chrono::milliseconds kTowerTurn{50};
 
@@ -66,11 +70,27 @@ Worker::~Worker() {
   thread_.join();
 }
 
+void Worker::check_room(int64_t requests) {
+  const std::lock_guard lock(mutex_);
+  scheduler_.check_room(requests);
+}
+
 void Worker::add(Request request) {
+  add_group({&request, 1});
+}
+
+void Worker::add_group(std::span<Request> requests) {
   {
     const std::lock_guard lock(mutex_);
-    if (request.session != kNoSession) stepping_[std::this_thread::get_id()] = request.session;
-    scheduler_.add(std::move(request));
+    for (const Request& request : requests) {
+      if (request.session != kNoSession) stepping_[std::this_thread::get_id()] = request.session;
+      if (!request.constraint || mask_thread_) continue;
+      mask_thread_.emplace([this] {
+        const std::lock_guard waking(mutex_);
+        changed_.notify_one();
+      });
+    }
+    scheduler_.add_group(requests);
   }
   changed_.notify_one();
 }
@@ -124,6 +144,7 @@ void Worker::run_step(Executable& executable, Pipeline& pipeline, DraftModel* dr
                       std::unique_lock<std::mutex>& lock) {
   if (pipeline.empty()) encode_images(executable, lock);
   if (pipeline.empty() && draft != nullptr) ask_for_guesses(*draft, lock);
+  if (mask_thread_) make_masks(/*may_wait=*/pipeline.empty(), lock);
   const Clock::time_point start = Clock::now();
   // Running ahead would split sessions into two crowds that take turns.
   while (!stopping_ && (stepping_.empty() ? !pipeline.full() : pipeline.empty())) {
@@ -131,9 +152,13 @@ void Worker::run_step(Executable& executable, Pipeline& pipeline, DraftModel* dr
     if (!batch) break;
     unlocked(lock, [&] { pipeline.submit(*batch); });
   }
-  if (pipeline.empty()) return;
+  if (pipeline.empty()) {
+    if (!stopping_ && !scheduler_.damaged() && scheduler_.awaits_masks()) changed_.wait(lock);
+    return;
+  }
   scheduler_.commit(unlocked(lock, [&] { return pipeline.wait(); }));
-  if (!stepping_.empty()) await_sessions(lock, Clock::now() - start);
+  step_time_ = Clock::now() - start;
+  if (!stepping_.empty()) await_sessions(lock);
 }
 
 void Worker::encode_images(Executable& executable, std::unique_lock<std::mutex>& lock) {
@@ -151,15 +176,33 @@ void Worker::encode_images(Executable& executable, std::unique_lock<std::mutex>&
   }
 }
 
+/// Where the device runs ahead, the step that these masks are for is running meanwhile.
+void Worker::make_masks(bool may_wait, std::unique_lock<std::mutex>& lock) {
+  std::vector<std::shared_ptr<MaskSource>> slow = scheduler_.due_masks();
+  if (slow.empty()) return;
+  unlocked(lock, [&] {
+    int64_t spare_steps = MaskSource::kSpareSteps;
+    std::erase_if(slow, [&](const auto& source) { return source->make_quickly(spare_steps); });
+    for (const auto& source : slow) {
+      mask_thread_->add(source);
+      source->defer();
+    }
+  });
+  if (slow.empty() || !may_wait) return;
+  changed_.wait_for(lock, step_time_ / kMaskGraceDivisor,
+                    [&] { return stopping_ || std::ranges::none_of(slow, &MaskSource::pending); });
+  for (const auto& source : slow) source->collect();
+}
+
 void Worker::ask_for_guesses(DraftModel& draft, std::unique_lock<std::mutex>& lock) {
   std::vector<Request> requests = scheduler_.draft_requests();
   if (!requests.empty()) unlocked(lock, [&] { draft.run(std::move(requests)); });
 }
 
 /// Gives the threads whose sessions were just answered a moment to ask again, so that they stay in one batch.
-void Worker::await_sessions(std::unique_lock<std::mutex>& lock, Clock::duration step_time) {
+void Worker::await_sessions(std::unique_lock<std::mutex>& lock) {
   const auto answered = [&](const auto& entry) { return scheduler_.between_steps(entry.second); };
-  changed_.wait_for(lock, std::clamp<Clock::duration>(step_time / 4, kShortestGrace, kLongestGrace),
+  changed_.wait_for(lock, std::clamp<Clock::duration>(step_time_ / 4, kShortestGrace, kLongestGrace),
                     [&] { return stopping_ || std::none_of(stepping_.begin(), stepping_.end(), answered); });
   std::erase_if(stepping_, answered);
 }

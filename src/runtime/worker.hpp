@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "runtime/draft_model.hpp"
+#include "runtime/mask_thread.hpp"
 #include "runtime/pipeline.hpp"
 #include "runtime/scheduler.hpp"
 
@@ -32,7 +33,10 @@ class Worker {
   /// Waits for the steps in flight. Requests that have not ended hear no more.
   ~Worker();
 
+  /// These five are as in `Scheduler`.
+  void check_room(int64_t requests);
   void add(Request request);
+  void add_group(std::span<Request> requests);
   void close(SessionId session) noexcept;
   void share(SessionId session);
   ModelStats stats() const;
@@ -44,14 +48,17 @@ class Worker {
   void run_step(Executable& executable, Pipeline& pipeline, DraftModel* draft,
                 std::unique_lock<std::mutex>& lock);
   void encode_images(Executable& executable, std::unique_lock<std::mutex>& lock);
+  void make_masks(bool may_wait, std::unique_lock<std::mutex>& lock);
   void ask_for_guesses(DraftModel& draft, std::unique_lock<std::mutex>& lock);
-  void await_sessions(std::unique_lock<std::mutex>& lock, Clock::duration step_time);
+  void await_sessions(std::unique_lock<std::mutex>& lock);
 
   mutable std::mutex mutex_;  // guards what follows; held while the device works only to recover
   std::condition_variable changed_;
   Scheduler scheduler_;
   std::map<std::thread::id, SessionId> stepping_;  // the session that each thread stepped last, lately
+  Clock::duration step_time_{};                    // of the last step
   bool stopping_ = false;
+  std::optional<MaskThread> mask_thread_;  // from the first constrained request on
   std::thread thread_;
 };
 

@@ -111,6 +111,11 @@ class MessageReader {
     } catch (const Error& error) {
       fail(error.code(), "the image in messages[{}].content[{}]: {}", index(), place, error.what());
     }
+    if (image.is_dict()) {
+      const Value& detail = image.dict().get("detail");
+      if (detail.is_text() && detail.text().view() == "low")
+        request_.low_detail_images.push_back(request_.image_count);
+    }
     return make_image_part(request_.image_count++);
   }
 

@@ -17,8 +17,9 @@ struct ChatRequest {
   Messages messages;
   std::vector<jinja::Value> tools;
   std::map<std::string, jinja::Value, std::less<>> variables;
-  std::string reasoning_effort;  // Empty for the template's default.
-  size_t image_count = 0;        // The images themselves are the caller's to keep.
+  std::string reasoning_effort;           // Empty for the template's default.
+  size_t image_count = 0;                 // The images themselves are the caller's to keep.
+  std::vector<size_t> low_detail_images;  // Ascending: those that are to take few tokens.
 
   /// Reads the body of an OpenAI chat request. `keep_image` gets the bytes of each image, in order.
   static ChatRequest from_json(std::string_view json,

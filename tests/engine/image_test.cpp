@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/fail.hpp"
 #include "base/files.hpp"
 #include "engine/fixtures.hpp"
 #include "engine/image_chats.hpp"
@@ -186,8 +187,44 @@ TEST(RecentPictures, DecodeTheSameBytesOnce) {
   EXPECT_NE(recent.get(image, {32, 16}).picture, kept.picture);
 }
 
+TEST(RecentPictures, ThreadsTakeTurnsWhereOnlyOneImageMayBeDecoded) {
+  const Image image = Image::load(kFiles / "167x139.png");
+  const Image cut = Image::from_bytes(image.bytes().substr(0, image.bytes().size() / 2));
+  RecentPictures recent(16 * 3 * std::ssize(image.bytes()), /*most_decoding_pixels=*/167 * 139);
+  std::vector<std::thread> threads;
+  for (int thread = 0; thread < 4; ++thread) {
+    threads.emplace_back([&] {
+      for (int width = 1; width <= 30; ++width) {
+        EXPECT_EQ(recent.get(image, {width, 8}).picture->width, width);
+        EXPECT_THROW(recent.get(cut, {width, 8}), Error);
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
+TEST(ImageDetail, LowTakesAQuarterOfTheTokensAndOnlyOfThatImage) {
+  const std::string uri =  // a PNG of one pixel
+      "data:image/"
+      "png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg="
+      "=";
+  const Model model = cpu_engine().load(kGemma, {.image_tokens = 64});
+  const auto tokens_with = [&](std::string_view first, std::string_view second) {
+    const auto part = [&](std::string_view detail) {
+      return fmt::format(R"({{"type": "image_url", "image_url": {{"url": "{}", "detail": "{}"}}}})", uri,
+                         detail);
+    };
+    const Chat chat = Chat::from_json(fmt::format(
+        R"({{"messages": [{{"role": "user", "content": [{}, {}]}}]}})", part(first), part(second)));
+    return model.generate(chat, {.max_tokens = 1}).collect().usage.prompt_tokens;
+  };
+  const int whole = tokens_with("high", "auto");
+  EXPECT_EQ(tokens_with("high", "low"), whole - 48);
+  EXPECT_EQ(tokens_with("low", "low"), whole - 96);
+}
+
 TEST(RecentPictures, AreNotSharedBetweenScopes) {
-  const Image image = Image::load("tests/image/cases/rgb.png");
+  const Image image = Image::load(kFiles / "rgb.png");
   RecentPictures recent(1 << 30);
   const PromptImage first = recent.get(image, {32, 16}, {1});
   EXPECT_NE(recent.get(image, {32, 16}, {2}).picture, first.picture);

@@ -79,7 +79,8 @@ class ReplyTest : public testing::TestWithParam<Family> {
   /// The reply of a model that writes `text`, as far as it is let.
   Reply script(const std::string& text, const GenerateOptions& options = {}) const {
     const ModelText model(folder.path(), {}, 512);
-    ReplyStream stream(model, model.encode(Chat(chat).add_tool({.name = "f"})), options);
+    const EncodedPrompt prompt = model.encode(Chat(chat).add_tool({.name = "f"}));
+    ReplyStream stream(ReplySetup(model, prompt, options, StopMatcher(options.stop)), options);
     FinishReason reason = FinishReason::length;
     for (const Token token : model.tokenizer().encode(text)) {
       if (stream.on_token({.token = {token}})) continue;

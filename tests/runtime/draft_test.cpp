@@ -135,7 +135,7 @@ TEST_P(DraftTest, TheDraftModelReadsALongPromptWhileItsStreamGoesOn) {
 
 TEST_P(DraftTest, ConstrainedRequestsHaveNone) {
   start(with_model(guessing({})));
-  add({.tokens = fake_tokens(50, 0), .max_tokens = 50, .constrained = true});
+  add({.tokens = fake_tokens(50, 0), .max_tokens = 50, .constraint = fake_constraint()});
   harness->drain();
   EXPECT_EQ(stats().total_drafted_tokens, 0);
 }

@@ -34,7 +34,7 @@ Readout solo_readout(const Recorder& recorder, size_t index) {
     for (size_t i = 0; i < index; ++i) entry.reply_count += recorder.reply[i].token == token ? 1 : 0;
     if (static_cast<int>(index) < request.min_tokens && is_end(request, token)) entry.bias = -INFINITY;
   }
-  if (request.constrained) readout.mask = [&, index] { return mask_after({recorder.reply.data(), index}); };
+  if (request.constraint) readout.mask = [&, index] { return mask_after({recorder.reply.data(), index}); };
   return readout;
 }
 
@@ -75,10 +75,24 @@ class FlawedExecutable : public FakeExecutable {
 
 }  // namespace
 
-TokenMask Recorder::next_mask() {
-  if (ends > 0) ++ends;  // which shows as a wrong ending
+std::optional<TokenMask> FakeConstraint::mask(int64_t& steps) {
+  const int64_t cost = costs[reply.size() % costs.size()];
+  const int64_t now = std::min(steps, cost - spent);
+  steps -= now;
+  if ((spent += now) < cost) return std::nullopt;
   if (masks_left-- == 0) throw Error(ErrorCode::invalid_argument, "out of masks");
   return mask_after(reply);
+}
+
+void FakeConstraint::accept(Token token) {
+  reply.push_back({token});
+  spent = 0;
+}
+
+std::shared_ptr<FakeConstraint> fake_constraint(std::vector<int64_t> costs) {
+  auto constraint = std::make_shared<FakeConstraint>();
+  constraint->costs = std::move(costs);
+  return constraint;
 }
 
 void Recorder::on_progress(int done, int total) {
@@ -179,6 +193,24 @@ std::shared_ptr<Recorder> Harness::add(Request request, std::vector<Token> befor
   return recorder;
 }
 
+std::vector<std::shared_ptr<Recorder>> Harness::add_group(std::vector<Request> requests) {
+  std::vector<std::shared_ptr<Recorder>> recorders;
+  for (Request& request : requests) recorders.push_back(record(request));
+  scheduler.add_group(requests);
+  return recorders;
+}
+
+bool Harness::make_masks() {
+  const bool has_slow = !holds_slow_masks && !slow_masks_.empty();
+  if (has_slow) std::erase_if(slow_masks_, [](const auto& source) { return source->make_slowly(); });
+  const std::vector<std::shared_ptr<MaskSource>> due = scheduler.due_masks();
+  int64_t spare_steps = MaskSource::kSpareSteps;
+  for (const auto& source : due) {
+    if (!source->make_quickly(spare_steps)) slow_masks_.emplace_back(source)->defer();
+  }
+  return has_slow || !due.empty();
+}
+
 bool Harness::step() {
   const std::optional<TowerStage> next = tickets_.empty() ? scheduler.next_stage() : std::nullopt;
   if (next) {
@@ -190,6 +222,7 @@ bool Harness::step() {
     draft_requests += static_cast<int>(requests.size());
     draft_->run(std::move(requests));
   }
+  const bool masked = make_masks();
   while (std::ssize(tickets_) < executable_.depth()) {
     std::optional<Batch> batch = scheduler.schedule();
     if (!batch) break;
@@ -197,7 +230,7 @@ bool Harness::step() {
     rows += static_cast<int>(batch->tokens.size());
     batches.push_back(std::move(*batch));
   }
-  if (tickets_.empty()) return next.has_value();
+  if (tickets_.empty()) return next.has_value() || masked;
   scheduler.commit(executable_.wait(tickets_.front()));
   tickets_.pop_front();
   return true;

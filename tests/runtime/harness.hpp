@@ -9,11 +9,22 @@
 
 namespace ingot {
 
+/// Forbids one token, which depends on the whole reply so far.
+struct FakeConstraint : Constraint {
+  std::optional<TokenMask> mask(int64_t& steps) override;
+  void accept(Token token) override;
+
+  std::vector<int64_t> costs{1};  // of each mask in turn, round and round
+  int masks_left = 1 << 30;       // then `mask` throws
+  std::vector<ScoredToken> reply;
+  int64_t spent = 0;  // on the next mask
+};
+
+std::shared_ptr<FakeConstraint> fake_constraint(std::vector<int64_t> costs = {1});
+
 /// Keeps all that a request is told.
 struct Recorder : Listener {
   bool cancelled() const override { return cancel; }
-  /// Forbids one token, which depends on the whole reply so far.
-  TokenMask next_mask() override;
   void on_progress(int done, int total) override;
   void on_prompt(std::vector<ScoredToken> scores) override;
   bool on_token(ReadoutResult result) override;
@@ -24,7 +35,6 @@ struct Recorder : Listener {
   Request request;            // without its listener
   std::atomic<bool> cancel = false;
   std::atomic<int> ends = 0;
-  int masks_left = 1 << 30;  // then `next_mask` throws
   int progress = 0;
   std::vector<ScoredToken> prompt_scores;
   std::vector<ScoredToken> reply;
@@ -56,8 +66,9 @@ class Harness {
   explicit Harness(const SchedulerOptions& options, int depth = 1, int flaw = 0);
 
   std::shared_ptr<Recorder> add(Request request, std::vector<Token> before = {});
-  /// Runs a stage of the tower if one is due, fills the pipeline and commits one step. False if there was
-  /// neither.
+  std::vector<std::shared_ptr<Recorder>> add_group(std::vector<Request> requests);
+  /// Runs a stage of the tower if one is due, makes masks, fills the pipeline and commits one step. Each slow
+  /// mask gets one slice. False if there was nothing to do.
   bool step();
   /// Throws if work remains after a great many steps, or the scheduler is stuck.
   void drain();
@@ -65,12 +76,16 @@ class Harness {
   void run_out_of_memory();
 
   Scheduler scheduler;
-  std::vector<Batch> batches;  // all so far
-  int draft_requests = 0;      // likewise
-  int stages = 0;              // likewise
-  int rows = 0;                // likewise
+  std::vector<Batch> batches;     // all so far
+  int draft_requests = 0;         // likewise
+  int stages = 0;                 // likewise
+  int rows = 0;                   // likewise
+  bool holds_slow_masks = false;  // they get no slices
 
  private:
+  bool make_masks();
+
+  std::vector<std::shared_ptr<MaskSource>> slow_masks_;
   FakeExecutable executable_;
   std::optional<DraftModel> draft_;
   std::deque<Ticket> tickets_;

@@ -128,6 +128,23 @@ class Crowd {
   }
 
   void generate() {
+    std::vector<Request> group{pick_request()};
+    for (int more = one_in(3) ? pick(1, 7) : 0; more > 0; --more) {
+      Request& request = group.emplace_back(one_in(2) ? pick_request() : Request(group.back()));
+      if (request.constraint) request.constraint = pick_constraint();
+      ++request.sampler.seed;
+    }
+    for (auto& recorder : harness_.add_group(std::move(group))) recorders_.push_back(std::move(recorder));
+  }
+
+  /// Some of its masks may be slow.
+  static std::shared_ptr<Constraint> pick_constraint() {
+    std::vector<int64_t> costs(pick(1, 50), 1);
+    for (int slow = pick(0, 3); slow > 0; --slow) any_of(costs) = pick(1, 8) * MaskSource::kSpareSteps / 2;
+    return fake_constraint(std::move(costs));
+  }
+
+  Request pick_request() {
     Request request{.tokens = pick_prompt()};
     if (options_.images.stages > 0) request.images = pick_images(static_cast<int>(request.tokens.size()));
     for (const PromptImage& image : request.images) {
@@ -138,7 +155,7 @@ class Crowd {
       request.boundaries.push_back(pick(1, static_cast<int>(request.tokens.size())));
     }
     request.score_prompt = one_in(4);
-    request.constrained = one_in(4);
+    if (one_in(3)) request.constraint = pick_constraint();
     if (one_in(4)) request.scope = {pick(1, 2)};
     if (one_in(2)) request.sampler = {.temperature = 1, .seed = static_cast<uint64_t>(pick(0, 3))};
     if (one_in(3)) {
@@ -149,7 +166,7 @@ class Crowd {
       request.banned = {0};
       request.min_tokens = pick(0, request.max_tokens);
     }
-    recorders_.push_back(harness_.add(std::move(request)));
+    return request;
   }
 
   void use_session() {

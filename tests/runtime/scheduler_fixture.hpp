@@ -32,6 +32,26 @@ class SchedulerTest : public testing::TestWithParam<int> {
     return *recorders_.emplace_back(harness->add(std::move(request), std::move(before)));
   }
 
+  /// `count` seeded samples of `request`, as one group.
+  std::vector<std::shared_ptr<Recorder>> add_choices(const Request& request, int count) {
+    std::vector<Request> choices(count, request);
+    for (int i = 0; i < count; ++i) choices[i].sampler = {.temperature = 1, .seed = static_cast<uint64_t>(i)};
+    return add_group(std::move(choices));
+  }
+
+  std::vector<std::shared_ptr<Recorder>> add_group(std::vector<Request> requests) {
+    const auto added = harness->add_group(std::move(requests));
+    recorders_.insert(recorders_.end(), added.begin(), added.end());
+    return added;
+  }
+
+  /// How many steps pass until it ends.
+  int steps_until_end(const Recorder& recorder) {
+    int steps = 0;
+    while (recorder.ends == 0 && harness->step()) ++steps;
+    return steps;
+  }
+
   Recorder& run(std::vector<Token> tokens, int max_tokens = 1) {
     Recorder& recorder = add({.tokens = std::move(tokens), .max_tokens = max_tokens});
     harness->drain();

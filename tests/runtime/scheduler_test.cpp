@@ -154,8 +154,9 @@ TEST_P(SchedulerTest, BadLogitsFailOneRequest) {
 
 TEST_P(SchedulerTest, AMaskFollowsTheStepBeforeEvenWhenRunningAhead) {
   start(options_with(100));
-  add({.tokens = {1, 2}, .max_tokens = 40, .constrained = true});
-  const Recorder& stopped = add({.tokens = {3}, .max_tokens = 90, .banned = {0}, .constrained = true});
+  add({.tokens = {1, 2}, .max_tokens = 40, .constraint = fake_constraint()});
+  const Recorder& stopped =
+      add({.tokens = {3}, .max_tokens = 90, .banned = {0}, .constraint = fake_constraint()});
   harness->drain();
   EXPECT_EQ(stopped.reason, FinishReason::stop);
   EXPECT_EQ(harness->batches[1].tokens[0] == kLastSample, GetParam() > 1);
@@ -163,9 +164,10 @@ TEST_P(SchedulerTest, AMaskFollowsTheStepBeforeEvenWhenRunningAhead) {
 
 TEST_P(SchedulerTest, AMaskThatThrowsFailsOneRequest) {
   start(options_with(100));
-  Recorder& bad = add({.tokens = {1}, .max_tokens = 9, .constrained = true});
-  bad.masks_left = 3;
-  const Recorder& good = add({.tokens = {2}, .max_tokens = 9, .constrained = true});
+  const auto failing = fake_constraint();
+  failing->masks_left = 3;
+  const Recorder& bad = add({.tokens = {1}, .max_tokens = 9, .constraint = failing});
+  const Recorder& good = add({.tokens = {2}, .max_tokens = 9, .constraint = fake_constraint()});
   harness->drain();
   EXPECT_EQ(bad.failure, "out of masks");
   EXPECT_EQ(bad.reply.size(), 3);

@@ -102,10 +102,10 @@ TEST(Worker, ADeviceThatIsShortOfMemoryFailsOnlyTheRequestsThatItCannotRun) {
 }
 
 TEST(Worker, MasksAreMadeInOrderAndOutsideItsLock) {
-  struct Nosy : Recorder {
-    TokenMask next_mask() override {
+  struct Nosy : FakeConstraint {
+    std::optional<TokenMask> mask(int64_t& steps) override {
       running += std::async(std::launch::async, [this] { return worker->stats().running; }).get();
-      return Recorder::next_mask();
+      return FakeConstraint::mask(steps);
     }
     const Worker* worker = nullptr;
     int running = 0;
@@ -113,14 +113,93 @@ TEST(Worker, MasksAreMadeInOrderAndOutsideItsLock) {
   Worker worker(kOptions, compile_fake, {});
   const auto nosy = std::make_shared<Nosy>();
   nosy->worker = &worker;
-  nosy->prompt = {1, 2};
-  nosy->request = {.tokens = nosy->prompt, .max_tokens = 30, .top = 0, .constrained = true};
-  Request request = nosy->request;
-  request.listener = nosy;
-  worker.add(std::move(request));
-  nosy->ends.wait(0);
+  const auto recorder = add(worker, {.tokens = {1, 2}, .max_tokens = 30, .constraint = nosy});
+  recorder->ends.wait(0);
   EXPECT_EQ(nosy->running, 30);
-  EXPECT_EQ(difference_from_solo(*nosy, kOptions), "");
+  EXPECT_EQ(difference_from_solo(*recorder, kOptions), "");
+}
+
+/// Its fifth mask needs more than a quick try, and then blocks its thread until it is released.
+struct StuckConstraint : FakeConstraint {
+  std::optional<TokenMask> mask(int64_t& steps) override {
+    if (reply.size() == 4 && tries++ == 0) return std::nullopt;
+    if (reply.size() == 4) {
+      stuck = true;
+      stuck.notify_all();
+      released.wait(false);
+    }
+    return FakeConstraint::mask(steps);
+  }
+  void release() {
+    released = true;
+    released.notify_all();
+  }
+
+  int tries = 0;
+  std::atomic<bool> stuck = false;
+  std::atomic<bool> released = false;
+};
+
+TEST(Worker, OthersRunAndEndWhileAMaskIsStuck) {
+  Worker worker(kOptions, compile_fake, {});
+  const auto constraint = std::make_shared<StuckConstraint>();
+  const auto slow = add(worker, {.tokens = {1, 2}, .max_tokens = 30, .constraint = constraint});
+  constraint->stuck.wait(false);
+  const auto other = add(worker, {.tokens = {3}, .max_tokens = 200, .constraint = fake_constraint()});
+  other->ends.wait(0);
+  EXPECT_EQ(slow->ends, 0);
+  constraint->release();
+  slow->ends.wait(0);
+  for (const auto& recorder : {slow, other}) EXPECT_EQ(difference_from_solo(*recorder, kOptions), "");
+}
+
+TEST(Worker, AnEndlessMaskHoldsUpNoOtherSlowMaskAndStopsWithItsRequest) {
+  Worker worker(kOptions, compile_fake, {});
+  struct Endless : FakeConstraint {
+    std::optional<TokenMask> mask(int64_t& /*steps*/) override {
+      std::this_thread::yield();
+      return std::nullopt;
+    }
+  };
+  auto endless = std::make_shared<Endless>();
+  const std::weak_ptr<Endless> watched = endless;
+  const auto stuck = add(worker, {.tokens = {1}, .max_tokens = 5, .constraint = std::move(endless)});
+  const auto slow =
+      add(worker,
+          {.tokens = {2}, .max_tokens = 20, .constraint = fake_constraint({2 * MaskSource::kSpareSteps})});
+  slow->ends.wait(0);
+  EXPECT_EQ(difference_from_solo(*slow, kOptions), "");
+  stuck->cancel = true;
+  stuck->ends.wait(0);
+  EXPECT_EQ(stuck->reason, FinishReason::cancelled);
+  stuck->request.constraint = nullptr;
+  while (!watched.expired()) std::this_thread::yield();  // A leak shows as a hang, which CTest ends.
+}
+
+TEST(MaskThread, ARequestWithManyLongMasksHasOneUnderWayAndLeavesRoomForOthers) {
+  struct Counted : FakeConstraint {
+    std::optional<TokenMask> mask(int64_t& /*steps*/) override {
+      ++tries;
+      std::this_thread::yield();
+      return std::nullopt;
+    }
+    std::atomic<int> tries = 0;
+  };
+  MaskThread thread([] {});
+  const auto defer = [&](std::shared_ptr<Constraint> constraint, uint64_t group) {
+    const auto source = std::make_shared<MaskSource>(std::move(constraint));
+    source->group = group;
+    int64_t spare_steps = 0;
+    EXPECT_FALSE(source->make_quickly(spare_steps));
+    thread.add(source);
+    source->defer();
+    return source;
+  };
+  std::vector<std::shared_ptr<Counted>> endless;
+  for (int choice = 0; choice < 10; ++choice) defer(endless.emplace_back(std::make_shared<Counted>()), 1);
+  const auto other = defer(fake_constraint({20 * MaskSource::kSpareSteps}), 2);
+  while (other->pending()) std::this_thread::yield();  // Starving shows as a hang, which CTest ends.
+  for (const auto& later : std::span(endless).subspan(1)) EXPECT_LE(later->tries, 2);
 }
 
 TEST(Worker, AnImageThatCannotBeEncodedFailsOneRequest) {
