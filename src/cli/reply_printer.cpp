@@ -52,7 +52,9 @@ Reply print_reply(const Model& model, Generation generation, const GenerateOptio
   if (in_reasoning) write_diagnostic("\n");
   if (!options.logprobs && !reply.text.ends_with('\n')) write_output("\n");
   if (reply.finish_reason != FinishReason::length) return reply;
-  if (options.max_tokens != reply.usage.generated_tokens) {
+  if (reply.looped) {
+    print_note("the reply was cut short: it kept repeating itself; with --max-tokens it runs to that limit");
+  } else if (options.max_tokens != reply.usage.generated_tokens) {
     print_note(
         fmt::format("the reply was cut short: the context of {} tokens is full", model.context_tokens()));
   } else if (in_reasoning) {

@@ -200,7 +200,7 @@ Command run_command() {
           {"--json-schema", "FILE", "Answer in JSON that this JSON Schema accepts",
            text(arguments->schema_file)},
           {"--raw", "", "Continue the prompt as it is, without the chat template", flag(arguments->raw)},
-          {"--max-tokens", "N", "The longest reply (default: until the context is full)",
+          {"--max-tokens", "N", "The longest reply (default: until the context is full or it loops)",
            integer(options.max_tokens, 0)},
           {"--stop", "TEXT", "End the reply before this text; may be repeated", add_stop,
            Option::Count::repeated},

@@ -8,6 +8,9 @@
 #include <stdexcept>
 #include <utility>
 
+#include "server/completion_memory.hpp"
+#include "server/log.hpp"
+
 namespace ingot::server {
 namespace {
 
@@ -15,17 +18,17 @@ class CompletionTask : public HttpTask {
  public:
   CompletionTask(const Model& model, const CompletionRequest& request, const MakeWriter& make_writer,
                  Metrics& metrics, std::chrono::seconds max_lag)
-      : metrics_(metrics), max_lag_(max_lag), samples_(request.samples), stream_(request.stream) {
-    for (const Prompt& prompt : request.prompts) {
-      GenerateOptions options = request.options;
-      for (int sample = 0; sample < samples_; ++sample) {
-        generations_.push_back(
-            std::visit([&](const auto& input) { return model.generate(input, options); }, prompt));
-        if (options.sampling.seed) ++*options.sampling.seed;
-      }
-    }
-    unfinished_ = generations_.size();
+      : metrics_(metrics),
+        max_lag_(max_lag),
+        samples_(request.samples),
+        stream_(request.stream),
+        memory_(request) {
+    const PreparedRequest prepared = model.prepare(request.prompts, samples_, request.options);
     writer_ = make_writer();
+    writer_->begin(prepared);
+    memory_.admit(request, prepared, model.context_tokens(), *writer_);
+    generations_ = prepared.start();
+    unfinished_ = generations_.size();
   }
 
   bool streams() const override { return stream_; }
@@ -82,6 +85,13 @@ class CompletionTask : public HttpTask {
            "slow_reader"});
     }
     if (event.kind == Event::Kind::finish) {
+      // If it was not the server that cancelled, the client has left.
+      if (event.finish_reason == FinishReason::cancelled) throw Refusal(shutdown_error());
+      if (event.looped) {
+        log_info(
+            fmt::format("a reply with no token limit kept repeating itself, and was ended after {} tokens",
+                        event.usage.generated_tokens));
+      }
       --unfinished_;
       usage_.generated_tokens += event.usage.generated_tokens;
       usage_.reasoning_tokens += event.usage.reasoning_tokens;
@@ -92,6 +102,7 @@ class CompletionTask : public HttpTask {
     } else if (event.kind == Event::Kind::text) {
       if (!std::exchange(has_token_, true)) metrics_.observe_first_token(elapsed_seconds());
     }
+    if (!stream_) memory_.keep(event, *writer_);
     writer_->take(choice, std::move(event), body);
   }
 
@@ -100,6 +111,7 @@ class CompletionTask : public HttpTask {
   std::chrono::seconds max_lag_;
   int samples_;
   bool stream_;
+  CompletionMemory memory_;
   Clock::time_point started_ = Clock::now();
   std::vector<Generation> generations_;
   size_t unfinished_ = 0;
@@ -111,12 +123,6 @@ class CompletionTask : public HttpTask {
 };
 
 }  // namespace
-
-std::vector<Token> tokens_of(const Prompt& prompt, const Model& model) {
-  if (const auto* chat = std::get_if<Chat>(&prompt)) return model.encode(*chat);
-  if (const auto* text = std::get_if<std::string>(&prompt)) return model.tokenizer().encode(*text);
-  return std::get<std::vector<Token>>(prompt);
-}
 
 std::string random_id(std::string_view prefix) {
   std::array<uint64_t, 2> bits{};

@@ -5,7 +5,6 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "ingot/model.hpp"
@@ -15,9 +14,8 @@
 
 namespace ingot::server {
 
-using Prompt = std::variant<Chat, std::string, std::vector<Token>>;
-
-std::vector<Token> tokens_of(const Prompt& prompt, const Model& model);
+/// The `stop_cause` of a reply that was ended for looping. No API's own reasons tell that from a token limit.
+constexpr const char* loop_stop_cause = "repetition";
 
 struct CompletionRequest {
   std::vector<Prompt> prompts;
@@ -33,6 +31,13 @@ class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
 
+  /// Called before all else.
+  virtual void begin(const PreparedRequest& /*request*/) {}
+  /// How much of the prompts the response repeats, over all choices.
+  virtual size_t echoed_bytes() const { return 0; }
+  /// The length of the texts that the response gives with a token's logprobs.
+  virtual size_t spelled_bytes(const ScoredToken& /*scored*/) const { return 0; }
+
   virtual void take(size_t choice, Event event, std::string& out) = 0;
   virtual void stream_start(std::string& /*out*/) {}
   virtual void stream_keep_alive(std::string& out) { out += ": keep-alive\n\n"; }
@@ -42,8 +47,7 @@ class ReplyWriter {
   virtual HttpResponse failure(const ApiError& error) = 0;
 };
 
-/// Called once the model has accepted the prompts. A writer may tokenize them, and the model is quicker to
-/// refuse one that is far too long.
+/// Called once the model has accepted the prompts.
 using MakeWriter = std::function<std::unique_ptr<ReplyWriter>()>;
 
 /// `prefix` and 32 hexadecimal digits that cannot be guessed.

@@ -10,6 +10,12 @@ void HeldBytes::add(size_t bytes) const noexcept {
   share_->total.bytes += bytes;
 }
 
+void HeldBytes::remove(size_t bytes) const noexcept {
+  if (!share_) return;
+  share_->bytes -= bytes;
+  share_->total.bytes -= bytes;
+}
+
 bool HeldBytes::is_too_much() const noexcept {
   return share_ && share_->bytes >= large && share_->total.bytes > share_->total.limit;
 }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -25,6 +26,10 @@ class HeldBytes {
   explicit HeldBytes(Total& total) : share_(std::make_shared<Share>(total)) {}
 
   void add(size_t bytes) const noexcept;
+  /// Gives back early some of what was added.
+  void remove(size_t bytes) const noexcept;
+  /// What one request's images, schemas and replies may take: half of the limit, so that it never fills that.
+  size_t most_for_one() const noexcept { return share_ ? share_->total.limit / 2 : SIZE_MAX; }
   /// Whether the request is to be refused, with `excess` as the reason.
   bool is_too_much() const noexcept;
   std::string excess() const;

@@ -21,6 +21,7 @@
 #endif
 
 #include "base/fail.hpp"
+#include "base/thread_priority.hpp"
 #include "server/http.hpp"
 #include "server/log.hpp"
 
@@ -102,6 +103,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   /// Ends a running task with an error for its client.
   void interrupt() {
+    if (state_ == State::serving) request_.cancel.cancel();  // Which stops work that has no task yet.
     if (!task_) return;
     attempt([this] {
       task_->interrupt();
@@ -115,6 +117,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const auto self = shared_from_this();
     transport_.connections.erase(self);
     if (admitted_) --transport_.admitted;
+    request_.cancel.cancel();
     task_.reset();
     SystemError ignored;
     socket_.close(ignored);
@@ -291,7 +294,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     complete_ = !task_;
     if (complete_ || task_->streams()) {
       std::string head = make_head(response);
-      send(request_.method == "HEAD" ? std::move(head) : head + response.body);
+      if (request_.method == "HEAD") response.body.clear();
+      // A small body goes in one packet with its head, and a large one is not copied.
+      if (response.body.size() < HeldBytes::large) head += std::exchange(response.body, {});
+      send(std::move(head));
+      if (!response.body.empty()) send(std::move(response.body));
     }
     if (task_) task_->on_ready([this] { post_wake(); });
   }
@@ -338,7 +345,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (!task_->streams()) {
       if (!over) return;
       auto& pool = task_->is_slow() ? transport_.slow_work : transport_.small_work;
-      return offload(pool, [task = std::move(task_)] { return task->result(); });
+      return offload(pool, [task = std::move(task_)] {
+        if (task->is_slow()) lower_thread_priority();
+        return task->result();
+      });
     }
     if (can_chunk_ && !bytes.empty()) bytes = fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
     if (over) {
@@ -352,7 +362,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void send(std::string bytes) {
     if (writing_) {
-      queued_ += bytes;
+      queued_ = std::move(queued_) + std::move(bytes);
       return;
     }
     output_ = std::move(bytes);
@@ -421,7 +431,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool can_chunk_ = true;
 
   std::string output_;  // Being written.
-  std::string queued_;  // A response that was ready while "100 Continue" was being written.
+  std::string queued_;  // What was ready while a head or "100 Continue" was being written.
   int status_ = 0;
   HttpHeaders lasting_headers_;
   std::string reason_;

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <charconv>
 #include <climits>
-#include <nlohmann/json.hpp>
 
+#include <nlohmann/json.hpp>
 #include "server/base64.hpp"
 #include "server/block_writer.hpp"
 
@@ -81,9 +81,10 @@ class MessagesWriter : public BlockWriter {
       : BlockWriter(request.completion.stream),
         model_(served.name),
         max_tokens_(request.completion.options.max_tokens.value_or(INT_MAX)),
-        shows_thinking_(request.shows_thinking) {
-    if (request.completion.stream)
-      prompt_tokens_ = static_cast<int>(tokens_of(request.completion.prompts[0], served.model).size());
+        shows_thinking_(request.shows_thinking) {}
+
+  void begin(const PreparedRequest& request) override {
+    prompt_tokens_ = static_cast<int>(request.prompt_tokens(0).size());
   }
 
   void stream_start(std::string& out) override {
@@ -167,6 +168,8 @@ class MessagesWriter : public BlockWriter {
       return {{"stop_reason", reason}, {"stop_sequence", sequence}};
     };
     if (finish().finish_reason == FinishReason::tool_calls) return ending("tool_use");
+    if (finish().looped)
+      return {{"stop_reason", "max_tokens"}, {"stop_sequence", nullptr}, {"stop_cause", loop_stop_cause}};
     if (finish().finish_reason == FinishReason::length)
       return ending(usage.generated_tokens < max_tokens_ ? "model_context_window_exceeded" : "max_tokens");
     return finish().stop_text.empty() ? ending("end_turn") : ending("stop_sequence", finish().stop_text);

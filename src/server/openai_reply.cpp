@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <ctime>
-#include <nlohmann/json.hpp>
 
+#include <nlohmann/json.hpp>
 #include "server/json.hpp"
 #include "server/text_offsets.hpp"
 #include "server/token_text.hpp"
@@ -53,11 +53,13 @@ struct Piece {
   std::map<int, ToolCall> calls;  // By index. One that continues has only arguments.
   std::vector<ScoredToken> tokens;
   std::optional<FinishReason> finish_reason;
+  bool looped = false;
 
   void add(Event event) {
     (event.kind == Event::Kind::reasoning ? reasoning : text) += event.text;
     std::move(event.tokens.begin(), event.tokens.end(), std::back_inserter(tokens));
     if (event.kind == Event::Kind::finish) finish_reason = event.finish_reason;
+    looped |= event.looped;
     if (event.kind != Event::Kind::tool_call) return;
     const auto [call, is_new] = calls.try_emplace(event.call_index, event.call);
     if (!is_new) call->second.arguments += event.call.arguments;
@@ -83,10 +85,34 @@ class OpenAiWriter : public ReplyWriter {
                      {"created", std::time(nullptr)},
                      {"model", served.name}});
     opening_.back() = ',';
+  }
+
+  void begin(const PreparedRequest& request) override {
     if (!style_.lists_ids && !style_.continuous_usage) return;
-    for (const Prompt& prompt : request.prompts) prompts_.push_back(tokens_of(prompt, served.model));
+    for (size_t prompt = 0; prompt < choices_.size() / samples_; ++prompt) {
+      const std::span<const Token> tokens = request.prompt_tokens(prompt);
+      prompts_.emplace_back(tokens.begin(), tokens.end());
+    }
     if (style_.lists_ids && style_.chat)
       first_members_ = fmt::format(R"("prompt_token_ids":{},)", dump(ids_json(prompts_[0])));
+  }
+
+  size_t echoed_bytes() const override {
+    constexpr size_t id_bytes = 7;
+    const size_t spellings = style_.logprobs ? 3 : 1;  // As text, as tokens, and as their own candidates.
+    size_t bytes = 0;
+    for (const ReplyStyle::Echo& echo : style_.echoes) bytes += spellings * quote(echo.text).size();
+    if (style_.lists_ids && !style_.chat) {
+      for (const std::vector<Token>& prompt : prompts_) bytes += id_bytes * prompt.size();
+    }
+    return samples_ * bytes;
+  }
+
+  size_t spelled_bytes(const ScoredToken& scored) const override {
+    if (!style_.logprobs) return 0;
+    size_t bytes = token_text_.bytes(scored.token).size();
+    for (const Candidate& candidate : scored.top) bytes += token_text_.bytes(candidate.token).size();
+    return bytes;
   }
 
   void take(size_t index, Event event, std::string& out) override {
@@ -104,7 +130,10 @@ class OpenAiWriter : public ReplyWriter {
     if (style_.lists_ids) {
       for (const ScoredToken& scored : event.tokens) choice.unsent_ids.push_back(scored.token);
     }
-    if (!stream_) return choice.whole.add(std::move(event));
+    if (!stream_) {
+      if (!style_.logprobs) event.tokens.clear();
+      return choice.whole.add(std::move(event));
+    }
     choice.generated += static_cast<int>(event.tokens.size());
     // Some clients take any content, even an empty one, for the end of the reasoning.
     const bool says_nothing = event.kind == Event::Kind::text && event.text.empty();
@@ -125,12 +154,15 @@ class OpenAiWriter : public ReplyWriter {
   }
 
   HttpResponse whole(const Usage& usage) override {
-    std::string choices;
+    std::string body;
+    body.reserve(expected_bytes());  // Growing would copy it.
+    body += open_envelope();
     for (size_t index = 0; index < choices_.size(); ++index) {
-      if (index > 0) choices += ',';
-      choices += dump(choice_json(index, std::exchange(choices_[index].whole, {})));
+      if (index > 0) body += ',';
+      body += dump(choice_json(index, std::exchange(choices_[index].whole, {})));
     }
-    return {.body = envelope(choices, dump(usage_json(usage)))};
+    body += close_envelope(dump(usage_json(usage)));
+    return {.body = std::move(body)};
   }
 
   HttpResponse failure(const ApiError& error) override { return openai_error(error); }
@@ -155,10 +187,28 @@ class OpenAiWriter : public ReplyWriter {
     return dump(token_counts(static_cast<int>(prompts_[index / samples_].size()), choices_[index].generated));
   }
 
+  /// Of the whole response, and most often too many. Pages that are never written cost nothing.
+  size_t expected_bytes() const {
+    constexpr size_t candidate_bytes = 100;
+    size_t bytes = echoed_bytes();
+    for (const Choice& choice : choices_) {
+      bytes += 2 * (choice.whole.text.size() + choice.whole.reasoning.size());
+      for (const auto* scores : {&choice.prompt, &choice.whole.tokens}) {
+        if (!scores->empty()) bytes += scores->size() * (1 + scores->back().top.size()) * candidate_bytes;
+      }
+    }
+    return bytes;
+  }
+
   /// Joins JSON texts, so that what all chunks share is written once. An empty `usage` is left out.
   std::string envelope(std::string_view choices, std::string_view usage) {
-    return fmt::format(R"({}{}"choices":[{}]{}{}}})", opening_, std::exchange(first_members_, {}), choices,
-                       usage.empty() ? "" : R"(,"usage":)", usage);
+    return open_envelope().append(choices).append(close_envelope(usage));
+  }
+
+  std::string open_envelope() { return opening_ + std::exchange(first_members_, {}) + R"("choices":[)"; }
+
+  static std::string close_envelope(std::string_view usage) {
+    return fmt::format("]{}{}}}", usage.empty() ? "" : R"(,"usage":)", usage);
   }
 
   Json choice_json(size_t index, const Piece& piece) {
@@ -181,6 +231,7 @@ class OpenAiWriter : public ReplyWriter {
     }
     Json& reason = result["finish_reason"];
     if (piece.finish_reason) reason = spelling_of(*piece.finish_reason);
+    if (piece.looped) result["stop_cause"] = loop_stop_cause;
     return result;
   }
 
@@ -272,6 +323,12 @@ class OpenAiWriter : public ReplyWriter {
   std::string opening_;                      // What every envelope begins with.
   std::string first_members_;                // What only the first one has.
 };
+
+std::vector<Token> tokens_of(const Prompt& prompt, const Model& model) {
+  if (const auto* chat = std::get_if<Chat>(&prompt)) return model.encode(*chat);
+  if (const auto* text = std::get_if<std::string>(&prompt)) return model.tokenizer().encode(*text);
+  return std::get<std::vector<Token>>(prompt);
+}
 
 }  // namespace
 

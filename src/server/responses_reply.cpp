@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <ctime>
-#include <nlohmann/json.hpp>
 
+#include <nlohmann/json.hpp>
 #include "server/base64.hpp"
 #include "server/block_writer.hpp"
 #include "server/openai_reply.hpp"
@@ -192,6 +192,7 @@ class ResponsesWriter : public BlockWriter {
     const char* status = cut ? "incomplete" : "completed";
     end(status);
     if (cut) response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
+    if (finish().looped) response_["incomplete_details"]["stop_cause"] = loop_stop_cause;
     if (!cut) response_["completed_at"] = std::time(nullptr);
     response_["usage"] = response_usage(usage);
     if (style_.stored) keep(std::move(*style_.stored));
