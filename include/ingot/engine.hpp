@@ -84,6 +84,9 @@ class Engine {
 
   /// Such as "cuda (NVIDIA H100 80GB HBM3)".
   std::string device_name() const;
+  /// About how much of the host's memory is left to the rest of the program once the loaded models have used
+  /// all of their shares, within the limits that the process has.
+  int64_t spare_host_bytes() const;
   /// Measures how fast the device reads its memory, in bytes a second.
   double measure_bandwidth() const;
 

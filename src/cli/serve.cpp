@@ -54,6 +54,19 @@ void settle_access(server::Access& access, const server::HttpServer& server, con
                   address, server.port()));
 }
 
+/// Lowers the limit on what requests hold to what the model and the store leave. Past a control group's limit
+/// no allocation fails: the process is killed.
+void fit_requests(server::HttpServer& server, const ServeArguments& arguments, const Engine& engine) {
+  constexpr int64_t least_bytes = int64_t{128} << 20;  // A few bodies of the largest size.
+  const int64_t spare_bytes = engine.spare_host_bytes() - static_cast<int64_t>(arguments.store_bytes);
+  // The last quarter is for the tokenizer, and for the work on a request.
+  const int64_t bytes = std::max(spare_bytes / 4 * 3, least_bytes);
+  if (static_cast<size_t>(bytes) >= arguments.http.max_held_bytes) return;
+  server.limit_held_bytes(bytes);
+  server::log_info(fmt::format("memory is short, so requests may hold {} together, and one of them {}",
+                               format_bytes(bytes), format_bytes(bytes / 2)));
+}
+
 void serve(ServeArguments& arguments) {
   if (arguments.access.api_keys.empty()) arguments.access.api_keys = keys_from_environment();
   server::HttpServer server(arguments.http);
@@ -64,6 +77,7 @@ void serve(ServeArguments& arguments) {
   server::log_info(fmt::format("serving {} on {}, with a context of {} tokens and {} of cache", name,
                                engine.device_name(), model.context_tokens(),
                                format_bytes(model.stats().cache_bytes)));
+  fit_requests(server, arguments, engine);
   server::Routes routes({model, name, !arguments.model.load.random_weights}, arguments.access,
                         arguments.images, std::chrono::seconds(arguments.http.timeout_seconds),
                         arguments.store_bytes);

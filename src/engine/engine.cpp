@@ -226,6 +226,10 @@ std::string Engine::device_name() const {
   return impl_->device->name();
 }
 
+int64_t Engine::spare_host_bytes() const {
+  return impl_->spare_host_bytes();
+}
+
 double Engine::measure_bandwidth() const {
   return with_resources([&] { return impl_->device->measure_bandwidth(); });
 }

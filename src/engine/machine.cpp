@@ -1,5 +1,7 @@
 #include "engine/machine.hpp"
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "base/system.hpp"
 
@@ -11,7 +13,8 @@ Machine::Machine(OpenedDevice opened, int64_t memory_bytes)
       uses_host_memory_(opened.uses_host_memory),
       unused_gpu_(std::move(opened.unused_gpu)),
       asked_bytes_(memory_bytes),
-      granted_bytes_(budget.left_bytes()) {
+      granted_bytes_(budget.left_bytes()),
+      first_free_bytes_(free_memory().bytes) {
   if (!uses_host_memory_ || !budget.is_all_that_is_free()) return;
   if (const char* limit = free_memory().limit)
     budget_cause_ = fmt::format(", which is what {} leaves", limit);
@@ -20,6 +23,12 @@ Machine::Machine(OpenedDevice opened, int64_t memory_bytes)
 int64_t Machine::spare_bytes() const {
   constexpr int64_t kRequestBytes = int64_t{1} << 30;  // the most that a server holds of bodies and replies
   return uses_host_memory_ && budget.is_all_that_is_free() ? kRequestBytes : 0;
+}
+
+int64_t Machine::spare_host_bytes() const {
+  if (!uses_host_memory_) return free_memory().bytes;
+  // What is free now would include the pages that a cache has yet to touch.
+  return std::max<int64_t>(first_free_bytes_ - (granted_bytes_ - budget.left_bytes()), 0);
 }
 
 void Machine::note_shortfalls(const Monitor& monitor) const {

@@ -16,6 +16,8 @@ class Machine {
 
   /// The part of the budget that a model should leave to requests, which lie in the same memory.
   int64_t spare_bytes() const;
+  /// As `Engine::spare_host_bytes`.
+  int64_t spare_host_bytes() const;
   /// Such as ", which is what ulimit -v leaves". Empty unless a limit on the process set the budget.
   const std::string& budget_cause() const { return budget_cause_; }
 
@@ -32,6 +34,7 @@ class Machine {
   std::string unused_gpu_;
   int64_t asked_bytes_;
   int64_t granted_bytes_;
+  int64_t first_free_bytes_;  // of the host, before any model
   std::string budget_cause_;
 };
 

@@ -80,6 +80,8 @@ class HttpServer::Listener {
     return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).is_loopback();
   }
 
+  void limit_held_bytes(size_t bytes) { transport_.held.limit = bytes; }
+
   void run(HttpHandler& handler, const std::function<void(Phase)>& watch) {
     watch_ = watch;
     transport_.handler = &handler;
@@ -209,6 +211,10 @@ int HttpServer::port() const {
 
 bool HttpServer::is_loopback() const {
   return listener_->is_loopback();
+}
+
+void HttpServer::limit_held_bytes(size_t bytes) {
+  listener_->limit_held_bytes(bytes);
 }
 
 void HttpServer::run(HttpHandler& handler, const std::function<void(Phase)>& watch) {

@@ -105,6 +105,8 @@ class HttpServer {
   int port() const;
   /// Whether only this machine can connect.
   bool is_loopback() const;
+  /// Replaces `HttpOptions::max_held_bytes`. Only before `run`.
+  void limit_held_bytes(size_t bytes);
   /// Serves until SIGINT or SIGTERM, and then until running requests have ended. `watch` must not wait.
   void run(HttpHandler& handler, const std::function<void(Phase)>& watch);
 

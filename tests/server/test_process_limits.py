@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from serving import INGOT, REAL_MODEL, Server
+from serving import HELLO, INGOT, REAL_MODEL, Server
 
 MIB = 1 << 20
 LIMITS = {"ulimit -v": resource.RLIMIT_AS, "ulimit -d": resource.RLIMIT_DATA}
@@ -48,3 +48,10 @@ def test_a_model_that_cannot_fit_names_the_limit(limit):
     result = subprocess.run(command, input=b"", capture_output=True, preexec_fn=limited(limit, 400))
     assert result.returncode == 1
     assert b"the model needs" in result.stderr and f"what {limit} leaves".encode() in result.stderr
+
+
+def test_what_requests_may_hold_fits_the_limit_too():
+    request = {"messages": HELLO, "logprobs": True, "top_logprobs": 20, "n": 64, "max_tokens": 2500}
+    with Server(REAL_MODEL, preexec_fn=limited("ulimit -d", 1024)) as server:
+        assert "memory is short, so requests may hold" in server.log()
+        assert server.error("/v1/chat/completions", request)["code"] == "reply_too_large"
