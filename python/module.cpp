@@ -92,7 +92,8 @@ void bind_results(nb::module_& core) {
       .def_ro("tokens", &Reply::tokens)
       .def_ro("prompt", &Reply::prompt)
       .def_ro("finish_reason", &Reply::finish_reason)
-      .def_ro("usage", &Reply::usage);
+      .def_ro("usage", &Reply::usage)
+      .def_ro("looped", &Reply::looped);
   nb::class_<Prediction>(core, "Prediction")
       .def_ro("next", &Prediction::next)
       .def_prop_ro("logits", [](const Prediction& prediction) {
@@ -121,8 +122,8 @@ void bind_session(nb::module_& core) {
            [](const Session& session) { return Tokens(session.tokens().begin(), session.tokens().end()); });
 }
 
-template <class Prompt>
-std::unique_ptr<Reader> generate(const Model& model, const Prompt& prompt, std::string_view json) {
+template <class Input>
+std::unique_ptr<Reader> generate(const Model& model, const Input& prompt, std::string_view json) {
   const GenerateOptions options = bindings::parse_generate_options(json);
   return std::make_unique<Reader>(model.generate(prompt, options), options.cancel);
 }

@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "ingot/generation.hpp"
 
@@ -50,7 +51,7 @@ inline void check_signals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-/// The latest progress of another thread's work.
+/// The latest progress of another thread's work, and its notices.
 class ProgressBoard {
  public:
   void post(const Progress& progress) {
@@ -58,11 +59,22 @@ class ProgressBoard {
     latest_ = progress;
   }
 
-  /// Calls `report(stage, done, total)`, unless it is None or there is nothing new.
+  void post(std::string_view notice) {
+    const std::lock_guard lock(mutex_);
+    notices_.emplace_back(notice);
+  }
+
+  /// Warns of each notice. Calls `report(stage, done, total)`, unless it is None or there is nothing new.
   void pass_on(nb::handle report) {
     std::unique_lock lock(mutex_);
     const std::optional<Progress> progress = std::exchange(latest_, std::nullopt);
+    const std::vector<std::string> notices = std::exchange(notices_, {});
     lock.unlock();
+    for (const std::string& notice : notices) {
+      constexpr int kCallersFrame = 2;  // above the package's own
+      if (PyErr_WarnFormat(PyExc_RuntimeWarning, kCallersFrame, "%s", notice.c_str()) != 0)
+        throw nb::python_error();
+    }
     if (progress && !report.is_none())
       report(nb::cast(progress->stage).attr("name"), progress->done, progress->total);
   }
@@ -70,13 +82,15 @@ class ProgressBoard {
  private:
   std::mutex mutex_;
   std::optional<Progress> latest_;
+  std::vector<std::string> notices_;
 };
 
 /// Runs `work(monitor)` on a thread of its own, and cancels it if a signal handler or `report` raises.
 template <class Work>
 auto monitored(nb::handle report, const Work& work) {
   ProgressBoard board;
-  const Monitor monitor{.on_progress = [&](const Progress& progress) { board.post(progress); }};
+  const Monitor monitor{.on_progress = [&](const Progress& progress) { board.post(progress); },
+                        .on_notice = [&](std::string_view notice) { board.post(notice); }};
   auto result = std::async(std::launch::async, [&] { return work(monitor); });
   try {
     for (bool ready = false; !ready;) {

@@ -53,6 +53,9 @@ typedef int (*ingot_progress)(int64_t done, int64_t total, void* data);
 /** Loads the checkpoint in a folder. `progress` may be NULL. */
 ingot_error* ingot_model_load(const char* folder, const char* options, ingot_progress progress, void* data,
                               ingot_model** model);
+/** What the user should know of the load, such as a slower device or a shorter context than they would
+ * expect. Each notice is a line. Empty if there are none, and valid until the model is freed. */
+const char* ingot_model_notices(const ingot_model* model);
 /** The model stays loaded until its last generation is freed too. */
 void ingot_model_free(ingot_model* model);
 
@@ -90,6 +93,7 @@ typedef struct ingot_event {
   int cached_tokens; /**< Of `prompt_tokens`. */
   int generated_tokens;
   int reasoning_tokens; /**< Of `generated_tokens`. */
+  int looped; /**< With `INGOT_FINISH_LENGTH`: 1 if the reply had no limit, and kept repeating itself. */
 } ingot_event;
 
 /** Waits for the next event, which is valid until the next call. It is NULL after `INGOT_EVENT_FINISH`. An

@@ -15,6 +15,7 @@ from ingot._types import Error
 
 class LoadOptions(TypedDict, total=False):
     device: Literal["auto", "cpu", "cuda", "mlx"]
+    device_index: int | None
     threads: int | None
     memory_bytes: int | None
     quantize: Literal["int4", "int8"] | None

@@ -51,6 +51,7 @@ class Stream(Iterator[Chunk]):
             ),
             tokens=list(map(scored, reply.tokens)),
             prompt=list(map(scored, reply.prompt)),
+            looped=reply.looped,
         )
 
     def _next_event(self) -> Any:

@@ -68,6 +68,8 @@ class Reply:
     tokens: list[ScoredToken] = field(repr=False)
     prompt: list[ScoredToken] = field(repr=False)
     """With `prompt_logprobs`: the prompt from its second token on."""
+    looped: bool = False
+    """With "length": the reply had no `max_tokens`, and was ended because it kept repeating itself."""
 
     @property
     def message(self) -> dict[str, Any]:

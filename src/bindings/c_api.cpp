@@ -12,6 +12,7 @@ struct ingot_error {
 
 struct ingot_model {
   ingot::Model model;
+  std::string notices;
 };
 
 struct ingot_chat {
@@ -119,8 +120,8 @@ const char* or_defaults(const char* options) {
   return options == nullptr || *options == 0 ? "{}" : options;
 }
 
-template <class Prompt>
-ingot_generation* start(const ingot_model* model, const Prompt& prompt, const char* json) {
+template <class Input>
+ingot_generation* start(const ingot_model* model, const Input& prompt, const char* json) {
   const GenerateOptions options = bindings::parse_generate_options(or_defaults(json));
   if (options.logprobs || options.prompt_logprobs)
     fail(ErrorCode::unsupported, "the C API does not report logprobs");
@@ -155,6 +156,7 @@ std::optional<ingot_event> view_of(const Event& event, const Reply& reply) {
       view.cached_tokens = event.usage.cached_tokens;
       view.generated_tokens = event.usage.generated_tokens;
       view.reasoning_tokens = event.usage.reasoning_tokens;
+      view.looped = event.looped ? 1 : 0;
       break;
   }
   return view;
@@ -207,8 +209,15 @@ ingot_error* ingot_model_load(const char* folder, const char* options, ingot_pro
       if (progress != nullptr && progress(now.done, now.total, data) != 0)
         fail(ErrorCode::cancelled, "cancelled");
     };
-    return new ingot_model{Engine(parsed.engine).load(given(folder, "folder"), parsed.load, monitor)};
+    std::string notices;
+    monitor.on_notice = [&](std::string_view line) { notices.append(line).append("\n"); };
+    Model loaded = Engine(parsed.engine).load(given(folder, "folder"), parsed.load, monitor);
+    return new ingot_model{std::move(loaded), std::move(notices)};
   });
+}
+
+const char* ingot_model_notices(const ingot_model* model) {
+  return model == nullptr ? "" : model->notices.c_str();
 }
 
 void ingot_model_free(ingot_model* model) {

@@ -199,6 +199,7 @@ ModelOptions parse_model_options(std::string_view json) {
                {"cpu", DeviceKind::cpu},
                {"cuda", DeviceKind::cuda},
                {"mlx", DeviceKind::mlx}});
+  reader.read("device_index", engine.device_index);
   reader.read("threads", engine.threads);
   reader.read("memory_bytes", engine.memory_bytes);
   LoadOptions load;

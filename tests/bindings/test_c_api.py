@@ -139,6 +139,26 @@ def test_progress_is_reported_and_can_cancel(folder):
     assert refusal(make, "model_load", folder, None, Progress(lambda *_: 1), None)[0] == CANCELLED
 
 
+def test_a_load_keeps_its_notices(folder):
+    library.ingot_model_notices.restype = c_char_p
+    model = make("model_load", folder, {"device": "cpu", "memory_bytes": 1 << 50}, None, None)
+    assert b"budget" in library.ingot_model_notices(model)
+    assert library.ingot_model_notices(None) == b""
+    library.ingot_model_free(model)
+
+
+def test_a_reply_that_loops_says_so(model):
+    class LaterEvent(ctypes.Structure):
+        _fields_ = [*Event._fields_, ("looped", c_int)]
+
+    generation = make("complete", model, "Hi", {"logit_bias": {"70": 100}})
+    event = POINTER(LaterEvent)()
+    while not event or event[0].kind != FINISH:
+        call("generation_next", generation, byref(event))
+    assert (event[0].finish_reason, event[0].looped) == (FINISH_LENGTH, 1)
+    library.ingot_generation_free(generation)
+
+
 def test_an_image_changes_the_reply(model):
     chats = [ask("What?", PHOTO), ask("What?", PHOTO), ask("What?", OTHER_PHOTO)]
     same, again, other = (joined(events(make("generate", model, chat, {"max_tokens": 30}))) for chat in chats)

@@ -78,6 +78,26 @@ def test_a_token_can_be_banned(model):
     assert [best.token, second.token] == list(best.top)
 
 
+def test_a_reply_that_loops_says_so(model):
+    stuck = {model.encode("~", add_special=False)[0]: 100}
+    reply = model.complete("Hi", logit_bias=stuck)
+    assert (reply.finish_reason, reply.looped) == ("length", True)
+    assert not model.complete("Hi", logit_bias=stuck, max_tokens=1100).looped
+
+
+def test_scopes_share_no_prefix(model):
+    prompt = list(range(100, 200))
+    model.session(cache_scope="a").prefill(prompt)
+    cached = [model.complete(prompt, max_tokens=1, cache_scope=scope).usage.cached_tokens for scope in "ba"]
+    assert cached[0] == 0 and cached[1] > 0
+
+
+def test_notices_become_warnings():
+    with pytest.warns(RuntimeWarning, match="budget") as caught:
+        ingot.load(MODEL, device="cpu", memory_bytes=1 << 50)
+    assert caught[0].filename == __file__
+
+
 def test_images(model):
     def ask(*arguments, **options):
         return model.chat(*arguments, max_tokens=1, logprobs=0, **options).tokens
