@@ -5,6 +5,8 @@
 #include <fstream>
 #include <string>
 
+#include "base/folder.hpp"
+
 namespace ingot {
 namespace {
 
@@ -23,9 +25,9 @@ bool is_nvidia_gpu(const fs::path& pci_device) {
 bool has_nvidia_gpu(const fs::path& root) {
   std::error_code error;
   if (fs::exists(root / "proc/driver/nvidia", error)) return true;
-  for (fs::directory_iterator entry(root / "sys/bus/pci/devices", error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (is_nvidia_gpu(entry->path())) return true;
+  const fs::path devices = root / "sys/bus/pci/devices";
+  for (const std::string& name : list_folder(devices, error)) {
+    if (is_nvidia_gpu(devices / name)) return true;
   }
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
   if (driver == nullptr) return false;

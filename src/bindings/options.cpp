@@ -3,21 +3,20 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
-#include <nlohmann/json.hpp>
 #include <tuple>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/json.hpp"
 
 namespace ingot::bindings {
 namespace {
 
-using Json = nlohmann::json;
+using Json = SortedJson;
 template <class Enum>
 using Words = std::initializer_list<std::pair<std::string_view, Enum>>;
 
-// Arrays and objects stay text. A tree of `Json` would forget the order of a schema's properties, and its
-// destructor allocates, which ends the process when memory has run out.
+// Arrays and objects stay text. A tree of `Json` would forget the order of a schema's properties.
 
 /// Without the spaces, or the byte order mark, around a value.
 std::string_view trim(std::string_view text) {

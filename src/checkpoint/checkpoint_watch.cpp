@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/fail.hpp"
+#include "base/folder.hpp"
 #include "checkpoint/hub/needed_files.hpp"
 #include "checkpoint/safetensors.hpp"
 
@@ -70,10 +71,8 @@ void CheckpointWatch::add_checkpoint(const fs::path& folder) {
   add(folder / kIndexFileName);
   for (const fs::path& file : possible_weight_files(folder)) add(file);
   std::error_code error;
-  for (fs::directory_iterator entry(folder / kTemplateFolder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    add(entry->path());
-  }
+  for (const std::string& name : list_folder(folder / kTemplateFolder, error))
+    add(folder / kTemplateFolder / name);
 }
 
 void CheckpointWatch::check_unchanged() const {

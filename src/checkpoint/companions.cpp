@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fail.hpp"
+#include "base/folder.hpp"
 #include "checkpoint/hub/http.hpp"
 #include "checkpoint/hub/needed_files.hpp"
 
@@ -72,13 +73,13 @@ class CompanionSearch {
   void walk(const fs::path& name, const fs::path& resolved) {
     ancestors_.push_back(resolved);
     std::error_code error;
-    for (fs::directory_iterator entry(resolved, error), end; !error && entry != end; entry.increment(error)) {
-      const fs::path child = name / entry->path().filename();
-      if (child.filename().string().starts_with('.') || rewritten_.contains(child)) continue;
+    for (const std::string& entry : list_folder(resolved, error)) {
+      const fs::path child = name / entry;
+      if (entry.starts_with('.') || rewritten_.contains(child)) continue;
       if (!name.empty() && !is_copied_whole(name) && !is_companion(child)) {
         omit(fs::path(name) / "*", kNotACompanion);
       } else {
-        visit(child, entry->path());
+        visit(child, resolved / entry);
       }
     }
     if (error) omit(name / "*", error.message());

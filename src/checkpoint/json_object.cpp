@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
+#include "base/json.hpp"
 
 namespace ingot {
 namespace {
 
-using Json = nlohmann::json;
+using Json = SortedJson;
 
 constexpr size_t kMaxConfigBytes = size_t{16} << 20;
 constexpr int kMaxDepth = 64;

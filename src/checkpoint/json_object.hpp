@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/json_fwd.hpp"
 #include "ingot/error.hpp"
 
 namespace ingot {
@@ -24,7 +24,7 @@ class JsonObject {
   /// `file` is for messages.
   static JsonObject parse(std::string_view text, const std::string& file);
 
-  const nlohmann::json& json() const { return *value_; }
+  const SortedJson& json() const { return *value_; }
   std::vector<std::string> keys() const;
   bool contains(Key key) const;
   /// Whether the value is true as Python sees it: not null, false, zero or empty.
@@ -53,12 +53,12 @@ class JsonObject {
   [[noreturn]] void refuse(ErrorCode code, Key key, std::string_view reason) const;
 
  private:
-  JsonObject(std::shared_ptr<const nlohmann::json> value, std::string prefix)
+  JsonObject(std::shared_ptr<const SortedJson> value, std::string prefix)
       : value_(std::move(value)), prefix_(std::move(prefix)) {}
 
-  const nlohmann::json* find(Key key) const;
+  const SortedJson* find(Key key) const;
 
-  std::shared_ptr<const nlohmann::json> value_;
+  std::shared_ptr<const SortedJson> value_;
   std::string prefix_;  // the file, and the keys that lead here
 };
 

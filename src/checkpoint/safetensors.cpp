@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <string_view>
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
+#include "base/folder.hpp"
+#include "base/json.hpp"
 #include "checkpoint/json_object.hpp"
 
 namespace ingot {
@@ -153,8 +154,7 @@ fs::path locate_shard(const fs::path& folder, const JsonObject& map, const std::
 /// The files that hold the weights if no index names them.
 std::set<std::string> find_shards(const fs::path& folder, std::error_code& error) {
   std::set<std::string> files;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    const std::string name = entry->path().filename().string();
+  for (const std::string& name : list_folder(folder, error)) {
     if (name.starts_with("model") && name.ends_with(".safetensors")) files.insert(name);
   }
   return files;
@@ -200,7 +200,7 @@ Tensors read_safetensors(const fs::path& path) {
   const std::string text = read_header(*file);
   const int64_t start = kLengthBytes + std::ssize(text);
   const JsonObject header = JsonObject::parse(text, path.string());
-  const nlohmann::json metadata = header.json().value("__metadata__", nlohmann::json());
+  const SortedJson metadata = header.json().value("__metadata__", SortedJson());
   const bool from_mlx = metadata.contains("format") && metadata["format"] == "mlx";
   Tensors tensors;
   for (const std::string& name : header.keys()) {

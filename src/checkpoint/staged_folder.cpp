@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/fail.hpp"
+#include "base/folder.hpp"
 
 namespace ingot {
 namespace {
@@ -37,15 +38,19 @@ StagedFolder::StagedFolder(const fs::path& target) {
     fs::create_directories(path_);
     lock_.emplace(path_, File::Mode::folder);
     if (!lock_->try_lock()) fail(ErrorCode::io, "another process is writing {}", target.string());
-    for (const fs::directory_entry& leftover : fs::directory_iterator(path_)) fs::remove_all(leftover.path());
+    empty_folder(path_);
   } catch (const fs::filesystem_error& error) {
     fail(ErrorCode::io, "cannot create {}: {}", target.string(), error.code().message());
   }
 }
 
 StagedFolder::~StagedFolder() {
-  std::error_code ignored;
-  if (lock_) fs::remove_all(path_, ignored);
+  if (!lock_) return;
+  try {
+    empty_folder(path_);
+    fs::remove(path_);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next run removes what is left
+  }
 }
 
 File StagedFolder::create(const fs::path& name) const {

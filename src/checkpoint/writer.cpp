@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
-#include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
+#include "base/json.hpp"
 #include "base/system.hpp"
 
 namespace ingot {
 namespace {
 
-using Json = nlohmann::json;
+using Json = SortedJson;
 
 constexpr int64_t kBlockValues = 1 << 20;
 constexpr int64_t kCopiedBlockBytes = 4 << 20;

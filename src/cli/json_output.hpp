@@ -1,12 +1,11 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-
+#include "base/json.hpp"
 #include "cli/console.hpp"
 
 namespace ingot::cli {
 
-using Json = nlohmann::ordered_json;
+using Json = OrderedJson;
 
 /// One line on standard output. Bytes that are not UTF-8, as in a path or part of a character, become U+FFFD.
 inline void write_json(const Json& value) {

@@ -1,14 +1,14 @@
 #include "model/mlx_config.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "base/json.hpp"
 #include "checkpoint/stored_formats.hpp"
 
 namespace ingot {
 namespace {
 
-using Json = nlohmann::json;
+using Json = SortedJson;
 
 /// For families older than Qwen3.5, mlx-lm reads only the older spelling of the RoPE settings.
 void respell_rope(Json& config) {

@@ -53,7 +53,8 @@ Worker::Worker(const SchedulerOptions& options, const Compile& compile, const Mo
       executable = compile(inner);
       if (draft) draft_model = std::make_unique<DraftModel>(draft->options, draft->compile(inner));
     };
-    if (relay->run(compile_all)) run(*executable, draft_model.get());
+    // Nothing here could catch a failed allocation, and a `std::function` makes none for a reference.
+    if (relay->run(std::cref(compile_all))) run(*executable, draft_model.get());
   });
   if (const std::exception_ptr failure = relay->attend()) {
     thread_.join();

@@ -3,8 +3,8 @@
 #include <strings.h>
 
 #include <cstring>
-#include <nlohmann/json.hpp>
 
+#include "base/json.hpp"
 #include "server/base64.hpp"
 
 namespace ingot::server {

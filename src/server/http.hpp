@@ -74,8 +74,9 @@ class HttpHandler {
   virtual std::optional<HttpResponse> screen(const HttpRequest& request) = 0;
   /// Runs on a worker thread if the request has a body, and must not wait otherwise.
   virtual HttpResponse handle(const HttpRequest& request) = 0;
-  /// The response for what the transport itself refuses.
-  virtual HttpResponse refuse(const HttpRequest& request, int status, const std::string& message) = 0;
+  /// The response for what the transport itself refuses. `code` may be empty.
+  virtual HttpResponse refuse(const HttpRequest& request, int status, const std::string& message,
+                              const char* code) = 0;
   /// Adds the headers that every response to this request carries.
   virtual void add_headers(const HttpRequest& request, HttpHeaders& headers) = 0;
   /// A request has ended. The status is 499 if its client left first.

@@ -188,7 +188,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
       }
       const bool had_head = parser_->is_header_done();
       SystemError error;
-      const size_t used = parser_->put(asio::buffer(input_) + consumed, error);
+      size_t used = 0;
+      try {
+        used = parser_->put(asio::buffer(input_) + consumed, error);
+      } catch (const std::bad_alloc&) {  // A body's room is taken at once, so there may be some to say so.
+        return refuse(503, "the system ran out of memory", "out_of_memory");
+      }
       consumed += used;
       // The parser's own limit starts afresh whenever a piece ends with a line.
       if (!had_head && (head_bytes_ += used) > max_head_bytes) error = http::error::header_limit;
@@ -278,9 +283,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
                });
   }
 
-  void refuse(int status, const std::string& message) {
+  void refuse(int status, const std::string& message, const char* code = "") {
     keep_alive_ = false;
-    respond(transport_.handler->refuse(request_, status, message));
+    respond(transport_.handler->refuse(request_, status, message, code));
   }
 
   void respond(HttpResponse response) {

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "base/json.hpp"
 #include "server/api_error.hpp"
 
 namespace ingot::server {
@@ -23,13 +23,6 @@ constexpr size_t max_others = 1'000'000;
   refuse(fmt::format("the request body is not valid JSON at byte {}", byte));
 }
 
-/// Leaves a value whose destructor allocates nothing.
-void hollow_out(Json& value) noexcept {
-  if (!value.is_structured()) return;
-  for (Json& item : value) hollow_out(item);
-  value.clear();
-}
-
 /// nlohmann's own builder searches an ordered object for each new key, and copies it whenever it grows. This
 /// one stacks values, and makes each container at once when it closes.
 struct Builder {
@@ -37,8 +30,6 @@ struct Builder {
   std::vector<size_t> starts;  // Of the open containers, in `values`.
   size_t numbers = 0;
   size_t others = 0;
-
-  ~Builder() { std::ranges::for_each(values, hollow_out); }
 
   bool add(Json value) {
     if (value.is_number() && ++numbers > max_numbers)
@@ -143,10 +134,9 @@ void append(std::string& out, const Json& value) {
 std::shared_ptr<Json> parse_json(std::string_view text) {
   // The parser would take a null byte for the end.
   if (const size_t at = text.find('\0'); at != std::string_view::npos) refuse_at(at + 1);
-  const auto builder = std::make_shared<Builder>();
-  Json::sax_parse(text, builder.get());
-  builder->values.shrink_to_fit();
-  return {builder, builder->values.data()};
+  Builder builder;
+  Json::sax_parse(text, &builder);
+  return std::make_shared<Json>(std::move(builder.values.front()));
 }
 
 Json verbatim(std::string_view text) {

@@ -1,19 +1,18 @@
 #pragma once
 
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 
+#include "base/json_fwd.hpp"
+
 namespace ingot::server {
 
-/// Members keep their order, which a schema gives to the reply and a tool to the prompt. Destroying one
-/// allocates a list of its values, and ends the process if that fails. So whatever grows with a request
-/// either comes from `parse_json` or is `verbatim`.
-using Json = nlohmann::ordered_json;
+/// Members keep their order, which a schema gives to the reply and a tool to the prompt.
+using Json = OrderedJson;
 
-/// Takes linear time, as it keeps repeated keys, and is freed without allocating. Integers past 64 bits
-/// become `verbatim`. Text that is bad, very deep or has very many values throws a `Refusal`.
+/// Takes linear time, as it keeps repeated keys. Integers past 64 bits become `verbatim`. Text that is bad,
+/// very deep or has very many values throws a `Refusal`.
 std::shared_ptr<Json> parse_json(std::string_view text);
 /// A value that `dump` writes as this JSON text.
 Json verbatim(std::string_view text);

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <climits>
 
-#include <nlohmann/json.hpp>
+#include "base/json.hpp"
 #include "server/base64.hpp"
 #include "server/block_writer.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <ctime>
 
-#include <nlohmann/json.hpp>
+#include "base/json.hpp"
 #include "server/json.hpp"
 #include "server/text_offsets.hpp"
 #include "server/token_text.hpp"

@@ -4,7 +4,7 @@
 
 #include <ctime>
 
-#include <nlohmann/json.hpp>
+#include "base/json.hpp"
 #include "server/base64.hpp"
 #include "server/block_writer.hpp"
 #include "server/openai_reply.hpp"

@@ -156,8 +156,9 @@ HttpResponse Routes::dispatch(Call call) {
   return response;
 }
 
-HttpResponse Routes::refuse(const HttpRequest& request, int status, const std::string& message) {
-  return error_shape(request)({status, message});
+HttpResponse Routes::refuse(const HttpRequest& request, int status, const std::string& message,
+                            const char* code) {
+  return error_shape(request)({status, message, code});
 }
 
 void Routes::add_headers(const HttpRequest& request, HttpHeaders& headers) {

@@ -26,7 +26,8 @@ class Routes : public HttpHandler {
 
   std::optional<HttpResponse> screen(const HttpRequest& request) override;
   HttpResponse handle(const HttpRequest& request) override;
-  HttpResponse refuse(const HttpRequest& request, int status, const std::string& message) override;
+  HttpResponse refuse(const HttpRequest& request, int status, const std::string& message,
+                      const char* code) override;
   void add_headers(const HttpRequest& request, HttpHeaders& headers) override;
   void record(const HttpRequest& request, int status, double seconds, std::string_view reason) override;
 

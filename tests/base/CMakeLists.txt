@@ -1,1 +1,1 @@
-ingot_tests(base ingot_base)
+ingot_tests(base ingot_base failing_new)

@@ -104,12 +104,11 @@ void expect_idle(const Model& model) {
   EXPECT_EQ(stats.failure, "");
 }
 
-void expect_one_victim(const Model& model, FailingNew::Spared spared,
-                       const std::function<Generation(int set, int job)>& start) {
+void expect_one_victim(const Model& model, const std::function<Generation(int set, int job)>& start) {
   int64_t calls = 0;
   const auto run = [&](int set, int64_t skipped) {
     const auto start_job = [&](int job) { return start(set, job); };
-    const FailingNew failing(skipped, /*lasting=*/false, spared);
+    const FailingNew failing(skipped, /*lasting=*/false);
     Answers answers = crowd(model, start_job, set);
     calls = FailingNew::calls();
     return answers;
@@ -142,17 +141,16 @@ TEST_P(FailedAllocationIn, CostsOneRequestAtMost) {
   LoadOptions options{.context_tokens = 96, .max_running = 3};
   if (GetParam() == std::string("llama")) options.draft = kFixtures / "llama";
   const Model model = two_threads().load(kFixtures / GetParam(), options);
-  expect_one_victim(model, {},
+  expect_one_victim(model,
                     [&](int set, int job) { return model.generate(prompt_of(set, job), repetitive()); });
 }
 
-// The caller's thread is spared, since it frees JSON values, and that library allocates in its destructor.
 TEST(FailedAllocation, CostsOneChatAtMost) {
   const std::filesystem::path folder = kFixtures / "qwen3_5_vision";
   const Model model =
       two_threads().load(folder, {.context_tokens = 160, .max_running = 3, .image_tokens = 16});
   const Image image = Image::load(folder / "one_image_0.png");
-  expect_one_victim(model, {.this_thread = true}, [&](int set, int job) {
+  expect_one_victim(model, [&](int set, int job) {
     GenerateOptions options = repetitive();
     if (job == 1) options.json_schema = R"({"type": "array", "items": {"type": "integer"}, "minItems": 9})";
     options.prompt_logprobs = job == 2;
@@ -181,18 +179,22 @@ TEST(FailedAllocation, FailsALoadAndGivesItsMemoryBack) {
   const Engine engine = two_threads();
   const std::filesystem::path folder = kFixtures / "qwen3_moe";
   const int64_t budget = engine.inspect(folder).budget_bytes;
-  const FailingNew::Spared small{.below_bytes = 16 << 10};  // Which covers what those destructors ask for.
-  int64_t calls = 0;
-  const auto load = [&](int64_t skipped) {
-    const FailingNew failing(skipped, /*lasting=*/false, small);
-    const bool loaded = has_memory_for([&] { engine.load(folder, {.quantize = Quantization::int4}); });
-    calls = FailingNew::calls();
-    return loaded;
-  };
-  ASSERT_TRUE(load(std::numeric_limits<int64_t>::max()));
-  int failures = 0;
-  sweep(calls, [&](int64_t skipped, int /*turn*/) { failures += load(skipped) ? 0 : 1; });
-  EXPECT_GT(failures, 0);
+  // Most allocations are small, so the few large ones get a sweep of their own.
+  for (const size_t least_bytes : {0, 16 << 10}) {
+    int64_t calls = 0;
+    const auto load = [&](int64_t skipped, bool lasting) {
+      const FailingNew failing(skipped, lasting, {.below_bytes = least_bytes});
+      const bool loaded = has_memory_for([&] { engine.load(folder, {.quantize = Quantization::int4}); });
+      calls = FailingNew::calls();
+      return loaded;
+    };
+    ASSERT_TRUE(load(std::numeric_limits<int64_t>::max(), /*lasting=*/false));
+    int failures = 0;
+    sweep(calls, [&](int64_t skipped, int /*turn*/) {
+      for (const bool lasting : {false, true}) failures += load(skipped, lasting) ? 0 : 1;
+    });
+    EXPECT_GT(failures, 0);
+  }
   EXPECT_EQ(engine.inspect(folder).budget_bytes, budget);
 }
 

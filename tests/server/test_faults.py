@@ -70,11 +70,12 @@ def test_a_request_that_finds_no_memory_fails_alone():
         if used > 1 << 40:
             pytest.skip("a sanitizer ends the process when memory runs out")
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (used + (32 << 20),) * 2)
-        for _ in range(3):
-            assert server.error("/tokenize", body, status=503)["code"] == "out_of_memory"
+        for sent in (body, body, body.ljust(32 << 20), body):  # The third cannot even be received.
+            assert server.error("/tokenize", sent, status=503)["code"] == "out_of_memory"
             assert server.choice("the cat") == expected
 
 
+@pytest.mark.fills
 @pytest.mark.parametrize("fault", ["unread", "closed", "read late"])
 def test_the_log_does_not_stop_the_server(fault):
     server = Server(MODEL, stderr=subprocess.PIPE)

@@ -55,7 +55,8 @@ class Handler : public HttpHandler {
     if (status == 499) ++abandoned;
   }
 
-  HttpResponse refuse(const HttpRequest& /*request*/, int status, const std::string& message) override {
+  HttpResponse refuse(const HttpRequest& /*request*/, int status, const std::string& message,
+                      const char* /*code*/) override {
     return {status, message};
   }
 

@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
+#include "base/folder.hpp"
 #include "checkpoint/hub/http.hpp"
 #include "checkpoint/hub/model_id.hpp"
 #include "checkpoint/hub/needed_files.hpp"
@@ -22,10 +23,14 @@ constexpr std::string_view kFolderPrefix = "models--";
 std::vector<fs::path> files_under(const fs::path& folder) {
   std::vector<fs::path> files;
   if (!fs::is_directory(folder)) return files;
-  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
-    if (entry.is_regular_file()) files.push_back(entry.path());
+  for (const std::string& name : list_folder(folder)) {
+    const fs::path entry = folder / name;
+    if (fs::is_regular_file(entry)) {
+      files.push_back(entry);
+    } else if (!fs::is_symlink(entry)) {
+      for (fs::path& file : files_under(entry)) files.push_back(std::move(file));
+    }
   }
-  std::sort(files.begin(), files.end());
   return files;
 }
 
@@ -111,12 +116,12 @@ std::vector<CachedModel> RepoCache::list() const {
     if (commit && (revision == "main" || !revisions.contains(*commit))) revisions[*commit] = revision;
   }
   std::vector<CachedModel> models;
-  for (const auto& entry : fs::directory_iterator(folder_ / "snapshots")) {
-    const std::string commit = entry.path().filename().string();
-    if (!is_sha1(commit) || !has_weights(entry.path())) continue;
+  for (const std::string& commit : list_folder(folder_ / "snapshots")) {
+    const fs::path snapshot = folder_ / "snapshots" / commit;
+    if (!is_sha1(commit) || !has_weights(snapshot)) continue;
     const ModelId id{repo_, revisions.contains(commit) ? revisions[commit] : commit};
-    CachedModel& model = models.emplace_back(CachedModel{id.to_string(), entry.path()});
-    for (const fs::path& file : files_under(entry.path())) model.bytes += size_on_disk(file).value_or(0);
+    CachedModel& model = models.emplace_back(CachedModel{id.to_string(), snapshot});
+    for (const fs::path& file : files_under(snapshot)) model.bytes += size_on_disk(file).value_or(0);
   }
   return models;
 }
@@ -124,8 +129,7 @@ std::vector<CachedModel> RepoCache::list() const {
 std::vector<CachedModel> list_cache(const fs::path& cache) {
   std::vector<CachedModel> models;
   if (!fs::exists(cache)) return models;
-  for (const auto& entry : fs::directory_iterator(cache)) {
-    std::string repo = entry.path().filename().string();
+  for (std::string repo : list_folder(cache)) {
     const size_t slash = repo.find("--", kFolderPrefix.size());
     if (!repo.starts_with(kFolderPrefix) || slash == std::string::npos) continue;
     repo.replace(slash, 2, "/").erase(0, kFolderPrefix.size());

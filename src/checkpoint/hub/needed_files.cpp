@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/folder.hpp"
 #include "checkpoint/json_object.hpp"
 #include "checkpoint/safetensors.hpp"
 
@@ -51,8 +52,7 @@ std::set<std::string> choose_weights(const std::set<std::string>& names, const f
 bool has_weights(const fs::path& folder) {
   const auto is_there = [&](const std::string& name) { return fs::is_regular_file(folder / name); };
   if (!is_there("config.json")) return false;
-  std::set<std::string> names;
-  for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename().string());
+  const std::set<std::string> names = list_folder(folder);
   try {
     const std::set<std::string> weights = choose_weights(names, folder);
     if (weights.empty() || !std::all_of(weights.begin(), weights.end(), is_there)) return false;

@@ -1,9 +1,9 @@
 #include "checkpoint/hub/remote.hpp"
 
 #include <charconv>
-#include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
+#include "base/json.hpp"
 #include "checkpoint/hub/retry.hpp"
 #include "checkpoint/json_object.hpp"
 
@@ -59,7 +59,7 @@ void Remote::read_listing(const std::string& text) {
     commit_ = listing.text("sha").value_or("");
     for (const auto& file : listing.json().at("siblings"))
       names_.insert(file.at("rfilename").get<std::string>());
-  } catch (const nlohmann::json::exception&) {
+  } catch (const SortedJson::exception&) {
     commit_.clear();
   } catch (const Error&) {
     commit_.clear();

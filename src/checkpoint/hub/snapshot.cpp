@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/folder.hpp"
 #include "checkpoint/hub/damage.hpp"
 #include "checkpoint/hub/download.hpp"
 #include "checkpoint/hub/needed_files.hpp"
@@ -63,8 +64,7 @@ fs::path fill_snapshot(const ModelId& id, const HubOptions& hub, const Monitor& 
 }
 
 std::optional<fs::path> find_cut_file(const fs::path& folder) {
-  std::set<std::string> names;
-  for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename().string());
+  const std::set<std::string> names = list_folder(folder);
   std::set<std::string> needed = choose_text_files(names);
   needed.merge(choose_weights(names, folder));
   const auto cut = std::find_if(needed.begin(), needed.end(),

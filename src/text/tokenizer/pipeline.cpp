@@ -1,17 +1,17 @@
 #include "text/tokenizer/pipeline.hpp"
 
-#include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
 #include "base/fail.hpp"
+#include "base/json.hpp"
 #include "text/tokenizer/tokenizer_file.hpp"
 #include "text/utf8.hpp"
 
 namespace ingot::tokenizing {
 namespace {
 
-using Json = nlohmann::json;
+using Json = SortedJson;
 
 /// Null if the object lacks it.
 const Json& member(const Json& object, const std::string& key) {

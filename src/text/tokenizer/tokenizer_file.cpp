@@ -4,16 +4,16 @@
 #include "text/tokenizer/tokenizer_file.hpp"
 
 #include <charconv>
-#include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
+#include "base/json.hpp"
 #include "text/tokenizer/limits.hpp"
 #include "text/utf8.hpp"
 
 namespace ingot::tokenizing {
 namespace {
 
-using Json = nlohmann::json;
+using Json = SortedJson;
 
 class Scanner {
  public:

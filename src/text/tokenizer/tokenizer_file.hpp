@@ -1,9 +1,9 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
 #include <string_view>
 #include <vector>
 
+#include "base/json_fwd.hpp"
 #include "text/tokenizer/vocabulary.hpp"
 
 namespace ingot::tokenizing {
@@ -16,6 +16,6 @@ struct BpeTables {
 };
 
 /// Fills `tables` from `model.vocab` and `model.merges`, and returns the document with those two emptied.
-nlohmann::json parse_tokenizer_file(std::string_view text, BpeTables& tables);
+SortedJson parse_tokenizer_file(std::string_view text, BpeTables& tables);
 
 }  // namespace ingot::tokenizing

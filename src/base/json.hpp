@@ -1,0 +1,19 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "base/json_fwd.hpp"
+
+namespace ingot {
+
+template <class Value, class Enable>
+struct JsonSerializer : nlohmann::adl_serializer<Value, Enable> {};
+
+}  // namespace ingot
+
+// nlohmann's destructor allocates a list of the tree's values, and so ends the process when memory has run
+// out. These take its place, and neither allocate nor recurse.
+template <>
+void ingot::SortedJson::json_value::destroy(value_t kind);
+template <>
+void ingot::OrderedJson::json_value::destroy(value_t kind);
