@@ -76,6 +76,7 @@ def test_nested_fields_are_named_without_their_index(server):
         assert ignored(server, path, **fields) == {f"{place}.novelty" for place in places}
 
 
+@pytest.mark.fills
 def test_the_header_and_the_log_are_bounded_and_plain():
     with Server(FIXTURES / "llama") as server:
         odd = {"a\r\nSet-Cookie: b": 1, "\u009b2J\u2028,": 1, "": 1}

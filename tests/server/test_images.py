@@ -205,15 +205,15 @@ def test_a_bad_image_fails_alone(seeing, path):
 
 
 @pytest.mark.parametrize("path", [CHAT, RESPONSES])
-def test_an_image_is_seen_in_full_or_not_at_all(seeing, path):
+def test_an_image_is_seen_in_the_detail_that_is_asked_for(seeing, path):
     body = question(path, uri(picture(1)))
 
     def with_detail(detail):
         return json.dumps(body).replace('"auto"', f'"{detail}"').encode()
 
     assert answer(seeing, path, with_detail("high")) == answer(seeing, path, body)
-    for detail in ("low", "some"):
-        assert seeing.error(path, with_detail(detail))["param"].endswith(".detail")
+    assert answer(seeing, path, with_detail("low"))[1] < answer(seeing, path, body)[1]
+    assert seeing.error(path, with_detail("some"))["param"].endswith(".detail")
 
 
 @every_route
@@ -253,6 +253,7 @@ def test_a_failed_fetch_says_why(seeing, host):
         assert "limit of 1 s" in refusal(impatient, CHAT, f"{host.url}/stall")
 
 
+@pytest.mark.fills
 def test_stalled_fetches_hold_up_nobody_and_end_with_their_clients():
     with (
         ImageHost() as host,

@@ -117,6 +117,7 @@ def padded(kilobytes):
     return [user("a") | {"id": "x" * (kilobytes << 10)}]
 
 
+@pytest.mark.fills
 def test_a_full_store_drops_the_oldest_of_whoever_holds_most():
     with Server(FIXTURES / "llama", "--response-store", "1M") as server:
         modest = create(server, ANN)
@@ -129,6 +130,7 @@ def test_a_full_store_drops_the_oldest_of_whoever_holds_most():
         assert is_stored(server, modest, ANN) and is_stored(server, flood[-1], BO)
 
 
+@pytest.mark.fills
 def test_a_conversation_is_held_once_and_outlives_its_first_responses():
     with Server(FIXTURES / "llama", "--response-store", "1M") as server:
         chain = [create(server, input=padded(700))]
