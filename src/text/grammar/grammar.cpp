@@ -6,7 +6,7 @@ namespace ingot::grammar {
 
 size_t Grammar::bytes() const {
   constexpr size_t kBlockOverhead = 16;  // of the allocator
-  size_t total = edges_.capacity() * sizeof(edges_[0]) + safe_counts_.capacity() * sizeof(int32_t);
+  size_t total = edges_.capacity() * sizeof(std::vector<Edge>) + safe_counts_.capacity() * sizeof(int32_t);
   for (const std::vector<Edge>& edges : edges_) total += kBlockOverhead + edges.capacity() * sizeof(Edge);
   return total;
 }
