@@ -69,6 +69,12 @@ class Handler : public HttpHandler {
       ++waiting;
       released.wait(false);
     }
+    if (request.path == "/work") {
+      ++waiting;
+      while (!request.cancel.cancelled()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      --waiting;
+      return {.body = "cancelled"};
+    }
     return {.body = "done"};
   }
 
@@ -152,7 +158,8 @@ class Transport : public testing::Test {
   bool takes_large_bodies() const { return ask(post("/", 4 * mebibyte)).ends_with("done"); }
 
   Handler handler;
-  HttpServer server{{.port = 0, .timeout_seconds = 3600, .max_held_bytes = 8 * mebibyte}};
+  HttpServer server{
+      {.port = 0, .timeout_seconds = 3600, .shutdown_seconds = 0, .max_held_bytes = 8 * mebibyte}};
   int port = server.port();
   std::atomic<bool> serving = false;
   std::thread thread;
@@ -182,6 +189,18 @@ TEST_F(Transport, OutlivesTheFailureOfAnyAllocation) {
     }
     EXPECT_GT(allowed, 30);
   }
+}
+
+// Work that went on would show as a hang, which CTest ends.
+TEST_F(Transport, WorkOnARequestIsCancelledWhenItsClientLeavesOrTheServerStops) {
+  Client staying(port, post("/work"));
+  {
+    const Client leaving(port, post("/work"));
+    wait_until([&] { return handler.waiting == 2; });
+  }
+  wait_until([&] { return handler.abandoned == 1 && handler.waiting == 1; });
+  std::raise(SIGTERM);
+  EXPECT_THAT(staying.read(), EndsWith("cancelled"));
 }
 
 TEST_F(Transport, ABodyIsHeldUntilItIsFreedThoughItsClientHasLeft) {
