@@ -7,7 +7,9 @@
 namespace ingot {
 namespace {
 
-/// Beside streams, prompts get this part of a step's rows, but no fewer than make reading the weights pay.
+/// Beside streams, each prompt adds this part of a step's rows to what the prompts share: a lone one hardly
+/// slows the streams, and a backlog is worked off in full steps. They get no fewer than make reading the
+/// weights pay.
 constexpr int kSharedStepDivisor = 4;
 constexpr int kLeastPromptRows = 32;
 
@@ -52,7 +54,9 @@ std::vector<RowShare> share_rows(std::span<const std::unique_ptr<Sequence>> runn
 
   const int streams = static_cast<int>(shares.size());
   int rows = limits.rows - streams;
-  if (streams > 0) rows = std::min(rows, std::max(limits.rows / kSharedStepDivisor, kLeastPromptRows));
+  const int parts = std::min(static_cast<int>(prompts.size()), kSharedStepDivisor);
+  if (streams > 0)
+    rows = std::min(rows, std::max(limits.rows * parts / kSharedStepDivisor, kLeastPromptRows));
   const int spare_readouts = limits.readouts - streams - static_cast<int>(prompts.size());
   share_among_prompts(std::move(prompts), rows, limits.rows - streams, spare_readouts, shares);
   std::stable_partition(shares.begin() + streams, shares.end(),

@@ -29,6 +29,22 @@ TEST_P(SchedulerTest, ALongPromptNeitherStallsStreamsNorStarvesShortPrompts) {
   EXPECT_EQ(lengths_in(harness->batches.back()), (std::vector{1, 64}));
 }
 
+TEST_P(SchedulerTest, ThePromptsShareOfAStepGrowsWithTheirNumber) {
+  SchedulerOptions options = options_with(2000);
+  options.limits.segments = 8;
+  start(options);
+  const Recorder& stream = add({.tokens = fake_tokens(4, 0), .max_tokens = 100});
+  harness->step();
+  std::vector<int> rows;
+  for (int prompts = 1; prompts <= 5; ++prompts) {
+    add({.tokens = fake_tokens(900, prompts), .max_tokens = 1});
+    harness->step();
+    rows.push_back(static_cast<int>(harness->batches.back().tokens.size()));
+  }
+  EXPECT_EQ(rows, (std::vector{1 + 64, 1 + 128, 1 + 192, 256, 256}));
+  EXPECT_EQ(stream.reply.size(), 6);
+}
+
 TEST_P(SchedulerTest, ShortPromptsDoNotStarveALongOne) {
   start(options_with(400));
   const Recorder& long_one = add({.tokens = fake_tokens(600, 0), .max_tokens = 1});
