@@ -3,11 +3,14 @@
 
 Decode speed is summed over the streams, in the interval in which all of them decode, like that of
 `ingot bench`. Time to first token compares a cold prompt with a second turn that extends it. Figures are
-medians after a warm-up. Options that are not listed here, such as --device and --quantize, go to the server.
+medians after a warm-up. The served rate is all output tokens over the time from the first request to the last
+token, and a gap is the time between two tokens of a stream. Options that are not listed here, such as
+--device and --quantize, go to the server.
 """
 
 import argparse
 import bisect
+import itertools
 import json
 import random
 import re
@@ -79,14 +82,25 @@ def run_streams(port: int, prompts: list[list[int]], max_tokens: int) -> list[St
     return streams
 
 
-def decode_rate(streams: list[Stream]) -> float:
+def decode_figures(streams: list[Stream]) -> dict[str, float]:
+    """Empty if the streams never decoded all at once, as when the cache cannot hold them all."""
     start = max(stream.arrivals[0] for stream in streams)
     end = min(stream.arrivals[-1] for stream in streams)
     if end <= start:
-        sys.exit("the streams never decoded all at once: raise --generate, or --max-running")
-    return sum(bisect.bisect(s.arrivals, end) - bisect.bisect(s.arrivals, start) for s in streams) / (
-        end - start
-    )
+        return {}
+    tokens = sum(bisect.bisect(s.arrivals, end) - bisect.bisect(s.arrivals, start) for s in streams)
+    return {"decode_tokens_per_second": tokens / (end - start)}
+
+
+def served_figures(streams: list[Stream]) -> dict[str, float]:
+    seconds = max(stream.arrivals[-1] for stream in streams) - streams[0].sent
+    gaps = [later - earlier for stream in streams for earlier, later in itertools.pairwise(stream.arrivals)]
+    percentiles = statistics.quantiles(gaps, n=100)
+    return {
+        "served_tokens_per_second": sum(len(stream.arrivals) for stream in streams) / seconds,
+        "median_gap_ms": 1000 * percentiles[49],
+        "p99_gap_ms": 1000 * percentiles[98],
+    }
 
 
 def measure(port: int, options: argparse.Namespace) -> dict[str, float]:
@@ -96,7 +110,8 @@ def measure(port: int, options: argparse.Namespace) -> dict[str, float]:
 
     def one_round() -> dict[str, float]:
         prompts = [generator.choices(vocabulary, k=options.prompt) for _ in range(options.streams)]
-        figures = {"decode_tokens_per_second": decode_rate(run_streams(port, prompts, options.generate))}
+        streams = run_streams(port, prompts, options.generate)
+        figures = decode_figures(streams) | served_figures(streams)
         if options.chat > 0:
             history = generator.choices(vocabulary, k=options.chat)
             [cold] = run_streams(port, [history], 1)
@@ -109,8 +124,9 @@ def measure(port: int, options: argparse.Namespace) -> dict[str, float]:
             figures["second_turn_cached_tokens"] = warm.usage()["prompt_tokens_details"]["cached_tokens"]
         return figures
 
-    warm_up, *rounds = (one_round() for _ in range(options.rounds + 1))
-    return {name: round(statistics.median(figures[name] for figures in rounds), 1) for name in warm_up}
+    _, *rounds = (one_round() for _ in range(options.rounds + 1))
+    names = [name for name in rounds[0] if all(name in figures for figures in rounds)]
+    return {name: round(statistics.median(figures[name] for figures in rounds), 1) for name in names}
 
 
 def main() -> None:

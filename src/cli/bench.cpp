@@ -51,6 +51,12 @@ std::vector<Round> run_rounds(const Model& model, int vocabulary_size, const Ben
          "--prompt {} and --generate {} do not fit the context of {} tokens", arguments.prompt, generate,
          model.context_tokens());
   }
+  // The rest would wait until the first streams had ended, which is thousands of steps.
+  if (const int most = model.stats().max_running; generate > 1 && most < arguments.streams) {
+    fail(ErrorCode::invalid_argument,
+         "the memory budget lets {} streams run at once, not {}: use fewer, or raise --memory", most,
+         arguments.streams);
+  }
   const Interrupt interrupt;
   ProgressBar bar;
   PromptMaker prompts(vocabulary_size);

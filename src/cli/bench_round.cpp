@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <thread>
 
 #include "base/fail.hpp"
 
@@ -25,8 +26,8 @@ struct Stream {
   /// Waits until there are `count` tokens or the reply has ended.
   void read(size_t count, const CancelToken& cancel) {
     while (times.size() < count) {
-      if (cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
       const std::optional<Event> event = generation.next();
+      if (cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
       if (!event) return;
       times.insert(times.end(), event->tokens.size(), event->time);
     }
@@ -73,7 +74,8 @@ Round run_round(const Model& model, const std::vector<std::vector<Token>>& promp
   const GenerateOptions options{
       .sampling = sampling,
       .max_tokens = static_cast<int>(std::min<int64_t>(generate + head_start, model.context_tokens())),
-      .ignore_eos = true};
+      .ignore_eos = true,
+      .cancel = cancel};
   std::vector<Stream> streams;
   const auto submitted = Clock::now();
   streams.reserve(prompts.size());
@@ -88,8 +90,9 @@ Round run_round(const Model& model, const std::vector<std::vector<Token>>& promp
       .decode_context_tokens = static_cast<double>(length)};
   if (generate > 1) time_decoding(streams, all_started, generate - 1, cancel, round);
   // The next round starts on an idle device.
-  options.cancel.cancel();
-  for (Stream& stream : streams) stream.generation.collect();
+  streams.clear();
+  for (ModelStats stats = model.stats(); stats.running + stats.waiting > 0; stats = model.stats())
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   return round;
 }
 
