@@ -13,8 +13,9 @@
 namespace ingot {
 
 enum class DeviceKind { automatic, cpu, cuda, mlx };
-/// Affine quantization of float weights while they load, in groups of 64.
-enum class Quantization { none, int4, int8 };
+/// How float weights are quantized while they load: to integers in groups of 64, or to 8-bit floats. A GPU
+/// with FP8 tensor cores then rounds the inputs of large products to FP8 too.
+enum class Quantization { none, int4, int8, fp8 };
 /// How keys and values are cached: in 16-bit floats, or in 8-bit integers.
 enum class KvType { automatic, int8 };
 

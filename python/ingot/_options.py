@@ -18,7 +18,7 @@ class LoadOptions(TypedDict, total=False):
     device_index: int | None
     threads: int | None
     memory_bytes: int | None
-    quantize: Literal["int4", "int8"] | None
+    quantize: Literal["int4", "int8", "fp8"] | None
     kv_type: Literal["auto", "int8"]
     context_tokens: int | None
     max_running: int | None

@@ -202,7 +202,8 @@ ModelOptions parse_model_options(std::string_view json) {
   reader.read("threads", engine.threads);
   reader.read("memory_bytes", engine.memory_bytes);
   LoadOptions load;
-  reader.read("quantize", load.quantize, {{"int4", Quantization::int4}, {"int8", Quantization::int8}});
+  reader.read("quantize", load.quantize,
+              {{"int4", Quantization::int4}, {"int8", Quantization::int8}, {"fp8", Quantization::fp8}});
   reader.read("kv_type", load.kv_type, {{"auto", KvType::automatic}, {"int8", KvType::int8}});
   reader.read("context_tokens", load.context_tokens);
   reader.read("max_running", load.max_running);

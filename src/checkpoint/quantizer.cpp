@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "checkpoint/affine_fit.hpp"
+#include "checkpoint/fp8_fit.hpp"
 #include "checkpoint/random_weight.hpp"
 
 namespace ingot {
@@ -41,16 +42,19 @@ class QuantizedWeight final : public Weight {
     const int block_rows = std::max(1, kBlockValues / columns());
     out.data.resize(count * row_bytes());
     out.scales.resize(count * scale_bytes());
-    out.offsets.resize(count * scale_bytes());
+    out.offsets.resize(format().affine() ? count * scale_bytes() : 0);
     const std::vector<float> importance = importance_of(input_gain_, columns());
     std::vector<float> values;
     for (int row = 0; row < count; row += block_rows) {
       const int taken = std::min(block_rows, count - row);
       values.resize(int64_t{taken} * columns());
       read_floats(*source_, first + row, taken, values.data());
-      const AffineOutput output{&out.data[row * row_bytes()], &out.scales[row * scale_bytes()],
-                                &out.offsets[row * scale_bytes()]};
-      if (!fit_affine(values, importance, format(), output)) {
+      std::byte* codes = &out.data[row * row_bytes()];
+      std::byte* scales = &out.scales[row * scale_bytes()];
+      const bool finite = format().affine() ? fit_affine(values, importance, format(),
+                                                         {codes, scales, &out.offsets[row * scale_bytes()]})
+                                            : fit_fp8(values, columns(), codes, scales);
+      if (!finite) {
         fail(ErrorCode::bad_checkpoint, "cannot quantize {}: it holds NaN, infinite or huge values", name());
       }
     }
@@ -64,13 +68,13 @@ class QuantizedWeight final : public Weight {
 WeightFormat format_after(QuantizeTo target, const std::string& name, int columns,
                           const WeightFormat& format) {
   if (target.bits == 0) return format;
-  const WeightFormat wanted{format.type, target.bits, target.group};
+  const WeightFormat wanted = target.fp8 ? kFp8 : WeightFormat{format.type, target.bits, target.group};
   if (format.quantized() && format != wanted) {
     fail(ErrorCode::invalid_argument,
          "cannot quantize to {}: {} is already quantized ({}); use it as it is, or start from float weights",
          describe(wanted), name, describe(format));
   }
-  return columns % target.group == 0 ? wanted : format;
+  return columns % wanted.group == 0 ? wanted : format;
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ namespace ingot {
 struct QuantizeTo {
   int bits = 0;
   int group = 64;
+  bool fp8 = false;  // to `kFp8`, and not to affine codes
 };
 
 /// `source` in that format, converted as it is read. As in mlx-lm, it stays float if the group does not

@@ -1,5 +1,6 @@
 #include "checkpoint/random_weight.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -67,6 +68,7 @@ class RandomWeight final : public Weight {
            scale_of(format().codec, below + 1) < wanted)
       ++below;
     for (int g = 0; g < groups_per_row(); ++g) scales[g] = static_cast<std::byte>(below + (next(state) & 1));
+    if (format().row_scaled) std::fill_n(scales + 1, groups_per_row() - 1, scales[0]);
   }
 
   /// Affine scales, of either sign, followed by their offsets.

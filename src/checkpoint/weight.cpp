@@ -10,7 +10,7 @@ std::string describe(const WeightFormat& format) {
   if (!format.quantized()) return name_of(format.type);
   if (format.codec == Codec::mxfp4) return "mxfp4";
   if (format.codec == Codec::nvfp4) return "nvfp4";
-  if (format.codec == Codec::mxfp8) return "mxfp8";
+  if (format.codec == Codec::mxfp8) return format.row_scaled ? "fp8" : "mxfp8";
   return fmt::format("affine {}-bit, groups of {}", format.bits, format.group);
 }
 

@@ -25,6 +25,8 @@ struct WeightFormat {
   int bits = 0;                      // of a code; 0 for floats
   int group = 0;                     // columns that share a scale
   Codec codec = Codec::affine;
+  /// Of mxfp8: all groups of a row have the same scale, and a device may round a product's inputs to FP8 too.
+  bool row_scaled = false;
 
   bool quantized() const { return bits != 0; }
   bool affine() const { return quantized() && codec == Codec::affine; }
@@ -34,6 +36,7 @@ struct WeightFormat {
 constexpr WeightFormat kMxfp4{FloatType::bf16, 4, 32, Codec::mxfp4};
 constexpr WeightFormat kNvfp4{FloatType::bf16, 4, 16, Codec::nvfp4};
 constexpr WeightFormat kMxfp8{FloatType::bf16, 8, 32, Codec::mxfp8};
+constexpr WeightFormat kFp8{FloatType::bf16, 8, 32, Codec::mxfp8, true};
 
 /// The value of a scale byte, for the codecs that have them.
 constexpr float scale_of(Codec codec, uint8_t byte) {

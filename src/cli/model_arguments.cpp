@@ -63,7 +63,7 @@ void ModelArguments::declare_common(Command& command) {
           device_option(engine),
           {"--threads", "N", "CPU threads (default: one a core)", integer(engine.threads, 1, 1024)},
           choice("--quantize", "Quantize float weights as they load", load.quantize,
-                 {{"int4", Quantization::int4}, {"int8", Quantization::int8}}),
+                 {{"int4", Quantization::int4}, {"int8", Quantization::int8}, {"fp8", Quantization::fp8}}),
           choice("--kv-dtype", "The type of cached keys and values", load.kv_type,
                  {{"auto", KvType::automatic}, {"int8", KvType::int8}}),
           {"--context", "N", "The most tokens in a prompt and its reply", integer(load.context_tokens, 1)},

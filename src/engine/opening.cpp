@@ -21,6 +21,7 @@ OpenedModel open_checked(int64_t budget_bytes, const std::filesystem::path& fold
   ModelOptions model_options{.random_weights = options.random_weights, .image_tokens = options.image_tokens};
   if (options.quantize != Quantization::none) {
     model_options.quantize_bits = options.quantize == Quantization::int4 ? 4 : 8;
+    model_options.quantize_fp8 = options.quantize == Quantization::fp8;
   }
   OpenedModel model{open_model(folder, model_options)};
   const bool native = options.context_tokens == 0;

@@ -85,7 +85,8 @@ WeightPtr Binder::adopt_matrix(const std::string& module, const Shape& shape, We
   const bool router = options.role == Role::router;
   const bool kept = weight->format().quantized() && (router || options.role == Role::experts);
   if (target_.bits != 0 && !kept) {
-    weight = quantized(std::move(weight), router ? QuantizeTo{8, 64} : target_, options.input_gain);
+    const bool int8 = router || (target_.fp8 && options.role == Role::vocabulary);
+    weight = quantized(std::move(weight), int8 ? QuantizeTo{8, 64} : target_, options.input_gain);
   }
   return adopt_vector(module + ".weight", shape, std::move(weight));
 }

@@ -22,6 +22,8 @@ enum class Role : uint8_t {
   plain,
   /// Small and sensitive, so it is quantized to 8 bits, as in mlx-lm.
   router,
+  /// An embedding or a head. It gets integers in place of FP8, which are more exact at the same size.
+  vocabulary,
   /// Often the only part of a checkpoint that is quantized. It then stays as it is while the rest is.
   experts,
   /// Random ones are faint. Mixing at full strength makes all tokens alike, and they choose the same experts.

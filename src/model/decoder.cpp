@@ -178,8 +178,11 @@ ModelSpec Decoder::ends() const {
   const std::string embedding = "model.embed_tokens";
   const bool tied = tie_ && binder.can_tie("lm_head", embedding);
   ModelSpec spec{.final_norm = norm("model.norm", hidden), .context_tokens = max_positions};
-  spec.head = binder.projection(tied ? embedding : "lm_head", {vocabulary, hidden}, {spec.final_norm.weight});
-  spec.embedding = tied ? spec.head.weight : binder.projection(embedding, {vocabulary, hidden}).weight;
+  spec.head = binder.projection(tied ? embedding : "lm_head", {vocabulary, hidden},
+                                {.input_gain = spec.final_norm.weight, .role = Role::vocabulary});
+  spec.embedding =
+      tied ? spec.head.weight
+           : binder.projection(embedding, {vocabulary, hidden}, {.role = Role::vocabulary}).weight;
   return spec;
 }
 

@@ -139,7 +139,8 @@ ModelDefinition open_model(const fs::path& path, const ModelOptions& options) {
   const Family& family = family_of(config);
   const std::unique_ptr<WeightSource> source =
       options.random_weights ? make_random_source(config) : open_checkpoint(path, config);
-  Binder binder(*source, {options.quantize_bits, options.quantize_group}, family.nested);
+  Binder binder(*source, {options.quantize_bits, options.quantize_group, options.quantize_fp8},
+                family.nested);
   ModelSpec spec = family.build(config, binder);
   ModelDefinition model{.family = std::string(family.model_type),
                         .parameters = binder.parameters(),

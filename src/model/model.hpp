@@ -19,6 +19,7 @@ struct ModelOptions {
   int quantize_bits = 0;        // to quantize float matrices as they are read; 0 to leave them
   bool random_weights = false;  // the path is a config file, or a folder with a config.json
   int quantize_group = 64;
+  bool quantize_fp8 = false;        // with 8 bits
   std::optional<int> image_tokens;  // as in `LoadOptions`
 };
 

@@ -132,6 +132,43 @@ TEST(Quantizer, TakesDegenerateGroups) {
   }
 }
 
+TEST(Quantizer, RoundsToTheNearestFp8UnderOneScaleForEachRow) {
+  constexpr int kColumns = 96;
+  Floats values = normal_values(40 * kColumns);
+  for (int i = 0; i < std::ssize(values); ++i) values[i] = std::ldexp(values[i], i / kColumns - 20 - i % 17);
+  const WeightPtr weight =
+      quantized(given(values, kColumns, FloatType::f32), {.bits = 8, .fp8 = true}, nullptr);
+  ASSERT_EQ(weight->format(), kFp8);
+  WeightRows rows;
+  weight->read(0, weight->rows(), rows);
+  const Floats result = read_floats(*weight);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const std::byte scale = rows.scales[i / kColumns * 3];
+    ASSERT_EQ(rows.scales[i / 32], scale);
+    float least = HUGE_VALF;
+    for (int code = 0; code < 127; ++code)
+      least = std::min(least, std::abs(std::abs(values[i]) -
+                                       fp8_to_float(code) * power_of_two(static_cast<uint8_t>(scale))));
+    ASSERT_EQ(std::abs(result[i] - values[i]), least) << i;
+  }
+  for (auto row = rows.data.begin(); row != rows.data.end(); row += kColumns) {
+    float largest = 0;
+    std::for_each(row, row + kColumns, [&](std::byte code) {
+      largest = std::max(largest, std::abs(fp8_to_float(static_cast<uint8_t>(code))));
+    });
+    EXPECT_TRUE(largest >= 224 && largest <= 448) << largest;
+  }
+}
+
+TEST(Quantizer, TakesZerosToFp8AndRefusesWhatIsNotFinite) {
+  const auto round_trip = [](float value) {
+    return read_floats(*quantized(given(Floats(64, value), 64), {.bits = 8, .fp8 = true}, nullptr));
+  };
+  EXPECT_EQ(round_trip(0), Floats(64, 0));
+  for (const float bad : {std::nanf(""), -HUGE_VALF, 1e30F})
+    EXPECT_ERROR(round_trip(bad), ErrorCode::bad_checkpoint, "m.weight");
+}
+
 TEST(Quantizer, LeavesOtherWidthsFloat) {
   const WeightPtr source = given(Floats(96), 96);
   EXPECT_EQ(quantized(source, {4, 64}, nullptr), source);

@@ -88,9 +88,30 @@ def test_bench_reports_medians_of_its_rounds():
     assert result["decode_bandwidth_share"] > 0
 
 
+def test_fp8_changes_the_perplexity_little(tmp_path):
+    text = tmp_path / "text.txt"
+    text.write_text("The quick brown fox jumps over the lazy dog, and the dog sleeps on. " * 8)
+    exact, rounded = (
+        json.loads(output("perplexity", MODEL, text, "--json", *options))["perplexity"]
+        for options in ([], ["--quantize", "fp8"])
+    )
+    assert rounded != exact and rounded == pytest.approx(exact, rel=0.05)
+    formats = {
+        group["format"]
+        for group in json.loads(output("inspect", MODEL, "--json", "--quantize", "fp8"))["weights"]
+    }
+    assert {"fp8", "affine 8-bit, groups of 64"} <= formats
+
+
 def test_bench_can_measure_prefill_alone():
     report = output("bench", FIXTURES / "mlx_qwen3_4bit", "--prompt", 16, "--generate", 1, "--repeats", 1)
     assert "prefill" in report and "decode " not in report
+
+
+def test_bench_refuses_streams_that_could_not_all_run():
+    options = ["--streams", 64, "--prompt", 8, "--generate", 4, "--context", 64, "--memory", "4M"]
+    result = ingot("bench", FIXTURES / "qwen3_5", "--device", "cpu", *options)
+    assert result.returncode == 1 and b"streams run at once, not 64" in result.stderr
 
 
 def test_list_is_empty_at_first():
