@@ -1,5 +1,5 @@
-// Times a decoding step of a model's shape on the GPU: through cuBLASLt, with the block shapes that the
-// device chooses, and with the best that a search finds. It is the evidence behind `choose_shape`.
+// Times a decoding step of a model's shape on the GPU: with the large products, with the block shapes that
+// the device chooses, and with the best that a search finds. It is the evidence behind `choose_shape`.
 //
 //   cuda_products CONFIG BITS ROWS...     as in: cuda_products config.json 4 1 32      (0 bits leaves the
 //   format)
@@ -41,7 +41,7 @@ class Search {
     prepare(rows);
     loaded_.program.own_product_rows = 0;
     launcher_.launch(input_);
-    fmt::print("{} rows: cuBLASLt {:.0f} us\n", rows, time());
+    fmt::print("{} rows: large products {:.0f} us\n", rows, time());
     loaded_.program.own_product_rows = kMostRows;
     double best = time();
     print("chosen", best);

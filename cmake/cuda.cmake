@@ -11,13 +11,18 @@ if(NOT INGOT_CUDA OR NOT ingot_nvcc)
 endif()
 
 execute_process(COMMAND ${ingot_nvcc} --version OUTPUT_VARIABLE nvcc_version)
-if(NOT nvcc_version MATCHES "release ([0-9]+)" OR CMAKE_MATCH_1 LESS 12)
+string(REGEX REPLACE ".*release ([0-9]+\\.[0-9]+).*" "\\1" nvcc_version "${nvcc_version}")
+if(NOT nvcc_version VERSION_GREATER_EQUAL 12)
   message(WARNING "Building without the CUDA device: it needs CUDA 12 or later")
   return()
 endif()
 
-# The sm_80 code runs on every 8.x GPU; those after sm_90 compile its PTX.
-set(architectures "80-real;90")
+# Machine code runs on every GPU of its major version. Only sm_90a has wgmma. Other GPUs compile the PTX.
+if(nvcc_version VERSION_LESS 12.8)
+  set(architectures "80-real;90a-real;90-virtual")
+else()
+  set(architectures "80-real;90a-real;100;120-real")
+endif()
 set(CMAKE_CUDA_COMPILER ${ingot_nvcc} CACHE FILEPATH "The CUDA compiler")
 if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "The GPUs to compile for")

@@ -1,6 +1,7 @@
 // Attention, its caches, and whole models, against the interpreter.
 #include <algorithm>
 #include <cstring>
+#include <numbers>
 
 #include "checkpoint/random_weight.hpp"
 #include "device/harness.hpp"
@@ -77,6 +78,20 @@ TEST_P(DeviceTest, AttentionNormsAndTurnsHeads) {
   expect_attends(device(), tolerances(), options, across_pages());
 }
 
+/// Queries and keys come straight from a table, and are scaled by a power of two, so that rounding spares
+/// them.
+TEST_P(DeviceTest, AttentionWithScoresOfEverySize) {
+  for (const auto& [mean, spread] : {std::pair(0.0F, 1.0F), {0, 1.5F}, {0, 4}, {1, 0.5F}}) {
+    for (const float sign : {1.0F, -1.0F}) {
+      SCOPED_TRACE(testing::Message() << "mean " << mean << ", spread " << spread << ", sign " << sign);
+      PlanBuilder b;
+      const Value heads = b.embed(random_weight("heads", kVocabulary, 4 * 64, kBf16, {mean, spread}));
+      const Value mixed = b.attention(heads, {2, 1, 64, 0, sign * std::numbers::ln2_v<float>});
+      expect_matches(device(), finish(b, mixed, 2 * 64), chunks_of({130, 250}, 40), tolerances().attention);
+    }
+  }
+}
+
 TEST_P(DeviceTest, AttentionWindows) {
   for (const int window : {1, 5, 32, 33, 100}) {
     SCOPED_TRACE(window);
@@ -93,6 +108,23 @@ TEST_P(DeviceTest, AttentionOverThousandsOfKeys) {
     SCOPED_TRACE(window);
     expect_attends(device(), tolerances(), attention_options(2, 1, 64, window), steps, 2100);
   }
+}
+
+TEST_P(DeviceTest, AttentionOfLongChunksInEveryHeadSize) {
+  for (const int head_size : {72, 256, 512}) {
+    for (const int window : {0, 150}) {
+      SCOPED_TRACE(testing::Message() << "heads of " << head_size << ", window " << window);
+      AttentionOptions options = attention_options(2, 1, head_size, window);
+      options.gated = window > 0;
+      expect_attends(device(), tolerances(), options, chunks_of({193, 66, 250}));
+    }
+  }
+}
+
+/// More heads of tiles than a GPU has multiprocessors.
+TEST_P(DeviceTest, AttentionOfManyHeadsAndSegments) {
+  expect_attends(device(), tolerances(), attention_options(72, 3, 16),
+                 {{{0, 131}, {1, 2}, {2, 65}}, {{1, 120}, {0, 70}, {2, 1}, {3, 9}}});
 }
 
 TEST_P(DeviceTest, AttentionSinks) {
@@ -238,7 +270,7 @@ class PoisonedTable final : public Weight {
 };
 
 TEST_P(DeviceTest, StalePagesDoNotLeak) {
-  for (const int window : {0, 20}) {
+  for (const int window : {0, 20, 70}) {
     SCOPED_TRACE(window);
     const Plan plan = attention_plan(attention_options(4, 2, 80, window), std::make_shared<PoisonedTable>());
     const auto after_poison = [&](const Device& on, DriverOptions options) {

@@ -57,6 +57,14 @@ TEST_P(DeviceTest, DeltaOverHundredsOfTokens) {
                  tolerances().recurrent);
 }
 
+TEST_P(DeviceTest, DeltaChunksInEveryHeadSize) {
+  for (const auto& [key_size, value_size] : {std::pair(32, 96), {64, 64}, {128, 32}}) {
+    SCOPED_TRACE(testing::Message() << "keys of " << key_size << ", values of " << value_size);
+    expect_matches(device(), delta_plan({1, key_size, 5, value_size, 4}),
+                   {{{0, 32}, {1, 31}, {2, 33}}, {{2, 1}, {0, 130}, {1, 47}}}, tolerances().recurrent);
+  }
+}
+
 TEST_P(DeviceTest, DeltaPacksSequences) {
   expect_matches(device(), delta_plan(kSmall), busy_steps(), tolerances().recurrent);
 }

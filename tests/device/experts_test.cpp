@@ -46,6 +46,18 @@ TEST_P(DeviceTest, ExpertsInEveryFormat) {
   }
 }
 
+/// More groups than a GPU has multiprocessors, of sizes from none to several tiles.
+TEST_P(DeviceTest, ExpertsWithUnevenLoads) {
+  for (const WeightFormat& format : {kBf16, kInt4, kNvfp4, kFp8}) {
+    SCOPED_TRACE(describe(format));
+    op::Experts op = experts(72, 6, 64, 192, format, true);
+    op.router.bias = random_weight("uneven", 1, 72, kBf16, {.spread = 1});
+    op.down = projection(72 * 328, 192, format, true);
+    expect_matches(device(), experts_plan(op), chunks_of({256}),
+                   format == kFp8 ? 2 * kFp8InputTolerance : tolerance_for(tolerances(), format));
+  }
+}
+
 TEST_P(DeviceTest, ExpertsOfMixedFormats) {
   for (const auto& [inner, down] : {std::pair(kInt4, kInt8), {kMxfp4, kBf16}, {kBf16, kInt4}}) {
     SCOPED_TRACE(describe(inner) + ", then " + describe(down));

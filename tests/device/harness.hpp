@@ -17,6 +17,8 @@ constexpr WeightFormat kBf16{FloatType::bf16};
 constexpr WeightFormat kInt4{FloatType::bf16, 4, 64};
 constexpr WeightFormat kInt8{FloatType::bf16, 8, 64};
 constexpr int kVocabulary = 203;
+/// A GPU rounds the inputs of `kFp8` products to 4 significant bits, which is an error of 2.7% on average.
+constexpr double kFp8InputTolerance = 0.04;
 
 /// The largest error allowed in a row of logits, as |got - expected| / |expected| in the Euclidean norm.
 struct Tolerances {

@@ -99,6 +99,68 @@ TEST_P(DeviceTest, LongRows) {
   }
 }
 
+/// Enough rows for a GPU's large kernels, in every size of tile and with ragged ones.
+TEST_P(DeviceTest, ProductsOfManyRowsInEveryFormat) {
+  for (const WeightFormat& format :
+       {kInt4, kInt8, {FloatType::f16, 3, 32}, {FloatType::f32, 6, 32}, kMxfp4, kNvfp4, kMxfp8}) {
+    SCOPED_TRACE(describe(format));
+    expect_matches(device(), linear_plan(128, {projection(328, 128, format, true)}), chunks_of({129, 255}),
+                   tolerances().quantized);
+  }
+}
+
+/// The second product has so few outputs that a GPU splits its columns, or takes the kernel for few rows.
+TEST_P(DeviceTest, FeedForwardOfManyRows) {
+  for (const auto& [format, width] :
+       {std::pair(kInt4, 448), {kInt4, 2368}, {kBf16, 576}, {kMxfp8, 448}, {kFp8, 2368}}) {
+    SCOPED_TRACE(describe(format));
+    PlanBuilder b;
+    const Value x = b.embed(table(kVocabulary, 64));
+    const Value inner = b.gated_linear(b.norm(x, norm(64)), projection(width, 64, format, true),
+                                       projection(width, 64, format, true), Activation::silu);
+    const Value sum = b.add(x, b.linear(inner, {projection(64, width, format, true)}));
+    expect_matches(device(), finish(b, b.norm(sum, norm(64)), 64), chunks_of({70, 250}),
+                   2 * (format == kFp8 ? kFp8InputTolerance : tolerances().quantized));
+  }
+}
+
+TEST_P(DeviceTest, Fp8ProductsAddNoErrorToInputsInFp8) {
+  for (const int width : {32, 192, 2368}) {
+    SCOPED_TRACE(width);
+    PlanBuilder b;
+    const Value x = b.linear(b.embed(table(kVocabulary, width, kFp8)), {projection(328, width, kFp8, true)});
+    expect_matches(device(), finish(b, x, 328), chunks_of({1, 17, 70, 255}), tolerances().quantized);
+  }
+}
+
+TEST_P(DeviceTest, Fp8ProductsOfVeryLongRows) {
+  expect_matches(device(), linear_plan(16448, {projection(24, 16448, kFp8)}), chunks_of({130}, 3),
+                 kFp8InputTolerance);
+}
+
+/// More rows than a GPU works on at once. The larger matrices may go through cuBLASLt there.
+TEST_P(DeviceTest, ProductsOfAWholeStep) {
+  for (const auto& [format, outputs] : {std::pair(kInt4, 300), {kNvfp4, 2112}, {kFp8, 2112}}) {
+    SCOPED_TRACE(describe(format));
+    PlanBuilder b;
+    const Value x = b.linear(b.embed(table(kVocabulary, 64, format)), {projection(outputs, 64, format)});
+    expect_matches(device(), finish(b, x, outputs), chunks_of({2250}, 230), tolerances().quantized,
+                   {.tokens = 2250, .limits = {.rows = 2250, .segments = 2, .readouts = 256}});
+  }
+}
+
+TEST_P(DeviceTest, FloatFeedForwardOfAWholeStep) {
+  PlanBuilder b;
+  const Value inner = b.gated_linear(b.embed(table(kVocabulary, 320)), projection(1672, 320, kBf16, true),
+                                     projection(1672, 320, kBf16, true), Activation::silu);
+  expect_matches(device(), finish(b, inner, 1672), chunks_of({2250}, 230), 2 * tolerances().floats,
+                 {.tokens = 2250, .limits = {.rows = 2250, .segments = 2, .readouts = 256}});
+}
+
+TEST_P(DeviceTest, QuantizedHeadOfManyRows) {
+  expect_matches(device(), tied_plan(128, kInt4), chunks_of({65, 131, 256}), tolerances().quantized);
+}
+
 /// Every code is the largest, or every other row's the smallest, or all its values are 1.
 class ExtremeWeight final : public Weight {
  public:

@@ -57,7 +57,7 @@ struct Blas::State {
   cublasLtHandle_t handle = nullptr;
   std::byte* workspace = nullptr;
   size_t workspace_bytes = 0;
-  std::map<std::tuple<int, int, int, int, bool>, Recipe> recipes;
+  std::map<std::tuple<int, int, int, int, bool, bool>, Recipe> recipes;
 
   Recipe choose(const BlasShape& shape) const {
     Recipe recipe;
@@ -70,8 +70,9 @@ struct Blas::State {
                              int stride) {
       INGOT_CALL(cublasLtMatrixLayoutInit_internal, &layout, sizeof layout, type, inner, outer, stride);
     };
-    describe(recipe.weights, CUDA_R_16BF, shape.columns, shape.outputs, shape.columns);
-    describe(recipe.input, CUDA_R_16BF, shape.columns, shape.rows, shape.columns);
+    const cudaDataType operands = shape.fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
+    describe(recipe.weights, operands, shape.columns, shape.outputs, shape.columns);
+    describe(recipe.input, operands, shape.columns, shape.rows, shape.columns);
     describe(recipe.output, shape.wide ? CUDA_R_32F : CUDA_R_16BF, shape.outputs, shape.rows,
              shape.output_stride);
 
@@ -112,9 +113,9 @@ Blas::~Blas() {
   INGOT_FUNCTION(cublasLtDestroy)(state_->handle);
 }
 
-void Blas::multiply(const Queue& queue, const BlasShape& shape, const Bf16* input, const Bf16* weights,
+void Blas::multiply(const Queue& queue, const BlasShape& shape, const void* input, const void* weights,
                     void* output) {
-  const std::tuple key{shape.rows, shape.outputs, shape.columns, shape.output_stride, shape.wide};
+  const std::tuple key{shape.rows, shape.outputs, shape.columns, shape.output_stride, shape.wide, shape.fp8};
   auto entry = state_->recipes.find(key);
   if (entry == state_->recipes.end()) entry = state_->recipes.emplace(key, state_->choose(shape)).first;
   Recipe& recipe = entry->second;

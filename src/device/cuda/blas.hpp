@@ -13,6 +13,7 @@ struct BlasShape {
   int columns = 0;
   int output_stride = 0;
   bool wide = false;  // the output is f32, not bf16
+  bool fp8 = false;   // the input and the weights are E4M3, not bf16
 };
 
 /// Large products through cuBLASLt.
@@ -24,7 +25,7 @@ class Blas {
   Blas(std::byte* workspace, int64_t workspace_bytes);
   ~Blas();
 
-  void multiply(const Queue& queue, const BlasShape& shape, const Bf16* input, const Bf16* weights,
+  void multiply(const Queue& queue, const BlasShape& shape, const void* input, const void* weights,
                 void* output);
 
  private:

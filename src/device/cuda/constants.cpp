@@ -11,7 +11,9 @@ Matrix layout_of(const WeightFormat& format) {
   if (!format.quantized()) return {};
   if (format.affine())
     return {.codes = format.bits <= 4 ? Codes::int4 : Codes::int8, .scale_words = format.group < 64 ? 2 : 1};
-  return {.codes = format.bits == 4 ? Codes::fp4 : Codes::fp8, .scale_words = format.group < 32 ? 2 : 1};
+  return {.codes = format.bits == 4 ? Codes::fp4 : Codes::fp8,
+          .scale_words = format.group < 32 ? 2 : 1,
+          .row_scaled = format.row_scaled};
 }
 
 }  // namespace
@@ -25,6 +27,7 @@ Matrix common_layout(const std::vector<const Weight*>& weights) {
       common.codes = Codes::int8;
     }
     common.scale_words = std::max(common.scale_words, own.scale_words);
+    common.row_scaled &= own.row_scaled;
   }
   return common;
 }

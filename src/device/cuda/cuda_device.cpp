@@ -17,7 +17,7 @@ constexpr int64_t kDriverBytes = 512 << 20;
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(std::string gpu) : gpu_(std::move(gpu)) {}
+  CudaDevice(int index, std::string gpu) : index_(index), gpu_(std::move(gpu)) {}
 
   std::string name() const override {
     return fmt::format("cuda ({}{})", gpu_,
@@ -25,6 +25,7 @@ class CudaDevice final : public Device {
   }
 
   int64_t free_bytes() const override {
+    const cuda::DeviceScope scope(index_);
     size_t free = 0;
     size_t total = 0;
     cuda::check(cudaMemGetInfo(&free, &total), "query its memory");
@@ -32,6 +33,7 @@ class CudaDevice final : public Device {
   }
 
   double measure_bandwidth() const override {
+    const cuda::DeviceScope scope(index_);
     const auto buffer =
         cuda::Buffer::on_device(std::clamp<int64_t>(free_bytes(), kDriverBytes / 2, int64_t{2} << 30));
     const auto stream = cuda::make_stream();
@@ -54,12 +56,15 @@ class CudaDevice final : public Device {
     const WeightFormat& format = weight.format();
     if (!format.quantized())
       return format.type == FloatType::bf16 ? "bf16 tensor cores" : "bf16 tensor cores, rounded at load";
+    const cuda::DeviceScope scope(index_);
+    if (layout.row_scaled && cuda::Queue::on(nullptr).fp8) return "fp8 tensor cores, or bf16 for few rows";
     const int bits = cuda::bits_of(layout.codes);
     return fmt::format("{}{} into bf16 tensor cores{}", format.affine() ? "int" : "fp", bits,
                        bits == format.bits ? "" : ", widened at load");
   }
 
   Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
+    const cuda::DeviceScope scope(index_);
     Footprint footprint = cuda::footprint_of(plan, options);
     footprint.scratch_bytes += cuda::kInputBytes;
     return footprint;
@@ -67,26 +72,34 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Executable> compile(const Plan& plan, const CompileOptions& options,
                                       const std::vector<int>& pages, const Monitor& monitor) const override {
+    cuda::select_device(index_);  // The executable stays on this thread.
     return cuda::compile(plan, options, pages, monitor);
   }
 
  private:
+  int index_;
   std::string gpu_;
 };
 
 }  // namespace
 
 std::unique_ptr<Device> make_cuda_device(int index) {
-  if (index != 0) fail(ErrorCode::unsupported, "only CUDA GPU 0 can be used, not {}", index);
+  const auto require = [](cudaError_t status) {
+    if (status != cudaSuccess)
+      fail(ErrorCode::unsupported, "no CUDA GPU can be used: {}", cudaGetErrorString(status));
+  };
+  int count = 0;
+  require(cudaGetDeviceCount(&count));
+  count = std::min(count, cuda::kMostDevices);
+  if (index < 0 || index >= count)
+    fail(ErrorCode::unsupported, "there is no CUDA GPU {}: they are numbered from 0 to {}", index, count - 1);
   cudaDeviceProp gpu{};
-  if (const cudaError_t status = cudaGetDeviceProperties(&gpu, 0); status != cudaSuccess) {
-    fail(ErrorCode::unsupported, "no CUDA GPU can be used: {}", cudaGetErrorString(status));
-  }
+  require(cudaGetDeviceProperties(&gpu, index));
   if (gpu.major < 8) {
     fail(ErrorCode::unsupported, "the {} has compute capability {}.{}, and ingot needs 8.0 or later",
          gpu.name, gpu.major, gpu.minor);
   }
-  return std::make_unique<CudaDevice>(gpu.name);
+  return std::make_unique<CudaDevice>(index, gpu.name);
 }
 
 }  // namespace ingot

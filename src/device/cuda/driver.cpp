@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/fail.hpp"
+#include "device/cuda/kernels/probe.hpp"
 
 namespace ingot::cuda {
 namespace {
@@ -36,6 +37,38 @@ Owned<cudaEvent_t> make_event(unsigned flags) {
   return Owned<cudaEvent_t>(event);
 }
 
+void* driver_function(const char* name) {
+  void* address = nullptr;
+#if CUDART_VERSION >= 12050
+  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault), "query the driver");
+#else
+  check(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault), "query the driver");
+#endif
+  if (address == nullptr) fail(ErrorCode::device, "the CUDA driver lacks {}", name);
+  return address;
+}
+
+int current_device() {
+  int device = 0;
+  check(cudaGetDevice(&device), "find the current GPU");
+  return device;
+}
+
+void select_device(int device) {
+  check(cudaSetDevice(device), "select the GPU");
+}
+
+// Selecting the previous device again would start a context on it, which takes memory there.
+DeviceScope::DeviceScope(int device)
+    : restore_(reinterpret_cast<decltype(restore_)>(driver_function("cuCtxSetCurrent"))) {
+  reinterpret_cast<decltype(&cuCtxGetCurrent)>(driver_function("cuCtxGetCurrent"))(&previous_);
+  select_device(device);
+}
+
+DeviceScope::~DeviceScope() {
+  restore_(previous_);
+}
+
 Buffer Buffer::on_device(int64_t bytes) {
   void* data = nullptr;
   check_allocation(cudaMalloc(&data, std::max<int64_t>(bytes, 1)), bytes, "GPU");
@@ -58,11 +91,20 @@ void copy_to_device(void* to, const void* from, size_t bytes) {
 }
 
 Queue Queue::on(cudaStream_t stream) {
-  Queue queue{stream};
-  check(cudaDeviceGetAttribute(&queue.multiprocessors, cudaDevAttrMultiProcessorCount, 0), "query the GPU");
-  check(cudaDeviceGetAttribute(&queue.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0),
-        "query the GPU");
-  return queue;
+  const int device = current_device();
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, device), "query the GPU");
+    return value;
+  };
+  return {.stream = stream,
+          .device = device,
+          .multiprocessors = attribute(cudaDevAttrMultiProcessorCount),
+          .shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+          .fp8 = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                     attribute(cudaDevAttrComputeCapabilityMinor) >=
+                 89,
+          .wgmma = runs_sm90a_code()};
 }
 
 double shortest_time(const Queue& queue, int repeats, const std::function<void()>& launch) {

@@ -1,6 +1,7 @@
 // Owners for the CUDA runtime's handles.
 #pragma once
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
@@ -9,6 +10,8 @@
 #include <memory>
 
 namespace ingot::cuda {
+
+constexpr int kMostDevices = 64;
 
 /// Throws if `status` is a failure. `action` completes "failed to ...".
 void check(cudaError_t status, const char* action);
@@ -25,6 +28,26 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release>;
 
 Owned<cudaStream_t> make_stream();
 Owned<cudaEvent_t> make_event(unsigned flags = cudaEventDisableTiming);
+
+/// A function of the driver's own API. The runtime finds it, so that nothing links to the driver's library.
+void* driver_function(const char* name);
+
+int current_device();
+/// For a thread that ingot owns.
+void select_device(int device);
+
+/// Selects a GPU on a caller's thread, and gives that thread its own context back at the end.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device);
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope();
+
+ private:
+  CUcontext previous_ = nullptr;
+  decltype(&cuCtxSetCurrent) restore_;
+};
 
 /// Zeroed memory, on the device or pinned on the host, where kernels can reach it too.
 class Buffer {
@@ -52,9 +75,13 @@ void copy_to_device(void* to, const void* from, size_t bytes);
 /// Where kernels are launched, and what their launchers must know of the GPU.
 struct Queue {
   cudaStream_t stream = nullptr;
+  int device = 0;
   int multiprocessors = 0;
   int shared_bytes = 0;  // the most that one block may have
+  bool fp8 = false;      // it has FP8 tensor cores
+  bool wgmma = false;    // the kernels that it runs were compiled for sm_90a
 
+  /// On this thread's current device.
   static Queue on(cudaStream_t stream);
 };
 

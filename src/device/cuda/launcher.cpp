@@ -1,13 +1,10 @@
 #include "device/cuda/launcher.hpp"
 
-#include <algorithm>
 #include <utility>
 
 namespace ingot::cuda {
 
-Launcher::Launcher(const Program& program, const Queue& queue) : program_(program), queue_(queue) {
-  if (Blas::available()) blas_.emplace(program.workspace, program.workspace_bytes);
-}
+Launcher::Launcher(const Program& program, const Queue& queue) : program_(program), queue_(queue) {}
 
 void Launcher::launch(const StepInput& input) {
   if (input.rows == 0) return;
@@ -73,7 +70,8 @@ void Launcher::launch(const Gate& gate, const StepInput& /*input*/, int rows) co
 void Launcher::launch(const Experts& experts, const StepInput& /*input*/, int rows) const {
   if (rows > 1) {
     route(queue_, experts.routing, rows);
-    return multiply_experts(queue_, experts, rows);
+    return experts.routing.by_wgmma(rows) ? large_.multiply(experts, rows)
+                                          : multiply_experts(queue_, experts, rows);
   }
   // One row needs no sorting, and has too few matrix rows to fill the GPU unless warps share out their
   // columns.
@@ -104,43 +102,12 @@ void Launcher::launch(const Attention& attention, const StepInput& input, int /*
 
 // All products of a graph take the same path in a step: they must agree on who finishes a norm.
 void Launcher::launch(const Product& product, const StepInput& /*input*/, int rows) {
-  const RowOutput& output = product.output;
   const Bf16* ready = std::exchange(ready_input_, nullptr);
-  if (rows <= program_.own_product_rows || !blas_) {
-    const ProductShape shape = shape_of(queue_, product, rows);
-    const bool reads_more = product.input_squares != nullptr || output.residual.wide != nullptr;
-    multiply(queue_, product, rows, shape, product.input == ready && !reads_more);
-    if (shape.alone) ready_input_ = product.input;
-  } else if (product.in_place()) {
-    const bool wide = output.wide != nullptr;
-    multiply_large(product, rows, wide ? static_cast<void*>(output.wide) : output.narrow, wide);
-    if (output.bias == nullptr && output.soft_cap == 0) return;
-    finish_rows(queue_, {{output.wide, output.narrow}, product.matrix.rows, output}, nullptr, rows);
-  } else if (product.gated) {
-    multiply_large(product, rows, program_.raw_product, false);
-    activate_pairs(queue_, product.activation, program_.raw_product, output.bias, rows,
-                   product.matrix.rows / 2, output.narrow);
-  } else {
-    multiply_large(product, rows, program_.raw_product, false);
-    finish_rows(queue_, {{.narrow = program_.raw_product}, product.matrix.rows, output}, nullptr, rows);
-  }
-}
-
-void Launcher::multiply_large(const Product& product, int rows, void* output, bool wide) {
-  const Matrix& matrix = product.matrix;
-  // Rounding the rows up bounds how many recipes there are. The buffers have the room.
-  BlasShape shape{round_up(rows, 16), matrix.rows, matrix.columns, matrix.rows, wide};
-  if (!matrix.quantized()) {
-    blas_->multiply(queue_, shape, product.input, reinterpret_cast<const Bf16*>(matrix.data), output);
-    return;
-  }
-  const auto piece = static_cast<int>(program_.expanded_values / matrix.columns / kPadding * kPadding);
-  for (int first = 0; first < matrix.rows; first += piece) {
-    shape.outputs = std::min(piece, matrix.rows - first);
-    expand_rows(queue_, matrix, first, shape.outputs, program_.expanded);
-    blas_->multiply(queue_, shape, product.input, program_.expanded,
-                    static_cast<std::byte*>(output) + first * (wide ? sizeof(float) : sizeof(Bf16)));
-  }
+  if (rows > program_.own_product_rows && large_.available()) return large_.multiply(product, rows);
+  const ProductShape shape = shape_of(queue_, product, rows);
+  const bool reads_more = product.input_squares != nullptr || product.output.residual.wide != nullptr;
+  multiply(queue_, product, rows, shape, product.input == ready && !reads_more);
+  if (shape.alone) ready_input_ = product.input;
 }
 
 }  // namespace ingot::cuda

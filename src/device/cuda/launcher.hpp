@@ -1,8 +1,6 @@
 #pragma once
 
-#include <optional>
-
-#include "device/cuda/blas.hpp"
+#include "device/cuda/large_products.hpp"
 #include "device/cuda/step_input.hpp"
 
 namespace ingot::cuda {
@@ -35,11 +33,10 @@ class Launcher {
   void launch(const Pool& pool, const StepInput& input, int rows) const;
   void launch(const PatchAttention& attention, const StepInput& input, int rows) const;
   void launch_step(const Step& step, const StepInput& input, int rows);
-  void multiply_large(const Product& product, int rows, void* output, bool wide);
 
   const Program& program_;
   Queue queue_;
-  std::optional<Blas> blas_;
+  LargeProducts large_{program_, queue_};
   const Bf16* ready_input_ = nullptr;  // complete before the next kernel can start
 };
 

@@ -8,8 +8,9 @@
 namespace ingot::cuda {
 namespace {
 
-/// Up to these row counts our product kernel beats cuBLASLt, for which a quantized matrix must be expanded.
-constexpr int kOwnRowsFloat = 32;
+/// Up to this many rows, the kernel for few rows is the fastest.
+constexpr int kOwnRows = 32;
+/// Without wgmma, the alternative is to expand a quantized matrix for cuBLASLt.
 constexpr int kOwnRowsQuantized = 128;
 constexpr int64_t kMostExpandedValues = 64 << 20;
 constexpr int64_t kMostWorkspaceBytes = 32 << 20;
@@ -20,7 +21,7 @@ PagedCache place_cache(const KvCache& cache, bool int8, int pages, Arena& arena)
          cache.head_size);
   }
   const int channels = std::max(64, static_cast<int>(std::bit_ceil(static_cast<unsigned>(cache.head_size))));
-  PagedCache paged{nullptr, cache.kv_heads, channels, int8, cache.group};
+  PagedCache paged{nullptr, cache.kv_heads, channels, int8, cache.group, pages};
   paged.data = arena.take(pages * paged.page_bytes());
   return paged;
 }
@@ -62,6 +63,26 @@ void place_attention_scratch(Program& program, int rows, int segments, int conte
       scratch.take<int32_t>(std::max(rows * blocks, program.target_tiles * heads * kMostTileBlocks));
 }
 
+void place_rounded_inputs(Program& program, int rows, Arena& scratch) {
+  int64_t codes = 0;
+  int64_t exponents = 0;
+  const auto make_room = [&](const Matrix& matrix, int64_t count) {
+    if (!matrix.row_scaled) return;
+    codes = std::max(codes, count * Fp8Rows::stride(matrix.columns));
+    exponents = std::max(exponents, count);
+  };
+  for (const std::vector<Step>* steps : {&program.decoder, &program.head}) {
+    for (const Step& step : *steps) {
+      if (const auto* product = std::get_if<Product>(&step)) make_room(product->matrix, rows);
+      if (const auto* experts = std::get_if<Experts>(&step)) {
+        make_room(experts->gate_up, rows);
+        make_room(experts->down, int64_t{rows} * experts->routing.chosen);
+      }
+    }
+  }
+  program.rounded = {scratch.take<uint8_t>(codes), scratch.take<uint8_t>(exponents)};
+}
+
 void place_product_scratch(Program& program, int rows, int readouts, int patches, Arena& scratch) {
   int64_t raw_values = 0;
   int64_t float_values = 0;
@@ -80,7 +101,9 @@ void place_product_scratch(Program& program, int rows, int readouts, int patches
       program.expanded_values = std::max(program.expanded_values, std::min(size, piece));
     }
   }
-  program.own_product_rows = quantized_values > float_values ? kOwnRowsQuantized : kOwnRowsFloat;
+  program.own_product_rows =
+      quantized_values > float_values && !Queue::on(nullptr).wgmma ? kOwnRowsQuantized : kOwnRows;
+  program.raw_values = raw_values;
   program.raw_product = scratch.take<Bf16>(raw_values);
   program.expanded = scratch.take<Bf16>(program.expanded_values);
   program.workspace_bytes = std::min(kMostWorkspaceBytes, quantized_values + float_values);
@@ -99,7 +122,7 @@ Program lower(const Plan& plan, const CompileOptions& options, const std::vector
   // Row counts are rounded up when a step runs, never past a multiple of the padding.
   const int rows = padded(options.limits.rows);
   const int readouts = padded(options.limits.readouts);
-  program.routing_arrivals = layout.scratch.take<int32_t>(1);
+  program.routing_counts = layout.scratch.take<int32_t>(kMostExperts + 1);
   const int patches = plan.tower ? options.image_tokens * plan.tower->shape.patches_per_token() : 0;
   lower_graphs(plan, rows, readouts, patches, layout, program);
 
@@ -108,6 +131,7 @@ Program lower(const Plan& plan, const CompileOptions& options, const std::vector
   place_attention_scratch(program, rows, padded(options.limits.segments), options.context_tokens,
                           layout.scratch);
   place_product_scratch(program, rows, readouts, patches, layout.scratch);
+  place_rounded_inputs(program, std::max(rows, readouts), layout.scratch);
   return program;
 }
 

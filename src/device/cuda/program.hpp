@@ -7,6 +7,7 @@
 #include "device/cuda/kernels/attention.hpp"
 #include "device/cuda/kernels/delta.hpp"
 #include "device/cuda/kernels/experts.hpp"
+#include "device/cuda/kernels/fp8.hpp"
 #include "device/cuda/kernels/product.hpp"
 #include "device/cuda/kernels/tower.hpp"
 #include "plan/device.hpp"
@@ -91,7 +92,7 @@ struct Program {
   int64_t state_bytes = 0;     // of one slot, over all layers
   int vocabulary = 0;
   bool sees_images = false;  // some attention sees whole images
-  int own_product_rows = 0;  // steps with more rows multiply through cuBLASLt
+  int own_product_rows = 0;  // steps with more rows take the kernels for large products
   int target_splits = 0;     // of the keys of all decoding rows: as many as fill the GPU
   int target_tiles = 0;      // likewise for prefill
 
@@ -101,10 +102,12 @@ struct Program {
   Bf16* queries = nullptr;  // see PrefillWork
   float* partials = nullptr;
   int32_t* arrivals = nullptr;  // see DecodeWork
-  int32_t* routing_arrivals = nullptr;
-  Bf16* raw_product = nullptr;  // what cuBLASLt writes, before the gate or the residual
-  Bf16* expanded = nullptr;     // a copy of a quantized matrix, for cuBLASLt to read
+  int32_t* routing_counts = nullptr;
+  Bf16* raw_product = nullptr;  // a large product, before its gate, its residual or the sum of its splits
+  int64_t raw_values = 0;
+  Bf16* expanded = nullptr;  // a copy of a quantized matrix, for cuBLASLt to read
   int64_t expanded_values = 0;
+  Fp8Rows rounded;  // a product's input
   std::byte* workspace = nullptr;
   int64_t workspace_bytes = 0;
 

@@ -118,13 +118,32 @@ std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, int wind
 DeltaWork encode_delta(const Batch& batch, const StepInput& input, BlockWriter& writer) {
   std::vector<DeltaSegment> segments;
   std::vector<DeltaSegment> rows;
+  std::vector<DeltaSegment> chunked;
+  std::vector<DeltaChunk> chunks;
+  int longest_unchunked = 0;
   for (const Segment& segment : batch.segments) {
-    segments.push_back({static_cast<int>(rows.size()), segment.length, segment.state_in, segment.state_out});
-    rows.insert(rows.end(), segment.length, segments.back());
+    const DeltaSegment own{static_cast<int>(rows.size()), segment.length, segment.state_in,
+                           segment.state_out};
+    segments.push_back(own);
+    rows.insert(rows.end(), own.rows, own);
+    if (!own.chunked()) {
+      longest_unchunked = std::max(longest_unchunked, own.rows);
+      continue;
+    }
+    chunked.push_back(own);
+    for (int first = 0; first < own.rows; first += kDeltaChunkTokens)
+      chunks.push_back({own.first_row + first, std::min(kDeltaChunkTokens, own.rows - first)});
   }
   rows.resize(input.rows);
   if (input.replayable) segments.resize(input.rows);
-  return {writer.append(segments), static_cast<int>(segments.size()), writer.append(rows)};
+  return {.segments = writer.append(segments),
+          .segment_count = static_cast<int>(segments.size()),
+          .row_segments = writer.append(rows),
+          .longest_unchunked = longest_unchunked,
+          .chunked = writer.append(chunked),
+          .chunked_count = static_cast<int>(chunked.size()),
+          .chunks = writer.append(chunks),
+          .chunk_count = static_cast<int>(chunks.size())};
 }
 
 void encode_attention(const Batch& batch, const Program& program, const std::vector<int>& first_rows,
@@ -157,8 +176,11 @@ void encode_attention(const Batch& batch, const Program& program, const std::vec
     decode.split_count = input.replayable ? most_splits : static_cast<int>(splits.size());
     decode.tables = device_tables;
     const auto tiles = tile_rows(placed[group], program.groups[group].window, program);
-    input.prefill.push_back({writer.append(tiles), static_cast<int>(tiles.size()), device_tables,
-                             input.places, program.queries, program.partials, program.arrivals});
+    const bool split =
+        std::any_of(tiles.begin(), tiles.end(), [](const auto& tile) { return tile.splits > 1; });
+    input.prefill.push_back({writer.append(tiles), static_cast<int>(tiles.size()), split, input.rows,
+                             device_tables, input.places, program.queries, program.partials,
+                             program.arrivals});
   }
 }
 

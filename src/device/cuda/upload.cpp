@@ -92,8 +92,10 @@ void upload(const Contents& contents, const Monitor& monitor) {
   for (const Piece& piece : pieces) total += piece.bytes();
   std::atomic<size_t> next = 0;
   std::atomic<int64_t> done = 0;
+  const int device = current_device();
   const auto work = [&](bool reports) {
     try {
+      select_device(device);
       Channel channel;
       for (size_t index = next++; index < pieces.size(); index = next++) {
         channel.send(pieces[index]);

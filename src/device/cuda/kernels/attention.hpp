@@ -25,6 +25,7 @@ struct PagedCache {
   int channels = 0;  // the head size, padded with zeros to 64, 128, 256 or 512
   bool int8 = false;
   int group = 0;
+  int pages = 0;
 
   constexpr int head_bytes() const {
     return kPageTokens * 2 * (int8 ? channels + channels / kInt8Group * 2 : channels * 2);
@@ -107,13 +108,19 @@ struct alignas(16) PrefillTile {
 struct PrefillWork {
   const PrefillTile* tiles = nullptr;
   int tile_count = 0;
+  bool split = false;  // the keys of some tile are
+  int rows = 0;        // of the step
   const int32_t* tables = nullptr;
   const RowPlace* places = nullptr;
-  Bf16* queries = nullptr;      // scratch, [row][head][channels]
+  Bf16* queries = nullptr;      // scratch, [row][head][channels], with the scale of the scores
   float* partials = nullptr;    // if split: [tile][head][kPrefillRows * partial_floats]
   int32_t* arrivals = nullptr;  // if split: [tile][head][kMostTileBlocks], zero between launches
 };
 
 void attend_prefill(const Queue& queue, const Attention& attention, const PrefillWork& work);
+
+/// The second half of `attend_prefill` where there is `Queue::wgmma`, a bf16 cache, no split, and no window
+/// of a page or less. The queries are already scaled.
+void attend_by_wgmma(const Queue& queue, const Attention& attention, const PrefillWork& work);
 
 }  // namespace ingot::cuda

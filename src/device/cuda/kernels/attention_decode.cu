@@ -54,7 +54,7 @@ __device__ void prepare_heads(const Attention& attention, const Share& share,
                            : attention.heads + (i - share.heads) * attention.cache.kv_heads + share.kv_head;
   };
   const auto finish = [&](const RawHead<Channels>& raw, int i) {
-    const Head<Channels> head = transform.apply(raw, head_of(i));
+    const Head<Channels> head = transform.apply(raw, static_cast<HeadKind>(max(i - share.heads + 1, 0)));
     if (i >= share.heads) {
       const int half = i - share.heads;
       cache_head<Channels, Int8>(head, page_head, share.split.position, half)
@@ -70,8 +70,8 @@ __device__ void prepare_heads(const Attention& attention, const Share& share,
   };
   for (int i = threadIdx.x / 32; i < count; i += 2 * Layout::kWarps) {
     const int other = i + Layout::kWarps;
-    const RawHead<Channels> first = transform.read(share.split.row, head_of(i));
-    const RawHead<Channels> second = transform.read(share.split.row, head_of(min(other, count - 1)));
+    const RawHead<Channels> first = transform.read(head_of(i));
+    const RawHead<Channels> second = transform.read(head_of(min(other, count - 1)));
     finish(first, i);
     if (other < count) finish(second, other);
   }
@@ -143,7 +143,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
     fetch(stage, first_key + stage * kKeyStep, page_head(first_key + stage * kKeyStep));
   }
   {
-    const HeadTransform<Channels> transform(attention, work.places[share.split.row]);
+    const HeadTransform<Channels> transform(attention, share.split.row, work.places[share.split.row]);
     std::byte* current = page_head(position);
     await_previous();
     prepare_heads<Channels, Int8>(attention, share, transform, current, shared);

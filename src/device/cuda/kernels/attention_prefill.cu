@@ -11,7 +11,8 @@ constexpr int kThreads = 128;
 template <int Channels, bool Int8>
 __global__ void __launch_bounds__(kThreads)
     prepare_kernel(const __grid_constant__ Attention attention, PrefillWork work) {
-  constexpr int kTogether = 4;
+  constexpr int kWarps = kThreads / 32;
+  constexpr int kTogether = Channels == 64 ? 8 : Channels == 512 ? 2 : 4;
   let_next_start();
   const PrefillTile tile = work.tiles[blockIdx.x / kPrefillRows];
   const int offset = blockIdx.x % kPrefillRows;
@@ -20,25 +21,24 @@ __global__ void __launch_bounds__(kThreads)
   const int position = tile.position + offset;
   const int page = work.tables[tile.table + position / kPageTokens];
   const int kv_heads = attention.cache.kv_heads;
-  const int all_heads = attention.heads + (attention.stores ? 2 * kv_heads : 0);
-  const HeadTransform<Channels> transform(attention, work.places[row]);
+  const HeadTransform<Channels> transform(attention, row, work.places[row]);
   await_previous();
-  for (int first = threadIdx.x / 32 * kTogether; first < all_heads; first += kThreads / 32 * kTogether) {
+  for (int head = threadIdx.x / 32; attention.stores && head < kv_heads; head += kWarps) {
+    const RawHead<Channels> key = transform.read(attention.heads + head);
+    const RawHead<Channels> value = transform.read(attention.heads + kv_heads + head);
+    std::byte* page_head = cached_head(attention.cache, page, head);
+    cache_head<Channels, Int8>(transform.apply(key, HeadKind::key), page_head, position, 0);
+    cache_head<Channels, Int8>(transform.apply(value, HeadKind::value), page_head, position, 1);
+  }
+  Bf16* queries = work.queries + int64_t{row} * attention.heads * Channels;
+  for (int first = threadIdx.x / 32 * kTogether; first < attention.heads; first += kWarps * kTogether) {
     RawHead<Channels> raw[kTogether];
 #pragma unroll
-    for (int i = 0; i < kTogether; ++i) raw[i] = transform.read(row, min(first + i, all_heads - 1));
+    for (int i = 0; i < kTogether; ++i) raw[i] = transform.read(min(first + i, attention.heads - 1));
 #pragma unroll
     for (int i = 0; i < kTogether; ++i) {
-      const int head = first + i;
-      if (head >= all_heads) break;
-      const Head<Channels> ready = transform.apply(raw[i], head);
-      if (head < attention.heads) {
-        ready.store(work.queries + (int64_t{row} * attention.heads + head) * Channels);
-      } else {
-        const int half = head >= attention.heads + kv_heads ? 1 : 0;
-        const int kv_head = head - attention.heads - half * kv_heads;
-        cache_head<Channels, Int8>(ready, cached_head(attention.cache, page, kv_head), position, half);
-      }
+      const Head<Channels> query = transform.apply(raw[i], HeadKind::query, attention.scale);
+      if (first + i < attention.heads) query.store(queries + (first + i) * Channels);
     }
   }
 }
@@ -140,7 +140,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     const int ahead = warp_position - key;  // of the warp's first query over the tile's first key
     if (warp_row >= rows || (!whole && ahead + kWarpRows <= 0) || ahead - kKeys + 1 >= window) continue;
     softmax.template attend<kKeys>(
-        base + warp_row * Channels * 2, base + (Int8 ? Layout::kWidenedAt : stage_of(key)), attention.scale,
+        base + warp_row * Channels * 2, base + (Int8 ? Layout::kWidenedAt : stage_of(key)), 1,
         ahead < kKeys - 1 || ahead + kWarpRows > window,
         [&](int q, int k) { return ahead + q - k < window && k <= (whole ? end - 1 - key : ahead + q); });
   }
@@ -161,6 +161,8 @@ void attend_prefill(const Queue& queue, const Attention& attention, const Prefil
     using Layout = PrefillLayout<Channels, Int8>;
     launch<prepare_kernel<Channels, Int8>>(queue, work.tile_count * kPrefillRows, kThreads, 0, attention,
                                            work);
+    const bool short_window = attention.window > 0 && attention.window <= kPageTokens;
+    if (queue.wgmma && !Int8 && !work.split && !short_window) return attend_by_wgmma(queue, attention, work);
     const dim3 grid(attention.heads, work.tile_count, kPrefillRows / Layout::kRows);
     launch<attend_kernel<Channels, Int8>>(queue, grid, kThreads, Layout::kBytes, attention, work);
   });

@@ -1,4 +1,5 @@
-// A cell: 16 consecutive weights of one row. Its codes are ordered so that a shift and a mask yield a pair.
+// A cell: the 16 weights of a row in a unit that one lane feeds to the tensor cores. Pair j of cell c is
+// columns 8j + 2c and the next. Its codes are ordered so that a shift and a mask yield a pair.
 #pragma once
 
 #include "device/cuda/kernels/matrix.hpp"
@@ -6,20 +7,28 @@
 
 namespace ingot::cuda {
 
+template <class To, class From>
+__device__ To bit_cast(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
 struct Cell {
   uint32_t pairs[kCellColumns / 2];
 };
 
-__device__ inline Cell make_cell(uint4 first, uint4 second) {
-  return {{first.x, first.y, first.z, first.w, second.x, second.y, second.z, second.w}};
+/// In the unit, of the cell's weight number `index`.
+__device__ inline int column_of(int cell, int index) {
+  return index / 2 * 8 + 2 * cell + index % 2;
 }
 
-/// The bit at which the code of a column starts, counted through the cell's words. FP4 codes only share the
-/// word.
-__device__ inline int code_position(int bits, int column) {
-  const int pair = column / 2;
+/// The bit at which the code of a cell's weight starts, counted through the cell's words. FP4 codes only
+/// share the word.
+__device__ inline int code_position(int bits, int index) {
+  const int pair = index / 2;
   const int pairs_per_word = 16 / bits;
-  return pair / pairs_per_word * 32 + pair % pairs_per_word * bits + column % 2 * 16;
+  return pair / pairs_per_word * 32 + pair % pairs_per_word * bits + index % 2 * 16;
 }
 
 /// In each half of a word, FP4 pair p has its sign at bit 15 - p and its three other bits from here on.
@@ -27,14 +36,14 @@ __device__ inline int fp4_magnitude_position(int pair) {
   return (0x3096 >> (4 * pair)) & 15;
 }
 
-/// The bits that a column's code contributes to its word.
-__device__ inline uint32_t encode(Codes codes, int column, int code) {
+/// The bits that a weight's code contributes to its word.
+__device__ inline uint32_t encode(Codes codes, int index, int code) {
   if (codes == Codes::fp4) {
-    const int pair = column / 2 % 4;
+    const int pair = index / 2 % 4;
     return static_cast<uint32_t>(code / 8 << (15 - pair) | code % 8 << fp4_magnitude_position(pair))
-           << (column % 2 * 16);
+           << (index % 2 * 16);
   }
-  return static_cast<uint32_t>(code) << (code_position(bits_of(codes), column) % 32);
+  return static_cast<uint32_t>(code) << (code_position(bits_of(codes), index) % 32);
 }
 
 /// A code's bits go to the low end of a bf16, where subnormals and the first normals continue one straight
@@ -64,35 +73,74 @@ __device__ uint32_t decode(uint32_t word, int pair) {
   return mask_and_fill(high, 0x80008000, (high >> 4) & 0x07f007f0);
 }
 
+__device__ inline std::byte* unit_of(const Matrix& matrix, int row, int column) {
+  return matrix.data +
+         (int64_t{row / kTileRows} * matrix.units() + column / kUnitColumns) * matrix.unit_bytes();
+}
+
 __device__ inline int codes_offset(Codes codes, int row, int cell) {
   return (row * 4 + cell) * 2 * bits_of(codes);
 }
 
-__device__ inline int scale_offset(Codes codes, int scale_words, int row, int cell) {
-  const int in_row = is_affine(codes) ? cell / 2 * 4 * (scale_words - 1) : (cell >> (2 - scale_words)) * 2;
-  return codes_offset(codes, kTileRows, 0) + 4 * row * scale_words + in_row;
+/// For a quarter of the unit's columns. The order lets a reader take one word for two that are the same.
+__device__ inline int scale_offset(Codes codes, int scale_words, int row, int quarter) {
+  const int word = is_affine(codes) ? quarter / 2 : quarter % 2;
+  const int half = is_affine(codes) ? 0 : quarter / 2;
+  return codes_offset(codes, kTileRows, 0) + 4 * (row * scale_words + word * (scale_words - 1)) + 2 * half;
 }
 
-/// Dequantizes a cell of the unit at `unit`, in global or shared memory, but for the shortfall.
+/// What the plain value of a row's codes is multiplied by, from any unit of a matrix that is `row_scaled`.
+__device__ inline float fp8_row_scale(const std::byte* unit, int row) {
+  constexpr float kFactor = power_of_two(127 + kShortfall - code_exponent(Codes::fp8));
+  return kFactor * split_pair(*reinterpret_cast<const Bf16*>(unit + scale_offset(Codes::fp8, 1, row, 0))).x;
+}
+
+/// Dequantizes a cell, in global or shared memory, but for the shortfall. The scale words are the first and
+/// the last of its row.
 template <Codes Kind>
-__device__ Cell read_cell(const std::byte* unit, int scale_words, int row, int cell) {
+__device__ Cell read_cell(const std::byte* codes, const std::byte* first_scales,
+                          const std::byte* last_scales) {
   constexpr int kBits = bits_of(Kind);
-  using Scale = std::conditional_t<is_affine(Kind), uint32_t, Bf16>;
-  const uint32_t line = *reinterpret_cast<const Scale*>(unit + scale_offset(Kind, scale_words, row, cell));
-  const uint32_t scale = __byte_perm(line, 0, 0x1010);
-  const uint32_t offset = is_affine(Kind) ? __byte_perm(line, 0, 0x3232) : 0;
-  const uint32_t odd_scale = Kind == Codes::int4 ? pair_fma(scale, 0x3d803d80, 0) : scale;  // a sixteenth
   struct alignas(2 * kBits) Words {
     uint32_t words[kBits / 2];
   };
-  const Words codes = *reinterpret_cast<const Words*>(unit + codes_offset(Kind, row, cell));
+  const Words cell = *reinterpret_cast<const Words*>(codes);
+  const __nv_bfloat162 lines[2] = {*reinterpret_cast<const __nv_bfloat162*>(first_scales),
+                                   *reinterpret_cast<const __nv_bfloat162*>(last_scales)};
   Cell result;
 #pragma unroll
   for (int pair = 0; pair < kCellColumns / 2; ++pair) {
-    result.pairs[pair] = pair_fma(decode<Kind>(codes.words[pair / (16 / kBits)], pair % (16 / kBits)),
-                                  pair % 2 == 0 ? scale : odd_scale, offset);
+    const auto code =
+        bit_cast<__nv_bfloat162>(decode<Kind>(cell.words[pair / (16 / kBits)], pair % (16 / kBits)));
+    __nv_bfloat162 line = lines[is_affine(Kind) ? pair / 4 : pair / 2 % 2];
+    if (Kind == Codes::int4 && pair % 2 != 0)
+      line = __hmul2(line, bit_cast<__nv_bfloat162>(0x3f803d80U));  // a sixteenth
+    result.pairs[pair] = bit_cast<uint32_t>(
+        is_affine(Kind) ? __hfma2(code, __low2bfloat162(line), __high2bfloat162(line))
+                        : __hmul2(code, pair < 4 ? __low2bfloat162(line) : __high2bfloat162(line)));
   }
   return result;
+}
+
+template <Codes Kind>
+__device__ Cell read_cell(const std::byte* unit, int scale_words, int row, int cell) {
+  const std::byte* scales = unit + scale_offset(Kind, scale_words, row, 0);
+  return read_cell<Kind>(unit + codes_offset(Kind, row, cell), scales, scales + 4 * (scale_words - 1));
+}
+
+/// A tile's part in a unit, as the tensor cores' operand for each 16 columns.
+using Fragments = uint32_t[4][4];
+
+__device__ inline void interleave(const Cell& upper, const Cell& lower, Fragments& fragments) {
+#pragma unroll
+  for (int i = 0; i < 16; ++i) fragments[i / 4][i % 4] = (i % 2 == 0 ? upper : lower).pairs[i / 2];
+}
+
+/// From 16 lines of bf16 in shared memory.
+__device__ inline void read_lines(Shared lines, Fragments& fragments) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) load_fragments(fragments[i], lines + line_piece(lane % 16, 2 * i + lane / 16));
 }
 
 /// Calls `body.template operator()<Kind>()` for the matrix's codes.

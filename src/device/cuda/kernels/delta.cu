@@ -1,8 +1,9 @@
 // Three kernels serve prefill and decode alike. The first and the last work on all rows at once. The middle
 // one runs the recurrence: the columns of S do not depend on each other, so a few lanes keep each in their
-// registers for the whole segment, while the tokens stream past through shared memory.
+// registers for the whole segment, while the tokens stream past through shared memory. Long segments leave
+// the recurrence to `delta_chunks.cu`.
 #include "device/cuda/kernels/delta.hpp"
-#include "device/cuda/kernels/primitives.cuh"
+#include "device/cuda/kernels/f16.cuh"
 
 namespace ingot::cuda {
 namespace {
@@ -50,6 +51,14 @@ __device__ float4 convolution_input(const Delta& delta, const DeltaSegment& segm
               channel);
 }
 
+/// Keeps the segment's last inputs. Going from the oldest makes it safe in place.
+__device__ void save_inputs(const Delta& delta, const DeltaSegment& segment, int channel) {
+  float* end = delta.states + (segment.state_out + 1) * delta.state_floats() + channel;
+  for (int offset = 1 - delta.sizes.taps; offset < 0; ++offset)
+    quad(end + offset * delta.sizes.channels()) =
+        convolution_input(delta, segment, segment.rows + offset, channel);
+}
+
 /// Convolves, and normalizes queries and keys. A thread takes four channels of `block_rows` rows.
 template <int KeySize>
 __global__ void __launch_bounds__(kThreads)
@@ -78,26 +87,28 @@ __global__ void __launch_bounds__(kThreads)
     if (channel < 2 * key_channels)
       x = scaled(x, rsqrtf(channel < key_channels ? squares * KeySize : squares));
     float* scratch = delta.scratch + int64_t{row} * delta.scratch_stride();
-    if (channel == 4 * thread) quad(scratch + channel) = x;
+    if (channel == 4 * thread && segment.chunked()) {
+      reinterpret_cast<uint2*>(scratch)[thread] = {make_f16_pair(x.x, x.y), make_f16_pair(x.z, x.w)};
+    } else if (channel == 4 * thread) {
+      quad(scratch + channel) = x;
+    }
     if (has_head) {
       const int b = sizes.channels() + delta.columns() + thread;
       const float time = input_at(delta, row, b + sizes.value_heads) + decay_bias;
       const float softplus = fmaxf(time, 0) + log1pf(__expf(-fabsf(time)));
-      quad(scratch + sizes.channels() + 4 * thread) = {expf(rate * softplus),
-                                                       sigmoid(input_at(delta, row, b)), 0, 0};
+      reinterpret_cast<DeltaGates*>(scratch + sizes.channels())[thread] = {
+          expf(rate * softplus), sigmoid(input_at(delta, row, b)), rate * softplus};
     }
+    if (segment.rows == 1 && channel == 4 * thread) save_inputs(delta, segment, channel);
   }
 }
 
-/// Keeps the segment's last inputs. Going from the oldest makes it safe in place.
+/// For a segment of several rows, whose convolution has to be over first.
 __device__ void save_convolution(const Delta& delta, const DeltaSegment& segment) {
-  float* end = delta.states + (segment.state_out + 1) * delta.state_floats();
-  for (int channel = 4 * (threadIdx.x * gridDim.x + blockIdx.x); channel < delta.sizes.channels();
+  if (segment.rows == 1) return;
+  for (int channel = 4 * (blockIdx.x * kThreads + threadIdx.x); channel < delta.sizes.channels();
        channel += 4 * kThreads * gridDim.x) {
-    for (int offset = 1 - delta.sizes.taps; offset < 0; ++offset) {
-      quad(end + offset * delta.sizes.channels() + channel) =
-          convolution_input(delta, segment, segment.rows + offset, channel);
-    }
+    save_inputs(delta, segment, channel);
   }
 }
 
@@ -158,6 +169,10 @@ __global__ void __launch_bounds__(kThreads)
   let_next_start();
   const DeltaSegment segment = work.segments[blockIdx.y];
   if (segment.rows == 0) return;
+  if (segment.chunked()) {
+    await_previous();
+    return save_convolution(delta, segment);
+  }
   const DeltaState& sizes = delta.sizes;
   const int head = blockIdx.x * kDeltaColumns / sizes.value_size;
   const int column = blockIdx.x * kDeltaColumns + threadIdx.x / 8 * 2;
@@ -244,9 +259,10 @@ void launch_delta(const Queue& queue, const Delta& delta, const DeltaWork& work,
   launch<convolve_kernel<KeySize>>(
       queue, dim3(ceil_div(rows, block_rows), ceil_div(delta.sizes.channels(), 4 * kThreads)), kThreads, 0,
       delta, work, rows, block_rows);
-  const int tokens = std::min(2 * kChunkTokens, rows - work.segment_count + 1);
+  const int tokens = std::min(2 * kChunkTokens, work.longest_unchunked);
   launch<recur_kernel<KeySize>>(queue, dim3(delta.columns() / kDeltaColumns, work.segment_count), kThreads,
                                 tokens * static_cast<int>(sizeof(TokenInput<KeySize>)), delta, work);
+  if (work.chunk_count > 0) recur_in_chunks(queue, delta, work);
   launch<gate_heads_kernel>(queue, dim3(rows, ceil_div(delta.sizes.value_heads, kThreads / 32)), kThreads, 0,
                             delta);
 }

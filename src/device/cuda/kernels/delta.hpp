@@ -9,6 +9,17 @@ namespace ingot::cuda {
 /// The columns of S that a block takes. It divides the value size.
 constexpr int kDeltaColumns = 32;
 
+constexpr int kDeltaChunkTokens = 32;
+
+/// Of one head and token. In a chunked segment, the decays then become those since the chunk's start and
+/// until its end.
+struct alignas(16) DeltaGates {
+  float decay = 0;
+  float strength = 0;
+  float log_decay = 0;
+  float later_decay = 0;
+};
+
 struct Delta {
   DeltaState sizes;                    // the key size is 32, 64 or 128
   const float* convolution = nullptr;  // [tap][channel]
@@ -20,13 +31,16 @@ struct Delta {
   int input_stride = 0;
   Bf16* output = nullptr;
   int output_stride = 0;
-  float* scratch = nullptr;  // [row][convolved channels | decay, strength and padding of each head | S^T q]
+  /// [row][convolved channels | `DeltaGates` of each head | S^T q | each head's rows of T and M, in f16]. A
+  /// chunked segment has its convolved channels in f16, and only it has T and M: see `delta_chunks.cu`.
+  float* scratch = nullptr;
 
   constexpr int columns() const { return sizes.value_heads * sizes.value_size; }
   constexpr int matrix_floats() const { return columns() * sizes.key_size; }
   constexpr int64_t state_floats() const { return matrix_floats() + (sizes.taps - 1) * sizes.channels(); }
   constexpr int raw_column() const { return sizes.channels() + 4 * sizes.value_heads; }
-  constexpr int scratch_stride() const { return round_up(raw_column() + columns(), 32); }
+  constexpr int solved_column() const { return round_up(raw_column() + columns(), 32); }
+  constexpr int scratch_stride() const { return solved_column() + sizes.value_heads * kDeltaChunkTokens; }
 };
 
 struct alignas(16) DeltaSegment {
@@ -34,14 +48,30 @@ struct alignas(16) DeltaSegment {
   int32_t rows = 0;  // 0 in an unused entry
   StateId state_in = kFreshState;
   StateId state_out = kFreshState;
+
+  /// Shorter ones go token by token, in f32.
+  constexpr bool chunked() const { return rows >= kDeltaChunkTokens; }
+};
+
+struct alignas(8) DeltaChunk {
+  int32_t first_row = 0;
+  int32_t rows = 0;
 };
 
 struct DeltaWork {
   const DeltaSegment* segments = nullptr;
   int segment_count = 0;
   const DeltaSegment* row_segments = nullptr;  // the segment of each row
+  int longest_unchunked = 0;
+  const DeltaSegment* chunked = nullptr;
+  int chunked_count = 0;
+  const DeltaChunk* chunks = nullptr;  // of those
+  int chunk_count = 0;
 };
 
 void mix_delta(const Queue& queue, const Delta& delta, const DeltaWork& work, int rows);
+
+/// The part of `mix_delta` that runs the recurrence of the chunked segments.
+void recur_in_chunks(const Queue& queue, const Delta& delta, const DeltaWork& work);
 
 }  // namespace ingot::cuda

@@ -97,9 +97,9 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       if (round * kLinesAtOnce + threadIdx.x / 8 >= group.count) return;
-      copy_async(
-          base + lines_at + offset + round * kLinesAtOnce * kLineBytes + line_piece_offset(threadIdx.x),
-          sources[round] + unit * kUnitColumns);
+      copy_async(base + lines_at + offset + round * kLinesAtOnce * kLineBytes +
+                     line_piece(threadIdx.x / 8, threadIdx.x % 8),
+                 sources[round] + unit * kUnitColumns);
     }
   };
   auto* result_rows = reinterpret_cast<int32_t*>(shared);

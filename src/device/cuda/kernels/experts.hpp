@@ -9,6 +9,8 @@ namespace ingot::cuda {
 
 constexpr int kMostExperts = 512;
 constexpr int kMostChosen = 32;
+/// The most rows of the input that a block of `gemm.cu` takes at a time.
+constexpr int kGemmInputRows = 128;
 
 /// Choices of one expert that are multiplied together: `count` entries of `Routing::order` from `first` on.
 struct alignas(16) ExpertGroup {
@@ -24,14 +26,20 @@ struct Routing {
   bool renormalize = true;
   const float* scales = nullptr;
 
-  int32_t* choices = nullptr;  // the expert of each choice
-  float* weights = nullptr;    // of each choice
-  int32_t* order = nullptr;    // the choices, sorted by expert
+  int32_t* tickets =
+      nullptr;  // of each choice: its place in its expert's queue, times kMostExperts, plus the expert
+  float* weights = nullptr;  // of each choice
+  int32_t* order = nullptr;  // the choices, sorted by expert
   ExpertGroup* groups = nullptr;
-  int32_t* arrivals = nullptr;  // one count, zero between launches
+  int32_t* counts = nullptr;  // of each of kMostExperts, and then of finished blocks; zero between launches
 
+  bool wgmma = false;  // as in `Queue`
+
+  /// Whether `gemm.cu` does the products. Smaller groups only wait for their weights.
+  constexpr bool by_wgmma(int rows) const { return wgmma && rows > 8 && rows * chosen > 12 * experts; }
   /// The most choices in a group.
   constexpr int group_size(int rows) const {
+    if (by_wgmma(rows)) return kGemmInputRows;
     return rows <= 8 || rows * chosen <= 2 * experts ? 8 : rows * chosen <= 12 * experts ? 16 : 64;
   }
   constexpr int most_groups(int rows) const {

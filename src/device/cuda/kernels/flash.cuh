@@ -98,15 +98,10 @@ struct CacheTile {
   }
 };
 
-__device__ inline float fast_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 /// What a head's output is multiplied by at the end.
 __device__ inline float final_factor(const Attention& attention, int head, float largest, float total) {
-  return 1 / (attention.sinks != nullptr ? total + fast_exp2(attention.sinks[head] * 1.442695F - largest)
-                                         : total);
+  return 1 /
+         (attention.sinks != nullptr ? total + fast_exp2(attention.sinks[head] * kLog2E - largest) : total);
 }
 
 /// Writes two channels of the result, through their gates if there are any.

@@ -27,13 +27,18 @@ struct RawHead {
   Head<Channels> partner;
 };
 
-/// The norms and the rotation of one position.
+/// In the order of the input.
+enum class HeadKind { query, key, value };
+
+/// The norms and the rotation of one row.
 template <int Channels>
 class HeadTransform {
  public:
-  __device__ HeadTransform(const Attention& attention, const RowPlace row) : attention_(attention) {
+  __device__ HeadTransform(const Attention& attention, int row, const RowPlace where)
+      : attention_(attention),
+        input_(attention.input + int64_t{row} * attention.input_stride + Head<Channels>::channel(0)) {
     const auto along = [&](float axis) {
-      return static_cast<float>(axis == 0 ? row.place[0] : axis == 1 ? row.place[1] : row.place[2]);
+      return static_cast<float>(axis == 0 ? where.place[0] : axis == 1 ? where.place[1] : where.place[2]);
     };
     const int count = attention.frequency_count;
 #pragma unroll
@@ -49,41 +54,40 @@ class HeadTransform {
         turn(along(axis.x), frequency.x, sign, cosine.x, sine.x);
         turn(along(axis.y), frequency.y, sign, cosine.y, sine.y);
       }
+      partners_[i] = kept(partner_of(channel) - Head<Channels>::channel(0));
       query_[i] = weigh(attention.query_norm, channel, cosine, sine);
       key_[i] = weigh(attention.key_norm, channel, cosine, sine);
     }
   }
 
   /// `head` counts through the queries, the keys and the values.
-  __device__ RawHead<Channels> read(int row, int head) const {
-    const Bf16* from =
-        attention_.input + int64_t{row} * attention_.input_stride + head * attention_.head_size;
-    RawHead<Channels> raw;
+  __device__ RawHead<Channels> read(int head) const {
+    const Bf16* from = input_ + head * attention_.head_size;
+    RawHead<Channels> raw{};
 #pragma unroll
     for (int i = 0; i < kParts; ++i) {
-      const int channel = Head<Channels>::channel(i);
-      const bool real = channel < attention_.head_size;
-      raw.own.pairs[i] = real ? *reinterpret_cast<const uint32_t*>(from + channel) : 0;
-      raw.partner.pairs[i] = real ? *reinterpret_cast<const uint32_t*>(from + partner_of(channel)) : 0;
+      if (Head<Channels>::channel(i) >= attention_.head_size) continue;
+      raw.own.pairs[i] = *reinterpret_cast<const uint32_t*>(from + 64 * i);
+      raw.partner.pairs[i] = *reinterpret_cast<const uint32_t*>(from + partners_[i]);
     }
     return raw;
   }
 
-  __device__ Head<Channels> apply(const RawHead<Channels>& raw, int head) const {
-    const bool query = head < attention_.heads;
-    const bool value = head >= attention_.heads + attention_.cache.kv_heads;
+  __device__ Head<Channels> apply(const RawHead<Channels>& raw, HeadKind kind, float scale = 1) const {
+    const bool query = kind == HeadKind::query;
+    const bool value = kind == HeadKind::value;
     const Norm& norm = query ? attention_.query_norm : value ? attention_.value_norm : attention_.key_norm;
     if (value && norm.weight == nullptr) return raw.own;
-    float factor = 1;
-    if (norm.weight != nullptr) {
-      float squares = 0;
+    float squares = 0;
 #pragma unroll
-      for (const uint32_t pair : raw.own.pairs) {
-        const float2 x = split_pair(pair);
-        squares += x.x * x.x + x.y * x.y;
-      }
-      factor = rsqrtf(lane_sum(squares) / static_cast<float>(norm.width) + norm.epsilon);
+    for (const uint32_t pair : raw.own.pairs) {
+      const float2 x = split_pair(pair);
+      squares += x.x * x.x + x.y * x.y;
     }
+    // With no branch, the sums of several heads overlap.
+    const float inverse =
+        rsqrtf(__fdividef(lane_sum(squares), static_cast<float>(norm.width)) + norm.epsilon);
+    const float factor = scale * (norm.weight != nullptr ? inverse : 1);
     Head<Channels> result;
 #pragma unroll
     for (int i = 0; i < kParts; ++i) {
@@ -124,6 +128,8 @@ class HeadTransform {
   }
 
   const Attention& attention_;
+  const Bf16* input_;     // the lane's first channel in the row
+  int partners_[kParts];  // counted from there
   float4 query_[kParts];
   float4 key_[kParts];
 };

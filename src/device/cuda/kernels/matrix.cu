@@ -7,27 +7,23 @@ namespace {
 
 constexpr int kThreads = 256;
 
-__device__ std::byte* unit_of(const Matrix& matrix, int row, int column) {
-  return matrix.data +
-         (int64_t{row / kTileRows} * matrix.units() + column / kUnitColumns) * matrix.unit_bytes();
-}
-
-__device__ uint4* bf16_cell(void* values, int columns, int row, int column) {
+__device__ uint4* bf16_piece(void* values, int columns, int row, int column) {
   return reinterpret_cast<uint4*>(static_cast<Bf16*>(values) + int64_t{row} * columns + column);
 }
 
-__device__ void write_cell(const Cell& cell, uint4* to) {
-  to[0] = {cell.pairs[0], cell.pairs[1], cell.pairs[2], cell.pairs[3]};
-  to[1] = {cell.pairs[4], cell.pairs[5], cell.pairs[6], cell.pairs[7]};
-}
-
-__device__ Cell cell_at(const Matrix& matrix, int row, int column) {
+/// `index` counts through the cells of the row.
+__device__ Cell cell_at(const Matrix& matrix, int row, int index) {
+  const int column = index / 4 * kUnitColumns;
+  const int cell = index % 4;
   if (!matrix.quantized()) {
-    const uint4* from = bf16_cell(matrix.data, matrix.columns, row, column);
-    return make_cell(from[0], from[1]);
+    const auto* from =
+        reinterpret_cast<const uint32_t*>(bf16_piece(matrix.data, matrix.columns, row, column));
+    Cell result;
+#pragma unroll
+    for (int pair = 0; pair < kCellColumns / 2; ++pair) result.pairs[pair] = from[4 * pair + cell];
+    return result;
   }
   const std::byte* unit = unit_of(matrix, row, column);
-  const int cell = column % kUnitColumns / kCellColumns;
   row %= kTileRows;
   const int words = matrix.scale_words;
   Cell result = matrix.codes == Codes::int4   ? read_cell<Codes::int4>(unit, words, row, cell)
@@ -60,6 +56,7 @@ struct SourceReader {
     uint32_t window = 0;
     if (source.data == nullptr) {
       window = static_cast<uint32_t>(mix_bits(seed + index));
+      if (source.format.row_scaled && window % 128 == 127) --window;  // which FP8 tensor cores read as NaN
     } else {
       const auto* bytes = reinterpret_cast<const uint8_t*>(source.data) + bit / 8;
       window = (bytes[0] | (bit % 8 + bits > 8 ? bytes[1] << 8 : 0)) >> (bit % 8);
@@ -96,17 +93,16 @@ struct SourceReader {
 __global__ void pack_kernel(SourceRows source, Matrix matrix, RowPlacement placement) {
   await_previous();
   const int column = static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * kCellColumns;
-  if (column >= source.columns) return;
+  if (column >= matrix.columns) return;
   const int row = placement(source.first + static_cast<int>(blockIdx.x));
   const int64_t index = int64_t{blockIdx.x} * source.columns + column;
   const SourceReader reader{source, mix_bits(reinterpret_cast<uint64_t>(matrix.data) + row)};
   if (!matrix.quantized()) {
     const auto value = [&](int i) { return column + i < source.columns ? reader.value(index + i) : 0.0F; };
-    Cell cell;
-#pragma unroll
-    for (int pair = 0; pair < kCellColumns / 2; ++pair)
-      cell.pairs[pair] = make_pair(value(2 * pair), value(2 * pair + 1));
-    write_cell(cell, bf16_cell(matrix.data, matrix.columns, row, column));
+    const auto pair = [&](int i) { return make_pair(value(i), value(i + 1)); };
+    for (int i = 0; i < kCellColumns; i += 8)
+      *bf16_piece(matrix.data, matrix.columns, row, column + i) = {pair(i), pair(i + 2), pair(i + 4),
+                                                                   pair(i + 6)};
     return;
   }
   std::byte* unit = unit_of(matrix, row, column);
@@ -115,11 +111,14 @@ __global__ void pack_kernel(SourceRows source, Matrix matrix, RowPlacement place
   const int columns_per_word = 32 / bits_of(matrix.codes);
   for (int first = 0; first < kCellColumns; first += columns_per_word) {
     uint32_t word = 0;
-    for (int i = first; i < first + columns_per_word; ++i)
-      word |= encode(matrix.codes, i, reader.code(index + i));
+    for (int i = first; i < first + columns_per_word; ++i) {
+      const int offset = column_of(cell, i) - cell * kCellColumns;
+      if (column + offset < source.columns) word |= encode(matrix.codes, i, reader.code(index + offset));
+    }
     *words++ = word;
   }
-  // Cells that share a scale write the same one.
+  // The thread's scale is that of a quarter of the unit. Quarters that share one write the same.
+  if (column >= source.columns) return;
   const float2 line = reader.affine(index);
   const float rounded = split_pair(make_pair(line.x, 0)).x;
   const float factor = scalbnf(rounded, code_exponent(matrix.codes) - kShortfall);
@@ -133,26 +132,24 @@ __global__ void pack_kernel(SourceRows source, Matrix matrix, RowPlacement place
   }
 }
 
-/// A block takes four units of a tile.
+/// A block takes four units of a tile, and sorts their cells into lines in shared memory.
 __global__ void expand_kernel(Matrix matrix, int first, Bf16* out) {
+  __shared__ __align__(16) std::byte lines[kThreads / 4 * kLineBytes];
   let_next_start();
-  const int row = static_cast<int>(blockIdx.y * kTileRows + threadIdx.x / 16);
-  const int column = static_cast<int>(blockIdx.x * 16 + threadIdx.x % 16) * kCellColumns;
-  const Cell cell = cell_at(matrix, first + row, min(column, matrix.columns - kCellColumns));
-  await_previous();
-  // Neighbours swap halves, so that each store fills whole 32-byte sectors.
-  const bool odd = threadIdx.x % 2 != 0;
-  uint32_t stores[2][4];
+  const int tile_row = static_cast<int>(blockIdx.y) * kTileRows;
+  const int index = min(static_cast<int>(blockIdx.x * 16 + threadIdx.x % 16), 4 * matrix.units() - 1);
+  const Cell cell = cell_at(matrix, first + tile_row + threadIdx.x / 16, index);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const uint32_t received = __shfl_xor_sync(kWholeWarp, odd ? cell.pairs[i] : cell.pairs[4 + i], 1);
-    stores[0][i] = odd ? received : cell.pairs[i];
-    stores[1][i] = odd ? cell.pairs[4 + i] : received;
+  for (int pair = 0; pair < kCellColumns / 2; ++pair)
+    reinterpret_cast<uint32_t*>(lines + line_piece(threadIdx.x / 4, pair))[threadIdx.x % 4] =
+        cell.pairs[pair];
+  __syncthreads();
+  await_previous();
+  const int column = static_cast<int>(blockIdx.x * 32 + threadIdx.x % 32) * 8;
+  for (int i = threadIdx.x; i < 2 * kThreads && column < matrix.columns; i += kThreads) {
+    *bf16_piece(out, matrix.columns, tile_row + i / 32, column) =
+        *reinterpret_cast<const uint4*>(lines + line_piece(i / 8, i % 8));
   }
-  if (column >= matrix.columns) return;
-  uint4* to = bf16_cell(out, matrix.columns, row, column) - (odd ? 1 : 0);
-  to[0] = {stores[0][0], stores[0][1], stores[0][2], stores[0][3]};
-  to[2] = {stores[1][0], stores[1][1], stores[1][2], stores[1][3]};
 }
 
 __global__ void embed_kernel(Matrix table, const int32_t* tokens, const int32_t* last_samples, float scale,
@@ -161,14 +158,14 @@ __global__ void embed_kernel(Matrix table, const int32_t* tokens, const int32_t*
   let_next_start();
   int token = tokens[blockIdx.x];
   if (token < 0) token = last_samples[-1 - token];
-  for (int column = threadIdx.x * kCellColumns; column < table.columns; column += kThreads * kCellColumns) {
-    const Cell cell = cell_at(table, token, column);
-    auto* to = reinterpret_cast<float4*>(out + int64_t{blockIdx.x} * table.columns + column);
+  for (int index = threadIdx.x; index < 4 * table.units(); index += kThreads) {
+    const Cell cell = cell_at(table, token, index);
+    float* unit = out + int64_t{blockIdx.x} * table.columns + index / 4 * kUnitColumns;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float2 first = split_pair(cell.pairs[2 * i]);
-      const float2 second = split_pair(cell.pairs[2 * i + 1]);
-      to[i] = {first.x * scale, first.y * scale, second.x * scale, second.y * scale};
+    for (int pair = 0; pair < kCellColumns / 2; ++pair) {
+      const float2 values = split_pair(cell.pairs[pair]);
+      *reinterpret_cast<float2*>(unit + column_of(index % 4, 2 * pair)) = {values.x * scale,
+                                                                           values.y * scale};
     }
   }
 }

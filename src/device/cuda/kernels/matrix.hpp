@@ -32,7 +32,7 @@ constexpr bool is_affine(Codes codes) {
 }
 
 /// A bf16 matrix is row-major, as cuBLASLt reads it. A quantized one is [tile of 16 rows][unit of 64
-/// columns], and a unit is its codes, [row][cell of 16 columns], followed by [row][scale_words]. A cell is
+/// columns], and a unit is its codes, [row][cell of 16 weights], followed by [row][scale_words]. A cell is
 /// what one lane feeds to the tensor cores; `cell.cuh` has its order.
 ///
 /// With integer codes a word is a bf16 scale and offset, and with float codes two bf16 scales. All are
@@ -42,7 +42,8 @@ struct Matrix {
   int rows = 0;
   int columns = 0;
   Codes codes = Codes::bf16;
-  int scale_words = 0;  // 0 for bf16, else 1 or 2
+  int scale_words = 0;      // 0 for bf16, else 1 or 2
+  bool row_scaled = false;  // as in `WeightFormat`
 
   constexpr bool quantized() const { return codes != Codes::bf16; }
   constexpr int units() const { return columns / kUnitColumns; }

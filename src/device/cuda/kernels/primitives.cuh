@@ -3,6 +3,7 @@
 
 #include <cuda_bf16.h>
 
+#include <atomic>
 #include <cstdint>
 
 #include "device/cuda/driver.hpp"
@@ -12,16 +13,29 @@ namespace ingot::cuda {
 
 constexpr unsigned kWholeWarp = 0xffffffff;
 
+struct Grid {
+  dim3 blocks;
+  bool paired = false;  // in clusters of two, which takes `Queue::wgmma`
+
+  Grid(dim3 blocks) : blocks(blocks) {}
+  Grid(int blocks, bool paired = false) : blocks(blocks), paired(paired) {}
+};
+
 /// From sm_90 on, a kernel may start while those before it still run, so that it loads weights in their
 /// shadow. Every kernel launched here calls `await_previous` before it touches anything that a step writes.
 template <auto Kernel, class... Args>
-void launch(const Queue& queue, dim3 grid, dim3 threads, int shared_bytes, const Args&... args) {
-  static const bool overlaps = prepare_kernel(reinterpret_cast<const void*>(Kernel), queue);
-  cudaLaunchAttribute attribute{};
-  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attribute.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{grid,         threads,    static_cast<size_t>(shared_bytes),
-                                  queue.stream, &attribute, overlaps ? 1U : 0U};
+void launch(const Queue& queue, Grid grid, dim3 threads, int shared_bytes, const Args&... args) {
+  enum State : uint8_t { unprepared, waits, overlaps };
+  static std::atomic<State> states[kMostDevices];
+  std::atomic<State>& state = states[queue.device];
+  if (state == unprepared)
+    state = prepare_kernel(reinterpret_cast<const void*>(Kernel), queue) ? overlaps : waits;
+  cudaLaunchAttribute attributes[2]{{.id = cudaLaunchAttributeProgrammaticStreamSerialization},
+                                    {.id = cudaLaunchAttributeClusterDimension}};
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].val.clusterDim = {2, 1, 1};
+  const cudaLaunchConfig_t config{grid.blocks,  threads,    static_cast<size_t>(shared_bytes),
+                                  queue.stream, attributes, grid.paired ? 2U : state == overlaps ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, Kernel, args...), "launch a kernel");
 }
 
@@ -42,6 +56,14 @@ using Shared = uint32_t;
 
 __device__ inline Shared shared_address(const void* pointer) {
   return static_cast<Shared>(__cvta_generic_to_shared(pointer));
+}
+
+/// A line is 64 bf16 values of a row in shared memory. Its 16-byte pieces are swizzled by its place among
+/// eight lines, as wgmma expects, and so that `load_fragments` meets no bank conflict.
+constexpr int kLineBytes = 128;
+
+__device__ inline int line_piece(int line, int piece) {
+  return line * kLineBytes + (piece ^ line % 8) * 16;
 }
 
 /// Starts a copy of 16 bytes.
@@ -137,6 +159,11 @@ __device__ inline uint32_t pair_from_bytes(uint32_t word) {
                   mask_and_fill(word, 0x00800080, 0xc300c300));
 }
 
+/// By a whole warp. The shuffle keeps ptxas from working the value out again in every round of a loop.
+__device__ inline int kept(int value) {
+  return __shfl_sync(kWholeWarp, value, threadIdx.x % 32);
+}
+
 /// Over each aligned run of `Lanes` lanes.
 template <int Lanes = 32, class T>
 __device__ T lane_sum(T value) {
@@ -194,20 +221,55 @@ __device__ inline bool arrives_last(int32_t* arrivals, int count) {
   return __syncthreads_or(earlier == count - 1) != 0;
 }
 
-__device__ inline float sigmoid(float x) {
-  return __fdividef(1, 1 + __expf(-x));
+__device__ inline float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
-/// `activation(gate) * x`. Each activation is a sigmoid, since (1 + tanh(y)) / 2 is sigmoid(2y).
-__device__ inline float activate(Activation activation, float gate, float x, float limit = 0) {
-  float slope = 1;
-  if (activation == Activation::gelu_tanh) slope = 1.5957691F + 0.0713548F * gate * gate;
-  if (activation == Activation::clamped_swiglu) {
-    gate = gate > limit ? limit : gate;
-    x = fminf(fmaxf(x, -limit), limit) + 1;
-    slope = 1.702F;
+constexpr float kLog2E = 1.442695F;
+
+/// 1 / (1 + 2^x).
+__device__ inline float logistic(float x) {
+  x = 1 + fast_exp2(x);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ inline float sigmoid(float x) {
+  return logistic(-kLog2E * x);
+}
+
+/// The activations of a gated pair as one formula with no branch: `g * sigmoid(g * (a + b * g * g)) * up`.
+/// That covers gelu_tanh, since (1 + tanh(y)) / 2 is sigmoid(2y).
+class GatedActivation {
+ public:
+  __device__ GatedActivation(Activation activation, float limit) {
+    if (activation == Activation::gelu_tanh) a_ = -kLog2E * 1.5957691F, b_ = -kLog2E * 0.0713548F;
+    if (activation == Activation::clamped_swiglu) a_ = -kLog2E * 1.702F, limit_ = limit, shift_ = 1;
   }
-  return sigmoid(slope * gate) * (activation == Activation::sigmoid ? x : gate * x);
+
+  __device__ float operator()(float gate, float up) const {
+    gate = capped(gate);
+    up = shift_ - capped(-capped(up));
+    return logistic(gate * fmaf(b_ * gate, gate, a_)) * (gate * up);
+  }
+
+ private:
+  /// Unlike `fminf`, it keeps a NaN.
+  __device__ float capped(float x) const {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit_));
+    return x;
+  }
+
+  float a_ = -kLog2E;
+  float b_ = 0;
+  float limit_ = INFINITY;
+  float shift_ = 0;
+};
+
+/// `activation(gate) * x`.
+__device__ inline float activate(Activation activation, float gate, float x, float limit = 0) {
+  return activation == Activation::sigmoid ? sigmoid(gate) * x : GatedActivation(activation, limit)(gate, x);
 }
 
 __device__ inline float soft_capped(float x, float cap) {

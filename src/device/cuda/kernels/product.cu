@@ -11,9 +11,7 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr int kBlockRows = 64;  // of the input; more take further blocks
-
-constexpr int kHeaderBytes = kBlockRows * sizeof(float);  // the factor of each input row
+constexpr int kHeaderBytes = kMostBlockRows * sizeof(float);  // the factor of each input row
 
 /// The floats from one input row's partial sums to the next. The 4 keeps their stores off each other's banks.
 constexpr int sums_stride(int tiles) {
@@ -27,7 +25,7 @@ struct Ring {
   int bytes;  // also holds the warp's partial sums at the end
 
   static Ring of(const Matrix& matrix, int rows, const ProductShape& shape) {
-    const int block_rows = std::min(rows, kBlockRows);
+    const int block_rows = std::min(rows, shape.rows);
     const int stage_bytes = shape.tiles * matrix.unit_bytes() + block_rows * kLineBytes;
     const int sums_bytes = block_rows * sums_stride(shape.tiles) * static_cast<int>(sizeof(float));
     return {shape.stages, stage_bytes, std::max(shape.stages * stage_bytes, sums_bytes)};
@@ -157,7 +155,8 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   const int warp = threadIdx.x / 32;
   const int warps = blockDim.x / 32;
   // Blocks that read the same weights are neighbours, so that the later ones find them in L2.
-  const int row_blocks = Eights == 8 ? ceil_div(all_rows, kBlockRows) : 1;
+  constexpr int kBlockRows = 8 * Eights;
+  const int row_blocks = Eights > 1 ? ceil_div(all_rows, kBlockRows) : 1;
   const int first_tile = team / row_blocks * Tiles;
   if (first_tile * kTileRows >= product.outputs()) return;
   const int first_row = team % row_blocks * kBlockRows;
@@ -236,7 +235,7 @@ template <Codes Kind, int Tiles, int Eights, bool Routed = false>
 void launch_product(const Queue& queue, const Product& product, int rows, const ProductShape& shape,
                     bool input_ready) {
   const int least_bytes = shape.alone ? queue.shared_bytes / 2 + 1024 : 0;
-  const int teams = product.outputs() / (Tiles * kTileRows) * ceil_div(rows, kBlockRows);
+  const int teams = product.outputs() / (Tiles * kTileRows) * ceil_div(rows, shape.rows);
   launch<product_kernel<Kind, Tiles, Eights, Routed>>(
       queue, ceil_div(teams, shape.teams), dim3(32 * shape.warps, shape.teams),
       std::max(least_bytes, shared_bytes_of(product.matrix, rows, shape)), product, rows,
@@ -261,9 +260,10 @@ void multiply(const Queue& queue, const Product& product, int rows, const Produc
   with_codes(product.matrix, [&]<Codes Kind>() {
     if (product.routed()) return launch_product<Kind, 2, 1, true>(queue, product, rows, shape, input_ready);
     if constexpr (Kind == Codes::bf16) {
-      if (shape.tiles == 1) return launcher_for<Kind, 1>(rows)(queue, product, rows, shape, input_ready);
+      if (shape.tiles == 1)
+        return launcher_for<Kind, 1>(std::min(rows, shape.rows))(queue, product, rows, shape, input_ready);
     }
-    launcher_for<Kind, 2>(rows)(queue, product, rows, shape, input_ready);
+    launcher_for<Kind, 2>(std::min(rows, shape.rows))(queue, product, rows, shape, input_ready);
   });
 }
 

@@ -33,6 +33,8 @@ struct Product {
   bool in_place() const { return !gated && output.residual.wide == nullptr; }
 };
 
+constexpr int kMostBlockRows = 64;
+
 /// How a product is spread over the GPU.
 struct ProductShape {
   int tiles = 1;  // of 16 matrix rows, for a team: 2, or for bf16 also 1
@@ -44,6 +46,7 @@ struct ProductShape {
   /// pile up wherever there is room first. The next kernel then starts only once this one's input is
   /// complete.
   bool alone = false;
+  int rows = kMostBlockRows;  // of the input, in a block: or 16 or 32. More take further blocks.
 };
 
 /// The shared memory that a block of this shape takes.

@@ -39,9 +39,15 @@ std::optional<ProductShape> even_shape(const Queue& queue, const Product& produc
 }
 
 /// A block for each team.
-ProductShape loose_shape(const Queue& queue, const Product& product, int rows) {
+ProductShape loose_shape(const Queue& queue, const Product& product, int all_rows) {
   const Matrix& matrix = product.matrix;
   ProductShape shape;
+  // A matrix of few rows fills the GPU only if the input is cut short.
+  const int teams = product.outputs() / (2 * kTileRows);
+  while (all_rows > 32 && shape.rows > 16 &&
+         teams * ceil_div(all_rows, shape.rows / 2) <= queue.multiprocessors)
+    shape.rows /= 2;
+  const int rows = std::min(all_rows, shape.rows);
   // Taller blocks read the input fewer times, but leave less to spread over the multiprocessors.
   if (matrix.quantized() || product.routed() || (rows > 8 && teams_each(queue, product, 2) == 1))
     shape.tiles = 2;

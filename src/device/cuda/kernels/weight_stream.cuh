@@ -6,15 +6,6 @@
 
 namespace ingot::cuda {
 
-/// A line is the 64 bf16 values that one row has in a unit.
-constexpr int kLineBytes = kUnitColumns * sizeof(Bf16);
-
-/// Where a thread's 16 bytes go when eight threads copy each line. Odd lines swap neighbouring pieces, which
-/// frees `read_line` of bank conflicts.
-__device__ inline int line_piece_offset(int thread) {
-  return (thread ^ (thread / 8 % 2)) * 16;
-}
-
 /// A warp starts copying up to `Lines` lines. `from` is this lane's piece of the first four.
 template <int Lines>
 __device__ void fetch_lines(Shared to, const Bf16* from, int stride, int count) {
@@ -22,13 +13,9 @@ __device__ void fetch_lines(Shared to, const Bf16* from, int stride, int count) 
 #pragma unroll
   for (int line = 0; line < Lines; line += 4) {
     if (line + lane / 8 < count)
-      copy_async(to + line_piece_offset(lane) + line * kLineBytes, from + line * stride);
+      copy_async(to + line_piece(line % 8 + lane / 8, lane % 8) + line / 8 * 8 * kLineBytes,
+                 from + line * stride);
   }
-}
-
-__device__ inline Cell read_line(const std::byte* lines, int line, int cell) {
-  const auto* pieces = reinterpret_cast<const uint4*>(lines + line * kLineBytes) + 2 * cell;
-  return make_cell(pieces[line % 2], pieces[1 - line % 2]);
 }
 
 /// One warp's way along `Tiles` tiles, through every `step`-th unit.
@@ -67,33 +54,28 @@ class WeightStream {
     }
   }
 
-  /// Adds the products of a fetched unit with `rows` lines to `sums`, but for the shortfall. Any order of the
-  /// columns will do if both operands have the same, so each lane simply feeds its own cell.
+  /// Adds the products of a fetched unit with `rows` lines to `sums`, but for the shortfall.
   template <int Eights>
   __device__ void multiply(const std::byte* stage, const std::byte* lines, int rows,
                            float (&sums)[Tiles][Eights][4]) const {
-    const int row = threadIdx.x % 32 / 4;
-    const int cell = threadIdx.x % 4;
-    Cell upper[Tiles];
-    Cell lower[Tiles];
+    const int lane = threadIdx.x % 32;
+    Fragments weights[Tiles];
 #pragma unroll
-    for (int tile = 0; tile < Tiles; ++tile) {
-      upper[tile] = read(stage + tile * unit_bytes(), row, cell);
-      lower[tile] = read(stage + tile * unit_bytes(), row + 8, cell);
-    }
+    for (int tile = 0; tile < Tiles; ++tile) read(stage + tile * unit_bytes(), weights[tile]);
 #pragma unroll
     for (int eight = 0; eight < Eights; ++eight) {
       if (Eights == 8 && eight > 0 && eight % 2 == 0 && 8 * eight >= rows) return;
       // Lanes past the last row repeat it, and their sums are dropped.
-      const Cell x = read_line(lines, min(8 * eight + row, rows - 1), cell);
+      const int line = min(8 * eight + lane % 8, rows - 1);
+      uint32_t x[2][4];
 #pragma unroll
-      for (int i = 0; i < kCellColumns / 2; i += 2) {
+      for (int half = 0; half < 2; ++half)
+        load_fragments(x[half], shared_address(lines) + line_piece(line, 4 * half + lane / 8));
 #pragma unroll
-        for (int tile = 0; tile < Tiles; ++tile) {
-          const uint32_t a[4] = {upper[tile].pairs[i], lower[tile].pairs[i], upper[tile].pairs[i + 1],
-                                 lower[tile].pairs[i + 1]};
-          multiply_add(sums[tile][eight], a, x.pairs[i], x.pairs[i + 1]);
-        }
+      for (int i = 0; i < 4; ++i) {
+#pragma unroll
+        for (int tile = 0; tile < Tiles; ++tile)
+          multiply_add(sums[tile][eight], weights[tile][i], x[i / 2][i % 2 * 2], x[i / 2][i % 2 * 2 + 1]);
       }
     }
   }
@@ -105,11 +87,13 @@ class WeightStream {
     return kCodeBytes + (Kind == Codes::bf16 ? 0 : kTileRows * 4 * scale_words_);
   }
 
-  __device__ Cell read(const std::byte* unit, int row, int cell) const {
+  __device__ void read(const std::byte* unit, Fragments& fragments) const {
     if constexpr (Kind == Codes::bf16) {
-      return read_line(unit, row, cell);
+      read_lines(shared_address(unit), fragments);
     } else {
-      return read_cell<Kind>(unit, scale_words_, row, cell);
+      const int lane = threadIdx.x % 32;
+      interleave(read_cell<Kind>(unit, scale_words_, lane / 4, lane % 4),
+                 read_cell<Kind>(unit, scale_words_, lane / 4 + 8, lane % 4), fragments);
     }
   }
 

@@ -1,0 +1,57 @@
+// Products of many rows on Hopper, dense or grouped by expert, with the weights read as they are packed.
+#pragma once
+
+#include <optional>
+
+#include "device/cuda/kernels/experts.hpp"
+#include "device/cuda/kernels/fp8.hpp"
+
+namespace ingot::cuda {
+
+/// A block multiplies this many matrix rows by at most `kGemmInputRows` rows of the input at a time.
+constexpr int kGemmMatrixRows = 256;
+/// The tensor cores take the input rows in multiples of this.
+constexpr int kGemmRowStep = 32;
+
+/// `input * matrix^T + bias`.
+struct Gemm {
+  Matrix matrix;
+  const Bf16* input = nullptr;  // [rows, matrix.columns]
+  Fp8Rows rounded;              // if set, it is read in place of `input`
+  const float* bias = nullptr;
+  bool gated = false;  // the output is activation(gate) * up, half as wide, and goes to `narrow`
+  Activation activation = Activation::silu;
+  float limit = 0;
+  float soft_cap = 0;     // only with `wide`, which is only for a dense product
+  float* wide = nullptr;  // one of the two receives the output
+  Bf16* narrow = nullptr;
+  /// If it has experts, this is one of the two products of `Experts`: the first if `gated`.
+  Routing routing;
+
+  constexpr bool routed() const { return routing.experts > 0; }
+  constexpr bool gathers() const { return routed() && gated; }
+  constexpr bool scatters() const { return routed() && !gated; }
+  constexpr const void* lines() const {
+    return rounded.codes != nullptr ? static_cast<const void*>(rounded.codes) : input;
+  }
+  constexpr int input_rows(int rows) const { return scatters() ? rows * routing.chosen : rows; }
+  /// The matrix rows that one input row meets.
+  constexpr int outputs() const { return routed() ? matrix.rows / routing.experts : matrix.rows; }
+};
+
+/// How a dense product is cut into tasks.
+struct GemmShape {
+  int input_rows = kGemmInputRows;
+  /// Split-K: the columns are cut into this many parts, and each input row gives as many consecutive output
+  /// rows, which are still to be summed. There is then no bias and no gate.
+  int splits = 1;
+};
+
+/// The shape that ends soonest, or none if cuBLASLt is faster, even on an expanded matrix.
+std::optional<GemmShape> choose_gemm_shape(const Queue& queue, const Matrix& matrix, bool gated, int rows,
+                                           int most_splits);
+
+/// Needs `Queue::wgmma`.
+void multiply_by_wgmma(const Queue& queue, const Gemm& gemm, int rows, const GemmShape& shape = {});
+
+}  // namespace ingot::cuda
