@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ingot/image.hpp"
+#include "ingot/message.hpp"
 #include "ingot/tool.hpp"
 
 namespace ingot {
@@ -21,7 +22,9 @@ class Chat {
   /// request. Images are data URIs.
   static Chat from_json(std::string_view request);
 
-  /// Appends a message. `role` is usually "system", "user" or "assistant". Images come before the text.
+  /// Appends a message. A message that is refused leaves the chat as it was.
+  Chat& add_message(const Message& message);
+  /// Appends a text. `role` is usually "system", "user" or "assistant". Images come before the text.
   Chat& add(std::string_view role, std::string_view text, const std::vector<Image>& images = {});
   /// Appends the assistant's reply, with its reasoning and tool calls.
   Chat& add(const Reply& reply);
@@ -29,6 +32,8 @@ class Chat {
   Chat& add_tool_result(std::string_view call_id, std::string_view text);
   /// Offers a tool to the model.
   Chat& add_tool(const Tool& tool);
+  /// Offers a tool given as an item of OpenAI's `tools`. The template gets all its members, in their order.
+  Chat& add_tool_json(std::string_view definition);
   /// "none" turns thinking off. "minimal", "low", "medium", "high", "xhigh" and "max" turn it on, at the
   /// nearest level if the model has levels. A model that cannot reason refuses those.
   Chat& set_reasoning_effort(std::string_view effort);

@@ -10,6 +10,8 @@ namespace ingot {
 /// safe to share between threads.
 class Image {
  public:
+  /// Has no bytes, and a model refuses it.
+  Image() = default;
   static Image load(const std::filesystem::path& file);
   /// Reads only the header, and refuses other formats and images past the pixel limit.
   static Image from_bytes(std::string bytes);

@@ -6,6 +6,7 @@
 #include "ingot/generation.hpp"
 #include "ingot/hub.hpp"
 #include "ingot/image.hpp"
+#include "ingot/message.hpp"
 #include "ingot/model.hpp"
 #include "ingot/progress.hpp"
 #include "ingot/quantize.hpp"

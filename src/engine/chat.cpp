@@ -8,9 +8,7 @@
 namespace ingot {
 
 struct Chat::Impl {
-  // Changed only through `edit`, while one chat holds them.
-  mutable ChatRequest request;
-  mutable std::vector<Image> images;
+  mutable ChatRequest request;  // Changed only through `edit`, while one chat holds it.
 };
 
 struct ChatTemplate::Impl {
@@ -32,16 +30,17 @@ Chat::Chat() : impl_(std::make_shared<const Impl>()) {}
 
 Chat Chat::from_json(std::string_view request) {
   Chat chat;
-  const auto keep_image = [&](std::string bytes) {
-    chat.impl_->images.push_back(Image::from_bytes(std::move(bytes)));
-  };
-  chat.impl_->request = ChatRequest::from_json(request, keep_image);
+  chat.impl_->request = ChatRequest::from_json(request, Image::from_bytes);
   return chat;
 }
 
+Chat& Chat::add_message(const Message& message) {
+  edit(impl_).add(message);
+  return *this;
+}
+
 Chat& Chat::add(std::string_view role, std::string_view text, const std::vector<Image>& images) {
-  edit(impl_).add(role, text, images.size());
-  impl_->images.insert(impl_->images.end(), images.begin(), images.end());
+  edit(impl_).add(role, text, images);
   return *this;
 }
 
@@ -57,6 +56,12 @@ Chat& Chat::add_tool_result(std::string_view call_id, std::string_view text) {
 
 Chat& Chat::add_tool(const Tool& tool) {
   edit(impl_).add_tool(tool);
+  return *this;
+}
+
+Chat& Chat::add_tool_json(std::string_view definition) {
+  ChatRequest& request = edit(impl_);
+  request.add_tool_definition(parse_json_value(definition, fmt::format("tools[{}]", request.tools.size())));
   return *this;
 }
 
@@ -82,10 +87,6 @@ std::string ChatTemplate::render(const Chat& chat) const {
 
 const ChatRequest& request_of(const Chat& chat) {
   return Internals::of(chat).request;
-}
-
-std::span<const Image> images_of(const Chat& chat) {
-  return Internals::of(chat).images;
 }
 
 std::string read_eos_token(const std::filesystem::path& folder) {

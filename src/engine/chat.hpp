@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
 #include <string>
 
 #include "ingot/chat.hpp"
@@ -13,8 +12,6 @@ namespace ingot {
 struct ChatRequest;
 
 const ChatRequest& request_of(const Chat& chat);
-/// In the order in which they were added.
-std::span<const Image> images_of(const Chat& chat);
 
 /// The text of the `eos_token` that the folder's tokenizer config names, or empty. Needs no chat template.
 std::string read_eos_token(const std::filesystem::path& folder);

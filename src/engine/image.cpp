@@ -23,7 +23,8 @@ Image Image::from_bytes(std::string bytes) {
 }
 
 const std::string& Image::bytes() const {
-  return *bytes_;
+  static const std::string none;
+  return bytes_ ? *bytes_ : none;
 }
 
 }  // namespace ingot

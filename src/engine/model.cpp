@@ -5,6 +5,7 @@
 #include "engine/checks.hpp"
 #include "engine/model_impl.hpp"
 #include "image/digest.hpp"
+#include "text/chat_request.hpp"
 
 namespace ingot {
 namespace {
@@ -21,7 +22,7 @@ CacheScope scope_named(std::string_view name) {
 
 EncodedPrompt LoadedModel::encode_chat(const Chat& chat, std::optional<int> context) const {
   // A text model's template has its own ways to fail on an image. This says why.
-  if (!images_of(chat).empty()) images.require_tower();
+  if (!request_of(chat).images.empty()) images.require_tower();
   return text.encode(chat, context);
 }
 

@@ -74,7 +74,7 @@ void ModelImages::require_tower() const {
   if (most_tokens() == 0) fail(ErrorCode::unsupported, "this model cannot take images: {}", impl_->no_images);
 }
 
-LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const ChatImage> images) const {
+LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const ImagePart> images) const {
   if (images.empty()) return {.tokens = std::move(prompt)};
   require_tower();
   const ImageRules& rules = impl_->rules;
@@ -94,7 +94,7 @@ LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Ch
       laid.tokens.push_back(token);
       continue;
     }
-    const ChatImage& given = images[laid.slots.size()];
+    const ImagePart& given = images[laid.slots.size()];
     const Image& image = given.image;
     const Size size = for_image(laid.slots.size(), images.size(), [&] {
       return size_for(measure_image(image.bytes()), rules, impl_->grid, given.low_detail);

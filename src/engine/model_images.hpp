@@ -5,17 +5,12 @@
 #include <span>
 #include <vector>
 
-#include "ingot/image.hpp"
+#include "ingot/message.hpp"
 #include "runtime/request.hpp"
 
 namespace ingot {
 
 struct ModelDefinition;
-
-struct ChatImage {
-  Image image;
-  bool low_detail = false;
-};
 
 /// A prompt with room made for its images, which are not decoded yet.
 struct LaidOutPrompt {
@@ -45,7 +40,7 @@ class ModelImages {
   /// `prompt` has one placeholder for each image, as chat templates write it. This reads only the images'
   /// headers, so a prompt can be measured before it costs anything. Without images, the prompt stays as it
   /// is.
-  LaidOutPrompt lay_out(std::vector<Token> prompt, std::span<const ChatImage> images) const;
+  LaidOutPrompt lay_out(std::vector<Token> prompt, std::span<const ImagePart> images) const;
   /// Decodes and resizes the images, unless `scope` has seen them lately. It stops short once cancelled.
   std::vector<PromptImage> decode(std::span<const LaidOutPrompt::Slot> slots, const CacheScope& scope,
                                   const CancelToken& cancel) const;

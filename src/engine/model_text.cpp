@@ -123,10 +123,7 @@ EncodedPrompt ModelText::encode(const Chat& chat, std::optional<int> context_tok
                        .tools = std::move(rendered.tools),
                        .syntax = std::move(rendered.syntax),
                        .continues_text = rendered.continues_message};
-  for (const size_t index : rendered.images) {
-    prompt.images.push_back(
-        {images_of(chat)[index], std::ranges::binary_search(request_of(chat).low_detail_images, index)});
-  }
+  for (const size_t index : rendered.images) prompt.images.push_back(request_of(chat).images[index]);
   return prompt;
 }
 

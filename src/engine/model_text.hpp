@@ -19,7 +19,7 @@ class ConstraintCompiler;
 /// A prompt's tokens, and what they lead the model to write. For raw text, only the tokens are set.
 struct EncodedPrompt {
   std::vector<Token> tokens;      // with one placeholder for each image
-  std::vector<ChatImage> images;  // in the order of their placeholders
+  std::vector<ImagePart> images;  // in the order of their placeholders
   std::vector<Tool> tools;
   ReplySyntax syntax;
   bool continues_text = true;  // The reply carries on the prompt's last text.

@@ -1,69 +1,66 @@
 #include "server/chat_input.hpp"
 
-#include <strings.h>
+#include <utility>
 
-#include <cstring>
-
-#include "base/json.hpp"
-#include "server/base64.hpp"
+#include "base/encodings.hpp"
+#include "base/message_json.hpp"
 
 namespace ingot::server {
-namespace {
 
-bool has_scheme(const std::string& url, const char* scheme) {
-  return strncasecmp(url.c_str(), scheme, std::strlen(scheme)) == 0;
+void ChatInput::hint_verbosity(std::string_view level) {
+  if (level.empty()) return;
+  std::string& json = variables["verbosity"];
+  if (json.empty() || json == "null") json = quote(level);
 }
 
-/// The member that `Field` reads, or null.
-Json* find(Json& object, std::string_view key) {
-  if (!object.is_object()) return nullptr;
-  Json* found = nullptr;
-  for (auto& [name, value] : object.get_ref<Json::object_t&>()) {
-    if (name == key) found = &value;
+std::vector<std::string> ChatInput::remote_urls() const {
+  std::vector<std::string> urls;
+  for (const std::string& url : image_urls) {
+    if (!has_scheme(url, "data:")) urls.push_back(url);
   }
-  return found;
+  return urls;
 }
 
-std::string inline_images(std::string_view json, const std::vector<std::string>& files) {
-  const std::shared_ptr<Json> request = parse_json(json);
-  size_t next = 0;
-  for (Json& message : *find(*request, "messages")) {
-    Json* content = find(message, "content");
-    if (content == nullptr || !content->is_array()) continue;
-    for (Json& part : *content) {
-      const Json* type = find(part, "type");
-      if (type == nullptr || *type != "image_url") continue;
-      Json* url = find(part, "image_url");
-      if (url->is_object()) url = find(*url, "url");
-      // The format is known by the content.
-      if (!has_scheme(url->get_ref<std::string&>(), "data:"))
-        *url = "data:image/*;base64," + encode_base64(files.at(next++));
-    }
+size_t ChatInput::overhead_bytes() const {
+  constexpr size_t record_bytes = 128;  // Covers a part, a call, a tool or a member.
+  size_t records = image_urls.size() + tools.size() + tool_definitions.size() + variables.size();
+  for (const Message& message : messages) {
+    const auto* parts = std::get_if<Message::Parts>(&message.content);
+    records += (parts == nullptr ? 0 : parts->size()) + message.tool_calls.size() + message.extra.size();
   }
-  return dump(*request);
+  return messages.capacity() * sizeof(Message) + records * record_bytes;
 }
 
-}  // namespace
+Chat ChatInput::make_chat(std::vector<std::string> files) && {
+  ChatInput input = std::move(*this);  // It is freed before the chat is used.
+  auto url = input.image_urls.begin();
+  auto file = files.begin();
+  const auto next_image = [&] {
+    const std::string source = std::move(*url++);
+    return Image::from_bytes(has_scheme(source, "data:") ? decode_data_uri(source) : std::move(*file++));
+  };
+  Chat chat;
+  for (size_t i = 0; i < input.messages.size(); ++i) {
+    Message message = std::move(input.messages[i]);
+    fill_images(message, i, next_image);
+    chat.add_message(message);
+  }
+  for (const Tool& tool : input.tools) chat.add_tool(tool);
+  for (const std::string& definition : input.tool_definitions) chat.add_tool_json(definition);
+  for (const auto& [name, json] : input.variables) chat.set_variable(name, json);
+  if (!input.reasoning_effort.empty()) chat.set_reasoning_effort(input.reasoning_effort);
+  return chat;
+}
 
-void ChatInput::note_image(const Field& url) {
-  has_images = true;
-  if (has_scheme(url.string(), "data:")) return;
-  if (!has_scheme(url.string(), "http://") && !has_scheme(url.string(), "https://"))
+const std::string& read_image_url(const Field& url) {
+  const std::string& text = url.string();
+  if (!has_scheme(text, "data:") && !has_scheme(text, "http://") && !has_scheme(text, "https://"))
     url.refuse("must be a data URI or an HTTP URL: the server reads no local file", "invalid_image_url");
-  image_urls.push_back(url.string());
+  return text;
 }
 
 bool is_low_detail(const Field& detail) {
   return detail && detail.one_of({"auto", "high", "original", "low"}) == "low";
-}
-
-Chat ChatInput::make_chat(const std::vector<std::string>& files) const {
-  Chat chat = files.empty() ? Chat::from_json(json) : Chat::from_json(inline_images(json, files));
-  if (!reasoning_effort.empty()) chat.set_reasoning_effort(reasoning_effort);
-  if (!verbosity.empty()) chat.set_variable("verbosity", quote(verbosity));
-  if (!add_generation_prompt) chat.set_variable("add_generation_prompt", "false");
-  if (continue_final_message) chat.set_variable("continue_final_message", "true");
-  return chat;
 }
 
 }  // namespace ingot::server

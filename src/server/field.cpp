@@ -20,6 +20,14 @@ bool is_integer_between(const Json& value, int least, int most) {
   return number >= least && number <= most && number == std::floor(number);
 }
 
+size_t count_tree(const Json& value) {
+  size_t count = 1;
+  if (value.is_structured()) {
+    for (const Json& item : value) count += count_tree(item);
+  }
+  return count;
+}
+
 }  // namespace
 
 /// The members that have been asked for at one place, whatever the indices on the way there.
@@ -110,9 +118,18 @@ const std::string& Field::one_of(std::initializer_list<std::string_view> words) 
          "unsupported_value");
 }
 
-std::string Field::json() const {
+const Json& Field::tree() const {
   if (!value_) refuse("is required", "missing_required_parameter");
-  return dump(*value_);
+  return *value_;
+}
+
+size_t Field::overhead_bytes() const {
+  constexpr size_t value_bytes = 96;  // with its key
+  return value_bytes * count_tree(tree());
+}
+
+std::string Field::json() const {
+  return dump(tree());
 }
 
 std::string Field::object_json() const {
@@ -147,11 +164,7 @@ Field Field::child(const Json* value, const std::string& key, Known& known) cons
 }
 
 Field Field::operator[](const std::string& key) const {
-  const Json* found = nullptr;  // The last, if the key is repeated.
-  for (const auto& [name, value] : expect(&Json::is_object, "an object").get_ref<const Json::object_t&>()) {
-    if (name == key) found = &value;
-  }
-  return child(found, key, (*known_)[key]);
+  return child(find_member(expect(&Json::is_object, "an object"), key), key, (*known_)[key]);
 }
 
 void Field::skip(std::initializer_list<std::string_view> paths) const {

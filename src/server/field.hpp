@@ -49,6 +49,10 @@ class Field {
   /// Any value, as JSON text.
   std::string json() const;
   std::string object_json() const;
+  /// Any value, as it was parsed. Its members do not become known.
+  const Json& tree() const;
+  /// About what `tree` takes beyond the bytes of its texts.
+  size_t overhead_bytes() const;
 
   /// Of an array.
   size_t size() const;

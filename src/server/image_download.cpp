@@ -1,12 +1,9 @@
 #include "server/image_download.hpp"
 
-#include <curl/curl.h>
-
 #include <algorithm>
-#include <cctype>
-#include <memory>
 #include <utility>
 
+#include "base/curl.hpp"
 #include "base/fail.hpp"
 #include "server/api_error.hpp"
 
@@ -19,39 +16,10 @@ constexpr size_t max_bytes = size_t{32} << 20;  // of all the images of a reques
 constexpr int max_redirects = 5;
 
 /// The transfer is given the very object that was checked, so no two parsers can disagree about its host.
-class Url {
- public:
-  explicit Url(const std::string& text)
-      : valid_(text.find('\0') == std::string::npos &&
-               curl_url_set(get(), CURLUPART_URL, text.c_str(), 0) == CURLUE_OK) {}
-
-  CURLU* get() const { return handle_.get(); }
-
-  /// In lower case. Empty if it has none, or is no URL.
-  std::string part(CURLUPart which, unsigned flags = 0) const {
-    char* value = nullptr;
-    if (!valid_ || curl_url_get(get(), which, &value, flags) != CURLUE_OK) return {};
-    std::string text = value;
-    curl_free(value);
-    for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    return text;
-  }
-
-  /// The host, and the port if the URL names one.
-  std::string authority() const {
-    const std::string port = part(CURLUPART_PORT);
-    return part(CURLUPART_HOST) + (port.empty() ? "" : ":" + port);
-  }
-
- private:
-  std::unique_ptr<CURLU, void (*)(CURLU*)> handle_{curl_url(), curl_url_cleanup};
-  bool valid_;
-};
-
 void check_url(const Url& url, const ImagePolicy& policy, std::string_view what) {
-  const std::string scheme = url.part(CURLUPART_SCHEME);
-  if (scheme != "http" && scheme != "https")
+  if (!url.is_http())
     throw Refusal({400, fmt::format("{} is not a valid HTTP or HTTPS URL", what), "invalid_image_url"});
+  const std::string scheme = url.part(CURLUPART_SCHEME);
   const std::string host = url.part(CURLUPART_HOST);
   const std::string port = url.part(CURLUPART_PORT, CURLU_DEFAULT_PORT);
   const auto listed = [&](const std::string& name) { return std::ranges::count(policy.hosts, name) > 0; };
@@ -68,11 +36,6 @@ class Downloader {
  public:
   Downloader(const ImagePolicy& policy, const HeldBytes& held, CancelToken cancel)
       : policy_(policy), held_(held), cancel_(std::move(cancel)) {
-    static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-    if (started == CURLE_OK) curl_.reset(curl_easy_init());
-    if (!curl_) fail(ErrorCode::network, "libcurl could not start");
-    curl_easy_setopt(curl_.get(), CURLOPT_USERAGENT, "ingot");
-    curl_easy_setopt(curl_.get(), CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl_.get(), CURLOPT_WRITEFUNCTION, &receive);
     curl_easy_setopt(curl_.get(), CURLOPT_WRITEDATA, this);
     curl_easy_setopt(curl_.get(), CURLOPT_NOPROGRESS, 0L);
@@ -145,7 +108,7 @@ class Downloader {
   const HeldBytes& held_;
   CancelToken cancel_;
   Clock::time_point deadline_ = Clock::now() + policy_.timeout;
-  std::unique_ptr<CURL, void (*)(CURL*)> curl_{nullptr, curl_easy_cleanup};
+  CurlHandle curl_ = open_curl();
   std::string body_;
   size_t received_ = 0;
   std::exception_ptr failure_;  // Of `receive`.

@@ -7,8 +7,8 @@
 #include <climits>
 
 #include "base/json.hpp"
-#include "server/base64.hpp"
 #include "server/block_writer.hpp"
+#include "server/reasoning_seal.hpp"
 
 namespace ingot::server {
 namespace {

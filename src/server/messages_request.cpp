@@ -4,10 +4,10 @@
 #include <climits>
 
 #include "server/api_error.hpp"
-#include "server/base64.hpp"
 #include "server/common_fields.hpp"
 #include "server/conversation.hpp"
 #include "server/messages_tools.hpp"
+#include "server/reasoning_seal.hpp"
 
 namespace ingot::server {
 namespace {
@@ -17,8 +17,9 @@ void read_content(const Field& content, Conversation& conversation);
 void read_image(const Field& block, Conversation& conversation) {
   if (const Field changes = block["transformations"]) changes["oversized_image"].allow_only(R"("downsize")");
   const Field source = block["source"];
-  if (source["type"].one_of({"base64", "url"}) == "url") return conversation.add_image(source["url"]);
-  conversation.add_image_data(source["media_type"].string(), source["data"].string());
+  if (source["type"].one_of({"base64", "url"}) == "url")
+    return conversation.add_image(read_image_url(source["url"]));
+  conversation.add_image("data:" + source["media_type"].string() + ";base64," + source["data"].string());
 }
 
 /// A document or a search result.
@@ -200,7 +201,7 @@ MessagesRequest read_messages_request(const Field& body) {
   const bool prefills = conversation.ends_with("assistant");
   MessagesRequest request;
   request.chat = std::move(conversation).finish(std::move(tools).offered());
-  request.chat.continue_final_message = prefills;
+  if (prefills) request.chat.variables["continue_final_message"] = "true";
   GenerateOptions& options = request.completion.options;
   options.sampling = read_sampling(body);
   if (const Field value = body["max_tokens"]) options.max_tokens = value.integer(0, INT_MAX);

@@ -1,17 +1,32 @@
 #include "server/openai_chat.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <climits>
 #include <set>
 
+#include "base/message_json.hpp"
 #include "server/common_fields.hpp"
 
 namespace ingot::server {
 namespace {
 
-/// The library reads and checks the rest of the messages.
-void scan_messages(const Field& messages, ChatInput& chat) {
+/// Refuses, by the name of its field, what the server does not take. `read_message` checks the rest.
+void check_message(const Field& message) {
+  message["audio"].allow_only("null");
+  if (const Field call = message["function_call"]; !message["tool_calls"]) call.allow_only("null");
+  const Field content = message["content"];
+  if (!content.is_array()) return;
+  for (const Field& part : content.items()) {
+    const std::string type = part.is_object() ? part["type"].string() : "text";
+    if (type != "image_url" && type != "image") continue;
+    const Field image = part[type];
+    if (image.is_object()) is_low_detail(image["detail"]);
+    read_image_url(image.is_string() ? image : image["url"]);
+  }
+}
+
+void read_chat_messages(const Field& messages, ChatInput& chat) {
   messages.skip({"role",
                  "name",
                  "reasoning",
@@ -34,18 +49,8 @@ void scan_messages(const Field& messages, ChatInput& chat) {
                  "content.cache_control",
                  "content.prompt_cache_breakpoint"});
   for (const Field& message : messages.items()) {
-    message["audio"].allow_only("null");
-    if (const Field call = message["function_call"]; !message["tool_calls"]) call.allow_only("null");
-    const Field content = message["content"];
-    if (!content.is_array()) continue;
-    for (const Field& part : content.items()) {
-      const std::string type = part.is_object() ? part["type"].string() : "text";
-      if (type == "image") chat.has_images = true;  // This spelling takes only data URIs.
-      if (type != "image_url") continue;
-      const Field image = part["image_url"];
-      if (image.is_object()) is_low_detail(image["detail"]);
-      chat.note_image(image.is_string() ? image : image["url"]);
-    }
+    check_message(message);
+    chat.messages.push_back(read_message(message.tree(), chat.messages.size(), chat.image_urls));
   }
 }
 
@@ -54,18 +59,16 @@ const std::string& function_name(const Field& tool) {
   return tool["function"]["name"].string();
 }
 
-/// The chat with only the tools that `allowed` names.
-std::string narrow_tools(const Field& body, const Field& allowed) {
+/// The definitions of those of `tools` that `allowed` names.
+std::vector<std::string> narrow_tools(const Field& tools, const Field& allowed) {
   std::set<std::string> names;
   for (const Field& tool : allowed.items()) names.insert(function_name(tool));
-  std::vector<std::string> tools;
-  for (const Field& tool : body["tools"].items()) {
-    if (names.erase(function_name(tool)) > 0) tools.push_back(tool.json());
+  std::vector<std::string> definitions;
+  for (const Field& tool : tools.items()) {
+    if (names.erase(function_name(tool)) > 0) definitions.push_back(tool.json());
   }
   if (!names.empty()) allowed.refuse(fmt::format("names '{:.80}', which is not in 'tools'", *names.begin()));
-  const Field variables = body["chat_template_kwargs"];
-  return fmt::format(R"({{"messages":{},"tools":[{}],"chat_template_kwargs":{}}})", body["messages"].json(),
-                     fmt::join(tools, ","), variables ? variables.json() : "null");
+  return definitions;
 }
 
 void read_tools(const Field& body, ChatInput& chat, GenerateOptions& options) {
@@ -73,6 +76,7 @@ void read_tools(const Field& body, ChatInput& chat, GenerateOptions& options) {
   for (const Field& tool : body["tools"].items()) {
     function_name(tool);
     if (tool["function"]["strict"].flag()) chat.has_strict_tools = true;
+    chat.tool_definitions.push_back(tool.json());
   }
   options.parallel_tool_calls = body["parallel_tool_calls"].flag(true);
   const Field choice = body["tool_choice"];
@@ -84,7 +88,7 @@ void read_tools(const Field& body, ChatInput& chat, GenerateOptions& options) {
     options.required_tool = function_name(choice);
   } else {
     options.tool_choice = read_tool_mode(choice["allowed_tools"]["mode"]);
-    chat.json = narrow_tools(body, choice["allowed_tools"]["tools"]);
+    chat.tool_definitions = narrow_tools(body["tools"], choice["allowed_tools"]["tools"]);
   }
 }
 
@@ -130,19 +134,21 @@ void read_thinking(const Field& body, ChatInput& chat, GenerateOptions& options)
 
 }  // namespace
 
-ChatInput read_chat(const Field& body, std::string_view json, GenerateOptions& options) {
-  ChatInput chat{.json = std::string(json)};
+ChatInput read_chat(const Field& body, GenerateOptions& options) {
+  ChatInput chat;
   const Field messages = body["messages"];
   if (messages.size() == 0) messages.refuse("must not be empty");
-  scan_messages(messages, chat);
+  read_chat_messages(messages, chat);
   read_tools(body, chat, options);
   read_thinking(body, chat, options);
-  chat.verbosity = read_verbosity(body["verbosity"]);
-  if (const Field variables = body["chat_template_kwargs"]; variables.is_object() && variables["verbosity"])
-    chat.verbosity.clear();
+  if (const Field variables = body["chat_template_kwargs"]) {
+    variables.for_each_member(
+        [&](const std::string& name, const Field& value) { chat.variables[name] = value.json(); });
+  }
+  chat.hint_verbosity(read_verbosity(body["verbosity"]));
   body["add_special_tokens"].allow_only("false");
-  chat.add_generation_prompt = body["add_generation_prompt"].flag(true);
-  chat.continue_final_message = body["continue_final_message"].flag();
+  if (!body["add_generation_prompt"].flag(true)) chat.variables["add_generation_prompt"] = "false";
+  if (body["continue_final_message"].flag()) chat.variables["continue_final_message"] = "true";
   return chat;
 }
 

@@ -56,7 +56,7 @@ std::vector<Field> list_prompts(const Field& prompt, int samples) {
 
 }  // namespace
 
-OpenAiRequest read_chat_request(const Field& body, std::string_view json) {
+OpenAiRequest read_chat_request(const Field& body) {
   OpenAiRequest request = read_generation(body);
   request.style.chat = true;
   request.style.logprobs = body["logprobs"].flag();
@@ -65,7 +65,7 @@ OpenAiRequest read_chat_request(const Field& body, std::string_view json) {
   if (top_count > 0 && !request.style.logprobs) top.refuse("needs 'logprobs' to be true");
   if (request.style.logprobs) request.completion.options.logprobs = top_count;
   body["echo"].allow_only("false");
-  request.chat = read_chat(body, json, request.completion.options);
+  request.chat = read_chat(body, request.completion.options);
   const Field reasoning = body["reasoning"];
   request.style.reasoning = body["include_reasoning"].flag(!reasoning || !reasoning["exclude"].flag());
   return request;
@@ -105,11 +105,11 @@ OpenAiRequest read_completion_request(const Field& body, const ServedModel& serv
   return request;
 }
 
-TokenizeRequest read_tokenize_request(const Field& body, std::string_view json, const Model& model) {
+TokenizeRequest read_tokenize_request(const Field& body, const Model& model) {
   TokenizeRequest request{.with_spellings = body["return_token_strs"].flag()};
   if (body["messages"]) {
     GenerateOptions unused;
-    request.chat = read_chat(body, json, unused);
+    request.chat = read_chat(body, unused);
   } else {
     request.tokens = model.tokenizer().encode(body["prompt"].string(), body["add_special_tokens"].flag(true));
     body.skip({"add_generation_prompt", "continue_final_message",

@@ -3,7 +3,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "server/chat_input.hpp"
@@ -36,8 +35,7 @@ struct OpenAiRequest {
   ReplyStyle style;
 };
 
-/// `json` is the text of `body`.
-OpenAiRequest read_chat_request(const Field& body, std::string_view json);
+OpenAiRequest read_chat_request(const Field& body);
 OpenAiRequest read_completion_request(const Field& body, const ServedModel& served);
 
 struct TokenizeRequest {
@@ -46,7 +44,7 @@ struct TokenizeRequest {
   bool with_spellings = false;
 };
 
-TokenizeRequest read_tokenize_request(const Field& body, std::string_view json, const Model& model);
+TokenizeRequest read_tokenize_request(const Field& body, const Model& model);
 /// The tokens to decode.
 std::vector<Token> read_detokenize_request(const Field& body, const Model& model);
 

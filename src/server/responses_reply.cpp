@@ -5,9 +5,9 @@
 #include <ctime>
 
 #include "base/json.hpp"
-#include "server/base64.hpp"
 #include "server/block_writer.hpp"
 #include "server/openai_reply.hpp"
+#include "server/reasoning_seal.hpp"
 
 namespace ingot::server {
 namespace {

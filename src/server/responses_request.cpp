@@ -6,9 +6,9 @@
 #include <set>
 #include <utility>
 
-#include "server/base64.hpp"
 #include "server/common_fields.hpp"
 #include "server/conversation.hpp"
+#include "server/reasoning_seal.hpp"
 
 namespace ingot::server {
 namespace {
@@ -49,9 +49,9 @@ class Reader {
           "prompt_cache_key", "reasoning", "temperature", "text", "tool_choice", "tools", "top_p"}) {
       if (const Field value = body_[name]) request_.style.echoed[name] = value.json();
     }
-    request_.chat = std::move(conversation_).finish(tools_);
+    request_.chat = std::move(conversation_).finish(std::move(tools_));
     request_.chat.reasoning_effort = effort;
-    if (const Field text = body_["text"]) request_.chat.verbosity = read_verbosity(text["verbosity"]);
+    if (const Field text = body_["text"]) request_.chat.hint_verbosity(read_verbosity(text["verbosity"]));
     return std::move(request_);
   }
 
@@ -222,7 +222,7 @@ class Reader {
         conversation_.add_text(part[type == "refusal" ? "refusal" : "text"].string());
       } else {
         part["file_id"].allow_only("null");
-        conversation_.add_image(part["image_url"], is_low_detail(part["detail"]));
+        conversation_.add_image(read_image_url(part["image_url"]), is_low_detail(part["detail"]));
       }
     }
   }

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
+#include "base/encodings.hpp"
 #include "ingot/error.hpp"
 #include "server/log.hpp"
 #include "server/messages_reply.hpp"
@@ -15,17 +15,6 @@
 
 namespace ingot::server {
 namespace {
-
-std::string percent_decoded(std::string_view text) {
-  std::string result;
-  for (size_t i = 0; i < text.size(); ++i) {
-    auto byte = static_cast<unsigned char>(text[i]);
-    const char* digits = text.data() + i + 1;
-    if (byte == '%' && i + 2 < text.size()) i += std::from_chars(digits, digits + 2, byte, 16).ptr - digits;
-    result += static_cast<char>(byte);
-  }
-  return result;
-}
 
 bool speaks_anthropic(const HttpRequest& request) {
   if (request.path.starts_with("/v1/messages")) return true;
@@ -138,22 +127,25 @@ std::optional<HttpResponse> Routes::screen(const HttpRequest& request) {
   return response;
 }
 
-HttpResponse Routes::handle(const HttpRequest& request) {
-  return dispatch({.request = request});
-}
-
-HttpResponse Routes::dispatch(Call call) {
+template <class Serve>
+HttpResponse Routes::answer(Call call, Serve&& serve) {
   HttpResponse response;
   try {
-    // `screen` has refused a method that the path does not take.
-    const std::vector<Route> routes = find_routes(call.request.path);
-    const auto route = std::ranges::find(routes, method_of(call.request), &Route::method);
-    response = (this->*(route == routes.end() ? routes.at(0) : *route).serve)(call);
+    response = serve(call);
   } catch (const std::exception& exception) {
     response = error_shape(call.request)(describe(exception));
   }
   response.lasting_headers.merge(call.headers);
   return response;
+}
+
+HttpResponse Routes::handle(const HttpRequest& request) {
+  return answer({.request = request}, [&](Call& call) {
+    // `screen` has refused a method that the path does not take.
+    const std::vector<Route> routes = find_routes(request.path);
+    const auto route = std::ranges::find(routes, method_of(request), &Route::method);
+    return (this->*(route == routes.end() ? routes.at(0) : *route).serve)(call);
+  });
 }
 
 HttpResponse Routes::refuse(const HttpRequest& request, int status, const std::string& message,
@@ -183,41 +175,48 @@ auto Routes::read_body(Call& call, const Read& read) {
   return result;
 }
 
-HttpResponse Routes::with_history(Call& call, const std::function<HttpResponse(ResponsesRequest)>& use) {
-  ResponsesRequest read;
-  {  // The parsed body is freed before the chat is made.
-    const Field body = Field::parse(call.request.body);
-    call.caller = identify_caller(call.request, body);
-    const ResponseHistory history = recall_history(body, call.caller, store_);
-    if (history.bytes >= HeldBytes::large && !call.is_slow_work) {
-      hold(call.request, history.bytes);
-      auto again = [this, request = call.request](const auto& /*files*/) {
-        return dispatch({.request = request, .is_slow_work = true});
-      };
-      return slow_work_.defer({}, call.request.held, std::move(again), openai_error);
-    }
-    read = read_responses_request(body, history);
-    call.headers = unread_.review(body);
-  }
-  read.chat = thinking_if_able(std::move(read.chat), served_.model);
-  return use(std::move(read));
+HttpResponse Routes::with_history(Call& call, std::function<HttpResponse(Call&, ResponsesRequest)> use) {
+  std::optional<Field> body = Field::parse(call.request.body);
+  call.caller = identify_caller(call.request, *body);
+  ResponseHistory history = recall_history(*body, call.caller, store_);
+  const bool is_slow = history.bytes >= HeldBytes::large;
+  if (is_slow) hold(call.request, history.bytes + body->overhead_bytes());
+
+  auto serve = [this, body = std::move(body), history = std::move(history),
+                use = std::move(use)](Call& own) mutable {
+    ResponsesRequest read = read_responses_request(*body, history);
+    own.headers = unread_.review(*body);
+    body.reset();  // before the chat is made
+    read.chat = thinking_if_able(std::move(read.chat), served_.model);
+    return use(own, std::move(read));
+  };
+  if (!is_slow) return serve(call);
+  auto work = [request = call.request, caller = call.caller,
+               serve = std::move(serve)](const auto& /*files*/) mutable {
+    return answer({.request = request, .caller = caller}, serve);
+  };
+  return slow_work_.defer({}, call.request.held, std::move(work), openai_error);
 }
 
 HttpResponse Routes::with_chat(const HttpRequest& request, ChatInput input, const GenerateOptions& options,
                                std::function<HttpResponse(const Chat&)> use) {
   const bool has_grammar =
       options.json_schema || options.tool_choice == ToolChoice::required || input.has_strict_tools;
-  if (!input.has_images && !has_grammar) return use(input.make_chat({}));
-  std::vector<std::string> urls = std::move(input.image_urls);
-  auto work = [input = std::move(input), use = std::move(use)](const std::vector<std::string>& files) {
-    return use(input.make_chat(files));
+  if (input.image_urls.empty() && !has_grammar) return use(std::move(input).make_chat({}));
+  std::vector<std::string> urls = input.remote_urls();
+  const size_t waiting_bytes = input.overhead_bytes();
+  hold(request, waiting_bytes);
+  auto work = [input = std::move(input), use = std::move(use), held = request.held,
+               waiting_bytes](std::vector<std::string> files) mutable {
+    const Chat chat = std::move(input).make_chat(std::move(files));
+    held.remove(waiting_bytes);
+    return use(chat);
   };
   return slow_work_.defer(std::move(urls), request.held, std::move(work), error_shape(request));
 }
 
 HttpResponse Routes::chat(Call& call) {
-  const auto read = std::make_shared<OpenAiRequest>(
-      read_body(call, [&](const Field& body) { return read_chat_request(body, call.request.body); }));
+  const auto read = std::make_shared<OpenAiRequest>(read_body(call, read_chat_request));
   call.attach(read->completion);
   return with_chat(call.request, std::move(read->chat), read->completion.options,
                    [this, read](const Chat& chat) {
@@ -254,13 +253,13 @@ HttpResponse Routes::count_tokens(Call& call) {
 }
 
 HttpResponse Routes::responses(Call& call) {
-  return with_history(call, [&](ResponsesRequest request) {
+  return with_history(call, [this](Call& own, ResponsesRequest request) {
     const auto read = std::make_shared<ResponsesRequest>(std::move(request));
-    call.attach(read->completion);
+    own.attach(read->completion);
     if (!served_.model.can_reason()) read->style.echoed.erase("reasoning");
     if (!store_.is_on()) read->style.stored.reset();
-    if (read->style.stored) read->style.stored->caller = call.caller;
-    return with_chat(call.request, std::move(read->chat), read->completion.options,
+    if (read->style.stored) read->style.stored->caller = own.caller;
+    return with_chat(own.request, std::move(read->chat), read->completion.options,
                      [this, read](const Chat& chat) {
                        read->completion.prompts = {chat};
                        return start(std::move(*read));
@@ -295,9 +294,7 @@ HttpResponse Routes::render(const HttpRequest& request, ChatInput input) {
 }
 
 HttpResponse Routes::render_chat(Call& call) {
-  return render(call.request, read_body(call, [&](const Field& body) {
-                  return read_chat_request(body, call.request.body).chat;
-                }));
+  return render(call.request, read_body(call, read_chat_request).chat);
 }
 
 HttpResponse Routes::render_completion(Call& call) {
@@ -307,8 +304,8 @@ HttpResponse Routes::render_completion(Call& call) {
 }
 
 HttpResponse Routes::render_response_input(Call& call) {
-  return with_history(call,
-                      [&](ResponsesRequest read) { return render(call.request, std::move(read.chat)); });
+  return with_history(
+      call, [this](Call& own, ResponsesRequest read) { return render(own.request, std::move(read.chat)); });
 }
 
 HttpResponse Routes::show_response(Call& call) {
@@ -333,15 +330,15 @@ HttpResponse Routes::list_models(Call& call) {
 }
 
 HttpResponse Routes::show_model(Call& call) {
-  const std::string name = percent_decoded(call.request.path.substr(std::string_view("/v1/models/").size()));
+  const std::string name = percent_decode(call.request.path.substr(std::string_view("/v1/models/").size()));
   if (name == served_.name) return describe_model(call.request, /*as_list=*/false);
   return error_shape(call.request)(
       {404, fmt::format("the model here is '{}', not '{}'", served_.name, name), "model_not_found"});
 }
 
 HttpResponse Routes::tokenize(Call& call) {
-  TokenizeRequest read = read_body(
-      call, [&](const Field& body) { return read_tokenize_request(body, call.request.body, served_.model); });
+  TokenizeRequest read =
+      read_body(call, [&](const Field& body) { return read_tokenize_request(body, served_.model); });
   if (!read.chat) return tokenize_response(served_, read);
   return with_chat(call.request, std::move(*read.chat), GenerateOptions(),
                    [this, spell = read.with_spellings](const Chat& chat) {

@@ -35,7 +35,6 @@ class Routes : public HttpHandler {
   /// A request that is being read, and what has been learnt of it.
   struct Call {
     const HttpRequest& request;
-    bool is_slow_work = false;
     Caller caller;
     HttpHeaders headers;  // For its response.
 
@@ -51,7 +50,9 @@ class Routes : public HttpHandler {
 
   /// Those of this path, one for each method.
   static std::vector<Route> find_routes(std::string_view path);
-  HttpResponse dispatch(Call call);
+  /// The response of `serve`, or its error, with the headers of the call.
+  template <class Serve>
+  static HttpResponse answer(Call call, Serve&& serve);
 
   HttpResponse chat(Call& call);
   HttpResponse complete(Call& call);
@@ -75,7 +76,7 @@ class Routes : public HttpHandler {
   auto read_body(Call& call, const Read& read);
   /// Reads a request to the Responses API with what it recalls, and calls `use`. A few bytes can recall very
   /// many, so that may be slow work.
-  HttpResponse with_history(Call& call, const std::function<HttpResponse(ResponsesRequest)>& use);
+  HttpResponse with_history(Call& call, std::function<HttpResponse(Call&, ResponsesRequest)> use);
   /// Makes the chat and calls `use`: at once, or as slow work if the chat has images or `options` need a
   /// grammar.
   HttpResponse with_chat(const HttpRequest& request, ChatInput input, const GenerateOptions& options,

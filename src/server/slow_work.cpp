@@ -59,7 +59,7 @@ class SlowTask : public HttpTask {
   HttpResponse result() override {
     try {
       if (fetch_->error) std::rethrow_exception(fetch_->error);
-      return work_(fetch_->files);
+      return work_(std::move(fetch_->files));
     } catch (const std::exception& exception) {
       return refuse_(describe(exception));
     }

@@ -18,7 +18,7 @@ namespace ingot::server {
 class SlowWork {
  public:
   /// Takes the contents of the URLs.
-  using Work = std::function<HttpResponse(const std::vector<std::string>&)>;
+  using Work = std::function<HttpResponse(std::vector<std::string>)>;
   using Refuse = HttpResponse (*)(const ApiError&);
 
   explicit SlowWork(ImagePolicy policy) : policy_(std::move(policy)) {}

@@ -5,8 +5,11 @@
 #include <cctype>
 #include <set>
 
+#include "base/encodings.hpp"
+#include "base/json.hpp"
+#include "base/json_text.hpp"
+#include "base/message_json.hpp"
 #include "text/chat_json.hpp"
-#include "text/data_uri.hpp"
 #include "text/reply/tool_name.hpp"
 #include "text/utf8.hpp"
 
@@ -17,7 +20,6 @@ using jinja::Dict;
 using jinja::List;
 using jinja::make_text;
 using jinja::refuse;
-using jinja::Text;
 using jinja::Value;
 
 Value checked_text(std::string_view text, std::string_view what) {
@@ -34,94 +36,69 @@ void check_role(std::string_view role, size_t message) {
   refuse("the role of messages[{}] must be a word such as 'user'", message);
 }
 
-Dict wrap_function(Dict function) {
-  Dict item;
+/// Keys count too.
+size_t count_values(const Value& value) {
+  size_t count = 1;
+  if (value.is_list()) {
+    for (const Value& item : value.list()) count += count_values(item);
+  } else if (value.is_dict()) {
+    for (const auto& [key, item] : value.dict()) count += 1 + count_values(item);
+  }
+  return count;
+}
+
+/// `values` with those of `added`. A chat comes in pieces, and is held to the limit of one request.
+size_t admit_values(size_t values, const Value& added) {
+  values += count_values(added);
+  if (values > max_request_values)
+    refuse("the chat passes the limit of {} keys and values", max_request_values);
+  return values;
+}
+
+Dict with_function(Dict item, Dict function) {
   item.set("type", make_text("function"));
   item.set("function", std::move(function));
   return item;
 }
 
-/// Appends messages in OpenAI's form to a request.
-class MessageReader {
- public:
-  MessageReader(ChatRequest& request, const std::function<void(std::string)>& keep_image)
-      : request_(request), keep_image_(keep_image) {}
+Value make_call(const ToolCall& call) {
+  Dict function;
+  function.set("name", checked_text(call.name, "the name in a tool call"));
+  function.set("arguments", checked_text(call.arguments, "the arguments of a tool call"));
+  Dict item;
+  item.set("id", checked_text(call.id, "the id of a tool call"));
+  return with_function(std::move(item), std::move(function));
+}
 
-  void read(const Value& message) {
-    if (!message.is_dict() || !message.dict().get("role").is_text()) {
-      refuse("messages[{}] must be an object with a string 'role'", index());
-    }
-    check_role(role_of(message), index());
-    check_calls(message.dict().get("tool_calls"));
-    if (content_of(message).is_undefined() && role_of(message) != "assistant") {
-      refuse("messages[{}] has no 'content'", index());
-    }
-    Dict result;
-    for (const auto& [name, value] : message.dict()) {
-      // Clients send back members that they have no value for, and templates only ask whether one is there.
-      if (!value.is_absent() && (value.truthy() || name.text().view() != "tool_calls"))
-        result.set(name, value);
-    }
-    result.set("role", Text::trusted(role_of(message)));
-    result.set("content", read_content(content_of(message)));
-    request_.messages.emplace_back(std::move(result));
-  }
-
- private:
-  size_t index() const { return request_.messages.size(); }
-
-  void check_calls(const Value& calls) const {
-    if (calls.is_absent()) return;
-    if (!calls.is_list()) refuse("messages[{}].tool_calls must be an array", index());
-    for (const Value& call : calls.list()) {
-      if (!call.is_dict()) refuse("each of messages[{}].tool_calls must be an object", index());
+/// Appends its images to `images`. The first of those has the index `first_image` in the chat.
+Value make_content(const Message& message, size_t first_image, std::vector<ImagePart>& images) {
+  if (const auto* text = std::get_if<std::string>(&message.content))
+    return checked_text(*text, "the message");
+  List parts;
+  for (const Message::Part& part : std::get<Message::Parts>(message.content)) {
+    if (const auto* text = std::get_if<std::string>(&part)) {
+      parts.add(make_text_part(checked_text(*text, "the message")));
+    } else {
+      parts.add(make_image_part(first_image + images.size()));
+      images.push_back(std::get<ImagePart>(part));
     }
   }
+  return parts;
+}
 
-  Value read_content(const Value& content) {
-    if (content.is_absent()) return Text();
-    if (content.is_text()) return content;
-    if (!content.is_list()) refuse("messages[{}].content must be a string or an array of parts", index());
-    List parts;
-    for (const Value& part : content.list()) parts.add(read_part(part, parts.size()));
-    return parts;
+void add_extra(Dict& members, const std::string& name, std::string_view json, size_t message) {
+  const Value key = checked_text(name, "the name of a message's member");
+  if (members.find(key) != nullptr)
+    refuse("messages[{}] has '{}' both as a field and in extra", message, name);
+  const Value value = parse_json_value(json, fmt::format("messages[{}].{:.80}", message, name));
+  if (name == "tool_calls") {
+    if (!value.is_list()) refuse("messages[{}].tool_calls must be an array", message);
+    for (const Value& call : value.list()) {
+      if (!call.is_dict()) refuse("each of messages[{}].tool_calls must be an object", message);
+    }
   }
-
-  Value read_part(const Value& part, size_t place) {
-    if (part.is_text()) return make_text_part(part);
-    if (!part.is_dict() || !part.dict().get("type").is_text()) {
-      refuse("each part of messages[{}].content must be an object with a 'type'", index());
-    }
-    const std::string_view type = part.dict().get("type").text().view();
-    if (type == "image_url" || type == "image") return read_image(part.dict().get(type), place);
-    if (type != "text" && type != "refusal") {
-      fail(ErrorCode::unsupported, "messages[{}].content has a part of type '{}', which is not supported",
-           index(), type);
-    }
-    const Value& text = part.dict().get(type);
-    if (!text.is_text()) refuse("a part of messages[{}].content lacks the string '{}'", index(), type);
-    return make_text_part(text);
-  }
-
-  Value read_image(const Value& image, size_t place) {
-    const Value& url = image.is_dict() ? image.dict().get("url") : image;
-    try {
-      std::string bytes = decode_data_uri(url.is_text() ? url.text().view() : "");
-      if (keep_image_) keep_image_(std::move(bytes));
-    } catch (const Error& error) {
-      fail(error.code(), "the image in messages[{}].content[{}]: {}", index(), place, error.what());
-    }
-    if (image.is_dict()) {
-      const Value& detail = image.dict().get("detail");
-      if (detail.is_text() && detail.text().view() == "low")
-        request_.low_detail_images.push_back(request_.image_count);
-    }
-    return make_image_part(request_.image_count++);
-  }
-
-  ChatRequest& request_;
-  const std::function<void(std::string)>& keep_image_;
-};
+  members.set(key, value);
+}
 
 Tool read_tool(const Value& item, size_t index) {
   if (!item.is_dict()) refuse("tools[{}] must be an object", index);
@@ -156,55 +133,81 @@ Tool read_tool(const Value& item, size_t index) {
 }  // namespace
 
 ChatRequest ChatRequest::from_json(std::string_view json,
-                                   const std::function<void(std::string)>& keep_image) {
-  const Value body = parse_json_value(json, "the chat request");
-  if (!body.is_dict()) refuse("a chat request must be a JSON object");
+                                   const std::function<Image(std::string)>& open_image) {
+  const OrderedJson body = read_json(json, "the chat request", {.values = max_request_values});
+  if (!body.is_object()) refuse("a chat request must be a JSON object");
+  const auto member = [&](std::string_view key) {
+    const OrderedJson* found = find_member(body, key);
+    return found == nullptr ? Value() : to_template_value(*found);
+  };
   ChatRequest request;
-  const Value& messages = body.dict().get("messages");
-  if (!messages.is_list()) refuse("'messages' must be an array");
-  for (const Value& message : messages.list()) MessageReader(request, keep_image).read(message);
-  if (const Value& tools = body.dict().get("tools"); !tools.is_absent()) {
-    if (!tools.is_list()) refuse("'tools' must be an array");
-    request.tools = tools.list().items();
+  const OrderedJson* messages = find_member(body, "messages");
+  if (messages == nullptr || !messages->is_array()) refuse("'messages' must be an array");
+  for (const OrderedJson& item : *messages) {
+    std::vector<std::string> urls;
+    Message message = read_message(item, request.messages.size(), urls);
+    auto url = urls.begin();
+    fill_images(message, request.messages.size(), [&] {
+      std::string bytes = decode_data_uri(*url++);
+      return open_image ? open_image(std::move(bytes)) : Image();
+    });
+    request.add(message);
   }
-  if (const Value& effort = body.dict().get("reasoning_effort"); !effort.is_absent()) {
+  if (const Value tools = member("tools"); !tools.is_absent()) {
+    if (!tools.is_list()) refuse("'tools' must be an array");
+    for (const Value& tool : tools.list()) request.add_tool_definition(tool);
+  }
+  if (const Value effort = member("reasoning_effort"); !effort.is_absent()) {
     if (!effort.is_text()) refuse("'reasoning_effort' must be a string");
     request.set_reasoning_effort(effort.text().view());
   }
-  if (const Value& variables = body.dict().get("chat_template_kwargs"); !variables.is_absent()) {
+  if (const Value variables = member("chat_template_kwargs"); !variables.is_absent()) {
     if (!variables.is_dict()) refuse("'chat_template_kwargs' must be an object");
     for (const auto& [name, value] : variables.dict()) request.set_variable(name.text().view(), value);
   }
   return request;
 }
 
-void ChatRequest::add(std::string_view role, std::string_view text, size_t images) {
-  check_role(role, messages.size());
-  Value content = checked_text(text, "the message");
-  if (images > 0) {
-    List parts;
-    while (parts.size() < images) parts.add(make_image_part(image_count++));
-    if (!text.empty()) parts.add(make_text_part(content));
-    content = std::move(parts);
+void ChatRequest::add(const Message& message) {
+  check_role(message.role, messages.size());
+  std::vector<ImagePart> added;
+  Dict members = make_message(message.role, make_content(message, images.size(), added)).dict().copy();
+  if (message.tool_call_id)
+    members.set("tool_call_id", checked_text(*message.tool_call_id, "the id of a tool call"));
+  if (!message.reasoning.empty())
+    members.set("reasoning_content", checked_text(message.reasoning, "the reasoning"));
+  List calls;
+  for (const ToolCall& call : message.tool_calls) calls.add(make_call(call));
+  if (!calls.empty()) members.set("tool_calls", std::move(calls));
+  for (const auto& [name, json] : message.extra) add_extra(members, name, json, messages.size());
+
+  Value made = std::move(members);
+  const size_t new_values = admit_values(values, made);
+  // The images go first: if there is no memory for the message, nothing refers to them.
+  images.insert(images.end(), added.begin(), added.end());
+  messages.push_back(std::move(made));
+  values = new_values;
+}
+
+void ChatRequest::add(std::string_view role, std::string_view text, std::span<const Image> before) {
+  Message message{.role = std::string(role)};
+  if (before.empty()) {
+    message.content = std::string(text);
+  } else {
+    Message::Parts parts;
+    for (const Image& image : before) parts.emplace_back(ImagePart{image});
+    if (!text.empty()) parts.emplace_back(std::string(text));
+    message.content = std::move(parts);
   }
-  messages.push_back(make_message(role, content));
+  add(message);
 }
 
 void ChatRequest::add_reply(std::string_view text, std::string_view reasoning,
                             std::span<const ToolCall> calls) {
-  Dict message = make_message("assistant", checked_text(text, "the reply")).dict().copy();
-  if (!reasoning.empty()) message.set("reasoning_content", checked_text(reasoning, "the reasoning"));
-  List items;
-  for (const ToolCall& call : calls) {
-    Dict function;
-    function.set("name", checked_text(call.name, "the name in a tool call"));
-    function.set("arguments", checked_text(call.arguments, "the arguments of a tool call"));
-    Dict item = wrap_function(std::move(function));
-    item.set("id", checked_text(call.id, "the id of a tool call"));
-    items.add(std::move(item));
-  }
-  if (!items.empty()) message.set("tool_calls", std::move(items));
-  messages.emplace_back(std::move(message));
+  Message message{.role = "assistant", .reasoning = std::string(reasoning)};
+  message.content = std::string(text);
+  message.tool_calls.assign(calls.begin(), calls.end());
+  add(message);
 }
 
 void ChatRequest::add_tool_result(std::string_view call_id, std::string_view text) {
@@ -214,8 +217,9 @@ void ChatRequest::add_tool_result(std::string_view call_id, std::string_view tex
     return std::any_of(calls_of(message).begin(), calls_of(message).end(), has_id);
   });
   if (!known) refuse("the chat has no tool call with the id '{}': add the reply first", call_id);
-  messages.push_back(
-      with_member(make_message("tool", checked_text(text, "the tool's result")), "tool_call_id", id));
+  Message message{.role = "tool", .tool_call_id = std::string(call_id)};
+  message.content = std::string(text);
+  add(message);
 }
 
 void ChatRequest::add_tool(const Tool& tool) {
@@ -225,9 +229,14 @@ void ChatRequest::add_tool(const Tool& tool) {
   function.set("parameters",
                parse_json_value(tool.parameters, fmt::format("the parameters of the tool '{}'", tool.name)));
   if (tool.strict) function.set("strict", true);
-  Value item = wrap_function(std::move(function));
+  Value item = with_function(Dict(), std::move(function));
   read_tool(item, tools.size());
-  tools.push_back(std::move(item));
+  add_tool_definition(std::move(item));
+}
+
+void ChatRequest::add_tool_definition(Value definition) {
+  values = admit_values(values, definition);
+  tools.push_back(std::move(definition));
 }
 
 void ChatRequest::set_reasoning_effort(std::string_view effort) {
@@ -242,6 +251,8 @@ void ChatRequest::set_reasoning_effort(std::string_view effort) {
 void ChatRequest::set_variable(std::string_view name, Value value) {
   if (name == "messages" || name == "tools")
     refuse("'{}' cannot be set as a variable of the chat template", name);
+  const auto earlier = variables.find(name);
+  values = admit_values(values - (earlier == variables.end() ? 0 : count_values(earlier->second)), value);
   variables.insert_or_assign(std::string(name), std::move(value));
 }
 

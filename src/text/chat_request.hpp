@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ingot/tool.hpp"
+#include "ingot/message.hpp"
 #include "text/chat_message.hpp"
 
 namespace ingot {
@@ -17,17 +17,20 @@ struct ChatRequest {
   Messages messages;
   std::vector<jinja::Value> tools;
   std::map<std::string, jinja::Value, std::less<>> variables;
-  std::string reasoning_effort;           // Empty for the template's default.
-  size_t image_count = 0;                 // The images themselves are the caller's to keep.
-  std::vector<size_t> low_detail_images;  // Ascending: those that are to take few tokens.
+  std::string reasoning_effort;   // Empty for the template's default.
+  std::vector<ImagePart> images;  // By the index that each has in `messages`.
+  size_t values = 0;              // The keys and values that have been added, which are limited.
 
-  /// Reads the body of an OpenAI chat request. `keep_image` gets the bytes of each image, in order.
+  /// Reads the body of an OpenAI chat request. Without `open_image`, its images are left empty.
   static ChatRequest from_json(std::string_view json,
-                               const std::function<void(std::string)>& keep_image = {});
-  void add(std::string_view role, std::string_view text, size_t images = 0);
+                               const std::function<Image(std::string)>& open_image = {});
+  void add(const Message& message);
+  void add(std::string_view role, std::string_view text, std::span<const Image> before = {});
   void add_reply(std::string_view text, std::string_view reasoning, std::span<const ToolCall> calls);
   void add_tool_result(std::string_view call_id, std::string_view text);
   void add_tool(const Tool& tool);
+  /// An item of OpenAI's `tools`, which only `list_tools` checks.
+  void add_tool_definition(jinja::Value definition);
   void set_reasoning_effort(std::string_view effort);
   void set_variable(std::string_view name, jinja::Value value);
 

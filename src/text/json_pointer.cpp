@@ -4,24 +4,19 @@
 #include <charconv>
 #include <string>
 
+#include "base/encodings.hpp"
+
 namespace ingot {
 namespace {
 
 /// One step of a JSON pointer in a URI's fragment.
-std::string unescape(std::string_view step) {
+std::string unescape(std::string_view escaped) {
+  const std::string step = percent_decode(escaped);
   std::string name;
   for (size_t i = 0; i < step.size(); ++i) {
-    uint8_t byte = step[i];
-    const char* digits = step.data() + i + 1;
-    uint8_t coded = 0;
-    if (byte == '%' && i + 2 < step.size() &&
-        std::from_chars(digits, digits + 2, coded, 16).ptr == digits + 2) {
-      byte = coded;
-      i += 2;
-    } else if (byte == '~' && i + 1 < step.size()) {
-      byte = step[++i] == '1' ? '/' : '~';
-    }
-    name += static_cast<char>(byte);
+    char byte = step[i];
+    if (byte == '~' && i + 1 < step.size()) byte = step[++i] == '1' ? '/' : '~';
+    name += byte;
   }
   return name;
 }

@@ -223,6 +223,17 @@ TEST(ImageDetail, LowTakesAQuarterOfTheTokensAndOnlyOfThatImage) {
   EXPECT_EQ(tokens_with("low", "low"), whole - 96);
 }
 
+TEST(ImageParts, HaveTheirOwnDetailAndMustHaveBytes) {
+  const Model model = cpu_engine().load(kGemma, {.image_tokens = 64});
+  const auto tokens_with = [&](const ImagePart& part) {
+    const Message message{.role = "user", .content = Message::Parts{"Is", part, "red?"}};
+    return model.encode(Chat().add_message(message)).size();
+  };
+  const Image image = Image::load(kFiles / "rgb.png");
+  EXPECT_LT(tokens_with({image, /*low_detail=*/true}), tokens_with({image}));
+  EXPECT_ERROR(tokens_with({}), invalid_argument, "the image is empty");
+}
+
 TEST(RecentPictures, AreNotSharedBetweenScopes) {
   const Image image = Image::load(kFiles / "rgb.png");
   RecentPictures recent(1 << 30);

@@ -2,9 +2,9 @@
 // them.
 #include <gmock/gmock.h>
 
+#include "base/encodings.hpp"
 #include "support/expect_error.hpp"
 #include "text/chat_template.hpp"
-#include "text/data_uri.hpp"
 #include "text/reply/parser.hpp"
 
 namespace ingot {

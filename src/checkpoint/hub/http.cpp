@@ -1,12 +1,11 @@
 #include "checkpoint/hub/http.hpp"
 
-#include <curl/curl.h>
-
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <exception>
 
+#include "base/curl.hpp"
 #include "base/fail.hpp"
 #include "checkpoint/json_object.hpp"
 
@@ -25,18 +24,9 @@ void stop_if_cancelled(const CancelToken& cancel) {
 
 /// Such as "https://huggingface.co". Empty unless `url` is an HTTP or HTTPS address.
 std::string origin_of(const std::string& url) {
-  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
-  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return {};
-  const auto part = [&](CURLUPart which) {
-    char* text = nullptr;
-    curl_url_get(parsed.get(), which, &text, CURLU_NO_DEFAULT_PORT);
-    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
-    return lower_case(text == nullptr ? "" : text);
-  };
-  const std::string scheme = part(CURLUPART_SCHEME);
-  if (scheme != "http" && scheme != "https") return {};
-  const std::string port = part(CURLUPART_PORT);
-  return scheme + "://" + part(CURLUPART_HOST) + (port.empty() ? "" : ":" + port);
+  const Url parsed(url);
+  return parsed.is_http() ? parsed.part(CURLUPART_SCHEME) + "://" + parsed.authority(CURLU_NO_DEFAULT_PORT)
+                          : "";
 }
 
 /// The state of one exchange, shared with libcurl's callbacks.
@@ -106,8 +96,7 @@ struct Transfer {
 
 /// Sets what every request has in common.
 void configure(CURL* curl, const HubOptions& options, const std::string& proxy) {
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, "ingot");
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  reset_curl(curl);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, kBufferBytes);
   curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   // Even when empty, these two keep libcurl from looking at the environment.
@@ -153,11 +142,7 @@ std::string HttpResponse::header(const std::string& name) const {
 }
 
 HttpClient::HttpClient(HubOptions options, CancelToken cancel)
-    : options_(std::move(options)), cancel_(std::move(cancel)), curl_(nullptr, curl_easy_cleanup) {
-  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-  if (started == CURLE_OK) curl_.reset(curl_easy_init());
-  if (!curl_) fail(ErrorCode::network, "libcurl could not start");
-
+    : options_(std::move(options)), cancel_(std::move(cancel)), curl_(open_curl()) {
   while (options_.endpoint.ends_with('/')) options_.endpoint.pop_back();
   origin_ = origin_of(options_.endpoint);
   if (origin_.empty()) {
@@ -196,7 +181,6 @@ HttpResponse HttpClient::exchange(const std::string& url, const HttpRequest& req
   CURL* curl = curl_.get();
   const std::string origin = origin_of(url);
   const std::string& proxy = origin.starts_with("https:") ? options_.https_proxy : options_.http_proxy;
-  curl_easy_reset(curl);
   configure(curl, options_, proxy);
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_NOBODY, request.on_body ? 0L : 1L);
@@ -231,16 +215,6 @@ HttpResponse HttpClient::exchange(const std::string& url, const HttpRequest& req
       fmt::format("the request to {} failed{}: {}", origin, proxy.empty() ? "" : " (a proxy is set)", cause);
   if (may_pass(code, answered_)) throw TransientError(message);
   throw Error(ErrorCode::network, message);
-}
-
-std::string escape_url(std::string_view text, std::string_view keep) {
-  std::string escaped;
-  for (const char c : text) {
-    const bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
-                       c == '-' || c == '.' || c == '_' || c == '~' || keep.find(c) != std::string_view::npos;
-    escaped += plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<uint8_t>(c));
-  }
-  return escaped;
 }
 
 std::string trimmed(std::string_view text) {

@@ -65,9 +65,6 @@ class HttpClient {
   bool answered_ = false;
 };
 
-/// Percent-encodes all but letters, digits, "-._~" and the characters in `keep`.
-std::string escape_url(std::string_view text, std::string_view keep = {});
-
 /// Without white space at either end.
 std::string trimmed(std::string_view text);
 std::string lower_case(std::string text);

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/json.hpp"
 #include "checkpoint/hub/retry.hpp"
@@ -38,7 +39,7 @@ int64_t body_offset(const HttpResponse& response) {
 Remote::Remote(ModelId id, const HubOptions& options, const Monitor& monitor)
     : id_(std::move(id)), monitor_(monitor), http_(options, monitor.cancel) {
   std::string text;
-  HttpRequest request{fmt::format("/api/models/{}/revision/{}", id_.repo, escape_url(id_.revision))};
+  HttpRequest request{fmt::format("/api/models/{}/revision/{}", id_.repo, percent_encode(id_.revision))};
   request.on_body = [&](const HttpResponse&, std::string_view bytes) {
     text += bytes;
     if (text.size() > kMaxListingBytes) {
@@ -119,7 +120,10 @@ void Remote::read(const RemoteFile& file, int64_t offset, const Receiver& receiv
 }
 
 std::string Remote::path_of(const std::string& name) const {
-  return fmt::format("/{}/resolve/{}/{}", id_.repo, commit_, escape_url(name, "/"));
+  std::string path = fmt::format("/{}/resolve/{}", id_.repo, commit_);
+  for (const std::filesystem::path& step : std::filesystem::path(name))
+    path += "/" + percent_encode(step.string());
+  return path;
 }
 
 void Remote::check(const HttpResponse& response, const std::string& name) const {

@@ -57,7 +57,8 @@ void check_chat(const ChatRenderer& renderer, const ChatRequest& request) {
   accepts([&] {
     const ChatPrompt prompt = renderer.make_prompt(request);
     check_rendering(prompt.rendering, renderer.markup());
-    for (const size_t index : prompt.images) require(index < request.image_count, "each image is the chat's");
+    for (const size_t index : prompt.images)
+      require(index < request.images.size(), "each image is the chat's");
     require(prompt.tools.size() == request.tools.size(), "each tool is listed");
   });
 }

@@ -5,8 +5,6 @@
 
 namespace ingot::server {
 
-std::string encode_base64(std::string_view bytes);
-
 /// Reasoning as the opaque string that clients hand back, in `signature` or `encrypted_content`. It is
 /// encoded, not encrypted: the server keeps no secret from its clients.
 std::string seal_reasoning(std::string_view text);
