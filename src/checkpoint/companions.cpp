@@ -94,7 +94,8 @@ class CompanionSearch {
       fail(ErrorCode::not_found, "cannot read {}: {}", (folder_ / name).string(), error.message());
     }
     if (error) return omit(name, "a link that leads nowhere");
-    if (!bounds_.contain(resolved)) return omit(name, "a link that leads outside the checkpoint");
+    if (!bounds_.contain(resolved))
+      return omit(name, "a link that leads outside the checkpoint or to a hidden file");
     if (fs::is_directory(resolved, error)) return visit_folder(name, resolved);
     if (!is_companion(name)) return omit(name, kNotACompanion);
     const auto bytes = static_cast<int64_t>(fs::file_size(resolved, error));

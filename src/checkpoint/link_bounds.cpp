@@ -14,10 +14,11 @@ bool lies_under(const fs::path& path, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first == folder.end();
 }
 
-/// A clone's `.git` is the user's own, and may hold a token. Only git-annex keeps a checkpoint's files there.
-bool is_git_metadata(const fs::path& relative) {
-  return std::find(relative.begin(), relative.end(), ".git") != relative.end() &&
-         !lies_under(relative, ".git/annex/objects");
+/// Hidden files, such as `.env` or those of a clone's `.git`, are the user's own and may hold a token. Only
+/// git-annex keeps a checkpoint's files there.
+bool is_hidden(const fs::path& relative) {
+  const auto hides = [](const fs::path& step) { return step != "." && step.string().starts_with('.'); };
+  return std::any_of(relative.begin(), relative.end(), hides) && !lies_under(relative, ".git/annex/objects");
 }
 
 }  // namespace
@@ -43,7 +44,7 @@ LinkBounds::LinkBounds(const fs::path& folder) {
 
 bool LinkBounds::contain(const fs::path& resolved) const {
   return std::any_of(roots_.begin(), roots_.end(), [&](const fs::path& root) {
-    return lies_under(resolved, root) && !is_git_metadata(resolved.lexically_relative(root));
+    return lies_under(resolved, root) && !is_hidden(resolved.lexically_relative(root));
   });
 }
 
@@ -52,9 +53,8 @@ void LinkBounds::check(const fs::path& file) const {
   const fs::path resolved = fs::canonical(file, absent);
   if (absent || contain(resolved)) return;
   fail(ErrorCode::bad_checkpoint,
-       "{} is a link that leads outside the checkpoint, to {}; if you mean that file to go into the copy, "
-       "put it "
-       "in the link's place",
+       "{} is a link that leads outside the checkpoint or to a hidden file, namely {}; if you mean that file "
+       "to go into the copy, put it in the link's place",
        file.string(), printable(resolved.string()));
 }
 

@@ -15,7 +15,7 @@ class LinkBounds {
   bool is_hub_snapshot() const { return roots_.size() > 1; }
   /// `resolved` has no link left in it, as from `std::filesystem::canonical`.
   bool contain(const std::filesystem::path& resolved) const;
-  /// Throws `ErrorCode::bad_checkpoint` if `file` exists and lies outside.
+  /// Throws `ErrorCode::bad_checkpoint` if `file` exists and lies outside, or is hidden.
   void check(const std::filesystem::path& file) const;
 
  private:

@@ -204,6 +204,17 @@ def test_links_that_lead_outside_are_named_and_not_followed(model_copy, private,
     assert (out / "LICENSES/MIT.txt").read_bytes() == b"MIT"
 
 
+def test_links_to_hidden_files_are_named_and_not_followed(model_copy, out):
+    write_files(model_copy, dict.fromkeys([".env", ".ssh/LICENSE", "store/.netrc"], SECRET))
+    links = {"env.txt": ".env", "NOTICE": ".ssh/LICENSE", "LICENSES": ".ssh", "README.md": "store/.netrc"}
+    for name, target in links.items():
+        (model_copy / name).symlink_to(target)
+    assert left_out(quantize(model_copy, out), OUTSIDE) == links.keys()
+    assert not holds_secret(out)
+    (model_copy / "config.json").symlink_to((model_copy / "config.json").rename(model_copy / ".config"))
+    assert "to a hidden file" in error("quantize", model_copy, out.with_name("other"))
+
+
 def test_links_that_stay_inside_are_followed_and_loops_end(model_copy, tmp_path, out):
     write_files(model_copy, {"store/a.jinja": b"a", ".git/annex/objects/x": b"annexed", "LICENSES/x": b"x"})
     (model_copy / "model.safetensors").rename(model_copy / "weights")
