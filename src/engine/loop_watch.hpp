@@ -13,15 +13,16 @@ namespace ingot {
 
 class TextTokenizer;
 
-/// The repetition that a request may be asking for. It is read without knowing any language: a request for
-/// repetition shows the text or quotes its words, and most give a number.
+/// The repetition that a request may be asking for. Such a request gives a number of times, shows the text
+/// repeated, or quotes its words. In doubt, a reply is let run.
 class AskedRepetition {
  public:
-  /// `message` is the part of `prompt` that holds the request. `tokenizer` may be null, and must otherwise
-  /// outlive this object.
-  AskedRepetition(const TextTokenizer* tokenizer, std::vector<Token> prompt, std::span<const Token> message);
+  /// `messages` are parts of `prompt`. `tokenizer` may be null, and must otherwise outlive this object.
+  AskedRepetition(const TextTokenizer* tokenizer, std::vector<Token> prompt,
+                  std::span<const std::span<const Token>> messages);
 
-  /// For a schema that the reply is held to. Its counts of items and characters are asked for.
+  /// For a schema that the reply is held to. Its counts of items and characters are asked for, and so is what
+  /// it spells out, as in a `const`.
   void add_schema(std::string_view schema);
   /// For how many tokens `cycle` may go on.
   int64_t allowed_tokens(std::span<const Token> cycle) const;
@@ -31,9 +32,12 @@ class AskedRepetition {
 
   const TextTokenizer* tokenizer_;
   std::vector<Token> prompt_;
-  std::string message_;    // in lower case; of a long one, the end
-  int message_count_ = 0;  // the largest number near either end of the message
-  int schema_count_ = 0;
+  // These texts are in lower case.
+  std::string messages_;      // of each long one, the end
+  std::string last_message_;  // likewise
+  std::string schemas_;
+  int any_repeats_ = 0;     // the largest count that holds for any cycle
+  int quoted_repeats_ = 0;  // and for one whose words are all in `messages_`
 };
 
 /// Watches one reply for an exact cycle of tokens. Rows that differ in anything are no cycle.
@@ -57,6 +61,9 @@ class LoopWatch {
   std::shared_ptr<const AskedRepetition> asked_;
   int spared_tokens_;
   std::vector<Token> reply_;
+  // A run is judged once, when it has grown long.
+  int64_t judged_start_ = -1;
+  int64_t allowed_tokens_ = 0;
 };
 
 }  // namespace ingot

@@ -90,13 +90,15 @@ std::vector<int> ModelText::boundaries(std::span<const Token> prompt) const {
   return {static_cast<int>(first - prompt.begin()) + 1, static_cast<int>(prompt.rend() - last)};
 }
 
-std::span<const Token> ModelText::last_message(std::span<const Token> prompt) const {
-  const std::vector<int> ends = boundaries(prompt);
-  if (ends.empty()) return prompt;
-  prompt = prompt.first(ends.back() - 1);
-  const auto before =
-      std::find_if(prompt.rbegin(), prompt.rend(), [&](Token token) { return ends_message(token); });
-  return prompt.last(before - prompt.rbegin());
+std::vector<std::span<const Token>> ModelText::messages(std::span<const Token> prompt) const {
+  if (boundaries(prompt).empty()) return {prompt};
+  std::vector<std::span<const Token>> found;
+  for (size_t begin = 0, end = 0; end < prompt.size(); ++end) {
+    if (!ends_message(prompt[end])) continue;
+    found.push_back(prompt.subspan(begin, end - begin));
+    begin = end + 1;
+  }
+  return found;
 }
 
 const Tokenizer& ModelText::tokenizer() const {

@@ -46,8 +46,8 @@ class ModelText {
   /// If `prompt` is a chat, however it was made, the positions after its first and last messages. The system
   /// prompt is shared with other chats, and the next turn may rewrite all that follows the last message.
   std::vector<int> boundaries(std::span<const Token> prompt) const;
-  /// The last message of a chat, and all of any other prompt.
-  std::span<const Token> last_message(std::span<const Token> prompt) const;
+  /// The messages of a chat. Any other prompt is one message.
+  std::vector<std::span<const Token>> messages(std::span<const Token> prompt) const;
 
  private:
   struct Template;

@@ -27,7 +27,7 @@ ReplySetup::ReplySetup(const ModelText& text, const EncodedPrompt& prompt, const
     form = std::make_shared<const ReplyForm>(std::move(wanted));
 
   if (options.max_tokens || options.ignore_eos) return;
-  auto asked = std::make_shared<AskedRepetition>(tokenizer, prompt.tokens, text.last_message(prompt.tokens));
+  auto asked = std::make_shared<AskedRepetition>(tokenizer, prompt.tokens, text.messages(prompt.tokens));
   if (options.json_schema) asked->add_schema(*options.json_schema);
   for (const Tool& tool : prompt.tools) {
     if (tool.strict || options.tool_choice == ToolChoice::required) asked->add_schema(tool.parameters);

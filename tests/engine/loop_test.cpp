@@ -84,6 +84,48 @@ TEST_F(LoopTest, RepetitionThatWasAskedForIsWrittenWhole) {
   }
 }
 
+TEST_F(LoopTest, ACountHoldsInAnyMessageAndInAnySpelling) {
+  const std::string answer = repeated(" apple", 3000);
+  const auto before_yes = [](std::string_view role, std::string_view text) {
+    return Chat().add(role, text).add("assistant", "Sure?").add("user", "yes");
+  };
+  const std::string filler = repeated("Some words go here. ", 100);
+  for (const std::string& text : std::vector<std::string>{
+           "Say apple 3000 times", "Repeat that word 3000 times", "Say it three thousand times.",
+           "Say it two thousand and five hundred more times", "Say it 3k times", "Say it 1.5k times",
+           "That, x3000", "Repeat it. Stop at 3000.", "I want 3000 of the word apple", "I want 2024 apples",
+           "Say it 5000000 times", "Schreibe es 3.000 Mal", "重复3000次",
+           filler + "Say it 3000 times. " + filler}) {
+    for (const Chat& chat : {Chat().add("user", text), before_yes("user", text), before_yes("system", text)})
+      EXPECT_FALSE(script(chat, answer).looped) << text.substr(0, 60);
+  }
+  EXPECT_TRUE(script("Say it two hundred times.", answer).looped);
+}
+
+TEST_F(LoopTest, YearsAndSizesCountNothing) {
+  const std::string zeros = repeated("0, ", 3000);
+  for (const char* question : {"What was the news in 2024?", "In 2024 what was new?", "It is 26 July 2024."})
+    EXPECT_LT(script(question, zeros).tokens.size(), LoopWatch::kLeastTokens + 2 * LoopWatch::kInterval)
+        << question;
+  EXPECT_LT(script("Is 1920x1080 wide?", stuck).tokens.size(),
+            LoopWatch::kLeastTokens + 2 * LoopWatch::kInterval);
+}
+
+TEST_F(LoopTest, WhatASchemaSpellsOutIsAskedFor) {
+  const auto quoted = [](std::string_view text, int times) { return '"' + repeated(text, times) + '"'; };
+  const std::pair<std::string, std::string> cases[] = {
+      {R"({"const": [)" + repeated("0,", 1999) + "0]}", "[" + repeated("0, ", 1999) + "0]"},
+      {R"({"const": [)" + repeated("0, ", 1999) + "0]}", "[" + repeated("0,", 1999) + "0]"},
+      {R"({"const": )" + quoted("0", 3000) + "}", quoted("0", 3000)},
+      {R"({"enum": [1, )" + quoted("\\u00e9A", 3000) + "]}", quoted("éA", 3000)},
+      {R"({"pattern": "^(0{100}){100}$"})", quoted("0", 10'000)}};
+  for (const auto& [schema, answer] : cases) {
+    ASSERT_TRUE(script("Hi", answer).looped) << schema.substr(0, 30);
+    EXPECT_FALSE(script("Hi", answer, {.json_schema = schema}).looped) << schema.substr(0, 30);
+  }
+  EXPECT_TRUE(script("Hi", stuck, {.json_schema = R"({"const": "It was a quiet night."})"}).looped);
+}
+
 TEST_F(LoopTest, RepetitionFarPastWhatWasAskedForIsALoop) {
   EXPECT_TRUE(script("Write 'it was a quiet night' 200 times.", stuck).looped);
 }
