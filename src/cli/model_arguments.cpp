@@ -30,8 +30,9 @@ HubOptions hub_from_environment() {
   return HubOptions::from_environment([](const char* name) { return std::getenv(name); });
 }
 
-std::filesystem::path locate_model(const std::string& model) {
-  return monitored([&](const Monitor& monitor) { return locate(model, hub_from_environment(), monitor); });
+std::filesystem::path locate_model(const std::string& model, void (*print_notice)(std::string_view)) {
+  return monitored([&](const Monitor& monitor) { return locate(model, hub_from_environment(), monitor); },
+                   print_notice);
 }
 
 void ModelArguments::declare(Command& command) {
@@ -73,19 +74,20 @@ void ModelArguments::declare_common(Command& command) {
 }
 
 std::filesystem::path ModelArguments::locate() const {
-  return load.random_weights ? std::filesystem::path(model) : locate_model(model);
+  return load.random_weights ? std::filesystem::path(model) : locate_model(model, print_notice);
 }
 
 LoadOptions ModelArguments::load_options() const {
   LoadOptions options = load;
   if (!draft.empty())
-    options.draft = load.random_weights ? std::filesystem::path(draft) : locate_model(draft);
+    options.draft = load.random_weights ? std::filesystem::path(draft) : locate_model(draft, print_notice);
   return options;
 }
 
 Model ModelArguments::load_on(const Engine& device, const std::filesystem::path& folder) const {
   const LoadOptions options = load_options();
-  return monitored([&](const Monitor& monitor) { return device.load(folder, options, monitor); });
+  return monitored([&](const Monitor& monitor) { return device.load(folder, options, monitor); },
+                   print_notice);
 }
 
 Model ModelArguments::open() const {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cli/command.hpp"
+#include "cli/console.hpp"
 #include "ingot/engine.hpp"
 #include "ingot/hub.hpp"
 
@@ -11,7 +12,8 @@ namespace ingot::cli {
 
 HubOptions hub_from_environment();
 /// The folder of a folder or hub id, downloaded with a progress bar if need be.
-std::filesystem::path locate_model(const std::string& model);
+std::filesystem::path locate_model(const std::string& model,
+                                   void (*print_notice)(std::string_view) = print_note);
 
 /// MODEL and the options of every command that loads one.
 struct ModelArguments {
@@ -19,6 +21,7 @@ struct ModelArguments {
   std::string draft;
   EngineOptions engine;
   LoadOptions load;
+  void (*print_notice)(std::string_view) = print_note;
 
   /// Call before declaring other positional arguments.
   void declare(Command& command);

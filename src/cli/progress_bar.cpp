@@ -40,11 +40,6 @@ void ProgressBar::show(std::string_view label, int64_t done, int64_t total, std:
   if (is_due()) draw(label, done, total, fmt::format("{} of {} {}", done, total, unit));
 }
 
-void ProgressBar::print_above(std::string_view note) {
-  clear();
-  print_note(note);
-}
-
 void ProgressBar::clear() {
   if (std::exchange(visible_, false)) write_diagnostic("\r\x1b[K");
 }

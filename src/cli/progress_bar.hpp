@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "cli/console.hpp"
 #include "cli/interrupt.hpp"
 #include "ingot/progress.hpp"
 
@@ -20,8 +21,6 @@ class ProgressBar {
 
   void show(const Progress& progress);
   void show(std::string_view label, int64_t done, int64_t total, std::string_view unit);
-  /// Prints a note where the bar was, terminal or not.
-  void print_above(std::string_view note);
   void clear();
 
  private:
@@ -35,14 +34,18 @@ class ProgressBar {
   std::string announced_;  // The last download named, where there is no terminal.
 };
 
-/// Calls `work(monitor)` with a progress bar and its notices printed, and with Ctrl-C cancelling it.
+/// Calls `work(monitor)` with a progress bar, and with Ctrl-C cancelling it. `print` gets its notices.
 template <class Work>
-auto monitored(Work work) {
+auto monitored(Work work, void (*print)(std::string_view) = print_note) {
   const Interrupt interrupt;
   ProgressBar bar;
+  const auto print_above = [&](std::string_view notice) {
+    bar.clear();
+    print(notice);
+  };
   auto result = work(Monitor{.on_progress = [&](const Progress& progress) { bar.show(progress); },
                              .cancel = interrupt.token(),
-                             .on_notice = [&](std::string_view notice) { bar.print_above(notice); }});
+                             .on_notice = print_above});
   interrupt.check();
   return result;
 }

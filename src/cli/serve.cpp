@@ -71,6 +71,7 @@ void serve(ServeArguments& arguments) {
   if (arguments.access.api_keys.empty()) arguments.access.api_keys = keys_from_environment();
   server::HttpServer server(arguments.http);
   settle_access(arguments.access, server, arguments.http.host);
+  arguments.model.print_notice = server::log_warning;
   const Engine engine(arguments.model.engine);
   const Model model = arguments.model.load_on(engine, arguments.model.locate());
   const std::string& name = arguments.name.empty() ? arguments.model.model : arguments.name;

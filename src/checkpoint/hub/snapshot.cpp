@@ -179,7 +179,9 @@ Omissions fetch_companions(const ModelId& id, const fs::path& snapshot, const Hu
   }
   if (remote)
     return downloading(id, [&] { return fill_companions(*remote, RepoCache(hub.cache, id.repo), monitor); });
-  notify(monitor, "the copy lacks any licence, README or other terms of {} that the cache lacks: {}",
+  notify(monitor,
+         "the hub was not asked for the terms of {}, so the copy lacks any licence or README that is not "
+         "cached: {}",
          id.to_string(), obstacle);
   return {};
 }
