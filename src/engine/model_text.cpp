@@ -15,17 +15,36 @@ namespace {
 /// Templates write fewer tokens than this to open a reply.
 constexpr int kLongestOpening = 32;
 
+/// Of a text of over a mebibyte, from samples that are spread over it.
+size_t estimate_tokens(const TextTokenizer& tokenizer, std::string_view text) {
+  constexpr size_t samples = 32;
+  constexpr size_t sample_bytes = 2048;
+  const auto character_start = [&](size_t at) {
+    while ((text[at] & 0xC0) == 0x80) --at;
+    return at;
+  };
+  size_t tokens = 0;
+  for (size_t sample = 0; sample < samples; ++sample) {
+    const size_t begin = character_start(text.size() / samples * sample);
+    const size_t end = character_start(begin + sample_bytes);
+    tokens += tokenizer.encode(text.substr(begin, end - begin), /*add_special=*/false).size();
+  }
+  return tokens * text.size() / (samples * sample_bytes);
+}
+
 /// Calls `encode(most_tokens)`. An error that gives a prompt's exact length tells a client how much to cut,
-/// so counting stops only where a prompt is both large and far too long.
+/// so counting gives way to an estimate only where a prompt is both large and far too long.
 template <class Encode>
-std::vector<Token> encode_within(size_t text_bytes, std::optional<int> context_tokens, const Encode& encode) {
+std::vector<Token> encode_within(const TextTokenizer& tokenizer, std::string_view text,
+                                 std::optional<int> context_tokens, const Encode& encode) {
   constexpr size_t always_counted_bytes = size_t{1} << 20;
-  if (!context_tokens || text_bytes <= always_counted_bytes) return encode(SIZE_MAX);
+  if (!context_tokens || text.size() <= always_counted_bytes) return encode(SIZE_MAX);
   try {
     return encode(size_t{2} * *context_tokens);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::context_length_exceeded) throw;
-    fail(error.code(), "{}, but the context holds {}", error.what(), *context_tokens);
+    fail(error.code(), "{}, but the context holds {}; it is estimated at {} tokens", error.what(),
+         *context_tokens, std::max(estimate_tokens(tokenizer, text), size_t{2} * *context_tokens));
   }
 }
 
@@ -121,7 +140,7 @@ EncodedPrompt ModelText::encode(const Chat& chat, std::optional<int> context_tok
     return encoder.encode(rendered.rendering.text, rendered.rendering.trusted, template_->control,
                           most_tokens);
   };
-  EncodedPrompt prompt{.tokens = encode_within(rendered.rendering.text.size(), context_tokens, encode_text),
+  EncodedPrompt prompt{.tokens = encode_within(encoder, rendered.rendering.text, context_tokens, encode_text),
                        .tools = std::move(rendered.tools),
                        .syntax = std::move(rendered.syntax),
                        .continues_text = rendered.continues_message};
@@ -130,8 +149,9 @@ EncodedPrompt ModelText::encode(const Chat& chat, std::optional<int> context_tok
 }
 
 std::vector<Token> ModelText::encode(std::string_view text, int context_tokens) const {
-  return encode_within(text.size(), context_tokens, [&](size_t most_tokens) {
-    return Internals::of(tokenizer()).text.encode(text, /*add_special=*/true, most_tokens);
+  const TextTokenizer& encoder = Internals::of(tokenizer()).text;
+  return encode_within(encoder, text, context_tokens, [&](size_t most_tokens) {
+    return encoder.encode(text, /*add_special=*/true, most_tokens);
   });
 }
 

@@ -34,7 +34,7 @@ ApiError classify(const std::exception& exception) {
 
 HttpResponse error_response(const ApiError& error, std::string body) {
   HttpResponse response{.status = error.status, .body = std::move(body), .reason = error.message};
-  if (error.status == 429) response.headers["Retry-After"] = "1";
+  if (error.status == 429 || error.code == HeldBytes::excess_code) response.headers["Retry-After"] = "1";
   if (error.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
   return response;
 }

@@ -11,6 +11,7 @@
 
 #include "server/access.hpp"
 #include "server/api_error.hpp"
+#include "server/near_miss.hpp"
 
 namespace ingot::server {
 namespace {
@@ -60,6 +61,21 @@ std::string end_user(const Field& field) {
   }
 }
 
+/// Anthropic's `metadata` has only `user_id`, so a near miss of that is refused like any other. In OpenAI's
+/// the client chooses the names: there a near miss names the user too, or else all such users would share a
+/// cache.
+std::string user_in_metadata(const HttpRequest& request, const Field& metadata) {
+  if (!metadata.is_object()) return {};
+  std::string user = end_user(metadata["user_id"]);
+  if (request.path.starts_with("/v1/messages")) return user;
+  NearMisses names;
+  names.add("user_id");
+  metadata.free_form().for_each_member([&](const std::string& key, const Field& value) {
+    if (user.empty() && !names.find(key).empty()) user = end_user(value);
+  });
+  return user;
+}
+
 }  // namespace
 
 std::string credential_of(const HttpRequest& request) {
@@ -69,9 +85,8 @@ std::string credential_of(const HttpRequest& request) {
 }
 
 Caller identify_caller(const HttpRequest& request, const Field& body) {
-  const Field metadata = body["metadata"].free_form();
   const std::string user = digest_of_distinct({end_user(body["user"]), end_user(body["safety_identifier"]),
-                                               metadata.is_object() ? end_user(metadata["user_id"]) : "",
+                                               user_in_metadata(request, body["metadata"]),
                                                std::string(request.header("anthropic-user-profile-id"))});
   const std::string credential = credential_of(request);
   // The first two have a fixed length, so no two triples read alike.

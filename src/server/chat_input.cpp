@@ -60,7 +60,7 @@ const std::string& read_image_url(const Field& url) {
 }
 
 bool is_low_detail(const Field& detail) {
-  return detail && detail.one_of({"auto", "high", "original", "low"}) == "low";
+  return detail.hint({"auto", "high", "original", "low"}) == "low";
 }
 
 }  // namespace ingot::server

@@ -79,7 +79,7 @@ std::string read_effort(const Field& effort) {
 }
 
 std::string read_verbosity(const Field& verbosity) {
-  return verbosity ? verbosity.one_of({"low", "medium", "high"}) : "";
+  return verbosity.hint({"low", "medium", "high"});
 }
 
 ToolChoice read_tool_mode(const Field& mode) {

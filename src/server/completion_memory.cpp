@@ -46,6 +46,7 @@ void CompletionMemory::admit(const CompletionRequest& request, const PreparedReq
   const size_t usual_token = token_bytes(candidates_ * usual_token_text_bytes);
   size_t certain = prepared.held_bytes() + with_copies(writer.echoed_bytes());
   size_t replies = 0;
+  size_t sure_replies = 0;
   for (size_t prompt = 0; prompt < request.prompts.size(); ++prompt) {
     const size_t tokens = prepared.prompt_tokens(prompt).size();
     if (options.prompt_logprobs) certain += request.samples * tokens * usual_token;
@@ -53,8 +54,10 @@ void CompletionMemory::admit(const CompletionRequest& request, const PreparedReq
     const int room = context_tokens - static_cast<int>(tokens);
     const size_t asked =
         std::min(options.max_tokens.value_or(options.ignore_eos ? room : options.min_tokens), room);
-    if (!request.stream)
-      replies += request.samples * asked * (usual_token + with_copies(usual_token_text_bytes));
+    if (request.stream) continue;
+    const size_t per_token = request.samples * (usual_token + with_copies(usual_token_text_bytes));
+    replies += asked * per_token;
+    sure_replies += (options.ignore_eos ? asked : std::min<size_t>(options.min_tokens, asked)) * per_token;
   }
   if (certain > held_.most_for_one()) {
     throw Refusal(
@@ -73,6 +76,8 @@ void CompletionMemory::admit(const CompletionRequest& request, const PreparedReq
          "reply_too_large"});
   }
   add(certain, HeldBytes::large);
+  add(sure_replies, spared_reply_bytes);
+  reserved_bytes_ = sure_replies;
 }
 
 void CompletionMemory::keep(const Event& event, const ReplyWriter& writer) {
@@ -81,6 +86,10 @@ void CompletionMemory::keep(const Event& event, const ReplyWriter& writer) {
   for (const ScoredToken& scored : event.tokens) {
     bytes += token_bytes(writer.spelled_bytes(scored));
   }
+  const size_t covered = std::min(bytes, reserved_bytes_);
+  reserved_bytes_ -= covered;
+  bytes -= covered;
+  if (bytes == 0) return;
   if (bytes_ + bytes > held_.most_for_one()) {
     throw Refusal(
         {400,
@@ -95,7 +104,8 @@ void CompletionMemory::keep(const Event& event, const ReplyWriter& writer) {
 void CompletionMemory::add(size_t bytes, size_t spared_bytes) {
   held_.add(bytes);
   bytes_ += bytes;
-  if (bytes_ >= spared_bytes && held_.is_too_much()) throw Refusal({503, held_.excess()});
+  if (bytes_ >= spared_bytes && held_.is_too_much())
+    throw Refusal({503, held_.excess(), HeldBytes::excess_code});
 }
 
 }  // namespace ingot::server

@@ -13,8 +13,8 @@ class CompletionMemory {
   CompletionMemory& operator=(const CompletionMemory&) = delete;
   ~CompletionMemory() { held_.remove(bytes_); }
 
-  /// At the door. It counts what the request is sure to hold, and refuses one whose replies would not fit at
-  /// the length that it asks for.
+  /// At the door. It counts what the request is sure to hold, the tokens of `min_tokens` and `ignore_eos`
+  /// too, and refuses one whose replies would not fit at the length that it asks for.
   void admit(const CompletionRequest& request, const PreparedRequest& prepared, int context_tokens,
              const ReplyWriter& writer);
   /// For an event that is kept until the response is written.
@@ -30,6 +30,7 @@ class CompletionMemory {
   size_t choices_;
   size_t candidates_;  // That are scored at each token. 0 without logprobs.
   size_t bytes_ = 0;
+  size_t reserved_bytes_ = 0;  // Of `bytes_`, those for tokens that are sure to come.
 };
 
 }  // namespace ingot::server

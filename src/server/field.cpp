@@ -33,12 +33,15 @@ size_t count_tree(const Json& value) {
 /// The members that have been asked for at one place, whatever the indices on the way there.
 struct Field::Known {
   std::map<std::string, std::unique_ptr<Known>, std::less<>> members;
-  std::set<std::string> ignored;
+  std::set<std::string>* ignored = nullptr;  // Of the whole document.
   bool is_free_form = false;
 
   Known& operator[](std::string_view key) {
     auto found = members.find(key);
-    if (found == members.end()) found = members.emplace(key, std::make_unique<Known>()).first;
+    if (found == members.end()) {
+      found = members.emplace(key, std::make_unique<Known>()).first;
+      found->second->ignored = ignored;
+    }
     return *found->second;
   }
 };
@@ -46,13 +49,23 @@ struct Field::Known {
 Field Field::parse(std::string_view body) {
   struct Document {
     std::shared_ptr<const Json> root;
+    std::set<std::string> ignored;
     Known known;
   };
   const auto document = std::make_shared<Document>();
+  document->known.ignored = &document->ignored;
   document->root = parse_json(body);
   if (!document->root->is_object())
     throw Refusal({400, "the request body must be a JSON object", "invalid_json"});
   return {{document, document->root.get()}, "", document->known};
+}
+
+std::string Field::name_without_indices() const {
+  std::string name;
+  for (const char letter : name_) {
+    if (!name.ends_with('[') || letter == ']') name += letter;
+  }
+  return name;
 }
 
 Field::operator bool() const {
@@ -118,6 +131,13 @@ const std::string& Field::one_of(std::initializer_list<std::string_view> words) 
          "unsupported_value");
 }
 
+std::string Field::hint(std::initializer_list<std::string_view> words) const {
+  if (!*this) return {};
+  if (std::find(words.begin(), words.end(), string()) != words.end()) return string();
+  ignore(name_without_indices());
+  return {};
+}
+
 const Json& Field::tree() const {
   if (!value_) refuse("is required", "missing_required_parameter");
   return *value_;
@@ -178,11 +198,11 @@ void Field::skip(std::initializer_list<std::string_view> paths) const {
 }
 
 void Field::ignore(const std::string& what) const {
-  known_->ignored.insert(what);
+  known_->ignored->insert(what);
 }
 
 const std::set<std::string>& Field::ignored() const {
-  return known_->ignored;
+  return *known_->ignored;
 }
 
 Field Field::free_form() const {

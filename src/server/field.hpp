@@ -27,6 +27,8 @@ class Field {
 
   /// Its path, as in "messages[2].role". Empty for the body.
   const std::string& name() const { return name_; }
+  /// As in "messages[].role".
+  std::string name_without_indices() const;
   /// Whether it is there and not null.
   explicit operator bool() const;
   bool is_null() const;
@@ -45,6 +47,9 @@ class Field {
   const std::string& string() const;
   std::string string_or(std::string_view if_absent) const;
   const std::string& one_of(std::initializer_list<std::string_view> words) const;
+  /// For a hint, which gains values with clients' releases. Empty if it is absent, or has another value,
+  /// which is then ignored.
+  std::string hint(std::initializer_list<std::string_view> words) const;
   std::vector<Token> tokens() const;
   /// Any value, as JSON text.
   std::string json() const;
@@ -64,7 +69,7 @@ class Field {
   Field operator[](const std::string& key) const;
   /// Makes members known without reading them. "a.b" is a member of a member.
   void skip(std::initializer_list<std::string_view> paths) const;
-  /// For the body: notes that something is understood but has no effect, so that the client is told.
+  /// Notes that something is understood but has no effect, so that the client is told.
   void ignore(const std::string& what) const;
   const std::set<std::string>& ignored() const;
   /// Says that the client chooses the names of its members, so that none is unknown.

@@ -33,6 +33,7 @@ class HeldBytes {
   /// Whether the request is to be refused, with `excess` as the reason.
   bool is_too_much() const noexcept;
   std::string excess() const;
+  static constexpr const char* excess_code = "memory_full";
 
  private:
   struct Share {

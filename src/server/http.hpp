@@ -18,6 +18,7 @@ using HttpHeaders = std::map<std::string, std::string, std::less<>>;
 struct HttpRequest {
   std::string method;
   std::string path;     // Without the query.
+  std::string query;    // Without its "?".
   HttpHeaders headers;  // Names in lower case.
   std::string body;
   HeldBytes held;      // Counts the body, and later the response.

@@ -225,7 +225,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const auto& message = parser_->get();
     const auto copy = [](boost::beast::string_view text) { return std::string(text.data(), text.size()); };
     request_.method = copy(message.method_string());
-    request_.path = copy(message.target().substr(0, message.target().find('?')));
+    const size_t mark = message.target().find('?');
+    request_.path = copy(message.target().substr(0, mark));
+    request_.query = mark == std::string::npos ? std::string() : copy(message.target().substr(mark + 1));
     for (const auto& field : message) {
       std::string name = copy(field.name_string());
       for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
@@ -251,7 +253,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     deadline_ = std::min(deadline_ + static_cast<int64_t>(bytes) * time_per_byte,
                          Clock::now() + std::chrono::seconds(transport_.options.timeout_seconds));
     request_.held.add(bytes);
-    if (request_.held.is_too_much()) refuse(503, std::exchange(request_.held, {}).excess());
+    if (request_.held.is_too_much())
+      refuse(503, std::exchange(request_.held, {}).excess(), HeldBytes::excess_code);
   }
 
   void dispatch() {

@@ -65,7 +65,7 @@ class Downloader {
     if (self.received_ > max_bytes) return 0;
     try {
       self.held_.add(size);
-      if (self.held_.is_too_much()) throw Refusal({503, self.held_.excess()});
+      if (self.held_.is_too_much()) throw Refusal({503, self.held_.excess(), HeldBytes::excess_code});
       self.body_.append(data, size);
       return size;
     } catch (const std::exception&) {

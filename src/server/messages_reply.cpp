@@ -42,7 +42,8 @@ int64_t number_after(std::string_view words, std::string_view text) {
 
 /// Agents compact their history when they read Anthropic's words, and take from the numbers how much to drop.
 std::string overflow_message(const std::string& message) {
-  const int64_t prompt = number_after("the prompt has", message);
+  const int64_t prompt =
+      std::max(number_after("the prompt has", message), number_after("estimated at", message));
   const int64_t context = number_after("the context holds", message);
   if (prompt == 0 || context == 0) return "prompt is too long: " + message;
   // A prompt that just fills the context leaves no room for a reply.

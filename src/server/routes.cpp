@@ -41,7 +41,7 @@ std::string_view without_template_words(std::string_view reason) {
 /// Counts memory that a request is about to take, or refuses it.
 void hold(const HttpRequest& request, size_t bytes) {
   request.held.add(bytes);
-  if (request.held.is_too_much()) throw Refusal({503, request.held.excess()});
+  if (request.held.is_too_much()) throw Refusal({503, request.held.excess(), HeldBytes::excess_code});
 }
 
 std::string_view method_of(const HttpRequest& request) {
@@ -90,7 +90,7 @@ std::vector<Routes::Route> Routes::find_routes(std::string_view path) {
       {"GET", "/v1/responses/resp_*", &Routes::show_response},
       {"DELETE", "/v1/responses/resp_*", &Routes::delete_response},
       {"GET", "/v1/models", &Routes::list_models},
-      {"GET", "/v1/models/*", &Routes::show_model},
+      {"GET", "/v1/models/**", &Routes::show_model},
       {"POST", "/tokenize", &Routes::tokenize},
       {"POST", "/detokenize", &Routes::detokenize},
       {"GET", "/health", &Routes::health},
@@ -100,7 +100,10 @@ std::vector<Routes::Route> Routes::find_routes(std::string_view path) {
   std::vector<Route> found;
   for (const Route& route : routes) {
     const std::string_view fixed = route.path.substr(0, route.path.find('*'));
-    if (route.path.ends_with('*') ? path.starts_with(fixed) : path == fixed) found.push_back(route);
+    const bool may_go_on =
+        route.path.ends_with("**") ||
+        (route.path.ends_with('*') && path.find('/', fixed.size()) == std::string_view::npos);
+    if (may_go_on ? path.starts_with(fixed) : path == fixed) found.push_back(route);
   }
   return found;
 }
@@ -309,6 +312,11 @@ HttpResponse Routes::render_response_input(Call& call) {
 }
 
 HttpResponse Routes::show_response(Call& call) {
+  const std::string query = "&" + call.request.query + "&";
+  if (query.find("&stream=") != std::string::npos && query.find("&stream=false&") == std::string::npos) {
+    throw Refusal({400, "'stream' is not supported here: a stored response is given only whole",
+                   "unsupported_parameter", "stream"});
+  }
   const std::string id = response_id(call.request);
   const auto stored = store_.find(credential_of(call.request), id);
   if (!stored) return no_such_response(id);

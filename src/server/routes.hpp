@@ -44,7 +44,7 @@ class Routes : public HttpHandler {
 
   struct Route {
     std::string_view method;
-    std::string_view path;  // A last '*' stands for anything.
+    std::string_view path;  // A last "*" stands for a name, and "**" for any path.
     HttpResponse (Routes::*serve)(Call&);
   };
 

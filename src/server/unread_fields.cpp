@@ -15,13 +15,10 @@ namespace {
 constexpr size_t max_header_bytes = 1024;  // nginx has 4 KiB for all of a response's headers.
 constexpr size_t max_logged_names = 1000;
 
-/// "messages[2].a b" becomes "messages[].a%20b".
-std::string printable_name(std::string_view object, std::string_view key) {
+/// The key "a b" of "messages[2]" becomes "messages[].a%20b".
+std::string printable_name(const Field& object, std::string_view key) {
   constexpr size_t max_key_bytes = 64;
-  std::string name;
-  for (const char letter : object) {
-    if (!name.ends_with('[') || letter == ']') name += letter;
-  }
+  std::string name = object.name_without_indices();
   if (!name.empty()) name += '.';
   for (const char letter : key.substr(0, max_key_bytes)) {
     const auto byte = static_cast<unsigned char>(letter);
@@ -45,17 +42,16 @@ struct Listing {
   }
 };
 
-/// The fields that an unknown member of `object` might have been meant for.
+/// The fields that an unknown member of `object` might have been meant for, and that could change the reply.
 NearMisses candidates(const Field& object, const std::vector<std::string>& known) {
   NearMisses names;
   // Programs keep notes of their own on messages, such as `context` beside `content`.
   const bool is_in_list = object.name().find('[') != std::string::npos;
   for (const std::string& name : known) {
-    if (!is_in_list || !object[name]) names.add(name);
+    if (name != "model" && (!is_in_list || !object[name])) names.add(name);
   }
   if (!object.name().empty()) return names;
   for (const auto& [name, neutral] : unimplemented_fields()) names.add(name);
-  for (const std::string_view name : harmless_fields()) names.add(name);
   return names;
 }
 
@@ -79,7 +75,7 @@ HttpHeaders UnreadFields::review(const Field& body) {
       if (object.name().empty() && check_foreign(key, member)) return;
       if (const std::string_view meant = near_misses.find(key); !meant.empty())
         member.refuse(fmt::format("is not a known field; did you mean '{}'?", meant), "unknown_parameter");
-      if (!ignored.is_full) ignored.add(printable_name(object.name(), key));
+      if (!ignored.is_full) ignored.add(printable_name(object, key));
     });
   });
   if (ignored.header.empty()) return {};

@@ -72,6 +72,25 @@ TEST_F(UnstreamedReply, IsEndedForOtherRequestsOnlyOnceItIsLarge) {
   EXPECT_GT(counted, HeldBytes::large);
 }
 
+TEST_F(UnstreamedReply, ThatIsSureToBeLargeIsRefusedBeforeItRuns) {
+  for (const bool ignore_eos : {false, true}) {
+    CompletionRequest request = scored_choices();
+    request.options.max_tokens = 100;
+    request.options.min_tokens = ignore_eos ? 0 : 100;
+    request.options.ignore_eos = ignore_eos;
+    EXPECT_EQ(answer(request).status, 200);
+
+    const HeldBytes others(total);
+    others.add(total.limit - counted / 2);
+    try {
+      answer(request);
+      ADD_FAILURE() << "it was started";
+    } catch (const Refusal& refusal) {
+      EXPECT_EQ(refusal.error().code, "memory_full");
+    }
+  }
+}
+
 TEST_F(UnstreamedReply, ThatTheServerCancelledIsNoSuccess) {
   const CompletionRequest request = scored_choices();
   request.options.cancel.cancel();

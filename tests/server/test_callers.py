@@ -108,5 +108,12 @@ def test_each_key_has_its_own_cache_also_on_the_slow_path():
             assert hits[:2] == [0, 0] and hits[2] > 20
 
 
+@pytest.mark.parametrize("path", [CHAT, TEXT, RESPONSES])
+def test_another_spelling_of_the_user_in_free_metadata_keeps_users_apart(server, path):
+    text = next(SECRETS)
+    hits = [cached(server, path, text, metadata={"userId": name}) for name in ("ann", "bo", "bo")]
+    assert hits[1] < 20 < hits[2]
+
+
 def test_a_salt_that_is_no_text_is_refused(server):
     assert server.error(TEXT, {"prompt": "a", "cache_salt": 1})["param"] == "cache_salt"

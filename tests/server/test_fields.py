@@ -192,6 +192,22 @@ def test_verbosity_reaches_a_template_that_reads_it(tmp_path, server):
     )
 
 
+def test_an_unknown_value_of_a_hint_is_named(server):
+    assert ignored(server, CHAT, verbosity="terse") == {"verbosity"}
+    assert ignored(server, RESPONSES, text={"verbosity": "terse"}) == {"text.verbosity"}
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_a_near_miss_of_a_field_that_changes_nothing_is_only_named(server, path):
+    assert ignored(server, path, mode="chat", serviceTier="auto") == {"mode", "serviceTier"}
+
+
+def test_a_near_miss_in_the_metadata_of_messages_is_refused(server):
+    for typo in ("userId", "userid", "user_ID"):
+        assert "did you mean 'user_id'" in refusal(server, MESSAGES, {"metadata": {typo: "ann"}})
+    assert ignored(server, MESSAGES, metadata={"user_id": "ann", "run": 1}) == {"metadata.run"}
+
+
 def test_a_thread_may_start_and_its_client_is_told_to_send_it_again(server):
     assert ignored(server, MESSAGES, thread={"type": "create"}) == {"thread"}
     body = BODIES[MESSAGES] | {"thread": {"type": "continue", "previous_message_id": "msg_1"}}

@@ -213,7 +213,8 @@ def test_an_image_is_seen_in_the_detail_that_is_asked_for(seeing, path):
 
     assert answer(seeing, path, with_detail("high")) == answer(seeing, path, body)
     assert answer(seeing, path, with_detail("low"))[1] < answer(seeing, path, body)[1]
-    assert seeing.error(path, with_detail("some"))["param"].endswith(".detail")
+    assert answer(seeing, path, with_detail("some")) == answer(seeing, path, body)
+    assert seeing.request(path, with_detail("some")).headers["X-Ignored-Fields"].endswith(".detail")
 
 
 @every_route

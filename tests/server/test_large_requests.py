@@ -54,7 +54,9 @@ def test_pixels_count_toward_the_limit_of_all_requests(blocked):
     before = peak_bytes(blocked)
     responses = [blocked.request(CHAT, with_images(13, shade)) for shade in range(8)]
     assert [response.status for response in responses] == [200] * 6 + [503] * 2
-    assert "limit of 1.00 GiB" in json.load(responses[-1])["error"]["message"]
+    error = json.load(responses[-1])["error"]
+    assert "limit of 1.00 GiB" in error["message"]
+    assert (error["code"], responses[-1].headers["Retry-After"]) == ("memory_full", "1")
     assert peak_bytes(blocked) - before < 1200 * MIB
     assert blocked.request(CHAT, {"messages": HELLO, "stream": True}).status == 200
     responses[0].close()

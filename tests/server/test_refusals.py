@@ -27,7 +27,10 @@ def test_an_overflow_is_in_the_words_that_claude_code_reads(server, stream):
     count = server.json("/v1/messages/count_tokens", {"messages": LONG})["input_tokens"]
     assert numbers(LONG) == (count, 4096)
     assert numbers([{"role": "user", "content": "7" * (5000 - count + 4096)}]) == (4096, 4095)
-    assert numbers([{"role": "user", "content": "7 " * 1_000_000}]) == (8192, 4096)
+    for huge in ("7 " * 1_000_000, "é" * 400_000 + "the " * 300_000):
+        messages = [{"role": "user", "content": huge}]
+        count = server.json("/v1/messages/count_tokens", {"messages": messages})["input_tokens"]
+        assert numbers(messages) == (pytest.approx(count, rel=0.1), 4096)
 
 
 @pytest.mark.parametrize("slow", [{}, {"text": {"format": {"type": "json_object"}}}], ids=["plain", "schema"])
@@ -71,6 +74,11 @@ def test_the_log_gives_the_reason_for_each_refusal(tmp_path):
         ]:
             server.request(path, body, headers=headers).read()
             wait_until(lambda line=line: re.search(f"info {line}", server.log()))
+
+
+def test_a_notice_of_the_load_is_a_line_of_the_log():
+    with Server(FIXTURES / "llama", "--memory", "3M") as server:
+        wait_until(lambda: re.search(r"^\d{4}-\d\d-\d\d .* warning .*context is cut", server.log(), re.M))
 
 
 def test_a_reason_holds_no_prompt(scripted):

@@ -226,7 +226,7 @@ def test_a_request_of_codex_is_the_same_chat(scripted, server):
         ({"truncation": "auto"}, "truncation"),
         ({"top_logprobs": 2}, "top_logprobs"),
         ({"include": ["message.output_text.logprobs"]}, "include"),
-        ({"text": {"verbosity": "some"}}, "verbosity"),
+        ({"text": {"verbosity": 1}}, "verbosity"),
         ({"reasoning": {"effort": "some"}}, "reasoning.effort"),
         ({"tools": [{"type": "web_search"}]}, "web_search"),
         ({"tools": [{"type": "custom", "name": "a", "format": {"type": "grammar"}}]}, "grammar"),

@@ -68,6 +68,11 @@ def test_the_official_client_continues_reads_and_deletes(scripted):
     second = responses.create(model="any", input="More", previous_response_id=first.id)
     assert second.usage.input_tokens_details.cached_tokens >= first.usage.input_tokens
     assert responses.retrieve(first.id) == first
+    assert responses.retrieve(first.id, stream=False) == first
+    with pytest.raises(openai.BadRequestError, match="given only whole"):
+        responses.retrieve(first.id, stream=True)
+    with pytest.raises(openai.NotFoundError, match="no route .*/input_items"):
+        responses.input_items.list(first.id)
     responses.delete(first.id)
     for call in (responses.retrieve, responses.delete):
         with pytest.raises(openai.NotFoundError):
