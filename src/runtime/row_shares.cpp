@@ -27,8 +27,10 @@ void share_among_prompts(std::vector<Sequence*> prompts, int rows, int room, int
     if (prompt == oldest) kept = 0;
     const int least = prompt->least_rows();
     const bool stretches = least > rows - kept && (prompt == oldest || (least > 1 && !stretched));
-    const int share =
-        prompt->rows_within(std::min(stretches ? least : rows - kept, room - kept), 1 + spare_readouts);
+    // An image that cannot be split may also take what was kept for the oldest, but for its least.
+    const int most = stretches ? std::min(least, room - std::min(kept, oldest->least_rows()))
+                               : std::min(rows, room) - kept;
+    const int share = prompt->rows_within(std::max(most, 0), 1 + spare_readouts);
     if (share == 0) continue;
     shares.push_back({prompt, share});
     stretched |= stretches;
