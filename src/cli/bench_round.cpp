@@ -79,7 +79,10 @@ Round run_round(const Model& model, const std::vector<std::vector<Token>>& promp
   std::vector<Stream> streams;
   const auto submitted = Clock::now();
   streams.reserve(prompts.size());
-  for (const auto& prompt : prompts) streams.push_back({model.generate(prompt, options)});
+  // Started one by one, the first could end before the last had begun.
+  const std::vector<Prompt> together(prompts.begin(), prompts.end());
+  for (Generation& generation : model.prepare(together, 1, options).start())
+    streams.push_back({std::move(generation)});
   auto all_started = submitted;
   for (Stream& stream : streams) {
     stream.read(1, cancel);
