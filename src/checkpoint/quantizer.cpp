@@ -43,7 +43,8 @@ class QuantizedWeight final : public Weight {
     out.data.resize(count * row_bytes());
     out.scales.resize(count * scale_bytes());
     out.offsets.resize(format().affine() ? count * scale_bytes() : 0);
-    const std::vector<float> importance = importance_of(input_gain_, columns());
+    const std::vector<float> importance =
+        format().affine() ? importance_of(input_gain_, columns()) : std::vector<float>();
     std::vector<float> values;
     for (int row = 0; row < count; row += block_rows) {
       const int taken = std::min(block_rows, count - row);
