@@ -76,11 +76,11 @@ Round run_round(const Model& model, const std::vector<std::vector<Token>>& promp
       .max_tokens = static_cast<int>(std::min<int64_t>(generate + head_start, model.context_tokens())),
       .ignore_eos = true,
       .cancel = cancel};
+  // Started one by one, the first could end before the last had begun.
+  const std::vector<Prompt> together(prompts.begin(), prompts.end());
   std::vector<Stream> streams;
   const auto submitted = Clock::now();
   streams.reserve(prompts.size());
-  // Started one by one, the first could end before the last had begun.
-  const std::vector<Prompt> together(prompts.begin(), prompts.end());
   for (Generation& generation : model.prepare(together, 1, options).start())
     streams.push_back({std::move(generation)});
   auto all_started = submitted;
