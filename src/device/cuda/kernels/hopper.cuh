@@ -38,10 +38,6 @@ __device__ inline void sync_at(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-__device__ inline void arrive_at(int barrier, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
-}
-
 /// 0 in a grid that is not paired.
 __device__ inline int rank_in_pair() {
   int rank;
