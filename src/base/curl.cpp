@@ -1,5 +1,6 @@
 #include "base/curl.hpp"
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 
 namespace ingot {
@@ -26,11 +27,7 @@ std::string Url::part(CURLUPart which, unsigned flags) const {
   char* value = nullptr;
   if (!valid_ || curl_url_get(get(), which, &value, flags) != CURLUE_OK) return {};
   const std::unique_ptr<char, void (*)(void*)> owner(value, curl_free);
-  std::string text = value;
-  for (char& letter : text) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return text;
+  return lower_case(value);
 }
 
 std::string Url::authority(unsigned port_flags) const {

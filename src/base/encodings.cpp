@@ -3,8 +3,6 @@
 #include <curl/curl.h>
 #include <openssl/evp.h>
 
-#include <algorithm>
-#include <cctype>
 #include <climits>
 #include <memory>
 #include <new>
@@ -60,7 +58,7 @@ std::string decode_digits(std::string digits) {
 }
 
 bool equals_ignoring_case(std::string_view a, std::string_view b) {
-  return std::ranges::equal(a, b, [](uint8_t x, uint8_t y) { return std::tolower(x) == std::tolower(y); });
+  return lower_case(std::string(a)) == lower_case(std::string(b));
 }
 
 }  // namespace
@@ -75,6 +73,13 @@ std::optional<std::string> decode_base64(std::string_view text) {
   std::string digits;
   if (gather_digits(text, digits) != std::string_view::npos) return std::nullopt;
   return decode_digits(std::move(digits));
+}
+
+std::string lower_case(std::string text) {
+  for (char& c : text) {
+    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+  }
+  return text;
 }
 
 bool has_scheme(std::string_view url, std::string_view scheme) {

@@ -10,6 +10,9 @@ std::string encode_base64(std::string_view bytes);
 /// Either alphabet will do, with or without padding and line breaks. Unset for anything else.
 std::optional<std::string> decode_base64(std::string_view text);
 
+/// Changes ASCII letters alone, whatever the locale.
+std::string lower_case(std::string text);
+
 /// `scheme` is given with its colon, as in "data:". Case does not count.
 bool has_scheme(std::string_view url, std::string_view scheme);
 /// The bytes of a `data:...;base64,...` URI, whatever its media type. Throws `ErrorCode::invalid_argument`

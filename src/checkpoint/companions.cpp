@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/folder.hpp"
-#include "checkpoint/hub/http.hpp"
 #include "checkpoint/hub/needed_files.hpp"
 
 namespace ingot {

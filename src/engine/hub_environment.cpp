@@ -1,6 +1,7 @@
 // The variables of huggingface_hub, curl and OpenSSL, as `HubOptions`.
 #include <charconv>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "checkpoint/hub/http.hpp"

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "base/encodings.hpp"
 #include "engine/counts.hpp"
 #include "text/chat_json.hpp"
 #include "text/tokenizer/text_tokenizer.hpp"
@@ -23,13 +24,6 @@ constexpr size_t kComparedWords = 64;
 /// Of a text in lower case. Every character outside ASCII counts.
 bool is_word_byte(char byte) {
   return (byte >= 'a' && byte <= 'z') || static_cast<unsigned char>(byte) >= 0x80;
-}
-
-std::string in_lower_case(std::string text) {
-  for (char& byte : text) {
-    if (byte >= 'A' && byte <= 'Z') byte = static_cast<char>(byte - 'A' + 'a');
-  }
-  return text;
 }
 
 /// How often `part` is in `text` without overlap, up to `most`. Unlike `find`, `memmem` takes linear time.
@@ -88,7 +82,7 @@ void AskedRepetition::add_schema(std::string_view schema) {
   // Written anew, it has its characters as a reply would, and not as escapes.
   const jinja::Value parsed = try_json_value(schema);
   if (parsed.is_undefined()) return;  // Compiling it will say so.
-  const std::string text = in_lower_case(std::string(write_json_value(parsed).view()));
+  const std::string text = lower_case(std::string(write_json_value(parsed).view()));
   int64_t in_pattern = 1;
   for_each_count(text, [&](const Count& count) {
     if (count.value > Count::kLargest) return;
@@ -127,7 +121,7 @@ std::string AskedRepetition::text_of(std::span<const Token> tokens) const {
   std::string text;
   if (tokenizer_ == nullptr) return text;
   for (const Token token : tokens) text += tokenizer_->token_bytes(token);
-  return in_lower_case(std::move(text));
+  return lower_case(std::move(text));
 }
 
 bool LoopWatch::add(Token token) {

@@ -3,12 +3,12 @@
 #include <arpa/inet.h>
 #include <fmt/core.h>
 #include <netinet/in.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 
+#include "base/encodings.hpp"
 #include "server/unread_fields.hpp"
 
 namespace ingot::server {
@@ -82,7 +82,7 @@ bool is_own_page(const HttpRequest& request, const Access& access) {
 std::string_view bearer_token(const HttpRequest& request) {
   const std::string_view header = request.header("authorization");
   const std::string scheme(header.substr(0, header.find(' ') + 1));
-  return strcasecmp(scheme.c_str(), "Bearer ") == 0 ? header.substr(scheme.size()) : std::string_view();
+  return lower_case(scheme) == "bearer " ? header.substr(scheme.size()) : std::string_view();
 }
 
 std::string host_name(std::string_view authority) {
@@ -92,9 +92,7 @@ std::string host_name(std::string_view authority) {
   if (authority.ends_with('.')) authority.remove_suffix(1);
   const bool is_ipv6 = authority.starts_with('[') && authority.ends_with(']');
   if (!is_made_of(authority, is_ipv6 ? "[]:.%" : "-._")) return {};
-  std::string name(authority);
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return name;
+  return lower_case(std::string(authority));
 }
 
 std::optional<ApiError> Access::refuse_foreign(const HttpRequest& request) const {

@@ -13,13 +13,13 @@
 #include <boost/asio/thread_pool.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <cctype>
 #include <chrono>
 #include <unordered_set>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/thread_priority.hpp"
 #include "server/http.hpp"
@@ -228,11 +228,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const size_t mark = message.target().find('?');
     request_.path = copy(message.target().substr(0, mark));
     request_.query = mark == std::string::npos ? std::string() : copy(message.target().substr(mark + 1));
-    for (const auto& field : message) {
-      std::string name = copy(field.name_string());
-      for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-      request_.headers[name] = copy(field.value());
-    }
+    for (const auto& field : message)
+      request_.headers[lower_case(copy(field.name_string()))] = copy(field.value());
   }
 
   void receive_head() {

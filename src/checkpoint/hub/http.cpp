@@ -6,6 +6,7 @@
 #include <exception>
 
 #include "base/curl.hpp"
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "checkpoint/json_object.hpp"
 
@@ -222,13 +223,6 @@ std::string trimmed(std::string_view text) {
   const size_t first = text.find_first_not_of(kSpace);
   if (first == std::string_view::npos) return {};
   return std::string(text.substr(first, text.find_last_not_of(kSpace) + 1 - first));
-}
-
-std::string lower_case(std::string text) {
-  for (char& c : text) {
-    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
-  }
-  return text;
 }
 
 }  // namespace ingot

@@ -67,6 +67,5 @@ class HttpClient {
 
 /// Without white space at either end.
 std::string trimmed(std::string_view text);
-std::string lower_case(std::string text);
 
 }  // namespace ingot
