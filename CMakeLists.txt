@@ -3,6 +3,7 @@ project(ingot VERSION 0.1.0 LANGUAGES CXX
   DESCRIPTION "Runs open language and vision models from Hugging Face and MLX checkpoints")
 
 option(INGOT_CUDA "Build the CUDA device if a CUDA compiler is found" ON)
+option(INGOT_CUDA_LOCAL "Compile CUDA for this machine's GPUs alone, and leave it out if there are none" OFF)
 option(INGOT_MLX "Build the MLX device if MLX is found" ON)
 option(INGOT_COMMAND "Build the ingot command and its server" ${PROJECT_IS_TOP_LEVEL})
 option(INGOT_PYTHON "Build the Python module" OFF)
@@ -30,7 +31,7 @@ if(NOT TARGET nlohmann_json::nlohmann_json)
 endif()
 
 # Lowest layer first: a folder includes only those before it.
-foreach(folder base checkpoint plan device/cpu device/cuda device/mlx model text image runtime engine bindings)
+foreach(folder base checkpoint hub plan device/cpu device/cuda device/mlx model text image runtime engine bindings)
   add_subdirectory(src/${folder})
 endforeach()
 if(NOT INGOT_SANITIZE)

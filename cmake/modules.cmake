@@ -1,6 +1,12 @@
-# A unity build, which the sanitizer presets ask for, compiles each folder of a module as one unit.
+# Compiles each folder of a target as one unit, which is three times as fast as a file at a time. So the names
+# that are private to a file must differ within its folder. A file with options of its own stays apart.
 function(ingot_unite_folders target)
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+  endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  # GCC takes a source that the unit includes for a header, whose private types would be a mistake.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   foreach(source ${ARGN})
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME folder)
@@ -27,7 +33,7 @@ function(ingot_tests name)
   target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_tests PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
   target_compile_options(${name}_tests PRIVATE -O0)
-  set_target_properties(${name}_tests PROPERTIES UNITY_BUILD OFF)
+  ingot_unite_folders(${name}_tests ${sources})
   # Tests find their fixtures relative to the project's root.
   add_test(NAME ${name} COMMAND ${name}_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()

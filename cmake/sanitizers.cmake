@@ -17,5 +17,5 @@ add_link_options(${sanitizer})
 
 # The modules that read outside input report their coverage to libFuzzer. Kernels would be too slow with it.
 if(INGOT_SANITIZE STREQUAL "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  set(INGOT_FUZZED_MODULES base checkpoint model text image server bindings)
+  set(INGOT_FUZZED_MODULES base checkpoint hub model text image server bindings)
 endif()

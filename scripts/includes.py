@@ -13,7 +13,7 @@ LAYERS = [
     ["include/ingot"],
     ["src/base"],
     ["src/checkpoint"],
-    ["src/plan"],
+    ["src/hub", "src/plan"],
     ["src/device/cpu", "src/device/cuda", "src/device/mlx"],
     ["src/model"],
     ["src/text", "src/image"],

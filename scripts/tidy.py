@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from includes import ROOT, with_includes
+from includes import ROOT, direct_includes, with_includes
 
 # Outside the checkout, so that all clones on a machine share it.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ingot" / "clang-tidy"
@@ -25,11 +25,15 @@ def read_build_flags() -> dict[Path, list[str]]:
     flags = {}
     for entry in json.loads((ROOT / "build" / "compile_commands.json").read_text(encoding="utf-8")):
         words = shlex.split(entry["command"])
-        flags[Path(entry["file"])] = [
+        kept = [
             word
             for before, word in zip(words, words[1:], strict=False)
             if word.startswith(("-D", "-I", "-isystem", "-m")) or before == "-isystem"
         ]
+        unit = Path(entry["file"])
+        # A unity build compiles a generated file that includes the sources.
+        sources = direct_includes(unit) if unit.parent.name == "Unity" else [unit]
+        flags.update(dict.fromkeys(sources, kept))
     return flags
 
 

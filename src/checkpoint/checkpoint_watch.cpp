@@ -8,8 +8,8 @@
 
 #include "base/fail.hpp"
 #include "base/folder.hpp"
-#include "checkpoint/hub/needed_files.hpp"
-#include "checkpoint/safetensors.hpp"
+#include "checkpoint/needed_files.hpp"
+#include "checkpoint/safetensors/safetensors.hpp"
 
 namespace ingot {
 namespace {

@@ -1,5 +1,5 @@
+#include "checkpoint/formats/stored_formats.hpp"
 #include "checkpoint/random_weight.hpp"
-#include "checkpoint/stored_formats.hpp"
 #include "checkpoint/views.hpp"
 #include "checkpoint/weight_source.hpp"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "checkpoint/json_object.hpp"
-#include "checkpoint/safetensors.hpp"
+#include "checkpoint/safetensors/safetensors.hpp"
 #include "checkpoint/weight.hpp"
 
 namespace ingot {

@@ -6,9 +6,9 @@
 #include "cli/commands.hpp"
 #include "cli/model_arguments.hpp"
 #include "cli/values.hpp"
-#include "server/log.hpp"
+#include "server/http/log.hpp"
+#include "server/http/service_manager.hpp"
 #include "server/routes.hpp"
-#include "server/service_manager.hpp"
 
 namespace ingot::cli {
 namespace {

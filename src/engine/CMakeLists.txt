@@ -1,4 +1,4 @@
-ingot_module(engine ingot_text ingot_plan)
+ingot_module(engine ingot_text ingot_plan ingot_hub)
 foreach(module model image runtime cpu cuda mlx)
   if(TARGET ingot_${module})
     target_link_libraries(ingot_engine PUBLIC ingot_${module})

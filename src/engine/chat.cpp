@@ -2,8 +2,8 @@
 
 #include "engine/internals.hpp"
 #include "ingot/generation.hpp"
-#include "text/chat_json.hpp"
-#include "text/chat_template.hpp"
+#include "text/chat/json.hpp"
+#include "text/chat/template.hpp"
 
 namespace ingot {
 

@@ -1,8 +1,8 @@
 #include "ingot/hub.hpp"
 
 #include "base/fail.hpp"
-#include "checkpoint/hub/cache.hpp"
-#include "checkpoint/hub/snapshot.hpp"
+#include "hub/cache.hpp"
+#include "hub/snapshot.hpp"
 
 namespace ingot {
 namespace {

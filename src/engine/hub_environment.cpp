@@ -4,7 +4,7 @@
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
-#include "checkpoint/hub/http.hpp"
+#include "hub/http.hpp"
 #include "ingot/hub.hpp"
 
 namespace ingot {

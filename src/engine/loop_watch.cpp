@@ -7,7 +7,7 @@
 
 #include "base/encodings.hpp"
 #include "engine/counts.hpp"
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 #include "text/tokenizer/text_tokenizer.hpp"
 
 namespace ingot {

@@ -5,7 +5,7 @@
 
 #include "engine/devices.hpp"
 #include "ingot/engine.hpp"
-#include "runtime/budget.hpp"
+#include "runtime/memory/budget.hpp"
 
 namespace ingot {
 

@@ -5,7 +5,7 @@
 #include "engine/checks.hpp"
 #include "engine/model_impl.hpp"
 #include "image/digest.hpp"
-#include "text/chat_request.hpp"
+#include "text/chat/request.hpp"
 
 namespace ingot {
 namespace {

@@ -7,7 +7,7 @@
 #include "engine/internals.hpp"
 #include "engine/reply_constraint.hpp"
 #include "engine/tokenizer_impl.hpp"
-#include "text/chat_template.hpp"
+#include "text/chat/template.hpp"
 
 namespace ingot {
 namespace {

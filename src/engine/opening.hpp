@@ -8,8 +8,8 @@
 #include "engine/model_text.hpp"
 #include "ingot/engine.hpp"
 #include "model/model.hpp"
-#include "runtime/drafting.hpp"
-#include "runtime/memory_plan.hpp"
+#include "runtime/draft/drafting.hpp"
+#include "runtime/memory/memory_plan.hpp"
 
 namespace ingot {
 

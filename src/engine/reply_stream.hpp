@@ -8,8 +8,8 @@
 #include "engine/loop_watch.hpp"
 #include "engine/model_text.hpp"
 #include "text/reply/parser.hpp"
-#include "text/stop_matcher.hpp"
-#include "text/stream_decoder.hpp"
+#include "text/reply/stop_matcher.hpp"
+#include "text/tokenizer/stream_decoder.hpp"
 
 namespace ingot {
 

@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "checkpoint/quantizer.hpp"
+#include "checkpoint/export/writer.hpp"
+#include "checkpoint/formats/quantizer.hpp"
 #include "checkpoint/views.hpp"
 #include "checkpoint/weight_source.hpp"
-#include "checkpoint/writer.hpp"
 #include "plan/plan.hpp"
 
 namespace ingot {

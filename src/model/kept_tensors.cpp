@@ -1,8 +1,8 @@
 #include "model/kept_tensors.hpp"
 
 #include "base/fail.hpp"
-#include "checkpoint/companions.hpp"
-#include "checkpoint/stored_formats.hpp"
+#include "checkpoint/export/companions.hpp"
+#include "checkpoint/formats/stored_formats.hpp"
 #include "model/binder.hpp"
 
 namespace ingot {

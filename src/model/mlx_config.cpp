@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/json.hpp"
-#include "checkpoint/stored_formats.hpp"
+#include "checkpoint/formats/stored_formats.hpp"
 
 namespace ingot {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "checkpoint/formats/quantizer.hpp"
 #include "checkpoint/json_object.hpp"
-#include "checkpoint/quantizer.hpp"
 #include "model/kept_tensors.hpp"
 #include "model/model.hpp"
 

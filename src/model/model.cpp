@@ -4,9 +4,9 @@
 #include <string_view>
 
 #include "base/fail.hpp"
-#include "model/decoder.hpp"
 #include "model/families/families.hpp"
 #include "model/generation_config.hpp"
+#include "model/layers/decoder.hpp"
 #include "model/towers/towers.hpp"
 
 namespace ingot {

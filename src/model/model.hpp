@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/writer.hpp"
+#include "checkpoint/export/writer.hpp"
 #include "ingot/sampling.hpp"
 #include "model/image_rules.hpp"
 #include "plan/plan.hpp"

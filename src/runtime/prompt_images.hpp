@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "plan/plan.hpp"
+#include "runtime/cache/row_key.hpp"
 #include "runtime/request.hpp"
-#include "runtime/row_key.hpp"
 
 namespace ingot {
 

@@ -10,7 +10,7 @@
 #include "ingot/generation.hpp"
 #include "plan/picture.hpp"
 #include "runtime/adjustments.hpp"
-#include "runtime/row_key.hpp"
+#include "runtime/cache/row_key.hpp"
 
 namespace ingot {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "plan/device.hpp"
-#include "runtime/cache.hpp"
-#include "runtime/drafting.hpp"
+#include "runtime/cache/cache.hpp"
+#include "runtime/draft/drafting.hpp"
 #include "runtime/row_shares.hpp"
 #include "runtime/sequence.hpp"
 

@@ -4,10 +4,10 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/cache.hpp"
+#include "runtime/cache/cache.hpp"
+#include "runtime/draft/model_guesser.hpp"
+#include "runtime/draft/ngram_guesser.hpp"
 #include "runtime/mask_source.hpp"
-#include "runtime/model_guesser.hpp"
-#include "runtime/ngram_guesser.hpp"
 #include "runtime/prompt_images.hpp"
 #include "runtime/request.hpp"
 

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "runtime/draft_model.hpp"
+#include "runtime/draft/draft_model.hpp"
 #include "runtime/mask_thread.hpp"
 #include "runtime/pipeline.hpp"
 #include "runtime/scheduler.hpp"

@@ -9,7 +9,7 @@
 #include <cctype>
 
 #include "base/encodings.hpp"
-#include "server/unread_fields.hpp"
+#include "server/request/unread_fields.hpp"
 
 namespace ingot::server {
 namespace {

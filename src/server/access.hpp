@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "server/api_error.hpp"
-#include "server/http.hpp"
+#include "server/http/http.hpp"
+#include "server/request/api_error.hpp"
 
 namespace ingot::server {
 

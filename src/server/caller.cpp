@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "server/access.hpp"
-#include "server/api_error.hpp"
-#include "server/near_miss.hpp"
+#include "server/request/api_error.hpp"
+#include "server/request/near_miss.hpp"
 
 namespace ingot::server {
 namespace {

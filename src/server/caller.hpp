@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "server/field.hpp"
-#include "server/http.hpp"
+#include "server/http/http.hpp"
+#include "server/request/field.hpp"
 
 namespace ingot::server {
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "server/completion_memory.hpp"
-#include "server/log.hpp"
+#include "server/http/log.hpp"
 
 namespace ingot::server {
 namespace {

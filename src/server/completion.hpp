@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "ingot/model.hpp"
-#include "server/api_error.hpp"
-#include "server/http.hpp"
+#include "server/http/http.hpp"
 #include "server/metrics.hpp"
+#include "server/request/api_error.hpp"
 
 namespace ingot::server {
 

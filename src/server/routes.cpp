@@ -8,10 +8,10 @@
 
 #include "base/encodings.hpp"
 #include "ingot/error.hpp"
-#include "server/log.hpp"
-#include "server/messages_reply.hpp"
-#include "server/openai_reply.hpp"
-#include "server/responses_reply.hpp"
+#include "server/anthropic/reply.hpp"
+#include "server/http/log.hpp"
+#include "server/openai/reply.hpp"
+#include "server/responses/reply.hpp"
 
 namespace ingot::server {
 namespace {

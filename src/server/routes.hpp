@@ -7,13 +7,13 @@
 
 #include "server/access.hpp"
 #include "server/caller.hpp"
-#include "server/http.hpp"
+#include "server/http/http.hpp"
 #include "server/metrics.hpp"
-#include "server/openai_request.hpp"
-#include "server/responses_request.hpp"
+#include "server/openai/request.hpp"
+#include "server/request/unread_fields.hpp"
+#include "server/responses/request.hpp"
 #include "server/served_model.hpp"
 #include "server/slow_work.hpp"
-#include "server/unread_fields.hpp"
 
 namespace ingot::server {
 

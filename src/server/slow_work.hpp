@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "server/api_error.hpp"
-#include "server/http.hpp"
-#include "server/image_download.hpp"
+#include "server/http/http.hpp"
+#include "server/request/api_error.hpp"
+#include "server/request/image_download.hpp"
 
 namespace ingot::server {
 

@@ -1,12 +1,12 @@
-#include "checkpoint/quantizer.hpp"
+#include "checkpoint/formats/quantizer.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <random>
 
+#include "checkpoint/export/writer.hpp"
 #include "checkpoint/random_weight.hpp"
 #include "checkpoint/weight_source.hpp"
-#include "checkpoint/writer.hpp"
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
 

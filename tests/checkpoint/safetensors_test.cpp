@@ -1,4 +1,4 @@
-#include "checkpoint/safetensors.hpp"
+#include "checkpoint/safetensors/safetensors.hpp"
 
 #include <sys/stat.h>
 

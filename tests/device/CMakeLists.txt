@@ -1,4 +1,4 @@
-ingot_tests(device ingot_cpu failing_new)
+ingot_tests(device ingot_cpu interpreter failing_new)
 if(TARGET ingot_cuda)
   target_link_libraries(device_tests PRIVATE ingot_cuda)
   target_compile_definitions(device_tests PRIVATE INGOT_TEST_CUDA)

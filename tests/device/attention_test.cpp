@@ -5,7 +5,7 @@
 
 #include "checkpoint/random_weight.hpp"
 #include "device/harness.hpp"
-#include "plan/interpreter.hpp"
+#include "interpreter/interpreter.hpp"
 
 namespace ingot::test {
 namespace {

@@ -1,6 +1,6 @@
 // Gated delta layers, their state slots, and whole models of each family, against the interpreter.
 #include "device/harness.hpp"
-#include "plan/interpreter.hpp"
+#include "interpreter/interpreter.hpp"
 
 namespace ingot::test {
 namespace {

@@ -7,7 +7,7 @@
 #include "checkpoint/random_weight.hpp"
 #include "device/cpu/cpu_device.hpp"
 #include "ingot/error.hpp"
-#include "plan/interpreter.hpp"
+#include "interpreter/interpreter.hpp"
 #ifdef INGOT_TEST_CUDA
 #include "device/cuda/cuda_device.hpp"
 #endif

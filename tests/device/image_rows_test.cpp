@@ -1,23 +1,23 @@
 // What images do in a decoder, against the interpreter: their rows, their places and their attention.
 #include "device/cpu/cpu_device.hpp"
 #include "device/harness.hpp"
-#include "plan/interpreter.hpp"
+#include "interpreter/interpreter.hpp"
 
 namespace ingot::test {
 namespace {
 
-constexpr int kWidth = 80;
+constexpr int kRowWidth = 80;
 
 /// Gives the plan a tower, whose features are three times as wide as the decoder, and embeds the tokens.
 Value begin_seeing(PlanBuilder& b) {
   const Value patches = b.begin_tower({4, 2}, {});
-  b.end_tower(b.linear(b.join(patches), {projection(3 * kWidth, 4 * 48)}));
-  return b.image_rows(b.embed(table(kVocabulary, kWidth), 0.875F), {});
+  b.end_tower(b.linear(b.join(patches), {projection(3 * kRowWidth, 4 * 48)}));
+  return b.image_rows(b.embed(table(kVocabulary, kRowWidth), 0.875F), {});
 }
 
 Value attend(PlanBuilder& b, Value x, const AttentionOptions& options) {
   const int heads = options.heads + (options.shared_cache < 0 ? 2 * options.kv_heads : 0);
-  return b.attention(b.linear(x, {projection(heads * options.head_size, kWidth)}), options);
+  return b.attention(b.linear(x, {projection(heads * options.head_size, kRowWidth)}), options);
 }
 
 Plan seeing_plan(const AttentionOptions& options) {
@@ -59,14 +59,15 @@ TEST_P(DeviceTest, ImageRowsReplaceAndAdd) {
   const Value first = begin_seeing(b);
   Value x = first;
   for (const int layer : {1, 2}) {
-    x = b.add(x, b.linear(b.norm(x, norm(kWidth)), {projection(kWidth, kWidth)}));
-    x = b.image_rows(x, {.first_column = layer * kWidth, .adds = true});
+    x = b.add(x, b.linear(b.norm(x, norm(kRowWidth)), {projection(kRowWidth, kRowWidth)}));
+    x = b.image_rows(x, {.first_column = layer * kRowWidth, .adds = true});
     b.end_layer();
   }
   // `first` is read again afterwards, so this one cannot be done in place.
-  x = b.add(x, b.image_rows(first, {.first_column = kWidth}));
+  x = b.add(x, b.image_rows(first, {.first_column = kRowWidth}));
   x = b.add(x, first);
-  expect_matches(device(), finish(b, b.norm(x, norm(kWidth)), kWidth), mixed_steps(), tolerances().floats);
+  expect_matches(device(), finish(b, b.norm(x, norm(kRowWidth)), kRowWidth), mixed_steps(),
+                 tolerances().floats);
 }
 
 TEST_P(DeviceTest, RopeTakesEachFrequencyFromItsAxis) {

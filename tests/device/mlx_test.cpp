@@ -8,7 +8,7 @@
 #include "device/harness.hpp"
 #include "device/mlx/mlx_device.hpp"
 #include "device/mlx/passes.hpp"
-#include "plan/interpreter.hpp"
+#include "interpreter/interpreter.hpp"
 
 namespace ingot::test {
 namespace {

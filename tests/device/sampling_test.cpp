@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "device/harness.hpp"
-#include "plan/interpreter.hpp"
+#include "interpreter/interpreter.hpp"
 #include "plan/sampler.hpp"
 
 namespace ingot::test {

@@ -4,7 +4,7 @@
 
 #include "device/cpu/cpu_device.hpp"
 #include "device/harness.hpp"
-#include "plan/interpreter.hpp"
+#include "interpreter/interpreter.hpp"
 #ifdef INGOT_HAS_MLX
 #include <mlx/memory.h>
 

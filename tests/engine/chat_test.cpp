@@ -4,7 +4,7 @@
 
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
-#include "text/chat_request.hpp"
+#include "text/chat/request.hpp"
 
 namespace ingot {
 namespace {

@@ -8,7 +8,7 @@
 #include "engine/reply_stream.hpp"
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 
 namespace ingot {
 namespace {

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "base/files.hpp"
+#include "checkpoint/export/writer.hpp"
 #include "checkpoint/random_weight.hpp"
-#include "checkpoint/writer.hpp"
-#include "plan/interpreter.hpp"
+#include "interpreter/interpreter.hpp"
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
 

@@ -1,4 +1,4 @@
-#include "model/rope.hpp"
+#include "model/layers/rope.hpp"
 
 #include "support/expect_error.hpp"
 

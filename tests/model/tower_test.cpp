@@ -3,13 +3,13 @@
 #include <numeric>
 
 #include "base/files.hpp"
-#include "checkpoint/quantizer.hpp"
+#include "checkpoint/formats/quantizer.hpp"
 #include "checkpoint/views.hpp"
 #include "image/decode.hpp"
 #include "image/resize.hpp"
+#include "interpreter/interpreter.hpp"
 #include "model/mlx_config.hpp"
 #include "model/model.hpp"
-#include "plan/interpreter.hpp"
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
 
@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-const fs::path kFixtures = "tests/fixtures";
+const fs::path kVisionFixtures = "tests/fixtures";
 constexpr std::array kSeeing = {"gemma4_vision", "gemma4_e_vision", "qwen3_5_vision", "qwen3_vl",
                                 "qwen3_vl_moe"};
 
@@ -93,10 +93,10 @@ std::vector<float> score_reply(const ModelDefinition& model, const fs::path& fol
 
 TEST(Towers, MatchTheReferenceLogprobs) {
   for (const char* name : kSeeing) {
-    const ModelDefinition model = open_model(kFixtures / name);
+    const ModelDefinition model = open_model(kVisionFixtures / name);
     ASSERT_TRUE(model.plan.tower) << model.no_images;
-    const Json chat = read_json(kFixtures / name / "expected.json")["chats"].back();
-    const std::vector<float> logprobs = score_reply(model, kFixtures / name, chat);
+    const Json chat = read_json(kVisionFixtures / name / "expected.json")["chats"].back();
+    const std::vector<float> logprobs = score_reply(model, kVisionFixtures / name, chat);
     ASSERT_EQ(logprobs.size(), 16);
     for (size_t i = 0; i < logprobs.size(); ++i) {
       ASSERT_NEAR(logprobs[i], chat["steps"][i]["top"][0][1].get<float>(), 0.001) << name << " at " << i;
@@ -109,7 +109,7 @@ class TowerCheckpoints : public testing::Test {
   /// A copy of a fixture with `patch` merged into one of its files.
   fs::path variant(const char* fixture, const char* file, const std::string& patch) {
     const fs::path path = folder_.path() / std::to_string(++copies_);
-    fs::copy(kFixtures / fixture, path);
+    fs::copy(kVisionFixtures / fixture, path);
     Json settings = fs::exists(path / file) ? read_json(path / file) : Json::object();
     settings.merge_patch(Json::parse(patch));
     return folder_.write(path / file, settings.dump()).parent_path();
@@ -117,15 +117,15 @@ class TowerCheckpoints : public testing::Test {
 
   /// A fixture in mlx-vlm's layout, with the weights that `change` leaves.
   fs::path converted(const char* fixture, const std::function<void(WeightSet&)>& change) {
-    ModelDefinition model = open_model(kFixtures / fixture);
+    ModelDefinition model = open_model(kVisionFixtures / fixture);
     change(model.weights);
     fs::path path = folder_.path() / std::to_string(++copies_);
     StagedFolder staged(path);
     write_weights(staged, model.weights, {});
     staged.write("config.json",
-                 mlx_config(JsonObject::read(kFixtures / fixture / "config.json"), model, {4, 32}));
+                 mlx_config(JsonObject::read(kVisionFixtures / fixture / "config.json"), model, {4, 32}));
     const char* processor = model.image_rules.fills ? "processor_config.json" : "preprocessor_config.json";
-    staged.write(processor, read_text_file(kFixtures / fixture / processor));
+    staged.write(processor, read_text_file(kVisionFixtures / fixture / processor));
     staged.commit();
     return path;
   }
@@ -159,8 +159,8 @@ TEST_F(TowerCheckpoints, LoadFromMlxLayoutsQuantizedOrNot) {
     }
   };
   for (const char* name : {"gemma4_e_vision", "qwen3_vl"}) {
-    const ModelDefinition published = open_model(kFixtures / name, {.image_tokens = 6});
-    const Picture picture = read_picture(published, kFixtures / name / "one_image_0.png");
+    const ModelDefinition published = open_model(kVisionFixtures / name, {.image_tokens = 6});
+    const Picture picture = read_picture(published, kVisionFixtures / name / "one_image_0.png");
     const std::vector<float> features = encode(published, picture);
     EXPECT_EQ(encode(open_model(converted(name, [](WeightSet&) {})), picture), features);
     const ModelDefinition small = open_model(converted(name, quantize_tower));
@@ -172,7 +172,7 @@ TEST_F(TowerCheckpoints, LoadFromMlxLayoutsQuantizedOrNot) {
 }
 
 TEST_F(TowerCheckpoints, AreWrittenWithChannelsLast) {
-  const Tensors published = read_safetensors_folder(kFixtures / "qwen3_vl");
+  const Tensors published = read_safetensors_folder(kVisionFixtures / "qwen3_vl");
   const Tensors written = read_safetensors_folder(converted("qwen3_vl", [](WeightSet&) {}));
   const Tensor& before = published.at("model.visual.patch_embed.proj.weight");
   const Tensor& after = written.at("vision_tower.patch_embed.proj.weight");
@@ -190,7 +190,7 @@ TEST_F(TowerCheckpoints, AreWrittenWithChannelsLast) {
 TEST_F(TowerCheckpoints, StayInFloatWhenTheDecoderIsQuantized) {
   for (const bool random : {false, true}) {
     const ModelDefinition model =
-        open_model(kFixtures / "qwen3_vl", {.quantize_bits = 4, .random_weights = random});
+        open_model(kVisionFixtures / "qwen3_vl", {.quantize_bits = 4, .random_weights = random});
     ASSERT_TRUE(model.plan.tower);
     EXPECT_TRUE(matrices_of(model.plan).front()->format().quantized());
     for (const NamedWeight& named : model.weights) {
@@ -203,9 +203,9 @@ TEST_F(TowerCheckpoints, StayInFloatWhenTheDecoderIsQuantized) {
 TEST_F(TowerCheckpoints, TakeTextWhereImagesCannotBeRead) {
   const char* config = "config.json";
   const char* processor = "preprocessor_config.json";
-  expect_text_only(kFixtures / "llama", "no vision tower");
-  expect_text_only(kFixtures / "qwen3_5", "no preprocessor_config.json");
-  expect_text_only(kFixtures / "qwen3_vl", "0 tokens", {.image_tokens = 0});
+  expect_text_only(kVisionFixtures / "llama", "no vision tower");
+  expect_text_only(kVisionFixtures / "qwen3_5", "no preprocessor_config.json");
+  expect_text_only(kVisionFixtures / "qwen3_vl", "0 tokens", {.image_tokens = 0});
   expect_text_only(variant("mlx_qwen3_5_moe_4bit", config, R"({"vision_config": {"depth": 1}})"),
                    "lack the vision tower");
   expect_text_only(variant("qwen3_vl", processor, R"({"resample": 2})"), "resample is 2");
@@ -229,9 +229,9 @@ TEST_F(TowerCheckpoints, TakeTextWhereImagesCannotBeRead) {
 }
 
 TEST_F(TowerCheckpoints, BoundAnImageAsTheProcessorOrTheUserSays) {
-  EXPECT_EQ(open_model(kFixtures / "gemma4_vision").image_tokens, 70);
-  EXPECT_EQ(open_model(kFixtures / "gemma4_vision", {.image_tokens = 140}).image_tokens, 140);
-  EXPECT_EQ(open_model(kFixtures / "gemma4_vision", {.image_tokens = 5000}).image_tokens, 1120);
+  EXPECT_EQ(open_model(kVisionFixtures / "gemma4_vision").image_tokens, 70);
+  EXPECT_EQ(open_model(kVisionFixtures / "gemma4_vision", {.image_tokens = 140}).image_tokens, 140);
+  EXPECT_EQ(open_model(kVisionFixtures / "gemma4_vision", {.image_tokens = 5000}).image_tokens, 1120);
   const fs::path large = variant("qwen3_5_vision", "preprocessor_config.json", R"({"max_pixels": 16777216})");
   EXPECT_EQ(open_model(large).image_tokens, 4096);
   EXPECT_EQ(open_model(large, {.image_tokens = 9000}).image_tokens, 9000);

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <string>
 
-#include "runtime/draft_model.hpp"
+#include "runtime/draft/draft_model.hpp"
 #include "runtime/fake_model.hpp"
 
 namespace ingot {

@@ -8,7 +8,7 @@
 namespace ingot {
 namespace {
 
-constexpr int kContext = 100;
+constexpr int kShortContext = 100;
 constexpr int kImageSide = 4;
 
 /// From `least` to `most`; it shrinks toward `least`.
@@ -32,13 +32,14 @@ SchedulerOptions pick_options() {
   for (int count = pick(options.states.slots > 0 ? 0 : 1, 2); count > 0; --count) {
     GroupLayout group{.window = one_in(2) ? pick(1, 24) : 0, .page_tokens = pick(1, 16), .page_bytes = 1};
     group.pages =
-        group.least_pool(kContext, limits.rows) + (one_in(2) ? pick(0, 100) / group.page_tokens : 0);
+        group.least_pool(kShortContext, limits.rows) + (one_in(2) ? pick(0, 100) / group.page_tokens : 0);
     group.runs = one_in(2);
     options.groups.push_back(group);
   }
   options.drafts = {.enabled = !one_in(3), .costs = {.row = 0.05 * pick(0, 2), .step = 0.1 * pick(0, 1)}};
   if (options.drafts.enabled && one_in(2)) {
-    options.drafts.model = {.step_cost = 0.1, .context_tokens = kContext, .vocabulary_size = kFakeVocabulary};
+    options.drafts.model = {
+        .step_cost = 0.1, .context_tokens = kShortContext, .vocabulary_size = kFakeVocabulary};
   }
   return options;
 }
@@ -106,7 +107,7 @@ class Crowd {
     }
     for (const Token token : fake_tokens(pick(tokens.empty() ? 1 : 0, 45), pick(0, 5)))
       tokens.push_back(token);
-    tokens.resize(std::min<size_t>(tokens.size(), kContext));
+    tokens.resize(std::min<size_t>(tokens.size(), kShortContext));
     if (one_in(15)) tokens.back() = kPoison;
     return tokens;
   }
@@ -150,7 +151,7 @@ class Crowd {
     for (const PromptImage& image : request.images) {
       std::fill(request.tokens.begin() + image.position, request.tokens.begin() + end_of(image), 0);
     }
-    request.max_tokens = pick(0, kContext - static_cast<int>(request.tokens.size()));
+    request.max_tokens = pick(0, kShortContext - static_cast<int>(request.tokens.size()));
     for (int count = pick(0, 2); count > 0; --count) {
       request.boundaries.push_back(pick(1, static_cast<int>(request.tokens.size())));
     }
@@ -176,7 +177,7 @@ class Crowd {
       talk.last->cancel = true;
       return harness_.scheduler.close(talk.id);
     }
-    const int room = kContext - static_cast<int>(talk.last->prompt.size());
+    const int room = kShortContext - static_cast<int>(talk.last->prompt.size());
     if (!harness_.scheduler.between_steps(talk.id) || room == 0) return;
     if (one_in(4)) {
       harness_.scheduler.share(talk.id);

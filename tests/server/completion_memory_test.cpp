@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "ingot/engine.hpp"
-#include "server/openai_reply.hpp"
+#include "server/openai/reply.hpp"
 
 namespace ingot::server {
 namespace {

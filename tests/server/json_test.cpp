@@ -1,8 +1,8 @@
-#include "server/json.hpp"
+#include "server/request/json.hpp"
 
 #include <gtest/gtest.h>
 
-#include "server/field.hpp"
+#include "server/request/field.hpp"
 #include "support/failing_new.hpp"
 
 namespace ingot::server {

@@ -1,4 +1,4 @@
-#include "server/response_store.hpp"
+#include "server/responses/store.hpp"
 
 #include <gtest/gtest.h>
 

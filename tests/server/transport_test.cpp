@@ -12,9 +12,9 @@
 #include <stdexcept>
 #include <thread>
 
-#include "server/api_error.hpp"
-#include "server/http.hpp"
-#include "server/image_download.hpp"
+#include "server/http/http.hpp"
+#include "server/request/api_error.hpp"
+#include "server/request/image_download.hpp"
 #include "support/failing_new.hpp"
 
 namespace ingot::server {

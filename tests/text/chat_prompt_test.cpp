@@ -4,7 +4,7 @@
 
 #include "base/encodings.hpp"
 #include "support/expect_error.hpp"
-#include "text/chat_template.hpp"
+#include "text/chat/template.hpp"
 #include "text/reply/parser.hpp"
 
 namespace ingot {

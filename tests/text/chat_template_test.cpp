@@ -1,10 +1,10 @@
-#include "text/chat_template.hpp"
+#include "text/chat/template.hpp"
 
 #include <gtest/gtest.h>
 
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 
 namespace ingot {
 namespace {
@@ -16,7 +16,8 @@ constexpr std::string_view two_parts = R"({"messages": [
   {"role": "user", "content": [{"type": "text", "text": "c"}, {"type": "text", "text": "d"}]}]})";
 constexpr std::string_view image = R"({"messages": [
   {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:;base64,"}}]}]})";
-constexpr std::string_view plain = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}";
+constexpr std::string_view kPlainTemplate =
+    "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}";
 
 std::string render_in(const TempFolder& folder, std::string_view request) {
   return ChatRenderer(folder.path()).render(ChatRequest::from_json(request));
@@ -67,8 +68,8 @@ TEST(ChatTemplate, DefinesTheVariablesOfTransformers) {
 }
 
 TEST(ChatTemplate, GivesEachRoleTheFormOfContentThatItRenders) {
-  EXPECT_EQ(render(plain, two_parts), "system:a\nb;user:c\nd;");
-  EXPECT_ERROR(render(plain, image), ErrorCode::unsupported, "messages[0] has an image");
+  EXPECT_EQ(render(kPlainTemplate, two_parts), "system:a\nb;user:c\nd;");
+  EXPECT_ERROR(render(kPlainTemplate, image), ErrorCode::unsupported, "messages[0] has an image");
   constexpr std::string_view parts_for_users =
       "{% for m in messages %}{% if m.role == 'user' %}{% for p in m.content %}<{{ p.text or p }}>{% endfor "
       "%}"
@@ -90,14 +91,14 @@ TEST(ChatTemplate, ParsesToolArgumentsUnlessTheTemplateNeedsAString) {
   EXPECT_EQ(render(source("c.function.arguments"), request), "{'z': 1.0, 'a': 2}");
   EXPECT_EQ(render(source("'>' + c.function.arguments"), request), R"(>{"z":1.0,"a":2})");
   EXPECT_ERROR(
-      render(plain,
+      render(kPlainTemplate,
              R"({"messages": [{"role": "assistant", "tool_calls": [{"function": {"arguments": "{"}}]}]})"),
       ErrorCode::invalid_argument, "tool call in messages[0]: invalid JSON");
 }
 
 TEST(ChatTemplate, KeepsADeveloperMessageThatTheTemplateWouldDrop) {
   constexpr std::string_view request = R"({"messages": [{"role": "developer", "content": "a"}]})";
-  EXPECT_EQ(render(plain, request), "developer:a;");
+  EXPECT_EQ(render(kPlainTemplate, request), "developer:a;");
   EXPECT_EQ(render("{% for m in messages if m.role == 'system' %}S:{{ m.content }}{% endfor %}", request),
             "S:a");
 }
@@ -108,24 +109,25 @@ TEST(ChatTemplate, RefusesARoleThatTheTemplateWouldDrop) {
   const std::string_view request =
       R"({"messages": [{"role": "ipython", "content": "a"}, {"role": "User", "content": "b"}]})";
   EXPECT_ERROR(render(picky, request), ErrorCode::invalid_argument, "messages[1] has the role 'User'");
-  EXPECT_EQ(render(plain, request), "ipython:a;User:b;");
+  EXPECT_EQ(render(kPlainTemplate, request), "ipython:a;User:b;");
 }
 
 TEST(ChatTemplate, RefusesMalformedRequestsByName) {
   constexpr auto code = ErrorCode::invalid_argument;
-  EXPECT_ERROR(render(plain, "{}"), code, "'messages' must be an array");
-  EXPECT_ERROR(render(plain, R"({"messages": []})"), code, "no messages");
-  EXPECT_ERROR(render(plain, R"({"messages": [{"content": ""}]})"), code, "messages[0] must be an object");
-  EXPECT_ERROR(render(plain, R"({"messages": [{"role": "user"}]})"), code, "has no 'content'");
-  EXPECT_ERROR(render(plain, R"({"messages": [{"role": "user", "content": 1}]})"), code,
+  EXPECT_ERROR(render(kPlainTemplate, "{}"), code, "'messages' must be an array");
+  EXPECT_ERROR(render(kPlainTemplate, R"({"messages": []})"), code, "no messages");
+  EXPECT_ERROR(render(kPlainTemplate, R"({"messages": [{"content": ""}]})"), code,
+               "messages[0] must be an object");
+  EXPECT_ERROR(render(kPlainTemplate, R"({"messages": [{"role": "user"}]})"), code, "has no 'content'");
+  EXPECT_ERROR(render(kPlainTemplate, R"({"messages": [{"role": "user", "content": 1}]})"), code,
                "messages[0].content");
-  EXPECT_ERROR(render(plain, R"({"messages": [{"role": "user", "content": [{"type": "file"}]}]})"),
+  EXPECT_ERROR(render(kPlainTemplate, R"({"messages": [{"role": "user", "content": [{"type": "file"}]}]})"),
                ErrorCode::unsupported, "'file'");
-  EXPECT_ERROR(render(plain, R"({"messages": [], "chat_template_kwargs": {"messages": 1}})"), code,
+  EXPECT_ERROR(render(kPlainTemplate, R"({"messages": [], "chat_template_kwargs": {"messages": 1}})"), code,
                "cannot be set");
-  EXPECT_ERROR(render(plain, std::string(9999, '[')), code, "100 levels");
+  EXPECT_ERROR(render(kPlainTemplate, std::string(9999, '[')), code, "100 levels");
   EXPECT_ERROR(ChatRequest().add("user", "\xC3"), code, "invalid UTF-8");
-  EXPECT_ERROR(render(plain, std::string(hello) + '\0' + "more"), code, "invalid JSON");
+  EXPECT_ERROR(render(kPlainTemplate, std::string(hello) + '\0' + "more"), code, "invalid JSON");
 }
 
 TEST(ChatTemplate, BoundsFilesAndRequests) {
@@ -141,7 +143,7 @@ TEST(ChatTemplate, BoundsFilesAndRequests) {
 }
 
 TEST(ChatTemplate, TheArgumentsOfAllCallsShareOneLimit) {
-  const ChatRenderer renderer(ChatSource{.text = std::string(plain)}, {.memory_bytes = 1 << 20});
+  const ChatRenderer renderer(ChatSource{.text = std::string(kPlainTemplate)}, {.memory_bytes = 1 << 20});
   std::string arguments = R"({"a": [)";
   while (arguments.size() < 3000) arguments += "{},";
   const std::vector<ToolCall> calls{{"1", "f", arguments + "0]}"}};

@@ -2,7 +2,7 @@
 
 #include "base/files.hpp"
 #include "support/temp_folder.hpp"
-#include "text/chat_template.hpp"
+#include "text/chat/template.hpp"
 #include "text/tokenizer/text_tokenizer.hpp"
 
 namespace ingot {

@@ -3,7 +3,7 @@
 
 #include "base/files.hpp"
 #include "support/expect_error.hpp"
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 #include "text/jinja/evaluator.hpp"
 #include "text/jinja/parser.hpp"
 

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "support/expect_error.hpp"
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 #include "text/replies.hpp"
 #include "text/utf8.hpp"
 

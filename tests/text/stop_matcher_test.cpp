@@ -1,4 +1,4 @@
-#include "text/stop_matcher.hpp"
+#include "text/reply/stop_matcher.hpp"
 
 #include <gtest/gtest.h>
 

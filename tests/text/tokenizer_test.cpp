@@ -5,8 +5,8 @@
 
 #include "base/files.hpp"
 #include "support/expect_error.hpp"
-#include "text/stream_decoder.hpp"
 #include "text/tokenizer/limits.hpp"
+#include "text/tokenizer/stream_decoder.hpp"
 #include "text/tokenizer/text_tokenizer.hpp"
 #include "text/utf8.hpp"
 

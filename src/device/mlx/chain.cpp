@@ -9,7 +9,7 @@
 namespace ingot::mlx_device {
 namespace {
 
-using Function = std::function<Arrays(const Arrays&)>;
+using Compiled = std::function<Arrays(const Arrays&)>;
 
 bool can_compile() {
   const Chain probe = [](const Arrays& inputs) { return Arrays{mx::abs(mx::square(inputs[0]))}; };
@@ -36,10 +36,10 @@ mx::array fused(Chain chain, const Arrays& inputs) {
   static const bool compiles = can_compile();
   if (!compiles) return chain(inputs).front();
   // Never destroyed: its entries would call MLX's own statics at exit.
-  static auto& compiled = *new std::unordered_map<Chain, Function>;
-  Function& function = compiled[chain];
+  static auto& compiled = *new std::unordered_map<Chain, Compiled>;
+  Compiled& function = compiled[chain];
   if (!function)
-    function = mx::compile(Function([chain](const Arrays& in) { return chain(marked(in)); }), true);
+    function = mx::compile(Compiled([chain](const Arrays& in) { return chain(marked(in)); }), true);
   return function(inputs).front();
 }
 

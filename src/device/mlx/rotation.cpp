@@ -14,7 +14,7 @@ Arrays weighted_sum(const Arrays& in) {
 
 }  // namespace
 
-mx::array turn(const mx::array& x, const mx::array& angles) {
+mx::array apply_rope(const mx::array& x, const mx::array& angles) {
   const int axis = static_cast<int>(x.ndim()) - 1;
   const int pairs = angles.shape(-1);
   const mx::array a = narrow(x, axis, 0, pairs);
@@ -51,18 +51,18 @@ Rotation::Rotation(const Rope& rope, int head_size) : rope_(rope) {
 
 mx::array Rotation::operator()(const mx::array& x, const Places& places) const {
   if (periods_.empty()) return x;
-  mx::array turned = x;
+  mx::array rotated = x;
   if (places.all && !rope_.axes.empty()) {
     const mx::array angles = mx::take(*places.all, upload(rope_.axes), 1) * upload(rope_.frequencies);
-    turned = turn(x, mx::expand_dims(angles, 1));
+    rotated = apply_rope(x, mx::expand_dims(angles, 1));
   } else {
     // MLX takes an offset for each sequence, so every row passes for one.
     const int channels = 2 * static_cast<int>(periods_.size());
-    turned = mx::squeeze(mx::fast::rope(mx::expand_dims(x, 2), channels, false, std::nullopt, 1, places.times,
-                                        upload(periods_)),
-                         2);
+    rotated = mx::squeeze(mx::fast::rope(mx::expand_dims(x, 2), channels, false, std::nullopt, 1,
+                                         places.times, upload(periods_)),
+                          2);
   }
-  return magnitudes_.empty() ? turned : mx::astype(turned * upload(magnitudes_), x.dtype());
+  return magnitudes_.empty() ? rotated : mx::astype(rotated * upload(magnitudes_), x.dtype());
 }
 
 }  // namespace ingot::mlx_device

@@ -6,8 +6,8 @@
 
 namespace ingot::mlx_device {
 
-/// Along the last axis, turns channel i with i + n by angle i, where `angles` has n and broadcasts to `x`.
-mx::array turn(const mx::array& x, const mx::array& angles);
+/// Along the last axis, rotates channel i with i + n by angle i, where `angles` has n and broadcasts to `x`.
+mx::array apply_rope(const mx::array& x, const mx::array& angles);
 
 /// The `Place` of each row of a step.
 struct Places {

@@ -39,8 +39,8 @@ class PatchAttention {
     }
     const mx::array angles = upload(places, {grid.patches(), 1, 2, 1}) * upload(frequencies_);
     const auto turned = [&](const mx::array& x) {
-      return halves_ ? mx::flatten(turn(mx::unflatten(x, 2, {2, -1}), angles), 2)
-                     : turn(x, mx::flatten(angles, 2));
+      return halves_ ? mx::flatten(apply_rope(mx::unflatten(x, 2, {2, -1}), angles), 2)
+                     : apply_rope(x, mx::flatten(angles, 2));
     };
     const int padding = fused_head_size(size_) - size_;
     const auto by_head = [&](const mx::array& x) {

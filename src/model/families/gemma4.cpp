@@ -3,8 +3,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "model/experts.hpp"
 #include "model/families/families.hpp"
+#include "model/layers/experts.hpp"
 
 namespace ingot {
 namespace {

@@ -1,5 +1,5 @@
-#include "model/experts.hpp"
 #include "model/families/families.hpp"
+#include "model/layers/experts.hpp"
 
 namespace ingot {
 

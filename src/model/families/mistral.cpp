@@ -1,5 +1,5 @@
-#include "model/decoder.hpp"
 #include "model/families/families.hpp"
+#include "model/layers/decoder.hpp"
 
 namespace ingot {
 

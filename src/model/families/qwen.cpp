@@ -1,7 +1,7 @@
 #include <climits>
 
-#include "model/experts.hpp"
 #include "model/families/families.hpp"
+#include "model/layers/experts.hpp"
 
 namespace ingot {
 

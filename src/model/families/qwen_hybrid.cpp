@@ -1,8 +1,8 @@
 // Qwen3.5, Qwen3.6 and Qwen3-Next: gated delta in most layers, and gated attention in the rest.
 #include <algorithm>
 
-#include "model/experts.hpp"
 #include "model/families/families.hpp"
+#include "model/layers/experts.hpp"
 
 namespace ingot {
 namespace {

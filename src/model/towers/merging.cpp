@@ -5,7 +5,7 @@
 #include <climits>
 #include <cmath>
 
-#include "model/decoder.hpp"
+#include "model/layers/decoder.hpp"
 #include "model/towers/towers.hpp"
 
 namespace ingot {

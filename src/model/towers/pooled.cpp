@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/decoder.hpp"
+#include "model/layers/decoder.hpp"
 #include "model/towers/towers.hpp"
 
 namespace ingot {

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "base/fail.hpp"
-#include "model/rope.hpp"
+#include "model/layers/rope.hpp"
 #include "model/towers/towers.hpp"
 
 namespace ingot {

@@ -9,7 +9,7 @@
 #include "checkpoint/json_object.hpp"
 #include "model/binder.hpp"
 #include "model/image_rules.hpp"
-#include "model/rope.hpp"
+#include "model/layers/rope.hpp"
 #include "model/spec.hpp"
 
 namespace ingot {

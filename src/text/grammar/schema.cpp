@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 #include "text/grammar/formats.hpp"
 #include "text/json_pointer.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 #include "text/reply/tool_name.hpp"
 #include "text/reply/value_reader.hpp"
 

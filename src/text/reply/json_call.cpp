@@ -1,7 +1,7 @@
 #include <optional>
 #include <utility>
 
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 #include "text/reply/call_reader.hpp"
 #include "text/reply/value_reader.hpp"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 #include "text/jinja/strings.hpp"
 #include "text/json_pointer.hpp"
 #include "text/reply/input.hpp"

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 
 namespace ingot {
 namespace {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/fail.hpp"
-#include "text/stream_decoder.hpp"
 #include "text/tokenizer/pipeline.hpp"
+#include "text/tokenizer/stream_decoder.hpp"
 #include "text/utf8.hpp"
 
 namespace ingot {

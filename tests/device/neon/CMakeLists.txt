@@ -14,10 +14,10 @@ add_library(ingot_plan STATIC ${plan} ${root}/src/base/fail.cpp ${root}/src/base
             ${root}/src/base/system.cpp ${root}/src/checkpoint/weight.cpp ${root}/src/checkpoint/random_weight.cpp)
 add_subdirectory(${root}/src/device/cpu cpu)
 target_compile_options(ingot_plan PRIVATE -O1)
-set_source_files_properties(${root}/src/plan/plain_ops.cpp PROPERTIES COMPILE_OPTIONS -O3)
+add_subdirectory(${root}/tests/interpreter interpreter)
 target_compile_options(ingot_cpu PRIVATE -O1)
 
 file(GLOB tests CONFIGURE_DEPENDS ../*.cpp)
 add_executable(neon_tests ${tests} ${root}/tests/support/failing_new.cpp
                ${GTEST}/src/gtest-all.cc ${GTEST}/src/gtest_main.cc)
-target_link_libraries(neon_tests PRIVATE ingot_cpu -static -pthread)
+target_link_libraries(neon_tests PRIVATE ingot_cpu interpreter -static -pthread)

@@ -12,7 +12,7 @@
 #include "image/sizes.hpp"
 #include "model/mlx_config.hpp"
 #include "model/model.hpp"
-#include "runtime/memory_plan.hpp"
+#include "runtime/memory/memory_plan.hpp"
 #include "support/temp_folder.hpp"
 
 namespace ingot {

@@ -5,8 +5,8 @@
 
 #include "fuzz/sections.hpp"
 #include "fuzz/target.hpp"
-#include "text/chat_json.hpp"
-#include "text/chat_template.hpp"
+#include "text/chat/json.hpp"
+#include "text/chat/template.hpp"
 #include "text/jinja/parser.hpp"
 #include "text/utf8.hpp"
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "fuzz/target.hpp"
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 #include "text/replies.hpp"
 #include "text/utf8.hpp"
 

@@ -1,13 +1,13 @@
 // A checkpoint's weights. The input is a shard index, which also serves as config.json, and then up to two
 // shards, with a line of "====" between any two. A shard is its header, a line break and its data; or, after
 // a "!", the bytes of the whole file.
-#include "checkpoint/safetensors.hpp"
+#include "checkpoint/safetensors/safetensors.hpp"
 
 #include <algorithm>
 #include <cstring>
 
 #include "base/files.hpp"
-#include "checkpoint/hub/needed_files.hpp"
+#include "checkpoint/needed_files.hpp"
 #include "checkpoint/weight_source.hpp"
 #include "fuzz/target.hpp"
 #include "support/temp_folder.hpp"

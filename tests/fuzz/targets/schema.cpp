@@ -6,7 +6,7 @@
 
 #include "fuzz/target.hpp"
 #include "grammar/validator.hpp"
-#include "text/chat_json.hpp"
+#include "text/chat/json.hpp"
 #include "text/grammar/matcher.hpp"
 #include "text/grammar/reply_rules.hpp"
 #include "text/replies.hpp"

@@ -5,7 +5,7 @@
 #include "base/files.hpp"
 #include "fuzz/sections.hpp"
 #include "fuzz/target.hpp"
-#include "text/stream_decoder.hpp"
+#include "text/tokenizer/stream_decoder.hpp"
 #include "text/tokenizer/text_tokenizer.hpp"
 #include "text/utf8.hpp"
 

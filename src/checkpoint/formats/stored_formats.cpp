@@ -1,0 +1,71 @@
+#include "checkpoint/formats/stored_formats.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <climits>
+
+namespace ingot {
+namespace {
+
+/// For a mode that has only one size of code and of group.
+WeightFormat parse_float_codes(const JsonObject& settings, const std::string& mode) {
+  for (const WeightFormat& format : {kMxfp4, kNvfp4, kMxfp8}) {
+    if (mode != mode_of(format.codec)) continue;
+    for (const auto& [key, value] : {std::pair("bits", format.bits), std::pair("group_size", format.group)}) {
+      if (settings.integer(key, 0, INT_MAX).value_or(value) == value) continue;
+      settings.refuse(ErrorCode::unsupported, key, fmt::format("{} needs {}", mode, value));
+    }
+    return format;
+  }
+  settings.refuse(ErrorCode::unsupported, "mode", "only affine, mxfp4, nvfp4 and mxfp8 are supported");
+}
+
+/// MLX gives an override's absent keys its own defaults, not those of the level above.
+WeightFormat parse_format(const JsonObject& settings, FloatType type) {
+  if (const std::string mode = settings.text("mode").value_or("affine"); mode != "affine") {
+    return parse_float_codes(settings, mode);
+  }
+  const int bits = settings.integer("bits", 0, INT_MAX).value_or(4);
+  const int group = settings.integer("group_size", 0, INT_MAX).value_or(64);
+  if (!is_affine_bits(bits)) {
+    settings.refuse(ErrorCode::unsupported, "bits", "only 2, 3, 4, 5, 6 and 8 are supported");
+  }
+  if (!is_affine_group(group)) {
+    settings.refuse(ErrorCode::unsupported, "group_size", "only 32, 64 and 128 are supported");
+  }
+  return {type, bits, group};
+}
+
+}  // namespace
+
+const char* mode_of(Codec codec) {
+  constexpr std::array kModes = {"affine", "mxfp4", "nvfp4", "mxfp8"};
+  return kModes[static_cast<size_t>(codec)];
+}
+
+StoredFormats::StoredFormats(const JsonObject& config) {
+  for (const char* key : {"quantization", "quantization_config"}) {
+    if (settings_ || !config.enabled(key)) continue;
+    mxfp4_experts_ = config.object(key)->text("quant_method") == "mxfp4";
+    if (mxfp4_experts_) continue;
+    settings_ = config.object(key);
+    if (settings_->enabled("quant_method")) {
+      settings_->refuse(ErrorCode::unsupported, "quant_method",
+                        "only float weights, mxfp4 and MLX's quantization are supported");
+    }
+    if (!settings_->contains("bits") || !settings_->contains("group_size")) {
+      config.refuse(ErrorCode::unsupported, key, "only MLX's form, with bits and group_size, is supported");
+    }
+    parse_format(*settings_, FloatType::bf16);
+  }
+}
+
+WeightFormat StoredFormats::format_of(const std::string& module, FloatType type) const {
+  if (!settings_)
+    return mxfp4_experts_ && module.find(".experts.") != std::string::npos ? kMxfp4 : WeightFormat{type};
+  if (settings_->is_object(module)) return parse_format(*settings_->object(module), type);
+  return settings_->flag(module).value_or(true) ? parse_format(*settings_, type) : WeightFormat{type};
+}
+
+}  // namespace ingot

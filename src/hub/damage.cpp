@@ -1,0 +1,84 @@
+#include "hub/damage.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/fail.hpp"
+#include "base/files.hpp"
+#include "checkpoint/file.hpp"
+#include "checkpoint/json_object.hpp"
+#include "checkpoint/safetensors/safetensors.hpp"
+#include "hub/checksum.hpp"
+#include "hub/retry.hpp"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxComparedBytes = int64_t{1} << 30;
+constexpr int64_t kTailBytes = 4096;
+
+/// A file of a snapshot links to a blob that is named for its checksum.
+bool matches_its_link(const fs::path& file) {
+  std::error_code no_link;
+  const std::string etag = fs::read_symlink(file, no_link).filename().string();
+  return (is_sha1(etag) || is_sha256(etag)) && has_etag(file, etag);
+}
+
+/// Whether `text` is the start of the hub's file. After a crash, zeros may stand for what was not yet
+/// written.
+bool is_start_of(Remote& remote, const RemoteFile& file, std::string_view text, const Monitor& monitor) {
+  text = text.substr(0, text.find_last_not_of('\0') + 1);
+  if (text.empty()) return true;
+  if (std::ssize(text) >= file.bytes) return false;
+  bool same = true;
+  retry(monitor, [&] {
+    remote.read(file, 0, [&](int64_t offset, std::string_view bytes) {
+      if (offset < std::ssize(text)) same = same && bytes.starts_with(text.substr(offset, bytes.size()));
+    });
+  });
+  return same;
+}
+
+}  // namespace
+
+bool ends_properly(const fs::path& file, const fs::path& kind) {
+  if (kind == ".safetensors") {
+    try {
+      read_safetensors(file);
+      return true;
+    } catch (const Error& error) {
+      return error.code() != ErrorCode::bad_checkpoint;
+    }
+  }
+  const File source(file, File::Mode::read);
+  const int64_t size = source.size();
+  std::string tail(std::min(size, kTailBytes), '\0');
+  source.read(size - std::ssize(tail), std::as_writable_bytes(std::span(tail)));
+  return kind == ".json" ? trimmed(tail).ends_with('}') : size > 0 && tail.back() != '\0';
+}
+
+bool looks_cut(const fs::path& file) {
+  return fs::is_regular_file(file) && !ends_properly(file, file.extension()) && !matches_its_link(file);
+}
+
+std::optional<RemoteFile> needs_download(Remote& remote, const fs::path& folder, const std::string& name,
+                                         const Monitor& monitor) {
+  const fs::path path = folder / name;
+  if (!fs::exists(path)) return remote.describe(name);
+  if (matches_its_link(path)) return std::nullopt;
+  RemoteFile file = remote.describe(name);
+  if (has_etag(path, file.etag)) return std::nullopt;
+  const std::string text = read_file(path, kMaxComparedBytes);
+  if ((name.ends_with(".json") && !nlohmann::json::accept(text)) ||
+      is_start_of(remote, file, text, monitor)) {
+    notify(monitor, "the cached {} is damaged, so it is fetched again", printable(name));
+    return file;
+  }
+  notify(monitor, "{} differs from the hub's, and is kept as your edit; delete it to get the hub's",
+         path.string());
+  return std::nullopt;
+}
+
+}  // namespace ingot

@@ -1,0 +1,24 @@
+// Tells a cached file that a crash or a full disk has damaged from one that its user has edited.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "hub/remote.hpp"
+
+namespace ingot {
+
+/// Whether a file ends as one with the extension `kind` does: JSON with a brace, safetensors where their
+/// header says, and other text with anything but a zero. It reads only the header or the end.
+bool ends_properly(const std::filesystem::path& file, const std::filesystem::path& kind);
+
+/// Whether a file of a snapshot neither ends properly nor is as it was downloaded. It needs no network.
+bool looks_cut(const std::filesystem::path& file);
+
+/// The small file `name` as the hub has it, if `folder` lacks it or has only its start, or has JSON that does
+/// not parse. Any other difference is the user's edit, which stays. `monitor` is told of both.
+std::optional<RemoteFile> needs_download(Remote& remote, const std::filesystem::path& folder,
+                                         const std::string& name, const Monitor& monitor);
+
+}  // namespace ingot

@@ -1,0 +1,225 @@
+#include "model/layers/rope.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+
+namespace ingot {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kLeastFactor = 1e-3;
+constexpr double kMostFactor = 1e6;
+constexpr size_t kMaxKeys = 64;
+
+constexpr std::array kKnownKeys = {"rope_type",        "type",
+                                   "rope_theta",       "partial_rotary_factor",
+                                   "factor",           "original_max_position_embeddings",
+                                   "low_freq_factor",  "high_freq_factor",
+                                   "attention_factor", "mscale",
+                                   "mscale_all_dim",   "beta_fast",
+                                   "beta_slow",        "truncate",
+                                   "finetuned",        "max_position_embeddings"};
+
+float f32(double value) {
+  return static_cast<float>(value);
+}
+
+double required_factor(const JsonObject& scaling, const std::string& key) {
+  return scaling.require(key, scaling.number(key, kLeastFactor, kMostFactor));
+}
+
+/// The reciprocal of each pair's unscaled frequency.
+std::vector<float> periods_of(double theta, int head_size) {
+  std::vector<float> periods;
+  for (int i = 0; i < head_size; i += 2) {
+    periods.push_back(f32(std::pow(double{f32(theta)}, double{f32(i) / f32(head_size)})));
+  }
+  return periods;
+}
+
+/// Slows the pairs whose wavelength exceeds the trained context, keeps the fast ones, and blends between.
+void scale_llama3(Rope& rope, const JsonObject& scaling, int trained) {
+  const float factor = f32(required_factor(scaling, "factor"));
+  const double low = required_factor(scaling, "low_freq_factor");
+  const double high = required_factor(scaling, "high_freq_factor");
+  if (high < low)
+    scaling.refuse(ErrorCode::bad_checkpoint, "high_freq_factor", "it is below low_freq_factor");
+  for (float& frequency : rope.frequencies) {
+    const float wavelength = 1 / frequency * f32(kTurn);
+    if (wavelength > f32(trained / low)) {
+      frequency /= factor;
+    } else if (wavelength >= f32(trained / high) && high > low) {
+      const float smooth = (1 / wavelength * f32(trained) - f32(low)) / f32(high - low);
+      frequency = (1 - smooth) * frequency / factor + smooth * frequency;
+    }
+  }
+}
+
+double yarn_magnitude(const JsonObject& scaling, double factor) {
+  if (const auto given = scaling.number("attention_factor", kLeastFactor, kMostFactor)) return *given;
+  const auto magnitude = [&](double gain) { return factor <= 1 ? 1 : 0.1 * gain * std::log(factor) + 1; };
+  const double gain = scaling.number("mscale", 0, kMostFactor).value_or(0);
+  const double divisor = scaling.number("mscale_all_dim", 0, kMostFactor).value_or(0);
+  return gain != 0 && divisor != 0 ? magnitude(gain) / magnitude(divisor) : magnitude(1);
+}
+
+Rope make_yarn(const JsonObject& scaling, double theta, int head_size, int trained, double factor) {
+  // The pair that makes so many turns over the trained context.
+  const auto pair_of = [&](const char* key, double usual) {
+    const double turns = scaling.enabled(key) ? required_factor(scaling, key) : usual;
+    return head_size * std::log(trained / (turns * kTurn)) / (2 * std::log(theta));
+  };
+  double low = pair_of("beta_fast", 32);
+  double high = pair_of("beta_slow", 1);
+  if (scaling.flag("truncate").value_or(true)) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, head_size - 1.0);
+  if (low == high) high += 0.001;
+  Rope rope{.magnitude = f32(yarn_magnitude(scaling, factor))};
+  for (const float period : periods_of(theta, head_size)) {
+    const auto pair = static_cast<float>(rope.frequencies.size());
+    const float kept = 1 - std::clamp((pair - f32(low)) / f32(high - low), 0.0F, 1.0F);
+    rope.frequencies.push_back(1 / (f32(factor) * period) * (1 - kept) + 1 / period * kept);
+  }
+  return rope;
+}
+
+void refuse_unknown_options(const JsonObject& scaling, const RopeTraits& traits) {
+  const std::vector<std::string> keys = scaling.keys();
+  // Some families read the settings for each layer.
+  if (keys.size() > kMaxKeys) {
+    scaling.refuse(ErrorCode::bad_checkpoint, keys.back(),
+                   fmt::format("RoPE may have {} settings", kMaxKeys));
+  }
+  for (const std::string& key : keys) {
+    if (traits.has_image_axes && (key == "mrope_section" || key == "mrope_interleaved")) continue;
+    if (scaling.enabled(key) && std::find(kKnownKeys.begin(), kKnownKeys.end(), key) == kKnownKeys.end()) {
+      scaling.refuse(ErrorCode::unsupported, key, "that RoPE option is not supported");
+    }
+  }
+}
+
+JsonObject scaling_of(const JsonObject& config, const RopeTraits& traits) {
+  const std::optional<JsonObject> given =
+      config.object(config.enabled("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  if (!given) return JsonObject::parse(traits.default_scaling, "");
+  return traits.layer_type != nullptr ? given->require(traits.layer_type, given->object(traits.layer_type))
+                                      : *given;
+}
+
+std::string type_key_of(const JsonObject& scaling) {
+  return scaling.enabled("rope_type") ? "rope_type" : "type";
+}
+
+double theta_of(const JsonObject& config, const JsonObject& scaling, double absent) {
+  const auto theta_in = [](const JsonObject& level) { return level.number("rope_theta", 2, 1e15); };
+  return theta_in(scaling).value_or(theta_in(config).value_or(absent));
+}
+
+/// How many channels of a head turn. `usual` is the family's share of them, if it can be less than all.
+int turning_channels(const JsonObject& config, const JsonObject& scaling, int head_size,
+                     std::optional<double> usual) {
+  const std::string key = "partial_rotary_factor";
+  if (!usual) {
+    // Here transformers ignores the factor or fails on it, while other engines apply it.
+    for (const JsonObject* level : {&config, &scaling}) {
+      if (level->number(key, 0, 1).value_or(1) != 1)
+        level->refuse(ErrorCode::unsupported, key, "this family rotates whole heads");
+    }
+    return head_size;
+  }
+  const JsonObject& level = scaling.number(key, 0, 1) ? scaling : config;
+  const auto channels = static_cast<int>(head_size * level.number(key, 0, 1).value_or(*usual));
+  if (channels == 0 || channels % 2 != 0) {
+    level.refuse(ErrorCode::unsupported, key, "it must leave an even number of channels, and not none");
+  }
+  return channels;
+}
+
+/// The pairs and frequencies are those of the whole head, but only the first pairs turn.
+Rope make_proportional(const JsonObject& scaling, double theta, int head_size, int channels) {
+  const float factor = f32(scaling.number("factor", kLeastFactor, kMostFactor).value_or(1));
+  Rope rope;
+  for (const float period : periods_of(theta, head_size)) rope.frequencies.push_back(1 / period / factor);
+  std::fill(rope.frequencies.begin() + channels / 2, rope.frequencies.end(), 0.0F);
+  return rope;
+}
+
+}  // namespace
+
+RopeSettings read_rope(const JsonObject& config, int head_size, int max_positions, const RopeTraits& traits) {
+  const JsonObject scaling = scaling_of(config, traits);
+  const std::string type_key = type_key_of(scaling);
+  const std::string type = scaling.text(type_key).value_or("default");
+  const bool proportional = type == "proportional";
+  if (type != "default" && type != "linear" && type != "llama3" && type != "yarn" && !proportional) {
+    scaling.refuse(ErrorCode::unsupported, type_key,
+                   "only default, linear, llama3, yarn and proportional RoPE are supported");
+  }
+  refuse_unknown_options(scaling, traits);
+  const int channels =
+      turning_channels(config, scaling, head_size,
+                       proportional ? traits.default_fraction.value_or(1) : traits.default_fraction);
+  const auto trained_in = [](const JsonObject& level) {
+    return level.integer("original_max_position_embeddings", 1, kMaxContextTokens);
+  };
+  const double theta = theta_of(config, scaling, traits.default_theta);
+  const int trained = trained_in(config).value_or(trained_in(scaling).value_or(max_positions));
+
+  if (proportional) return {make_proportional(scaling, theta, head_size, channels), max_positions};
+  if (type == "yarn") {
+    const double factor = scaling.contains("factor") && !scaling.number("factor", kLeastFactor, kMostFactor)
+                              ? static_cast<double>(max_positions) / trained
+                              : required_factor(scaling, "factor");
+    const double reach = std::clamp<double>(std::round(trained * factor), max_positions, kMaxContextTokens);
+    return {make_yarn(scaling, theta, channels, trained, factor), static_cast<int>(reach)};
+  }
+  Rope rope;
+  const float divisor = type == "linear" ? f32(required_factor(scaling, "factor")) : 1;
+  for (const float period : periods_of(theta, channels)) rope.frequencies.push_back(1 / period / divisor);
+  if (type == "llama3") scale_llama3(rope, scaling, trained);
+  return {std::move(rope), max_positions};
+}
+
+AxisPairs read_axis_pairs(const JsonObject& config, AxisPairs absent) {
+  const JsonObject scaling = scaling_of(config, {});
+  if (!scaling.flag("mrope_interleaved").value_or(true)) {
+    scaling.refuse(ErrorCode::unsupported, "mrope_interleaved", "only interleaved axes are supported");
+  }
+  const std::optional<std::vector<int64_t>> section = scaling.integers("mrope_section");
+  if (!section) return absent;
+  const auto is_count = [](int64_t pairs) { return pairs >= 0 && pairs <= kMaxContextTokens; };
+  if (section->size() != 3 || !std::all_of(section->begin(), section->end(), is_count)) {
+    scaling.refuse(ErrorCode::bad_checkpoint, "mrope_section", "it must be three counts");
+  }
+  return {static_cast<int>((*section)[1]), static_cast<int>((*section)[2])};
+}
+
+void interleave_axes(Rope& rope, AxisPairs pairs) {
+  rope.axes.clear();
+  for (int pair = 0; pair < std::ssize(rope.frequencies); ++pair) {
+    const int axis = pair % 3;
+    rope.axes.push_back(pair / 3 < (axis == 1 ? pairs.rows : pairs.columns) ? axis : 0);
+  }
+}
+
+std::vector<float> read_axial_frequencies(const JsonObject& config, int head_size, double default_theta) {
+  const JsonObject scaling = scaling_of(config, {});
+  const std::string type_key = type_key_of(scaling);
+  if (const std::string type = scaling.text(type_key).value_or("default");
+      type != "default" && type != "axial") {
+    scaling.refuse(ErrorCode::unsupported, type_key, "only axial RoPE is supported in a tower");
+  }
+  std::vector<float> frequencies = periods_of(theta_of(config, scaling, default_theta), head_size / 2);
+  for (float& value : frequencies) value = 1 / value;
+  return frequencies;
+}
+
+}  // namespace ingot

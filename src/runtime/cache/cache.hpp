@@ -1,0 +1,78 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ingot/model.hpp"
+#include "runtime/cache/group_cache.hpp"
+#include "runtime/cache/state_cache.hpp"
+
+namespace ingot {
+
+/// Fewer tokens than this are computed again rather than waited for, looked up or given a snapshot.
+constexpr int kWorthSharing = 16;
+
+/// What one sequence holds in the cache.
+struct Tables {
+  bool attached = false;            // if not, it holds nothing
+  std::vector<PageTable> pages;     // for each cache group
+  std::optional<StateTable> state;  // if the model has any
+  Marks marks;
+
+  /// Where a segment must end for the sake of the next snapshot. Beyond any context if there is none.
+  int next_stop() const;
+};
+
+/// All cache groups of a model and its recurrent state, moved in step.
+class Cache {
+ public:
+  /// `rows` is the most that one step adds to a sequence.
+  Cache(std::span<const GroupLayout> groups, const StateLayout& states, int rows)
+      : groups_(groups.begin(), groups.end()), states_(states), rows_(rows) {}
+
+  /// Fills `tables` with the longest prefix of `tokens` at which every group and the state can resume, and
+  /// returns its length. Marks it, and the point where `tokens` branch from all that `scope` has seen.
+  /// `last_cut` gives the last place, up to a position, at which a segment may start.
+  int attach(Tables& tables, const CacheScope& scope, std::span<const RowKey> tokens,
+             const std::function<int(int)>& last_cut);
+  /// Adds to `pages`, which has a count for each group, what the sequence needs to reach `tokens`.
+  void add_demand(const Tables& tables, int tokens, std::vector<int>& pages) const;
+  bool can_supply(const std::vector<int>& pages) const;
+  /// Extends the tables to cover `tokens` positions, evicting what is idle. False if that is not enough.
+  bool grow(Tables& tables, int tokens);
+  /// The same for a segment that ends in drafts, which must leave the state that it starts from as it is.
+  bool grow_for_drafts(Tables& tables, int tokens);
+  /// Gives the sequence's next segment its pages and state slots, for which the tables have grown.
+  void place(const Tables& tables, Segment& segment) const;
+  /// Moves the state past the segment that was placed last, if its first `valid` rows are all its `rows`.
+  /// Returns how many rows stay done: none, if a state would have had to stop short.
+  int advance(Tables& tables, int rows, int valid);
+  /// Lets others resume after `scheduled`, the tokens of all its segments so far, though the sequence goes
+  /// on.
+  void keep(Tables& tables, std::span<const RowKey> scheduled);
+  /// See `GroupCache`.
+  void commit(Tables& tables, std::span<const RowKey> written);
+  void publish_tail(const Tables& tables, std::span<const RowKey> written);
+  /// Leaves what was written to the prefix cache. No step in flight may use the pages.
+  void release(Tables& tables, std::span<const RowKey> written);
+
+  /// A cache of the same shape that holds nothing.
+  Cache emptied() const;
+  /// Sets the cache's sizes in `stats`.
+  void measure(ModelStats& stats) const;
+
+ private:
+  bool recurrent() const { return states_.layout().slots > 0; }
+
+  std::deque<GroupCache> groups_;
+  StateCache states_;
+  int rows_;
+};
+
+/// Adds the copies that must run before a sequence's first segment.
+void add_copies(const Tables& tables, std::vector<PageCopy>& copies);
+
+}  // namespace ingot

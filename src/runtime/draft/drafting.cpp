@@ -1,0 +1,147 @@
+#include "runtime/draft/drafting.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace ingot {
+namespace {
+
+/// With the row before them, they fill a tile of 16.
+constexpr int kMostDrafts = 15;
+/// A recurrent sequence that has more rows to run again runs them without drafts, so that they stay done.
+constexpr int kMostUndoneRows = 16;
+/// Where a row alone must have a better chance than this, the draft model is not even tried.
+constexpr double kHopeless = 0.75;
+
+bool fit_vocabulary(const Request& request, int size) {
+  const auto fits = [&](Token token) { return token < size; };
+  const std::vector<TokenAdjustment> adjusted = request.adjustments.list(request.banned);
+  return std::all_of(request.tokens.begin(), request.tokens.end(), fits) &&
+         std::all_of(adjusted.begin(), adjusted.end(),
+                     [&](const TokenAdjustment& entry) { return fits(entry.token); });
+}
+
+}  // namespace
+
+std::vector<int> choose_drafts(std::span<const Offer> offers, int streams, int spare,
+                               const DraftCosts& costs) {
+  std::vector<int> counts(offers.size());
+  std::vector<double> all_right(offers.size(), 1);
+  const double plain_time = 1 + costs.row * (streams - 1);
+  double time = plain_time + costs.step;
+  double tokens = streams;
+  for (int depth = 0; depth < kMostDrafts; ++depth) {
+    for (size_t i = 0; i < offers.size() && spare > 0; ++i) {
+      const auto& [guesses, undone_rows] = offers[i];
+      if (counts[i] < depth || depth >= std::ssize(guesses)) continue;
+      const double gain = all_right[i] * guesses[depth].chance;
+      const double undone = undone_rows > 0 ? (all_right[i] - gain) * (undone_rows + depth) : 0;
+      const double cost = costs.row * (1 + undone);
+      if (gain * time <= cost * tokens) continue;
+      tokens += all_right[i] = gain;
+      time += cost;
+      ++counts[i];
+      --spare;
+    }
+  }
+  if (tokens * plain_time <= streams * time) counts.assign(offers.size(), 0);
+  return counts;
+}
+
+void Drafting::equip(Sequence& sequence) const {
+  if (!options_.enabled || !sequence.takes_drafts()) return;
+  sequence.ngrams.emplace();
+  if (options_.model && sequence.images().empty()) sequence.model_guesser = std::make_shared<ModelGuesser>();
+}
+
+bool Drafting::awaits_tokens(Running running) const {
+  const auto streams = static_cast<int>(running.size());
+  std::vector<Offer> offers;
+  for (const auto& sequence : running) {
+    if (sequence->has_drafts() || asks_model(*sequence, streams)) return true;
+    Offer offer{guesses(*sequence, streams), sequence->tables.state ? 1 : 0};
+    if (!offer.guesses.empty()) offers.push_back(std::move(offer));
+  }
+  const std::vector<int> counts = choose_drafts(offers, streams, limits_.readouts - streams, options_.costs);
+  return std::reduce(counts.begin(), counts.end()) > 0;
+}
+
+std::vector<Request> Drafting::model_requests(Running running) const {
+  const auto streams = static_cast<int>(running.size());
+  std::vector<Request> requests;
+  for (const auto& sequence : running) {
+    if (!asks_model(*sequence, streams)) continue;
+    Request request = sequence->continuation();
+    if (!fit_vocabulary(request, options_.model->vocabulary_size)) {
+      sequence->model_guesser = nullptr;
+      continue;
+    }
+    request.max_tokens = std::min(ModelGuesser::kMostGuesses, sequence->draft_room());
+    request.top = 0;
+    request.listener = sequence->model_guesser;
+    sequence->model_guesser->begin(break_even(streams) + options_.model->step_cost);
+    requests.push_back(std::move(request));
+  }
+  return requests;
+}
+
+void Drafting::add_drafts(std::vector<RowShare>& shares, Cache& cache) const {
+  if (!options_.enabled) return;
+  const auto streams = static_cast<int>(shares.size());
+  int rows = limits_.rows;
+  int readouts = limits_.readouts;
+  std::vector<Offer> offers;
+  std::vector<RowShare> offering;
+  for (const RowShare& share : shares) {
+    const Sequence& sequence = *share.sequence;
+    rows -= share.rows;
+    readouts -= sequence.readouts_for(share.rows);
+    if (share.rows > kMostUndoneRows || !sequence.may_draft_after(share.rows)) continue;
+    Offer offer{guesses(sequence, streams), sequence.tables.state ? share.rows : 0};
+    if (offer.guesses.empty()) continue;
+    offers.push_back(std::move(offer));
+    offering.push_back(share);
+  }
+  if (offers.empty()) return;
+
+  const std::vector<int> counts = choose_drafts(offers, streams, std::min(rows, readouts), options_.costs);
+  for (size_t i = 0; i < offers.size(); ++i) {
+    Sequence& sequence = *offering[i].sequence;
+    if (counts[i] > 0 &&
+        cache.grow_for_drafts(sequence.tables, sequence.scheduled() + offering[i].rows + counts[i])) {
+      sequence.set_drafts(std::span(offers[i].guesses).first(counts[i]));
+    }
+  }
+  std::stable_partition(shares.begin(), shares.end(), [](const RowShare& share) {
+    return share.rows == 1 && !share.sequence->has_drafts();
+  });
+}
+
+double Drafting::break_even(int streams) const {
+  return options_.costs.row * streams / (1 + options_.costs.row * (streams - 1));
+}
+
+/// From the guesser that is surer of the next token.
+std::vector<Guess> Drafting::guesses(const Sequence& sequence, int streams) const {
+  const int most = std::min(kMostDrafts, sequence.draft_room());
+  if (most <= 0) return {};
+  std::vector<Guess> copied = sequence.ngrams->guesses(sequence.keys(), most, break_even(streams));
+  if (sequence.model_guesser == nullptr) return copied;
+  std::vector<Guess> made = sequence.model_guesser->guesses(most);
+  const auto is_foreign = [&](const Guess& guess) { return guess.token >= options_.model->vocabulary_size; };
+  made.erase(std::find_if(made.begin(), made.end(), is_foreign), made.end());
+  return made.empty() || (!copied.empty() && copied[0].chance > made[0].chance) ? copied : made;
+}
+
+bool Drafting::asks_model(const Sequence& sequence, int streams) const {
+  const ModelGuesser* guesser = sequence.model_guesser.get();
+  if (guesser == nullptr || sequence.draft_room() <= 0 || break_even(streams) > kHopeless) return false;
+  if (std::ssize(sequence.keys()) + ModelGuesser::kMostGuesses > options_.model->context_tokens) return false;
+  // The context's guesses cost nothing to make, so they need not be as good.
+  const double cost = options_.model->step_cost;
+  const double enough = std::max(guesser->chance() - cost, break_even(streams));
+  return guesser->is_due(break_even(streams) + cost) &&
+         sequence.ngrams->guesses(sequence.keys(), 1, enough).empty();
+}
+
+}  // namespace ingot

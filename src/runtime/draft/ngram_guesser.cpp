@@ -1,0 +1,101 @@
+#include "runtime/draft/ngram_guesser.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "base/numbers.hpp"
+
+namespace ingot {
+namespace {
+
+/// Short n-grams find a source soon after an edit, and long ones find the right one of many.
+constexpr std::array kOrders{2, 4, 8};
+constexpr int kLongestCompared = 32;
+/// The table is built anew, and at least twice as large, when it has fewer entries than this for each token.
+constexpr size_t kEntriesPerToken = 6;
+
+/// Matches of at least `matched` tokens, and the chance that they go on until the sequence shows otherwise.
+struct MatchClass {
+  int matched;
+  double prior;
+};
+constexpr std::array<MatchClass, 7> kClasses{
+    {{2, 0.15}, {3, 0.25}, {4, 0.35}, {6, 0.5}, {8, 0.65}, {12, 0.8}, {24, 0.92}}};
+
+size_t class_of(int matched) {
+  size_t index = kClasses.size() - 1;
+  while (index > 0 && matched < kClasses[index].matched) --index;
+  return index;
+}
+
+/// Calls `visit` with the hash of each n-gram that ends before `position`.
+template <class Visit>
+void for_each_ngram(std::span<const RowKey> keys, int position, const Visit& visit) {
+  uint64_t hash = 0;
+  int length = 0;
+  for (const int order : kOrders) {
+    if (order > position) return;
+    for (; length < order; ++length) hash = (hash + keys[position - 1 - length] + 1) * 0x9e3779b97f4a7c15;
+    visit(mix_bits(hash));
+  }
+}
+
+}  // namespace
+
+NgramGuesser::NgramGuesser() {
+  for (const MatchClass& match : kClasses) rates_.emplace_back(match.prior);
+}
+
+void NgramGuesser::observe(std::span<const RowKey> keys) {
+  if (matched_ > 0) {
+    const bool hit = keys[source_++] == keys.back();
+    rates_[class_of(matched_)].add(hit);
+    matched_ = hit ? matched_ + 1 : 0;
+  }
+  index(keys);
+  if (matched_ < kLongestCompared) find_source(keys);
+}
+
+std::vector<Guess> NgramGuesser::guesses(std::span<const RowKey> keys, int most, double floor) const {
+  std::vector<Guess> guesses;
+  if (matched_ == 0) return guesses;
+  const std::span<const RowKey> period = keys.subspan(source_);  // guesses run on into themselves
+  double all = 1;
+  for (int i = 0; i < most; ++i) {
+    const RowKey key = period[i % period.size()];
+    const double chance = rates_[class_of(matched_ + i)].value();
+    all *= chance;
+    if (key < 0 || all <= floor) break;
+    guesses.push_back({static_cast<Token>(key), chance});
+  }
+  return guesses;
+}
+
+void NgramGuesser::index(std::span<const RowKey> keys) {
+  if (followers_.size() < kEntriesPerToken * keys.size()) {
+    followers_.assign(std::bit_ceil(kEntriesPerToken * keys.size()), 0);
+    indexed_ = 0;
+  }
+  for (; indexed_ < std::ssize(keys); ++indexed_) {
+    for_each_ngram(keys, indexed_,
+                   [&](uint64_t hash) { followers_[hash & (followers_.size() - 1)] = indexed_; });
+  }
+}
+
+/// Changes to a source with a longer match, if the table has one.
+void NgramGuesser::find_source(std::span<const RowKey> keys) {
+  const auto end = static_cast<int>(keys.size());
+  for_each_ngram(keys, end, [&](uint64_t hash) {
+    const int source = followers_[hash & (followers_.size() - 1)];
+    int matched = 0;
+    while (matched < std::min(source, kLongestCompared) &&
+           keys[source - 1 - matched] == keys[end - 1 - matched])
+      ++matched;
+    if (matched <= matched_ || matched < kOrders.front()) return;
+    source_ = source;
+    matched_ = matched;
+  });
+}
+
+}  // namespace ingot

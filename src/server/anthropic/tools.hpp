@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ingot/tool.hpp"
+#include "server/request/field.hpp"
+
+namespace ingot::server {
+
+/// The tools of a request to the Messages API, which its system messages may add to and take from.
+class ToolSet {
+ public:
+  explicit ToolSet(const Field& tools);
+
+  /// These take the `tool` of a `tool_addition` or `tool_removal` block.
+  void add(const Field& tool);
+  void remove(const Field& tool);
+  std::vector<Tool> offered() &&;
+
+ private:
+  struct Entry {
+    Tool tool;
+    bool is_offered = true;
+  };
+
+  Entry& find(const Field& reference);
+
+  std::vector<Entry> entries_;
+  std::map<std::string, size_t> places_;  // In `entries_`, by name.
+};
+
+}  // namespace ingot::server

@@ -1,0 +1,25 @@
+// Writes the responses of OpenAI's API, with vLLM's additions.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "server/completion.hpp"
+#include "server/openai/request.hpp"
+
+namespace ingot::server {
+
+/// `served` must outlive the writer.
+std::unique_ptr<ReplyWriter> make_openai_writer(const ServedModel& served, ReplyStyle style,
+                                                const CompletionRequest& request);
+
+HttpResponse openai_error(const ApiError& error);
+/// `created` is in seconds since 1970.
+HttpResponse openai_model(const ServedModel& served, int64_t created, bool as_list);
+HttpResponse tokenize_response(const ServedModel& served, const TokenizeRequest& request);
+/// The tokens of each prompt. A chat's are not put in an array.
+HttpResponse render_response(const Model& model, const std::vector<Prompt>& prompts);
+HttpResponse detokenize_response(const std::string& text);
+
+}  // namespace ingot::server

@@ -1,0 +1,66 @@
+#include "server/request/chat_input.hpp"
+
+#include <utility>
+
+#include "base/encodings.hpp"
+#include "base/message_json.hpp"
+
+namespace ingot::server {
+
+void ChatInput::hint_verbosity(std::string_view level) {
+  if (level.empty()) return;
+  std::string& json = variables["verbosity"];
+  if (json.empty() || json == "null") json = quote(level);
+}
+
+std::vector<std::string> ChatInput::remote_urls() const {
+  std::vector<std::string> urls;
+  for (const std::string& url : image_urls) {
+    if (!has_scheme(url, "data:")) urls.push_back(url);
+  }
+  return urls;
+}
+
+size_t ChatInput::overhead_bytes() const {
+  constexpr size_t record_bytes = 128;  // Covers a part, a call, a tool or a member.
+  size_t records = image_urls.size() + tools.size() + tool_definitions.size() + variables.size();
+  for (const Message& message : messages) {
+    const auto* parts = std::get_if<Message::Parts>(&message.content);
+    records += (parts == nullptr ? 0 : parts->size()) + message.tool_calls.size() + message.extra.size();
+  }
+  return messages.capacity() * sizeof(Message) + records * record_bytes;
+}
+
+Chat ChatInput::make_chat(std::vector<std::string> files) && {
+  ChatInput input = std::move(*this);  // It is freed before the chat is used.
+  auto url = input.image_urls.begin();
+  auto file = files.begin();
+  const auto next_image = [&] {
+    const std::string source = std::move(*url++);
+    return Image::from_bytes(has_scheme(source, "data:") ? decode_data_uri(source) : std::move(*file++));
+  };
+  Chat chat;
+  for (size_t i = 0; i < input.messages.size(); ++i) {
+    Message message = std::move(input.messages[i]);
+    fill_images(message, i, next_image);
+    chat.add_message(message);
+  }
+  for (const Tool& tool : input.tools) chat.add_tool(tool);
+  for (const std::string& definition : input.tool_definitions) chat.add_tool_json(definition);
+  for (const auto& [name, json] : input.variables) chat.set_variable(name, json);
+  if (!input.reasoning_effort.empty()) chat.set_reasoning_effort(input.reasoning_effort);
+  return chat;
+}
+
+const std::string& read_image_url(const Field& url) {
+  const std::string& text = url.string();
+  if (!has_scheme(text, "data:") && !has_scheme(text, "http://") && !has_scheme(text, "https://"))
+    url.refuse("must be a data URI or an HTTP URL: the server reads no local file", "invalid_image_url");
+  return text;
+}
+
+bool is_low_detail(const Field& detail) {
+  return detail.hint({"auto", "high", "original", "low"}) == "low";
+}
+
+}  // namespace ingot::server

@@ -1,0 +1,27 @@
+// Fields that several APIs spell alike.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ingot/generation.hpp"
+#include "server/request/field.hpp"
+
+namespace ingot::server {
+
+/// The effort of a request that turns thinking on without naming one.
+constexpr const char* default_effort = "medium";
+
+/// Reads the sampling fields from `body`. The library checks their ranges.
+Sampling read_sampling(const Field& body);
+std::vector<std::string> read_stops(const Field& stop);
+/// The schema that an output format asks for, or none for text.
+std::optional<std::string> read_format(Field format);
+std::string read_effort(const Field& effort);
+/// Empty if it is absent.
+std::string read_verbosity(const Field& verbosity);
+/// "auto", "none" or "required".
+ToolChoice read_tool_mode(const Field& mode);
+
+}  // namespace ingot::server

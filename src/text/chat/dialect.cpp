@@ -1,0 +1,208 @@
+#include "text/chat/dialect.hpp"
+
+#include <array>
+#include <utility>
+
+namespace ingot {
+namespace {
+
+using Render = std::function<std::string(const ChatRequest&, const ChatDialect&)>;
+
+/// Mistral's templates insist on nine characters.
+constexpr std::string_view kCallId = "123456789";
+constexpr std::string_view kArguments = R"({"key": "value"})";
+
+bool has(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+std::string without_spaces(std::string text) {
+  std::erase_if(text, [](char byte) { return byte == ' ' || byte == '\n'; });
+  return text;
+}
+
+ChatRequest chat_of(std::initializer_list<std::pair<std::string_view, std::string_view>> messages) {
+  ChatRequest request;
+  for (const auto& [role, text] : messages) request.add(role, text);
+  return request;
+}
+
+/// Adds a question, and a call with its result for each of the tools `called`.
+ChatRequest tool_loop(ChatRequest request = {}, std::initializer_list<std::string_view> called = {"called"},
+                      std::string_view id = kCallId) {
+  request.add_tool({"offered", "d", R"({"type": "object", "required": ["key"],
+                                        "properties": {"key": {"type": "string", "description": "d"}}})"});
+  request.add("user", "u");
+  std::vector<ToolCall> calls;
+  for (const std::string_view name : called)
+    calls.push_back({std::string(id), std::string(name), std::string(kArguments)});
+  if (!calls.empty()) request.add_reply("", "", calls);
+  for (const ToolCall& call : calls) request.add_tool_result(call.id, "RESULT");
+  return request;
+}
+
+/// A short chat in which this role has a message with this content.
+ChatRequest chat_with(std::string_view role, const jinja::Value& content) {
+  ChatRequest request = role == "tool" ? tool_loop() : ChatRequest();
+  if (role == "assistant") request.add("user", "u");
+  if (role != "tool") request.add(role, "");
+  request.messages.back() = with_member(request.messages.back(), "content", content);
+  if (role != "user" && role != "tool") request.add("user", "u");
+  return request;
+}
+
+CallSyntax recognize_call(std::string_view prompt) {
+  constexpr std::array<std::pair<std::string_view, CallSyntax>, 7> kCalls{{
+      {R"(<tool_call>{"name":"called","arguments":{)", CallSyntax::hermes},
+      {R"(<tool_call>{"arguments":{"key":"value"},"name":"called")", CallSyntax::hermes},
+      {"<tool_call><function=called><parameter=key>", CallSyntax::qwen_xml},
+      {"to=functions.called<|", CallSyntax::harmony},
+      {"<|tool_call>call:called{", CallSyntax::gemma4},
+      {R"(>{"name":"called","parameters":{)", CallSyntax::llama3},
+      {R"([TOOL_CALLS][{"name":"called","arguments":{)", CallSyntax::mistral},
+  }};
+  for (const auto& [spelling, syntax] : kCalls) {
+    if (has(prompt, spelling)) return syntax;
+  }
+  return CallSyntax::none;
+}
+
+/// From the template's text, since many templates only remove these markers and never write them.
+void find_reasoning_markers(std::string_view source, ReplySyntax& syntax) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kMarkers{{
+      {"<|channel|>analysis<|message|>", "<|end|>"},
+      {"<|channel>thought", "<channel|>"},
+      {"[THINK]", "[/THINK]"},
+      {"<think>", "</think>"},
+  }};
+  for (const auto& [open, close] : kMarkers) {
+    if (!has(source, open) && (close != "</think>" || !has(source, close))) continue;
+    syntax.reasoning_open = open;
+    syntax.reasoning_close = close;
+    return;
+  }
+}
+
+class DialectProbe {
+ public:
+  explicit DialectProbe(const Render& render) : render_(render) {}
+
+  ChatDialect run(std::string_view source) {
+    for (const std::string_view role : {"user", "system", "developer", "assistant"}) probe_content(role);
+    if (!shows(tool_loop(), "RESULT")) {
+      dialect_.parsed_arguments = false;
+      dialect_.parsed_arguments = !shows(tool_loop(), "RESULT");
+    }
+    probe_content("tool");
+    probe_instructions();
+    probe_calls();
+    find_reasoning_markers(source, dialect_.syntax);
+    probe_thinking();
+    return dialect_;
+  }
+
+ private:
+  /// Empty if the template refuses.
+  std::string render(const ChatRequest& request) const {
+    try {
+      return render_(request, dialect_);
+    } catch (const Error&) {
+      return {};
+    }
+  }
+
+  bool shows(const ChatRequest& request, std::string_view text = "PROBE") const {
+    return has(render(request), text);
+  }
+
+  void probe_content(std::string_view role) {
+    const jinja::Value text = jinja::make_text("PROBE");
+    ContentForms& forms = dialect_.roles[std::string(role)];
+    const auto render_as = [&](ContentForms trial, const jinja::Value& content) {
+      forms = trial;
+      const std::string prompt = render(chat_with(role, content));
+      const bool printed_list = has(prompt, "'text': 'PROBE'") || has(prompt, R"("text": "PROBE")");
+      return has(prompt, "PROBE") && !printed_list ? prompt : std::string();
+    };
+    const ContentForms only_parts{.text = false, .parts = true, .images = true};
+    const std::string with_parts = render_as(only_parts, text);
+    const std::string with_image =
+        render_as(only_parts, jinja::List({make_image_part(0), make_text_part(text)}));
+    const bool parts = !with_parts.empty();
+    const bool takes_text = !parts || !render_as({}, text).empty();
+    forms = {.text = takes_text, .parts = parts, .images = parts && with_image.size() > with_parts.size()};
+  }
+
+  void probe_instructions() {
+    const auto shows_later = [&](std::string_view role) {
+      const std::string prompt = render(chat_of({{role, "FIRST"},
+                                                 {role, "SECOND"},
+                                                 {"user", "u"},
+                                                 {"assistant", "a"},
+                                                 {role, "THIRD"},
+                                                 {"user", "u"}}));
+      return has(prompt, "FIRST") && has(prompt, "SECOND") && has(prompt, "THIRD");
+    };
+    dialect_.developer_role = shows(chat_of({{"developer", "PROBE"}, {"user", "u"}}));
+    dialect_.later_instructions = shows_later("system") && shows_later("developer");
+    const std::string in_loop = render(tool_loop(chat_of({{"system", "PROBE"}})));
+    dialect_.system_role = shows(chat_of({{"system", "PROBE"}, {"user", "u"}}));
+    dialect_.system_in_tool_loop = in_loop.empty() || has(in_loop, "PROBE");
+  }
+
+  void probe_calls() {
+    ChatRequest offer = tool_loop({}, {});
+    const std::string offered = without_spaces(render(offer));
+    const std::string looped = without_spaces(render(tool_loop()));
+    CallSyntax calls = recognize_call(looped);
+    const bool shows_calls = calls != CallSyntax::none;
+    // SmolLM3's template asks for calls, but leaves them out of the history.
+    if (!has(looped, "called") && has(offered, R"(<tool_call>{"name":)")) calls = CallSyntax::hermes;
+    const bool shows_tools = calls != CallSyntax::none && has(offered, "offered") && has(looped, "RESULT");
+    const bool long_ids = shows(tool_loop({}, {"called"}, "call_0123456789abcdef"), "RESULT");
+    const bool parallel = shows(tool_loop({}, {"called", "second"}), "second");
+    const jinja::Value& function = offer.tools[0].dict().get("function");
+    offer.tools[0] = with_member(offer.tools[0], "function", with_member(function, "description", {}));
+
+    dialect_.needs_description = shows_tools && render(offer).empty();
+    dialect_.shows_tools = shows_tools;
+    dialect_.shows_calls = shows_tools && shows_calls;
+    dialect_.long_call_ids = long_ids || !dialect_.shows_calls;
+    dialect_.parallel_calls = parallel || !dialect_.shows_calls;
+    dialect_.syntax.calls = shows_tools ? calls : CallSyntax::hermes;
+  }
+
+  void probe_thinking() {
+    for (const char* field : {"reasoning_content", "reasoning", "thinking"}) {
+      ChatRequest request = tool_loop();
+      request.messages[1] = with_member(request.messages[1], field, jinja::make_text("PROBE"));
+      if (dialect_.reasoning_field.empty() && shows(request)) dialect_.reasoning_field = field;
+    }
+    const auto render_with = [&](std::string_view name, const jinja::Value& value) {
+      ChatRequest request = chat_of({{"user", "u"}});
+      if (!value.is_undefined()) request.set_variable(name, value);
+      return render(request);
+    };
+    dialect_.thinks_by_default = !dialect_.syntax.reasoning_open.empty();
+    for (const std::string_view name : {"enable_thinking", "thinking"}) {
+      const std::string off = render_with(name, false);
+      if (off == render_with(name, true)) continue;
+      dialect_.thinking_switch = name;
+      dialect_.thinks_by_default = off != render_with(name, {});
+      break;
+    }
+    dialect_.effort_levels = render_with("reasoning_effort", jinja::make_text("low")) !=
+                             render_with("reasoning_effort", jinja::make_text("high"));
+  }
+
+  const Render& render_;
+  ChatDialect dialect_;
+};
+
+}  // namespace
+
+ChatDialect probe_dialect(std::string_view source, const Render& render) {
+  return DialectProbe(render).run(source);
+}
+
+}  // namespace ingot

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "text/chat/dialect.hpp"
+#include "text/jinja/evaluator.hpp"
+
+namespace ingot {
+
+/// What a chat asks of the model's reasoning, in the terms of one template.
+class Thinking {
+ public:
+  /// Throws if the model cannot do as asked. With `any_switch`, the variable `enable_thinking` counts even
+  /// where the template does not read it.
+  Thinking(const ChatRequest& request, const ChatDialect& dialect, bool any_switch);
+
+  void set_variables(jinja::Dict& variables) const;
+  /// Closes the reasoning in `prompt`, if thinking is off and the template has not done so.
+  ReplyStart finish_prompt(jinja::Rendering& prompt) const;
+
+ private:
+  const ChatDialect& dialect_;
+  std::string_view effort_;
+  bool on_;
+  bool asked_ = false;
+};
+
+/// Appends text that the engine writes as the template would.
+void append_trusted(jinja::Rendering& prompt, std::string_view text);
+
+}  // namespace ingot

@@ -1,0 +1,364 @@
+#include "interpreter/plain_ops.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <span>
+
+namespace ingot::plain {
+namespace {
+
+/// Several sums round less than one, and let the compiler vectorize: the device tests spend their time here.
+float dot(const float* a, const float* b, size_t count) {
+  constexpr size_t kSums = 8;
+  float sums[kSums] = {};
+  for (; count >= kSums; count -= kSums, a += kSums, b += kSums) {
+    for (size_t i = 0; i < kSums; ++i) sums[i] += a[i] * b[i];
+  }
+  return std::inner_product(a, a + count, b, std::reduce(sums, sums + kSums));
+}
+
+void add_scaled(float* sums, const float* x, float factor, size_t count) {
+  for (size_t i = 0; i < count; ++i) sums[i] += factor * x[i];
+}
+
+void multiply(std::span<float> x, float factor) {
+  for (float& value : x) value *= factor;
+}
+
+float sigmoid(float x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+/// `activation(gate) * x`.
+float gated(Activation activation, float gate, float x, float limit = 0) {
+  if (activation == Activation::silu) return gate * sigmoid(gate) * x;
+  if (activation == Activation::sigmoid) return sigmoid(gate) * x;
+  if (activation == Activation::gelu_erf)
+    return gate / 2 * (1 + std::erf(gate / std::numbers::sqrt2_v<float>)) * x;
+  if (activation == Activation::gelu_tanh) {
+    return gate / 2 * (1 + std::tanh(0.7978845608F * (gate + 0.044715F * gate * gate * gate))) * x;
+  }
+  const float capped = std::min(gate, limit);
+  return capped * sigmoid(1.702F * capped) * (std::clamp(x, -limit, limit) + 1);
+}
+
+void softmax(Row& x) {
+  const float largest = *std::max_element(x.begin(), x.end());
+  float total = 0;
+  for (float& value : x) total += value = std::exp(value - largest);
+  multiply(x, 1 / total);
+}
+
+/// Norms each run of the weight's width.
+void normalize(std::span<float> x, const RmsNorm& norm) {
+  if (!norm.weight) return;
+  const Row weight = read_floats(*norm.weight);
+  for (size_t first = 0; first < x.size(); first += weight.size()) {
+    const float mean = dot(&x[first], &x[first], weight.size()) / static_cast<float>(weight.size());
+    const float root = std::sqrt(mean + norm.epsilon);
+    for (size_t i = 0; i < weight.size(); ++i) x[first + i] *= weight[i] / root;
+  }
+}
+
+void rotate(std::span<float> head, const Rope& rope, const Place& place) {
+  const size_t pairs = rope.frequencies.size();
+  for (size_t i = 0; i < pairs; ++i) {
+    const float angle = static_cast<float>(place[rope.axes.empty() ? 0 : rope.axes[i]]) * rope.frequencies[i];
+    const float cosine = std::cos(angle) * rope.magnitude;
+    const float sine = std::sin(angle) * rope.magnitude;
+    const float a = head[i];
+    const float b = head[i + pairs];
+    head[i] = a * cosine - b * sine;
+    head[i + pairs] = b * cosine + a * sine;
+  }
+}
+
+/// With the matrix `index` of the `count` that `projection` holds.
+Rows project(const Rows& x, const Projection& projection, int index = 0, int count = 1) {
+  const Weight& weight = *projection.weight;
+  const Row bias = projection.bias ? read_floats(*projection.bias) : Row(weight.rows());
+  const int outputs = weight.rows() / count;
+  Rows out(x.size(), Row(outputs));
+  Row line(weight.columns());
+  for (int n = 0; n < outputs && !x.empty(); ++n) {
+    read_floats(weight, index * outputs + n, 1, line.data());
+    for (size_t r = 0; r < x.size(); ++r)
+      out[r][n] = dot(x[r].data(), line.data(), line.size()) + bias[index * outputs + n];
+  }
+  return out;
+}
+
+Rows gate_rows(Activation activation, const Rows& gate, Rows up, float limit = 0) {
+  for (size_t r = 0; r < up.size(); ++r) {
+    for (size_t i = 0; i < up[r].size(); ++i) up[r][i] = gated(activation, gate[r][i], up[r][i], limit);
+  }
+  return up;
+}
+
+/// Each chosen expert with its weight.
+std::vector<std::pair<int, float>> route(const op::Experts& op, Row logits) {
+  std::vector<int> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (auto rest = order.begin(); rest != order.begin() + op.chosen; ++rest) {
+    const auto best =
+        std::max_element(rest, order.end(), [&](int a, int b) { return logits[a] < logits[b]; });
+    std::rotate(rest, best, best + 1);
+  }
+  for (size_t rank = op.chosen; rank < order.size() && op.renormalize; ++rank)
+    logits[order[rank]] = -INFINITY;
+  softmax(logits);
+  const Row scales = op.scales ? read_floats(*op.scales) : Row(logits.size(), 1);
+  std::vector<std::pair<int, float>> chosen;
+  for (const int expert : std::span(order).first(op.chosen))
+    chosen.emplace_back(expert, logits[expert] * scales[expert]);
+  return chosen;
+}
+
+/// The queries, keys and values of one token, after the convolution and silu.
+Row convolve(const op::GatedDelta& op, const DeltaState& sizes, const Row& input, Rows& inputs) {
+  inputs.resize(sizes.taps - 1, Row(sizes.channels()));
+  inputs.push_back(input);
+  const Row weights = read_floats(*op.convolution);
+  Row out(sizes.channels());
+  for (size_t c = 0; c < out.size(); ++c) {
+    for (int tap = 0; tap < sizes.taps; ++tap) out[c] += weights[c * sizes.taps + tap] * inputs[tap][c];
+    out[c] *= sigmoid(out[c]);
+  }
+  inputs.erase(inputs.begin());
+  return out;
+}
+
+}  // namespace
+
+Row apply(const op::Embed& op, Token token) {
+  Row out(op.table->columns());
+  read_floats(*op.table, token, 1, out.data());
+  multiply(out, op.scale);
+  return out;
+}
+
+Row apply(const op::Norm& op, const Row& x, const Row& /*same*/) {
+  Row out = x;
+  normalize(out, op.norm);
+  return out;
+}
+
+Row apply(const op::Gate& op, const Row& gate, const Row& x) {
+  Row out(gate.size() == 1 ? x.size() : gate.size());
+  for (size_t i = 0; i < out.size(); ++i)
+    out[i] = gated(op.activation, gate[i % gate.size()], x[op.first_column + i]);
+  return out;
+}
+
+Row apply(const op::Add& op, const Row& a, const Row& b) {
+  Row out(a.size());
+  for (size_t i = 0; i < out.size(); ++i) out[i] = (a[i] + b[i]) * op.scale;
+  return out;
+}
+
+Rows apply(const op::Linear& op, const Rows& x) {
+  Rows out(x.size());
+  for (const Projection& part : op.parts) {
+    const Rows results = project(x, part);
+    for (size_t r = 0; r < x.size(); ++r) {
+      for (const float z : results[r])
+        out[r].push_back(op.soft_cap != 0 ? op.soft_cap * std::tanh(z / op.soft_cap) : z);
+    }
+  }
+  return out;
+}
+
+Rows apply(const op::GatedLinear& op, const Rows& x) {
+  return gate_rows(op.activation, project(x, op.gate), project(x, op.up));
+}
+
+Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
+  std::vector<std::vector<std::pair<size_t, float>>> takers(op.count());  // rows and their weights
+  const Rows logits = project(router_input, op.router);
+  for (size_t r = 0; r < x.size(); ++r) {
+    for (const auto& [expert, weight] : route(op, logits[r])) takers[expert].emplace_back(r, weight);
+  }
+  Rows out(x.size(), Row(op.output_width()));
+  for (int expert = 0; expert < op.count(); ++expert) {
+    Rows taken;
+    for (const auto& taker : takers[expert]) taken.push_back(x[taker.first]);
+    const Rows inner = gate_rows(op.activation, project(taken, op.gate, expert, op.count()),
+                                 project(taken, op.up, expert, op.count()), op.limit);
+    const Rows results = project(inner, op.down, expert, op.count());
+    for (size_t i = 0; i < results.size(); ++i) {
+      const auto [row, weight] = takers[expert][i];
+      add_scaled(out[row].data(), results[i].data(), weight, results[i].size());
+    }
+  }
+  return out;
+}
+
+Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rope, const Place& place,
+                  Row& input) {
+  const size_t size = cache.head_size;
+  const int kv_heads = op.stores ? cache.kv_heads : 0;
+  for (int h = 0; h < op.heads + 2 * kv_heads; ++h) {
+    const auto head = std::span(input).subspan(h * size, size);
+    const bool value = h >= op.heads + kv_heads;
+    normalize(head, value ? op.value_norm : h < op.heads ? op.query_norm : op.key_norm);
+    if (!value) rotate(head, rope, place);
+  }
+  const auto entry = std::span(input).subspan(op.heads * size, 2 * size * kv_heads);
+  return {entry.begin(), entry.end()};
+}
+
+Row attend(const op::Attention& op, const KvCache& cache, const Row& input,
+           const std::vector<const Row*>& seen) {
+  const size_t size = cache.head_size;
+  const Row sinks = op.sinks ? read_floats(*op.sinks) : Row();
+  Row out(op.heads * size);
+  for (int h = 0; h < op.heads; ++h) {
+    const int kv_head = h / (op.heads / cache.kv_heads);
+    Row weights;
+    for (const Row* entry : seen)
+      weights.push_back(op.scale * dot(&input[h * size], &entry->at(kv_head * size), size));
+    if (op.sinks) weights.push_back(sinks[h]);
+    softmax(weights);
+    for (size_t k = 0; k < seen.size(); ++k)
+      add_scaled(&out[h * size], &(*seen[k])[(cache.kv_heads + kv_head) * size], weights[k], size);
+  }
+  for (size_t i = 0; i < out.size() && op.gated; ++i) out[i] *= sigmoid(input[input.size() - out.size() + i]);
+  return out;
+}
+
+Rows apply(const op::Patches& op, const Picture& picture, const PatchShape& shape) {
+  const PatchGrid grid = grid_of(picture, shape);
+  Rows out(grid.patches());
+  for (int patch = 0; patch < grid.patches(); ++patch) {
+    const auto [column, row] = grid.place(patch);
+    for (int y = row * shape.pixels; y < (row + 1) * shape.pixels; ++y) {
+      const uint8_t* line =
+          &picture.pixels[(int64_t{y} * picture.width + int64_t{column} * shape.pixels) * 3];
+      for (int i = 0; i < shape.pixels * 3; ++i)
+        out[patch].push_back(static_cast<float>(line[i]) * op.scale[i % 3] + op.offset[i % 3]);
+    }
+  }
+  return out;
+}
+
+Rows apply(const op::Locate& op, Rows x, const PatchGrid& grid) {
+  Row line(op.table->columns());
+  for (int patch = 0; patch < grid.patches(); ++patch) {
+    for (const TableTap& tap : position_taps(op.side, op.square, grid, patch)) {
+      read_floats(*op.table, tap.row, 1, line.data());
+      add_scaled(x[patch].data(), line.data(), tap.weight, line.size());
+    }
+  }
+  return x;
+}
+
+Rows apply(const op::LayerNorm& op, Rows x, const PatchGrid& /*grid*/) {
+  const Row bias = read_floats(*op.bias);
+  for (Row& row : x) {
+    const auto mean =
+        static_cast<float>(std::accumulate(row.begin(), row.end(), 0.0) / static_cast<double>(row.size()));
+    for (float& value : row) value -= mean;
+    normalize(row, {op.weight, op.epsilon});
+    row = apply(op::Add{}, row, bias);
+  }
+  return x;
+}
+
+Rows apply(const op::Activate& op, Rows x, const PatchGrid& /*grid*/) {
+  for (Row& row : x) {
+    for (float& value : row) value = gated(op.activation, value, 1);
+  }
+  return x;
+}
+
+Rows apply(const op::Clamp& op, Rows x, const PatchGrid& /*grid*/) {
+  for (Row& row : x) {
+    for (float& value : row) value = std::min(std::max(value, op.low), op.high);
+  }
+  return x;
+}
+
+Rows apply(const op::PatchAttention& op, Rows x, const PatchGrid& grid) {
+  const size_t size = op.head_size;
+  Rope rope{op.frequencies};
+  if (!op.halves) {
+    rope.frequencies.insert(rope.frequencies.end(), op.frequencies.begin(), op.frequencies.end());
+    rope.axes.resize(size / 4, 1);
+    rope.axes.resize(size / 2, 0);
+  }
+  Rows entries;
+  for (int patch = 0; patch < grid.patches(); ++patch) {
+    const auto [column, row] = grid.place(patch);
+    for (int h = 0; h < 3 * op.heads; ++h) {
+      const auto head = std::span(x[patch]).subspan(h * size, size);
+      normalize(head, h < op.heads ? op.query_norm : h < 2 * op.heads ? op.key_norm : op.value_norm);
+      if (h >= 2 * op.heads) continue;
+      rotate(head, rope, {column, row});
+      if (op.halves) rotate(head.subspan(size / 2), rope, {row});
+    }
+    entries.emplace_back(x[patch].begin() + int64_t{op.heads} * op.head_size, x[patch].end());
+  }
+  std::vector<const Row*> seen;
+  for (const Row& entry : entries) seen.push_back(&entry);
+  for (Row& row : x)
+    row = attend({.heads = op.heads, .scale = op.scale}, {0, op.heads, op.head_size}, row, seen);
+  return x;
+}
+
+Rows apply(const op::Join& /*op*/, Rows x, const PatchGrid& grid) {
+  const int count = grid.block * grid.block;
+  Rows out(x.size() / count);
+  for (size_t r = 0; r < x.size(); ++r)
+    std::copy(x[r].begin(), x[r].end(), std::back_inserter(out[r / count]));
+  return out;
+}
+
+Rows apply(const op::Pool& op, Rows x, const PatchGrid& grid) {
+  const int count = grid.block * grid.block;
+  Rows out(x.size() / count, Row(x[0].size()));
+  for (size_t r = 0; r < x.size(); ++r) out[r / count] = apply(op::Add{}, out[r / count], x[r]);
+  const Row shift = op.shift ? read_floats(*op.shift) : Row(x[0].size());
+  const Row gain = op.gain ? read_floats(*op.gain) : Row(x[0].size(), 1);
+  for (Row& row : out) {
+    for (size_t i = 0; i < row.size(); ++i)
+      row[i] = (row[i] / static_cast<float>(count) * op.scale - shift[i]) * gain[i];
+  }
+  return out;
+}
+
+Row advance(const op::GatedDelta& op, const DeltaState& sizes, const Row& input, Recurrence& state) {
+  Row mixed = convolve(op, sizes, input, state.inputs);
+  const size_t size = sizes.key_size;
+  for (int h = 0; h < 2 * sizes.key_heads; ++h) {
+    const auto head = std::span(mixed).subspan(h * size, size);
+    const float extra = h < sizes.key_heads ? static_cast<float>(size) : 1;
+    multiply(head, 1 / std::sqrt((dot(head.data(), head.data(), size) + 1e-6F) * extra));
+  }
+  Row out(static_cast<size_t>(sizes.value_heads) * sizes.value_size);
+  const float* values = &mixed[2 * size * sizes.key_heads];
+  const float* z = &input[sizes.channels()];
+  const float* b = z + out.size();
+  const float* a = b + sizes.value_heads;
+  const Row decay_logs = read_floats(*op.decay_log);
+  const Row decay_biases = read_floats(*op.decay_bias);
+  state.columns.resize(out.size(), Row(size));
+  for (size_t c = 0; c < out.size(); ++c) {
+    const size_t head = c / sizes.value_size;
+    const float* query = &mixed[head / (sizes.value_heads / sizes.key_heads) * size];
+    const float* key = query + size * sizes.key_heads;
+    const float time = a[head] + decay_biases[head];
+    const float softplus = std::max(time, 0.0F) + std::log1p(std::exp(-std::abs(time)));
+    Row& column = state.columns[c];
+    multiply(column, std::exp(-std::exp(decay_logs[head]) * softplus));
+    const float change = sigmoid(b[head]) * (values[c] - dot(column.data(), key, size));
+    add_scaled(column.data(), key, change, size);
+    out[c] = dot(column.data(), query, size);
+  }
+  normalize(out, op.norm);
+  for (size_t c = 0; c < out.size(); ++c) out[c] = gated(Activation::silu, z[c], out[c]);
+  return out;
+}
+
+}  // namespace ingot::plain
