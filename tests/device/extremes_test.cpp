@@ -83,21 +83,30 @@ void expect_samples_soundly(const Device& device, const Plan& plan) {
   }
 }
 
+void expect_runs_full_steps(const Device& device, const Sizes& sizes, const Tolerances& tolerances) {
+  SCOPED_TRACE(testing::Message() << "width " << sizes.width << ", heads of " << sizes.attention.head_size);
+  const Plan plan = whole_plan(sizes);
+  // Rounding errors do not average out over so few channels.
+  const double tolerance = 4 * tolerances.attention;
+  expect_matches(device, plan, chunks_of({1, 1, 1}), tolerance, {.tokens = 3, .limits = {1, 1, 1}});
+  expect_matches(device, plan, {{{0, 1}, {1, 12}}, {{1, 13}}}, tolerance, {.limits = {13, 2, 13}});
+  expect_samples_soundly(device, plan);
+}
+
 TEST_P(DeviceTest, OddestShapesInFullSteps) {
+  // The oddest that CUDA takes.
+  for (const Sizes& sizes : {Sizes{7, 5, attention_options(1, 1, 4, 1), 1, 1, 1, {1, 32, 1, 32, 2}},
+                             {33, 17, attention_options(50, 1, 12), 33, 32, 3, {3, 64, 9, 96, 4}},
+                             {19, 9, attention_options(1, 1, 512), 512, 2, 2, {1, 128, 1, 32, 2}}}) {
+    expect_runs_full_steps(device(), sizes, tolerances());
+  }
   for (const Sizes& sizes : {Sizes{7, 5, attention_options(1, 1, 2, 1), 1, 1, 1, {1, 3, 1, 2, 2}},
                              {33, 17, attention_options(50, 1, 6), 33, 33, 3, {3, 7, 9, 33, 64}},
                              {19, 9, attention_options(1, 1, 1024), 600, 2, 2, {1, 300, 1, 5, 2}}}) {
-    SCOPED_TRACE(testing::Message() << "width " << sizes.width);
-    const Plan plan = whole_plan(sizes);
-    try {
-      // Rounding errors do not average out over so few channels.
-      const double tolerance = 4 * tolerances().attention;
-      expect_matches(device(), plan, chunks_of({1, 1, 1}), tolerance, {.tokens = 3, .limits = {1, 1, 1}});
-      expect_matches(device(), plan, {{{0, 1}, {1, 12}}, {{1, 13}}}, tolerance, {.limits = {13, 2, 13}});
-      expect_samples_soundly(device(), plan);
-    } catch (const Error& error) {
-      if (GetParam() != "cuda" || error.code() != ErrorCode::unsupported) throw;
-      GTEST_SKIP() << error.what();
+    if (GetParam() == "cuda") {
+      EXPECT_ERROR(Driver(device(), whole_plan(sizes)), ErrorCode::unsupported, "head size");
+    } else {
+      expect_runs_full_steps(device(), sizes, tolerances());
     }
   }
 }

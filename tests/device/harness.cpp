@@ -8,6 +8,7 @@
 #include "device/cpu/cpu_device.hpp"
 #include "ingot/error.hpp"
 #include "interpreter/interpreter.hpp"
+#include "support/required_devices.hpp"
 #ifdef INGOT_TEST_CUDA
 #include "device/cuda/cuda_device.hpp"
 #endif
@@ -29,10 +30,18 @@ constexpr int kSpareStates = 16;  // for forks
 std::vector<std::string> device_names() {
   std::vector<std::string> names = cpu_instruction_sets();
   names.emplace_back("cuda");
-#ifdef INGOT_HAS_MLX
   names.emplace_back("mlx");
-#endif
   return names;
+}
+
+std::unique_ptr<Device> open_accelerator(const std::string& name) {
+#ifdef INGOT_TEST_CUDA
+  if (name == "cuda") return make_cuda_device();
+#endif
+#ifdef INGOT_HAS_MLX
+  if (name == "mlx") return make_mlx_device(2);
+#endif
+  throw Error(ErrorCode::unsupported, "built without " + name);
 }
 
 std::string parameter_name(const testing::TestParamInfo<std::string>& info) {
@@ -56,25 +65,17 @@ INSTANTIATE_TEST_SUITE_P(Devices, DeviceTest, testing::ValuesIn(device_names()),
 INSTANTIATE_TEST_SUITE_P(InstructionSets, CpuTest, testing::ValuesIn(cpu_instruction_sets()), parameter_name);
 
 void DeviceTest::SetUp() {
-#ifdef INGOT_HAS_MLX
-  if (GetParam() == "mlx") {
-    device_ = make_mlx_device(2);
+  const std::string& name = GetParam();
+  if (name != "cuda" && name != "mlx") {
+    device_ = make_cpu_device(3, name);
     return;
   }
-#endif
-  if (GetParam() != "cuda") {
-    device_ = make_cpu_device(3, GetParam());
-    return;
-  }
-#ifdef INGOT_TEST_CUDA
   try {
-    device_ = make_cuda_device();
+    device_ = open_accelerator(name);
   } catch (const Error& error) {
+    if (is_required(name)) throw;
     GTEST_SKIP() << error.what();
   }
-#else
-  GTEST_SKIP() << "built without CUDA";
-#endif
 }
 
 Tolerances DeviceTest::tolerances() const {

@@ -50,12 +50,7 @@ TEST_P(DeviceTest, FloatProductsOfAnyWidth) {
       const Value inner = b.gated_linear(b.norm(x, norm(width)), gate, up, Activation::silu);
       x = b.add(x, b.linear(inner, {projection(1, 45, {type}), projection(width - 1, 45, {type}, true)}));
       const Plan plan = finish(b, x, width);
-      try {
-        expect_matches(device(), plan, few_row_counts(), 2 * tolerances().floats);
-      } catch (const Error& error) {
-        if (GetParam() != "cuda" || error.code() != ErrorCode::unsupported) throw;
-        GTEST_SKIP() << error.what();
-      }
+      expect_matches(device(), plan, few_row_counts(), 2 * tolerances().floats);
     }
   }
 }

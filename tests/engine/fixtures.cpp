@@ -8,6 +8,8 @@
 
 #include "base/files.hpp"
 #include "base/numbers.hpp"
+#include "plan/sampler.hpp"
+#include "support/required_devices.hpp"
 
 namespace ingot {
 namespace {
@@ -29,6 +31,30 @@ Expected read_expected(const std::filesystem::path& folder) {
     }
   }
   return expected;
+}
+
+/// What sampling maximized when it chose `reply[index]`, in nats: the logprob, adjusted, plus the noise.
+double winning_score(const std::vector<ScoredToken>& reply, size_t index, const Draws& draws) {
+  const Sampling& sampling = draws.sampling;
+  const Token token = reply[index].token;
+  const auto repeats = std::count_if(reply.begin(), reply.begin() + static_cast<ptrdiff_t>(index),
+                                     [&](const ScoredToken& earlier) { return earlier.token == token; });
+  double score = reply[index].logprob - sampling.frequency_penalty.value_or(0) * static_cast<double>(repeats);
+  if (sampling.logit_bias.contains(token)) score += sampling.logit_bias.at(token);
+  const double temperature = sampling.temperature.value_or(0);
+  if (temperature == 0) return score;
+  const uint64_t key = noise_key(sampling.seed.value(), draws.prompt_tokens - 1 + static_cast<int>(index));
+  return score - temperature * std::log(-std::log(noise_unit(key, token)));
+}
+
+/// How far two runs that chose different tokens were from a tie between them.
+double distance_from_tie(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b, size_t index,
+                         const Draws& draws) {
+  const double lead = winning_score(a, index, draws) - winning_score(b, index, draws);
+  // The tie may instead be with the last token that top-p keeps, so that only one run could choose this one.
+  const ScoredToken& leader = (lead > 0 ? a : b)[index];
+  const bool is_unlikely = leader.logprob < leader.top.back().logprob;
+  return draws.sampling.top_p.value_or(1) < 1 && is_unlikely ? 0 : std::abs(lead);
 }
 
 }  // namespace
@@ -78,19 +104,22 @@ void TargetTest::SetUp() {
   try {
     engine.emplace(EngineOptions{.device = GetParam().device, .threads = kThreads});
   } catch (const Error& error) {
-    if (GetParam().device == DeviceKind::cpu) throw;
+    const DeviceKind device = GetParam().device;
+    if (device == DeviceKind::cpu || is_required(device == DeviceKind::cuda ? "cuda" : "mlx")) throw;
     GTEST_SKIP() << error.what();
   }
   expected = read_expected(GetParam().folder);
 }
 
-double TargetTest::expect_same(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b) const {
+double TargetTest::expect_same(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b,
+                               const Draws& draws) const {
   const bool exact = GetParam().device == DeviceKind::cpu;
   EXPECT_EQ(a.size(), b.size());
   std::vector<double> errors;
   for (size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
     const bool parted = a[i].token != b[i].token;
-    double& error = errors.emplace_back(parted ? 0 : std::abs(a[i].logprob - b[i].logprob));
+    double& error = errors.emplace_back(parted ? distance_from_tie(a, b, i, draws)
+                                               : std::abs(a[i].logprob - b[i].logprob));
     for (const Candidate& c : a[i].top) error = std::max(error, std::abs(logprob_in(b[i], c) - c.logprob));
     EXPECT_FALSE(parted && exact) << "at token " << i;
     if (parted) break;

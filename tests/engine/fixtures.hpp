@@ -39,6 +39,12 @@ std::vector<Target> all_targets();
 /// cache.
 std::vector<Target> scheduling_targets();
 
+/// How a reply's tokens were chosen. The default is greedily.
+struct Draws {
+  Sampling sampling;
+  int prompt_tokens = 0;
+};
+
 /// Skips its test where the device is missing.
 class TargetTest : public testing::TestWithParam<Target> {
  protected:
@@ -46,7 +52,8 @@ class TargetTest : public testing::TestWithParam<Target> {
   Model load(const LoadOptions& options = {}) const { return engine->load(GetParam().folder, options); }
   /// Two runs of one request must agree: bit for bit on the CPU, and elsewhere within the tolerance, until a
   /// near-tie makes their histories differ. Returns the largest difference.
-  double expect_same(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b) const;
+  double expect_same(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b,
+                     const Draws& draws = {}) const;
 
   std::optional<Engine> engine;
   Expected expected;

@@ -135,13 +135,17 @@ class InvarianceTest : public TargetTest {
  protected:
   static constexpr int kRequests = 6;
 
+  /// Every other request samples.
+  static Draws draws_of(int index) {
+    const Sampling sampled{.temperature = 0.8F, .top_p = 0.9F, .frequency_penalty = 0.5F, .seed = index};
+    return {index % 2 == 1 ? sampled : Sampling{.temperature = 0}, 5 + 17 * index};
+  }
+
   static Generation start(const Model& model, int index, bool score_prompt) {
     GenerateOptions options = greedy(100);
     options.prompt_logprobs = score_prompt;
-    if (index % 2 == 1) {
-      options.sampling = {.temperature = 0.8F, .top_p = 0.9F, .frequency_penalty = 0.5F, .seed = index};
-    }
-    return model.generate(some_tokens(5 + 17 * index, index), options);
+    options.sampling = draws_of(index).sampling;
+    return model.generate(some_tokens(draws_of(index).prompt_tokens, index), options);
   }
 
   void expect_as_alone(const char* scenario, const Model& model, bool score_prompt) {
@@ -151,7 +155,7 @@ class InvarianceTest : public TargetTest {
     double largest = 0;
     for (int i = 0; i < kRequests; ++i) {
       const Reply reply = generations[i].collect();
-      largest = std::max(largest, expect_same(alone_[i].tokens, reply.tokens));
+      largest = std::max(largest, expect_same(alone_[i].tokens, reply.tokens, draws_of(i)));
       if (score_prompt) largest = std::max(largest, expect_same(alone_[i].prompt, reply.prompt));
     }
     if (largest > 0) std::cout << scenario << ": logprobs differ by at most " << largest << '\n';

@@ -38,7 +38,7 @@ class SpeculationTest : public TargetTest {
         EXPECT_EQ(reply.finish_reason, wanted.finish_reason);
       }
       if (GetParam().device == DeviceKind::cpu || reply.tokens.size() == wanted.tokens.size())
-        expect_same(wanted.tokens, reply.tokens);
+        expect_same(wanted.tokens, reply.tokens, {requests[i].sampling, 20 + i});
     }
     EXPECT_EQ(plain.stats().total_drafted_tokens, 0);
     return model.stats();
