@@ -39,10 +39,9 @@ class CudaDevice final : public Device {
     const auto stream = cuda::make_stream();
     const cuda::Queue queue = cuda::Queue::on(stream.get());
     // Beside a loaded model the buffer is small, and a single pass would mostly time its launch.
-    constexpr int kPasses = 16;
-    const double seconds = cuda::shortest_time(queue, 3, [&] {
-      for (int pass = 0; pass < kPasses; ++pass) cuda::read_zeros(queue, buffer.data(), buffer.bytes());
-    });
+    constexpr int kPasses = 64;
+    const double seconds = cuda::shortest_time(
+        queue, 3, [&] { cuda::read_zeros(queue, buffer.data(), buffer.bytes(), kPasses); });
     return kPasses * static_cast<double>(buffer.bytes()) / seconds;
   }
 

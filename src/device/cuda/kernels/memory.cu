@@ -37,8 +37,8 @@ void copy_pages(const Queue& queue, const PageCopy* copies, int copy_count, cons
   launch<copy_kernel>(queue, dim3(copy_count, cache_count, 8), kThreads, 0, copies, caches);
 }
 
-void read_zeros(const Queue& queue, std::byte* data, int64_t bytes) {
-  launch<read_kernel>(queue, bytes / (16 * kThreads * kReadsEach), kThreads, 0,
+void read_zeros(const Queue& queue, std::byte* data, int64_t bytes, int passes) {
+  launch<read_kernel>(queue, dim3(bytes / (16 * kThreads * kReadsEach), passes), kThreads, 0,
                       reinterpret_cast<uint4*>(data));
 }
 

@@ -10,7 +10,7 @@ namespace ingot::cuda {
 void copy_pages(const Queue& queue, const PageCopy* copies, int copy_count, const PagedCache* caches,
                 int cache_count);
 
-/// Reads a buffer of zeros once, to measure the bandwidth.
-void read_zeros(const Queue& queue, std::byte* data, int64_t bytes);
+/// Reads a buffer of zeros `passes` times in one launch, to measure the bandwidth.
+void read_zeros(const Queue& queue, std::byte* data, int64_t bytes, int passes);
 
 }  // namespace ingot::cuda
