@@ -3,7 +3,7 @@
 
 The reference is transformers in float32. Each token's error is the norm of its difference over the norm of
 the reference, and ingot's median and largest error may be no greater than those of transformers in bfloat16.
-ingot's time includes moving the pixels to the device and the features back; transformers' does not.
+ingot's time includes moving the pixels to the device; transformers' does not.
 """
 
 import argparse

@@ -1,5 +1,5 @@
 // Runs a checkpoint's tower alone, for `compare_towers.py`. It reads a square picture as raw RGB, writes the
-// features as raw f32, and prints the median milliseconds, transfers to and from the device included.
+// features as raw f32, and prints the median milliseconds, sending the pixels to the device included.
 //
 //   encode_picture FOLDER cpu|cuda SIDE PIXELS FEATURES REPEATS
 #include <algorithm>
@@ -42,7 +42,8 @@ void run(const std::vector<std::string>& arguments) {
   }
   std::sort(times.begin(), times.end());
   std::ofstream(arguments[4])
-      .write(reinterpret_cast<const char*>(features.data()), std::ssize(features) * int64_t{sizeof(float)});
+      .write(reinterpret_cast<const char*>(features.to_host().data()),
+             std::ssize(features) * int64_t{sizeof(float)});
   fmt::print("{}\n", times[times.size() / 2]);
 }
 

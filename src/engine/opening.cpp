@@ -104,7 +104,7 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
         if (!is_head) bytes.tables += size(embed->table);
       } else if (const auto* routed = std::get_if<op::Experts>(&node.op)) {
         bytes.experts += size(routed->gate.weight) + size(routed->up.weight) + size(routed->down.weight);
-        bytes.expert_share = static_cast<double>(routed->chosen) / routed->count();
+        bytes.expert_share = static_cast<double>(routed->router.chosen) / routed->count();
       }
     }
   }

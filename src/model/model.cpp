@@ -84,10 +84,8 @@ void refuse_oversized(const ModelDefinition& model, const fs::path& path) {
   int64_t keys = 0;
   for (const KvCache& cache : model.plan.caches) keys += int64_t{cache.kv_heads} * cache.head_size;
   int64_t values = 0;
-  for (const DeltaState& state : model.plan.states) {
-    values += int64_t{state.value_heads} * state.key_size * state.value_size +
-              int64_t{state.channels()} * state.taps;
-  }
+  for (const RecurrentState& state : model.plan.states)
+    values += state.matrix_values() + state.history_values();
   check(model.parameters, kMaxParameters, "parameters");
   check(keys, kMaxKeysPerToken, "key channels over all its layers");
   check(values, kMaxStateValues, "values of recurrent state");

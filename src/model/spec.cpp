@@ -21,18 +21,15 @@ Value lower_part(PlanBuilder& b, const SoftmaxAttention& attention, PartInput x)
 }
 
 Value lower_part(PlanBuilder& b, const DeltaMixer& mixer, PartInput x) {
-  return b.linear(b.gated_delta(b.linear(x.normed, mixer.inputs), mixer.state, mixer.delta), {mixer.output});
+  return b.linear(b.gated_delta(b.linear(x.normed, mixer.inputs), mixer.delta), {mixer.output});
 }
 
 Value lower_part(PlanBuilder& b, const GatedMlp& mlp, PartInput x) {
   return b.linear(b.gated_linear(x.normed, mlp.gate, mlp.up, mlp.activation), {mlp.down});
 }
 
-Value lower_part(PlanBuilder& b, const RoutedMlp& routed, PartInput x) {
-  if (!routed.shared) return b.experts(x.normed, x.normed, routed.experts);
-  const Value gate = b.linear(x.normed, {routed.shared->gate});
-  const Value shared = b.gate(gate, lower_part(b, routed.shared->mlp, x), Activation::sigmoid);
-  return b.add(shared, b.experts(x.normed, x.normed, routed.experts));
+Value lower_part(PlanBuilder& b, const op::Experts& experts, PartInput x) {
+  return b.experts(x.normed, x.normed, experts);
 }
 
 Value lower_part(PlanBuilder& b, const MlpBesideExperts& both, PartInput x) {
@@ -77,9 +74,9 @@ std::string describe_part(const SoftmaxAttention& attention) {
 }
 
 std::string describe_part(const DeltaMixer& mixer) {
-  const DeltaState& state = mixer.state;
-  return fmt::format("gated delta ({} value heads of {}, {} key heads of {})", state.value_heads,
-                     state.value_size, state.key_heads, state.key_size);
+  const DeltaShape& shape = mixer.delta.shape;
+  return fmt::format("gated delta ({} value heads of {}, {} key heads of {})", shape.value_heads,
+                     shape.value_size, shape.key_heads, shape.key_size);
 }
 
 std::string describe_part(const GatedMlp& mlp) {
@@ -87,14 +84,10 @@ std::string describe_part(const GatedMlp& mlp) {
 }
 
 std::string describe_part(const op::Experts& experts) {
-  return fmt::format("{} of {} experts ({}{})", experts.chosen, experts.count(), experts.inner_width(),
-                     experts.gate.bias ? ", biases" : "");
-}
-
-std::string describe_part(const RoutedMlp& routed) {
-  const std::string text = describe_part(routed.experts);
-  return routed.shared ? fmt::format("{} and a shared one ({})", text, routed.shared->mlp.gate.weight->rows())
-                       : text;
+  std::string text = fmt::format("{} of {} experts ({}{})", experts.router.chosen, experts.count(),
+                                 experts.inner_width(), experts.gate.bias ? ", biases" : "");
+  if (experts.shared) text += fmt::format(" and a shared one ({})", experts.shared->down.weight->columns());
+  return text;
 }
 
 std::string describe_part(const MlpBesideExperts& both) {
@@ -113,13 +106,15 @@ Plan lower(const ModelSpec& spec) {
   if (spec.tower) lower(b, *spec.tower);
   Value x = b.embed(spec.embedding, spec.embedding_scale);
   if (spec.tower) x = b.image_rows(x, {});
-  const Value layer_inputs = spec.layer_inputs ? lower_layer_inputs(b, *spec.layer_inputs, x) : 0;
+  Value layer_inputs = spec.layer_inputs ? lower_layer_inputs(b, *spec.layer_inputs, x) : 0;
   for (int i = 0; i < std::ssize(spec.layers); ++i) {
     const Layer& layer = spec.layers[i];
     x = b.add(x, lower_branch(b, x, layer.mixer_norm, layer.mixer, layer.mixer_output_norm));
-    // Nothing mixes rows after this, so the rest runs only on those whose logits are wanted. But the head
-    // takes one value, and a layer with inputs of its own needs two.
-    if (i + 1 == std::ssize(spec.layers) && !spec.layer_inputs) x = b.begin_head(x);
+    // Nothing mixes rows after this, so the rest runs only on those whose logits are wanted.
+    if (i + 1 == std::ssize(spec.layers)) {
+      x = b.to_head(x);
+      if (spec.layer_inputs) layer_inputs = b.to_head(layer_inputs);
+    }
     Value y = lower_branch(b, x, layer.feed_forward_norm, layer.feed_forward, layer.feed_forward_output_norm);
     if (layer.input_gate) {
       x = b.add(x, y);
@@ -131,7 +126,6 @@ Plan lower(const ModelSpec& spec) {
     }
     b.end_layer();
   }
-  if (spec.layer_inputs) x = b.begin_head(x);
   return b.finish(b.linear(b.norm(x, spec.final_norm), {spec.head}, spec.soft_cap));
 }
 

@@ -21,7 +21,6 @@ struct SoftmaxAttention {
 
 struct DeltaMixer {
   std::vector<Projection> inputs;  // side by side, they give what `op::GatedDelta` takes
-  DeltaState state;
   op::GatedDelta delta;
   Projection output;
 };
@@ -31,17 +30,6 @@ struct GatedMlp {
   Projection up;
   Projection down;
   Activation activation = Activation::silu;
-};
-
-/// `sigmoid(gate(x)) * mlp(x)`, for every token.
-struct SharedExpert {
-  GatedMlp mlp;
-  Projection gate;
-};
-
-struct RoutedMlp {
-  op::Experts experts;
-  std::optional<SharedExpert> shared;
 };
 
 /// The sum of an MLP and of experts, each normed. The experts and their router norm the residual themselves.
@@ -57,7 +45,7 @@ struct MlpBesideExperts {
 /// What lets tokens see each other.
 using Mixer = std::variant<SoftmaxAttention, DeltaMixer>;
 /// What works on each token alone.
-using FeedForward = std::variant<GatedMlp, RoutedMlp, MlpBesideExperts>;
+using FeedForward = std::variant<GatedMlp, op::Experts, MlpBesideExperts>;
 
 /// A second embedding, with a slice for each layer: `(table[token] * sqrt(the slice's width) +
 /// norm(projection(embedding))) / sqrt(2)`, where each slice is normed by itself.

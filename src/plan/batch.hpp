@@ -1,6 +1,7 @@
 // One step's work and its results.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -25,28 +26,30 @@ constexpr Token kLastSample = -1;
 constexpr Token kNoToken = -2;
 constexpr int kMaxTopCandidates = 20;
 
-/// What RoPE turns a row by: its time, and its row and column if it is part of an image.
+/// What RoPE rotates a row by: its time, and its row and column if it is part of an image.
 using Place = std::array<int32_t, 3>;
 
-/// What a tower makes of a picture, in host memory of its device's choosing.
+/// What a tower makes of a picture. It stays in its device's memory, which the host may be unable to read.
 class Features {
  public:
+  using CopyToHost = void (*)(const float* from, size_t count, float* to);
+
   Features() = default;
-  Features(std::shared_ptr<const float> values, size_t size) : values_(std::move(values)), size_(size) {}
-  Features(std::vector<float> values) : size_(values.size()) {
-    const auto owner = std::make_shared<std::vector<float>>(std::move(values));
-    values_ = {owner, owner->data()};
-  }
+  Features(std::shared_ptr<const float> values, size_t size, CopyToHost copy)
+      : values_(std::move(values)), size_(size), copy_(copy) {}
+  /// For a device that reads the host's memory.
+  Features(std::vector<float> values);
 
   bool empty() const { return size_ == 0; }
   size_t size() const { return size_; }
+  /// An address on the device.
   const float* data() const { return values_.get(); }
-  const float* begin() const { return data(); }
-  const float* end() const { return data() + size_; }
+  std::vector<float> to_host() const;
 
  private:
   std::shared_ptr<const float> values_;
   size_t size_ = 0;
+  CopyToHost copy_ = [](const float* from, size_t count, float* to) { std::copy_n(from, count, to); };
 };
 
 /// Consecutive rows of a segment that stand for one image, or for part of one. Where attention sees whole
@@ -54,7 +57,7 @@ class Features {
 struct ImageRun {
   int32_t offset = 0;  // of its first row in the segment
   int32_t length = 0;
-  const float* features = nullptr;  // [length, Tower::feature_width()]
+  const float* features = nullptr;  // [length, Tower::feature_width()], within some `Features`
 };
 
 /// Bit `token % 32` of word `token / 32` is set if the token may be sampled. It covers the vocabulary.

@@ -65,10 +65,12 @@ Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
   return append(attention, {qkv}, options.heads * options.head_size);
 }
 
-Value PlanBuilder::gated_delta(Value input, const DeltaState& state, op::GatedDelta delta) {
+Value PlanBuilder::gated_delta(Value input, op::GatedDelta delta) {
+  const DeltaShape shape = delta.shape;
   delta.state = static_cast<int>(plan_.states.size());
-  plan_.states.push_back(state);
-  return append(std::move(delta), {input}, state.value_heads * state.value_size);
+  plan_.states.push_back(
+      {shape.value_heads, shape.key_size, shape.value_size, shape.taps - 1, shape.channels()});
+  return append(std::move(delta), {input}, shape.value_heads * shape.value_size);
 }
 
 Value PlanBuilder::add(Value a, Value b, float scale) {
@@ -101,7 +103,7 @@ Value PlanBuilder::join(Value x) {
 
 void PlanBuilder::end_tower(Value features) {
   end_layer();
-  graph().result = features;
+  graph().outputs = {features};
   plan_.tower = std::exchange(tower_, std::nullopt);
 }
 
@@ -109,14 +111,16 @@ void PlanBuilder::end_layer() {
   graph().layer_ends.push_back(static_cast<int>(graph().nodes.size()));
 }
 
-Value PlanBuilder::begin_head(Value x) {
-  plan_.decoder.result = x;
-  plan_.head.widths = {plan_.decoder.widths[x]};
-  return 0;
+Value PlanBuilder::to_head(Value x) {
+  Graph& head = plan_.head;
+  plan_.decoder.outputs.push_back(x);
+  head.inputs.push_back(static_cast<Value>(head.widths.size()));
+  head.widths.push_back(plan_.decoder.widths[x]);
+  return head.inputs.back();
 }
 
 Plan PlanBuilder::finish(Value logits) {
-  plan_.head.result = logits;
+  plan_.head.outputs = {logits};
   return std::move(plan_);
 }
 

@@ -20,7 +20,7 @@ struct AttentionOptions {
   bool sees_image = false;
 };
 
-/// Writes a plan op by op: any tower, then the decoder, then, from `begin_head` on, the head.
+/// Writes a plan op by op: any tower, then the decoder, then, from `to_head` on, the head.
 class PlanBuilder {
  public:
   Value embed(WeightPtr table, float scale = 1);
@@ -32,7 +32,7 @@ class PlanBuilder {
   /// Also declares the layer's cache, unless it shares one. Caches are numbered in that order.
   Value attention(Value qkv, const AttentionOptions& options);
   /// Also declares the layer's state, and sets `delta.state`.
-  Value gated_delta(Value input, const DeltaState& state, op::GatedDelta delta);
+  Value gated_delta(Value input, op::GatedDelta delta);
   Value add(Value a, Value b, float scale = 1);
 
   Value image_rows(Value x, op::ImageRows rows) { return map(rows, x); }
@@ -48,8 +48,9 @@ class PlanBuilder {
   void end_tower(Value features);
 
   void end_layer();
-  /// Ends the decoder at `x`, and returns its chosen rows. Earlier values cannot be used after this.
-  Value begin_head(Value x);
+  /// Makes `x` an output of the decoder, and returns the head's input that holds its chosen rows. The first
+  /// call ends the decoder: from then on, its values can only be passed to this function.
+  Value to_head(Value x);
   Plan finish(Value logits);
 
  private:

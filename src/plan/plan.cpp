@@ -7,8 +7,25 @@
 
 namespace ingot {
 
+Features::Features(std::vector<float> values) : size_(values.size()) {
+  const auto owner = std::make_shared<std::vector<float>>(std::move(values));
+  values_ = {owner, owner->data()};
+}
+
+std::vector<float> Features::to_host() const {
+  std::vector<float> values(size_);
+  copy_(data(), size_, values.data());
+  return values;
+}
+
 Features Executable::encode(const Picture& /*picture*/, int /*stage*/) {
   fail(ErrorCode::unsupported, "this device reads no images");
+}
+
+std::vector<const Graph*> Plan::graphs() const {
+  std::vector<const Graph*> all{&decoder, &head};
+  if (tower) all.push_back(&tower->graph);
+  return all;
 }
 
 std::vector<WeightPtr> matrices_of(const Plan& plan) {
@@ -17,9 +34,7 @@ std::vector<WeightPtr> matrices_of(const Plan& plan) {
   const auto add = [&](const WeightPtr& weight) {
     if (seen.insert(weight.get()).second) matrices.push_back(weight);
   };
-  std::vector<const Graph*> graphs{&plan.decoder, &plan.head};
-  if (plan.tower) graphs.push_back(&plan.tower->graph);
-  for (const Graph* graph : graphs) {
+  for (const Graph* graph : plan.graphs()) {
     for (const Node& node : graph->nodes) {
       if (const auto* embed = std::get_if<op::Embed>(&node.op)) {
         add(embed->table);
@@ -29,8 +44,13 @@ std::vector<WeightPtr> matrices_of(const Plan& plan) {
         add(gated->gate.weight);
         add(gated->up.weight);
       } else if (const auto* experts = std::get_if<op::Experts>(&node.op)) {
-        for (const Projection* part : {&experts->router, &experts->gate, &experts->up, &experts->down})
+        for (const Projection* part : {&experts->router.logits, &experts->gate, &experts->up, &experts->down})
           add(part->weight);
+        if (const auto& shared = experts->shared) {
+          for (const Projection* part :
+               {&shared->logit, &shared->inner.gate, &shared->inner.up, &shared->down})
+            add(part->weight);
+        }
       }
     }
   }
@@ -43,7 +63,7 @@ std::vector<int> last_uses(const Graph& graph) {
   for (int index = 0; index < count; ++index) {
     for (const Value input : graph.nodes[index].inputs) last[input] = index;
   }
-  last[graph.result] = count;
+  for (const Value output : graph.outputs) last[output] = count;
   return last;
 }
 
@@ -52,7 +72,7 @@ std::vector<int> use_counts(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     for (const Value input : node.inputs) ++counts[input];
   }
-  ++counts[graph.result];
+  for (const Value output : graph.outputs) ++counts[output];
   return counts;
 }
 

@@ -1,4 +1,4 @@
-// A model as data: coarse ops over single-assignment values. `plain_ops.cpp` defines what each op means.
+// A model as data: coarse ops over single-assignment values. `tests/interpreter` defines what each means.
 #pragma once
 
 #include <array>
@@ -28,7 +28,7 @@ struct RmsNorm {
   float epsilon = 0;
 };
 
-/// Turns channel i of a head with channel i + n by the angle `position * frequencies[i]`, the product taken
+/// Rotates channel i of a head with channel i + n by the angle `position * frequencies[i]`, computed
 /// in f32, where n is the number of frequencies. Channels from 2n on stay as they are.
 struct Rope {
   std::vector<float> frequencies;
@@ -46,6 +46,26 @@ enum class Activation : uint8_t {
   /// Only in a gated pair: `g * sigmoid(1.702 * g) * (u + 1)`, where g is the gate capped at a limit and u is
   /// the up value clamped to that limit on both sides.
   clamped_swiglu,
+};
+
+/// Chooses each row's experts and weighs them. It takes the `chosen` largest logits, with ties going to the
+/// lower index, and their weights are a softmax of the logits.
+struct Router {
+  Projection logits;  // [experts, in]
+  int chosen = 0;
+  bool renormalize = true;  // the softmax is over the chosen experts, not over all
+  WeightPtr scales;         // [1, experts], multiplies the weights; or null
+};
+
+struct DeltaShape {
+  int key_heads = 0;
+  int key_size = 0;
+  int value_heads = 0;
+  int value_size = 0;
+  int taps = 0;  // of the convolution
+
+  /// Of the convolution.
+  constexpr int channels() const { return 2 * key_heads * key_size + value_heads * value_size; }
 };
 
 namespace op {
@@ -83,27 +103,31 @@ struct Gate {
 };
 
 /// Inputs: x, and what the router reads, which may be x too. The weighted sum of `down(activation(gate(x),
-/// up(x)))` over the `chosen` experts with the largest router logits; ties go to the lower index. Their
-/// weights are a softmax of the logits.
+/// up(x)))` over the experts that the router chooses, and the shared expert if there is one.
 struct Experts {
-  Projection router;  // [experts, in]
+  /// An expert that every row takes, with the weight `sigmoid(logit(what the router reads))`.
+  struct Shared {
+    GatedLinear inner;
+    Projection down;
+    Projection logit;  // [1, in]
+  };
+
+  Router router;
   /// The experts' matrices one below the other, as [experts * out, in], and likewise their biases.
   Projection gate;
   Projection up;
   Projection down;
-  int chosen = 0;
-  bool renormalize = true;  // the softmax is over the chosen experts, not over all
-  WeightPtr scales;         // [1, experts], multiplies the weights; or null
   Activation activation = Activation::silu;
   float limit = 0;  // of clamped_swiglu
+  std::optional<Shared> shared;
 
-  int count() const { return router.weight->rows(); }
+  int count() const { return router.logits.weight->rows(); }
   int inner_width() const { return gate.weight->rows() / count(); }
   int output_width() const { return down.weight->rows() / count(); }
 };
 
-/// Inputs: [queries | keys | values | gates]. Norms each head, turns queries and keys, stores the keys and
-/// values in the cache, and attends causally. Query head h reads cached head h / (heads / kv_heads).
+/// Inputs: [queries | keys | values | gates]. Norms each head, applies RoPE to queries and keys, stores the
+/// keys and values in the cache, and attends causally. Query head h reads cached head h / (heads / kv_heads).
 struct Attention {
   int heads = 0;
   int cache = 0;  // indexes Plan::caches, which has the head size and the window
@@ -129,7 +153,8 @@ struct Attention {
 ///
 /// Its result is `norm(S^T q) * silu(z)`.
 struct GatedDelta {
-  int state = 0;          // indexes Plan::states, which has the sizes
+  DeltaShape shape;
+  int state = 0;          // indexes Plan::states
   WeightPtr convolution;  // [channels, taps] floats; the last tap meets the current token
   WeightPtr decay_log;    // [1, value_heads]
   WeightPtr decay_bias;   // [1, value_heads]
@@ -183,11 +208,11 @@ struct Clamp {
 /// The inputs side by side.
 struct Concat {};
 
-/// Inputs: [queries | keys | values], each of `heads` heads. Norms each head, turns queries and keys, and
-/// lets every patch attend to all.
+/// Inputs: [queries | keys | values], each of `heads` heads. Norms each head, applies RoPE to queries and
+/// keys, and lets every patch attend to all.
 ///
-/// A head has n = head_size / 4 frequencies. If `halves`, channel i < n turns with channel i + n by the
-/// patch's column, and channel 2n + i with 3n + i by its row. Otherwise channel i turns with 2n + i by the
+/// A head has n = head_size / 4 frequencies. If `halves`, channel i < n rotates with channel i + n by the
+/// patch's column, and channel 2n + i with 3n + i by its row. Otherwise channel i rotates with 2n + i by the
 /// row, and channel n + i with 3n + i by the column.
 struct PatchAttention {
   int heads = 0;
@@ -229,7 +254,8 @@ struct Graph {
   std::vector<int> widths;  // of each value
   std::vector<Node> nodes;
   std::vector<int> layer_ends;  // for each layer that ends in this graph, the number of nodes up to there
-  Value result = 0;
+  std::vector<Value> inputs;    // given to it, and made by no node
+  std::vector<Value> outputs;
 };
 
 /// Layers whose pages are allocated together: one page id stands for the same tokens in each of them.
@@ -246,51 +272,64 @@ struct KvCache {
   int head_size = 0;
 };
 
-/// What a gated delta layer keeps of a sequence: S in f32 for each value head, and the last `taps - 1` inputs
-/// of its convolution. One state slot holds this for all such layers.
-struct DeltaState {
-  int key_heads = 0;
-  int key_size = 0;
-  int value_heads = 0;
-  int value_size = 0;
-  int taps = 0;
+/// What one recurrent layer keeps of a sequence, whatever its op: a matrix in f32 for each head, and the
+/// last rows of a convolution's input. One state slot holds this for all such layers.
+struct RecurrentState {
+  int heads = 0;
+  int rows = 0;  // of each matrix
+  int columns = 0;
+  int history_rows = 0;
+  int channels = 0;  // in each of those
 
-  /// Of the convolution.
-  constexpr int channels() const { return 2 * key_heads * key_size + value_heads * value_size; }
+  int64_t matrix_values() const { return int64_t{heads} * rows * columns; }
+  int64_t history_values() const { return int64_t{history_rows} * channels; }
 };
 
 /// Turns a picture into features: a row for each of its tokens, in row order.
 struct Tower {
   PatchShape shape;
-  Graph graph;  // its last layer ends with its last node
+  Graph graph;  // its one output is the features, and its last layer ends with its last node
 
   int stages() const { return static_cast<int>(graph.layer_ends.size()); }
-  int feature_width() const { return graph.widths[graph.result]; }
+  int feature_width() const { return graph.widths[graph.outputs[0]]; }
 };
 
 struct Plan {
   std::optional<Tower> tower;
   /// Runs on every row of a batch, starting from its tokens.
   Graph decoder;
-  /// Runs on the rows that have a readout. Its value 0 is those rows of the decoder's result, and its own
-  /// result is the logits. It holds whatever follows the last op that mixes rows, so no `Embed`,
+  /// Runs on the rows that have a readout. Its inputs are those rows of the decoder's outputs, and its one
+  /// output is the logits. It holds whatever follows the last op that mixes rows, so no `Embed`,
   /// `ImageRows`, `Attention` or `GatedDelta`.
   Graph head;
   std::vector<CacheGroup> groups;
   std::vector<KvCache> caches;
   std::vector<Rope> ropes;
-  std::vector<DeltaState> states;
+  std::vector<RecurrentState> states;
 
-  int vocabulary_size() const { return head.widths[head.result]; }
+  int vocabulary_size() const { return head.widths[head.outputs[0]]; }
+  std::vector<const Graph*> graphs() const;
+
+  /// Each op of one kind, in all the graphs.
+  template <class Kind>
+  std::vector<const Kind*> ops() const {
+    std::vector<const Kind*> found;
+    for (const Graph* graph : graphs()) {
+      for (const Node& node : graph->nodes) {
+        if (const auto* op = std::get_if<Kind>(&node.op)) found.push_back(op);
+      }
+    }
+    return found;
+  }
 };
 
 /// The matrices of a plan (tables and projections, without norms and biases), each once, in order of use.
 std::vector<WeightPtr> matrices_of(const Plan& plan);
 
-/// For each value, the index of the last node that reads it: `nodes.size()` for the result, -1 if none does.
+/// For each value, the index of the last node that reads it: `nodes.size()` for an output, -1 if none does.
 std::vector<int> last_uses(const Graph& graph);
 
-/// For each value, how often it is an input. Being the result counts once more.
+/// For each value, how often it is an input. Being an output counts once more.
 std::vector<int> use_counts(const Graph& graph);
 
 /// For each value of a tower, the patches that one of its rows stands for: 1, or all those of a token.

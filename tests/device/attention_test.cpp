@@ -300,7 +300,7 @@ TEST_P(DeviceTest, NanFailsOnlyItsOwnSequence) {
   const Value x = b.embed(std::make_shared<PoisonedTable>());
   const Value qkv = b.linear(x, {projection(3 * 64, 64, kInt4)});
   const Value mixed = b.attention(qkv, attention_options(1, 1, 64));
-  const Plan plan = b.finish(b.linear(b.begin_head(mixed), {projection(kVocabulary, 64, kInt4)}));
+  const Plan plan = b.finish(b.linear(b.to_head(mixed), {projection(kVocabulary, 64, kInt4)}));
   with_each_cache(tolerances(), [&](const DriverOptions& options, double /*tolerance*/) {
     Driver driver(device(), plan, options);
     Batch batch = driver.batch({{0, 1}, {1, 9, 1}, {2, 9, 1}});

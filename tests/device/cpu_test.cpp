@@ -69,7 +69,7 @@ TEST_P(CpuTest, QuantizedProductsLoseOnlyTheRoundingOfTheirInputs) {
   for (const WeightFormat& format : {WeightFormat{FloatType::bf16, 4, 32}, kMxfp4, kNvfp4, kMxfp8}) {
     SCOPED_TRACE(describe(format));
     PlanBuilder b;
-    const Value x = b.begin_head(b.embed(std::make_shared<Int8Table>()));
+    const Value x = b.to_head(b.embed(std::make_shared<Int8Table>()));
     const Plan plan = b.finish(b.linear(x, {projection(kVocabulary, 160, format)}));
     expect_matches(*make_cpu_device(2, GetParam()), plan, chunks_of({1, 7, 23}), 1e-5);
   }
@@ -85,7 +85,7 @@ TEST_P(CpuTest, ExpertsAndDeltaOfAnySize) {
     expect_matches(*device, finish(b, routed, width), chunks_of({1, 40, 3}),
                    format.quantized() ? 0.03 : 2e-5);
   }
-  for (const DeltaState& sizes : {DeltaState{2, 5, 4, 7, 1}, {1, 24, 2, 50, 6}}) {
+  for (const DeltaShape& sizes : {DeltaShape{2, 5, 4, 7, 1}, {1, 24, 2, 50, 6}}) {
     PlanBuilder b;
     const Value x = delta_layer(b, b.embed(table(kVocabulary, 32)), 32, sizes);
     expect_matches(*device, finish(b, x, sizes.value_heads * sizes.value_size), chunks_of({1, 40, 3, 1}),
@@ -96,7 +96,7 @@ TEST_P(CpuTest, ExpertsAndDeltaOfAnySize) {
 TEST(CpuDevice, FillsAllOfALargePlaceholder) {
   constexpr int kRows = 100003;
   PlanBuilder b;
-  const Value x = b.begin_head(b.embed(table(kVocabulary, 64)));
+  const Value x = b.to_head(b.embed(table(kVocabulary, 64)));
   const Plan plan = b.finish(b.linear(x, {{random_weight("head", kRows, 64, kBf16, {.placeholder = true})}}));
   const std::vector<float> logits = Driver(*make_cpu_device(3), plan).run(chunks_of({1})).at(0);
   EXPECT_EQ(std::count_if(logits.begin(), logits.end(), [](float z) { return z > 0 || z < 0; }), kRows);

@@ -5,9 +5,9 @@
 namespace ingot::test {
 namespace {
 
-constexpr DeltaState kSmall{.key_heads = 2, .key_size = 32, .value_heads = 4, .value_size = 32, .taps = 4};
+constexpr DeltaShape kSmall{.key_heads = 2, .key_size = 32, .value_heads = 4, .value_size = 32, .taps = 4};
 
-Plan delta_plan(const DeltaState& sizes) {
+Plan delta_plan(const DeltaShape& sizes) {
   PlanBuilder b;
   const Value x = delta_layer(b, b.embed(table(kVocabulary, 32)), 32, sizes);
   return finish(b, x, sizes.value_heads * sizes.value_size);

@@ -51,7 +51,7 @@ TEST_P(DeviceTest, ExpertsWithUnevenLoads) {
   for (const WeightFormat& format : {kBf16, kInt4, kNvfp4, kFp8}) {
     SCOPED_TRACE(describe(format));
     op::Experts op = experts(72, 6, 64, 192, format, true);
-    op.router.bias = random_weight("uneven", 1, 72, kBf16, {.spread = 1});
+    op.router.logits.bias = random_weight("uneven", 1, 72, kBf16, {.spread = 1});
     op.down = projection(72 * 328, 192, format, true);
     expect_matches(device(), experts_plan(op), chunks_of({256}),
                    format == kFp8 ? 2 * kFp8InputTolerance : tolerance_for(tolerances(), format));
@@ -80,7 +80,7 @@ TEST_P(DeviceTest, ExpertsWithLongRows) {
 
 TEST_P(DeviceTest, QuantizedRouter) {
   op::Experts op = experts(5, 5, 128, 32);  // All are chosen, so only their weights can differ.
-  op.router = projection(5, 128, kInt8, true);
+  op.router.logits = projection(5, 128, kInt8, true);
   expect_matches(device(), experts_plan(op), chunks_of({1, 5, 40}), tolerance_for(tolerances(), kInt8));
 }
 
@@ -89,11 +89,29 @@ TEST_P(DeviceTest, ExpertWeights) {
     for (const bool scaled : {false, true}) {
       SCOPED_TRACE(testing::Message() << "renormalize " << renormalize << ", scaled " << scaled);
       op::Experts op = experts(12, 3, 64, 32, kBf16, !scaled);
-      op.renormalize = renormalize;
-      op.scales = scaled ? norm(12).weight : nullptr;
+      op.router.renormalize = renormalize;
+      op.router.scales = scaled ? norm(12).weight : nullptr;
       op.activation = scaled ? Activation::gelu_tanh : Activation::silu;
       expect_matches(device(), experts_plan(op), chunks_of({1, 5, 40}), tolerance_for(tolerances(), kBf16));
     }
+  }
+}
+
+TEST_P(DeviceTest, SharedExperts) {
+  // With 128 experts, the shared one's logit lies past the others' padding.
+  for (const auto& [count, shared_width, format, shared_format] : {std::tuple(7, 45, kBf16, kBf16),
+                                                                   {128, 64, kInt4, kInt4},
+                                                                   {12, 320, kInt4, kBf16},
+                                                                   {5, 64, kBf16, kInt8}}) {
+    SCOPED_TRACE(testing::Message() << count << " experts, and a shared one of " << shared_width);
+    op::Experts op = experts(count, 3, 128, 64, format);
+    const bool bias = count == 7;
+    op.shared = {{projection(shared_width, 128, shared_format, bias),
+                  projection(shared_width, 128, shared_format, bias)},
+                 projection(128, shared_width, shared_format, bias),
+                 projection(1, 128, kBf16, bias)};
+    expect_matches(device(), experts_plan(op), chunks_of({1, 5, 40, 250}),
+                   tolerance_for(tolerances(), format.quantized() ? format : shared_format));
   }
 }
 
@@ -113,8 +131,9 @@ TEST_P(DeviceTest, SameExpertsTakeEveryRow) {
   for (const WeightFormat& format : {kBf16, kInt4}) {
     SCOPED_TRACE(describe(format));
     op::Experts op = experts(40, format.quantized() ? 1 : 3, 64, 64, format);
-    op.router.weight = random_weight("zeros", 40, 64, kBf16, {.spread = 0});  // Ties go to the lower index.
-    if (format.quantized()) op.router.bias = random_weight("large", 1, 40, kBf16, {.spread = 100});
+    op.router.logits.weight =
+        random_weight("zeros", 40, 64, kBf16, {.spread = 0});  // Ties go to the lower index.
+    if (format.quantized()) op.router.logits.bias = random_weight("large", 1, 40, kBf16, {.spread = 100});
     expect_matches(device(), experts_plan(op), chunks_of({1, 9, 250}), tolerance_for(tolerances(), format));
   }
 }
@@ -125,7 +144,7 @@ TEST_P(DeviceTest, ExpertsBetweenANormAndASum) {
       SCOPED_TRACE(describe(format) + (in_head ? ", in the head" : ", in the decoder"));
       PlanBuilder b;
       Value x = b.embed(table(kVocabulary, 64));
-      if (in_head) x = b.begin_head(x);
+      if (in_head) x = b.to_head(x);
       const Value normed = b.norm(x, norm(64));
       x = b.add(x, b.experts(normed, x, experts(8, 2, 64, 64, format)), 0.9F);
       const Plan plan = in_head ? b.finish(b.linear(x, {projection(kVocabulary, 64)})) : finish(b, x, 64);

@@ -23,7 +23,7 @@ struct Sizes {
   int experts = 7;
   int chosen = 3;
   int inner_width = 32;
-  DeltaState delta{1, 32, 2, 32, 4};
+  DeltaShape delta{1, 32, 2, 32, 4};
   WeightFormat format = kBf16;
 };
 
@@ -44,7 +44,7 @@ Plan whole_plan(Sizes sizes = {}) {
   const Value mixed = delta_layer(b, x, width, delta, format);
   x = b.add(x, b.linear(mixed, {projection(width, delta.value_heads * delta.value_size, format)}));
   x = b.add(x, b.experts(x, embedded, experts(count, chosen, width, inner_width, format, true)));
-  return b.finish(b.linear(b.begin_head(x), {projection(vocabulary, width, format, true)}));
+  return b.finish(b.linear(b.to_head(x), {projection(vocabulary, width, format, true)}));
 }
 
 /// Greedy, and with every filter and penalty.
@@ -141,7 +141,7 @@ std::vector<WeightPtr*> weights_in(Plan& plan) {
     if (auto* linear = std::get_if<op::Linear>(&node.op)) weights.push_back(&linear->parts[0].weight);
     if (auto* attention = std::get_if<op::Attention>(&node.op)) weights.push_back(&attention->sinks);
     if (auto* delta = std::get_if<op::GatedDelta>(&node.op)) weights.push_back(&delta->decay_log);
-    if (auto* routed = std::get_if<op::Experts>(&node.op)) weights.push_back(&routed->router.bias);
+    if (auto* routed = std::get_if<op::Experts>(&node.op)) weights.push_back(&routed->router.logits.bias);
   }
   return weights;
 }
@@ -238,7 +238,7 @@ TEST(CpuDevice, GoesOnAfterFailedAllocationsInStepsAndPictures) {
   const Picture picture{16, 16, std::vector<uint8_t>(16 * 16 * 3, 77)};
   const auto run = [&] {
     const Features features = driver.executable().encode(picture, 0);
-    Logits results{{features.begin(), features.end()}};
+    Logits results{features.to_host()};
     for (ReadoutResult& result : driver.submit(batch)) results.push_back(std::move(result.logits));
     return results;
   };

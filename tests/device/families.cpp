@@ -41,7 +41,7 @@ class Sketch : public PlanBuilder {
   Value routed(Value x, const op::Experts& op) { return experts(x, routing_, op); }
 
   Plan end(Value x, const WeightPtr& head, float soft_cap = 0) {
-    return finish(linear(normed(begin_head(x)), {{head}}, soft_cap));
+    return finish(linear(normed(to_head(x)), {{head}}, soft_cap));
   }
 
  private:
@@ -86,7 +86,7 @@ Plan gemma_plan(WeightFormat format) {
     if (layer == 1) {
       op::Experts op = experts(8, 3, kModelWidth, kInner, format);
       op.activation = Activation::gelu_tanh;
-      op.scales = norm(8).weight;
+      op.router.scales = norm(8).weight;
       fed = b.normed(fed);
       fed = b.add(fed, b.normed(b.routed(b.normed(x), op)));
     }

@@ -106,14 +106,13 @@ AttentionOptions attention_options(int heads, int kv_heads, int head_size, int w
 }
 
 op::Experts experts(int count, int chosen, int width, int inner_width, WeightFormat format, bool bias) {
-  return {.router = projection(count, width, kBf16, bias),
+  return {.router = {projection(count, width, kBf16, bias), chosen},
           .gate = projection(count * inner_width, width, format, bias),
           .up = projection(count * inner_width, width, format, bias),
-          .down = projection(count * width, inner_width, format, bias),
-          .chosen = chosen};
+          .down = projection(count * width, inner_width, format, bias)};
 }
 
-Value delta_layer(PlanBuilder& builder, Value x, int width, const DeltaState& sizes, WeightFormat format) {
+Value delta_layer(PlanBuilder& builder, Value x, int width, const DeltaShape& sizes, WeightFormat format) {
   const auto values = [](int rows, int columns, float mean, float spread) {
     return random_weight(fresh_name(), rows, columns, kBf16, {mean, spread});
   };
@@ -124,15 +123,16 @@ Value delta_layer(PlanBuilder& builder, Value x, int width, const DeltaState& si
       projection(sizes.value_heads * sizes.value_size, width, format),
       projection(2 * sizes.value_heads, width)};
   // Some heads forget within a token or two, and some over hundreds.
-  const op::GatedDelta delta{.convolution = values(channels, sizes.taps, 0.3F, 0.4F),
+  const op::GatedDelta delta{.shape = sizes,
+                             .convolution = values(channels, sizes.taps, 0.3F, 0.4F),
                              .decay_log = values(1, sizes.value_heads, -2, 2),
                              .decay_bias = values(1, sizes.value_heads, 0, 1),
                              .norm = {norm(sizes.value_size).weight, 1e-4F}};
-  return builder.gated_delta(builder.linear(x, parts), sizes, delta);
+  return builder.gated_delta(builder.linear(x, parts), delta);
 }
 
 Plan finish(PlanBuilder& builder, Value x, int width) {
-  return builder.finish(builder.linear(builder.begin_head(x), {projection(kVocabulary, width)}));
+  return builder.finish(builder.linear(builder.to_head(x), {projection(kVocabulary, width)}));
 }
 
 Plan attention_plan(const AttentionOptions& options, WeightPtr embedding) {
@@ -163,7 +163,7 @@ Plan model_plan(WeightFormat format) {
     x = b.add(x, b.linear(inner, {projection(kWidth, kInner, format)}));
     b.end_layer();
   }
-  x = b.norm(b.begin_head(x), norm(kWidth));
+  x = b.norm(b.to_head(x), norm(kWidth));
   return b.finish(b.linear(x, {projection(kVocabulary, kWidth, format)}));
 }
 

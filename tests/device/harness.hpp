@@ -55,7 +55,7 @@ op::Experts experts(int count, int chosen, int width, int inner_width, WeightFor
                     bool bias = false);
 
 /// Projects `x`, which is `width` wide, to the inputs of a gated delta layer, and runs that.
-Value delta_layer(PlanBuilder& builder, Value x, int width, const DeltaState& sizes,
+Value delta_layer(PlanBuilder& builder, Value x, int width, const DeltaShape& sizes,
                   WeightFormat format = kBf16);
 
 /// Ends a plan with a float head on `x`.

@@ -27,7 +27,7 @@ Plan linear_plan(int width, const std::vector<Projection>& parts) {
 Plan tied_plan(int width, WeightFormat format) {
   const WeightPtr tied = table(kVocabulary, width, format);
   PlanBuilder b;
-  const Value x = b.norm(b.begin_head(b.embed(tied)), norm(width));
+  const Value x = b.norm(b.to_head(b.embed(tied)), norm(width));
   return b.finish(b.linear(x, {{tied}}));
 }
 
@@ -215,7 +215,7 @@ TEST_P(DeviceTest, EveryFloatCodeAndScale) {
     PlanBuilder b;
     const Value ones = b.embed(std::make_shared<ExtremeWeight>("ones", 256, 64, kBf16));
     const auto codes = std::make_shared<EveryCode>(format, format == kNvfp4 ? +fp8 : +powers);
-    const Plan plan = b.finish(b.linear(b.begin_head(ones), {{codes}}));
+    const Plan plan = b.finish(b.linear(b.to_head(ones), {{codes}}));
     const std::vector<float> weights = read_floats(*codes);
     for (const std::vector<float>& logits : Driver(device(), plan).run(few_row_counts())) {
       for (size_t n = 0; n < logits.size(); ++n) {
@@ -250,7 +250,7 @@ TEST_P(DeviceTest, SoftCap) {
       PlanBuilder b;
       Value x = b.embed(table(kVocabulary, 128));
       if (cap > 1) x = b.add(x, b.linear(x, {projection(128, 128, format, true)}, cap));
-      const Plan plan = b.finish(b.linear(b.begin_head(x), {projection(kVocabulary, 128, format)}, cap));
+      const Plan plan = b.finish(b.linear(b.to_head(x), {projection(kVocabulary, 128, format)}, cap));
       expect_matches(device(), plan, chunks_of({1, 7, 70}),
                      format.quantized() ? tolerances().quantized : tolerances().floats);
     }
@@ -325,6 +325,20 @@ TEST_P(DeviceTest, Gates) {
   }
 }
 
+TEST_P(DeviceTest, AHeadWithSeveralInputs) {
+  PlanBuilder b;
+  const Value embedded = b.embed(table(kVocabulary, 72));
+  const Value projected = b.linear(embedded, {projection(72, 72)});
+  const Value wider = b.linear(embedded, {projection(200, 72)});
+  const Value first = b.to_head(projected);
+  const Value second = b.to_head(embedded);
+  const Value third = b.to_head(wider);
+  const Value x = b.gate(b.norm(b.add(first, second), norm(72)), third, Activation::sigmoid, 100);
+  const Plan plan = b.finish(b.linear(x, {projection(kVocabulary, 72)}));
+  expect_matches(device(), plan, chunks_of({1, 7, 60}, 1), tolerances().floats);
+  expect_matches(device(), plan, chunks_of({2, 60}), tolerances().floats);
+}
+
 TEST_P(DeviceTest, ScaledEmbeddingsAndSums) {
   for (const WeightFormat& format : {kBf16, kInt4, kMxfp4}) {
     SCOPED_TRACE(describe(format));
@@ -361,7 +375,7 @@ TEST_P(DeviceTest, NormsAroundSums) {
   const Value first = branch(x);
   const Value both = b.add(first, branch(x));
   x = b.add(x, b.norm(both, norm(72)), 0.6F);
-  x = b.begin_head(x);
+  x = b.to_head(x);
   x = b.add(branch(x), x, 1.3F);
   x = b.norm(x, norm(72));
   expect_matches(device(), b.finish(b.linear(x, {projection(kVocabulary, 72)})), chunks_of({1, 7, 70}),
@@ -408,7 +422,7 @@ TEST_P(DeviceTest, OrdersThatDoNotFuse) {
   y = b.add(b.add(y, x), second);
   y = b.norm(y, norm(64));
   y = b.norm(y, norm(64));
-  const Value chosen = b.begin_head(y);
+  const Value chosen = b.to_head(y);
   y = b.add(chosen, b.linear(b.norm(chosen, norm(64)), {projection(64, 64)}));
   const Plan plan = b.finish(b.linear(y, {projection(kVocabulary, 64)}));
   expect_matches(device(), plan, chunks_of({1, 7, 70}), 2 * tolerances().floats);

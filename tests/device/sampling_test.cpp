@@ -15,7 +15,7 @@ constexpr float kLogprobTolerance = 2e-4F;
 
 Plan sampling_plan(int vocabulary) {
   PlanBuilder b;
-  const Value x = b.begin_head(b.embed(table(vocabulary, 32)));
+  const Value x = b.to_head(b.embed(table(vocabulary, 32)));
   return b.finish(b.linear(x, {projection(vocabulary, 32)}));
 }
 

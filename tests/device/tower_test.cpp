@@ -142,11 +142,11 @@ Logits features_of(
     EXPECT_TRUE(driver.executable().encode(picture, stage).empty());
     between();
   }
-  const Features features = driver.executable().encode(picture, tower.stages() - 1);
+  const std::vector<float> features = driver.executable().encode(picture, tower.stages() - 1).to_host();
   const int width = tower.feature_width();
   EXPECT_EQ(std::ssize(features), tower.shape.tokens(picture) * width);
   Logits rows;
-  for (const float* row = features.begin(); features.end() - row >= width; row += width)
+  for (auto row = features.begin(); features.end() - row >= width; row += width)
     rows.emplace_back(row, row + width);
   return rows;
 }

@@ -38,12 +38,13 @@ class Interpretation final : public Executable {
             {&segment, segment.position + i, token == kLastSample ? last_samples_[segment.slot] : token});
       }
     }
-    const Rows hidden = run(plan_.decoder, {});
-    Rows chosen;
-    for (const Readout& readout : batch.readouts) {
-      chosen.push_back(hidden[first_rows[readout.segment] + readout.offset]);
+    std::vector<Rows> chosen;
+    for (const Rows& all : run(plan_.decoder, {})) {
+      Rows& rows = chosen.emplace_back();
+      for (const Readout& readout : batch.readouts)
+        rows.push_back(all[first_rows[readout.segment] + readout.offset]);
     }
-    Rows logits = run(plan_.head, std::move(chosen));
+    Rows logits = run(plan_.head, std::move(chosen))[0];
     for (const Readout& readout : batch.readouts) {
       const int row = first_rows[readout.segment] + readout.offset;
       const Site& site = sites_[row];
@@ -65,7 +66,8 @@ class Interpretation final : public Executable {
     if (stage < tower.stages() - 1) return {};
     picture_ = &picture;
     std::vector<float> features;
-    for (const Row& row : run(tower.graph, {})) features.insert(features.end(), row.begin(), row.end());
+    const Rows rows = run(tower.graph, {})[0];
+    for (const Row& row : rows) features.insert(features.end(), row.begin(), row.end());
     return features;
   }
 
@@ -115,15 +117,17 @@ class Interpretation final : public Executable {
     return page[position % page_tokens_];
   }
 
-  Rows run(const Graph& graph, Rows input) {
+  std::vector<Rows> run(const Graph& graph, std::vector<Rows> given) {
     std::vector<Rows> values(graph.widths.size());
-    values[0] = std::move(input);
+    for (size_t i = 0; i < given.size(); ++i) values[graph.inputs[i]] = std::move(given[i]);
     for (const Node& node : graph.nodes) {
       std::vector<Rows> inputs;
       for (const Value value : node.inputs) inputs.push_back(values[value]);
       values[node.output] = std::visit([&](const auto& op) { return this->apply(op, inputs); }, node.op);
     }
-    return values[graph.result];
+    std::vector<Rows> outputs;
+    for (const Value output : graph.outputs) outputs.push_back(values[output]);
+    return outputs;
   }
 
   template <class RowWise>
@@ -207,8 +211,7 @@ class Interpretation final : public Executable {
         slots[segment.state_out] =
             segment.state_in == kFreshState ? plain::Recurrence{} : slots.at(segment.state_in);
       }
-      out.push_back(
-          plain::advance(op, plan_.states[op.state], inputs[0][out.size()], slots[segment.state_out]));
+      out.push_back(plain::advance(op, inputs[0][out.size()], slots[segment.state_out]));
     }
     return out;
   }
@@ -240,10 +243,8 @@ class Interpreter final : public Device {
     for (const KvCache& cache : plan.caches) {
       footprint.pages[cache.group].bytes += int64_t{8} * cache.kv_heads * cache.head_size * page_tokens_;
     }
-    for (const DeltaState& state : plan.states) {
-      footprint.state_bytes += 4 * (int64_t{state.value_heads} * state.key_size * state.value_size +
-                                    int64_t{state.taps - 1} * state.channels());
-    }
+    for (const RecurrentState& state : plan.states)
+      footprint.state_bytes += 4 * (state.matrix_values() + state.history_values());
     return footprint;
   }
 

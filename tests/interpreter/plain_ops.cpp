@@ -98,26 +98,26 @@ Rows gate_rows(Activation activation, const Rows& gate, Rows up, float limit = 0
 }
 
 /// Each chosen expert with its weight.
-std::vector<std::pair<int, float>> route(const op::Experts& op, Row logits) {
+std::vector<std::pair<int, float>> route(const Router& router, Row logits) {
   std::vector<int> order(logits.size());
   std::iota(order.begin(), order.end(), 0);
-  for (auto rest = order.begin(); rest != order.begin() + op.chosen; ++rest) {
+  for (auto rest = order.begin(); rest != order.begin() + router.chosen; ++rest) {
     const auto best =
         std::max_element(rest, order.end(), [&](int a, int b) { return logits[a] < logits[b]; });
     std::rotate(rest, best, best + 1);
   }
-  for (size_t rank = op.chosen; rank < order.size() && op.renormalize; ++rank)
+  for (size_t rank = router.chosen; rank < order.size() && router.renormalize; ++rank)
     logits[order[rank]] = -INFINITY;
   softmax(logits);
-  const Row scales = op.scales ? read_floats(*op.scales) : Row(logits.size(), 1);
+  const Row scales = router.scales ? read_floats(*router.scales) : Row(logits.size(), 1);
   std::vector<std::pair<int, float>> chosen;
-  for (const int expert : std::span(order).first(op.chosen))
+  for (const int expert : std::span(order).first(router.chosen))
     chosen.emplace_back(expert, logits[expert] * scales[expert]);
   return chosen;
 }
 
 /// The queries, keys and values of one token, after the convolution and silu.
-Row convolve(const op::GatedDelta& op, const DeltaState& sizes, const Row& input, Rows& inputs) {
+Row convolve(const op::GatedDelta& op, const DeltaShape& sizes, const Row& input, Rows& inputs) {
   inputs.resize(sizes.taps - 1, Row(sizes.channels()));
   inputs.push_back(input);
   const Row weights = read_floats(*op.convolution);
@@ -176,9 +176,9 @@ Rows apply(const op::GatedLinear& op, const Rows& x) {
 
 Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
   std::vector<std::vector<std::pair<size_t, float>>> takers(op.count());  // rows and their weights
-  const Rows logits = project(router_input, op.router);
+  const Rows logits = project(router_input, op.router.logits);
   for (size_t r = 0; r < x.size(); ++r) {
-    for (const auto& [expert, weight] : route(op, logits[r])) takers[expert].emplace_back(r, weight);
+    for (const auto& [expert, weight] : route(op.router, logits[r])) takers[expert].emplace_back(r, weight);
   }
   Rows out(x.size(), Row(op.output_width()));
   for (int expert = 0; expert < op.count(); ++expert) {
@@ -191,6 +191,12 @@ Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
       const auto [row, weight] = takers[expert][i];
       add_scaled(out[row].data(), results[i].data(), weight, results[i].size());
     }
+  }
+  if (op.shared) {
+    const Rows results = project(apply(op.shared->inner, x), op.shared->down);
+    const Rows logit = project(router_input, op.shared->logit);
+    for (size_t r = 0; r < x.size(); ++r)
+      add_scaled(out[r].data(), results[r].data(), gated(Activation::sigmoid, logit[r][0], 1), out[r].size());
   }
   return out;
 }
@@ -328,7 +334,8 @@ Rows apply(const op::Pool& op, Rows x, const PatchGrid& grid) {
   return out;
 }
 
-Row advance(const op::GatedDelta& op, const DeltaState& sizes, const Row& input, Recurrence& state) {
+Row advance(const op::GatedDelta& op, const Row& input, Recurrence& state) {
+  const DeltaShape& sizes = op.shape;
   Row mixed = convolve(op, sizes, input, state.inputs);
   const size_t size = sizes.key_size;
   for (int h = 0; h < 2 * sizes.key_heads; ++h) {

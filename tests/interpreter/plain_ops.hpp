@@ -23,8 +23,8 @@ Rows apply(const op::Linear& op, const Rows& x);
 Rows apply(const op::GatedLinear& op, const Rows& x);
 Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input);
 
-/// Norms and turns the heads of `input` in place, and returns its cache entry, [keys | values], if it has
-/// one.
+/// Applies the norms and RoPE to the heads of `input` in place, and returns its cache entry, [keys | values],
+/// if it has one.
 Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rope, const Place& place,
                   Row& input);
 /// `seen` has the cache entries that a prepared `input` attends to.
@@ -47,6 +47,6 @@ struct Recurrence {
   Rows columns;  // of S, for each value head in turn
 };
 
-Row advance(const op::GatedDelta& op, const DeltaState& sizes, const Row& input, Recurrence& state);
+Row advance(const op::GatedDelta& op, const Row& input, Recurrence& state);
 
 }  // namespace ingot::plain

@@ -353,7 +353,7 @@ TEST_F(Checkpoints, KeepQuantizedExpertsAndGiveRoutersEightBits) {
     const op::Experts& experts = first_experts(plan);
     EXPECT_EQ(experts.up.weight->format(), kMxfp4);
     EXPECT_EQ(experts.up.weight->placeholder_spread().has_value(), random);
-    EXPECT_EQ(experts.router.weight->format(), (WeightFormat{FloatType::bf16, 8, 64}));
+    EXPECT_EQ(experts.router.logits.weight->format(), (WeightFormat{FloatType::bf16, 8, 64}));
     EXPECT_EQ(matrices_of(plan)[0]->format(), (WeightFormat{FloatType::bf16, 4, 64}));
   }
   EXPECT_NO_THROW(open_model(kFixtures / "mlx_qwen3_5_moe_4bit", {.quantize_bits = 4}));

@@ -46,7 +46,7 @@ std::vector<float> encode(const ModelDefinition& model, const Picture& picture) 
   Features features;
   for (int stage = 0; stage < model.plan.tower->stages(); ++stage)
     features = executable->encode(picture, stage);
-  return {features.begin(), features.end()};
+  return features.to_host();
 }
 
 /// The logprob of each token of a reference chat's reply, all in one step.

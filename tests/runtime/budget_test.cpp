@@ -128,7 +128,7 @@ TEST(MemoryPlan, ALongContextLeavesRoomForWindowsAndSlots) {
 }
 
 Plan with_tower(bool sees_image) {
-  return {.tower = Tower{.graph = {.widths = {4}}},
+  return {.tower = Tower{.graph = {.widths = {4}, .outputs = {0}}},
           .decoder = {.nodes = {{op::Attention{.sees_image = sees_image}}}},
           .groups = {{.window = 128}}};
 }

@@ -80,7 +80,7 @@ class AttentionRunner::Layer {
   }
 
  private:
-  /// Norms and turns a query or a key.
+  /// Applies the norm and RoPE to a query or a key.
   void prepare_head(int row, int head, const Norm& norm, float* out) const {
     context_.normalize(norm, qkv_[row] + head * size_, cache_.head_size, out);
     const auto pairs = std::ssize(runner_.ropes_[step_.rope].frequencies);

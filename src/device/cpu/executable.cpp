@@ -92,9 +92,9 @@ class CpuExecutable final : public Executable {
     segments_ = batch.segments;
     const int rows = static_cast<int>(places_.size());
     scratch_.attention.begin(context_, places_);
-    const Rows hidden = run(program_.decoder, scratch_.decoder, rows);
+    run(program_.decoder.steps, scratch_.decoder, rows);
     result_.assign(batch.readouts.size(), {});
-    for (size_t first = 0; first < result_.size(); first += kHeadRows) answer(batch, hidden, first);
+    for (size_t first = 0; first < result_.size(); first += kHeadRows) answer(batch, first);
     return ++last_ticket_;
   }
 
@@ -109,7 +109,7 @@ class CpuExecutable final : public Executable {
     run(std::span(tower.steps).subspan(first, tower.layer_ends.at(stage) - first), runner.values(),
         runner.patches());
     if (stage + 1 < std::ssize(tower.layer_ends)) return {};
-    const Rows rows = runner.values().of(tower.result, runner.patches());
+    const Rows rows = runner.values().of(tower.outputs[0], runner.patches());
     std::vector<float> features;
     features.reserve(int64_t{rows.count} * rows.width);
     for (int row = 0; row < rows.count; ++row)
@@ -135,16 +135,20 @@ class CpuExecutable final : public Executable {
   }
 
   /// Answers up to kHeadRows readouts.
-  void answer(const Batch& batch, Rows hidden, size_t first) {
+  void answer(const Batch& batch, size_t first) {
     const int count = static_cast<int>(std::min<size_t>(kHeadRows, batch.readouts.size() - first));
     const Readout* readouts = &batch.readouts[first];
     const auto row_of = [&](int index) {
       return first_rows_[readouts[index].segment] + readouts[index].offset;
     };
-    const Rows chosen = scratch_.head.of(0, count);
-    for (int index = 0; index < count; ++index)
-      std::copy_n(hidden[row_of(index)], hidden.width, chosen[index]);
-    const Rows logits = run(program_.head, scratch_.head, count);
+    const Routine& head = program_.head;
+    for (size_t input = 0; input < head.inputs.size(); ++input) {
+      const Rows all = scratch_.decoder.of(program_.decoder.outputs[input], static_cast<int>(places_.size()));
+      const Rows chosen = scratch_.head.of(head.inputs[input], count);
+      for (int index = 0; index < count; ++index) std::copy_n(all[row_of(index)], all.width, chosen[index]);
+    }
+    run(head.steps, scratch_.head, count);
+    const Rows logits = scratch_.head.of(head.outputs[0], count);
     // Masks are made on this thread, and applied on any.
     std::array<std::optional<Readout>, kHeadRows> masked;
     for (int index = 0; index < count; ++index) {
@@ -162,11 +166,6 @@ class CpuExecutable final : public Executable {
       if (readouts[index].target == kNoToken)
         last_samples_[places_[row_of(index)].segment->slot] = std::max(result_[first + index].token.token, 0);
     }
-  }
-
-  Rows run(const Routine& routine, const Values& values, int rows) {
-    run(routine.steps, values, rows);
-    return values.of(routine.result, rows);
   }
 
   void run(std::span<const Step> steps, const Values& values, int rows) {
@@ -194,7 +193,7 @@ class CpuExecutable final : public Executable {
     for (int row = 0; row < on.out.count; ++row) {
       const RowPlace& place = places_[row];
       if (place.image == nullptr) continue;
-      const int64_t feature_width = program_.tower.placements[program_.tower.result].width;
+      const int64_t feature_width = program_.tower.placements[program_.tower.outputs[0]].width;
       const float* features =
           place.image->features + (place.offset() - place.image->offset) * feature_width + rows.first_column;
       if (rows.adds) {

@@ -7,39 +7,38 @@ namespace ingot::cpu {
 
 struct ExpertsRunner::Sizes {
   explicit Sizes(const Plan& plan) {
-    for (const Graph* graph : {&plan.decoder, &plan.head}) {
-      for (const Node& node : graph->nodes) {
-        if (const auto* op = std::get_if<op::Experts>(&node.op)) include(*op);
-      }
-    }
+    for (const op::Experts* op : plan.ops<op::Experts>()) include(*op);
   }
 
   void include(const op::Experts& op) {
     for (const Projection* part : {&op.gate, &op.up, &op.down})
       matrices.push_back({part->weight, op.count()});
-    experts = std::max(experts, op.count());
-    chosen = std::max(chosen, op.chosen);
+    logits = std::max(logits, op.count() + (op.shared ? 1 : 0));
+    chosen = std::max(chosen, op.router.chosen);
     inner_width = std::max(inner_width, op.inner_width());
     output_width = std::max(output_width, op.output_width());
+    if (op.shared) shared_width = std::max(shared_width, op.shared->down.weight->columns());
   }
 
   std::vector<Stack> matrices;
-  int experts = 0;
+  int logits = 0;
   int chosen = 0;
   int inner_width = 0;
   int output_width = 0;
+  int shared_width = 0;
 };
 
 ExpertsRunner::ExpertsRunner(const Plan& plan, int rows, int threads, Arena& arena)
     : ExpertsRunner(Sizes(plan), rows, threads, arena) {}
 
 ExpertsRunner::ExpertsRunner(const Sizes& sizes, int rows, int threads, Arena& arena)
-    : products_(sizes.matrices, rows * sizes.chosen, threads, arena),
-      logits_(arena.take<float>(rows * Rows::stride_for(sizes.experts))),
+    : matmuls_(sizes.matrices, rows * sizes.chosen, threads, arena),
+      logits_(arena.take<float>(rows * Rows::stride_for(sizes.logits))),
       choices_(arena.take<Choice>(int64_t{rows} * sizes.chosen)),
       sources_(arena.take<int>(int64_t{rows} * sizes.chosen)),
       inner_(arena.take<float>(Rows::stride_for(sizes.inner_width) * rows * sizes.chosen)),
-      results_(arena.take<float>(Rows::stride_for(sizes.output_width) * rows * sizes.chosen)) {}
+      results_(arena.take<float>(Rows::stride_for(sizes.output_width) * rows * sizes.chosen)),
+      shared_inner_(arena.take<float>(Rows::stride_for(sizes.shared_width) * rows)) {}
 
 void ExpertsRunner::route(const Context& context, const step::Experts& experts, std::span<const float> logits,
                           Choice* choices) {
@@ -90,20 +89,31 @@ void ExpertsRunner::run(const Context& context, const LinearRunner& dense, const
     return std::span(choices_ + int64_t{row} * experts.chosen, experts.chosen);
   };
 
-  const Rows logits{logits_, x.count, width_of(experts.router)};
+  const int count = width_of(experts.router);
+  const Rows logits{logits_, x.count, count + (experts.shared ? 1 : 0)};
   dense.run(context, experts.router, router_input, nullptr, logits);
   context.for_each_row(x.count, [&](int row, int /*thread*/) {
-    route(context, experts, std::span(logits[row], logits.width), choices_of(row).data());
+    route(context, experts, std::span(logits[row], count), choices_of(row).data());
   });
-  sort_choices(x.count, experts.chosen, logits.width);
+  sort_choices(x.count, experts.chosen, count);
 
   const Rows inner{inner_, x.count * experts.chosen, width_of(experts.inner)};
   const Rows results{results_, inner.count, out.width};
-  products_.run_groups(context, experts.inner, groups_, x, sources_, inner);
-  products_.run_groups(context, experts.down, groups_, inner, nullptr, results);
+  matmuls_.run_groups(context, experts.inner, groups_, x, sources_, inner);
+  matmuls_.run_groups(context, experts.down, groups_, inner, nullptr, results);
+  if (experts.shared) {
+    const Rows shared_inner{shared_inner_, x.count, width_of(experts.shared->inner)};
+    dense.run(context, experts.shared->inner, x, nullptr, shared_inner);
+    dense.run(context, experts.shared->down, shared_inner, nullptr, out);
+  }
   context.for_each_row(x.count, [&](int row, int /*thread*/) {
     float* sums = out[row];
-    std::fill_n(sums, out.width, 0.0F);
+    if (experts.shared) {
+      const float weight = 1 / (1 + std::exp(-logits[row][count]));
+      for (int i = 0; i < out.width; ++i) sums[i] *= weight;
+    } else {
+      std::fill_n(sums, out.width, 0.0F);
+    }
     for (const Choice choice : choices_of(row)) {
       const float* result = results[choice.sorted_row];
       for (int i = 0; i < out.width; ++i) sums[i] += choice.weight * result[i];

@@ -12,7 +12,7 @@ class ExpertsRunner {
  public:
   ExpertsRunner(const Plan& plan, int rows, int threads, Arena& arena);
 
-  /// `dense` multiplies by the router.
+  /// `dense` multiplies by the router and the shared expert.
   void run(const Context& context, const LinearRunner& dense, const step::Experts& experts, Rows x,
            Rows router_input, Rows out);
 
@@ -33,12 +33,13 @@ class ExpertsRunner {
                     Choice* choices);
   void sort_choices(int rows, int chosen, int experts);
 
-  LinearRunner products_;
+  LinearRunner matmuls_;
   float* logits_;
   Choice* choices_;  // [rows][chosen]
   int* sources_;     // the row of x for each sorted row
   float* inner_;
   float* results_;
+  float* shared_inner_;
   std::vector<int> next_rows_;  // of each expert, while sorting
   std::vector<RowGroup> groups_;
 };

@@ -22,7 +22,7 @@ class DeltaRunner::Layer {
       : context_(context),
         slots_(slots),
         step_(step),
-        sizes_(runner.states_[step.state]),
+        sizes_(step.shape),
         x_(x),
         mixed_{runner.mixed_, x.count, sizes_.channels()},
         out_(out) {}
@@ -101,18 +101,18 @@ class DeltaRunner::Layer {
   const Context& context_;
   const StateSlots& slots_;
   const step::GatedDelta& step_;
-  DeltaState sizes_;
+  DeltaShape sizes_;
   Rows x_;
   Rows mixed_;
   Rows out_;
 };
 
-DeltaRunner::DeltaRunner(const Plan& plan, int rows, int threads, Arena& arena) : states_(plan.states) {
+DeltaRunner::DeltaRunner(const Plan& plan, int rows, int threads, Arena& arena) {
   int channels = 0;
   int taps = 0;
-  for (const DeltaState& sizes : states_) {
-    channels = std::max(channels, sizes.channels());
-    taps = std::max(taps, sizes.taps);
+  for (const op::GatedDelta* delta : plan.ops<op::GatedDelta>()) {
+    channels = std::max(channels, delta->shape.channels());
+    taps = std::max(taps, delta->shape.taps);
   }
   mixed_ = arena.take<float>(rows * Rows::stride_for(channels));
   for (int thread = 0; thread < threads; ++thread)
@@ -123,7 +123,7 @@ void DeltaRunner::run(const Context& context, const StateSlots& slots, const ste
                       std::span<const Segment> segments, std::span<const int> first_rows, Rows x,
                       Rows out) const {
   const Layer layer(*this, context, slots, delta, x, out);
-  const DeltaState& sizes = states_[delta.state];
+  const DeltaShape& sizes = delta.shape;
   const auto count = static_cast<int>(segments.size());
   // Segments vary fastest, so that each thread's stretch has its share of the long ones.
   context.pool.run(count * (2 * sizes.key_heads + sizes.value_heads), [&](int task, int thread) {

@@ -26,7 +26,6 @@ class DeltaRunner {
     DeltaRates* rates;
   };
 
-  std::vector<DeltaState> states_;
   float* mixed_;  // the queries, keys and values of each row, ready for the recurrence
   std::vector<ThreadScratch> threads_;
 };

@@ -172,7 +172,7 @@ struct Kernels {
   void (*combine)(const float* a, const float* b, float weight, float scale, int count, float* out);
   /// `out` may be `x`.
   void (*clamp)(const float* x, float low, float high, int count, float* out);
-  /// Turns each pair `(a[i], b[i])` in place.
+  /// Rotates each pair `(a[i], b[i])` in place.
   void (*rotate)(const float* cosines, const float* sines, int count, float* a, float* b);
   /// Writes one row of quantized `Activations`. `count` is a multiple of half a block; zeros fill the rest.
   void (*quantize)(const float* x, int count, std::byte* out);

@@ -5,7 +5,7 @@
 namespace ingot::cpu {
 namespace {
 
-/// Turns the heads of patches by their columns and rows.
+/// Rotates the heads of patches by their columns and rows.
 class PatchRope {
  public:
   PatchRope(const step::PatchAttention& attention, const PatchGrid& grid)
@@ -18,14 +18,14 @@ class PatchRope {
     }
   }
 
-  void turn(const Kernels& kernels, int patch, float* head) const {
+  void rotate(const Kernels& kernels, int patch, float* head) const {
     const auto [column, row] = grid_.place(patch);
-    const auto turn_quarters = [&](int first, int second, int place) {
+    const auto rotate_quarters = [&](int first, int second, int place) {
       kernels.rotate(&cosines_[place * pairs_], &sines_[place * pairs_], static_cast<int>(pairs_),
                      head + first * pairs_, head + second * pairs_);
     };
-    turn_quarters(halves_ ? 0 : 1, halves_ ? 1 : 3, column);
-    turn_quarters(halves_ ? 2 : 0, halves_ ? 3 : 2, row);
+    rotate_quarters(halves_ ? 0 : 1, halves_ ? 1 : 3, column);
+    rotate_quarters(halves_ ? 2 : 0, halves_ ? 3 : 2, row);
   }
 
  private:
@@ -96,7 +96,7 @@ void PictureRunner::run(const Context& context, const step::PatchAttention& atte
   // `part` is 0 for queries, 1 for keys and 2 for values.
   const auto prepare = [&](int part, const Norm& norm, int patch, int head, float* to) {
     context.normalize(norm, qkv[patch] + part * out.width + head * size, attention.head_size, to);
-    if (part < 2) rope.turn(context.kernels, patch, to);
+    if (part < 2) rope.rotate(context.kernels, patch, to);
   };
 
   context.pool.run(attention.heads * spans, [&](int task, int thread) {

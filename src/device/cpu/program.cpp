@@ -44,21 +44,22 @@ class Translator {
     return linear;
   }
 
-  Work operator()(const op::GatedLinear& op) {
-    return step::Linear{.parts = {part(op.up)}, .gate = part(op.gate), .finish = {op.activation}};
-  }
+  Work operator()(const op::GatedLinear& op) { return gated(op); }
 
   Work operator()(const op::Experts& op) {
     for (const Projection* stacked : {&op.gate, &op.up, &op.down})
       weights_.matrices[matrix(stacked->weight)].count = op.count();
-    return step::Experts{
-        .router = step::Linear{.parts = {part(op.router)}},
-        .inner =
-            step::Linear{.parts = {part(op.up)}, .gate = part(op.gate), .finish = {op.activation, op.limit}},
-        .down = step::Linear{.parts = {part(op.down)}},
-        .chosen = op.chosen,
-        .renormalize = op.renormalize,
-        .scales = vector(op.scales)};
+    step::Experts experts{.router = step::Linear{.parts = {part(op.router.logits)}},
+                          .inner = gated({op.gate, op.up, op.activation}, op.limit),
+                          .down = step::Linear{.parts = {part(op.down)}},
+                          .chosen = op.router.chosen,
+                          .renormalize = op.router.renormalize,
+                          .scales = vector(op.router.scales)};
+    if (op.shared) {
+      experts.router.parts.push_back(part(op.shared->logit));
+      experts.shared = {gated(op.shared->inner), step::Linear{.parts = {part(op.shared->down)}}};
+    }
+    return experts;
   }
 
   Work operator()(const op::Attention& op) {
@@ -76,8 +77,9 @@ class Translator {
   }
 
   Work operator()(const op::GatedDelta& op) {
-    return step::GatedDelta{op.state, vector(op.convolution), vector(op.decay_log), vector(op.decay_bias),
-                            norm(op.norm)};
+    return step::GatedDelta{
+        op.shape,     op.state, vector(op.convolution), vector(op.decay_log), vector(op.decay_bias),
+        norm(op.norm)};
   }
 
  private:
@@ -98,6 +100,10 @@ class Translator {
   }
 
   Part part(const Projection& projection) { return {matrix(projection.weight), vector(projection.bias)}; }
+
+  step::Linear gated(const op::GatedLinear& op, float limit = 0) {
+    return {.parts = {part(op.up)}, .gate = part(op.gate), .finish = {op.activation, limit}};
+  }
 
   ProgramWeights& weights_;
   std::unordered_map<WeightPtr, int> indices_;  // in `weights_.matrices`
@@ -149,7 +155,7 @@ void assign_buffers(const Graph& graph, Routine& routine) {
   for (int index = 0; index < count; ++index) {
     for (const Value input : routine.steps[index].inputs) last_use[input] = index;
   }
-  last_use[graph.result] = count;
+  for (const Value output : graph.outputs) last_use[output] = count;
 
   std::vector<int> busy_until;  // for each buffer, the last step that reads it
   const auto place = [&](Value value, int index) {
@@ -170,7 +176,7 @@ void assign_buffers(const Graph& graph, Routine& routine) {
     routine.buffer_floats[buffer] = std::max(routine.buffer_floats[buffer], floats);
     placement.buffer = static_cast<int>(buffer);
   };
-  if (graph.nodes.empty() || graph.nodes.front().output != 0) place(0, 0);  // the head's input
+  for (const Value input : graph.inputs) place(input, -1);
   for (int index = 0; index < count; ++index) {
     const Step& step = routine.steps[index];
     // Working in place keeps the value in the cache.
@@ -185,7 +191,7 @@ void assign_buffers(const Graph& graph, Routine& routine) {
 
 /// `patches` is as from `patches_per_row`, or empty outside a tower.
 Routine routine_of(const Graph& graph, Translator& translator, const std::vector<int>& patches = {}) {
-  Routine routine{.result = graph.result};
+  Routine routine{.inputs = graph.inputs, .outputs = graph.outputs};
   for (size_t value = 0; value < graph.widths.size(); ++value)
     routine.placements.push_back(
         {.width = graph.widths[value], .patches = patches.empty() ? 1 : patches[value]});

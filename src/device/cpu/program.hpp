@@ -50,12 +50,18 @@ using op::Gate;
 
 /// Inputs: x, and what the router reads.
 struct Experts {
-  Linear router;
+  struct Shared {
+    Linear inner;
+    Linear down;
+  };
+
+  Linear router;  // its last result is the shared expert's logit, if there is one
   Linear inner;
   Linear down;
   int chosen = 0;
   bool renormalize = true;
   VectorId scales = kNoVector;
+  std::optional<Shared> shared;
 };
 
 struct Attention {
@@ -73,6 +79,7 @@ struct Attention {
 };
 
 struct GatedDelta {
+  DeltaShape shape;
   int state = 0;
   VectorId convolution = kNoVector;
   VectorId decay_log = kNoVector;
@@ -135,7 +142,8 @@ struct Routine {
   std::vector<size_t> layer_ends;      // for each layer, the number of steps up to its end
   std::vector<Placement> placements;   // of each value
   std::vector<int64_t> buffer_floats;  // for each row or patch
-  Value result = 0;
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
 };
 
 /// It refers to no weight, only to the lists in `ProgramWeights`.

@@ -7,7 +7,7 @@
 
 namespace ingot::cpu {
 
-/// The recurrent state of every gated delta layer. All layers of a slot lie together, so it takes memory only
+/// The state of every recurrent layer. All layers of a slot lie together, so it takes memory only
 /// once it is used. `kFreshState` is one more slot, which is never written.
 class StateSlots {
  public:
@@ -15,13 +15,13 @@ class StateSlots {
 
   static int64_t slot_bytes(const Plan& plan);
 
-  /// The state of a value head, laid out as `DeltaRun` says.
-  float* head(int layer, StateId slot, int value_head) const;
-  /// The last inputs of the convolution, [taps - 1][channels].
+  /// The matrix of a head, laid out as `DeltaRun` says.
+  float* head(int layer, StateId slot, int index) const;
+  /// The last inputs of the convolution, [history_rows][channels].
   float* history(int layer, StateId slot) const;
 
  private:
-  std::vector<DeltaState> layers_;
+  std::vector<RecurrentState> layers_;
   std::vector<int64_t> offsets_;  // of each layer in a slot, in floats
   int64_t slot_bytes_;
   LazyMemory memory_;

@@ -73,7 +73,7 @@ struct Blas::State {
     const cudaDataType operands = shape.fp8 ? CUDA_R_8F_E4M3 : CUDA_R_16BF;
     describe(recipe.weights, operands, shape.columns, shape.outputs, shape.columns);
     describe(recipe.input, operands, shape.columns, shape.rows, shape.columns);
-    describe(recipe.output, shape.wide ? CUDA_R_32F : CUDA_R_16BF, shape.outputs, shape.rows,
+    describe(recipe.output, shape.f32 ? CUDA_R_32F : CUDA_R_16BF, shape.outputs, shape.rows,
              shape.output_stride);
 
     cublasLtMatmulPreferenceOpaque_t preference{};
@@ -91,7 +91,7 @@ struct Blas::State {
     INGOT_CALL(cublasLtMatmulAlgoGetHeuristic, handle, &recipe.operation, &recipe.weights, &recipe.input,
                &recipe.output, &recipe.output, &preference, 1, &best, &found);
     if (found == 0) {
-      fail(ErrorCode::device, "cuBLASLt has no kernel for a {} x {} x {} product", shape.rows, shape.outputs,
+      fail(ErrorCode::device, "cuBLASLt has no kernel for a {} x {} x {} matmul", shape.rows, shape.outputs,
            shape.columns);
     }
     recipe.algorithm = best.algo;
@@ -115,7 +115,7 @@ Blas::~Blas() {
 
 void Blas::multiply(const Queue& queue, const BlasShape& shape, const void* input, const void* weights,
                     void* output) {
-  const std::tuple key{shape.rows, shape.outputs, shape.columns, shape.output_stride, shape.wide, shape.fp8};
+  const std::tuple key{shape.rows, shape.outputs, shape.columns, shape.output_stride, shape.f32, shape.fp8};
   auto entry = state_->recipes.find(key);
   if (entry == state_->recipes.end()) entry = state_->recipes.emplace(key, state_->choose(shape)).first;
   Recipe& recipe = entry->second;

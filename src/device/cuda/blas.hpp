@@ -12,11 +12,11 @@ struct BlasShape {
   int outputs = 0;
   int columns = 0;
   int output_stride = 0;
-  bool wide = false;  // the output is f32, not bf16
-  bool fp8 = false;   // the input and the weights are E4M3, not bf16
+  bool f32 = false;  // the output is f32, not bf16
+  bool fp8 = false;  // the input and the weights are E4M3, not bf16
 };
 
-/// Large products through cuBLASLt.
+/// Large matmuls through cuBLASLt.
 class Blas {
  public:
   /// Whether the library is installed. It is opened on demand, so that a program starts without it.

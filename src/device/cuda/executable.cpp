@@ -28,6 +28,10 @@ struct Flight {
   std::vector<Wanted> wanted;  // by each readout
 };
 
+void copy_to_host(const float* from, size_t count, float* to) {
+  check(cudaMemcpy(to, from, count * sizeof(float), cudaMemcpyDeviceToHost), "fetch a picture's features");
+}
+
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
@@ -52,7 +56,7 @@ class CudaExecutable final : public Executable {
     const int64_t mask_bytes = std::ssize(masks) * program_.mask_words() * int64_t{sizeof(uint32_t)};
     if (flight.masks.bytes() < mask_bytes) flight.masks = Buffer::on_host(2 * mask_bytes);
     StepInput input = send_input(batch, flight);
-    if (input.has_images) send_features(batch);
+    if (input.has_images) place_features(batch);
     if (!batch.copies.empty()) {
       copy_pages(queue_, input.copies, static_cast<int>(batch.copies.size()), program_.device_caches,
                  static_cast<int>(program_.caches.size()));
@@ -105,12 +109,12 @@ class CudaExecutable final : public Executable {
     launcher_.launch_tower(grid_of(picture, tower.shape));
     const size_t tokens = tower.shape.tokens(picture);
     const size_t row_bytes = tower.width * sizeof(float);
-    const std::shared_ptr<Buffer> buffer = feature_buffer(static_cast<int64_t>(tokens * row_bytes));
+    const auto buffer = std::make_shared<Buffer>(Buffer::on_device(static_cast<int64_t>(tokens * row_bytes)));
     check(cudaMemcpy2DAsync(buffer->data(), row_bytes, tower.result, padded(tower.width) * sizeof(float),
-                            row_bytes, tokens, cudaMemcpyDeviceToHost, queue_.stream),
-          "fetch a picture's features");
+                            row_bytes, tokens, cudaMemcpyDeviceToDevice, queue_.stream),
+          "keep a picture's features");
     check(cudaStreamSynchronize(queue_.stream), "encode a picture");
-    return {{buffer, buffer->data<float>()}, tokens * tower.width};
+    return {{buffer, buffer->data<float>()}, tokens * tower.width, copy_to_host};
   }
 
  private:
@@ -137,30 +141,15 @@ class CudaExecutable final : public Executable {
     check(cudaEventRecord(flight.done.get(), queue_.stream), "mark a step's end");
   }
 
-  /// Pinned memory crosses the bus several times as fast, but is slow to allocate, so one idle buffer is
-  /// kept.
-  std::shared_ptr<Buffer> feature_buffer(int64_t bytes) {
-    std::shared_ptr<Buffer> found;
-    std::erase_if(feature_buffers_, [&](const std::shared_ptr<Buffer>& buffer) {
-      if (buffer.use_count() > 1) return false;
-      if (found || buffer->bytes() < bytes) return true;
-      found = buffer;
-      return false;
-    });
-    return found ? found : feature_buffers_.emplace_back(std::make_shared<Buffer>(Buffer::on_host(bytes)));
-  }
-
-  /// Features may be dropped once this returns: only `encode`, which runs after this copy, reuses their
-  /// buffer.
-  void send_features(const Batch& batch) const {
+  /// Features may be dropped once this returns, since freeing GPU memory waits for the work that is queued.
+  void place_features(const Batch& batch) const {
     const TowerProgram& tower = program_.tower;
     int64_t row = 0;
     for (const Segment& segment : batch.segments) {
       for (const ImageRun& run : segment.images) {
-        check(
-            cudaMemcpyAsync(tower.features + (row + run.offset) * tower.width, run.features,
-                            sizeof(float) * run.length * tower.width, cudaMemcpyHostToDevice, queue_.stream),
-            "send a picture's features");
+        check(cudaMemcpyAsync(tower.features + (row + run.offset) * tower.width, run.features,
+                              sizeof(float) * run.length * tower.width, cudaMemcpyDefault, queue_.stream),
+              "place a picture's features");
       }
       row += segment.length;
     }
@@ -214,7 +203,6 @@ class CudaExecutable final : public Executable {
   std::vector<std::byte> bytes_;
   std::map<std::pair<int, bool>, Owned<cudaGraphExec_t>> graphs_;  // by bucket, and whether they sample
   Unsampled unsampled_;
-  std::vector<std::shared_ptr<Buffer>> feature_buffers_;
   std::array<Flight, 2> flights_;
   Ticket last_ticket_ = 0;
 };

@@ -27,7 +27,7 @@ void Launcher::launch_tower(const PatchGrid& grid) {
 }
 
 void Launcher::launch_step(const Step& step, const StepInput& input, int rows) {
-  if (!std::holds_alternative<Product>(step)) ready_input_ = nullptr;
+  if (!std::holds_alternative<Matmul>(step)) ready_input_ = nullptr;
   std::visit([&](const auto& kind) { this->launch(kind, input, rows); }, step);
 }
 
@@ -75,18 +75,18 @@ void Launcher::launch(const Experts& experts, const StepInput& /*input*/, int ro
   }
   // One row needs no sorting, and has too few matrix rows to fill the GPU unless warps share out their
   // columns.
-  const Product inner{.matrix = experts.gate_up,
-                      .input = experts.input,
-                      .gated = true,
-                      .activation = experts.activation,
-                      .limit = experts.limit,
-                      .output = {.bias = experts.gate_up_bias, .narrow = experts.inner},
-                      .routing = experts.routing};
-  const Product down{.matrix = experts.down,
-                     .input = experts.inner,
-                     .output = {.bias = experts.down_bias, .narrow = experts.results},
+  const Matmul inner{.matrix = experts.gate_up,
+                     .input = experts.input,
+                     .gated = true,
+                     .activation = experts.activation,
+                     .limit = experts.limit,
+                     .output = {.bias = experts.gate_up_bias, .bf16 = experts.inner},
                      .routing = experts.routing};
-  for (const Product* product : {&inner, &down}) multiply(queue_, *product, 1, shape_of(queue_, *product, 1));
+  const Matmul down{.matrix = experts.down,
+                    .input = experts.inner,
+                    .output = {.bias = experts.down_bias, .bf16 = experts.results},
+                    .routing = experts.routing};
+  for (const Matmul* matmul : {&inner, &down}) multiply(queue_, *matmul, 1, shape_of(queue_, *matmul, 1));
 }
 
 void Launcher::launch(const Delta& delta, const StepInput& input, int rows) const {
@@ -100,14 +100,14 @@ void Launcher::launch(const Attention& attention, const StepInput& input, int /*
   if (decode.split_count > 0) attend_decode(queue_, attention, decode);
 }
 
-// All products of a graph take the same path in a step: they must agree on who finishes a norm.
-void Launcher::launch(const Product& product, const StepInput& /*input*/, int rows) {
+// All matmuls of a graph take the same path in a step: they must agree on who finishes a norm.
+void Launcher::launch(const Matmul& matmul, const StepInput& /*input*/, int rows) {
   const Bf16* ready = std::exchange(ready_input_, nullptr);
-  if (rows > program_.own_product_rows && large_.available()) return large_.multiply(product, rows);
-  const ProductShape shape = shape_of(queue_, product, rows);
-  const bool reads_more = product.input_squares != nullptr || product.output.residual.wide != nullptr;
-  multiply(queue_, product, rows, shape, product.input == ready && !reads_more);
-  if (shape.alone) ready_input_ = product.input;
+  if (rows > program_.own_matmul_rows && large_.available()) return large_.multiply(matmul, rows);
+  const MatmulShape shape = shape_of(queue_, matmul, rows);
+  const bool reads_more = matmul.input_squares != nullptr || matmul.output.residual.f32 != nullptr;
+  multiply(queue_, matmul, rows, shape, matmul.input == ready && !reads_more);
+  if (shape.alone) ready_input_ = matmul.input;
 }
 
 }  // namespace ingot::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/cuda/large_products.hpp"
+#include "device/cuda/large_matmuls.hpp"
 #include "device/cuda/step_input.hpp"
 
 namespace ingot::cuda {
@@ -16,12 +16,12 @@ class Launcher {
   void launch_tower(const PatchGrid& grid);
 
   /// Benchmarks replace this.
-  std::function<ProductShape(const Queue&, const Product&, int rows)> shape_of = choose_shape;
+  std::function<MatmulShape(const Queue&, const Matmul&, int rows)> shape_of = choose_shape;
 
  private:
   void launch(const EmbedStep& step, const StepInput& input, int rows) const;
   void launch(const RowStep& step, const StepInput& input, int rows) const;
-  void launch(const Product& product, const StepInput& input, int rows);
+  void launch(const Matmul& matmul, const StepInput& input, int rows);
   void launch(const Attention& attention, const StepInput& input, int rows) const;
   void launch(const Gate& gate, const StepInput& input, int rows) const;
   void launch(const Experts& experts, const StepInput& input, int rows) const;
@@ -36,7 +36,7 @@ class Launcher {
 
   const Program& program_;
   Queue queue_;
-  LargeProducts large_{program_, queue_};
+  LargeMatmuls large_{program_, queue_};
   const Bf16* ready_input_ = nullptr;  // complete before the next kernel can start
 };
 

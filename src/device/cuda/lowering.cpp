@@ -1,4 +1,4 @@
-// Sums stay in f32, and what a product or a mixer reads is bf16.
+// Sums stay in f32, and what a matmul or a mixer reads is bf16.
 #include "device/cuda/lowering.hpp"
 
 #include <algorithm>
@@ -24,9 +24,19 @@ class GraphLowering {
         last_uses_(last_uses(graph)),
         uses_(use_counts(graph)) {}
 
-  /// Makes value 0 the chosen rows of `source`.
-  void gather(Operand source) {
-    finish_rows({.input = source, .stride = values_.stride(0)}, 0, false);
+  /// Fills the graph's inputs with the chosen rows of another's outputs.
+  void gather(const GraphLowering& source) {
+    const auto pass_for = [&](size_t index) -> RowPass {
+      return {.input = source.values_.operand(source.graph_.outputs[index]),
+              .stride = values_.stride(graph_.inputs[index])};
+    };
+    for (size_t index = 1; index < graph_.inputs.size(); ++index) {
+      RowPass pass = pass_for(index);
+      pass.output.f32 = values_.define_f32(graph_.inputs[index]);
+      steps_.emplace_back(RowStep{pass, true});
+    }
+    // The first goes last, since its pass takes in the graph's first nodes, which may read the others.
+    finish_rows(pass_for(0), graph_.inputs[0], false);
     std::get<RowStep>(steps_.back()).gathers = true;
     release_inputs(0);
   }
@@ -41,31 +51,31 @@ class GraphLowering {
     }
   }
 
-  Operand result() const { return values_.operand(graph_.result); }
-
-  float* wide(Value value) {
-    if (values_[value].wide == nullptr) {
+  float* f32(Value value) {
+    if (values_[value].f32 == nullptr) {
       steps_.emplace_back(
-          RowStep{{values_.operand(value), values_.stride(value), {.wide = values_.define_wide(value)}}});
+          RowStep{{values_.operand(value), values_.stride(value), {.f32 = values_.define_f32(value)}}});
     }
-    return values_[value].wide;
+    return values_[value].f32;
   }
 
   /// For each step, a value with as many rows as it writes.
   std::vector<Value> step_values() {
-    step_values_.resize(steps_.size(), graph_.result);
+    step_values_.resize(steps_.size(), graph_.outputs[0]);
     return step_values_;
   }
   std::vector<Step> take_steps() { return std::move(steps_); }
 
  private:
-  const Bf16* narrow(Value value) {
-    if (values_[value].narrow == nullptr) {
+  const Bf16* bf16(Value value) {
+    if (values_[value].bf16 == nullptr) {
       steps_.emplace_back(
-          RowStep{{values_.operand(value), values_.stride(value), {.narrow = values_.define_narrow(value)}}});
+          RowStep{{values_.operand(value), values_.stride(value), {.bf16 = values_.define_bf16(value)}}});
     }
-    return values_[value].narrow;
+    return values_[value].bf16;
   }
+
+  bool is_output(Value value) const { return last_uses_[value] == std::ssize(graph_.nodes); }
 
   void release_inputs(size_t first_node) {
     for (size_t index = first_node; index < next_; ++index) {
@@ -115,11 +125,11 @@ class GraphLowering {
     }
     const Node* layer_norm = reader<op::LayerNorm>(value);
     const Node* norm = layer_norm != nullptr ? layer_norm : row_norm(value);
-    if (!stored && (norm == nullptr || uses_[value] > 1)) output.wide = values_.define_wide(value);
+    if (!stored && (norm == nullptr || uses_[value] > 1)) output.f32 = values_.define_f32(value);
     if (norm != nullptr) {
       output.norm = norm == layer_norm ? constants_.norm(std::get<op::LayerNorm>(norm->op))
                                        : constants_.norm(norm_of(*norm));
-      output.narrow = values_.define_narrow(norm->output);
+      output.bf16 = values_.define_bf16(norm->output);
       ++next_;
     }
     steps_.emplace_back(RowStep{pass});
@@ -139,11 +149,11 @@ class GraphLowering {
   void lower(const op::ImageRows& op, const Node& node) {
     const Value input = node.inputs[0];
     float* rows = nullptr;
-    if (uses_[input] == 1 && values_[input].wide != nullptr) {
+    if (uses_[input] == 1 && values_[input].f32 != nullptr) {
       rows = values_.hand_over(input, node.output);
     } else {
-      rows = values_.define_wide(node.output);
-      steps_.emplace_back(RowStep{{values_.operand(input), values_.stride(input), {.wide = rows}}});
+      rows = values_.define_f32(node.output);
+      steps_.emplace_back(RowStep{{values_.operand(input), values_.stride(input), {.f32 = rows}}});
     }
     steps_.emplace_back(ImageRows{rows, values_.width(input), program_.tower.features + op.first_column,
                                   program_.tower.width, op.adds});
@@ -162,13 +172,13 @@ class GraphLowering {
     steps_.emplace_back(RowStep{{.input = values_.operand(node.inputs[0]),
                                  .stride = values_.stride(node.output),
                                  .output = {.norm = constants_.norm(op.norm),
-                                            .narrow = values_.define_narrow_with_zero_padding(node.output)},
+                                            .bf16 = values_.define_bf16_with_zero_padding(node.output)},
                                  .runs = values_.width(node.output) / width}});
   }
 
   void lower(const op::Embed& op, const Node& node) {
     steps_.emplace_back(EmbedStep{constants_.matrix({{{op.table}, {}}}, padded(op.table->rows())), op.scale,
-                                  values_.define_wide(node.output)});
+                                  values_.define_f32(node.output)});
   }
 
   void lower(const op::Gate& op, const Node& node) {
@@ -176,25 +186,30 @@ class GraphLowering {
     const Value input = node.inputs[1];
     steps_.emplace_back(Gate{op.activation, values_.operand(gate), values_.stride(gate),
                              values_.width(gate) == 1, values_.operand(input), values_.stride(input),
-                             op.first_column, values_.define_narrow(node.output),
-                             values_.width(node.output)});
+                             op.first_column, values_.define_bf16(node.output), values_.width(node.output)});
   }
 
-  Product begin_product(Value input, const std::vector<PlacedProjection>& parts, int rows) {
+  Matmul begin_matmul(Value input, const std::vector<PlacedProjection>& parts, int rows) {
     return {.matrix = constants_.matrix(parts, rows),
-            .input = narrow(input),
+            .input = bf16(input),
             .output = {.bias = constants_.bias(parts, rows)},
             .input_squares = values_[input].squares,
             .input_norm = values_[input].norm};
   }
 
+  /// All but its output.
+  Matmul begin_gated(const op::GatedLinear& op, Value input) {
+    Matmul matmul =
+        begin_matmul(input, {{op.gate, {0, true}}, {op.up, {8, true}}}, 2 * padded(op.gate.weight->rows()));
+    matmul.gated = true;
+    matmul.activation = op.activation;
+    return matmul;
+  }
+
   void lower(const op::GatedLinear& op, const Node& node) {
-    Product product = begin_product(node.inputs[0], {{op.gate, {0, true}}, {op.up, {8, true}}},
-                                    2 * values_.stride(node.output));
-    product.gated = true;
-    product.activation = op.activation;
-    product.output.narrow = values_.define_narrow(node.output);
-    steps_.emplace_back(product);
+    Matmul matmul = begin_gated(op, node.inputs[0]);
+    matmul.output.bf16 = values_.define_bf16(node.output);
+    steps_.emplace_back(matmul);
   }
 
   void lower(const op::Linear& op, const Node& node) {
@@ -204,94 +219,117 @@ class GraphLowering {
       parts.push_back({part, {first}});
       first += part.weight->rows();
     }
-    Product product = begin_product(node.inputs[0], parts, values_.stride(node.output));
-    product.output.soft_cap = op.soft_cap;
+    Matmul matmul = begin_matmul(node.inputs[0], parts, values_.stride(node.output));
+    matmul.output.soft_cap = op.soft_cap;
     if (plan_.tower && &graph_ == &plan_.tower->graph && op.soft_cap == 0)
-      return leave_bare(product, node.output);
+      return leave_bare(matmul, node.output);
     if (const Node* add = reader<op::Add>(node.output); add != nullptr && uses_[node.output] == 1) {
-      fuse_sum(product, *add, node.output);
-    } else if (node.output == graph_.result) {
-      product.output.wide = values_.define_wide(node.output);
+      fuse_sum(matmul, *add, node.output);
+    } else if (is_output(node.output)) {
+      matmul.output.f32 = values_.define_f32(node.output);
     } else {
-      product.output.narrow = values_.define_narrow(node.output);
+      matmul.output.bf16 = values_.define_bf16(node.output);
     }
-    steps_.emplace_back(product);
+    steps_.emplace_back(matmul);
   }
 
-  /// A tower's products are large, so their bias goes to whatever passes over the result next.
-  void leave_bare(Product product, Value own) {
-    const float* bias = std::exchange(product.output.bias, nullptr);
+  /// A tower's matmuls are large, so their bias goes to whatever passes over the result next.
+  void leave_bare(Matmul matmul, Value own) {
+    const float* bias = std::exchange(matmul.output.bias, nullptr);
     const bool next_adds = uses_[own] == 1 && last_uses_[own] == static_cast<int>(next_) &&
                            next_ < graph_.nodes.size() && TowerLowering::adds_bias(graph_.nodes[next_].op);
     const int stride = values_.stride(own);
-    if (own == graph_.result && bias == nullptr) {
-      product.output.wide = values_.define_wide(own);
+    if (is_output(own) && bias == nullptr) {
+      matmul.output.f32 = values_.define_f32(own);
     } else {
-      product.output.narrow = values_.take<Bf16>(own, stride);
+      matmul.output.bf16 = values_.take<Bf16>(own, stride);
     }
-    steps_.emplace_back(product);
+    steps_.emplace_back(matmul);
     if (bias != nullptr && !next_adds) {
-      return finish_rows({{.narrow = product.output.narrow}, stride, {.bias = bias}}, own, false);
+      return finish_rows({{.bf16 = matmul.output.bf16}, stride, {.bias = bias}}, own, false);
     }
-    values_[own].narrow = product.output.narrow;
+    values_[own].bf16 = matmul.output.bf16;
     values_[own].bias = bias;
   }
 
-  /// Takes in the next node, an addition, and the one after it if that is a norm which only a product reads.
-  void fuse_sum(Product& product, const Node& add, Value own) {
+  /// Takes in the next node, an addition, and the one after it if that is a norm which only a matmul reads.
+  void fuse_sum(Matmul& matmul, const Node& add, Value own) {
     ++next_;
-    product.output.residual.wide = wide(other_input(add, own));
-    product.output.scale = std::get<op::Add>(add.op).scale;
-    product.output.wide = values_.define_wide(add.output);
+    matmul.output.residual.f32 = f32(other_input(add, own));
+    matmul.output.scale = std::get<op::Add>(add.op).scale;
+    matmul.output.f32 = values_.define_f32(add.output);
     const Node* norm = row_norm(add.output);
     if (norm == nullptr || uses_[norm->output] != 1) return;
     const Value normed = norm->output;
     if (reader<op::Linear>(normed, 1) == nullptr && reader<op::GatedLinear>(normed, 1) == nullptr) return;
     ++next_;
-    product.output.norm = values_[normed].norm = constants_.norm(norm_of(*norm));
-    product.output.narrow = values_.define_narrow(normed);
-    product.squares = values_[normed].squares =
+    matmul.output.norm = values_[normed].norm = constants_.norm(norm_of(*norm));
+    matmul.output.bf16 = values_.define_bf16(normed);
+    matmul.squares = values_[normed].squares =
         values_.take<float>(normed, values_.stride(normed) / kTileRows);
+  }
+
+  /// Returns its rows, which are not weighted yet.
+  const Bf16* lower_shared(const op::Experts::Shared& shared, const Node& node) {
+    const int stride = values_.stride(node.output);
+    Matmul inner = begin_gated(shared.inner, node.inputs[0]);
+    inner.output.bf16 = values_.take<Bf16>(node.output, inner.matrix.rows / 2);
+    const Matmul down{.matrix = constants_.matrix({{shared.down, {}}}, stride),
+                      .input = inner.output.bf16,
+                      .output = {.bias = constants_.bias({{shared.down, {}}}, stride),
+                                 .bf16 = values_.take<Bf16>(node.output, stride)}};
+    steps_.emplace_back(inner);
+    steps_.emplace_back(down);
+    return down.output.bf16;
   }
 
   void lower(const op::Experts& op, const Node& node) {
     const int count = op.count();
-    if (count > kMostExperts || op.chosen > kMostChosen) {
+    const int chosen = op.router.chosen;
+    if (count > kMostExperts || chosen > kMostChosen) {
       fail(ErrorCode::unsupported, "CUDA chooses at most {} of {} experts, not {} of {}", kMostChosen,
-           kMostExperts, op.chosen, count);
+           kMostExperts, chosen, count);
     }
     const Value owner = node.output;
-    Product router = begin_product(node.inputs[1], {{op.router, {}}}, padded(count));
-    router.output.wide = values_.take<float>(owner, padded(count));
+    // The shared expert's logit is one more row of the router.
+    std::vector<PlacedProjection> logits{{op.router.logits, {}}};
+    if (op.shared) logits.push_back({op.shared->logit, {count}});
+    const int logit_stride = padded(count + (op.shared ? 1 : 0));
+    Matmul router = begin_matmul(node.inputs[1], logits, logit_stride);
+    router.output.f32 = values_.take<float>(owner, logit_stride);
     steps_.emplace_back(router);
+    GatedTerm shared;
+    if (op.shared) shared = {lower_shared(*op.shared, node), router.output.f32 + count, logit_stride};
 
     const int inner = padded(op.inner_width());
     const int stride = values_.stride(owner);
     const std::vector<PlacedProjection> gate_up{{op.gate, {0, true, op.inner_width(), 2 * inner}},
                                                 {op.up, {8, true, op.inner_width(), 2 * inner}}};
     const std::vector<PlacedProjection> down{{op.down, {0, false, op.output_width(), stride}}};
-    const Experts experts{.routing = {.logits = router.output.wide,
+    const Experts experts{.routing = {.logits = router.output.f32,
+                                      .logit_stride = logit_stride,
                                       .experts = count,
-                                      .chosen = op.chosen,
-                                      .renormalize = op.renormalize,
-                                      .scales = constants_.vector(op.scales),
-                                      .tickets = values_.take<int32_t>(owner, op.chosen),
-                                      .weights = values_.take<float>(owner, op.chosen),
-                                      .order = values_.take<int32_t>(owner, op.chosen),
-                                      .groups = values_.take<ExpertGroup>(owner, op.chosen),
+                                      .chosen = chosen,
+                                      .renormalize = op.router.renormalize,
+                                      .scales = constants_.vector(op.router.scales),
+                                      .tickets = values_.take<int32_t>(owner, chosen),
+                                      .weights = values_.take<float>(owner, chosen),
+                                      .order = values_.take<int32_t>(owner, chosen),
+                                      .groups = values_.take<ExpertGroup>(owner, chosen),
                                       .counts = program_.routing_counts,
-                                      .wgmma = Queue::on(nullptr).wgmma},
+                                      .wgmma = program_.gpu.wgmma},
                           .gate_up = constants_.matrix(gate_up, count * 2 * inner),
                           .down = constants_.matrix(down, count * stride),
                           .gate_up_bias = constants_.bias(gate_up, count * 2 * inner),
                           .down_bias = constants_.bias(down, count * stride),
                           .activation = op.activation,
                           .limit = op.limit,
-                          .input = narrow(node.inputs[0]),
-                          .inner = values_.take<Bf16>(owner, op.chosen * inner),
-                          .results = values_.take<Bf16>(owner, op.chosen * stride)};
+                          .input = bf16(node.inputs[0]),
+                          .inner = values_.take<Bf16>(owner, chosen * inner),
+                          .results = values_.take<Bf16>(owner, chosen * stride)};
     steps_.emplace_back(experts);
-    finish_rows({.input = {.narrow = experts.results}, .stride = stride, .terms = op.chosen}, owner, false);
+    finish_rows({.input = {.bf16 = experts.results}, .stride = stride, .terms = chosen, .gated_term = shared},
+                owner, false);
   }
 
   void lower(const op::Attention& op, const Node& node) {
@@ -320,15 +358,21 @@ class GraphLowering {
                               .axes = constants_.floats(std::move(axes)),
                               .frequency_count = static_cast<int>(rope.frequencies.size()),
                               .magnitude = rope.magnitude,
-                              .input = narrow(input),
+                              .input = bf16(input),
                               .input_stride = values_.stride(input),
-                              .output = values_.define_narrow_with_zero_padding(node.output),
+                              .output = values_.define_bf16_with_zero_padding(node.output),
                               .output_stride = values_.stride(node.output)};
     steps_.emplace_back(attention);
   }
 
   void lower(const op::GatedDelta& op, const Node& node) {
-    const DeltaState& sizes = plan_.states[op.state];
+    const DeltaShape& sizes = op.shape;
+    if ((sizes.key_size != 32 && sizes.key_size != 64 && sizes.key_size != 128) ||
+        sizes.value_size % kDeltaColumns != 0) {
+      fail(ErrorCode::unsupported,
+           "CUDA needs gated delta keys of 32, 64 or 128 and values that {} divides, not {} and {}",
+           kDeltaColumns, sizes.key_size, sizes.value_size);
+    }
     Delta delta{.sizes = sizes,
                 .convolution = constants_.vector(
                     op.convolution, {.period = sizes.taps, .stride = 1, .step = sizes.channels()}),
@@ -336,9 +380,9 @@ class GraphLowering {
                 .decay_bias = constants_.vector(op.decay_bias),
                 .norm = constants_.norm(op.norm),
                 .states = program_.states[op.state],
-                .input = narrow(node.inputs[0]),
+                .input = bf16(node.inputs[0]),
                 .input_stride = values_.stride(node.inputs[0]),
-                .output = values_.define_narrow_with_zero_padding(node.output),
+                .output = values_.define_bf16_with_zero_padding(node.output),
                 .output_stride = values_.stride(node.output)};
     delta.scratch = values_.take<float>(node.output, delta.scratch_stride());
     steps_.emplace_back(delta);
@@ -365,7 +409,7 @@ void lower_tower(const Plan& plan, const Tower& tower, int patches, Constants& c
   lowered.pixels = scratch.take<uint8_t>(int64_t{3} * patches * tower.shape.pixels * tower.shape.pixels);
   GraphLowering lowering(plan, tower.graph, std::move(rows), program, constants, scratch);
   lowering.lower_nodes();
-  lowered.result = lowering.wide(tower.graph.result);
+  lowered.result = lowering.f32(tower.graph.outputs[0]);
   for (const Value value : lowering.step_values()) lowered.patches_per_row.push_back(divisors[value]);
   lowered.steps = lowering.take_steps();
 }
@@ -387,9 +431,9 @@ void lower_graphs(const Plan& plan, int rows, int readouts, int patches, Layout&
   decoder.lower_nodes();
   GraphLowering head(plan, plan.head, std::vector(plan.head.widths.size(), readouts), program, constants,
                      layout.scratch);
-  head.gather(decoder.result());
+  head.gather(decoder);
   head.lower_nodes();
-  program.logits = head.wide(plan.head.result);
+  program.logits = head.f32(plan.head.outputs[0]);
   program.decoder = decoder.take_steps();
   program.head = head.take_steps();
 }

@@ -26,14 +26,8 @@ PagedCache place_cache(const KvCache& cache, bool int8, int pages, Arena& arena)
   return paged;
 }
 
-void place_state(const DeltaState& sizes, int slots, Arena& arena, Program& program) {
-  if ((sizes.key_size != 32 && sizes.key_size != 64 && sizes.key_size != 128) ||
-      sizes.value_size % kDeltaColumns != 0) {
-    fail(ErrorCode::unsupported,
-         "CUDA needs gated delta keys of 32, 64 or 128 and values that {} divides, not {} and {}",
-         kDeltaColumns, sizes.key_size, sizes.value_size);
-  }
-  const int64_t floats = Delta{sizes}.state_floats();
+void place_state(const RecurrentState& state, int slots, Arena& arena, Program& program) {
+  const int64_t floats = state.matrix_values() + state.history_values();
   program.states.push_back(arena.take<float>(slots * floats));
   program.state_bytes += floats * static_cast<int64_t>(sizeof(float));
 }
@@ -53,7 +47,7 @@ void place_attention_scratch(Program& program, int rows, int segments, int conte
     }
   }
   // Beyond 64 splits of one row, merging them costs more than they save.
-  const int slots = 2 * Queue::on(nullptr).multiprocessors;
+  const int slots = 2 * program.gpu.multiprocessors;
   program.target_splits = std::clamp(slots / blocks, 1, 64);
   program.target_tiles = std::min({slots / heads, 16, context / kLeastTileSplitKeys});
   program.queries = scratch.take<Bf16>(rows * queries);
@@ -73,7 +67,7 @@ void place_rounded_inputs(Program& program, int rows, Arena& scratch) {
   };
   for (const std::vector<Step>* steps : {&program.decoder, &program.head}) {
     for (const Step& step : *steps) {
-      if (const auto* product = std::get_if<Product>(&step)) make_room(product->matrix, rows);
+      if (const auto* matmul = std::get_if<Matmul>(&step)) make_room(matmul->matrix, rows);
       if (const auto* experts = std::get_if<Experts>(&step)) {
         make_room(experts->gate_up, rows);
         make_room(experts->down, int64_t{rows} * experts->routing.chosen);
@@ -83,28 +77,28 @@ void place_rounded_inputs(Program& program, int rows, Arena& scratch) {
   program.rounded = {scratch.take<uint8_t>(codes), scratch.take<uint8_t>(exponents)};
 }
 
-void place_product_scratch(Program& program, int rows, int readouts, int patches, Arena& scratch) {
+void place_matmul_scratch(Program& program, int rows, int readouts, int patches, Arena& scratch) {
   int64_t raw_values = 0;
   int64_t float_values = 0;
   int64_t quantized_values = 0;
   for (const auto& [steps, count] : {std::pair{&program.decoder, rows}, std::pair{&program.head, readouts},
                                      std::pair{&program.tower.steps, padded(patches)}}) {
     for (const Step& step : *steps) {
-      const auto* product = std::get_if<Product>(&step);
-      if (product == nullptr) continue;
-      const Matrix& matrix = product->matrix;
+      const auto* matmul = std::get_if<Matmul>(&step);
+      if (matmul == nullptr) continue;
+      const Matrix& matrix = matmul->matrix;
       const int64_t size = int64_t{matrix.rows} * matrix.columns;
-      if (!product->in_place()) raw_values = std::max(raw_values, int64_t{count} * matrix.rows);
+      if (!matmul->in_place()) raw_values = std::max(raw_values, int64_t{count} * matrix.rows);
       if (steps != &program.tower.steps) (matrix.quantized() ? quantized_values : float_values) += size;
       if (!matrix.quantized()) continue;
       const int64_t piece = std::max(kMostExpandedValues, int64_t{kPadding} * matrix.columns);
       program.expanded_values = std::max(program.expanded_values, std::min(size, piece));
     }
   }
-  program.own_product_rows =
-      quantized_values > float_values && !Queue::on(nullptr).wgmma ? kOwnRowsQuantized : kOwnRows;
+  program.own_matmul_rows =
+      quantized_values > float_values && !program.gpu.wgmma ? kOwnRowsQuantized : kOwnRows;
   program.raw_values = raw_values;
-  program.raw_product = scratch.take<Bf16>(raw_values);
+  program.raw_result = scratch.take<Bf16>(raw_values);
   program.expanded = scratch.take<Bf16>(program.expanded_values);
   program.workspace_bytes = std::min(kMostWorkspaceBytes, quantized_values + float_values);
   program.workspace = scratch.take(program.workspace_bytes);
@@ -114,11 +108,12 @@ void place_product_scratch(Program& program, int rows, int readouts, int patches
 
 Program lower(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
               Layout& layout) {
-  Program program{.groups = plan.groups, .vocabulary = plan.vocabulary_size()};
+  Program program{.gpu = Queue::on(nullptr), .groups = plan.groups, .vocabulary = plan.vocabulary_size()};
   for (const KvCache& cache : plan.caches) {
     program.caches.push_back(place_cache(cache, options.int8_cache, pages[cache.group], layout.caches));
   }
-  for (const DeltaState& sizes : plan.states) place_state(sizes, options.state_slots, layout.caches, program);
+  for (const RecurrentState& state : plan.states)
+    place_state(state, options.state_slots, layout.caches, program);
   // Row counts are rounded up when a step runs, never past a multiple of the padding.
   const int rows = padded(options.limits.rows);
   const int readouts = padded(options.limits.readouts);
@@ -130,7 +125,7 @@ Program lower(const Plan& plan, const CompileOptions& options, const std::vector
   program.device_caches = layout.scratch.take<PagedCache>(std::ssize(program.caches));
   place_attention_scratch(program, rows, padded(options.limits.segments), options.context_tokens,
                           layout.scratch);
-  place_product_scratch(program, rows, readouts, patches, layout.scratch);
+  place_matmul_scratch(program, rows, readouts, patches, layout.scratch);
   place_rounded_inputs(program, std::max(rows, readouts), layout.scratch);
   return program;
 }

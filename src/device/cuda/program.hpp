@@ -8,7 +8,7 @@
 #include "device/cuda/kernels/delta.hpp"
 #include "device/cuda/kernels/experts.hpp"
 #include "device/cuda/kernels/fp8.hpp"
-#include "device/cuda/kernels/product.hpp"
+#include "device/cuda/kernels/matmul.hpp"
 #include "device/cuda/kernels/tower.hpp"
 #include "plan/device.hpp"
 
@@ -43,7 +43,7 @@ struct RowStep {
   bool gathers = false;  // takes the rows that have a readout
 };
 
-using Step = std::variant<EmbedStep, RowStep, Gate, Product, Experts, Attention, Delta, ImageRows, Patches,
+using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, Experts, Attention, Delta, ImageRows, Patches,
                           Locate, RowCopy, Pool, PatchAttention>;
 
 struct TowerProgram {
@@ -83,6 +83,7 @@ struct Layout {
 };
 
 struct Program {
+  Queue gpu;           // tells what the GPU can do, and has no stream
   TowerProgram tower;  // without steps if the plan has none
   std::vector<Step> decoder;
   std::vector<Step> head;
@@ -92,7 +93,7 @@ struct Program {
   int64_t state_bytes = 0;     // of one slot, over all layers
   int vocabulary = 0;
   bool sees_images = false;  // some attention sees whole images
-  int own_product_rows = 0;  // steps with more rows take the kernels for large products
+  int own_matmul_rows = 0;   // steps with more rows take the kernels for large matmuls
   int target_splits = 0;     // of the keys of all decoding rows: as many as fill the GPU
   int target_tiles = 0;      // likewise for prefill
 
@@ -103,11 +104,12 @@ struct Program {
   float* partials = nullptr;
   int32_t* arrivals = nullptr;  // see DecodeWork
   int32_t* routing_counts = nullptr;
-  Bf16* raw_product = nullptr;  // a large product, before its gate, its residual or the sum of its splits
+  Bf16* raw_result =
+      nullptr;  // a large matmul's result, before its gate, its residual or the sum of its splits
   int64_t raw_values = 0;
   Bf16* expanded = nullptr;  // a copy of a quantized matrix, for cuBLASLt to read
   int64_t expanded_values = 0;
-  Fp8Rows rounded;  // a product's input
+  Fp8Rows rounded;  // a matmul's input
   std::byte* workspace = nullptr;
   int64_t workspace_bytes = 0;
 

@@ -12,12 +12,12 @@ bool TowerLowering::adds_bias(const Op& op) {
 }
 
 void TowerLowering::lower(const op::Patches& op, const Node& node) {
-  steps.emplace_back(Patches{op, tower.shape.pixels, pixels, values.define_narrow(node.output)});
+  steps.emplace_back(Patches{op, tower.shape.pixels, pixels, values.define_bf16(node.output)});
 }
 
 void TowerLowering::lower(const op::Locate& op, const Node& node) {
   steps.emplace_back(Locate{constants.matrix({{{op.table}, {}}}, padded(op.table->rows())), op.side,
-                            op.square, values.operand(node.inputs[0]), values.define_wide(node.output)});
+                            op.square, values.operand(node.inputs[0]), values.define_f32(node.output)});
 }
 
 void TowerLowering::lower(const op::Activate& op, const Node& node) {
@@ -40,8 +40,8 @@ void TowerLowering::lower(const op::Join& /*op*/, const Node& node) {
   const int count = tower.shape.patches_per_token();
   for (int i = 0; i < count; ++i) {
     RowCopy& copy = add_copy(input, node.output, i * values.width(input));
-    if (copy.input.wide != nullptr) copy.input.wide += int64_t{i} * copy.input_stride;
-    if (copy.input.narrow != nullptr) copy.input.narrow += int64_t{i} * copy.input_stride;
+    if (copy.input.f32 != nullptr) copy.input.f32 += int64_t{i} * copy.input_stride;
+    if (copy.input.bf16 != nullptr) copy.input.bf16 += int64_t{i} * copy.input_stride;
     copy.input_stride *= count;
   }
 }
@@ -49,7 +49,7 @@ void TowerLowering::lower(const op::Join& /*op*/, const Node& node) {
 void TowerLowering::lower(const op::Pool& op, const Node& node) {
   steps.emplace_back(Pool{values.operand(node.inputs[0]), values.stride(node.output),
                           tower.shape.patches_per_token(), op.scale, constants.vector(op.shift),
-                          constants.vector(op.gain), values.define_wide(node.output)});
+                          constants.vector(op.gain), values.define_f32(node.output)});
 }
 
 void TowerLowering::lower(const op::PatchAttention& op, const Node& node) {
@@ -68,7 +68,7 @@ void TowerLowering::lower(const op::PatchAttention& op, const Node& node) {
       .input = values.operand(input),
       .input_stride = values.stride(input),
       .bias = values[input].bias,
-      .output = values.define_narrow_with_zero_padding(node.output),
+      .output = values.define_bf16_with_zero_padding(node.output),
       .output_stride = values.stride(node.output)};
   attention.prepared = values.take<Bf16>(input, int64_t{3} * op.heads * attention.channels());
   steps.emplace_back(attention);
@@ -80,7 +80,7 @@ RowCopy& TowerLowering::add_copy(Value input, Value output, int first_column) {
                      .input_stride = values.stride(input),
                      .width = values.width(input),
                      .bias = values[input].bias,
-                     .output = first_column == 0 ? values.define_narrow(output) : values[output].narrow,
+                     .output = first_column == 0 ? values.define_bf16(output) : values[output].bf16,
                      .output_stride = values.stride(output),
                      .first_column = first_column,
                      .end_column = end == values.width(output) ? values.stride(output) : end};

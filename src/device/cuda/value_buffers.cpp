@@ -6,13 +6,13 @@ namespace ingot::cuda {
 
 Operand ValueBuffers::operand(Value value) const {
   const Forms& forms = values_[value].forms;
-  return forms.wide != nullptr ? Operand{.wide = forms.wide} : Operand{.narrow = forms.narrow};
+  return forms.f32 != nullptr ? Operand{.f32 = forms.f32} : Operand{.bf16 = forms.bf16};
 }
 
-Bf16* ValueBuffers::define_narrow_with_zero_padding(Value value) {
-  if (stride(value) == width(value)) return define_narrow(value);
+Bf16* ValueBuffers::define_bf16_with_zero_padding(Value value) {
+  if (stride(value) == width(value)) return define_bf16(value);
   const Kind kind{int64_t{rows_[value]} * stride(value) * int64_t{sizeof(Bf16)}, width(value)};
-  return (*this)[value].narrow = reinterpret_cast<Bf16*>(take_bytes(value, kind));
+  return (*this)[value].bf16 = reinterpret_cast<Bf16*>(take_bytes(value, kind));
 }
 
 void ValueBuffers::release(Value value) {
@@ -22,7 +22,7 @@ void ValueBuffers::release(Value value) {
 
 float* ValueBuffers::hand_over(Value from, Value to) {
   values_[to].buffers = std::exchange(values_[from].buffers, {});
-  return (*this)[to].wide = (*this)[from].wide;
+  return (*this)[to].f32 = (*this)[from].f32;
 }
 
 std::byte* ValueBuffers::take_bytes(Value owner, Kind kind) {

@@ -15,9 +15,9 @@ class ValueBuffers {
 
   /// A value has one form or both.
   struct Forms {
-    float* wide = nullptr;
-    Bf16* narrow = nullptr;
-    float* squares = nullptr;  // set if the reader must finish `norm`; see Product
+    float* f32 = nullptr;
+    Bf16* bf16 = nullptr;
+    float* squares = nullptr;  // set if the reader must finish `norm`; see Matmul
     Norm norm;
     const float* bias = nullptr;  // set if the reader must add it
   };
@@ -28,10 +28,10 @@ class ValueBuffers {
   /// The more exact form.
   Operand operand(Value value) const;
 
-  float* define_wide(Value value) { return (*this)[value].wide = take<float>(value, stride(value)); }
-  Bf16* define_narrow(Value value) { return (*this)[value].narrow = take<Bf16>(value, stride(value)); }
+  float* define_f32(Value value) { return (*this)[value].f32 = take<float>(value, stride(value)); }
+  Bf16* define_bf16(Value value) { return (*this)[value].bf16 = take<Bf16>(value, stride(value)); }
   /// For kernels that leave the padding alone.
-  Bf16* define_narrow_with_zero_padding(Value value);
+  Bf16* define_bf16_with_zero_padding(Value value);
 
   /// `row_items` for each row, until `owner` is released.
   template <class T>

@@ -154,7 +154,7 @@ class MlxExecutable final : public Executable {
                             caches_,
                             step.caches,
                             step.states};
-    const mx::array hidden = programs_.decoder.run(inputs);
+    const Arrays hidden = programs_.decoder.run(inputs);
     if (!batch.readouts.empty()) step.unsampled = run_head(batch, first_rows, inputs, hidden);
     for (const auto* layers : {&step.caches.written, &step.states.written}) {
       for (const Arrays& layer : *layers) step.outputs.insert(step.outputs.end(), layer.begin(), layer.end());
@@ -184,7 +184,7 @@ class MlxExecutable final : public Executable {
   }
 
   Unsampled run_head(const Batch& batch, const std::vector<int32_t>& first_rows, const StepInputs& inputs,
-                     const mx::array& hidden) const {
+                     Arrays hidden) const {
     std::vector<int32_t> indices;
     std::vector<ReadoutRow> rows;
     std::vector<int32_t> slots;
@@ -195,7 +195,8 @@ class MlxExecutable final : public Executable {
       slots.push_back(segment.slot);
     }
     const RowChoice chosen(indices);
-    const mx::array logits = programs_.head.run(inputs, chosen.of(hidden));
+    for (mx::array& value : hidden) value = chosen.of(value);
+    const mx::array logits = programs_.head.run(inputs, hidden)[0];
     return {mx::astype(logits, mx::float32), chosen.of(inputs.tokens), batch.readouts, std::move(rows),
             std::move(slots)};
   }

@@ -11,14 +11,15 @@ constexpr int kRowsWorthSorting = 4;
 }  // namespace
 
 Experts::Experts(const op::Experts& op, Weights& weights)
-    : router_{weights.matrix({op.router.weight}), weights.vector(op.router.bias, FloatType::f32)},
+    : router_{weights.matrix({op.router.logits.weight}),
+              weights.vector(op.router.logits.bias, FloatType::f32)},
       gate_{weights.matrix({op.gate.weight}), weights.vector(op.gate.bias)},
       up_{weights.matrix({op.up.weight}), weights.vector(op.up.bias)},
       down_{weights.matrix({op.down.weight}), weights.vector(op.down.bias)},
-      scales_(weights.vector(op.scales, FloatType::f32)),
+      scales_(weights.vector(op.router.scales, FloatType::f32)),
       count_(op.count()),
-      chosen_(op.chosen),
-      renormalize_(op.renormalize),
+      chosen_(op.router.chosen),
+      renormalize_(op.router.renormalize),
       activation_(op.activation),
       limit_(op.limit) {}
 

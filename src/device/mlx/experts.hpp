@@ -5,7 +5,8 @@
 
 namespace ingot::mlx_device {
 
-/// `op::Experts`. The routing stays on the device, and each product serves all rows and experts.
+/// `op::Experts` but for the shared one. The routing stays on the device, and each product serves all rows
+/// and experts.
 class Experts {
  public:
   Experts(const op::Experts& op, Weights& weights);

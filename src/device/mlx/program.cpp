@@ -154,8 +154,15 @@ struct Lowering {
   }
 
   Function operator()(const op::Experts& op) const {
-    return [experts = Experts(op, weights)](const Arrays& inputs, const RunInputs& /*run*/) {
+    Function routed = [experts = Experts(op, weights)](const Arrays& inputs, const RunInputs& /*run*/) {
       return experts(inputs[0], inputs[1]);
+    };
+    if (!op.shared) return routed;
+    return [routed, inner = (*this)(op.shared->inner), down = Linear({op.shared->down}, weights),
+            logit = Linear({op.shared->logit}, weights)](const Arrays& inputs, const RunInputs& run) {
+      const mx::array shared = down(inner(inputs, run));
+      return routed(inputs, run) +
+             gated(Activation::sigmoid, mx::broadcast_to(logit(inputs[1]), shared.shape()), shared);
     };
   }
 
@@ -166,8 +173,9 @@ struct Lowering {
   }
 
   Function operator()(const op::GatedDelta& op) const {
-    return [delta = GatedDelta(op, plan.states[op.state], weights)](
-               const Arrays& inputs, const RunInputs& run) { return delta(inputs[0], run.step->state_step); };
+    return [delta = GatedDelta(op, weights)](const Arrays& inputs, const RunInputs& run) {
+      return delta(inputs[0], run.step->state_step);
+    };
   }
 
   Function operator()(const op::Add& op) const {
@@ -184,7 +192,10 @@ FloatType activation_type(const Plan& plan) {
 }
 
 Program::Program(const Plan& plan, const Graph& graph, Weights& weights)
-    : last_uses_(last_uses(graph)), layer_ends_(graph.layer_ends), result_(graph.result) {
+    : last_uses_(last_uses(graph)),
+      layer_ends_(graph.layer_ends),
+      inputs_(graph.inputs),
+      outputs_(graph.outputs) {
   for (const Node& node : graph.nodes) {
     instructions_.push_back({std::visit(Lowering{plan, weights}, node.op), node.inputs, node.output});
   }
@@ -203,15 +214,18 @@ void Program::advance(const RunInputs& inputs, int first, int end, Values& value
   }
 }
 
-mx::array Program::run(const StepInputs& step, const std::optional<mx::array>& first) const {
-  Values values{first};
+Arrays Program::run(const StepInputs& step, const Arrays& inputs) const {
+  Values values(last_uses_.size());
+  for (size_t i = 0; i < inputs.size(); ++i) values[inputs_[i]] = inputs[i];
   advance({.step = &step}, 0, static_cast<int>(instructions_.size()), values);
-  return *values[result_];
+  Arrays outputs;
+  for (const Value output : outputs_) outputs.push_back(*values[output]);
+  return outputs;
 }
 
 std::optional<mx::array> Program::run_layer(const RunInputs& inputs, int layer, Values& values) const {
   advance(inputs, layer > 0 ? layer_ends_[layer - 1] : 0, layer_ends_.at(layer), values);
-  return layer + 1 == std::ssize(layer_ends_) ? values[result_] : std::nullopt;
+  return layer + 1 == std::ssize(layer_ends_) ? values[outputs_[0]] : std::nullopt;
 }
 
 }  // namespace ingot::mlx_device

@@ -40,12 +40,12 @@ class Program {
   /// It can run once `weights`, which must outlive it, are loaded.
   Program(const Plan& plan, const Graph& graph, Weights& weights);
 
-  /// `first` is value 0, for a graph that starts from one.
-  mx::array run(const StepInputs& step, const std::optional<mx::array>& first = std::nullopt) const;
+  /// From the graph's inputs to its outputs.
+  Arrays run(const StepInputs& step, const Arrays& inputs = {}) const;
 
   /// Those of a graph's values that are still to be read.
   using Values = std::vector<std::optional<mx::array>>;
-  /// Brings `values` from the end of the layer before to the end of this one. The last returns the result.
+  /// Brings `values` from the end of the layer before to the end of this one. The last returns the output.
   std::optional<mx::array> run_layer(const RunInputs& inputs, int layer, Values& values) const;
 
   using Function = std::function<mx::array(const Arrays& inputs, const RunInputs& run)>;
@@ -62,7 +62,8 @@ class Program {
   std::vector<Instruction> instructions_;
   std::vector<int> last_uses_;
   std::vector<int> layer_ends_;
-  Value result_;
+  std::vector<Value> inputs_;
+  std::vector<Value> outputs_;
 };
 
 }  // namespace ingot::mlx_device

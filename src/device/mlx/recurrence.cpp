@@ -34,19 +34,18 @@ Arrays log_decays(const Arrays& in) {
 
 int64_t States::slot_bytes(const Plan& plan, FloatType activations) {
   int64_t bytes = 0;
-  for (const DeltaState& sizes : plan.states) {
-    if (sizes.taps < 2) fail(ErrorCode::unsupported, "the mlx device needs a convolution of at least 2 taps");
-    bytes += int64_t{sizes.taps - 1} * sizes.channels() * size_of(activations) +
-             int64_t{4} * sizes.value_heads * sizes.key_size * sizes.value_size;
+  for (const RecurrentState& state : plan.states) {
+    if (state.history_rows < 1)
+      fail(ErrorCode::unsupported, "the mlx device needs a convolution of at least 2 taps");
+    bytes += state.history_values() * size_of(activations) + 4 * state.matrix_values();
   }
   return bytes;
 }
 
 States::States(const Plan& plan, int slots, FloatType activations) : slots_(slots) {
-  for (const DeltaState& sizes : plan.states) {
-    layers_.push_back(
-        {allocate_slots({slots + 1, sizes.taps - 1, sizes.channels()}, dtype_of(activations)),
-         allocate_slots({slots + 1, sizes.value_heads, sizes.key_size, sizes.value_size}, mx::float32)});
+  for (const RecurrentState& state : plan.states) {
+    layers_.push_back({allocate_slots({slots + 1, state.history_rows, state.channels}, dtype_of(activations)),
+                       allocate_slots({slots + 1, state.heads, state.rows, state.columns}, mx::float32)});
   }
 }
 
@@ -79,9 +78,9 @@ void States::check_in_place(const Step& step) const {
     check_same_buffers(step.written[layer], layers_[layer]);
 }
 
-GatedDelta::GatedDelta(const op::GatedDelta& op, const DeltaState& sizes, Weights& weights)
+GatedDelta::GatedDelta(const op::GatedDelta& op, Weights& weights)
     : layer_(op.state),
-      sizes_(sizes),
+      sizes_(op.shape),
       convolution_(weights.vector(op.convolution)),
       decay_log_(weights.vector(op.decay_log, FloatType::f32)),
       decay_bias_(weights.vector(op.decay_bias, FloatType::f32)),

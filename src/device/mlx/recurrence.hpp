@@ -7,8 +7,8 @@
 
 namespace ingot::mlx_device {
 
-/// For each layer, the last inputs of the convolution, [slots, taps - 1, channels], and S, [slots,
-/// value_heads, key_size, value_size]. One more slot holds the fresh state.
+/// The `RecurrentState` of each layer, as [slots, history_rows, channels] and [slots, heads, rows, columns].
+/// One more slot holds the fresh state.
 class States {
  public:
   /// Segments of one length that run together: all those of one row, or one chunk.
@@ -42,7 +42,7 @@ class States {
 /// `op::GatedDelta`.
 class GatedDelta {
  public:
-  GatedDelta(const op::GatedDelta& op, const DeltaState& sizes, Weights& weights);
+  GatedDelta(const op::GatedDelta& op, Weights& weights);
 
   mx::array operator()(const mx::array& input, States::Step& step) const;
 
@@ -51,7 +51,7 @@ class GatedDelta {
   mx::array advance(const mx::array& input, mx::array& history, mx::array& state) const;
 
   int layer_;
-  DeltaState sizes_;
+  DeltaShape sizes_;
   const Vector* convolution_;
   const Vector* decay_log_;
   const Vector* decay_bias_;

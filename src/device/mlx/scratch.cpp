@@ -16,12 +16,15 @@ constexpr int64_t kBytesPerLogit = 48;
 constexpr int64_t kBytesPerTowerActivation = 10;
 
 /// The numbers for each row that an op holds besides its result.
-int64_t inner_width(const Plan& plan, const Op& op) {
+int64_t inner_width(const Op& op) {
   if (const auto* experts = std::get_if<op::Experts>(&op)) {
-    return experts->count() + int64_t{experts->chosen} * (experts->inner_width() + experts->output_width());
+    const int shared =
+        experts->shared ? experts->shared->down.weight->columns() + 3 * experts->output_width() : 0;
+    return experts->count() + shared +
+           int64_t{experts->router.chosen} * (experts->inner_width() + experts->output_width());
   }
   if (const auto* delta = std::get_if<op::GatedDelta>(&op)) {
-    const DeltaState& sizes = plan.states[delta->state];
+    const DeltaShape& sizes = delta->shape;
     return int64_t{2} * sizes.value_heads * (sizes.key_size + sizes.value_size + 64);
   }
   return 0;
@@ -34,8 +37,8 @@ int64_t layer_width(const Plan& plan, const Graph& graph) {
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     if (std::binary_search(graph.layer_ends.begin(), graph.layer_ends.end(), index)) width = 0;
     const Node& node = graph.nodes[index];
-    if (&graph != &plan.head || node.output != graph.result) width += graph.widths[node.output];
-    width += inner_width(plan, node.op);
+    if (&graph != &plan.head || node.output != graph.outputs[0]) width += graph.widths[node.output];
+    width += inner_width(node.op);
     most = std::max(most, width);
   }
   return most;
@@ -70,12 +73,8 @@ int64_t widened_bytes(const Weight& weight, bool experts) {
 int64_t most_widened_bytes(const Plan& plan) {
   int64_t most = 0;
   for (const WeightPtr& weight : matrices_of(plan)) most = std::max(most, widened_bytes(*weight, false));
-  for (const Graph* graph : {&plan.decoder, &plan.head}) {
-    for (const Node& node : graph->nodes) {
-      const auto* experts = std::get_if<op::Experts>(&node.op);
-      if (experts != nullptr) most = std::max(most, widened_bytes(*experts->gate.weight, true));
-    }
-  }
+  for (const op::Experts* experts : plan.ops<op::Experts>())
+    most = std::max(most, widened_bytes(*experts->gate.weight, true));
   return 3 * most;
 }
 

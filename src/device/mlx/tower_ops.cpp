@@ -38,7 +38,7 @@ class PatchAttention {
       places.push_back(static_cast<float>(halves_ ? row : column));
     }
     const mx::array angles = upload(places, {grid.patches(), 1, 2, 1}) * upload(frequencies_);
-    const auto turned = [&](const mx::array& x) {
+    const auto rotated = [&](const mx::array& x) {
       return halves_ ? mx::flatten(apply_rope(mx::unflatten(x, 2, {2, -1}), angles), 2)
                      : apply_rope(x, mx::flatten(angles, 2));
     };
@@ -49,7 +49,7 @@ class PatchAttention {
     };
     const Arrays parts = mx::split(mx::unflatten(inputs[0], 1, {-1, size_}), 3, 1);
     Arrays results;
-    attend_in_blocks(by_head(turned(query_norm_(parts[0]))), by_head(turned(key_norm_(parts[1]))),
+    attend_in_blocks(by_head(rotated(query_norm_(parts[0]))), by_head(rotated(key_norm_(parts[1]))),
                      by_head(value_norm_(parts[2])), std::nullopt, {.scale = scale_, .causal = false},
                      kPatchScores, results);
     return mx::flatten(narrow(mx::unflatten(mx::concatenate(results, 0), 1, {heads_, -1}), 2, 0, size_), 1);

@@ -106,7 +106,7 @@ MlpBesideExperts add_experts(const Decoder& decoder, const Site& site, GatedMlp 
                         .experts_output_norm = norm("post_feedforward_layernorm_2")};
   both.experts =
       bind_experts(decoder, traits, {site.layer, site.prefix, both.experts_norm}, both.router_norm);
-  both.experts.scales =
+  both.experts.router.scales =
       decoder.binder.vector(site.prefix + "router.per_expert_scale", {both.experts.count()}, 1);
   return both;
 }

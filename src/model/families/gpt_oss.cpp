@@ -33,8 +33,8 @@ ModelSpec gpt_oss(const JsonObject& config, Binder& binder) {
         return mixer;
       },
       [&](const Site& site) {
-        RoutedMlp routed{bind_experts(decoder, experts, site, site.norm)};
-        routed.experts.limit = limit;
+        op::Experts routed = bind_experts(decoder, experts, site, site.norm);
+        routed.limit = limit;
         return routed;
       });
 }

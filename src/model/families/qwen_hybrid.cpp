@@ -9,8 +9,8 @@ namespace {
 
 constexpr int kMaxTaps = 64;
 
-DeltaState read_state(const JsonObject& config) {
-  const DeltaState state{.key_heads = config.integer("linear_num_key_heads", 1, kMaxHeads).value_or(16),
+DeltaShape read_state(const JsonObject& config) {
+  const DeltaShape state{.key_heads = config.integer("linear_num_key_heads", 1, kMaxHeads).value_or(16),
                          .key_size = config.integer("linear_key_head_dim", 1, kMaxHeadSize).value_or(128),
                          .value_heads = config.integer("linear_num_value_heads", 1, kMaxHeads).value_or(32),
                          .value_size = config.integer("linear_value_head_dim", 1, kMaxHeadSize).value_or(128),
@@ -25,7 +25,7 @@ DeltaState read_state(const JsonObject& config) {
 /// No key says whether norms are stored with their 1 added. But mlx-lm adds it exactly where it turns the
 /// convolutions.
 bool is_converted(const JsonObject& config, const Binder& binder) {
-  const DeltaState state = read_state(config);
+  const DeltaShape state = read_state(config);
   for (int i = 0; i < config.integer("num_hidden_layers", 1, kMaxLayers).value_or(0); ++i) {
     if (binder.has(layer_prefix(i) + "linear_attn.conv1d.weight", {state.channels(), state.taps, 1}))
       return true;
@@ -49,14 +49,14 @@ Decoder make_decoder(const JsonObject& whole_config, Binder& binder, int default
           binder};
 }
 
-using BindInputs = std::vector<Projection> (*)(const Decoder&, const Site&, const DeltaState&);
+using BindInputs = std::vector<Projection> (*)(const Decoder&, const Site&, const DeltaShape&);
 
 Projection input_projection(const Decoder& decoder, const Site& site, const char* name, int outputs) {
   return decoder.binder.projection(site.prefix + "linear_attn.in_proj_" + name, {outputs, decoder.hidden},
                                    {site.norm.weight});
 }
 
-std::vector<Projection> separate_inputs(const Decoder& decoder, const Site& site, const DeltaState& state) {
+std::vector<Projection> separate_inputs(const Decoder& decoder, const Site& site, const DeltaShape& state) {
   return {input_projection(decoder, site, "qkv", state.channels()),
           input_projection(decoder, site, "z", state.value_heads * state.value_size),
           input_projection(decoder, site, "b", state.value_heads),
@@ -64,7 +64,7 @@ std::vector<Projection> separate_inputs(const Decoder& decoder, const Site& site
 }
 
 /// Qwen3-Next has [q | k | v | z] for one key head after another, and likewise [b | a].
-std::vector<Projection> grouped_inputs(const Decoder& decoder, const Site& site, const DeltaState& state) {
+std::vector<Projection> grouped_inputs(const Decoder& decoder, const Site& site, const DeltaShape& state) {
   const int heads = state.value_heads / state.key_heads;
   const int key = state.key_size;
   const int values = heads * state.value_size;
@@ -77,7 +77,7 @@ std::vector<Projection> grouped_inputs(const Decoder& decoder, const Site& site,
 }
 
 /// Both layouts have the same bytes.
-WeightPtr bind_convolution(const Decoder& decoder, const std::string& name, const DeltaState& state) {
+WeightPtr bind_convolution(const Decoder& decoder, const std::string& name, const DeltaShape& state) {
   Binder& binder = decoder.binder;
   const Shape converted{state.channels(), state.taps, 1};
   const WeightPtr stored =
@@ -91,12 +91,12 @@ WeightPtr bind_convolution(const Decoder& decoder, const std::string& name, cons
 
 DeltaMixer bind_delta(const Decoder& decoder, const Site& site, BindInputs bind_inputs) {
   Binder& binder = decoder.binder;
-  const DeltaState state = read_state(decoder.config);
+  const DeltaShape state = read_state(decoder.config);
   const std::string prefix = site.prefix + "linear_attn.";
   return {
       .inputs = bind_inputs(decoder, site, state),
-      .state = state,
-      .delta = op::GatedDelta{.convolution = bind_convolution(decoder, prefix + "conv1d.weight", state),
+      .delta = op::GatedDelta{.shape = state,
+                              .convolution = bind_convolution(decoder, prefix + "conv1d.weight", state),
                               .decay_log = binder.vector(prefix + "A_log", {state.value_heads}, -2),
                               .decay_bias = binder.vector(prefix + "dt_bias", {state.value_heads}, 0),
                               // The one norm that is not centred on zero.

@@ -116,11 +116,10 @@ op::Experts bind_experts(const Decoder& decoder, const ExpertTraits& traits, con
                                                       {router_norm.weight, traits.interleaved, Role::router});
   const Shape up{count, width, decoder.hidden};
   const auto parts = bind_parts(decoder.binder, traits, site, {up, up, Shape{count, decoder.hidden, width}});
-  return {.router = router,
+  return {.router = {.logits = router, .chosen = chosen},
           .gate = parts[0],
           .up = parts[1],
           .down = parts[2],
-          .chosen = chosen,
           .activation = decoder.traits.activation};
 }
 
@@ -137,15 +136,16 @@ BindFeedForward qwen_experts(const Decoder& decoder, bool renormalize, bool has_
     if ((site.layer + 1) % step != 0 || std::binary_search(dense.begin(), dense.end(), site.layer)) {
       return decoder.mlp(site);
     }
-    RoutedMlp routed{bind_experts(decoder, traits, site, site.norm)};
-    routed.experts.renormalize = renormalize;
+    op::Experts experts = bind_experts(decoder, traits, site, site.norm);
+    experts.router.renormalize = renormalize;
     if (has_shared_expert) {
       const std::string module = site.prefix + "mlp.shared_expert";
-      routed.shared = {decoder.mlp(module, site.norm, decoder.size("shared_expert_intermediate_size")),
-                       decoder.binder.projection(module + "_gate", {1, decoder.hidden},
-                                                 {.input_gain = site.norm.weight, .role = Role::router})};
+      const GatedMlp mlp = decoder.mlp(module, site.norm, decoder.size("shared_expert_intermediate_size"));
+      const Projection logit = decoder.binder.projection(
+          module + "_gate", {1, decoder.hidden}, {.input_gain = site.norm.weight, .role = Role::router});
+      experts.shared = {{mlp.gate, mlp.up, mlp.activation}, mlp.down, logit};
     }
-    return routed;
+    return experts;
   };
 }
 

@@ -33,7 +33,7 @@ INGOT_INLINE int blocks_in(int head_size) {
 
 void score_page(const AttentionSpan& span, int page, int64_t prefetch_bytes) {
   const std::byte* keys = span.pages[page];
-  const FloatProduct product{.x = span.queries,
+  const FloatMatmul product{.x = span.queries,
                              .x_stride = span.head_size,
                              .rows = span.count,
                              .first = 0,
@@ -44,9 +44,9 @@ void score_page(const AttentionSpan& span, int page, int64_t prefetch_bytes) {
   if (span.int8) {
     float scales[kMaxHeadSize / kBlock * kPageTokens];
     widen_scales(keys, span.head_size, 0, blocks_in(span.head_size), scales);
-    widening_product(Int8Source<true>{keys, kPageTokens, scales, prefetch_bytes}, product);
+    widening_matmul(Int8Source<true>{keys, kPageTokens, scales, prefetch_bytes}, product);
   } else {
-    widening_product(FloatSource<FloatType::f16>{keys, 2 * kPageTokens, 2 * kStripWidth, prefetch_bytes},
+    widening_matmul(FloatSource<FloatType::f16>{keys, 2 * kPageTokens, 2 * kStripWidth, prefetch_bytes},
                      product);
   }
 }
@@ -75,7 +75,7 @@ void gather_page(const AttentionSpan& span, int page, int64_t prefetch_bytes) {
   const int size = span.head_size;
   const int start = page * kPageTokens;
   for (int block = 0; block < blocks_in(size); ++block) {
-    const FloatProduct product{.x = span.scores + start,
+    const FloatMatmul product{.x = span.scores + start,
                                .x_stride = kScoreStride,
                                .rows = span.count,
                                .first = larger(span.keys.first - start, 0),
@@ -87,9 +87,9 @@ void gather_page(const AttentionSpan& span, int page, int64_t prefetch_bytes) {
     if (span.int8) {
       float scales[kPageTokens];
       widen_scales(head, size, blocks_in(size) + block, 1, scales);
-      widening_product(Int8Source<false>{head + element, size, scales, prefetch_bytes}, product);
+      widening_matmul(Int8Source<false>{head + element, size, scales, prefetch_bytes}, product);
     } else {
-      float_product(
+      float_matmul(
           FloatSource<FloatType::f16>{head + 2 * element, 2 * size, 2 * kStripWidth, prefetch_bytes},
           product);
     }

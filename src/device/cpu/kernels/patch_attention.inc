@@ -5,7 +5,7 @@
 INGOT_INLINE void times_panel(const float* x, int64_t x_stride, int rows, const float* panel, int inputs,
                               bool accumulate, float* out) {
   const auto* data = reinterpret_cast<const std::byte*>(panel);
-  float_product(FloatSource<FloatType::f32>{data, 4 * kPanelWidth, sizeof(Strip), 0},
+  float_matmul(FloatSource<FloatType::f32>{data, 4 * kPanelWidth, sizeof(Strip), 0},
                 {x, x_stride, rows, 0, inputs, out, kPanelWidth, accumulate});
 }
 

@@ -10,9 +10,9 @@ namespace {
 // clang-format off
 #include "device/cpu/kernels/vectors.inc"
 #include "device/cpu/kernels/rows.inc"
-#include "device/cpu/kernels/float_products.inc"
-#include "device/cpu/kernels/quantized_products.inc"
-#include "device/cpu/kernels/float_code_products.inc"
+#include "device/cpu/kernels/float_matmul.inc"
+#include "device/cpu/kernels/quantized_matmul.inc"
+#include "device/cpu/kernels/float_code_matmul.inc"
 #include "device/cpu/kernels/attention.inc"
 #include "device/cpu/kernels/patch_attention.inc"
 #include "device/cpu/kernels/gated_delta.inc"

@@ -90,7 +90,7 @@ struct DecodeWork {
   int32_t* arrivals = nullptr;  // [row][decode_blocks], zero between launches
 };
 
-/// Norms, turns, stores and attends, all in one kernel.
+/// Norms, applies RoPE, stores and attends, all in one kernel.
 void attend_decode(const Queue& queue, const Attention& attention, const DecodeWork& work);
 
 /// Up to `kPrefillRows` rows of a longer segment. Tiles too few to fill the GPU are each listed several times

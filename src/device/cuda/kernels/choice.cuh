@@ -14,7 +14,7 @@ struct Choice {
 template <int Each>
 __device__ Choice choose_among(const Routing& routing, int row) {
   const int lane = threadIdx.x % 32;
-  const float* logits = routing.logits + row * padded(routing.experts);
+  const float* logits = routing.logits + row * routing.logit_stride;
   uint32_t ordinals[Each];  // 0 once taken, or past the last expert
 #pragma unroll
   for (int i = 0; i < Each; ++i)

@@ -64,7 +64,7 @@ template <int KeySize>
 __global__ void __launch_bounds__(kThreads)
     convolve_kernel(const __grid_constant__ Delta delta, DeltaWork work, int rows, int block_rows) {
   let_next_start();
-  const DeltaState& sizes = delta.sizes;
+  const DeltaShape& sizes = delta.sizes;
   const int thread = blockIdx.y * kThreads + threadIdx.x;
   const int channel = min(4 * thread, sizes.channels() - 4);
   const int key_channels = sizes.key_heads * KeySize;
@@ -130,7 +130,7 @@ struct ColumnPair {
 
   __device__ static int channel(int index) { return 32 * index + threadIdx.x % 8 * 4; }
 
-  /// The products of both columns with `vector`.
+  /// The dot products of both columns with `vector`.
   __device__ float2 read(const float4 (&vector)[kQuads]) const {
     float4 sums[2] = {};
 #pragma unroll
@@ -173,7 +173,7 @@ __global__ void __launch_bounds__(kThreads)
     await_previous();
     return save_convolution(delta, segment);
   }
-  const DeltaState& sizes = delta.sizes;
+  const DeltaShape& sizes = delta.sizes;
   const int head = blockIdx.x * kDeltaColumns / sizes.value_size;
   const int column = blockIdx.x * kDeltaColumns + threadIdx.x / 8 * 2;
   const auto stored = [&](StateId slot, int i) -> float4& {

@@ -21,7 +21,7 @@ struct alignas(16) DeltaGates {
 };
 
 struct Delta {
-  DeltaState sizes;                    // the key size is 32, 64 or 128
+  DeltaShape sizes;                    // the key size is 32, 64 or 128
   const float* convolution = nullptr;  // [tap][channel]
   const float* decay_log = nullptr;
   const float* decay_bias = nullptr;

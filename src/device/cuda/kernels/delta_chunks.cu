@@ -24,7 +24,7 @@ __device__ float* scratch_row(const Delta& delta, int row) {
 }
 
 /// Of the convolved channels. The keys lie `key_heads * key_size` further on.
-__device__ int query_channel(const DeltaState& sizes, int head) {
+__device__ int query_channel(const DeltaShape& sizes, int head) {
   return head / (sizes.value_heads / sizes.key_heads) * sizes.key_size;
 }
 
@@ -131,7 +131,7 @@ struct ChunkLayout {
   static constexpr int kBytes = kGatesAt + kTokens * sizeof(DeltaGates);
 };
 
-/// A warp's 16 columns of S. Everything is transposed, so that each product leaves its result in the
+/// A warp's 16 columns of S. Everything is transposed, so that each matmul leaves its result in the
 /// registers that the next one reads.
 template <int KeySize>
 struct StateColumns {
@@ -199,7 +199,7 @@ struct StateColumns {
     uint32_t pairs[4];
   };
 
-  /// Columns 16 * step and on of a result, as the next product's first operand.
+  /// Columns 16 * step and on of a result, as the next matmul's first operand.
   template <int Eights>
   __device__ static Fragment fragment_of(const float (&sums)[Eights][4], int step) {
     const float(&a)[4] = sums[2 * step];
@@ -237,7 +237,7 @@ __global__ void __launch_bounds__(kThreads) walk_kernel(const __grid_constant__ 
   using Layout = ChunkLayout<KeySize>;
   extern __shared__ __align__(128) std::byte shared[];
   let_next_start();
-  const DeltaState& sizes = delta.sizes;
+  const DeltaShape& sizes = delta.sizes;
   const DeltaSegment segment = work.chunked[blockIdx.z];
   const int head = blockIdx.y;
   const int lane = threadIdx.x % 32;
@@ -320,7 +320,7 @@ __global__ void __launch_bounds__(kThreads) walk_kernel(const __grid_constant__ 
 template <int KeySize>
 void launch_chunks(const Queue& queue, const Delta& delta, const DeltaWork& work) {
   using Layout = ChunkLayout<KeySize>;
-  const DeltaState& sizes = delta.sizes;
+  const DeltaShape& sizes = delta.sizes;
   launch<solve_kernel<KeySize>>(queue, dim3(work.chunk_count, ceil_div(sizes.value_heads, kWarps)), kThreads,
                                 0, delta, work);
   launch<walk_kernel<KeySize>>(

@@ -1,4 +1,4 @@
-// The two products of routed experts, each one launch for all groups, on weights read in place. A block takes
+// The two matmuls of routed experts, each one launch for all groups, on weights read in place. A block takes
 // a group and some rows of its expert. Each warp has matrix rows of its own, and all share the input.
 #include "device/cuda/kernels/experts.hpp"
 #include "device/cuda/kernels/weight_stream.cuh"
@@ -21,11 +21,18 @@ struct ExpertShape {
   }
 };
 
+/// The start of a block's shared memory: where the result of each of its choices goes, and its weight.
+struct ChoiceHeader {
+  int32_t result_rows[64];
+  float weights[64];
+};
+
 /// Applies the bias, then the activation or the choice's weight, and leaves [choice][column] in shared
 /// memory.
 template <class Shape, Codes Kind, int Eights>
 __device__ void stage_results(const Experts& experts, bool down, const ExpertGroup& group, int matrix_row,
-                              const float (&sums)[Shape::kTiles][Eights][4], Bf16* results) {
+                              const float (&sums)[Shape::kTiles][Eights][4], const ChoiceHeader& header,
+                              Bf16* results) {
   const int lane = threadIdx.x % 32;
   const float* bias = down ? experts.down_bias : experts.gate_up_bias;
 #pragma unroll
@@ -41,7 +48,7 @@ __device__ void stage_results(const Experts& experts, bool down, const ExpertGro
       const float lower = sums[tile][i / 2][2 + i % 2] * shortfall_of(Kind) + lower_bias;
       Bf16* to = results + line * Shape::kResultStride + lane / 4;
       if (down) {
-        const float weight = reinterpret_cast<const float*>(results)[-1 - line];
+        const float weight = header.weights[line];
         to[first] = make_pair(upper * weight, 0);
         to[first + 8] = make_pair(lower * weight, 0);
       } else {
@@ -51,8 +58,7 @@ __device__ void stage_results(const Experts& experts, bool down, const ExpertGro
   }
 }
 
-/// Before the stages: the choice of each line, and then their weights, backwards.
-constexpr int kHeaderBytes = 64 * (sizeof(int32_t) + sizeof(float));
+constexpr int kHeaderBytes = sizeof(ChoiceHeader);
 
 template <Codes Kind, int Eights>
 __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
@@ -61,7 +67,7 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
   constexpr int kLinesAtOnce = Shape::kThreads / 8;
   constexpr int kRounds = ceil_div(8 * Eights, kLinesAtOnce);
   extern __shared__ __align__(128) std::byte shared[];
-  // The first product starts the second only once the routing is complete, so that one can load weights
+  // The first matmul starts the second only once the routing is complete, so that one can load weights
   // early.
   if (!down) await_previous();
   let_next_start();
@@ -102,11 +108,11 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
                  sources[round] + unit * kUnitColumns);
     }
   };
-  auto* result_rows = reinterpret_cast<int32_t*>(shared);
+  auto& header = *reinterpret_cast<ChoiceHeader*>(shared);
   if (const int line = threadIdx.x; line < group.count) {
-    const int row = result_rows[line] =
+    const int row = header.result_rows[line] =
         down ? __ldcg(routing.order + group.first + line) : group.first + line;
-    if (down) reinterpret_cast<float*>(shared + kHeaderBytes)[-1 - line] = __ldcg(routing.weights + row);
+    if (down) header.weights[line] = __ldcg(routing.weights + row);
   }
   await_previous();
   for (int i = 0; i < Shape::kStages - 1; ++i) {
@@ -132,7 +138,7 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
 
   __syncthreads();
   auto* results = reinterpret_cast<Bf16*>(shared + kHeaderBytes);
-  if (active) stage_results<Shape, Kind>(experts, down, group, matrix_row, sums, results);
+  if (active) stage_results<Shape, Kind>(experts, down, group, matrix_row, sums, header, results);
   __syncthreads();
   const int halving = down ? 0 : 1;
   const int stride = expert_rows >> halving;
@@ -142,7 +148,7 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
   Bf16* output = (down ? experts.results : experts.inner) + column;
   for (int line = threadIdx.x / pieces; line < group.count && column < stride;
        line += Shape::kThreads / pieces) {
-    *reinterpret_cast<uint4*>(output + int64_t{result_rows[line]} * stride) =
+    *reinterpret_cast<uint4*>(output + int64_t{header.result_rows[line]} * stride) =
         reinterpret_cast<const uint4*>(results + line * Shape::kResultStride)[piece];
   }
 }

@@ -20,7 +20,8 @@ struct alignas(16) ExpertGroup {
 };
 
 struct Routing {
-  const float* logits = nullptr;  // [rows, padded experts]
+  const float* logits = nullptr;  // [rows, logit_stride]
+  int logit_stride = 0;
   int experts = 0;
   int chosen = 0;
   bool renormalize = true;
@@ -35,7 +36,7 @@ struct Routing {
 
   bool wgmma = false;  // as in `Queue`
 
-  /// Whether `gemm.cu` does the products. Smaller groups only wait for their weights.
+  /// Whether `gemm.cu` does the matmuls. Smaller groups only wait for their weights.
   constexpr bool by_wgmma(int rows) const { return wgmma && rows > 8 && rows * chosen > 12 * experts; }
   /// The most choices in a group.
   constexpr int group_size(int rows) const {

@@ -82,7 +82,7 @@ __global__ void expand_fp8_kernel(Matrix matrix, int first, uint8_t* out) {
   if (index < pieces) reinterpret_cast<uint4*>(out)[int64_t{row} * pieces + index] = codes;
 }
 
-__global__ void scale_kernel(Matrix matrix, const uint8_t* exponents, int rows, Bf16* product) {
+__global__ void scale_kernel(Matrix matrix, const uint8_t* exponents, int rows, Bf16* matmul) {
   let_next_start();
   const int column = min(static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * 8, matrix.rows);
   Run scales;
@@ -95,7 +95,7 @@ __global__ void scale_kernel(Matrix matrix, const uint8_t* exponents, int rows, 
   const int first = static_cast<int>(blockIdx.x) * kScaledRows;
 #pragma unroll 4
   for (int row = first; row < min(first + kScaledRows, rows); ++row) {
-    Bf16* at = product + int64_t{row} * matrix.rows + column;
+    Bf16* at = matmul + int64_t{row} * matrix.rows + column;
     Run run = Run::load(at);
     run.multiply(scales, __uint_as_float(exponents[row] << 23));
     run.store(at);
@@ -113,10 +113,10 @@ void expand_fp8_rows(const Queue& queue, const Matrix& matrix, int first, int co
                             first, out);
 }
 
-void scale_fp8_product(const Queue& queue, const Matrix& matrix, const Fp8Rows& input, int rows,
-                       Bf16* product) {
+void scale_fp8_matmul(const Queue& queue, const Matrix& matrix, const Fp8Rows& input, int rows,
+                      Bf16* matmul) {
   launch<scale_kernel>(queue, dim3(ceil_div(rows, kScaledRows), ceil_div(matrix.rows, 8 * kThreads)),
-                       kThreads, 0, matrix, input.exponents, rows, product);
+                       kThreads, 0, matrix, input.exponents, rows, matmul);
 }
 
 }  // namespace ingot::cuda

@@ -1,4 +1,4 @@
-// The operands of products on FP8 tensor cores, which take matrices that are `row_scaled`.
+// The operands of matmuls on FP8 tensor cores, which take matrices that are `row_scaled`.
 #pragma once
 
 #include "device/cuda/kernels/matrix.hpp"
@@ -20,8 +20,7 @@ void round_to_fp8(const Queue& queue, const Bf16* input, int rows, int columns, 
 /// Writes the codes of rows [first, first + count) of a matrix as `Fp8Rows` has them.
 void expand_fp8_rows(const Queue& queue, const Matrix& matrix, int first, int count, uint8_t* out);
 
-/// Multiplies a product of bare codes by the scales of the input's rows and of the matrix's.
-void scale_fp8_product(const Queue& queue, const Matrix& matrix, const Fp8Rows& input, int rows,
-                       Bf16* product);
+/// Multiplies the result of a matmul of bare codes by the scales of the input's rows and of the matrix's.
+void scale_fp8_matmul(const Queue& queue, const Matrix& matrix, const Fp8Rows& input, int rows, Bf16* matmul);
 
 }  // namespace ingot::cuda

@@ -1,4 +1,4 @@
-// Products of many rows on Hopper, dense or grouped by expert, with the weights read as they are packed.
+// Matmuls of many rows on Hopper, dense or grouped by expert, with the weights read as they are packed.
 #pragma once
 
 #include <optional>
@@ -19,13 +19,13 @@ struct Gemm {
   const Bf16* input = nullptr;  // [rows, matrix.columns]
   Fp8Rows rounded;              // if set, it is read in place of `input`
   const float* bias = nullptr;
-  bool gated = false;  // the output is activation(gate) * up, half as wide, and goes to `narrow`
+  bool gated = false;  // the output is activation(gate) * up, half as wide, and goes to `bf16`
   Activation activation = Activation::silu;
   float limit = 0;
-  float soft_cap = 0;     // only with `wide`, which is only for a dense product
-  float* wide = nullptr;  // one of the two receives the output
-  Bf16* narrow = nullptr;
-  /// If it has experts, this is one of the two products of `Experts`: the first if `gated`.
+  float soft_cap = 0;    // only with `f32`, which is only for a dense matmul
+  float* f32 = nullptr;  // one of the two receives the output
+  Bf16* bf16 = nullptr;
+  /// If it has experts, this is one of the two matmuls of `Experts`: the first if `gated`.
   Routing routing;
 
   constexpr bool routed() const { return routing.experts > 0; }
@@ -39,7 +39,7 @@ struct Gemm {
   constexpr int outputs() const { return routed() ? matrix.rows / routing.experts : matrix.rows; }
 };
 
-/// How a dense product is cut into tasks.
+/// How a dense matmul is cut into tasks.
 struct GemmShape {
   int input_rows = kGemmInputRows;
   /// Split-K: the columns are cut into this many parts, and each input row gives as many consecutive output

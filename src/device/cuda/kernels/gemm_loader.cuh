@@ -49,7 +49,7 @@ class GemmLoader {
   __device__ int row_lines() const { return ceil_div(gemm_.matrix.units(), Layout::kUnits); }
   __device__ Shared stage() const { return shared_address(shared_) + ring_.stage() * Layout::kStageBytes; }
 
-  /// A dense product goes through bands of groups, so that blocks which run together find each other's inputs
+  /// A dense matmul goes through bands of groups, so that blocks which run together find each other's inputs
   /// and weights in L2.
   __device__ Part part_of(int index) const {
     constexpr int kBand = 16;

@@ -38,12 +38,12 @@ class GemmResults {
         values[i / 2][i % 2] = {fmaf(sums[first / 2 + 2 * i], scale.x, bias[i % 2]),
                                 fmaf(sums[first / 2 + 2 * i + 1], scale.y, bias[i % 2])};
       }
-      if (gemm_.wide != nullptr) {
-        write_wide(first, values);
+      if (gemm_.f32 != nullptr) {
+        write_f32(first, values);
       } else if (gemm_.gated) {
         write_gated(first, values);
       } else {
-        write_narrow(first, values);
+        write_bf16(first, values);
       }
     }
   }
@@ -56,11 +56,11 @@ class GemmResults {
     return first + 8 * eight + threadIdx.x % 4 * 2;
   }
 
-  __device__ void write_wide(int first, const Values& values) const {
+  __device__ void write_f32(int first, const Values& values) const {
     const float cap = gemm_.soft_cap;
     const float slope = __fdividef(-2 * kLog2E, cap);
     const auto capped = [&](float x) { return cap != 0 ? fmaf(2 * cap, logistic(slope * x), -cap) : x; };
-    float* column = gemm_.wide + task_.first_output + tile_ * kTileRows + threadIdx.x % 32 / 4;
+    float* column = gemm_.f32 + task_.first_output + tile_ * kTileRows + threadIdx.x % 32 / 4;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int own = line(first, i / 2) + i % 2;
@@ -83,7 +83,7 @@ class GemmResults {
     write_pairs(first, pairs);
   }
 
-  __device__ void write_narrow(int first, const Values& values) const {
+  __device__ void write_bf16(int first, const Values& values) const {
     uint32_t pairs[2][4];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -109,7 +109,7 @@ class GemmResults {
     sync_at(barrier, kWarpgroupThreads);
     const int stride = gemm_.outputs() * Pieces / 2;
     const int piece = thread % kLinePieces;
-    Bf16* column = gemm_.narrow + (task_.first_output + tile_ / 4 * kWarpgroupRows) * Pieces / 2 + 8 * piece;
+    Bf16* column = gemm_.bf16 + (task_.first_output + tile_ / 4 * kWarpgroupRows) * Pieces / 2 + 8 * piece;
 #pragma unroll
     for (int i = 0; i < Pieces; ++i) {
       const int own = (i * kWarpgroupThreads + thread) / kLinePieces;

@@ -25,7 +25,7 @@ int64_t own_cycles(const Queue& queue, const Matrix& matrix, int rows, const Gem
   return ceil_div(tasks, queue.multiprocessors) * task + summed / kPassValuesPerCycle;
 }
 
-/// cuBLASLt has tiles of many sizes, and keeps every multiprocessor busy through a large product.
+/// cuBLASLt has tiles of many sizes, and keeps every multiprocessor busy through a large matmul.
 int64_t library_cycles(const Queue& queue, const Matrix& matrix, bool gated, int rows) {
   constexpr int kCyclesPerRow = 9;
   const int64_t results = int64_t{rows} * matrix.rows;

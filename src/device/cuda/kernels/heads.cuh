@@ -51,8 +51,8 @@ class HeadTransform {
         const float2 frequency = load(attention.frequencies, pair);
         const float2 axis = load(attention.axes, pair);
         const float sign = channel < count ? -1.0F : 1.0F;
-        turn(along(axis.x), frequency.x, sign, cosine.x, sine.x);
-        turn(along(axis.y), frequency.y, sign, cosine.y, sine.y);
+        rope_factors(along(axis.x), frequency.x, sign, cosine.x, sine.x);
+        rope_factors(along(axis.y), frequency.y, sign, cosine.y, sine.y);
       }
       partners_[i] = kept(partner_of(channel) - Head<Channels>::channel(0));
       query_[i] = weigh(attention.query_norm, channel, cosine, sine);
@@ -113,10 +113,11 @@ class HeadTransform {
     return channel < count ? channel + count : channel < 2 * count ? channel - count : channel;
   }
 
-  __device__ void turn(float position, float frequency, float sign, float& cosine, float& sine) const {
-    const float2 turned = turn_by(position, frequency);
-    cosine = turned.x * attention_.magnitude;
-    sine = turned.y * sign * attention_.magnitude;
+  __device__ void rope_factors(float position, float frequency, float sign, float& cosine,
+                               float& sine) const {
+    const float2 factors = cos_sin(position, frequency);
+    cosine = factors.x * attention_.magnitude;
+    sine = factors.y * sign * attention_.magnitude;
   }
 
   /// What two channels (x, y) and their partners (z, w) are multiplied by.

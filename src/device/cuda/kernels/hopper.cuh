@@ -1,4 +1,4 @@
-// The instructions that only sm_90a has: tensor copies (TMA), their barriers, and warpgroup products (wgmma).
+// The instructions that only sm_90a has: tensor copies (TMA), their barriers, and warpgroup matmuls (wgmma).
 // A kernel built on them has one warpgroup that loads and others that multiply.
 #pragma once
 
@@ -200,7 +200,7 @@ __device__ inline void end_wgmma_group() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-/// Waits for this warp's products, except those of its last `Pending` groups.
+/// Waits for this warp's matmuls, except those of its last `Pending` groups.
 template <int Pending>
 __device__ void await_wgmma() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");

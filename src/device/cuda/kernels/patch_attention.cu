@@ -1,4 +1,4 @@
-// Attention among all patches of a picture: one kernel norms, turns and pads the heads, the next attends.
+// Attention among all patches of a picture: one kernel norms, rotates and pads the heads, the next attends.
 #include "device/cuda/kernels/flash.cuh"
 #include "device/cuda/kernels/tower.hpp"
 
@@ -11,7 +11,7 @@ constexpr int kBlockRows = kThreads / 32 * kWarpRows;
 constexpr int kKeys = 64;
 
 /// A block takes a patch, a warp some of its heads, and a lane four channels. Of a query or a key those are
-/// the two pairs that turn at one frequency. They stay together, since scores do not depend on the order.
+/// the two pairs that rotate at one frequency. They stay together, since scores do not depend on the order.
 __global__ void __launch_bounds__(kThreads)
     prepare_patches_kernel(const __grid_constant__ PatchAttention attention, PatchGrid grid) {
   constexpr int kTogether = 4;  // heads in flight
@@ -23,8 +23,8 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t patch = blockIdx.x;
   const auto [column, row] = grid.place(blockIdx.x);
   const float frequency = real ? attention.frequencies[lane] : 0;
-  const float2 first_turn = turn_by(static_cast<float>(attention.halves ? column : row), frequency);
-  const float2 second_turn = turn_by(static_cast<float>(attention.halves ? row : column), frequency);
+  const float2 first_rotation = cos_sin(static_cast<float>(attention.halves ? column : row), frequency);
+  const float2 second_rotation = cos_sin(static_cast<float>(attention.halves ? row : column), frequency);
   await_previous();
 #pragma unroll
   for (int kind = 0; kind < 3; ++kind) {
@@ -55,14 +55,15 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
           for (int i = 0; i < 4; ++i) x[i] *= factor * weights[i];
         }
-        const auto pair = [&](float a, float b, float2 turn) {
-          return kind == 2 ? make_pair(a, b) : make_pair(a * turn.x - b * turn.y, b * turn.x + a * turn.y);
+        const auto pair = [&](float a, float b, float2 rotation) {
+          return kind == 2 ? make_pair(a, b)
+                           : make_pair(a * rotation.x - b * rotation.y, b * rotation.x + a * rotation.y);
         };
         const int64_t line = int64_t{first + h} * gridDim.x + patch;
         const int64_t place = kind == 0 ? line : int64_t{attention.heads} * gridDim.x + 2 * line + kind - 1;
         if (first + h < attention.heads && 4 * lane < channels) {
           reinterpret_cast<uint2*>(attention.prepared + place * channels)[lane] = {
-              pair(x[0], x[1], first_turn), pair(x[2], x[3], second_turn)};
+              pair(x[0], x[1], first_rotation), pair(x[2], x[3], second_rotation)};
         }
       }
     }

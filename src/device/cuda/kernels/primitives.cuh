@@ -131,17 +131,17 @@ __device__ inline uint32_t pair_fma(uint32_t a, uint32_t b, uint32_t c) {
 /// Of an `Operand`.
 template <class Rows>
 __device__ float value_at(const Rows& rows, int64_t index) {
-  return rows.wide != nullptr ? rows.wide[index] : split_pair(rows.narrow[index]).x;
+  return rows.f32 != nullptr ? rows.f32[index] : split_pair(rows.bf16[index]).x;
 }
 
 /// The cosine and the sine of `position * frequency`.
-__device__ inline float2 turn_by(float position, float frequency) {
+__device__ inline float2 cos_sin(float position, float frequency) {
   // The fast sine is accurate only near zero, so whole turns are removed first, with 2 pi in two parts.
   const float angle = __fmul_rn(position, frequency);
   const float turns = rintf(angle * 0.15915494F);
-  float2 turn;
-  __sincosf(fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle)), &turn.y, &turn.x);
-  return turn;
+  float2 result;
+  __sincosf(fmaf(turns, 1.7484555e-7F, fmaf(turns, -6.2831855F, angle)), &result.y, &result.x);
+  return result;
 }
 
 /// (word & mask) | fill, in one instruction.

@@ -39,7 +39,13 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
     run = Run::load(pass.input, from + column);
 #pragma unroll 4
     for (int term = 1; term < pass.terms; ++term)
-      run.add(Run::load(pass.input.narrow + from + term * pass.stride + column));
+      run.add(Run::load(pass.input.bf16 + from + term * pass.stride + column));
+    if (const GatedTerm& gated = pass.gated_term; gated.rows != nullptr) {
+      const Run term = Run::load(gated.rows + to + column);
+      const float weight = sigmoid(gated.logits[row * gated.logit_stride]);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) run.values[i] += weight * term.values[i];
+    }
     if (out.bias != nullptr) run.add(Run::load(out.bias + skipped + column));
     if (out.soft_cap != 0) {
 #pragma unroll
@@ -58,10 +64,10 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
     run.add(Runs == 1 ? first_residual : Run::load(out.residual, to + column));
 #pragma unroll
     for (float& value : run.values) value *= out.scale;
-    if (out.wide != nullptr) run.store(out.wide + to + column);
+    if (out.f32 != nullptr) run.store(out.f32 + to + column);
     squares += run.squares();
   });
-  if (out.narrow == nullptr) return;
+  if (out.bf16 == nullptr) return;
   if (out.norm.bias != nullptr) {
     float sum = 0;
     for_each_run([&](Run& run, int /*column*/) {
@@ -81,7 +87,7 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
     if (out.norm.weight != nullptr)
       run.multiply(Runs == 1 ? first_weight : Run::load(out.norm.weight + column), factor);
     if (out.norm.bias != nullptr) run.add(Run::load(out.norm.bias + column));
-    run.store(out.narrow + to + column);
+    run.store(out.bf16 + to + column);
   });
 }
 

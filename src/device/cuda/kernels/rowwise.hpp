@@ -17,20 +17,27 @@ struct Norm {
 
 /// Rows in f32 or in bf16. At most one is set.
 struct Operand {
-  const float* wide = nullptr;
-  const Bf16* narrow = nullptr;
+  const float* f32 = nullptr;
+  const Bf16* bf16 = nullptr;
 };
 
 /// What becomes of each row `x` that a kernel has computed, in this order. Any part may be absent.
 struct RowOutput {
   const float* bias = nullptr;  // x += bias
   float soft_cap = 0;
-  Norm inner_norm;         // x = inner_norm(x)
-  Operand residual;        // x += its row of this
-  float scale = 1;         // x *= scale
-  float* wide = nullptr;   // receives x
-  Norm norm;               // x = norm(x)
-  Bf16* narrow = nullptr;  // receives x
+  Norm inner_norm;       // x = inner_norm(x)
+  Operand residual;      // x += its row of this
+  float scale = 1;       // x *= scale
+  float* f32 = nullptr;  // receives x
+  Norm norm;             // x = norm(x)
+  Bf16* bf16 = nullptr;  // receives x
+};
+
+/// `sigmoid(logits[row * logit_stride]) * rows[row]`, as a shared expert adds.
+struct GatedTerm {
+  const Bf16* rows = nullptr;  // null for no such term
+  const float* logits = nullptr;
+  int logit_stride = 0;
 };
 
 struct RowPass {
@@ -39,6 +46,7 @@ struct RowPass {
   RowOutput output;
   int terms = 1;  // x is the sum of this many consecutive rows of the input
   int runs = 1;   // if more, each run of the norm's width is a row of its own, and the padding is not written
+  GatedTerm gated_term;  // one more term of x
 };
 
 /// Passes the first `rows` rows, or those that `chosen` lists.

@@ -34,9 +34,9 @@ struct Run {
 
   /// Zeros if the operand is absent.
   __device__ static Run load(Operand from, int64_t index) {
-    return from.wide != nullptr     ? load(from.wide + index)
-           : from.narrow != nullptr ? load(from.narrow + index)
-                                    : Run{};
+    return from.f32 != nullptr    ? load(from.f32 + index)
+           : from.bf16 != nullptr ? load(from.bf16 + index)
+                                  : Run{};
   }
 
   __device__ void add(const Run& other) {

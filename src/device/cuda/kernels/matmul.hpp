@@ -1,4 +1,4 @@
-// Products of a few rows with a matrix, where reading the weights is the cost.
+// Matmuls of a few rows with a matrix, where reading the weights is the cost.
 #pragma once
 
 #include "device/cuda/kernels/experts.hpp"
@@ -7,12 +7,12 @@ namespace ingot::cuda {
 
 /// `input * matrix^T`, passed to `output`.
 ///
-/// A norm between two products takes no kernel of its own. The first writes `x * weight` to `narrow`, and the
+/// A norm between two matmuls takes no kernel of its own. The first writes `x * weight` to `bf16`, and the
 /// sum of squares of every 16 columns of `x` to `squares`; the second divides its results by their root mean.
-struct Product {
+struct Matmul {
   Matrix matrix;
   const Bf16* input = nullptr;  // [rows, matrix.columns]
-  bool gated = false;  // the output is activation(gate) * up, half as wide, and goes to `narrow` alone
+  bool gated = false;           // the output is activation(gate) * up, half as wide, and goes to `bf16` alone
   Activation activation = Activation::silu;
   float limit = 0;           // of the activation
   RowOutput output;          // without an inner norm, and with an f32 residual
@@ -29,14 +29,14 @@ struct Product {
   constexpr int outputs() const {
     return routed() ? matrix.rows / routing.experts * routing.chosen : matrix.rows;
   }
-  /// The output can hold the bare product.
-  bool in_place() const { return !gated && output.residual.wide == nullptr; }
+  /// The output can hold the matmul's bare result.
+  bool in_place() const { return !gated && output.residual.f32 == nullptr; }
 };
 
 constexpr int kMostBlockRows = 64;
 
-/// How a product is spread over the GPU.
-struct ProductShape {
+/// How a matmul is spread over the GPU.
+struct MatmulShape {
   int tiles = 1;  // of 16 matrix rows, for a team: 2, or for bf16 also 1
   /// In a team. They share out the columns: an even number, at most 16, or 8 beyond 16 input rows.
   int warps = 4;
@@ -50,9 +50,9 @@ struct ProductShape {
 };
 
 /// The shared memory that a block of this shape takes.
-int shared_bytes_of(const Matrix& matrix, int rows, const ProductShape& shape);
+int shared_bytes_of(const Matrix& matrix, int rows, const MatmulShape& shape);
 
-ProductShape choose_shape(const Queue& queue, const Product& product, int rows);
+MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows);
 
 /// In a block, by the registers that they take.
 constexpr int most_warps(int tiles, int rows) {
@@ -61,7 +61,7 @@ constexpr int most_warps(int tiles, int rows) {
 
 /// `input_ready` promises that all it reads was complete before it could start, so that it may run beside the
 /// previous kernel.
-void multiply(const Queue& queue, const Product& product, int rows, const ProductShape& shape,
+void multiply(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
               bool input_ready = false);
 
 }  // namespace ingot::cuda

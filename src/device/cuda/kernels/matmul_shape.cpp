@@ -1,18 +1,18 @@
-// The rules here follow what `bench/cuda_products.cpp` finds on Hopper GPUs.
+// The rules here follow what `bench/cuda_matmuls.cpp` finds on Hopper GPUs.
 #include <algorithm>
 
-#include "device/cuda/kernels/product.hpp"
+#include "device/cuda/kernels/matmul.hpp"
 
 namespace ingot::cuda {
 namespace {
 
 /// The most teams that one multiprocessor gets.
-int teams_each(const Queue& queue, const Product& product, int tiles) {
-  return ceil_div(product.outputs() / (kTileRows * tiles), queue.multiprocessors);
+int teams_each(const Queue& queue, const Matmul& matmul, int tiles) {
+  return ceil_div(matmul.outputs() / (kTileRows * tiles), queue.multiprocessors);
 }
 
 /// The deepest rings that keep a block within `budget` bytes.
-int stages_within(int budget, const Matrix& matrix, int rows, ProductShape shape) {
+int stages_within(int budget, const Matrix& matrix, int rows, MatmulShape shape) {
   for (shape.stages = 6; shape.stages > 2; shape.stages = std::min(4, shape.stages - 1)) {
     if (shape.stages <= ceil_div(matrix.units(), shape.warps) &&
         shared_bytes_of(matrix, rows, shape) <= budget)
@@ -22,15 +22,15 @@ int stages_within(int budget, const Matrix& matrix, int rows, ProductShape shape
 }
 
 /// One block for each multiprocessor, if that can hold its share of the matrix rows.
-std::optional<ProductShape> even_shape(const Queue& queue, const Product& product, int rows) {
-  const Matrix& matrix = product.matrix;
+std::optional<MatmulShape> even_shape(const Queue& queue, const Matmul& matmul, int rows) {
+  const Matrix& matrix = matmul.matrix;
   const int all_warps = rows <= 8 ? 20 : 8;
-  const auto fits = [&](const ProductShape& shape) {
+  const auto fits = [&](const MatmulShape& shape) {
     return shape.warps * shape.teams <= all_warps &&
            shared_bytes_of(matrix, rows, shape) <= queue.shared_bytes;
   };
   for (int warps = 16; warps >= 2; warps /= 2) {
-    ProductShape shape{.tiles = 2, .warps = warps, .teams = teams_each(queue, product, 2), .alone = true};
+    MatmulShape shape{.tiles = 2, .warps = warps, .teams = teams_each(queue, matmul, 2), .alone = true};
     if (!fits(shape) || warps > std::max(2, matrix.units())) continue;
     shape.stages = stages_within(queue.shared_bytes * (rows <= 8 ? 35 : 70) / 100, matrix, rows, shape);
     return shape;
@@ -39,19 +39,19 @@ std::optional<ProductShape> even_shape(const Queue& queue, const Product& produc
 }
 
 /// A block for each team.
-ProductShape loose_shape(const Queue& queue, const Product& product, int all_rows) {
-  const Matrix& matrix = product.matrix;
-  ProductShape shape;
+MatmulShape loose_shape(const Queue& queue, const Matmul& matmul, int all_rows) {
+  const Matrix& matrix = matmul.matrix;
+  MatmulShape shape;
   // A matrix of few rows fills the GPU only if the input is cut short.
-  const int teams = product.outputs() / (2 * kTileRows);
+  const int teams = matmul.outputs() / (2 * kTileRows);
   while (all_rows > 32 && shape.rows > 16 &&
          teams * ceil_div(all_rows, shape.rows / 2) <= queue.multiprocessors)
     shape.rows /= 2;
   const int rows = std::min(all_rows, shape.rows);
   // Taller blocks read the input fewer times, but leave less to spread over the multiprocessors.
-  if (matrix.quantized() || product.routed() || (rows > 8 && teams_each(queue, product, 2) == 1))
+  if (matrix.quantized() || matmul.routed() || (rows > 8 && teams_each(queue, matmul, 2) == 1))
     shape.tiles = 2;
-  const int blocks = teams_each(queue, product, shape.tiles);
+  const int blocks = teams_each(queue, matmul, shape.tiles);
 
   // As many warps as let all blocks be resident at once, by their registers.
   const int resident_warps = shape.tiles * ceil_div(rows, 8) <= 2 ? 32 : rows <= 32 ? 16 : 8;
@@ -67,12 +67,12 @@ ProductShape loose_shape(const Queue& queue, const Product& product, int all_row
 
 }  // namespace
 
-ProductShape choose_shape(const Queue& queue, const Product& product, int rows) {
-  // A bf16 product waits for memory rather than for its multiprocessors, and gains more from the overlap.
-  if (product.matrix.quantized() && (rows <= 8 || (rows > 16 && rows <= 32))) {
-    if (const std::optional<ProductShape> even = even_shape(queue, product, rows)) return *even;
+MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows) {
+  // A bf16 matmul waits for memory rather than for its multiprocessors, and gains more from the overlap.
+  if (matmul.matrix.quantized() && (rows <= 8 || (rows > 16 && rows <= 32))) {
+    if (const std::optional<MatmulShape> even = even_shape(queue, matmul, rows)) return *even;
   }
-  return loose_shape(queue, product, rows);
+  return loose_shape(queue, matmul, rows);
 }
 
 }  // namespace ingot::cuda

@@ -1,7 +1,7 @@
-// Times a decoding step of a model's shape on the GPU: with the large products, with the block shapes that
+// Times a decoding step of a model's shape on the GPU: with the large matmuls, with the block shapes that
 // the device chooses, and with the best that a search finds. It is the evidence behind `choose_shape`.
 //
-//   cuda_products CONFIG BITS ROWS...     as in: cuda_products config.json 4 1 32      (0 bits leaves the
+//   cuda_matmuls CONFIG BITS ROWS...     as in: cuda_matmuls config.json 4 1 32      (0 bits leaves the
 //   format)
 #include <algorithm>
 #include <map>
@@ -30,25 +30,25 @@ class Search {
                  .context_tokens = kPosition + 1,
                  .state_slots = most_rows},
                 std::vector(plan.groups.size(), 1 + most_rows * kRowPages), {}) {
-    launcher_.shape_of = [this](const Queue& queue, const Product& product, int rows) {
-      const auto [entry, fresh] = choices_.try_emplace({product.outputs(), product.matrix.columns});
-      if (fresh) entry->second = {product, choose_shape(queue, product, rows)};
+    launcher_.shape_of = [this](const Queue& queue, const Matmul& matmul, int rows) {
+      const auto [entry, fresh] = choices_.try_emplace({matmul.outputs(), matmul.matrix.columns});
+      if (fresh) entry->second = {matmul, choose_shape(queue, matmul, rows)};
       return entry->second.shape;
     };
   }
 
   void report(int rows) {
     prepare(rows);
-    loaded_.program.own_product_rows = 0;
+    loaded_.program.own_matmul_rows = 0;
     launcher_.launch(input_);
-    fmt::print("{} rows: large products {:.0f} us\n", rows, time());
-    loaded_.program.own_product_rows = kMostRows;
+    fmt::print("{} rows: large matmuls {:.0f} us\n", rows, time());
+    loaded_.program.own_matmul_rows = kMostRows;
     double best = time();
     print("chosen", best);
     for (int round = 0; round < 2; ++round) {
       for (auto& [size, choice] : choices_) {
-        for (const ProductShape& shape : candidates(choice.product, rows)) {
-          const ProductShape before = std::exchange(choice.shape, shape);
+        for (const MatmulShape& shape : candidates(choice.matmul, rows)) {
+          const MatmulShape before = std::exchange(choice.shape, shape);
           if (const double micros = time(); micros < best * 0.998) {
             best = micros;
           } else {
@@ -62,8 +62,8 @@ class Search {
 
  private:
   struct Choice {
-    Product product;
-    ProductShape shape;
+    Matmul matmul;
+    MatmulShape shape;
   };
 
   void prepare(int rows) {
@@ -85,23 +85,23 @@ class Search {
   void print(const char* label, double micros) const {
     fmt::print("  {:6} {:.0f} us, tiles/warps/stages/teams:", label, micros);
     for (const auto& [size, choice] : choices_) {
-      const ProductShape& shape = choice.shape;
+      const MatmulShape& shape = choice.shape;
       fmt::print(" {}x{} {}/{}/{}/{}{};", size.first, size.second, shape.tiles, shape.warps, shape.stages,
                  shape.teams, shape.alone ? " alone" : "");
     }
     fmt::print("\n");
   }
 
-  std::vector<ProductShape> candidates(const Product& product, int rows) const {
-    std::vector<ProductShape> shapes;
-    for (int tiles = product.matrix.quantized() || product.routed() ? 2 : 1; tiles <= 2; ++tiles) {
-      const int even = ceil_div(product.outputs() / (tiles * kTileRows), queue_.multiprocessors);
+  std::vector<MatmulShape> candidates(const Matmul& matmul, int rows) const {
+    std::vector<MatmulShape> shapes;
+    for (int tiles = matmul.matrix.quantized() || matmul.routed() ? 2 : 1; tiles <= 2; ++tiles) {
+      const int even = ceil_div(matmul.outputs() / (tiles * kTileRows), queue_.multiprocessors);
       for (const int warps : {2, 4, 8, 16}) {
         for (const int stages : {2, 3, 4, 6}) {
-          for (const ProductShape& shape :
-               {ProductShape{tiles, warps, stages}, {tiles, warps, stages, even, true}}) {
+          for (const MatmulShape& shape :
+               {MatmulShape{tiles, warps, stages}, {tiles, warps, stages, even, true}}) {
             if (warps * shape.teams <= most_warps(tiles, rows) &&
-                shared_bytes_of(product.matrix, rows, shape) <= queue_.shared_bytes)
+                shared_bytes_of(matmul.matrix, rows, shape) <= queue_.shared_bytes)
               shapes.push_back(shape);
           }
         }
@@ -119,14 +119,14 @@ class Search {
   LoadedProgram loaded_;
   Buffer block_ = Buffer::on_device(kInputBytes);
   StepInput input_;
-  std::map<std::pair<int, int>, Choice> choices_;  // by the rows and columns that a product reads
+  std::map<std::pair<int, int>, Choice> choices_;  // by the rows and columns that a matmul reads
   Owned<cudaStream_t> stream_ = make_stream();
   Queue queue_ = Queue::on(stream_.get());
   Launcher launcher_{loaded_.program, queue_};
 };
 
 void run(const std::vector<std::string>& arguments) {
-  if (arguments.size() < 3) throw std::invalid_argument("usage: cuda_products CONFIG BITS ROWS...");
+  if (arguments.size() < 3) throw std::invalid_argument("usage: cuda_matmuls CONFIG BITS ROWS...");
   const Plan plan =
       open_model(arguments[0], {.quantize_bits = std::stoi(arguments[1]), .random_weights = true}).plan;
   for (const std::string& count : std::span(arguments).subspan(2)) {

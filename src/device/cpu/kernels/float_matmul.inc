@@ -16,7 +16,7 @@ struct FloatSource {
 };
 
 /// `out (+)= x[:, first:end] * source[first:end]`, where first < end.
-struct FloatProduct {
+struct FloatMatmul {
   const float* x;
   int64_t x_stride;
   int rows;
@@ -28,7 +28,7 @@ struct FloatProduct {
 };
 
 template <int Rows, int Strips, class Source>
-[[gnu::noinline]] void float_tile(const Source& source, const FloatProduct& product, int row, int strip) {
+[[gnu::noinline]] void float_tile(const Source& source, const FloatMatmul& product, int row, int strip) {
   const float* x = product.x + row * product.x_stride;
   float* out = product.out + row * product.out_stride + strip * kStripWidth;
   Floats sums[Rows][2 * Strips] = {};
@@ -58,7 +58,7 @@ template <int Rows, int Strips, class Source>
 }
 
 template <class Source>
-void float_product(const Source& source, const FloatProduct& product) {
+void float_matmul(const Source& source, const FloatMatmul& product) {
   for_each_tile<kFloatTileRows>(0, product.rows, [&]<int Rows>(int row) {
     // Few rows take the whole panel at once, or there would be too few sums to hide the latency of each.
     constexpr int kStrips = Rows <= 2 ? kPanelStrips : kFloatTileStrips;
@@ -70,8 +70,8 @@ void float_product(const Source& source, const FloatProduct& product) {
 
 /// With several tiles of rows, it pays to widen a costly source once for all of them.
 template <class Source>
-void widening_product(const Source& source, FloatProduct product) {
-  if (product.rows < 2 * kFloatTileRows) return float_product(source, product);
+void widening_matmul(const Source& source, FloatMatmul product) {
+  if (product.rows < 2 * kFloatTileRows) return float_matmul(source, product);
   constexpr int kInputs = 64;
   constexpr FloatType kF32 = FloatType::f32;
   Strip widened[kInputs][kPanelStrips];
@@ -87,14 +87,14 @@ void widening_product(const Source& source, FloatProduct product) {
         INGOT_UNROLL for (int h = 0; h < 2; ++h) widened[k][s].half[h] = strip.half[h];
       }
     }
-    float_product(floats, product);
+    float_matmul(floats, product);
     product.accumulate = true;
   }
 }
 
 template <FloatType Type>
 void multiply_floats(const Panel& panel, const Activations& x, float* out) {
-  float_product(FloatSource<Type>{panel.data, kStripBytes<Type>, panel.strip_bytes, kPrefetchBytes},
+  float_matmul(FloatSource<Type>{panel.data, kStripBytes<Type>, panel.strip_bytes, kPrefetchBytes},
                 {.x = reinterpret_cast<const float*>(x.data),
                  .x_stride = x.row_bytes / 4,
                  .rows = x.rows,

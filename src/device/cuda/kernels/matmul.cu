@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "device/cuda/kernels/choice.cuh"
-#include "device/cuda/kernels/product.hpp"
+#include "device/cuda/kernels/matmul.hpp"
 #include "device/cuda/kernels/weight_stream.cuh"
 
 namespace ingot::cuda {
@@ -24,7 +24,7 @@ struct Ring {
   int stage_bytes;
   int bytes;  // also holds the warp's partial sums at the end
 
-  static Ring of(const Matrix& matrix, int rows, const ProductShape& shape) {
+  static Ring of(const Matrix& matrix, int rows, const MatmulShape& shape) {
     const int block_rows = std::min(rows, shape.rows);
     const int stage_bytes = shape.tiles * matrix.unit_bytes() + block_rows * kLineBytes;
     const int sums_bytes = block_rows * sums_stride(shape.tiles) * static_cast<int>(sizeof(float));
@@ -44,12 +44,12 @@ __device__ void await_oldest(int stages) {
   }
 }
 
-/// Finishes the norm that the previous product began. Eight lanes take a row.
-__device__ void find_factors(const Product& product, int first_row, int rows, float* factors) {
-  const int count = product.matrix.units();  // of float4
+/// Finishes the norm that the previous matmul began. Eight lanes take a row.
+__device__ void find_factors(const Matmul& matmul, int first_row, int rows, float* factors) {
+  const int count = matmul.matrix.units();  // of float4
   for (int base = threadIdx.x / 32 * 4; base < rows; base += blockDim.x / 8) {
     const int row = min(base + static_cast<int>(threadIdx.x % 32 / 8), rows - 1);
-    const auto* squares = reinterpret_cast<const float4*>(product.input_squares) + (first_row + row) * count;
+    const auto* squares = reinterpret_cast<const float4*>(matmul.input_squares) + (first_row + row) * count;
     float sum = 0;
     for (int first = threadIdx.x % 8; first < count; first += 64) {
       float4 parts[8];  // all in flight at once
@@ -60,7 +60,7 @@ __device__ void find_factors(const Product& product, int first_row, int rows, fl
     }
     sum = lane_sum<8>(sum);
     if (threadIdx.x % 8 == 0 && base + threadIdx.x % 32 / 8 < rows) {
-      factors[row] = rsqrtf(sum / static_cast<float>(product.input_norm.width) + product.input_norm.epsilon);
+      factors[row] = rsqrtf(sum / static_cast<float>(matmul.input_norm.width) + matmul.input_norm.epsilon);
     }
   }
 }
@@ -70,25 +70,25 @@ __device__ void find_factors(const Product& product, int first_row, int rows, fl
 template <int Tiles>
 class OutputColumn {
  public:
-  __device__ OutputColumn(const Product& product, int first_tile, int matrix_tile, float weight,
-                          int first_row, int rows)
-      : product_(product),
-        scale_(product.output.scale * weight),
+  __device__ OutputColumn(const Matmul& matmul, int first_tile, int matrix_tile, float weight, int first_row,
+                          int rows)
+      : matmul_(matmul),
+        scale_(matmul.output.scale * weight),
         column_(first_tile * kTileRows + threadIdx.x % kWidth),
         first_row_(first_row),
         rows_(rows) {
-    if (product.output.bias != nullptr)
-      bias_ = product.output.bias[matrix_tile * kTileRows + threadIdx.x % kWidth];
-    if (product.squares != nullptr) norm_weight_ = product.output.norm.weight[column_];
+    if (matmul.output.bias != nullptr)
+      bias_ = matmul.output.bias[matrix_tile * kTileRows + threadIdx.x % kWidth];
+    if (matmul.squares != nullptr) norm_weight_ = matmul.output.norm.weight[column_];
   }
 
   __device__ void load_residual(int row = threadIdx.x / kWidth) {
-    if (product_.output.residual.wide != nullptr && row < rows_)
-      residual_ = product_.output.residual.wide[index(row)];
+    if (matmul_.output.residual.f32 != nullptr && row < rows_)
+      residual_ = matmul_.output.residual.f32[index(row)];
   }
 
   __device__ void write(const std::byte* rings, int ring_bytes, const float* factors) {
-    const RowOutput& out = product_.output;
+    const RowOutput& out = matmul_.output;
     const int row_step = blockDim.x / kWidth;
     // The two halves of a warp may have different rows, and stay together for the shuffles.
     for (int row = threadIdx.x / kWidth; __any_sync(kWholeWarp, row < rows_); row += row_step) {
@@ -102,21 +102,21 @@ class OutputColumn {
 #pragma unroll 4
         for (int warp = 0; warp < blockDim.x / 32; ++warp)
           sum += *reinterpret_cast<const float*>(part + warp * ring_bytes);
-        x += product_.input_squares != nullptr ? sum * factors[row] : sum;
+        x += matmul_.input_squares != nullptr ? sum * factors[row] : sum;
       }
-      if (product_.gated) {
+      if (matmul_.gated) {
         const float up = __shfl_xor_sync(kWholeWarp, x, 8);
         if (real && column_ % 16 < 8)
-          out.narrow[index(row) / 16 * 8 + column_ % 8] =
-              make_pair(activate(product_.activation, x, up, product_.limit), 0);
+          out.bf16[index(row) / 16 * 8 + column_ % 8] =
+              make_pair(activate(matmul_.activation, x, up, matmul_.limit), 0);
         continue;
       }
       x = (soft_capped(x, out.soft_cap) + residual) * scale_;
-      if (real && out.wide != nullptr) out.wide[index(row)] = x;
-      if (real && out.narrow != nullptr) out.narrow[index(row)] = make_pair(x * norm_weight_, 0);
-      if (product_.squares != nullptr) {
+      if (real && out.f32 != nullptr) out.f32[index(row)] = x;
+      if (real && out.bf16 != nullptr) out.bf16[index(row)] = make_pair(x * norm_weight_, 0);
+      if (matmul_.squares != nullptr) {
         const float squares = lane_sum<16>(x * x);
-        if (real && column_ % 16 == 0) product_.squares[index(row) / 16] = squares;
+        if (real && column_ % 16 == 0) matmul_.squares[index(row) / 16] = squares;
       }
     }
   }
@@ -125,11 +125,11 @@ class OutputColumn {
   static constexpr int kWidth = Tiles * kTileRows;
 
   __device__ uint64_t index(int row) const {
-    return uint64_t{static_cast<uint32_t>(first_row_ + row)} * static_cast<uint32_t>(product_.matrix.rows) +
+    return uint64_t{static_cast<uint32_t>(first_row_ + row)} * static_cast<uint32_t>(matmul_.matrix.rows) +
            column_;
   }
 
-  const Product& product_;
+  const Matmul& matmul_;
   float scale_;
   uint32_t column_;
   int first_row_;
@@ -143,12 +143,12 @@ class OutputColumn {
 /// multiprocessor room for the next kernel.
 template <Codes Kind, int Tiles, int Eights, bool Routed>
 __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
-    product_kernel(const __grid_constant__ Product product, int all_rows, Ring ring, bool alone,
-                   bool input_ready) {
+    matmul_kernel(const __grid_constant__ Matmul matmul, int all_rows, Ring ring, bool alone,
+                  bool input_ready) {
   extern __shared__ __align__(128) std::byte block_shared[];
-  // An expert's first product starts the second only once the router is done, so that one can load weights
+  // An expert's first matmul starts the second only once the router is done, so that one can load weights
   // early.
-  if (Routed && product.gated) await_previous();
+  if (Routed && matmul.gated) await_previous();
   if (!alone) let_next_start();
   const int team = blockIdx.x * blockDim.y + threadIdx.y;
   const int lane = threadIdx.x % 32;
@@ -158,11 +158,11 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   constexpr int kBlockRows = 8 * Eights;
   const int row_blocks = Eights > 1 ? ceil_div(all_rows, kBlockRows) : 1;
   const int first_tile = team / row_blocks * Tiles;
-  if (first_tile * kTileRows >= product.outputs()) return;
+  if (first_tile * kTileRows >= matmul.outputs()) return;
   const int first_row = team % row_blocks * kBlockRows;
   const int rows = min(all_rows - first_row, kBlockRows);
-  const int columns = product.matrix.columns;
-  const int units = ceil_div(product.matrix.units() - warp, warps);  // of this warp
+  const int columns = matmul.matrix.columns;
+  const int units = ceil_div(matmul.matrix.units() - warp, warps);  // of this warp
   std::byte* shared = block_shared + threadIdx.y * (kHeaderBytes + warps * ring.bytes);
   auto* factors = reinterpret_cast<float*>(shared);
   std::byte* own_ring = shared + kHeaderBytes + warp * ring.bytes;
@@ -172,20 +172,20 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   int input_row = first_row;
   float weight = 1;
   if constexpr (Routed) {
-    const int expert_tiles = product.matrix.rows / kTileRows / product.routing.experts;
+    const int expert_tiles = matmul.matrix.rows / kTileRows / matmul.routing.experts;
     const int rank = first_tile / expert_tiles;
-    const Choice choice = choose(product.routing, 0);
+    const Choice choice = choose(matmul.routing, 0);
     matrix_tile += (__shfl_sync(kWholeWarp, choice.expert, rank) - rank) * expert_tiles;
-    if (!product.gated) {
+    if (!matmul.gated) {
       input_row = rank;
       weight = __shfl_sync(kWholeWarp, choice.weight, rank);
     }
   }
-  WeightStream<Kind, Tiles> weights(product.matrix, matrix_tile, warp, warps);
+  WeightStream<Kind, Tiles> weights(matmul.matrix, matrix_tile, warp, warps);
   for (int i = 0; i < min(ring.stages, units); ++i) weights.fetch_next(ring_address + i * ring.stage_bytes);
-  OutputColumn<Tiles> output(product, first_tile, matrix_tile, weight, first_row, rows);
+  OutputColumn<Tiles> output(matmul, first_tile, matrix_tile, weight, first_row, rows);
   const Bf16* input =
-      product.input + int64_t{input_row + lane / 8} * columns + warp * kUnitColumns + lane % 8 * 8;
+      matmul.input + int64_t{input_row + lane / 8} * columns + warp * kUnitColumns + lane % 8 * 8;
   const auto fetch_input = [&](Shared stage) {
     fetch_lines<8 * Eights>(stage + weights.bytes(), input, columns, rows);
     input += warps * kUnitColumns;
@@ -198,7 +198,7 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   }
   if (alone) let_next_start();
   output.load_residual();
-  if (product.input_squares != nullptr) find_factors(product, first_row, rows, factors);
+  if (matmul.input_squares != nullptr) find_factors(matmul, first_row, rows, factors);
 
   float sums[Tiles][Eights][4] = {};
   int offset = 0;
@@ -232,38 +232,38 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
 }
 
 template <Codes Kind, int Tiles, int Eights, bool Routed = false>
-void launch_product(const Queue& queue, const Product& product, int rows, const ProductShape& shape,
-                    bool input_ready) {
+void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
+                   bool input_ready) {
   const int least_bytes = shape.alone ? queue.shared_bytes / 2 + 1024 : 0;
-  const int teams = product.outputs() / (Tiles * kTileRows) * ceil_div(rows, shape.rows);
-  launch<product_kernel<Kind, Tiles, Eights, Routed>>(
+  const int teams = matmul.outputs() / (Tiles * kTileRows) * ceil_div(rows, shape.rows);
+  launch<matmul_kernel<Kind, Tiles, Eights, Routed>>(
       queue, ceil_div(teams, shape.teams), dim3(32 * shape.warps, shape.teams),
-      std::max(least_bytes, shared_bytes_of(product.matrix, rows, shape)), product, rows,
-      Ring::of(product.matrix, rows, shape), shape.alone, input_ready);
+      std::max(least_bytes, shared_bytes_of(matmul.matrix, rows, shape)), matmul, rows,
+      Ring::of(matmul.matrix, rows, shape), shape.alone, input_ready);
 }
 
 template <Codes Kind, int Tiles>
 auto launcher_for(int rows) {
-  if (rows <= 8) return launch_product<Kind, Tiles, 1>;
-  if (rows <= 16) return launch_product<Kind, Tiles, 2>;
-  return rows <= 32 ? launch_product<Kind, Tiles, 4> : launch_product<Kind, Tiles, 8>;
+  if (rows <= 8) return launch_matmul<Kind, Tiles, 1>;
+  if (rows <= 16) return launch_matmul<Kind, Tiles, 2>;
+  return rows <= 32 ? launch_matmul<Kind, Tiles, 4> : launch_matmul<Kind, Tiles, 8>;
 }
 
 }  // namespace
 
-int shared_bytes_of(const Matrix& matrix, int rows, const ProductShape& shape) {
+int shared_bytes_of(const Matrix& matrix, int rows, const MatmulShape& shape) {
   return shape.teams * (kHeaderBytes + shape.warps * Ring::of(matrix, rows, shape).bytes);
 }
 
-void multiply(const Queue& queue, const Product& product, int rows, const ProductShape& shape,
+void multiply(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
               bool input_ready) {
-  with_codes(product.matrix, [&]<Codes Kind>() {
-    if (product.routed()) return launch_product<Kind, 2, 1, true>(queue, product, rows, shape, input_ready);
+  with_codes(matmul.matrix, [&]<Codes Kind>() {
+    if (matmul.routed()) return launch_matmul<Kind, 2, 1, true>(queue, matmul, rows, shape, input_ready);
     if constexpr (Kind == Codes::bf16) {
       if (shape.tiles == 1)
-        return launcher_for<Kind, 1>(std::min(rows, shape.rows))(queue, product, rows, shape, input_ready);
+        return launcher_for<Kind, 1>(std::min(rows, shape.rows))(queue, matmul, rows, shape, input_ready);
     }
-    launcher_for<Kind, 2>(std::min(rows, shape.rows))(queue, product, rows, shape, input_ready);
+    launcher_for<Kind, 2>(std::min(rows, shape.rows))(queue, matmul, rows, shape, input_ready);
   });
 }
 

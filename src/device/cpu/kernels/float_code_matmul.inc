@@ -132,7 +132,7 @@ void multiply_fp8(const Panel& panel, const Activations& x, float* out) {
   for (int row = 0; row < x.rows; row += kRows, out += kRows * kPanelWidth) {
     const int rows = smaller(kRows, x.rows - row);
     for (int g = 0; g < panel.columns / kBlock; ++g) {
-      widening_product(source, {.x = reinterpret_cast<const float*>(x.data + row * x.row_bytes),
+      widening_matmul(source, {.x = reinterpret_cast<const float*>(x.data + row * x.row_bytes),
                                 .x_stride = x.row_bytes / 4,
                                 .rows = rows,
                                 .first = g * kBlock,
