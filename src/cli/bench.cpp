@@ -144,10 +144,11 @@ void bench(BenchArguments& arguments) {
   const Engine engine(arguments.model.engine);
   const std::filesystem::path folder = arguments.model.locate();
   const Inspection inspection = engine.inspect(folder, load);
-  // The model is gone again before the bandwidth is measured, which takes memory too.
+  // This takes memory, so it cannot run beside the model. Right after a full GPU is freed, it reads 16% low.
+  const double bandwidth = engine.measure_bandwidth();
   const auto rounds =
       run_rounds(arguments.model.load_on(engine, folder), inspection.vocabulary_size, arguments);
-  report(arguments, engine.device_name(), inspection, engine.measure_bandwidth(), rounds);
+  report(arguments, engine.device_name(), inspection, bandwidth, rounds);
 }
 
 }  // namespace
