@@ -33,10 +33,11 @@ Value lower_part(PlanBuilder& b, const op::Experts& experts, PartInput x) {
 }
 
 Value lower_part(PlanBuilder& b, const MlpBesideExperts& both, PartInput x) {
-  const Value dense = b.norm(lower_part(b, both.mlp, x), both.mlp_output_norm);
+  const Value dense = lower_part(b, both.mlp, x);
   const Value router_input = b.norm(x.residual, both.router_norm);
   const Value routed = b.experts(b.norm(x.residual, both.experts_norm), router_input, both.experts);
-  return b.add(dense, b.norm(routed, both.experts_output_norm));
+  const Value normed = b.norm(routed, both.experts_output_norm);
+  return b.add(b.norm(dense, both.mlp_output_norm), normed);
 }
 
 /// What a mixer or a feed-forward adds to the residual `x`.

@@ -325,6 +325,26 @@ TEST_P(DeviceTest, Gates) {
   }
 }
 
+TEST_P(DeviceTest, BranchesThatNormOneValueAndMeetInASum) {
+  for (const int width : {72, 8200}) {
+    SCOPED_TRACE(width);
+    PlanBuilder b;
+    const Value x = b.embed(table(kVocabulary, width));
+    const auto branch = [&](const RmsNorm& input_norm) {
+      const Value inner = b.linear(b.norm(x, input_norm), {projection(64, width)});
+      return b.linear(inner, {projection(width, 64)});
+    };
+    // More norms than one pass makes, and one with an epsilon of its own.
+    Value first = branch(norm(width));
+    for (const float epsilon : {0.05F, 2.0F, 0.05F})
+      first = b.add(first, branch({norm(width).weight, epsilon}));
+    const Value second = b.norm(branch(norm(width)), norm(width));
+    const Value sum = b.add(b.norm(first, norm(width)), second);
+    const Value y = b.norm(b.add(x, b.norm(sum, norm(width)), 0.8F), norm(width));
+    expect_matches(device(), finish(b, y, width), chunks_of({1, 7, 40}), tolerances().floats);
+  }
+}
+
 TEST_P(DeviceTest, AHeadWithSeveralInputs) {
   PlanBuilder b;
   const Value embedded = b.embed(table(kVocabulary, 72));

@@ -94,17 +94,36 @@ class GraphLowering {
     return reads && std::holds_alternative<Op>(node.op) ? &node : nullptr;
   }
 
+  /// Whether the node norms whole rows, and no earlier pass has taken it in.
+  bool is_row_norm(const Node& node) const {
+    return std::holds_alternative<op::Norm>(node.op) && !values_.is_defined(node.output) &&
+           norm_of(node).weight->columns() == values_.width(node.output);
+  }
+
   /// The next node, if it norms whole rows of `value`.
   const Node* row_norm(Value value) const {
     const Node* node = reader<op::Norm>(value);
-    return node != nullptr && norm_of(*node).weight->columns() == values_.width(value) ? node : nullptr;
+    return node != nullptr && is_row_norm(*node) ? node : nullptr;
+  }
+
+  /// If the next three nodes are `norm(value) + norm(another value)` and nothing else reads the norms, the
+  /// last.
+  const Node* sum_of_norms(Value value) const {
+    const Node* norm = row_norm(value);
+    const Node* add = norm != nullptr ? reader<op::Add>(norm->output, 2) : nullptr;
+    if (add == nullptr || std::get<op::Add>(add->op).scale != 1) return nullptr;
+    const Node& other = graph_.nodes[next_ + 1];
+    const bool matches = is_row_norm(other) && other_input(*add, norm->output) == other.output &&
+                         values_.is_defined(other.inputs[0]) && uses_[norm->output] == 1 &&
+                         uses_[other.output] == 1;
+    return matches ? add : nullptr;
   }
 
   static const RmsNorm& norm_of(const Node& node) { return std::get<op::Norm>(node.op).norm; }
   static Value other_input(const Node& add, Value own) { return add.inputs[add.inputs[0] == own ? 1 : 0]; }
 
-  /// Ends a pass whose rows are `value` so far, and takes in as much of a norm, a sum and a norm as follows.
-  /// `stored` tells whether the value is in memory already.
+  /// Ends a pass whose rows are `value` so far, and takes in as much as follows of: a sum of two norms, a
+  /// norm, a sum and a norm. `stored` tells whether the value is in memory already.
   void finish_rows(RowPass pass, Value value, bool stored) {
     RowOutput& output = pass.output;
     const auto may_vanish = [&] { return stored || uses_[value] == 1; };
@@ -113,6 +132,13 @@ class GraphLowering {
       value = node.output;
       stored = false;
     };
+    if (const Node* add = may_vanish() ? sum_of_norms(value) : nullptr) {
+      const Node& other = graph_.nodes[next_ + 1];
+      pass.normed_sum = {constants_.norm(norm_of(graph_.nodes[next_])), values_.operand(other.inputs[0]),
+                         constants_.norm(norm_of(other))};
+      next_ += 2;
+      take_in(*add);
+    }
     if (const Node* norm = row_norm(value); norm != nullptr && may_vanish() && uses_[norm->output] == 1 &&
                                             reader<op::Add>(norm->output, 1) != nullptr) {
       output.inner_norm = constants_.norm(norm_of(*norm));
@@ -131,8 +157,22 @@ class GraphLowering {
                                        : constants_.norm(norm_of(*norm));
       output.bf16 = values_.define_bf16(norm->output);
       ++next_;
+      if (norm != layer_norm) take_in_later_norms(pass, value);
     }
     steps_.emplace_back(RowStep{pass});
+  }
+
+  /// Later norms of the same rows differ from the pass's own only in their weights.
+  void take_in_later_norms(RowPass& pass, Value value) {
+    auto copy = pass.copies.begin();
+    for (int index = static_cast<int>(next_); index <= last_uses_[value] && copy != pass.copies.end();
+         ++index) {
+      if (index == std::ssize(graph_.nodes)) return;
+      const Node& node = graph_.nodes[index];
+      if (!is_row_norm(node) || node.inputs[0] != value || norm_of(node).epsilon != pass.output.norm.epsilon)
+        continue;
+      *copy++ = {constants_.norm(norm_of(node)).weight, values_.define_bf16(node.output)};
+    }
   }
 
   void begin_rows(const Node& node) {
@@ -163,6 +203,7 @@ class GraphLowering {
   void lower(const op::Add& /*op*/, const Node& node) { begin_rows(node); }
 
   void lower(const op::Norm& op, const Node& node) {
+    if (values_.is_defined(node.output)) return;  // An earlier pass took it in.
     const int width = op.norm.weight->columns();
     if (width == values_.width(node.output)) return begin_rows(node);
     if (width % 8 != 0 || width > 8192) {

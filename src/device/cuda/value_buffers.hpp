@@ -25,6 +25,9 @@ class ValueBuffers {
   Forms& operator[](Value value) { return values_[value].forms; }
   int width(Value value) const { return widths_[value]; }
   int stride(Value value) const { return padded(widths_[value]); }
+  bool is_defined(Value value) const {
+    return values_[value].forms.f32 != nullptr || values_[value].forms.bf16 != nullptr;
+  }
   /// The more exact form.
   Operand operand(Value value) const;
 

@@ -53,6 +53,21 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
     }
     squares += run.squares();
   });
+  if (const NormedSum& sum = pass.normed_sum; sum.norm.weight != nullptr) {
+    float other_squares = 0;
+    for_each_run(
+        [&](Run& /*run*/, int column) { other_squares += Run::load(sum.other, to + column).squares(); });
+    const float factor = factor_of(sum.norm, squares);
+    const float other_factor = factor_of(sum.other_norm, other_squares);
+    squares = 0;
+    for_each_run([&](Run& run, int column) {
+      Run other = Run::load(sum.other, to + column);
+      other.multiply(Run::load(sum.other_norm.weight + column), other_factor);
+      run.multiply(Run::load(sum.norm.weight + column), factor);
+      run.add(other);
+      squares += run.squares();
+    });
+  }
   if (out.inner_norm.weight != nullptr) {
     const float factor = factor_of(out.inner_norm, squares);
     for_each_run([&](Run& run, int column) {
@@ -84,6 +99,13 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
   }
   const float factor = out.norm.weight != nullptr ? factor_of(out.norm, squares) : 1;
   for_each_run([&](Run& run, int column) {
+#pragma unroll
+    for (const NormedCopy& copy : pass.copies) {
+      if (copy.weight == nullptr) continue;
+      Run normed = run;
+      normed.multiply(Run::load(copy.weight + column), factor);
+      normed.store(copy.bf16 + to + column);
+    }
     if (out.norm.weight != nullptr)
       run.multiply(Runs == 1 ? first_weight : Run::load(out.norm.weight + column), factor);
     if (out.norm.bias != nullptr) run.add(Run::load(out.norm.bias + column));
@@ -138,7 +160,8 @@ void finish_rows(const Queue& queue, const RowPass& pass, const int32_t* chosen,
   const dim3 grid(rows, pass.runs);
   if (width <= 8192)
     return launch<finish_kernel<1>>(queue, grid, round_up(width / 8, 32), 0, pass, chosen, width);
-  if (out.norm.weight != nullptr || out.inner_norm.weight != nullptr) {
+  if (out.norm.weight != nullptr || out.inner_norm.weight != nullptr ||
+      pass.normed_sum.norm.weight != nullptr) {
     return launch<finish_kernel<kWidestNorm / 4096>>(queue, grid, 512, 0, pass, chosen, width);
   }
   launch<finish_kernel<1>>(queue, dim3(rows, ceil_div(width, 4096)), 512, 0, pass, chosen, 4096);

@@ -40,6 +40,19 @@ struct GatedTerm {
   int logit_stride = 0;
 };
 
+/// `x = norm(x) + other_norm(its row of other)`, where two branches of a layer meet.
+struct NormedSum {
+  Norm norm;  // without a weight if there is no such sum
+  Operand other;
+  Norm other_norm;
+};
+
+/// One more result of `RowOutput::norm`, with a weight of its own.
+struct NormedCopy {
+  const float* weight = nullptr;
+  Bf16* bf16 = nullptr;
+};
+
 struct RowPass {
   Operand input;
   int stride = 0;
@@ -47,6 +60,8 @@ struct RowPass {
   int terms = 1;  // x is the sum of this many consecutive rows of the input
   int runs = 1;   // if more, each run of the norm's width is a row of its own, and the padding is not written
   GatedTerm gated_term;  // one more term of x
+  NormedSum normed_sum;  // comes before all of `output`
+  std::array<NormedCopy, 2> copies{};
 };
 
 /// Passes the first `rows` rows, or those that `chosen` lists.
