@@ -105,8 +105,8 @@ void print_rates(const Device& device, const Plan& plan) {
 }
 
 void run(const std::vector<std::string>& arguments) {
-  const Plan plan =
-      open_model(arguments[0], {.quantize_bits = std::stoi(arguments[1]), .random_weights = true}).plan;
+  const ModelOptions options{.quantize_bits = std::stoi(arguments[1]), .random_weights = true};
+  const Plan plan = open_model(*open_checkpoint(arguments[0], /*may_be_config=*/true), options).plan;
   std::vector<std::string> sets = cpu_instruction_sets();
   if (sets.size() > 1) sets.pop_back();  // The portable path would take minutes.
   fmt::print("{:<26}{:>12}{:>10}{:>16}{:>14}{:>11}\n", fmt::format("tok/s, best of {}", kRepeats),

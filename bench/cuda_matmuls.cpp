@@ -127,8 +127,8 @@ class Search {
 
 void run(const std::vector<std::string>& arguments) {
   if (arguments.size() < 3) throw std::invalid_argument("usage: cuda_matmuls CONFIG BITS ROWS...");
-  const Plan plan =
-      open_model(arguments[0], {.quantize_bits = std::stoi(arguments[1]), .random_weights = true}).plan;
+  const ModelOptions options{.quantize_bits = std::stoi(arguments[1]), .random_weights = true};
+  const Plan plan = open_model(*open_checkpoint(arguments[0], /*may_be_config=*/true), options).plan;
   for (const std::string& count : std::span(arguments).subspan(2)) {
     const int rows = std::clamp(std::stoi(count), 1, kMostRows);
     Search(plan, rows).report(rows);

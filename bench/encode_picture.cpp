@@ -16,7 +16,7 @@ namespace {
 void run(const std::vector<std::string>& arguments) {
   if (arguments.size() != 6)
     throw std::invalid_argument("usage: encode_picture FOLDER cpu|cuda SIDE PIXELS FEATURES REPEATS");
-  const Plan plan = open_model(arguments[0]).plan;
+  const Plan plan = open_model(*open_checkpoint(arguments[0])).plan;
   if (!plan.tower) throw std::invalid_argument("the checkpoint has no tower that ingot can run");
   const int side = std::stoi(arguments[2]);
   Picture picture{side, side, std::vector<uint8_t>(size_t{3} * side * side)};

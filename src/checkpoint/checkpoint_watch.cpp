@@ -7,9 +7,6 @@
 #include <tuple>
 
 #include "base/fail.hpp"
-#include "base/folder.hpp"
-#include "checkpoint/needed_files.hpp"
-#include "checkpoint/safetensors/safetensors.hpp"
 
 namespace ingot {
 namespace {
@@ -64,15 +61,6 @@ void CheckpointWatch::add(const fs::path& file) {
   const auto age = std::chrono::system_clock::now().time_since_epoch() -
                    std::chrono::nanoseconds(stamp->changed_nanoseconds);
   if (std::chrono::abs(age) < kFileClockTick) std::this_thread::sleep_for(kFileClockTick - age);
-}
-
-void CheckpointWatch::add_checkpoint(const fs::path& folder) {
-  for (const char* name : kTextFiles) add(folder / name);
-  add(folder / kIndexFileName);
-  for (const fs::path& file : possible_weight_files(folder)) add(file);
-  std::error_code error;
-  for (const std::string& name : list_folder(folder / kTemplateFolder, error))
-    add(folder / kTemplateFolder / name);
 }
 
 void CheckpointWatch::check_unchanged() const {

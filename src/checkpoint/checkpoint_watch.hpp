@@ -13,8 +13,6 @@ class CheckpointWatch {
  public:
   /// Call before reading the file, which need not exist.
   void add(const std::filesystem::path& file);
-  /// Adds every file that loading `folder` may read.
-  void add_checkpoint(const std::filesystem::path& folder);
 
   /// Throws `ErrorCode::io`, with the name of a file that has changed since it was added.
   void check_unchanged() const;

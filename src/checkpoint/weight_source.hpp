@@ -1,16 +1,17 @@
 // Where a model's weights come from: a checkpoint's files, or nowhere.
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "checkpoint/json_object.hpp"
-#include "checkpoint/safetensors/safetensors.hpp"
+#include "checkpoint/tensor.hpp"
 #include "checkpoint/weight.hpp"
 
 namespace ingot {
+
+class StoredFormats;
 
 /// Hands out weights by name. One that is missing, or of another shape or an unknown type, is refused.
 class WeightSource {
@@ -36,7 +37,8 @@ class WeightSource {
   virtual Tensors not_handed_out() const = 0;
 };
 
-std::unique_ptr<WeightSource> open_checkpoint(const std::filesystem::path& folder, const JsonObject& config);
+/// `origin` is for messages.
+std::unique_ptr<WeightSource> make_stored_source(std::string origin, StoredFormats formats, Tensors tensors);
 
 /// Random weights, in the formats that the config gives. It has whatever it is asked for.
 std::unique_ptr<WeightSource> make_random_source(const JsonObject& config);

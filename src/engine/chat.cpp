@@ -78,7 +78,7 @@ Chat& Chat::set_variable(std::string_view name, std::string_view json) {
 ChatTemplate::ChatTemplate(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
 ChatTemplate ChatTemplate::load(const std::filesystem::path& folder) {
-  return ChatTemplate(std::make_shared<const Impl>(Impl{ChatRenderer(folder)}));
+  return ChatTemplate(std::make_shared<const Impl>(Impl{ChatRenderer(*open_checkpoint(folder))}));
 }
 
 std::string ChatTemplate::render(const Chat& chat) const {
@@ -87,11 +87,6 @@ std::string ChatTemplate::render(const Chat& chat) const {
 
 const ChatRequest& request_of(const Chat& chat) {
   return Internals::of(chat).request;
-}
-
-std::string read_eos_token(const std::filesystem::path& folder) {
-  const jinja::Value token = read_special_tokens(folder).get("eos_token");
-  return token.is_text() ? std::string(token.text().view()) : std::string();
 }
 
 }  // namespace ingot

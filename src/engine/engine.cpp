@@ -73,17 +73,17 @@ void lease_memory(LoadedModel& model, const OpenedModel& opened, const std::opti
   }
 }
 
-void fill(LoadedModel& model, const std::filesystem::path& folder, const LoadOptions& options,
+void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions& options,
           const Monitor& monitor) {
   const Machine& machine = *model.machine;
   machine.note_shortfalls(monitor);
   CheckpointWatch files;
-  files.add_checkpoint(folder);
-  if (!options.draft.empty()) files.add_checkpoint(options.draft);
-  const OpenedModel opened = open_within(machine, folder, options, monitor);
+  checkpoints.model->add_files_to(files);
+  if (checkpoints.draft) checkpoints.draft->add_files_to(files);
+  const OpenedModel opened = open_within(machine, checkpoints, options, monitor);
   const ModelDefinition& definition = opened.definition;
   check_context(definition, options);
-  const std::optional<OpenedModel> draft = open_draft(*machine.device, opened, folder, options);
+  const std::optional<OpenedModel> draft = open_draft(*machine.device, opened, checkpoints, options);
   lease_memory(model, opened, draft);
   machine.note_shortfalls(opened.memory, model.memory->plan(), monitor);
   model.vocabulary_size = definition.vocabulary_size;
@@ -94,7 +94,7 @@ void fill(LoadedModel& model, const std::filesystem::path& folder, const LoadOpt
 
   // The tokenizer loads beside the weights, and stops them if it turns out to be bad.
   const std::shared_future<ModelText> text =
-      std::async(std::launch::async, [&] { return load_text(folder, definition, options); });
+      std::async(std::launch::async, [&] { return load_text(*checkpoints.model, definition, options); });
   const auto watch = [&](const Progress& progress) {
     if (text.wait_for(std::chrono::seconds(0)) == std::future_status::ready) static_cast<void>(text.get());
     report(monitor, progress);
@@ -146,15 +146,14 @@ void set_partly_read(Inspection& inspection, const ModelDefinition& definition) 
   inspection.expert_share = stored.expert_share;
 }
 
-Inspection inspect_on(const Machine& machine, const std::filesystem::path& folder,
-                      const LoadOptions& options) {
+Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, const LoadOptions& options) {
   Inspection inspection{.budget_bytes = machine.budget.left_bytes()};
   const Monitor monitor{
       .on_notice = [&](std::string_view notice) { inspection.notices.emplace_back(notice); }};
   machine.note_shortfalls(monitor);
   OpenedModel opened;
   try {
-    opened = open_within(machine, folder, options, monitor);
+    opened = open_within(machine, checkpoints, options, monitor);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     inspection.obstacles.emplace_back(error.what());
@@ -181,7 +180,7 @@ Inspection inspect_on(const Machine& machine, const std::filesystem::path& folde
     check_context(definition, options);
     MemoryRequest request = opened.memory;
     set_sizes(inspection, unbounded_memory_plan(*machine.device, definition.plan, request));
-    if (const std::optional<OpenedModel> draft = open_draft(*machine.device, opened, folder, options)) {
+    if (const std::optional<OpenedModel> draft = open_draft(*machine.device, opened, checkpoints, options)) {
       request.budget_bytes -=
           plan_memory(*machine.device, draft->definition.plan, draft->memory).total_bytes();
     }
@@ -190,7 +189,7 @@ Inspection inspect_on(const Machine& machine, const std::filesystem::path& folde
     machine.note_shortfalls(opened.memory, memory, monitor);
   });
   set_partly_read(inspection, definition);
-  attempt([&] { load_text(folder, definition, options); });
+  attempt([&] { load_text(*checkpoints.model, definition, options); });
   return inspection;
 }
 
@@ -213,13 +212,13 @@ Model Engine::load(const std::filesystem::path& folder, const LoadOptions& optio
   return with_resources([&] {
     auto model = std::make_shared<Internals::Impl<Model>>();
     model->machine = impl_;
-    fill(*model, folder, options, monitor);
+    fill(*model, Checkpoints(folder, options), options, monitor);
     return Internals::wrap<Model>(std::move(model));
   });
 }
 
 Inspection Engine::inspect(const std::filesystem::path& folder, const LoadOptions& options) const {
-  return with_resources([&] { return inspect_on(*impl_, folder, options); });
+  return with_resources([&] { return inspect_on(*impl_, Checkpoints(folder, options), options); });
 }
 
 std::string Engine::device_name() const {

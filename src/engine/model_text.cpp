@@ -4,10 +4,9 @@
 
 #include "base/fail.hpp"
 #include "engine/chat.hpp"
-#include "engine/internals.hpp"
 #include "engine/reply_constraint.hpp"
-#include "engine/tokenizer_impl.hpp"
 #include "text/chat/template.hpp"
+#include "text/tokenizer/text_tokenizer.hpp"
 
 namespace ingot {
 namespace {
@@ -51,8 +50,8 @@ std::vector<Token> encode_within(const TextTokenizer& tokenizer, std::string_vie
 }  // namespace
 
 struct ModelText::Template {
-  Template(const std::filesystem::path& folder, const TextTokenizer& tokenizer)
-      : renderer(folder), control(tokenizer.find_control_tokens(renderer.markup())) {}
+  Template(const Checkpoint& checkpoint, const TextTokenizer& tokenizer)
+      : renderer(checkpoint), control(tokenizer.find_control_tokens(renderer.markup())) {}
 
   ChatRenderer renderer;
   ControlTokens control;
@@ -62,17 +61,17 @@ ModelText::ModelText(std::vector<Token> end_tokens) : end_tokens_(std::move(end_
   std::sort(end_tokens_.begin(), end_tokens_.end());
 }
 
-ModelText::ModelText(const std::filesystem::path& folder, std::vector<Token> end_tokens, int vocabulary_size)
+ModelText::ModelText(const Checkpoint& checkpoint, std::vector<Token> end_tokens, int vocabulary_size)
     : ModelText(std::move(end_tokens)) {
-  const TextTokenizer& text = Internals::of(tokenizer_.emplace(Tokenizer::load(folder))).text;
-  const std::string spelling = read_eos_token(folder);
+  const TextTokenizer& text = text_tokenizer_of(tokenizer_.emplace(load_tokenizer(checkpoint)));
+  const std::string spelling = checkpoint.special_tokens()["eos_token"];
   const Token end = spelling.empty() ? -1 : text.find(spelling);
   const auto place = std::lower_bound(end_tokens_.begin(), end_tokens_.end(), end);
   const bool is_new = place == end_tokens_.end() || *place != end;
   if (is_new && end >= 0 && end < vocabulary_size) end_tokens_.insert(place, end);
   constraints_ = std::make_shared<const ConstraintCompiler>(text, end_tokens_, vocabulary_size);
   try {
-    template_ = std::make_shared<const Template>(folder, text);
+    template_ = std::make_shared<const Template>(checkpoint, text);
   } catch (const Error& error) {
     template_error_.emplace(ErrorCode::unsupported,
                             fmt::format("{}; the model can still continue raw text", error.what()));
@@ -85,7 +84,7 @@ std::optional<Token> ModelText::find_message_end() const {
   try {
     const std::vector<Token> a = encode(Chat().add("user", "a")).tokens;
     const std::vector<Token> b = encode(Chat().add("user", "b")).tokens;
-    const TextTokenizer& text = Internals::of(*tokenizer_).text;
+    const TextTokenizer& text = text_tokenizer_of(*tokenizer_);
     const auto end = std::find_if(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first, a.end(),
                                   [&](Token token) { return text.is_special(token); });
     return end == a.end() ? std::nullopt : std::optional(*end);
@@ -132,7 +131,7 @@ const ConstraintCompiler& ModelText::constraints() const {
 }
 
 EncodedPrompt ModelText::encode(const Chat& chat, std::optional<int> context_tokens) const {
-  const TextTokenizer& encoder = Internals::of(tokenizer()).text;
+  const TextTokenizer& encoder = text_tokenizer_of(tokenizer());
   if (template_error_) throw Error(*template_error_);
   ChatPrompt rendered = template_->renderer.make_prompt(request_of(chat));
   // The template writes the start token itself, if the model has one.
@@ -149,7 +148,7 @@ EncodedPrompt ModelText::encode(const Chat& chat, std::optional<int> context_tok
 }
 
 std::vector<Token> ModelText::encode(std::string_view text, int context_tokens) const {
-  const TextTokenizer& encoder = Internals::of(tokenizer()).text;
+  const TextTokenizer& encoder = text_tokenizer_of(tokenizer());
   return encode_within(encoder, text, context_tokens, [&](size_t most_tokens) {
     return encoder.encode(text, /*add_special=*/true, most_tokens);
   });

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "engine/model_images.hpp"
 #include "ingot/chat.hpp"
 #include "ingot/error.hpp"
 #include "ingot/tokenizer.hpp"
@@ -14,7 +12,12 @@
 
 namespace ingot {
 
+class Checkpoint;
 class ConstraintCompiler;
+class TextTokenizer;
+
+Tokenizer load_tokenizer(const Checkpoint& checkpoint);
+const TextTokenizer& text_tokenizer_of(const Tokenizer& tokenizer);
 
 /// A prompt's tokens, and what they lead the model to write. For raw text, only the tokens are set.
 struct EncodedPrompt {
@@ -30,7 +33,7 @@ class ModelText {
  public:
   /// Without a tokenizer, as for random weights. `end_tokens` are those of the configs.
   explicit ModelText(std::vector<Token> end_tokens = {});
-  ModelText(const std::filesystem::path& folder, std::vector<Token> end_tokens, int vocabulary_size);
+  ModelText(const Checkpoint& checkpoint, std::vector<Token> end_tokens, int vocabulary_size);
 
   bool has_tokenizer() const { return tokenizer_.has_value(); }
   /// These two throw if there is no tokenizer.

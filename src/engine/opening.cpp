@@ -12,8 +12,7 @@ constexpr int kMostRunning = 1 << 16;
 /// Of the experts that a draft chooses, about this part are not read for the rows before it anyway.
 constexpr double kFreshExperts = 0.75;
 
-OpenedModel open_checked(int64_t budget_bytes, const std::filesystem::path& folder,
-                         const LoadOptions& options) {
+OpenedModel open_checked(int64_t budget_bytes, const Checkpoint& checkpoint, const LoadOptions& options) {
   check_at_least("context_tokens", options.context_tokens, 0);
   check_between("max_running", options.max_running, 0, kMostRunning);
   check_at_least("max_waiting", options.max_waiting, 0);
@@ -23,7 +22,7 @@ OpenedModel open_checked(int64_t budget_bytes, const std::filesystem::path& fold
     model_options.quantize_bits = options.quantize == Quantization::int4 ? 4 : 8;
     model_options.quantize_fp8 = options.quantize == Quantization::fp8;
   }
-  OpenedModel model{open_model(folder, model_options)};
+  OpenedModel model{open_model(checkpoint, model_options)};
   const bool native = options.context_tokens == 0;
   model.memory = {.budget_bytes = budget_bytes,
                   .context_tokens = native ? model.definition.context_tokens : options.context_tokens,
@@ -36,9 +35,9 @@ OpenedModel open_checked(int64_t budget_bytes, const std::filesystem::path& fold
 }
 
 /// One may have more added tokens than the other.
-void check_same_tokenizer(const std::filesystem::path& folder, const std::filesystem::path& draft) {
-  const Tokenizer ours = Tokenizer::load(folder);
-  const Tokenizer theirs = Tokenizer::load(draft);
+void check_same_tokenizer(const Checkpoint& model, const Checkpoint& draft) {
+  const Tokenizer ours = load_tokenizer(model);
+  const Tokenizer theirs = load_tokenizer(draft);
   for (Token token = 0; token < std::min(ours.size(), theirs.size()); ++token) {
     if (ours.token_bytes(token) == theirs.token_bytes(token)) continue;
     fail(ErrorCode::invalid_argument, "its tokenizer differs from the model's, first at token {}", token);
@@ -59,22 +58,24 @@ int64_t draft_budget(const Device& device, const OpenedModel& model, const Opene
       1);
 }
 
-/// The draft that `options` name, with its part of the budget of `model`.
-OpenedModel open_beside(const Device& device, const OpenedModel& model, LoadOptions options) {
+/// A draft, with its part of the budget of `model`.
+OpenedModel open_beside(const Device& device, const OpenedModel& model, const Checkpoint& checkpoint,
+                        LoadOptions options) {
   options.context_tokens = 0;
   options.image_tokens = 0;
-  OpenedModel draft = open_checked(0, options.draft, options);
+  OpenedModel draft = open_checked(0, checkpoint, options);
   draft.memory.context_tokens = std::min(draft.memory.context_tokens, model.memory.context_tokens);
   draft.memory.budget_bytes = draft_budget(device, model, draft);
   return draft;
 }
 
 /// Whether memory is short for `model` and its draft together. Other errors are for the caller to meet again.
-bool lacks_memory(const Device& device, const OpenedModel& model, const LoadOptions& options) {
+bool lacks_memory(const Device& device, const OpenedModel& model, const Checkpoints& checkpoints,
+                  const LoadOptions& options) {
   try {
     MemoryRequest request = model.memory;
-    if (!options.draft.empty()) {
-      const OpenedModel draft = open_beside(device, model, options);
+    if (checkpoints.draft) {
+      const OpenedModel draft = open_beside(device, model, *checkpoints.draft, options);
       request.budget_bytes -= plan_memory(device, draft.definition.plan, draft.memory).total_bytes();
     }
     plan_memory(device, model.definition.plan, request);
@@ -85,6 +86,10 @@ bool lacks_memory(const Device& device, const OpenedModel& model, const LoadOpti
 }
 
 }  // namespace
+
+Checkpoints::Checkpoints(const std::filesystem::path& path, const LoadOptions& options)
+    : model(open_checkpoint(path, /*may_be_config=*/options.random_weights)),
+      draft(options.draft.empty() ? nullptr : open_checkpoint(options.draft, options.random_weights)) {}
 
 StoredBytes stored_bytes(const ModelDefinition& definition) {
   const auto size = [](const WeightPtr& weight) {
@@ -111,16 +116,17 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
   return bytes;
 }
 
-OpenedModel open_within(const Machine& machine, const std::filesystem::path& folder,
-                        const LoadOptions& options, const Monitor& monitor) {
+OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, const LoadOptions& options,
+                        const Monitor& monitor) {
   const int64_t budget_bytes = machine.budget.left_bytes();
-  OpenedModel model = open_checked(budget_bytes, folder, options);
-  if (model.definition.plan.tower && !options.image_tokens && lacks_memory(*machine.device, model, options)) {
+  OpenedModel model = open_checked(budget_bytes, *checkpoints.model, options);
+  if (model.definition.plan.tower && !options.image_tokens &&
+      lacks_memory(*machine.device, model, checkpoints, options)) {
     LoadOptions blind = options;
     blind.image_tokens = 0;
-    model = open_checked(budget_bytes, folder, blind);
+    model = open_checked(budget_bytes, *checkpoints.model, blind);
     model.definition.no_images = "the memory budget has no room for its vision tower";
-    if (!lacks_memory(*machine.device, model, options)) {
+    if (!lacks_memory(*machine.device, model, checkpoints, options)) {
       notify(monitor, "the model reads no images, as its vision tower does not fit a memory budget of {}{}",
              format_bytes(budget_bytes), machine.budget_cause());
     }
@@ -135,24 +141,24 @@ void check_context(const ModelDefinition& definition, const LoadOptions& options
        options.context_tokens, definition.context_tokens);
 }
 
-ModelText load_text(const std::filesystem::path& folder, const ModelDefinition& definition,
+ModelText load_text(const Checkpoint& checkpoint, const ModelDefinition& definition,
                     const LoadOptions& options) {
   if (options.random_weights) return ModelText(definition.end_tokens);
-  return {folder, definition.end_tokens, definition.vocabulary_size};
+  return {checkpoint, definition.end_tokens, definition.vocabulary_size};
 }
 
 std::optional<OpenedModel> open_draft(const Device& device, const OpenedModel& model,
-                                      const std::filesystem::path& folder, const LoadOptions& options) {
-  if (options.draft.empty()) return std::nullopt;
+                                      const Checkpoints& checkpoints, const LoadOptions& options) {
+  if (!checkpoints.draft) return std::nullopt;
   if (!options.speculate)
     fail(ErrorCode::invalid_argument, "a draft model was given, but speculation is off");
   try {
-    OpenedModel draft = open_beside(device, model, options);
-    if (!options.random_weights) check_same_tokenizer(folder, options.draft);
+    OpenedModel draft = open_beside(device, model, *checkpoints.draft, options);
+    if (!options.random_weights) check_same_tokenizer(*checkpoints.model, *checkpoints.draft);
     plan_memory(device, draft.definition.plan, draft.memory);
     return draft;
   } catch (const Error& error) {
-    fail(error.code(), "cannot draft with {}: {}", options.draft.string(), error.what());
+    fail(error.code(), "cannot draft with {}: {}", checkpoints.draft->name(), error.what());
   }
 }
 

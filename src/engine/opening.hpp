@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 
 #include "engine/machine.hpp"
@@ -12,6 +13,14 @@
 #include "runtime/memory/memory_plan.hpp"
 
 namespace ingot {
+
+/// What a load reads from.
+struct Checkpoints {
+  Checkpoints(const std::filesystem::path& path, const LoadOptions& options);
+
+  std::unique_ptr<const Checkpoint> model;
+  std::unique_ptr<const Checkpoint> draft;  // null unless the options name one
+};
 
 struct OpenedModel {
   ModelDefinition definition;
@@ -34,16 +43,16 @@ StoredBytes stored_bytes(const ModelDefinition& definition);
 
 /// Checks `options`. A tower that nobody asked for is left out if the budget does not hold it beside any
 /// draft, and `monitor` is told.
-OpenedModel open_within(const Machine& machine, const std::filesystem::path& folder,
-                        const LoadOptions& options, const Monitor& monitor);
+OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, const LoadOptions& options,
+                        const Monitor& monitor);
 void check_context(const ModelDefinition& definition, const LoadOptions& options);
-ModelText load_text(const std::filesystem::path& folder, const ModelDefinition& definition,
+ModelText load_text(const Checkpoint& checkpoint, const ModelDefinition& definition,
                     const LoadOptions& options);
 
-/// Opens the draft model, if `options` name one, and gives it a part of the budget of `model`. Throws if that
+/// Opens the draft model, if there is one, and gives it a part of the budget of `model`. Throws if that
 /// is too little, or the tokenizers differ.
 std::optional<OpenedModel> open_draft(const Device& device, const OpenedModel& model,
-                                      const std::filesystem::path& folder, const LoadOptions& options);
+                                      const Checkpoints& checkpoints, const LoadOptions& options);
 
 /// Without the draft model.
 DraftOptions draft_options(const Device& device, const ModelDefinition& definition,

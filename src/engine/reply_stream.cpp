@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "base/current_error.hpp"
-#include "engine/internals.hpp"
-#include "engine/tokenizer_impl.hpp"
 #include "text/reply/call_id.hpp"
+#include "text/tokenizer/text_tokenizer.hpp"
 
 namespace ingot {
 
@@ -14,7 +13,7 @@ ReplySetup::ReplySetup(const ModelText& text, const EncodedPrompt& prompt, const
     : end_tokens(text.end_tokens()), stops(std::move(stop_strings)) {
   // Without a tokenizer there is no text, and asking for it says so.
   if (text.has_tokenizer() || !options.stop.empty()) {
-    tokenizer = &Internals::of(text.tokenizer()).text;
+    tokenizer = &text_tokenizer_of(text.tokenizer());
     decoder.emplace(*tokenizer, /*skip_special=*/true,
                     std::span(prompt.tokens.data(), prompt.continues_text ? prompt.tokens.size() : 0));
   }

@@ -1,19 +1,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/files.hpp"
-#include "checkpoint/json_object.hpp"
-#include "engine/tokenizer_impl.hpp"
-#include "text/tokenizer/limits.hpp"
+#include "checkpoint/checkpoint.hpp"
+#include "engine/internals.hpp"
+#include "engine/model_text.hpp"
+#include "text/tokenizer/text_tokenizer.hpp"
 
 namespace ingot {
 namespace {
 
-/// In the order of their ids. Some models list tokens here that their `tokenizer.json` lacks.
-std::vector<tokenizing::AddedToken> read_configured_tokens(const std::filesystem::path& file) {
-  std::error_code unreadable;
-  if (!std::filesystem::exists(file, unreadable)) return {};
-  const std::optional<JsonObject> list = JsonObject::read(file).object("added_tokens_decoder");
+/// In the order of their ids.
+std::vector<tokenizing::AddedToken> read_added_tokens(const std::optional<JsonObject>& list) {
   if (!list) return {};
   std::vector<std::string> ids = list->keys();
   std::stable_sort(ids.begin(), ids.end(), [](const auto& a, const auto& b) { return a.size() < b.size(); });
@@ -33,13 +30,25 @@ std::vector<tokenizing::AddedToken> read_configured_tokens(const std::filesystem
 
 }  // namespace
 
+struct Tokenizer::Impl {
+  TextTokenizer text;
+};
+
+Tokenizer load_tokenizer(const Checkpoint& checkpoint) {
+  using Impl = Internals::Impl<Tokenizer>;
+  const TokenizerSource source = checkpoint.tokenizer();
+  TextTokenizer text(source.json, source.origin, read_added_tokens(source.added_tokens));
+  return Internals::wrap<Tokenizer>(std::make_shared<const Impl>(Impl{std::move(text)}));
+}
+
+const TextTokenizer& text_tokenizer_of(const Tokenizer& tokenizer) {
+  return Internals::of(tokenizer).text;
+}
+
 Tokenizer::Tokenizer(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
 Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
-  const auto path = folder / "tokenizer.json";
-  const auto configured = read_configured_tokens(folder / "tokenizer_config.json");
-  return Tokenizer(std::make_shared<const Impl>(Impl{
-      TextTokenizer(read_checkpoint_file(path, tokenizing::max_file_bytes), path.string(), configured)}));
+  return load_tokenizer(*open_checkpoint(folder));
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special) const {

@@ -4,9 +4,8 @@
 
 #include "base/fail.hpp"
 #include "base/folder.hpp"
+#include "checkpoint/folder/files.hpp"
 #include "checkpoint/json_object.hpp"
-#include "checkpoint/needed_files.hpp"
-#include "checkpoint/safetensors/safetensors.hpp"
 #include "hub/damage.hpp"
 #include "hub/download.hpp"
 
@@ -22,7 +21,7 @@ std::vector<RemoteFile> find_missing(Remote& remote, const fs::path& folder, con
     fail(ErrorCode::unsupported, "it has no {} or {}; other weight formats are not supported",
          kSingleFileName, kIndexFileName);
   }
-  if (!remote.names().contains("config.json")) fail(ErrorCode::bad_checkpoint, "it has no config.json");
+  if (!remote.names().contains(kConfigFileName)) fail(ErrorCode::bad_checkpoint, "it has no config.json");
 
   std::vector<RemoteFile> missing;
   for (const std::string& name : choose_text_files(remote.names())) {
@@ -160,7 +159,7 @@ std::optional<fs::path> cached_snapshot(const ModelId& id, const HubOptions& hub
     if (error.code() == ErrorCode::cancelled) throw;
     if (cut) fail(error.code(), "{} is damaged; {}", cut->string(), error.what());
     // Most models lack some of those files, so a copy with a tokenizer is worth using as it is.
-    if (!fs::exists(folder / "tokenizer.json")) throw;
+    if (!fs::exists(folder / kTokenizerFileName)) throw;
     if (!hub.offline)
       notify(monitor, "the cached copy is used, though it may lack a small file: {}", error.what());
     return folder;

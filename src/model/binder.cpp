@@ -20,9 +20,8 @@ std::string find_root(const WeightSource& source, const std::string& likeliest) 
 
 }  // namespace
 
-Binder::Binder(WeightSource& source, QuantizeTo target, bool nested)
-    : source_(source), target_(target), written_prefix_(nested ? kNest : "") {
-  const std::string root = find_root(source, written_prefix_ + kRoot);
+Binder::Binder(WeightSource& source, QuantizeTo target, bool nested) : source_(source), target_(target) {
+  const std::string root = find_root(source, std::string(nested ? kNest : "") + kRoot);
   roots_ = {Root(kRoot, root), Root("", root.starts_with(kNest) ? kNest : "")};
 }
 
@@ -49,6 +48,12 @@ WeightPtr Binder::vector(const std::string& name, const Shape& shape, float typi
   return adopt_vector(name, shape, source_.vector(stored_name(name), shape, typical));
 }
 
+WeightPtr Binder::zero_centred_gain(const std::string& name, int width) {
+  const WeightPtr stored = vector(name, {width}, 0);
+  weights_.back().use = BoundWeight::Use::plus_one;
+  return adjusted(stored, 1, 1);
+}
+
 Projection Binder::projection(const std::string& module, const Shape& shape, const MatrixOptions& options) {
   const float spread = options.role == Role::mixer_output ? kFaintSpread : kSpread;
   WeightPtr stored = source_.matrix(stored_name(module + ".weight"), shape, spread);
@@ -60,16 +65,12 @@ bool Binder::can_tie(const std::string& head, const std::string& embedding) {
   return !source_.has_own_values(stored_name(head), stored_name(embedding));
 }
 
-void Binder::skip(const std::string& module, const Shape& shape, FloatType type) {
+void Binder::skip(const std::string& module, const Shape& shape) {
   ignore(module + ".");
-  const std::string name = written_prefix_ + module + ".weight";
-  const std::string stored = stored_name(module + ".weight");
-  const bool is_matrix = shape.size() > 1;
-  WeightPtr weight = constant(name, count_rows(shape), static_cast<int>(shape.back()), 0, type);
-  if (source_.has(stored, shape))
-    weight = is_matrix ? source_.matrix(stored, shape, kSpread) : source_.vector(stored, shape, 0);
-  if (is_matrix && !weight->format().quantized()) weight = quantized(weight, target_, nullptr);
-  weights_.push_back({name, shape, weight});
+  const std::string name = module + ".weight";
+  WeightPtr weight;
+  if (has(name, shape)) weight = shape.size() > 1 ? stored_matrix(name, shape) : stored_vector(name, shape);
+  weights_.push_back({name, shape, weight, BoundWeight::Use::skipped});
 }
 
 WeightPtr Binder::stored_matrix(const std::string& name, const Shape& shape) {
@@ -93,7 +94,7 @@ WeightPtr Binder::adopt_matrix(const std::string& module, const Shape& shape, We
 
 WeightPtr Binder::adopt_vector(const std::string& name, const Shape& shape, WeightPtr weight) {
   parameters_ += count_values(shape);
-  weights_.push_back({written_prefix_ + name, shape, weight});
+  weights_.push_back({name, shape, weight});
   return weight;
 }
 

@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "checkpoint/export/writer.hpp"
 #include "checkpoint/formats/quantizer.hpp"
 #include "checkpoint/views.hpp"
 #include "checkpoint/weight_source.hpp"
@@ -36,12 +35,25 @@ struct MatrixOptions {
   Role role = Role::plain;
 };
 
-/// Binds a checkpoint's modules to the parts of a spec, quantizing them if asked, and lists what it bound as
-/// mlx-lm would store it. Names are those of a text-only model, such as "model.layers.0.mlp.up_proj",
-/// wherever the checkpoint keeps its decoder.
+/// A weight under the name and in the shape that its family binds it by.
+struct BoundWeight {
+  enum class Use : uint8_t {
+    as_is,
+    plus_one,  // as the gain of a zero-centred norm
+    skipped,   // It is not quantized, and `weight` is null if the checkpoint lacks it.
+  };
+
+  std::string name;
+  Shape shape;
+  WeightPtr weight;
+  Use use = Use::as_is;
+};
+
+/// Binds a checkpoint's modules to the parts of a spec, quantizing them if asked. Names are those of a
+/// text-only model, such as "model.layers.0.mlp.up_proj", wherever the checkpoint keeps its decoder.
 class Binder {
  public:
-  /// `nested` is whether mlx-lm keeps this family's decoder under "language_model".
+  /// `nested` is whether this family's decoder is likeliest to lie under "language_model".
   Binder(WeightSource& source, QuantizeTo target, bool nested);
   /// For the vision tower, if there is one. Its names are mlx-vlm's, such as "vision_tower.merger.norm" and
   /// "embed_vision.embedding_projection". It quantizes nothing.
@@ -50,6 +62,8 @@ class Binder {
   bool has(const std::string& name, const Shape& shape = {}) const;
   /// `typical` is as for `WeightSource::vector`.
   WeightPtr vector(const std::string& name, const Shape& shape, float typical);
+  /// The `1 + w` of a norm that stores `w`.
+  WeightPtr zero_centred_gain(const std::string& name, int width);
   /// `shape` is [outputs, inputs], or [experts, outputs, inputs].
   Projection projection(const std::string& module, const Shape& shape, const MatrixOptions& options = {});
   /// Whether a config that ties `head` to `embedding` is to be believed. As in transformers, it is not if
@@ -57,10 +71,11 @@ class Binder {
   bool can_tie(const std::string& head, const std::string& embedding);
   /// Lets a checkpoint have tensors whose names start so.
   void ignore(const std::string& prefix) { source_.ignore(stored_name(prefix)); }
-  /// A module that the model never uses. mlx-lm wants it: as the checkpoint has it, or else as zeros.
-  void skip(const std::string& module, const Shape& shape, FloatType type);
+  /// A module that the model never runs, and that a checkpoint may or may not have.
+  void skip(const std::string& module, const Shape& shape);
 
-  // What a publisher lays out otherwise than mlx-lm is taken as it is stored, rearranged, and then adopted.
+  // What a checkpoint lays out otherwise than a family binds it is taken as it is stored, rearranged, and
+  // then adopted.
   WeightPtr stored_matrix(const std::string& name, const Shape& shape);
   WeightPtr stored_vector(const std::string& name, const Shape& shape);
   const Transposer& transposer() const { return transposer_; }
@@ -68,7 +83,8 @@ class Binder {
                          const MatrixOptions& options);
   WeightPtr adopt_vector(const std::string& name, const Shape& shape, WeightPtr weight);
 
-  const WeightSet& weights() const { return weights_; }
+  /// In the order in which they were bound.
+  const std::vector<BoundWeight>& weights() const { return weights_; }
   /// The stored tensors under the first root that nothing has bound.
   std::vector<std::string> unused() const;
   int64_t parameters() const { return parameters_; }
@@ -82,10 +98,9 @@ class Binder {
 
   WeightSource& source_;
   QuantizeTo target_;
-  std::string written_prefix_;  // before every name, in mlx-lm
-  std::array<Root, 2> roots_;   // the second is for any name that the first does not fit
+  std::array<Root, 2> roots_;  // the second is for any name that the first does not fit
   Transposer transposer_;
-  WeightSet weights_;
+  std::vector<BoundWeight> weights_;
   int64_t parameters_ = 0;
 };
 

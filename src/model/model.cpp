@@ -1,18 +1,17 @@
 #include "model/model.hpp"
 
+#include <algorithm>
 #include <array>
+#include <climits>
 #include <string_view>
 
 #include "base/fail.hpp"
 #include "model/families/families.hpp"
-#include "model/generation_config.hpp"
 #include "model/layers/decoder.hpp"
 #include "model/towers/towers.hpp"
 
 namespace ingot {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Far above any real model. Within them, no size of weights, caches or states overflows, at any context.
 constexpr int64_t kMaxParameters = int64_t{1} << 44;
@@ -65,21 +64,21 @@ void ignore_other_parts(WeightSource& source) {
 }
 
 /// A tensor that has no role would have had one where the model was trained.
-void refuse_unused(std::vector<std::string> names, const fs::path& folder) {
+void refuse_unused(std::vector<std::string> names, const Checkpoint& checkpoint) {
   // Old versions of transformers saved the frequencies, which follow from the config.
   std::erase_if(names, [](const std::string& name) { return name.ends_with("rotary_emb.inv_freq"); });
   if (names.empty()) return;
   fail(ErrorCode::bad_checkpoint, "{}: tensor {}{} has no place in the model that config.json describes",
-       folder.string(), printable(names[0]),
+       checkpoint.name(), printable(names[0]),
        names.size() > 1 ? fmt::format(" (and {} more)", names.size() - 1) : "");
 }
 
 /// Sizes that are each within their own limit can still multiply to an absurd model.
-void refuse_oversized(const ModelDefinition& model, const fs::path& path) {
+void refuse_oversized(const ModelDefinition& model, const Checkpoint& checkpoint) {
   const auto check = [&](int64_t count, int64_t most, const char* things) {
     if (count <= most) return;
-    fail(ErrorCode::unsupported, "{}: the model has {} {}, but the limit is {}", path.string(), count, things,
-         most);
+    fail(ErrorCode::unsupported, "{}: the model has {} {}, but the limit is {}", checkpoint.name(), count,
+         things, most);
   };
   int64_t keys = 0;
   for (const KvCache& cache : model.plan.caches) keys += int64_t{cache.kv_heads} * cache.head_size;
@@ -91,9 +90,11 @@ void refuse_oversized(const ModelDefinition& model, const fs::path& path) {
   check(values, kMaxStateValues, "values of recurrent state");
 }
 
-/// Gives the decoder its tower, and the model what goes with that. If it throws, both are as they were.
-void add_tower(const Family& family, const fs::path& path, const JsonObject& config, WeightSource& source,
-               const ModelOptions& options, ModelSpec& spec, ModelDefinition& model) {
+/// Gives the model its tower, and what goes with that. If it throws, the model is as it was.
+void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource& source,
+               const ModelOptions& options, ModelDefinition& model) {
+  const JsonObject config = checkpoint.config();
+  ModelSpec& spec = model.spec;
   if (family.build_tower == nullptr || !config.enabled("vision_config")) {
     fail(ErrorCode::unsupported, "it has no vision tower");
   }
@@ -103,10 +104,10 @@ void add_tower(const Family& family, const fs::path& path, const JsonObject& con
     fail(ErrorCode::unsupported, "its weights lack the vision tower, which mlx-lm's conversions drop");
   Vision vision =
       family.build_tower({config, config.require("vision_config", config.object("vision_config")),
-                          options.random_weights ? std::nullopt : std::optional(read_processor(path)),
+                          options.random_weights ? std::nullopt : std::optional(checkpoint.image_processor()),
                           *binder, options.image_tokens},
                          spec);
-  refuse_unused(binder->unused(), path);
+  refuse_unused(binder->unused(), checkpoint);
 
   spec.tower = std::move(vision.tower);
   for (Layer& layer : spec.layers) {
@@ -118,55 +119,81 @@ void add_tower(const Family& family, const fs::path& path, const JsonObject& con
   model.image_tokens = vision.tokens;
   model.image_rules = vision.rules;
   model.parameters += binder->parameters();
-  model.weights.insert(model.weights.end(), binder->weights().begin(), binder->weights().end());
+  model.tower_weights = binder->weights();
   model.other_tensors = source.not_handed_out();
+}
+
+/// Greedy, unless `do_sample` is true, or is absent while a temperature, top-k, top-p or min-p is given.
+Sampling read_sampling(const JsonObject& generation_config) {
+  const auto number = [&](const char* key, double least, double most) -> std::optional<float> {
+    const std::optional<double> value = generation_config.number(key, least, most);
+    return value ? std::optional(static_cast<float>(*value)) : std::nullopt;
+  };
+  Sampling sampling{.temperature = number("temperature", 0, 100),
+                    .top_k = generation_config.integer("top_k", -1, INT_MAX),
+                    .top_p = number("top_p", 0, 1),
+                    .min_p = number("min_p", 0, 1),
+                    .repetition_penalty = number("repetition_penalty", 0.01, 100),
+                    .presence_penalty = number("presence_penalty", -2, 2),
+                    .frequency_penalty = number("frequency_penalty", -2, 2)};
+  if (sampling.top_k == -1) sampling.top_k = 0;  // vLLM's spelling of "all"
+  const bool tuned = sampling.temperature || sampling.top_k || sampling.top_p || sampling.min_p;
+  const bool samples = generation_config.flag("do_sample").value_or(tuned);
+  sampling.temperature = samples ? sampling.temperature.value_or(1) : 0;
+  return sampling;
+}
+
+/// Adds the `eos_token_id`s that `tokens` lacks. Those outside the vocabulary can never be generated.
+void add_end_tokens(const JsonObject& config, int vocabulary_size, std::vector<Token>& tokens) {
+  constexpr size_t kMaxEndTokens = 1024;
+  const std::vector<int64_t> ids = config.integers("eos_token_id").value_or(std::vector<int64_t>());
+  if (ids.size() > kMaxEndTokens) {
+    config.refuse(ErrorCode::bad_checkpoint, "eos_token_id",
+                  fmt::format("it may list {} tokens", kMaxEndTokens));
+  }
+  for (const int64_t id : ids) {
+    if (id >= 0 && id < vocabulary_size && std::find(tokens.begin(), tokens.end(), id) == tokens.end()) {
+      tokens.push_back(static_cast<Token>(id));
+    }
+  }
 }
 
 }  // namespace
 
-ModelDefinition open_model(const fs::path& path, const ModelOptions& options) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  const bool is_folder = fs::is_directory(status);
-  if (fs::exists(status) && !is_folder && !options.random_weights) {
-    fail(ErrorCode::invalid_argument, "{} is a file, but a model is a folder with a config.json",
-         path.string());
-  }
-  const JsonObject config =
-      JsonObject::read(is_folder || !options.random_weights ? path / "config.json" : path);
+ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& options) {
+  const JsonObject config = checkpoint.config();
   const Family& family = family_of(config);
   const std::unique_ptr<WeightSource> source =
-      options.random_weights ? make_random_source(config) : open_checkpoint(path, config);
+      options.random_weights ? make_random_source(config) : checkpoint.weights();
   Binder binder(*source, {options.quantize_bits, options.quantize_group, options.quantize_fp8},
                 family.nested);
-  ModelSpec spec = family.build(config, binder);
+  const ModelSpec spec = family.build(config, binder);
   ModelDefinition model{.family = std::string(family.model_type),
+                        .nested = family.nested,
                         .parameters = binder.parameters(),
                         .hidden_size = spec.embedding->columns(),
                         .vocabulary_size = spec.embedding->rows(),
                         .context_tokens = spec.context_tokens,
-                        .weights = binder.weights(),
-                        .other_tensors = source->not_handed_out(),
-                        .nested = family.nested,
-                        .mlx_settings = spec.mlx_settings,
                         .tied_head = spec.head.weight == spec.embedding,
+                        .spec = spec,
+                        .decoder_weights = binder.weights(),
+                        .other_tensors = source->not_handed_out(),
                         .sampling = Sampling{.temperature = 0}};
   try {
-    add_tower(family, path, config, *source, options, spec, model);
+    add_tower(family, checkpoint, *source, options, model);
   } catch (const Error& obstacle) {
     model.no_images = obstacle.what();
   }
   ignore_other_parts(*source);
-  refuse_unused(source->unused(), path);
-  model.plan = lower(spec);
-  refuse_oversized(model, path);
-  for (const Layer& layer : spec.layers) model.layers.push_back(describe(layer));
+  refuse_unused(source->unused(), checkpoint);
+  model.plan = lower(model.spec);
+  refuse_oversized(model, checkpoint);
+  for (const Layer& layer : model.spec.layers) model.layers.push_back(describe(layer));
   add_end_tokens(config, model.vocabulary_size, model.end_tokens);
   add_end_tokens(text_config(config), model.vocabulary_size, model.end_tokens);
-  if (const fs::path file = path / "generation_config.json"; fs::exists(fs::symlink_status(file, error))) {
-    const JsonObject generation_config = JsonObject::read(file);
-    model.sampling = read_sampling(generation_config);
-    add_end_tokens(generation_config, model.vocabulary_size, model.end_tokens);
+  if (const std::optional<JsonObject> generation = checkpoint.generation_config()) {
+    model.sampling = read_sampling(*generation);
+    add_end_tokens(*generation, model.vocabulary_size, model.end_tokens);
   }
   return model;
 }

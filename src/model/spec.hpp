@@ -1,7 +1,6 @@
 // A model as its paper would describe it: layers of a mixer and a feed-forward, with their weights bound.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -84,8 +83,6 @@ struct ModelSpec {
   Projection head;     // shares the embedding's `WeightPtr` if the two are tied
   float soft_cap = 0;  // of the logits
   int context_tokens = 0;
-  /// Keys that mlx-lm needs and that a config may lack or spell otherwise, with their values as JSON.
-  std::map<std::string, std::string> mlx_settings;
 };
 
 /// Of every `period` outputs, the `count` from `first` on.

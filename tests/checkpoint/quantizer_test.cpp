@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "checkpoint/checkpoint.hpp"
 #include "checkpoint/export/writer.hpp"
 #include "checkpoint/random_weight.hpp"
 #include "checkpoint/weight_source.hpp"
@@ -81,7 +82,7 @@ TEST(Quantizer, BeatsPlainRoundingInEveryFormat) {
 
 TEST(Quantizer, BeatsMlxOnTheSameWeights) {
   const auto embedding = [](const fs::path& folder, int bits) {
-    const auto source = open_checkpoint(folder, JsonObject::read(folder / "config.json"));
+    const auto source = open_checkpoint(folder)->weights();
     return read_floats(
         *quantized(source->matrix("model.embed_tokens.weight", {512, 128}, 0), {bits}, nullptr));
   };
@@ -190,9 +191,9 @@ TEST(Writer, WritesShardsThatReadBack) {
   EXPECT_EQ(last.total, last.done);
   EXPECT_TRUE(fs::exists(parent.path() / "new/out/model-00002-of-00002.safetensors"));
 
-  const JsonObject config =
-      JsonObject::parse(R"({"quantization": {"bits": 3, "group_size": 32, "c": {"mode": "nvfp4"}}})", "");
-  const auto source = open_checkpoint(parent.path() / "new/out", config);
+  parent.write("new/out/config.json",
+               R"({"quantization": {"bits": 3, "group_size": 32, "c": {"mode": "nvfp4"}}})");
+  const auto source = open_checkpoint(parent.path() / "new/out")->weights();
   for (const auto& [name, shape, weight] : weights) {
     EXPECT_EQ(read_floats(*source->matrix(name, shape, 0)), read_floats(*weight)) << name;
   }

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "checkpoint/checkpoint.hpp"
+#include "checkpoint/folder/files.hpp"
 #include "checkpoint/weight_source.hpp"
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
@@ -43,7 +45,8 @@ class Safetensors : public testing::Test {
   std::unique_ptr<WeightSource> open(const std::string& entries, const std::string& data,
                                      const char* config) const {
     folder.write(kSingleFileName, file_of("{" + entries + "}", data));
-    return open_checkpoint(folder.path(), JsonObject::parse(config, "config.json"));
+    folder.write(kConfigFileName, config);
+    return open_checkpoint(folder.path())->weights();
   }
 
   TempFolder folder;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "checkpoint/checkpoint.hpp"
 #include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
 #include "text/chat/request.hpp"
@@ -94,9 +95,9 @@ TEST(Chat, AllItsPiecesShareTheLimitOfOneRequest) {
 
 TEST(Chat, TheEndTokenNeedsNoTemplate) {
   const TempFolder folder;
-  EXPECT_EQ(read_eos_token(folder.path()), "");
+  EXPECT_EQ(open_checkpoint(folder.path())->special_tokens()["eos_token"], "");
   folder.write("tokenizer_config.json", R"({"eos_token": {"content": "</s>"}})");
-  EXPECT_EQ(read_eos_token(folder.path()), "</s>");
+  EXPECT_EQ(open_checkpoint(folder.path())->special_tokens()["eos_token"], "</s>");
 }
 
 }  // namespace

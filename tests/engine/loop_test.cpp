@@ -1,5 +1,6 @@
 // Which replies are taken for loops. The model is a script, so that it writes exactly what a test wants.
 #include "base/fail.hpp"
+#include "checkpoint/checkpoint.hpp"
 #include "engine/fixtures.hpp"
 #include "engine/reply_stream.hpp"
 
@@ -35,7 +36,7 @@ class LoopTest : public testing::Test {
     return static_cast<int>(model.tokenizer().encode(text, false).size());
   }
 
-  const ModelText model{kLlama, {}, 512};
+  const ModelText model{*open_checkpoint(kLlama), {}, 512};
   const std::string stuck = repeated(" It was a quiet night.", 2000);
 };
 

@@ -6,11 +6,14 @@
 #include <utility>
 
 #include "base/files.hpp"
+#include "checkpoint/folder/files.hpp"
 #include "checkpoint/json_object.hpp"
 #include "checkpoint/random_weight.hpp"
 #include "ingot/engine.hpp"
+#include "model/export/mlx_layout.hpp"
 #include "model/model.hpp"
 #include "support/expect_error.hpp"
+#include "support/open_model.hpp"
 #include "support/temp_folder.hpp"
 
 namespace ingot {
@@ -50,10 +53,12 @@ TEST(Quantize, KeepsTheTowerInFloatAndItsProcessor) {
     ASSERT_TRUE(written.plan.tower) << written.no_images;
     EXPECT_EQ(written.image_tokens, source.image_tokens);
     EXPECT_EQ(written.plan.ropes, source.plan.ropes);
-    ASSERT_EQ(written.weights.size(), source.weights.size());
-    for (size_t i = 0; i < source.weights.size(); ++i) {
-      if (source.weights[i].name.starts_with("language_model.")) continue;
-      EXPECT_EQ(read_floats(*written.weights[i].weight), read_floats(*source.weights[i].weight));
+    const WeightSet before = mlx_weights(source);
+    const WeightSet after = mlx_weights(written);
+    ASSERT_EQ(after.size(), before.size());
+    for (size_t i = 0; i < before.size(); ++i) {
+      if (before[i].name.starts_with("language_model.")) continue;
+      EXPECT_EQ(read_floats(*after[i].weight), read_floats(*before[i].weight));
     }
   }
 }
@@ -70,11 +75,12 @@ TEST(Quantize, KeepsATowerThatItCannotRun) {
 
     fs::copy(kFixtures / name / processor, target.path());
     const ModelDefinition mended = open_model(target.path());
-    const WeightSet original = open_model(kFixtures / name).weights;
-    ASSERT_EQ(mended.weights.size(), original.size()) << mended.no_images;
+    const WeightSet original = mlx_weights(open_model(kFixtures / name));
+    const WeightSet kept = mlx_weights(mended);
+    ASSERT_EQ(kept.size(), original.size()) << mended.no_images;
     for (size_t i = 0; i < original.size(); ++i) {
       if (original[i].name.starts_with("language_model.")) continue;
-      EXPECT_EQ(read_floats(*mended.weights[i].weight), read_floats(*original[i].weight)) << original[i].name;
+      EXPECT_EQ(read_floats(*kept[i].weight), read_floats(*original[i].weight)) << original[i].name;
     }
   }
 }
@@ -82,7 +88,7 @@ TEST(Quantize, KeepsATowerThatItCannotRun) {
 TEST(Quantize, RefusesToLoseATowerOrAFile) {
   const TempFolder parent;
   const fs::path source = parent.path() / "source";
-  WeightSet weights = open_model(kFixtures / "qwen3_5").weights;
+  WeightSet weights = mlx_weights(open_model(kFixtures / "qwen3_5"));
   weights.push_back({"vision_tower.x.weight", {1, 32}, random_weight("x", 1, 32, kMxfp4, {})});
   StagedFolder staged(source);
   write_weights(staged, weights, {});
@@ -113,8 +119,8 @@ TEST(Quantize, WritesTheTensorsThatMlxLmWrites) {
     const TempFolder target;
     quantize(kFixtures / name, target.path(), {.bits = bits});
     EXPECT_EQ(layout(target.path()), layout(kFixtures / twin));
-    const WeightSet ours = open_model(target.path()).weights;
-    const WeightSet theirs = open_model(kFixtures / twin).weights;
+    const WeightSet ours = mlx_weights(open_model(target.path()));
+    const WeightSet theirs = mlx_weights(open_model(kFixtures / twin));
     ASSERT_EQ(ours.size(), theirs.size());
     for (size_t i = 0; i < ours.size(); ++i) {
       if (ours[i].weight->format().affine()) continue;  // The two fit their groups differently.

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/files.hpp"
+#include "checkpoint/checkpoint.hpp"
 #include "engine/fixtures.hpp"
 #include "engine/reply_stream.hpp"
 #include "support/expect_error.hpp"
@@ -78,7 +79,7 @@ class ReplyTest : public testing::TestWithParam<Family> {
 
   /// The reply of a model that writes `text`, as far as it is let.
   Reply script(const std::string& text, const GenerateOptions& options = {}) const {
-    const ModelText model(folder.path(), {}, 512);
+    const ModelText model(*open_checkpoint(folder.path()), {}, 512);
     const EncodedPrompt prompt = model.encode(Chat(chat).add_tool({.name = "f"}));
     ReplyStream stream(ReplySetup(model, prompt, options, StopMatcher(options.stop)), options);
     FinishReason reason = FinishReason::length;

@@ -6,9 +6,13 @@
 
 #include "base/files.hpp"
 #include "checkpoint/export/writer.hpp"
+#include "checkpoint/folder/files.hpp"
 #include "checkpoint/random_weight.hpp"
+#include "checkpoint/safetensors/safetensors.hpp"
 #include "interpreter/interpreter.hpp"
+#include "model/export/mlx_layout.hpp"
 #include "support/expect_error.hpp"
+#include "support/open_model.hpp"
 #include "support/temp_folder.hpp"
 
 namespace ingot {
@@ -80,7 +84,7 @@ class Checkpoints : public testing::Test {
   /// The qwen3 fixture with one more tensor.
   fs::path extended(const WeightPtr& extra) {
     const ModelDefinition model = open_model(kFixtures / "qwen3");
-    WeightSet weights = model.weights;
+    WeightSet weights = mlx_weights(model);
     weights.push_back({extra->name(), {extra->rows(), extra->columns()}, extra});
     fs::path path = folder.path() / extra->name();
     StagedFolder staged(path);
@@ -225,7 +229,7 @@ TEST_F(Checkpoints, WithDualChunkAttentionEndWithTheFirstChunk) {
 
 TEST_F(Checkpoints, MayBeNestedAsFineTunesAre) {
   const ModelDefinition model = open_model(kFixtures / "qwen3_5");
-  WeightSet weights = model.weights;
+  WeightSet weights = mlx_weights(model);
   for (NamedWeight& named : weights) {
     const std::string root = "language_model.model.";
     named.name = named.name.starts_with(root)
@@ -299,7 +303,7 @@ TEST_F(Checkpoints, NeedOnlyAConfigForRandomWeights) {
     EXPECT_EQ(weight->format().bits, weight->columns() == 96 ? 0 : 4);
     EXPECT_TRUE(weight->placeholder_spread());
   }
-  EXPECT_EQ(read_floats(*model.weights[0].weight), std::vector<float>(192, 1));
+  EXPECT_EQ(read_floats(*model.decoder_weights[0].weight), std::vector<float>(192, 1));
   EXPECT_TRUE(model.layers[0].ends_with("gated MLP (96, biases)"));
   EXPECT_LT(score(model.plan, {1, 2})[0], 0);
 }

@@ -3,14 +3,16 @@
 #include <numeric>
 
 #include "base/files.hpp"
+#include "checkpoint/folder/files.hpp"
 #include "checkpoint/formats/quantizer.hpp"
 #include "checkpoint/views.hpp"
 #include "image/decode.hpp"
 #include "image/resize.hpp"
 #include "interpreter/interpreter.hpp"
-#include "model/mlx_config.hpp"
+#include "model/export/mlx_layout.hpp"
 #include "model/model.hpp"
 #include "support/expect_error.hpp"
+#include "support/open_model.hpp"
 #include "support/temp_folder.hpp"
 
 namespace ingot {
@@ -117,13 +119,15 @@ class TowerCheckpoints : public testing::Test {
 
   /// A fixture in mlx-vlm's layout, with the weights that `change` leaves.
   fs::path converted(const char* fixture, const std::function<void(WeightSet&)>& change) {
-    ModelDefinition model = open_model(kVisionFixtures / fixture);
-    change(model.weights);
+    const ModelDefinition model = open_model(kVisionFixtures / fixture);
+    WeightSet weights = mlx_weights(model);
+    change(weights);
     fs::path path = folder_.path() / std::to_string(++copies_);
     StagedFolder staged(path);
-    write_weights(staged, model.weights, {});
-    staged.write("config.json",
-                 mlx_config(JsonObject::read(kVisionFixtures / fixture / "config.json"), model, {4, 32}));
+    write_weights(staged, weights, {});
+    staged.write(
+        "config.json",
+        mlx_layout(JsonObject::read(kVisionFixtures / fixture / "config.json"), model, {4, 32}).config);
     const char* processor = model.image_rules.fills ? "processor_config.json" : "preprocessor_config.json";
     staged.write(processor, read_text_file(kVisionFixtures / fixture / processor));
     staged.commit();
@@ -136,7 +140,7 @@ class TowerCheckpoints : public testing::Test {
     EXPECT_FALSE(model.plan.tower);
     EXPECT_EQ(model.image_tokens, 0);
     EXPECT_TRUE(model.plan.ropes[0].axes.empty());
-    for (const NamedWeight& named : model.weights) EXPECT_FALSE(named.name.starts_with("vision_tower"));
+    for (const NamedWeight& named : mlx_weights(model)) EXPECT_FALSE(named.name.starts_with("vision_tower"));
   }
 
  private:
@@ -193,7 +197,7 @@ TEST_F(TowerCheckpoints, StayInFloatWhenTheDecoderIsQuantized) {
         open_model(kVisionFixtures / "qwen3_vl", {.quantize_bits = 4, .random_weights = random});
     ASSERT_TRUE(model.plan.tower);
     EXPECT_TRUE(matrices_of(model.plan).front()->format().quantized());
-    for (const NamedWeight& named : model.weights) {
+    for (const NamedWeight& named : mlx_weights(model)) {
       EXPECT_FALSE(named.name.starts_with("vision_tower") && named.weight->format().quantized())
           << named.name;
     }

@@ -185,7 +185,7 @@ class PublishedTemplate : public testing::TestWithParam<Published> {
   void SetUp() override {
     const fs::path folder = fs::path("../shared/templates") / GetParam().name;
     if (!fs::exists(folder)) GTEST_SKIP() << folder << " is missing";
-    renderer.emplace(folder);
+    renderer.emplace(*open_checkpoint(folder));
   }
 
   std::optional<ChatRenderer> renderer;

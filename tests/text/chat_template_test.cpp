@@ -20,7 +20,7 @@ constexpr std::string_view kPlainTemplate =
     "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}";
 
 std::string render_in(const TempFolder& folder, std::string_view request) {
-  return ChatRenderer(folder.path()).render(ChatRequest::from_json(request));
+  return ChatRenderer(*open_checkpoint(folder.path())).render(ChatRequest::from_json(request));
 }
 
 std::string render(std::string_view source, std::string_view request) {

@@ -27,7 +27,7 @@ class ControlTokensTest : public testing::Test {
 
   /// The added tokens that the prompt has. Its tokens must always spell its text.
   std::string structure(const ChatRequest& request) const {
-    const ChatRenderer renderer(folder_.path());
+    const ChatRenderer renderer(*open_checkpoint(folder_.path()));
     const jinja::Rendering prompt = renderer.make_prompt(request).rendering;
     const auto tokens =
         tokenizer_.encode(prompt.text, prompt.trusted, tokenizer_.find_control_tokens(renderer.markup()));

@@ -8,7 +8,7 @@
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/folder.hpp"
-#include "checkpoint/needed_files.hpp"
+#include "checkpoint/folder/files.hpp"
 
 namespace ingot {
 namespace {
@@ -142,7 +142,7 @@ bool holds_terms(const fs::path& name) {
 }
 
 bool is_companion(const fs::path& name) {
-  if (name.empty() || name == "config.json") return false;
+  if (name.empty() || name == kConfigFileName) return false;
   return is_among(name.string(), kTextFiles) || is_among(name.string(), kOtherProgramsFiles) ||
          is_side_file(name) || (name.has_parent_path() && *name.begin() == kTemplateFolder) ||
          holds_terms(name);

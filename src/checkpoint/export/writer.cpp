@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/json.hpp"
 #include "base/system.hpp"
+#include "checkpoint/folder/files.hpp"
 
 namespace ingot {
 namespace {

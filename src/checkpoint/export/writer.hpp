@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "checkpoint/export/staged_folder.hpp"
-#include "checkpoint/safetensors/safetensors.hpp"
+#include "checkpoint/tensor.hpp"
 #include "checkpoint/weight.hpp"
 #include "ingot/progress.hpp"
 

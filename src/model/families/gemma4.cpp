@@ -189,8 +189,6 @@ ModelSpec gemma4(const JsonObject& config, Binder& binder) {
   for (int i = 0; i < decoder.layers; ++i) {
     spec.layers.push_back(bind_layer(decoder, i, attention[i], keys_as_values, input_width));
   }
-  spec.mlx_settings = {{"global_head_dim", std::to_string(attention.back().head_size)},
-                       {"num_global_key_value_heads", std::to_string(attention.back().kv_heads)}};
   return spec;
 }
 

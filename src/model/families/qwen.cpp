@@ -35,14 +35,8 @@ Traits qwen3_vl_traits(const JsonObject& config) {
 }
 
 ModelSpec routed_model(const Decoder& decoder, bool renormalize) {
-  ModelSpec spec = decoder.assemble(decoder.attention_layers(decoder.windows()),
-                                    qwen_experts(decoder, renormalize, /*has_shared_expert=*/false));
-  const int step = decoder.config.integer("decoder_sparse_step", 1, kMaxLayers).value_or(1);
-  spec.mlx_settings = {{"decoder_sparse_step", std::to_string(step)},
-                       {"head_dim", std::to_string(decoder.heads().head_size)},
-                       {"norm_topk_prob", renormalize ? "true" : "false"},
-                       {"num_experts", std::to_string(count_experts(decoder))}};
-  return spec;
+  return decoder.assemble(decoder.attention_layers(decoder.windows()),
+                          qwen_experts(decoder, renormalize, /*has_shared_expert=*/false));
 }
 
 }  // namespace

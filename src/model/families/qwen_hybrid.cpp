@@ -1,6 +1,4 @@
 // Qwen3.5, Qwen3.6 and Qwen3-Next: gated delta in most layers, and gated attention in the rest.
-#include <algorithm>
-
 #include "model/families/families.hpp"
 #include "model/layers/experts.hpp"
 
@@ -121,10 +119,7 @@ ModelSpec hybrid_model(const Decoder& decoder, BindInputs bind_inputs, const Bin
   const auto mixer = [&](const Site& site) {
     return is_delta[site.layer] ? bind_delta(decoder, site, bind_inputs) : attention(site);
   };
-  ModelSpec spec = decoder.assemble(mixer, feed_forward);
-  const auto first_full = std::find(is_delta.begin(), is_delta.end(), false) - is_delta.begin();
-  spec.mlx_settings["full_attention_interval"] = std::to_string(first_full + 1);
-  return spec;
+  return decoder.assemble(mixer, feed_forward);
 }
 
 }  // namespace
@@ -143,10 +138,8 @@ ModelSpec qwen3_5_moe(const JsonObject& config, Binder& binder) {
 ModelSpec qwen3_next(const JsonObject& config, Binder& binder) {
   const Decoder decoder = make_decoder(config, binder, 2);
   const bool renormalize = config.flag("norm_topk_prob").value_or(true);
-  ModelSpec spec =
-      hybrid_model(decoder, grouped_inputs, qwen_experts(decoder, renormalize, /*has_shared_expert=*/true));
-  spec.mlx_settings["norm_topk_prob"] = renormalize ? "true" : "false";
-  return spec;
+  return hybrid_model(decoder, grouped_inputs,
+                      qwen_experts(decoder, renormalize, /*has_shared_expert=*/true));
 }
 
 }  // namespace ingot

@@ -124,11 +124,8 @@ AttentionOptions Decoder::heads(const std::optional<JsonObject>& overrides) cons
 
 RmsNorm Decoder::norm(const std::string& module, int width, float typical) const {
   const std::string name = module + ".weight";
-  if (!traits.zero_centred) return {binder.vector(name, {width}, typical), epsilon};
-  const WeightPtr stored = binder.stored_vector(name, {width});
-  // mlx-lm stores the sum, rounded. A plan gets it exactly.
-  binder.adopt_vector(name, {width}, adjusted(stored, 1, 1, stored->format().type));
-  return {adjusted(stored, 1, 1), epsilon};
+  return {traits.zero_centred ? binder.zero_centred_gain(name, width) : binder.vector(name, {width}, typical),
+          epsilon};
 }
 
 SoftmaxAttention Decoder::attention(const Site& site, AttentionOptions options, bool keys_as_values) const {
@@ -149,10 +146,9 @@ SoftmaxAttention Decoder::attention(const Site& site, AttentionOptions options, 
     inputs.push_back(binder.projection(prefix + "k_proj", keys, input));
     inputs.push_back(keys_as_values ? inputs.back() : binder.projection(prefix + "v_proj", keys, input));
   } else {
-    const FloatType type = query.weight->format().type;
-    binder.skip(prefix + "k_norm", {options.head_size}, type);
-    binder.skip(prefix + "k_proj", keys, type);
-    if (!keys_as_values) binder.skip(prefix + "v_proj", keys, type);
+    binder.skip(prefix + "k_norm", {options.head_size});
+    binder.skip(prefix + "k_proj", keys);
+    if (!keys_as_values) binder.skip(prefix + "v_proj", keys);
   }
   if (options.gated)
     inputs.push_back(select_outputs(query, 2 * options.head_size, options.head_size, options.head_size));

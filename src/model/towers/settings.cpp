@@ -7,8 +7,6 @@
 namespace ingot {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int kBicubic = 3;  // as PIL numbers its filters
 constexpr int kMaxPatchPixels = 64;
 constexpr int kMaxPatchBlock = 8;
@@ -27,20 +25,6 @@ std::array<double, 3> read_channels(const JsonObject& processor, const std::stri
 }
 
 }  // namespace
-
-JsonObject read_processor(const fs::path& folder) {
-  std::error_code error;
-  if (const fs::path file = folder / "processor_config.json"; fs::exists(file, error)) {
-    if (auto nested = JsonObject::read(file).object("image_processor")) return std::move(*nested);
-  }
-  const fs::path file = folder / "preprocessor_config.json";
-  if (!fs::exists(file, error)) {
-    fail(ErrorCode::not_found,
-         "{} has no preprocessor_config.json, and no processor_config.json with an image_processor",
-         folder.string());
-  }
-  return JsonObject::read(file);
-}
 
 PatchShape read_patch_shape(const JsonObject& vision, const std::string& block_key, int usual_block) {
   const PatchShape shape{vision.integer("patch_size", 1, kMaxPatchPixels).value_or(16),

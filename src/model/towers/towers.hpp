@@ -2,13 +2,11 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
 #include <optional>
 #include <string>
 
 #include "checkpoint/json_object.hpp"
 #include "model/binder.hpp"
-#include "model/image_rules.hpp"
 #include "model/layers/rope.hpp"
 #include "model/spec.hpp"
 
@@ -34,9 +32,6 @@ struct Vision {
 /// `decoder` has been bound already. Both refuse what they cannot run exactly.
 Vision pooled_tower(const TowerSource& source, const ModelSpec& decoder);
 Vision merging_tower(const TowerSource& source, const ModelSpec& decoder);
-
-/// The image processor's settings, from whichever file has them.
-JsonObject read_processor(const std::filesystem::path& folder);
 
 /// `block_key` holds the patches along a token's side, which are `usual_block` if it is absent.
 PatchShape read_patch_shape(const JsonObject& vision, const std::string& block_key, int usual_block);

@@ -126,16 +126,12 @@ std::optional<std::string> take_final_message(ChatRequest& request) {
 
 }  // namespace
 
-ChatRenderer::ChatRenderer(const std::filesystem::path& folder)
-    : special_tokens_(read_special_tokens(folder)) {
-  const auto source = read_chat_source(folder, "default");
-  if (!source) {
-    fail(ErrorCode::not_found,
-         "{} has no chat template in chat_template.jinja, chat_template.json or tokenizer_config.json",
-         folder.string());
-  }
-  default_ = compile(*source);
-  if (const auto for_tools = read_chat_source(folder, "tool_use")) tool_use_ = compile(*for_tools);
+ChatRenderer::ChatRenderer(const Checkpoint& checkpoint) {
+  for (const auto& [name, text] : checkpoint.special_tokens())
+    special_tokens_.set(jinja::make_text(name), jinja::Text::trusted(text));
+  const ChatSources sources = checkpoint.chat_templates();
+  default_ = compile(sources.main);
+  if (sources.tool_use) tool_use_ = compile(*sources.tool_use);
 }
 
 ChatRenderer::ChatRenderer(const ChatSource& source, const jinja::Limits& limits) : limits_(limits) {
@@ -147,7 +143,7 @@ ChatRenderer::Template ChatRenderer::compile(const ChatSource& source) {
   try {
     result.root = jinja::parse(source.text);
   } catch (const Error& error) {
-    fail(error.code(), "the chat template in {}: {}", source.file.string(), error.what());
+    fail(error.code(), "the chat template in {}: {}", source.origin, error.what());
   }
   const jinja::Limits trial_limits{.steps = limits_.steps / 100, .memory_bytes = limits_.memory_bytes};
   result.dialect = probe_dialect(source.text, [&](const ChatRequest& request, const ChatDialect& trial) {

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 
+#include "checkpoint/checkpoint.hpp"
 #include "text/chat/dialect.hpp"
-#include "text/chat/files.hpp"
 #include "text/jinja/evaluator.hpp"
 
 namespace ingot {
@@ -21,7 +20,7 @@ struct ChatPrompt {
 
 class ChatRenderer {
  public:
-  explicit ChatRenderer(const std::filesystem::path& folder);
+  explicit ChatRenderer(const Checkpoint& checkpoint);
   /// Of a template alone, with no special tokens.
   explicit ChatRenderer(const ChatSource& source, const jinja::Limits& limits = {});
 

@@ -7,12 +7,15 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "checkpoint/folder/files.hpp"
+#include "checkpoint/safetensors/safetensors.hpp"
 #include "device/cpu/cpu_device.hpp"
 #include "fuzz/target.hpp"
 #include "image/sizes.hpp"
-#include "model/mlx_config.hpp"
+#include "model/export/mlx_layout.hpp"
 #include "model/model.hpp"
 #include "runtime/memory/memory_plan.hpp"
+#include "support/open_model.hpp"
 #include "support/temp_folder.hpp"
 
 namespace ingot {
@@ -32,7 +35,7 @@ const Device& cpu() {
 
 void check_definition(const ModelDefinition& model) {
   require(model.parameters > 0 && model.context_tokens > 0, "a model has parameters and a context");
-  for (const NamedWeight& named : model.weights) {
+  for (const NamedWeight& named : mlx_weights(model)) {
     require(int64_t{named.weight->rows()} * named.weight->columns() == count_values(named.shape),
             "a weight has as many values as its shape");
   }
@@ -89,10 +92,10 @@ void run(const ModelDefinition& model) {
   require(token == kNoToken || (token >= 0 && token < model.vocabulary_size), "a sampled token exists");
 }
 
-bool is_small(const ModelDefinition& model) {
+bool is_small(const WeightSet& weights) {
   int64_t values = 0;
-  for (const NamedWeight& named : model.weights) values += count_values(named.shape);
-  return values <= kMostWrittenValues && model.weights.size() <= kMostWrittenWeights;
+  for (const NamedWeight& named : weights) values += count_values(named.shape);
+  return values <= kMostWrittenValues && weights.size() <= kMostWrittenWeights;
 }
 
 void fill_tensors(const fs::path& file, int byte) {
@@ -117,13 +120,16 @@ void open_config(std::string_view text) {
   if (!accepts(open)) return;
   check_definition(model);
   check_memory(model, int64_t{1} << (20 + text.size() % 24));
-  if (!is_small(model)) return;
+  const QuantizeTo target{options.quantize_bits};
+  const WeightSet weights = mlx_weights(model, target);
+  if (!is_small(weights)) return;
+  std::string written(text);
+  if (target.bits != 0 && !accepts([&] { written = mlx_layout(*config, model, target).config; })) return;
 
   const StagedFolder staged(folder.path() / "written");
-  write_weights(staged, model.weights, {});
+  write_weights(staged, weights, {});
   if (fill) fill_tensors(staged.path() / kSingleFileName, *fill);
-  folder.write(staged.path() / "config.json",
-               options.quantize_bits != 0 ? mlx_config(*config, model, {4}) : text);
+  folder.write(staged.path() / "config.json", written);
   for (const char* name : {"generation_config.json", "preprocessor_config.json"})
     folder.write(staged.path() / name, text);
   const ModelDefinition stored = open_model(staged.path(), {.image_tokens = kImageTokens});

@@ -7,7 +7,8 @@
 #include <cstring>
 
 #include "base/files.hpp"
-#include "checkpoint/needed_files.hpp"
+#include "checkpoint/checkpoint.hpp"
+#include "checkpoint/folder/files.hpp"
 #include "checkpoint/weight_source.hpp"
 #include "fuzz/target.hpp"
 #include "support/temp_folder.hpp"
@@ -101,7 +102,7 @@ void open_weights(std::string_view input) {
   if (!accepts([&] { tensors = read_safetensors_folder(folder); })) return;
   require(has_weights(folder), "the cache counts weights that load as whole");
   check_layout(tensors, folder);
-  accepts([&] { read_weights(*open_checkpoint(folder, JsonObject::read(folder / "config.json")), tensors); });
+  accepts([&] { read_weights(*open_checkpoint(folder)->weights(), tensors); });
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 
 #include "base/fail.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
-#include "checkpoint/safetensors/safetensors.hpp"
 #include "checkpoint/weight_source.hpp"
 
 namespace ingot {
@@ -56,10 +55,10 @@ bool look_alike(const Tensor& a, const Tensor& b) {
 
 class StoredSource final : public WeightSource {
  public:
-  StoredSource(const std::filesystem::path& folder, const JsonObject& config)
-      : folder_(folder.string()),
-        formats_(config),
-        tensors_(read_safetensors_folder(folder)),
+  StoredSource(std::string origin, StoredFormats formats, Tensors tensors)
+      : origin_(std::move(origin)),
+        formats_(std::move(formats)),
+        tensors_(std::move(tensors)),
         unused_(tensors_) {}
 
   bool has(const std::string& name, const Shape& shape) const override {
@@ -116,7 +115,7 @@ class StoredSource final : public WeightSource {
     const WeightFormat format = formats_.format_of(module, type);
     if (!format.quantized()) {
       fail(ErrorCode::bad_checkpoint, "{}: {} has scales, but config.json gives no quantization for it",
-           folder_, module);
+           origin_, module);
     }
     const Tensor& scales = take_scales(module + ".scales", name, shape, format);
     expect_dtype(name, "U32");
@@ -137,7 +136,7 @@ class StoredSource final : public WeightSource {
   const Tensor& take_scales(const std::string& name, const std::string& owner, const Shape& shape,
                             const WeightFormat& format) {
     if (shape.back() % format.group != 0) {
-      fail(ErrorCode::bad_checkpoint, "{}: {} has {} columns, which do not make groups of {}", folder_, owner,
+      fail(ErrorCode::bad_checkpoint, "{}: {} has {} columns, which do not make groups of {}", origin_, owner,
            shape.back(), format.group);
     }
     expect_dtype(name, format.affine() ? dtype_of(format.type) : "U8");
@@ -146,14 +145,14 @@ class StoredSource final : public WeightSource {
 
   const Tensor& find(const std::string& name) const {
     const auto found = tensors_.find(name);
-    if (found == tensors_.end()) fail(ErrorCode::bad_checkpoint, "{}: tensor {} is missing", folder_, name);
+    if (found == tensors_.end()) fail(ErrorCode::bad_checkpoint, "{}: tensor {} is missing", origin_, name);
     return found->second;
   }
 
   const Tensor& take(const std::string& name, const Shape& shape, const WeightFormat& format = {}) {
     const Tensor& tensor = find(name);
     if (tensor.shape != shape) {
-      fail(ErrorCode::bad_checkpoint, "{}: tensor {} has shape {}, but config.json implies {}{}", folder_,
+      fail(ErrorCode::bad_checkpoint, "{}: tensor {} has shape {}, but config.json implies {}{}", origin_,
            name, describe(tensor.shape), describe(shape),
            format.quantized() ? " (" + describe(format) + ")" : "");
     }
@@ -166,18 +165,18 @@ class StoredSource final : public WeightSource {
     const std::optional<FloatType> type = float_type_of(find(name));
     if (!type) {
       fail(ErrorCode::unsupported, "{}: tensor {} has dtype {}, but only BF16, F16 and F32 are supported",
-           folder_, name, find(name).dtype);
+           origin_, name, find(name).dtype);
     }
     return *type;
   }
 
   void expect_dtype(const std::string& name, const char* dtype) const {
     if (find(name).dtype == dtype) return;
-    fail(ErrorCode::bad_checkpoint, "{}: tensor {} has dtype {}, expected {}", folder_, name,
+    fail(ErrorCode::bad_checkpoint, "{}: tensor {} has dtype {}, expected {}", origin_, name,
          find(name).dtype, dtype);
   }
 
-  std::string folder_;
+  std::string origin_;
   StoredFormats formats_;
   Tensors tensors_;
   Tensors unused_;
@@ -186,8 +185,8 @@ class StoredSource final : public WeightSource {
 
 }  // namespace
 
-std::unique_ptr<WeightSource> open_checkpoint(const std::filesystem::path& folder, const JsonObject& config) {
-  return std::make_unique<StoredSource>(folder, config);
+std::unique_ptr<WeightSource> make_stored_source(std::string origin, StoredFormats formats, Tensors tensors) {
+  return std::make_unique<StoredSource>(std::move(origin), std::move(formats), std::move(tensors));
 }
 
 }  // namespace ingot

@@ -1,0 +1,64 @@
+// Everything that a model is published with, whatever files it came in.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "checkpoint/json_object.hpp"
+
+namespace ingot {
+
+class CheckpointWatch;
+class WeightSource;
+
+struct TokenizerSource {
+  std::string origin;  // for messages
+  std::string json;    // in the form of Hugging Face's `tokenizers`
+  /// By id, as in transformers' `added_tokens_decoder`. Some models list tokens here that `json` lacks.
+  std::optional<JsonObject> added_tokens;
+};
+
+struct ChatSource {
+  std::string origin;  // for messages
+  std::string text;    // Jinja
+};
+
+struct ChatSources {
+  ChatSource main;
+  std::optional<ChatSource> tool_use;  // takes its place in a chat that has tools
+};
+
+/// Such as "eos_token" and "</s>".
+using SpecialTokens = std::map<std::string, std::string>;
+
+/// Each part is read when it is asked for, so one that is missing or damaged fails only those who need it. An
+/// error names the file at fault. Settings have the keys of transformers. Any thread may call.
+class Checkpoint {
+ public:
+  virtual ~Checkpoint() = default;
+
+  /// For messages.
+  virtual std::string name() const = 0;
+
+  virtual JsonObject config() const = 0;
+  virtual std::optional<JsonObject> generation_config() const = 0;
+  /// Throws `ErrorCode::not_found` if there are no such settings.
+  virtual JsonObject image_processor() const = 0;
+  /// Reads the tensors' headers, but none of their values. The result may outlive the checkpoint.
+  virtual std::unique_ptr<WeightSource> weights() const = 0;
+  virtual TokenizerSource tokenizer() const = 0;
+  virtual SpecialTokens special_tokens() const = 0;
+  /// Throws `ErrorCode::not_found` if there is no template.
+  virtual ChatSources chat_templates() const = 0;
+
+  /// Adds every file that a part may be read from. Call it before reading any.
+  virtual void add_files_to(CheckpointWatch& watch) const = 0;
+};
+
+/// Reads nothing yet. `path` is a folder or, if it `may_be_config`, also a config file that stands alone.
+std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path, bool may_be_config = false);
+
+}  // namespace ingot

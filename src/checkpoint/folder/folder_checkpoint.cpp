@@ -1,0 +1,175 @@
+// A checkpoint as Hugging Face lays it out: which file of the folder each part comes from.
+#include <mutex>
+#include <utility>
+
+#include "base/fail.hpp"
+#include "base/files.hpp"
+#include "base/folder.hpp"
+#include "base/json.hpp"
+#include "checkpoint/checkpoint.hpp"
+#include "checkpoint/checkpoint_watch.hpp"
+#include "checkpoint/folder/files.hpp"
+#include "checkpoint/formats/stored_formats.hpp"
+#include "checkpoint/weight_source.hpp"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMaxTokenizerBytes = size_t{256} << 20;
+constexpr size_t kMaxTemplateBytes = size_t{1} << 20;
+constexpr size_t kMaxChatConfigBytes = size_t{64} << 20;
+
+/// A dangling link counts, so that reading it reports the damage.
+bool is_listed(const fs::path& file) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(file, ignored));
+}
+
+/// The object under `key`, if there is such a file and it has one.
+std::optional<JsonObject> read_section(const fs::path& file, const std::string& key) {
+  std::error_code unreadable;
+  return fs::exists(file, unreadable) ? JsonObject::read(file).object(key) : std::nullopt;
+}
+
+/// Empty if the file is missing.
+JsonObject read_chat_config(const fs::path& file) {
+  return JsonObject::parse(is_listed(file) ? read_checkpoint_file(file, kMaxChatConfigBytes) : "{}",
+                           file.string());
+}
+
+std::optional<ChatSource> read_template(const fs::path& file) {
+  if (!is_listed(file)) return std::nullopt;
+  return ChatSource{file.string(), read_checkpoint_file(file, kMaxTemplateBytes)};
+}
+
+/// `templates` is the default one alone, a list of `{"name", "template"}`, or an object with each by name.
+std::optional<ChatSource> select_template(const SortedJson& templates, const std::string& name,
+                                          const fs::path& file) {
+  const auto source_of = [&](const SortedJson& text) -> std::optional<ChatSource> {
+    if (!text.is_string()) return std::nullopt;
+    return ChatSource{file.string(), text.get<std::string>()};
+  };
+  if (templates.is_string()) return name == "default" ? source_of(templates) : std::nullopt;
+  if (templates.is_object()) return source_of(templates.value(name, SortedJson()));
+  if (!templates.is_array())
+    fail(ErrorCode::bad_checkpoint, "{}: chat_template must be a string or a list", file.string());
+  for (const SortedJson& entry : templates) {
+    if (entry.is_object() && entry.value("name", SortedJson()) == SortedJson(name))
+      return source_of(entry.value("template", SortedJson()));
+  }
+  return std::nullopt;
+}
+
+/// A token is given as its text, or as an object with that as its `content`.
+void add_special_tokens(const SortedJson& config, SpecialTokens& tokens) {
+  for (auto entry = config.begin(); entry != config.end(); ++entry) {
+    if (entry.key() == "extra_special_tokens" && entry->is_object()) add_special_tokens(*entry, tokens);
+    if (!entry.key().ends_with("_token")) continue;
+    const SortedJson& text = entry->contains("content") ? entry->at("content") : *entry;
+    if (text.is_string()) tokens[entry.key()] = text.get<std::string>();
+  }
+}
+
+class FolderCheckpoint final : public Checkpoint {
+ public:
+  FolderCheckpoint(fs::path folder, bool may_be_config)
+      : folder_(std::move(folder)), may_be_config_(may_be_config) {}
+
+  std::string name() const override { return folder_.string(); }
+
+  JsonObject config() const override {
+    const std::scoped_lock lock(mutex_);
+    if (!config_) config_ = JsonObject::read(find_config());
+    return *config_;
+  }
+
+  std::optional<JsonObject> generation_config() const override {
+    const fs::path file = folder_ / "generation_config.json";
+    return is_listed(file) ? std::optional(JsonObject::read(file)) : std::nullopt;
+  }
+
+  JsonObject image_processor() const override {
+    if (auto nested = read_section(folder_ / "processor_config.json", "image_processor"))
+      return std::move(*nested);
+    const fs::path file = folder_ / "preprocessor_config.json";
+    if (std::error_code unreadable; !fs::exists(file, unreadable)) {
+      fail(ErrorCode::not_found,
+           "{} has no preprocessor_config.json, and no processor_config.json with an image_processor",
+           name());
+    }
+    return JsonObject::read(file);
+  }
+
+  std::unique_ptr<WeightSource> weights() const override {
+    const StoredFormats formats(config());  // An unknown format is reported even if the weights are absent.
+    return make_stored_source(name(), formats, read_safetensors_folder(folder_));
+  }
+
+  TokenizerSource tokenizer() const override {
+    std::optional<JsonObject> added = read_section(folder_ / "tokenizer_config.json", "added_tokens_decoder");
+    const fs::path file = folder_ / kTokenizerFileName;
+    return {file.string(), read_checkpoint_file(file, kMaxTokenizerBytes), std::move(added)};
+  }
+
+  SpecialTokens special_tokens() const override {
+    JsonObject weaker = read_chat_config(folder_ / "tokenizer_config.json");
+    JsonObject stronger = read_chat_config(folder_ / "special_tokens_map.json");
+    // transformers lets the map win only over configs of the older kind, which list no added tokens.
+    if (weaker.contains("added_tokens_decoder")) std::swap(weaker, stronger);
+    SpecialTokens tokens;
+    add_special_tokens(weaker.json(), tokens);
+    add_special_tokens(stronger.json(), tokens);
+    return tokens;
+  }
+
+  ChatSources chat_templates() const override {
+    std::optional<ChatSource> main = read_template(folder_ / "chat_template.jinja");
+    std::optional<ChatSource> tool_use = read_template(folder_ / kTemplateFolder / "tool_use.jinja");
+    if (main) return {std::move(*main), std::move(tool_use)};
+    for (const fs::path& file : {folder_ / "chat_template.json", folder_ / "tokenizer_config.json"}) {
+      const SortedJson templates = read_chat_config(file).json().value("chat_template", SortedJson());
+      if (templates.is_null()) continue;
+      main = select_template(templates, "default", file);
+      if (!main) break;
+      return {std::move(*main), tool_use ? tool_use : select_template(templates, "tool_use", file)};
+    }
+    fail(ErrorCode::not_found,
+         "{} has no chat template in chat_template.jinja, chat_template.json or tokenizer_config.json",
+         name());
+  }
+
+  void add_files_to(CheckpointWatch& watch) const override {
+    for (const char* file : kTextFiles) watch.add(folder_ / file);
+    watch.add(folder_ / kIndexFileName);
+    for (const fs::path& file : possible_weight_files(folder_)) watch.add(file);
+    std::error_code absent;
+    for (const std::string& file : list_folder(folder_ / kTemplateFolder, absent))
+      watch.add(folder_ / kTemplateFolder / file);
+  }
+
+ private:
+  fs::path find_config() const {
+    std::error_code unreadable;
+    const fs::file_status status = fs::status(folder_, unreadable);
+    if (fs::is_directory(status)) return folder_ / kConfigFileName;
+    if (may_be_config_) return folder_;
+    if (fs::exists(status))
+      fail(ErrorCode::invalid_argument, "{} is a file, but a model is a folder with a config.json", name());
+    return folder_ / kConfigFileName;
+  }
+
+  fs::path folder_;
+  bool may_be_config_;
+  mutable std::mutex mutex_;
+  mutable std::optional<JsonObject> config_;  // once it has been read
+};
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> open_checkpoint(const fs::path& path, bool may_be_config) {
+  return std::make_unique<FolderCheckpoint>(path, may_be_config);
+}
+
+}  // namespace ingot

@@ -1,0 +1,207 @@
+#include "model/export/mlx_layout.hpp"
+
+#include <algorithm>
+#include <climits>
+
+#include "base/fail.hpp"
+#include "base/json.hpp"
+#include "checkpoint/formats/stored_formats.hpp"
+#include "model/layers/decoder.hpp"
+
+namespace ingot {
+namespace {
+
+using Json = SortedJson;
+
+/// Where a copy puts the tensors that ingot does not run.
+struct KeptTensors {
+  CopiedTensors copies;
+  std::map<std::string, WeightFormat> formats;  // of the modules among them that are quantized already
+  bool has_audio_tower = false;
+  std::vector<std::string> copies_of_embedding;  // a stored head that is tied, which is all that is not kept
+};
+
+enum class Part : uint8_t { vision_tower, audio_tower, prediction_layers, head, other };
+
+/// The part of the model that a tensor belongs to, and mlx-vlm's name for it if that is a tower.
+std::pair<Part, std::string> identify(const std::string& stored) {
+  for (const std::string root : kOuterRoots) {
+    if (!stored.starts_with(root)) continue;
+    const std::string name = stored.substr(root.size());
+    const std::string first = name.substr(0, name.find('.'));
+    if (first == "visual") return {Part::vision_tower, "vision_tower" + name.substr(first.size())};
+    if (first == "vision_tower" || first == "embed_vision") return {Part::vision_tower, name};
+    if (first == "audio_tower" || first == "embed_audio") return {Part::audio_tower, name};
+    if (first == "mtp") return {Part::prediction_layers, stored};
+    if (first == "lm_head") return {Part::head, stored};
+  }
+  return {Part::other, stored};
+}
+
+[[noreturn]] void refuse_tower(Part part, const std::string& stored, const char* reason) {
+  fail(ErrorCode::unsupported, "the copy would lose the {} tower: its tensor {} {}",
+       part == Part::vision_tower ? "vision" : "audio", printable(stored), reason);
+}
+
+/// Places `model.other_tensors`, whose types, shapes and values stay. Towers go into the shards under
+/// mlx-vlm's names. The rest go into side files under their own. In a shard, mlx-lm would refuse them, or, up
+/// to 0.31, take `mtp.*` for a sign that every norm of Qwen3.5 has yet to get its 1 added.
+KeptTensors keep_other_tensors(const JsonObject& config, const ModelDefinition& model,
+                               const WeightSet& weights) {
+  const StoredFormats formats(config);
+  KeptTensors kept;
+  for (const auto& [stored, tensor] : model.other_tensors) {
+    const auto [part, tower_name] = identify(stored);
+    if (part == Part::head && model.tied_head) {
+      kept.copies_of_embedding.push_back(stored);
+      continue;
+    }
+    kept.has_audio_tower = kept.has_audio_tower || part == Part::audio_tower;
+    const bool in_shards =
+        part == Part::vision_tower || (part == Part::audio_tower && model.family == "gemma4");
+    const std::string& name = in_shards ? tower_name : stored;
+    if (name.ends_with(".scales")) {
+      const WeightFormat format = formats.format_of(module_of(stored), FloatType::bf16);
+      if (format.quantized()) kept.formats[module_of(name)] = format;
+      if (!format.quantized() && in_shards) refuse_tower(part, stored, "has no quantization in config.json");
+    }
+    if (!in_shards) {
+      kept.copies.in_side_files[part == Part::prediction_layers ? kMtpFileName : kExtraFileName][name] =
+          tensor;
+    } else if (!kept.copies.in_shards.emplace(name, tensor).second) {
+      refuse_tower(part, stored, "is stored under two names");
+    }
+  }
+  for (const NamedWeight& named : weights) {
+    if (kept.copies.in_shards.contains(named.name))
+      refuse_tower(Part::vision_tower, named.name, "is stored under two names");
+  }
+  return kept;
+}
+
+/// For families older than Qwen3.5, mlx-lm reads only the older spelling of the RoPE settings.
+void respell_rope(Json& config) {
+  Json rope = config.value("rope_parameters", Json());
+  if (!rope.is_object() || rope.contains("full_attention") || !config.value("rope_scaling", Json()).empty())
+    return;
+  for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
+    if (rope[key].is_number()) config[key] = rope[key];
+    rope.erase(key);
+  }
+  const Json type = rope.value("rope_type", rope.value("type", Json()));
+  const bool plain = (type.is_null() || type == "default") && !rope.contains("mrope_section");
+  config["rope_scaling"] = plain ? Json() : rope;
+  config.erase("rope_parameters");
+}
+
+Json settings_of(const WeightFormat& format) {
+  return {{"group_size", format.group}, {"bits", format.bits}, {"mode", mode_of(format.codec)}};
+}
+
+Json quantization_of(const WeightSet& weights, const KeptTensors& kept, QuantizeTo target) {
+  const Json usual = settings_of({.bits = target.bits, .group = target.group});
+  Json all = usual;
+  for (const NamedWeight& named : weights) {
+    const WeightFormat& format = named.weight->format();
+    if (format.quantized() && settings_of(format) != usual) all[module_of(named.name)] = settings_of(format);
+  }
+  for (const auto& [module, format] : kept.formats) {
+    if (settings_of(format) != usual) all[module] = settings_of(format);
+  }
+  return all;
+}
+
+bool has_vision_tower(const ModelDefinition& model, const KeptTensors& kept) {
+  const Tensors& copies = kept.copies.in_shards;
+  return model.plan.tower || std::any_of(copies.begin(), copies.end(), [](const auto& entry) {
+           return entry.first.starts_with("vision_tower.");
+         });
+}
+
+/// mlx-lm has no class for the text-only types of a nested family.
+Json nest(const Json& config, const std::string& family) {
+  Json whole = {{"model_type", family.substr(0, family.rfind("_text"))}, {"text_config", config}};
+  for (const char* key : {"quantization", "quantization_config"}) whole["text_config"].erase(key);
+  if (config.contains("eos_token_id")) whole["eos_token_id"] = config["eos_token_id"];
+  return whole;
+}
+
+/// Adds the keys that mlx-lm needs of a family, and that a config may lack or spell otherwise.
+void add_family_settings(const JsonObject& original, const ModelDefinition& model, Json& text) {
+  const std::string& family = model.family;
+  const std::vector<Layer>& layers = model.spec.layers;
+  const auto* last = std::get_if<SoftmaxAttention>(&layers.back().mixer);
+  if (family.starts_with("gemma4")) {  // Its last layer is always a full one.
+    text["global_head_dim"] = last->options.head_size;
+    text["num_global_key_value_heads"] = last->options.kv_heads;
+  } else if (family == "qwen3_moe" || family == "qwen3_vl_moe") {
+    const std::string count = original.enabled("num_local_experts") ? "num_local_experts" : "num_experts";
+    text["num_experts"] = original.require(count, original.integer(count, 1, INT_MAX));
+    text["decoder_sparse_step"] = original.integer("decoder_sparse_step", 1, INT_MAX).value_or(1);
+    text["norm_topk_prob"] = family == "qwen3_vl_moe" || original.flag("norm_topk_prob").value_or(false);
+    text["head_dim"] = last->options.head_size;
+  } else if (family.starts_with("qwen3_5") || family == "qwen3_next") {
+    const auto attends = [](const Layer& layer) {
+      return std::holds_alternative<SoftmaxAttention>(layer.mixer);
+    };
+    text["full_attention_interval"] =
+        std::find_if(layers.begin(), layers.end(), attends) - layers.begin() + 1;
+    if (family == "qwen3_next") text["norm_topk_prob"] = original.flag("norm_topk_prob").value_or(true);
+  }
+}
+
+std::string mlx_config(const JsonObject& original, const ModelDefinition& model, const WeightSet& weights,
+                       const KeptTensors& kept, QuantizeTo target) {
+  const bool has_text_config = original.is_object("text_config");
+  Json config = model.nested && !has_text_config ? nest(original.json(), model.family) : original.json();
+  Json& text = model.nested || has_text_config ? config["text_config"] : config;
+  add_family_settings(text_config(original), model, text);
+  if (!model.nested || model.family.starts_with("qwen3_vl")) respell_rope(text);
+  for (Json* level : {&config, &text}) {  // mlx-lm's defaults are not those of transformers.
+    (*level)["tie_word_embeddings"] = model.tied_head;
+    (*level)["vocab_size"] = model.vocabulary_size;
+  }
+  // mlx-vlm builds each tower that the config describes, and then wants its weights.
+  if (!has_vision_tower(model, kept)) config.erase("vision_config");
+  if (config.contains("audio_config") && !kept.has_audio_tower) config["audio_config"] = nullptr;
+  config["quantization"] = quantization_of(weights, kept, target);
+  config["quantization_config"] = config["quantization"];
+  return config.dump(2) + "\n";
+}
+
+}  // namespace
+
+WeightSet mlx_weights(const ModelDefinition& model, QuantizeTo target) {
+  WeightSet weights;
+  FloatType matrix_type = FloatType::bf16;  // of the last matrix that runs
+  for (const BoundWeight& bound : model.decoder_weights) {
+    const std::string name = (model.nested ? "language_model." : "") + bound.name;
+    const bool is_matrix = bound.shape.size() > 1;
+    WeightPtr weight = bound.weight;
+    if (bound.use == BoundWeight::Use::plus_one) {
+      weight = adjusted(weight, 1, 1, weight->format().type);  // mlx-lm stores the sum, rounded.
+    } else if (bound.use == BoundWeight::Use::skipped) {
+      // mlx-lm wants such a module all the same: as the checkpoint has it, or else as zeros.
+      const auto columns = static_cast<int>(bound.shape.back());
+      if (!weight) weight = constant(name, count_rows(bound.shape), columns, 0, matrix_type);
+      if (is_matrix && !weight->format().quantized()) weight = quantized(weight, target, nullptr);
+    } else if (is_matrix) {
+      matrix_type = weight->format().type;
+    }
+    weights.push_back({name, bound.shape, weight});
+  }
+  for (const BoundWeight& bound : model.tower_weights)
+    weights.push_back({bound.name, bound.shape, bound.weight});
+  return weights;
+}
+
+ExportedModel mlx_layout(const JsonObject& config, const ModelDefinition& model, QuantizeTo target) {
+  const WeightSet weights = mlx_weights(model, target);
+  const KeptTensors kept = keep_other_tensors(config, model, weights);
+  ExportedModel exported{mlx_config(config, model, weights, kept, target), weights, kept.copies};
+  for (const std::string& name : kept.copies_of_embedding)
+    exported.omissions["a copy of the embedding"].insert(name);
+  return exported;
+}
+
+}  // namespace ingot
