@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <vector>
 
 #include "base/fail.hpp"
 
@@ -49,6 +50,17 @@ void File::read(int64_t offset, std::span<std::byte> out) const {
     if (count == 0) fail(ErrorCode::io, "{} shrank to {} bytes while it was read", path_.string(), size());
     offset += count;
     out = out.subspan(count);
+  }
+}
+
+void File::read_pieces(int64_t bytes,
+                       const std::function<void(int64_t, std::span<const std::byte>)>& visit) const {
+  constexpr int64_t kPieceBytes = 1 << 20;
+  std::vector<std::byte> piece;
+  for (int64_t offset = 0; offset < bytes; offset += kPieceBytes) {
+    piece.resize(std::min(kPieceBytes, bytes - offset));
+    read(offset, piece);
+    visit(offset, piece);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 
 namespace ingot {
@@ -26,6 +27,9 @@ class File {
   int64_t size() const;
 
   void read(int64_t offset, std::span<std::byte> out) const;
+  /// Gives `visit` the first `bytes` of the file in order, a piece at a time.
+  void read_pieces(int64_t bytes,
+                   const std::function<void(int64_t offset, std::span<const std::byte> piece)>& visit) const;
   void write(int64_t offset, std::span<const std::byte> bytes) const;
   /// Returns once what was written is on the disk.
   void sync() const;

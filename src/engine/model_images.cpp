@@ -5,7 +5,6 @@
 #include "base/fail.hpp"
 #include "engine/recent_pictures.hpp"
 #include "image/decode.hpp"
-#include "model/model.hpp"
 
 namespace ingot {
 namespace {
@@ -48,66 +47,50 @@ Size size_for(Size image, const ImageRules& rules, TokenGrid grid, bool low_deta
 
 }  // namespace
 
-struct ModelImages::Impl {
-  explicit Impl(int64_t budget_bytes) : recent(budget_bytes) {}
-
-  ImageRules rules;
-  TokenGrid grid;
-  std::string no_images = "it has no vision tower";
-  RecentPictures recent;
-};
-
-ModelImages::ModelImages() : impl_(std::make_shared<Impl>(0)) {}
-
 ModelImages::ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes)
-    : impl_(std::make_shared<Impl>(budget_bytes)) {
-  impl_->rules = definition.image_rules;
-  impl_->no_images = definition.no_images;
-  if (definition.plan.tower) impl_->grid = {definition.plan.tower->shape.token_pixels(), most_tokens};
-}
-
-int ModelImages::most_tokens() const {
-  return impl_->grid.most_tokens;
+    : rules_(definition.image_rules), no_images_(definition.no_images) {
+  if (!definition.plan.tower) return;
+  grid_ = {definition.plan.tower->shape.token_pixels(), most_tokens};
+  recent_ = std::make_shared<RecentPictures>(budget_bytes);
 }
 
 void ModelImages::require_tower() const {
-  if (most_tokens() == 0) fail(ErrorCode::unsupported, "this model cannot take images: {}", impl_->no_images);
+  if (most_tokens() == 0) fail(ErrorCode::unsupported, "this model cannot take images: {}", no_images_);
 }
 
 LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const ImagePart> images) const {
   if (images.empty()) return {.tokens = std::move(prompt)};
   require_tower();
-  const ImageRules& rules = impl_->rules;
-  const auto places = std::count(prompt.begin(), prompt.end(), rules.placeholder);
+  const auto places = std::count(prompt.begin(), prompt.end(), rules_.placeholder);
   if (places != std::ssize(images)) {
     fail(ErrorCode::invalid_argument,
          "the chat has {} image{}, but the model's chat template makes room for {}; it may take them only "
          "from some roles",
          images.size(), images.size() == 1 ? "" : "s", places);
   }
-  if (prompt.back() == rules.placeholder && !rules.end) {
+  if (prompt.back() == rules_.placeholder && !rules_.end) {
     fail(ErrorCode::invalid_argument, "the model's chat template ends the prompt with an image");
   }
   LaidOutPrompt laid;
   for (const Token token : prompt) {
-    if (token != rules.placeholder) {
+    if (token != rules_.placeholder) {
       laid.tokens.push_back(token);
       continue;
     }
     const ImagePart& given = images[laid.slots.size()];
     const Image& image = given.image;
     const Size size = for_image(laid.slots.size(), images.size(), [&] {
-      return size_for(measure_image(image.bytes()), rules, impl_->grid, given.low_detail);
+      return size_for(measure_image(image.bytes()), rules_, grid_, given.low_detail);
     });
     if (laid.tokens.size() > kMostPromptTokens) {
       fail(ErrorCode::context_length_exceeded, "with its {} images, the prompt has over {} tokens",
            images.size(), kMostPromptTokens);
     }
-    if (rules.begin) laid.tokens.push_back(*rules.begin);
+    if (rules_.begin) laid.tokens.push_back(*rules_.begin);
     laid.slots.push_back({image, static_cast<int>(laid.tokens.size()), size.width, size.height});
-    const int unit = impl_->grid.token_pixels;
-    laid.tokens.insert(laid.tokens.end(), size.pixels() / unit / unit, rules.row);
-    if (rules.end) laid.tokens.push_back(*rules.end);
+    const int unit = grid_.token_pixels;
+    laid.tokens.insert(laid.tokens.end(), size.pixels() / unit / unit, rules_.row);
+    if (rules_.end) laid.tokens.push_back(*rules_.end);
   }
   return laid;
 }
@@ -118,7 +101,7 @@ std::vector<PromptImage> ModelImages::decode(std::span<const LaidOutPrompt::Slot
   for (const LaidOutPrompt::Slot& slot : slots) {
     if (cancel.cancelled()) break;
     images.push_back(for_image(images.size(), slots.size(), [&] {
-      return impl_->recent.get(slot.image, {slot.width, slot.height}, scope);
+      return recent_->get(slot.image, {slot.width, slot.height}, scope);
     }));
     images.back().position = slot.position;
   }

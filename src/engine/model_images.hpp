@@ -3,14 +3,17 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "image/sizes.hpp"
 #include "ingot/message.hpp"
+#include "model/model.hpp"
 #include "runtime/request.hpp"
 
 namespace ingot {
 
-struct ModelDefinition;
+class RecentPictures;
 
 /// A prompt with room made for its images, which are not decoded yet.
 struct LaidOutPrompt {
@@ -28,13 +31,13 @@ struct LaidOutPrompt {
 /// Cheap to copy, and safe to share between threads.
 class ModelImages {
  public:
-  ModelImages();
+  ModelImages() = default;
   /// `most_tokens` is `definition.image_tokens`, or less where memory is short. `budget_bytes` is what the
   /// model may take.
   ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes);
 
   /// Of one image; 0 if the model takes none.
-  int most_tokens() const;
+  int most_tokens() const { return grid_.most_tokens; }
   /// Throws, with the reason, if the model takes no images.
   void require_tower() const;
   /// `prompt` has one placeholder for each image, as chat templates write it. This reads only the images'
@@ -46,8 +49,10 @@ class ModelImages {
                                   const CancelToken& cancel) const;
 
  private:
-  struct Impl;
-  std::shared_ptr<Impl> impl_;
+  ImageRules rules_;
+  TokenGrid grid_;
+  std::string no_images_ = "it has no vision tower";
+  std::shared_ptr<RecentPictures> recent_;  // null only without a tower
 };
 
 }  // namespace ingot

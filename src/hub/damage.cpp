@@ -1,6 +1,9 @@
 #include "hub/damage.hpp"
 
+#include <openssl/evp.h>
+
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/fail.hpp"
@@ -8,7 +11,6 @@
 #include "checkpoint/file.hpp"
 #include "checkpoint/json_object.hpp"
 #include "checkpoint/safetensors/safetensors.hpp"
-#include "hub/checksum.hpp"
 #include "hub/retry.hpp"
 
 namespace ingot {
@@ -42,6 +44,37 @@ bool is_start_of(Remote& remote, const RemoteFile& file, std::string_view text, 
 }
 
 }  // namespace
+
+Checksum::Checksum(const std::string& etag, int64_t bytes) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  const bool git = is_sha1(etag);
+  if (!context_ || EVP_DigestInit_ex(context_.get(), git ? EVP_sha1() : EVP_sha256(), nullptr) != 1) {
+    fail(ErrorCode::unsupported, "this system's OpenSSL offers no {}", git ? "SHA-1" : "SHA-256");
+  }
+  const std::string header = fmt::format("blob {}", bytes);
+  if (git) EVP_DigestUpdate(context_.get(), header.c_str(), header.size() + 1);
+}
+
+void Checksum::add(std::span<const std::byte> bytes) {
+  EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
+}
+
+std::string Checksum::finish() {
+  std::array<uint8_t, EVP_MAX_MD_SIZE> digest{};
+  unsigned size = 0;
+  EVP_DigestFinal_ex(context_.get(), digest.data(), &size);
+  std::string hex;
+  for (const uint8_t byte : std::span(digest).first(size)) hex += fmt::format("{:02x}", byte);
+  return hex;
+}
+
+bool has_etag(const fs::path& file, const std::string& etag) {
+  const File source(file, File::Mode::read);
+  const int64_t size = source.size();
+  Checksum checksum(etag, size);
+  source.read_pieces(size,
+                     [&](int64_t /*offset*/, std::span<const std::byte> piece) { checksum.add(piece); });
+  return checksum.finish() == etag;
+}
 
 bool ends_properly(const fs::path& file, const fs::path& kind) {
   if (kind == ".safetensors") {

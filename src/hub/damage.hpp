@@ -1,13 +1,34 @@
-// Tells a cached file that a crash or a full disk has damaged from one that its user has edited.
+// Checks files against their etags, and tells a cached one that a crash or a full disk has damaged from one
+// that its user has edited.
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "hub/remote.hpp"
 
+struct evp_md_ctx_st;  // NOLINT(readability-identifier-naming): OpenSSL's
+
 namespace ingot {
+
+/// Hashes bytes the way a file's etag was made.
+class Checksum {
+ public:
+  /// For a file of `bytes` with this `etag`.
+  Checksum(const std::string& etag, int64_t bytes);
+
+  void add(std::span<const std::byte> bytes);
+  std::string finish();
+
+ private:
+  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
+};
+
+/// Reads all of `file`.
+bool has_etag(const std::filesystem::path& file, const std::string& etag);
 
 /// Whether a file ends as one with the extension `kind` does: JSON with a brace, safetensors where their
 /// header says, and other text with anything but a zero. It reads only the header or the end.

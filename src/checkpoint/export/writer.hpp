@@ -1,17 +1,44 @@
-// Writes a checkpoint as mlx-lm lays it out.
+// Writes a new checkpoint folder, with its weights in safetensors shards as MLX packs them.
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "checkpoint/export/staged_folder.hpp"
+#include "checkpoint/file.hpp"
 #include "checkpoint/tensor.hpp"
 #include "checkpoint/weight.hpp"
 #include "ingot/progress.hpp"
 
 namespace ingot {
+
+/// A hidden folder beside `target` that becomes `target` on `commit`, and is otherwise removed. If the
+/// process is killed, the next one that stages the same target clears what it left.
+class StagedFolder {
+ public:
+  /// `target` must be absent or an empty folder.
+  explicit StagedFolder(const std::filesystem::path& target);
+  StagedFolder(const StagedFolder&) = delete;
+  StagedFolder& operator=(const StagedFolder&) = delete;
+  ~StagedFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+  void write(const std::filesystem::path& name, std::string_view contents) const;
+  /// Copies a file byte for byte.
+  void copy(const std::filesystem::path& name, const File& source, const CancelToken& cancel) const;
+  void commit();
+
+ private:
+  File create(const std::filesystem::path& name) const;
+
+  std::filesystem::path target_;
+  std::filesystem::path path_;
+  std::optional<File> lock_;  // empty once committed
+};
 
 constexpr int64_t kShardBytes = int64_t{5} << 30;
 

@@ -4,8 +4,7 @@
 #include <cmath>
 
 #include "base/fail.hpp"
-#include "checkpoint/formats/affine_fit.hpp"
-#include "checkpoint/formats/fp8_fit.hpp"
+#include "checkpoint/formats/fit.hpp"
 #include "checkpoint/random_weight.hpp"
 
 namespace ingot {

@@ -13,14 +13,6 @@ namespace {
 
 using Json = SortedJson;
 
-/// Where a copy puts the tensors that ingot does not run.
-struct KeptTensors {
-  CopiedTensors copies;
-  std::map<std::string, WeightFormat> formats;  // of the modules among them that are quantized already
-  bool has_audio_tower = false;
-  std::vector<std::string> copies_of_embedding;  // a stored head that is tied, which is all that is not kept
-};
-
 enum class Part : uint8_t { vision_tower, audio_tower, prediction_layers, head, other };
 
 /// The part of the model that a tensor belongs to, and mlx-vlm's name for it if that is a tower.
@@ -43,40 +35,48 @@ std::pair<Part, std::string> identify(const std::string& stored) {
        part == Part::vision_tower ? "vision" : "audio", printable(stored), reason);
 }
 
+Json settings_of(const WeightFormat& format) {
+  return {{"group_size", format.group}, {"bits", format.bits}, {"mode", mode_of(format.codec)}};
+}
+
+/// Lists the module of `tensor` in the config's `quantization`, if it is quantized otherwise than that says.
+void note_format(const std::string& tensor, const WeightFormat& format, Json& quantization) {
+  const bool usual =
+      format.affine() && quantization["bits"] == format.bits && quantization["group_size"] == format.group;
+  if (format.quantized() && !usual) quantization[module_of(tensor)] = settings_of(format);
+}
+
 /// Places `model.other_tensors`, whose types, shapes and values stay. Towers go into the shards under
 /// mlx-vlm's names. The rest go into side files under their own. In a shard, mlx-lm would refuse them, or, up
 /// to 0.31, take `mtp.*` for a sign that every norm of Qwen3.5 has yet to get its 1 added.
-KeptTensors keep_other_tensors(const JsonObject& config, const ModelDefinition& model,
-                               const WeightSet& weights) {
+void keep_other_tensors(const JsonObject& config, const ModelDefinition& model, ExportedModel& exported,
+                        Json& quantization) {
   const StoredFormats formats(config);
-  KeptTensors kept;
+  CopiedTensors& copies = exported.copies;
   for (const auto& [stored, tensor] : model.other_tensors) {
     const auto [part, tower_name] = identify(stored);
     if (part == Part::head && model.tied_head) {
-      kept.copies_of_embedding.push_back(stored);
+      exported.omissions["a copy of the embedding"].insert(stored);
       continue;
     }
-    kept.has_audio_tower = kept.has_audio_tower || part == Part::audio_tower;
     const bool in_shards =
         part == Part::vision_tower || (part == Part::audio_tower && model.family == "gemma4");
     const std::string& name = in_shards ? tower_name : stored;
     if (name.ends_with(".scales")) {
       const WeightFormat format = formats.format_of(module_of(stored), FloatType::bf16);
-      if (format.quantized()) kept.formats[module_of(name)] = format;
       if (!format.quantized() && in_shards) refuse_tower(part, stored, "has no quantization in config.json");
+      note_format(name, format, quantization);
     }
     if (!in_shards) {
-      kept.copies.in_side_files[part == Part::prediction_layers ? kMtpFileName : kExtraFileName][name] =
-          tensor;
-    } else if (!kept.copies.in_shards.emplace(name, tensor).second) {
+      copies.in_side_files[part == Part::prediction_layers ? kMtpFileName : kExtraFileName][name] = tensor;
+    } else if (!copies.in_shards.emplace(name, tensor).second) {
       refuse_tower(part, stored, "is stored under two names");
     }
   }
-  for (const NamedWeight& named : weights) {
-    if (kept.copies.in_shards.contains(named.name))
+  for (const NamedWeight& named : exported.weights) {
+    if (copies.in_shards.contains(named.name))
       refuse_tower(Part::vision_tower, named.name, "is stored under two names");
   }
-  return kept;
 }
 
 /// For families older than Qwen3.5, mlx-lm reads only the older spelling of the RoPE settings.
@@ -92,30 +92,6 @@ void respell_rope(Json& config) {
   const bool plain = (type.is_null() || type == "default") && !rope.contains("mrope_section");
   config["rope_scaling"] = plain ? Json() : rope;
   config.erase("rope_parameters");
-}
-
-Json settings_of(const WeightFormat& format) {
-  return {{"group_size", format.group}, {"bits", format.bits}, {"mode", mode_of(format.codec)}};
-}
-
-Json quantization_of(const WeightSet& weights, const KeptTensors& kept, QuantizeTo target) {
-  const Json usual = settings_of({.bits = target.bits, .group = target.group});
-  Json all = usual;
-  for (const NamedWeight& named : weights) {
-    const WeightFormat& format = named.weight->format();
-    if (format.quantized() && settings_of(format) != usual) all[module_of(named.name)] = settings_of(format);
-  }
-  for (const auto& [module, format] : kept.formats) {
-    if (settings_of(format) != usual) all[module] = settings_of(format);
-  }
-  return all;
-}
-
-bool has_vision_tower(const ModelDefinition& model, const KeptTensors& kept) {
-  const Tensors& copies = kept.copies.in_shards;
-  return model.plan.tower || std::any_of(copies.begin(), copies.end(), [](const auto& entry) {
-           return entry.first.starts_with("vision_tower.");
-         });
 }
 
 /// mlx-lm has no class for the text-only types of a nested family.
@@ -150,8 +126,8 @@ void add_family_settings(const JsonObject& original, const ModelDefinition& mode
   }
 }
 
-std::string mlx_config(const JsonObject& original, const ModelDefinition& model, const WeightSet& weights,
-                       const KeptTensors& kept, QuantizeTo target) {
+/// All of the config but its quantization. `copies` are the tensors that go into the shards as they are.
+Json mlx_config(const JsonObject& original, const ModelDefinition& model, const Tensors& copies) {
   const bool has_text_config = original.is_object("text_config");
   Json config = model.nested && !has_text_config ? nest(original.json(), model.family) : original.json();
   Json& text = model.nested || has_text_config ? config["text_config"] : config;
@@ -162,11 +138,12 @@ std::string mlx_config(const JsonObject& original, const ModelDefinition& model,
     (*level)["vocab_size"] = model.vocabulary_size;
   }
   // mlx-vlm builds each tower that the config describes, and then wants its weights.
-  if (!has_vision_tower(model, kept)) config.erase("vision_config");
-  if (config.contains("audio_config") && !kept.has_audio_tower) config["audio_config"] = nullptr;
-  config["quantization"] = quantization_of(weights, kept, target);
-  config["quantization_config"] = config["quantization"];
-  return config.dump(2) + "\n";
+  const auto is_vision = [](const auto& entry) { return entry.first.starts_with("vision_tower."); };
+  const auto is_audio = [](const auto& entry) { return identify(entry.first).first == Part::audio_tower; };
+  if (!model.plan.tower && std::ranges::none_of(copies, is_vision)) config.erase("vision_config");
+  if (config.contains("audio_config") && std::ranges::none_of(model.other_tensors, is_audio))
+    config["audio_config"] = nullptr;
+  return config;
 }
 
 }  // namespace
@@ -196,11 +173,15 @@ WeightSet mlx_weights(const ModelDefinition& model, QuantizeTo target) {
 }
 
 ExportedModel mlx_layout(const JsonObject& config, const ModelDefinition& model, QuantizeTo target) {
-  const WeightSet weights = mlx_weights(model, target);
-  const KeptTensors kept = keep_other_tensors(config, model, weights);
-  ExportedModel exported{mlx_config(config, model, weights, kept, target), weights, kept.copies};
-  for (const std::string& name : kept.copies_of_embedding)
-    exported.omissions["a copy of the embedding"].insert(name);
+  ExportedModel exported{.weights = mlx_weights(model, target)};
+  Json quantization = settings_of({.bits = target.bits, .group = target.group});
+  for (const NamedWeight& named : exported.weights)
+    note_format(named.name, named.weight->format(), quantization);
+  keep_other_tensors(config, model, exported, quantization);
+  Json written = mlx_config(config, model, exported.copies.in_shards);
+  written["quantization"] = quantization;
+  written["quantization_config"] = quantization;
+  exported.config = written.dump(2) + "\n";
   return exported;
 }
 

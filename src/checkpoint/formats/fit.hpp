@@ -1,3 +1,4 @@
+// Finds the codes and scales that stand best for rows of floats.
 #pragma once
 
 #include <cstddef>
@@ -19,5 +20,8 @@ struct AffineOutput {
 /// finite, or too large to square.
 bool fit_affine(std::span<const float> values, std::span<const float> importance, const WeightFormat& format,
                 const AffineOutput& out);
+
+/// Rounds rows of `columns` values to `kFp8`. Returns false if a value is not finite, or is huge.
+bool fit_fp8(std::span<const float> values, int columns, std::byte* codes, std::byte* scales);
 
 }  // namespace ingot
