@@ -40,6 +40,8 @@ class ReplyParser {
 
   /// Whether a marker has ended the turn.
   bool turn_ended() const { return turn_ended_; }
+  /// Whether its syntax has such a marker.
+  bool may_end_turn() const { return harmony() || !markers_.turn_end.empty(); }
   /// Where the reasoning lay in the text, markers aside. Final after `finish`.
   const std::vector<Span>& reasoning() const { return reasoning_; }
 
