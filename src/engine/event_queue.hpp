@@ -10,7 +10,7 @@
 
 namespace ingot {
 
-/// A listener that carries one request's events from the worker to the thread that reads them.
+/// A listener that carries one request's events to the thread that reads them.
 class EventQueue : public Listener {
  public:
   explicit EventQueue(CancelToken cancel) : cancel_(std::move(cancel)) {}

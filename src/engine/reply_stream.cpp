@@ -43,6 +43,7 @@ ReplyStream::ReplyStream(const ReplySetup& setup, const GenerateOptions& options
       stops_(setup.stops),
       loops_(setup.loops),
       call_syntax_(setup.form ? setup.form->syntax.calls : CallSyntax::none),
+      has_stops_(!options.stop.empty()),
       ignore_eos_(options.ignore_eos),
       min_tokens_(options.min_tokens) {
   if (setup.form) parser_.emplace(setup.form);

@@ -28,11 +28,14 @@ struct ReplySetup {
   std::optional<LoopWatch> loops;  // if nothing else bounds a reply
 };
 
-/// Turns a reply's tokens into events, and says where the reply stops. It does so on the worker's thread, so
-/// that no step is spent past a stop string however slowly the events are read.
+/// Turns a reply's tokens into events, and says where the reply stops. It does so on the model's
+/// `ReplyThread`, so that a stop string ends the work however slowly the events are read.
 class ReplyStream : public EventQueue {
  public:
   ReplyStream(const ReplySetup& setup, const GenerateOptions& options);
+
+  /// As in `Request`.
+  bool stops_on_text() const { return has_stops_ || (parser_ && parser_->may_end_turn()); }
 
   bool on_token(ReadoutResult result) override;
   void on_finish(FinishReason reason, const Usage& usage) override;
@@ -57,6 +60,7 @@ class ReplyStream : public EventQueue {
   StopMatcher stops_;                     // in the answer alone
   std::optional<LoopWatch> loops_;
   CallSyntax call_syntax_;
+  bool has_stops_;
   bool ignore_eos_;
   int min_tokens_;
   bool looped_ = false;

@@ -81,7 +81,7 @@ Request runtime_request(const LoadedModel& model, std::vector<Token> prompt, con
   request.max_tokens = std::min(options.max_tokens.value_or(room), room);
   request.min_tokens = options.min_tokens;
   const std::span<const Token> end_tokens = model.text.end_tokens();
-  if (!options.ignore_eos) request.banned.assign(end_tokens.begin(), end_tokens.end());
+  if (!options.ignore_eos) request.end_tokens.assign(end_tokens.begin(), end_tokens.end());
   request.top = options.logprobs.value_or(-1);
   request.score_prompt = options.prompt_logprobs;
   request.boundaries = model.text.boundaries(prompt);
@@ -181,6 +181,7 @@ std::vector<Generation> PreparedRequest::start() const {
     const ReplySetup& setup = impl_->prompts[generations.size() / impl_->samples].reply;
     const auto events = std::make_shared<ReplyStream>(setup, impl_->options);
     request.listener = events;
+    request.stops_on_text = events->stops_on_text();
     generations.push_back(make_generation(impl_->model, events));
   }
   if (impl_->options.cancel.cancelled()) {  // Their grammar or images may be missing.

@@ -14,20 +14,24 @@
 
 namespace ingot {
 
-/// Hears how one request goes. Its last call is `on_finish` or `on_error`. Calls come between steps, so they
-/// must be quick, and must not call the runtime. One that runs out of memory fails the request; `on_error`
-/// never throws.
+/// Hears how one request goes. Its last call is `on_finish` or `on_error`. A `Scheduler` calls between steps,
+/// so a `Worker` moves the calls of all but sessions to its `ReplyThread`. They must not call the runtime.
+/// One that runs out of memory fails the request; `on_error` never throws.
 class Listener {
  public:
   virtual ~Listener() = default;
 
-  /// Asked before every step.
-  virtual bool cancelled() const = 0;
+  /// Asked before every step, on any thread.
+  virtual bool cancelled() const { return false; }
+  /// How many of its tokens another thread has yet to read. It changes only between the scheduler's calls.
+  virtual int unread_tokens() const { return 0; }
+  /// The counts of the prompt, once it starts to run.
+  virtual void on_start(const Usage& /*usage*/) {}
   /// Of the request's own tokens. Those of an image count in part while it is encoded.
-  virtual void on_progress(int done, int total) = 0;
+  virtual void on_progress(int /*done*/, int /*total*/) {}
   /// The prompt from its second token on, if the request asked for its scores. The rows of an image are
   /// given, not predicted: their logprob is 0.
-  virtual void on_prompt(std::vector<ScoredToken> scores) = 0;
+  virtual void on_prompt(std::vector<ScoredToken> /*scores*/) {}
   /// Returns false to end the request with `FinishReason::stop`.
   virtual bool on_token(ReadoutResult result) = 0;
   virtual void on_finish(FinishReason reason, const Usage& usage) = 0;
@@ -63,7 +67,8 @@ struct Request {
   std::vector<PromptImage> images;  // in order, and each followed by some text
   int max_tokens = 0;
   int min_tokens = 0;
-  std::vector<Token> banned;  // distinct; not sampled before `min_tokens`
+  std::vector<Token> end_tokens;  // distinct; each ends the reply, and is not sampled before `min_tokens`
+  bool stops_on_text = false;     // any other token may be the last too, which only the listener can tell
   SamplerSettings sampler;
   Adjustments adjustments;
   int top = -1;  // as in `Readout`

@@ -13,6 +13,10 @@ namespace {
 /// A request starts only if every sequence can then grow by this much, or it would soon be preempted.
 constexpr int kHeadroomTokens = 16;
 
+/// How far a reply that may stop on its text runs ahead of its listener: one step with all its drafts. Where
+/// the cache cannot rewind, it waits for every token instead, or the next turn could not resume at its end.
+constexpr int kMostUnreadTokens = 16;
+
 constexpr auto kByArrival = [](const auto& sequence) { return sequence->arrival(); };
 constexpr auto kBySeniority = [](const auto& sequence) { return sequence->seniority; };
 
@@ -57,7 +61,7 @@ void Scheduler::check_room(int64_t requests) {
     const auto live = std::count_if(running_.begin(), running_.end(), [](auto& s) { return !s->ended(); });
     return live + std::ssize(waiting_) + requests - limits_.segments > max_waiting_;
   };
-  if (full()) try_to([&] { retire_ended(); });  // some may have been cancelled since the last step
+  if (full()) retire_cancelled();  // some may have been cancelled since the last step
   if (full()) {
     ingot::fail(ErrorCode::overloaded, "the queue is full: {} requests may run and {} may wait",
                 limits_.segments, max_waiting_);
@@ -74,10 +78,12 @@ void Scheduler::add_group(std::span<Request> requests) {
   const auto group = std::make_shared<SequenceGroup>(SequenceGroup{.turn = ++events_});
   Sequences made;
   for (Request& request : requests) {
-    made.push_back(std::make_unique<Sequence>(std::move(request), ++events_, images_, image_keys_));
-    made.back()->group = group;
-    if (made.back()->masks) made.back()->masks->group = group->turn;
-    drafting_.equip(*made.back());
+    Sequence& added =
+        *made.emplace_back(std::make_unique<Sequence>(std::move(request), ++events_, images_, image_keys_));
+    added.group = group;
+    added.most_unread = cache_.rewinds() ? kMostUnreadTokens : 0;
+    if (added.masks) added.masks->group = group->turn;
+    drafting_.equip(added);
   }
   Sequence& sequence = *made.front();
   const auto previous = sessions_.find(sequence.session());
@@ -99,7 +105,7 @@ void Scheduler::close(SessionId session) {
       if (sequence->session() == session) sequence->finish(FinishReason::cancelled);
     }
   }
-  try_to([&] { retire_ended(); });
+  retire_cancelled();
 }
 
 void Scheduler::share(SessionId session) {
@@ -140,8 +146,12 @@ std::vector<std::shared_ptr<MaskSource>> Scheduler::due_masks() {
   return due;
 }
 
-bool Scheduler::awaits_masks() const {
-  return !running_.empty() && std::ranges::all_of(running_, &Sequence::awaits_mask);
+bool Scheduler::blocked() const {
+  return !running_.empty() && std::ranges::all_of(running_, &Sequence::blocked);
+}
+
+bool Scheduler::awaits_listeners() const {
+  return std::ranges::any_of(running_, &Sequence::awaits_listener);
 }
 
 std::optional<Batch> Scheduler::schedule() {
@@ -177,11 +187,15 @@ void Scheduler::commit(StepResult result) {
   retire_ended();
 }
 
+void Scheduler::retire_cancelled() {
+  try_to([&] { retire_ended(); });
+}
+
 void Scheduler::cancel() {
   for (const Sequences* sequences : {&waiting_, &running_}) {
     for (const auto& sequence : *sequences) sequence->finish(FinishReason::cancelled);
   }
-  try_to([&] { retire_ended(); });
+  retire_cancelled();
 }
 
 void Scheduler::fail(const Error& error) {
@@ -254,12 +268,14 @@ Sequence* Scheduler::next_to_encode() const {
   return held_rows < limits_.rows ? oldest : nullptr;
 }
 
-/// Ends the sequences that were cancelled, and removes the ended ones that no step uses.
+/// Hears the listeners: ends the sequences that were cancelled, and settles the drafts of the others. Then
+/// removes the ended ones that no step uses.
 void Scheduler::retire_ended() {
   for (Sequences* sequences : {&running_, &waiting_}) {
     const CloseGaps close_gaps{*sequences};
     for (auto& sequence : *sequences) {
       if (sequence->cancelled()) sequence->finish(FinishReason::cancelled);
+      if (!sequence->ended()) sequence->settle_drafts(cache_);
       if (!sequence->ended() || sequence->in_flight()) continue;
       if (sequences == &running_) {
         free_slots_.push_back(sequence->slot);
@@ -340,7 +356,7 @@ bool Scheduler::wait_for_leader(const Sequence& sequence) {
   const auto [seniority, common] = sequence.leader;
   Sequence* leader = find_running(seniority);
   if (leader == nullptr || std::ssize(leader->written()) >= common) return false;
-  if (leader->awaits_mask() && !leader->in_flight()) return false;
+  if (leader->blocked() && !leader->in_flight()) return false;
   leader->tables.marks.insert(common);
   if (leader->awaited <= leader->scheduled() || common < leader->awaited) leader->awaited = common;
   return true;

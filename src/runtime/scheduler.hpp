@@ -71,13 +71,17 @@ class Scheduler {
   /// The masks to make before the next step, and before the device asks for those of the step in flight.
   /// Takes up the slow ones that are finished.
   std::vector<std::shared_ptr<MaskSource>> due_masks();
-  /// Whether some sequences run, and all of them wait for slow masks.
-  bool awaits_masks() const;
+  /// Whether some sequences run, and all of them wait for another thread.
+  bool blocked() const;
+  /// Whether any would sit out a step that was scheduled now, because its listener is behind.
+  bool awaits_listeners() const;
 
   /// The next step. Empty if there is no work, or none until a step, a stage or a mask is done.
   std::optional<Batch> schedule();
   /// Takes the result of the oldest step in flight.
   void commit(StepResult result);
+  /// Ends the requests whose listeners have cancelled them, without waiting for the next step.
+  void retire_cancelled();
   /// Cancels every request.
   void cancel();
   /// Fails every request, now and from now on.

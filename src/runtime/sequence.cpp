@@ -58,7 +58,7 @@ int Sequence::final_length() const {
 }
 
 int Sequence::ready_rows() const {
-  if (ended()) return 0;
+  if (ended() || awaits_listener()) return 0;
   if (scheduled_ < length()) {
     const int end = masks && !masks->ready() ? length() - 1 : length();  // the last row needs its mask
     return std::min(end, images_.encoded_until(scheduled_)) - scheduled_;
@@ -98,7 +98,7 @@ void Sequence::set_drafts(std::span<const Guess> guesses) {
 Request Sequence::continuation() const {
   return {.tokens = tokens_,
           .min_tokens = request_.min_tokens - usage_.generated_tokens,
-          .banned = request_.banned,
+          .end_tokens = request_.end_tokens,
           .sampler = request_.sampler,
           .adjustments = request_.adjustments,
           .scope = scope()};
@@ -120,6 +120,7 @@ void Sequence::forget_cache() {
   tables = {};
   images_.reset();
   drafts_.clear();
+  unsettled_ = {};
   steps_ = 0;
   if (masks) masks->missed();
   seek(0);
@@ -130,6 +131,7 @@ void Sequence::start(ModelStats& totals) {
   usage_.cached_tokens = std::max(committed_ - reported_, 0);
   totals.total_prompt_tokens += usage_.prompt_tokens;
   totals.total_cached_tokens += usage_.cached_tokens;
+  if (!ended()) request_.listener->on_start(usage_);
 }
 
 void Sequence::commit_stage(Features features, ModelStats& totals) {
@@ -180,7 +182,7 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
 
 Readout Sequence::sampling_readout(int position, std::span<const Token> drafts) const {
   std::span<const Token> banned;
-  if (position + 1 - prompt_length_ < request_.min_tokens) banned = request_.banned;
+  if (position + 1 - prompt_length_ < request_.min_tokens) banned = request_.end_tokens;
   if (!has_penalties(request_.sampler)) drafts = {};
   Readout readout{.top = request_.top,
                   .logits = request_.logits,
@@ -233,7 +235,14 @@ void Sequence::commit_drafts(int rows, std::span<ReadoutResult> results, Cache& 
   }
   totals.total_drafted_tokens += drafted;
   totals.total_accepted_tokens += accepted;
-  seek(committed_ + cache.advance(tables, rows + drafted, rows + accepted));
+  unsettled_ = {.rows = rows + drafted, .valid = rows + accepted};
+  settle_drafts(cache);
+}
+
+void Sequence::settle_drafts(Cache& cache) {
+  if (unsettled_.rows == 0 || awaits_listener()) return;
+  const auto [rows, valid] = std::exchange(unsettled_, {});
+  seek(committed_ + cache.advance(tables, rows, valid));
   cache.commit(tables, written());
   images_.drop_features(committed_);
 }
@@ -260,17 +269,18 @@ void Sequence::report_prompt() {
 }
 
 void Sequence::accept(ReadoutResult result, ModelStats& totals) {
+  const Token token = result.token.token;
   if (session() == kNoSession) {
-    tokens_.push_back(result.token.token);
-    keys_.push_back(result.token.token);
+    tokens_.push_back(token);
+    keys_.push_back(token);
   }
-  if (has_penalties(request_.sampler)) request_.adjustments.add_reply(result.token.token);
-  if (masks) masks->accept(result.token.token);
+  if (has_penalties(request_.sampler)) request_.adjustments.add_reply(token);
+  if (masks) masks->accept(token);
   if (ngrams) ngrams->observe(keys_);
-  if (model_guesser) model_guesser->observe(result.token.token);
+  if (model_guesser) model_guesser->observe(token);
   ++usage_.generated_tokens;
   ++totals.total_generated_tokens;
-  if (!request_.listener->on_token(std::move(result))) {
+  if (!request_.listener->on_token(std::move(result)) || std::ranges::count(request_.end_tokens, token) > 0) {
     finish(FinishReason::stop);
   } else if (usage_.generated_tokens == request_.max_tokens) {
     finish(FinishReason::length);

@@ -48,8 +48,12 @@ class Sequence {
   int final_length() const;
   /// How many rows could run now.
   int ready_rows() const;
-  /// Whether it can do nothing until another thread has finished its mask.
-  bool awaits_mask() const { return masks && masks->pending() && ready_rows() == 0; }
+  /// Whether it runs no row until its listener has read more of the reply, which may have stopped.
+  bool awaits_listener() const {
+    return request_.stops_on_text && !ended() && request_.listener->unread_tokens() > most_unread;
+  }
+  /// Whether it can do nothing until another thread has read its tokens or finished its mask.
+  bool blocked() const { return awaits_listener() || (masks && masks->pending() && ready_rows() == 0); }
   /// How many ready rows must run before this sequence, or one that waits for it, can go on.
   int rows_to_goal() const { return awaited > scheduled_ ? awaited - scheduled_ : ready_rows(); }
   /// The shortest segment that could run next: one row, or a whole image.
@@ -84,6 +88,8 @@ class Sequence {
   void add_segment(int rows, Cache& cache, Batch& batch);
   /// Takes the results of its oldest segment in flight.
   void commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals);
+  /// Moves the cache past the drafts that were accepted last, unless the reply may have stopped among them.
+  void settle_drafts(Cache& cache);
   /// Counts it among the running sequences of its group, or no longer.
   void set_running(bool running) { group->running += int{running} - int{std::exchange(running_, running)}; }
   void finish(FinishReason reason);
@@ -96,6 +102,7 @@ class Sequence {
   uint64_t seniority = 0;
   std::shared_ptr<MaskSource> masks;            // if it is constrained
   int slot = 0;                                 // while it runs
+  int most_unread = 0;                          // see `awaits_listener`
   std::optional<NgramGuesser> ngrams;           // if it may have drafts
   std::shared_ptr<ModelGuesser> model_guesser;  // if there is a draft model too
 
@@ -129,6 +136,10 @@ class Sequence {
   std::vector<Token> tokens_;  // the prompt and the reply
   std::vector<RowKey> keys_;   // one for each token
   std::vector<Token> drafts_;  // of the segment that is next or in flight
+  struct Unsettled {
+    int rows = 0;   // of a segment with drafts; 0 once the cache has moved past it
+    int valid = 0;  // those before its first wrong draft
+  } unsettled_;
   PromptImages images_;
   std::vector<ScoredToken> scores_;
   Usage usage_;

@@ -44,7 +44,10 @@ Error as_fatal(const Error& cause) {
 
 Worker::Worker(const SchedulerOptions& options, const Compile& compile, const Monitor& monitor,
                const std::optional<Draft>& draft)
-    : scheduler_(options) {
+    : scheduler_(options), replies_(mutex_, [this](bool stopped) {
+        if (stopped) scheduler_.retire_cancelled();
+        changed_.notify_one();
+      }) {
   const auto relay = std::make_shared<ProgressRelay>(monitor);
   thread_ = std::thread([this, relay, &compile, &draft] {
     std::unique_ptr<Executable> executable;
@@ -81,6 +84,10 @@ void Worker::add(Request request) {
 }
 
 void Worker::add_group(std::span<Request> requests) {
+  for (Request& request : requests) {
+    // A session has no text, and its caller is waiting for the step.
+    if (request.session == kNoSession) request.listener = replies_.relay(std::move(request.listener));
+  }
   {
     const std::lock_guard lock(mutex_);
     for (const Request& request : requests) {
@@ -115,7 +122,9 @@ void Worker::share(SessionId session) {
 
 ModelStats Worker::stats() const {
   const std::lock_guard lock(mutex_);
-  return scheduler_.stats();
+  ModelStats stats = scheduler_.stats();
+  stats.total_generated_tokens -= replies_.undelivered_tokens();
+  return stats;
 }
 
 void Worker::run(Executable& executable, DraftModel* draft) {
@@ -154,11 +163,12 @@ void Worker::run_step(Executable& executable, Pipeline& pipeline, DraftModel* dr
     unlocked(lock, [&] { pipeline.submit(*batch); });
   }
   if (pipeline.empty()) {
-    if (!stopping_ && !scheduler_.damaged() && scheduler_.awaits_masks()) changed_.wait(lock);
+    if (!stopping_ && !scheduler_.damaged() && scheduler_.blocked()) changed_.wait(lock);
     return;
   }
   scheduler_.commit(unlocked(lock, [&] { return pipeline.wait(); }));
   step_time_ = Clock::now() - start;
+  await_listeners(lock);
   if (!stepping_.empty()) await_sessions(lock);
 }
 
@@ -198,6 +208,13 @@ void Worker::make_masks(bool may_wait, std::unique_lock<std::mutex>& lock) {
 void Worker::ask_for_guesses(DraftModel& draft, std::unique_lock<std::mutex>& lock) {
   std::vector<Request> requests = scheduler_.draft_requests();
   if (!requests.empty()) unlocked(lock, [&] { draft.run(std::move(requests)); });
+}
+
+/// Keeps sequences that must not pass their listeners in the next step. A reply thread that is still at an
+/// earlier step's tokens is not waited for: they sit out until it has caught up.
+void Worker::await_listeners(std::unique_lock<std::mutex>& lock) {
+  if (replies_.busy()) return;
+  changed_.wait_for(lock, kLongestGrace, [&] { return stopping_ || !scheduler_.awaits_listeners(); });
 }
 
 /// Gives the threads whose sessions were just answered a moment to ask again, so that they stay in one batch.

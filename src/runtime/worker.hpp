@@ -11,6 +11,7 @@
 #include "runtime/draft/draft_model.hpp"
 #include "runtime/mask_thread.hpp"
 #include "runtime/pipeline.hpp"
+#include "runtime/reply_thread.hpp"
 #include "runtime/scheduler.hpp"
 
 namespace ingot {
@@ -50,6 +51,7 @@ class Worker {
   void encode_images(Executable& executable, std::unique_lock<std::mutex>& lock);
   void make_masks(bool may_wait, std::unique_lock<std::mutex>& lock);
   void ask_for_guesses(DraftModel& draft, std::unique_lock<std::mutex>& lock);
+  void await_listeners(std::unique_lock<std::mutex>& lock);
   void await_sessions(std::unique_lock<std::mutex>& lock);
 
   mutable std::mutex mutex_;  // guards what follows; held while the device works only to recover
@@ -59,6 +61,7 @@ class Worker {
   Clock::duration step_time_{};                    // of the last step
   bool stopping_ = false;
   std::optional<MaskThread> mask_thread_;  // from the first constrained request on
+  ReplyThread replies_;
   std::thread thread_;
 };
 

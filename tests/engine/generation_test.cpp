@@ -1,5 +1,6 @@
 #include <cmath>
 #include <set>
+#include <thread>
 
 #include "base/files.hpp"
 #include "engine/fixtures.hpp"
@@ -165,6 +166,18 @@ TEST_F(GenerationTest, StopStringsAreFoundAcrossAndInsideTokens) {
   options.stop = {whole.substr(0, 3)};
   options.min_tokens = 10;
   EXPECT_GT(reply_to(options).usage.generated_tokens, 10);
+}
+
+TEST_F(GenerationTest, AStopStringEndsTheWorkOfAReplyThatNobodyReads) {
+  GenerateOptions options = forcing(70);
+  options.max_tokens = 4000;
+  options.stop = {model.tokenizer().decode(std::vector<Token>(3, 70))};
+  Generation generation = model.generate(prompt, options);
+  while (model.stats().running + model.stats().waiting > 0 || model.stats().total_generated_tokens < 3)
+    std::this_thread::yield();
+  EXPECT_EQ(generation.collect().usage.generated_tokens, 3);
+  EXPECT_EQ(model.stats().total_generated_tokens, 3);
+  EXPECT_LT(model.stats().total_steps, 30);
 }
 
 TEST_F(GenerationTest, EveryPieceIsWholeCharacters) {

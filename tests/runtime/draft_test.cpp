@@ -77,7 +77,11 @@ INSTANTIATE_TEST_SUITE_P(Depth, DraftTest, testing::Values(1, 2));
 TEST_P(DraftTest, APerfectDraftModelIsAlwaysRightAtAnyTemperatureAndUnderPenalties) {
   start(with_model(guessing(kCpu)));
   const SamplerSettings sampler{.temperature = 1.5, .frequency_penalty = 0.25, .seed = 7};
-  add({.tokens = fake_tokens(2, 0), .max_tokens = 30, .min_tokens = 30, .banned = {0}, .sampler = sampler});
+  add({.tokens = fake_tokens(2, 0),
+       .max_tokens = 30,
+       .min_tokens = 30,
+       .end_tokens = {0},
+       .sampler = sampler});
   harness->drain();
   EXPECT_GT(stats().total_accepted_tokens, 15);
   EXPECT_EQ(stats().total_accepted_tokens, stats().total_drafted_tokens);

@@ -10,7 +10,7 @@ namespace ingot {
 namespace {
 
 bool is_end(const Request& request, Token token) {
-  return std::find(request.banned.begin(), request.banned.end(), token) != request.banned.end();
+  return std::find(request.end_tokens.begin(), request.end_tokens.end(), token) != request.end_tokens.end();
 }
 
 bool same(const ScoredToken& a, const ScoredToken& b) {

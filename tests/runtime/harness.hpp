@@ -25,6 +25,7 @@ std::shared_ptr<FakeConstraint> fake_constraint(std::vector<int64_t> costs = {1}
 /// Keeps all that a request is told.
 struct Recorder : Listener {
   bool cancelled() const override { return cancel; }
+  int unread_tokens() const override { return lags ? static_cast<int>(reply.size() - read) : 0; }
   void on_progress(int done, int total) override;
   void on_prompt(std::vector<ScoredToken> scores) override;
   bool on_token(ReadoutResult result) override;
@@ -35,6 +36,8 @@ struct Recorder : Listener {
   Request request;            // without its listener
   std::atomic<bool> cancel = false;
   std::atomic<int> ends = 0;
+  bool lags = false;  // it acts as if only `read` tokens of the reply had been read
+  size_t read = 0;
   int progress = 0;
   std::vector<ScoredToken> prompt_scores;
   std::vector<ScoredToken> reply;
@@ -43,7 +46,7 @@ struct Recorder : Listener {
   std::string failure;
 };
 
-/// Gives `request` a recorder, at which a banned token ends the reply. `before` are the session's tokens.
+/// Gives `request` a recorder, at which an end token ends the reply. `before` are the session's tokens.
 std::shared_ptr<Recorder> record(Request& request, std::vector<Token> before = {});
 
 /// How `recorder` differs from its request run alone and without a cache. Empty if it does not.

@@ -55,7 +55,7 @@ class Crowd {
     if (action == 4 && !recorders_.empty()) any_of(recorders_)->cancel = true;
     if (action > 4 && action < 8) use_session();
     if (action >= 8) {
-      for (int steps = pick(1, 12); steps > 0; --steps) harness_.step();
+      for (int steps = pick(1, 12); steps > 0; --steps) step();
     }
     if (one_in(40)) {
       harness_.run_out_of_memory();
@@ -67,6 +67,7 @@ class Crowd {
     if (device_fails) {
       harness_.scheduler.fail(Error(ErrorCode::device, "broken"));
     } else {
+      for (const auto& recorder : recorders_) recorder->lags = false;
       harness_.drain();
     }
     for (const auto& recorder : recorders_) {
@@ -94,6 +95,16 @@ class Crowd {
   template <class T>
   static T& any_of(std::vector<T>& items) {
     return items[pick(0, static_cast<int>(items.size()) - 1)];
+  }
+
+  /// Listeners that lag catch up now and then.
+  void step() {
+    const bool catches_up = one_in(2);
+    for (const auto& recorder : recorders_) {
+      recorder->lags = true;
+      if (catches_up) recorder->read = recorder->reply.size();
+    }
+    harness_.step();
   }
 
   /// Often starts as an earlier prompt and its reply did.
@@ -156,6 +167,7 @@ class Crowd {
       request.boundaries.push_back(pick(1, static_cast<int>(request.tokens.size())));
     }
     request.score_prompt = one_in(4);
+    request.stops_on_text = one_in(3);
     if (one_in(3)) request.constraint = pick_constraint();
     if (one_in(4)) request.scope = {pick(1, 2)};
     if (one_in(2)) request.sampler = {.temperature = 1, .seed = static_cast<uint64_t>(pick(0, 3))};
@@ -164,7 +176,7 @@ class Crowd {
       request.sampler.frequency_penalty = 0.25;
     }
     if (one_in(3)) {
-      request.banned = {0};
+      request.end_tokens = {0};
       request.min_tokens = pick(0, request.max_tokens);
     }
     return request;

@@ -107,7 +107,7 @@ TEST_P(ResumeTest, RequestsThatArriveTogetherComputeTheirPrefixOnce) {
 
 TEST_P(ResumeTest, AStateThatRanAheadIsKeptOnlyIfItsTokenWasTaken) {
   start(recurrent());
-  const Recorder& stopped = add({.tokens = fake_tokens(5, 0), .max_tokens = 100, .banned = {0}});
+  const Recorder& stopped = add({.tokens = fake_tokens(5, 0), .max_tokens = 100, .end_tokens = {0}});
   Recorder& cancelled = add({.tokens = fake_tokens(5, 1), .max_tokens = 100});
   for (int i = 0; i < 3; ++i) harness->step();
   cancelled.cancel = true;
@@ -116,6 +116,38 @@ TEST_P(ResumeTest, AStateThatRanAheadIsKeptOnlyIfItsTokenWasTaken) {
   EXPECT_EQ(run(joined(with_reply(stopped), {1})).usage.cached_tokens,
             4 + stopped.reply.size() + (ran_ahead ? 1 : 0));
   for (Token token = 0; token < kFakeVocabulary; ++token) run(joined(with_reply(cancelled), {token, 1}));
+}
+
+TEST_P(ResumeTest, AReplyThatStopsOnItsTextIsResumedAtItsEndHoweverLateThatIsKnown) {
+  for (const SchedulerOptions& options : {recurrent(), without_groups(), windowed()}) {
+    start(options);
+    Recorder& late = add({.tokens = fake_tokens(50, 0), .max_tokens = 200, .stops_on_text = true});
+    while (late.reply.size() < 40) harness->step();
+    late.read = 39;
+    late.lags = true;
+    const std::vector<Token> until_stop = with_reply(late);
+    while (harness->step()) {
+    }
+    EXPECT_TRUE(harness->scheduler.blocked());
+    late.cancel = true;
+    EXPECT_GE(run(joined(until_stop, {1, 1})).usage.cached_tokens, 89);
+  }
+}
+
+TEST_P(ResumeTest, AStateStaysBeforeDraftsAmongWhichTheReplyStopped) {
+  SchedulerOptions options = recurrent();
+  options.drafts = {.enabled = true, .model = DraftModelTraits{0.1, 2000, kFakeVocabulary}};
+  start(options);
+  Recorder& late = add({.tokens = fake_tokens(50, 0), .max_tokens = 200, .stops_on_text = true});
+  while (late.reply.size() < 40) harness->step();
+  late.read = late.reply.size();
+  late.lags = true;
+  harness->step();
+  ASSERT_GT(late.reply.size(), late.read + 2);
+  std::vector<Token> until_stop = with_reply(late);
+  until_stop.resize(50 + late.read + 1);
+  late.cancel = true;
+  EXPECT_EQ(run(until_stop).usage.cached_tokens, 50 + late.read - 1);
 }
 
 TEST_P(ResumeTest, ForksAndCancelledStepsResumeWhereTheSessionRested) {

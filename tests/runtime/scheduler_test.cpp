@@ -172,7 +172,7 @@ TEST_P(SchedulerTest, AMaskFollowsTheStepBeforeEvenWhenRunningAhead) {
   start(options_with(100));
   add({.tokens = {1, 2}, .max_tokens = 40, .constraint = fake_constraint()});
   const Recorder& stopped =
-      add({.tokens = {3}, .max_tokens = 90, .banned = {0}, .constraint = fake_constraint()});
+      add({.tokens = {3}, .max_tokens = 90, .end_tokens = {0}, .constraint = fake_constraint()});
   harness->drain();
   EXPECT_EQ(stopped.reason, FinishReason::stop);
   EXPECT_EQ(harness->batches[1].tokens[0] == kLastSample, GetParam() > 1);

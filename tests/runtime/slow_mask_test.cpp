@@ -25,7 +25,7 @@ TEST_P(SlowMaskTest, OtherStreamsGetATokenInEveryStep) {
   const Recorder& other = add({.tokens = {3}, .max_tokens = 50, .constraint = fake_constraint()});
   EXPECT_EQ(steps_until_end(other), 50);
   EXPECT_EQ(slow.reply.size(), 3);
-  EXPECT_TRUE(harness->scheduler.awaits_masks());
+  EXPECT_TRUE(harness->scheduler.blocked());
   harness->holds_slow_masks = false;
 }
 

@@ -176,6 +176,83 @@ TEST(Worker, AnEndlessMaskHoldsUpNoOtherSlowMaskAndStopsWithItsRequest) {
   while (!watched.expired()) std::this_thread::yield();  // A leak shows as a hang, which CTest ends.
 }
 
+/// Blocks its thread at its fifth token until it is released, and then says that this token was the last.
+struct StalledListener : Recorder {
+  bool on_token(ReadoutResult result) override {
+    Recorder::on_token(std::move(result));
+    if (reply.size() < 5) return true;
+    stalled = true;
+    stalled.notify_all();
+    released.wait(false);
+    return false;
+  }
+  void release_and_expect_stop() {
+    released = true;
+    released.notify_all();
+    ends.wait(0);
+    EXPECT_EQ(failure, "");
+    EXPECT_EQ(reason, FinishReason::stop);
+    EXPECT_EQ(reply.size(), 5);
+    EXPECT_EQ(usage.prompt_tokens, 2);
+    EXPECT_EQ(usage.generated_tokens, 5);
+  }
+
+  std::atomic<bool> stalled = false;
+  std::atomic<bool> released = false;
+};
+
+std::shared_ptr<StalledListener> add_stalled(Worker& worker, Request request) {
+  const auto listener = std::make_shared<StalledListener>();
+  request.tokens = {1, 2};
+  listener->request = request;
+  request.listener = listener;
+  worker.add(std::move(request));
+  listener->stalled.wait(false);
+  return listener;
+}
+
+TEST(Worker, StepsGoOnWhileAListenerIsStalled) {
+  SchedulerOptions recurrent = kOptions;
+  recurrent.states = {.slots = 8, .slot_bytes = 1};
+  for (const SchedulerOptions& options : {kOptions, recurrent}) {
+    Worker worker(options, [&](const Monitor&) { return std::make_unique<FakeExecutable>(options, 2); }, {});
+    const auto stalled = add_stalled(worker, {.max_tokens = 400, .stops_on_text = true});
+    const int64_t steps = worker.stats().total_steps;
+    const auto other = add(worker, {.tokens = {3}, .max_tokens = 200});
+    // A step that waits for the listener shows as a hang, which CTest ends.
+    while (worker.stats().total_steps < steps + 200) std::this_thread::yield();
+    EXPECT_GE(worker.stats().running, 1);  // The stalled one has not run on to its limit.
+    stalled->release_and_expect_stop();
+    other->ends.wait(0);
+    EXPECT_EQ(difference_from_solo(*other, options), "");
+    EXPECT_EQ(worker.stats().total_generated_tokens, 205);
+    EXPECT_EQ(worker.stats().running, 0);
+  }
+}
+
+TEST(Worker, ALateStopOutranksTheLimitOrErrorThatFollowedIt) {
+  for (const int masks : {100, 10}) {
+    Worker worker(kOptions, compile_fake, {});
+    const auto constraint = fake_constraint();
+    constraint->masks_left = masks;
+    const auto stalled = add_stalled(worker, {.max_tokens = 50, .constraint = constraint});
+    while (worker.stats().running > 0) std::this_thread::yield();
+    stalled->release_and_expect_stop();
+    EXPECT_EQ(worker.stats().total_generated_tokens, 5);
+  }
+}
+
+TEST(Worker, AListenerThatThrowsFailsOnlyItsRequest) {
+  Worker worker(kOptions, compile_fake, {});
+  const auto thrower = std::make_shared<Recorder>();  // It knows no request, so any progress is wrong.
+  worker.add({.tokens = {1, 2}, .max_tokens = 300, .listener = thrower});
+  const auto other = add(worker, {.tokens = {3}, .max_tokens = 20});
+  other->ends.wait(0);
+  EXPECT_EQ(thrower->failure, "progress goes forward");
+  EXPECT_EQ(thrower->ends, 1);
+  EXPECT_EQ(difference_from_solo(*other, kOptions), "");
+}
+
 TEST(MaskThread, ARequestWithManyLongMasksHasOneUnderWayAndLeavesRoomForOthers) {
   struct Counted : FakeConstraint {
     std::optional<TokenMask> mask(int64_t& /*steps*/) override {

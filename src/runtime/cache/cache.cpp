@@ -101,6 +101,11 @@ void Cache::release(Tables& tables, std::span<const RowKey> written) {
   tables = {};
 }
 
+bool Cache::rewinds() const {
+  const auto has_window = [](const GroupCache& group) { return group.layout().window > 0; };
+  return !recurrent() && std::ranges::none_of(groups_, has_window);
+}
+
 Cache Cache::emptied() const {
   std::vector<GroupLayout> layouts;
   for (const GroupCache& group : groups_) layouts.push_back(group.layout());

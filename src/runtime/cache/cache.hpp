@@ -59,6 +59,8 @@ class Cache {
   /// Leaves what was written to the prefix cache. No step in flight may use the pages.
   void release(Tables& tables, std::span<const RowKey> written);
 
+  /// Whether a prompt can resume anywhere in a sequence that has ended. State and windows keep only its end.
+  bool rewinds() const;
   /// A cache of the same shape that holds nothing.
   Cache emptied() const;
   /// Sets the cache's sizes in `stats`.

@@ -15,7 +15,7 @@ constexpr double kHopeless = 0.75;
 
 bool fit_vocabulary(const Request& request, int size) {
   const auto fits = [&](Token token) { return token < size; };
-  const std::vector<TokenAdjustment> adjusted = request.adjustments.list(request.banned);
+  const std::vector<TokenAdjustment> adjusted = request.adjustments.list(request.end_tokens);
   return std::all_of(request.tokens.begin(), request.tokens.end(), fits) &&
          std::all_of(adjusted.begin(), adjusted.end(),
                      [&](const TokenAdjustment& entry) { return fits(entry.token); });

@@ -28,9 +28,6 @@ class ModelGuesser : public Listener {
   /// Those that have not been scored yet.
   std::vector<Guess> guesses(int most) const;
 
-  bool cancelled() const override { return false; }
-  void on_progress(int /*done*/, int /*total*/) override {}
-  void on_prompt(std::vector<ScoredToken> /*scores*/) override {}
   bool on_token(ReadoutResult result) override;
   void on_finish(FinishReason /*reason*/, const Usage& /*usage*/) override {}
   void on_error(const Error& /*error*/) override { failed_ = true; }
