@@ -17,6 +17,7 @@ constexpr int kHeadroomTokens = 16;
 /// the cache cannot rewind, it waits for every token instead, or the next turn could not resume at its end.
 constexpr int kMostUnreadTokens = 16;
 
+constexpr auto kIsLive = [](const auto& sequence) { return !sequence->ended(); };
 constexpr auto kByArrival = [](const auto& sequence) { return sequence->arrival(); };
 constexpr auto kBySeniority = [](const auto& sequence) { return sequence->seniority; };
 
@@ -55,21 +56,23 @@ void Scheduler::try_to(const Change& change) {
   }
 }
 
+template <class Visit>
+void Scheduler::for_each_sequence(const Visit& visit) {
+  for (const auto& sequence : running_) visit(*sequence);
+  for (const auto& sequence : waiting_) visit(*sequence);
+}
+
 void Scheduler::check_room(int64_t requests) {
   if (failure_) throw Error(*failure_);
   const auto full = [&] {
-    const auto live = std::count_if(running_.begin(), running_.end(), [](auto& s) { return !s->ended(); });
-    return live + std::ssize(waiting_) + requests - limits_.segments > max_waiting_;
+    const int64_t total = std::ranges::count_if(running_, kIsLive) + std::ssize(waiting_) + requests;
+    return total - limits_.segments > max_waiting_;
   };
   if (full()) retire_cancelled();  // some may have been cancelled since the last step
   if (full()) {
     ingot::fail(ErrorCode::overloaded, "the queue is full: {} requests may run and {} may wait",
                 limits_.segments, max_waiting_);
   }
-}
-
-void Scheduler::add(Request request) {
-  add_group({&request, 1});
 }
 
 void Scheduler::add_group(std::span<Request> requests) {
@@ -100,11 +103,9 @@ void Scheduler::add_group(std::span<Request> requests) {
 void Scheduler::close(SessionId session) {
   if (const auto resting = sessions_.extract(session))
     return try_to([&] { resting.mapped()->release(cache_); });
-  for (const Sequences* sequences : {&waiting_, &running_}) {
-    for (const auto& sequence : *sequences) {
-      if (sequence->session() == session) sequence->finish(FinishReason::cancelled);
-    }
-  }
+  for_each_sequence([&](Sequence& sequence) {
+    if (sequence.session() == session) sequence.finish(FinishReason::cancelled);
+  });
   retire_cancelled();
 }
 
@@ -192,26 +193,21 @@ void Scheduler::retire_cancelled() {
 }
 
 void Scheduler::cancel() {
-  for (const Sequences* sequences : {&waiting_, &running_}) {
-    for (const auto& sequence : *sequences) sequence->finish(FinishReason::cancelled);
-  }
+  for_each_sequence([](Sequence& sequence) { sequence.finish(FinishReason::cancelled); });
   retire_cancelled();
 }
 
 void Scheduler::fail(const Error& error) {
   failure_ = error;
-  for (const Sequences* sequences : {&running_, &waiting_}) {
-    for (const auto& sequence : *sequences) sequence->fail(error);
-  }
+  for_each_sequence([&](Sequence& sequence) { sequence.fail(error); });
   try_to([&] { restart(); });
 }
 
 void Scheduler::blame(const Error& error) {
   damaged_ = true;
   Sequence* blamed = std::exchange(committing_, nullptr);
-  const auto is_live = [](const auto& sequence) { return !sequence->ended(); };
-  const auto youngest = std::find_if(running_.rbegin(), running_.rend(), is_live);
-  const auto next = std::find_if(waiting_.begin(), waiting_.end(), is_live);
+  const auto youngest = std::find_if(running_.rbegin(), running_.rend(), kIsLive);
+  const auto next = std::ranges::find_if(waiting_, kIsLive);
   if (blamed == nullptr && youngest != running_.rend()) blamed = youngest->get();
   if (blamed == nullptr && next != waiting_.end()) blamed = next->get();
   if (blamed != nullptr) blamed->fail(error);
@@ -220,9 +216,7 @@ void Scheduler::blame(const Error& error) {
 void Scheduler::restart() {
   steps_.clear();
   committing_ = nullptr;
-  for (const Sequences* sequences : {&running_, &waiting_}) {
-    for (const auto& sequence : *sequences) sequence->forget_cache();
-  }
+  for_each_sequence([](Sequence& sequence) { sequence.forget_cache(); });
   for (const auto& [session, sequence] : sessions_) sequence->forget_cache();
   free_slots_.clear();
   while (!running_.empty()) preempt(*running_.back());
@@ -236,7 +230,7 @@ void Scheduler::restart() {
 ModelStats Scheduler::stats() const {
   ModelStats stats = totals_;
   if (failure_) stats.failure = failure_->what();
-  for (const auto& sequence : running_) stats.running += sequence->ended() ? 0 : 1;
+  stats.running = static_cast<int>(std::ranges::count_if(running_, kIsLive));
   stats.max_running = limits_.segments;
   stats.waiting = static_cast<int>(waiting_.size());
   cache_.measure(stats);

@@ -49,7 +49,7 @@ class Scheduler {
   /// Throws if the queue has no room for so many, or the scheduler has failed.
   void check_room(int64_t requests);
   /// Throws as `check_room` does. A session must then be closed.
-  void add(Request request);
+  void add(Request request) { add_group({&request, 1}); }
   /// Adds all as one group, or throws and adds none. A session's step is a group of its own.
   void add_group(std::span<Request> requests);
   /// Forgets a session, and cancels its step if it has one.
@@ -109,6 +109,9 @@ class Scheduler {
   /// Runs a change of the cache for which no request should fail.
   template <class Change>
   void try_to(const Change& change);
+  /// Those that run, and then those that wait.
+  template <class Visit>
+  void for_each_sequence(const Visit& visit);
   void free_all_slots();
   Sequence* find_running(uint64_t seniority) const;
   Sequence* next_to_encode() const;

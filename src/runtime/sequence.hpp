@@ -5,9 +5,8 @@
 #include <vector>
 
 #include "runtime/cache/cache.hpp"
-#include "runtime/draft/model_guesser.hpp"
-#include "runtime/draft/ngram_guesser.hpp"
-#include "runtime/mask_source.hpp"
+#include "runtime/draft/guessers.hpp"
+#include "runtime/masks.hpp"
 #include "runtime/prompt_images.hpp"
 #include "runtime/request.hpp"
 

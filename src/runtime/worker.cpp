@@ -1,11 +1,11 @@
 #include "runtime/worker.hpp"
 
 #include <algorithm>
+#include <exception>
 #include <utility>
 
 #include "base/current_error.hpp"
 #include "base/fail.hpp"
-#include "runtime/progress_relay.hpp"
 
 namespace ingot {
 namespace {
@@ -40,6 +40,64 @@ Error as_fatal(const Error& cause) {
   }
 }
 
+/// Lets one thread do some work while another, which owns the monitor, reports its progress.
+class ProgressRelay {
+ public:
+  explicit ProgressRelay(const Monitor& monitor) : monitor_(monitor) {}
+
+  /// On the working thread. Returns whether the work succeeded.
+  template <class Work>
+  bool run(const Work& work) {
+    std::exception_ptr failure;
+    try {
+      Monitor inner{.cancel = monitor_.cancel};
+      if (monitor_.on_progress) inner.on_progress = [this](const Progress& progress) { pass_on(progress); };
+      work(inner);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    const std::lock_guard lock(mutex_);
+    if (!failure_) failure_ = failure;
+    over_ = true;
+    changed_.notify_all();
+    return !failure_;
+  }
+
+  /// On the monitor's thread, until the work is over. Returns what the work or the monitor threw.
+  std::exception_ptr attend() {
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      changed_.wait(lock, [&] { return over_ || pending_ != nullptr; });
+      if (over_) return failure_;
+      try {
+        if (!failure_) monitor_.on_progress(*pending_);
+      } catch (...) {
+        failure_ = std::current_exception();
+      }
+      pending_ = nullptr;
+      changed_.notify_all();
+    }
+  }
+
+ private:
+  /// Waits until the monitor has seen `progress`, so that a cancellation from there takes effect at once.
+  void pass_on(const Progress& progress) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return pending_ == nullptr; });
+    pending_ = &progress;
+    changed_.notify_all();
+    changed_.wait(lock, [&] { return pending_ != &progress; });
+    if (failure_) fail(ErrorCode::cancelled, "cancelled");
+  }
+
+  const Monitor& monitor_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  const Progress* pending_ = nullptr;
+  std::exception_ptr failure_;
+  bool over_ = false;
+};
+
 }  // namespace
 
 Worker::Worker(const SchedulerOptions& options, const Compile& compile, const Monitor& monitor,
@@ -56,8 +114,7 @@ Worker::Worker(const SchedulerOptions& options, const Compile& compile, const Mo
       executable = compile(inner);
       if (draft) draft_model = std::make_unique<DraftModel>(draft->options, draft->compile(inner));
     };
-    // Nothing here could catch a failed allocation, and a `std::function` makes none for a reference.
-    if (relay->run(std::cref(compile_all))) run(*executable, draft_model.get());
+    if (relay->run(compile_all)) run(*executable, draft_model.get());
   });
   if (const std::exception_ptr failure = relay->attend()) {
     thread_.join();
@@ -65,12 +122,17 @@ Worker::Worker(const SchedulerOptions& options, const Compile& compile, const Mo
   }
 }
 
-Worker::~Worker() {
+template <class Change>
+void Worker::wake_after(const Change& change) {
   {
     const std::lock_guard lock(mutex_);
-    stopping_ = true;
+    change();
   }
   changed_.notify_one();
+}
+
+Worker::~Worker() {
+  wake_after([&] { stopping_ = true; });
   thread_.join();
 }
 
@@ -79,45 +141,29 @@ void Worker::check_room(int64_t requests) {
   scheduler_.check_room(requests);
 }
 
-void Worker::add(Request request) {
-  add_group({&request, 1});
-}
-
 void Worker::add_group(std::span<Request> requests) {
   for (Request& request : requests) {
     // A session has no text, and its caller is waiting for the step.
     if (request.session == kNoSession) request.listener = replies_.relay(std::move(request.listener));
   }
-  {
-    const std::lock_guard lock(mutex_);
+  wake_after([&] {
     for (const Request& request : requests) {
       if (request.session != kNoSession) stepping_[std::this_thread::get_id()] = request.session;
-      if (!request.constraint || mask_thread_) continue;
-      mask_thread_.emplace([this] {
-        const std::lock_guard waking(mutex_);
-        changed_.notify_one();
-      });
+      if (request.constraint && !mask_thread_) mask_thread_.emplace([this] { wake_after([] {}); });
     }
     scheduler_.add_group(requests);
-  }
-  changed_.notify_one();
+  });
 }
 
 void Worker::close(SessionId session) noexcept {
-  {
-    const std::lock_guard lock(mutex_);
+  wake_after([&] {
     scheduler_.close(session);
     std::erase_if(stepping_, [&](const auto& entry) { return entry.second == session; });
-  }
-  changed_.notify_one();
+  });
 }
 
 void Worker::share(SessionId session) {
-  {
-    const std::lock_guard lock(mutex_);
-    scheduler_.share(session);
-  }
-  changed_.notify_one();
+  wake_after([&] { scheduler_.share(session); });
 }
 
 ModelStats Worker::stats() const {

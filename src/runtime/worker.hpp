@@ -9,7 +9,6 @@
 #include <thread>
 
 #include "runtime/draft/draft_model.hpp"
-#include "runtime/mask_thread.hpp"
 #include "runtime/pipeline.hpp"
 #include "runtime/reply_thread.hpp"
 #include "runtime/scheduler.hpp"
@@ -36,7 +35,7 @@ class Worker {
 
   /// These five are as in `Scheduler`.
   void check_room(int64_t requests);
-  void add(Request request);
+  void add(Request request) { add_group({&request, 1}); }
   void add_group(std::span<Request> requests);
   void close(SessionId session) noexcept;
   void share(SessionId session);
@@ -45,6 +44,9 @@ class Worker {
  private:
   using Clock = std::chrono::steady_clock;
 
+  /// Makes a change under the mutex, and wakes the thread to see it.
+  template <class Change>
+  void wake_after(const Change& change);
   void run(Executable& executable, DraftModel* draft);
   void run_step(Executable& executable, Pipeline& pipeline, DraftModel* draft,
                 std::unique_lock<std::mutex>& lock);

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <utility>
 
 namespace ingot {
 
@@ -20,9 +21,18 @@ class ImageKeys {
  public:
   using Digest = std::array<uint32_t, 8>;
 
-  RowKey key_of(const Digest& digest);
+  RowKey key_of(const Digest& digest) {
+    if (const auto found = recent_.find(digest); found != recent_.end()) return found->second;
+    const auto earlier = earlier_.find(digest);
+    const RowKey key = earlier != earlier_.end() ? earlier->second : --last_;
+    if (recent_.size() == kMostRecent) earlier_ = std::exchange(recent_, {});
+    recent_[digest] = key;
+    return key;
+  }
 
  private:
+  static constexpr size_t kMostRecent = 1 << 15;
+
   std::map<Digest, RowKey> recent_;
   std::map<Digest, RowKey> earlier_;  // what `recent_` held when it last filled up
   RowKey last_ = 0;

@@ -1,4 +1,4 @@
-#include "runtime/adjustments.hpp"
+#include "runtime/request.hpp"
 
 #include <algorithm>
 #include <bit>
