@@ -54,7 +54,8 @@ void EventQueue::on_error(const Error& error) {
 void EventQueue::push(Event event) {
   std::unique_lock lock(mutex_);
   if (ended_) return;
-  ended_ = events_.emplace_back(std::move(event)).kind == Event::Kind::finish;
+  events_.push_back(std::move(event));
+  ended_ = events_.back().kind == Event::Kind::finish;
   notify(std::move(lock));
 }
 
@@ -74,7 +75,8 @@ void EventQueue::notify(std::unique_lock<std::mutex> lock) {
     if (wake_) wake_();
   } catch (...) {
     if (!ended_) error_ = kWakeThrew;
-    ended_ = abandoned_ = true;
+    ended_ = true;
+    abandoned_ = true;
   }
   lock.unlock();
   changed_.notify_one();

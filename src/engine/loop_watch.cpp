@@ -131,6 +131,7 @@ bool LoopWatch::add(Token token) {
   for (int period = 1; period <= kLongestCycle; ++period) {
     const int least = std::max(kLeastTokens, kLeastRepeats * period);
     if (least > length) break;
+    // The run is the longest end of the reply that repeats with this period.
     const auto differs = std::mismatch(reply_.rbegin() + period, reply_.rend(), reply_.rbegin()).first;
     const int64_t run = differs - reply_.rbegin();
     if (run < least) continue;

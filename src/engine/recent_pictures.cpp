@@ -21,9 +21,10 @@ RecentPictures::RecentPictures(int64_t budget_bytes, int64_t most_decoding_pixel
 PromptImage RecentPictures::get(const Image& image, Size size, const CacheScope& scope) {
   const int64_t pixels = measure_image(image.bytes()).pixels();
   std::unique_lock lock(mutex_);
-  for (;; decoded_.wait(lock)) {
+  for (;;) {
     if (std::optional<PromptImage> known = find(image, size, scope)) return std::move(*known);
     if (decoding_pixels_ + pixels <= most_decoding_pixels_) break;
+    decoded_.wait(lock);
   }
   decoding_pixels_ += pixels;
   const auto finish = [&] {
@@ -58,9 +59,11 @@ std::optional<PromptImage> RecentPictures::find(const Image& image, Size size, c
 
 void RecentPictures::keep(Entry entry) {
   if (entry.bytes() > most_bytes_) return;
-  kept_bytes_ += entries_.emplace_front(std::move(entry)).bytes();
-  for (; kept_bytes_ > most_bytes_ || entries_.size() > kKeptImages; entries_.pop_back()) {
+  kept_bytes_ += entry.bytes();
+  entries_.push_front(std::move(entry));
+  while (kept_bytes_ > most_bytes_ || entries_.size() > kKeptImages) {
     kept_bytes_ -= entries_.back().bytes();
+    entries_.pop_back();
   }
 }
 

@@ -77,7 +77,8 @@ struct ConstraintCompiler::Impl {
     for (Token token = 0; token < vocabulary_size; ++token) {
       if (!tokenizer.is_special(token)) texts[token] = tokenizer.token_bytes(token);
     }
-    return tokens = std::make_shared<const TokenIndex>(std::move(texts), end_tokens);
+    tokens = std::make_shared<const TokenIndex>(std::move(texts), end_tokens);
+    return tokens;
   }
 };
 

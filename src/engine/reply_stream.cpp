@@ -73,7 +73,8 @@ std::vector<ReplyPiece> ReplyStream::read(Token token, bool is_end) {
   const std::string spelling = tokenizer_->token_bytes(token);
   const bool is_marker = parser_->reads(spelling) && (!is_text || spelling.ends_with('>'));
   // A character that this token interrupts belongs to the tokens before it.
-  const bool interrupts = is_marker || (is_text && !spelling.empty() && (spelling[0] & 0xC0) != 0x80);
+  const bool starts_character = !spelling.empty() && (spelling[0] & 0xC0) != 0x80;
+  const bool interrupts = is_marker || (is_text && starts_character);
   std::string text = interrupts ? decoder_->flush() : "";
   if (!is_end) token_starts_.push_back(parsed_bytes_ + text.size());
   if (is_text || is_marker) text += is_text ? decoder_->push(token) : spelling;

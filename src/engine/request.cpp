@@ -136,9 +136,10 @@ struct PreparedRequest::Impl {
     if (has_penalties(sampling.sampler)) request.adjustments.add_prompt(request.tokens);
     request.sampler = sampling.sampler;
     if (!options.sampling.seed) request.sampler.seed = random_seed();
-    for (int sample = 0; sample < samples; ++sample, ++request.sampler.seed) {
+    for (int sample = 0; sample < samples; ++sample) {
       if (prompt.grammar) request.constraint = make_constraint(prompt.grammar, prompts.size() * samples);
       requests.push_back(request);
+      ++request.sampler.seed;
     }
   }
 };

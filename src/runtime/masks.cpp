@@ -38,9 +38,11 @@ bool MaskSource::make(int64_t steps) {
 }
 
 bool MaskSource::make_quickly(int64_t& spare_steps) {
-  const int64_t credit = credit_steps_ = std::min(credit_steps_ + kStepsPerToken, kSpareSteps);
+  const int64_t credit = std::min(credit_steps_ + kStepsPerToken, kSpareSteps);
+  credit_steps_ = credit;
   const bool made = make(kLeastSteps + std::min(credit, spare_steps));
-  spare_steps = std::max<int64_t>(spare_steps - (credit - credit_steps_), 0);
+  const int64_t spent = credit - credit_steps_;
+  spare_steps = std::max<int64_t>(spare_steps - spent, 0);
   slice_steps_ = kSpareSteps;
   if (!made) return false;
   state_ = State::ready;

@@ -40,7 +40,8 @@ class ReplyThread::Relay : public Listener, public std::enable_shared_from_this<
     try {
       if (!failed_) call.make();
     } catch (...) {
-      failed_ = stopped_ = true;
+      failed_ = true;
+      stopped_ = true;
       listener_->on_error(current_error());
     }
   }

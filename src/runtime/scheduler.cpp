@@ -88,6 +88,7 @@ void Scheduler::add_group(std::span<Request> requests) {
     if (added.masks) added.masks->group = group->turn;
     drafting_.equip(added);
   }
+  // A session's step goes on from its last one.
   Sequence& sequence = *made.front();
   const auto previous = sessions_.find(sequence.session());
   if (previous != sessions_.end()) sequence.follow(*previous->second);
@@ -159,12 +160,13 @@ std::optional<Batch> Scheduler::schedule() {
   if (damaged_) return std::nullopt;
   retire_ended();
   if (!admit()) return std::nullopt;
+  // The tower and drafts need the pipeline empty, so no step runs ahead while either is due.
   if (!steps_.empty() && (next_to_encode() != nullptr || drafting_.awaits_tokens(running_)))
     return std::nullopt;
   for (;;) {
     std::vector<RowShare> shares = share_rows(running_, limits_);
     if (shares.empty()) return std::nullopt;
-    if (std::all_of(shares.begin(), shares.end(), [&](const RowShare& share) { return reserve(share); })) {
+    if (std::ranges::all_of(shares, [&](const RowShare& share) { return reserve(share); })) {
       if (steps_.empty()) drafting_.add_drafts(shares, cache_);
       return submit(shares);
     }
@@ -247,7 +249,8 @@ Sequence* Scheduler::find_running(uint64_t seniority) const {
   return place != running_.end() && (*place)->seniority == seniority ? place->get() : nullptr;
 }
 
-/// The sequence whose image the tower has begun, or else the oldest whose next step could reach one.
+/// The sequence whose image the tower has begun, or else the oldest whose next step could reach one. No image
+/// is begun while a step's rows of features are held.
 Sequence* Scheduler::next_to_encode() const {
   Sequence* oldest = nullptr;
   int held_rows = 0;
@@ -288,11 +291,14 @@ void Scheduler::retire_ended() {
   }
 }
 
-/// Starts what can start. False if a sequence must give up its place, which it cannot in flight.
+/// Starts what can start. A sequence needs a slot and room in the pools. It may take them from `rival` if
+/// that evens out their groups: rival's running - 1 >= its own running + 1. One that does not fit holds up
+/// the queue until pages are given back. False if a sequence must give up its place, which it cannot in
+/// flight.
 bool Scheduler::admit() {
   for (;;) {
     Sequence* rival = next_to_preempt();
-    if (free_slots_.empty() && rival->group->running == 1) return true;
+    if (free_slots_.empty() && rival->group->running == 1) return true;  // no group has one to spare
     Sequence* next = next_to_start();
     if (next == nullptr || next->arrival() == crowded_out_) return true;
     const bool may_preempt = rival != nullptr && rival->group->running >= next->group->running + 2;
@@ -315,7 +321,8 @@ bool Scheduler::admit() {
   }
 }
 
-/// The first waiting sequence of the group with the best claim. Those that follow a leader are passed over.
+/// The first waiting sequence of the group that has the fewest running, and of those the earliest turn.
+/// Sequences that follow a leader are passed over.
 Sequence* Scheduler::next_to_start() {
   const auto claim = [](const Sequence& one) { return std::pair(one.group->running, one.group->turn); };
   Sequence* best = nullptr;
@@ -356,7 +363,8 @@ bool Scheduler::wait_for_leader(const Sequence& sequence) {
   return true;
 }
 
-/// Looks for a running sequence that is about to compute what this one needs next.
+/// Looks for a running sequence that is about to compute what this one needs next: the one with the longest
+/// common prefix, if that goes `kWorthSharing` past what the cache gave.
 void Scheduler::find_leader(Sequence& sequence) const {
   const std::span<const RowKey> wanted = sequence.skippable();
   const int enough = sequence.scheduled() + kWorthSharing;
@@ -364,7 +372,8 @@ void Scheduler::find_leader(Sequence& sequence) const {
   sequence.leader = {};
   for (const auto& other : running_) {
     if (other->scope() != sequence.scope()) continue;
-    if (other->ended() || std::ssize(other->written()) + 1 >= std::ssize(other->keys())) continue;
+    const bool is_decoding = std::ssize(other->written()) + 1 >= std::ssize(other->keys());
+    if (other->ended() || is_decoding) continue;
     const int common = common_prefix(wanted, other->keys());
     if (common >= enough && common > std::ssize(other->written()) && common > sequence.leader.tokens) {
       sequence.leader = {other->seniority, common};
@@ -380,7 +389,7 @@ bool Scheduler::make_room(const Sequence& sequence) {
     cache_.add_demand(one.tables, tokens, pages);
   };
   add_demand(sequence);
-  if (std::all_of(pages.begin(), pages.end(), [](int count) { return count == 0; })) return true;
+  if (std::ranges::all_of(pages, [](int count) { return count == 0; })) return true;
   for (const auto& other : running_) add_demand(*other);
   while (!cache_.can_supply(pages)) {
     if (!release_resting(&sequence)) return false;
@@ -388,6 +397,7 @@ bool Scheduler::make_room(const Sequence& sequence) {
   return true;
 }
 
+/// Takes the pages for a share, from resting sessions if need be.
 bool Scheduler::reserve(const RowShare& share) {
   while (!cache_.grow(share.sequence->tables, share.sequence->scheduled() + share.rows)) {
     if (!release_resting(nullptr)) return false;

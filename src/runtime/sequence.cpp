@@ -69,11 +69,13 @@ int Sequence::ready_rows() const {
 }
 
 int Sequence::rows_within(int rows, int readouts) const {
-  if (std::min(rows, ready_rows()) < least_rows()) return 0;
-  int end = std::min(scheduled_ + std::min(rows, ready_rows()), tables.next_stop());
+  rows = std::min(rows, ready_rows());
+  if (rows < least_rows()) return 0;
+  int end = std::min(scheduled_ + rows, tables.next_stop());
   if (const int first = std::max(scheduled_, scored_); scores(first)) {
     for (int row = first; row < end; ++row) {
-      if (predicts(row) && readouts-- == 0) end = row;
+      if (predicts(row)) --readouts;
+      if (readouts < 0) end = row;
     }
   }
   return std::max(images_.last_cut(end) - scheduled_, least_rows());
@@ -152,10 +154,11 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
   const int position = std::exchange(scheduled_, scheduled_ + rows);
   const auto drafts = static_cast<int>(drafts_.size());
   const auto segment = static_cast<int32_t>(batch.segments.size());
-  if (steps_++ == 0) add_copies(tables, batch.copies);
+  if (!in_flight()) add_copies(tables, batch.copies);
+  ++steps_;
   cache.place(tables, batch.segments.emplace_back(Segment{slot, position, rows + drafts}));
   images_.describe(batch.segments.back());
-  if (drafts == 0) cache.advance(tables, rows, rows);
+  if (drafts == 0) cache.advance(tables, rows, rows);  // else see `settle_drafts`
   if (keeps) cache.keep(tables, keys().first(scheduled_));
   if (position < length()) {
     batch.tokens.insert(batch.tokens.end(), tokens_.begin() + position, tokens_.begin() + scheduled_);
@@ -164,6 +167,7 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
   }
   batch.tokens.insert(batch.tokens.end(), drafts_.begin(), drafts_.end());
 
+  // Readouts: one for each scored row of the prompt, and then one for the last row and for each draft.
   for (int row = std::max(position, scored_); row < scheduled_ && scores(row); ++row) {
     if (!predicts(row)) continue;
     batch.readouts.push_back({.segment = segment,
@@ -210,7 +214,7 @@ void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, 
   if (ended()) return;
 
   if (const std::optional<Error> failure = masks ? masks->failure() : std::nullopt) return fail(*failure);
-  if (std::any_of(results.begin(), results.end(), is_void)) return fail(no_token());
+  if (std::ranges::any_of(results, is_void)) return fail(no_token());
   results = take_scores(results);
   report_prompt();
   if (!results.empty()) {

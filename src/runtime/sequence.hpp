@@ -90,7 +90,10 @@ class Sequence {
   /// Moves the cache past the drafts that were accepted last, unless the reply may have stopped among them.
   void settle_drafts(Cache& cache);
   /// Counts it among the running sequences of its group, or no longer.
-  void set_running(bool running) { group->running += int{running} - int{std::exchange(running_, running)}; }
+  void set_running(bool running) {
+    if (running != running_) group->running += running ? 1 : -1;
+    running_ = running;
+  }
   void finish(FinishReason reason);
   void fail(const Error& error);
 

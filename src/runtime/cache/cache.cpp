@@ -8,6 +8,7 @@
 namespace ingot {
 
 int Tables::next_stop() const {
+  // The first mark that lies ahead, and far enough from the last snapshot.
   const auto mark =
       state ? marks.lower_bound(std::max(state->kept + kWorthSharing, state->position + 1)) : marks.end();
   return mark == marks.end() ? std::numeric_limits<int>::max() : *mark;

@@ -29,10 +29,11 @@ PageId PagePool::take_with_room(PageId previous, const std::function<bool(PageId
     return take_from(run, run->first);
   }
   const auto length = [](const Runs::value_type& one) { return one.second - one.first; };
-  run = std::max_element(runs_.begin(), runs_.end(), [&](auto& a, auto& b) { return length(a) < length(b); });
+  run = std::ranges::max_element(runs_, {}, length);
   return take_from(run, run->first + (may_grow(run->first - 1) ? length(*run) / 2 : 0));
 }
 
+/// Joins the page with the free runs on either side of it.
 void PagePool::give_back(PageId page) {
   const auto after = runs_.extract(page + 1);
   const PageId end = after ? after.mapped() : page + 1;
@@ -111,7 +112,7 @@ int GroupCache::demand(const PageTable& table, int tokens, int rows) const {
 bool GroupCache::grow(PageTable& table, int tokens) {
   while (std::ssize(table.pages) * layout_.page_tokens < tokens) {
     if (available_pages() == 0) return false;
-    if (pool_.available() == 0) forget(pages_[kNullPage].newer);
+    if (pool_.available() == 0) forget(pages_[kNullPage].newer);  // the oldest idle page
     const PageId previous = table.pages.empty() ? kNullPage : table.pages.back();
     const auto may_grow = [&](PageId end) {
       return end != kNullPage && pages_[end].holders > (end == table.source ? 1 : 0);
@@ -200,6 +201,7 @@ void GroupCache::hold(PageId page) {
   if (pages_[page].holders++ == 0) leave_ring(page);
 }
 
+/// A page that becomes idle joins the ring as its newest if it `is_useful`, and else as its oldest.
 void GroupCache::drop(PageId page, bool is_useful) {
   Page& entry = pages_[page];
   if (--entry.holders > 0) return;

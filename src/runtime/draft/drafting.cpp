@@ -16,17 +16,19 @@ constexpr double kHopeless = 0.75;
 bool fit_vocabulary(const Request& request, int size) {
   const auto fits = [&](Token token) { return token < size; };
   const std::vector<TokenAdjustment> adjusted = request.adjustments.list(request.end_tokens);
-  return std::all_of(request.tokens.begin(), request.tokens.end(), fits) &&
-         std::all_of(adjusted.begin(), adjusted.end(),
-                     [&](const TokenAdjustment& entry) { return fits(entry.token); });
+  return std::ranges::all_of(request.tokens, fits) &&
+         std::ranges::all_of(adjusted, fits, &TokenAdjustment::token);
 }
 
 }  // namespace
 
+/// A step yields `tokens` in `time`, on average. One more draft yields a token if it and the drafts before it
+/// are right, and costs its row and those that run again if it is the first to be wrong. It is added if it
+/// raises the rate: gain / cost > tokens / time. Every offer's first draft is weighed before any second one.
 std::vector<int> choose_drafts(std::span<const Offer> offers, int streams, int spare,
                                const DraftCosts& costs) {
   std::vector<int> counts(offers.size());
-  std::vector<double> all_right(offers.size(), 1);
+  std::vector<double> all_right(offers.size(), 1);  // the chance, for the drafts chosen so far
   const double plain_time = 1 + costs.row * (streams - 1);
   double time = plain_time + costs.step;
   double tokens = streams;
@@ -35,15 +37,18 @@ std::vector<int> choose_drafts(std::span<const Offer> offers, int streams, int s
       const auto& [guesses, undone_rows] = offers[i];
       if (counts[i] < depth || depth >= std::ssize(guesses)) continue;
       const double gain = all_right[i] * guesses[depth].chance;
-      const double undone = undone_rows > 0 ? (all_right[i] - gain) * (undone_rows + depth) : 0;
-      const double cost = costs.row * (1 + undone);
+      const double first_wrong = all_right[i] - gain;
+      const double rerun_rows = undone_rows > 0 ? first_wrong * (undone_rows + depth) : 0;
+      const double cost = costs.row * (1 + rerun_rows);
       if (gain * time <= cost * tokens) continue;
-      tokens += all_right[i] = gain;
+      all_right[i] = gain;
+      tokens += gain;
       time += cost;
       ++counts[i];
       --spare;
     }
   }
+  // Together they must also pay for `costs.step`: tokens / time > streams / plain_time.
   if (tokens * plain_time <= streams * time) counts.assign(offers.size(), 0);
   return counts;
 }
@@ -112,11 +117,13 @@ void Drafting::add_drafts(std::vector<RowShare>& shares, Cache& cache) const {
       sequence.set_drafts(std::span(offers[i].guesses).first(counts[i]));
     }
   }
+  // Segments of one row come first in a batch.
   std::stable_partition(shares.begin(), shares.end(), [](const RowShare& share) {
     return share.rows == 1 && !share.sequence->has_drafts();
   });
 }
 
+/// The rule of `choose_drafts` for a first draft: chance / row = streams / plain_time.
 double Drafting::break_even(int streams) const {
   return options_.costs.row * streams / (1 + options_.costs.row * (streams - 1));
 }

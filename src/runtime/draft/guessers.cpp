@@ -42,6 +42,7 @@ void for_each_ngram(std::span<const RowKey> keys, int position, const Visit& vis
   }
 }
 
+/// A draft model's guesses are scored in so many equal bins of the probability that it gave them.
 constexpr size_t kConfidences = 5;
 constexpr double kPriorChance = 0.75;
 constexpr int kShortestPause = 4;
@@ -55,7 +56,8 @@ NgramGuesser::NgramGuesser() {
 
 void NgramGuesser::observe(std::span<const RowKey> keys) {
   if (matched_ > 0) {
-    const bool hit = keys[source_++] == keys.back();
+    const bool hit = keys[source_] == keys.back();
+    ++source_;
     rates_[class_of(matched_)].add(hit);
     matched_ = hit ? matched_ + 1 : 0;
   }
@@ -67,12 +69,13 @@ std::vector<Guess> NgramGuesser::guesses(std::span<const RowKey> keys, int most,
   std::vector<Guess> guesses;
   if (matched_ == 0) return guesses;
   const std::span<const RowKey> period = keys.subspan(source_);  // guesses run on into themselves
-  double all = 1;
+  double all_right = 1;
   for (int i = 0; i < most; ++i) {
     const RowKey key = period[i % period.size()];
     const double chance = rates_[class_of(matched_ + i)].value();
-    all *= chance;
-    if (key < 0 || all <= floor) break;
+    all_right *= chance;
+    const bool is_image = key < 0;
+    if (is_image || all_right <= floor) break;
     guesses.push_back({static_cast<Token>(key), chance});
   }
   return guesses;
