@@ -33,7 +33,7 @@ class Listener {
   virtual void on_progress(int /*done*/, int /*total*/) {}
   /// The prompt from its second token on, if the request asked for its scores. The rows of an image are
   /// given, not predicted: their logprob is 0.
-  virtual void on_prompt(std::vector<ScoredToken> /*scores*/) {}
+  virtual void on_prompt(std::vector<ScoredToken> scores) = 0;
   /// Returns false to end the request with `FinishReason::stop`.
   virtual bool on_token(ReadoutResult result) = 0;
   virtual void on_finish(FinishReason reason, const Usage& usage) = 0;

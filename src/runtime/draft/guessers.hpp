@@ -74,6 +74,7 @@ class ModelGuesser : public Listener {
   /// Those that have not been scored yet.
   std::vector<Guess> guesses(int most) const;
 
+  void on_prompt(std::vector<ScoredToken> /*scores*/) override {}
   bool on_token(ReadoutResult result) override;
   void on_finish(FinishReason /*reason*/, const Usage& /*usage*/) override {}
   void on_error(const Error& /*error*/) override { failed_ = true; }
