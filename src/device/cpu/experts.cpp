@@ -17,7 +17,8 @@ struct ExpertsRunner::Sizes {
     chosen = std::max(chosen, op.router.chosen);
     inner_width = std::max(inner_width, op.inner_width());
     output_width = std::max(output_width, op.output_width());
-    if (op.shared) shared_width = std::max(shared_width, op.shared->down.weight->columns());
+    if (op.shared)
+      shared_stride = std::max(shared_stride, Rows::stride_for(op.shared->down.weight->columns()));
   }
 
   std::vector<Stack> matrices;
@@ -25,7 +26,7 @@ struct ExpertsRunner::Sizes {
   int chosen = 0;
   int inner_width = 0;
   int output_width = 0;
-  int shared_width = 0;
+  int64_t shared_stride = 0;
 };
 
 ExpertsRunner::ExpertsRunner(const Plan& plan, int rows, int threads, Arena& arena)
@@ -38,7 +39,7 @@ ExpertsRunner::ExpertsRunner(const Sizes& sizes, int rows, int threads, Arena& a
       sources_(arena.take<int>(int64_t{rows} * sizes.chosen)),
       inner_(arena.take<float>(Rows::stride_for(sizes.inner_width) * rows * sizes.chosen)),
       results_(arena.take<float>(Rows::stride_for(sizes.output_width) * rows * sizes.chosen)),
-      shared_inner_(arena.take<float>(Rows::stride_for(sizes.shared_width) * rows)) {}
+      shared_inner_(arena.take<float>(sizes.shared_stride * rows)) {}
 
 void ExpertsRunner::route(const Context& context, const step::Experts& experts, std::span<const float> logits,
                           Choice* choices) {
