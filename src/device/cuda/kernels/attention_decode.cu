@@ -135,7 +135,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
   const auto fetch = [&](int stage, int key, const std::byte* from) {
     if (key < end_key)
       Tile::fetch(shared_address(area) + stage * Tile::kFetchedBytes, from, key % kPageTokens,
-                  {oldest - key, cached - key});
+                  {oldest - key, cached - key}, share.half);
     end_copy_group();
   };
   if (!attention.stores) await_previous();  // Another layer writes the newest key in this step.

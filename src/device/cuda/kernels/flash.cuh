@@ -56,8 +56,9 @@ struct CacheTile {
   static constexpr int kScaleBytes = kCodeBytes / kInt8Group * 2;
   static constexpr int kFetchedBytes = Int8 ? kCodeBytes + kScaleBytes : kBytes;
 
-  /// Starts copying the tokens from `token` of a page on. An int8 tile then needs `widen`.
-  __device__ static void fetch(Shared to, const std::byte* page_head, int token, Seen seen) {
+  /// Starts copying the tokens from `token` of a page on. An int8 tile then needs `widen`. A lone warp, which
+  /// is decoding, needs only the `half` of the values that its `Softmax` takes.
+  __device__ static void fetch(Shared to, const std::byte* page_head, int token, Seen seen, int half = 0) {
     const int thread = threadIdx.x % Threads;
     if constexpr (Int8) {
       const std::byte* codes = page_head + token * kRowValues;
@@ -74,7 +75,14 @@ struct CacheTile {
       for (int i = 0; i < Keys * kRowPieces; i += Threads) {
         const int row = i / kRowPieces + thread / kRowPieces;
         const int piece = i % kRowPieces + thread % kRowPieces;
-        copy_async_or_zero(to + swizzled<kRowValues>(row, piece), from + 16 * i, seen.has(row));
+        const Shared place = to + swizzled<kRowValues>(row, piece);
+        if constexpr (Threads == 32) {
+          const int channel = i % kRowPieces * 8 - Channels;  // of the values, where this round begins
+          if (Channels > kWidestOutput && channel >= 0 && channel / kWidestOutput != half) continue;
+          stream_async_or_zero(place, from + 16 * i, seen.has(row));
+        } else {
+          copy_async_or_zero(place, from + 16 * i, seen.has(row));
+        }
       }
     }
   }

@@ -77,6 +77,19 @@ __device__ inline void copy_async_or_zero(Shared to, const void* from, bool want
                : "memory");
 }
 
+/// Likewise for bytes that are read once, which L2 then drops before anything else.
+__device__ inline void stream_async_or_zero(Shared to, const void* from, bool wanted) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(to),
+               "l"(from), "r"(wanted ? 16 : 0), "l"(policy)
+               : "memory");
+}
+
+__device__ inline void prefetch(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 __device__ inline void end_copy_group() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }

@@ -31,13 +31,19 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
   const int first = min(static_cast<int>(threadIdx.x) * 8, width - 8);
   const Run first_inner_weight = Run::load(Operand{out.inner_norm.weight}, first);
   const Run first_weight = Run::load(Operand{out.norm.weight}, first);
+  for (const float* weight : {pass.normed_sum.norm.weight, pass.normed_sum.other_norm.weight,
+                              pass.copies[0].weight, pass.copies[1].weight}) {
+    if (weight != nullptr) prefetch(weight + first);
+  }
   await_previous();
   const Run first_residual = Run::load(out.residual, to + first);
 
   float squares = 0;
+  float other_squares = 0;
   for_each_run([&](Run& run, int column) {
+    other_squares += Run::load(pass.normed_sum.other, to + column).squares();
     run = Run::load(pass.input, from + column);
-#pragma unroll 4
+#pragma unroll 7
     for (int term = 1; term < pass.terms; ++term)
       run.add(Run::load(pass.input.bf16 + from + term * pass.stride + column));
     if (const GatedTerm& gated = pass.gated_term; gated.rows != nullptr) {
@@ -54,9 +60,6 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
     squares += run.squares();
   });
   if (const NormedSum& sum = pass.normed_sum; sum.norm.weight != nullptr) {
-    float other_squares = 0;
-    for_each_run(
-        [&](Run& /*run*/, int column) { other_squares += Run::load(sum.other, to + column).squares(); });
     const float factor = factor_of(sum.norm, squares);
     const float other_factor = factor_of(sum.other_norm, other_squares);
     squares = 0;
