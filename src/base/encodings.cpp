@@ -117,4 +117,14 @@ std::string percent_decode(std::string_view text) {
   return {decoded.get(), static_cast<size_t>(size)};
 }
 
+std::string printable(std::string_view text) {
+  constexpr size_t max_printed_bytes = 200;
+  std::string result;
+  for (const char c : text.substr(0, max_printed_bytes)) {
+    const auto byte = static_cast<uint8_t>(c);
+    result += byte >= 0x20 && byte < 0x7f ? std::string(1, c) : fmt::format("\\x{:02x}", byte);
+  }
+  return text.size() > max_printed_bytes ? result + "..." : result;
+}
+
 }  // namespace ingot

@@ -24,4 +24,7 @@ std::string percent_encode(std::string_view text);
 /// A '%' without two hexadecimal digits stays as it is.
 std::string percent_decode(std::string_view text);
 
+/// Text from a file, made fit for a message: short, and with control characters escaped.
+std::string printable(std::string_view text);
+
 }  // namespace ingot

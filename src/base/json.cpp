@@ -73,6 +73,6 @@ void ingot::SortedJson::json_value::destroy(value_t kind) {
 }
 
 template <>
-void ingot::OrderedJson::json_value::destroy(value_t kind) {
-  ingot::free_value<ingot::OrderedJson>(*this, kind);
+void ingot::Json::json_value::destroy(value_t kind) {
+  ingot::free_value<ingot::Json>(*this, kind);
 }

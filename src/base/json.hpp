@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/json_fwd.hpp"
+#include "base/json_text.hpp"
 
 namespace ingot {
 
@@ -16,4 +16,4 @@ struct JsonSerializer : nlohmann::adl_serializer<Value, Enable> {};
 template <>
 void ingot::SortedJson::json_value::destroy(value_t kind);
 template <>
-void ingot::OrderedJson::json_value::destroy(value_t kind);
+void ingot::Json::json_value::destroy(value_t kind);

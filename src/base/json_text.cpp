@@ -13,18 +13,16 @@ namespace {
 /// nlohmann's own builder searches an ordered object for each new key, and copies it whenever it grows. This
 /// one stacks values, and makes each container at once when it closes.
 struct TreeBuilder {
-  using Json = OrderedJson;
-
   std::string_view what;
   JsonLimits limits;
+  ErrorCode code;
   std::vector<Json> values;    // In an object, keys and values in turn.
   std::vector<size_t> starts;  // Of the open containers, in `values`.
   size_t numbers = 0;
   size_t others = 0;
+  size_t keys = 0;  // Among `others`.
 
-  [[noreturn]] void refuse(std::string_view problem) const {
-    fail(ErrorCode::invalid_argument, "{}: {}", what, problem);
-  }
+  [[noreturn]] void refuse(std::string_view problem) const { fail(code, "{}: {}", what, problem); }
 
   [[noreturn]] void refuse_at(size_t byte) const { refuse(fmt::format("invalid JSON at byte {}", byte)); }
 
@@ -37,13 +35,18 @@ struct TreeBuilder {
     check(numbers + others, limits.values, "keys and values");
     check(numbers, limits.numbers, "numbers");
     check(others, limits.other_than_numbers, "keys and values other than numbers");
+    if (numbers + others - keys > limits.other_than_keys)
+      refuse(fmt::format("JSON has more than {} values", limits.other_than_keys));
     values.push_back(std::move(value));
     return true;
   }
 
   bool open(Json::value_t kind) {
-    if (starts.size() == max_json_depth)
-      refuse(fmt::format("JSON nests deeper than the limit of {} levels", max_json_depth));
+    if (starts.size() == limits.depth) {
+      if (code == ErrorCode::bad_checkpoint)
+        refuse(fmt::format("JSON nests more than {} levels deep", limits.depth));
+      refuse(fmt::format("JSON nests deeper than the limit of {} levels", limits.depth));
+    }
     add(kind);
     starts.push_back(values.size());
     return true;
@@ -75,9 +78,13 @@ struct TreeBuilder {
     return add(whole ? verbatim(spelling) : Json(number));
   }
 
+  bool key(std::string& name) {
+    ++keys;
+    return add(std::move(name));
+  }
+
   bool start_array(size_t /*size*/) { return open(Json::value_t::array); }
   bool start_object(size_t /*size*/) { return open(Json::value_t::object); }
-  bool key(std::string& name) { return add(std::move(name)); }
   bool string(std::string& text) { return add(std::move(text)); }
   bool number_unsigned(uint64_t number) { return add(number); }
   bool number_integer(int64_t number) { return add(number); }
@@ -92,8 +99,8 @@ struct TreeBuilder {
   }
 };
 
-std::string dump_scalar(const OrderedJson& value) {
-  return value.dump(-1, ' ', false, OrderedJson::error_handler_t::replace);
+std::string dump_scalar(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 void append_string(std::string& out, std::string_view text) {
@@ -107,7 +114,7 @@ void append_string(std::string& out, std::string_view text) {
 
 }  // namespace
 
-void append_json(std::string& out, const OrderedJson& value) {
+void append_json(std::string& out, const Json& value) {
   if (value.is_structured()) {
     out += value.is_object() ? '{' : '[';
     for (auto item = value.begin(); item != value.end(); ++item) {
@@ -131,31 +138,38 @@ void append_json(std::string& out, const OrderedJson& value) {
   }
 }
 
-OrderedJson read_json(std::string_view text, std::string_view what, const JsonLimits& limits) {
-  TreeBuilder builder{what, limits};
+Json read_json(std::string_view text, std::string_view what, const JsonLimits& limits, ErrorCode code) {
+  TreeBuilder builder{what, limits, code};
   // The parser would take a null byte for the end.
   if (const size_t at = text.find('\0'); at != std::string_view::npos) builder.refuse_at(at + 1);
-  OrderedJson::sax_parse(text, &builder);
+  Json::sax_parse(text, &builder);
   return std::move(builder.values.front());
 }
 
-const OrderedJson* find_member(const OrderedJson& object, std::string_view key) {
+const Json* find_member(const Json& object, std::string_view key) {
   if (!object.is_object()) return nullptr;
-  const OrderedJson* found = nullptr;
-  for (const auto& [name, value] : object.get_ref<const OrderedJson::object_t&>()) {
+  const Json* found = nullptr;
+  for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
     if (name == key) found = &value;
   }
   return found;
 }
 
-OrderedJson verbatim(std::string_view text) {
-  // `OrderedJson::binary` would destroy a half-made value if it found no memory.
-  OrderedJson value(OrderedJson::value_t::binary);
+Json to_object(std::map<std::string, Json> members) {
+  Json::object_t object;
+  object.reserve(members.size());
+  for (auto& [key, value] : members) object.emplace_back(key, std::move(value));
+  return object;
+}
+
+Json verbatim(std::string_view text) {
+  // `Json::binary` would destroy a half-made value if it found no memory.
+  Json value(Json::value_t::binary);
   value.get_binary().assign(text.begin(), text.end());
   return value;
 }
 
-std::string dump(const OrderedJson& value) {
+std::string dump(const Json& value) {
   std::string text;
   append_json(text, value);
   return text;

@@ -15,7 +15,6 @@ using Json = SortedJson;
 constexpr size_t kMaxConfigBytes = size_t{16} << 20;
 constexpr int kMaxDepth = 64;
 constexpr int kMaxValues = 1 << 21;
-constexpr size_t kMaxPrintedBytes = 200;
 
 /// Copying and printing a value recurse, and a parsed one can take 50 times its text. So both nesting and
 /// number are bounded before anything is parsed.
@@ -47,15 +46,6 @@ bool is_int64(const Json& value) {
 }
 
 }  // namespace
-
-std::string printable(std::string_view text) {
-  std::string result;
-  for (const char c : text.substr(0, kMaxPrintedBytes)) {
-    const auto byte = static_cast<uint8_t>(c);
-    result += byte >= 0x20 && byte < 0x7f ? std::string(1, c) : fmt::format("\\x{:02x}", byte);
-  }
-  return text.size() > kMaxPrintedBytes ? result + "..." : result;
-}
 
 JsonObject JsonObject::read(const std::filesystem::path& file) {
   return parse(read_checkpoint_file(file, kMaxConfigBytes), file.string());

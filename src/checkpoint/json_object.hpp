@@ -9,7 +9,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json_fwd.hpp"
+#include "base/encodings.hpp"
+#include "base/json_text.hpp"
 #include "ingot/error.hpp"
 
 namespace ingot {
@@ -61,8 +62,5 @@ class JsonObject {
   std::shared_ptr<const SortedJson> value_;
   std::string prefix_;  // the file, and the keys that lead here
 };
-
-/// Text from a file, made fit for a message: short, and with control characters escaped.
-std::string printable(std::string_view text);
 
 }  // namespace ingot

@@ -3,9 +3,10 @@
 #include <memory>
 #include <random>
 
+#include "base/json.hpp"
 #include "cli/bench_round.hpp"
 #include "cli/commands.hpp"
-#include "cli/json_output.hpp"
+#include "cli/console.hpp"
 #include "cli/model_arguments.hpp"
 #include "cli/progress_bar.hpp"
 #include "cli/sampling_options.hpp"

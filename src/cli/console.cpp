@@ -96,6 +96,10 @@ void write_output(std::string_view text) {
   fail(ErrorCode::io, "cannot write to standard output: {}", std::generic_category().message(errno));
 }
 
+void write_json(const Json& value) {
+  write_output(dump(value) + "\n");
+}
+
 void write_diagnostic(std::string_view text) {
   write_all(STDERR_FILENO, text);
 }

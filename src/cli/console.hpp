@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/json_text.hpp"
+
 namespace ingot::cli {
 
 /// Whoever read standard output has gone, as `head` does. That deserves no message.
@@ -27,6 +29,8 @@ bool wait_for_input(int milliseconds);
 
 /// Writes to standard output at once, or throws.
 void write_output(std::string_view text);
+/// One line on standard output. Bytes that are not UTF-8, as in a path or part of a character, become U+FFFD.
+void write_json(const Json& value);
 void write_diagnostic(std::string_view text);
 /// One line on standard error.
 void print_note(std::string_view message);

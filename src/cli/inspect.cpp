@@ -1,7 +1,8 @@
 #include <memory>
 
+#include "base/json.hpp"
 #include "cli/commands.hpp"
-#include "cli/json_output.hpp"
+#include "cli/console.hpp"
 #include "cli/model_arguments.hpp"
 #include "cli/values.hpp"
 

@@ -3,8 +3,9 @@
 #include <memory>
 
 #include "base/files.hpp"
+#include "base/json.hpp"
 #include "cli/commands.hpp"
-#include "cli/json_output.hpp"
+#include "cli/console.hpp"
 #include "cli/model_arguments.hpp"
 #include "cli/progress_bar.hpp"
 #include "cli/values.hpp"

@@ -3,7 +3,8 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "cli/json_output.hpp"
+#include "base/json.hpp"
+#include "cli/console.hpp"
 #include "cli/progress_bar.hpp"
 
 namespace ingot::cli {

@@ -33,9 +33,9 @@ std::string digest_of_distinct(const std::vector<std::string>& values) {
 }
 
 /// The members of an object but those that name a conversation, if that leaves anything to know a user by.
-std::string lasting_members(const Field& id) {
+std::string lasting_members(const JsonField& id) {
   std::map<std::string, std::string> members;
-  id.for_each_member([&](const std::string& key, const Field& value) {
+  id.for_each_member([&](const std::string& key, const JsonField& value) {
     const bool passes = key.ends_with("session_id") || key == "conversation_id" || key == "thread_id";
     if (!passes && value && !value.equals(R"("")")) members[key] = value.json();
   });
@@ -48,14 +48,14 @@ std::string lasting_members(const Field& id) {
 
 /// Claude Code puts its conversation in the user's id, and gateways copy that to `user`. It is either
 /// "user_DEVICE_account_ACCOUNT_session_SESSION", or JSON with "device_id", "account_uuid" and "session_id".
-std::string end_user(const Field& field) {
+std::string end_user(const JsonField& field) {
   if (!field) return {};
   if (!field.is_string()) return field.is_object() ? lasting_members(field) : field.json();
   const std::string& id = field.string();
   if (id.starts_with("user_")) return id.substr(0, id.find("_session_", id.find("_account_")));
   if (!id.starts_with('{')) return id;
   try {
-    return lasting_members(Field::parse(id));
+    return lasting_members(parse_body(id));
   } catch (const Refusal&) {
     return id;
   }
@@ -64,13 +64,13 @@ std::string end_user(const Field& field) {
 /// Anthropic's `metadata` has only `user_id`, so a near miss of that is refused like any other. In OpenAI's
 /// the client chooses the names: there a near miss names the user too, or else all such users would share a
 /// cache.
-std::string user_in_metadata(const HttpRequest& request, const Field& metadata) {
+std::string user_in_metadata(const HttpRequest& request, const JsonField& metadata) {
   if (!metadata.is_object()) return {};
   std::string user = end_user(metadata["user_id"]);
   if (request.path.starts_with("/v1/messages")) return user;
   NearMisses names;
   names.add("user_id");
-  metadata.free_form().for_each_member([&](const std::string& key, const Field& value) {
+  metadata.free_form().for_each_member([&](const std::string& key, const JsonField& value) {
     if (user.empty() && !names.find(key).empty()) user = end_user(value);
   });
   return user;
@@ -84,7 +84,7 @@ std::string credential_of(const HttpRequest& request) {
                              std::string(request.header("x-api-key"))});
 }
 
-Caller identify_caller(const HttpRequest& request, const Field& body) {
+Caller identify_caller(const HttpRequest& request, const JsonField& body) {
   const std::string user = digest_of_distinct({end_user(body["user"]), end_user(body["safety_identifier"]),
                                                user_in_metadata(request, body["metadata"]),
                                                std::string(request.header("anthropic-user-profile-id"))});

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "server/http/http.hpp"
-#include "server/request/field.hpp"
+#include "server/request/body.hpp"
 
 namespace ingot::server {
 
@@ -14,6 +14,6 @@ struct Caller {
 };
 
 std::string credential_of(const HttpRequest& request);
-Caller identify_caller(const HttpRequest& request, const Field& body);
+Caller identify_caller(const HttpRequest& request, const JsonField& body);
 
 }  // namespace ingot::server

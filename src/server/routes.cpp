@@ -171,7 +171,7 @@ void Routes::record(const HttpRequest& request, int status, double seconds, std:
 
 template <class Read>
 auto Routes::read_body(Call& call, const Read& read) {
-  const Field body = Field::parse(call.request.body);
+  const JsonField body = parse_body(call.request.body);
   call.caller = identify_caller(call.request, body);
   auto result = read(body);
   call.headers = unread_.review(body);
@@ -179,11 +179,11 @@ auto Routes::read_body(Call& call, const Read& read) {
 }
 
 HttpResponse Routes::with_history(Call& call, std::function<HttpResponse(Call&, ResponsesRequest)> use) {
-  std::optional<Field> body = Field::parse(call.request.body);
+  std::optional<JsonField> body = parse_body(call.request.body);
   call.caller = identify_caller(call.request, *body);
   ResponseHistory history = recall_history(*body, call.caller, store_);
   const bool is_slow = history.bytes >= HeldBytes::large;
-  if (is_slow) hold(call.request, history.bytes + body->overhead_bytes());
+  if (is_slow) hold(call.request, history.bytes + overhead_bytes(body->tree()));
 
   auto serve = [this, body = std::move(body), history = std::move(history),
                 use = std::move(use)](Call& own) mutable {
@@ -230,7 +230,7 @@ HttpResponse Routes::chat(Call& call) {
 
 HttpResponse Routes::complete(Call& call) {
   const auto read = std::make_shared<OpenAiRequest>(
-      read_body(call, [&](const Field& body) { return read_completion_request(body, served_); }));
+      read_body(call, [&](const JsonField& body) { return read_completion_request(body, served_); }));
   call.attach(read->completion);
   if (!read->completion.options.json_schema) return start(std::move(*read));
   return slow_work_.defer(
@@ -302,7 +302,7 @@ HttpResponse Routes::render_chat(Call& call) {
 
 HttpResponse Routes::render_completion(Call& call) {
   const OpenAiRequest read =
-      read_body(call, [&](const Field& body) { return read_completion_request(body, served_); });
+      read_body(call, [&](const JsonField& body) { return read_completion_request(body, served_); });
   return render_response(served_.model, read.completion.prompts);
 }
 
@@ -346,7 +346,7 @@ HttpResponse Routes::show_model(Call& call) {
 
 HttpResponse Routes::tokenize(Call& call) {
   TokenizeRequest read =
-      read_body(call, [&](const Field& body) { return read_tokenize_request(body, served_.model); });
+      read_body(call, [&](const JsonField& body) { return read_tokenize_request(body, served_.model); });
   if (!read.chat) return tokenize_response(served_, read);
   return with_chat(call.request, std::move(*read.chat), GenerateOptions(),
                    [this, spell = read.with_spellings](const Chat& chat) {
@@ -357,7 +357,7 @@ HttpResponse Routes::tokenize(Call& call) {
 
 HttpResponse Routes::detokenize(Call& call) {
   const std::vector<Token> tokens =
-      read_body(call, [&](const Field& body) { return read_detokenize_request(body, served_.model); });
+      read_body(call, [&](const JsonField& body) { return read_detokenize_request(body, served_.model); });
   return detokenize_response(served_.model.tokenizer().decode(tokens));
 }
 

@@ -15,7 +15,7 @@ constexpr std::string_view kDocument =
 template <class Json>
 class JsonTree : public testing::Test {};
 
-using Trees = testing::Types<SortedJson, OrderedJson>;
+using Trees = testing::Types<SortedJson, Json>;
 TYPED_TEST_SUITE(JsonTree, Trees);
 
 TYPED_TEST(JsonTree, IsFreedWithoutAllocatingHoweverDeep) {

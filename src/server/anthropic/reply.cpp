@@ -70,7 +70,7 @@ Json message_usage(const Usage& usage) {
 /// This API has no place for arguments that were cut short.
 Json input_json(const std::string& arguments) {
   try {
-    return verbatim(dump(*parse_json(arguments)));
+    return verbatim(dump(parse_json(arguments)));
   } catch (const Refusal&) {
     return Json::object();
   }

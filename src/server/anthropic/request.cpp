@@ -12,22 +12,23 @@
 namespace ingot::server {
 namespace {
 
-void read_content(const Field& content, Conversation& conversation);
+void read_content(const JsonField& content, Conversation& conversation);
 
-void read_image(const Field& block, Conversation& conversation) {
-  if (const Field changes = block["transformations"]) changes["oversized_image"].allow_only(R"("downsize")");
-  const Field source = block["source"];
+void read_image(const JsonField& block, Conversation& conversation) {
+  if (const JsonField changes = block["transformations"])
+    changes["oversized_image"].allow_only(R"("downsize")");
+  const JsonField source = block["source"];
   if (source["type"].one_of({"base64", "url"}) == "url")
     return conversation.add_image(read_image_url(source["url"]));
   conversation.add_image("data:" + source["media_type"].string() + ";base64," + source["data"].string());
 }
 
 /// A document or a search result.
-void read_source(const Field& block, Conversation& conversation) {
-  if (const Field citations = block["citations"]) citations["enabled"].allow_only("false");
+void read_source(const JsonField& block, Conversation& conversation) {
+  if (const JsonField citations = block["citations"]) citations["enabled"].allow_only("false");
   conversation.add_text(block["title"].string_or(""));
   conversation.add_text(block["context"].string_or(""));
-  const Field source = block["source"];
+  const JsonField source = block["source"];
   if (source.is_string()) {
     conversation.add_text(source.string());
     read_content(block["content"], conversation);
@@ -38,7 +39,7 @@ void read_source(const Field& block, Conversation& conversation) {
   }
 }
 
-void read_block(const Field& block, Conversation& conversation) {
+void read_block(const JsonField& block, Conversation& conversation) {
   block.skip({"cache_control", "citations"});
   const std::string& type =
       block["type"].one_of({"text", "image", "document", "search_result", "tool_reference"});
@@ -49,13 +50,13 @@ void read_block(const Field& block, Conversation& conversation) {
   read_source(block, conversation);
 }
 
-void read_content(const Field& content, Conversation& conversation) {
+void read_content(const JsonField& content, Conversation& conversation) {
   if (content.is_string()) return conversation.add_text(content.string());
-  for (const Field& block : content.items()) read_block(block, conversation);
+  for (const JsonField& block : content.items()) read_block(block, conversation);
 }
 
 /// Its changes to the tools last, even once its text is no longer `shown`.
-void read_system(const Field& system, Conversation& conversation, ToolSet& tools, bool shown) {
+void read_system(const JsonField& system, Conversation& conversation, ToolSet& tools, bool shown) {
   const auto add = [&](const std::string& text) {
     if (text.empty() || !shown) return;
     conversation.begin("system");
@@ -63,7 +64,7 @@ void read_system(const Field& system, Conversation& conversation, ToolSet& tools
   };
   if (system.is_string()) return add(system.string());
   system.skip({"cache_control", "citations"});
-  for (const Field& block : system.items()) {
+  for (const JsonField& block : system.items()) {
     const std::string& type = block["type"].one_of({"text", "tool_addition", "tool_removal"});
     if (type != "text") {
       type == "tool_addition" ? tools.add(block["tool"]) : tools.remove(block["tool"]);
@@ -76,26 +77,26 @@ void read_system(const Field& system, Conversation& conversation, ToolSet& tools
   }
 }
 
-void read_user_block(const Field& block, Conversation& conversation) {
+void read_user_block(const JsonField& block, Conversation& conversation) {
   if (block["type"].string() != "tool_result") {
     conversation.begin("user");
     return read_block(block, conversation);
   }
   block.skip({"cache_control"});
   conversation.begin_result(block["tool_use_id"].string());
-  const Field status = block["status"];
-  if (block["is_error"].flag() || (status && status.one_of({"completed", "failed"}) == "failed"))
+  const JsonField status = block["status"];
+  if (block["is_error"].boolean_or(false) || (status && status.one_of({"completed", "failed"}) == "failed"))
     conversation.add_text("The call failed.");
   read_content(block["content"], conversation);
 }
 
-void read_assistant_block(const Field& block, Conversation& conversation) {
+void read_assistant_block(const JsonField& block, Conversation& conversation) {
   const std::string& type = block["type"].one_of({"text", "tool_use", "thinking", "redacted_thinking"});
   block.skip({"cache_control", "caller", "citations", "data", "signature"});
   if (type == "text") {
     conversation.add_text(block["text"].string());
   } else if (type == "tool_use") {
-    conversation.add_call({block["id"].string(), block["name"].string(), block["input"].object_json()});
+    conversation.add_call({block["id"].string(), block["name"].string(), block["input"].object().json()});
   } else if (type == "thinking") {  // Only Anthropic can read what it has redacted.
     const std::string text = block["thinking"].string_or("");
     conversation.add_reasoning(text.empty() ? unseal_reasoning(block["signature"].string_or("")) : text);
@@ -103,7 +104,7 @@ void read_assistant_block(const Field& block, Conversation& conversation) {
 }
 
 /// Returns the effort that the last system message to name one asks for, or an empty text.
-std::string read_messages(const Field& messages, Conversation& conversation, ToolSet& tools) {
+std::string read_messages(const JsonField& messages, Conversation& conversation, ToolSet& tools) {
   if (messages.size() == 0) messages.refuse("must not be empty");
   size_t last_of_user = 0;
   for (size_t i = 0; i < messages.size(); ++i) {
@@ -111,34 +112,34 @@ std::string read_messages(const Field& messages, Conversation& conversation, Too
   }
   std::string effort;
   for (size_t i = 0; i < messages.size(); ++i) {
-    const Field message = messages.item(i);
+    const JsonField message = messages.item(i);
     const std::string& role = message["role"].one_of({"user", "assistant", "system"});
-    const Field content = message["content"];
+    const JsonField content = message["content"];
     if (role == "system") {
-      const Field clear_at = message["clear_at"];
+      const JsonField clear_at = message["clear_at"];
       const bool is_cleared =
           clear_at && clear_at.one_of({"never", "next_user_message"}) != "never" && i < last_of_user;
       read_system(content, conversation, tools, !is_cleared);
-      if (const Field config = message["output_config"]; config && config["effort"])
+      if (const JsonField config = message["output_config"]; config && config["effort"])
         effort = read_effort(config["effort"]);
     } else if (content.is_string() || content.size() == 0) {
       conversation.begin(role);
       read_content(content, conversation);
     } else if (role == "user") {
-      for (const Field& block : content.items()) read_user_block(block, conversation);
+      for (const JsonField& block : content.items()) read_user_block(block, conversation);
     } else {
       conversation.begin(role);
-      for (const Field& block : content.items()) read_assistant_block(block, conversation);
+      for (const JsonField& block : content.items()) read_assistant_block(block, conversation);
     }
   }
   return effort;
 }
 
-void read_context_edits(const Field& management, Conversation& conversation) {
+void read_context_edits(const JsonField& management, Conversation& conversation) {
   int turns = INT_MAX;
-  for (const Field& edit : management["edits"].items()) {
+  for (const JsonField& edit : management["edits"].items()) {
     edit["type"].one_of({"clear_thinking_20251015"});
-    const Field keep = edit["keep"];
+    const JsonField keep = edit["keep"];
     if (!keep) {
       turns = 1;
     } else if (keep.is_string()) {
@@ -150,38 +151,40 @@ void read_context_edits(const Field& management, Conversation& conversation) {
   conversation.keep_reasoning(turns);
 }
 
-void read_tool_choice(const Field& choice, GenerateOptions& options) {
+void read_tool_choice(const JsonField& choice, GenerateOptions& options) {
   const std::string& type = choice["type"].one_of({"auto", "any", "tool", "none"});
   if (type != "auto") options.tool_choice = type == "none" ? ToolChoice::none : ToolChoice::required;
   if (type != "tool") choice["name"].allow_only("null");
   if (type == "tool") options.required_tool = choice["name"].string();
-  options.parallel_tool_calls = !choice["disable_parallel_tool_use"].flag();
+  options.parallel_tool_calls = !choice["disable_parallel_tool_use"].boolean_or(false);
 }
 
 /// In this API a model thinks only if the request asks for it.
-void read_output_and_thinking(const Field& body, const std::string& turn_effort, MessagesRequest& request) {
+void read_output_and_thinking(const JsonField& body, const std::string& turn_effort,
+                              MessagesRequest& request) {
   GenerateOptions& options = request.completion.options;
   std::string& effort = request.chat.reasoning_effort = "none";
-  if (const Field format = body["output_format"]) options.json_schema = read_format(format);
-  if (const Field config = body["output_config"]) {
+  if (const JsonField format = body["output_format"]) options.json_schema = read_format(format);
+  if (const JsonField config = body["output_config"]) {
     config["task_budget"].allow_only("null");
-    if (const Field level = config["effort"]) effort = read_effort(level);
-    if (const Field format = config["format"]) options.json_schema = read_format(format);
+    if (const JsonField level = config["effort"]) effort = read_effort(level);
+    if (const JsonField format = config["format"]) options.json_schema = read_format(format);
   }
   if (!turn_effort.empty()) effort = turn_effort;
-  const Field thinking = body["thinking"];
+  const JsonField thinking = body["thinking"];
   if (!thinking) return;
   if (effort == "none") effort = default_effort;
   if (thinking["type"].one_of({"enabled", "adaptive", "disabled"}) == "disabled") effort = "none";
-  if (const Field budget = thinking["budget_tokens"]) options.reasoning_budget = budget.integer(0, INT_MAX);
+  if (const JsonField budget = thinking["budget_tokens"])
+    options.reasoning_budget = budget.integer(0, INT_MAX);
   request.shows_thinking = thinking["display"].string_or("") != "omitted";
   thinking.skip({"block_binding"});  // Signatures are bound to nothing.
 }
 
 /// The server holds no threads. A request that starts one is complete, and one that continues it is told so
 /// in the words that make Anthropic's clients send the whole conversation again.
-void check_thread(const Field& body) {
-  const Field thread = body["thread"].free_form();
+void check_thread(const JsonField& body) {
+  const JsonField thread = body["thread"].free_form();
   if (!thread) return;
   if (thread["type"].one_of({"create", "continue"}) == "create") return body.ignore("thread");
   throw Refusal({404, "'thread' was not found, as the server holds no threads: send the whole conversation",
@@ -190,13 +193,13 @@ void check_thread(const Field& body) {
 
 }  // namespace
 
-MessagesRequest read_messages_request(const Field& body) {
+MessagesRequest read_messages_request(const JsonField& body) {
   check_thread(body);
   Conversation conversation;
   ToolSet tools(body["tools"]);
   read_system(body["system"], conversation, tools, /*shown=*/true);
   const std::string turn_effort = read_messages(body["messages"], conversation, tools);
-  if (const Field management = body["context_management"]) read_context_edits(management, conversation);
+  if (const JsonField management = body["context_management"]) read_context_edits(management, conversation);
 
   const bool prefills = conversation.ends_with("assistant");
   MessagesRequest request;
@@ -204,13 +207,13 @@ MessagesRequest read_messages_request(const Field& body) {
   if (prefills) request.chat.variables["continue_final_message"] = "true";
   GenerateOptions& options = request.completion.options;
   options.sampling = read_sampling(body);
-  if (const Field value = body["max_tokens"]) options.max_tokens = value.integer(0, INT_MAX);
-  if (const Field value = body["stop_sequences"]) options.stop = read_stops(value);
-  if (const Field choice = body["tool_choice"]) read_tool_choice(choice, options);
+  if (const JsonField value = body["max_tokens"]) options.max_tokens = value.integer(0, INT_MAX);
+  if (const JsonField value = body["stop_sequences"]) options.stop = read_stops(value);
+  if (const JsonField choice = body["tool_choice"]) read_tool_choice(choice, options);
   read_output_and_thinking(body, turn_effort, request);
   if (prefills && body["thinking"] && request.chat.reasoning_effort != "none")
     body["thinking"].refuse("cannot be on when 'messages' ends with the assistant's turn");
-  request.completion.stream = body["stream"].flag();
+  request.completion.stream = body["stream"].boolean_or(false);
   return request;
 }
 

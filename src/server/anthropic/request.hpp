@@ -12,6 +12,6 @@ struct MessagesRequest {
   bool shows_thinking = true;    // Or else only its signature carries it.
 };
 
-MessagesRequest read_messages_request(const Field& body);
+MessagesRequest read_messages_request(const JsonField& body);
 
 }  // namespace ingot::server

@@ -3,12 +3,12 @@
 namespace ingot::server {
 namespace {
 
-Tool read_client_tool(const Field& field) {
-  if (const Field type = field["type"]) type.one_of({"custom"});
-  Tool tool{field["name"].string(), field["description"].string_or(""), field["input_schema"].object_json(),
-            field["strict"].flag()};
-  for (const Field& example : field["input_examples"].items())
-    tool.description += "\n\nExample input: " + example.object_json();
+Tool read_client_tool(const JsonField& field) {
+  if (const JsonField type = field["type"]) type.one_of({"custom"});
+  Tool tool{field["name"].string(), field["description"].string_or(""), field["input_schema"].object().json(),
+            field["strict"].boolean_or(false)};
+  for (const JsonField& example : field["input_examples"].items())
+    tool.description += "\n\nExample input: " + example.object().json();
   field["allowed_callers"].allow_only(R"(["direct"])");
   field.skip({"cache_control", "defer_loading", "eager_input_streaming"});
   return tool;
@@ -16,14 +16,14 @@ Tool read_client_tool(const Field& field) {
 
 }  // namespace
 
-ToolSet::ToolSet(const Field& tools) {
-  for (const Field& tool : tools.items()) {  // The library refuses a name that is used twice.
+ToolSet::ToolSet(const JsonField& tools) {
+  for (const JsonField& tool : tools.items()) {  // The library refuses a name that is used twice.
     entries_.push_back({read_client_tool(tool)});
     places_[entries_.back().tool.name] = entries_.size() - 1;
   }
 }
 
-void ToolSet::add(const Field& tool) {
+void ToolSet::add(const JsonField& tool) {
   if (tool["type"].one_of({"tool_reference", "tool_definition"}) == "tool_reference") {
     find(tool).is_offered = true;
     return;
@@ -34,7 +34,7 @@ void ToolSet::add(const Field& tool) {
   entries_[place->second] = {std::move(defined)};
 }
 
-void ToolSet::remove(const Field& tool) {
+void ToolSet::remove(const JsonField& tool) {
   tool["type"].one_of({"tool_reference"});
   find(tool).is_offered = false;
 }
@@ -47,7 +47,7 @@ std::vector<Tool> ToolSet::offered() && {
   return tools;
 }
 
-ToolSet::Entry& ToolSet::find(const Field& reference) {
+ToolSet::Entry& ToolSet::find(const JsonField& reference) {
   const auto place = places_.find(reference["name"].string());
   if (place == places_.end()) reference["name"].refuse("is not the name of a tool");
   return entries_[place->second];

@@ -5,18 +5,18 @@
 #include <vector>
 
 #include "ingot/tool.hpp"
-#include "server/request/field.hpp"
+#include "server/request/body.hpp"
 
 namespace ingot::server {
 
 /// The tools of a request to the Messages API, which its system messages may add to and take from.
 class ToolSet {
  public:
-  explicit ToolSet(const Field& tools);
+  explicit ToolSet(const JsonField& tools);
 
   /// These take the `tool` of a `tool_addition` or `tool_removal` block.
-  void add(const Field& tool);
-  void remove(const Field& tool);
+  void add(const JsonField& tool);
+  void remove(const JsonField& tool);
   std::vector<Tool> offered() &&;
 
  private:
@@ -25,7 +25,7 @@ class ToolSet {
     bool is_offered = true;
   };
 
-  Entry& find(const Field& reference);
+  Entry& find(const JsonField& reference);
 
   std::vector<Entry> entries_;
   std::map<std::string, size_t> places_;  // In `entries_`, by name.

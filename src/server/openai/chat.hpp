@@ -6,6 +6,6 @@
 namespace ingot::server {
 
 /// Reads the messages, the tools and the thinking controls.
-ChatInput read_chat(const Field& body, GenerateOptions& options);
+ChatInput read_chat(const JsonField& body, GenerateOptions& options);
 
 }  // namespace ingot::server

@@ -7,7 +7,6 @@
 #include "base/json.hpp"
 #include "server/openai/text_offsets.hpp"
 #include "server/openai/token_text.hpp"
-#include "server/request/json.hpp"
 
 namespace ingot::server {
 namespace {
@@ -45,6 +44,19 @@ Json ids_json(const std::vector<Token>& tokens) {
 double bounded(float logprob) {
   return logprob > -9999.0F ? logprob : -9999.0;
 }
+
+/// An array that is kept as text, which takes less memory than a tree.
+class JsonList {
+ public:
+  void add(const Json& item) {
+    if (text_.size() > 1) text_ += ',';
+    append_json(text_, item);
+  }
+  Json finish() && { return verbatim(text_ += ']'); }
+
+ private:
+  std::string text_ = "[";
+};
 
 /// The next part of one choice: all of it, or what one chunk carries.
 struct Piece {

@@ -35,8 +35,8 @@ struct OpenAiRequest {
   ReplyStyle style;
 };
 
-OpenAiRequest read_chat_request(const Field& body);
-OpenAiRequest read_completion_request(const Field& body, const ServedModel& served);
+OpenAiRequest read_chat_request(const JsonField& body);
+OpenAiRequest read_completion_request(const JsonField& body, const ServedModel& served);
 
 struct TokenizeRequest {
   std::optional<ChatInput> chat;  // If set, `tokens` are still to be made from it.
@@ -44,8 +44,8 @@ struct TokenizeRequest {
   bool with_spellings = false;
 };
 
-TokenizeRequest read_tokenize_request(const Field& body, const Model& model);
+TokenizeRequest read_tokenize_request(const JsonField& body, const Model& model);
 /// The tokens to decode.
-std::vector<Token> read_detokenize_request(const Field& body, const Model& model);
+std::vector<Token> read_detokenize_request(const JsonField& body, const Model& model);
 
 }  // namespace ingot::server

@@ -52,14 +52,15 @@ Chat ChatInput::make_chat(std::vector<std::string> files) && {
   return chat;
 }
 
-const std::string& read_image_url(const Field& url) {
+const std::string& read_image_url(const JsonField& url) {
   const std::string& text = url.string();
   if (!has_scheme(text, "data:") && !has_scheme(text, "http://") && !has_scheme(text, "https://"))
-    url.refuse("must be a data URI or an HTTP URL: the server reads no local file", "invalid_image_url");
+    refuse_field(url, "must be a data URI or an HTTP URL: the server reads no local file",
+                 "invalid_image_url");
   return text;
 }
 
-bool is_low_detail(const Field& detail) {
+bool is_low_detail(const JsonField& detail) {
   return detail.hint({"auto", "high", "original", "low"}) == "low";
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ingot/chat.hpp"
-#include "server/request/field.hpp"
+#include "server/request/body.hpp"
 
 namespace ingot::server {
 
@@ -30,7 +30,7 @@ struct ChatInput {
 };
 
 /// Refuses what is neither a data URI nor an HTTP URL, such as a path.
-const std::string& read_image_url(const Field& url);
-bool is_low_detail(const Field& detail);
+const std::string& read_image_url(const JsonField& url);
+bool is_low_detail(const JsonField& detail);
 
 }  // namespace ingot::server

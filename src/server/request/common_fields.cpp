@@ -12,44 +12,44 @@ namespace {
 constexpr size_t max_stops = 256;
 constexpr size_t max_stop_bytes = 1024;
 
-std::map<Token, float> read_biases(const Field& biases) {
+std::map<Token, float> read_biases(const JsonField& biases) {
   std::map<Token, float> result;
-  biases.for_each_member([&](const std::string& key, const Field& bias) {
+  biases.for_each_member([&](const std::string& key, const JsonField& bias) {
     Token token = 0;
     const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
     if (error != std::errc() || end != key.data() + key.size())
       biases.refuse("must have token ids as its keys");
-    if (std::abs(bias.real()) > 100) bias.refuse("must be from -100 to 100");
-    result[token] = bias.real();
+    if (std::abs(bias.f32()) > 100) bias.refuse("must be from -100 to 100");
+    result[token] = bias.f32();
   });
   return result;
 }
 
 }  // namespace
 
-Sampling read_sampling(const Field& body) {
+Sampling read_sampling(const JsonField& body) {
   Sampling sampling;
-  if (const Field value = body["temperature"]) sampling.temperature = value.real();
-  if (const Field value = body["top_k"]) sampling.top_k = std::max(value.integer(-1, INT_MAX), 0);
-  if (const Field value = body["top_p"]) sampling.top_p = value.real();
-  if (const Field value = body["min_p"]) sampling.min_p = value.real();
+  if (const JsonField value = body["temperature"]) sampling.temperature = value.f32();
+  if (const JsonField value = body["top_k"]) sampling.top_k = std::max(value.integer(-1, INT_MAX), 0);
+  if (const JsonField value = body["top_p"]) sampling.top_p = value.f32();
+  if (const JsonField value = body["min_p"]) sampling.min_p = value.f32();
   for (const char* name : {"repeat_penalty", "repetition_penalty"}) {
-    if (const Field value = body[name]) sampling.repetition_penalty = value.real();
+    if (const JsonField value = body[name]) sampling.repetition_penalty = value.f32();
   }
-  if (const Field value = body["presence_penalty"]) sampling.presence_penalty = value.real();
-  if (const Field value = body["frequency_penalty"]) sampling.frequency_penalty = value.real();
-  if (const Field value = body["logit_bias"]; value && !value.equals("[]"))
+  if (const JsonField value = body["presence_penalty"]) sampling.presence_penalty = value.f32();
+  if (const JsonField value = body["frequency_penalty"]) sampling.frequency_penalty = value.f32();
+  if (const JsonField value = body["logit_bias"]; value && !value.equals("[]"))
     sampling.logit_bias = read_biases(value);
-  if (const Field value = body["seed"]) sampling.seed = value.bits();
+  if (const JsonField value = body["seed"]) sampling.seed = value.bits();
   return sampling;
 }
 
-std::vector<std::string> read_stops(const Field& stop) {
+std::vector<std::string> read_stops(const JsonField& stop) {
   const size_t count = stop.is_array() ? stop.size() : 1;
   if (count > max_stops) stop.refuse(fmt::format("passes the limit of {} strings", max_stops));
   std::vector<std::string> stops;
   for (size_t i = 0; i < count; ++i) {
-    const Field one = stop.is_array() ? stop.item(i) : stop;
+    const JsonField one = stop.is_array() ? stop.item(i) : stop;
     if (one.string().size() > max_stop_bytes)
       one.refuse(fmt::format("passes the limit of {} bytes", max_stop_bytes));
     if (!one.string().empty()) stops.push_back(one.string());  // Forms send "" for a box left empty.
@@ -57,32 +57,32 @@ std::vector<std::string> read_stops(const Field& stop) {
   return stops;
 }
 
-std::optional<std::string> read_format(Field format) {
+std::optional<std::string> read_format(JsonField format) {
   const std::string& type = format["type"].one_of({"text", "json_object", "json_schema"});
   if (type == "text") {
     for (const char* name : {"json_schema", "schema"}) format[name].allow_only("null");
     return std::nullopt;
   }
   // Chat completions nest what the other APIs do not.
-  if (const Field nested = format["json_schema"]) {
+  if (const JsonField nested = format["json_schema"]) {
     format["schema"].allow_only("null");
     format = nested;
   }
   format.skip({"name", "description", "strict"});
-  const Field schema = format["schema"];
+  const JsonField schema = format["schema"];
   if (!schema && type == "json_object") return R"({"type": "object"})";
-  return schema.object_json();
+  return schema.object().json();
 }
 
-std::string read_effort(const Field& effort) {
+std::string read_effort(const JsonField& effort) {
   return effort.one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
 }
 
-std::string read_verbosity(const Field& verbosity) {
+std::string read_verbosity(const JsonField& verbosity) {
   return verbosity.hint({"low", "medium", "high"});
 }
 
-ToolChoice read_tool_mode(const Field& mode) {
+ToolChoice read_tool_mode(const JsonField& mode) {
   const std::string& word = mode.one_of({"auto", "none", "required"});
   if (word == "auto") return ToolChoice::automatic;
   return word == "none" ? ToolChoice::none : ToolChoice::required;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ingot/generation.hpp"
-#include "server/request/field.hpp"
+#include "server/request/body.hpp"
 
 namespace ingot::server {
 
@@ -14,14 +14,14 @@ namespace ingot::server {
 constexpr const char* default_effort = "medium";
 
 /// Reads the sampling fields from `body`. The library checks their ranges.
-Sampling read_sampling(const Field& body);
-std::vector<std::string> read_stops(const Field& stop);
+Sampling read_sampling(const JsonField& body);
+std::vector<std::string> read_stops(const JsonField& stop);
 /// The schema that an output format asks for, or none for text.
-std::optional<std::string> read_format(Field format);
-std::string read_effort(const Field& effort);
+std::optional<std::string> read_format(JsonField format);
+std::string read_effort(const JsonField& effort);
 /// Empty if it is absent.
-std::string read_verbosity(const Field& verbosity);
+std::string read_verbosity(const JsonField& verbosity);
 /// "auto", "none" or "required".
-ToolChoice read_tool_mode(const Field& mode);
+ToolChoice read_tool_mode(const JsonField& mode);
 
 }  // namespace ingot::server

@@ -16,7 +16,7 @@ constexpr size_t max_header_bytes = 1024;  // nginx has 4 KiB for all of a respo
 constexpr size_t max_logged_names = 1000;
 
 /// The key "a b" of "messages[2]" becomes "messages[].a%20b".
-std::string printable_name(const Field& object, std::string_view key) {
+std::string printable_name(const JsonField& object, std::string_view key) {
   constexpr size_t max_key_bytes = 64;
   std::string name = object.name_without_indices();
   if (!name.empty()) name += '.';
@@ -43,7 +43,7 @@ struct Listing {
 };
 
 /// The fields that an unknown member of `object` might have been meant for, and that could change the reply.
-NearMisses candidates(const Field& object, const std::vector<std::string>& known) {
+NearMisses candidates(const JsonField& object, const std::vector<std::string>& known) {
   NearMisses names;
   // Programs keep notes of their own on messages, such as `context` beside `content`.
   const bool is_in_list = object.name().find('[') != std::string::npos;
@@ -56,7 +56,7 @@ NearMisses candidates(const Field& object, const std::vector<std::string>& known
 }
 
 /// Whether `key` is a field of some API. Refuses it if it asks for anything.
-bool check_foreign(std::string_view key, const Field& member) {
+bool check_foreign(std::string_view key, const JsonField& member) {
   const auto found = unimplemented_fields().find(key);
   if (found == unimplemented_fields().end()) return harmless_fields().contains(key);
   member.allow_only(found->second);
@@ -65,16 +65,18 @@ bool check_foreign(std::string_view key, const Field& member) {
 
 }  // namespace
 
-HttpHeaders UnreadFields::review(const Field& body) {
+HttpHeaders UnreadFields::review(const JsonField& body) {
   Listing ignored;
   for (const std::string& name : body.ignored()) ignored.add(name);
-  body.for_each_object_with_unread([&](const Field& object, const std::vector<std::string>& known) {
+  body.for_each_object_with_unread([&](const JsonField& object) {
+    const std::vector<std::string> known = object.known_keys();
     const NearMisses near_misses = candidates(object, known);
-    object.for_each_member([&](const std::string& key, const Field& member) {
+    object.for_each_member([&](const std::string& key, const JsonField& member) {
       if (!member || std::ranges::binary_search(known, key)) return;
       if (object.name().empty() && check_foreign(key, member)) return;
       if (const std::string_view meant = near_misses.find(key); !meant.empty())
-        member.refuse(fmt::format("is not a known field; did you mean '{}'?", meant), "unknown_parameter");
+        refuse_field(member, fmt::format("is not a known field; did you mean '{}'?", meant),
+                     "unknown_parameter");
       if (!ignored.is_full) ignored.add(printable_name(object, key));
     });
   });

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "server/http/http.hpp"
-#include "server/request/field.hpp"
+#include "server/request/body.hpp"
 
 namespace ingot::server {
 
@@ -19,7 +19,7 @@ class UnreadFields {
  public:
   /// Call once `body` has been read. Refuses a field that is known to change the result, and a near miss of a
   /// known one. Names the others in the headers that it returns, and in the log if they are new.
-  HttpHeaders review(const Field& body);
+  HttpHeaders review(const JsonField& body);
 
  private:
   void log_once(const std::string& name);

@@ -14,9 +14,9 @@ struct ResponseHistory {
   size_t bytes = 0;                                                      // Of the JSON that they add.
 };
 
-bool is_item_reference(const Field& item);
+bool is_item_reference(const JsonField& item);
 
 /// Refuses an id that this caller has not stored, just as one that nobody has.
-ResponseHistory recall_history(const Field& body, const Caller& caller, ResponseStore& store);
+ResponseHistory recall_history(const JsonField& body, const Caller& caller, ResponseStore& store);
 
 }  // namespace ingot::server

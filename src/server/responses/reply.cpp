@@ -55,7 +55,7 @@ Json part_json(const Wording& wording, const std::string& text) {
 /// The text of a custom tool's call, or its bare arguments if they were cut short.
 std::string custom_input(const std::string& arguments) {
   try {
-    return Field::parse(arguments)["input"].string();
+    return parse_body(arguments)["input"].string();
   } catch (const Refusal&) {
     return arguments;
   }
@@ -66,7 +66,7 @@ class ResponsesWriter : public BlockWriter {
   ResponsesWriter(const std::string& model, ResponseStyle style, bool stream, ResponseStore* store)
       : BlockWriter(stream), style_(std::move(style)), store_(store) {
     response_ = {{"id", "resp_" + id_}, {"created_at", std::time(nullptr)}, {"model", model}};
-    response_.update(*parse_json(defaults));
+    response_.update(parse_json(defaults));
     for (const auto& [name, json] : std::exchange(style_.echoed, {})) response_[name] = verbatim(json);
     response_["store"] = style_.stored.has_value();
   }

@@ -21,21 +21,21 @@ std::string plain_name(const std::string& group, const std::string& name) {
 }
 
 /// Of a call, or of a choice of tool.
-std::string plain_name(const Field& item) {
+std::string plain_name(const JsonField& item) {
   return plain_name(item["namespace"].string_or(""), item["name"].string());
 }
 
-std::string join_texts(const Field& parts) {
+std::string join_texts(const JsonField& parts) {
   std::string text;
   parts.skip({"type"});
-  for (const Field& part : parts.items())
+  for (const JsonField& part : parts.items())
     text.append(text.empty() ? "" : "\n\n").append(part["text"].string());
   return text;
 }
 
 class Reader {
  public:
-  Reader(Field body, const ResponseHistory& history) : body_(std::move(body)), history_(history) {}
+  Reader(JsonField body, const ResponseHistory& history) : body_(std::move(body)), history_(history) {}
 
   ResponsesRequest read() {
     read_tools(body_["tools"]);
@@ -43,23 +43,23 @@ class Reader {
     read_tool_choice(body_["tool_choice"]);
     const std::string effort = read_reasoning(body_["reasoning"]);
     read_options();
-    if (body_["store"].flag(true)) keep_input();
+    if (body_["store"].boolean_or(true)) keep_input();
     for (const char* name :
          {"instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "previous_response_id",
           "prompt_cache_key", "reasoning", "temperature", "text", "tool_choice", "tools", "top_p"}) {
-      if (const Field value = body_[name]) request_.style.echoed[name] = value.json();
+      if (const JsonField value = body_[name]) request_.style.echoed[name] = value.json();
     }
     request_.chat = std::move(conversation_).finish(std::move(tools_));
     request_.chat.reasoning_effort = effort;
-    if (const Field text = body_["text"]) request_.chat.hint_verbosity(read_verbosity(text["verbosity"]));
+    if (const JsonField text = body_["text"]) request_.chat.hint_verbosity(read_verbosity(text["verbosity"]));
     return std::move(request_);
   }
 
  private:
   GenerateOptions& options() { return request_.completion.options; }
 
-  void read_tools(const Field& tools) {
-    for (const Field& tool : tools.items()) {
+  void read_tools(const JsonField& tools) {
+    for (const JsonField& tool : tools.items()) {
       // Codex offers this by default. It may use only the provider's cache of the web, and there is none.
       if (tool["type"].string() == "web_search" && tool["external_web_access"].equals("false")) {
         body_.ignore("tools[type=web_search]");
@@ -71,27 +71,27 @@ class Reader {
       }
       // The namespace is described once, with its first tool.
       std::string preface = tool["description"].string_or("");
-      const Field group = tool["name"];
+      const JsonField group = tool["name"];
       constexpr size_t max_group_bytes = 256;  // It is repeated for each tool.
       if (group.string().size() > max_group_bytes)
         group.refuse(fmt::format("passes the limit of {} bytes", max_group_bytes));
-      for (const Field& member : tool["tools"].items())
+      for (const JsonField& member : tool["tools"].items())
         read_tool(member, group.string(), std::exchange(preface, {}));
     }
   }
 
-  void read_tool(const Field& field, const std::string& group, const std::string& preface) {
+  void read_tool(const JsonField& field, const std::string& group, const std::string& preface) {
     const bool custom = field["type"].one_of({"function", "custom"}) == "custom";
-    const Field name = field["name"];
+    const JsonField name = field["name"];
     Tool tool{plain_name(group, name.string()),
               (preface.empty() ? "" : preface + "\n\n") + field["description"].string_or("")};
     if (custom) {
-      if (const Field format = field["format"]) format["type"].one_of({"text"});
+      if (const JsonField format = field["format"]) format["type"].one_of({"text"});
       tool.parameters = custom_parameters;
       tool.strict = true;
     } else {
-      if (const Field parameters = field["parameters"]) tool.parameters = parameters.object_json();
-      tool.strict = field["strict"].flag();
+      if (const JsonField parameters = field["parameters"]) tool.parameters = parameters.object().json();
+      tool.strict = field["strict"].boolean_or(false);
     }
     field["allowed_callers"].allow_only(R"(["direct"])");
     field.skip({"defer_loading", "output_schema"});
@@ -100,7 +100,7 @@ class Reader {
     tools_.push_back(std::move(tool));
   }
 
-  void read_tool_choice(const Field& choice) {
+  void read_tool_choice(const JsonField& choice) {
     if (!choice) return;
     if (choice.is_string()) {
       options().tool_choice = read_tool_mode(choice);
@@ -111,7 +111,7 @@ class Reader {
       options().tool_choice = read_tool_mode(choice["mode"]);
       std::set<std::string> allowed;
       choice.skip({"tools.type"});
-      for (const Field& tool : choice["tools"].items()) {
+      for (const JsonField& tool : choice["tools"].items()) {
         if (!request_.style.tools.contains(*allowed.insert(plain_name(tool)).first))
           tool.refuse("is not in 'tools'");
       }
@@ -125,7 +125,7 @@ class Reader {
       conversation_.add_text(instructions);
     }
     for (const auto& items : history_.earlier) read_stored(*items);
-    const Field input = body_["input"];
+    const JsonField input = body_["input"];
     if (!history_.earlier.empty() && (!input || input.equals("[]"))) return;
     if (input.is_string()) {
       conversation_.begin("user");
@@ -133,23 +133,23 @@ class Reader {
     } else if (input.size() == 0 && !conversation_.ends_with("system")) {
       input.refuse("must not be empty");
     } else {
-      for (const Field& item : input.items()) read_item(item);
+      for (const JsonField& item : input.items()) read_item(item);
     }
   }
 
   void read_stored(const StoredItems& items) {
-    const Field list = Field::parse(fmt::format(R"({{"stored":[{}]}})", items.json()));
-    for (const Field& item : list["stored"].items()) read_item(item);
+    const JsonField list = parse_body(fmt::format(R"({{"stored":[{}]}})", items.json()));
+    for (const JsonField& item : list["stored"].items()) read_item(item);
   }
 
   /// The instructions are left out, as each request gives its own.
   void keep_input() {
-    const Field input = body_["input"];
+    const JsonField input = body_["input"];
     std::string json;
     if (input.is_string()) {
       json = fmt::format(R"({{"role":"user","content":{}}})", input.json());
     } else {
-      for (const Field& item : input.items())
+      for (const JsonField& item : input.items())
         json.append(json.empty() ? "" : ",")
             .append(is_item_reference(item) ? referenced(item).json() : item.json());
     }
@@ -157,15 +157,15 @@ class Reader {
     if (!json.empty()) conversation.push_back(std::make_shared<StoredItems>(std::move(json)));
   }
 
-  const StoredItems& referenced(const Field& item) const {
+  const StoredItems& referenced(const JsonField& item) const {
     return *history_.referenced.at(item["id"].string());
   }
 
-  void read_item(const Field& item) {
+  void read_item(const JsonField& item) {
     if (is_item_reference(item)) return read_stored(referenced(item));
     item.skip(
         {"id", "status", "phase", "caller", "name", "namespace", "summary", "encrypted_content", "role"});
-    const Field field = item["type"];
+    const JsonField field = item["type"];
     const std::string type = field.string_or("message");
     if (field) {
       field.one_of({"message", "reasoning", "additional_tools", "function_call", "function_call_output",
@@ -188,7 +188,7 @@ class Reader {
   }
 
   /// Calls to built-in tools are in histories that began elsewhere. The model sees them as functions.
-  void read_call(const Field& item, const std::string& type) {
+  void read_call(const JsonField& item, const std::string& type) {
     ToolCall call{.id = item["call_id"].string()};
     if (type == "function_call") {
       call.name = plain_name(item);
@@ -198,12 +198,12 @@ class Reader {
       call.arguments = fmt::format(R"({{"input":{}}})", quote(item["input"].string()));
     } else {
       call.name = type.substr(0, type.rfind('_'));
-      call.arguments = item[type == "apply_patch_call" ? "operation" : "action"].object_json();
+      call.arguments = item[type == "apply_patch_call" ? "operation" : "action"].object().json();
     }
     conversation_.add_call(std::move(call));
   }
 
-  void read_result(const Field& item, const std::string& type) {
+  void read_result(const JsonField& item, const std::string& type) {
     conversation_.begin_result(
         item[type == "local_shell_call_output" && !item["call_id"] ? "id" : "call_id"].string());
     if (type == "shell_call_output") return conversation_.add_text(item["output"].json());
@@ -212,10 +212,10 @@ class Reader {
     conversation_.add_text(item["output"].string_or(""));
   }
 
-  void read_content(const Field& content) {
+  void read_content(const JsonField& content) {
     content.skip({"annotations", "logprobs", "prompt_cache_breakpoint"});
     if (!content.is_array()) return conversation_.add_text(content.string());
-    for (const Field& part : content.items()) {
+    for (const JsonField& part : content.items()) {
       const std::string& type =
           part["type"].one_of({"input_text", "output_text", "text", "refusal", "input_image"});
       if (type != "input_image") {
@@ -228,37 +228,38 @@ class Reader {
   }
 
   /// Returns the effort.
-  std::string read_reasoning(const Field& reasoning) {
+  std::string read_reasoning(const JsonField& reasoning) {
     if (!reasoning) return {};
     for (const char* name : {"summary", "generate_summary"})
       request_.style.summary |= reasoning[name].string_or("none") != "none";
-    const Field context = reasoning["context"];
+    const JsonField context = reasoning["context"];
     if (context && context.one_of({"auto", "all_turns", "current_turn"}) == "current_turn")
       conversation_.keep_reasoning(conversation_.ends_with("user") ? 0 : 1);
     reasoning["mode"].allow_only(R"("standard")");
     for (const char* name : {"max_tokens", "budget_tokens", "enabled", "exclude"})
       reasoning[name].allow_only("null");
-    const Field effort = reasoning["effort"];
+    const JsonField effort = reasoning["effort"];
     return effort ? read_effort(effort) : "";
   }
 
   void read_options() {
     options().sampling = read_sampling(body_);
-    if (const Field value = body_["max_output_tokens"]) options().max_tokens = value.integer(0, INT_MAX);
-    if (const Field value = body_["reasoning_budget"]) options().reasoning_budget = value.integer(0, INT_MAX);
-    options().parallel_tool_calls = body_["parallel_tool_calls"].flag(true);
-    request_.completion.stream = body_["stream"].flag();
-    if (const Field text = body_["text"]) {
-      if (const Field format = text["format"]) options().json_schema = read_format(format);
+    if (const JsonField value = body_["max_output_tokens"]) options().max_tokens = value.integer(0, INT_MAX);
+    if (const JsonField value = body_["reasoning_budget"])
+      options().reasoning_budget = value.integer(0, INT_MAX);
+    options().parallel_tool_calls = body_["parallel_tool_calls"].boolean_or(true);
+    request_.completion.stream = body_["stream"].boolean_or(false);
+    if (const JsonField text = body_["text"]) {
+      if (const JsonField format = text["format"]) options().json_schema = read_format(format);
     }
-    for (const Field& extra : body_["include"].items()) {  // The others concern hosted tools.
+    for (const JsonField& extra : body_["include"].items()) {  // The others concern hosted tools.
       if (extra.string() == "reasoning.encrypted_content") request_.style.encrypted_reasoning = true;
       if (extra.string() == "message.output_text.logprobs")
-        extra.refuse("asks for logprobs, which only chat completions give", "unsupported_value");
+        extra.refuse("asks for logprobs, which only chat completions give", JsonFault::unsupported_value);
     }
   }
 
-  Field body_;
+  JsonField body_;
   const ResponseHistory& history_;
   Conversation conversation_;
   std::vector<Tool> tools_;
@@ -267,7 +268,7 @@ class Reader {
 
 }  // namespace
 
-ResponsesRequest read_responses_request(const Field& body, const ResponseHistory& history) {
+ResponsesRequest read_responses_request(const JsonField& body, const ResponseHistory& history) {
   return Reader(body, history).read();
 }
 

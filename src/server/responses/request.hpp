@@ -33,6 +33,6 @@ struct ResponsesRequest {
   ResponseStyle style;
 };
 
-ResponsesRequest read_responses_request(const Field& body, const ResponseHistory& history);
+ResponsesRequest read_responses_request(const JsonField& body, const ResponseHistory& history);
 
 }  // namespace ingot::server

@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "base/json.hpp"
-#include "base/json_text.hpp"
 #include "text/jinja/print.hpp"
 
 namespace ingot {
@@ -14,18 +13,18 @@ using jinja::Value;
 // Leaves room for the containers that preparation and the template put around a value.
 static_assert(max_json_depth + 28 <= jinja::max_value_depth);
 
-Value to_template_value(const OrderedJson& json) {
-  using Kind = OrderedJson::value_t;
+Value to_template_value(const Json& json) {
+  using Kind = Json::value_t;
   switch (json.type()) {
     case Kind::object: {
       jinja::Dict dict;
-      for (const auto& [key, item] : json.get_ref<const OrderedJson::object_t&>())
+      for (const auto& [key, item] : json.get_ref<const Json::object_t&>())
         dict.set(Text(key), to_template_value(item));
       return dict;
     }
     case Kind::array: {
       jinja::List list;
-      for (const OrderedJson& item : json) list.add(to_template_value(item));
+      for (const Json& item : json) list.add(to_template_value(item));
       return list;
     }
     case Kind::string:
@@ -47,7 +46,7 @@ Value to_template_value(const OrderedJson& json) {
 }
 
 Value parse_json_value(std::string_view json, std::string_view what, size_t most_values) {
-  const OrderedJson tree = read_json(json, what, {.values = most_values});
+  const Json tree = read_json(json, what, {.values = most_values});
   try {
     return to_template_value(tree);
   } catch (const Error& error) {

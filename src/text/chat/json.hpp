@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "base/json_fwd.hpp"
+#include "base/json_text.hpp"
 #include "text/jinja/value.hpp"
 
 namespace ingot {
@@ -15,7 +15,7 @@ constexpr size_t max_request_values = 2'000'000;
 jinja::Value parse_json_value(std::string_view json, std::string_view what,
                               size_t most_values = max_request_values);
 /// Of a tree from `read_json`.
-jinja::Value to_template_value(const OrderedJson& json);
+jinja::Value to_template_value(const Json& json);
 /// Undefined if `json` is not valid.
 jinja::Value try_json_value(std::string_view json);
 /// Writes JSON as Python does, on one line.

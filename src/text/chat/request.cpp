@@ -7,7 +7,6 @@
 
 #include "base/encodings.hpp"
 #include "base/json.hpp"
-#include "base/json_text.hpp"
 #include "base/message_json.hpp"
 #include "text/chat/json.hpp"
 #include "text/reply/tool_name.hpp"
@@ -134,16 +133,16 @@ Tool read_tool(const Value& item, size_t index) {
 
 ChatRequest ChatRequest::from_json(std::string_view json,
                                    const std::function<Image(std::string)>& open_image) {
-  const OrderedJson body = read_json(json, "the chat request", {.values = max_request_values});
+  const Json body = read_json(json, "the chat request", {.values = max_request_values});
   if (!body.is_object()) refuse("a chat request must be a JSON object");
   const auto member = [&](std::string_view key) {
-    const OrderedJson* found = find_member(body, key);
+    const Json* found = find_member(body, key);
     return found == nullptr ? Value() : to_template_value(*found);
   };
   ChatRequest request;
-  const OrderedJson* messages = find_member(body, "messages");
+  const Json* messages = find_member(body, "messages");
   if (messages == nullptr || !messages->is_array()) refuse("'messages' must be an array");
-  for (const OrderedJson& item : *messages) {
+  for (const Json& item : *messages) {
     std::vector<std::string> urls;
     Message message = read_message(item, request.messages.size(), urls);
     auto url = urls.begin();

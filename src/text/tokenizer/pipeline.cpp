@@ -1,100 +1,78 @@
 #include "text/tokenizer/pipeline.hpp"
 
+#include <cmath>
 #include <set>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/json.hpp"
+#include "base/json_field.hpp"
 #include "text/tokenizer/tokenizer_file.hpp"
 #include "text/utf8.hpp"
 
 namespace ingot::tokenizing {
 namespace {
 
-using Json = SortedJson;
-
-/// Null if the object lacks it.
-const Json& member(const Json& object, const std::string& key) {
-  static const Json null;
-  const auto found = object.find(key);
-  return found == object.end() ? null : *found;
-}
-
-const Json& require(const Json& object, const std::string& key, Json::value_t type) {
-  const Json& value = member(object, key);
-  if (value.type() != type) {
-    fail(ErrorCode::bad_checkpoint, "'{}': expected {}, found {}", key, Json(type).type_name(),
-         value.is_null() ? "nothing" : value.type_name());
-  }
-  return value;
-}
-
-const std::string& text_of(const Json& object, const std::string& key) {
-  return require(object, key, Json::value_t::string).get_ref<const std::string&>();
-}
-
-const Json& list_of(const Json& object, const std::string& key) {
-  return require(object, key, Json::value_t::array);
-}
-
-bool flag_of(const Json& object, const std::string& key, bool otherwise = false) {
-  return member(object, key).is_null() ? otherwise : require(object, key, Json::value_t::boolean).get<bool>();
+void refuse_field(const JsonField& field, JsonFault /*fault*/, std::string_view problem) {
+  fail(ErrorCode::bad_checkpoint, "'{}' {}", field.name(), problem);
 }
 
 [[noreturn]] void refuse(std::string_view what, std::string_view name) {
   fail(ErrorCode::unsupported, "the {} '{}' is not supported", what, name);
 }
 
-void list_steps(const Json& component, const std::string& steps_key, std::vector<const Json*>& steps) {
-  if (component.is_null()) return;
-  if (text_of(component, "type") == "Sequence") {
-    for (const Json& step : list_of(component, steps_key)) list_steps(step, steps_key, steps);
+void list_steps(const JsonField& component, const std::string& steps_key, std::vector<JsonField>& steps) {
+  if (!component) return;
+  if (component["type"].string() == "Sequence") {
+    const JsonField list = component[steps_key];
+    for (size_t i = 0; i < list.size(); ++i) list_steps(list.item(i), steps_key, steps);
     return;
   }
   if (steps.size() == max_sequence_steps)
     fail(ErrorCode::bad_checkpoint, "the {} pass the limit of {} steps", steps_key, max_sequence_steps);
-  steps.push_back(&component);
+  steps.push_back(component);
 }
 
 /// Calls `visit(step, type)` for a component, or for each step of it if it is a sequence.
 template <class Visit>
-void for_each_step(const Json& component, const std::string& steps_key, const Visit& visit) {
-  std::vector<const Json*> steps;
+void for_each_step(const JsonField& component, const std::string& steps_key, const Visit& visit) {
+  std::vector<JsonField> steps;
   list_steps(component, steps_key, steps);
-  for (const Json* step : steps) visit(*step, text_of(*step, "type"));
+  for (const JsonField& step : steps) visit(step, step["type"].string());
 }
 
-Pattern read_pattern(const Json& step) {
-  const Json& pattern = require(step, "pattern", Json::value_t::object);
-  return pattern.contains("Regex") ? Pattern::regex(text_of(pattern, "Regex"))
-                                   : Pattern::literal(text_of(pattern, "String"));
+Pattern read_pattern(const JsonField& step) {
+  const JsonField pattern = step["pattern"];
+  return pattern.contains("Regex") ? Pattern::regex(pattern["Regex"].string())
+                                   : Pattern::literal(pattern["String"].string());
 }
 
-Bpe read_model(const Json& model, BpeTables tables) {
-  if (model.contains("type") && text_of(model, "type") != "BPE") refuse("model", text_of(model, "type"));
-  require(model, "vocab", Json::value_t::object);
-  list_of(model, "merges");
+Bpe read_model(const JsonField& model, BpeTables tables) {
+  if (model.contains("type") && model["type"].string() != "BPE") refuse("model", model["type"].string());
+  // Only their types are left to check.
+  model["vocab"].object();
+  model["merges"].size();
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-    const Json& value = member(model, option);
-    if (!value.is_null() && value != Json(0) && value != Json("")) refuse("BPE option", option);
+    const JsonField value = model[option];
+    if (value && !value.equals("0") && !value.equals(R"("")")) refuse("BPE option", option);
   }
-  BpeOptions options{.fuse_unknown = flag_of(model, "fuse_unk"),
-                     .byte_fallback = flag_of(model, "byte_fallback"),
-                     .ignore_merges = flag_of(model, "ignore_merges")};
-  if (!member(model, "unk_token").is_null()) options.unknown = text_of(model, "unk_token");
+  BpeOptions options{.fuse_unknown = model["fuse_unk"].boolean_or(false),
+                     .byte_fallback = model["byte_fallback"].boolean_or(false),
+                     .ignore_merges = model["ignore_merges"].boolean_or(false)};
+  if (const JsonField unknown = model["unk_token"]) options.unknown = unknown.string();
   return {Vocabulary(std::move(tables.spellings), std::move(tables.ids)), tables.merges, std::move(options)};
 }
 
-Normalizer read_normalizer(const Json& step, const std::string& type) {
+Normalizer read_normalizer(const JsonField& step, const std::string& type) {
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD")
     return unicode_normalizer(type.back() == 'C', type[2] == 'K');
-  if (type == "Prepend") return prepend_normalizer(text_of(step, "prepend"));
-  if (type == "Replace") return replace_normalizer(read_pattern(step), text_of(step, "content"));
+  if (type == "Prepend") return prepend_normalizer(step["prepend"].string());
+  if (type == "Replace") return replace_normalizer(read_pattern(step), step["content"].string());
   refuse("normalizer", type);
 }
 
-SplitBehavior read_behavior(const Json& step) {
-  const std::string name = step.contains("behavior") ? text_of(step, "behavior") : "Isolated";
+SplitBehavior read_behavior(const JsonField& step) {
+  const std::string name = step.contains("behavior") ? step["behavior"].string() : "Isolated";
   if (name == "Removed") return SplitBehavior::removed;
   if (name == "Isolated") return SplitBehavior::isolated;
   if (name == "MergedWithPrevious") return SplitBehavior::merged_with_previous;
@@ -103,34 +81,32 @@ SplitBehavior read_behavior(const Json& step) {
   refuse("split behavior", name);
 }
 
-PrependScheme read_scheme(const Json& step) {
-  if (!flag_of(step, "add_prefix_space", true)) return PrependScheme::never;
-  const std::string name = step.contains("prepend_scheme") ? text_of(step, "prepend_scheme") : "always";
+PrependScheme read_scheme(const JsonField& step) {
+  if (!step["add_prefix_space"].boolean_or(true)) return PrependScheme::never;
+  const std::string name = step.contains("prepend_scheme") ? step["prepend_scheme"].string() : "always";
   if (name == "always") return PrependScheme::always;
   if (name == "first") return PrependScheme::first;
   if (name == "never") return PrependScheme::never;
   refuse("prepend_scheme", name);
 }
 
-const std::string& read_character(const Json& step, const std::string& key) {
-  const std::string& text = text_of(step, key);
-  if (count_code_points(text) != 1) {
-    fail(ErrorCode::bad_checkpoint, "'{}': expected one character, found '{}'", key, text);
-  }
+const std::string& read_character(const JsonField& step, const std::string& key) {
+  const std::string& text = step[key].string();
+  if (count_code_points(text) != 1) step[key].refuse("must be one character");
   return text;
 }
 
-PreTokenizer read_pre_tokenizer(const Json& step, const std::string& type) {
+PreTokenizer read_pre_tokenizer(const JsonField& step, const std::string& type) {
   if (type == "Split")
-    return split_pre_tokenizer(read_pattern(step), read_behavior(step), flag_of(step, "invert"));
+    return split_pre_tokenizer(read_pattern(step), read_behavior(step), step["invert"].boolean_or(false));
   if (type == "ByteLevel")
-    return byte_level_pre_tokenizer(flag_of(step, "add_prefix_space", true),
-                                    flag_of(step, "use_regex", true));
+    return byte_level_pre_tokenizer(step["add_prefix_space"].boolean_or(true),
+                                    step["use_regex"].boolean_or(true));
   if (type == "Metaspace")
     return metaspace_pre_tokenizer(read_character(step, "replacement"), read_scheme(step),
-                                   flag_of(step, "split", true));
+                                   step["split"].boolean_or(true));
   if (type == "Digits") {
-    return split_pre_tokenizer(Pattern::linear_regex(R"(\p{N})"), flag_of(step, "individual_digits")
+    return split_pre_tokenizer(Pattern::linear_regex(R"(\p{N})"), step["individual_digits"].boolean_or(false)
                                                                       ? SplitBehavior::isolated
                                                                       : SplitBehavior::contiguous);
   }
@@ -140,19 +116,18 @@ PreTokenizer read_pre_tokenizer(const Json& step, const std::string& type) {
 }
 
 /// Those of the file, and then those of `more` that it lacks.
-std::vector<AddedToken> list_added_tokens(const Json& document, std::span<const AddedToken> more) {
+std::vector<AddedToken> list_added_tokens(const JsonField& document, std::span<const AddedToken> more) {
   std::vector<AddedToken> tokens;
   std::set<std::string> contents;
-  if (!member(document, "added_tokens").is_null()) {
-    for (const Json& entry : list_of(document, "added_tokens")) {
-      tokens.push_back({.content = text_of(entry, "content"),
-                        .special = flag_of(entry, "special"),
-                        .normalized = flag_of(entry, "normalized"),
-                        .single_word = flag_of(entry, "single_word"),
-                        .lstrip = flag_of(entry, "lstrip"),
-                        .rstrip = flag_of(entry, "rstrip")});
-      contents.insert(tokens.back().content);
-    }
+  for (const JsonField& entry : document["added_tokens"].items()) {
+    if (!entry.is_object()) entry.refuse("must be an object with a 'content'");
+    tokens.push_back({.content = entry["content"].string(),
+                      .special = entry["special"].boolean_or(false),
+                      .normalized = entry["normalized"].boolean_or(false),
+                      .single_word = entry["single_word"].boolean_or(false),
+                      .lstrip = entry["lstrip"].boolean_or(false),
+                      .rstrip = entry["rstrip"].boolean_or(false)});
+    contents.insert(tokens.back().content);
   }
   for (const AddedToken& token : more) {
     if (!contents.contains(token.content)) tokens.push_back(token);
@@ -192,26 +167,29 @@ void add_tokens(std::vector<AddedToken> tokens, Pipeline& pipeline) {
   pipeline.normalized_matcher = AddedTokenMatcher(std::move(normalized));
 }
 
-void read_template(const Json& step, Pipeline& pipeline) {
+void read_template(const JsonField& step, Pipeline& pipeline) {
   if (!pipeline.prefix.empty() || !pipeline.suffix.empty())
     refuse("second post-processor", "TemplateProcessing");
   int texts = 0;
-  for (const Json& piece : list_of(step, "single")) {
+  const JsonField pieces = step["single"];
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const JsonField piece = pieces.item(i);
     if (piece.contains("Sequence")) {
       ++texts;
       continue;
     }
-    const std::string& name = text_of(require(piece, "SpecialToken", Json::value_t::object), "id");
-    for (const Json& id :
-         list_of(require(member(step, "special_tokens"), name, Json::value_t::object), "ids")) {
-      if (!id.is_number_unsigned() || id.get<uint64_t>() >= static_cast<uint64_t>(pipeline.size())) {
+    const std::string& name = piece["SpecialToken"]["id"].string();
+    const JsonField tokens = step["special_tokens"];
+    if (!tokens || !tokens[name]) tokens.refuse(fmt::format("lacks '{}'", name));
+    for (const int64_t id : tokens[name]["ids"].integers()) {
+      if (id < 0 || id >= pipeline.size()) {
         fail(ErrorCode::bad_checkpoint, "the post-processor gives '{}' an id that is not in the vocabulary",
              name);
       }
       if (pipeline.prefix.size() + pipeline.suffix.size() == max_template_tokens)
         fail(ErrorCode::bad_checkpoint, "the post-processor passes the limit of {} tokens",
              max_template_tokens);
-      (texts == 0 ? pipeline.prefix : pipeline.suffix).push_back(id.get<Token>());
+      (texts == 0 ? pipeline.prefix : pipeline.suffix).push_back(static_cast<Token>(id));
     }
   }
   if (texts != 1) fail(ErrorCode::unsupported, "the post-processor's template must hold the text once");
@@ -222,7 +200,7 @@ class DecoderReader {
  public:
   explicit DecoderReader(Decoder& decoder) : decoder_(decoder) {}
 
-  void read(const Json& step, const std::string& type) {
+  void read(const JsonField& step, const std::string& type) {
     if (type == "Replace" || type == "Metaspace") {
       enter(Phase::rewrites, phase_ == Phase::rewrites, type);
       read_rewrite(step, type);
@@ -251,11 +229,11 @@ class DecoderReader {
     phase_ = phase;
   }
 
-  void read_rewrite(const Json& step, const std::string& type) {
+  void read_rewrite(const JsonField& step, const std::string& type) {
     const bool metaspace = type == "Metaspace";
     const Pattern pattern =
         metaspace ? Pattern::literal(read_character(step, "replacement")) : read_pattern(step);
-    const std::string content = metaspace ? " " : text_of(step, "content");
+    const std::string content = metaspace ? " " : step["content"].string();
     const bool drops_first = metaspace && read_scheme(step) != PrependScheme::never;
     const bool shortens =
         metaspace || (!pattern.fixed_text().empty() && content.size() <= pattern.fixed_text().size());
@@ -264,25 +242,23 @@ class DecoderReader {
     decoder_.first_rewrites.push_back(replace_normalizer(pattern, drops_first ? "" : content));
   }
 
-  void read_strip(const Json& step) {
-    const auto count = [&](const char* key) {
-      return require(step, key, Json::value_t::number_unsigned).get<uint64_t>();
-    };
-    if (count("stop") != 0) refuse("Strip decoder's option", "stop");
+  void read_strip(const JsonField& step) {
+    if (step["stop"].integer(0, INT32_MAX) != 0) refuse("Strip decoder's option", "stop");
     decoder_.strip = read_character(step, "content");
-    decoder_.strip_count = static_cast<int>(std::min<uint64_t>(count("start"), INT32_MAX));
+    decoder_.strip_count = static_cast<int>(std::min<double>(step["start"].number(0, HUGE_VAL), INT32_MAX));
   }
 
   Decoder& decoder_;
   Phase phase_ = Phase::rewrites;
 };
 
-Decoder read_decoder(const Json& component) {
+Decoder read_decoder(const JsonField& component) {
   Decoder decoder;
   // With no decoder at all, the reference puts spaces between the spellings.
-  if (component.is_null()) decoder.rewrites.push_back(prepend_normalizer(" "));
+  if (!component) decoder.rewrites.push_back(prepend_normalizer(" "));
   DecoderReader reader(decoder);
-  for_each_step(component, "decoders", [&](const Json& step, const auto& type) { reader.read(step, type); });
+  for_each_step(component, "decoders",
+                [&](const JsonField& step, const auto& type) { reader.read(step, type); });
   return decoder;
 }
 
@@ -298,20 +274,20 @@ void try_decoder(const Pipeline& pipeline) {
 /// `truncation` and `padding` are left over from training. transformers turns them off too.
 Pipeline read_document(std::string_view json, std::span<const AddedToken> more) {
   BpeTables tables;
-  const Json document = parse_tokenizer_file(json, tables);
-  Pipeline pipeline{.bpe = read_model(require(document, "model", Json::value_t::object), std::move(tables))};
-  for_each_step(member(document, "normalizer"), "normalizers", [&](const Json& step, const auto& type) {
+  const JsonField document = JsonField::tracked(parse_tokenizer_file(json, tables), refuse_field);
+  Pipeline pipeline{.bpe = read_model(document["model"], std::move(tables))};
+  for_each_step(document["normalizer"], "normalizers", [&](const JsonField& step, const auto& type) {
     pipeline.normalizers.push_back(read_normalizer(step, type));
   });
-  for_each_step(member(document, "pre_tokenizer"), "pretokenizers", [&](const Json& step, const auto& type) {
+  for_each_step(document["pre_tokenizer"], "pretokenizers", [&](const JsonField& step, const auto& type) {
     pipeline.pre_tokenizers.push_back(read_pre_tokenizer(step, type));
   });
   add_tokens(list_added_tokens(document, more), pipeline);
-  for_each_step(member(document, "post_processor"), "processors", [&](const Json& step, const auto& type) {
+  for_each_step(document["post_processor"], "processors", [&](const JsonField& step, const auto& type) {
     if (type == "TemplateProcessing") return read_template(step, pipeline);
     if (type != "ByteLevel") refuse("post-processor", type);  // That one changes offsets, not ids.
   });
-  pipeline.decoder = read_decoder(member(document, "decoder"));
+  pipeline.decoder = read_decoder(document["decoder"]);
   if (pipeline.decoder.may_pass_limits) try_decoder(pipeline);
   return pipeline;
 }

@@ -1,9 +1,10 @@
 // The two tables are nearly all of a file that may have 33 MB, and even nlohmann's event parser takes half a
 // second over that. So this file walks the outer objects and the tables itself, and hands every other value,
-// and every string with an escape, to the library.
+// and every string with an escape, to `read_json`.
 #include "text/tokenizer/tokenizer_file.hpp"
 
 #include <charconv>
+#include <map>
 
 #include "base/fail.hpp"
 #include "base/json.hpp"
@@ -12,8 +13,6 @@
 
 namespace ingot::tokenizing {
 namespace {
-
-using Json = SortedJson;
 
 class Scanner {
  public:
@@ -135,11 +134,11 @@ class Scanner {
   }
 
   Json parse_from(size_t begin) {
-    Json parsed =
-        Json::parse(text_.data() + begin, text_.data() + offset_, nullptr, /*allow_exceptions=*/false);
-    if (parsed.is_discarded())
+    try {
+      return read_json(text_.substr(begin, offset_ - begin), "", {});
+    } catch (const Error&) {
       fail(ErrorCode::bad_checkpoint, "invalid JSON between bytes {} and {}", begin, offset_);
-    return parsed;
+    }
   }
 
   std::string_view text_;
@@ -181,7 +180,7 @@ void read_merge(Scanner& scanner, StringList& merges) {
 }
 
 Json read_model(Scanner& scanner, BpeTables& tables) {
-  Json model = Json::object();
+  std::map<std::string, Json> model;
   scanner.members([&](std::string_view key) {
     Json& value = model[std::string(key)];
     if (key == "vocab" && scanner.peek() == '{') {
@@ -194,7 +193,7 @@ Json read_model(Scanner& scanner, BpeTables& tables) {
       value = scanner.value();
     }
   });
-  return model;
+  return to_object(std::move(model));
 }
 
 }  // namespace
@@ -206,13 +205,13 @@ Json parse_tokenizer_file(std::string_view text, BpeTables& tables) {
     fail(ErrorCode::bad_checkpoint, "the file is a Git LFS pointer: run `git lfs pull` in its folder");
   }
   Scanner scanner(text);
-  Json document = Json::object();
+  std::map<std::string, Json> document;
   scanner.members([&](std::string_view key) {
     Json& value = document[std::string(key)];
     value = key == "model" && scanner.peek() == '{' ? read_model(scanner, tables) : scanner.value();
   });
   scanner.expect_end();
-  return document;
+  return to_object(std::move(document));
 }
 
 }  // namespace ingot::tokenizing

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json_fwd.hpp"
+#include "base/json_text.hpp"
 #include "text/tokenizer/vocabulary.hpp"
 
 namespace ingot::tokenizing {
@@ -16,6 +16,6 @@ struct BpeTables {
 };
 
 /// Fills `tables` from `model.vocab` and `model.merges`, and returns the document with those two emptied.
-SortedJson parse_tokenizer_file(std::string_view text, BpeTables& tables);
+Json parse_tokenizer_file(std::string_view text, BpeTables& tables);
 
 }  // namespace ingot::tokenizing
