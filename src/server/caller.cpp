@@ -11,7 +11,7 @@
 
 #include "server/access.hpp"
 #include "server/request/api_error.hpp"
-#include "server/request/near_miss.hpp"
+#include "server/request/unread_fields.hpp"
 
 namespace ingot::server {
 namespace {

@@ -14,6 +14,12 @@
 
 namespace ingot::server {
 
+struct ServedModel {
+  Model model;
+  std::string name;
+  bool has_tokenizer = true;  // Not with random weights.
+};
+
 /// The `stop_cause` of a reply that was ended for looping. No API's own reasons tell that from a token limit.
 constexpr const char* loop_stop_cause = "repetition";
 

@@ -71,6 +71,13 @@ Routes::Routes(ServedModel served, Access access, ImagePolicy images, std::chron
       timeout_(timeout),
       store_(store_bytes) {}
 
+const JsonField& Routes::Call::open_body() {
+  if (body) return *body;
+  body = parse_body(request.body);
+  caller = identify_caller(request, *body);
+  return *body;
+}
+
 void Routes::Call::attach(CompletionRequest& completion) const {
   completion.held = request.held;
   completion.options.cancel = request.cancel;
@@ -171,32 +178,28 @@ void Routes::record(const HttpRequest& request, int status, double seconds, std:
 
 template <class Read>
 auto Routes::read_body(Call& call, const Read& read) {
-  const JsonField body = parse_body(call.request.body);
-  call.caller = identify_caller(call.request, body);
-  auto result = read(body);
-  call.headers = unread_.review(body);
+  auto result = read(call.open_body());
+  call.headers = unread_.review(*call.body);
+  call.body.reset();  // before the chat is made
   return result;
 }
 
 HttpResponse Routes::with_history(Call& call, std::function<HttpResponse(Call&, ResponsesRequest)> use) {
-  std::optional<JsonField> body = parse_body(call.request.body);
-  call.caller = identify_caller(call.request, *body);
-  ResponseHistory history = recall_history(*body, call.caller, store_);
+  call.open_body();
+  ResponseHistory history = recall_history(*call.body, call.caller, store_);
   const bool is_slow = history.bytes >= HeldBytes::large;
-  if (is_slow) hold(call.request, history.bytes + overhead_bytes(body->tree()));
+  if (is_slow) hold(call.request, history.bytes + overhead_bytes(call.body->tree()));
 
-  auto serve = [this, body = std::move(body), history = std::move(history),
-                use = std::move(use)](Call& own) mutable {
-    ResponsesRequest read = read_responses_request(*body, history);
-    own.headers = unread_.review(*body);
-    body.reset();  // before the chat is made
+  auto serve = [this, history = std::move(history), use = std::move(use)](Call& own) {
+    ResponsesRequest read =
+        read_body(own, [&](const JsonField& body) { return read_responses_request(body, history); });
     read.chat = thinking_if_able(std::move(read.chat), served_.model);
     return use(own, std::move(read));
   };
   if (!is_slow) return serve(call);
-  auto work = [request = call.request, caller = call.caller,
+  auto work = [request = call.request, caller = call.caller, body = std::move(call.body),
                serve = std::move(serve)](const auto& /*files*/) mutable {
-    return answer({.request = request, .caller = caller}, serve);
+    return answer({.request = request, .body = std::move(body), .caller = caller}, serve);
   };
   return slow_work_.defer({}, call.request.held, std::move(work), openai_error);
 }

@@ -7,12 +7,12 @@
 
 #include "server/access.hpp"
 #include "server/caller.hpp"
+#include "server/completion.hpp"
 #include "server/http/http.hpp"
 #include "server/metrics.hpp"
 #include "server/openai/request.hpp"
 #include "server/request/unread_fields.hpp"
 #include "server/responses/request.hpp"
-#include "server/served_model.hpp"
 #include "server/slow_work.hpp"
 
 namespace ingot::server {
@@ -35,9 +35,12 @@ class Routes : public HttpHandler {
   /// A request that is being read, and what has been learnt of it.
   struct Call {
     const HttpRequest& request;
+    std::optional<JsonField> body;  // While it is being read.
     Caller caller;
     HttpHeaders headers;  // For its response.
 
+    /// Parses the body and finds out who is asking, unless that has been done.
+    const JsonField& open_body();
     /// Gives a completion what it needs of its request.
     void attach(CompletionRequest& completion) const;
   };
@@ -71,7 +74,7 @@ class Routes : public HttpHandler {
   HttpResponse health(Call& call);
   HttpResponse metrics(Call& call);
 
-  /// Parses the body, finds out who is asking, calls `read` with the body, and reviews what that left unread.
+  /// Calls `read` with the body, reviews what that left unread, and frees the body.
   template <class Read>
   auto read_body(Call& call, const Read& read);
   /// Reads a request to the Responses API with what it recalls, and calls `use`. A few bytes can recall very

@@ -8,7 +8,7 @@
 
 #include "base/json.hpp"
 #include "server/block_writer.hpp"
-#include "server/request/reasoning_seal.hpp"
+#include "server/request/common_fields.hpp"
 
 namespace ingot::server {
 namespace {

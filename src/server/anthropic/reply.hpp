@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "server/anthropic/request.hpp"
-#include "server/served_model.hpp"
+#include "server/completion.hpp"
 
 namespace ingot::server {
 

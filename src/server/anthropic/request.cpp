@@ -2,15 +2,88 @@
 
 #include <algorithm>
 #include <climits>
+#include <map>
+#include <string>
+#include <vector>
 
-#include "server/anthropic/tools.hpp"
+#include "ingot/tool.hpp"
 #include "server/request/api_error.hpp"
+#include "server/request/body.hpp"
+#include "server/request/chat_input.hpp"
 #include "server/request/common_fields.hpp"
-#include "server/request/conversation.hpp"
-#include "server/request/reasoning_seal.hpp"
 
 namespace ingot::server {
 namespace {
+
+Tool read_client_tool(const JsonField& field) {
+  if (const JsonField type = field["type"]) type.one_of({"custom"});
+  Tool tool{field["name"].string(), field["description"].string_or(""), field["input_schema"].object().json(),
+            field["strict"].boolean_or(false)};
+  for (const JsonField& example : field["input_examples"].items())
+    tool.description += "\n\nExample input: " + example.object().json();
+  field["allowed_callers"].allow_only(R"(["direct"])");
+  field.skip({"cache_control", "defer_loading", "eager_input_streaming"});
+  return tool;
+}
+
+/// The tools of a request to the Messages API, which its system messages may add to and take from.
+class ToolSet {
+ public:
+  explicit ToolSet(const JsonField& tools);
+
+  /// These take the `tool` of a `tool_addition` or `tool_removal` block.
+  void add(const JsonField& tool);
+  void remove(const JsonField& tool);
+  std::vector<Tool> offered() &&;
+
+ private:
+  struct Entry {
+    Tool tool;
+    bool is_offered = true;
+  };
+
+  Entry& find(const JsonField& reference);
+
+  std::vector<Entry> entries_;
+  std::map<std::string, size_t> places_;  // In `entries_`, by name.
+};
+
+ToolSet::ToolSet(const JsonField& tools) {
+  for (const JsonField& tool : tools.items()) {  // The library refuses a name that is used twice.
+    entries_.push_back({read_client_tool(tool)});
+    places_[entries_.back().tool.name] = entries_.size() - 1;
+  }
+}
+
+void ToolSet::add(const JsonField& tool) {
+  if (tool["type"].one_of({"tool_reference", "tool_definition"}) == "tool_reference") {
+    find(tool).is_offered = true;
+    return;
+  }
+  Tool defined = read_client_tool(tool["definition"]);
+  const auto [place, is_new] = places_.emplace(defined.name, entries_.size());
+  if (is_new) entries_.emplace_back();
+  entries_[place->second] = {std::move(defined)};
+}
+
+void ToolSet::remove(const JsonField& tool) {
+  tool["type"].one_of({"tool_reference"});
+  find(tool).is_offered = false;
+}
+
+std::vector<Tool> ToolSet::offered() && {
+  std::vector<Tool> tools;
+  for (Entry& entry : entries_) {
+    if (entry.is_offered) tools.push_back(std::move(entry.tool));
+  }
+  return tools;
+}
+
+ToolSet::Entry& ToolSet::find(const JsonField& reference) {
+  const auto place = places_.find(reference["name"].string());
+  if (place == places_.end()) reference["name"].refuse("is not the name of a tool");
+  return entries_[place->second];
+}
 
 void read_content(const JsonField& content, Conversation& conversation);
 

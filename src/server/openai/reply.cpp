@@ -5,7 +5,6 @@
 #include <ctime>
 
 #include "base/json.hpp"
-#include "server/openai/text_offsets.hpp"
 #include "server/openai/token_text.hpp"
 
 namespace ingot::server {

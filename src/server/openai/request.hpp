@@ -7,7 +7,6 @@
 
 #include "server/completion.hpp"
 #include "server/request/chat_input.hpp"
-#include "server/served_model.hpp"
 
 namespace ingot::server {
 

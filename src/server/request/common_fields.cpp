@@ -6,6 +6,8 @@
 #include <climits>
 #include <cmath>
 
+#include "base/encodings.hpp"
+
 namespace ingot::server {
 namespace {
 
@@ -24,6 +26,8 @@ std::map<Token, float> read_biases(const JsonField& biases) {
   });
   return result;
 }
+
+constexpr std::string_view seal = "ingot:";
 
 }  // namespace
 
@@ -86,6 +90,15 @@ ToolChoice read_tool_mode(const JsonField& mode) {
   const std::string& word = mode.one_of({"auto", "none", "required"});
   if (word == "auto") return ToolChoice::automatic;
   return word == "none" ? ToolChoice::none : ToolChoice::required;
+}
+
+std::string seal_reasoning(std::string_view text) {
+  return encode_base64(std::string(seal).append(text));
+}
+
+std::string unseal_reasoning(std::string_view sealed) {
+  const std::string text = decode_base64(sealed).value_or("");
+  return text.starts_with(seal) ? text.substr(seal.size()) : std::string();
 }
 
 }  // namespace ingot::server

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ingot/generation.hpp"
@@ -23,5 +24,11 @@ std::string read_effort(const JsonField& effort);
 std::string read_verbosity(const JsonField& verbosity);
 /// "auto", "none" or "required".
 ToolChoice read_tool_mode(const JsonField& mode);
+
+/// Reasoning as the opaque string that clients hand back, in `signature` or `encrypted_content`. It is
+/// encoded, not encrypted: the server keeps no secret from its clients.
+std::string seal_reasoning(std::string_view text);
+/// Empty if another server made it.
+std::string unseal_reasoning(std::string_view sealed);
 
 }  // namespace ingot::server

@@ -7,9 +7,19 @@
 
 #include "server/completion.hpp"
 #include "server/request/chat_input.hpp"
-#include "server/responses/history.hpp"
+#include "server/responses/store.hpp"
 
 namespace ingot::server {
+
+/// What a request to the Responses API takes from the store.
+struct ResponseHistory {
+  ItemList earlier;  // The conversation up to `previous_response_id`.
+  std::map<std::string, std::shared_ptr<const StoredItems>> referenced;  // By id.
+  size_t bytes = 0;                                                      // Of the JSON that they add.
+};
+
+/// Refuses an id that this caller has not stored, just as one that nobody has.
+ResponseHistory recall_history(const JsonField& body, const Caller& caller, ResponseStore& store);
 
 /// How the client knows a tool. The model knows only functions with plain names.
 struct ClientTool {
