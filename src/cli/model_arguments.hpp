@@ -7,6 +7,7 @@
 #include "cli/console.hpp"
 #include "ingot/engine.hpp"
 #include "ingot/hub.hpp"
+#include "ingot/sampling.hpp"
 
 namespace ingot::cli {
 
@@ -39,5 +40,8 @@ struct ModelArguments {
  private:
   void declare_common(Command& command);
 };
+
+/// An option for each field of `sampling`. The library checks their ranges.
+void declare_sampling(Command& command, Sampling& sampling);
 
 }  // namespace ingot::cli

@@ -1,17 +1,63 @@
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstddef>
 #include <cstdlib>
 #include <memory>
 #include <sstream>
+#include <string>
+#include <string_view>
+#include <utility>
 
 #include "cli/commands.hpp"
 #include "cli/model_arguments.hpp"
 #include "cli/values.hpp"
 #include "server/http/log.hpp"
-#include "server/http/service_manager.hpp"
 #include "server/routes.hpp"
 
 namespace ingot::cli {
 namespace {
+
+/// Speaks systemd's notification protocol.
+class ServiceManager {
+ public:
+  /// `address` is a socket's path, or '@' and an abstract name. If it is empty, nothing is sent.
+  explicit ServiceManager(std::string address);
+  ServiceManager(const ServiceManager&) = delete;
+  ServiceManager& operator=(const ServiceManager&) = delete;
+  ~ServiceManager();
+
+  /// Sends a state such as "READY=1". A manager that does not listen is no reason to wait or to fail.
+  void notify(std::string_view state) const;
+
+ private:
+  std::string address_;
+  int socket_ = -1;
+};
+
+ServiceManager::ServiceManager(std::string address) : address_(std::move(address)) {
+  if (address_.empty()) return;
+  if (address_[0] == '@') address_[0] = '\0';
+  if ((address_[0] == '/' || address_[0] == '\0') && address_.size() < sizeof(sockaddr_un::sun_path))
+    socket_ = socket(AF_UNIX, SOCK_DGRAM, 0);
+  if (socket_ < 0)
+    server::log_warning("NOTIFY_SOCKET cannot be used, so the service manager is told nothing");
+}
+
+ServiceManager::~ServiceManager() {
+  if (socket_ >= 0) close(socket_);
+}
+
+void ServiceManager::notify(std::string_view state) const {
+  if (socket_ < 0) return;
+  sockaddr_un to{};
+  to.sun_family = AF_UNIX;
+  address_.copy(to.sun_path, address_.size());
+  sendto(socket_, state.data(), state.size(), MSG_DONTWAIT, reinterpret_cast<const sockaddr*>(&to),
+         static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + address_.size()));
+}
 
 struct ServeArguments {
   ModelArguments model;
@@ -83,7 +129,7 @@ void serve(ServeArguments& arguments) {
                         arguments.images, std::chrono::seconds(arguments.http.timeout_seconds),
                         arguments.store_bytes);
   const char* address = std::getenv("NOTIFY_SOCKET");
-  const server::ServiceManager manager(address != nullptr ? address : "");
+  const ServiceManager manager(address != nullptr ? address : "");
   const bool has_watchdog = std::getenv("WATCHDOG_USEC") != nullptr;
   using Phase = server::HttpServer::Phase;
   server.run(routes, [&](Phase phase) {

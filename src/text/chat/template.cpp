@@ -6,7 +6,6 @@
 
 #include "text/chat/adapt.hpp"
 #include "text/chat/thinking.hpp"
-#include "text/chat/tools.hpp"
 #include "text/jinja/parser.hpp"
 
 namespace ingot {

@@ -1,9 +1,8 @@
-#include "text/chat/tools.hpp"
-
 #include <algorithm>
 #include <map>
 #include <utility>
 
+#include "text/chat/adapt.hpp"
 #include "text/chat/json.hpp"
 
 namespace ingot {
