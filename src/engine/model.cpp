@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "base/context_overflow.hpp"
 #include "base/fail.hpp"
 #include "engine/chat.hpp"
 #include "engine/checks.hpp"
@@ -35,7 +36,7 @@ void LoadedModel::check_length(size_t prompt_tokens, bool needs_reply) const {
     message += fmt::format(" (the model allows {}, but the memory budget leaves {} for its cache)",
                            native_context_tokens, format_bytes(memory->plan().cache_bytes()));
   }
-  throw Error(ErrorCode::context_length_exceeded, message);
+  throw ContextOverflow(message, prompt_tokens, context);
 }
 
 Request LoadedModel::make_request(const Sampling& sampling,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/context_overflow.hpp"
 #include "base/fail.hpp"
 #include "engine/recent_pictures.hpp"
 #include "image/decode.hpp"
@@ -83,8 +84,9 @@ LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Im
       return size_for(measure_image(image.bytes()), rules_, grid_, given.low_detail);
     });
     if (laid.tokens.size() > kMostPromptTokens) {
-      fail(ErrorCode::context_length_exceeded, "with its {} images, the prompt has over {} tokens",
-           images.size(), kMostPromptTokens);
+      throw ContextOverflow(
+          fmt::format("with its {} images, the prompt has over {} tokens", images.size(), kMostPromptTokens),
+          kMostPromptTokens, 0);
     }
     if (rules_.begin) laid.tokens.push_back(*rules_.begin);
     laid.slots.push_back({image, static_cast<int>(laid.tokens.size()), size.width, size.height});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/context_overflow.hpp"
 #include "base/fail.hpp"
 #include "engine/chat.hpp"
 #include "engine/reply_constraint.hpp"
@@ -42,8 +43,10 @@ std::vector<Token> encode_within(const TextTokenizer& tokenizer, std::string_vie
     return encode(size_t{2} * *context_tokens);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::context_length_exceeded) throw;
-    fail(error.code(), "{}, but the context holds {}; it is estimated at {} tokens", error.what(),
-         *context_tokens, std::max(estimate_tokens(tokenizer, text), size_t{2} * *context_tokens));
+    const size_t estimate = std::max(estimate_tokens(tokenizer, text), size_t{2} * *context_tokens);
+    throw ContextOverflow(fmt::format("{}, but the context holds {}; it is estimated at {} tokens",
+                                      error.what(), *context_tokens, estimate),
+                          estimate, *context_tokens);
   }
 }
 

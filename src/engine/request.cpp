@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/context_overflow.hpp"
 #include "base/fail.hpp"
 #include "engine/checks.hpp"
 #include "engine/internals.hpp"
@@ -66,9 +67,9 @@ LaidOutPrompt lay_out_checked(const LoadedModel& model, const EncodedPrompt& pro
   LaidOutPrompt laid_out;
   try {
     laid_out = model.images.lay_out(prompt.tokens, prompt.images);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::context_length_exceeded) throw;
-    fail(error.code(), "{}, but the context holds {}", error.what(), model.context_tokens());
+  } catch (const ContextOverflow& error) {
+    throw ContextOverflow(fmt::format("{}, but the context holds {}", error.what(), model.context_tokens()),
+                          error.prompt_tokens, model.context_tokens());
   }
   check_tokens(laid_out.tokens, model.vocabulary_size);
   model.check_length(laid_out.tokens.size(), needs_reply);

@@ -3,7 +3,6 @@
 #include <fmt/chrono.h>
 
 #include <algorithm>
-#include <charconv>
 #include <climits>
 
 #include "base/json.hpp"
@@ -32,28 +31,18 @@ const char* error_type(int status) {
   }
 }
 
-/// The first number after `words`, or 0.
-int64_t number_after(std::string_view words, std::string_view text) {
-  int64_t number = 0;
-  const size_t at = text.find_first_of("0123456789", text.find(words));
-  if (at != std::string_view::npos) std::from_chars(text.data() + at, text.data() + text.size(), number);
-  return number;
-}
-
 /// Agents compact their history when they read Anthropic's words, and take from the numbers how much to drop.
-std::string overflow_message(const std::string& message) {
-  const int64_t prompt =
-      std::max(number_after("the prompt has", message), number_after("estimated at", message));
-  const int64_t context = number_after("the context holds", message);
-  if (prompt == 0 || context == 0) return "prompt is too long: " + message;
+std::string overflow_message(const ApiError& error) {
+  if (error.context_tokens == 0) return "prompt is too long: " + error.message;
   // A prompt that just fills the context leaves no room for a reply.
-  return fmt::format("prompt is too long: {} tokens > {} maximum", prompt, std::min(context, prompt - 1));
+  return fmt::format("prompt is too long: {} tokens > {} maximum", error.prompt_tokens,
+                     std::min(error.context_tokens, error.prompt_tokens - 1));
 }
 
 Json anthropic_error_json(const ApiError& error) {
   const bool overflows = error.code == "context_length_exceeded";
   Json json = {{"type", error_type(error.status)},
-               {"message", overflows ? overflow_message(error.message) : error.message}};
+               {"message", overflows ? overflow_message(error) : error.message}};
   if (error.code == "thread_not_found") json["details"] = {{"error_code", error.code}};
   return json;
 }

@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "base/context_overflow.hpp"
 #include "ingot/error.hpp"
 #include "server/http/log.hpp"
 
@@ -12,6 +13,9 @@ ApiError classify(const std::exception& exception) {
   if (const auto* refusal = dynamic_cast<const Refusal*>(&exception)) return refusal->error();
   if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr)
     return {503, "the system ran out of memory", "out_of_memory"};
+  if (const auto* overflow = dynamic_cast<const ContextOverflow*>(&exception))
+    return {400, overflow->what(),        "context_length_exceeded",
+            "",  overflow->prompt_tokens, overflow->context_tokens};
   const auto* error = dynamic_cast<const Error*>(&exception);
   if (error == nullptr) return {500, exception.what(), "internal_error"};
   switch (error->code()) {

@@ -13,6 +13,9 @@ struct ApiError {
   std::string message;
   std::string code;       // For programs, such as "context_length_exceeded". May be empty.
   std::string parameter;  // The field at fault, if that is known.
+  // Of a prompt that is too long, if they are known.
+  size_t prompt_tokens = 0;
+  size_t context_tokens = 0;
 };
 
 /// An `ApiError` as an exception.
