@@ -12,8 +12,6 @@ struct JsonSerializer : nlohmann::adl_serializer<Value, Enable> {};
 }  // namespace ingot
 
 // nlohmann's destructor allocates a list of the tree's values, and so ends the process when memory has run
-// out. These take its place, and neither allocate nor recurse.
-template <>
-void ingot::SortedJson::json_value::destroy(value_t kind);
+// out. This takes its place, and neither allocates nor recurses.
 template <>
 void ingot::Json::json_value::destroy(value_t kind);

@@ -22,8 +22,6 @@ struct JsonSerializer;
 /// `to_object`.
 using Json = nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool, int64_t, uint64_t,
                                   double, std::allocator, JsonSerializer>;
-using SortedJson = nlohmann::basic_json<std::map, std::vector, std::string, bool, int64_t, uint64_t, double,
-                                        std::allocator, JsonSerializer>;
 
 constexpr size_t max_json_depth = 100;
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "checkpoint/json_object.hpp"
+#include "base/json_field.hpp"
 
 namespace ingot {
 
@@ -18,7 +18,7 @@ struct TokenizerSource {
   std::string origin;  // for messages
   std::string json;    // in the form of Hugging Face's `tokenizers`
   /// By id, as in transformers' `added_tokens_decoder`. Some models list tokens here that `json` lacks.
-  std::optional<JsonObject> added_tokens;
+  std::optional<JsonField> added_tokens;
 };
 
 struct ChatSource {
@@ -43,10 +43,10 @@ class Checkpoint {
   /// For messages.
   virtual std::string name() const = 0;
 
-  virtual JsonObject config() const = 0;
-  virtual std::optional<JsonObject> generation_config() const = 0;
+  virtual JsonField config() const = 0;
+  virtual std::optional<JsonField> generation_config() const = 0;
   /// Throws `ErrorCode::not_found` if there are no such settings.
-  virtual JsonObject image_processor() const = 0;
+  virtual JsonField image_processor() const = 0;
   /// Reads the tensors' headers, but none of their values. The result may outlive the checkpoint.
   virtual std::unique_ptr<WeightSource> weights() const = 0;
   virtual TokenizerSource tokenizer() const = 0;

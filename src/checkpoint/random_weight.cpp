@@ -90,7 +90,7 @@ class RandomWeight final : public Weight {
   uint64_t seed_ = 1;
 };
 
-FloatType declared_type(const JsonObject& config) {
+FloatType declared_type(const JsonField& config) {
   const std::string key = config.enabled("dtype") ? "dtype" : "torch_dtype";
   const std::string name = config.text(key).value_or("bfloat16");
   if (name == "float32") return FloatType::f32;
@@ -103,7 +103,7 @@ FloatType declared_type(const JsonObject& config) {
 
 class RandomSource final : public WeightSource {
  public:
-  explicit RandomSource(const JsonObject& config) : formats_(config), type_(declared_type(config)) {}
+  explicit RandomSource(const JsonField& config) : formats_(config), type_(declared_type(config)) {}
 
   bool has(const std::string& /*name*/, const Shape& /*shape*/) const override { return true; }
 
@@ -137,7 +137,7 @@ WeightPtr random_weight(std::string name, int rows, int columns, WeightFormat fo
   return std::make_shared<RandomWeight>(std::move(name), rows, columns, format, values);
 }
 
-std::unique_ptr<WeightSource> make_random_source(const JsonObject& config) {
+std::unique_ptr<WeightSource> make_random_source(const JsonField& config) {
   return std::make_unique<RandomSource>(config);
 }
 

@@ -1,6 +1,6 @@
 #include "checkpoint/tensor.hpp"
 
-#include "checkpoint/json_object.hpp"
+#include "base/encodings.hpp"
 
 namespace ingot {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/json_object.hpp"
+#include "base/json_field.hpp"
 #include "checkpoint/tensor.hpp"
 #include "checkpoint/weight.hpp"
 
@@ -41,6 +41,6 @@ class WeightSource {
 std::unique_ptr<WeightSource> make_stored_source(std::string origin, StoredFormats formats, Tensors tensors);
 
 /// Random weights, in the formats that the config gives. It has whatever it is asked for.
-std::unique_ptr<WeightSource> make_random_source(const JsonObject& config);
+std::unique_ptr<WeightSource> make_random_source(const JsonField& config);
 
 }  // namespace ingot

@@ -10,15 +10,15 @@ namespace ingot {
 namespace {
 
 /// In the order of their ids.
-std::vector<tokenizing::AddedToken> read_added_tokens(const std::optional<JsonObject>& list) {
+std::vector<tokenizing::AddedToken> read_added_tokens(const std::optional<JsonField>& list) {
   if (!list) return {};
   std::vector<std::string> ids = list->keys();
   std::stable_sort(ids.begin(), ids.end(), [](const auto& a, const auto& b) { return a.size() < b.size(); });
   std::vector<tokenizing::AddedToken> tokens;
   for (const std::string& id : ids) {
-    const JsonObject entry = list->require(id, list->object(id));
+    const JsonField entry = (*list)[id].object();
     const bool special = entry.flag("special").value_or(false);
-    tokens.push_back({.content = entry.require("content", entry.text("content")),
+    tokens.push_back({.content = entry["content"].string(),
                       .special = special,
                       .normalized = entry.flag("normalized").value_or(!special),
                       .single_word = entry.flag("single_word").value_or(false),

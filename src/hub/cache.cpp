@@ -6,8 +6,8 @@
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/folder.hpp"
+#include "base/json_field.hpp"
 #include "checkpoint/folder/files.hpp"
-#include "checkpoint/json_object.hpp"
 #include "hub/http.hpp"
 #include "hub/model_id.hpp"
 #include "hub/retry.hpp"
@@ -68,7 +68,7 @@ void RepoCache::write_ref(const std::string& revision, const std::string& commit
 bool RepoCache::is_absent(const std::string& commit, const std::string& name) const {
   if (fs::exists(folder_ / ".no_exist" / commit / name)) return true;
   try {
-    const auto files = JsonObject::read(folder_ / "trees" / (commit + ".json")).object("files");
+    const auto files = JsonField::read(folder_ / "trees" / (commit + ".json")).object("files");
     return files && !files->contains(name);
   } catch (const Error&) {
     return false;

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
+#include "base/json.hpp"
 #include "checkpoint/file.hpp"
-#include "checkpoint/json_object.hpp"
 #include "checkpoint/safetensors/safetensors.hpp"
 #include "hub/retry.hpp"
 
@@ -104,8 +104,7 @@ std::optional<RemoteFile> needs_download(Remote& remote, const fs::path& folder,
   RemoteFile file = remote.describe(name);
   if (has_etag(path, file.etag)) return std::nullopt;
   const std::string text = read_file(path, kMaxComparedBytes);
-  if ((name.ends_with(".json") && !nlohmann::json::accept(text)) ||
-      is_start_of(remote, file, text, monitor)) {
+  if ((name.ends_with(".json") && !Json::accept(text)) || is_start_of(remote, file, text, monitor)) {
     notify(monitor, "the cached {} is damaged, so it is fetched again", printable(name));
     return file;
   }

@@ -8,7 +8,6 @@
 #include "base/curl.hpp"
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
-#include "checkpoint/json_object.hpp"
 
 namespace ingot {
 namespace {

@@ -4,8 +4,7 @@
 
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
-#include "base/json.hpp"
-#include "checkpoint/json_object.hpp"
+#include "base/json_field.hpp"
 #include "hub/retry.hpp"
 
 namespace ingot {
@@ -56,12 +55,10 @@ Remote::Remote(ModelId id, const HubOptions& options, const Monitor& monitor)
 
 void Remote::read_listing(const std::string& text) {
   try {
-    const JsonObject listing = JsonObject::parse(text, "");
+    const JsonField listing = JsonField::parse(text, "");
     commit_ = listing.text("sha").value_or("");
-    for (const auto& file : listing.json().at("siblings"))
-      names_.insert(file.at("rfilename").get<std::string>());
-  } catch (const SortedJson::exception&) {
-    commit_.clear();
+    const JsonField files = listing["siblings"];
+    for (size_t i = 0; i < files.size(); ++i) names_.insert(files.item(i)["rfilename"].string());
   } catch (const Error&) {
     commit_.clear();
   }

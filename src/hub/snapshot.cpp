@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/folder.hpp"
 #include "checkpoint/folder/files.hpp"
-#include "checkpoint/json_object.hpp"
 #include "hub/cache.hpp"
 #include "hub/damage.hpp"
 #include "hub/retry.hpp"

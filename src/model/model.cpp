@@ -5,6 +5,7 @@
 #include <climits>
 #include <string_view>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "model/families/families.hpp"
 #include "model/layers/decoder.hpp"
@@ -20,7 +21,7 @@ constexpr int64_t kMaxStateValues = 1 << 30;
 
 struct Family {
   std::string_view model_type;
-  ModelSpec (*build)(const JsonObject& config, Binder& binder);
+  ModelSpec (*build)(const JsonField& config, Binder& binder);
   bool nested = false;  // see ModelDefinition
   Vision (*build_tower)(const TowerSource& source, const ModelSpec& decoder) = nullptr;
 };
@@ -43,8 +44,8 @@ constexpr std::array kFamilies = {
     Family{"gemma4_text", gemma4},
 };
 
-const Family& family_of(const JsonObject& config) {
-  const std::string type = config.require("model_type", config.text("model_type"));
+const Family& family_of(const JsonField& config) {
+  const std::string type = config["model_type"].string();
   std::string known;
   for (const Family& family : kFamilies) {
     if (family.model_type == type) return family;
@@ -93,7 +94,7 @@ void refuse_oversized(const ModelDefinition& model, const Checkpoint& checkpoint
 /// Gives the model its tower, and what goes with that. If it throws, the model is as it was.
 void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource& source,
                const ModelOptions& options, ModelDefinition& model) {
-  const JsonObject config = checkpoint.config();
+  const JsonField config = checkpoint.config();
   ModelSpec& spec = model.spec;
   if (family.build_tower == nullptr || !config.enabled("vision_config")) {
     fail(ErrorCode::unsupported, "it has no vision tower");
@@ -103,7 +104,7 @@ void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource&
   if (!binder)
     fail(ErrorCode::unsupported, "its weights lack the vision tower, which mlx-lm's conversions drop");
   Vision vision =
-      family.build_tower({config, config.require("vision_config", config.object("vision_config")),
+      family.build_tower({config, config["vision_config"].object(),
                           options.random_weights ? std::nullopt : std::optional(checkpoint.image_processor()),
                           *binder, options.image_tokens},
                          spec);
@@ -124,7 +125,7 @@ void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource&
 }
 
 /// Greedy, unless `do_sample` is true, or is absent while a temperature, top-k, top-p or min-p is given.
-Sampling read_sampling(const JsonObject& generation_config) {
+Sampling read_sampling(const JsonField& generation_config) {
   const auto number = [&](const char* key, double least, double most) -> std::optional<float> {
     const std::optional<double> value = generation_config.number(key, least, most);
     return value ? std::optional(static_cast<float>(*value)) : std::nullopt;
@@ -144,7 +145,7 @@ Sampling read_sampling(const JsonObject& generation_config) {
 }
 
 /// Adds the `eos_token_id`s that `tokens` lacks. Those outside the vocabulary can never be generated.
-void add_end_tokens(const JsonObject& config, int vocabulary_size, std::vector<Token>& tokens) {
+void add_end_tokens(const JsonField& config, int vocabulary_size, std::vector<Token>& tokens) {
   constexpr size_t kMaxEndTokens = 1024;
   const std::vector<int64_t> ids = config.integers("eos_token_id").value_or(std::vector<int64_t>());
   if (ids.size() > kMaxEndTokens) {
@@ -161,7 +162,7 @@ void add_end_tokens(const JsonObject& config, int vocabulary_size, std::vector<T
 }  // namespace
 
 ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& options) {
-  const JsonObject config = checkpoint.config();
+  const JsonField config = checkpoint.config();
   const Family& family = family_of(config);
   const std::unique_ptr<WeightSource> source =
       options.random_weights ? make_random_source(config) : checkpoint.weights();
@@ -191,7 +192,7 @@ ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& opt
   for (const Layer& layer : model.spec.layers) model.layers.push_back(describe(layer));
   add_end_tokens(config, model.vocabulary_size, model.end_tokens);
   add_end_tokens(text_config(config), model.vocabulary_size, model.end_tokens);
-  if (const std::optional<JsonObject> generation = checkpoint.generation_config()) {
+  if (const std::optional<JsonField> generation = checkpoint.generation_config()) {
     model.sampling = read_sampling(*generation);
     add_end_tokens(*generation, model.vocabulary_size, model.end_tokens);
   }

@@ -137,14 +137,14 @@ TEST_F(Safetensors, RefusesJsonPastItsLimits) {
   const auto nested = [](int depth) {
     return R"({"\"[[": )" + std::string(depth - 1, '[') + std::string(depth - 1, ']') + "}";
   };
-  EXPECT_NO_THROW(JsonObject::parse(nested(64), ""));
-  EXPECT_ERROR(JsonObject::parse(nested(65), ""), bad_checkpoint, "more than 64 levels");
+  EXPECT_NO_THROW(JsonField::parse(nested(64), ""));
+  EXPECT_ERROR(JsonField::parse(nested(65), ""), bad_checkpoint, "more than 64 levels");
   std::string many = R"({"__metadata__": [)";
   for (int i = 0; i < 1 << 21; ++i) many += "0,";
   EXPECT_ERROR(read(file_of(many + "0]}", "")), bad_checkpoint, "more than 2097152 values");
   const fs::path config = folder.write("config.json", "{}");
   fs::resize_file(config, (16 << 20) + 1);
-  EXPECT_ERROR(JsonObject::read(config), bad_checkpoint, "config.json is over the limit of 16.0 MiB");
+  EXPECT_ERROR(JsonField::read(config), bad_checkpoint, "config.json is over the limit of 16.0 MiB");
 }
 
 TEST_F(Safetensors, FindsWeightsWithoutAUsableIndex) {

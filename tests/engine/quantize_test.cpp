@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/files.hpp"
+#include "base/json_field.hpp"
 #include "checkpoint/folder/files.hpp"
-#include "checkpoint/json_object.hpp"
 #include "checkpoint/random_weight.hpp"
 #include "ingot/engine.hpp"
 #include "model/export/mlx_layout.hpp"
@@ -138,7 +138,7 @@ TEST(Quantize, SpellsTheConfigAsMlxLmReadsIt) {
       "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 500}})");
   const fs::path target = source.path() / "out";
   quantize(source.path(), target, {.bits = 6, .group_size = 128});
-  const JsonObject config = JsonObject::read(target / "config.json");
+  const JsonField config = JsonField::read(target / "config.json");
   EXPECT_EQ(config.number("rope_theta", 0, 1000), 500);
   EXPECT_EQ(config.flag("tie_word_embeddings"), false);
   EXPECT_EQ(open_model(target).plan.ropes, open_model(source.path()).plan.ropes);

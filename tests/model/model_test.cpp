@@ -19,7 +19,7 @@ namespace ingot {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
+using PlainJson = nlohmann::json;
 using enum ErrorCode;
 
 const fs::path kFixtures = "tests/fixtures";
@@ -44,7 +44,7 @@ TEST(Families, MatchTheReferenceLogprobs) {
   int checked = 0;
   for (const fs::directory_entry& folder : fs::directory_iterator(kFixtures)) {
     if (!fs::exists(folder.path() / "expected.json")) continue;
-    const Json prompt = Json::parse(read_text_file(folder.path() / "expected.json"))["prompts"][1];
+    const PlainJson prompt = PlainJson::parse(read_text_file(folder.path() / "expected.json"))["prompts"][1];
     const std::vector<float> logprobs = score(open_model(folder.path()).plan, prompt["ids"]);
     ASSERT_GT(logprobs.size(), 60);  // longer than any fixture's window
     for (size_t i = 0; i < logprobs.size(); ++i) {
@@ -59,7 +59,7 @@ TEST(Families, MatchTheReferenceLogprobs) {
 TEST(Releases, OpenWhatEarlierOnesWrote) {
   for (const char* name : {"gpt_oss", "qwen3_5", "gemma4"}) {
     const fs::path folder = fs::path("tests/stored") / name;
-    const Json expected = Json::parse(read_text_file(folder / "expected.json"));  // from mlx-lm
+    const PlainJson expected = PlainJson::parse(read_text_file(folder / "expected.json"));  // from mlx-lm
     const ModelDefinition model = open_model(folder);
     EXPECT_EQ(model.plan.tower.has_value(), expected["tower"].get<bool>()) << model.no_images;
     const std::vector<float> logprobs = score(model.plan, expected["ids"]);
@@ -75,8 +75,8 @@ class Checkpoints : public testing::Test {
   fs::path variant(const char* fixture, const char* changes, const std::vector<const char*>& removed = {}) {
     fs::copy(kFixtures / fixture, folder.path() / fixture,
              fs::copy_options::skip_existing | fs::copy_options::recursive);
-    Json config = Json::parse(read_text_file(kFixtures / fixture / "config.json"));
-    config.update(Json::parse(changes));
+    PlainJson config = PlainJson::parse(read_text_file(kFixtures / fixture / "config.json"));
+    config.update(PlainJson::parse(changes));
     for (const char* key : removed) config.erase(key);
     return folder.write(fs::path(fixture) / "config.json", "\xEF\xBB\xBF" + config.dump()).parent_path();
   }
@@ -199,10 +199,10 @@ TEST_F(Checkpoints, OfAbsurdSizesAreRefusedBeforeAnythingOverflows) {
 }
 
 TEST_F(Checkpoints, HaveOnlyShortListsOfEndTokensAndRopeSettings) {
-  const auto open = [&](const Json& changes) { open_model(variant("qwen3", changes.dump().c_str())); };
+  const auto open = [&](const PlainJson& changes) { open_model(variant("qwen3", changes.dump().c_str())); };
   EXPECT_NO_THROW(open({{"eos_token_id", std::vector<int>(1024)}}));
   EXPECT_ERROR(open({{"eos_token_id", std::vector<int>(1025)}}), bad_checkpoint, "may list 1024 tokens");
-  Json rope;
+  PlainJson rope;
   for (int i = 0; i < 65; ++i) rope[std::to_string(i)] = nullptr;
   EXPECT_ERROR(open({{"rope_scaling", rope}}), bad_checkpoint, "may have 64 settings");
   EXPECT_ERROR(open({{"rope_scaling", {{"type", "yarn"}, {"factor", 2}, {"beta_fast", 1e-320}}}}),

@@ -6,7 +6,7 @@ namespace ingot {
 namespace {
 
 RopeSettings rope_of(const char* config) {
-  return read_rope(JsonObject::parse(config, "config.json"), 16, 32768);
+  return read_rope(JsonField::parse(config, "config.json"), 16, 32768);
 }
 
 TEST(Rope, MatchesTransformers) {

@@ -19,14 +19,14 @@ namespace ingot {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
+using PlainJson = nlohmann::json;
 
 const fs::path kVisionFixtures = "tests/fixtures";
 constexpr std::array kSeeing = {"gemma4_vision", "gemma4_e_vision", "qwen3_5_vision", "qwen3_vl",
                                 "qwen3_vl_moe"};
 
-Json read_json(const fs::path& file) {
-  return Json::parse(read_text_file(file));
+PlainJson read_json(const fs::path& file) {
+  return PlainJson::parse(read_text_file(file));
 }
 
 Picture read_picture(const ModelDefinition& model, const fs::path& file) {
@@ -52,15 +52,15 @@ std::vector<float> encode(const ModelDefinition& model, const Picture& picture) 
 }
 
 /// The logprob of each token of a reference chat's reply, all in one step.
-std::vector<float> score_reply(const ModelDefinition& model, const fs::path& folder, const Json& chat) {
+std::vector<float> score_reply(const ModelDefinition& model, const fs::path& folder, const PlainJson& chat) {
   std::vector<fs::path> files;
-  for (const Json& message : chat["messages"]) {
-    for (const Json& part : message["content"]) {
+  for (const PlainJson& message : chat["messages"]) {
+    for (const PlainJson& part : message["content"]) {
       if (part.contains("path")) files.push_back(folder / part["path"].get<std::string>());
     }
   }
   Batch batch{.tokens = chat["prompt_ids"]};
-  for (const Json& step : chat["steps"]) {
+  for (const PlainJson& step : chat["steps"]) {
     batch.readouts.push_back(
         {.offset = static_cast<int>(batch.tokens.size()) - 1, .target = step["token"], .top = 0});
     batch.tokens.push_back(step["token"]);
@@ -97,7 +97,7 @@ TEST(Towers, MatchTheReferenceLogprobs) {
   for (const char* name : kSeeing) {
     const ModelDefinition model = open_model(kVisionFixtures / name);
     ASSERT_TRUE(model.plan.tower) << model.no_images;
-    const Json chat = read_json(kVisionFixtures / name / "expected.json")["chats"].back();
+    const PlainJson chat = read_json(kVisionFixtures / name / "expected.json")["chats"].back();
     const std::vector<float> logprobs = score_reply(model, kVisionFixtures / name, chat);
     ASSERT_EQ(logprobs.size(), 16);
     for (size_t i = 0; i < logprobs.size(); ++i) {
@@ -112,8 +112,8 @@ class TowerCheckpoints : public testing::Test {
   fs::path variant(const char* fixture, const char* file, const std::string& patch) {
     const fs::path path = folder_.path() / std::to_string(++copies_);
     fs::copy(kVisionFixtures / fixture, path);
-    Json settings = fs::exists(path / file) ? read_json(path / file) : Json::object();
-    settings.merge_patch(Json::parse(patch));
+    PlainJson settings = fs::exists(path / file) ? read_json(path / file) : PlainJson::object();
+    settings.merge_patch(PlainJson::parse(patch));
     return folder_.write(path / file, settings.dump()).parent_path();
   }
 
@@ -127,7 +127,7 @@ class TowerCheckpoints : public testing::Test {
     write_weights(staged, weights, {});
     staged.write(
         "config.json",
-        mlx_layout(JsonObject::read(kVisionFixtures / fixture / "config.json"), model, {4, 32}).config);
+        mlx_layout(JsonField::read(kVisionFixtures / fixture / "config.json"), model, {4, 32}).config);
     const char* processor = model.image_rules.fills ? "processor_config.json" : "preprocessor_config.json";
     staged.write(processor, read_text_file(kVisionFixtures / fixture / processor));
     staged.commit();

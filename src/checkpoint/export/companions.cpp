@@ -9,7 +9,6 @@
 #include "base/fail.hpp"
 #include "base/folder.hpp"
 #include "checkpoint/folder/files.hpp"
-#include "checkpoint/json_object.hpp"
 
 namespace ingot {
 namespace {

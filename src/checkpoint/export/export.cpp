@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "checkpoint/checkpoint_watch.hpp"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <map>
 
 #include "base/fail.hpp"
 #include "base/folder.hpp"
@@ -16,8 +17,6 @@ namespace ingot {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = SortedJson;
-
 constexpr int64_t kBlockValues = 1 << 20;
 constexpr int64_t kCopiedBlockBytes = 4 << 20;
 
@@ -32,15 +31,13 @@ struct Shard {
   std::string name;
   bool as_mlx = true;
   std::vector<Entry> entries;
-  Json tensors = Json::object();
+  std::map<std::string, Json> tensors;
   int64_t bytes = 0;  // without the header
 
   void add(const std::string& tensor_name, const std::string& dtype, const Shape& shape,
            int64_t tensor_bytes) {
-    Json& tensor = tensors[tensor_name];
-    tensor["dtype"] = dtype;
-    tensor["shape"] = shape;
-    tensor["data_offsets"] = Shape{bytes, bytes + tensor_bytes};
+    tensors[tensor_name] = {
+        {"data_offsets", Shape{bytes, bytes + tensor_bytes}}, {"dtype", dtype}, {"shape", shape}};
     bytes += tensor_bytes;
   }
 };
@@ -104,21 +101,21 @@ Shard side_file(const std::string& file_name, const Tensors& copies) {
 }
 
 std::string index_of(const std::vector<Shard>& shards) {
-  Json index;
+  std::map<std::string, Json> places;
   int64_t bytes = 0;
   for (const Shard& shard : shards) {
     bytes += shard.bytes;
-    for (const auto& tensor : shard.tensors.items()) index["weight_map"][tensor.key()] = shard.name;
+    for (const auto& [name, tensor] : shard.tensors) places[name] = shard.name;
   }
-  index["metadata"]["total_size"] = bytes;
+  const Json index = {{"metadata", {{"total_size", bytes}}}, {"weight_map", to_object(std::move(places))}};
   return index.dump(2) + "\n";
 }
 
 /// The length and the JSON, padded so that the tensors are aligned.
 std::string header_of(const Shard& shard) {
-  Json header = shard.tensors;
+  std::map<std::string, Json> header = shard.tensors;
   header["__metadata__"]["format"] = shard.as_mlx ? "mlx" : "pt";
-  std::string text = header.dump();
+  std::string text = dump(to_object(std::move(header)));
   text.resize(round_up(text.size(), 8), ' ');
   std::string length;
   for (int i = 0; i < 8; ++i) length += static_cast<char>(uint64_t{text.size()} >> (8 * i));

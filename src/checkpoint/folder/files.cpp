@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/folder.hpp"
-#include "checkpoint/json_object.hpp"
+#include "base/json_field.hpp"
 #include "checkpoint/safetensors/safetensors.hpp"
 
 namespace ingot {
@@ -33,7 +34,7 @@ bool stays_inside(const std::string& name) {
 }
 
 /// `shard` is what `map` gives for `tensor`.
-fs::path locate_shard(const fs::path& folder, const JsonObject& map, const std::string& tensor,
+fs::path locate_shard(const fs::path& folder, const JsonField& map, const std::string& tensor,
                       const std::string& shard) {
   if (shard.size() > kMaxShardNameBytes || std::count(shard.begin(), shard.end(), '/') > kMaxShardDepth) {
     map.refuse(
@@ -80,13 +81,13 @@ std::map<std::string, fs::path> read_shard_index(const fs::path& folder) {
   std::map<std::string, fs::path> shards;
   const fs::path file = folder / kIndexFileName;
   if (std::error_code unreadable; !fs::exists(file, unreadable)) return shards;
-  const JsonObject index = JsonObject::parse(read_checkpoint_file(file, kMaxIndexBytes), file.string());
-  const JsonObject map = index.require("weight_map", index.object("weight_map"));
+  const JsonField index = JsonField::parse(read_checkpoint_file(file, kMaxIndexBytes), file.string());
+  const JsonField map = index["weight_map"].object();
   const std::vector<std::string> tensors = map.keys();
   check_count(file, tensors.size(), kMaxTensors, "tensors");
   std::map<std::string, fs::path> paths;  // by the index's name for each
   for (const std::string& tensor : tensors) {
-    const std::string shard = map.require(tensor, map.text(tensor));
+    const std::string shard = map[tensor].string();
     fs::path& path = paths[shard];
     if (path.empty()) path = locate_shard(folder, map, tensor, shard);
     check_count(file, paths.size(), kMaxShards, "shards");

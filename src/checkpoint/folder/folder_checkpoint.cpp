@@ -5,7 +5,6 @@
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/folder.hpp"
-#include "base/json.hpp"
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/checkpoint_watch.hpp"
 #include "checkpoint/folder/files.hpp"
@@ -28,15 +27,15 @@ bool is_listed(const fs::path& file) {
 }
 
 /// The object under `key`, if there is such a file and it has one.
-std::optional<JsonObject> read_section(const fs::path& file, const std::string& key) {
+std::optional<JsonField> read_section(const fs::path& file, const std::string& key) {
   std::error_code unreadable;
-  return fs::exists(file, unreadable) ? JsonObject::read(file).object(key) : std::nullopt;
+  return fs::exists(file, unreadable) ? JsonField::read(file).object(key) : std::nullopt;
 }
 
 /// Empty if the file is missing.
-JsonObject read_chat_config(const fs::path& file) {
-  return JsonObject::parse(is_listed(file) ? read_checkpoint_file(file, kMaxChatConfigBytes) : "{}",
-                           file.string());
+JsonField read_chat_config(const fs::path& file) {
+  return JsonField::parse(is_listed(file) ? read_checkpoint_file(file, kMaxChatConfigBytes) : "{}",
+                          file.string());
 }
 
 std::optional<ChatSource> read_template(const fs::path& file) {
@@ -45,30 +44,30 @@ std::optional<ChatSource> read_template(const fs::path& file) {
 }
 
 /// `templates` is the default one alone, a list of `{"name", "template"}`, or an object with each by name.
-std::optional<ChatSource> select_template(const SortedJson& templates, const std::string& name,
+std::optional<ChatSource> select_template(const JsonField& templates, const std::string& name,
                                           const fs::path& file) {
-  const auto source_of = [&](const SortedJson& text) -> std::optional<ChatSource> {
+  const auto source_of = [&](const JsonField& text) -> std::optional<ChatSource> {
     if (!text.is_string()) return std::nullopt;
-    return ChatSource{file.string(), text.get<std::string>()};
+    return ChatSource{file.string(), text.string()};
   };
   if (templates.is_string()) return name == "default" ? source_of(templates) : std::nullopt;
-  if (templates.is_object()) return source_of(templates.value(name, SortedJson()));
+  if (templates.is_object()) return source_of(templates[name]);
   if (!templates.is_array())
     fail(ErrorCode::bad_checkpoint, "{}: chat_template must be a string or a list", file.string());
-  for (const SortedJson& entry : templates) {
-    if (entry.is_object() && entry.value("name", SortedJson()) == SortedJson(name))
-      return source_of(entry.value("template", SortedJson()));
+  for (const JsonField& entry : templates.items()) {
+    if (entry.is_object() && entry["name"].equals(quote(name))) return source_of(entry["template"]);
   }
   return std::nullopt;
 }
 
 /// A token is given as its text, or as an object with that as its `content`.
-void add_special_tokens(const SortedJson& config, SpecialTokens& tokens) {
-  for (auto entry = config.begin(); entry != config.end(); ++entry) {
-    if (entry.key() == "extra_special_tokens" && entry->is_object()) add_special_tokens(*entry, tokens);
-    if (!entry.key().ends_with("_token")) continue;
-    const SortedJson& text = entry->contains("content") ? entry->at("content") : *entry;
-    if (text.is_string()) tokens[entry.key()] = text.get<std::string>();
+void add_special_tokens(const JsonField& config, SpecialTokens& tokens) {
+  for (const std::string& key : config.keys()) {
+    const JsonField entry = config[key];
+    if (key == "extra_special_tokens" && entry.is_object()) add_special_tokens(entry, tokens);
+    if (!key.ends_with("_token")) continue;
+    const JsonField text = entry.is_object() ? entry["content"] : entry;
+    if (text.is_string()) tokens[key] = text.string();
   }
 }
 
@@ -79,18 +78,18 @@ class FolderCheckpoint final : public Checkpoint {
 
   std::string name() const override { return folder_.string(); }
 
-  JsonObject config() const override {
+  JsonField config() const override {
     const std::scoped_lock lock(mutex_);
-    if (!config_) config_ = JsonObject::read(find_config());
+    if (!config_) config_ = JsonField::read(find_config());
     return *config_;
   }
 
-  std::optional<JsonObject> generation_config() const override {
+  std::optional<JsonField> generation_config() const override {
     const fs::path file = folder_ / "generation_config.json";
-    return is_listed(file) ? std::optional(JsonObject::read(file)) : std::nullopt;
+    return is_listed(file) ? std::optional(JsonField::read(file)) : std::nullopt;
   }
 
-  JsonObject image_processor() const override {
+  JsonField image_processor() const override {
     if (auto nested = read_section(folder_ / "processor_config.json", "image_processor"))
       return std::move(*nested);
     const fs::path file = folder_ / "preprocessor_config.json";
@@ -99,7 +98,7 @@ class FolderCheckpoint final : public Checkpoint {
            "{} has no preprocessor_config.json, and no processor_config.json with an image_processor",
            name());
     }
-    return JsonObject::read(file);
+    return JsonField::read(file);
   }
 
   std::unique_ptr<WeightSource> weights() const override {
@@ -108,19 +107,19 @@ class FolderCheckpoint final : public Checkpoint {
   }
 
   TokenizerSource tokenizer() const override {
-    std::optional<JsonObject> added = read_section(folder_ / "tokenizer_config.json", "added_tokens_decoder");
+    std::optional<JsonField> added = read_section(folder_ / "tokenizer_config.json", "added_tokens_decoder");
     const fs::path file = folder_ / kTokenizerFileName;
     return {file.string(), read_checkpoint_file(file, kMaxTokenizerBytes), std::move(added)};
   }
 
   SpecialTokens special_tokens() const override {
-    JsonObject weaker = read_chat_config(folder_ / "tokenizer_config.json");
-    JsonObject stronger = read_chat_config(folder_ / "special_tokens_map.json");
+    JsonField weaker = read_chat_config(folder_ / "tokenizer_config.json");
+    JsonField stronger = read_chat_config(folder_ / "special_tokens_map.json");
     // transformers lets the map win only over configs of the older kind, which list no added tokens.
     if (weaker.contains("added_tokens_decoder")) std::swap(weaker, stronger);
     SpecialTokens tokens;
-    add_special_tokens(weaker.json(), tokens);
-    add_special_tokens(stronger.json(), tokens);
+    add_special_tokens(weaker, tokens);
+    add_special_tokens(stronger, tokens);
     return tokens;
   }
 
@@ -129,8 +128,8 @@ class FolderCheckpoint final : public Checkpoint {
     std::optional<ChatSource> tool_use = read_template(folder_ / kTemplateFolder / "tool_use.jinja");
     if (main) return {std::move(*main), std::move(tool_use)};
     for (const fs::path& file : {folder_ / "chat_template.json", folder_ / "tokenizer_config.json"}) {
-      const SortedJson templates = read_chat_config(file).json().value("chat_template", SortedJson());
-      if (templates.is_null()) continue;
+      const JsonField templates = read_chat_config(file)["chat_template"];
+      if (!templates) continue;
       main = select_template(templates, "default", file);
       if (!main) break;
       return {std::move(*main), tool_use ? tool_use : select_template(templates, "tool_use", file)};
@@ -163,7 +162,7 @@ class FolderCheckpoint final : public Checkpoint {
   fs::path folder_;
   bool may_be_config_;
   mutable std::mutex mutex_;
-  mutable std::optional<JsonObject> config_;  // once it has been read
+  mutable std::optional<JsonField> config_;  // once it has been read
 };
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace ingot {
 namespace {
 
 /// For a mode that has only one size of code and of group.
-WeightFormat parse_float_codes(const JsonObject& settings, const std::string& mode) {
+WeightFormat parse_float_codes(const JsonField& settings, const std::string& mode) {
   for (const WeightFormat& format : {kMxfp4, kNvfp4, kMxfp8}) {
     if (mode != mode_of(format.codec)) continue;
     for (const auto& [key, value] : {std::pair("bits", format.bits), std::pair("group_size", format.group)}) {
@@ -22,7 +22,7 @@ WeightFormat parse_float_codes(const JsonObject& settings, const std::string& mo
 }
 
 /// MLX gives an override's absent keys its own defaults, not those of the level above.
-WeightFormat parse_format(const JsonObject& settings, FloatType type) {
+WeightFormat parse_format(const JsonField& settings, FloatType type) {
   if (const std::string mode = settings.text("mode").value_or("affine"); mode != "affine") {
     return parse_float_codes(settings, mode);
   }
@@ -44,7 +44,7 @@ const char* mode_of(Codec codec) {
   return kModes[static_cast<size_t>(codec)];
 }
 
-StoredFormats::StoredFormats(const JsonObject& config) {
+StoredFormats::StoredFormats(const JsonField& config) {
   for (const char* key : {"quantization", "quantization_config"}) {
     if (settings_ || !config.enabled(key)) continue;
     mxfp4_experts_ = config.object(key)->text("quant_method") == "mxfp4";
@@ -64,7 +64,7 @@ StoredFormats::StoredFormats(const JsonObject& config) {
 WeightFormat StoredFormats::format_of(const std::string& module, FloatType type) const {
   if (!settings_)
     return mxfp4_experts_ && module.find(".experts.") != std::string::npos ? kMxfp4 : WeightFormat{type};
-  if (settings_->is_object(module)) return parse_format(*settings_->object(module), type);
+  if ((*settings_)[module].is_object()) return parse_format(*settings_->object(module), type);
   return settings_->flag(module).value_or(true) ? parse_format(*settings_, type) : WeightFormat{type};
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "checkpoint/json_object.hpp"
+#include "base/json_field.hpp"
 #include "checkpoint/weight.hpp"
 
 namespace ingot {
@@ -23,14 +23,14 @@ const char* mode_of(Codec codec);
 class StoredFormats {
  public:
   /// Refuses every kind of quantization but MLX's, and MXFP4 experts as gpt-oss is published.
-  explicit StoredFormats(const JsonObject& config);
+  explicit StoredFormats(const JsonField& config);
 
   /// The format of a module such as "model.embed_tokens", with floats of `type`. A config can only tell how a
   /// module is quantized if it is: the tensors tell whether.
   WeightFormat format_of(const std::string& module, FloatType type) const;
 
  private:
-  std::optional<JsonObject> settings_;  // MLX's
+  std::optional<JsonField> settings_;  // MLX's
   bool mxfp4_experts_ = false;
 };
 

@@ -5,9 +5,9 @@
 #include <bit>
 #include <string_view>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
-#include "base/json.hpp"
-#include "checkpoint/json_object.hpp"
+#include "base/json_field.hpp"
 
 namespace ingot {
 namespace {
@@ -71,9 +71,8 @@ std::string read_header(const File& file) {
 }
 
 /// The offset of the result counts from the end of the header.
-Tensor parse_entry(const JsonObject& entry) {
-  Tensor tensor{.dtype = entry.require("dtype", entry.text("dtype")),
-                .shape = entry.require("shape", entry.integers("shape"))};
+Tensor parse_entry(const JsonField& entry) {
+  Tensor tensor{.dtype = entry["dtype"].string(), .shape = entry["shape"].integers()};
   tensor.bytes = element_bytes(tensor.dtype);
   if (tensor.bytes == 0) entry.refuse(ErrorCode::unsupported, "dtype", "that type is unknown");
   for (const int64_t extent : tensor.shape) {
@@ -82,7 +81,7 @@ Tensor parse_entry(const JsonObject& entry) {
     }
     tensor.bytes *= extent;
   }
-  const std::vector<int64_t> range = entry.require("data_offsets", entry.integers("data_offsets"));
+  const std::vector<int64_t> range = entry["data_offsets"].integers();
   if (range.size() != 2 || range[0] < 0 || range[1] < range[0] || range[1] > kMaxTensorBytes) {
     entry.refuse(ErrorCode::bad_checkpoint, "data_offsets", "it must be a start and an end within the file");
   }
@@ -124,13 +123,13 @@ Tensors read_safetensors(const fs::path& path) {
   const auto file = std::make_shared<const File>(path, File::Mode::read);
   const std::string text = read_header(*file);
   const int64_t start = kLengthBytes + std::ssize(text);
-  const JsonObject header = JsonObject::parse(text, path.string());
-  const SortedJson metadata = header.json().value("__metadata__", SortedJson());
-  const bool from_mlx = metadata.contains("format") && metadata["format"] == "mlx";
+  const JsonField header = JsonField::parse(text, path.string());
+  const JsonField metadata = header["__metadata__"];
+  const bool from_mlx = metadata.is_object() && metadata["format"].equals(R"("mlx")");
   Tensors tensors;
   for (const std::string& name : header.keys()) {
     if (name == "__metadata__") continue;
-    Tensor& tensor = tensors[name] = parse_entry(header.require(name, header.object(name)));
+    Tensor& tensor = tensors[name] = parse_entry(header[name].object());
     tensor.file = file;
     tensor.offset += start;
     tensor.from_mlx = from_mlx;

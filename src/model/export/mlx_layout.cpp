@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdlib>
+#include <map>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/json.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
@@ -10,8 +13,6 @@
 
 namespace ingot {
 namespace {
-
-using Json = SortedJson;
 
 enum class Part : uint8_t { vision_tower, audio_tower, prediction_layers, head, other };
 
@@ -40,7 +41,8 @@ Json settings_of(const WeightFormat& format) {
 }
 
 /// Lists the module of `tensor` in the config's `quantization`, if it is quantized otherwise than that says.
-void note_format(const std::string& tensor, const WeightFormat& format, Json& quantization) {
+void note_format(const std::string& tensor, const WeightFormat& format,
+                 std::map<std::string, Json>& quantization) {
   const bool usual =
       format.affine() && quantization["bits"] == format.bits && quantization["group_size"] == format.group;
   if (format.quantized() && !usual) quantization[module_of(tensor)] = settings_of(format);
@@ -49,8 +51,8 @@ void note_format(const std::string& tensor, const WeightFormat& format, Json& qu
 /// Places `model.other_tensors`, whose types, shapes and values stay. Towers go into the shards under
 /// mlx-vlm's names. The rest go into side files under their own. In a shard, mlx-lm would refuse them, or, up
 /// to 0.31, take `mtp.*` for a sign that every norm of Qwen3.5 has yet to get its 1 added.
-void keep_other_tensors(const JsonObject& config, const ModelDefinition& model, ExportedModel& exported,
-                        Json& quantization) {
+void keep_other_tensors(const JsonField& config, const ModelDefinition& model, ExportedModel& exported,
+                        std::map<std::string, Json>& quantization) {
   const StoredFormats formats(config);
   CopiedTensors& copies = exported.copies;
   for (const auto& [stored, tensor] : model.other_tensors) {
@@ -79,6 +81,21 @@ void keep_other_tensors(const JsonObject& config, const ModelDefinition& model, 
   }
 }
 
+/// A copy with its keys sorted and each once, as transformers writes them.
+Json sorted_copy(const Json& value) {
+  if (value.is_binary()) return std::strtod(dump(value).c_str(), nullptr);  // An integer past 64 bits.
+  if (value.is_array()) {
+    Json items = Json::array();
+    for (const Json& item : value) items.push_back(sorted_copy(item));
+    return items;
+  }
+  if (!value.is_object()) return value;
+  std::map<std::string, Json> members;
+  for (auto member = value.begin(); member != value.end(); ++member)
+    members[member.key()] = sorted_copy(*member);
+  return to_object(std::move(members));
+}
+
 /// For families older than Qwen3.5, mlx-lm reads only the older spelling of the RoPE settings.
 void respell_rope(Json& config) {
   Json rope = config.value("rope_parameters", Json());
@@ -103,7 +120,7 @@ Json nest(const Json& config, const std::string& family) {
 }
 
 /// Adds the keys that mlx-lm needs of a family, and that a config may lack or spell otherwise.
-void add_family_settings(const JsonObject& original, const ModelDefinition& model, Json& text) {
+void add_family_settings(const JsonField& original, const ModelDefinition& model, Json& text) {
   const std::string& family = model.family;
   const std::vector<Layer>& layers = model.spec.layers;
   const auto* last = std::get_if<SoftmaxAttention>(&layers.back().mixer);
@@ -112,7 +129,7 @@ void add_family_settings(const JsonObject& original, const ModelDefinition& mode
     text["num_global_key_value_heads"] = last->options.kv_heads;
   } else if (family == "qwen3_moe" || family == "qwen3_vl_moe") {
     const std::string count = original.enabled("num_local_experts") ? "num_local_experts" : "num_experts";
-    text["num_experts"] = original.require(count, original.integer(count, 1, INT_MAX));
+    text["num_experts"] = original[count].integer(1, INT_MAX);
     text["decoder_sparse_step"] = original.integer("decoder_sparse_step", 1, INT_MAX).value_or(1);
     text["norm_topk_prob"] = family == "qwen3_vl_moe" || original.flag("norm_topk_prob").value_or(false);
     text["head_dim"] = last->options.head_size;
@@ -127,13 +144,15 @@ void add_family_settings(const JsonObject& original, const ModelDefinition& mode
 }
 
 /// All of the config but its quantization. `copies` are the tensors that go into the shards as they are.
-Json mlx_config(const JsonObject& original, const ModelDefinition& model, const Tensors& copies) {
-  const bool has_text_config = original.is_object("text_config");
-  Json config = model.nested && !has_text_config ? nest(original.json(), model.family) : original.json();
+Json mlx_config(const JsonField& original, const ModelDefinition& model, const Tensors& copies) {
+  const bool has_text_config = original["text_config"].is_object();
+  Json config = sorted_copy(original.tree());
+  if (model.nested && !has_text_config) config = nest(config, model.family);
   Json& text = model.nested || has_text_config ? config["text_config"] : config;
   add_family_settings(text_config(original), model, text);
   if (!model.nested || model.family.starts_with("qwen3_vl")) respell_rope(text);
-  for (Json* level : {&config, &text}) {  // mlx-lm's defaults are not those of transformers.
+  // mlx-lm's defaults are not those of transformers. `text` is first, as adding to `config` may move it.
+  for (Json* level : {&text, &config}) {
     (*level)["tie_word_embeddings"] = model.tied_head;
     (*level)["vocab_size"] = model.vocabulary_size;
   }
@@ -172,16 +191,16 @@ WeightSet mlx_weights(const ModelDefinition& model, QuantizeTo target) {
   return weights;
 }
 
-ExportedModel mlx_layout(const JsonObject& config, const ModelDefinition& model, QuantizeTo target) {
+ExportedModel mlx_layout(const JsonField& config, const ModelDefinition& model, QuantizeTo target) {
   ExportedModel exported{.weights = mlx_weights(model, target)};
-  Json quantization = settings_of({.bits = target.bits, .group = target.group});
+  std::map<std::string, Json> quantization = settings_of({.bits = target.bits, .group = target.group});
   for (const NamedWeight& named : exported.weights)
     note_format(named.name, named.weight->format(), quantization);
   keep_other_tensors(config, model, exported, quantization);
   Json written = mlx_config(config, model, exported.copies.in_shards);
   written["quantization"] = quantization;
   written["quantization_config"] = quantization;
-  exported.config = written.dump(2) + "\n";
+  exported.config = sorted_copy(written).dump(2) + "\n";
   return exported;
 }
 

@@ -12,6 +12,6 @@ WeightSet mlx_weights(const ModelDefinition& model, QuantizeTo target = {});
 
 /// Those weights, the tensors that ingot does not run, and the config with which mlx-lm loads them all.
 /// `config` is the one that `model` was opened with. Refuses a tower that no loader could read from the copy.
-ExportedModel mlx_layout(const JsonObject& config, const ModelDefinition& model, QuantizeTo target);
+ExportedModel mlx_layout(const JsonField& config, const ModelDefinition& model, QuantizeTo target);
 
 }  // namespace ingot

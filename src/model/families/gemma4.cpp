@@ -12,15 +12,15 @@ namespace {
 constexpr float kFaintGain = 1.0F / 64;  // of random weights: see Role::mixer_output
 
 /// The sizes that each layer has of its own, as transformers lists them.
-std::vector<std::optional<JsonObject>> listed_overrides(const JsonObject& list, int layers) {
-  std::vector<std::optional<JsonObject>> overrides(layers);
+std::vector<std::optional<JsonField>> listed_overrides(const JsonField& list, int layers) {
+  std::vector<std::optional<JsonField>> overrides(layers);
   for (const std::string& key : list.keys()) {
     int layer = -1;
     const char* end = key.data() + key.size();
     if (std::from_chars(key.data(), end, layer).ptr != end || layer < 0 || layer >= layers) {
       list.refuse(ErrorCode::bad_checkpoint, key, "there is no such layer");
     }
-    const JsonObject entry = list.require(key, list.object(key));
+    const JsonField entry = list[key].object();
     for (const std::string& name : entry.keys()) {
       if (name == "head_dim" || name == "num_key_value_heads") continue;
       entry.refuse(ErrorCode::unsupported, name, "only head_dim and num_key_value_heads may differ by layer");
@@ -32,7 +32,7 @@ std::vector<std::optional<JsonObject>> listed_overrides(const JsonObject& list, 
 
 /// The heads of full layers, where a config does not list them by layer.
 AttentionOptions global_heads(const Decoder& decoder, bool keys_as_values) {
-  const JsonObject& config = decoder.config;
+  const JsonField& config = decoder.config;
   AttentionOptions options = decoder.heads();
   options.head_size = config.integer("global_head_dim", 2, kMaxHeadSize).value_or(512);
   if (options.head_size % 2 != 0)
@@ -46,7 +46,7 @@ AttentionOptions global_heads(const Decoder& decoder, bool keys_as_values) {
 }
 
 /// The last unshared layer of its kind. The caches of unshared layers are numbered as those layers are.
-int cache_to_share(const JsonObject& config, const std::vector<AttentionOptions>& earlier, int unshared,
+int cache_to_share(const JsonField& config, const std::vector<AttentionOptions>& earlier, int unshared,
                    const AttentionOptions& layer) {
   int source = unshared - 1;
   while (source >= 0 && earlier[source].window != layer.window) --source;
@@ -60,11 +60,11 @@ int cache_to_share(const JsonObject& config, const std::vector<AttentionOptions>
 
 /// Everything about each layer's attention but its weights.
 std::vector<AttentionOptions> read_attention(const Decoder& decoder, bool keys_as_values) {
-  const JsonObject& config = decoder.config;
+  const JsonField& config = decoder.config;
   std::vector<int> windows = decoder.windows();
   windows.back() = 0;  // as in transformers, whatever the config says
-  const std::optional<JsonObject> list = config.object("per_layer_config");
-  const auto overrides = listed_overrides(list.value_or(JsonObject::parse("{}", "")), decoder.layers);
+  const std::optional<JsonField> list = config.object("per_layer_config");
+  const auto overrides = listed_overrides(list.value_or(JsonField::parse("{}", "")), decoder.layers);
   const int unshared = decoder.layers - config.integer("num_kv_shared_layers", 0, decoder.layers).value_or(0);
   const RopeTraits sliding_rope{.layer_type = "sliding_attention"};
   const RopeTraits full_rope{
@@ -158,8 +158,8 @@ Layer bind_layer(const Decoder& decoder, int index, const AttentionOptions& atte
 
 }  // namespace
 
-ModelSpec gemma4(const JsonObject& config, Binder& binder) {
-  const JsonObject text = text_config(config);
+ModelSpec gemma4(const JsonField& config, Binder& binder) {
+  const JsonField text = text_config(config);
   const std::string both_ways = "use_bidirectional_attention";
   if (text.enabled(both_ways) && text.text(both_ways) != "vision") {
     text.refuse(ErrorCode::unsupported, both_ways, "only causal attention is supported for text");

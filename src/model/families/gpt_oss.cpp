@@ -3,7 +3,7 @@
 
 namespace ingot {
 
-ModelSpec gpt_oss(const JsonObject& config, Binder& binder) {
+ModelSpec gpt_oss(const JsonField& config, Binder& binder) {
   const bool bias = config.flag("attention_bias").value_or(true);
   const Traits traits{.default_max_positions = 131072,
                       .default_kv_heads = 8,

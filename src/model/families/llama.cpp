@@ -3,7 +3,7 @@
 
 namespace ingot {
 
-ModelSpec llama(const JsonObject& config, Binder& binder) {
+ModelSpec llama(const JsonField& config, Binder& binder) {
   const bool attention_bias = config.flag("attention_bias").value_or(false);
   const Traits traits{.default_max_positions = 2048,
                       .qkv_bias = attention_bias,

@@ -3,7 +3,7 @@
 
 namespace ingot {
 
-ModelSpec mistral(const JsonObject& config, Binder& binder) {
+ModelSpec mistral(const JsonField& config, Binder& binder) {
   const Traits traits{.default_max_positions = 131072, .default_kv_heads = 8, .window = read_window(config)};
   return dense_model(config, traits, binder);
 }

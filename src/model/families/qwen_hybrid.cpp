@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kMaxTaps = 64;
 
-DeltaShape read_state(const JsonObject& config) {
+DeltaShape read_state(const JsonField& config) {
   const DeltaShape state{.key_heads = config.integer("linear_num_key_heads", 1, kMaxHeads).value_or(16),
                          .key_size = config.integer("linear_key_head_dim", 1, kMaxHeadSize).value_or(128),
                          .value_heads = config.integer("linear_num_value_heads", 1, kMaxHeads).value_or(32),
@@ -22,7 +22,7 @@ DeltaShape read_state(const JsonObject& config) {
 
 /// No key says whether norms are stored with their 1 added. But mlx-lm adds it exactly where it turns the
 /// convolutions.
-bool is_converted(const JsonObject& config, const Binder& binder) {
+bool is_converted(const JsonField& config, const Binder& binder) {
   const DeltaShape state = read_state(config);
   for (int i = 0; i < config.integer("num_hidden_layers", 1, kMaxLayers).value_or(0); ++i) {
     if (binder.has(layer_prefix(i) + "linear_attn.conv1d.weight", {state.channels(), state.taps, 1}))
@@ -31,8 +31,8 @@ bool is_converted(const JsonObject& config, const Binder& binder) {
   return false;
 }
 
-Decoder make_decoder(const JsonObject& whole_config, Binder& binder, int default_kv_heads) {
-  const JsonObject config = text_config(whole_config);
+Decoder make_decoder(const JsonField& whole_config, Binder& binder, int default_kv_heads) {
+  const JsonField config = text_config(whole_config);
   const bool bias = config.flag("attention_bias").value_or(false);
   return {whole_config,
           {.default_max_positions = 32768,
@@ -124,18 +124,18 @@ ModelSpec hybrid_model(const Decoder& decoder, BindInputs bind_inputs, const Bin
 
 }  // namespace
 
-ModelSpec qwen3_5(const JsonObject& config, Binder& binder) {
+ModelSpec qwen3_5(const JsonField& config, Binder& binder) {
   const Decoder decoder = make_decoder(config, binder, 4);
   return hybrid_model(decoder, separate_inputs, [&](const Site& site) { return decoder.mlp(site); });
 }
 
-ModelSpec qwen3_5_moe(const JsonObject& config, Binder& binder) {
+ModelSpec qwen3_5_moe(const JsonField& config, Binder& binder) {
   const Decoder decoder = make_decoder(config, binder, 2);
   return hybrid_model(decoder, separate_inputs,
                       qwen_experts(decoder, /*renormalize=*/true, /*has_shared_expert=*/true));
 }
 
-ModelSpec qwen3_next(const JsonObject& config, Binder& binder) {
+ModelSpec qwen3_next(const JsonField& config, Binder& binder) {
   const Decoder decoder = make_decoder(config, binder, 2);
   const bool renormalize = config.flag("norm_topk_prob").value_or(true);
   return hybrid_model(decoder, grouped_inputs,

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/encodings.hpp"
+
 namespace ingot {
 namespace {
 
-void check_activation(const JsonObject& config, Activation activation) {
+void check_activation(const JsonField& config, Activation activation) {
   const bool gelu = activation == Activation::gelu_tanh;
   const std::string key = gelu ? "hidden_activation" : "hidden_act";
   const std::string usual = gelu ? "gelu_pytorch_tanh" : "silu";
@@ -18,7 +20,7 @@ void check_activation(const JsonObject& config, Activation activation) {
 }
 
 /// Options that transformers or mlx-lm, or the model's own code, would act on.
-void refuse_unimplemented_options(const JsonObject& config, const Traits& traits) {
+void refuse_unimplemented_options(const JsonField& config, const Traits& traits) {
   for (const char* key :
        {"attention_chunk_size", "attn_logit_softcapping", "dual_chunk_attention_config",
         "final_logit_softcapping", "per_layer_config", "quantize_activations", "rope_interleaved",
@@ -33,11 +35,11 @@ void refuse_unimplemented_options(const JsonObject& config, const Traits& traits
 }
 
 /// Dual chunk attention is plain attention within its first chunk, so the context ends there.
-int within_first_chunk(const JsonObject& config, int context_tokens) {
+int within_first_chunk(const JsonField& config, int context_tokens) {
   const std::string key = "dual_chunk_attention_config";
   if (!config.enabled(key)) return context_tokens;
-  const JsonObject chunks = config.require(key, config.object(key));
-  const int chunk = chunks.require("chunk_size", chunks.integer("chunk_size", 1, kMaxContextTokens));
+  const JsonField chunks = config[key].object();
+  const int chunk = chunks["chunk_size"].integer(1, kMaxContextTokens);
   // Scores are scaled up beyond this, unless it is 0.
   const int trained = chunks.integer("original_max_position_embeddings", 0, kMaxContextTokens).value_or(0);
   return std::min({context_tokens, chunk, trained > 0 ? trained : chunk});
@@ -45,7 +47,7 @@ int within_first_chunk(const JsonObject& config, int context_tokens) {
 
 }  // namespace
 
-Decoder::Decoder(const JsonObject& whole_config, Traits family_traits, Binder& model_binder)
+Decoder::Decoder(const JsonField& whole_config, Traits family_traits, Binder& model_binder)
     : config(text_config(whole_config)),
       traits(std::move(family_traits)),
       binder(model_binder),
@@ -57,12 +59,12 @@ Decoder::Decoder(const JsonObject& whole_config, Traits family_traits, Binder& m
       epsilon(static_cast<float>(config.number("rms_norm_eps", 0, 1).value_or(traits.default_epsilon))),
       tie_(whole_config.flag("tie_word_embeddings")
                .value_or(config.flag("tie_word_embeddings").value_or(traits.default_tied))) {
-  for (const JsonObject* level : {&whole_config, &config}) refuse_unimplemented_options(*level, traits);
+  for (const JsonField* level : {&whole_config, &config}) refuse_unimplemented_options(*level, traits);
   if (traits.activation != Activation::clamped_swiglu) check_activation(config, traits.activation);
 }
 
 int Decoder::size(const std::string& key, int most) const {
-  return config.require(key, config.integer(key, 1, most));
+  return config[key].integer(1, most);
 }
 
 std::optional<std::vector<bool>> Decoder::layers_of_kind(const std::string& kind) const {
@@ -97,10 +99,10 @@ std::vector<int> Decoder::windows() const {
   return windows;
 }
 
-AttentionOptions Decoder::heads(const std::optional<JsonObject>& overrides) const {
+AttentionOptions Decoder::heads(const std::optional<JsonField>& overrides) const {
   const std::string kv_key = "num_key_value_heads";
-  const JsonObject& kv_level = overrides && overrides->enabled(kv_key) ? *overrides : config;
-  const JsonObject& size_level = overrides && overrides->enabled("head_dim") ? *overrides : config;
+  const JsonField& kv_level = overrides && overrides->enabled(kv_key) ? *overrides : config;
+  const JsonField& size_level = overrides && overrides->enabled("head_dim") ? *overrides : config;
   const int count = size("num_attention_heads", kMaxHeads);
   const int kv_heads =
       (kv_level.contains(kv_key) ? kv_level.integer(kv_key, 1, kMaxHeads) : traits.default_kv_heads)
@@ -207,7 +209,7 @@ ModelSpec Decoder::assemble(const BindMixer& mixer, const BindFeedForward& feed_
   return spec;
 }
 
-JsonObject text_config(const JsonObject& config) {
+JsonField text_config(const JsonField& config) {
   return config.object("text_config").value_or(config);
 }
 
@@ -215,12 +217,12 @@ std::string layer_prefix(int layer) {
   return fmt::format("model.layers.{}.", layer);
 }
 
-int read_window(const JsonObject& config, int absent) {
+int read_window(const JsonField& config, int absent) {
   if (!config.contains("sliding_window")) return absent;
   return config.integer("sliding_window", 1, kMaxContextTokens).value_or(0);
 }
 
-ModelSpec dense_model(const JsonObject& config, const Traits& traits, Binder& binder) {
+ModelSpec dense_model(const JsonField& config, const Traits& traits, Binder& binder) {
   const Decoder decoder(config, traits, binder);
   return decoder.assemble(decoder.attention_layers(decoder.windows()),
                           [&](const Site& site) { return decoder.mlp(site); });

@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "checkpoint/json_object.hpp"
+#include "base/json_field.hpp"
 #include "model/binder.hpp"
 #include "model/layers/rope.hpp"
 #include "model/spec.hpp"
@@ -51,7 +51,7 @@ using BindFeedForward = std::function<FeedForward(const Site&)>;
 
 class Decoder {
  public:
-  Decoder(const JsonObject& whole_config, Traits family_traits, Binder& model_binder);
+  Decoder(const JsonField& whole_config, Traits family_traits, Binder& model_binder);
 
   /// A key that is required, and from 1 to `most`.
   int size(const std::string& key, int most = kMaxWidth) const;
@@ -61,7 +61,7 @@ class Decoder {
   /// The window of each layer.
   std::vector<int> windows() const;
   /// The heads, without RoPE, norms or a window. What `overrides` has wins over the config.
-  AttentionOptions heads(const std::optional<JsonObject>& overrides = std::nullopt) const;
+  AttentionOptions heads(const std::optional<JsonField>& overrides = std::nullopt) const;
 
   RmsNorm norm(const std::string& module, int width, float typical = 1) const;
   /// `keys_as_values` is for a layer without a v_proj.
@@ -77,7 +77,7 @@ class Decoder {
   /// A whole model, whose layers are Llama's but for what the two functions bind.
   ModelSpec assemble(const BindMixer& mixer, const BindFeedForward& feed_forward) const;
 
-  const JsonObject config;  // the decoder's own
+  const JsonField config;  // the decoder's own
   const Traits traits;
   Binder& binder;
   const int layers;
@@ -91,15 +91,15 @@ class Decoder {
 };
 
 /// `text_config` if the model has one, or else the whole.
-JsonObject text_config(const JsonObject& config);
+JsonField text_config(const JsonField& config);
 
 /// Such as "model.layers.0.".
 std::string layer_prefix(int layer);
 
 /// `sliding_window`, which is `absent` if the key is, and 0 if it is null.
-int read_window(const JsonObject& config, int absent = 4096);
+int read_window(const JsonField& config, int absent = 4096);
 
 /// Softmax attention and a gated MLP in every layer.
-ModelSpec dense_model(const JsonObject& config, const Traits& traits, Binder& binder);
+ModelSpec dense_model(const JsonField& config, const Traits& traits, Binder& binder);
 
 }  // namespace ingot

@@ -28,8 +28,8 @@ float f32(double value) {
   return static_cast<float>(value);
 }
 
-double required_factor(const JsonObject& scaling, const std::string& key) {
-  return scaling.require(key, scaling.number(key, kLeastFactor, kMostFactor));
+double required_factor(const JsonField& scaling, const std::string& key) {
+  return scaling[key].number(kLeastFactor, kMostFactor);
 }
 
 /// The reciprocal of each pair's unscaled frequency.
@@ -42,7 +42,7 @@ std::vector<float> periods_of(double theta, int head_size) {
 }
 
 /// Slows the pairs whose wavelength exceeds the trained context, keeps the fast ones, and blends between.
-void scale_llama3(Rope& rope, const JsonObject& scaling, int trained) {
+void scale_llama3(Rope& rope, const JsonField& scaling, int trained) {
   const float factor = f32(required_factor(scaling, "factor"));
   const double low = required_factor(scaling, "low_freq_factor");
   const double high = required_factor(scaling, "high_freq_factor");
@@ -59,7 +59,7 @@ void scale_llama3(Rope& rope, const JsonObject& scaling, int trained) {
   }
 }
 
-double yarn_magnitude(const JsonObject& scaling, double factor) {
+double yarn_magnitude(const JsonField& scaling, double factor) {
   if (const auto given = scaling.number("attention_factor", kLeastFactor, kMostFactor)) return *given;
   const auto magnitude = [&](double gain) { return factor <= 1 ? 1 : 0.1 * gain * std::log(factor) + 1; };
   const double gain = scaling.number("mscale", 0, kMostFactor).value_or(0);
@@ -67,7 +67,7 @@ double yarn_magnitude(const JsonObject& scaling, double factor) {
   return gain != 0 && divisor != 0 ? magnitude(gain) / magnitude(divisor) : magnitude(1);
 }
 
-Rope make_yarn(const JsonObject& scaling, double theta, int head_size, int trained, double factor) {
+Rope make_yarn(const JsonField& scaling, double theta, int head_size, int trained, double factor) {
   // The pair that makes so many turns over the trained context.
   const auto pair_of = [&](const char* key, double usual) {
     const double turns = scaling.enabled(key) ? required_factor(scaling, key) : usual;
@@ -91,7 +91,7 @@ Rope make_yarn(const JsonObject& scaling, double theta, int head_size, int train
   return rope;
 }
 
-void refuse_unknown_options(const JsonObject& scaling, const RopeTraits& traits) {
+void refuse_unknown_options(const JsonField& scaling, const RopeTraits& traits) {
   const std::vector<std::string> keys = scaling.keys();
   // Some families read the settings for each layer.
   if (keys.size() > kMaxKeys) {
@@ -106,36 +106,35 @@ void refuse_unknown_options(const JsonObject& scaling, const RopeTraits& traits)
   }
 }
 
-JsonObject scaling_of(const JsonObject& config, const RopeTraits& traits) {
-  const std::optional<JsonObject> given =
+JsonField scaling_of(const JsonField& config, const RopeTraits& traits) {
+  const std::optional<JsonField> given =
       config.object(config.enabled("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  if (!given) return JsonObject::parse(traits.default_scaling, "");
-  return traits.layer_type != nullptr ? given->require(traits.layer_type, given->object(traits.layer_type))
-                                      : *given;
+  if (!given) return JsonField::parse(traits.default_scaling, "");
+  return traits.layer_type != nullptr ? (*given)[traits.layer_type].object() : *given;
 }
 
-std::string type_key_of(const JsonObject& scaling) {
+std::string type_key_of(const JsonField& scaling) {
   return scaling.enabled("rope_type") ? "rope_type" : "type";
 }
 
-double theta_of(const JsonObject& config, const JsonObject& scaling, double absent) {
-  const auto theta_in = [](const JsonObject& level) { return level.number("rope_theta", 2, 1e15); };
+double theta_of(const JsonField& config, const JsonField& scaling, double absent) {
+  const auto theta_in = [](const JsonField& level) { return level.number("rope_theta", 2, 1e15); };
   return theta_in(scaling).value_or(theta_in(config).value_or(absent));
 }
 
 /// How many channels of a head turn. `usual` is the family's share of them, if it can be less than all.
-int turning_channels(const JsonObject& config, const JsonObject& scaling, int head_size,
+int turning_channels(const JsonField& config, const JsonField& scaling, int head_size,
                      std::optional<double> usual) {
   const std::string key = "partial_rotary_factor";
   if (!usual) {
     // Here transformers ignores the factor or fails on it, while other engines apply it.
-    for (const JsonObject* level : {&config, &scaling}) {
+    for (const JsonField* level : {&config, &scaling}) {
       if (level->number(key, 0, 1).value_or(1) != 1)
         level->refuse(ErrorCode::unsupported, key, "this family rotates whole heads");
     }
     return head_size;
   }
-  const JsonObject& level = scaling.number(key, 0, 1) ? scaling : config;
+  const JsonField& level = scaling.number(key, 0, 1) ? scaling : config;
   const auto channels = static_cast<int>(head_size * level.number(key, 0, 1).value_or(*usual));
   if (channels == 0 || channels % 2 != 0) {
     level.refuse(ErrorCode::unsupported, key, "it must leave an even number of channels, and not none");
@@ -144,7 +143,7 @@ int turning_channels(const JsonObject& config, const JsonObject& scaling, int he
 }
 
 /// The pairs and frequencies are those of the whole head, but only the first pairs turn.
-Rope make_proportional(const JsonObject& scaling, double theta, int head_size, int channels) {
+Rope make_proportional(const JsonField& scaling, double theta, int head_size, int channels) {
   const float factor = f32(scaling.number("factor", kLeastFactor, kMostFactor).value_or(1));
   Rope rope;
   for (const float period : periods_of(theta, head_size)) rope.frequencies.push_back(1 / period / factor);
@@ -154,8 +153,8 @@ Rope make_proportional(const JsonObject& scaling, double theta, int head_size, i
 
 }  // namespace
 
-RopeSettings read_rope(const JsonObject& config, int head_size, int max_positions, const RopeTraits& traits) {
-  const JsonObject scaling = scaling_of(config, traits);
+RopeSettings read_rope(const JsonField& config, int head_size, int max_positions, const RopeTraits& traits) {
+  const JsonField scaling = scaling_of(config, traits);
   const std::string type_key = type_key_of(scaling);
   const std::string type = scaling.text(type_key).value_or("default");
   const bool proportional = type == "proportional";
@@ -167,7 +166,7 @@ RopeSettings read_rope(const JsonObject& config, int head_size, int max_position
   const int channels =
       turning_channels(config, scaling, head_size,
                        proportional ? traits.default_fraction.value_or(1) : traits.default_fraction);
-  const auto trained_in = [](const JsonObject& level) {
+  const auto trained_in = [](const JsonField& level) {
     return level.integer("original_max_position_embeddings", 1, kMaxContextTokens);
   };
   const double theta = theta_of(config, scaling, traits.default_theta);
@@ -188,8 +187,8 @@ RopeSettings read_rope(const JsonObject& config, int head_size, int max_position
   return {std::move(rope), max_positions};
 }
 
-AxisPairs read_axis_pairs(const JsonObject& config, AxisPairs absent) {
-  const JsonObject scaling = scaling_of(config, {});
+AxisPairs read_axis_pairs(const JsonField& config, AxisPairs absent) {
+  const JsonField scaling = scaling_of(config, {});
   if (!scaling.flag("mrope_interleaved").value_or(true)) {
     scaling.refuse(ErrorCode::unsupported, "mrope_interleaved", "only interleaved axes are supported");
   }
@@ -210,8 +209,8 @@ void interleave_axes(Rope& rope, AxisPairs pairs) {
   }
 }
 
-std::vector<float> read_axial_frequencies(const JsonObject& config, int head_size, double default_theta) {
-  const JsonObject scaling = scaling_of(config, {});
+std::vector<float> read_axial_frequencies(const JsonField& config, int head_size, double default_theta) {
+  const JsonField scaling = scaling_of(config, {});
   const std::string type_key = type_key_of(scaling);
   if (const std::string type = scaling.text(type_key).value_or("default");
       type != "default" && type != "axial") {

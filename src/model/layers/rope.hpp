@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checkpoint/json_object.hpp"
+#include "base/json_field.hpp"
 #include "plan/plan.hpp"
 
 namespace ingot {
@@ -24,7 +24,7 @@ struct RopeSettings {
 
 /// Reads either spelling: `rope_theta` with `rope_scaling`, or `rope_parameters`. The frequencies are rounded
 /// to f32 at the steps where transformers rounds them, since far positions magnify the last bit.
-RopeSettings read_rope(const JsonObject& config, int head_size, int max_positions,
+RopeSettings read_rope(const JsonField& config, int head_size, int max_positions,
                        const RopeTraits& traits = {});
 
 /// How many of RoPE's pairs turn with an image's rows, and how many with its columns.
@@ -33,12 +33,12 @@ struct AxisPairs {
   int columns = 0;
 };
 
-AxisPairs read_axis_pairs(const JsonObject& config, AxisPairs absent);
+AxisPairs read_axis_pairs(const JsonField& config, AxisPairs absent);
 
 /// Deals the pairs out to time, rows and columns in turn. Time takes those that the others do not want.
 void interleave_axes(Rope& rope, AxisPairs pairs);
 
 /// For each of a tower's two axes, which share its heads equally.
-std::vector<float> read_axial_frequencies(const JsonObject& config, int head_size, double default_theta);
+std::vector<float> read_axial_frequencies(const JsonField& config, int head_size, double default_theta);
 
 }  // namespace ingot

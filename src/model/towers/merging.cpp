@@ -125,15 +125,15 @@ class MergingBinder {
             activation};
   }
 
-  const JsonObject& vision_;
+  const JsonField& vision_;
   Binder& binder_;
   int hidden_;
   int depth_;
 };
 
 /// One of the two limits. Despite its name, `edge_key` holds an area too.
-int read_area(const JsonObject& processor, const std::string& key, const std::string& edge_key, int absent) {
-  const JsonObject size = processor.object("size").value_or(JsonObject::parse("{}", ""));
+int read_area(const JsonField& processor, const std::string& key, const std::string& edge_key, int absent) {
+  const JsonField size = processor.object("size").value_or(JsonField::parse("{}", ""));
   return processor.integer(key, 1, INT_MAX)
       .value_or(size.integer(edge_key, 1, INT_MAX).value_or(size.integer(key, 1, INT_MAX).value_or(absent)));
 }
@@ -152,7 +152,7 @@ std::vector<int64_t> read_tapped_layers(const TowerSource& source, const ModelSp
 
 Vision merging_tower(const TowerSource& source, const ModelSpec& decoder) {
   const auto& [config, vision, given, binder, tokens] = source;
-  const JsonObject processor = given.value_or(JsonObject::parse(kPublishedProcessor, ""));
+  const JsonField processor = given.value_or(JsonField::parse(kPublishedProcessor, ""));
   const PatchShape shape = read_patch_shape(vision, "spatial_merge_size", 2);
   const int frames = vision.integer("temporal_patch_size", 1, kMaxFrames).value_or(2);
   if (given) {

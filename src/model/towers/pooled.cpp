@@ -89,7 +89,7 @@ class PooledBinder {
             .mlp_output_norm = norm("post_feedforward_layernorm", hidden_)};
   }
 
-  const JsonObject& vision_;
+  const JsonField& vision_;
   Binder& binder_;
   int hidden_;
   float epsilon_;
@@ -97,7 +97,7 @@ class PooledBinder {
 };
 
 /// The tower stretches what the processor gives from [0, 1] to [-1, 1].
-op::Patches read_patches(const JsonObject& processor) {
+op::Patches read_patches(const JsonField& processor) {
   op::Patches patches = read_pixel_scaling(processor, {});
   for (float& scale : patches.scale) scale *= 2;
   for (float& offset : patches.offset) offset = 2 * offset - 1;
@@ -108,8 +108,8 @@ op::Patches read_patches(const JsonObject& processor) {
 
 Vision pooled_tower(const TowerSource& source, const ModelSpec& decoder) {
   const auto& [config, vision, given, binder, tokens] = source;
-  const JsonObject text = text_config(config);
-  const JsonObject processor = given.value_or(JsonObject::parse("{}", ""));
+  const JsonField text = text_config(config);
+  const JsonField processor = given.value_or(JsonField::parse("{}", ""));
   const PatchShape shape = read_patch_shape(vision, "pooling_kernel_size", 3);
   if (given) {
     expect_as_in_tower(processor, "patch_size", 16, shape.pixels);

@@ -14,7 +14,7 @@ constexpr int kMaxTokenPixels = 128;  // along its side, so that a resized pictu
 constexpr double kLeastDeviation = 1e-3;
 constexpr double kMostMean = 1e3;
 
-std::array<double, 3> read_channels(const JsonObject& processor, const std::string& key,
+std::array<double, 3> read_channels(const JsonField& processor, const std::string& key,
                                     const std::array<double, 3>& absent) {
   const std::optional<std::vector<double>> values = processor.numbers(key);
   if (!values) return absent;
@@ -26,7 +26,7 @@ std::array<double, 3> read_channels(const JsonObject& processor, const std::stri
 
 }  // namespace
 
-PatchShape read_patch_shape(const JsonObject& vision, const std::string& block_key, int usual_block) {
+PatchShape read_patch_shape(const JsonField& vision, const std::string& block_key, int usual_block) {
   const PatchShape shape{vision.integer("patch_size", 1, kMaxPatchPixels).value_or(16),
                          vision.integer(block_key, 1, kMaxPatchBlock).value_or(usual_block)};
   if (shape.token_pixels() > kMaxTokenPixels) {
@@ -36,7 +36,7 @@ PatchShape read_patch_shape(const JsonObject& vision, const std::string& block_k
   return shape;
 }
 
-op::Patches read_pixel_scaling(const JsonObject& processor, const PixelDefaults& defaults) {
+op::Patches read_pixel_scaling(const JsonField& processor, const PixelDefaults& defaults) {
   const bool resizes = processor.flag("do_resize").value_or(true);
   if (!resizes || processor.integer("resample", 0, 5).value_or(kBicubic) != kBicubic) {
     processor.refuse(ErrorCode::unsupported, resizes ? "resample" : "do_resize",
@@ -65,18 +65,18 @@ op::Patches read_pixel_scaling(const JsonObject& processor, const PixelDefaults&
   return patches;
 }
 
-void expect_as_in_tower(const JsonObject& processor, const std::string& key, int absent, int value) {
+void expect_as_in_tower(const JsonField& processor, const std::string& key, int absent, int value) {
   if (processor.integer(key, 1, kMaxPatchPixels).value_or(absent) == value) return;
   processor.refuse(ErrorCode::bad_checkpoint, key, fmt::format("config.json has {} for the tower", value));
 }
 
-void expect_gelu_tanh(const JsonObject& vision, const std::string& key) {
+void expect_gelu_tanh(const JsonField& vision, const std::string& key) {
   const std::string usual = "gelu_pytorch_tanh";
   if (vision.text(key).value_or(usual) == usual) return;
   vision.refuse(ErrorCode::unsupported, key, fmt::format("only {} is supported", usual));
 }
 
-op::PatchAttention read_patch_attention(const JsonObject& vision, int heads, int head_size,
+op::PatchAttention read_patch_attention(const JsonField& vision, int heads, int head_size,
                                         const std::string& size_key, double default_theta) {
   if (head_size == 0 || head_size % 4 != 0) {
     vision.refuse(ErrorCode::unsupported, size_key,
@@ -87,10 +87,9 @@ op::PatchAttention read_patch_attention(const JsonObject& vision, int heads, int
           .frequencies = read_axial_frequencies(vision, head_size, default_theta)};
 }
 
-Token read_token(const JsonObject& config, const std::string& key, Token absent, const ModelSpec& decoder) {
+Token read_token(const JsonField& config, const std::string& key, Token absent, const ModelSpec& decoder) {
   const int last = decoder.embedding->rows() - 1;
-  const std::optional<int> token = config.integer(key, 0, last);
-  return absent <= last ? token.value_or(absent) : config.require(key, token);
+  return absent <= last && !config[key] ? absent : config[key].integer(0, last);
 }
 
 }  // namespace ingot

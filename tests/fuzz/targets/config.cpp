@@ -107,12 +107,12 @@ void fill_tensors(const fs::path& file, int byte) {
 void open_config(std::string_view text) {
   static const TempFolder folder;
   for (const char* name : {"config.json", "generation_config.json"}) folder.write(name, text);
-  std::optional<JsonObject> config;
+  std::optional<JsonField> config;
   std::optional<int> fill;
   ModelOptions options{.random_weights = true};
   ModelDefinition model;
   const auto open = [&] {
-    config = JsonObject::parse(text, "config.json");
+    config = JsonField::parse(text, "config.json");
     fill = config->integer("fill", 0, 255);
     options.quantize_bits = config->enabled("bits") ? 4 : 0;
     model = open_model(folder.path(), options);
