@@ -258,8 +258,8 @@ __device__ void wgmma_fp8(float (&sums)[Count], const uint32_t (&a)[4], uint64_t
 /// In bf16, with `a` in shared memory.
 template <int Columns, bool Adds = true, int Count>
 __device__ void wgmma(float (&sums)[Count], uint64_t a, uint64_t b) {
+  static_assert(Columns == 64);
   INGOT_WGMMA(64, "k16.f32.bf16.bf16", "%32, %33, %34, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int{Adds}));
-  INGOT_WGMMA(128, "k16.f32.bf16.bf16", "%64, %65, %66, 1, 1, 0, 0", "l"(a), "l"(b), "n"(int{Adds}));
 }
 // clang-format on
 
