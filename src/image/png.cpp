@@ -54,7 +54,8 @@ class PngReader {
     png_read_info(png_, info_);
     png_set_expand(png_);
     png_set_strip_16(png_);
-    png_set_strip_alpha(png_);
+    const png_color_16 white{.red = 255, .green = 255, .blue = 255, .gray = 255};
+    png_set_background_fixed(png_, &white, PNG_BACKGROUND_GAMMA_SCREEN, /*need_expand=*/0, PNG_FP_1);
     png_set_gray_to_rgb(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);

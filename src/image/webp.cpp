@@ -1,6 +1,7 @@
 #include <webp/decode.h>
 #include <webp/demux.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "image/codecs.hpp"
@@ -23,6 +24,22 @@ Size canvas_of(const Container& container) {
           static_cast<int>(WebPDemuxGetI(container.get(), WEBP_FF_CANVAS_HEIGHT))};
 }
 
+/// Writes RGB rows that are `stride` bytes apart.
+bool decode_on_white(const WebPData& frame, uint8_t* out, int64_t stride) {
+  int width = 0;
+  int height = 0;
+  const std::unique_ptr<uint8_t, void (*)(void*)> rgba(
+      WebPDecodeRGBA(frame.bytes, frame.size, &width, &height), WebPFree);
+  if (!rgba) return false;
+  const uint8_t* pixel = rgba.get();
+  for (int y = 0; y < height; ++y, out += stride) {
+    for (int x = 0; x < width; ++x, pixel += 4) {
+      for (int c = 0; c < 3; ++c) out[3 * x + c] = 255 - ((255 - pixel[c]) * pixel[3] + 127) / 255;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 ImageHeader read_webp_header(std::string_view file) {
@@ -43,8 +60,13 @@ void decode_webp(std::string_view file, uint8_t* pixels) {
   WebPIterator frame{};
   bool decoded = WebPDemuxGetFrame(container.get(), 1, &frame) != 0;
   const int64_t offset = 3 * (int64_t{frame.y_offset} * canvas.width + frame.x_offset);
-  decoded = decoded && WebPDecodeRGBInto(frame.fragment.bytes, frame.fragment.size, pixels + offset,
-                                         3 * canvas.pixels() - offset, 3 * canvas.width) != nullptr;
+  std::fill_n(pixels, 3 * canvas.pixels(), 255);  // Around a small frame, the canvas is transparent.
+  if (decoded && frame.has_alpha != 0) {
+    decoded = decode_on_white(frame.fragment, pixels + offset, int64_t{3} * canvas.width);
+  } else if (decoded) {
+    decoded = WebPDecodeRGBInto(frame.fragment.bytes, frame.fragment.size, pixels + offset,
+                                3 * canvas.pixels() - offset, 3 * canvas.width) != nullptr;
+  }
   WebPDemuxReleaseIterator(&frame);
   if (!decoded) fail_as_damaged("WebP", "its pixels cannot be decoded");
 }
