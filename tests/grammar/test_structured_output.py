@@ -37,6 +37,7 @@ SYNTAXES = {
     ),
     "llama": (f'<|python_tag|>{{"name": "{NAME}", "parameters": {JSON}}}', "", ["<|python_tag|>"]),
     "mistral": (f'[TOOL_CALLS][{{"name": "{NAME}", "arguments": {JSON}}}]', "", ["[TOOL_CALLS]"]),
+    "mistral_args": (f"[TOOL_CALLS]{NAME}[ARGS]{JSON}", "", ["[TOOL_CALLS]", "[ARGS]"]),
 }
 FIRST_UNUSED_TOKEN = 507
 PARAMETERS = {

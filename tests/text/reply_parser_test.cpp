@@ -155,6 +155,7 @@ TEST(ReplyParser, SeveralCallsMayStandAmongText) {
                  R"([TOOL_CALLS] [{"name": "g", "arguments": {}}, {"name": "f", "arguments": {}}])"),
             "g{}f{}");
   EXPECT_EQ(read(CallSyntax::mistral, "[TOOL_CALLS]g[ARGS]{}[TOOL_CALLS]f[ARGS]{}"), "g{}f{}");
+  EXPECT_EQ(read(CallSyntax::mistral_args, "[TOOL_CALLS]g[CALL_ID]a1b2c3d4e[ARGS]{}"), "g{}");
   EXPECT_EQ(read(CallSyntax::llama3,
                  R"(<|python_tag|>{"name": "g", "parameters": {}}; {"name": "f", "parameters": {}})"),
             "g{}f{}");

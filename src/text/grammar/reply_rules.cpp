@@ -145,6 +145,15 @@ class ReplyWriter {
         if (repeats("[TOOL_CALLS]")) grammar_.link(after, grammar_.text(",", grammar_.maybe(" ", call)));
         return {{marker("[TOOL_CALLS]"), grammar_.maybe(" ", grammar_.text("[", call))}};
       }
+      case CallSyntax::mistral_args: {
+        const auto write = [&](std::string_view name, Node arguments) {
+          return grammar_.text(name, grammar_.marker(marker("[ARGS]"), arguments));
+        };
+        const Node call = each_tool(write, after);
+        grammar_.link(after, kEnd);
+        if (repeats("[TOOL_CALLS]")) grammar_.link(after, grammar_.marker(marker("[TOOL_CALLS]"), call));
+        return {{marker("[TOOL_CALLS]"), call}};
+      }
       case CallSyntax::llama3: {
         const Node call = json_call("parameters", ending("<|eom_id|>"));
         return {{Marker{"{\"name\""}, call, /*at_start=*/true},

@@ -20,7 +20,8 @@ std::string spell(uint64_t bits) {
 std::string make_call_id(CallSyntax syntax) {
   thread_local std::random_device device;
   const auto draw = [] { return spell(uint64_t{device()} << 32 | device()); };
-  return syntax == CallSyntax::mistral ? draw() : "call_" + draw() + draw();
+  const bool is_short = syntax == CallSyntax::mistral || syntax == CallSyntax::mistral_args;
+  return is_short ? draw() : "call_" + draw() + draw();
 }
 
 std::string shorten_call_id(std::string_view id) {

@@ -42,7 +42,8 @@ class NamedCallReader : public CallReader {
     constexpr std::string_view prefix = "call:";
     const size_t first = input.at(prefix) ? prefix.size() : 0;
     const size_t last = input.until(kAfterToolName, first);
-    const size_t next = input.over(kSpaces, last);
+    size_t next = input.over(kSpaces, last);
+    if (input.at("[CALL_ID]", next)) next = input.until("[{", next + 1);
     const bool goes_on = input.at("{", next) || input.at("[ARGS]", next) || input.at(site().closer, next);
     if (input.waiting()) return;
     const std::string_view name = input.view(first, last);

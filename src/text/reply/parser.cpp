@@ -31,6 +31,7 @@ ReplyParser::Markers ReplyParser::markers_of(CallSyntax syntax) {
     case CallSyntax::llama3:
       return {"<|python_tag|>", {}, "<|eom_id|>"};
     case CallSyntax::mistral:
+    case CallSyntax::mistral_args:
       return {"[TOOL_CALLS]", {}, {}};
     case CallSyntax::none:
       break;
@@ -55,6 +56,8 @@ bool ReplyParser::reads(std::string_view spelling) const {
   if (syntax.reasoning_open.starts_with(spelling) || spelling == syntax.reasoning_close ||
       spelling == markers_.turn_end)
     return true;
+  if (syntax.calls == CallSyntax::mistral_args && (spelling == "[ARGS]" || spelling == "[CALL_ID]"))
+    return !form_->tools.empty();
   return !form_->tools.empty() && (spelling == markers_.call_open || spelling == markers_.call_close ||
                                    (syntax.calls == CallSyntax::gemma4 && spelling == "<|\"|>"));
 }

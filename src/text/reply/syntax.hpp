@@ -25,6 +25,9 @@ enum class CallSyntax {
   llama3,
   /// `[TOOL_CALLS][{"name": "f", "arguments": {"s": "x", "n": [1]}}]`, with `, ` between calls in the list.
   mistral,
+  /// `[TOOL_CALLS]f[ARGS]{"s": "x", "n": [1]}`, with nothing between calls. `[CALL_ID]` and an id may follow
+  /// `f`.
+  mistral_args,
 };
 
 /// Where the prompt leaves the model.
