@@ -18,8 +18,8 @@ struct Reply;
 class Chat {
  public:
   Chat();
-  /// Reads `messages`, `tools`, `reasoning_effort` and `chat_template_kwargs` from the body of an OpenAI chat
-  /// request. Images are data URIs.
+  /// Reads `messages`, `tools`, `reasoning_effort`, `chat_template_kwargs`, `add_generation_prompt` and
+  /// `continue_final_message` from the body of an OpenAI chat request. Images are data URIs.
   static Chat from_json(std::string_view request);
 
   /// Appends a message. A message that is refused leaves the chat as it was.
@@ -35,7 +35,8 @@ class Chat {
   /// Offers a tool given as an item of OpenAI's `tools`. The template gets all its members, in their order.
   Chat& add_tool_json(std::string_view definition);
   /// "none" turns thinking off. "minimal", "low", "medium", "high", "xhigh" and "max" turn it on, at the
-  /// nearest level if the model has levels. A model that cannot reason refuses those.
+  /// nearest level if the model has levels, and "on" at the model's own level. A model that cannot reason
+  /// refuses those.
   Chat& set_reasoning_effort(std::string_view effort);
   /// Sets a variable of the chat template to a JSON value, as in `set_variable("enable_thinking", "false")`.
   Chat& set_variable(std::string_view name, std::string_view json);
@@ -51,8 +52,9 @@ class ChatTemplate {
  public:
   static ChatTemplate load(const std::filesystem::path& folder);
 
-  /// The prompt that asks for the next assistant message, as the template writes it. Where the template has
-  /// no place for tools or calls, `Model::generate` and `Model::encode` add them.
+  /// The prompt that asks for the next assistant message, as the template writes it. `Model::generate` and
+  /// `Model::encode` first rewrite what the template would drop or refuse, such as tools or two user
+  /// messages.
   std::string render(const Chat& chat) const;
 
  private:

@@ -115,8 +115,9 @@ typedef struct ingot_image {
   size_t size;
 } ingot_image;
 
-/** `request` is the body of an OpenAI chat request, of which `messages`, `tools`, `reasoning_effort` and
- * `chat_template_kwargs` are read; or NULL for an empty chat. */
+/** `request` is the body of an OpenAI chat request, of which `messages`, `tools`, `reasoning_effort`,
+ * `chat_template_kwargs`, `add_generation_prompt` and `continue_final_message` are read; or NULL for an empty
+ * chat. */
 ingot_error* ingot_chat_new(const char* request, ingot_chat** chat);
 /** Appends a message. `role` is usually "system", "user" or "assistant". The images are copied. */
 ingot_error* ingot_chat_add(ingot_chat* chat, const char* role, const char* text, const ingot_image* images,
@@ -128,7 +129,7 @@ ingot_error* ingot_chat_add_tool(ingot_chat* chat, const char* name, const char*
                                  const char* parameters, int strict);
 /** Appends what a tool answered to the call with this id. */
 ingot_error* ingot_chat_add_tool_result(ingot_chat* chat, const char* call_id, const char* text);
-/** "none" turns thinking off. "minimal", "low", "medium", "high", "xhigh" and "max" turn it on. */
+/** "none" turns thinking off. "on", "minimal", "low", "medium", "high", "xhigh" and "max" turn it on. */
 ingot_error* ingot_chat_set_reasoning_effort(ingot_chat* chat, const char* effort);
 void ingot_chat_free(ingot_chat* chat);
 

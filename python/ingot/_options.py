@@ -62,7 +62,7 @@ class ChatOptions(GenerateOptions, total=False):
     tool_choice: Literal["auto", "none", "required"]
     required_tool: str | None
     parallel_tool_calls: bool
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None
+    reasoning_effort: Literal["none", "on", "minimal", "low", "medium", "high", "xhigh", "max"] | None
     reasoning_budget: int | None
     chat_template_kwargs: Mapping[str, Any] | None
 

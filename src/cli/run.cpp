@@ -251,7 +251,7 @@ Command run_command() {
           {"--system", "TEXT", "A system message", text(arguments->system)},
           {"--image", "FILE", "A JPEG, PNG or WebP image for the first message; may be repeated", add_image,
            Option::Count::repeated},
-          {"--reasoning-effort", "LEVEL", "none (thinking off), minimal, low, medium, high, xhigh or max",
+          {"--reasoning-effort", "LEVEL", "none (thinking off), on, minimal, low, medium, high, xhigh or max",
            set_effort},
           {"--reasoning-budget", "N", "Close the reasoning after N tokens",
            integer(options.reasoning_budget, 0)},

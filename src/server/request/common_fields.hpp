@@ -12,7 +12,7 @@
 namespace ingot::server {
 
 /// The effort of a request that turns thinking on without naming one.
-constexpr const char* default_effort = "medium";
+constexpr const char* default_effort = "on";
 
 /// Reads the sampling fields from `body`. The library checks their ranges.
 Sampling read_sampling(const JsonField& body);

@@ -15,8 +15,6 @@ using jinja::List;
 using jinja::Text;
 using jinja::Value;
 
-constexpr std::string_view kParagraph = "\n\n";
-
 Value adapt_id(const Value& id, const ChatDialect& dialect) {
   return dialect.long_call_ids || !id.is_text() ? id : jinja::make_text(shorten_call_id(id.text().view()));
 }
@@ -57,7 +55,7 @@ Text trust_markers(Text text, const ReplySyntax& syntax) {
 
 void adapt_reply(Dict& message, const ChatDialect& dialect) {
   const std::string& field = dialect.reasoning_field;
-  for (const std::string_view other : {"reasoning_content", "reasoning", "thinking"}) {
+  for (const std::string_view other : kReasoningFields) {
     if (field.empty() || message.get(field).truthy()) break;
     if (const Value reasoning = message.get(other); reasoning.is_text())
       message.set(field.c_str(), reasoning);

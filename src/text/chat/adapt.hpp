@@ -5,10 +5,6 @@
 
 namespace ingot {
 
-/// Rewrites a chat whose tools, calls or results the template would drop or refuse, so that a tool loop works
-/// all the same. What the template cannot show is written into the messages, in the Hermes syntax.
-void complete_tool_use(Messages& messages, std::vector<jinja::Value>& tools, const ChatDialect& dialect);
-
 /// Adapts roles, reasoning and calls, message by message. Arguments that are not JSON are an error, unless
 /// `lenient`. So is an image that the template would drop and that has no other place.
 Messages adapt_messages(const Messages& messages, const ChatDialect& dialect, bool lenient);

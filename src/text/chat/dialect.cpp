@@ -1,5 +1,6 @@
 #include "text/chat/dialect.hpp"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -52,7 +53,7 @@ ChatRequest chat_with(std::string_view role, const jinja::Value& content) {
 }
 
 CallSyntax recognize_call(std::string_view prompt) {
-  constexpr std::array<std::pair<std::string_view, CallSyntax>, 7> kCalls{{
+  constexpr std::array<std::pair<std::string_view, CallSyntax>, 9> kCalls{{
       {R"(<tool_call>{"name":"called","arguments":{)", CallSyntax::hermes},
       {R"(<tool_call>{"arguments":{"key":"value"},"name":"called")", CallSyntax::hermes},
       {"<tool_call><function=called><parameter=key>", CallSyntax::qwen_xml},
@@ -60,6 +61,8 @@ CallSyntax recognize_call(std::string_view prompt) {
       {"<|tool_call>call:called{", CallSyntax::gemma4},
       {R"(>{"name":"called","parameters":{)", CallSyntax::llama3},
       {R"([TOOL_CALLS][{"name":"called","arguments":{)", CallSyntax::mistral},
+      {"[TOOL_CALLS]called[ARGS]{", CallSyntax::mistral_args},
+      {"[TOOL_CALLS]called[CALL_ID]123456789[ARGS]{", CallSyntax::mistral_args},
   }};
   for (const auto& [spelling, syntax] : kCalls) {
     if (has(prompt, spelling)) return syntax;
@@ -68,17 +71,20 @@ CallSyntax recognize_call(std::string_view prompt) {
 }
 
 /// From the template's text, since many templates only remove these markers and never write them.
-void find_reasoning_markers(std::string_view source, ReplySyntax& syntax) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kMarkers{{
-      {"<|channel|>analysis<|message|>", "<|end|>"},
-      {"<|channel>thought", "<channel|>"},
-      {"[THINK]", "[/THINK]"},
-      {"<think>", "</think>"},
+void find_reasoning_markers(std::string_view source, ChatDialect& dialect) {
+  // The opening and the closing marker, and what stands inside each and after the last.
+  constexpr std::array<std::array<std::string_view, 4>, 4> kMarkers{{
+      {"<|channel|>analysis<|message|>", "<|end|>", "", "<|start|>assistant"},
+      {"<|channel>thought", "<channel|>", "\n", ""},
+      {"[THINK]", "[/THINK]", "", ""},
+      {"<think>", "</think>", "\n", "\n\n"},
   }};
-  for (const auto& [open, close] : kMarkers) {
-    if (!has(source, open) && (close != "</think>" || !has(source, close))) continue;
-    syntax.reasoning_open = open;
-    syntax.reasoning_close = close;
+  for (const auto& [open, close, inside, after] : kMarkers) {
+    if (!has(source, open) && (close == "<|end|>" || !has(source, close))) continue;
+    dialect.syntax.reasoning_open = open;
+    dialect.syntax.reasoning_close = close;
+    dialect.before_reasoning = fmt::format("{}{}", open, inside);
+    dialect.after_reasoning = fmt::format("{}{}{}", inside, close, after);
     return;
   }
 }
@@ -96,8 +102,11 @@ class DialectProbe {
     probe_content("tool");
     probe_instructions();
     probe_calls();
-    find_reasoning_markers(source, dialect_.syntax);
+    probe_turns();
+    probe_schemas();
+    find_reasoning_markers(source, dialect_);
     probe_thinking();
+    probe_efforts(source);
     return dialect_;
   }
 
@@ -172,8 +181,65 @@ class DialectProbe {
     dialect_.syntax.calls = shows_tools ? calls : CallSyntax::hermes;
   }
 
+  void probe_turns() {
+    const auto then = [](ChatRequest request, std::initializer_list<std::string_view> roles) {
+      for (const std::string_view role : roles) request.add(role, "LATER");
+      return request;
+    };
+    const auto takes = [&](const ChatRequest& request) {
+      const std::string prompt = render(request);
+      return has(prompt, "PROBE") && has(prompt, "LATER");
+    };
+    // Llama's template gives the first message to the user, whoever wrote it, if there are tools.
+    const auto takes_greeting = [&](const std::vector<jinja::Value>& tools) {
+      ChatRequest greeted = then(chat_of({{"assistant", "PROBE"}}), {"user"});
+      ChatRequest asked = then(chat_of({{"user", "PROBE"}}), {"user"});
+      greeted.tools = asked.tools = tools;
+      return takes(greeted) && render(greeted) != render(asked);
+    };
+    TurnForms& turns = dialect_.turns;
+    ChatRequest loop = tool_loop();
+    ChatRequest instructed = chat_of({{"system", "PROBE"}});
+    if (dialect_.shows_tools) instructed.tools = loop.tools;
+    turns.no_user = shows(instructed) && (!dialect_.shows_tools || shows(instructed, "offered"));
+    turns.greeting = takes_greeting({});
+    turns.greeting_with_tools = takes_greeting(loop.tools);
+    turns.repeated_roles =
+        takes(then(chat_of({{"user", "PROBE"}}), {"user"})) &&
+        takes(then(chat_of({{"user", "u"}, {"assistant", "PROBE"}}), {"assistant", "user"}));
+    turns.empty_answer = takes(then(chat_of({{"user", "PROBE"}, {"assistant", ""}}), {"user"}));
+    turns.user_after_result = shows(then(loop, {"user"}), "LATER");
+    ChatRequest announced = loop;
+    announced.messages.insert(announced.messages.begin() + 1,
+                              make_message("assistant", jinja::make_text("PROBE")));
+    turns.calls_after_answer = takes(then(announced, {"assistant", "user"}));
+    loop.messages[1] = with_member(loop.messages[1], "content", jinja::make_text("PROBE"));
+    turns.text_with_calls = shows(loop);
+    turns.text_with_past_calls = shows(then(loop, {"assistant", "user"}));
+  }
+
+  void probe_schemas() {
+    const auto shows_in = [&](std::string_view fields) {
+      ChatRequest request = chat_of({{"user", "u"}});
+      request.add_tool({"offered", "d",
+                        fmt::format(R"({{"type": "object", "required": [], "properties": {},
+                                                        "$defs": {{"d": {{"enum": ["DEFINED"]}}}}}})",
+                                    fields)});
+      const std::string prompt = render(request);
+      return has(prompt, "PROBE") && (!has(fields, "$ref") || has(prompt, "DEFINED"));
+    };
+    dialect_.schemas = {
+        .whole = shows_in(R"({"a": true, "type": {"anyOf": [{"$ref": "#/$defs/d"}, {"const": "PROBE"}]}})"),
+        .item_details =
+            shows_in(R"({"a": {"type": "array", "items": {"type": "string", "enum": ["PROBE"]}}})"),
+        .inner_descriptions = shows_in(
+            R"({"a": {"type": "object", "properties": {"b": {"type": "string", "description": "PROBE"}}}})"),
+        .keyword_names = shows_in(R"({"type": {"type": "string", "description": "PROBE"}})"),
+    };
+  }
+
   void probe_thinking() {
-    for (const char* field : {"reasoning_content", "reasoning", "thinking"}) {
+    for (const char* field : kReasoningFields) {
       ChatRequest request = tool_loop();
       request.messages[1] = with_member(request.messages[1], field, jinja::make_text("PROBE"));
       if (dialect_.reasoning_field.empty() && shows(request)) dialect_.reasoning_field = field;
@@ -191,8 +257,34 @@ class DialectProbe {
       dialect_.thinks_by_default = off != render_with(name, {});
       break;
     }
-    dialect_.effort_levels = render_with("reasoning_effort", jinja::make_text("low")) !=
-                             render_with("reasoning_effort", jinja::make_text("high"));
+  }
+
+  void probe_efforts(std::string_view source) {
+    const auto render_at = [&](std::string_view level) {
+      ChatRequest request = chat_of({{"user", "u"}});
+      if (!dialect_.thinking_switch.empty()) request.set_variable(dialect_.thinking_switch, true);
+      if (!level.empty()) request.set_variable("reasoning_effort", jinja::make_text(level));
+      return render(request);
+    };
+    constexpr std::string_view kNoLevel = "level7139";
+    const std::string unknown = render_at(kNoLevel);
+    if (has(unknown, "7139")) {
+      dialect_.efforts = {"low", "medium", "high"};  // It prints any word. These are the ones in common use.
+      return;
+    }
+    if (std::ranges::all_of(kEffortLevels,
+                            [&](std::string_view level) { return render_at(level) == unknown; }))
+      return;
+    for (const std::string_view level : kEffortLevels) {
+      const std::string prompt = render_at(level);
+      // The level that a template falls back on renders as any unknown word does.
+      const bool is_named =
+          has(source, fmt::format("'{}'", level)) || has(source, fmt::format("\"{}\"", level));
+      if (!prompt.empty() && (prompt != unknown || is_named)) dialect_.efforts.push_back(level);
+    }
+    dialect_.refuses_other_efforts = unknown.empty();
+    if (dialect_.thinking_switch.empty() && dialect_.can_stop_reasoning())
+      dialect_.thinks_by_default = render_at("") != render_at("none");
   }
 
   const Render& render_;

@@ -1,6 +1,7 @@
 // A message is a dict with a `role`. Its `content` is a string, or a list of text and image parts.
 #pragma once
 
+#include <array>
 #include <string_view>
 #include <vector>
 
@@ -9,6 +10,10 @@
 namespace ingot {
 
 using Messages = std::vector<jinja::Value>;
+
+constexpr std::string_view kParagraph = "\n\n";
+/// The names that clients and templates have for a message's reasoning.
+constexpr std::array<const char*, 3> kReasoningFields{"reasoning_content", "reasoning", "thinking"};
 
 jinja::Value make_message(std::string_view role, const jinja::Value& content);
 jinja::Value make_text_part(const jinja::Value& text);

@@ -1,7 +1,6 @@
 #include "text/chat/request.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <set>
 
@@ -164,6 +163,12 @@ ChatRequest ChatRequest::from_json(std::string_view json,
     if (!variables.is_dict()) refuse("'chat_template_kwargs' must be an object");
     for (const auto& [name, value] : variables.dict()) request.set_variable(name.text().view(), value);
   }
+  for (const char* name : {"add_generation_prompt", "continue_final_message"}) {
+    const Value flag = member(name);
+    if (flag.is_absent()) continue;
+    if (flag.kind() != Value::Kind::boolean) refuse("'{}' must be true or false", name);
+    request.set_variable(name, flag);
+  }
   return request;
 }
 
@@ -239,9 +244,8 @@ void ChatRequest::add_tool_definition(Value definition) {
 }
 
 void ChatRequest::set_reasoning_effort(std::string_view effort) {
-  constexpr std::array<std::string_view, 7> known{"none", "minimal", "low", "medium", "high", "xhigh", "max"};
-  if (std::find(known.begin(), known.end(), effort) == known.end()) {
-    refuse("reasoning_effort must be none, minimal, low, medium, high, xhigh or max, but is '{:.40}'",
+  if (effort != "on" && std::ranges::find(kEffortLevels, effort) == kEffortLevels.end()) {
+    refuse("reasoning_effort must be none, on, minimal, low, medium, high, xhigh or max, but is '{:.40}'",
            effort);
   }
   reasoning_effort = effort;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <span>
@@ -12,12 +13,16 @@
 
 namespace ingot {
 
+/// From the least to the most.
+constexpr std::array<std::string_view, 7> kEffortLevels{"none", "minimal", "low", "medium",
+                                                        "high", "xhigh",   "max"};
+
 /// A conversation, checked and prepared as far as that does not depend on the template.
 struct ChatRequest {
   Messages messages;
   std::vector<jinja::Value> tools;
   std::map<std::string, jinja::Value, std::less<>> variables;
-  std::string reasoning_effort;   // Empty for the template's default.
+  std::string reasoning_effort;   // A level, `on`, or empty for the template's default.
   std::vector<ImagePart> images;  // By the index that each has in `messages`.
   size_t values = 0;              // The keys and values that have been added, which are limited.
 

@@ -5,6 +5,8 @@
 #include <set>
 
 #include "text/chat/adapt.hpp"
+#include "text/chat/continuation.hpp"
+#include "text/chat/fit.hpp"
 #include "text/chat/thinking.hpp"
 #include "text/jinja/parser.hpp"
 
@@ -27,17 +29,14 @@ struct Job {
     const jinja::Budget preparation(limits);
     Messages messages = place_instructions(adapt_messages(request.messages, dialect, for_model), dialect);
     std::vector<Value> tools = request.tools;
-    if (for_model) {
-      complete_tool_use(messages, tools, dialect);
-      if (!dialect.system_role) messages = place_instructions(messages, dialect);
-    }
+    if (for_model) fit_chat(messages, tools, dialect);
     jinja::Dict variables = special_tokens.copy();
     variables.set("messages", adapt_contents(place_result_images(messages, dialect), dialect, images));
     variables.set("tools", tools.empty() ? Value(jinja::None()) : jinja::List(tools));
     variables.set("documents", jinja::None());
     variables.set("add_generation_prompt", true);
-    Thinking(request, dialect, for_model).set_variables(variables);
     for (const auto& [name, value] : request.variables) variables.set(jinja::make_text(name), value);
+    Thinking(request, dialect, for_model).set_variables(variables);
     return jinja::render(root, variables, limits);
   }
 
@@ -105,24 +104,6 @@ void order_images(const Job& job, ChatRequest request, std::vector<size_t>& imag
     images = written;
 }
 
-/// With `continue_final_message`, removes that message and returns its text.
-std::optional<std::string> take_final_message(ChatRequest& request) {
-  const auto variable = request.variables.find("continue_final_message");
-  if (variable == request.variables.end() || !variable->second.truthy()) return std::nullopt;
-  const Value last = request.messages.back();
-  if (request.messages.size() < 2 || role_of(last) != "assistant" || !calls_of(last).empty() ||
-      has_image(content_of(last))) {
-    jinja::refuse("continue_final_message needs a chat that ends with the assistant's answer, in text alone");
-  }
-  if (!request.reasoning_effort.empty() && request.reasoning_effort != "none") {
-    jinja::refuse("continue_final_message leaves no room to reason, but reasoning_effort is '{}'",
-                  request.reasoning_effort);
-  }
-  request.messages.pop_back();
-  request.reasoning_effort = "none";
-  return std::string(join_contents({content_of(last)}, "").text().view());
-}
-
 }  // namespace
 
 ChatRenderer::ChatRenderer(const Checkpoint& checkpoint) {
@@ -164,7 +145,7 @@ ChatPrompt ChatRenderer::render(ChatRequest request, bool for_model) const {
   if (request.messages.empty()) fail(ErrorCode::invalid_argument, "the chat has no messages");
   const Template& chosen = tool_use_ && !request.tools.empty() ? *tool_use_ : default_;
   const Job job{chosen.root, chosen.dialect, special_tokens_, for_model, limits_};
-  const std::optional<std::string> begun = take_final_message(request);
+  const std::optional<Continuation> begun = take_continuation(request, chosen.dialect);
 
   ChatPrompt prompt{.syntax = chosen.dialect.syntax, .continues_message = begun.has_value()};
   if (for_model) prompt.tools = request.list_tools();
@@ -172,11 +153,7 @@ ChatPrompt ChatRenderer::render(ChatRequest request, bool for_model) const {
   check_strays(job, request);
   if (for_model && prompt.images.size() > 1) order_images(job, request, prompt.images);
   prompt.syntax.start = Thinking(request, chosen.dialect, for_model).finish_prompt(prompt.rendering);
-  if (begun) {
-    if (prompt.syntax.calls == CallSyntax::harmony)
-      append_trusted(prompt.rendering, "<|channel|>final<|message|>");
-    prompt.rendering.text += *begun;
-  }
+  if (begun) prompt.syntax.start = write_continuation(*begun, chosen.dialect, prompt.rendering);
   return prompt;
 }
 

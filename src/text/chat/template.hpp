@@ -15,7 +15,7 @@ struct ChatPrompt {
   std::vector<size_t> images;  // The index of each, in the order of their placeholders.
   std::vector<Tool> tools;
   ReplySyntax syntax;
-  bool continues_message = false;  // The prompt ends inside the assistant's answer.
+  bool continues_message = false;  // The prompt ends inside the assistant's message.
 };
 
 class ChatRenderer {
@@ -26,7 +26,7 @@ class ChatRenderer {
 
   /// Renders as transformers' `apply_chat_template` does, with a generation prompt.
   std::string render(const ChatRequest& request) const;
-  /// The same, but makes up for what the template lacks in tool use.
+  /// The same, but first fits the chat to what the template can show.
   ChatPrompt make_prompt(const ChatRequest& request) const;
 
   bool can_reason() const { return default_.dialect.can_reason(); }

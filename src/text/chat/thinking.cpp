@@ -1,42 +1,76 @@
 #include "text/chat/thinking.hpp"
 
+#include <algorithm>
+#include <cstdlib>
+
 namespace ingot {
 namespace {
 
-/// Templates know three levels.
-std::string_view nearest_level(std::string_view effort) {
-  if (effort == "none" || effort == "minimal") return "low";
-  return effort == "xhigh" || effort == "max" ? "high" : effort;
+bool is_level(std::string_view word) {
+  return std::ranges::find(kEffortLevels, word) != kEffortLevels.end();
+}
+
+/// Of the template's `levels`, the nearest that reasons. Of two as near, the higher.
+std::string_view nearest_level(std::string_view wanted, const std::vector<std::string_view>& levels) {
+  const auto distance = [&](std::string_view level) {
+    if (level == "none") return std::ssize(kEffortLevels);
+    return std::abs(std::ranges::find(kEffortLevels, level) - std::ranges::find(kEffortLevels, wanted));
+  };
+  return *std::ranges::min_element(levels.rbegin(), levels.rend(), {}, distance);
 }
 
 }  // namespace
 
-Thinking::Thinking(const ChatRequest& request, const ChatDialect& dialect, bool any_switch)
-    : dialect_(dialect), effort_(request.reasoning_effort), on_(dialect.thinks_by_default) {
-  if (!effort_.empty()) {
-    on_ = effort_ != "none";
+Thinking::Thinking(const ChatRequest& request, const ChatDialect& dialect, bool for_model)
+    : dialect_(dialect), on_(dialect.thinks_by_default) {
+  const auto variable = [&](std::string_view name) {
+    const auto found = request.variables.find(name);
+    return found == request.variables.end() ? nullptr : &found->second;
+  };
+  const std::string& effort = request.reasoning_effort;
+  if (!effort.empty()) {
+    on_ = effort != "none";
     asked_ = true;
+    if (is_level(effort)) level_ = effort;
     if (on_ && !dialect.can_reason()) {
       fail(ErrorCode::unsupported,
-           "reasoning_effort is '{}', but this model does not reason: leave it out, or use 'none'", effort_);
+           "reasoning_effort is '{}', but this model does not reason: leave it out, or use 'none'", effort);
     }
   }
-  auto variable = request.variables.find(dialect.thinking_switch);
-  if (variable == request.variables.end() && any_switch) variable = request.variables.find("enable_thinking");
-  if (variable == request.variables.end()) return;
-  if (asked_ && on_ != variable->second.truthy()) {
-    fail(ErrorCode::invalid_argument, "reasoning_effort '{}' contradicts the template variable '{}'", effort_,
-         variable->first);
+  std::string_view name = dialect.thinking_switch;
+  if (variable(name) == nullptr && for_model) name = "enable_thinking";
+  if (const jinja::Value* on = variable(name)) {
+    if (asked_ && on_ != on->truthy())
+      fail(ErrorCode::invalid_argument, "reasoning_effort '{}' contradicts the template variable '{}'",
+           effort, name);
+    on_ = on->truthy();
+    asked_ = true;
   }
-  on_ = variable->second.truthy();
-  asked_ = true;
+  if (const jinja::Value* level = variable("reasoning_effort")) {
+    keeps_variable_ =
+        !for_model || !dialect.refuses_other_efforts || !level->is_text() || !is_level(level->text().view());
+    if (!keeps_variable_) {
+      level_ = level->text().view();
+      if (!asked_) on_ = level_ != "none";
+      asked_ = true;
+    }
+  }
+  if (const jinja::Value* opens = variable("add_generation_prompt")) opens_reply_ = opens->truthy();
 }
 
 void Thinking::set_variables(jinja::Dict& variables) const {
   if (!asked_) return;
-  if (!dialect_.thinking_switch.empty()) variables.set(dialect_.thinking_switch.c_str(), on_);
-  if (!dialect_.effort_levels || (on_ && effort_.empty())) return;
-  variables.set("reasoning_effort", jinja::make_text(nearest_level(on_ ? effort_ : "none")));
+  const char* name = dialect_.thinking_switch.c_str();
+  const bool has_switch = !dialect_.thinking_switch.empty();
+  if (has_switch && variables.get(name).is_undefined()) variables.set(name, on_);
+  if (dialect_.efforts.empty() || keeps_variable_) return;
+  std::string_view level = dialect_.efforts.front();
+  if (on_) {
+    // The model's own level stays, unless that is not to reason.
+    if (level_.empty() && (has_switch || dialect_.thinks_by_default || level != "none")) return;
+    level = nearest_level(level_.empty() ? "medium" : level_, dialect_.efforts);
+  }
+  variables.set("reasoning_effort", jinja::make_text(level));
 }
 
 ReplyStart Thinking::finish_prompt(jinja::Rendering& prompt) const {
@@ -53,9 +87,8 @@ ReplyStart Thinking::finish_prompt(jinja::Rendering& prompt) const {
     append_trusted(prompt, "\n" + close + "\n\n");
   } else if (on_) {
     return ReplyStart::before_reasoning;
-  } else if (dialect_.thinking_switch.empty()) {
-    const bool harmony = dialect_.syntax.calls == CallSyntax::harmony;
-    append_trusted(prompt, harmony ? open + close + "<|start|>assistant" : open + "\n\n" + close + "\n\n");
+  } else if (opens_reply_ && !dialect_.can_stop_reasoning()) {
+    append_trusted(prompt, dialect_.before_reasoning + dialect_.after_reasoning);
   }
   return ReplyStart::answer;
 }
