@@ -43,11 +43,32 @@ void add_addresses(Patterns& patterns) {
   patterns["ipv6"] = ipv6;
   patterns["ipvanyaddress"] = patterns["ipv4"] + "|" + ipv6;
 
+  // A network has no bits set past its prefix.
+  const auto numbers = [](int first, int last, int step) {
+    std::string any = std::to_string(first);
+    for (int number = first + step; number <= last; number += step) any += "|" + std::to_string(number);
+    return "(" + any + ")";
+  };
+  std::string& network4 = patterns["ipv4network"] = R"(0\.0\.0\.0/0)";
+  for (int bits = 1; bits <= 32; ++bits) {
+    const int whole = (bits - 1) / 8;
+    const int step = 1 << (8 * whole + 8 - bits);
+    network4 += fmt::format(R"(|({}\.){{{}}}{}(\.0){{{}}}/{})", octet, whole,
+                            step == 1 ? octet : numbers(0, 255, step), 3 - whole, bits);
+  }
+  std::string& network6 = patterns["ipv6network"] = "::/0|(" + ipv6 + ")/128";
+  for (int count = 1; count <= 7; ++count) network6 += "|" + groups(count, count) + "::/" + numbers(16 * count, 127, 1);
+  patterns["ipvanynetwork"] = network4 + "|" + network6;
+  patterns["ipv4interface"] = patterns["ipv4"] + "/" + numbers(0, 32, 1);
+  patterns["ipv6interface"] = "(" + ipv6 + ")/" + numbers(0, 128, 1);
+  patterns["ipvanyinterface"] = patterns["ipv4interface"] + "|" + patterns["ipv6interface"];
+
   // Bounded so that a name cannot pass 253 characters, and so that a weak model gets to the end.
   const std::string label = "[a-zA-Z0-9]([a-zA-Z0-9-]{0,30}[a-zA-Z0-9])?";
   const std::string domain = "(" + label + R"(\.){1,5}[a-zA-Z]{2,16})";
   patterns["hostname"] = patterns["idn-hostname"] = "(" + label + R"(\.){0,5})" + label;
   patterns["email"] = patterns["idn-email"] = R"([\w+'-]{1,24}(\.[\w+'-]{1,19}){0,2}@)" + domain;
+  patterns["name-email"] = patterns["email"] + R"(|\w+( \w+){0,5} <)" + patterns["email"] + ">";
   const std::string letter = R"(([\w.~!$&'()*+,;=:@/-]|%[0-9a-fA-F]{2}))";
   const std::string rest = R"((\?()" + letter + R"(|\?)*)?(#()" + letter + R"(|\?)*)?)";
   const std::string scheme = "[a-z][a-z0-9+.-]{0,15}";
@@ -55,7 +76,7 @@ void add_addresses(Patterns& patterns) {
   const std::string site = "://" + host + "(/" + letter + "*)?";
   const std::string uri =
       "(" + scheme + site + "|(mailto:|urn:|tel:|data:|file:///)\\w" + letter + "*)" + rest;
-  patterns["uri"] = patterns["iri"] = patterns["url"] = uri;
+  patterns["uri"] = patterns["iri"] = patterns["url"] = patterns["multi-host-uri"] = uri;
   const std::string path = R"((/|/?[\w.~-]+(/)" + letter + "*)?)?";
   patterns["uri-reference"] = patterns["iri-reference"] = uri + "|" + path + rest;
 }
@@ -69,12 +90,15 @@ Patterns make_patterns() {
     return x + "{8}-" + x + "{4}-" + version + x + "{3}-" + variant + x + "{3}-" + x + "{12}";
   };
   patterns["uuid"] = uuid(x, x);
-  for (const char* name : {"uuid1", "uuid3", "uuid4", "uuid5", "uuid7"}) {
+  for (const char* name : {"uuid1", "uuid3", "uuid4", "uuid5", "uuid6", "uuid7", "uuid8"}) {
     patterns[name] = uuid(name + 4, "[89abAB]");
   }
   patterns["json-pointer"] = "(/([^~/]|~[01])*)*";
   const std::string digit = "[A-Za-z0-9+/]";
   patterns["base64"] = patterns["byte"] = "(" + digit + "{4})*(" + digit + "{2}==|" + digit + "{3}=)?";
+  patterns["base64url"] = R"(([\w-]{4})*([\w-]{2}==|[\w-]{3}=)?)";
+  patterns["jwt"] = R"([\w-]+\.[\w-]+\.[\w-]*)";
+  patterns["fraction"] = R"(-?\d{1,19}(/[1-9]\d{0,18}|\.\d{1,17})?)";
   for (auto& [name, pattern] : patterns) pattern = "^(" + pattern + ")$";
   for (const char* name : {"binary", "password", "path", "file-path", "directory-path"}) patterns[name] = "";
   return patterns;
@@ -95,7 +119,7 @@ void fit_format(NumberRange& range, std::string_view format) {
     const double limit = std::ldexp(1, is_unsigned ? bits : bits - 1);
     range.low = std::max(range.low, is_unsigned ? 0 : -limit);
     range.high = std::min(range.high, std::nextafter(limit, 0));
-    range.multiple = std::max<int64_t>(range.multiple, 1);
+    if (!range.add_step(1)) range.high = -1 - limit;  // no such multiple has a spelling
   }
 }
 

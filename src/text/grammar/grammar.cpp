@@ -31,6 +31,7 @@ Node Grammar::add(Edge edge) {
 void Grammar::link(Node from, Edge edge) {
   work_.spend(6);
   edges_[from].push_back(edge);
+  opens_texts_ |= edge.kind == Edge::Kind::open_text;
 }
 
 void Grammar::link(Node from, int low, int high, Node to) {
@@ -48,6 +49,14 @@ Node Grammar::text(std::string_view bytes, Node next) {
     const Node from = add();
     link(from, bytes[i], bytes[i], next);
     next = from;
+  }
+  return next;
+}
+
+Node Grammar::padding(std::string_view bytes, Node next) {
+  for (size_t i = bytes.size(); i-- > 0;) {
+    const auto byte = static_cast<uint8_t>(bytes[i]);
+    next = add({Edge::Kind::bytes, byte, byte, Edge::kPadding, next});
   }
   return next;
 }
@@ -79,7 +88,7 @@ void Grammar::trim(Node first) {
   std::vector<bool> live(size() - first);
   const auto leads_on = [&](Node node) { return node < first ? is_live(node) : live[node - first]; };
   const auto passes = [&](const Edge& edge) {
-    return leads_on(edge.to) && (edge.kind != Edge::Kind::call || leads_on(edge.value));
+    return leads_on(edge.to) && (!edge.needs_value() || leads_on(edge.value));
   };
   using Use = std::pair<Node, const Edge*>;
   std::vector<std::vector<Use>> uses(live.size());
@@ -92,7 +101,7 @@ void Grammar::trim(Node first) {
   for (Node node = first; node < size(); ++node) {
     for (const Edge& edge : edges_[node]) {
       if (!leads_on(edge.to) && edge.to >= first) uses[edge.to - first].emplace_back(node, &edge);
-      if (edge.kind == Edge::Kind::call && edge.value >= first) {
+      if (edge.needs_value() && edge.value >= first) {
         uses[edge.value - first].emplace_back(node, &edge);
       }
       examine({node, &edge});

@@ -23,15 +23,28 @@ struct Edge {
   enum class Kind : uint8_t {
     // These read nothing.
     skip,
-    call,   // runs the rule `value`, with a counter of its own
+    given,  // like `skip`, but trimmed away unless the node `value` is live
+    call,   // runs the rule `value`, with a counter of its own, and notes of its own unless a text is open
+    lend,   // likewise, but the rule reads and adds to the caller's notes
     below,  // passes if the rule's counter is below `value`
     count,  // likewise, and adds one to it
+    // These read nothing either, and use the path's `Notes`.
+    unnoted,     // passes unless the index `value` is noted
+    note,        // notes it
+    any_left,    // passes if the node `value` has more edges than there are noted indices
+    enough,      // passes if at least `value` indices and texts are noted
+    open_text,   // from here on, the bytes that are read make up a text
+    close_text,  // passes if that text is new, and notes it
     // These wait for input.
-    bytes,    // `low` to `high`
+    bytes,    // `low` to `high`, which are left out of an open text if `value` is `kPadding`
     token,    // `value`, which is taken in preference to its bytes
     cut,      // taken when the reasoning's budget is spent
     release,  // never taken: while it waits, any token is allowed
   };
+
+  static constexpr int32_t kPadding = 1;
+
+  bool needs_value() const { return kind == Kind::given || kind == Kind::call || kind == Kind::lend; }
 
   Kind kind = Kind::skip;
   uint8_t low = 0;
@@ -56,6 +69,8 @@ class Grammar {
   size_t bytes() const;
   const std::vector<Edge>& edges(Node node) const { return edges_[node]; }
 
+  bool opens_texts() const { return opens_texts_; }
+
   /// From this node on, no edge of its rule stops a counter that is below the result.
   int32_t safe_count(Node node) const { return node < std::ssize(safe_counts_) ? safe_counts_[node] : 0; }
   void set_safe_count(Node node, int32_t count);
@@ -70,6 +85,9 @@ class Grammar {
   Node call(Node rule, Node next) { return add({.kind = Edge::Kind::call, .value = rule, .to = next}); }
   Node text(std::string_view bytes, Node next);
   Node maybe(std::string_view bytes, Node next) { return choice({text(bytes, next), next}); }
+  /// Bytes that make no value differ from another.
+  Node padding(std::string_view bytes, Node next);
+  Node maybe_space(Node next) { return choice({padding(" ", next), next}); }
   Node one_of(std::vector<std::string> texts, Node next);
   Node marker(const Marker& marker, Node next);
 
@@ -82,6 +100,7 @@ class Grammar {
  private:
   std::vector<std::vector<Edge>> edges_;
   std::vector<int32_t> safe_counts_;
+  bool opens_texts_ = false;
   Work work_;
 };
 

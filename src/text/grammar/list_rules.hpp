@@ -25,8 +25,13 @@ struct Member {
   bool required = false;
 };
 
-/// Some of `members` in their order, and then `other` again and again. Those may repeat a key, so together
-/// they count as one towards the least number.
-Node selection_rule(Grammar& grammar, const ListStyle& style, std::span<const Member> members, Node other);
+/// The required `members` in their order. Anywhere among them come the optional ones, each at most once, and
+/// `other` again and again. If that is `distinct`, it passes a `close_text` edge, and no two have the same text
+/// up to there. Otherwise it does not count towards the least number.
+Node selection_rule(Grammar& grammar, const ListStyle& style, std::span<const Member> members, Node other,
+                    bool distinct);
+
+/// Some of `members` in their order, so that each selection has one spelling. The style has no bounds.
+Node ordered_rule(Grammar& grammar, const ListStyle& style, std::span<const Member> members);
 
 }  // namespace ingot::grammar

@@ -61,11 +61,35 @@ std::shared_ptr<const TokenBits> Matcher::mask() {
 }
 
 std::shared_ptr<const TokenBits> Matcher::find_mask() {
-  const State state = recognizer_.without_far_limits(state_, static_cast<int>(tokens_.longest_text()));
-  if (const auto found = masks_.find(state); found != masks_.end()) return found->second;
-  if (masks_.size() >= memory_.masks) masks_.clear();
-  auto bits = std::make_shared<const TokenBits>(make_mask(state));
-  return masks_[state] = std::move(bits);
+  const State state =
+      recognizer_.blurred(recognizer_.without_far_limits(state_, static_cast<int>(tokens_.longest_text())));
+  auto found = masks_.find(state);
+  if (found == masks_.end()) {
+    if (masks_.size() >= memory_.masks) masks_.clear();
+    found = masks_.emplace(state, std::make_shared<const Allowed>(make_mask(state))).first;
+  }
+  const std::shared_ptr<const Allowed>& allowed = found->second;
+  std::shared_ptr<const TokenBits> mask(allowed, &allowed->sure);
+  if (!allowed->unsure.empty()) {
+    work().spend(mask->size() / kMaskWordsPerStep + allowed->unsure.size());
+    TokenBits bits = allowed->sure;
+    for (const Token token : allowed->unsure) {
+      if (after(token) != kRejected || recognizer_.next(state_, Edge::Kind::token, token) != kRejected)
+        set_bit(bits, token);
+    }
+    mask = std::make_shared<const TokenBits>(std::move(bits));
+  }
+  if (std::all_of(mask->begin(), mask->end(), [](uint32_t word) { return word == 0; })) {
+    fail(ErrorCode::unsupported,
+         "the model has no token with which the reply could go on as its schema demands");
+  }
+  return mask;
+}
+
+State Matcher::after(Token token) {
+  State state = tokens_.text(token).empty() ? kRejected : state_;
+  for (const char byte : tokens_.text(token)) state = recognizer_.next(state, byte);
+  return state;
 }
 
 void Matcher::forget() {
@@ -81,29 +105,28 @@ void Matcher::forget() {
        format_bytes(kMaxPathBytes));
 }
 
-TokenBits Matcher::make_mask(State state) {
-  TokenBits bits = tokens_.no_tokens();
+Matcher::Allowed Matcher::make_mask(State state) {
+  Allowed allowed{.sure = tokens_.no_tokens()};
+  TokenBits& bits = allowed.sure;
   work().spend(tokens_.slices().size() * bits.size() / kMaskWordsPerStep);
   const Slice& widest = tokens_.slices().back();
   const std::optional<int> for_all = accepted_length(state, widest);
   for (const Slice& slice : tokens_.slices()) {
     const std::optional<int> length = for_all || &slice == &widest ? for_all : accepted_length(state, slice);
     if (!length) {
-      walk(state, slice.trie, bits);
+      walk(state, slice.trie, allowed);
     } else if (*length > 0) {
       std::transform(bits.begin(), bits.end(), slice.up_to[*length].begin(), bits.begin(), std::bit_or());
     }
   }
-  walk(state, tokens_.rest(), bits);
-  for (const Token token : recognizer_.waiting(state, Edge::Kind::token)) set_bit(bits, token);
+  walk(state, tokens_.rest(), allowed);
+  for (const Token token : recognizer_.waiting(state, Edge::Kind::token)) {
+    allow(token, recognizer_.next(state, Edge::Kind::token, token), allowed);
+  }
   if (recognizer_.may_end(state)) {
     for (const Token token : tokens_.end_tokens()) set_bit(bits, token);
   }
-  if (std::all_of(bits.begin(), bits.end(), [](uint32_t word) { return word == 0; })) {
-    fail(ErrorCode::unsupported,
-         "the model has no token with which the reply could go on as its schema demands");
-  }
-  return bits;
+  return allowed;
 }
 
 /// The length up to which every text of the slice's alphabet is allowed, if no longer one is.
@@ -120,14 +143,22 @@ std::optional<int> Matcher::accepted_length(State start, const Slice& slice) {
     }
     std::sort(reached.begin(), reached.end());
     if (reached.back() == kRejected) return length;
-    if (reached.front() == kRejected || reached.size() > kMaxSpread) return std::nullopt;
+    if (reached.front() <= Recognizer::kUnsure || reached.size() > kMaxSpread) return std::nullopt;
     if (reached == states) break;
     states = std::move(reached);
   }
   return Slice::kLongest;
 }
 
-void Matcher::walk(State start, const Trie& trie, TokenBits& bits) {
+void Matcher::allow(Token token, State reached, Allowed& allowed) {
+  if (reached == Recognizer::kUnsure) {
+    allowed.unsure.push_back(token);
+  } else if (reached != kRejected) {
+    set_bit(allowed.sure, token);
+  }
+}
+
+void Matcher::walk(State start, const Trie& trie, Allowed& allowed) {
   std::vector<State> path(tokens_.longest_text() + 1, start);
   for (size_t i = 0, visited = 1; i < trie.size(); ++visited) {
     if (visited % kMeteredNodes == 0) work().spend(kMeteredNodes / kTrieNodesPerStep);
@@ -138,7 +169,7 @@ void Matcher::walk(State start, const Trie& trie, TokenBits& bits) {
       continue;
     }
     path[node.depth + 1] = state;
-    if (node.token >= 0) set_bit(bits, node.token);
+    if (node.token >= 0) allow(node.token, state, allowed);
     ++i;
   }
 }
@@ -146,8 +177,7 @@ void Matcher::walk(State start, const Trie& trie, TokenBits& bits) {
 void Matcher::accept(Token token) {
   State state = recognizer_.next(state_, Edge::Kind::token, token);
   if (state == kRejected && !tokens_.text(token).empty()) {
-    state = state_;
-    for (const char byte : tokens_.text(token)) state = recognizer_.next(state, byte);
+    state = after(token);
   } else if (state == kRejected) {
     // The parser sees no text in such a token either.
     const std::vector<Token>& ends = tokens_.end_tokens();

@@ -37,12 +37,21 @@ class Matcher {
  private:
   using State = Recognizer::State;
 
+  /// What a blurred state allows.
+  struct Allowed {
+    TokenBits sure;
+    std::vector<Token> unsure;
+  };
+
   bool is_released();
+  /// By the token's text.
+  State after(Token token);
   std::shared_ptr<const TokenBits> find_mask();
   void forget();
-  TokenBits make_mask(State state);
+  Allowed make_mask(State state);
   std::optional<int> accepted_length(State start, const Slice& slice);
-  void walk(State start, const Trie& trie, TokenBits& bits);
+  static void allow(Token token, State reached, Allowed& allowed);
+  void walk(State start, const Trie& trie, Allowed& allowed);
 
   Recognizer recognizer_;
   const TokenIndex& tokens_;
@@ -50,7 +59,7 @@ class Matcher {
   size_t kept_bytes_ = 0;  // what the recognizer had left when it last forgot
   int restarts_ = 0;
   State state_;  // `kRejected` once a released reply has left the grammar
-  std::unordered_map<State, std::shared_ptr<const TokenBits>> masks_;
+  std::unordered_map<State, std::shared_ptr<const Allowed>> masks_;
   std::map<std::pair<State, const Slice*>, std::vector<State>> spreads_;  // after one of its characters
 };
 

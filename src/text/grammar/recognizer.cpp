@@ -6,11 +6,19 @@
 #include <utility>
 
 namespace ingot::grammar {
+namespace {
+
+/// Stands for a marker's token in a text. UTF-8 has no such byte.
+constexpr uint8_t kMarkerByte = 0xFF;
+/// Where a text was blurred, trying a token exactly is quicker than a longer search.
+constexpr size_t kMostUnsureThreads = 64;
+
+}  // namespace
 
 size_t Recognizer::Sets::Hash::operator()(const Threads& threads) const {
   uint64_t hash = 0;
   for (const Thread& thread : threads) {
-    for (const int32_t part : {thread.node, thread.count, thread.callers}) {
+    for (const int32_t part : {thread.node, thread.count, thread.callers, thread.notes}) {
       hash = (hash + part + 1) * 0x9E3779B97F4A7C15;
     }
   }
@@ -29,7 +37,13 @@ int32_t Recognizer::Sets::number(Threads threads) {
 }
 
 Recognizer::Recognizer(const Grammar& grammar) : grammar_(grammar) {
+  add_fixed_states();
+}
+
+void Recognizer::add_fixed_states() {
   add_state({});  // `kRejected`
+  add_state({kUnsureMark});
+  std::fill_n(&moves_[size_t{kUnsure} * 256], 256, kUnsure);
 }
 
 Recognizer::State Recognizer::state_of(Threads threads) {
@@ -47,15 +61,49 @@ Recognizer::State Recognizer::add_state(Threads threads) {
   return state;
 }
 
+bool Recognizer::pass(const Edge& edge, Thread& thread, Expansion& expansion) {
+  switch (edge.kind) {
+    case Edge::Kind::below:
+      return thread.count < edge.value;
+    case Edge::Kind::count:
+      return thread.count == kUncounted || thread.count++ < edge.value;
+    case Edge::Kind::unnoted:
+      return !notes_.has_index(thread.notes, edge.value);
+    case Edge::Kind::note:
+      thread.notes = notes_.add_index(thread.notes, edge.value, work_);
+      return true;
+    case Edge::Kind::any_left:
+      return notes_.index_count(thread.notes) < grammar_.edges(edge.value).size();
+    case Edge::Kind::enough:
+      return std::cmp_greater_equal(notes_.member_count(thread.notes), edge.value);
+    case Edge::Kind::open_text:
+      thread.notes = notes_.open_text(thread.notes);
+      return true;
+    case Edge::Kind::close_text:
+      if (notes_.repeats(thread.notes)) return false;
+      if (notes_.lacks_text(thread.notes)) {
+        expansion.is_unsure = true;
+        return false;
+      }
+      expansion.closes_text = true;
+      thread.notes = notes_.close_text(thread.notes, work_);
+      return true;
+    default:
+      return true;
+  }
+}
+
 const Recognizer::Expansion& Recognizer::expand(State state) {
   if (expansions_[state]) return *expansions_[state];
   Expansion expansion;
   Threads open = states_[state];
   std::set<Thread> seen;
-  std::map<Node, Threads> calls;  // held back until the threads that may share them are found
+  // By rule and notes, held back until the threads that may share them are found.
+  std::map<std::pair<Node, Notes::Id>, Threads> calls;
   while (!open.empty() || !calls.empty()) {
     if (open.empty()) {
-      for (auto& [rule, callers] : calls) open.push_back({rule, 0, callers_.number(std::move(callers))});
+      for (auto& [rule, callers] : calls)
+        open.push_back({rule.first, 0, callers_.number(std::move(callers)), rule.second});
       calls.clear();
     }
     const Thread thread = open.back();
@@ -66,22 +114,74 @@ const Recognizer::Expansion& Recognizer::expand(State state) {
                 (thread.node == kReturn ? callers_[thread.callers].size() : 0));
     if (thread.node == kEnd) expansion.may_end = true;
     if (thread.node == kReturn) {
-      open.insert(open.end(), callers_[thread.callers].begin(), callers_[thread.callers].end());
+      for (Thread caller : callers_[thread.callers]) {
+        if (caller.notes == kLent) caller.notes = thread.notes;
+        open.push_back(caller);
+      }
     }
     for (const Edge& edge : grammar_.edges(thread.node)) {
-      const bool counts = edge.kind == Edge::Kind::count && thread.count != kUncounted;
-      const Thread next{edge.to, thread.count + (counts ? 1 : 0), thread.callers};
+      Thread next = thread;
+      next.node = edge.to;
       if (edge.kind >= Edge::Kind::bytes) {
         expansion.waiting.emplace_back(&edge, next);
-      } else if (edge.kind == Edge::Kind::call) {
-        calls[edge.value].push_back(next);
-      } else if (edge.kind == Edge::Kind::skip || thread.count < edge.value) {
+      } else if (edge.kind == Edge::Kind::call || edge.kind == Edge::Kind::lend) {
+        const bool lends = edge.kind == Edge::Kind::lend || notes_.is_open(thread.notes);
+        if (lends) next.notes = kLent;
+        calls[{edge.value, lends ? thread.notes : Notes::kNone}].push_back(next);
+      } else if (pass(edge, next, expansion)) {
         open.push_back(next);
       }
     }
   }
   waiting_bytes_ += expansion.waiting.capacity() * sizeof(expansion.waiting[0]);
   return expansions_[state].emplace(std::move(expansion));
+}
+
+Recognizer::Thread Recognizer::read(const Edge& edge, Thread thread, uint8_t byte, bool blurs) {
+  if (edge.kind != Edge::Kind::bytes || edge.value != Edge::kPadding)
+    thread.notes = notes_.add_byte(thread.notes, static_cast<char>(byte), blurs, work_);
+  return thread;
+}
+
+/// Searches for a way to part from all earlier texts. The grammar has no dead ends, so any will do. Where one
+/// of them is unknown, it takes two ways.
+Recognizer::Outlook Recognizer::outlook(const Thread& start) {
+  const bool lacks_text = notes_.lacks_text(start.notes);
+  if (!notes_.keeps_text(start.notes) || (!lacks_text && !notes_.follows_earlier(start.notes)))
+    return Outlook::open;
+  std::set<Thread> seen{start};
+  for (Threads open{start}; !open.empty();) {
+    if (lacks_text && seen.size() > kMostUnsureThreads) break;
+    const State state = state_of({open.back()});
+    open.pop_back();
+    if (expand(state).closes_text) return Outlook::open;
+    for (const auto& [edge, thread] : expand(state).waiting) {
+      const bool is_bytes = edge->kind == Edge::Kind::bytes;
+      const bool is_padding = is_bytes && edge->value == Edge::kPadding;
+      int ways = 0;
+      for (int byte = is_bytes ? edge->low : kMarkerByte; byte <= (is_bytes ? edge->high : kMarkerByte); ++byte) {
+        const auto letter = static_cast<char>(byte);
+        if (!is_padding && !notes_.follows_earlier(thread.notes, {&letter, 1})) ++ways;
+        if (ways > (lacks_text ? 1 : 0)) return Outlook::open;
+        const Thread next = read(*edge, thread, byte, /*blurs=*/false);
+        if (seen.insert(next).second) open.push_back(next);
+      }
+    }
+  }
+  return lacks_text ? Outlook::unsure : Outlook::exhausted;
+}
+
+Recognizer::State Recognizer::arrive(State from, Threads moved) {
+  bool is_unsure = expand(from).is_unsure;
+  std::erase_if(moved, [&](const Thread& thread) {
+    const Outlook found = outlook(thread);
+    is_unsure |= found == Outlook::unsure;
+    return found == Outlook::exhausted;
+  });
+  if (is_unsure) return kUnsure;
+  if (moved.empty()) return kRejected;
+  if (is_blurred(from)) moved.push_back(kBlurMark);
+  return state_of(std::move(moved));
 }
 
 /// Fills in the neighbouring bytes that take the same edges too.
@@ -99,10 +199,11 @@ Recognizer::State Recognizer::add_move(State state, uint8_t byte) {
     } else {
       low = std::max<int>(low, edge->low);
       high = std::min<int>(high, edge->high);
-      moved.push_back(thread);
+      if (notes_.keeps_text(thread.notes)) low = high = byte;
+      moved.push_back(read(*edge, thread, byte, is_blurred(state)));
     }
   }
-  const State to = moved.empty() ? kRejected : state_of(std::move(moved));
+  const State to = arrive(state, std::move(moved));
   std::fill_n(&moves_[static_cast<size_t>(state) * 256 + low], high - low + 1, to);
   return to;
 }
@@ -110,9 +211,10 @@ Recognizer::State Recognizer::add_move(State state, uint8_t byte) {
 Recognizer::State Recognizer::next(State state, Edge::Kind kind, int32_t value) {
   Threads moved;
   for (const auto& [edge, thread] : expand(state).waiting) {
-    if (edge->kind == kind && edge->value == value) moved.push_back(thread);
+    if (edge->kind == kind && edge->value == value)
+      moved.push_back(read(*edge, thread, kMarkerByte, is_blurred(state)));
   }
-  return state_of(std::move(moved));
+  return arrive(state, std::move(moved));
 }
 
 std::vector<int32_t> Recognizer::waiting(State state, Edge::Kind kind) {
@@ -138,6 +240,14 @@ Recognizer::State Recognizer::without_far_limits(State state, int bytes) {
   return state_of(std::move(threads));
 }
 
+Recognizer::State Recognizer::blurred(State state) {
+  if (!grammar_.opens_texts()) return state;
+  Threads threads = states_[state];
+  for (Thread& thread : threads) thread.notes = notes_.blur(thread.notes);
+  threads.push_back(kBlurMark);
+  return state_of(std::move(threads));
+}
+
 Recognizer::State Recognizer::keep_only(State state) {
   Threads kept = states_[state];
   const Sets old = std::exchange(callers_, {});
@@ -149,8 +259,15 @@ Recognizer::State Recognizer::keep_only(State state) {
     for (const Thread& thread : old[set]) needed[thread.callers] = true;
   }
   std::vector<int32_t> numbers(old.size());
+  const Notes old_notes = std::exchange(notes_, {});
+  std::map<Notes::Id, Notes::Id> note_numbers{{kLent, kLent}};
   const auto renumber = [&](Threads threads) {
-    for (Thread& thread : threads) thread.callers = numbers[thread.callers];
+    for (Thread& thread : threads) {
+      thread.callers = numbers[thread.callers];
+      const auto [found, added] = note_numbers.try_emplace(thread.notes);
+      if (added) found->second = notes_.copy(old_notes, thread.notes);
+      thread.notes = found->second;
+    }
     return threads;
   };
   for (int32_t set = 0; set < old.size(); ++set) {
@@ -160,6 +277,7 @@ Recognizer::State Recognizer::keep_only(State state) {
   expansions_.clear();
   waiting_bytes_ = 0;
   moves_ = std::vector<State>();
+  add_fixed_states();
   return add_state(renumber(std::move(kept)));
 }
 

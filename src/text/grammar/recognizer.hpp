@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "text/grammar/grammar.hpp"
+#include "text/grammar/notes.hpp"
 
 namespace ingot::grammar {
 
@@ -16,6 +17,8 @@ class Recognizer {
  public:
   using State = int32_t;
   static constexpr State kRejected = 0;
+  /// Follows only a `blurred` state: the answer depends on a text that was dropped. Every byte stays here.
+  static constexpr State kUnsure = 1;
 
   explicit Recognizer(const Grammar& grammar);
 
@@ -34,11 +37,14 @@ class Recognizer {
   /// their limit. It recurs where the states with counts would not.
   State without_far_limits(State state, int bytes);
 
+  /// A state that takes the same bytes or is unsure of them, without the texts that are known to be new.
+  State blurred(State state);
+
   /// What it spends on states and moves that are new. A call that this interrupts may be made again.
   Work& work() { return work_; }
   /// Roughly, of what it remembers.
   size_t bytes() const {
-    return callers_.bytes() + states_.bytes() + waiting_bytes_ + moves_.size() * sizeof(State);
+    return notes_.bytes() + callers_.bytes() + states_.bytes() + waiting_bytes_ + moves_.size() * sizeof(State);
   }
   /// Forgets all states but one, and gives its new number. It spends no work.
   State keep_only(State state);
@@ -51,11 +57,16 @@ class Recognizer {
     Node node;
     int32_t count;
     int32_t callers;
+    Notes::Id notes = Notes::kNone;
     auto operator<=>(const Thread&) const = default;
   };
   using Threads = std::vector<Thread>;
   static constexpr int32_t kNoCallers = 0;
   static constexpr int32_t kUncounted = -1;
+  static constexpr Notes::Id kLent = -1;  // a caller's notes, while its rule has them
+  /// No paths, but marks on a state. They sort first.
+  static constexpr Thread kBlurMark{kDead, -2, kNoCallers, Notes::kNone};
+  static constexpr Thread kUnsureMark{kDead, -3, kNoCallers, Notes::kNone};
 
   /// Numbers sets of threads, from the empty one on.
   class Sets {
@@ -79,7 +90,21 @@ class Recognizer {
   struct Expansion {
     std::vector<std::pair<const Edge*, Thread>> waiting;  // each with the thread that it gives
     bool may_end = false;
+    bool closes_text = false;
+    bool is_unsure = false;  // whether the text that it closes is new
   };
+
+  /// Whether an open text can still end as a new one.
+  enum class Outlook { open, exhausted, unsure };
+
+  void add_fixed_states();
+  bool is_blurred(State state) const { return state != kRejected && states_[state].front() == kBlurMark; }
+  /// Whether the thread gets over an edge that reads nothing and calls nothing. It may change on the way.
+  bool pass(const Edge& edge, Thread& thread, Expansion& expansion);
+  Thread read(const Edge& edge, Thread thread, uint8_t byte, bool blurs);
+  Outlook outlook(const Thread& start);
+  /// Of the threads that have left `from`, without those that could only repeat a text.
+  State arrive(State from, Threads moved);
 
   Threads uncount(Threads threads, int bytes);
   State state_of(Threads threads);
@@ -90,6 +115,7 @@ class Recognizer {
 
   const Grammar& grammar_;
   Work work_{kMaxMaskSteps, "finding the tokens that the schema allows next"};
+  Notes notes_;
   Sets callers_;
   Sets states_;
   std::deque<std::optional<Expansion>> expansions_;

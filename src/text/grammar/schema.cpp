@@ -152,8 +152,8 @@ void Document::read_keyword(Schema& owner, std::string_view keyword, const Json&
   if (keyword == "not" && (value.is_dict() ? value.truthy() : !value.truthy())) {
     return cannot_enforce(owner, keyword, "is not supported, except as {}");
   }
-  if (keyword == "multipleOf" && (!is_count(value) || value.number() < 1 || value.number() > 1e9)) {
-    return cannot_enforce(owner, keyword, "is supported only for whole numbers from 1 to 1000000000");
+  if (keyword == "multipleOf" && value.number() <= 0) {
+    return cannot_enforce(owner, keyword, "must be above 0");
   }
   owner.keywords[keyword] = &value;
 }
@@ -203,6 +203,8 @@ const Automaton* Document::format(const Schema& owner) {
   const Json* name = owner.find("format");
   if (!name) return nullptr;
   work_.spend(name->text().size());
+  // zod leaves out the padding that pydantic demands, and says so with a pattern.
+  if (name->text().view() == "base64url" && owner.find("pattern")) return nullptr;
   const std::optional<std::string> known = format_pattern(name->text().view());
   // zod names many formats of its own, and gives each one's pattern beside it.
   if (!known && !owner.find("pattern")) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <unordered_set>
 
 #include "text/reply/types.hpp"
@@ -139,21 +138,12 @@ class Merger {
       range.low = std::max(range.low, bound(*part, "minimum", "exclusiveMinimum", kInfinity));
       range.high = std::min(range.high, bound(*part, "maximum", "exclusiveMaximum", -kInfinity));
       const Json* step = part->find("multipleOf");
-      if (!step) continue;
-      const int64_t multiple =
-          std::lcm(std::max<int64_t>(range.multiple, 1), static_cast<int64_t>(step->number()));
-      if (multiple > std::numeric_limits<int32_t>::max()) {
-        document_.cannot_enforce(*part, "multipleOf", "is too large together with the others");
-      } else {
-        range.multiple = multiple;
+      if (step && !range.add_step(step->number())) {
+        document_.cannot_enforce(*part, "multipleOf", "has too many digits, alone or together with the others");
       }
     }
-    if (!shape_.values) return (range.multiple > 0 ? std::ceil(range.low) : range.low) <= range.high;
-    return keep_if([&](const Json& value) {
-      const double number = value.number();
-      return number >= range.low && number <= range.high &&
-             (range.multiple == 0 || std::fmod(number, static_cast<double>(range.multiple)) == 0);
-    });
+    if (shape_.values) return keep_if([&](const Json& value) { return range.holds(value.number()); });
+    return (range.multiple > 0 && range.scale == 0 ? std::ceil(range.low) : range.low) <= range.high;
   }
 
   bool merge_strings() {

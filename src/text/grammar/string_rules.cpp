@@ -124,6 +124,13 @@ void StringRules::add_ascii(Node from, const CharSet& chars, Escaping escaping) 
     if (!contains(chars, kEscaped[i])) continue;
     grammar_.link(from, grammar_.text(std::string{'\\', kEscapeLetters[i]}, kReturn));
   }
+  if (escaping == Escaping::least) {
+    for (char letter = 0; letter < ' '; ++letter) {
+      if (!contains(chars, letter) || kEscaped.find(letter) != std::string_view::npos) continue;
+      grammar_.link(from, grammar_.text(fmt::format("\\u{:04x}", int{letter}), kReturn));
+    }
+    return;
+  }
   // Needless escapes are for free text. In a date, they would be a way for a weak model to stray.
   const bool is_free = plain > 80;
   if (is_free && contains(chars, '/')) grammar_.link(from, grammar_.text("\\/", kReturn));

@@ -8,8 +8,12 @@
 
 namespace ingot::grammar {
 
-/// How the characters of a string are written. Either way they are valid UTF-8.
-enum class Escaping { none, json };
+/// How the characters of a string are written. They are always valid UTF-8.
+enum class Escaping {
+  none,
+  json,
+  least,  // JSON's, only where it must be, so that a string has one spelling
+};
 
 /// Turns automata over characters into rules over bytes.
 class StringRules {

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cctype>
+#include <memory>
 #include <set>
 #include <tuple>
 
 #include "text/grammar/alternatives.hpp"
 #include "text/grammar/formats.hpp"
 #include "text/grammar/list_rules.hpp"
+#include "text/grammar/recognizer.hpp"
 #include "text/reply/input.hpp"
 #include "text/reply/types.hpp"
 
@@ -32,6 +34,40 @@ constexpr std::string_view kUnlistedKey = "\xFF";
 bool sorts_before(const Property& a, const Property& b) {
   return std::lexicographical_compare(a.name.begin(), a.name.end(), b.name.begin(), b.name.end(),
                                       [](uint8_t x, uint8_t y) { return std::tolower(x) < std::tolower(y); });
+}
+
+/// False only if a trimmed rule has fewer than `count` texts. Each live prefix of one length has its own.
+bool has_texts(Grammar& grammar, Node rule, size_t count) {
+  const Node start = grammar.call(rule, kEnd);
+  Recognizer recognizer(grammar);
+  size_t ended = 0;
+  std::vector<Recognizer::State> prefixes{recognizer.start(start)};
+  while (!prefixes.empty() && ended + prefixes.size() < count) {
+    std::vector<Recognizer::State> longer;
+    for (const Recognizer::State state : prefixes) {
+      grammar.work().spend(256);
+      ended += recognizer.may_end(state) ? 1 : 0;
+      for (int byte = 0; byte < 256; ++byte) longer.push_back(recognizer.next(state, static_cast<uint8_t>(byte)));
+      for (const Token token : recognizer.waiting(state, Edge::Kind::token))
+        longer.push_back(recognizer.next(state, Edge::Kind::token, token));
+      std::erase(longer, Recognizer::kRejected);
+      if (ended + longer.size() >= count) return true;
+    }
+    prefixes = std::move(longer);
+  }
+  return ended + prefixes.size() >= count;
+}
+
+/// The part of an array's shape that asks for different items, or null.
+const Schema* demands_unique(const Shape& array) {
+  const auto found = std::ranges::find_if(array.parts, [](const Schema* part) {
+    return part->find("uniqueItems") && part->find("uniqueItems")->truthy();
+  });
+  return found == array.parts.end() || array.max <= 1 ? nullptr : *found;
+}
+
+bool is_free(const Schemas& schemas) {
+  return std::ranges::all_of(schemas, [](const Schema* schema) { return schema->keywords.empty(); });
 }
 
 class ValueWriter {
@@ -62,15 +98,36 @@ class ValueWriter {
         grammar_.link(root, rule(*shape));
       }
     }
+    write_values();
+    if (item_writer_) item_writer_->write_values();
+    return root;
+  }
+
+  /// Once the rules are trimmed: throws if a list could run out of different members before it may close.
+  void check_supplies() {
+    for (const auto& [rule, count, owner] : supplies_) {
+      if (!grammar_.is_live(rule) || has_texts(grammar_, rule, count)) continue;
+      fail(ErrorCode::invalid_argument, "no value can satisfy it: {} needs more different members than there are",
+           owner->path());
+    }
+  }
+
+ private:
+  /// A rule that must have so many texts.
+  struct Supply {
+    Node rule;
+    int count;
+    const Schema* owner;
+  };
+
+  void write_values() {
     while (!unwritten_.empty()) {
       const auto [schemas, node] = *unwritten_.back();
       unwritten_.pop_back();
       for (const Shape* shape : alternatives_.shapes(schemas)) grammar_.link(node, rule(*shape));
     }
-    return root;
   }
 
- private:
   /// The rule is written later, so schemas may be recursive.
   Node value(Schemas schemas) {
     for (const Schema*& schema : schemas) {  // References to one schema share its rule.
@@ -104,8 +161,8 @@ class ValueWriter {
     for (const Schema* part : shape.parts) {
       if (const Json* format = part->find("format")) fit_format(range, format->text().view());
     }
-    const auto [found, added] = numbers_.try_emplace({range.low, range.high, range.multiple});
-    if (added) found->second = number_rule(grammar_, range);
+    const auto [found, added] = numbers_.try_emplace({range.low, range.high, range.multiple, range.scale});
+    if (added) found->second = number_rule(grammar_, range, one_spelling_);
     return found->second;
   }
 
@@ -124,8 +181,9 @@ class ValueWriter {
     return found->second;
   }
 
-  Escaping escaping() const {
-    return notation_.kind == Notation::Kind::gemma ? Escaping::none : Escaping::json;
+  Escaping escaping(bool is_compared = false) const {
+    if (notation_.kind == Notation::Kind::gemma) return Escaping::none;
+    return is_compared || one_spelling_ ? Escaping::least : Escaping::json;
   }
 
   Node quoted(Node characters) {
@@ -159,14 +217,52 @@ class ValueWriter {
 
   Node array(const Shape& shape) {
     const ListStyle style{"[", ",", "]", shape.min, shape.max};
-    for (const Schema* part : shape.parts) {
-      if (!part->find("uniqueItems") || !part->find("uniqueItems")->truthy() || shape.max <= 1) continue;
-      if (const auto members = listed_items(shape)) return selection_rule(grammar_, style, *members, kDead);
-      document_.cannot_enforce(*part, "uniqueItems", "is supported only where an enum lists the items");
+    if (const Schema* owner = demands_unique(shape)) {
+      if (const auto members = listed_items(shape))
+        return selection_rule(grammar_, style, *members, kDead, /*distinct=*/false);
+      if (shape.prefix.empty() && can_compare(shape.items)) return set_rule(shape, style, *owner);
+      document_.cannot_enforce(*owner, "uniqueItems",
+                               "is not supported with prefixItems, or for items that hold sets, or objects with "
+                               "unlisted or counted properties");
     }
     std::vector<Node> prefix;
     for (const Schemas& item : shape.prefix) prefix.push_back(value(item));
     return sequence_rule(grammar_, style, prefix, value(shape.items));
+  }
+
+  Node close_text(Node next) { return grammar_.add({.kind = Edge::Kind::close_text, .to = next}); }
+
+  Node set_rule(const Shape& shape, const ListStyle& style, const Schema& owner) {
+    if (!item_writer_) {
+      item_writer_ = std::make_unique<ValueWriter>(grammar_, strings_, document_, notation_, ToolSchema());
+      item_writer_->one_spelling_ = true;
+    }
+    const Node item = item_writer_->value(shape.items);
+    if (shape.min > 1) supplies_.push_back({item, shape.min, &owner});
+    return selection_rule(grammar_, style, {}, grammar_.call(item, close_text(kReturn)), /*distinct=*/true);
+  }
+
+  /// Whether each of their values can have one spelling. Where any value will do, objects are left out.
+  bool can_compare(const Schemas& items) {
+    std::set<const Shape*> seen;
+    for (std::vector<const Schemas*> open{&items}; !open.empty();) {
+      const Schemas& schemas = *open.back();
+      open.pop_back();
+      work_.spend(8);
+      if (is_free(schemas)) continue;
+      for (const Shape* shape : alternatives_.shapes(schemas)) {
+        if (shape->type < Type::array || !seen.insert(shape).second) continue;
+        if (shape->type == Type::array ? demands_unique(*shape) != nullptr : !is_record(*shape)) return false;
+        open.push_back(&shape->items);
+        for (const Schemas& item : shape->prefix) open.push_back(&item);
+        for (const Property& property : shape->properties) open.push_back(&property.schemas);
+      }
+    }
+    return true;
+  }
+
+  bool is_record(const Shape& object) {
+    return object.min == 0 && object.max == kUnbounded && other_properties(document_, object).empty();
   }
 
   /// Each value that an item may have, if they are all listed.
@@ -188,19 +284,24 @@ class ValueWriter {
   }
 
   Node object(const Shape& shape, bool as_elements) {
+    if (one_spelling_ && !is_record(shape)) return kDead;
     const Automaton names = property_names(shape);
     std::vector<Property> properties = shape.properties;
     if (notation_.kind == Notation::Kind::gemma)
       std::sort(properties.begin(), properties.end(), sorts_before);
     const bool has_bare_keys = as_elements || notation_.kind == Notation::Kind::gemma;
-    const auto member = [&](Node key, std::string_view name, const Schemas& schemas) {
+    const auto member = [&](Node key, std::string_view name, const Schemas& schemas, bool distinct) {
+      // A key is whole once the byte after it is read.
+      const auto after_key = [&](std::string_view text, Node next) {
+        return grammar_.call(key, grammar_.text(text, distinct ? close_text(next) : next));
+      };
       if (!as_elements) {
         const Node rest = grammar_.call(value(schemas), kReturn);
-        return grammar_.call(key, grammar_.text(":", has_bare_keys ? rest : grammar_.maybe(" ", rest)));
+        return after_key(":", has_bare_keys ? rest : grammar_.maybe_space(rest));
       }
       const Node rest = grammar_.call(element_value(schemas, parsed_.types_of(name)),
                                       grammar_.text("\n</parameter>\n", kReturn));
-      return grammar_.text("<parameter=", grammar_.call(key, grammar_.text(">\n", rest)));
+      return grammar_.text("<parameter=", after_key(">\n", rest));
     };
 
     std::vector<Member> members;
@@ -212,35 +313,36 @@ class ValueWriter {
       } else if (names.accepts(name) && !as_elements) {
         key = quoted(grammar_.text(escape(name, escaping()), kReturn));
       }
-      members.push_back({member(key, name, schemas), required});
+      members.push_back({member(key, name, schemas, /*distinct=*/false), required});
     }
+    ListStyle style = as_elements ? ListStyle() : ListStyle{"{", ",", "}"};
+    if (one_spelling_) return ordered_rule(grammar_, style, members);
+    style.min = shape.min;
+    style.max = shape.max;
+
+    // Free keys never run out, and comparing them would slow down the commonest schema of all.
+    const bool distinct = shape.min > std::ranges::count_if(members, &Member::required) ||
+                          std::ranges::any_of(shape.parts, [](const Schema* part) {
+                            return part->find("propertyNames") || part->find("patternProperties");
+                          });
     const Node other = grammar_.add();
+    const Node other_keys = grammar_.add();
     for (const auto& [region, schemas] : other_properties(document_, shape)) {
-      const Automaton keys = intersect(region, names, work_);
+      Automaton keys = intersect(region, names, work_);
       const Node key = grammar_.add();
       if (has_bare_keys) {
         const int longest = as_elements ? kLongestElementKey / kLongestCharacter : kUnbounded;
         grammar_.link(key, strings_.rule(intersect(keys, bare_keys_, work_), 0, longest, Escaping::none));
+        if (distinct) keys = intersect(keys, complement(bare_keys_), work_);
       }
-      if (!as_elements) grammar_.link(key, quoted(strings_.rule(keys, 0, kUnbounded, escaping())));
-      grammar_.link(other, member(key, kUnlistedKey, schemas));
+      if (!as_elements) grammar_.link(key, quoted(strings_.rule(keys, 0, kUnbounded, escaping(distinct))));
+      const Node rule = member(key, kUnlistedKey, schemas, distinct);
+      grammar_.link(other, rule);
+      grammar_.link(other_keys, {.kind = Edge::Kind::given, .value = rule, .to = key});
     }
-
-    ListStyle style = as_elements ? ListStyle() : ListStyle{"{", ",", "}"};
-    style.min = least_properties(shape, /*has_others=*/grammar_.is_live(other));
-    style.max = shape.max;
-    return selection_rule(grammar_, style, members, other);
-  }
-
-  int least_properties(const Shape& shape, bool has_others) const {
-    const int provable = static_cast<int>(shape.properties.size()) + 1;
-    if (shape.min <= provable || !has_others) return shape.min;
-    for (const Schema* part : shape.parts) {
-      const Json* count = part->find("minProperties");
-      if (!count || count->number() <= provable) continue;
-      document_.cannot_enforce(*part, "minProperties", "may be at most one more than the properties listed");
-    }
-    return provable;
+    if (const int missing = shape.min - static_cast<int>(members.size()); missing > 1)
+      supplies_.push_back({other_keys, missing, shape.parts.front()});
+    return selection_rule(grammar_, style, members, other, distinct);
   }
 
   Automaton property_names(const Shape& object) {
@@ -262,8 +364,6 @@ class ValueWriter {
 
   /// A string has no quotes here, so it must not look like another of the types that the parser expects.
   Node element_value(const Schemas& schemas, JsonTypes expected) {
-    const auto has_keywords = [](const Schema* schema) { return !schema->keywords.empty(); };
-    const bool is_free = std::none_of(schemas.begin(), schemas.end(), has_keywords);
     const Node any = grammar_.add();
     for (const Shape* shape : alternatives_.shapes(schemas)) {
       if (shape->type != Type::string) {
@@ -272,7 +372,7 @@ class ValueWriter {
       }
       Automaton strings = writable_;
       for (const auto& [types, texts] : kLookalikes) {
-        if (is_free || !expected.allows(types)) continue;
+        if (is_free(schemas) || !expected.allows(types)) continue;
         strings = intersect(strings, complement(*document_.pattern(*schemas[0], "type", texts)), work_);
       }
       grammar_.link(any, characters(*shape, strings, Escaping::none));
@@ -292,8 +392,12 @@ class ValueWriter {
   std::map<Schemas, Node> values_;
   std::map<const Shape*, Node> rules_;
   std::vector<const std::pair<const Schemas, Node>*> unwritten_;
-  std::map<std::tuple<double, double, int64_t>, Node> numbers_;
+  std::map<std::tuple<double, double, int64_t, int>, Node> numbers_;
   std::map<std::string, Node> strings_by_key_;
+  std::vector<Supply> supplies_;
+  /// The items of a set are compared by their texts, so another writer gives each value only one.
+  std::unique_ptr<ValueWriter> item_writer_;
+  bool one_spelling_ = false;
 };
 
 }  // namespace
@@ -302,10 +406,11 @@ Node value_rule(Grammar& grammar, StringRules& strings, std::string_view schema,
                 const Notation& notation) {
   Document document(schema, strictness, grammar.work());
   const Node first = grammar.size();
-  const Node rule = ValueWriter(grammar, strings, document, notation,
-                                notation.kind == Notation::Kind::xml ? ToolSchema(schema) : ToolSchema())
-                        .write();
+  ValueWriter writer(grammar, strings, document, notation,
+                     notation.kind == Notation::Kind::xml ? ToolSchema(schema) : ToolSchema());
+  const Node rule = writer.write();
   grammar.trim(first);
+  writer.check_supplies();
   if (grammar.is_live(rule)) return rule;
   fail(ErrorCode::invalid_argument, "no {} can satisfy it", notation.only_objects ? "object" : "value");
 }
