@@ -29,6 +29,10 @@ struct GenerateOptions {
   CancelToken cancel;
   /// The answer is JSON that this JSON Schema accepts. Reasoning is not bound by it.
   std::optional<std::string> json_schema;
+  /// Instead, the answer is exactly one of these, unless there are none.
+  std::vector<std::string> choice;
+  /// Instead, this regular expression matches the whole answer. It is written as a schema's `pattern` is.
+  std::optional<std::string> regex;
   /// Requests reuse each other's work only if their scopes are equal. A cache hit shows that somebody sent
   /// the same prefix, so give callers who must not read each other's prompts different scopes.
   std::string cache_scope;

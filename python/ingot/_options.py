@@ -53,6 +53,8 @@ class GenerateOptions(Sampling, total=False):
     logprobs: int | None
     prompt_logprobs: bool
     json_schema: Mapping[str, Any] | str | None
+    choice: Sequence[str] | None
+    regex: str | None
     cache_scope: str | None
 
 

@@ -158,6 +158,11 @@ GenerateOptions parse_generate_options(std::string_view json) {
   read(given["prompt_logprobs"], options.prompt_logprobs);
   if (const JsonField schema = given["json_schema"])
     options.json_schema = schema.is_string() ? schema.string() : schema.json();
+  if (const JsonField choice = given["choice"]) {
+    options.choice = choice.texts();
+    if (options.choice.empty()) choice.refuse("must not be empty");
+  }
+  read(given["regex"], options.regex);
   read(given["cache_scope"], options.cache_scope);
   read(given["reasoning_budget"], options.reasoning_budget);
   read(given["tool_choice"], options.tool_choice,

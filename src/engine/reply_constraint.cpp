@@ -97,11 +97,11 @@ std::shared_ptr<const ReplyGrammar> ConstraintCompiler::compile(const ReplySynta
          tools.empty() ? "there are no tools" : "the syntax of this model's calls is not known");
   }
   if (!demands.any()) return nullptr;
-  if (demands.schema || demands.binds_calls) {
+  if (demands.answer || demands.binds_calls) {
     if (options.min_tokens > 0) {
       fail(ErrorCode::invalid_argument,
-           "min_tokens cannot be combined with a schema or constrained tool calls: nothing may follow a "
-           "complete value");
+           "min_tokens cannot be combined with a schema, a choice, a regex or constrained tool calls: "
+           "nothing may follow a complete value");
     }
     if (impl_->index()->end_tokens().empty()) {
       fail(ErrorCode::unsupported, "the model has no end token to follow a complete value");

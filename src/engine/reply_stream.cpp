@@ -4,6 +4,7 @@
 
 #include "base/current_error.hpp"
 #include "text/reply/call_id.hpp"
+#include "text/reply/types.hpp"
 #include "text/tokenizer/text_tokenizer.hpp"
 
 namespace ingot {
@@ -28,6 +29,8 @@ ReplySetup::ReplySetup(const ModelText& text, const EncodedPrompt& prompt, const
   if (options.max_tokens || options.ignore_eos) return;
   auto asked = std::make_shared<AskedRepetition>(tokenizer, prompt.tokens, text.messages(prompt.tokens));
   if (options.json_schema) asked->add_schema(*options.json_schema);
+  if (options.regex) asked->add_schema(json_string(*options.regex));
+  for (const std::string& choice : options.choice) asked->add_schema(json_string(choice));
   for (const Tool& tool : prompt.tools) {
     if (tool.strict || options.tool_choice == ToolChoice::required) asked->add_schema(tool.parameters);
   }

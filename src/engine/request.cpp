@@ -9,6 +9,7 @@
 #include "engine/model_impl.hpp"
 #include "engine/reply_constraint.hpp"
 #include "engine/reply_stream.hpp"
+#include "text/grammar/reply_rules.hpp"
 
 namespace ingot {
 namespace {
@@ -49,9 +50,10 @@ void check_tool_choice(const EncodedPrompt& prompt, const GenerateOptions& optio
 EncodedPrompt encode_prompt(const LoadedModel& model, const Prompt& prompt, const GenerateOptions& options) {
   if (const auto* chat = std::get_if<Chat>(&prompt)) {
     EncodedPrompt encoded = model.encode_chat(*chat, model.context_tokens());
-    if (encoded.continues_text && (options.json_schema || options.tool_choice == ToolChoice::required)) {
+    if (encoded.continues_text && (grammar::binds_answer(options) || options.tool_choice == ToolChoice::required)) {
       fail(ErrorCode::unsupported,
-           "an answer that the chat has begun cannot be held to a schema or a required tool call");
+           "an answer that the chat has begun cannot be held to a schema, a choice, a regex or a required "
+ "tool call");
     }
     return encoded;
   }
@@ -112,7 +114,7 @@ struct PreparedRequest::Impl {
     const bool is_raw = !std::holds_alternative<Chat>(source);
     if (is_raw && raw_grammar) {
       prompt.grammar = raw_grammar;
-    } else if (model->text.has_tokenizer() || options.json_schema) {
+    } else if (model->text.has_tokenizer() || grammar::binds_answer(options)) {
       prompt.grammar = model->text.constraints().compile(encoded.syntax, encoded.tools, options);
       if (prompt.grammar) held_bytes += static_cast<int64_t>(prompt.grammar->rules.bytes());
       if (is_raw) raw_grammar = prompt.grammar;

@@ -1,3 +1,4 @@
+#include "server/request/common_fields.hpp"
 #include "server/routes.hpp"
 
 #include <fmt/format.h>
@@ -207,7 +208,7 @@ HttpResponse Routes::with_history(Call& call, std::function<HttpResponse(Call&, 
 HttpResponse Routes::with_chat(const HttpRequest& request, ChatInput input, const GenerateOptions& options,
                                std::function<HttpResponse(const Chat&)> use) {
   const bool has_grammar =
-      options.json_schema || options.tool_choice == ToolChoice::required || input.has_strict_tools;
+      binds_answer(options) || options.tool_choice == ToolChoice::required || input.has_strict_tools;
   if (input.image_urls.empty() && !has_grammar) return use(std::move(input).make_chat({}));
   std::vector<std::string> urls = input.remote_urls();
   const size_t waiting_bytes = input.overhead_bytes();
@@ -235,7 +236,7 @@ HttpResponse Routes::complete(Call& call) {
   const auto read = std::make_shared<OpenAiRequest>(
       read_body(call, [&](const JsonField& body) { return read_completion_request(body, served_); }));
   call.attach(read->completion);
-  if (!read->completion.options.json_schema) return start(std::move(*read));
+  if (!binds_answer(read->completion.options)) return start(std::move(*read));
   return slow_work_.defer(
       {}, call.request.held, [this, read](const auto& /*files*/) { return start(std::move(*read)); },
       openai_error);

@@ -190,7 +190,7 @@ def test_harmless_options_are_accepted(server):
         (CHAT, {"stream": "yes"}),
         (COMPLETIONS, {"suffix": "end"}),
         (COMPLETIONS, {"best_of": 2}),
-        (COMPLETIONS, {"guided_regex": "a+"}),
+        (COMPLETIONS, {"guided_grammar": "a+"}),
         (COMPLETIONS, {"max_tokens": -1}),
         (COMPLETIONS, {"max_tokens": 2**40}),
         (COMPLETIONS, {"min_tokens": 9, "max_tokens": 2}),

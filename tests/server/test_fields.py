@@ -131,10 +131,10 @@ def test_what_would_change_the_result_is_refused_unless_it_asks_for_nothing(serv
             "conversation",
             "compaction",
             "container",
-            "guided_regex",
+            "guided_grammar",
         ),
         *(
-            "structured_outputs",
+            "structural_tag",
             "allowed_token_ids",
             "truncate_prompt_tokens",
             "prompt_logprobs",

@@ -93,7 +93,7 @@ def malformed_request(rng, context):
             wire(path, rng.randbytes(300)),
             wire(path, b"[" * 5000),
             wire(path, body | {"temperature": rng.choice(["hot", -1, [], {}])}),
-            wire(path, body | {rng.choice(["temprature", "guided_regex"]): 1}),
+            wire(path, body | {rng.choice(["temprature", "guided_grammar"]): 1}),
             wire(f"/v1/{rng.random()}", body),
             wire(TEXT, {"prompt": [1] * (context + 1)}),
             wire(TEXT, {"prompt": [1, rng.choice([-1, 2**31, 10**8])]}),

@@ -169,6 +169,7 @@ OpenAiRequest read_generation(const JsonField& body) {
   if (const JsonField value = body["min_tokens"]) options.min_tokens = value.integer(0, INT_MAX);
   if (const JsonField value = body["stop"]) options.stop = read_stops(value);
   if (const JsonField format = body["response_format"]) options.json_schema = read_format(format);
+  read_structured_outputs(body, options);
   options.ignore_eos = body["ignore_eos"].boolean_or(false);
   if (const JsonField value = body["n"]) request.completion.samples = value.integer(1, max_samples);
   if (const JsonField best_of = body["best_of"]; !best_of.equals("1")) {

@@ -78,6 +78,32 @@ std::optional<std::string> read_format(JsonField format) {
   return schema.object().json();
 }
 
+bool binds_answer(const GenerateOptions& options) {
+  return options.json_schema || !options.choice.empty() || options.regex;
+}
+
+void read_structured_outputs(const JsonField& body, GenerateOptions& options) {
+  const auto is_given = [&](const JsonField& field) {
+    if (field && binds_answer(options)) field.refuse("cannot be combined with another constraint on the answer");
+    return static_cast<bool>(field);
+  };
+  const auto read = [&](const JsonField& json, const JsonField& choice, const JsonField& regex) {
+    if (is_given(json)) options.json_schema = json.is_string() ? json.string() : json.object().json();
+    if (is_given(choice)) options.choice = choice.texts();
+    if (choice && options.choice.empty()) choice.refuse("must not be empty");
+    if (is_given(regex)) options.regex = regex.string();
+  };
+  read(body["guided_json"], body["guided_choice"], body["guided_regex"]);
+  const JsonField outputs = body["structured_outputs"];
+  if (!outputs) return;
+  read(outputs["json"], outputs["choice"], outputs["regex"]);
+  if (const JsonField any = outputs["json_object"]; any.boolean_or(false) && is_given(any))
+    options.json_schema = R"({"type": "object"})";
+  for (const char* name : {"grammar", "structural_tag", "whitespace_pattern"}) outputs[name].allow_only("null");
+  for (const char* name : {"disable_any_whitespace", "disable_additional_properties"}) outputs[name].allow_only("false");
+  outputs.skip({"disable_fallback"});  // There is one backend.
+}
+
 std::string read_effort(const JsonField& effort) {
   return effort.one_of({"none", "minimal", "low", "medium", "high", "xhigh", "max"});
 }

@@ -19,6 +19,9 @@ Sampling read_sampling(const JsonField& body);
 std::vector<std::string> read_stops(const JsonField& stop);
 /// The schema that an output format asks for, or none for text.
 std::optional<std::string> read_format(JsonField format);
+/// vLLM's `structured_outputs`, and its older `guided_*` fields. `options` has the output format already.
+void read_structured_outputs(const JsonField& body, GenerateOptions& options);
+bool binds_answer(const GenerateOptions& options);
 std::string read_effort(const JsonField& effort);
 /// Empty if it is absent.
 std::string read_verbosity(const JsonField& verbosity);

@@ -139,10 +139,7 @@ class Determinizer {
   Automaton automaton_;
 };
 
-}  // namespace
-
-Automaton compile_pattern(std::string_view pattern, Work& work, Reading reading) {
-  Expression whole = parse_pattern(pattern, reading, work);
+Automaton compile_expression(Expression whole, Work& work) {
   std::vector<Expression>& parts = whole.parts[0].parts;
   const bool anchored = whole.parts.size() == 1 && !parts.empty() && parts[0].kind == Kind::start;
   std::vector<Automaton> conditions;
@@ -156,6 +153,22 @@ Automaton compile_pattern(std::string_view pattern, Work& work, Reading reading)
   Automaton automaton = Determinizer(whole, anchored, work).run();
   for (const Automaton& condition : conditions) automaton = intersect(automaton, condition, work);
   return automaton;
+}
+
+}  // namespace
+
+Automaton compile_pattern(std::string_view pattern, Work& work, Reading reading) {
+  return compile_expression(parse_pattern(pattern, reading, work), work);
+}
+
+Automaton compile_whole_pattern(std::string_view pattern, Work& work) {
+  Expression whole = parse_pattern(pattern, Reading::narrow, work);
+  for (Expression& sequence : whole.parts) {
+    std::vector<Expression>& parts = sequence.parts;
+    if (parts.empty() || parts[0].kind != Kind::start) parts.insert(parts.begin(), {.kind = Kind::start});
+    parts.push_back({.kind = Kind::end});
+  }
+  return compile_expression(std::move(whole), work);
 }
 
 }  // namespace ingot::grammar

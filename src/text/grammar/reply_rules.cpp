@@ -24,7 +24,7 @@ class ReplyWriter {
         find_token_(find_token),
         strings_(grammar),
         optional_work_(grammar.work()) {
-    if (options.json_schema) json_ = value("the schema", *options.json_schema, Strictness::refuse, {});
+    if (demands_.answer) answer_ = answer_rule();
     if (!demands_.binds_calls) return;
     for (const Tool& tool : tools) {
       if (!is_named() || tool.name == options.required_tool)
@@ -49,6 +49,28 @@ class ReplyWriter {
     } catch (const Error& error) {
       fail(error.code(), "{}: {}", what, error.what());
     }
+  }
+
+  Node answer_rule() {
+    if ((options_.json_schema ? 1 : 0) + (options_.choice.empty() ? 0 : 1) + (options_.regex ? 1 : 0) > 1)
+      fail(ErrorCode::invalid_argument, "only one of a JSON schema, a choice and a regex can hold the answer");
+    if (options_.json_schema) return value("the schema", *options_.json_schema, Strictness::refuse, {});
+    try {
+      const Node first = grammar_.size();
+      const Node rule = options_.regex ? strings_.rule(compile_whole_pattern(*options_.regex, grammar_.work()), 0,
+                                                       kUnbounded, Escaping::none)
+                                       : grammar_.one_of(options_.choice, kReturn);
+      grammar_.trim(first);
+      if (!grammar_.is_live(rule)) fail(ErrorCode::invalid_argument, "no text can match it");
+      return rule;
+    } catch (const Error& error) {
+      fail(error.code(), "the {}: {}", options_.regex ? "regex" : "choice", error.what());
+    }
+  }
+
+  /// At the start of a reply. A space means nothing before JSON, but would be part of any other answer.
+  Node leading_space(Node next) {
+    return demands_.answer && !options_.json_schema ? next : grammar_.maybe(" ", next);
   }
 
   Node arguments(const Tool& tool) {
@@ -190,12 +212,12 @@ class ReplyWriter {
     const bool has_tools = demands_.offers_calls || demands_.bans_calls;
     const std::vector<Exit> openers = has_tools ? call_openers() : std::vector<Exit>();
     std::vector<Exit> exits = releases() ? std::vector<Exit>() : openers;
-    const bool is_free = !demands_.schema && !is_required();
+    const bool is_free = !demands_.answer && !is_required();
     const Node bound =
-        grammar_.choice({demands_.schema && !is_required() ? grammar_.call(json_, kEnd) : kDead});
+        grammar_.choice({demands_.answer && !is_required() ? grammar_.call(answer_, kEnd) : kDead});
     for (const Exit& opener : openers) grammar_.link(bound, grammar_.marker(opener.marker, opener.next));
     const auto answer = [&](Node spaced) { return is_free ? free_answer(exits) : spaced; };
-    if (syntax_.start == ReplyStart::answer) return answer(grammar_.maybe(" ", bound));
+    if (syntax_.start == ReplyStart::answer) return answer(leading_space(bound));
 
     // An opening such as `<|channel>thought` is a marker and then text.
     const std::string_view open = syntax_.reasoning_open;
@@ -213,7 +235,7 @@ class ReplyWriter {
     if (syntax_.start == ReplyStart::in_reasoning) return thoughts;
     exits[close_exit].next = closed;
     exits.back().next = opened;
-    return answer(grammar_.maybe(" ", grammar_.choice({bound, grammar_.marker(opener, opened)})));
+    return answer(leading_space(grammar_.choice({bound, grammar_.marker(opener, opened)})));
   }
 
   /// One message of analysis at most, then the final one or a call. A call may have a preamble.
@@ -237,8 +259,9 @@ class ReplyWriter {
     const Node last = grammar_.choice({call});
     std::vector<Exit> within = markers;
     std::erase_if(within, [](const Exit& exit) { return exit.marker.spelling == "<|end|>"; });
-    if (demands_.schema && !is_required()) {
-      grammar_.link(last, spell("<|channel|>final", as_json(grammar_.call(json_, ending("<|return|>")))));
+    if (demands_.answer && !is_required()) {
+      const Node answer = grammar_.call(answer_, ending("<|return|>"));
+      grammar_.link(last, spell("<|channel|>final", options_.json_schema ? as_json(answer) : spell("<|message|>", answer)));
     } else if (!is_required()) {
       grammar_.link(last, spell("<|channel|>final<|message|>", free_answer(markers)));
       FreeText preamble{within};
@@ -258,7 +281,7 @@ class ReplyWriter {
   const FindToken& find_token_;
   StringRules strings_;
   Work optional_work_;  // for tools that are not strict: running out of it fails nothing
-  Node json_ = kDead;
+  Node answer_ = kDead;
   Node any_object_ = kDead;
   std::vector<std::pair<std::string_view, Node>> callables_;  // names, and rules for the arguments
 };
@@ -266,7 +289,7 @@ class ReplyWriter {
 }  // namespace
 
 Demands::Demands(const ReplySyntax& syntax, std::span<const Tool> tools, const GenerateOptions& options)
-    : schema(options.json_schema.has_value()),
+    : answer(binds_answer(options)),
       budget(options.reasoning_budget && syntax.start != ReplyStart::answer) {
   const bool can_call = !tools.empty() && syntax.calls != CallSyntax::none;
   const bool has_strict =
@@ -276,7 +299,7 @@ Demands::Demands(const ReplySyntax& syntax, std::span<const Tool> tools, const G
   // Harmony's channels are followed to the end if at all, so the calls in them must have a rule.
   binds_calls = offers_calls &&
                 (options.tool_choice == ToolChoice::required || has_strict || !options.parallel_tool_calls ||
-                 schema || (budget && syntax.calls == CallSyntax::harmony));
+                 answer || (budget && syntax.calls == CallSyntax::harmony));
 }
 
 Node add_reply(Grammar& grammar, const ReplySyntax& syntax, std::span<const Tool> tools,

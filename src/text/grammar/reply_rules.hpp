@@ -10,17 +10,22 @@
 
 namespace ingot::grammar {
 
+/// Whether the options hold the answer to a schema, a choice or a regular expression.
+inline bool binds_answer(const GenerateOptions& options) {
+  return options.json_schema || !options.choice.empty() || options.regex;
+}
+
 /// What the options ask of a reply.
 struct Demands {
   Demands(const ReplySyntax& syntax, std::span<const Tool> tools, const GenerateOptions& options);
 
-  bool schema;
+  bool answer;
   bool budget;
   bool bans_calls;
   bool offers_calls;
   bool binds_calls;  // those that are offered
 
-  bool any() const { return schema || budget || bans_calls || binds_calls; }
+  bool any() const { return answer || budget || bans_calls || binds_calls; }
 };
 
 /// Gives the token of a spelling, or -1.
