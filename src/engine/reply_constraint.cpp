@@ -33,24 +33,55 @@ class GrammarConstraint : public Constraint {
     return made;
   }
 
-  void accept(Token token) override { unread_ = token; }
+  std::vector<TokenMask> masks_after(std::span<const Token> drafts, int64_t& steps) override {
+    std::vector<TokenMask> masks;
+    masks.reserve(drafts.size());
+    const auto place = matcher_->place();
+    const int budget = budget_;
+    matcher_->work().allowance = steps;
+    try {
+      TokenMask mask = matcher_->peek();
+      for (const Token draft : drafts) {
+        if (mask && !grammar::has_bit(*mask, draft)) break;
+        advance(draft);
+        cut_if_spent();
+        mask = masks.emplace_back(matcher_->peek());
+      }
+    } catch (const grammar::Interrupted&) {  // NOLINT(bugprone-empty-catch): fewer drafts will do
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `mask` throws it if the reply gets there
+    }
+    steps = matcher_->work().allowance;
+    matcher_->work().reset();
+    matcher_->go_back(place);
+    budget_ = budget;
+    return masks;
+  }
+
+  void accept(Token token) override { unread_.push_back(token); }
 
  private:
   /// Any call of the matcher may be interrupted, so this can be run again from any of them.
   void catch_up() {
-    if (unread_) {
-      const bool is_reasoning = matcher_->can_cut();
-      matcher_->accept(*unread_);
-      unread_.reset();
-      if (is_reasoning) --budget_;
+    for (cut_if_spent(); !unread_.empty(); cut_if_spent()) {
+      advance(unread_.front());
+      unread_.erase(unread_.begin());
     }
+  }
+
+  void advance(Token token) {
+    const bool is_reasoning = matcher_->can_cut();
+    matcher_->accept(token);
+    if (is_reasoning) --budget_;
+  }
+
+  void cut_if_spent() {
     if (budget_ <= 0 && matcher_->can_cut()) matcher_->cut();
   }
 
   std::shared_ptr<const ReplyGrammar> compiled_;
   grammar::MatcherMemory memory_;
   std::optional<grammar::Matcher> matcher_;
-  std::optional<Token> unread_;  // which the matcher has yet to take
+  std::vector<Token> unread_;  // which the matcher has yet to take
   int budget_;                   // the tokens of reasoning that are left
 };
 

@@ -50,6 +50,22 @@ bool MaskSource::make_quickly(int64_t& spare_steps) {
   return true;
 }
 
+std::vector<TokenMask> MaskSource::make_ahead(std::span<const Token> drafts, int64_t& spare_steps) {
+  if (!ready() || failure_) return {};
+  const int64_t allowed = std::min(credit_steps_ + kStepsPerToken * std::ssize(drafts), spare_steps);
+  int64_t steps = allowed;
+  std::vector<TokenMask> masks;
+  try {
+    masks = constraint_->masks_after(drafts, steps);
+  } catch (...) {
+    failure_ = current_error(ErrorCode::invalid_argument);
+  }
+  const int64_t spent = allowed - steps;
+  credit_steps_ = std::clamp(credit_steps_ + kStepsPerToken * std::ssize(masks) - spent, -kStepsPerToken, kSpareSteps);
+  spare_steps = std::max<int64_t>(spare_steps - spent, 0);
+  return masks;
+}
+
 void MaskSource::defer() {
   state_ = State::slow;
   wary_tokens_ = kWaryTokens;

@@ -52,6 +52,10 @@ class MaskSource {
   /// Makes a slow mask ready if it is finished. So nothing changes while a step is being planned.
   void collect();
 
+  /// The masks for the rows of the first `drafts`: as many as are allowed, and quick to make. Draws on
+  /// `spare_steps` too.
+  std::vector<TokenMask> make_ahead(std::span<const Token> drafts, int64_t& spare_steps);
+
   /// For the device. Null if the mask is not ready, which `missed` then tells.
   TokenMask take();
   /// Whether the last token was sampled without its mask, and must be dropped. It says so once.

@@ -93,8 +93,11 @@ int Sequence::draft_room() const {
   return ngrams && !ended() && usage_.generated_tokens > 0 ? final_length() - length() : 0;
 }
 
-void Sequence::set_drafts(std::span<const Guess> guesses) {
+void Sequence::set_drafts(std::span<const Guess> guesses, int64_t& mask_steps) {
   for (const Guess& guess : guesses) drafts_.push_back(guess.token);
+  if (!masks) return;
+  draft_masks_ = masks->make_ahead(drafts_, mask_steps);
+  drafts_.resize(draft_masks_.size());
 }
 
 Request Sequence::continuation() const {
@@ -181,6 +184,7 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
         batch.readouts.emplace_back(sampling_readout(scheduled_ - 1 + i, std::span(drafts_).first(i)));
     readout.segment = segment;
     readout.offset = rows - 1 + i;
+    if (masks && i > 0) readout.mask = [mask = std::move(draft_masks_[i - 1])] { return mask; };
   }
 }
 

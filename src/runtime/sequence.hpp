@@ -62,13 +62,14 @@ class Sequence {
   int readouts_for(int rows) const;
 
   /// Whether a request of its kind can have drafts at all.
-  bool takes_drafts() const { return request_.max_tokens > 2 && !masks; }
+  bool takes_drafts() const { return request_.max_tokens > 2; }
   /// How many drafts fit after its last token. None before the reply has begun, or without guessers.
   int draft_room() const;
   /// Whether drafts may follow its next `rows`: they end with its last token, and not with a snapshot.
   bool may_draft_after(int rows) const { return scheduled_ + rows == length() && !wants_snapshot(rows); }
   /// Its next segment ends with these. A draft stands if it is what is sampled at the row before it.
-  void set_drafts(std::span<const Guess> guesses);
+  /// Under a constraint, it keeps those whose masks `mask_steps` pay for, up to the first that is forbidden.
+  void set_drafts(std::span<const Guess> guesses, int64_t& mask_steps);
   bool has_drafts() const { return !drafts_.empty(); }
   /// A request that would go on from its last token as it does, given a length and a listener.
   Request continuation() const;
@@ -138,6 +139,7 @@ class Sequence {
   std::vector<Token> tokens_;  // the prompt and the reply
   std::vector<RowKey> keys_;   // one for each token
   std::vector<Token> drafts_;  // of the segment that is next or in flight
+  std::vector<TokenMask> draft_masks_;  // for the row of each, if it is constrained
   struct Unsettled {
     int rows = 0;   // of a segment with drafts; 0 once the cache has moved past it
     int valid = 0;  // those before its first wrong draft

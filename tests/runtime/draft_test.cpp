@@ -137,11 +137,11 @@ TEST_P(DraftTest, TheDraftModelReadsALongPromptWhileItsStreamGoesOn) {
   EXPECT_GT(stats().total_accepted_tokens, 100);
 }
 
-TEST_P(DraftTest, ConstrainedRequestsHaveNone) {
+TEST_P(DraftTest, ConstrainedRequestsHaveThemToo) {
   start(with_model(guessing({})));
   add({.tokens = fake_tokens(50, 0), .max_tokens = 50, .constraint = fake_constraint()});
   harness->drain();
-  EXPECT_EQ(stats().total_drafted_tokens, 0);
+  EXPECT_GT(stats().total_accepted_tokens, 0);
 }
 
 TEST(GroupCache, SpendsAPartialPageThatIsCopied) {

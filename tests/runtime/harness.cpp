@@ -84,6 +84,19 @@ std::optional<TokenMask> FakeConstraint::mask(int64_t& steps) {
   return mask_after(reply);
 }
 
+std::vector<TokenMask> FakeConstraint::masks_after(std::span<const Token> drafts, int64_t& steps) {
+  std::vector<ScoredToken> guessed = reply;
+  std::vector<TokenMask> masks;
+  for (const Token draft : drafts) {
+    if ((mask_after(guessed)->front() >> draft & 1) == 0) break;
+    guessed.push_back({draft});
+    steps -= costs[guessed.size() % costs.size()];
+    if (steps < 0) break;
+    masks.push_back(mask_after(guessed));
+  }
+  return masks;
+}
+
 void FakeConstraint::accept(Token token) {
   reply.push_back({token});
   spent = 0;

@@ -12,6 +12,7 @@ namespace ingot {
 /// Forbids one token, which depends on the whole reply so far.
 struct FakeConstraint : Constraint {
   std::optional<TokenMask> mask(int64_t& steps) override;
+  std::vector<TokenMask> masks_after(std::span<const Token> drafts, int64_t& steps) override;
   void accept(Token token) override;
 
   std::vector<int64_t> costs{1};  // of each mask in turn, round and round

@@ -110,11 +110,12 @@ void Drafting::add_drafts(std::vector<RowShare>& shares, Cache& cache) const {
   if (offers.empty()) return;
 
   const std::vector<int> counts = choose_drafts(offers, streams, std::min(rows, readouts), options_.costs);
+  int64_t mask_steps = MaskSource::kSpareSteps;
   for (size_t i = 0; i < offers.size(); ++i) {
     Sequence& sequence = *offering[i].sequence;
     if (counts[i] > 0 &&
         cache.grow_for_drafts(sequence.tables, sequence.scheduled() + offering[i].rows + counts[i])) {
-      sequence.set_drafts(std::span(offers[i].guesses).first(counts[i]));
+      sequence.set_drafts(std::span(offers[i].guesses).first(counts[i]), mask_steps);
     }
   }
   // Segments of one row come first in a batch.

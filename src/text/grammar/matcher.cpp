@@ -53,7 +53,7 @@ bool Matcher::is_released() {
 }
 
 std::shared_ptr<const TokenBits> Matcher::mask() {
-  std::shared_ptr<const TokenBits> bits = is_released() ? nullptr : find_mask();
+  std::shared_ptr<const TokenBits> bits = peek();
   // Not before, or an interrupted mask would lose what it has done. And only if that frees half of it.
   if (recognizer_.bytes() > std::max(memory_.state_bytes, 2 * kept_bytes_)) forget();
   work().reset();

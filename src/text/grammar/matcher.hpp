@@ -34,6 +34,11 @@ class Matcher {
   bool can_cut() { return !recognizer_.waiting(state_, Edge::Kind::cut).empty(); }
   void cut() { state_ = recognizer_.next(state_, Edge::Kind::cut); }
 
+  /// For looking ahead. A place stays valid until the next `mask`, so meanwhile `peek` gives the masks.
+  Recognizer::State place() const { return state_; }
+  void go_back(Recognizer::State place) { state_ = place; }
+  std::shared_ptr<const TokenBits> peek() { return is_released() ? nullptr : find_mask(); }
+
  private:
   using State = Recognizer::State;
 

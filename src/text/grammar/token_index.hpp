@@ -18,6 +18,10 @@ inline void set_bit(TokenBits& bits, Token token) {
   bits[token / 32] |= uint32_t{1} << (token % 32);
 }
 
+inline bool has_bit(const TokenBits& bits, Token token) {
+  return (bits[token / 32] >> (token % 32) & 1) != 0;
+}
+
 /// A trie is a list of these, each before its children.
 struct TrieNode {
   uint32_t byte : 8;
