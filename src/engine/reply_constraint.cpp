@@ -82,7 +82,7 @@ class GrammarConstraint : public Constraint {
   grammar::MatcherMemory memory_;
   std::optional<grammar::Matcher> matcher_;
   std::vector<Token> unread_;  // which the matcher has yet to take
-  int budget_;                   // the tokens of reasoning that are left
+  int budget_;                 // the tokens of reasoning that are left
 };
 
 }  // namespace

@@ -50,10 +50,11 @@ void check_tool_choice(const EncodedPrompt& prompt, const GenerateOptions& optio
 EncodedPrompt encode_prompt(const LoadedModel& model, const Prompt& prompt, const GenerateOptions& options) {
   if (const auto* chat = std::get_if<Chat>(&prompt)) {
     EncodedPrompt encoded = model.encode_chat(*chat, model.context_tokens());
-    if (encoded.continues_text && (grammar::binds_answer(options) || options.tool_choice == ToolChoice::required)) {
+    if (encoded.continues_text &&
+        (grammar::binds_answer(options) || options.tool_choice == ToolChoice::required)) {
       fail(ErrorCode::unsupported,
            "an answer that the chat has begun cannot be held to a schema, a choice, a regex or a required "
- "tool call");
+           "tool call");
     }
     return encoded;
   }

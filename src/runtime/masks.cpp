@@ -61,7 +61,8 @@ std::vector<TokenMask> MaskSource::make_ahead(std::span<const Token> drafts, int
     failure_ = current_error(ErrorCode::invalid_argument);
   }
   const int64_t spent = allowed - steps;
-  credit_steps_ = std::clamp(credit_steps_ + kStepsPerToken * std::ssize(masks) - spent, -kStepsPerToken, kSpareSteps);
+  credit_steps_ =
+      std::clamp(credit_steps_ + kStepsPerToken * std::ssize(masks) - spent, -kStepsPerToken, kSpareSteps);
   spare_steps = std::max<int64_t>(spare_steps - spent, 0);
   return masks;
 }

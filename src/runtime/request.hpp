@@ -48,8 +48,8 @@ class Constraint {
   /// What may follow the tokens so far, or null for anything. Its work is taken from `steps`, of some tens of
   /// nanoseconds each. Empty if they run out, and the next call then goes on with it.
   virtual std::optional<TokenMask> mask(int64_t& steps) = 0;
-  /// Right after a mask is made: the mask that would follow each of `drafts` in turn. It stops at a draft that
-  /// is forbidden, where `steps` run out, and where `mask` would throw. No later mask changes.
+  /// Right after a mask is made: the mask that would follow each of `drafts` in turn. It stops at a draft
+  /// that is forbidden, where `steps` run out, and where `mask` would throw. No later mask changes.
   virtual std::vector<TokenMask> masks_after(std::span<const Token> drafts, int64_t& steps) = 0;
   /// Takes a token that was sampled under its mask. With drafts, several come in a row. It must be quick.
   virtual void accept(Token token) = 0;

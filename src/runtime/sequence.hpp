@@ -136,9 +136,9 @@ class Sequence {
 
   Request request_;  // its tokens, images and constraint have moved out
   uint64_t arrival_;
-  std::vector<Token> tokens_;  // the prompt and the reply
-  std::vector<RowKey> keys_;   // one for each token
-  std::vector<Token> drafts_;  // of the segment that is next or in flight
+  std::vector<Token> tokens_;           // the prompt and the reply
+  std::vector<RowKey> keys_;            // one for each token
+  std::vector<Token> drafts_;           // of the segment that is next or in flight
   std::vector<TokenMask> draft_masks_;  // for the row of each, if it is constrained
   struct Unsettled {
     int rows = 0;   // of a segment with drafts; 0 once the cache has moved past it

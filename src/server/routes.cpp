@@ -1,5 +1,5 @@
-#include "server/request/common_fields.hpp"
 #include "server/routes.hpp"
+#include "server/request/common_fields.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -132,6 +132,11 @@ def test_a_schema_and_reasoning(model):
     assert list(json.loads(reply.text)) == ["place", "day"]
 
 
+def test_a_choice_and_a_regex(model):
+    assert model.chat("Where?", choice=["Oslo", "Lima"], reasoning_budget=0).text in ("Oslo", "Lima")
+    assert model.chat("When?", regex="19[0-9]{2}", reasoning_budget=0).text in map(str, range(1900, 2000))
+
+
 def test_a_session_steps_as_generation_does(model):
     prompt = model.encode("Once upon")
     expected = model.complete(prompt, max_tokens=2, logprobs=0).tokens

@@ -62,6 +62,17 @@ TEST_P(SpeculationTest, GreedyAndSampledRepliesStayTheSame) {
   EXPECT_LT(total.total_accepted_tokens, total.total_drafted_tokens);
 }
 
+TEST_P(SpeculationTest, ConstrainedRepliesStayTheSame) {
+  GenerateOptions patterned = repetitive(150, 8);
+  patterned.regex = "([a-z]{9}-){30}";
+  GenerateOptions listed = repetitive(150, 0);
+  listed.json_schema = R"({"items": {"pattern": "^[a-z]{20}$"}, "uniqueItems": true, "minItems": 9})";
+  int64_t accepted = 0;
+  for (const GenerateOptions& request : {patterned, listed})
+    accepted += compare({.context_tokens = kContext}, {request}, *engine).total_accepted_tokens;
+  EXPECT_GT(accepted, 0);
+}
+
 TEST_P(SpeculationTest, AStopStringEndsAReplyAmongDrafts) {
   GenerateOptions request = greedy(200);
   request.sampling.logit_bias = {{70, 100}};

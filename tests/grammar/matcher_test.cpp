@@ -20,6 +20,8 @@ std::vector<std::string> vocabulary() {
   const std::vector<std::string> pieces = {"a",   "b",      "ab", " ",        "Z",    "1", "-",  "\"",
                                            "\":", ",",      "\\", "n",        "{",    "}", "[",  "]",
                                            "é",   "\u2028", "😀",  "\xE2\x82", "\xAC", "<", "\n", "."};
+  texts.insert(texts.end(),
+               {"1,1", "1,1,", "0,2,0]", R"(","a")", R"(a","a)", R"(b","b",)", R"(a":1,"a)", R"(b":1,)"});
   std::mt19937 random(1);
   while (texts.size() < 1500) {
     std::string& text = texts.emplace_back();
@@ -33,12 +35,17 @@ TEST(Matcher, MasksAreThoseOfTryingEveryToken) {
   const std::vector<std::string> texts = vocabulary();
   const TokenIndex index(texts, std::vector{kEndToken});
   std::mt19937 random(2);
-  for (const char* schema :
-       {"{}", R"({"type": "object"})", R"({"minLength": 3, "maxLength": 40})",
-        R"({"pattern": "^[a-z ]{2,9}$"})", R"({"pattern": "^[^é]*ab$", "maxLength": 12})",
-        R"({"format": "email"})", R"({"pattern": "^[ -~]{5}é"})", R"({"minLength": 9000, "maxLength": 9100})",
-        R"({"pattern": "^.*ab$", "maxLength": 70})", R"({"pattern": "^\\S+$"})",
-        R"({"items": {"properties": {"ab": {"maxLength": 4}},
+  for (
+      const char* schema :
+      {"{}", R"({"type": "object"})", R"({"minLength": 3, "maxLength": 40})",
+       R"({"pattern": "^[a-z ]{2,9}$"})", R"({"pattern": "^[^é]*ab$", "maxLength": 12})",
+       R"({"format": "email"})", R"({"pattern": "^[ -~]{5}é"})", R"({"minLength": 9000, "maxLength": 9100})",
+       R"({"pattern": "^.*ab$", "maxLength": 70})", R"({"pattern": "^\\S+$"})",
+       R"({"uniqueItems": true, "minItems": 20, "items": {"maxLength": 2}})",
+       R"({"uniqueItems": true, "minItems": 6, "items": {"pattern": "^[ab]{0,2}$"}})",
+       R"({"uniqueItems": true, "minItems": 12, "items": {"type": "integer", "minimum": 0, "maximum": 11}})",
+       R"({"propertyNames": {"enum": ["a", "b", "ab"]}, "additionalProperties": {"const": 1}, "minProperties": 3})",
+       R"({"items": {"properties": {"ab": {"maxLength": 4}},
                      "additionalProperties": {"minimum": 1}}, "maxItems": 3})"}) {
     Language language(schema);
     for (int run = 0; run < 3; ++run) {
@@ -66,6 +73,7 @@ TEST(Matcher, MasksAreThoseOfTryingEveryToken) {
 
 const char* const kRestlessSchemas[] = {
     "{}", R"({"items": {"minLength": 5, "maxLength": 20}, "minItems": 60})", R"({"pattern": "^.*a.{4}$"})",
+    R"({"uniqueItems": true, "minItems": 30, "items": {"pattern": "^[ab]{0,4}$"}})",
     R"({"items": {"anyOf": [{"$ref": "#"}, {"maxLength": 3}, {"format": "date"}]}, "minItems": 2})"};
 
 /// Any token that `mask` allows, and an end token only if there is no other.

@@ -69,6 +69,8 @@ TEST(Schema, Formats) {
   expect(R"({"format": "ipv6"})", {R"("::")", R"("fe80::1")"}, {R"("1::2::3")"});
   expect(R"({"type": "integer", "format": "int8"})", {"127", "-128"}, {"128", "-129"});
   expect(R"({"format": "cuid", "pattern": "^c"})", {R"("c1")"}, {R"("d")"});
+  expect(R"({"format": "ends_with", "allOf": [{"pattern": "^a"}, {"pattern": "b$"}]})", {R"("ab")"},
+         {R"("a")"});
 }
 
 TEST(Schema, EveryNumberNearItsBounds) {
@@ -141,8 +143,65 @@ TEST(Schema, Objects) {
       R"({"properties": {"a": {}, "b": {}, "c": {}}, "required": ["c"],
                        "minProperties": 2, "maxProperties": 2})");
   EXPECT_TRUE(counted.has(R"({"b":1,"c":1})"));
-  EXPECT_FALSE(counted.has_prefix(R"({"c)"));
+  EXPECT_TRUE(counted.has(R"({"c":1,"a":1})"));
+  EXPECT_FALSE(counted.has_prefix(R"({"c":1})"));
   EXPECT_FALSE(counted.has_prefix(R"({"a":1,"b)"));
+}
+
+TEST(Schema, OptionalKeysComeAnywhereOnce) {
+  const char* schema =
+      R"({"properties": {"a": {}, "b": {}, "c": {}, "d": {}, "no": false}, "required": ["b", "d"]})";
+  expect(schema, {R"({"b":1,"d":1,"c":1,"a":1})", R"({"c":{"c":1},"b":1,"a":1,"d":1})"},
+         {R"({"d":1,"b":1})", R"({"a":1,"b":1,"a":1,"d":1})", R"({"a":1,"b":1})"});
+  EXPECT_FALSE(Language(schema).has_prefix(R"({"b":1,"d":1,"c":1,"a":1,)"));
+}
+
+TEST(Schema, RestrictedKeysComeOnce) {
+  for (const char* names : {R"({"enum": ["a", "ab"]})", R"({"pattern": "^ab?$"})"}) {
+    Language language(fmt::format(R"({{"propertyNames": {}}})", names));
+    EXPECT_TRUE(language.has(R"({"ab":{"a":1}, "a":2})"));
+    EXPECT_FALSE(language.has_prefix(R"({"ab":1,"ab)"));
+    EXPECT_FALSE(language.has_prefix(R"({"a":1,"a")"));
+    EXPECT_FALSE(language.has_prefix(R"({"ab":1,"a":1,)"));
+  }
+  expect(R"({"minProperties": 2})", {R"({"a":1,"b":1})"},
+         {R"({"a":1})", R"({"a":1,"a":1})", R"({"a":1,"\u0061":1})"});
+}
+
+TEST(Schema, SetsHoldNoValueTwice) {
+  expect(R"({"uniqueItems": true})",
+         {R"(["b", "a", "ab", "", "1", 1, 10, 1.5, 2.0, null])", "[[1,23],[12,3]]", R"(["\n\u0001"])"},
+         {R"(["a", "b","a"])", R"(["a","\u0061"])", R"(["/","\/"])", "[1,1.0]", "[1.5,1.50]", "[0,-0]",
+          "[0,-0.0]", "[10,1e1]", "[[1,2],[1, 2]]"});
+  expect(
+      R"({"uniqueItems": true, "items": {"properties": {"x": {"type": "integer"}, "y": {"type": "null"}}}})",
+      {R"([{"x":1},{"x":1,"y":null},{}])"},
+      {R"([{"x":1},{"x": 1}])", R"([{"x":1,"y":null},{"y":null,"x":1}])"});
+  expect(R"({"items": {"enum": [1, 2, 3]}, "uniqueItems": true})", {"[3,1,2]"}, {"[3,1,3]"});
+  Language few(R"({"uniqueItems": true, "items": {"type": "integer", "minimum": 9, "maximum": 11}})");
+  EXPECT_TRUE(few.has("[11,9,10]"));
+  EXPECT_FALSE(few.has_prefix("[11,10,1"));
+  EXPECT_FALSE(few.has_prefix("[11,10,9,"));
+}
+
+TEST(Schema, DecimalSteps) {
+  for (const int step : {1, 5, 25, 150}) {
+    Language language(
+        fmt::format(R"({{"multipleOf": {}, "minimum": -2.02, "exclusiveMaximum": 11}})", step / 100.0));
+    for (int cents = -300; cents < 1200; ++cents) {
+      for (const std::string& text : {fmt::format("{}", cents / 100.0), fmt::format("{:.2f}", cents / 100.0)})
+        EXPECT_EQ(language.has(text), cents % step == 0 && cents >= -202 && cents < 1100)
+            << step << ' ' << text;
+    }
+    EXPECT_FALSE(language.has("1.501"));
+  }
+  expect(R"({"type": "integer", "multipleOf": 1.5})", {"3"}, {"1.5", "2"});
+  expect(R"({"enum": [0.07, 0.075], "multipleOf": 0.01})", {"0.07"}, {"0.075"});
+}
+
+TEST(Schema, NetworksHaveNoHostBits) {
+  expect(R"({"format": "ipvanynetwork"})", {R"("172.16.0.0/12")", R"("1.2.3.4/32")", R"("2001:db8::/32")"},
+         {R"("172.17.0.0/12")", R"("10.0.0.1/24")", R"("2001:db8::/16")"});
 }
 
 TEST(Schema, Combinations) {
@@ -176,7 +235,7 @@ TEST(Schema, OtherNotations) {
   const std::string_view schema =
       R"({"properties": {"s": {"type": ["string", "integer"], "maxLength": 20},
                          "n": {"items": {"type": "string"}}}})";
-  expect(schema, {R"({n:[<|"|>"\<|"|>],s:1})"}, {R"({s:1,n:[]})", R"({s:<|"|>a<|"|>b<|"|>})"},
+  expect(schema, {R"({n:[<|"|>"\<|"|>],s:1})"}, {R"({s:1,s:1})", R"({s:<|"|>a<|"|>b<|"|>})"},
          {Notation::Kind::gemma, {"<|\"|>"}});
   expect(schema, {"", "<parameter=s>\n 007\"\n\n</parameter>\n<parameter=n>\n[\"x\"]\n</parameter>\n"},
          {"<parameter=s>\n</parameter>\n</parameter>\n", "<parameter=s>\n1.5\n</parameter>\n"},
@@ -188,9 +247,8 @@ TEST(Schema, RefusesWhatItCannotEnforceByNameAndPath) {
                  R"("contains" at #/properties/a/items)");
   expect_refusal(R"({"$ref": "#/$defs/a", "$defs": {"a": {"if": {}}}})", R"("if" at #/$defs/a)");
   expect_refusal(R"({"not": {"type": "null"}})", R"("not" at #)");
-  expect_refusal(R"({"uniqueItems": true})", R"("uniqueItems" at #)");
-  expect_refusal(R"({"multipleOf": 0.1})", R"("multipleOf" at #)");
-  expect_refusal(R"({"minProperties": 2})", R"("minProperties" at #)");
+  expect_refusal(R"({"uniqueItems": true, "items": {"type": "object"}})", R"("uniqueItems" at #)");
+  expect_refusal(R"({"multipleOf": 1e-30})", R"("multipleOf" at #)");
   expect_refusal(R"({"format": "colour"})", R"("format" at # is "colour")");
   expect_refusal(R"({"maxLength": "3"})", R"("maxLength" at # must be a whole number)");
   expect_refusal(R"({"$ref": "other.json"})", R"("$ref" at #)");
@@ -206,7 +264,7 @@ TEST(Schema, RefusesWhatItCannotEnforceByNameAndPath) {
 }
 
 TEST(Schema, SkipsThoseKeywordsIfAskedTo) {
-  Language language(R"({"items": {"type": "integer", "if": {}}, "uniqueItems": true})", Strictness::skip);
+  Language language(R"({"items": {"type": "integer", "if": {}}, "contains": {}})", Strictness::skip);
   EXPECT_TRUE(language.has("[1,1]"));
   EXPECT_FALSE(language.has("[null]"));
 }
@@ -217,6 +275,9 @@ TEST(Schema, RefusesWhatNothingSatisfies) {
         R"({"type": "string", "pattern": "^a{3}$", "maxLength": 2})",
         R"({"type": "string", "format": "date", "minLength": 11})",
         R"({"type": "object", "required": ["a"], "additionalProperties": false})",
+        R"({"type": "array", "uniqueItems": true, "minItems": 3, "items": {"type": "boolean"}})",
+        R"({"type": "array", "uniqueItems": true, "minItems": 3, "items": {"pattern": "^a?$"}})",
+        R"({"type": "object", "minProperties": 3, "propertyNames": {"enum": ["a", "b"]}})",
         R"({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]})"}) {
     expect_refusal(schema, "no value can satisfy it");
   }

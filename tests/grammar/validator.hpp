@@ -50,7 +50,11 @@ class Validator {
     const double bound = limit.number();
     if (is_number(value)) {
       const double number = value.number();
-      if (keyword == "multipleOf") return std::abs(number) > 1e15 || std::fmod(number, bound) == 0;
+      if (keyword == "multipleOf") {
+        // Neither a decimal step nor its multiples are exact as doubles.
+        const double slack = std::fmod(bound, 1) == 0 ? 0 : 1e-15 * std::abs(number);
+        return std::abs(number) > 1e15 || std::abs(std::remainder(number, bound)) <= slack;
+      }
       if (keyword == "minimum") return number >= bound;
       if (keyword == "maximum") return number <= bound;
       if (keyword == "exclusiveMinimum") return number > bound;

@@ -84,7 +84,8 @@ bool binds_answer(const GenerateOptions& options) {
 
 void read_structured_outputs(const JsonField& body, GenerateOptions& options) {
   const auto is_given = [&](const JsonField& field) {
-    if (field && binds_answer(options)) field.refuse("cannot be combined with another constraint on the answer");
+    if (field && binds_answer(options))
+      field.refuse("cannot be combined with another constraint on the answer");
     return static_cast<bool>(field);
   };
   const auto read = [&](const JsonField& json, const JsonField& choice, const JsonField& regex) {
@@ -99,8 +100,10 @@ void read_structured_outputs(const JsonField& body, GenerateOptions& options) {
   read(outputs["json"], outputs["choice"], outputs["regex"]);
   if (const JsonField any = outputs["json_object"]; any.boolean_or(false) && is_given(any))
     options.json_schema = R"({"type": "object"})";
-  for (const char* name : {"grammar", "structural_tag", "whitespace_pattern"}) outputs[name].allow_only("null");
-  for (const char* name : {"disable_any_whitespace", "disable_additional_properties"}) outputs[name].allow_only("false");
+  for (const char* name : {"grammar", "structural_tag", "whitespace_pattern"})
+    outputs[name].allow_only("null");
+  for (const char* name : {"disable_any_whitespace", "disable_additional_properties"})
+    outputs[name].allow_only("false");
   outputs.skip({"disable_fallback"});  // There is one backend.
 }
 

@@ -57,7 +57,8 @@ void add_addresses(Patterns& patterns) {
                             step == 1 ? octet : numbers(0, 255, step), 3 - whole, bits);
   }
   std::string& network6 = patterns["ipv6network"] = "::/0|(" + ipv6 + ")/128";
-  for (int count = 1; count <= 7; ++count) network6 += "|" + groups(count, count) + "::/" + numbers(16 * count, 127, 1);
+  for (int count = 1; count <= 7; ++count)
+    network6 += "|" + groups(count, count) + "::/" + numbers(16 * count, 127, 1);
   patterns["ipvanynetwork"] = network4 + "|" + network6;
   patterns["ipv4interface"] = patterns["ipv4"] + "/" + numbers(0, 32, 1);
   patterns["ipv6interface"] = "(" + ipv6 + ")/" + numbers(0, 128, 1);

@@ -30,8 +30,7 @@ class ListWriter {
 
  private:
   Node guard(Edge::Kind kind, Node next) const {
-    return style_.max == kUnbounded ? next
-                                    : grammar_.add({.kind = kind, .value = style_.max, .to = next});
+    return style_.max == kUnbounded ? next : grammar_.add({.kind = kind, .value = style_.max, .to = next});
   }
 
   Grammar& grammar_;
@@ -49,7 +48,8 @@ Node at_least(Grammar& grammar, std::span<const Node> rules, int count) {
   std::vector<Node> reached(count + 1, kDead);
   reached[0] = kReturn;
   for (const Node rule : rules) {
-    for (int i = count; i > 0; --i) reached[i] = grammar.choice({reached[i], grammar.call(rule, reached[i - 1])});
+    for (int i = count; i > 0; --i)
+      reached[i] = grammar.choice({reached[i], grammar.call(rule, reached[i - 1])});
   }
   return reached[count];
 }
@@ -105,7 +105,8 @@ Node selection_rule(Grammar& grammar, const ListStyle& style, std::span<const Me
     grammar.link(place, extra(later, place));
   }
   const Node possible = grammar.choice({at_least(grammar, optional, least), distinct ? other : kDead});
-  return grammar.text(style.open, edge(Kind::given, possible, grammar.choice({start, extra(extra_rule(""), place)})));
+  return grammar.text(style.open,
+                      edge(Kind::given, possible, grammar.choice({start, extra(extra_rule(""), place)})));
 }
 
 Node ordered_rule(Grammar& grammar, const ListStyle& style, std::span<const Member> members) {

@@ -26,8 +26,8 @@ struct Member {
 };
 
 /// The required `members` in their order. Anywhere among them come the optional ones, each at most once, and
-/// `other` again and again. If that is `distinct`, it passes a `close_text` edge, and no two have the same text
-/// up to there. Otherwise it does not count towards the least number.
+/// `other` again and again. If that is `distinct`, it passes a `close_text` edge, and no two have the same
+/// text up to there. Otherwise it does not count towards the least number.
 Node selection_rule(Grammar& grammar, const ListStyle& style, std::span<const Member> members, Node other,
                     bool distinct);
 

@@ -25,7 +25,9 @@ class Notes {
   bool has_index(Id id, int32_t index) const;
   Id add_index(Id id, int32_t index, Work& work);
   size_t index_count(Id id) const { return list(id).indices.size(); }
-  size_t member_count(Id id) const { return index_count(id) + list(id).texts.size() + (lacks_text(id) ? 1 : 0); }
+  size_t member_count(Id id) const {
+    return index_count(id) + list(id).texts.size() + (lacks_text(id) ? 1 : 0);
+  }
 
   Id open_text(Id id) { return number({notes_[id]->list, Text::kept}); }
   Id add_byte(Id id, char byte, bool blurs, Work& work);

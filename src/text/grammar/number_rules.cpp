@@ -72,7 +72,8 @@ class Numerals {
     high_ = std::ssize(high.whole) > width ? std::string(width + decimals, '9') : high.padded(width);
     low_end_ = static_cast<int>(low_.find_last_not_of('0') + 1);
     int64_t weight = 1;
-    for (int place = width + steps.scale; place-- > 0; weight = weight * 10 % multiple_) weights_[place] = weight;
+    for (int place = width + steps.scale; place-- > 0; weight = weight * 10 % multiple_)
+      weights_[place] = weight;
     start_ = grammar.add();
     bool at_high = true;
     for (int place = 0; place < width; ++place) {
@@ -98,13 +99,16 @@ class Numerals {
     const int high = digit(high_, place);
     const bool may_end_in_zero = !trimmed_ || place < width_;
     if (!at_low && !at_high && multiple_ == 1) {
-      if (!may_end_in_zero) grammar_.link(from, '0', '0', node({place + 1, false, false, 0}, /*may_end=*/false));
-      return grammar_.link(from, may_end_in_zero ? '0' + least : '1', '9', node({place + 1, false, false, 0}));
+      if (!may_end_in_zero)
+        grammar_.link(from, '0', '0', node({place + 1, false, false, 0}, /*may_end=*/false));
+      return grammar_.link(from, may_end_in_zero ? '0' + least : '1', '9',
+                           node({place + 1, false, false, 0}));
     }
     for (int d = std::max(least, at_low ? low : 0); d <= (at_high ? high : 9); ++d) {
       const int64_t rest = (remainder + d * weights_[place]) % multiple_;
-      grammar_.link(from, '0' + d, '0' + d,
-                    node({place + 1, at_low && d == low, at_high && d == high, rest}, d > 0 || may_end_in_zero));
+      grammar_.link(
+          from, '0' + d, '0' + d,
+          node({place + 1, at_low && d == low, at_high && d == high, rest}, d > 0 || may_end_in_zero));
     }
   }
 
@@ -145,8 +149,7 @@ Node scientific(Grammar& grammar, double low, double high) {
   while (least <= most && decade(most + 1) > high * kMargin) --most;
   const auto digits_of = [&](int first, int last) {
     if (first > last) return kDead;
-    return grammar.maybe("0",
-                         Numerals(grammar, Decimal(first), Decimal(last), last < 10 ? 1 : 2, 0).start());
+    return grammar.maybe("0", Numerals(grammar, Decimal(first), Decimal(last), last < 10 ? 1 : 2, 0).start());
   };
   const Node exponent =
       grammar.one_of({"e", "E"}, grammar.choice({grammar.maybe("+", digits_of(std::max(least, 0), most)),
@@ -184,10 +187,12 @@ Node magnitudes(Grammar& grammar, double low, double high, const NumberRange& st
 
   // Zeros may fill the places of the step, and of a price.
   Node filled = kReturn;
-  for (int i = 1; i < std::max(steps.scale, 2); ++i) filled = grammar.choice({kReturn, grammar.padding("0", filled)});
+  for (int i = 1; i < std::max(steps.scale, 2); ++i)
+    filled = grammar.choice({kReturn, grammar.padding("0", filled)});
   // A double would round a longer whole number, perhaps out of the range.
   const Node exact = Numerals(grammar, least, most, std::min(longest, kExactDigits), 0, steps).start();
-  return grammar.choice({whole, grammar.call(exact, grammar.padding(".0", filled)), grammar.call(fraction, filled)});
+  return grammar.choice(
+      {whole, grammar.call(exact, grammar.padding(".0", filled)), grammar.call(fraction, filled)});
 }
 
 }  // namespace
@@ -198,7 +203,8 @@ bool NumberRange::add_step(double step) {
   const double own = std::max(static_cast<double>(multiple) * power_of_ten(common - scale), 1.0);
   const double added = std::round(step * power_of_ten(common));
   if (common > kLargestScale || added < 1 || std::max(own, added) > power_of_ten(kExactDigits)) return false;
-  const int64_t factor = static_cast<int64_t>(own) / std::gcd(static_cast<int64_t>(own), static_cast<int64_t>(added));
+  const int64_t factor =
+      static_cast<int64_t>(own) / std::gcd(static_cast<int64_t>(own), static_cast<int64_t>(added));
   if (static_cast<double>(factor) * added > power_of_ten(kExactDigits)) return false;
   int64_t both = factor * static_cast<int64_t>(added);
   for (; common > 0 && both % 10 == 0; --common) both /= 10;
@@ -210,8 +216,8 @@ bool NumberRange::add_step(double step) {
 
 bool NumberRange::holds(double number) const {
   if (number < low || number > high) return false;
-  return multiple == 0 || (has_scale(number, scale) &&
-                           std::fmod(std::round(number * power_of_ten(scale)), static_cast<double>(multiple)) == 0);
+  return multiple == 0 || (has_scale(number, scale) && std::fmod(std::round(number * power_of_ten(scale)),
+                                                                 static_cast<double>(multiple)) == 0);
 }
 
 Node number_rule(Grammar& grammar, const NumberRange& range, bool one_spelling) {
@@ -219,7 +225,8 @@ Node number_rule(Grammar& grammar, const NumberRange& range, bool one_spelling) 
   if (range.low >= 0) return positive;
   // Minus zero is zero.
   const double least = one_spelling && range.high >= 0 ? 1 / power_of_ten(kFractionDigits) : -range.high;
-  return grammar.choice({positive, grammar.text("-", magnitudes(grammar, least, -range.low, range, one_spelling))});
+  return grammar.choice(
+      {positive, grammar.text("-", magnitudes(grammar, least, -range.low, range, one_spelling))});
 }
 
 }  // namespace ingot::grammar

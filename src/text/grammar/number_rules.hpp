@@ -20,8 +20,8 @@ struct NumberRange {
 };
 
 /// A rule for JSON numbers that lie in the range, whether they are read exactly or as doubles. Their digits
-/// are bounded: some numbers of the range have no spelling. With `one_spelling`, none has two that differ in more
-/// than padding.
+/// are bounded: some numbers of the range have no spelling. With `one_spelling`, none has two that differ in
+/// more than padding.
 Node number_rule(Grammar& grammar, const NumberRange& range, bool one_spelling);
 
 }  // namespace ingot::grammar

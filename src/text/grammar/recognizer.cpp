@@ -159,7 +159,8 @@ Recognizer::Outlook Recognizer::outlook(const Thread& start) {
       const bool is_bytes = edge->kind == Edge::Kind::bytes;
       const bool is_padding = is_bytes && edge->value == Edge::kPadding;
       int ways = 0;
-      for (int byte = is_bytes ? edge->low : kMarkerByte; byte <= (is_bytes ? edge->high : kMarkerByte); ++byte) {
+      for (int byte = is_bytes ? edge->low : kMarkerByte; byte <= (is_bytes ? edge->high : kMarkerByte);
+           ++byte) {
         const auto letter = static_cast<char>(byte);
         if (!is_padding && !notes_.follows_earlier(thread.notes, {&letter, 1})) ++ways;
         if (ways > (lacks_text ? 1 : 0)) return Outlook::open;

@@ -44,7 +44,8 @@ class Recognizer {
   Work& work() { return work_; }
   /// Roughly, of what it remembers.
   size_t bytes() const {
-    return notes_.bytes() + callers_.bytes() + states_.bytes() + waiting_bytes_ + moves_.size() * sizeof(State);
+    return notes_.bytes() + callers_.bytes() + states_.bytes() + waiting_bytes_ +
+           moves_.size() * sizeof(State);
   }
   /// Forgets all states but one, and gives its new number. It spends no work.
   State keep_only(State state);

@@ -53,13 +53,15 @@ class ReplyWriter {
 
   Node answer_rule() {
     if ((options_.json_schema ? 1 : 0) + (options_.choice.empty() ? 0 : 1) + (options_.regex ? 1 : 0) > 1)
-      fail(ErrorCode::invalid_argument, "only one of a JSON schema, a choice and a regex can hold the answer");
+      fail(ErrorCode::invalid_argument,
+           "only one of a JSON schema, a choice and a regex can hold the answer");
     if (options_.json_schema) return value("the schema", *options_.json_schema, Strictness::refuse, {});
     try {
       const Node first = grammar_.size();
-      const Node rule = options_.regex ? strings_.rule(compile_whole_pattern(*options_.regex, grammar_.work()), 0,
-                                                       kUnbounded, Escaping::none)
-                                       : grammar_.one_of(options_.choice, kReturn);
+      const Node rule = options_.regex
+                            ? strings_.rule(compile_whole_pattern(*options_.regex, grammar_.work()), 0,
+                                            kUnbounded, Escaping::none)
+                            : grammar_.one_of(options_.choice, kReturn);
       grammar_.trim(first);
       if (!grammar_.is_live(rule)) fail(ErrorCode::invalid_argument, "no text can match it");
       return rule;
@@ -261,7 +263,8 @@ class ReplyWriter {
     std::erase_if(within, [](const Exit& exit) { return exit.marker.spelling == "<|end|>"; });
     if (demands_.answer && !is_required()) {
       const Node answer = grammar_.call(answer_, ending("<|return|>"));
-      grammar_.link(last, spell("<|channel|>final", options_.json_schema ? as_json(answer) : spell("<|message|>", answer)));
+      grammar_.link(last, spell("<|channel|>final",
+                                options_.json_schema ? as_json(answer) : spell("<|message|>", answer)));
     } else if (!is_required()) {
       grammar_.link(last, spell("<|channel|>final<|message|>", free_answer(markers)));
       FreeText preamble{within};
@@ -289,8 +292,7 @@ class ReplyWriter {
 }  // namespace
 
 Demands::Demands(const ReplySyntax& syntax, std::span<const Tool> tools, const GenerateOptions& options)
-    : answer(binds_answer(options)),
-      budget(options.reasoning_budget && syntax.start != ReplyStart::answer) {
+    : answer(binds_answer(options)), budget(options.reasoning_budget && syntax.start != ReplyStart::answer) {
   const bool can_call = !tools.empty() && syntax.calls != CallSyntax::none;
   const bool has_strict =
       std::any_of(tools.begin(), tools.end(), [](const Tool& tool) { return tool.strict; });

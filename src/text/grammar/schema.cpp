@@ -206,8 +206,12 @@ const Automaton* Document::format(const Schema& owner) {
   // zod leaves out the padding that pydantic demands, and says so with a pattern.
   if (name->text().view() == "base64url" && owner.find("pattern")) return nullptr;
   const std::optional<std::string> known = format_pattern(name->text().view());
-  // zod names many formats of its own, and gives each one's pattern beside it.
-  if (!known && !owner.find("pattern")) {
+  // zod names many formats of its own, and gives each one's pattern beside it. Several go under `allOf`.
+  const Json* all = owner.find("allOf");
+  const auto is_pattern = [](const Json& part) {
+    return part.is_dict() && part.dict().get("pattern").is_text();
+  };
+  if (!known && !owner.find("pattern") && !(all && std::ranges::any_of(all->list(), is_pattern))) {
     cannot_enforce(owner, "format", fmt::format("is \"{}\", which is not supported", name->text().view()));
   }
   return known && !known->empty() ? pattern(owner, "format", *known) : nullptr;

@@ -139,7 +139,8 @@ class Merger {
       range.high = std::min(range.high, bound(*part, "maximum", "exclusiveMaximum", -kInfinity));
       const Json* step = part->find("multipleOf");
       if (step && !range.add_step(step->number())) {
-        document_.cannot_enforce(*part, "multipleOf", "has too many digits, alone or together with the others");
+        document_.cannot_enforce(*part, "multipleOf",
+                                 "has too many digits, alone or together with the others");
       }
     }
     if (shape_.values) return keep_if([&](const Json& value) { return range.holds(value.number()); });

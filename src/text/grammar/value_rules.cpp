@@ -47,7 +47,8 @@ bool has_texts(Grammar& grammar, Node rule, size_t count) {
     for (const Recognizer::State state : prefixes) {
       grammar.work().spend(256);
       ended += recognizer.may_end(state) ? 1 : 0;
-      for (int byte = 0; byte < 256; ++byte) longer.push_back(recognizer.next(state, static_cast<uint8_t>(byte)));
+      for (int byte = 0; byte < 256; ++byte)
+        longer.push_back(recognizer.next(state, static_cast<uint8_t>(byte)));
       for (const Token token : recognizer.waiting(state, Edge::Kind::token))
         longer.push_back(recognizer.next(state, Edge::Kind::token, token));
       std::erase(longer, Recognizer::kRejected);
@@ -107,8 +108,8 @@ class ValueWriter {
   void check_supplies() {
     for (const auto& [rule, count, owner] : supplies_) {
       if (!grammar_.is_live(rule) || has_texts(grammar_, rule, count)) continue;
-      fail(ErrorCode::invalid_argument, "no value can satisfy it: {} needs more different members than there are",
-           owner->path());
+      fail(ErrorCode::invalid_argument,
+           "no value can satisfy it: {} needs more different members than there are", owner->path());
     }
   }
 
@@ -221,9 +222,10 @@ class ValueWriter {
       if (const auto members = listed_items(shape))
         return selection_rule(grammar_, style, *members, kDead, /*distinct=*/false);
       if (shape.prefix.empty() && can_compare(shape.items)) return set_rule(shape, style, *owner);
-      document_.cannot_enforce(*owner, "uniqueItems",
-                               "is not supported with prefixItems, or for items that hold sets, or objects with "
-                               "unlisted or counted properties");
+      document_.cannot_enforce(
+          *owner, "uniqueItems",
+          "is not supported with prefixItems, or for items that hold sets, or objects with "
+          "unlisted or counted properties");
     }
     std::vector<Node> prefix;
     for (const Schemas& item : shape.prefix) prefix.push_back(value(item));
