@@ -65,6 +65,7 @@ def ask(request):
     """Gives the text, the arguments of the calls, and the reason for the end."""
 
     def ask(server, path, **body):
+        body["ignore_eos"] = False
         if request.param:
             choices = [choice for event in server.stream(path, **body) for choice in event["choices"]]
         else:
