@@ -48,6 +48,11 @@ PARAMETERS = {
         flag=BOOLEAN,
     ),
     "now": record(),
+    "sets": record(
+        tags=array(pattern("^[ab]?$"), uniqueItems=True, minItems=3),
+        counts={"propertyNames": {"enum": ["a", "a b"]}, "additionalProperties": NULL, "minProperties": 2},
+    ),
+    "named": {"propertyNames": {"enum": ["a", "ab"]}, "additionalProperties": BOOLEAN, "minProperties": 2},
 }
 
 

@@ -27,6 +27,10 @@ Notes::Id Notes::number(Note note) {
   return found->second;
 }
 
+Notes::Id Notes::with_text(Id id, Text state, std::string text) {
+  return number({notes_[id]->list, state, lacks_text(id), std::move(text)});
+}
+
 bool Notes::has_index(Id id, int32_t index) const {
   return std::ranges::binary_search(list(id).indices, index);
 }
@@ -35,7 +39,7 @@ Notes::Id Notes::add_index(Id id, int32_t index, Work& work) {
   work.spend(16 + index_count(id) * sizeof(int32_t) / kCopiedBytesPerStep + 2 * list(id).texts.size());
   List longer = list(id);
   longer.indices.insert(std::ranges::lower_bound(longer.indices, index), index);
-  return number({.list = number_list(std::move(longer))});
+  return number({.list = number_list(std::move(longer)), .lacks_text = lacks_text(id)});
 }
 
 bool Notes::follows_earlier(Id id, std::string_view more) const {
@@ -49,31 +53,47 @@ Notes::Id Notes::add_byte(Id id, char byte, bool blurs, Work& work) {
   if (!keeps_text(id)) return id;
   const Note& note = *notes_[id];
   work.spend(8 + note.text.size() / kCopiedBytesPerStep);
-  if (blurs && !lacks_text(id) && !follows_earlier(id, {&byte, 1})) return number({note.list, Text::blurred});
-  return number({note.list, Text::kept, note.text + byte});
+  if (blurs && !lacks_text(id) && !follows_earlier(id, {&byte, 1})) return with_text(id, Text::blurred);
+  return with_text(id, Text::kept, note.text + byte);
+}
+
+std::pair<int, int> Notes::alike_bytes(Id id, uint8_t byte, bool blurs) const {
+  if (!keeps_text(id)) return {0, 255};
+  if (!blurs || lacks_text(id)) return {byte, byte};
+  // The gap between the bytes with which earlier texts go on.
+  const std::string& text = notes_[id]->text;
+  const std::vector<std::string>& texts = list(id).texts;
+  const auto next_byte = [&](const std::string& earlier, int otherwise) {
+    const bool goes_on = earlier.size() > text.size() && earlier.starts_with(text);
+    return goes_on ? int{static_cast<uint8_t>(earlier[text.size()])} : otherwise;
+  };
+  const auto next = std::ranges::lower_bound(texts, text + static_cast<char>(byte));
+  const int above = next == texts.end() ? 256 : next_byte(*next, 256);
+  if (above == byte) return {byte, byte};
+  return {next == texts.begin() ? 0 : next_byte(*std::prev(next), -1) + 1, above - 1};
 }
 
 Notes::Id Notes::blur(Id id) {
-  return keeps_text(id) && !follows_earlier(id) ? number({notes_[id]->list, Text::blurred}) : id;
+  return keeps_text(id) && !follows_earlier(id) ? with_text(id, Text::blurred) : id;
 }
 
 bool Notes::repeats(Id id) const {
   return keeps_text(id) && std::ranges::binary_search(list(id).texts, notes_[id]->text);
 }
 
-Notes::Id Notes::close_text(Id id, Work& work) {
+Notes::Id Notes::close_text(Id id, bool blurs, Work& work) {
+  const Note& note = *notes_[id];
+  if (blurs) return number({.list = note.list, .lacks_text = true});
   work.spend(16 + 2 * member_count(id));
   List longer = list(id);
-  if (const std::string& text = notes_[id]->text; keeps_text(id)) {
-    longer.texts.insert(std::ranges::lower_bound(longer.texts, text), text);
-  } else {
-    longer.lacks_text = true;
-  }
+  longer.texts.insert(std::ranges::lower_bound(longer.texts, note.text), note.text);
   return number({.list = number_list(std::move(longer))});
 }
 
 Notes::Id Notes::copy(const Notes& other, Id id) {
-  return number({number_list(other.list(id)), other.notes_[id]->state, other.notes_[id]->text});
+  Note note = *other.notes_[id];
+  note.list = number_list(other.list(id));
+  return number(std::move(note));
 }
 
 }  // namespace ingot::grammar

@@ -61,7 +61,7 @@ Recognizer::State Recognizer::add_state(Threads threads) {
   return state;
 }
 
-bool Recognizer::pass(const Edge& edge, Thread& thread, Expansion& expansion) {
+bool Recognizer::pass(const Edge& edge, Thread& thread, bool blurs, Expansion& expansion) {
   switch (edge.kind) {
     case Edge::Kind::below:
       return thread.count < edge.value;
@@ -86,7 +86,7 @@ bool Recognizer::pass(const Edge& edge, Thread& thread, Expansion& expansion) {
         return false;
       }
       expansion.closes_text = true;
-      thread.notes = notes_.close_text(thread.notes, work_);
+      thread.notes = notes_.close_text(thread.notes, blurs, work_);
       return true;
     default:
       return true;
@@ -128,7 +128,7 @@ const Recognizer::Expansion& Recognizer::expand(State state) {
         const bool lends = edge.kind == Edge::Kind::lend || notes_.is_open(thread.notes);
         if (lends) next.notes = kLent;
         calls[{edge.value, lends ? thread.notes : Notes::kNone}].push_back(next);
-      } else if (pass(edge, next, expansion)) {
+      } else if (pass(edge, next, is_blurred(state), expansion)) {
         open.push_back(next);
       }
     }
@@ -152,7 +152,7 @@ Recognizer::Outlook Recognizer::outlook(const Thread& start) {
   std::set<Thread> seen{start};
   for (Threads open{start}; !open.empty();) {
     if (lacks_text && seen.size() > kMostUnsureThreads) break;
-    const State state = state_of({open.back()});
+    const State state = state_of({kBlurMark, open.back()});
     open.pop_back();
     if (expand(state).closes_text) return Outlook::open;
     for (const auto& [edge, thread] : expand(state).waiting) {
@@ -198,9 +198,9 @@ Recognizer::State Recognizer::add_move(State state, uint8_t byte) {
     } else if (edge->low > byte) {
       high = std::min(high, edge->low - 1);
     } else {
-      low = std::max<int>(low, edge->low);
-      high = std::min<int>(high, edge->high);
-      if (notes_.keeps_text(thread.notes)) low = high = byte;
+      const auto [first, last] = notes_.alike_bytes(thread.notes, byte, is_blurred(state));
+      low = std::max({low, int{edge->low}, first});
+      high = std::min({high, int{edge->high}, last});
       moved.push_back(read(*edge, thread, byte, is_blurred(state)));
     }
   }

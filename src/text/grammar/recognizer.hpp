@@ -101,7 +101,7 @@ class Recognizer {
   void add_fixed_states();
   bool is_blurred(State state) const { return state != kRejected && states_[state].front() == kBlurMark; }
   /// Whether the thread gets over an edge that reads nothing and calls nothing. It may change on the way.
-  bool pass(const Edge& edge, Thread& thread, Expansion& expansion);
+  bool pass(const Edge& edge, Thread& thread, bool blurs, Expansion& expansion);
   Thread read(const Edge& edge, Thread thread, uint8_t byte, bool blurs);
   Outlook outlook(const Thread& start);
   /// Of the threads that have left `from`, without those that could only repeat a text.
