@@ -177,7 +177,7 @@ def test_a_schema_keeps_its_order_and_leaves_the_reasoning_free(model):
 @pytest.mark.parametrize("options", [{"choice": ["Oslo", "Lima"]}, {"regex": "Oslo|Lima"}])
 def test_a_choice_and_a_regex(model, options):
     reply = events(make("generate", model, ask("Where?"), options | {"reasoning_budget": 0}))
-    assert joined(reply) in (b"Oslo", b"Lima")
+    assert joined(reply) in ("Oslo", "Lima")
 
 
 def test_a_tool_is_called_and_answered(model):

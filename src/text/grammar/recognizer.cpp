@@ -66,7 +66,9 @@ bool Recognizer::pass(const Edge& edge, Thread& thread, bool blurs, Expansion& e
     case Edge::Kind::below:
       return thread.count < edge.value;
     case Edge::Kind::count:
-      return thread.count == kUncounted || thread.count++ < edge.value;
+      if (thread.count >= edge.value) return false;
+      if (thread.count != kUncounted) ++thread.count;
+      return true;
     case Edge::Kind::unnoted:
       return !notes_.has_index(thread.notes, edge.value);
     case Edge::Kind::note:
