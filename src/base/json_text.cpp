@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/json.hpp"
+#include "base/text_checks.hpp"
 
 namespace ingot {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 /// nlohmann's own builder searches an ordered object for each new key, and copies it whenever it grows. This
 /// one stacks values, and makes each container at once when it closes.
 struct TreeBuilder {
+  std::string_view source;
   std::string_view what;
   JsonLimits limits;
   ErrorCode code;
@@ -22,9 +24,11 @@ struct TreeBuilder {
   size_t others = 0;
   size_t keys = 0;  // Among `others`.
 
-  [[noreturn]] void refuse(std::string_view problem) const { fail(code, "{}: {}", what, problem); }
+  [[noreturn]] void refuse(std::string_view problem) const {
+    fail(code, "{}{}{}", what, what.empty() ? "" : ": ", problem);
+  }
 
-  [[noreturn]] void refuse_at(size_t byte) const { refuse(fmt::format("invalid JSON at byte {}", byte)); }
+  [[noreturn]] void refuse_at(size_t offset) const { refuse(describe_invalid_json(source, offset)); }
 
   void check(size_t count, size_t limit, std::string_view counted) const {
     if (count > limit) refuse(fmt::format("JSON passes the limit of {} {}", limit, counted));
@@ -93,9 +97,10 @@ struct TreeBuilder {
   static bool binary(const Json::binary_t& /*bytes*/) { return false; }
 
   bool parse_error(size_t byte, const std::string& /*token*/, const Json::exception& error) const {
+    const size_t offset = byte - 1;  // It counts from 1.
     if (dynamic_cast<const Json::out_of_range*>(&error) != nullptr)
-      refuse(fmt::format("JSON has a number too large for a float at byte {}", byte));
-    refuse_at(byte);
+      refuse("JSON has a number too large for a float at " + describe_place(source, offset));
+    refuse_at(offset);
   }
 };
 
@@ -139,9 +144,9 @@ void append_json(std::string& out, const Json& value) {
 }
 
 Json read_json(std::string_view text, std::string_view what, const JsonLimits& limits, ErrorCode code) {
-  TreeBuilder builder{what, limits, code};
+  TreeBuilder builder{text, what, limits, code};
   // The parser would take a null byte for the end.
-  if (const size_t at = text.find('\0'); at != std::string_view::npos) builder.refuse_at(at + 1);
+  if (const size_t at = text.find('\0'); at != std::string_view::npos) builder.refuse_at(at);
   Json::sax_parse(text, &builder);
   return std::move(builder.values.front());
 }

@@ -11,6 +11,9 @@
 #include <system_error>
 
 #include "base/fail.hpp"
+#include "base/files.hpp"
+#include "base/json.hpp"
+#include "base/text_checks.hpp"
 
 namespace ingot::cli {
 namespace {
@@ -38,6 +41,12 @@ bool write_all(int stream, std::string_view text) {
     }
   }
   return true;
+}
+
+std::string checked_utf8(std::string text, std::string_view source) {
+  if (const size_t at = find_invalid_utf8(text); at != std::string::npos)
+    fail(ErrorCode::invalid_argument, "{}: {}", source, describe_invalid_utf8(text, at));
+  return text;
 }
 
 }  // namespace
@@ -77,12 +86,22 @@ std::string read_input() {
     if (text.size() > max_bytes)
       fail(ErrorCode::invalid_argument, "standard input has more than {}", format_bytes(max_bytes));
   }
-  return text;
+  return checked_utf8(std::move(text), "standard input");
 }
 
 std::string read_text_input() {
   std::string text = read_input();
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return text;
+}
+
+std::string read_text(const std::string& file) {
+  return file == "-" ? read_text_input() : checked_utf8(read_text_file(file), file);
+}
+
+std::string read_json_text(const std::string& file) {
+  std::string text = read_text(file);
+  if (!Json::accept(text)) read_json(text, file == "-" ? "standard input" : file, {});  // It throws.
   return text;
 }
 

@@ -24,6 +24,10 @@ bool can_draw_progress();
 std::string read_input();
 /// The same, less a byte order mark, as files are read.
 std::string read_text_input();
+/// Likewise for a file, or "-" for standard input. All of these throw unless the text is UTF-8.
+std::string read_text(const std::string& file);
+/// Also throws unless it is JSON, and says where.
+std::string read_json_text(const std::string& file);
 /// Whether standard input has data, or has ended, within this time.
 bool wait_for_input(int milliseconds);
 

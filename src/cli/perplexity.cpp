@@ -2,7 +2,6 @@
 #include <cmath>
 #include <memory>
 
-#include "base/files.hpp"
 #include "base/json.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
@@ -74,7 +73,7 @@ Model open_for_one_window(ModelArguments arguments) {
 void measure(const PerplexityArguments& arguments) {
   const int asked_window = arguments.model.load.context_tokens;
   if (asked_window == 1) fail(ErrorCode::invalid_argument, "--context must be at least 2 to score a token");
-  const std::string text = arguments.file == "-" ? read_text_input() : read_text_file(arguments.file);
+  const std::string text = read_text(arguments.file);
   const Model model = open_for_one_window(arguments.model);
   const std::vector<Token> tokens = encode_file(model.tokenizer(), text, arguments.file);
   const int window_tokens = model.context_tokens();

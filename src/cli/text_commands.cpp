@@ -1,7 +1,6 @@
 // The commands that need no weights: prompt and tokenize.
 #include <memory>
 
-#include "base/files.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/model_arguments.hpp"
@@ -38,7 +37,7 @@ Command prompt_command() {
   const auto arguments = std::make_shared<Arguments>();
   const auto run = [arguments] {
     const ChatTemplate chat_template = ChatTemplate::load(find_folder(arguments->folder));
-    const std::string request = arguments->request == "-" ? read_input() : read_text_file(arguments->request);
+    const std::string request = read_json_text(arguments->request);
     write_output(chat_template.render(Chat::from_json(request)));
   };
   return {"prompt",

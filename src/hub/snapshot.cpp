@@ -118,6 +118,7 @@ void download(Remote& remote, const RepoCache& cache, const std::vector<RemoteFi
 std::vector<RemoteFile> find_missing(Remote& remote, const fs::path& folder, const Monitor& monitor) {
   const std::set<std::string> weights = choose_weights(remote.names(), folder);
   if (weights.empty()) {
+    if (remote.names().contains(kAdapterFileName)) fail(ErrorCode::unsupported, "it {}", kIsAnAdapter);
     fail(ErrorCode::unsupported, "it has no {} or {}; other weight formats are not supported",
          kSingleFileName, kIndexFileName);
   }

@@ -20,16 +20,6 @@ utf8proc_ssize_t measure(std::string_view text, size_t offset, utf8proc_int32_t&
 
 }  // namespace
 
-size_t find_invalid_utf8(std::string_view text) {
-  utf8proc_int32_t ignored = 0;
-  for (size_t offset = 0; offset < text.size();) {
-    const auto length = measure(text, offset, ignored);
-    if (length < 0) return offset;
-    offset += length;
-  }
-  return std::string_view::npos;
-}
-
 char32_t next_code_point(std::string_view text, size_t& offset) {
   utf8proc_int32_t code_point = 0;
   const auto length = measure(text, offset, code_point);

@@ -4,10 +4,9 @@
 #include <string>
 #include <string_view>
 
-namespace ingot {
+#include "base/text_checks.hpp"
 
-/// The offset of the first byte that is not part of a valid character, or `npos`.
-size_t find_invalid_utf8(std::string_view text);
+namespace ingot {
 
 /// Reads the character at `offset` and moves past it. An invalid byte reads as U+FFFD.
 char32_t next_code_point(std::string_view text, size_t& offset);

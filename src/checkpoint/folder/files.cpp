@@ -126,6 +126,8 @@ Tensors read_safetensors_folder(const fs::path& folder) {
     }
   }
   if (files.empty()) {
+    if (exists(folder / kAdapterFileName))
+      fail(ErrorCode::unsupported, "{} {}", folder.string(), kIsAnAdapter);
     fail(ErrorCode::not_found, "{} has no {} or {}; other weight formats are not supported", folder.string(),
          kSingleFileName, kIndexFileName);
   }

@@ -14,6 +14,7 @@ namespace ingot {
 inline constexpr const char* kConfigFileName = "config.json";
 inline constexpr const char* kTokenizerFileName = "tokenizer.json";
 inline constexpr const char* kSingleFileName = "model.safetensors";
+inline constexpr const char* kAdapterFileName = "adapter_config.json";
 inline constexpr const char* kIndexFileName = "model.safetensors.index.json";
 
 /// The files beside the weights that are read if a model has them.
@@ -22,6 +23,11 @@ inline constexpr std::array kTextFiles = {
     "tokenizer_config.json",   "chat_template.jinja",      "chat_template.json",
     "special_tokens_map.json", "preprocessor_config.json", "processor_config.json"};
 inline constexpr const char* kTemplateFolder = "additional_chat_templates";
+
+/// Follows the name of a folder or a repository that has an adapter in place of a model.
+inline constexpr const char* kIsAnAdapter =
+    "holds an adapter, such as a LoRA, and not a whole model; merge it into its base model, with PEFT's "
+    "merge_and_unload or mlx_lm.fuse, and load the result";
 
 /// The shard of each tensor, which lies inside `folder`; empty if there is no index.
 std::map<std::string, std::filesystem::path> read_shard_index(const std::filesystem::path& folder);

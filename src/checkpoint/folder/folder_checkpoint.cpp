@@ -38,9 +38,18 @@ JsonField read_chat_config(const fs::path& file) {
                           file.string());
 }
 
+/// An empty template would make every chat an empty prompt.
+ChatSource checked_template(const fs::path& file, std::string text) {
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) {
+    fail(ErrorCode::bad_checkpoint, "the chat template in {} is empty; copy in that of the original model",
+         file.string());
+  }
+  return {file.string(), std::move(text)};
+}
+
 std::optional<ChatSource> read_template(const fs::path& file) {
   if (!is_listed(file)) return std::nullopt;
-  return ChatSource{file.string(), read_checkpoint_file(file, kMaxTemplateBytes)};
+  return checked_template(file, read_checkpoint_file(file, kMaxTemplateBytes));
 }
 
 /// `templates` is the default one alone, a list of `{"name", "template"}`, or an object with each by name.
@@ -48,7 +57,7 @@ std::optional<ChatSource> select_template(const JsonField& templates, const std:
                                           const fs::path& file) {
   const auto source_of = [&](const JsonField& text) -> std::optional<ChatSource> {
     if (!text.is_string()) return std::nullopt;
-    return ChatSource{file.string(), text.string()};
+    return checked_template(file, text.string());
   };
   if (templates.is_string()) return name == "default" ? source_of(templates) : std::nullopt;
   if (templates.is_object()) return source_of(templates[name]);
@@ -109,6 +118,7 @@ class FolderCheckpoint final : public Checkpoint {
   TokenizerSource tokenizer() const override {
     std::optional<JsonField> added = read_section(folder_ / "tokenizer_config.json", "added_tokens_decoder");
     const fs::path file = folder_ / kTokenizerFileName;
+    if (!is_listed(file)) explain_missing(kTokenizerFileName);
     return {file.string(), read_checkpoint_file(file, kMaxTokenizerBytes), std::move(added)};
   }
 
@@ -149,10 +159,28 @@ class FolderCheckpoint final : public Checkpoint {
   }
 
  private:
+  /// Throws if the folder's other files show why it lacks this one.
+  void explain_missing(std::string_view missing) const {
+    if (is_listed(folder_ / kAdapterFileName)) fail(ErrorCode::unsupported, "{} {}", name(), kIsAnAdapter);
+    if (is_listed(folder_ / kTokenizerFileName)) return;
+    for (const char* other : {"vocab.json", "tokenizer.model", "tekken.json"}) {
+      if (!is_listed(folder_ / other)) continue;
+      fail(ErrorCode::not_found,
+           "{} has a tokenizer's {}, but no tokenizer.json, which is the only form that ingot reads; write "
+           "one "
+           "with transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER){}",
+           name(), other,
+           missing == kConfigFileName ? "; a model also needs its config.json and weights" : "");
+    }
+  }
+
   fs::path find_config() const {
     std::error_code unreadable;
     const fs::file_status status = fs::status(folder_, unreadable);
-    if (fs::is_directory(status)) return folder_ / kConfigFileName;
+    if (fs::is_directory(status)) {
+      if (!is_listed(folder_ / kConfigFileName)) explain_missing(kConfigFileName);
+      return folder_ / kConfigFileName;
+    }
     if (may_be_config_) return folder_;
     if (fs::exists(status))
       fail(ErrorCode::invalid_argument, "{} is a file, but a model is a folder with a config.json", name());

@@ -189,7 +189,7 @@ Node parse(std::string_view source) {
   if (source.size() > max_source_bytes)
     fail(ErrorCode::bad_checkpoint, "its size passes the limit of {}", format_bytes(max_source_bytes));
   if (const size_t at = find_invalid_utf8(source); at != std::string_view::npos) {
-    fail(ErrorCode::bad_checkpoint, "invalid UTF-8 at byte {}", at);
+    fail(ErrorCode::bad_checkpoint, "{}", describe_invalid_utf8(source, at));
   }
   int line = 1;
   try {

@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/json.hpp"
+#include "base/text_checks.hpp"
 #include "text/tokenizer/limits.hpp"
 #include "text/utf8.hpp"
 
@@ -98,10 +99,10 @@ class Scanner {
  private:
   [[noreturn]] void refuse() const {
     if (offset_ >= text_.size()) {
-      fail(ErrorCode::bad_checkpoint, "the file is truncated: its JSON is unfinished after {} bytes",
-           text_.size());
+      fail(ErrorCode::bad_checkpoint, "the file is truncated: its JSON is unfinished after {} bytes, at {}",
+           text_.size(), describe_place(text_, text_.size()));
     }
-    fail(ErrorCode::bad_checkpoint, "invalid JSON at byte {} of {}", offset_, text_.size());
+    fail(ErrorCode::bad_checkpoint, "{}", describe_invalid_json(text_, offset_));
   }
 
   void skip_whitespace() {
@@ -137,7 +138,14 @@ class Scanner {
     try {
       return read_json(text_.substr(begin, offset_ - begin), "", {});
     } catch (const Error&) {
-      fail(ErrorCode::bad_checkpoint, "invalid JSON between bytes {} and {}", begin, offset_);
+      // With blanks for all that comes before it, the same fault has the right line and column.
+      std::string padded(text_.substr(0, offset_));
+      const auto end = std::remove_if(padded.begin(), padded.begin() + begin,
+                                      [](char byte) { return (byte & 0xC0) == 0x80; });
+      std::replace_if(
+          padded.begin(), end, [](char byte) { return byte != '\n'; }, ' ');
+      padded.erase(end, padded.begin() + begin);
+      return read_json(padded, "", {}, ErrorCode::bad_checkpoint);
     }
   }
 
