@@ -333,6 +333,13 @@ void JsonField::refuse_value(ErrorCode code, std::string_view reason) const {
        value_ == nullptr ? "missing" : printable(json()), reason);
 }
 
+void JsonField::refuse_null(std::initializer_list<Key> keys) const {
+  for (const Key key : keys) {
+    if (const JsonField member = (*this)[key]; member.is_null())
+      member.refuse("must have a value, or be left out for the default", JsonFault::wrong_type);
+  }
+}
+
 void JsonField::allow_only(std::string_view json) const {
   if (!*this || equals(json)) return;
   if (json == "null") refuse("is not supported", JsonFault::unsupported_field);

@@ -112,6 +112,8 @@ class JsonField {
   [[noreturn]] void refuse(std::string_view problem, JsonFault fault = JsonFault::wrong_value) const;
   /// Throws an `Error` about a member: "FILE: PATH is VALUE, but REASON".
   [[noreturn]] void refuse(ErrorCode code, Key key, std::string_view reason) const;
+  /// For members that have a default when they are absent, but no meaning when they are null.
+  void refuse_null(std::initializer_list<Key> keys) const;
   /// For what is not implemented: refuses any value but the one that asks for nothing.
   void allow_only(std::string_view json) const;
 

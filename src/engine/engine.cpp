@@ -90,6 +90,7 @@ void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions&
   model.native_context_tokens = definition.context_tokens;
   model.context_shrunk = options.context_tokens == 0 && model.context_tokens() < definition.context_tokens;
   model.defaults = definition.sampling;
+  model.reply_defaults = definition.reply_defaults;
   model.images = ModelImages(definition, model.memory->plan().image_tokens, opened.memory.budget_bytes);
 
   // The tokenizer loads beside the weights, and stops them if it turns out to be bad.

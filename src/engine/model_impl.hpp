@@ -9,6 +9,7 @@
 #include "engine/model_images.hpp"
 #include "engine/model_text.hpp"
 #include "ingot/model.hpp"
+#include "model/generation_config.hpp"
 #include "runtime/worker.hpp"
 
 namespace ingot {
@@ -22,6 +23,7 @@ struct LoadedModel {
   int native_context_tokens = 0;
   bool context_shrunk = false;  // by the budget
   Sampling defaults;
+  ReplyDefaults reply_defaults;
   ModelText text;
   ModelImages images;
   std::atomic<SessionId> last_session = kNoSession;

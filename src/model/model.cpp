@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <climits>
 #include <string_view>
 
 #include "base/encodings.hpp"
@@ -124,26 +123,6 @@ void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource&
   model.other_tensors = source.not_handed_out();
 }
 
-/// Greedy, unless `do_sample` is true, or is absent while a temperature, top-k, top-p or min-p is given.
-Sampling read_sampling(const JsonField& generation_config) {
-  const auto number = [&](const char* key, double least, double most) -> std::optional<float> {
-    const std::optional<double> value = generation_config.number(key, least, most);
-    return value ? std::optional(static_cast<float>(*value)) : std::nullopt;
-  };
-  Sampling sampling{.temperature = number("temperature", 0, 100),
-                    .top_k = generation_config.integer("top_k", -1, INT_MAX),
-                    .top_p = number("top_p", 0, 1),
-                    .min_p = number("min_p", 0, 1),
-                    .repetition_penalty = number("repetition_penalty", 0.01, 100),
-                    .presence_penalty = number("presence_penalty", -2, 2),
-                    .frequency_penalty = number("frequency_penalty", -2, 2)};
-  if (sampling.top_k == -1) sampling.top_k = 0;  // vLLM's spelling of "all"
-  const bool tuned = sampling.temperature || sampling.top_k || sampling.top_p || sampling.min_p;
-  const bool samples = generation_config.flag("do_sample").value_or(tuned);
-  sampling.temperature = samples ? sampling.temperature.value_or(1) : 0;
-  return sampling;
-}
-
 /// Adds the `eos_token_id`s that `tokens` lacks. Those outside the vocabulary can never be generated.
 void add_end_tokens(const JsonField& config, int vocabulary_size, std::vector<Token>& tokens) {
   constexpr size_t kMaxEndTokens = 1024;
@@ -178,8 +157,7 @@ ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& opt
                         .tied_head = spec.head.weight == spec.embedding,
                         .spec = spec,
                         .decoder_weights = binder.weights(),
-                        .other_tensors = source->not_handed_out(),
-                        .sampling = Sampling{.temperature = 0}};
+                        .other_tensors = source->not_handed_out()};
   try {
     add_tower(family, checkpoint, *source, options, model);
   } catch (const Error& obstacle) {
@@ -192,10 +170,12 @@ ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& opt
   for (const Layer& layer : model.spec.layers) model.layers.push_back(describe(layer));
   add_end_tokens(config, model.vocabulary_size, model.end_tokens);
   add_end_tokens(text_config(config), model.vocabulary_size, model.end_tokens);
-  if (const std::optional<JsonField> generation = checkpoint.generation_config()) {
-    model.sampling = read_sampling(*generation);
-    add_end_tokens(*generation, model.vocabulary_size, model.end_tokens);
-  }
+  // Without that file, transformers looks for its keys in the config.
+  const JsonField generation = checkpoint.generation_config().value_or(config);
+  check_generation_config(generation);
+  add_end_tokens(generation, model.vocabulary_size, model.end_tokens);
+  model.sampling = read_sampling_defaults(generation, model.vocabulary_size, model.end_tokens);
+  model.reply_defaults = read_reply_defaults(generation);
   return model;
 }
 

@@ -9,6 +9,7 @@
 #include "checkpoint/checkpoint.hpp"
 #include "ingot/sampling.hpp"
 #include "model/binder.hpp"
+#include "model/generation_config.hpp"
 #include "model/spec.hpp"
 #include "plan/plan.hpp"
 
@@ -43,6 +44,7 @@ struct ModelDefinition {
   /// From the generation config. `temperature` is always set, and is 0 unless that asks for sampling. The
   /// rest is unset where it is silent.
   Sampling sampling;
+  ReplyDefaults reply_defaults;
   /// Those of the config and the generation config, each once, all within the vocabulary.
   std::vector<Token> end_tokens;
 };

@@ -164,6 +164,7 @@ ModelSpec gemma4(const JsonField& config, Binder& binder) {
   if (text.enabled(both_ways) && text.text(both_ways) != "vision") {
     text.refuse(ErrorCode::unsupported, both_ways, "only causal attention is supported for text");
   }
+  text.refuse_null({"num_kv_shared_layers", "sliding_window"});
   const bool bias = text.flag("attention_bias").value_or(false);
   const Decoder decoder(config,
                         {.default_max_positions = 131072,

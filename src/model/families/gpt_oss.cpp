@@ -4,6 +4,9 @@
 namespace ingot {
 
 ModelSpec gpt_oss(const JsonField& config, Binder& binder) {
+  config.refuse_null({"attention_bias", "sliding_window", "swiglu_alpha", "swiglu_limit"});
+  if (constexpr double alpha = 1.702; config.number("swiglu_alpha", -1e6, 1e6).value_or(alpha) != alpha)
+    config.refuse(ErrorCode::unsupported, "swiglu_alpha", "only 1.702 is supported");
   const bool bias = config.flag("attention_bias").value_or(true);
   const Traits traits{.default_max_positions = 131072,
                       .default_kv_heads = 8,

@@ -12,6 +12,7 @@ Traits qwen_traits(const JsonField& config) {
       .default_max_positions = 32768, .default_kv_heads = 32, .own_options = {"dual_chunk_attention_config"}};
   // Published configs give a window that they do not use.
   if (config.flag("use_sliding_window").value_or(false)) {
+    config.refuse_null({"max_window_layers"});
     traits.window = read_window(config);
     traits.first_window_layer = config.integer("max_window_layers", 0, INT_MAX).value_or(28);
   }

@@ -137,6 +137,7 @@ ModelSpec qwen3_5_moe(const JsonField& config, Binder& binder) {
 
 ModelSpec qwen3_next(const JsonField& config, Binder& binder) {
   const Decoder decoder = make_decoder(config, binder, 2);
+  config.refuse_null({"norm_topk_prob"});
   const bool renormalize = config.flag("norm_topk_prob").value_or(true);
   return hybrid_model(decoder, grouped_inputs,
                       qwen_experts(decoder, renormalize, /*has_shared_expert=*/true));

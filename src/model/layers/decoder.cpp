@@ -14,6 +14,7 @@ void check_activation(const JsonField& config, Activation activation) {
   const bool gelu = activation == Activation::gelu_tanh;
   const std::string key = gelu ? "hidden_activation" : "hidden_act";
   const std::string usual = gelu ? "gelu_pytorch_tanh" : "silu";
+  config.refuse_null({key});
   if (const std::string name = config.text(key).value_or(usual); name != usual && (gelu || name != "swish")) {
     config.refuse(ErrorCode::unsupported, key, fmt::format("only {} is supported", usual));
   }
@@ -23,8 +24,8 @@ void check_activation(const JsonField& config, Activation activation) {
 void refuse_unimplemented_options(const JsonField& config, const Traits& traits) {
   for (const char* key :
        {"attention_chunk_size", "attn_logit_softcapping", "dual_chunk_attention_config",
-        "final_logit_softcapping", "per_layer_config", "quantize_activations", "rope_interleaved",
-        "rope_traditional", "use_bidirectional_attention", "use_mrope"}) {
+        "final_logit_softcapping", "llama_4_scaling", "per_layer_config", "quantize_activations",
+        "rope_interleaved", "rope_traditional", "use_bidirectional_attention", "use_mrope"}) {
     if (config.enabled(key) && std::count(traits.own_options.begin(), traits.own_options.end(), key) == 0) {
       config.refuse(ErrorCode::unsupported, key, "that option is not supported");
     }
@@ -60,6 +61,10 @@ Decoder::Decoder(const JsonField& whole_config, Traits family_traits, Binder& mo
       tie_(whole_config.flag("tie_word_embeddings")
                .value_or(config.flag("tie_word_embeddings").value_or(traits.default_tied))) {
   for (const JsonField* level : {&whole_config, &config}) refuse_unimplemented_options(*level, traits);
+  config.refuse_null({"max_position_embeddings", "rms_norm_eps"});
+  if (traits.default_tied && !whole_config["tie_word_embeddings"]) {
+    for (const JsonField* level : {&whole_config, &config}) level->refuse_null({"tie_word_embeddings"});
+  }
   if (traits.activation != Activation::clamped_swiglu) check_activation(config, traits.activation);
 }
 

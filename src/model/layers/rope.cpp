@@ -75,7 +75,7 @@ Rope make_yarn(const JsonField& scaling, double theta, int head_size, int traine
   };
   double low = pair_of("beta_fast", 32);
   double high = pair_of("beta_slow", 1);
-  if (scaling.flag("truncate").value_or(true)) {
+  if (scaling.flag("truncate").value_or(!scaling.contains("truncate"))) {  // Null is false to transformers.
     low = std::floor(low);
     high = std::ceil(high);
   }
@@ -119,6 +119,8 @@ std::string type_key_of(const JsonField& scaling) {
 
 double theta_of(const JsonField& config, const JsonField& scaling, double absent) {
   const auto theta_in = [](const JsonField& level) { return level.number("rope_theta", 2, 1e15); };
+  scaling.refuse_null({"rope_theta"});
+  if (!theta_in(scaling)) config.refuse_null({"rope_theta"});
   return theta_in(scaling).value_or(theta_in(config).value_or(absent));
 }
 
@@ -134,7 +136,8 @@ int turning_channels(const JsonField& config, const JsonField& scaling, int head
     }
     return head_size;
   }
-  const JsonField& level = scaling.number(key, 0, 1) ? scaling : config;
+  const JsonField& level = scaling.contains(key) ? scaling : config;
+  if (*usual != 1) level.refuse_null({key});
   const auto channels = static_cast<int>(head_size * level.number(key, 0, 1).value_or(*usual));
   if (channels == 0 || channels % 2 != 0) {
     level.refuse(ErrorCode::unsupported, key, "it must leave an even number of channels, and not none");

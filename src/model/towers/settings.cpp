@@ -27,6 +27,7 @@ std::array<double, 3> read_channels(const JsonField& processor, const std::strin
 }  // namespace
 
 PatchShape read_patch_shape(const JsonField& vision, const std::string& block_key, int usual_block) {
+  vision.refuse_null({"patch_size", block_key, "rms_norm_eps"});
   const PatchShape shape{vision.integer("patch_size", 1, kMaxPatchPixels).value_or(16),
                          vision.integer(block_key, 1, kMaxPatchBlock).value_or(usual_block)};
   if (shape.token_pixels() > kMaxTokenPixels) {
@@ -37,6 +38,7 @@ PatchShape read_patch_shape(const JsonField& vision, const std::string& block_ke
 }
 
 op::Patches read_pixel_scaling(const JsonField& processor, const PixelDefaults& defaults) {
+  processor.refuse_null({"do_normalize", "do_rescale", "do_resize"});
   const bool resizes = processor.flag("do_resize").value_or(true);
   if (!resizes || processor.integer("resample", 0, 5).value_or(kBicubic) != kBicubic) {
     processor.refuse(ErrorCode::unsupported, resizes ? "resample" : "do_resize",
@@ -72,6 +74,7 @@ void expect_as_in_tower(const JsonField& processor, const std::string& key, int 
 
 void expect_gelu_tanh(const JsonField& vision, const std::string& key) {
   const std::string usual = "gelu_pytorch_tanh";
+  vision.refuse_null({key});
   if (vision.text(key).value_or(usual) == usual) return;
   vision.refuse(ErrorCode::unsupported, key, fmt::format("only {} is supported", usual));
 }
