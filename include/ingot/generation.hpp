@@ -42,6 +42,9 @@ struct GenerateOptions {
   ToolChoice tool_choice = ToolChoice::automatic;
   std::string required_tool;        ///< With `ToolChoice::required`, the one to call; empty for any.
   bool parallel_tool_calls = true;  ///< If not, a reply has at most one call.
+
+  /// The reply ends before the first of these tokens, even with `ignore_eos`.
+  std::vector<Token> stop_token_ids;
 };
 
 /// Later releases may add reasons.
@@ -73,7 +76,7 @@ struct Event {
   int call_index = 0;
   Progress progress;
   FinishReason finish_reason = FinishReason::stop;
-  std::string stop_text;  ///< The stop string that ended the reply, if one did.
+  std::string stop_text;  ///< The stop string or stop token that ended the reply, if one did.
   Usage usage;
   /// When it happened, which may be well before it is read.
   std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();

@@ -50,6 +50,7 @@ class GenerateOptions(Sampling, total=False):
     min_tokens: int
     ignore_eos: bool
     stop: str | Sequence[str] | None
+    stop_token_ids: Sequence[int] | None
     logprobs: int | None
     prompt_logprobs: bool
     json_schema: Mapping[str, Any] | str | None

@@ -71,6 +71,10 @@ void convert(const JsonField& field, std::vector<std::string>& target) {
   target = field.is_array() ? field.texts() : std::vector{field.string()};
 }
 
+void convert(const JsonField& field, std::vector<Token>& target) {
+  target = field.tokens();
+}
+
 void convert(const JsonField& field, std::map<Token, float>& target) {
   field.for_each_member([&](const std::string& key, const JsonField& bias) {
     Token token = 0;
@@ -154,6 +158,7 @@ GenerateOptions parse_generate_options(std::string_view json) {
   read(given["min_tokens"], options.min_tokens);
   read(given["ignore_eos"], options.ignore_eos);
   read(given["stop"], options.stop);
+  read(given["stop_token_ids"], options.stop_token_ids);
   read(given["logprobs"], options.logprobs);
   read(given["prompt_logprobs"], options.prompt_logprobs);
   if (const JsonField schema = given["json_schema"])

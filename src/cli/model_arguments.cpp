@@ -103,7 +103,9 @@ void declare_sampling(Command& command, Sampling& sampling) {
     sampling.logit_bias[parse_integer(value.substr(0, divide), 0, INT_MAX)] =
         parse_real(value.substr(divide + 1));
   };
-  const auto set_seed = [&sampling](const std::string& value) { sampling.seed = parse_seed(value); };
+  const auto set_seed = [&sampling](const std::string& value) {
+    sampling.seed = value == "-1" ? std::nullopt : std::optional(parse_seed(value));
+  };
   command.options.insert(
       command.options.end(),
       {
@@ -119,7 +121,7 @@ void declare_sampling(Command& command, Sampling& sampling) {
            real(sampling.frequency_penalty)},
           {"--logit-bias", "ID=BIAS", "Add BIAS to a token's logit; may be repeated", add_bias,
            Option::Count::repeated},
-          {"--seed", "N", "Make sampling repeatable", set_seed},
+          {"--seed", "N", "Make sampling repeatable; -1 is random", set_seed},
       });
 }
 

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "base/files.hpp"
 #include "base/json.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
@@ -60,8 +59,13 @@ Reply print_reply(const Model& model, Generation generation, const GenerateOptio
   if (in_reasoning) write_diagnostic("\n");
   if (!options.logprobs && !reply.text.ends_with('\n')) write_output("\n");
   if (reply.finish_reason != FinishReason::length) return reply;
-  if (reply.looped) {
+  if (!reply.stop_text.empty()) {
+    print_note(fmt::format("the reply was cut short by the stop string {}", quote(reply.stop_text)));
+  } else if (reply.looped) {
     print_note("the reply was cut short: it kept repeating itself; with --max-tokens it runs to that limit");
+  } else if (!options.max_tokens &&
+             reply.usage.prompt_tokens + reply.usage.generated_tokens < model.context_tokens()) {
+    print_note("the reply was cut short by the model's generation config; --max-tokens sets another limit");
   } else if (options.max_tokens != reply.usage.generated_tokens) {
     print_note(
         fmt::format("the reply was cut short: the context of {} tokens is full", model.context_tokens()));
@@ -203,11 +207,14 @@ void run_once(const RunArguments& arguments, const std::vector<Image>& images) {
   const Interrupt interrupt;
   GenerateOptions options = arguments.options;
   options.cancel = interrupt.token();
-  print_reply(model,
-              arguments.raw ? model.generate(prompt, options)
-                            : model.generate(new_chat(arguments).add("user", prompt, images), options),
-              options);
+  const Reply reply =
+      print_reply(model,
+                  arguments.raw ? model.generate(prompt, options)
+                                : model.generate(new_chat(arguments).add("user", prompt, images), options),
+                  options);
   interrupt.check();
+  if (options.json_schema && reply.finish_reason == FinishReason::length)
+    fail(ErrorCode::invalid_argument, "the JSON is incomplete");
 }
 
 void run(RunArguments& arguments) {
@@ -220,7 +227,7 @@ void run(RunArguments& arguments) {
   refuse_if_raw(!arguments.reasoning_effort.empty(), "--reasoning-effort");
   refuse_if_raw(arguments.options.reasoning_budget.has_value(), "--reasoning-budget");
   // Files are read first, so that a mistake costs no loading.
-  if (arguments.schema_file) arguments.options.json_schema = read_text_file(*arguments.schema_file);
+  if (arguments.schema_file) arguments.options.json_schema = read_json_text(*arguments.schema_file);
   std::vector<Image> images;
   for (const std::string& file : arguments.image_files) images.push_back(Image::load(file));
   if (arguments.prompt || arguments.raw || !input_is_terminal()) return run_once(arguments, images);
@@ -234,6 +241,9 @@ Command run_command() {
   arguments->model.load.max_running = 1;
   GenerateOptions& options = arguments->options;
   const auto add_stop = [&options](const std::string& stop) { options.stop.push_back(stop); };
+  const auto set_limit = [&options](const std::string& value) {
+    options.max_tokens = value == "-1" ? std::nullopt : std::optional(parse_integer(value, 0, INT_MAX));
+  };
   const auto add_image = [&files = arguments->image_files](const std::string& file) {
     files.push_back(file);
   };
@@ -259,7 +269,7 @@ Command run_command() {
            text(arguments->schema_file)},
           {"--raw", "", "Continue the prompt as it is, without the chat template", flag(arguments->raw)},
           {"--max-tokens", "N", "The longest reply (default: until the context is full or it loops)",
-           integer(options.max_tokens, 0)},
+           set_limit},
           {"--stop", "TEXT", "End the reply before this text; may be repeated", add_stop,
            Option::Count::repeated},
           {"--logprobs", "N", "Print a line of JSON for each token, with the N likeliest there",

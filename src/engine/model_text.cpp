@@ -66,6 +66,7 @@ ModelText::ModelText(std::vector<Token> end_tokens) : end_tokens_(std::move(end_
 
 ModelText::ModelText(const Checkpoint& checkpoint, std::vector<Token> end_tokens, int vocabulary_size)
     : ModelText(std::move(end_tokens)) {
+  vocabulary_size_ = vocabulary_size;
   const TextTokenizer& text = text_tokenizer_of(tokenizer_.emplace(load_tokenizer(checkpoint)));
   const std::string spelling = checkpoint.special_tokens()["eos_token"];
   const Token end = spelling.empty() ? -1 : text.find(spelling);
@@ -155,6 +156,11 @@ std::vector<Token> ModelText::encode(std::string_view text, int context_tokens) 
   return encode_within(encoder, text, context_tokens, [&](size_t most_tokens) {
     return encoder.encode(text, /*add_special=*/true, most_tokens);
   });
+}
+
+bool ModelText::has_token(std::string_view spelling) const {
+  const Token token = text_tokenizer_of(tokenizer()).find(spelling);
+  return token >= 0 && token < vocabulary_size_;
 }
 
 bool ModelText::can_reason() const {

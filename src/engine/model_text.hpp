@@ -44,6 +44,8 @@ class ModelText {
   EncodedPrompt encode(const Chat& chat, std::optional<int> context_tokens = {}) const;
   std::vector<Token> encode(std::string_view text, int context_tokens) const;
   bool can_reason() const;
+  /// Whether the model can write this as one token.
+  bool has_token(std::string_view spelling) const;
   /// Ascending.
   std::span<const Token> end_tokens() const { return end_tokens_; }
   /// If `prompt` is a chat, however it was made, the positions after its first and last messages. The system
@@ -63,6 +65,7 @@ class ModelText {
   std::shared_ptr<const Template> template_;
   std::optional<Error> template_error_;
   std::vector<Token> end_tokens_;
+  int vocabulary_size_ = 0;
   std::optional<Token> message_end_;  // with which the template closes a user's message
 };
 

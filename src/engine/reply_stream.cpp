@@ -1,6 +1,7 @@
 #include "engine/reply_stream.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/current_error.hpp"
 #include "text/reply/call_id.hpp"
@@ -9,11 +10,20 @@
 
 namespace ingot {
 
+ReplyStops::ReplyStops(const ModelText& text, const GenerateOptions& options) : in_text(options.stop) {
+  std::vector<std::string> with_control;
+  for (const std::string& stop : options.stop) {
+    if (text_tokenizer_of(text.tokenizer()).has_added_token(stop)) with_control.push_back(stop);
+  }
+  in_tokens = TokenStops(with_control);
+  tokens =
+      std::make_shared<const std::set<Token>>(options.stop_token_ids.begin(), options.stop_token_ids.end());
+}
+
 ReplySetup::ReplySetup(const ModelText& text, const EncodedPrompt& prompt, const GenerateOptions& options,
-                       StopMatcher stop_strings)
-    : end_tokens(text.end_tokens()), stops(std::move(stop_strings)) {
-  // Without a tokenizer there is no text, and asking for it says so.
-  if (text.has_tokenizer() || !options.stop.empty()) {
+                       ReplyStops reply_stops)
+    : end_tokens(text.end_tokens()), stops(std::move(reply_stops)) {
+  if (text.has_tokenizer()) {
     tokenizer = &text_tokenizer_of(text.tokenizer());
     decoder.emplace(*tokenizer, /*skip_special=*/true,
                     std::span(prompt.tokens.data(), prompt.continues_text ? prompt.tokens.size() : 0));
@@ -23,8 +33,11 @@ ReplySetup::ReplySetup(const ModelText& text, const EncodedPrompt& prompt, const
                    .parallel_calls = options.parallel_tool_calls,
                    .json_answer = options.json_schema.has_value()};
   if (options.tool_choice != ToolChoice::none) wanted.tools = prompt.tools;
-  if (!wanted.tools.empty() || !wanted.syntax.reasoning_open.empty())
+  if (!wanted.tools.empty() || !wanted.syntax.reasoning_open.empty()) {
+    wanted.marker_tokens = ReplyParser::find_marker_tokens(
+        wanted, [&](std::string_view marker) { return text.has_token(marker); });
     form = std::make_shared<const ReplyForm>(std::move(wanted));
+  }
 
   if (options.max_tokens || options.ignore_eos) return;
   auto asked = std::make_shared<AskedRepetition>(tokenizer, prompt.tokens, text.messages(prompt.tokens));
@@ -43,10 +56,13 @@ ReplyStream::ReplyStream(const ReplySetup& setup, const GenerateOptions& options
       end_tokens_(setup.end_tokens),
       tokenizer_(setup.tokenizer),
       decoder_(setup.decoder),
-      stops_(setup.stops),
+      stops_(setup.stops.in_text),
+      token_stops_(setup.stops.in_tokens),
+      stop_tokens_(setup.stops.tokens),
       loops_(setup.loops),
       call_syntax_(setup.form ? setup.form->syntax.calls : CallSyntax::none),
       has_stops_(!options.stop.empty()),
+      json_answer_(options.json_schema.has_value()),
       ignore_eos_(options.ignore_eos),
       min_tokens_(options.min_tokens) {
   if (setup.form) parser_.emplace(setup.form);
@@ -54,33 +70,73 @@ ReplyStream::ReplyStream(const ReplySetup& setup, const GenerateOptions& options
 
 bool ReplyStream::on_token(ReadoutResult result) {
   const Token token = result.token.token;
-  const bool is_end = std::binary_search(end_tokens_.begin(), end_tokens_.end(), token);
   ++generated_;
   try {
-    deliver(read(token, is_end), {std::move(result.token)});
+    deliver(admit(token), {std::move(result.token)});
   } catch (...) {
     break_off();
     return false;
   }
-  const bool ends_turn = is_end || (parser_ && parser_->turn_ended() && generated_ > min_tokens_);
-  if (stops_.stopped() || (ends_turn && !ignore_eos_)) return false;
+  const bool ends_turn = is_end(token) || (parser_ && parser_->turn_ended() && generated_ > min_tokens_);
+  if (stops_.stopped() || token_stop_ || (ends_turn && !ignore_eos_)) return false;
   looped_ = loops_ && loops_->add(token);
   return !looped_;
 }
 
+bool ReplyStream::is_end(Token token) const {
+  return std::binary_search(end_tokens_.begin(), end_tokens_.end(), token);
+}
+
+std::vector<ReplyPiece> ReplyStream::admit(Token token) {
+  TokenStops::Spelled spelled{token, decoder_ ? tokenizer_->token_bytes(token) : ""};
+  // Clients list the model's own endings among their stops. Such a reply is whole, not cut.
+  const bool ends_turn = !ignore_eos_ && (is_end(token) || (parser_ && parser_->ends_turn(spelled.bytes)));
+  if (!ends_turn && stop_tokens_->contains(token)) token_stop_ = spelled.bytes;
+  if (!decoder_ || token_stop_) return {};
+  if (ends_turn) {
+    std::vector<TokenStops::Spelled> rest = token_stops_.flush();
+    rest.push_back(std::move(spelled));
+    return read(rest);
+  }
+  spelled.is_control =
+      is_end(token) || tokenizer_->is_special(token) || (parser_ && parser_->reads(spelled.bytes));
+  const std::vector<TokenStops::Spelled> ready =
+      token_stops_.push(std::move(spelled), generated_ > min_tokens_);
+  if (!token_stops_.found().empty()) token_stop_ = token_stops_.found();
+  return read(ready);
+}
+
+std::vector<ReplyPiece> ReplyStream::read(const std::vector<TokenStops::Spelled>& tokens) {
+  std::vector<ReplyPiece> pieces;
+  for (const TokenStops::Spelled& token : tokens) std::ranges::move(read(token), std::back_inserter(pieces));
+  return pieces;
+}
+
 /// Special tokens and end tokens have no text, but the parser needs those that are its markers.
-std::vector<ReplyPiece> ReplyStream::read(Token token, bool is_end) {
-  if (!decoder_) return {};
-  const bool is_text = !is_end && !tokenizer_->is_special(token);
-  if (!parser_) return parse(is_text ? decoder_->push(token) : "");
-  const std::string spelling = tokenizer_->token_bytes(token);
-  const bool is_marker = parser_->reads(spelling) && (!is_text || spelling.ends_with('>'));
+std::vector<ReplyPiece> ReplyStream::read(const TokenStops::Spelled& spelled) {
+  const std::string& spelling = spelled.bytes;
+  const bool is_text = !is_end(spelled.token) && !tokenizer_->is_special(spelled.token);
+  const bool is_marker = parser_ && spelled.stop_bytes == 0 && parser_->reads(spelling);
   // A character that this token interrupts belongs to the tokens before it.
   const bool starts_character = !spelling.empty() && (spelling[0] & 0xC0) != 0x80;
-  const bool interrupts = is_marker || (is_text && starts_character);
+  const bool interrupts = is_marker || (parser_ && is_text && starts_character);
   std::string text = interrupts ? decoder_->flush() : "";
-  if (!is_end) token_starts_.push_back(parsed_bytes_ + text.size());
-  if (is_text || is_marker) text += is_text ? decoder_->push(token) : spelling;
+  if (parser_ && !is_end(spelled.token)) token_starts_.push_back(parsed_bytes_ + text.size());
+  if (is_marker) {
+    std::vector<ReplyPiece> pieces = parse(std::move(text));
+    if (is_text) decoder_->push(spelled.token);
+    parsed_bytes_ += spelling.size();
+    std::ranges::move(parser_->push_marker(spelling), std::back_inserter(pieces));
+    return pieces;
+  }
+  if (is_text) text += decoder_->push(spelled.token);
+  if (is_text && spelled.stop_bytes > 0) {
+    // The decoder keeps back an unfinished character, which here is the stop string's.
+    std::string_view stop = std::string_view(spelling).substr(spelling.size() - spelled.stop_bytes);
+    while (!text.ends_with(stop)) stop.remove_suffix(1);
+    text.resize(text.size() - stop.size());
+    decoder_->flush();
+  }
   return parse(std::move(text));
 }
 
@@ -121,7 +177,7 @@ void ReplyStream::deliver_text(std::string text, std::vector<ScoredToken> tokens
 void ReplyStream::on_finish(FinishReason reason, const Usage& usage) {
   if (looped_) reason = FinishReason::length;
   try {
-    flush(reason == FinishReason::stop && !stops_.stopped());
+    flush(reason == FinishReason::stop && !stops_.stopped() && !token_stop_);
     deliver_finish(reason, usage);
   } catch (...) {
     break_off();
@@ -130,9 +186,13 @@ void ReplyStream::on_finish(FinishReason reason, const Usage& usage) {
 
 void ReplyStream::deliver_finish(FinishReason reason, const Usage& usage) {
   if (reason == FinishReason::stop && calls_ > 0) reason = FinishReason::tool_calls;
+  if (stops_.stopped()) reason = FinishReason::stop;
+  // Clients take any other reason to mean that the JSON is whole.
+  const bool cut_in_json = cut_in_arguments_ || (json_answer_ && calls_ == 0);
+  if ((stops_.stopped() || token_stop_) && cut_in_json) reason = FinishReason::length;
   Event event{.kind = Event::Kind::finish,
-              .finish_reason = stops_.stopped() ? FinishReason::stop : reason,
-              .stop_text = stops_.found(),
+              .finish_reason = reason,
+              .stop_text = stops_.stopped() ? stops_.found() : token_stop_.value_or(""),
               .usage = usage};
   event.looped = looped_ && !stops_.stopped();
   event.usage.reasoning_tokens = count_reasoning_tokens();
@@ -155,7 +215,9 @@ void ReplyStream::break_off() {
 
 void ReplyStream::flush(bool turn_ended) {
   if (!decoder_) return;
+  deliver(read(token_stops_.flush()));
   deliver(parse(decoder_->flush()));
+  cut_in_arguments_ = parser_ && parser_->in_arguments() && !stops_.stopped();
   if (parser_) deliver(parser_->finish(turn_ended));
   deliver_text(stops_.flush());
   decoder_.reset();

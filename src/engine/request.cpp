@@ -1,6 +1,7 @@
 #include "ingot/request.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/context_overflow.hpp"
 #include "base/fail.hpp"
@@ -13,6 +14,8 @@
 
 namespace ingot {
 namespace {
+
+constexpr int kMostStopTokens = 256;
 
 // What each reply holds.
 constexpr int64_t kReplyBytes = 4096;
@@ -27,7 +30,10 @@ struct PreparedPrompt {
   std::shared_ptr<const ReplyGrammar> grammar;  // null if the replies are free
 };
 
-void check_options(const GenerateOptions& options, int context_tokens) {
+void check_options(const GenerateOptions& options, int context_tokens, int vocabulary_size) {
+  for (const Token token : options.stop_token_ids)
+    check_between("a token of stop_token_ids", token, 0, vocabulary_size - 1);
+  check_between("the number of stop_token_ids", std::ssize(options.stop_token_ids), 0, kMostStopTokens);
   check_at_least("max_tokens", options.max_tokens.value_or(0), 0);
   check_between("min_tokens", options.min_tokens, 0, options.max_tokens.value_or(context_tokens));
   check_between("logprobs", options.logprobs.value_or(0), 0, kMaxTopCandidates);
@@ -82,10 +88,13 @@ LaidOutPrompt lay_out_checked(const LoadedModel& model, const EncodedPrompt& pro
 Request runtime_request(const LoadedModel& model, std::vector<Token> prompt, const GenerateOptions& options) {
   Request request;
   const int room = model.context_tokens() - static_cast<int>(prompt.size());
-  request.max_tokens = std::min(options.max_tokens.value_or(room), room);
+  const int default_limit =
+      std::max(model.reply_defaults.max_tokens(static_cast<int>(prompt.size())), options.min_tokens);
+  request.max_tokens = std::min(options.max_tokens.value_or(default_limit), room);
   request.min_tokens = options.min_tokens;
-  const std::span<const Token> end_tokens = model.text.end_tokens();
-  if (!options.ignore_eos) request.end_tokens.assign(end_tokens.begin(), end_tokens.end());
+  std::set<Token> end_tokens(options.stop_token_ids.begin(), options.stop_token_ids.end());
+  if (!options.ignore_eos) end_tokens.insert(model.text.end_tokens().begin(), model.text.end_tokens().end());
+  request.end_tokens.assign(end_tokens.begin(), end_tokens.end());
   request.top = options.logprobs.value_or(-1);
   request.score_prompt = options.prompt_logprobs;
   request.boundaries = model.text.boundaries(prompt);
@@ -104,7 +113,7 @@ struct PreparedRequest::Impl {
   std::vector<PreparedPrompt> prompts;
   int64_t held_bytes = 0;
 
-  void add(const Prompt& source, const StopMatcher& stops, std::shared_ptr<const ReplyGrammar>& raw_grammar) {
+  void add(const Prompt& source, const ReplyStops& stops, std::shared_ptr<const ReplyGrammar>& raw_grammar) {
     const EncodedPrompt encoded = encode_prompt(*model, source, options);
     check_tool_choice(encoded, options);
     LaidOutPrompt laid_out = lay_out_checked(*model, encoded, /*needs_reply=*/options.max_tokens != 0);
@@ -152,14 +161,15 @@ PreparedRequest prepare_request(std::shared_ptr<LoadedModel> model, std::span<co
                                 int samples, const GenerateOptions& options) {
   check_at_least("the number of prompts", std::ssize(prompts), 1);
   check_at_least("samples", samples, 1);
-  check_options(options, model->context_tokens());
+  check_options(options, model->context_tokens(), model->vocabulary_size);
   const auto impl = std::make_shared<Internals::Impl<PreparedRequest>>();
   impl->options = options;
+  if (options.stop.empty() && model->text.has_tokenizer()) impl->options.stop = model->reply_defaults.stop;
   impl->samples = samples;
   impl->scope = scope_named(options.cache_scope);
   impl->sampling = model->make_request(options.sampling, [] { return Adjustments(); });
   impl->model = std::move(model);
-  const StopMatcher stops(options.stop);
+  const ReplyStops stops(impl->model->text, impl->options);
   std::shared_ptr<const ReplyGrammar> raw_grammar;
   for (const Prompt& prompt : prompts) impl->add(prompt, stops, raw_grammar);
   return Internals::wrap<PreparedRequest>(impl);

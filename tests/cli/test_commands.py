@@ -128,7 +128,7 @@ def test_list_is_empty_at_first():
         (["run", MODEL, "Hi", "--quantize", "int3"], "int4|int8"),
         (["run", MODEL, "Hi", "--memory", "12X"], "12X"),
         (["run", MODEL, "Hi", "--memory", "0"], "--memory"),
-        (["run", MODEL, "Hi", "--max-tokens", "-1"], "--max-tokens"),
+        (["run", MODEL, "Hi", "--max-tokens", "-3"], "--max-tokens"),
         (["run", MODEL, "Hi", "--threads", "1.5"], "--threads"),
         (["run", MODEL, "Hi", "--temperature", "0,7"], "0,7"),
         (["run", MODEL, "Hi", "--logit-bias", "7"], "ID=BIAS"),

@@ -17,7 +17,7 @@ class LoopTest : public testing::Test {
  protected:
   /// The reply to `chat` of a model that writes `text` and then stops, as far as it is let.
   Reply script(const Chat& chat, const std::string& text, const GenerateOptions& options = {}) const {
-    ReplyStream stream(ReplySetup(model, model.encode(chat), options, StopMatcher(options.stop)), options);
+    ReplyStream stream(ReplySetup(model, model.encode(chat), options, ReplyStops(model, options)), options);
     for (const Token token : model.tokenizer().encode(text, /*add_special=*/false)) {
       if (!stream.on_token({.token = {token}})) break;
     }

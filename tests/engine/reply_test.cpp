@@ -81,7 +81,7 @@ class ReplyTest : public testing::TestWithParam<Family> {
   Reply script(const std::string& text, const GenerateOptions& options = {}) const {
     const ModelText model(*open_checkpoint(folder.path()), {}, 512);
     const EncodedPrompt prompt = model.encode(Chat(chat).add_tool({.name = "f"}));
-    ReplyStream stream(ReplySetup(model, prompt, options, StopMatcher(options.stop)), options);
+    ReplyStream stream(ReplySetup(model, prompt, options, ReplyStops(model, options)), options);
     FinishReason reason = FinishReason::length;
     for (const Token token : model.tokenizer().encode(text)) {
       if (stream.on_token({.token = {token}})) continue;

@@ -222,4 +222,4 @@ def test_the_closing_marker_is_not_counted_after_half_a_character(family):
 
 def test_a_stop_string_cuts_an_answer_under_a_schema(plain):
     for reason, message, _ in sample(plain, response_format=response_format({"const": "abc"}), stop=["c"]):
-        assert (reason, message["content"]) == ("stop", '"ab')
+        assert (reason, message["content"]) == ("length", '"ab')

@@ -152,9 +152,9 @@ def test_each_sampling_option_takes_effect(server):
     def generate(**options):
         return ids_of(server.choice("the", logprobs=0, max_tokens=60, **AS_IDS, **options))
 
-    greedy, hot = generate(), {"temperature": 2, "seed": -1}
+    greedy, hot = generate(), {"temperature": 2, "seed": -7}
     assert generate(**hot) != greedy
-    assert generate(temperature=2, seed=-1.0) == generate(**hot)
+    assert generate(temperature=2, seed=-7.0) == generate(**hot)
     assert generate(**hot, top_k=-1) == generate(**hot)
     for narrow in ({"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1}):
         assert generate(**hot, **narrow) == greedy
@@ -191,7 +191,7 @@ def test_harmless_options_are_accepted(server):
         (COMPLETIONS, {"suffix": "end"}),
         (COMPLETIONS, {"best_of": 2}),
         (COMPLETIONS, {"guided_grammar": "a+"}),
-        (COMPLETIONS, {"max_tokens": -1}),
+        (COMPLETIONS, {"max_tokens": -3}),
         (COMPLETIONS, {"max_tokens": 2**40}),
         (COMPLETIONS, {"min_tokens": 9, "max_tokens": 2}),
         (COMPLETIONS, {"temperature": -1}),

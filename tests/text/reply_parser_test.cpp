@@ -250,6 +250,46 @@ TEST(ReplyParser, SlipsInArgumentsAreMended) {
   EXPECT_EQ(hermes("[1]"), "f{}‹[1]›");
 }
 
+TEST(ReplyParser, MendingInventsNoArguments) {
+  const auto gemma = [](std::string arguments) {  // ` stands for its quote
+    for (size_t at = arguments.find('`'); at != std::string::npos; at = arguments.find('`'))
+      arguments.replace(at, 1, "<|\"|>");
+    return read(CallSyntax::gemma4, "<|tool_call>call:f{" + arguments + "}<tool_call|>");
+  };
+  EXPECT_EQ(gemma("s:Lyon, France`"), R"(f{"s": "Lyon, France"})");
+  EXPECT_EQ(gemma("s:Lyon, France,n:1"), R"(f{"s": "Lyon, France", "n": 1})");
+  EXPECT_EQ(gemma("n:1,new:2,s:1, note: {a}\n\"b\"`,b:true"),
+            R"(f{"n": 1, "new": 2, "s": "1, note: {a}\n\"b\"", "b": true})");
+  EXPECT_EQ(gemma("s:[draft] a, b`"), R"(f{"s": "[draft] a, b"})");
+  EXPECT_EQ(gemma("s:a,maybe:b, c`"), R"(f{"s": "a", "maybe": "b, c"})");
+  EXPECT_EQ(gemma("s:a,new:`, c`"), R"(f{"s": "a", "new": ", c"})");
+  EXPECT_EQ(gemma("a:[Lyon, France`,`Oslo`]"), R"(f{"a": ["Lyon, France", "Oslo"]})");
+  EXPECT_EQ(gemma("a:[x, y]"), R"(f{"a": ["x", "y"]})");
+  EXPECT_EQ(gemma("s:`Lyon,maybe:`x`"), R"(f{"s": "Lyon", "maybe": "x"})");
+  EXPECT_EQ(gemma("s:`Lyon,maybe:`"), R"(f{"s": "Lyon,maybe:"})");
+  EXPECT_EQ(gemma("maybe:null,two words:1"), R"(f{"maybe": null, "two words": 1})");
+  EXPECT_EQ(gemma("n:1,000"), R"(f{"n": "1,000"})");
+  EXPECT_EQ(hermes(R"({"s": Lyon, France", "n": 1})"), R"(f{"s": "Lyon, France", "n": 1})");
+  EXPECT_EQ(hermes(R"({"s": "Lyon, "maybe": "x"})"), R"(f{"s": "Lyon", "maybe": "x"})");
+  EXPECT_EQ(hermes(R"({"s": "say "hi", then go"})"), R"(f{"s": "say \"hi\", then go"})");
+}
+
+TEST(ReplyParser, MarkersThatHaveTokensAreNotFoundByTheirSpelling) {
+  for (const auto& [syntax, call] : kNestedCalls) {
+    ReplyForm form = form_of(syntax, ReplyStart::in_reasoning);
+    form.marker_tokens = ReplyParser::find_marker_tokens(form, [](std::string_view) { return true; });
+    std::string quoted = "So " + call;
+    for (const std::string& marker : form.marker_tokens) quoted += marker;
+    ReplyParser parser(form);
+    Pieces pieces;
+    append(pieces, parser.push(quoted));
+    append(pieces, parser.push_marker(form.syntax.reasoning_close));
+    append(pieces, parser.push(quoted));
+    append(pieces, parser.finish(/*turn_ended=*/true));
+    EXPECT_EQ(show(pieces), "«" + quoted + "»‹" + quoted + "›");
+  }
+}
+
 TEST(ReplyParser, SlipsAroundArgumentsAreMended) {
   for (const std::string_view text : {
            R"(<tool_call>{"name": "f", "arguments": {"n": 1}})",

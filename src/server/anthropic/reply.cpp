@@ -71,6 +71,7 @@ class MessagesWriter : public BlockWriter {
       : BlockWriter(request.completion.stream),
         model_(served.name),
         max_tokens_(request.completion.options.max_tokens.value_or(INT_MAX)),
+        context_tokens_(served.model.context_tokens()),
         shows_thinking_(request.shows_thinking) {}
 
   void begin(const PreparedRequest& request) override {
@@ -160,13 +161,17 @@ class MessagesWriter : public BlockWriter {
     if (finish().finish_reason == FinishReason::tool_calls) return ending("tool_use");
     if (finish().looped)
       return {{"stop_reason", "max_tokens"}, {"stop_sequence", nullptr}, {"stop_cause", loop_stop_cause}};
+    if (!finish().stop_text.empty()) return ending("stop_sequence", finish().stop_text);
+    const bool is_full = usage.prompt_tokens + usage.generated_tokens >= context_tokens_;
     if (finish().finish_reason == FinishReason::length)
-      return ending(usage.generated_tokens < max_tokens_ ? "model_context_window_exceeded" : "max_tokens");
-    return finish().stop_text.empty() ? ending("end_turn") : ending("stop_sequence", finish().stop_text);
+      return ending(is_full && usage.generated_tokens < max_tokens_ ? "model_context_window_exceeded"
+                                                                    : "max_tokens");
+    return ending("end_turn");
   }
 
   std::string model_;
   int max_tokens_;
+  int context_tokens_;
   bool shows_thinking_;
   int prompt_tokens_ = 0;  // For the start of a stream.
 };

@@ -248,8 +248,7 @@ void read_output_and_thinking(const JsonField& body, const std::string& turn_eff
   if (!thinking) return;
   if (effort == "none") effort = default_effort;
   if (thinking["type"].one_of({"enabled", "adaptive", "disabled"}) == "disabled") effort = "none";
-  if (const JsonField budget = thinking["budget_tokens"])
-    options.reasoning_budget = budget.integer(0, INT_MAX);
+  options.reasoning_budget = read_token_limit(thinking["budget_tokens"]);
   request.shows_thinking = thinking["display"].string_or("") != "omitted";
   thinking.skip({"block_binding"});  // Signatures are bound to nothing.
 }
@@ -280,7 +279,7 @@ MessagesRequest read_messages_request(const JsonField& body) {
   if (prefills) request.chat.variables["continue_final_message"] = "true";
   GenerateOptions& options = request.completion.options;
   options.sampling = read_sampling(body);
-  if (const JsonField value = body["max_tokens"]) options.max_tokens = value.integer(0, INT_MAX);
+  options.max_tokens = read_token_limit(body["max_tokens"]);
   if (const JsonField value = body["stop_sequences"]) options.stop = read_stops(value);
   if (const JsonField choice = body["tool_choice"]) read_tool_choice(choice, options);
   read_output_and_thinking(body, turn_effort, request);

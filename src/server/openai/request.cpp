@@ -164,10 +164,11 @@ OpenAiRequest read_generation(const JsonField& body) {
   GenerateOptions& options = request.completion.options;
   options.sampling = read_sampling(body);
   for (const char* name : {"max_tokens", "max_completion_tokens"}) {
-    if (const JsonField value = body[name]) options.max_tokens = value.integer(0, INT_MAX);
+    if (const JsonField value = body[name]) options.max_tokens = read_token_limit(value);
   }
   if (const JsonField value = body["min_tokens"]) options.min_tokens = value.integer(0, INT_MAX);
   if (const JsonField value = body["stop"]) options.stop = read_stops(value);
+  if (const JsonField value = body["stop_token_ids"]) options.stop_token_ids = value.tokens();
   if (const JsonField format = body["response_format"]) options.json_schema = read_format(format);
   read_structured_outputs(body, options);
   options.ignore_eos = body["ignore_eos"].boolean_or(false);
@@ -220,7 +221,7 @@ OpenAiRequest read_completion_request(const JsonField& body, const ServedModel& 
   constexpr int default_max_tokens = 16;
   OpenAiRequest request = read_generation(body);
   GenerateOptions& options = request.completion.options;
-  if (!options.max_tokens && !body["max_tokens"].is_null()) {
+  if (!body.contains("max_tokens") && !body["max_completion_tokens"]) {
     options.max_tokens = std::max(default_max_tokens, options.min_tokens);
   }
   if (const JsonField top = body["logprobs"]; top && !top.equals("false"))

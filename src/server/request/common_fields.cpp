@@ -44,8 +44,15 @@ Sampling read_sampling(const JsonField& body) {
   if (const JsonField value = body["frequency_penalty"]) sampling.frequency_penalty = value.f32();
   if (const JsonField value = body["logit_bias"]; value && !value.equals("[]"))
     sampling.logit_bias = read_biases(value);
-  if (const JsonField value = body["seed"]) sampling.seed = value.bits();
+  // Other servers take -1 for a random seed, and llama.cpp reports it as an unsigned number of 32 bits.
+  if (const JsonField value = body["seed"]; value && value.number() != -1 && value.number() != UINT32_MAX)
+    sampling.seed = value.bits();
   return sampling;
+}
+
+std::optional<int> read_token_limit(const JsonField& limit) {
+  if (!limit || limit.integer(-2, INT_MAX) < 0) return std::nullopt;
+  return limit.integer(0, INT_MAX);
 }
 
 std::vector<std::string> read_stops(const JsonField& stop) {

@@ -16,6 +16,8 @@ constexpr const char* default_effort = "on";
 
 /// Reads the sampling fields from `body`. The library checks their ranges.
 Sampling read_sampling(const JsonField& body);
+/// Unset if it is absent, or is -1 or -2, which llama.cpp and Ollama take for no limit.
+std::optional<int> read_token_limit(const JsonField& limit);
 std::vector<std::string> read_stops(const JsonField& stop);
 /// The schema that an output format asks for, or none for text.
 std::optional<std::string> read_format(JsonField format);

@@ -78,6 +78,13 @@ const std::map<std::string_view, std::string_view>& unimplemented_fields() {
   return fields;
 }
 
+/// Further values with which other servers turn one of those off.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 11> other_neutral_values{{
+    {"max_new_tokens", "-1"}, {"max_tokens", "-1"}, {"min_keep", "1"}, {"n_predict", "-2"}, {"num_predict", "-2"},
+    {"random_seed", "-1"}, {"reasoning_budget", "-1"}, {"t_max_predict_ms", "-1"}, {"thinking_budget", "-1"},
+    {"thinking_budget_tokens", "-1"}, {"top_n_sigma", "0"},
+}};
+
 /// Those that cannot change it.
 const std::set<std::string_view>& harmless_fields() {
   static const std::set<std::string_view> fields{
@@ -147,7 +154,10 @@ NearMisses candidates(const JsonField& object, const std::vector<std::string>& k
 bool check_foreign(std::string_view key, const JsonField& member) {
   const auto found = unimplemented_fields().find(key);
   if (found == unimplemented_fields().end()) return harmless_fields().contains(key);
-  member.allow_only(found->second);
+  const auto is_given = [&](const auto& neutral) {
+    return neutral.first == key && member.equals(neutral.second);
+  };
+  if (std::ranges::none_of(other_neutral_values, is_given)) member.allow_only(found->second);
   return true;
 }
 

@@ -249,9 +249,8 @@ class Reader {
 
   void read_options() {
     options().sampling = read_sampling(body_);
-    if (const JsonField value = body_["max_output_tokens"]) options().max_tokens = value.integer(0, INT_MAX);
-    if (const JsonField value = body_["reasoning_budget"])
-      options().reasoning_budget = value.integer(0, INT_MAX);
+    options().max_tokens = read_token_limit(body_["max_output_tokens"]);
+    options().reasoning_budget = read_token_limit(body_["reasoning_budget"]);
     options().parallel_tool_calls = body_["parallel_tool_calls"].boolean_or(true);
     request_.completion.stream = body_["stream"].boolean_or(false);
     if (const JsonField text = body_["text"]) {

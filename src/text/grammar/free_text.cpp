@@ -11,6 +11,9 @@ class TextWriter {
  public:
   TextWriter(Grammar& grammar, const FreeText& text) : grammar_(grammar), text_(text) {
     for (const FreeText::Exit& exit : text.exits) {
+      // A marker's token has text too, unless it is special, so only forbidding the spelling forbids it.
+      if (exit.marker.token >= 0 && exit.next != kDead) continue;
+      spelled_.push_back(exit);
       letters_.insert(exit.marker.spelling.begin(), exit.marker.spelling.end());
     }
   }
@@ -37,15 +40,14 @@ class TextWriter {
 
  private:
   Node follow(std::string_view tail, bool at_start) {
-    for (const FreeText::Exit& exit : text_.exits) {
+    for (const FreeText::Exit& exit : spelled_) {
       const std::string& spelling = exit.marker.spelling;
       if (exit.at_start ? at_start && tail == spelling : tail.ends_with(spelling)) return exit.next;
     }
     const auto is_begun = [&](const FreeText::Exit& exit) {
       return (at_start || !exit.at_start) && exit.marker.spelling.starts_with(tail);
     };
-    for (; !tail.empty() && std::none_of(text_.exits.begin(), text_.exits.end(), is_begun);
-         at_start = false) {
+    for (; !tail.empty() && std::none_of(spelled_.begin(), spelled_.end(), is_begun); at_start = false) {
       tail.remove_prefix(1);
     }
     return node(std::string(tail), at_start);
@@ -53,7 +55,8 @@ class TextWriter {
 
   Grammar& grammar_;
   const FreeText& text_;
-  std::set<char> letters_;  // of the markers
+  std::vector<FreeText::Exit> spelled_;  // the exits that are found by their spelling
+  std::set<char> letters_;               // of those
   std::map<std::pair<std::string, bool>, Node> nodes_;
 };
 

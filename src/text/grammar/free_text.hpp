@@ -6,7 +6,7 @@
 
 namespace ingot::grammar {
 
-/// Any bytes up to the first of some markers, whether that comes as its token or spelled out.
+/// Any bytes up to the first of some markers: its token, or its spelling if it has none.
 struct FreeText {
   struct Exit {
     Marker marker;

@@ -214,6 +214,7 @@ class ReplyWriter {
     const bool has_tools = demands_.offers_calls || demands_.bans_calls;
     const std::vector<Exit> openers = has_tools ? call_openers() : std::vector<Exit>();
     std::vector<Exit> exits = releases() ? std::vector<Exit>() : openers;
+    for (Exit& exit : exits) exit.next = demands_.bans_calls ? kDead : exit.next;
     const bool is_free = !demands_.answer && !is_required();
     const Node bound =
         grammar_.choice({demands_.answer && !is_required() ? grammar_.call(answer_, kEnd) : kDead});

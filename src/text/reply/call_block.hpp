@@ -26,6 +26,7 @@ class CallBlock {
   int calls() const { return calls_ + (reader_ && reader_->begun() ? 1 : 0); }
   /// Whether the model itself closed the arguments of each call.
   bool complete() const { return complete_; }
+  bool in_arguments() const { return reader_ && reader_->begun() && !reader_->complete(); }
   /// The text up to this place was tried as one more call, and was none.
   size_t tried() const { return tried_; }
 

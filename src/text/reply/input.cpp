@@ -1,8 +1,16 @@
 #include "text/reply/input.hpp"
 
+#include <algorithm>
+
 namespace ingot {
 
-void ReplyInput::append(std::string_view text) {
+bool ReplyInput::starts_with_marker_token(std::string_view text) const {
+  return std::ranges::any_of(marker_tokens_,
+                             [&](const std::string& token) { return text.starts_with(token); });
+}
+
+void ReplyInput::append(std::string_view text, bool is_markup) {
+  if (is_markup) markup_.push_back({text_.size(), text_.size() + text.size()});
   text_ += text;
   waiting_ = false;
 }
@@ -20,11 +28,14 @@ bool ReplyInput::has(size_t offset) {
 }
 
 bool ReplyInput::at(std::string_view marker, size_t offset) {
+  if (marker.empty() || !has(offset) || text_[place_ + offset] != marker[0]) return false;
+  if (starts_with_marker_token(marker) && !covers(markup_, {place_ + offset, place_ + offset + 1}))
+    return false;
   for (const char byte : marker) {
     if (!has(offset) || text_[place_ + offset] != byte) return false;
     ++offset;
   }
-  return !marker.empty();
+  return true;
 }
 
 bool ReplyInput::at_one_of(std::string_view bytes, size_t offset) {
@@ -33,6 +44,11 @@ bool ReplyInput::at_one_of(std::string_view bytes, size_t offset) {
 
 bool ReplyInput::at_turn_end(size_t offset) {
   return !has(offset) && turn_ended_;
+}
+
+bool ReplyInput::follows(std::string_view spelling) const {
+  const std::string_view before = std::string_view(text_).substr(0, place_);
+  return !spelling.empty() && before.substr(0, before.find_last_not_of(kSpaces) + 1).ends_with(spelling);
 }
 
 bool ReplyInput::eat(std::string_view marker) {

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "text/span.hpp"
 
 namespace ingot {
 
@@ -19,7 +23,11 @@ class ReplyInput {
   /// The longest run that `over` and `until` cross, which keeps reading linear. They split no character.
   static constexpr size_t kLongestRun = 256;
 
-  void append(std::string_view text);
+  /// A marker that starts with one of `marker_tokens`, which must outlive this, is found only in markup.
+  explicit ReplyInput(std::span<const std::string> marker_tokens = {}) : marker_tokens_(marker_tokens) {}
+
+  bool starts_with_marker_token(std::string_view text) const;
+  void append(std::string_view text, bool is_markup = false);
   /// No more text comes. The model has ended its turn, or else it was cut short.
   void end(bool turn_ended);
 
@@ -36,10 +44,13 @@ class ReplyInput {
     return std::string_view(text_).substr(place_ + begin, end - begin);
   }
 
+  bool has(size_t offset);
   /// An empty marker is nowhere.
   bool at(std::string_view marker, size_t offset = 0);
   bool at_one_of(std::string_view bytes, size_t offset = 0);
   bool at_turn_end(size_t offset);
+  /// Whether this spelling, and then only white space, comes before the place.
+  bool follows(std::string_view spelling) const;
   /// Moves past the marker if it is here.
   bool eat(std::string_view marker);
   /// The offset after a run of these bytes.
@@ -48,10 +59,11 @@ class ReplyInput {
   size_t until(std::string_view bytes, size_t offset = 0) { return run(bytes, false, offset); }
 
  private:
-  bool has(size_t offset);
   size_t run(std::string_view bytes, bool among, size_t offset);
 
+  std::span<const std::string> marker_tokens_;
   std::string text_;
+  std::vector<Span> markup_;
   size_t place_ = 0;
   bool waiting_ = false;
   bool ended_ = false;

@@ -40,7 +40,10 @@ ReplyParser::Markers ReplyParser::markers_of(CallSyntax syntax) {
 }
 
 ReplyParser::ReplyParser(std::shared_ptr<const ReplyForm> form)
-    : form_(std::move(form)), markers_(markers_of(form_->syntax.calls)), output_(!form_->tools.empty()) {
+    : form_(std::move(form)),
+      markers_(markers_of(form_->syntax.calls)),
+      input_(form_->marker_tokens),
+      output_(!form_->tools.empty()) {
   if (harmony()) state_ = State::header;
   if (form_->syntax.start == ReplyStart::in_reasoning) {
     output_.mark();
@@ -48,18 +51,48 @@ ReplyParser::ReplyParser(std::shared_ptr<const ReplyForm> form)
   }
 }
 
+std::vector<std::string> ReplyParser::find_marker_tokens(
+    const ReplyForm& form, const std::function<bool(std::string_view)>& has_token) {
+  const ReplySyntax& syntax = form.syntax;
+  const Markers markers = markers_of(syntax.calls);
+  std::vector<std::string> tokens;
+  const auto add = [&](std::string_view marker) {
+    if (!marker.empty() && has_token(marker)) tokens.emplace_back(marker);
+  };
+  if (syntax.calls == CallSyntax::harmony) {
+    std::ranges::for_each(kHarmonyMarkers, add);
+    // Its closer is only how its markers begin.
+    if (tokens.size() == kHarmonyMarkers.size()) tokens.emplace_back(markers.call_close);
+    return tokens;
+  }
+  add(syntax.reasoning_open.starts_with(kGemmaChannel) ? kGemmaChannel : syntax.reasoning_open);
+  add(syntax.reasoning_close);
+  add(markers.turn_end);
+  if (form.tools.empty()) return tokens;
+  add(markers.call_open);
+  add(markers.call_close);
+  if (syntax.calls == CallSyntax::gemma4) add("<|\"|>");
+  if (syntax.calls == CallSyntax::mistral_args) {
+    add("[ARGS]");
+    add("[CALL_ID]");
+  }
+  return tokens;
+}
+
 bool ReplyParser::reads(std::string_view spelling) const {
-  if (spelling.empty()) return false;
-  if (harmony())
-    return std::find(kHarmonyMarkers.begin(), kHarmonyMarkers.end(), spelling) != kHarmonyMarkers.end();
-  const ReplySyntax& syntax = form_->syntax;
-  if (syntax.reasoning_open.starts_with(spelling) || spelling == syntax.reasoning_close ||
-      spelling == markers_.turn_end)
-    return true;
-  if (syntax.calls == CallSyntax::mistral_args && (spelling == "[ARGS]" || spelling == "[CALL_ID]"))
-    return !form_->tools.empty();
-  return !form_->tools.empty() && (spelling == markers_.call_open || spelling == markers_.call_close ||
-                                   (syntax.calls == CallSyntax::gemma4 && spelling == "<|\"|>"));
+  if (harmony() && std::ranges::count(kHarmonyMarkers, spelling) == 0) return false;
+  return input_.starts_with_marker_token(spelling);
+}
+
+bool ReplyParser::ends_turn(std::string_view spelling) const {
+  if (harmony()) return spelling == "<|call|>" || spelling == "<|return|>";
+  return !spelling.empty() && spelling == markers_.turn_end;
+}
+
+std::vector<ReplyPiece> ReplyParser::push_marker(std::string_view spelling) {
+  input_.append(spelling, /*is_markup=*/true);
+  run();
+  return output_.take();
 }
 
 std::vector<ReplyPiece> ReplyParser::push(std::string_view text) {
@@ -224,6 +257,7 @@ bool ReplyParser::open_block() {
     const bool may_be_bare = !in_reasoning && !output_.has_text() && (is_llama || !form_->json_answer);
     if (!input_.at("<function=") && !(may_be_bare && (input_.at_one_of("{[") || input_.at("```"))))
       return false;
+    if (input_.follows(markers_.call_open)) return false;  // The marker was quoted, and so is its call.
   }
   if (in_reasoning || !site.after_marker) {
     const bool is_checked =

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -19,6 +20,8 @@ struct ReplyForm {
   std::vector<Tool> tools;  ///< Without any, nothing is a call.
   bool parallel_calls = true;
   bool json_answer = false;  ///< Markers inside the answer's strings are text.
+  /// The markers that count only as their own tokens. Spelled in other tokens, they are quotations.
+  std::vector<std::string> marker_tokens;
 };
 
 /// Splits a reply into reasoning, text and tool calls, the same however its text is divided. It reads no byte
@@ -30,17 +33,26 @@ class ReplyParser {
   ReplyParser(const ReplyParser&) = delete;
   ReplyParser& operator=(const ReplyParser&) = delete;
 
-  /// Whether a special token with this spelling is part of the syntax, and so must be pushed.
+  /// The `marker_tokens` for a vocabulary.
+  static std::vector<std::string> find_marker_tokens(const ReplyForm& form,
+                                                     const std::function<bool(std::string_view)>& has_token);
+
+  /// Whether a token with this spelling is part of the syntax, and so must be pushed with `push_marker`.
   bool reads(std::string_view spelling) const;
+  /// Whether it is a marker that ends the turn.
+  bool ends_turn(std::string_view spelling) const;
   /// If `text` is whole characters, so is each piece.
   std::vector<ReplyPiece> push(std::string_view text);
+  std::vector<ReplyPiece> push_marker(std::string_view spelling);
   /// If the model ended its turn, a call that it left open is closed. If it was cut short, the call stays as
   /// it is.
   std::vector<ReplyPiece> finish(bool turn_ended);
 
   /// Whether a marker has ended the turn.
   bool turn_ended() const { return turn_ended_; }
-  /// Whether its syntax has such a marker.
+  /// Whether a call has been announced, and its arguments are unfinished.
+  bool in_arguments() const { return block_ && !trial_start_ && block_->in_arguments(); }
+  /// Whether its syntax has a marker that ends the turn.
   bool may_end_turn() const { return harmony() || !markers_.turn_end.empty(); }
   /// Where the reasoning lay in the text, markers aside. Final after `finish`.
   const std::vector<Span>& reasoning() const { return reasoning_; }

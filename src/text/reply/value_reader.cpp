@@ -14,6 +14,9 @@ namespace {
 /// Gemma's quote, inside which nothing is escaped.
 constexpr std::string_view kRawQuote = "<|\"|>";
 constexpr size_t kUnicodeEscapeBytes = 6;
+/// How far ahead the closing quote of a string that lacks its opening one is looked for.
+constexpr size_t kFarthestQuote = 1024;
+constexpr std::string_view kAfterKey = ":,{}[]<\"' \t\r\n";
 
 std::optional<unsigned> unicode_escape_at(ReplyInput& input, size_t offset) {
   const size_t end = offset + kUnicodeEscapeBytes;
@@ -78,6 +81,7 @@ void ValueReader::cut(std::string& json) const {
 void ValueReader::read_between(ReplyInput& input, std::string& json) {
   const char byte = input.front();
   const bool is_raw = input.at(kRawQuote);
+  const bool is_text = is_one_of(byte, "{[") && types_.only_string() && !unopened_quote(input).empty();
   if (input.waiting()) return;
   if (byte == '}' || byte == ']') {
     if (open_.empty()) return close(json);
@@ -89,7 +93,7 @@ void ValueReader::read_between(ReplyInput& input, std::string& json) {
     end_item();
   } else if (is_one_of(byte, kSpaces) || byte == ',' || byte == (expects_key() ? '{' : ':')) {
     input.skip(1);
-  } else if ((byte == '{' || byte == '[') && !expects_key()) {
+  } else if ((byte == '{' || byte == '[') && !expects_key() && !is_text) {
     if (outer_ + open_.size() == kDeepestArguments) {
       fail(ErrorCode::unsupported, "the model nested a tool call's arguments past the limit of {} levels",
            kDeepestArguments);
@@ -114,10 +118,74 @@ void ValueReader::read_between(ReplyInput& input, std::string& json) {
 }
 
 void ValueReader::read_word(ReplyInput& input, std::string& json) {
-  const char byte = input.front();
-  const bool next_string = byte == '"' && held_.ends_with(' ');
-  if (next_string || is_one_of(byte, expects_key() ? ":,}" : ",}]\n")) return end_word(json);
-  held_ += input.take();
+  const bool may_end = input.at(kRawQuote) || input.at_one_of(expects_key() ? ":,}\"" : ",}]\n\"");
+  if (input.waiting()) return;
+  const std::string_view word = std::string_view(held_).substr(0, held_.find_last_not_of(kSpaces) + 1);
+  const std::string_view literal = may_end ? json_literal(word) : "";
+  const bool is_literal = literal == "null" || (!literal.empty() && !types_.only_string());
+  const bool may_be_string = may_end && !expects_key() && (!is_literal || input.at_one_of("<\""));
+  const std::string_view quote = may_be_string ? unopened_quote(input) : "";
+  const bool ends = may_end && quote.empty() && word_ends(input, is_literal);
+  if (input.waiting()) return;
+  if (ends) return end_word(json);
+  if (quote.empty()) {
+    held_ += input.take();
+    return;
+  }
+  held_ = '"' + escape_json(held_);
+  quote_ = quote;
+  holding_ = true;
+  in_word_ = false;
+}
+
+/// At a byte that may end the word. A comma or a line break with no member after it is part of a value.
+bool ValueReader::word_ends(ReplyInput& input, bool is_literal) const {
+  if (input.front() == '"') return held_.ends_with(' ');
+  return !after_key_ || !is_one_of(input.front(), ",\n") || member_follows(input, 1, !is_literal);
+}
+
+/// Whether a key or the object's end comes next. After bare text, a key of several words is more of that
+/// text.
+bool ValueReader::member_follows(ReplyInput& input, size_t offset, bool is_text) const {
+  const size_t first = input.over(kSpaces, offset);
+  if (value_may_end(input, first) || input.at_one_of("\"'{", first) || input.at(kRawQuote, first))
+    return true;
+  const size_t last = input.until(is_text ? kAfterKey : ":,}", first);
+  return input.at(":", input.over(kSpaces, last)) || last - offset >= ReplyInput::kLongestRun;
+}
+
+/// Whether one of the tool's parameters stands here, in quotes or not, with its colon.
+bool ValueReader::declares_key_at(ReplyInput& input, size_t offset) const {
+  if (schema_ == nullptr || open_.size() != 1) return false;
+  const size_t quote = input.at_one_of("\"'", offset) ? 1 : 0;
+  const size_t first = offset + quote;
+  const size_t last = input.until(kAfterKey, first);
+  return last > first && (quote == 0 || input.at_one_of("\"'", last)) && input.at(":", last + quote) &&
+         schema_->declares(input.view(first, last));
+}
+
+bool ValueReader::value_may_end(ReplyInput& input, size_t offset) const {
+  const size_t next = input.over(kSpaces, offset);
+  return input.at_one_of(",}]", next) || (input.at(closer_, next) && !input.at(kRawQuote, next)) ||
+         input.at_turn_end(next);
+}
+
+/// Whether the next such quote stands where a value ends and none begins, before any other parameter.
+bool ValueReader::closes_unopened(ReplyInput& input, std::string_view quote) const {
+  bool value_may_begin = false;
+  for (size_t offset = 0; offset < kFarthestQuote && input.has(offset); ++offset) {
+    if (input.at(quote, offset)) return !value_may_begin && value_may_end(input, offset + quote.size());
+    if (input.at(closer_, offset) || input.at(kRawQuote, offset)) return false;
+    if (input.at(",", offset) && declares_key_at(input, input.over(kSpaces, offset + 1))) return false;
+    if (!input.at_one_of(kSpaces, offset)) value_may_begin = input.at_one_of(":,[{", offset);
+  }
+  return false;
+}
+
+/// The quote that ends the text here, if the model left out the one that begins it.
+std::string_view ValueReader::unopened_quote(ReplyInput& input) const {
+  if (closes_unopened(input, kRawQuote)) return kRawQuote;
+  return closes_unopened(input, "\"") ? "\"" : "";
 }
 
 void ValueReader::read_string(ReplyInput& input, std::string& json) {
@@ -139,12 +207,23 @@ bool ValueReader::string_ends(ReplyInput& input) const {
   if (!input.at(quote_)) return false;
   if (quote_ == kRawQuote || expects_key()) return true;
   const size_t next = input.over(kSpaces, 1);
+  if (after_key_ && input.at(",", next)) return member_follows(input, next + 1, /*is_text=*/false);
   return input.at_one_of(",:}]", next) || next > ReplyInput::kLongestRun ||
          (next > 1 && input.at(quote_, next)) || input.at(closer_, next) || input.at_turn_end(next);
 }
 
-/// Whether only closing brackets and the closer stand between here and the end of the turn.
+/// Whether a comma in a string leads to a parameter with a quote that could not be closing that string.
+bool ValueReader::next_string_opens(ReplyInput& input) const {
+  const size_t key = input.over(kSpaces, 1);
+  if (quote_ != kRawQuote) return input.at(quote_, key) && declares_key_at(input, key);
+  if (!declares_key_at(input, key)) return false;
+  const size_t value = input.until(kAfterKey, key) + 1;
+  return input.at(kRawQuote, value) && !value_may_end(input, value + kRawQuote.size()) && !input.waiting();
+}
+
+/// Whether the next member begins here, or only closing brackets and the closer are left of the turn.
 bool ValueReader::quote_is_missing(ReplyInput& input) const {
+  if (after_key_ && input.at(",")) return next_string_opens(input);
   if (!input.at_one_of("}]") && !input.at(closer_)) return false;
   const size_t closer = input.over(kSpaces, input.over("}]"));
   return input.at(closer_, closer) && input.at_turn_end(input.over(kSpaces, closer + closer_.size()));

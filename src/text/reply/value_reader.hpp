@@ -31,6 +31,13 @@ class ValueReader {
   void read_string(ReplyInput& input, std::string& json);
   bool string_ends(ReplyInput& input) const;
   bool quote_is_missing(ReplyInput& input) const;
+  bool word_ends(ReplyInput& input, bool is_literal) const;
+  bool member_follows(ReplyInput& input, size_t offset, bool is_text) const;
+  bool declares_key_at(ReplyInput& input, size_t offset) const;
+  bool value_may_end(ReplyInput& input, size_t offset) const;
+  bool next_string_opens(ReplyInput& input) const;
+  bool closes_unopened(ReplyInput& input, std::string_view quote) const;
+  std::string_view unopened_quote(ReplyInput& input) const;
   void begin_item(std::string& json);
   void end_word(std::string& json);
   void end_string(std::string& json);

@@ -231,6 +231,11 @@ bool TextTokenizer::is_special(Token token) const {
   return found != pipeline_->added.end() && found->second.special;
 }
 
+bool TextTokenizer::has_added_token(std::string_view text) const {
+  return std::ranges::any_of(encode(text, /*add_special=*/false),
+                             [&](Token token) { return pipeline_->added.contains(token); });
+}
+
 int TextTokenizer::size() const {
   return pipeline_->size();
 }

@@ -50,6 +50,8 @@ class TextTokenizer {
   /// The id of an added token or a vocabulary entry, as the file spells it, or -1.
   Token find(std::string_view spelling) const;
   bool is_special(Token token) const;
+  /// Whether `text` spells an added token, anywhere in it.
+  bool has_added_token(std::string_view text) const;
   /// One more than the largest id.
   int size() const;
 
