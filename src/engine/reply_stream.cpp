@@ -62,7 +62,7 @@ ReplyStream::ReplyStream(const ReplySetup& setup, const GenerateOptions& options
       loops_(setup.loops),
       call_syntax_(setup.form ? setup.form->syntax.calls : CallSyntax::none),
       has_stops_(!options.stop.empty()),
-      json_answer_(options.json_schema.has_value()),
+      constrained_answer_(options.json_schema || options.regex || !options.choice.empty()),
       ignore_eos_(options.ignore_eos),
       min_tokens_(options.min_tokens) {
   if (setup.form) parser_.emplace(setup.form);
@@ -187,9 +187,9 @@ void ReplyStream::on_finish(FinishReason reason, const Usage& usage) {
 void ReplyStream::deliver_finish(FinishReason reason, const Usage& usage) {
   if (reason == FinishReason::stop && calls_ > 0) reason = FinishReason::tool_calls;
   if (stops_.stopped()) reason = FinishReason::stop;
-  // Clients take any other reason to mean that the JSON is whole.
-  const bool cut_in_json = cut_in_arguments_ || (json_answer_ && calls_ == 0);
-  if ((stops_.stopped() || token_stop_) && cut_in_json) reason = FinishReason::length;
+  // Clients take any other reason to mean that the arguments or the constrained answer are whole.
+  const bool cut_in_constraint = cut_in_arguments_ || (constrained_answer_ && calls_ == 0);
+  if ((stops_.stopped() || token_stop_) && cut_in_constraint) reason = FinishReason::length;
   Event event{.kind = Event::Kind::finish,
               .finish_reason = reason,
               .stop_text = stops_.stopped() ? stops_.found() : token_stop_.value_or(""),

@@ -79,7 +79,7 @@ class ReplyStream : public EventQueue {
   std::optional<LoopWatch> loops_;
   CallSyntax call_syntax_;
   bool has_stops_;
-  bool json_answer_;
+  bool constrained_answer_;
   bool ignore_eos_;
   int min_tokens_;
   bool looped_ = false;

@@ -47,6 +47,7 @@ CALLS = {
         f'[TOOL_CALLS][{{"name": "{NAME}", "arguments": {JSON}}}]',
         f'[TOOL_CALLS][{{"name": "read", "arguments": {ARGUMENTS}}}]',
     ),
+    "mistral_args": (f"[TOOL_CALLS]{NAME}[ARGS]{JSON}", f"[TOOL_CALLS]read[ARGS]{ARGUMENTS}"),
 }
 # The prompt of a completion picks one by its first piece.
 SCRIPTS = [

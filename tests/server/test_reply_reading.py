@@ -120,6 +120,12 @@ def test_json_that_a_stop_cuts_short_is_not_complete(scripted):
     assert scripted.json("/v1/messages", body)["stop_reason"] == "stop_sequence"
 
 
+@pytest.mark.parametrize("constraint", [{"regex": "one,two"}, {"choice": ["one,two"]}])
+def test_a_choice_or_a_match_that_a_stop_cuts_short_is_not_complete(scripted, constraint):
+    reply = ask(scripted, structured_outputs=constraint, stop=",")
+    assert (reply["content"], reply["finish"]) == ("one", "length")
+
+
 @pytest.mark.parametrize("seed", [-1, 2**32 - 1])
 def test_a_sentinel_seed_is_random(server, seed):
     options = {"seed": seed, "temperature": 5, "top_k": -1, "top_p": 1, "max_tokens": 8}
