@@ -16,8 +16,8 @@ struct Limits {
   size_t wired = 0;
 };
 
-Limits shared;  // the sum of all shares
-Limits found;   // what was set before the first
+Limits all_shares;  // the sum of all shares
+Limits found;       // what was set before the first
 
 size_t working_set_bytes() {
   const auto& info = mx::device_info();
@@ -31,10 +31,10 @@ Limits exchange_limits(const Limits& limits) {
 }
 
 void add_share(int64_t total_bytes, int64_t scratch_bytes) {
-  const bool first = shared.memory == 0;
-  shared.wired = shared.memory += total_bytes;
-  shared.cache += scratch_bytes;
-  const Limits before = exchange_limits(shared.memory == 0 ? found : shared);
+  const bool first = all_shares.memory == 0;
+  all_shares.wired = all_shares.memory += total_bytes;
+  all_shares.cache += scratch_bytes;
+  const Limits before = exchange_limits(all_shares.memory == 0 ? found : all_shares);
   if (first) found = before;
 }
 
