@@ -315,3 +315,49 @@ def test_a_transparent_picture_is_laid_on_white():
             white = seen(server, stream, "white", "PNG")
             assert white != seen(server, stream, "black", "PNG")
             assert [seen(server, stream, (0, 0, 0, 0), kind) for kind in ("PNG", "WEBP")] == [white, white]
+
+
+# Like Qwen3's, it drops whatever comes before a closing marker in an earlier answer.
+CUTTING = r"""
+{%- for m in messages -%}
+  {{- m.role + ':' + (m.content.split('</think>')[-1] if m.role == 'assistant' else m.content) + ';' -}}
+{%- endfor -%}
+{{- 'assistant:' + ('<think>\n\n</think>\n\n' if enable_thinking is false else '') -}}
+"""
+QUOTATIONS = ["Close it with </think> at the end.", "Put it in <think>\n</think>\nand go on."]
+
+
+@pytest.fixture(scope="module")
+def cutting(tmp_path_factory):
+    with Server(write_scripted_model(tmp_path_factory.mktemp("cutting"), template=CUTTING)) as running:
+        yield running
+
+
+@both_ways
+@pytest.mark.parametrize("text", QUOTATIONS)
+def test_an_answer_that_quotes_a_marker_is_kept_whole(cutting, stream, text):
+    for content in (text, [{"type": "text", "text": text}]):
+        prompt = prompt_for(cutting, stream, messages=[user("a"), assistant(content), user("b")])
+        assert prompt == f"user:a;assistant:{text};user:b;assistant:"
+    prompt = prompt_for(cutting, stream, messages=[user("a"), assistant(text)], **CONTINUE)
+    assert prompt.endswith(f"\n\n{text}")
+
+
+@pytest.mark.parametrize("reasoning", ["<think>Hm.</think>", "Hm.\n</think>"])
+def test_reasoning_before_a_quotation_is_still_the_templates_to_drop(cutting, reasoning):
+    messages = [user("a"), assistant(reasoning + QUOTATIONS[0]), user("b")]
+    assert f"assistant:{QUOTATIONS[0]};" in prompt_for(cutting, False, messages=messages)
+
+
+@both_ways
+def test_a_result_of_no_call_leaves_the_others_paired(terse, stream):
+    messages = [user("a"), assistant("", "1", "2"), result("2"), result("9")]
+    assert "tool:[No result.];tool:R2;tool:R9;" in prompt_for(
+        terse, stream, messages=messages, tools=CHAT_TOOLS
+    )
+
+
+@both_ways
+def test_a_continued_message_joins_the_answer_before_it_where_turns_alternate(strict, stream):
+    prompt = prompt_for(strict, stream, messages=[user("a"), assistant("b"), assistant("c")], **CONTINUE)
+    assert prompt.endswith("(user:a)b\n\nc")

@@ -144,6 +144,7 @@ class FolderCheckpoint final : public Checkpoint {
       if (!main) break;
       return {std::move(*main), tool_use ? tool_use : select_template(templates, "tool_use", file)};
     }
+    if (is_listed(folder_ / kAdapterFileName)) fail(ErrorCode::unsupported, "{} {}", name(), kIsAnAdapter);
     fail(ErrorCode::not_found,
          "{} has no chat template in chat_template.jinja, chat_template.json or tokenizer_config.json",
          name());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "text/chat/inline_reasoning.hpp"
 #include "text/chat/json.hpp"
 #include "text/jinja/strings.hpp"
 #include "text/reply/call_id.hpp"
@@ -53,13 +54,37 @@ Text trust_markers(Text text, const ReplySyntax& syntax) {
   return text;
 }
 
-void adapt_reply(Dict& message, const ChatDialect& dialect) {
+Text with_quotations_hidden(const Text& text, const ReplySyntax& syntax, bool has_other_reasoning) {
+  const size_t bytes =
+      inline_reasoning_bytes(text.view(), syntax.reasoning_open, syntax.reasoning_close, has_other_reasoning);
+  return text.substr(0, bytes) + hide_quoted_markers(text.substr(bytes), syntax);
+}
+
+/// Keeps the template from cutting an answer at a marker of reasoning that the answer only quotes.
+void protect_quotations(Dict& message, const ChatDialect& dialect) {
+  const bool has_reasoning = message.get(dialect.reasoning_field).truthy();
+  const Value content = message.get("content");
+  if (content.is_text())
+    message.set("content", with_quotations_hidden(content.text(), dialect.syntax, has_reasoning));
+  if (!content.is_list()) return;
+  List parts;
+  for (const Value& part : content.list()) {
+    const Value& text = part.dict().get("text");
+    parts.add(text.is_text() ? with_member(part, "text",
+                                           with_quotations_hidden(text.text(), dialect.syntax, has_reasoning))
+                             : part);
+  }
+  message.set("content", std::move(parts));
+}
+
+void adapt_reply(Dict& message, const ChatDialect& dialect, bool for_model) {
   const std::string& field = dialect.reasoning_field;
   for (const std::string_view other : kReasoningFields) {
     if (field.empty() || message.get(field).truthy()) break;
     if (const Value reasoning = message.get(other); reasoning.is_text())
       message.set(field.c_str(), reasoning);
   }
+  if (for_model && !dialect.syntax.reasoning_open.empty()) protect_quotations(message, dialect);
   if (const Value& content = message.get("content"); content.is_text()) {
     message.set("content", trust_markers(content.text(), dialect.syntax));
   }
@@ -102,7 +127,7 @@ Messages adapt_messages(const Messages& messages, const ChatDialect& dialect, bo
     Dict adapted = message.dict().copy();
     if (!dialect.developer_role && role_of(message) == "developer")
       adapted.set("role", Text::trusted("system"));
-    if (role_of(message) == "assistant") adapt_reply(adapted, dialect);
+    if (role_of(message) == "assistant") adapt_reply(adapted, dialect, lenient);
     if (const Value& id = message.dict().get("tool_call_id"); id.is_text())
       adapted.set("tool_call_id", adapt_id(id, dialect));
     List calls;

@@ -2,27 +2,30 @@
 
 #include <algorithm>
 
+#include "text/chat/inline_reasoning.hpp"
 #include "text/chat/thinking.hpp"
 
 namespace ingot {
 namespace {
 
+bool is_text_answer(const jinja::Value& message) {
+  return role_of(message) == "assistant" && calls_of(message).empty() && !has_image(content_of(message));
+}
+
 std::string_view after_line_breaks(std::string_view text) {
   return text.substr(std::min(text.find_first_not_of('\n'), text.size()));
 }
 
-/// Moves reasoning that stands between these markers out of the answer. Where the prompt opens the reasoning,
-/// clients have only the closing one.
+/// Moves reasoning that stands between these markers out of the answer.
 bool split_reasoning(Continuation& begun, std::string_view open, std::string_view close) {
   const std::string whole = begun.answer;
+  if (inline_reasoning_bytes(whole, open, close, !begun.reasoning.empty()) == 0) return false;
   std::string_view text = whole;
   const size_t first = std::min(text.find_first_not_of(" \n"), text.size());
   const bool opens = text.substr(first).starts_with(open);
   if (opens) text.remove_prefix(first + open.size());
   const size_t end = text.find(close);
   begun.in_reasoning = opens && end == std::string_view::npos;
-  if (!opens && (end == std::string_view::npos || !begun.reasoning.empty() || text.find(open) < end))
-    return false;
   // Some clients send the same reasoning both ways.
   const std::string_view thoughts = after_line_breaks(text.substr(0, end));
   if (thoughts.find(begun.reasoning) != std::string_view::npos) begun.reasoning.clear();
@@ -71,12 +74,19 @@ std::optional<Continuation> take_continuation(ChatRequest& request, const ChatDi
   const auto variable = request.variables.find("continue_final_message");
   if (variable == request.variables.end() || !variable->second.truthy()) return std::nullopt;
   const jinja::Value last = request.messages.back();
-  if (request.messages.size() < 2 || role_of(last) != "assistant" || !calls_of(last).empty() ||
-      has_image(content_of(last))) {
+  if (request.messages.size() < 2 || !is_text_answer(last)) {
     jinja::refuse("continue_final_message needs a chat that ends with the assistant's answer, in text alone");
   }
   Continuation begun = read_continuation(last, dialect);
   request.messages.pop_back();
+  // Where turns must alternate, the answers before it are part of the same turn.
+  while (!dialect.turns.repeated_roles && request.messages.size() > 1 &&
+         is_text_answer(request.messages.back())) {
+    const std::string earlier = read_continuation(request.messages.back(), dialect).answer;
+    if (!earlier.empty() && begun.in_reasoning) break;
+    if (!earlier.empty()) begun.answer = earlier + std::string(kParagraph) + begun.answer;
+    request.messages.pop_back();
+  }
   // Clients turn this off, as transformers wants. Here it is what writes the message's header.
   request.variables.erase("add_generation_prompt");
   request.variables.erase("enable_thinking");

@@ -1,6 +1,7 @@
 #include "text/chat/fit.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <utility>
 
@@ -41,38 +42,44 @@ Value with_contents(const Value& message, const std::vector<Value>& contents, st
 Messages order_results(const Messages& messages) {
   struct Turn {
     Value message;
-    std::multimap<size_t, Value> results;  // By the position of their call.
+    std::map<size_t, Value> results;  // By the position of their call.
+    std::deque<Value> others;         // Results that name no call, or one that has its result.
   };
   std::vector<Turn> turns;
   std::map<std::string_view, std::pair<size_t, size_t>> places;  // From an id to its turn and position.
   for (const Value& message : messages) {
     if (is_result(message) && !turns.empty()) {
       const auto found = places.find(id_of(message, "tool_call_id"));
-      const auto [turn, position] =
-          found == places.end() ? std::pair(turns.size() - 1, turns.back().results.size()) : found->second;
-      turns[turn].results.emplace(position, message);
-      // Some clients give every call the same id. Its other results stay where they are.
-      if (found != places.end()) places.erase(found);
+      if (found == places.end()) {
+        turns.back().others.push_back(message);
+      } else {
+        turns[found->second.first].results.emplace(found->second.second, message);
+        places.erase(found);  // Some clients give every call the same id.
+      }
       continue;
     }
     if (is_answer(message)) places.clear();
     const std::vector<Value>& calls = calls_of(message);
     for (size_t i = calls.size(); i-- > 0;) places[id_of(calls[i], "id")] = {turns.size(), i};
-    turns.push_back({message, {}});
+    turns.push_back({message, {}, {}});
   }
   Messages ordered;
-  for (const auto& [message, results] : turns) {
+  for (auto& [message, results, others] : turns) {
     ordered.push_back(message);
     const std::vector<Value>& calls = calls_of(message);
-    size_t next = 0;
-    for (const auto& [position, result] : results) {
-      for (; next < position && results.size() < calls.size(); ++next) {
+    for (size_t position = 0; !results.empty(); ++position) {
+      const std::string_view others_id = others.empty() ? "" : id_of(others.front(), "tool_call_id");
+      if (const auto own = results.extract(position)) {
+        ordered.push_back(own.mapped());
+      } else if (!others.empty() && (others_id.empty() || others_id == id_of(calls[position], "id"))) {
+        ordered.push_back(others.front());
+        others.pop_front();
+      } else {
         ordered.push_back(with_member(make_message("tool", Text("[No result.]")), "tool_call_id",
-                                      calls[next].dict().get("id")));
+                                      calls[position].dict().get("id")));
       }
-      ordered.push_back(result);
-      ++next;
     }
+    ordered.insert(ordered.end(), others.begin(), others.end());
   }
   return ordered;
 }

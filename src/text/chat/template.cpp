@@ -7,6 +7,7 @@
 #include "text/chat/adapt.hpp"
 #include "text/chat/continuation.hpp"
 #include "text/chat/fit.hpp"
+#include "text/chat/inline_reasoning.hpp"
 #include "text/chat/thinking.hpp"
 #include "text/jinja/parser.hpp"
 
@@ -37,7 +38,9 @@ struct Job {
     variables.set("add_generation_prompt", true);
     for (const auto& [name, value] : request.variables) variables.set(jinja::make_text(name), value);
     Thinking(request, dialect, for_model).set_variables(variables);
-    return jinja::render(root, variables, limits);
+    jinja::Rendering rendering = jinja::render(root, variables, limits);
+    if (for_model) restore_quoted_markers(rendering.text, dialect.syntax);
+    return rendering;
   }
 
   std::string text(const ChatRequest& request) const {
@@ -80,9 +83,10 @@ void check_strays(const Job& job, const ChatRequest& request) {
   const std::set<size_t> shown(marks.begin(), marks.end());
   for (const size_t i : strays) {
     if (shown.contains(i)) continue;
+    const std::string_view role = role_of(request.messages[i]);
     fail(ErrorCode::invalid_argument,
-         "messages[{}] has the role '{}', which this model's chat template would drop there", i,
-         role_of(request.messages[i]));
+         "messages[{}] has the role '{}', which this model's chat template would drop there{}", i, role,
+         role == "tool" ? ", since no call comes before it" : "");
   }
 }
 
