@@ -317,8 +317,8 @@ class GraphLowering {
     inner.output.bf16 = values_.take<Bf16>(node.output, inner.matrix.rows / 2);
     const Matmul down{.matrix = constants_.matrix({{shared.down, {}}}, stride),
                       .input = inner.output.bf16,
-                      .output = {.bias = constants_.bias({{shared.down, {}}}, stride),
-                                 .bf16 = values_.take<Bf16>(node.output, stride)}};
+                      .output = RowOutput{.bias = constants_.bias({{shared.down, {}}}, stride),
+                                          .bf16 = values_.take<Bf16>(node.output, stride)}};
     steps_.emplace_back(inner);
     steps_.emplace_back(down);
     return down.output.bf16;

@@ -116,7 +116,7 @@ op::Experts bind_experts(const Decoder& decoder, const ExpertTraits& traits, con
                                                       {router_norm.weight, traits.interleaved, Role::router});
   const Shape up{count, width, decoder.hidden};
   const auto parts = bind_parts(decoder.binder, traits, site, {up, up, Shape{count, decoder.hidden, width}});
-  return {.router = {.logits = router, .chosen = chosen},
+  return {.router = Router{.logits = router, .chosen = chosen},
           .gate = parts[0],
           .up = parts[1],
           .down = parts[2],
@@ -143,7 +143,8 @@ BindFeedForward qwen_experts(const Decoder& decoder, bool renormalize, bool has_
       const GatedMlp mlp = decoder.mlp(module, site.norm, decoder.size("shared_expert_intermediate_size"));
       const Projection logit = decoder.binder.projection(
           module + "_gate", {1, decoder.hidden}, {.input_gain = site.norm.weight, .role = Role::router});
-      experts.shared = {{mlp.gate, mlp.up, mlp.activation}, mlp.down, logit};
+      experts.shared =
+          op::Experts::Shared{op::GatedLinear{mlp.gate, mlp.up, mlp.activation}, mlp.down, logit};
     }
     return experts;
   };
