@@ -13,26 +13,39 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
+import peak_memory
 from commands import run_json
 from shapes import SHAPES, SMALL_SHAPE
 
 ROOT = Path(__file__).resolve().parents[1]
-MLX_LM = "mlx-lm==0.31.2"
+MLX_LM = "mlx-lm==0.32.2"
 RANDOM_MODELS = {**SHAPES, "small": SMALL_SHAPE}
 
 
-def install_peer(mlx_version: str) -> Path:
+class Work(NamedTuple):
+    streams: int
+    prompt: int
+    shared: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.streams} x {self.prompt}" + (f", {self.shared} shared" if self.shared else "")
+
+
+USUAL_WORK = [Work(1, 128), Work(1, 2048), Work(1, 16384), Work(8, 128), Work(8, 8064, 8000)]
+
+
+def install_peer(mlx_version: str, cuda: bool) -> Path:
     venv = ROOT / ".cache" / f"mlx-lm-{mlx_version}"
     python = venv / "bin" / "python"
-    mlx = f"mlx{'' if sys.platform == 'darwin' else '[cpu]'}=={mlx_version}"
+    extra = "" if sys.platform == "darwin" else "[cuda13]" if cuda else "[cpu]"
     # The Python that macOS ships is too old for MLX. ./dev has installed Homebrew's.
     subprocess.run(
         [shutil.which("python3", path="/opt/homebrew/bin") or sys.executable, "-m", "venv", venv], check=True
     )
-    subprocess.run(
-        [python, "-m", "pip", "install", "-q", "--disable-pip-version-check", mlx, MLX_LM], check=True
-    )
+    pip = [str(python), "-m", "pip", "install", "-q", "--disable-pip-version-check"]
+    subprocess.run([*pip, f"mlx{extra}=={mlx_version}", MLX_LM], check=True)
     return python
 
 
@@ -46,22 +59,36 @@ def model_arguments(args: argparse.Namespace, folder: Path) -> list[object]:
     return [config, "--random-weights", *(["--quantize", form] if form.startswith("int") else [])]
 
 
-def compare(args: argparse.Namespace, model: list[object], streams: int) -> None:
-    work = [*model, "--prompt", args.prompt, "--generate", args.generate, "--streams", streams]
-    options = ["--device", "mlx", "--temperature", 0, "--context", 2 * (args.prompt + args.generate) + 1024]
+def print_row(name: str, own: list[float], peer: list[float]) -> None:
+    a, b = statistics.median(own), statistics.median(peer)
+    each = " ".join(f"{x / y:.2f}" for x, y in zip(own, peer))  # noqa: B905 (macOS ships Python 3.9)
+    print(f"{name:42}{a:10.1f}{b:10.1f}{a / b:7.2f}  {each}", flush=True)
+
+
+def compare(args: argparse.Namespace, model: list[object], work: Work, is_first: bool) -> None:
+    common = [*model, "--prompt", work.prompt, "--shared", work.shared, "--streams", work.streams]
+    common += ["--generate", args.generate]
+    context = 2 * (work.prompt + args.generate) + 1024
+    ingot = [args.ingot, "bench", *common, "--device", "mlx", "--temperature", 0, "--context", context, "--json"]
     ours, theirs = [], []
     for _ in range(args.rounds):
-        ours.append(run_json(args.ingot, "bench", *work, *options, "--repeats", 1, "--json"))
-        args.python = args.python or install_peer(re.findall(r"MLX (\d+\.\d+\.\d+)", ours[0]["device"])[0])
-        theirs.append(run_json(args.python, ROOT / "bench" / "time_mlx_lm.py", *work))
-    if streams == args.streams[0]:
-        print(f"{args.model}: {ours[0]['weights']}\n{ours[0]['device']}; mlx-lm on MLX {theirs[0]['mlx']}")
-        print(f"{'tok/s, medians':24}{'ingot':>9}{'mlx-lm':>9}{'ratio':>7}  in each round")
-    for phase, tokens in (("prefill", args.prompt), ("decode", args.generate)):
-        own, peer = ([run[f"{phase}_tokens_per_second"] for run in side] for side in (ours, theirs))
-        a, b = statistics.median(own), statistics.median(peer)
-        each = " ".join(f"{x / y:.2f}" for x, y in zip(own, peer))  # noqa: B905 (macOS ships Python 3.9)
-        print(f"{f'{phase} {streams} x {tokens}':24}{a:9.1f}{b:9.1f}{a / b:7.2f}  {each}", flush=True)
+        ours.append(run_json(*ingot, "--repeats", 1))
+        device = ours[0]["device"]
+        cuda = "NVIDIA" in device
+        args.python = args.python or install_peer(re.findall(r"MLX (\d+\.\d+\.\d+)", device)[0], cuda)
+        peer = [args.python, ROOT / "bench" / "time_mlx_lm.py", *common]
+        theirs.append(run_json(*peer, "--repeats", 1))
+    if is_first:
+        print(f"{args.model}: {ours[0]['weights']}\n{device}; {MLX_LM} on MLX {theirs[0]['mlx']}")
+        print(f"attention: {ours[0]['attention']}")
+        print(f"{'medians':42}{'ingot':>10}{'mlx-lm':>10}{'ratio':>7}  in each round")
+    for phase in ("prefill", "decode"):
+        own, other = ([run[f"{phase}_tokens_per_second"] for run in side] for side in (ours, theirs))
+        print_row(f"{work}: {phase}, tok/s", own, other)
+    # One round each, as ingot would keep the prompts of an earlier one in its prefix cache.
+    measure = peak_memory.of_nvidia_gpu if cuda else peak_memory.of_host
+    own, other = ([measure([*map(str, side), "--repeats", "0"]) / 2**20] for side in (ingot, peer))
+    print_row(f"{work}: peak memory, MiB", own, other)
 
 
 def main() -> None:
@@ -73,14 +100,19 @@ def main() -> None:
     parser.add_argument(
         "--format", choices=["int4", "int8", "bf16", "f32"], help="of a shape (default: int4)"
     )
-    parser.add_argument("--streams", type=int, nargs="+", default=[1, 8])
-    parser.add_argument("--prompt", type=int, default=512)
+    parser.add_argument("--prompt", type=int, help=f"default: each of {'; '.join(map(str, USUAL_WORK))}")
+    parser.add_argument("--streams", type=int, nargs="+", help="default: 1 8")
+    parser.add_argument("--shared", type=int, default=0, help="tokens of --prompt that the streams share")
     parser.add_argument("--generate", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--ingot", type=Path, help="use this binary, and build none")
     parser.add_argument("--python", type=Path, help="use this Python's mlx-lm, and install none")
     args = parser.parse_args()
-    if min(*args.streams, args.prompt, args.generate - 1, args.rounds) < 1:
+    works = USUAL_WORK
+    if args.prompt is not None or args.streams or args.shared:
+        prompt = 512 if args.prompt is None else args.prompt
+        works = [Work(streams, prompt, args.shared) for streams in args.streams or [1, 8]]
+    if min(works[0].prompt, *(work.streams for work in works), args.generate - 1, args.rounds) < 1:
         parser.error("--streams, --prompt and --rounds must be at least 1, and --generate at least 2")
     if args.format and args.model not in RANDOM_MODELS:
         parser.error("--format is for shapes: a checkpoint runs as it is stored")
@@ -89,8 +121,8 @@ def main() -> None:
             subprocess.run(["env", "INGOT_MLX=ON", ROOT / "dev", "build"], check=True)
             args.ingot = ROOT / "build" / "bin" / "ingot"
         with tempfile.TemporaryDirectory() as folder:
-            for streams in args.streams:
-                compare(args, model_arguments(args, Path(folder)), streams)
+            for work in works:
+                compare(args, model_arguments(args, Path(folder)), work, work is works[0])
     except subprocess.CalledProcessError as error:
         sys.exit(f"failed: {' '.join(map(str, error.cmd))}")
 

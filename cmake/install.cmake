@@ -2,6 +2,17 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+# find_installed_mlx(TARGET FOLDER): TARGET, once installed in FOLDER, loads the installation's own MLX, if any.
+function(find_installed_mlx target folder)
+  get_property(copy GLOBAL PROPERTY INGOT_MLX_COPY)
+  if(copy)
+    file(RELATIVE_PATH path ${folder} ${copy})
+    set_target_properties(${target} PROPERTIES
+      INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${path}" INSTALL_RPATH_USE_LINK_PATH OFF)
+  endif()
+endfunction()
+
+find_installed_mlx(ingot_library ${CMAKE_INSTALL_FULL_LIBDIR})
 install(TARGETS ingot_library EXPORT ingot INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ingot TYPE INCLUDE)
 
@@ -23,6 +34,7 @@ install(DIRECTORY docs examples DESTINATION ${doc_folder} PATTERN CMakeLists.txt
 if(NOT INGOT_COMMAND)
   return()
 endif()
+find_installed_mlx(ingot ${CMAKE_INSTALL_FULL_BINDIR})
 install(TARGETS ingot)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   install(FILES cmake/ingot@.service DESTINATION lib/systemd/system)  # Not the library folder, which may be lib64.

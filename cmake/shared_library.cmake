@@ -7,7 +7,7 @@ target_include_directories(ingot_library INTERFACE $<BUILD_INTERFACE:${PROJECT_S
 target_compile_features(ingot_library INTERFACE cxx_std_20)
 target_link_libraries(ingot_library PRIVATE ingot_engine)
 get_property(ingot_link_flags GLOBAL PROPERTY INGOT_MLX_LINK_FLAGS)
-target_link_options(ingot_library INTERFACE ${ingot_link_flags})
+target_link_options(ingot_library INTERFACE "$<BUILD_INTERFACE:${ingot_link_flags}>")
 
 # C++ structs grow, so a C++ program loads only the minor release that it was linked with. A C program loads any.
 ingot_public_symbols(cpp_symbols)

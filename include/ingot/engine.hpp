@@ -70,6 +70,7 @@ struct Inspection {
   int64_t budget_bytes = 0;
   std::vector<std::string> obstacles;  ///< What stops this engine from running it; empty if nothing does.
   std::vector<std::string> notices;    ///< What loading it would tell `Monitor::on_notice`.
+  std::string attention;  ///< What attends for decoding rows, on a device where that depends on the machine.
 };
 
 /// A device and a memory budget. Copies share them.

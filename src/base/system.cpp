@@ -111,14 +111,14 @@ int usable_cores() {
 
 FreeMemory free_memory() {
   const int64_t page_bytes = sysconf(_SC_PAGESIZE);
-  int64_t pages = sysconf(_SC_PHYS_PAGES);
+  const auto bytes_of = [&](int64_t pages) { return std::max<int64_t>(pages, 0) * page_bytes; };
   vm_statistics64_data_t vm{};
   mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
-  if (host_statistics64(mach_host_self(), HOST_VM_INFO64, reinterpret_cast<host_info64_t>(&vm), &count) ==
-      KERN_SUCCESS) {
-    pages -= int64_t{vm.internal_page_count} - vm.purgeable_count + vm.wire_count + vm.compressor_page_count;
-  }
-  return {std::max<int64_t>(pages, 0) * page_bytes};
+  // If this fails, all memory counts as free.
+  host_statistics64(mach_host_self(), HOST_VM_INFO64, reinterpret_cast<host_info64_t>(&vm), &count);
+  const int64_t pageable = sysconf(_SC_PHYS_PAGES) - int64_t{vm.wire_count} - vm.compressor_page_count;
+  const int64_t of_programs = int64_t{vm.internal_page_count} - vm.purgeable_count;
+  return {.bytes = bytes_of(pageable), .idle_bytes = bytes_of(pageable - of_programs)};
 }
 
 void fit_malloc_to_address_limit() {}

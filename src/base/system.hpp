@@ -12,10 +12,13 @@ namespace ingot {
 /// Physical cores within the affinity mask and the CPU quota; performance cores on Apple silicon.
 int usable_cores();
 
-/// What can still be used without swapping or passing a limit.
+/// What this process can still use without being swapped or passing a limit.
 struct FreeMemory {
   int64_t bytes = 0;
   const char* limit = nullptr;  // that leaves less than the machine has free, such as "ulimit -v"
+  /// On macOS, `bytes` includes what other programs would give up by being compressed or swapped. This is the
+  /// part that no program uses.
+  std::optional<int64_t> idle_bytes;
 };
 
 /// Limits on address space count what is only reserved. So of those, room for the stacks and the malloc

@@ -119,22 +119,25 @@ struct BenchArguments {
   ModelArguments model;
   Sampling sampling;
   int prompt = 512;
+  int shared = 0;
   int generate = 128;
   int streams = 1;
   int repeats = 3;
   bool json = false;
 };
 
-/// Random prompts that differ from their first token on, so that the prefix cache holds none of them.
+/// Random prompts that differ from those of earlier rounds at their first token, and from each other at the
+/// first that they do not share.
 class PromptMaker {
  public:
   explicit PromptMaker(int vocabulary_size) : vocabulary_size_(vocabulary_size) {}
 
-  std::vector<std::vector<Token>> make(int count, int length) {
+  std::vector<std::vector<Token>> make(int count, int length, int shared) {
     std::vector<std::vector<Token>> prompts(count, std::vector<Token>(length));
     for (auto& prompt : prompts) {
       for (Token& token : prompt) token = static_cast<Token>(random_() % vocabulary_size_);
-      prompt[0] = static_cast<Token>(made_++ % vocabulary_size_);
+      prompt[0] = prompt[shared] = static_cast<Token>(made_++ % vocabulary_size_);
+      if (&prompt != prompts.data()) std::copy_n(prompts[0].begin(), shared, prompt.begin());
     }
     return prompts;
   }
@@ -164,14 +167,14 @@ std::vector<Round> run_rounds(const Model& model, int vocabulary_size, const Ben
   std::vector<Round> rounds;
   for (int i = 0; i <= arguments.repeats; ++i) {
     bar.show("measuring", i, arguments.repeats + 1, "rounds");
-    rounds.push_back(run_round(model, prompts.make(arguments.streams, arguments.prompt), generate,
-                               arguments.sampling, interrupt.token()));
+    rounds.push_back(run_round(model, prompts.make(arguments.streams, arguments.prompt, arguments.shared),
+                               generate, arguments.sampling, interrupt.token()));
     interrupt.check();
   }
   if (model.stats().total_preemptions > 0) {
     print_note("streams were preempted, which lowers the rates: the memory budget does not hold them all");
   }
-  rounds.erase(rounds.begin());  // The warm-up.
+  if (arguments.repeats > 0) rounds.erase(rounds.begin());  // The warm-up.
   return rounds;
 }
 
@@ -219,8 +222,10 @@ void report(const BenchArguments& arguments, const std::string& device, const In
     return write_json({{"model", arguments.model.model},
                        {"device", device},
                        {"weights", describe_formats(model)},
+                       {"attention", model.attention},
                        {"weight_bytes", model.weight_bytes},
                        {"prompt", arguments.prompt},
+                       {"shared", arguments.shared},
                        {"generate", arguments.generate},
                        {"streams", arguments.streams},
                        {"prefill_tokens_per_second", median(prefills)},
@@ -240,6 +245,10 @@ void report(const BenchArguments& arguments, const std::string& device, const In
 }
 
 void bench(BenchArguments& arguments) {
+  if (arguments.shared >= arguments.prompt) {
+    fail(ErrorCode::invalid_argument, "--shared {} leaves no token of --prompt {} to tell the streams apart",
+         arguments.shared, arguments.prompt);
+  }
   LoadOptions& load = arguments.model.load;
   load.max_running = load.max_waiting = arguments.streams;
   const Engine engine(arguments.model.engine);
@@ -262,10 +271,13 @@ Command bench_command() {
       command.options.end(),
       {
           {"--prompt", "N", "Tokens in each prompt (default: 512)", integer(arguments->prompt, 1)},
+          {"--shared", "N", "Of those, how many start all prompts alike (default: 0)",
+           integer(arguments->shared, 0)},
           {"--generate", "N", "Tokens in each reply; 1 measures prefill alone (default: 128)",
            integer(arguments->generate, 0)},
           {"--streams", "N", "Requests at once (default: 1)", integer(arguments->streams, 1, 4096)},
-          {"--repeats", "N", "Rounds after the warm-up (default: 3)", integer(arguments->repeats, 1, 1000)},
+          {"--repeats", "N", "Rounds after the warm-up; 0 times the warm-up itself (default: 3)",
+           integer(arguments->repeats, 0, 1000)},
           {"--random-weights", "", "MODEL is a config file, and the weights are made up",
            flag(arguments->model.load.random_weights)},
           {"--json", "", "Print JSON", flag(arguments->json)},

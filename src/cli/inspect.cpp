@@ -32,6 +32,7 @@ Json to_json(const Inspection& model, const std::string& device) {
           {"layers", model.layers},
           {"device", device},
           {"weights", weights},
+          {"attention", model.attention},
           {"weight_bytes", model.weight_bytes},
           {"lookup_bytes", model.lookup_bytes},
           {"expert_bytes", model.expert_bytes},
@@ -79,6 +80,7 @@ std::string describe_model(const Inspection& model) {
     rows += row("weights", fmt::format("{} in {} tensors, {}; kernel: {}", format_count(group.parameters),
                                        group.tensors, group.format, group.kernel));
   }
+  if (!model.attention.empty()) rows += row("attention", model.attention);
   if (model.weight_bytes == 0) return rows;
   rows += row("memory", fmt::format("{} of weights, {} of scratch", format_bytes(model.weight_bytes),
                                     format_bytes(model.scratch_bytes)));

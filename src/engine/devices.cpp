@@ -24,7 +24,7 @@ OpenedDevice open_cuda([[maybe_unused]] int index) {
 
 OpenedDevice open_mlx([[maybe_unused]] int threads) {
 #ifdef INGOT_HAS_MLX
-  return {make_mlx_device(threads)};
+  return {.device = make_mlx_device(threads), .uses_host_memory = mlx_uses_host_memory()};
 #else
   fail(ErrorCode::unsupported, "the mlx device is not in this build");
 #endif
@@ -33,7 +33,7 @@ OpenedDevice open_mlx([[maybe_unused]] int threads) {
 OpenedDevice open_fastest(int threads) {
   std::string unused_gpu;
 #ifdef INGOT_HAS_MLX
-  if (mlx_has_gpu()) return open_mlx(threads);
+  if (mlx_has_metal()) return open_mlx(threads);
   if (kHasAppleGpu) unused_gpu = "MLX cannot reach it through Metal";
 #else
   if (kHasAppleGpu) unused_gpu = "the mlx device is not in this build";

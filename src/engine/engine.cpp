@@ -66,7 +66,12 @@ void lease_memory(LoadedModel& model, const OpenedModel& opened, const std::opti
   Machine& machine = *model.machine;
   try {
     if (draft) model.draft_memory.emplace(machine.budget, draft->definition.plan, draft->memory);
-    model.memory.emplace(machine.budget, opened.definition.plan, opened.memory);
+    MemoryRequest request = opened.memory;
+    // With none left, a budget of 0 would stand for the whole.
+    if (draft)
+      request.budget_bytes =
+          std::max<int64_t>(request.budget_bytes - model.draft_memory->plan().total_bytes(), 1);
+    model.memory.emplace(machine.budget, opened.definition.plan, request);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::out_of_memory) throw;
     fail(error.code(), "{}{}", error.what(), machine.budget_cause());
@@ -161,6 +166,7 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
     return inspection;
   }
   const ModelDefinition& definition = opened.definition;
+  inspection.budget_bytes = opened.memory.budget_bytes;
   inspection.family = definition.family;
   inspection.parameters = definition.parameters;
   inspection.hidden_size = definition.hidden_size;
@@ -178,6 +184,7 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
   };
   attempt([&] {
     inspection.weights = group_weights(definition.plan, *machine.device);
+    inspection.attention = machine.device->attention_for(definition.plan, opened.memory.int8_cache);
     check_context(definition, options);
     MemoryRequest request = opened.memory;
     set_sizes(inspection, unbounded_memory_plan(*machine.device, definition.plan, request));

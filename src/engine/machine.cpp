@@ -3,26 +3,33 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "base/system.hpp"
 
 namespace ingot {
 
-Machine::Machine(OpenedDevice opened, int64_t memory_bytes)
+Machine::Machine(OpenedDevice opened, int64_t memory_bytes, const FreeMemory& free)
     : device(std::move(opened.device)),
       budget(*device, memory_bytes),
       uses_host_memory_(opened.uses_host_memory),
       unused_gpu_(std::move(opened.unused_gpu)),
       asked_bytes_(memory_bytes),
       granted_bytes_(budget.left_bytes()),
-      first_free_bytes_(free_memory().bytes) {
+      first_free_bytes_(free.bytes) {
   if (!uses_host_memory_ || !budget.is_all_that_is_free()) return;
-  if (const char* limit = free_memory().limit)
-    budget_cause_ = fmt::format(", which is what {} leaves", limit);
+  if (free.limit != nullptr) budget_cause_ = fmt::format(", which is what {} leaves", free.limit);
+  if (memory_bytes > 0 || !free.idle_bytes) return;
+  idle_bytes_ = free.idle_bytes;
+  budget_cause_ = ", which by default leaves room for other programs";
+}
+
+int64_t Machine::sparing_bytes(int64_t needed_bytes) const {
+  const int64_t left_bytes = budget.left_bytes();
+  const int64_t idle_bytes = idle_bytes_.value() - (granted_bytes_ - left_bytes);
+  return std::min(left_bytes, needed_bytes + std::max<int64_t>(idle_bytes - needed_bytes, 0) / 2);
 }
 
 int64_t Machine::spare_bytes() const {
   constexpr int64_t kRequestBytes = int64_t{1} << 30;  // the most that a server holds of bodies and replies
-  return uses_host_memory_ && budget.is_all_that_is_free() ? kRequestBytes : 0;
+  return uses_host_memory_ && budget.is_all_that_is_free() && !spares_desktop() ? kRequestBytes : 0;
 }
 
 int64_t Machine::spare_host_bytes() const {

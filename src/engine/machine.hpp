@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "base/system.hpp"
 #include "engine/devices.hpp"
 #include "ingot/engine.hpp"
 #include "runtime/memory/budget.hpp"
@@ -12,7 +14,12 @@ namespace ingot {
 /// What copies of an engine share, and its models keep alive.
 class Machine {
  public:
-  Machine(OpenedDevice opened, int64_t memory_bytes);
+  Machine(OpenedDevice opened, int64_t memory_bytes, const FreeMemory& free = free_memory());
+
+  /// Whether models go easy on the budget, as it holds memory that other programs use.
+  bool spares_desktop() const { return idle_bytes_.has_value(); }
+  /// Then a model gets the `needed_bytes` that it is of use with, and half of what is idle beyond those.
+  int64_t sparing_bytes(int64_t needed_bytes) const;
 
   /// The part of the budget that a model should leave to requests, which lie in the same memory.
   int64_t spare_bytes() const;
@@ -34,7 +41,8 @@ class Machine {
   std::string unused_gpu_;
   int64_t asked_bytes_;
   int64_t granted_bytes_;
-  int64_t first_free_bytes_;  // of the host, before any model
+  int64_t first_free_bytes_;           // of the host, before any model
+  std::optional<int64_t> idle_bytes_;  // likewise
   std::string budget_cause_;
 };
 

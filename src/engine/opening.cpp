@@ -69,6 +69,23 @@ OpenedModel open_beside(const Device& device, const OpenedModel& model, const Ch
   return draft;
 }
 
+/// The part of the machine's budget that `model` and its draft may plan with.
+int64_t budget_for(const Machine& machine, const OpenedModel& model, const Checkpoints& checkpoints,
+                   const LoadOptions& options) {
+  if (!machine.spares_desktop()) return model.memory.budget_bytes;
+  const Device& device = *machine.device;
+  try {
+    int64_t needed_bytes = modest_bytes(device, model.definition.plan, model.memory);
+    if (checkpoints.draft) {
+      const OpenedModel draft = open_beside(device, model, *checkpoints.draft, options);
+      needed_bytes += modest_bytes(device, draft.definition.plan, draft.memory);
+    }
+    return machine.sparing_bytes(needed_bytes);
+  } catch (const Error&) {
+    return model.memory.budget_bytes;  // The caller meets the error again, and knows whom to blame.
+  }
+}
+
 /// Whether memory is short for `model` and its draft together. Other errors are for the caller to meet again.
 bool lacks_memory(const Device& device, const OpenedModel& model, const Checkpoints& checkpoints,
                   const LoadOptions& options) {
@@ -118,8 +135,9 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
 
 OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, const LoadOptions& options,
                         const Monitor& monitor) {
-  const int64_t budget_bytes = machine.budget.left_bytes();
-  OpenedModel model = open_checked(budget_bytes, *checkpoints.model, options);
+  OpenedModel model = open_checked(machine.budget.left_bytes(), *checkpoints.model, options);
+  const int64_t budget_bytes = budget_for(machine, model, checkpoints, options);
+  model.memory.budget_bytes = budget_bytes;
   if (model.definition.plan.tower && !options.image_tokens &&
       lacks_memory(*machine.device, model, checkpoints, options)) {
     LoadOptions blind = options;

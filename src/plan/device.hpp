@@ -30,7 +30,6 @@ struct CompileOptions {
 struct PageShape {
   int tokens = 0;
   int64_t bytes = 0;  // over all layers of the group
-  bool runs = false;  // a sequence is read faster if its pages lie close together
 };
 
 /// The memory that a compiled plan takes.
@@ -62,7 +61,8 @@ class Executable {
   /// If it throws for lack of memory there is no ticket, and what the caches hold is undefined, but later
   /// steps can run.
   virtual Ticket submit(const Batch& batch) = 0;
-  /// Tickets are waited for in order. It uses up the ticket even if it throws.
+  /// Tickets are waited for in order. It uses up the ticket even if it throws, which leaves the caches as
+  /// `submit` would.
   virtual StepResult wait(Ticket ticket) = 0;
   /// Runs one layer of the tower. A picture's stages come in order, and steps may run between them; stage 0
   /// abandons any earlier picture. The last stage returns the features, and the others nothing.
@@ -84,6 +84,8 @@ class Device {
   virtual DraftCosts draft_costs(bool quantized) const { return {.row = quantized ? 0.25 : 0.15}; }
   /// What multiplies by this matrix, in a few words. A slow path says so.
   virtual std::string kernel_for(const Weight& weight) const = 0;
+  /// How decoding rows attend, if that depends on the machine. It may run a small case to find out.
+  virtual std::string attention_for(const Plan& /*plan*/, bool /*int8_cache*/) const { return {}; }
 
   /// Reads no weight. Throws `ErrorCode::unsupported`, with the reason, if the plan cannot run here.
   virtual Footprint footprint(const Plan& plan, const CompileOptions& options) const = 0;

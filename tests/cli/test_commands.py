@@ -103,6 +103,14 @@ def test_fp8_changes_the_perplexity_little(tmp_path):
     assert {"fp8", "affine 8-bit, groups of 64"} <= formats
 
 
+def test_bench_takes_a_shared_prefix_that_is_shorter_than_the_prompt():
+    options = ["--prompt", 400, "--streams", 8, "--generate", 2, "--repeats", 0, "--device", "cpu", "--json"]
+    result = json.loads(output("bench", MODEL, *options, "--shared", 390))
+    assert result["shared"] == 390 and len(result["decode_rounds"]) == 1
+    refused = ingot("bench", MODEL, *options, "--shared", 400)
+    assert refused.returncode == 1 and "--shared 400" in refused.stderr
+
+
 def test_bench_can_measure_prefill_alone():
     report = output("bench", FIXTURES / "mlx_qwen3_4bit", "--prompt", 16, "--generate", 1, "--repeats", 1)
     assert "prefill" in report and "decode " not in report

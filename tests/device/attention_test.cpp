@@ -53,21 +53,21 @@ Steps across_pages() {
   return chunks_of({1, 1, 13, 1, 1, 14, 1, 1, 30, 1, 1, 7, 2, 1}, 8);
 }
 
-TEST_P(DeviceTest, AttentionHeadSizes) {
+TEST_P(AttentionTest, HeadSizes) {
   for (const int head_size : {32, 64, 80, 96, 128, 256}) {
     SCOPED_TRACE(head_size);
     expect_attends(device(), tolerances(), attention_options(4, 2, head_size), across_pages());
   }
 }
 
-TEST_P(DeviceTest, AttentionSharesKeys) {
+TEST_P(AttentionTest, SharesKeys) {
   for (const auto& [heads, kv_heads] : {std::pair(3, 3), {9, 3}, {8, 2}, {7, 1}, {32, 1}}) {
     SCOPED_TRACE(testing::Message() << heads << " heads on " << kv_heads);
     expect_attends(device(), tolerances(), attention_options(heads, kv_heads, 64), across_pages());
   }
 }
 
-TEST_P(DeviceTest, AttentionNormsAndTurnsHeads) {
+TEST_P(AttentionTest, NormsAndTurnsHeads) {
   AttentionOptions options = attention_options(4, 2, 128);
   options.query_norm = norm(128);
   options.key_norm = norm(128);
@@ -82,8 +82,8 @@ TEST_P(DeviceTest, AttentionNormsAndTurnsHeads) {
 
 /// Queries and keys come straight from a table, and are scaled by a power of two, so that rounding spares
 /// them.
-TEST_P(DeviceTest, AttentionWithScoresOfEverySize) {
-  if (GetParam() == "mlx") GTEST_SKIP() << kRoundsScores;
+TEST_P(AttentionTest, WithScoresOfEverySize) {
+  if (GetParam().starts_with("mlx")) GTEST_SKIP() << kRoundsScores;
   for (const auto& [mean, spread] : {std::pair(0.0F, 1.0F), {0, 1.5F}, {0, 4}, {1, 0.5F}}) {
     for (const float sign : {1.0F, -1.0F}) {
       SCOPED_TRACE(testing::Message() << "mean " << mean << ", spread " << spread << ", sign " << sign);
@@ -95,7 +95,7 @@ TEST_P(DeviceTest, AttentionWithScoresOfEverySize) {
   }
 }
 
-TEST_P(DeviceTest, AttentionWindows) {
+TEST_P(AttentionTest, Windows) {
   for (const int window : {1, 5, 32, 33, 100}) {
     SCOPED_TRACE(window);
     expect_attends(device(), tolerances(), attention_options(2, 1, 64, window),
@@ -103,7 +103,7 @@ TEST_P(DeviceTest, AttentionWindows) {
   }
 }
 
-TEST_P(DeviceTest, AttentionOverThousandsOfKeys) {
+TEST_P(AttentionTest, OverThousandsOfKeys) {
   Steps steps = chunks_of({255, 1, 1, 250, 250, 250, 16, 1, 1, 250, 250, 250, 250, 22, 1, 1, 1}, 2);
   steps.push_back({{1, 1}, {0, 1}});
   steps.push_back({{0, 1}, {1, 40}});
@@ -113,8 +113,8 @@ TEST_P(DeviceTest, AttentionOverThousandsOfKeys) {
   }
 }
 
-TEST_P(DeviceTest, AttentionOfLongChunksInEveryHeadSize) {
-  if (GetParam() == "mlx") GTEST_SKIP() << kRoundsScores;
+TEST_P(AttentionTest, OfLongChunksInEveryHeadSize) {
+  if (GetParam().starts_with("mlx")) GTEST_SKIP() << kRoundsScores;
   for (const int head_size : {72, 256, 512}) {
     for (const int window : {0, 150}) {
       SCOPED_TRACE(testing::Message() << "heads of " << head_size << ", window " << window);
@@ -126,12 +126,12 @@ TEST_P(DeviceTest, AttentionOfLongChunksInEveryHeadSize) {
 }
 
 /// More heads of tiles than a GPU has multiprocessors.
-TEST_P(DeviceTest, AttentionOfManyHeadsAndSegments) {
+TEST_P(AttentionTest, OfManyHeadsAndSegments) {
   expect_attends(device(), tolerances(), attention_options(72, 3, 16),
                  {{{0, 131}, {1, 2}, {2, 65}}, {{1, 120}, {0, 70}, {2, 1}, {3, 9}}});
 }
 
-TEST_P(DeviceTest, AttentionSinks) {
+TEST_P(AttentionTest, Sinks) {
   with_each_window([&](int window) {
     AttentionOptions options = attention_options(16, 2, 64, window);
     options.sinks = sinks(16, 2);
@@ -139,7 +139,7 @@ TEST_P(DeviceTest, AttentionSinks) {
   });
 }
 
-TEST_P(DeviceTest, AttentionCountsASinkOnceOverThousandsOfKeys) {
+TEST_P(AttentionTest, CountsASinkOnceOverThousandsOfKeys) {
   Steps steps = chunks_of({255, 1, 1, 250, 250, 250, 16, 1, 1, 250, 250, 250, 1, 1}, 2);
   steps.push_back({{1, 1}, {0, 1}});
   for (const int window : {0, 700}) {
@@ -151,7 +151,7 @@ TEST_P(DeviceTest, AttentionCountsASinkOnceOverThousandsOfKeys) {
   }
 }
 
-TEST_P(DeviceTest, AttentionNormsValues) {
+TEST_P(AttentionTest, NormsValues) {
   with_each_window([&](int window) {
     AttentionOptions options = attention_options(4, 2, 128, window);
     options.value_norm = norm(128);
@@ -159,7 +159,7 @@ TEST_P(DeviceTest, AttentionNormsValues) {
   });
 }
 
-TEST_P(DeviceTest, AttentionGates) {
+TEST_P(AttentionTest, Gates) {
   with_each_window([&](int window) {
     AttentionOptions options = attention_options(6, 2, window > 0 ? 64 : 256, window);
     options.gated = true;
@@ -168,13 +168,13 @@ TEST_P(DeviceTest, AttentionGates) {
   });
 }
 
-TEST_P(DeviceTest, AttentionGatesWithSplitKeys) {
+TEST_P(AttentionTest, GatesWithSplitKeys) {
   AttentionOptions options = attention_options(2, 1, 64);
   options.gated = true;
   expect_attends(device(), tolerances(), options, chunks_of({250, 250, 250, 1, 1}, 2));
 }
 
-TEST_P(DeviceTest, AttentionHeadsOf512WithZeroFrequencies) {
+TEST_P(AttentionTest, HeadsOf512WithZeroFrequencies) {
   with_each_window([&](int window) {
     AttentionOptions options = attention_options(window > 0 ? 2 : 8, 1, 512, window);
     options.query_norm = norm(512);
@@ -187,7 +187,7 @@ TEST_P(DeviceTest, AttentionHeadsOf512WithZeroFrequencies) {
   expect_attends(device(), tolerances(), attention_options(1, 1, 512), chunks_of({250, 50, 1, 1}, 2));
 }
 
-TEST_P(DeviceTest, AttentionSharesCaches) {
+TEST_P(AttentionTest, SharesCaches) {
   PlanBuilder b;
   const Value x = b.embed(table(kVocabulary, 64));
   std::vector<Value> results;
@@ -206,17 +206,17 @@ TEST_P(DeviceTest, AttentionSharesCaches) {
   expect_attends(device(), tolerances(), plan, chunks_of({250, 250, 30, 1, 1}, 2));
 }
 
-TEST_P(DeviceTest, AttentionPacksSequences) {
+TEST_P(AttentionTest, PacksSequences) {
   expect_attends(device(), tolerances(), attention_options(6, 2, 64), busy_steps());
 }
 
-TEST_P(DeviceTest, ModelsWithTwoCacheGroups) {
+TEST_P(AttentionTest, ModelsWithTwoCacheGroups) {
   expect_matches(device(), model_plan(kBf16), busy_steps(), tolerances().attention);
   expect_matches(device(), model_plan(kInt4), busy_steps(), tolerances().model);
   expect_matches(device(), model_plan(kInt8), busy_steps(), tolerances().model, {.int8_cache = true});
 }
 
-TEST_P(DeviceTest, CopiesPages) {
+TEST_P(AttentionTest, CopiesPages) {
   const Plan plan = model_plan(kBf16);
   const auto forked = [&](const Device& on, const DriverOptions& options) {
     Driver driver(on, plan, options);
@@ -249,7 +249,7 @@ Logits with_rejected_drafts(Driver driver) {
   return logits;
 }
 
-TEST_P(DeviceTest, RewritesPositionsAfterRejectedDrafts) {
+TEST_P(AttentionTest, RewritesPositionsAfterRejectedDrafts) {
   with_each_window([&](int window) {
     const Plan plan = attention_plan(attention_options(4, 2, 64, window));
     const Logits expected = with_rejected_drafts(Driver(*make_interpreter(), plan));
@@ -273,10 +273,12 @@ class PoisonedTable final : public Weight {
   WeightPtr clean_ = table(kVocabulary, 64);
 };
 
-TEST_P(DeviceTest, StalePagesDoNotLeak) {
-  for (const int window : {0, 20, 70}) {
-    SCOPED_TRACE(window);
-    const Plan plan = attention_plan(attention_options(4, 2, 80, window), std::make_shared<PoisonedTable>());
+TEST_P(AttentionTest, StalePagesDoNotLeak) {
+  for (const auto& [size, span] : {std::pair(80, 0), {80, 20}, {80, 70}, {64, 0}, {64, 20}}) {
+    const int window = span;
+    SCOPED_TRACE(testing::Message() << "heads of " << size << ", window " << window);
+    const Plan plan =
+        attention_plan(attention_options(4, 2, size, window), std::make_shared<PoisonedTable>());
     const auto after_poison = [&](const Device& on, DriverOptions options) {
       options.tokens = 256;
       options.limits.segments = 2;
@@ -295,7 +297,7 @@ TEST_P(DeviceTest, StalePagesDoNotLeak) {
   }
 }
 
-TEST_P(DeviceTest, NanFailsOnlyItsOwnSequence) {
+TEST_P(AttentionTest, NanFailsOnlyItsOwnSequence) {
   PlanBuilder b;
   const Value x = b.embed(std::make_shared<PoisonedTable>());
   const Value qkv = b.linear(x, {projection(3 * 64, 64, kInt4)});
@@ -313,7 +315,7 @@ TEST_P(DeviceTest, NanFailsOnlyItsOwnSequence) {
   });
 }
 
-TEST_P(DeviceTest, Int8CacheNearlyHalvesPages) {
+TEST_P(AttentionTest, Int8CacheNearlyHalvesPages) {
   const Plan plan = attention_plan(attention_options(4, 2, 128));
   const auto token_bytes = [&](bool int8) {
     const PageShape page = device().footprint(plan, {{8, 8, 8}, 64, int8}).pages.at(0);

@@ -260,14 +260,20 @@ TEST(CpuDevice, SaysSoWhenThreadsCannotStart) {
 #endif
 
 #ifdef INGOT_HAS_MLX
-TEST(MlxDevice, AFailedAllocationInAStepIsADeviceError) {
-  Driver driver(*make_mlx_device(1), whole_plan());
-  const Batch batch = driver.batch({{0, 3}});
+TEST(MlxDevice, GoesOnAfterAStepThatLacksMemory) {
+  const Plan plan = whole_plan();
+  const Steps steps{{{0, 9}}, {{0, 1}}};
+  const Logits expected = Driver(*make_mlx_device(1), plan).run(steps);
+  Driver driver(*make_mlx_device(1), plan);
+  const Ticket running = driver.executable().submit(driver.batch({{1, 5}}));
+  const Batch batch = driver.batch({{2, 3}});
   const auto starved = [&] {
     const FailingNew failing(0, true);
-    driver.submit(batch);
+    driver.executable().submit(batch);
   };
-  EXPECT_ERROR(starved(), ErrorCode::device, "out of memory");
+  EXPECT_ANY_THROW(starved());
+  EXPECT_ERROR(driver.executable().wait(running), ErrorCode::out_of_memory, "ran out of memory");
+  expect_same_bits(driver.run(steps), expected);
 }
 #endif
 

@@ -6,6 +6,7 @@
 
 #include "checkpoint/random_weight.hpp"
 #include "device/cpu/cpu_device.hpp"
+#include "device/emulated_kernels.hpp"
 #include "ingot/error.hpp"
 #include "interpreter/interpreter.hpp"
 #include "support/required_devices.hpp"
@@ -34,12 +35,27 @@ std::vector<std::string> device_names() {
   return names;
 }
 
+std::vector<std::string> attention_names() {
+  std::vector<std::string> names = device_names();
+#ifdef INGOT_EMULATES_KERNELS
+  names.emplace_back("mlx_paged");
+#endif
+  return names;
+}
+
+bool is_accelerator(const std::string& name) {
+  return name == "cuda" || name.starts_with("mlx");
+}
+
 std::unique_ptr<Device> open_accelerator(const std::string& name) {
 #ifdef INGOT_TEST_CUDA
   if (name == "cuda") return make_cuda_device();
 #endif
 #ifdef INGOT_HAS_MLX
   if (name == "mlx") return make_mlx_device(2);
+#endif
+#ifdef INGOT_EMULATES_KERNELS
+  if (name == "mlx_paged") return make_mlx_device(2, std::make_shared<EmulatedKernels>());
 #endif
   throw Error(ErrorCode::unsupported, "built without " + name);
 }
@@ -62,11 +78,12 @@ std::string fresh_name() {
 }  // namespace
 
 INSTANTIATE_TEST_SUITE_P(Devices, DeviceTest, testing::ValuesIn(device_names()), parameter_name);
+INSTANTIATE_TEST_SUITE_P(Devices, AttentionTest, testing::ValuesIn(attention_names()), parameter_name);
 INSTANTIATE_TEST_SUITE_P(InstructionSets, CpuTest, testing::ValuesIn(cpu_instruction_sets()), parameter_name);
 
 void DeviceTest::SetUp() {
   const std::string& name = GetParam();
-  if (name != "cuda" && name != "mlx") {
+  if (!is_accelerator(name)) {
     device_ = make_cpu_device(3, name);
     return;
   }
@@ -79,7 +96,7 @@ void DeviceTest::SetUp() {
 }
 
 Tolerances DeviceTest::tolerances() const {
-  return GetParam() == "cuda" || GetParam() == "mlx" ? kCudaTolerances : kCpuTolerances;
+  return is_accelerator(GetParam()) ? kCudaTolerances : kCpuTolerances;
 }
 
 WeightPtr table(int rows, int columns, WeightFormat format) {

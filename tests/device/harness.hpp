@@ -42,6 +42,9 @@ class DeviceTest : public testing::TestWithParam<std::string> {
   std::unique_ptr<Device> device_;
 };
 
+/// It may also be "mlx_paged": MLX with its paged kernels emulated.
+class AttentionTest : public DeviceTest {};
+
 /// Its parameter is an instruction set.
 class CpuTest : public testing::TestWithParam<std::string> {};
 

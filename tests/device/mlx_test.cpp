@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <future>
 
+#include "device/emulated_kernels.hpp"
 #include "device/harness.hpp"
+#include "device/mlx/backend.hpp"
 #include "device/mlx/mlx_device.hpp"
 #include "device/mlx/passes.hpp"
 #include "interpreter/interpreter.hpp"
+#include "support/expect_error.hpp"
 
 namespace ingot::test {
 namespace {
@@ -16,7 +19,6 @@ namespace {
 namespace mx = ::mlx::core;
 using mlx_device::kHidden;
 using mlx_device::Pass;
-using mlx_device::plan_passes;
 using Ints = std::vector<int32_t>;
 
 constexpr double kAttentionTolerance = 0.025;
@@ -25,6 +27,10 @@ constexpr mlx_device::PassRules kRules{.slice_tokens = 100, .gather_tokens = 100
 
 Segment segment(int position, int length, const Ints& pages) {
   return {.position = position, .length = length, .pages = {pages}};
+}
+
+std::vector<Pass> plan_passes(const std::vector<Segment>& segments, const mlx_device::PassRules& rules) {
+  return mlx_device::plan_passes(mlx_device::readers_of(segments, rules), rules);
 }
 
 TEST(MlxPasses, ConsecutivePagesAreASliceWithoutAMask) {
@@ -111,6 +117,44 @@ void decode(Driver& driver, int streams, int steps) {
   driver.executable().wait(*running);
 }
 
+/// For the last slot of a default driver.
+Batch one_row_on(PageId page) {
+  return {.tokens = {1}, .segments = {{.slot = 39, .length = 1, .pages = {{page}}}}};
+}
+
+TEST(MlxDevice, PoolsAndStatesGrowWithUse) {
+  const auto device = make_mlx_device(1);
+  const Plan plan = hybrid_plan(kBf16);
+  const CompileOptions options{{64, 4, 4}, 1 << 20, false, 1 << 12};
+  const Footprint footprint = device->footprint(plan, options);
+  const int64_t page_bytes = footprint.pages.at(0).bytes;
+  const auto executable = device->compile(plan, options, {1 << 16}, {});
+  const auto empty = static_cast<int64_t>(mx::get_active_memory());
+  for (const int count : {32, 800}) {
+    Batch batch = one_row_on(count - 1);
+    batch.segments[0].slot = 0;
+    batch.segments[0].state_out = count / 8;
+    executable->wait(executable->submit(batch));
+    mlx_device::with_mlx([] { mx::synchronize(); });
+    const int64_t used = count * page_bytes + (count / 8 + 2) * footprint.state_bytes;
+    const int64_t held = static_cast<int64_t>(mx::get_active_memory()) - empty;
+    EXPECT_GE(held, used);
+    EXPECT_LE(held, used + used / 10);
+  }
+}
+
+TEST(MlxDevice, GoesOnAfterAPoolCannotGrow) {
+  constexpr int kPages = 1 << 23;  // of 32 MiB each, which is more than any machine can address
+  const Plan plan = attention_plan(attention_options(64, 64, 4096), table(kVocabulary, 2));
+  const auto executable = make_mlx_device(1)->compile(plan, {{8, 40, 8}, 64}, {kPages}, {});
+  Batch batch = one_row_on(1);
+  batch.readouts = {{.logits = true}};
+  const auto logits = [&] { return executable->wait(executable->submit(batch)).at(0).logits; };
+  const std::vector<float> expected = logits();
+  EXPECT_ERROR(executable->submit(one_row_on(kPages - 1)), ErrorCode::out_of_memory, "MLX ran out of memory");
+  EXPECT_EQ(logits(), expected);
+}
+
 TEST(MlxDevice, DecodingCopiesNoPool) {
   constexpr int kTokens = 1 << 18;
   const auto device = make_mlx_device(1);
@@ -124,6 +168,7 @@ TEST(MlxDevice, DecodingCopiesNoPool) {
       Driver driver(*device, plan, options);
       driver.run(chunks_of({40}, 0));
       for (int sequence = 1; sequence < streams; ++sequence) driver.fork(0, sequence);
+      driver.submit(one_row_on(kTokens / page.tokens));
 
       const size_t before = mx::get_active_memory();
       ASSERT_GE(before, pool_bytes);
@@ -166,6 +211,76 @@ TEST(MlxDevice, ModelsRunOnSeveralThreads) {
   EXPECT_EQ(first.get(), expected);
   EXPECT_EQ(second.get(), expected);
 }
+
+TEST(MlxDevice, PagesTheAttentionOfPublishedModelsOnEveryGpu) {
+  const auto device = make_mlx_device(1);
+  for (AttentionOptions options : {attention_options(32, 8, 128), attention_options(64, 8, 64),
+                                   attention_options(16, 2, 256), attention_options(16, 2, 512)}) {
+    if (options.heads == 64) options.sinks = table(1, 64);
+    for (const bool int8 : {false, true}) {
+      const std::string path = device->attention_for(attention_plan(options), int8);
+      EXPECT_EQ(path == "paged kernel", mlx_device::on_gpu()) << path;
+    }
+  }
+}
+
+#ifdef INGOT_EMULATES_KERNELS
+TEST(MlxPagedKernels, ServeEveryShapeOfHeadInBothTypes) {
+  for (const FloatType type : {FloatType::bf16, FloatType::f16, FloatType::f32}) {
+    for (const int size : {32, 64, 96, 128, 256, 512}) {
+      AttentionOptions options = attention_options(7, 1, size);
+      if (size == 64) options.sinks = table(1, 7);
+      const Plan plan = attention_plan(options, table(kVocabulary, 16, {type}));
+      const auto device = make_mlx_device(1, std::make_shared<EmulatedKernels>());
+      for (const bool int8 : {false, true}) EXPECT_EQ(device->attention_for(plan, int8), "paged kernel");
+    }
+  }
+}
+
+TEST(MlxPagedKernels, LeaveChunksAndOneRunOfPagesToMlx) {
+  const auto kernels = std::make_shared<EmulatedKernels>();
+  Driver driver(*make_mlx_device(1, kernels), attention_plan(attention_options(4, 2, 64)),
+                {.shuffled = false});
+  const auto paged_rows = [&](const std::vector<Chunk>& chunks) {
+    kernels->attended_rows = 0;
+    driver.run({chunks});
+    return kernels->attended_rows;
+  };
+  EXPECT_EQ(paged_rows({{0, 63}}), 0);
+  EXPECT_EQ(paged_rows({{0, 1}, {1, 9}}), 0);
+  EXPECT_EQ(paged_rows({{0, 1}}), 1);  // Its third page follows that of the other sequence.
+  EXPECT_EQ(paged_rows({{0, 1}, {1, 8}, {2, 9}}), 9);
+}
+
+/// As a GPU's compiler or driver might break them.
+class BrokenKernels final : public EmulatedKernels {
+ public:
+  explicit BrokenKernels(float error) : error_(error) {}
+
+  Array attend(const mlx_device::PagedShape& shape, const mlx_device::Arrays& inputs, float scale,
+               const mx::Shape& results, int threads) override {
+    if (error_ == 0) throw std::runtime_error("it does not compile");
+    return EmulatedKernels::attend(shape, inputs, scale * error_, results, threads);
+  }
+
+ private:
+  float error_;
+};
+
+TEST(MlxPagedKernels, AreNotUsedUnlessTheyPassTheirCheck) {
+  const Plan plan = attention_plan(attention_options(4, 2, 64));
+  for (const auto& [error, reason] :
+       {std::pair(0.0F, "it does not compile"), {1.1F, "a wrong result"}, {NAN, "a wrong result"}}) {
+    const auto device = make_mlx_device(1, std::make_shared<BrokenKernels>(error));
+    const std::string path = device->attention_for(plan, false);
+    EXPECT_NE(path.find(reason), std::string::npos) << path;
+    expect_matches(*device, plan, busy_steps(), kAttentionTolerance);
+  }
+  const auto device = make_mlx_device(1, std::make_shared<EmulatedKernels>());
+  EXPECT_EQ(device->attention_for(attention_plan(attention_options(4, 2, 80)), false),
+            "MLX's own, on gathered pages (the paged kernel has no heads of 80)");
+}
+#endif
 
 }  // namespace
 }  // namespace ingot::test

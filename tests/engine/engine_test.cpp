@@ -14,7 +14,7 @@ constexpr int64_t kMiB = 1 << 20;
 
 TEST(Engine, RefusesBadOptions) {
 #ifdef INGOT_HAS_MLX
-  EXPECT_EQ(Engine().device_name().starts_with("mlx"), mlx_has_gpu());
+  EXPECT_EQ(Engine().device_name().starts_with("mlx"), mlx_has_metal());
 #else
   EXPECT_ERROR(Engine({.device = DeviceKind::mlx}), ErrorCode::unsupported, "not in this build");
 #endif

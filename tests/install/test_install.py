@@ -44,6 +44,16 @@ def test_the_command_and_its_completions_are_installed(prefix, answer):
         assert (prefix / "share" / file).read_text() == output("completion", shell)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it asks the ELF loader")
+def test_an_installation_loads_nothing_from_the_checkout(prefix):
+    [library] = prefix.glob("**/libingot.so")
+    for file in [prefix / "bin/ingot", library]:
+        loaded = run("ldd", file)
+        assert str(ROOT) not in loaded and "not found" not in loaded
+    if "mlx" in output("--version"):
+        assert run(prefix / "bin/ingot", "run", MODEL, QUESTION, "--device", "mlx", "--max-tokens", 5, input="")
+
+
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 def test_systemd_accepts_the_unit(prefix, tmp_path):
     unit = (prefix / "lib/systemd/system/ingot@.service").read_text()

@@ -1,3 +1,15 @@
-find_package(rapidcheck REQUIRED)
-ingot_tests(runtime ingot_runtime rapidcheck)
-set_tests_properties(runtime PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=300")
+ingot_tests(runtime ingot_runtime)
+
+# Homebrew has no RapidCheck.
+if(APPLE)
+  find_package(rapidcheck QUIET)
+else()
+  find_package(rapidcheck REQUIRED)
+endif()
+if(rapidcheck_FOUND)
+  target_link_libraries(runtime_tests PRIVATE rapidcheck)
+  set_tests_properties(runtime PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=300")
+else()
+  message(STATUS "RapidCheck was not found: the scheduler's property test is left out")
+  set_source_files_properties(property_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
+endif()

@@ -33,7 +33,6 @@ SchedulerOptions pick_options() {
     GroupLayout group{.window = one_in(2) ? pick(1, 24) : 0, .page_tokens = pick(1, 16), .page_bytes = 1};
     group.pages =
         group.least_pool(kShortContext, limits.rows) + (one_in(2) ? pick(0, 100) / group.page_tokens : 0);
-    group.runs = one_in(2);
     options.groups.push_back(group);
   }
   options.drafts = {.enabled = !one_in(3), .costs = {.row = 0.05 * pick(0, 2), .step = 0.1 * pick(0, 1)}};

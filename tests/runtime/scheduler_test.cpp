@@ -225,21 +225,8 @@ TEST(PagePool, HandsOutConsecutiveThenLowThenUntouchedPages) {
   EXPECT_EQ(pool.take(3), 7);
 }
 
-TEST(GroupCache, KeepsSequencesThatGrowTogetherInRuns) {
-  GroupCache cache({.page_tokens = 1, .pages = 41, .runs = true});
-  std::vector<PageTable> tables{cache.attach({}, 0), cache.attach({}, 0), cache.attach({}, 0)};
-  for (int tokens = 1; tokens <= 9; ++tokens) {
-    for (PageTable& table : tables) ASSERT_TRUE(cache.grow(table, tokens));
-  }
-  for (const PageTable& table : tables) {
-    for (int i = 1; i < 9; ++i) EXPECT_EQ(table.pages[i], table.pages[0] + i);
-  }
-  ASSERT_TRUE(cache.grow(tables[0], 22));
-  EXPECT_EQ(cache.available_pages(), 0);
-}
-
 TEST(GroupCache, GoesOnBesideACachedPrefix) {
-  GroupCache cache({.page_tokens = 4, .pages = 100, .runs = true});
+  GroupCache cache({.page_tokens = 4, .pages = 100});
   const std::vector<RowKey> tokens(10, 7);
   PageTable first = cache.attach({}, 0);
   ASSERT_TRUE(cache.grow(first, 10));

@@ -1,6 +1,7 @@
 #include "device/mlx/backend.hpp"
 
 #include <algorithm>
+#include <string_view>
 
 namespace ingot::mlx_device {
 
@@ -18,6 +19,22 @@ FloatType product_type(const WeightFormat& format, bool experts) {
   // columns.
   // For float experts it has no other type.
   return (format.quantized() || experts) && !on_gpu() ? FloatType::f32 : format.type;
+}
+
+void fail_with(const std::exception& error) {
+  // MLX has no type for a lack of memory. These are the words of its CPU, Metal and CUDA allocators, and of a
+  // Metal command buffer.
+  const std::string_view message = error.what();
+  for (const char* words : {"[malloc]", "[metal::malloc]", "out of memory", "Insufficient Memory"}) {
+    if (message.find(words) != std::string_view::npos)
+      fail(ErrorCode::out_of_memory, "MLX ran out of memory: {}", message);
+  }
+  fail(ErrorCode::device, "MLX failed: {}", message);
+}
+
+void use_shared_stream() {
+  static const mx::Stream stream = mx::new_thread_unsafe_stream(mx::default_device());
+  mx::set_default_stream(stream);
 }
 
 std::recursive_mutex& mlx_mutex() {

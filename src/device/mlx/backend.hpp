@@ -21,6 +21,9 @@ mx::Dtype dtype_of(FloatType type);
 /// The type in which rows are multiplied by a matrix of this format.
 FloatType product_type(const WeightFormat& format, bool experts = false);
 
+/// Throws `ErrorCode::out_of_memory` or `ErrorCode::device` for an exception of MLX's.
+[[noreturn]] void fail_with(const std::exception& error);
+
 /// Runs `work`, and turns MLX's exceptions into ours.
 template <class Work>
 auto with_own_errors(const Work& work) {
@@ -31,18 +34,25 @@ auto with_own_errors(const Work& work) {
   } catch (const std::bad_alloc&) {
     fail(ErrorCode::out_of_memory, "the system ran out of memory");
   } catch (const std::exception& error) {
-    fail(ErrorCode::device, "MLX failed: {}", error.what());
+    fail_with(error);
   }
 }
 
 /// MLX's compiler and command queues are global and unguarded, and each model runs on a thread of its own.
 std::recursive_mutex& mlx_mutex();
 
+/// Has this thread queue its work on the one stream that all models share. MLX would give each thread a
+/// stream of its own, and never end it.
+void use_shared_stream();
+
 /// For all work that builds or evaluates a graph.
 template <class Work>
 auto with_mlx(const Work& work) {
   const std::lock_guard lock(mlx_mutex());
-  return with_own_errors(work);
+  return with_own_errors([&] {
+    use_shared_stream();
+    return work();
+  });
 }
 
 template <class T>

@@ -12,7 +12,7 @@ constexpr int64_t kSliceBytes = 1 << 20;
 /// Batched rows may gather this much at once even where one whole context is less.
 constexpr int64_t kGatherBytes = 32 << 20;
 /// The most scores in one call, for each row that a step may have. They are held in memory wherever attention
-/// is not fused: on the CPU, and on Metal for chunks unless heads have 64, 80 or 128 channels.
+/// is not fused, as on the CPU.
 constexpr int64_t kScoresPerRow = 1 << 16;
 
 int64_t float_token_bytes(const KvCache& cache) {
@@ -53,6 +53,17 @@ Pool::Writes writes_of(const Batch& batch, int group) {
   return {upload(places), upload(from), upload(to)};
 }
 
+/// One more than the highest page that the batch names in a group.
+int pages_named(const Batch& batch, int group) {
+  PageId highest = kNullPage;
+  for (const Segment& segment : batch.segments)
+    highest = std::max(highest, std::ranges::max(segment.pages[group]));
+  for (const PageCopy& copy : batch.copies) {
+    if (copy.group == group) highest = std::max({highest, copy.from, copy.to});
+  }
+  return highest + 1;
+}
+
 /// `lasts` has the position of the last key that each query sees, and `positions` that of the query itself.
 mx::array mask_of(const Pass& pass, const mx::array& keys, const mx::array& positions, const mx::array& lasts,
                   int window) {
@@ -84,15 +95,19 @@ int64_t Caches::scratch_bytes(const Plan& plan, const CompileOptions& options) {
     const int64_t pairs = options.limits.rows * reach_of(rules.window, options);
     // A gather and its floats, three generations of 16-bit scores, and a mask with its two halves.
     const int64_t gathered = rules.gather_tokens * float_token_bytes(cache) * (options.int8_cache ? 2 : 1);
-    most = std::max(most, gathered +
-                              6 * std::min(pairs * attention->heads, options.limits.rows * kScoresPerRow) +
-                              (rules.window > 0 ? 3 * pairs : 0) + (attention->sees_image ? 3 * pairs : 0));
+    const int64_t scores = 6 * std::min(pairs * attention->heads, options.limits.rows * kScoresPerRow);
+    const int64_t masks = (rules.window > 0 ? 3 * pairs : 0) + (attention->sees_image ? 3 * pairs : 0);
+    const int64_t paged = PagedRows::scratch_bytes(cache, attention->heads, options);
+    most = std::max(most, gathered + scores + masks + paged);
   }
   return most;
 }
 
-Caches::Caches(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages, mx::Dtype type)
-    : most_scores_(options.limits.rows * kScoresPerRow) {
+Caches::Caches(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages, mx::Dtype type,
+               std::shared_ptr<PagedKernels> kernels)
+    : most_scores_(options.limits.rows * kScoresPerRow),
+      int8_(options.int8_cache),
+      kernels_(std::move(kernels)) {
   for (const KvCache& cache : plan.caches) {
     const auto alike = [&](const Kind& kind) {
       const KvCache& other = plan.caches[kind.caches.front()];
@@ -100,34 +115,56 @@ Caches::Caches(const Plan& plan, const CompileOptions& options, const std::vecto
              other.head_size == cache.head_size;
     };
     kind_of_.push_back(std::find_if(kinds_.begin(), kinds_.end(), alike) - kinds_.begin());
-    if (kind_of_.back() == kinds_.size()) {
-      kinds_.push_back({rules_of(plan, cache, options), {}, std::vector<bool>(pages[cache.group])});
-    }
+    if (kind_of_.back() == kinds_.size()) kinds_.push_back({rules_of(plan, cache, options)});
     kinds_[kind_of_.back()].caches.push_back(static_cast<int>(pools_.size()));
     pools_.emplace_back(cache, pages[cache.group], type, options.int8_cache);
   }
 }
 
+void Caches::clear() {
+  for (Pool& pool : pools_) pool.clear();
+}
+
 Caches::Step Caches::begin(const Batch& batch, const mx::array& positions) {
   Step step{.written = std::vector<Arrays>(pools_.size())};
-  for (Kind& kind : kinds_) step.layouts.push_back(lay_out(kind, batch, positions));
+  for (const Kind& kind : kinds_) {
+    const int pages = pages_named(batch, kind.rules.group);
+    for (const int cache : kind.caches) pools_[cache].reserve(pages);
+    step.layouts.push_back(lay_out(kind, batch, positions));
+  }
   return step;
 }
 
-Caches::Layout Caches::lay_out(Kind& kind, const Batch& batch, const mx::array& positions) {
-  for (const PageCopy& copy : batch.copies) {
-    if (copy.group == kind.rules.group) clear_once(kind, copy.to);
-  }
+std::vector<Reader> Caches::take_paged(std::vector<Reader>& readers) const {
+  const auto is_chunk = [](const Reader& reader) {
+    return reader.queries > PagedRows::kMostQueries ||
+           (reader.queries > 1 && !reader.segment->images.empty());
+  };
+  if (!kernels_) return {};
+  const auto first = std::stable_partition(readers.begin(), readers.end(), is_chunk);
+  // MLX's own kernel, which is tuned for each GPU, reads one run of float pages where it lies.
+  if (readers.end() - first == 1 && !int8_ && first->consecutive()) return {};
+  std::vector<Reader> paged(first, readers.end());
+  readers.erase(first, readers.end());
+  return paged;
+}
+
+Caches::Layout Caches::lay_out(const Kind& kind, const Batch& batch, const mx::array& positions) const {
+  const Pool& pool = pools_[kind.caches.front()];
   Layout layout{writes_of(batch, kind.rules.group)};
   std::vector<int32_t> order(batch.tokens.size());
+  int32_t place = 0;
+  std::vector<Reader> readers = readers_of(batch.segments, kind.rules);
+  if (const std::vector<Reader> paged = take_paged(readers); !paged.empty()) {
+    for (const int32_t row : rows_of(paged)) order[row] = place++;
+    layout.paged.emplace(paged, kind.rules.window, pool);
+  }
   std::vector<const Segment*> segments;  // of each row
   for (const Segment& segment : batch.segments) segments.insert(segments.end(), segment.length, &segment);
-  int32_t place = 0;
-  for (Pass& pass : plan_passes(batch.segments, kind.rules)) {
-    for (const PageId page : pass.pages) clear_once(kind, page);
+  for (Pass& pass : plan_passes(readers, kind.rules)) {
     for (const int32_t row : pass.rows) order[row] = place++;
     Call call{.rows = RowChoice(pass.rows)};
-    if (!pass.in_place) call.page_indices = pools_[kind.caches.front()].page_indices(pass);
+    if (!pass.in_place) call.page_indices = pool.page_indices(pass);
     const mx::array own = call.rows.of(positions);
     if (!pass.key_positions.empty())
       call.mask = mask_of(pass, upload(pass.key_positions), own, own, kind.rules.window);
@@ -140,12 +177,6 @@ Caches::Layout Caches::lay_out(Kind& kind, const Batch& batch, const mx::array& 
   return layout;
 }
 
-void Caches::clear_once(Kind& kind, PageId page) {
-  if (kind.cleared[page]) return;
-  kind.cleared[page] = true;
-  for (const int cache : kind.caches) pools_[cache].clear(page);
-}
-
 void Caches::store(Step& step, int cache, const mx::array& keys, const mx::array& values) const {
   step.written[cache] = pools_[cache].write(keys, values, step.layouts[kind_of_[cache]].writes);
 }
@@ -155,15 +186,17 @@ mx::array Caches::attend(const Step& step, int cache, const mx::array& queries, 
   const Pool& pool = pools_[cache];
   const Layout& layout = step.layouts[kind_of_[cache]];
   const Arrays& planes = step.written[cache];
+  const int window = kinds_[kind_of_[cache]].rules.window;
   Arrays results;
+  if (layout.paged) results.push_back(layout.paged->attend(*kernels_, planes, queries, scoring));
   for (const Call& call : layout.calls) {
     const bool copies = call.page_indices || planes.size() > 1;
     const Arrays entries = pool.read(copies ? after(results, planes) : planes, call.pass, call.page_indices);
     const mx::array rows = mx::astype(call.rows.of(queries), entries[0].dtype());
     const bool ahead = sees_image && call.image_mask;
     attend_in_blocks(mx::swapaxes(mx::unflatten(rows, 0, {call.pass.sequences, -1}), 1, 2), entries[0],
-                     entries[1], ahead ? call.image_mask : call.mask, {scoring.scale, scoring.sinks, !ahead},
-                     most_scores_, results);
+                     entries[1], ahead ? call.image_mask : call.mask,
+                     {scoring.scale, scoring.sinks, !ahead, window}, most_scores_, results);
   }
   return mx::astype(layout.order->of(mx::concatenate(results, 0)), queries.dtype());
 }

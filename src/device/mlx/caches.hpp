@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/mlx/attend.hpp"
+#include "device/mlx/paged_attention.hpp"
 #include "device/mlx/pool.hpp"
 #include "plan/device.hpp"
 
@@ -19,8 +20,9 @@ class Caches {
   /// What one step does in the layers of one kind.
   struct Layout {
     Pool::Writes writes;
+    std::optional<PagedRows> paged;
     std::vector<Call> calls;
-    std::optional<RowChoice> order;  // from the rows of the calls in turn to those of the batch
+    std::optional<RowChoice> order;  // from the paged rows, and those of each call, to those of the batch
   };
 
  public:
@@ -30,12 +32,20 @@ class Caches {
     std::vector<Arrays> written;  // for each pool; the step must evaluate them
   };
 
+  /// Caches have 16 bits even where activations have 32.
+  static mx::Dtype type_for(FloatType activations) {
+    return activations == FloatType::f16 ? mx::float16 : mx::bfloat16;
+  }
   /// The most that the temporaries of attention take.
   static int64_t scratch_bytes(const Plan& plan, const CompileOptions& options);
 
-  Caches(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages, mx::Dtype type);
+  /// Without `kernels`, MLX's own attention serves all rows.
+  Caches(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages, mx::Dtype type,
+         std::shared_ptr<PagedKernels> kernels);
 
-  /// `positions` has that of each row.
+  /// Gives the pools' memory back.
+  void clear();
+  /// Grows the pools to hold the batch. `positions` has that of each row.
   Step begin(const Batch& batch, const mx::array& positions);
   /// Both are [rows, kv_heads, head_size].
   void store(Step& step, int cache, const mx::array& keys, const mx::array& values) const;
@@ -50,13 +60,15 @@ class Caches {
   struct Kind {
     PassRules rules;
     std::vector<int> caches;
-    std::vector<bool> cleared;  // for each page
   };
 
-  Layout lay_out(Kind& kind, const Batch& batch, const mx::array& positions);
-  void clear_once(Kind& kind, PageId page);
+  Layout lay_out(const Kind& kind, const Batch& batch, const mx::array& positions) const;
+  /// Takes out of `readers` those that the paged kernel serves.
+  std::vector<Reader> take_paged(std::vector<Reader>& readers) const;
 
   int64_t most_scores_;
+  bool int8_;
+  std::shared_ptr<PagedKernels> kernels_;
   std::vector<Pool> pools_;
   std::vector<Kind> kinds_;
   std::vector<size_t> kind_of_;  // for each pool

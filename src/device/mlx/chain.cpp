@@ -21,15 +21,6 @@ bool can_compile() {
   }
 }
 
-/// MLX 0.31.1 names a kernel after its ops and their types, but not its inputs' types, so it would read f16
-/// with a kernel that was made for bf16. An op that changes nothing puts the type in the name.
-Arrays marked(Arrays inputs) {
-  for (mx::array& input : inputs) {
-    if (input.dtype() == mx::float16) input = mx::maximum(input, input);
-  }
-  return inputs;
-}
-
 }  // namespace
 
 mx::array fused(Chain chain, const Arrays& inputs) {
@@ -38,8 +29,7 @@ mx::array fused(Chain chain, const Arrays& inputs) {
   // Never destroyed: its entries would call MLX's own statics at exit.
   static auto& compiled = *new std::unordered_map<Chain, Compiled>;
   Compiled& function = compiled[chain];
-  if (!function)
-    function = mx::compile(Compiled([chain](const Arrays& in) { return chain(marked(in)); }), true);
+  if (!function) function = mx::compile(Compiled(chain), true);
   return function(inputs).front();
 }
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/current_error.hpp"
 #include "device/mlx/memory.hpp"
 #include "device/mlx/program.hpp"
 #include "device/mlx/readouts.hpp"
@@ -33,27 +32,13 @@ int64_t total_bytes(const Footprint& footprint, const std::vector<int>& pages, i
   return bytes;
 }
 
-/// Caches have 16 bits even where activations have 32.
-mx::Dtype cache_type(const Plan& plan) {
-  return activation_type(plan) == FloatType::f16 ? mx::float16 : mx::bfloat16;
-}
-
-const Error kStarved(ErrorCode::device, "the system ran out of memory in the middle of a step");
-
-/// A step that fails may be half queued, and those after it would read what it never wrote. So even a lack of
-/// memory ends the executable.
-[[noreturn]] void fail_for_good() {
-  const Error error = current_error();
-  throw Error(error.code() == ErrorCode::out_of_memory ? kStarved : error);
-}
-
 class MlxExecutable final : public Executable {
  public:
   MlxExecutable(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
-                const Footprint& footprint)
+                const Footprint& footprint, std::shared_ptr<PagedKernels> kernels)
       : share_(total_bytes(footprint, pages, options.state_slots), footprint.scratch_bytes),
         programs_(plan),
-        caches_(plan, options, pages, cache_type(plan)),
+        caches_(plan, options, pages, Caches::type_for(activation_type(plan)), std::move(kernels)),
         states_(plan, options.state_slots, activation_type(plan)),
         last_samples_(upload(std::vector<Token>(options.limits.segments))),
         patch_shape_(plan.tower ? plan.tower->shape : PatchShape{}),
@@ -71,8 +56,9 @@ class MlxExecutable final : public Executable {
   int depth() const override { return 2; }
 
   Ticket submit(const Batch& batch) override try {
-    if (!steps_.empty()) sample(steps_.back());
+    if (!steps_.empty() && !steps_.back().abandoned) sample(steps_.back());
     with_mlx([&] {
+      if (spoiled_) start_afresh();
       Step step = build(batch);
       const auto masked = [](const Readout& readout) { return readout.mask != nullptr; };
       if (step.unsampled && std::none_of(batch.readouts.begin(), batch.readouts.end(), masked))
@@ -86,19 +72,22 @@ class MlxExecutable final : public Executable {
     });
     return ++last_ticket_;
   } catch (...) {
-    fail_for_good();
+    spoil();
+    throw;
   }
 
   StepResult wait(Ticket /*ticket*/) override try {
     Step step = std::move(steps_.front());
     steps_.pop_front();
+    if (step.abandoned) fail(ErrorCode::out_of_memory, "a step beside this one ran out of memory");
     sample(step);
     return with_own_errors([&] {
       for (mx::array& output : step.outputs) output.wait();
       return step.readouts ? step.readouts->result() : StepResult();
     });
   } catch (...) {
-    fail_for_good();
+    spoil();
+    throw;
   }
 
   Features encode(const Picture& picture, int stage) override {
@@ -138,7 +127,21 @@ class MlxExecutable final : public Executable {
     std::optional<Unsampled> unsampled;  // until its masks may be asked for
     std::optional<Readouts> readouts;
     Arrays outputs;
+    bool abandoned = false;
   };
+
+  /// A step that fails may be half queued, so nothing that is in flight or stored can be trusted.
+  void spoil() noexcept {
+    spoiled_ = true;
+    for (Step& step : steps_) step.abandoned = true;
+  }
+
+  void start_afresh() {
+    caches_.clear();
+    states_.clear();
+    last_samples_ = upload(std::vector<Token>(last_samples_.size()));
+    spoiled_ = false;
+  }
 
   Step build(const Batch& batch) {
     std::vector<int32_t> first_rows;
@@ -241,16 +244,16 @@ class MlxExecutable final : public Executable {
   Program::Values tower_values_;  // between the stages of a picture
   std::deque<Step> steps_;
   Ticket last_ticket_ = 0;
+  bool spoiled_ = false;
 };
 
 }  // namespace
 
 Footprint footprint_of(const Plan& plan, const CompileOptions& options) {
-  Footprint footprint{
-      .weight_bytes = Programs(plan).weights.bytes(),
-      .scratch_bytes = scratch_bytes(plan, options),
-      .pages = std::vector<PageShape>(plan.groups.size(), {.tokens = kPageTokens, .runs = true}),
-      .state_bytes = States::slot_bytes(plan, activation_type(plan))};
+  Footprint footprint{.weight_bytes = with_own_errors([&] { return Programs(plan).weights.bytes(); }),
+                      .scratch_bytes = scratch_bytes(plan, options),
+                      .pages = std::vector<PageShape>(plan.groups.size(), {.tokens = kPageTokens}),
+                      .state_bytes = States::slot_bytes(plan, activation_type(plan))};
   for (const KvCache& cache : plan.caches) {
     footprint.pages[cache.group].bytes += Pool::page_bytes(cache, options.int8_cache);
   }
@@ -258,11 +261,12 @@ Footprint footprint_of(const Plan& plan, const CompileOptions& options) {
 }
 
 std::unique_ptr<Executable> make_executable(const Plan& plan, const CompileOptions& options,
-                                            const std::vector<int>& pages, int threads,
+                                            const std::vector<int>& pages,
+                                            const std::shared_ptr<PagedKernels>& kernels, int threads,
                                             const Monitor& monitor) {
   const Footprint footprint = footprint_of(plan, options);
   auto executable =
-      with_mlx([&] { return std::make_unique<MlxExecutable>(plan, options, pages, footprint); });
+      with_mlx([&] { return std::make_unique<MlxExecutable>(plan, options, pages, footprint, kernels); });
   executable->load(threads, monitor);
   return executable;
 }

@@ -1,6 +1,8 @@
 #include "device/mlx/memory.hpp"
 
+#include <mlx/backend/cuda/cuda.h>
 #include <mlx/memory.h>
+#include <mlx/transforms.h>
 
 #include <algorithm>
 #include <limits>
@@ -38,9 +40,24 @@ void add_share(int64_t total_bytes, int64_t scratch_bytes) {
   if (first) found = before;
 }
 
+/// While this lives, MLX recycles no buffer. A recycled one may be larger than was asked for, and MLX does
+/// not update those in place.
+class FreshBuffers {
+ public:
+  FreshBuffers() : cache_limit_(mx::set_cache_limit(0)) { mx::clear_cache(); }
+  FreshBuffers(const FreshBuffers&) = delete;
+  FreshBuffers& operator=(const FreshBuffers&) = delete;
+  ~FreshBuffers() { mx::set_cache_limit(cache_limit_); }
+
+ private:
+  size_t cache_limit_;
+};
+
 }  // namespace
 
 int64_t usable_bytes() {
+  if (mx::cu::is_available())
+    return static_cast<int64_t>(std::get<size_t>(mx::device_info().at("free_memory")));
   const size_t most = working_set_bytes();
   return std::min(free_memory_bytes(), static_cast<int64_t>(most - std::min(most, mx::get_active_memory())));
 }
@@ -48,26 +65,26 @@ int64_t usable_bytes() {
 mx::array allocate(mx::Shape shape, mx::Dtype type) {
   int64_t bytes = type.size();
   for (const int length : shape) bytes *= length;
-  // A recycled buffer may be larger than was asked for, and MLX does not update those in place.
-  const size_t cache_limit = mx::set_cache_limit(0);
-  mx::clear_cache();
-  mx::allocator::Buffer buffer(nullptr);
-  std::string reason = "out of memory";
-  try {
-    buffer = mx::allocator::malloc(bytes);
-  } catch (const std::runtime_error& error) {
-    reason = error.what();
-  }
-  mx::set_cache_limit(cache_limit);
-  if (buffer.ptr() == nullptr) {
-    fail(ErrorCode::out_of_memory, "MLX cannot allocate {}: {}", format_bytes(bytes), reason);
-  }
-  return mx::array(buffer, std::move(shape), type);
+  const FreshBuffers fresh;
+  return mx::array(mx::allocator::malloc(bytes), std::move(shape), type);
 }
 
-mx::array alias(mx::array owner) {
-  return mx::array(owner.buffer(), owner.shape(), owner.dtype(),
-                   [owner](mx::allocator::Buffer /*buffer*/) {});
+void grow(mx::array& store, int axis, int length) {
+  const mx::array longer =
+      mx::pad(store, {axis}, {0}, {length - store.shape(axis)}, mx::array(0, store.dtype()));
+  const FreshBuffers fresh;
+  mx::eval(longer);
+  store = longer;
+}
+
+mx::array alias(const mx::array& owner) {
+  mx::array view(owner.shape(), owner.dtype(), nullptr, {});
+  view.copy_shared_buffer(owner);
+  view.set_status(mx::array::available);
+  // The same buffer under a count of its own, whose deleter keeps the owner's count above zero.
+  auto& data = const_cast<std::shared_ptr<mx::array::Data>&>(view.data_shared_ptr());
+  data = {data.get(), [kept = data](mx::array::Data* /*data*/) {}};
+  return view;
 }
 
 void check_same_buffers(const Arrays& updated, const Arrays& owners) {

@@ -1,6 +1,8 @@
 // MLX's allocator and its limits. Callers hold the lock of `with_mlx`.
 #pragma once
 
+#include <algorithm>
+
 #include "device/mlx/backend.hpp"
 
 namespace ingot::mlx_device {
@@ -11,10 +13,20 @@ int64_t usable_bytes();
 /// An array that has not been written, in a buffer of its own size. The host may fill it.
 mx::array allocate(mx::Shape shape, mx::Dtype type);
 
-/// A new array over the buffer of `owner`. MLX updates an array in place only if nothing else holds it, and a
-/// step in flight holds all that it reads. Nothing holds this one yet. Steps still run in order: on one
-/// thread on the CPU, and on Metal because MLX tracks writes by buffer.
-mx::array alias(mx::array owner);
+/// The length to give a store that needs `wanted` places and may have `most`: a sixteenth more, so that the
+/// copying stays in proportion to its final size.
+inline int with_headroom(int wanted, int most) {
+  return std::min(wanted + wanted / 16, most);
+}
+
+/// Lengthens an axis of `store` with zeros, in a new buffer of its own size. It waits for the copy, so that
+/// only one store at a time is held twice.
+void grow(mx::array& store, int axis, int length);
+
+/// A new array over the buffer of `owner`, for a scatter to update in place. MLX does that only if nothing
+/// else holds the buffer, and a step in flight holds all that it reads. Nothing holds this one yet. Steps
+/// still run in order: on one thread on the CPU, and on a GPU because MLX tracks writes by buffer.
+mx::array alias(const mx::array& owner);
 
 /// Throws unless the updates of aliases, once scheduled, are in their owners' buffers: any others are lost.
 void check_same_buffers(const Arrays& updated, const Arrays& owners);

@@ -1,5 +1,6 @@
 #include "device/mlx/mlx_device.hpp"
 
+#include <mlx/backend/cuda/cuda.h>
 #include <mlx/transforms.h>
 #include <mlx/version.h>
 
@@ -8,7 +9,9 @@
 
 #include "base/system.hpp"
 #include "device/mlx/executable.hpp"
+#include "device/mlx/gpu_kernels.hpp"
 #include "device/mlx/memory.hpp"
+#include "device/mlx/paged_check.hpp"
 
 namespace ingot {
 namespace mlx_device {
@@ -16,7 +19,8 @@ namespace {
 
 class MlxDevice final : public Device {
  public:
-  explicit MlxDevice(int threads) : threads_(threads) {}
+  MlxDevice(int threads, std::shared_ptr<PagedKernels> kernels)
+      : threads_(threads), kernels_(std::move(kernels)) {}
 
   std::string name() const override {
     return with_mlx([] {
@@ -46,7 +50,19 @@ class MlxDevice final : public Device {
     });
   }
 
-  StepLimits preferred_limits() const override { return {.rows = 1024, .segments = 32, .readouts = 64}; }
+  StepLimits preferred_limits() const override { return {.rows = 2048, .segments = 32, .readouts = 64}; }
+
+  /// Estimates. A GPU multiplies a few rows by a matrix in little more than the time of one, but not as
+  /// freely as tensor cores would. A step that cannot run ahead leaves it idle while the graph is built.
+  DraftCosts draft_costs(bool quantized) const override {
+    if (!on_gpu()) return {.row = 1};
+    return {.row = quantized ? 0.2 : 0.1, .step = 0.2};
+  }
+
+  std::string attention_for(const Plan& plan, bool int8_cache) const override {
+    const std::string obstacle = obstacle_to_paging(plan, int8_cache);
+    return obstacle.empty() ? "paged kernel" : fmt::format("MLX's own, on gathered pages ({})", obstacle);
+  }
 
   std::string kernel_for(const Weight& weight) const override {
     return fmt::format("MLX {}matmul, {}{}", weight.format().quantized() ? "quantized_" : "",
@@ -59,22 +75,42 @@ class MlxDevice final : public Device {
 
   std::unique_ptr<Executable> compile(const Plan& plan, const CompileOptions& options,
                                       const std::vector<int>& pages, const Monitor& monitor) const override {
-    return make_executable(plan, options, pages, threads_, monitor);
+    const bool paged = obstacle_to_paging(plan, options.int8_cache).empty();
+    return make_executable(plan, options, pages, paged ? kernels_ : nullptr, threads_, monitor);
   }
 
  private:
+  std::string obstacle_to_paging(const Plan& plan, bool int8_cache) const {
+    if (!kernels_) return "the paged kernel needs a GPU";
+    return with_mlx([&] { return check_paged_kernels(kernels_, plan, int8_cache); });
+  }
+
   int threads_;
+  std::shared_ptr<PagedKernels> kernels_;
 };
 
 }  // namespace
 }  // namespace mlx_device
 
-bool mlx_has_gpu() {
-  return mlx_device::on_gpu();
+bool mlx_has_metal() {
+  return mlx_device::on_gpu() && mlx_uses_host_memory();
+}
+
+bool mlx_uses_host_memory() {
+  return !mlx::core::cu::is_available();
 }
 
 std::unique_ptr<Device> make_mlx_device(int threads) {
-  return std::make_unique<mlx_device::MlxDevice>(threads > 0 ? threads : usable_cores());
+  // MLX keeps no binary interface from one release to the next, and Homebrew upgrades it in place.
+  const std::string built = fmt::format("{}.{}.{}", MLX_VERSION_MAJOR, MLX_VERSION_MINOR, MLX_VERSION_PATCH);
+  if (const std::string found = mlx::core::version(); found != built && !found.starts_with(built + "."))
+    fail(ErrorCode::unsupported, "ingot was built for MLX {}, but loaded MLX {}: build it again", built,
+         found);
+  return make_mlx_device(threads, mlx_device::with_mlx(mlx_device::gpu_paged_kernels));
+}
+
+std::unique_ptr<Device> make_mlx_device(int threads, std::shared_ptr<mlx_device::PagedKernels> kernels) {
+  return std::make_unique<mlx_device::MlxDevice>(threads > 0 ? threads : usable_cores(), std::move(kernels));
 }
 
 }  // namespace ingot

@@ -2,39 +2,16 @@
 
 #include <algorithm>
 #include <numeric>
-#include <span>
 
 #include "base/numbers.hpp"
 
 namespace ingot::mlx_device {
 namespace {
 
-/// The rows of a segment, and the keys that they see.
-struct Reader {
-  int row = 0;
-  int queries = 0;
-  int first_key = 0;
-  int keys = 0;
-  std::span<const PageId> pages;  // from that of `first_key`
-
-  int offset() const { return first_key % kPageTokens; }
-  PageId lowest_page() const { return *std::min_element(pages.begin(), pages.end()); }
-  int spanned_pages() const { return *std::max_element(pages.begin(), pages.end()) - lowest_page() + 1; }
-  bool consecutive() const {
-    return std::is_sorted(pages.begin(), pages.end()) && spanned_pages() == std::ssize(pages);
-  }
-  /// One row can read its pages in any order, and Metal's kernel skips the masked keys between them. A chunk
-  /// would lose the causal kernel, which saves it more than a gather costs.
-  bool reads_in_place() const {
-    return queries == 1 ? spanned_pages() <= 2 * std::ssize(pages) : consecutive();
-  }
-};
-
-Reader reader_of(const Segment& segment, int row, const PassRules& rules) {
-  const int first_key = rules.window > 0 ? std::max(0, segment.position - rules.window + 1) : 0;
-  const int end = segment.position + segment.length;
-  const auto pages = std::span(segment.pages[rules.group]).first(ceil_div(end, kPageTokens));
-  return {row, segment.length, first_key, end - first_key, pages.subspan(first_key / kPageTokens)};
+/// One row can read its pages in any order, and Metal's kernel skips the masked keys between them. A chunk
+/// would lose the causal kernel, which saves it more than a gather costs.
+bool reads_in_place(const Reader& reader) {
+  return reader.queries == 1 ? reader.spanned_pages() <= 2 * std::ssize(reader.pages) : reader.consecutive();
 }
 
 /// Finds the place of every key among the pass's pages, and trims the places that hold none.
@@ -62,16 +39,16 @@ void place_keys(std::span<const Reader> readers, Pass& pass) {
   }
 }
 
-Pass pass_of(std::span<const Reader> readers, int window) {
+Pass pass_of(std::span<const Reader> readers) {
   const Reader& front = readers.front();
   Pass pass{.sequences = static_cast<int>(readers.size()),
-            .in_place = readers.size() == 1 && front.reads_in_place(),
+            .rows = rows_of(readers),
+            .in_place = readers.size() == 1 && reads_in_place(front),
             .first = front.offset(),
             .count = front.keys};
-  bool in_order = (window == 0 || front.keys <= window) && (!pass.in_place || front.consecutive());
+  bool in_order = !pass.in_place || front.consecutive();
   size_t most_pages = 0;
   for (const Reader& reader : readers) {
-    for (int i = 0; i < reader.queries; ++i) pass.rows.push_back(reader.row + i);
     in_order = in_order && reader.offset() == pass.first && reader.keys == pass.count;
     most_pages = std::max(most_pages, reader.pages.size());
   }
@@ -99,25 +76,44 @@ void add_batches(std::span<Reader> rest, const PassRules& rules, std::vector<Pas
     while (count < most && rest[count].keys >= shortest) ++count;
     const std::span<Reader> batch = rest.first(count);
     std::sort(batch.begin(), batch.end(), [](const Reader& a, const Reader& b) { return a.row < b.row; });
-    passes.push_back(pass_of(batch, rules.window));
+    passes.push_back(pass_of(batch));
     rest = rest.subspan(count);
   }
 }
 
 }  // namespace
 
-std::vector<Pass> plan_passes(const std::vector<Segment>& segments, const PassRules& rules) {
-  std::vector<Pass> passes;
-  std::vector<Reader> batched;
+std::vector<Reader> readers_of(const std::vector<Segment>& segments, const PassRules& rules) {
+  std::vector<Reader> readers;
   int row = 0;
   for (const Segment& segment : segments) {
-    const Reader reader = reader_of(segment, row, rules);
-    if (reader.queries > 1 || (reader.keys >= rules.slice_tokens && reader.reads_in_place())) {
-      passes.push_back(pass_of({&reader, 1}, rules.window));
+    const int first_key = rules.window > 0 ? std::max(0, segment.position - rules.window + 1) : 0;
+    const int end = segment.position + segment.length;
+    const auto pages = std::span(segment.pages[rules.group]).first(ceil_div(end, kPageTokens));
+    readers.push_back(
+        {&segment, row, segment.length, first_key, end - first_key, pages.subspan(first_key / kPageTokens)});
+    row += segment.length;
+  }
+  return readers;
+}
+
+std::vector<int32_t> rows_of(std::span<const Reader> readers) {
+  std::vector<int32_t> rows;
+  for (const Reader& reader : readers) {
+    for (int i = 0; i < reader.queries; ++i) rows.push_back(reader.row + i);
+  }
+  return rows;
+}
+
+std::vector<Pass> plan_passes(const std::vector<Reader>& readers, const PassRules& rules) {
+  std::vector<Pass> passes;
+  std::vector<Reader> batched;
+  for (const Reader& reader : readers) {
+    if (reader.queries > 1 || (reader.keys >= rules.slice_tokens && reads_in_place(reader))) {
+      passes.push_back(pass_of({&reader, 1}));
     } else {
       batched.push_back(reader);
     }
-    row += segment.length;
   }
   add_batches(batched, rules, passes);
   std::sort(passes.begin(), passes.end(), [](const Pass& a, const Pass& b) { return a.rows[0] < b.rows[0]; });

@@ -1,8 +1,10 @@
-// MLX has no paged attention. This divides a step's rows among plain attention calls, on the host.
+// Divides rows among calls of MLX's own attention, which knows no pages. This runs on the host.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "plan/batch.hpp"
@@ -13,6 +15,21 @@ constexpr int kPageTokens = 32;
 /// The position of a key that no query sees.
 constexpr int32_t kHidden = std::numeric_limits<int32_t>::max();
 
+/// The rows of a segment, and the keys that they see.
+struct Reader {
+  const Segment* segment = nullptr;
+  int row = 0;  // the first, in the batch
+  int queries = 0;
+  int first_key = 0;
+  int keys = 0;
+  std::span<const PageId> pages;  // from that of `first_key`
+
+  int offset() const { return first_key % kPageTokens; }
+  PageId lowest_page() const { return std::ranges::min(pages); }
+  int spanned_pages() const { return std::ranges::max(pages) - lowest_page() + 1; }
+  bool consecutive() const { return std::ranges::is_sorted(pages) && spanned_pages() == std::ssize(pages); }
+};
+
 /// One attention call: a chunk of one sequence, or one row each of several.
 struct Pass {
   int sequences = 0;
@@ -21,7 +38,7 @@ struct Pass {
   std::vector<PageId> pages;  // [sequences, n]
   int first = 0;              // the keys are `count` tokens of each sequence's pages, from this one
   int count = 0;
-  /// [sequences, count]. Empty if the keys are in order, end at the last query and are all in every window.
+  /// [sequences, count]. Empty if the keys are in order and end at the last query.
   std::vector<int32_t> key_positions;
 };
 
@@ -32,7 +49,13 @@ struct PassRules {
   int gather_tokens = 0;  // the most that several sequences gather at once
 };
 
-/// Every row of the segments is in one pass.
-std::vector<Pass> plan_passes(const std::vector<Segment>& segments, const PassRules& rules);
+/// One for each segment, which it refers to.
+std::vector<Reader> readers_of(const std::vector<Segment>& segments, const PassRules& rules);
+
+/// Their rows in the batch, in turn.
+std::vector<int32_t> rows_of(std::span<const Reader> readers);
+
+/// Every row of the readers is in one pass.
+std::vector<Pass> plan_passes(const std::vector<Reader>& readers, const PassRules& rules);
 
 }  // namespace ingot::mlx_device

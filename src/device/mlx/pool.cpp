@@ -1,7 +1,6 @@
 #include "device/mlx/pool.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "device/mlx/chain.hpp"
@@ -9,6 +8,9 @@
 
 namespace ingot::mlx_device {
 namespace {
+
+/// Growing waits for the device, so a pool grows by at least this much.
+constexpr int kGrowthPages = 8;
 
 /// Channels that share an int8 scale.
 int scale_group(int head_size) {
@@ -57,25 +59,26 @@ int64_t Pool::page_bytes(const KvCache& cache, bool int8) {
   return int64_t{2} * cache.kv_heads * kPageTokens * (int8 ? size + 2 * size / scale_group(size) : 2 * size);
 }
 
-Pool::Pool(const KvCache& cache, int pages, mx::Dtype type, bool int8)
-    : kv_heads_(cache.kv_heads), pages_(pages), type_(type) {
-  if (int64_t{pages} * std::max(kPageTokens, 2 * kv_heads_) > std::numeric_limits<int32_t>::max()) {
-    fail(ErrorCode::unsupported, "MLX cannot index a cache of {} pages: lower the memory budget", pages);
+Pool::Pool(const KvCache& cache, int most_pages, mx::Dtype type, bool int8)
+    : kv_heads_(cache.kv_heads), most_pages_(most_pages), type_(type) {
+  if (int64_t{most_pages} * std::max(kPageTokens, 2 * kv_heads_) > std::numeric_limits<int32_t>::max()) {
+    fail(ErrorCode::unsupported, "MLX cannot index a cache of {} pages: lower the memory budget", most_pages);
   }
   const auto add_plane = [&](int width, mx::Dtype plane_type) {
-    planes_.push_back(allocate({2, kv_heads_, pages * kPageTokens, width}, plane_type));
+    planes_.push_back(mx::zeros({2, kv_heads_, 0, width}, plane_type));
   };
   add_plane(cache.head_size, int8 ? mx::int8 : type);
   if (int8) add_plane(cache.head_size / scale_group(cache.head_size), type);
 }
 
-void Pool::clear(PageId page) {
-  for (mx::array& plane : planes_) {
-    const size_t bytes = plane.itemsize() * kPageTokens * plane.shape(3);
-    for (size_t head = 0; head < size_t{2} * kv_heads_; ++head) {
-      std::memset(plane.data<std::byte>() + (head * pages_ + page) * bytes, 0, bytes);
-    }
-  }
+void Pool::reserve(int pages) {
+  if (pages <= this->pages()) return;
+  const int length = with_headroom(round_up(pages, kGrowthPages), most_pages_) * kPageTokens;
+  for (mx::array& plane : planes_) grow(plane, 2, length);
+}
+
+void Pool::clear() {
+  for (mx::array& plane : planes_) plane = mx::zeros({2, kv_heads_, 0, plane.shape(3)}, plane.dtype());
 }
 
 Arrays Pool::write(const mx::array& keys, const mx::array& values, const Writes& writes) const {
@@ -88,7 +91,7 @@ Arrays Pool::write(const mx::array& keys, const mx::array& values, const Writes&
     mx::array plane = alias(planes_[i]);
     if (writes.copy_from) {
       const mx::array copied =
-          mx::gather(alias(planes_[i]), *writes.copy_from, 2, {2, kv_heads_, 1, plane.shape(3)});
+          mx::gather(planes_[i], *writes.copy_from, 2, {2, kv_heads_, 1, plane.shape(3)});
       plane = mx::scatter(plane, *writes.copy_to, copied, 2);
     }
     planes[i] = mx::scatter(plane, writes.places, planes[i], 2);
@@ -102,7 +105,7 @@ void Pool::check_in_place(const Arrays& planes) const {
 
 mx::array Pool::page_indices(const Pass& pass) const {
   const int width = static_cast<int>(pass.pages.size()) / pass.sequences;
-  const mx::array heads = mx::reshape(mx::arange(0, 2 * kv_heads_ * pages_, pages_), {2, 1, kv_heads_, 1});
+  const mx::array heads = mx::reshape(mx::arange(0, 2 * kv_heads_ * pages(), pages()), {2, 1, kv_heads_, 1});
   return heads + upload(pass.pages, {pass.sequences, 1, width});
 }
 

@@ -9,7 +9,8 @@ namespace ingot::mlx_device {
 /// The keys and values of one layer, in planes of [2, kv_heads, tokens, width]: one of floats, or one of int8
 /// codes and one of their scales. Consecutive pages are a slice that the attention kernels read as it lies.
 ///
-/// Attention multiplies masked values by zero, so every value here is finite, whoever wrote it.
+/// The planes start empty and grow with use. Attention multiplies masked values by zero, so every value here
+/// is finite, whoever wrote it.
 class Pool {
  public:
   /// Indices along the planes' tokens.
@@ -21,10 +22,16 @@ class Pool {
 
   static int64_t page_bytes(const KvCache& cache, bool int8);
 
-  Pool(const KvCache& cache, int pages, mx::Dtype type, bool int8);
+  Pool(const KvCache& cache, int most_pages, mx::Dtype type, bool int8);
 
-  /// Must precede a page's first use. The host does it, so a page costs nothing on the CPU until then.
-  void clear(PageId page);
+  /// Makes room for the pages below this one.
+  void reserve(int pages);
+  /// Gives its memory back.
+  void clear();
+  int kv_heads() const { return kv_heads_; }
+  /// What the planes have room for.
+  int pages() const { return planes_.back().shape(2) / kPageTokens; }
+
   /// Returns the planes after the copies, and with `keys` and `values`, [rows, kv_heads, head_size], stored.
   Arrays write(const mx::array& keys, const mx::array& values, const Writes& writes) const;
   /// Throws unless those planes, once scheduled, are the pool itself.
@@ -37,9 +44,9 @@ class Pool {
 
  private:
   int kv_heads_;
-  int pages_;
+  int most_pages_;
   mx::Dtype type_;
-  Arrays planes_;  // never part of a graph
+  Arrays planes_;
 };
 
 }  // namespace ingot::mlx_device

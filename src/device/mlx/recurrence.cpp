@@ -3,22 +3,13 @@
 #include <mlx/fast.h>
 
 #include <cmath>
-#include <cstring>
 
 #include "device/mlx/activation.hpp"
 #include "device/mlx/chain.hpp"
-#include "device/mlx/delta_rule.hpp"
 #include "device/mlx/memory.hpp"
 
 namespace ingot::mlx_device {
 namespace {
-
-mx::array allocate_slots(mx::Shape shape, mx::Dtype type) {
-  mx::array slots = allocate(std::move(shape), type);
-  const size_t bytes = slots.nbytes() / slots.shape(0);
-  std::memset(slots.data<std::byte>() + slots.nbytes() - bytes, 0, bytes);
-  return slots;
-}
 
 Arrays silu(const Arrays& in) {
   const mx::array x = mx::astype(in[0], mx::float32);
@@ -26,8 +17,17 @@ Arrays silu(const Arrays& in) {
 }
 
 /// Inputs: a, decay_log, decay_bias.
-Arrays log_decays(const Arrays& in) {
-  return {-mx::exp(in[1]) * mx::logaddexp(in[0] + in[2], mx::array(0.0F))};
+Arrays decays(const Arrays& in) {
+  return {mx::exp(-mx::exp(in[1]) * mx::logaddexp(in[0] + in[2], mx::array(0.0F)))};
+}
+
+Arrays rates(const Arrays& in) {
+  return {mx::sigmoid(mx::astype(in[0], mx::float32))};
+}
+
+/// Where `States` keeps a slot.
+int32_t index_of(StateId slot) {
+  return slot - kFreshState;
 }
 
 }  // namespace
@@ -42,28 +42,48 @@ int64_t States::slot_bytes(const Plan& plan, FloatType activations) {
   return bytes;
 }
 
-States::States(const Plan& plan, int slots, FloatType activations) : slots_(slots) {
+States::States(const Plan& plan, int slots, FloatType activations) : most_slots_(index_of(slots)) {
   for (const RecurrentState& state : plan.states) {
-    layers_.push_back({allocate_slots({slots + 1, state.history_rows, state.channels}, dtype_of(activations)),
-                       allocate_slots({slots + 1, state.heads, state.rows, state.columns}, mx::float32)});
+    layers_.push_back({mx::zeros({0, state.history_rows, state.channels}, dtype_of(activations)),
+                       mx::zeros({0, static_cast<int>(state.matrix_values())}, mx::float32)});
   }
 }
 
-States::Step States::begin(const Batch& batch) const {
-  Step step;
-  if (layers_.empty()) return step;
-  for (const Arrays& layer : layers_) {
-    step.before.push_back({alias(layer[0]), alias(layer[1])});
-    step.written.push_back({alias(layer[0]), alias(layer[1])});
+void States::clear() {
+  for (Arrays& layer : layers_) {
+    for (mx::array& store : layer) {
+      mx::Shape shape = store.shape();
+      shape[0] = 0;
+      store = mx::zeros(shape, store.dtype());
+    }
   }
+}
+
+void States::reserve(int slots) {
+  for (Arrays& layer : layers_) {
+    for (mx::array& store : layer) {
+      if (store.shape(0) < slots) grow(store, 0, with_headroom(slots, most_slots_));
+    }
+  }
+}
+
+States::Step States::begin(const Batch& batch) {
+  if (layers_.empty()) return {};
+  StateId highest = kFreshState;
+  for (const Segment& segment : batch.segments)
+    highest = std::max({highest, segment.state_in, segment.state_out});
+  reserve(index_of(highest) + 1);
+
+  Step step{.before = layers_};
+  for (const Arrays& layer : layers_) step.written.push_back({alias(layer[0]), alias(layer[1])});
   int row = 0;
   for (auto segment = batch.segments.begin(); segment != batch.segments.end();) {
     const int tokens = segment->length;
     std::vector<int32_t> in;
     std::vector<int32_t> out;
     do {
-      in.push_back(segment->state_in == kFreshState ? slots_ : segment->state_in);
-      out.push_back(segment->state_out);
+      in.push_back(index_of(segment->state_in));
+      out.push_back(index_of(segment->state_out));
       ++segment;
     } while (segment != batch.segments.end() && tokens == 1 && segment->length == 1);
     const auto sequences = static_cast<int>(in.size());
@@ -85,7 +105,9 @@ GatedDelta::GatedDelta(const op::GatedDelta& op, Weights& weights)
       decay_log_(weights.vector(op.decay_log, FloatType::f32)),
       decay_bias_(weights.vector(op.decay_bias, FloatType::f32)),
       norm_(weights.vector(op.norm.weight, FloatType::f32)),
-      epsilon_(op.norm.epsilon) {}
+      epsilon_(op.norm.epsilon),
+      query_weight_(upload(std::vector(sizes_.key_size, 1 / static_cast<float>(sizes_.key_size)))),
+      key_weight_(upload(std::vector(sizes_.key_size, 1 / std::sqrt(static_cast<float>(sizes_.key_size))))) {}
 
 mx::array GatedDelta::advance(const mx::array& input, mx::array& history, mx::array& state) const {
   const int channels = sizes_.channels();
@@ -95,34 +117,28 @@ mx::array GatedDelta::advance(const mx::array& input, mx::array& history, mx::ar
   const mx::array filters = mx::reshape(**convolution_, {channels, sizes_.taps, 1});
   const mx::array mixed = fused(silu, {mx::conv1d(window, filters, 1, 0, 1, channels)});
 
-  const auto by_head = [](const mx::array& x, int width) {
-    return mx::swapaxes(mx::unflatten(x, 2, {-1, width}), 1, 2);
+  const int key_channels = sizes_.key_heads * sizes_.key_size;
+  const auto normed = [&](int first, const mx::array& weight) {
+    const mx::array x = mx::unflatten(narrow(mixed, 2, first, key_channels), 2, {-1, sizes_.key_size});
+    // With this epsilon, an RMS norm is the unit length times sqrt(key_size).
+    return mx::fast::rms_norm(x, weight, 1e-6F / static_cast<float>(sizes_.key_size));
   };
-  const int key_channels = 2 * sizes_.key_heads * sizes_.key_size;
-  const auto size = static_cast<float>(sizes_.key_size);
-  // With this epsilon, an RMS norm is the unit length times sqrt(size).
-  const mx::array normed = mx::fast::rms_norm(by_head(narrow(mixed, 2, 0, key_channels), sizes_.key_size),
-                                              std::nullopt, 1e-6F / size);
-  const Arrays shared = mx::split(mx::repeat(normed, heads / sizes_.key_heads, 1), 2, 1);
+  const mx::array values = narrow(mixed, 2, 2 * key_channels, heads * sizes_.value_size);
   const mx::array b = narrow(input, 2, input.shape(2) - 2 * heads, heads);
   const mx::array a = narrow(input, 2, input.shape(2) - heads, heads);
-  const mx::array result = run_delta_rule(
-      {.queries = shared[0] / size,
-       .keys = shared[1] / std::sqrt(size),
-       .values = by_head(narrow(mixed, 2, key_channels, channels - key_channels), sizes_.value_size),
-       .rates = by_head(mx::sigmoid(mx::astype(b, mx::float32)), 1),
-       .log_decays = by_head(fused(log_decays, {a, **decay_log_, **decay_bias_}), 1)},
-      state);
-  return mx::flatten(mx::swapaxes(result, 1, 2), 0, 1);
+  const Arrays results = mx::fast::gated_delta_update(
+      normed(0, query_weight_), normed(key_channels, key_weight_), mx::unflatten(values, 2, {heads, -1}),
+      fused(decays, {a, **decay_log_, **decay_bias_}), fused(rates, {b}),
+      mx::unflatten(state, 1, {heads, sizes_.value_size, sizes_.key_size}));
+  // The new state may go to the slot that was read, so it waits for the results.
+  state = mx::flatten(mx::depends({results[1]}, {results[0]}).front(), 1, 3);
+  return mx::flatten(results[0], 0, 1);
 }
 
 mx::array GatedDelta::operator()(const mx::array& input, States::Step& step) const {
   Arrays results;
   for (const States::Run& run : step.runs) {
     Arrays own{run.in.of(step.before[layer_][0]), run.in.of(step.before[layer_][1])};
-    // The slot may also be the one written. One token has read it before its new state exists; a chunk's
-    // results might not have, so it reads a copy.
-    if (run.tokens > 1) own[1] = own[1] + 0.0F;
     const mx::array rows = narrow(input, 0, run.first_row, run.sequences * run.tokens);
     results.push_back(advance(mx::unflatten(rows, 0, {run.sequences, run.tokens}), own[0], own[1]));
     Arrays& slots = step.written[layer_];

@@ -7,8 +7,8 @@
 
 namespace ingot::mlx_device {
 
-/// The `RecurrentState` of each layer, as [slots, history_rows, channels] and [slots, heads, rows, columns].
-/// One more slot holds the fresh state.
+/// The `RecurrentState` of each layer, as [slots, history_rows, channels] and [slots, matrix values]. They
+/// grow with use. The first slot is one more than the runtime has, and holds the fresh state.
 class States {
  public:
   /// Segments of one length that run together: all those of one row, or one chunk.
@@ -30,13 +30,18 @@ class States {
 
   States(const Plan& plan, int slots, FloatType activations);
 
-  Step begin(const Batch& batch) const;
+  /// Gives the slots' memory back.
+  void clear();
+  /// Grows the slots to hold the batch.
+  Step begin(const Batch& batch);
   /// Throws unless the step, which has been scheduled, writes to the slots themselves.
   void check_in_place(const Step& step) const;
 
  private:
-  int slots_;
-  std::vector<Arrays> layers_;  // never part of a graph
+  void reserve(int slots);
+
+  int most_slots_;
+  std::vector<Arrays> layers_;
 };
 
 /// `op::GatedDelta`.
@@ -57,6 +62,8 @@ class GatedDelta {
   const Vector* decay_bias_;
   const Vector* norm_;
   float epsilon_;
+  mx::array query_weight_;  // these two turn an RMS norm into the op's own
+  mx::array key_weight_;
 };
 
 }  // namespace ingot::mlx_device

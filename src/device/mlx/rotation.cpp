@@ -7,6 +7,11 @@
 namespace ingot::mlx_device {
 namespace {
 
+/// Inputs: x, and its weight in f32.
+Arrays weighted(const Arrays& in) {
+  return {mx::astype(in[0] * in[1], in[0].dtype())};
+}
+
 /// Inputs: a, b, and their weights in f32.
 Arrays weighted_sum(const Arrays& in) {
   return {mx::astype(in[0] * in[2] + in[1] * in[3], in[0].dtype())};
@@ -43,26 +48,29 @@ Places::Places(const std::vector<Segment>& segments) : times(0) {
 }
 
 Rotation::Rotation(const Rope& rope, int head_size) : rope_(rope) {
-  for (const float frequency : rope.frequencies) periods_.push_back(1 / frequency);
+  if (rope.frequencies.empty()) return;
+  std::vector<float> periods;
+  for (const float frequency : rope.frequencies) periods.push_back(1 / frequency);
+  periods_ = upload(periods);
   if (rope.magnitude == 1) return;
-  magnitudes_.assign(2 * periods_.size(), rope.magnitude);
-  magnitudes_.resize(head_size, 1);
+  std::vector<float> magnitudes(2 * periods.size(), rope.magnitude);
+  magnitudes.resize(head_size, 1);
+  magnitudes_ = upload(magnitudes);
 }
 
 mx::array Rotation::operator()(const mx::array& x, const Places& places) const {
-  if (periods_.empty()) return x;
+  if (!periods_) return x;
   mx::array rotated = x;
   if (places.all && !rope_.axes.empty()) {
     const mx::array angles = mx::take(*places.all, upload(rope_.axes), 1) * upload(rope_.frequencies);
     rotated = apply_rope(x, mx::expand_dims(angles, 1));
   } else {
     // MLX takes an offset for each sequence, so every row passes for one.
-    const int channels = 2 * static_cast<int>(periods_.size());
-    rotated = mx::squeeze(mx::fast::rope(mx::expand_dims(x, 2), channels, false, std::nullopt, 1,
-                                         places.times, upload(periods_)),
-                          2);
+    const int channels = 2 * periods_->shape(0);
+    rotated = mx::squeeze(
+        mx::fast::rope(mx::expand_dims(x, 2), channels, false, std::nullopt, 1, places.times, periods_), 2);
   }
-  return magnitudes_.empty() ? rotated : mx::astype(rotated * upload(magnitudes_), x.dtype());
+  return magnitudes_ ? fused(weighted, {rotated, *magnitudes_}) : rotated;
 }
 
 }  // namespace ingot::mlx_device

@@ -26,8 +26,8 @@ class Rotation {
 
  private:
   Rope rope_;
-  std::vector<float> periods_;     // in radians, as MLX wants them
-  std::vector<float> magnitudes_;  // of each channel; empty if all are 1
+  std::optional<mx::array> periods_;     // in radians, as MLX wants them; empty if nothing rotates
+  std::optional<mx::array> magnitudes_;  // of each channel; empty if all are 1
 };
 
 }  // namespace ingot::mlx_device

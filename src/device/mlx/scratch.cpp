@@ -24,8 +24,7 @@ int64_t inner_width(const Op& op) {
            int64_t{experts->router.chosen} * (experts->inner_width() + experts->output_width());
   }
   if (const auto* delta = std::get_if<op::GatedDelta>(&op)) {
-    const DeltaShape& sizes = delta->shape;
-    return int64_t{2} * sizes.value_heads * (sizes.key_size + sizes.value_size + 64);
+    return int64_t{2} * delta->shape.channels();
   }
   return 0;
 }

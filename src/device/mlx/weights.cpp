@@ -121,11 +121,12 @@ mx::array Matrix::multiply_by_experts(const mx::array& x, const mx::array& exper
   const mx::array input = mx::astype(x, dtype_of(product_type(format, true)));
   Arrays each;
   for (const mx::array& array : arrays) each.push_back(mx::unflatten(array, 0, {count, -1}));
-  return mx::astype(format.quantized()
-                        ? mx::gather_qmm(input, each[0], each[1], offsets_in(each), std::nullopt, experts,
-                                         true, format.group, format.bits, mode_of(format), sorted)
-                        : mx::gather_mm(input, mx::swapaxes(each[0], 1, 2), std::nullopt, experts, sorted),
-                    x.dtype());
+  return mx::astype(
+      format.quantized()
+          ? mx::gather_qmm(input, each[0], each[1], offsets_in(each), std::nullopt, experts, true,
+                           format.group, format.bits, mode_of(format), std::nullopt, sorted)
+          : mx::gather_mm(input, mx::swapaxes(each[0], 1, 2), std::nullopt, experts, sorted),
+      x.dtype());
 }
 
 mx::array Matrix::rows(const mx::array& indices) const {

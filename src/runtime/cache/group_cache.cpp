@@ -20,17 +20,12 @@ PagePool::PagePool(int pages) : capacity_(pages - 1), available_(capacity_) {
 PageId PagePool::take(PageId previous) {
   auto run = previous + 1 < untouched_ ? runs_.find(previous + 1) : runs_.end();
   if (run == runs_.end()) run = runs_.begin();
-  return take_from(run, run->first);
-}
-
-PageId PagePool::take_with_room(PageId previous, const std::function<bool(PageId)>& may_grow) {
-  auto run = previous == kNullPage ? runs_.end() : runs_.upper_bound(previous);
-  if (run != runs_.end() && (run->first == previous + 1 || !may_grow(run->first - 1))) {
-    return take_from(run, run->first);
-  }
-  const auto length = [](const Runs::value_type& one) { return one.second - one.first; };
-  run = std::ranges::max_element(runs_, {}, length);
-  return take_from(run, run->first + (may_grow(run->first - 1) ? length(*run) / 2 : 0));
+  const auto [page, end] = *run;
+  if (page + 1 < end) runs_[page + 1] = end;
+  runs_.erase(run);
+  untouched_ = std::max(untouched_, page + 1);
+  --available_;
+  return page;
 }
 
 /// Joins the page with the free runs on either side of it.
@@ -41,15 +36,6 @@ void PagePool::give_back(PageId page) {
   const bool extends = next != runs_.begin() && std::prev(next)->second == page;
   runs_[extends ? std::prev(next)->first : page] = end;
   ++available_;
-}
-
-PageId PagePool::take_from(Runs::iterator run, PageId page) {
-  if (page + 1 < run->second) runs_[page + 1] = run->second;
-  run->second = page;
-  if (run->first == page) runs_.erase(run);
-  untouched_ = std::max(untouched_, page + 1);
-  --available_;
-  return page;
 }
 
 int GroupLayout::peak_pages(int tokens, int rows) const {
@@ -113,11 +99,7 @@ bool GroupCache::grow(PageTable& table, int tokens) {
   while (std::ssize(table.pages) * layout_.page_tokens < tokens) {
     if (available_pages() == 0) return false;
     if (pool_.available() == 0) forget(pages_[kNullPage].newer);  // the oldest idle page
-    const PageId previous = table.pages.empty() ? kNullPage : table.pages.back();
-    const auto may_grow = [&](PageId end) {
-      return end != kNullPage && pages_[end].holders > (end == table.source ? 1 : 0);
-    };
-    const PageId page = layout_.runs ? pool_.take_with_room(previous, may_grow) : pool_.take(previous);
+    const PageId page = pool_.take(table.pages.empty() ? kNullPage : table.pages.back());
     if (page >= std::ssize(pages_)) pages_.resize(page + 1);
     pages_[page].holders = 1;
     table.pages.push_back(page);

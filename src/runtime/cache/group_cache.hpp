@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <set>
 #include <span>
@@ -20,20 +19,12 @@ class PagePool {
   int capacity() const { return capacity_; }
   int available() const { return available_; }
   /// The page after `previous` if that has been returned, else the lowest. A page that was never used goes
-  /// out last, because on the CPU it costs no memory until then.
+  /// out last, because on the CPU and on MLX it costs no memory until then.
   PageId take(PageId previous);
-  /// The nearest page after `previous`, unless another sequence `may_grow` from the page before that one.
-  /// Such a sequence, like a new one, starts in the longest free run, and leaves half of it to one that may
-  /// grow there.
-  PageId take_with_room(PageId previous, const std::function<bool(PageId)>& may_grow);
   void give_back(PageId page);
 
  private:
-  using Runs = std::map<PageId, PageId>;  // from the first page of each to its end
-
-  PageId take_from(Runs::iterator run, PageId page);
-
-  Runs runs_;
+  std::map<PageId, PageId> runs_;     // of free pages, from the first of each to its end
   PageId untouched_ = kNullPage + 1;  // above every page that has gone out
   int capacity_;
   int available_;
@@ -43,8 +34,7 @@ struct GroupLayout {
   int window = 0;  // 0 for full attention
   int page_tokens = 0;
   int64_t page_bytes = 0;
-  int pages = 0;      // in the pool, the null page included
-  bool runs = false;  // see `PageShape`
+  int pages = 0;  // in the pool, the null page included
   /// A partial page is forgotten once a sequence has copied it, as suits those that end in wrong guesses.
   bool spends_tails = false;
 

@@ -64,7 +64,6 @@ MemoryPlan least_plan(const Device& device, const Plan& plan, const MemoryReques
   if (footprint.state_bytes > 0) result.options.state_slots = kLeastSlots;
   for (size_t g = 0; g < plan.groups.size(); ++g) {
     GroupLayout group{plan.groups[g].window, footprint.pages[g].tokens, footprint.pages[g].bytes};
-    group.runs = footprint.pages[g].runs;
     group.pages = group.least_pool(options.context_tokens, options.limits.rows);
     result.groups.push_back(group);
   }
@@ -203,6 +202,17 @@ int64_t MemoryPlan::cache_bytes() const {
 MemoryPlan unbounded_memory_plan(const Device& device, const Plan& plan, const MemoryRequest& request) {
   const StepLimits limits = preferred_limits(device, request.max_running);
   return least_plan(device, plan, request, limits, request.context_tokens);
+}
+
+int64_t modest_bytes(const Device& device, const Plan& plan, MemoryRequest request) {
+  constexpr int kModestRows = 256;
+  constexpr int kUsualImageTokens = 1024;
+  StepLimits limits = preferred_limits(device, request.max_running);
+  while (limits.rows > kModestRows) limits = halve(limits);
+  if (request.images_may_shrink) request.image_tokens = std::min(request.image_tokens, kUsualImageTokens);
+  const int context =
+      request.context_may_shrink ? std::min(request.context_tokens, kUsualTokens) : request.context_tokens;
+  return least_plan(device, plan, request, limits, context).total_bytes();
 }
 
 MemoryPlan plan_memory(const Device& device, const Plan& plan, MemoryRequest request) {

@@ -42,6 +42,10 @@ struct MemoryPlan {
 /// The device's preferred limits with pools for one sequence of the whole context, whatever the budget.
 MemoryPlan unbounded_memory_plan(const Device& device, const Plan& plan, const MemoryRequest& request);
 
+/// What the model needs to be of use: steps of a moderate size, and unless the request insists on more, one
+/// sequence and one image of a usual length.
+int64_t modest_bytes(const Device& device, const Plan& plan, MemoryRequest request);
+
 /// A plan within the budget, whose pools hold at least one sequence of its context. Throws
 /// `ErrorCode::out_of_memory`, with the sizes, if there is none.
 MemoryPlan plan_memory(const Device& device, const Plan& plan, MemoryRequest request);
