@@ -204,6 +204,20 @@ void fit_malloc_to_address_limit() {
 
 #endif
 
+void give_back_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+void keep_heap_ends_short() {
+#ifdef __GLIBC__
+  // In glibc's own proportion. Setting either stops it from adjusting both.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 8 << 20);
+#endif
+}
+
 LazyMemory::LazyMemory(int64_t bytes) {
   if (bytes == 0) return;
   const size_t reserved = bytes + kHugePageBytes - 1;

@@ -32,6 +32,12 @@ inline int64_t free_memory_bytes() {
 /// keeps them all to a sixteenth of the limit. Otherwise it does nothing. Call it before starting threads.
 void fit_malloc_to_address_limit();
 
+/// Returns what malloc holds unused to the system. glibc would keep it for each thread for good.
+void give_back_memory();
+/// `give_back_memory` cannot reach the free end of another thread's heap, which glibc lets grow to 64 MiB.
+/// This keeps each to 8 MiB, in the whole process.
+void keep_heap_ends_short();
+
 /// The tightest limits of this process's control groups and their ancestors, version 1 or 2.
 struct ControlGroupLimits {
   std::optional<int> cores;

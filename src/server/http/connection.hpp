@@ -15,12 +15,10 @@
 #include <boost/beast/http/string_body.hpp>
 #include <chrono>
 #include <unordered_set>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
+#include "base/system.hpp"
 #include "base/thread_priority.hpp"
 #include "server/http/http.hpp"
 #include "server/http/log.hpp"
@@ -34,16 +32,10 @@ using SystemError = boost::system::error_code;
 
 constexpr size_t max_head_bytes = size_t{32} << 10;
 constexpr size_t max_body_bytes = size_t{32} << 20;
+/// Reading a body takes many times its size in small blocks, so from this size they go back to the system.
+constexpr size_t large_body_bytes = size_t{1} << 20;
 constexpr int max_lingering_refusals = 64;
 constexpr std::chrono::seconds keep_alive_interval{5};
-
-/// Reading a body takes many times its size in small blocks, which glibc would keep for each worker for good.
-inline void give_back_memory(size_t body_bytes) {
-  if (body_bytes < size_t{1} << 20) return;
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
-}
 
 class Connection;
 
@@ -279,7 +271,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
                  work = nullptr;
                  has_worked_ = true;
                  post_wake();
-                 give_back_memory(bytes);
+                 if (bytes >= large_body_bytes) give_back_memory();
                });
   }
 

@@ -201,7 +201,9 @@ class HttpServer::Listener {
   Clock::time_point interrupt_at_;
 };
 
-HttpServer::HttpServer(const HttpOptions& options) : listener_(std::make_unique<Listener>(options)) {}
+HttpServer::HttpServer(const HttpOptions& options) : listener_(std::make_unique<Listener>(options)) {
+  keep_heap_ends_short();
+}
 
 HttpServer::~HttpServer() = default;
 
