@@ -5,6 +5,7 @@
 #include <mlx/transforms.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 
 #include "base/system.hpp"
@@ -53,6 +54,16 @@ class FreshBuffers {
   size_t cache_limit_;
 };
 
+/// On a GPU, MLX throws if it has no memory. On the CPU it would write to a null pointer.
+void check_allocatable(size_t bytes) {
+  if (on_gpu() || bytes == 0) return;
+  void* volatile trial = std::malloc(bytes);
+  if (trial == nullptr)
+    fail(ErrorCode::out_of_memory, "MLX ran out of memory: it cannot allocate {}",
+         format_bytes(static_cast<int64_t>(bytes)));
+  std::free(trial);
+}
+
 }  // namespace
 
 int64_t usable_bytes() {
@@ -66,6 +77,7 @@ mx::array allocate(mx::Shape shape, mx::Dtype type) {
   int64_t bytes = type.size();
   for (const int length : shape) bytes *= length;
   const FreshBuffers fresh;
+  check_allocatable(bytes);
   return mx::array(mx::allocator::malloc(bytes), std::move(shape), type);
 }
 
@@ -73,6 +85,7 @@ void grow(mx::array& store, int axis, int length) {
   const mx::array longer =
       mx::pad(store, {axis}, {0}, {length - store.shape(axis)}, mx::array(0, store.dtype()));
   const FreshBuffers fresh;
+  check_allocatable(longer.nbytes());
   mx::eval(longer);
   store = longer;
 }
