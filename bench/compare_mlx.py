@@ -69,7 +69,18 @@ def compare(args: argparse.Namespace, model: list[object], work: Work, is_first:
     common = [*model, "--prompt", work.prompt, "--shared", work.shared, "--streams", work.streams]
     common += ["--generate", args.generate]
     context = 2 * (work.prompt + args.generate) + 1024
-    ingot = [args.ingot, "bench", *common, "--device", "mlx", "--temperature", 0, "--context", context, "--json"]
+    ingot = [
+        args.ingot,
+        "bench",
+        *common,
+        "--device",
+        "mlx",
+        "--temperature",
+        0,
+        "--context",
+        context,
+        "--json",
+    ]
     ours, theirs = [], []
     for _ in range(args.rounds):
         ours.append(run_json(*ingot, "--repeats", 1))

@@ -21,7 +21,9 @@ MOST_FAILURE_LINES = 8
 
 
 def describe_machine() -> None:
-    commit = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, text=True)
+    commit = subprocess.run(
+        ["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, text=True
+    )
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2**30
     print(f"ingot {commit.stdout.strip()} on {platform.platform()}, with {memory:.0f} GiB")
 

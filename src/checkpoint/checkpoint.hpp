@@ -45,6 +45,8 @@ class Checkpoint {
 
   virtual JsonField config() const = 0;
   virtual std::optional<JsonField> generation_config() const = 0;
+  /// Where a vision tower comes in a file of its own, throws why there is none that suits.
+  virtual void check_tower() const {}
   /// Throws `ErrorCode::not_found` if there are no such settings.
   virtual JsonField image_processor() const = 0;
   /// Reads the tensors' headers, but none of their values. The result may outlive the checkpoint.
@@ -58,7 +60,8 @@ class Checkpoint {
   virtual void add_files_to(CheckpointWatch& watch) const = 0;
 };
 
-/// Reads nothing yet. `path` is a folder or, if it `may_be_config`, also a config file that stands alone.
+/// Reads only what tells the format. `path` is a folder, a GGUF file or, if it `may_be_config`, also a config
+/// file that stands alone.
 std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path, bool may_be_config = false);
 
 }  // namespace ingot

@@ -74,6 +74,75 @@ class SelectedRows final : public Weight {
   int length_;
 };
 
+class ReorderedRows final : public Weight {
+ public:
+  ReorderedRows(WeightPtr source, int start, int length, std::vector<int> order)
+      : Weight(source->name(), source->rows(), source->columns(), source->format()),
+        source_(std::move(source)),
+        start_(start),
+        length_(length),
+        order_(std::move(order)) {}
+
+  void read(int first, int count, WeightRows& out) const override {
+    // Rows that lie this close are read at once, with those between them.
+    constexpr int kMostSpan = 256;
+    clear(out);
+    WeightRows span;
+    for (int row = first, end = first; row < first + count; row = end) {
+      int low = stored_row(row);
+      int high = low;
+      for (; end < first + count &&
+             std::max(high, stored_row(end)) - std::min(low, stored_row(end)) < kMostSpan;
+           ++end) {
+        low = std::min(low, stored_row(end));
+        high = std::max(high, stored_row(end));
+      }
+      source_->read(low, high - low + 1, span);
+      for (const auto part : kRowParts) {
+        const int64_t size = std::ssize(span.*part) / (high - low + 1);
+        for (int i = row; i < end; ++i) {
+          const auto from = (span.*part).begin() + (stored_row(i) - low) * size;
+          (out.*part).insert((out.*part).end(), from, from + size);
+        }
+      }
+    }
+  }
+
+ private:
+  int stored_row(int row) const {
+    if (row < start_) return row;
+    const int place = (row - start_) / length_ % static_cast<int>(order_.size());
+    return row + (order_[place] - place) * length_;
+  }
+
+  WeightPtr source_;
+  int start_;
+  int length_;
+  std::vector<int> order_;
+};
+
+/// Changes each part of the rows of `source`, once they have been read.
+class Rewritten final : public Weight {
+ public:
+  using Rewrite = std::function<void(int rows, WeightRows& parts)>;
+
+  Rewritten(WeightPtr source, WeightFormat format, Rewrite rewrite)
+      : Weight(source->name(), source->rows(), source->columns(), format),
+        source_(std::move(source)),
+        rewrite_(std::move(rewrite)) {}
+
+  void read(int first, int count, WeightRows& out) const override {
+    source_->read(first, count, out);
+    rewrite_(count, out);
+  }
+
+  std::optional<float> placeholder_spread() const override { return source_->placeholder_spread(); }
+
+ private:
+  WeightPtr source_;
+  Rewrite rewrite_;
+};
+
 class StackedRows final : public Weight {
  public:
   StackedRows(std::string name, std::vector<WeightPtr> parts)
@@ -131,6 +200,48 @@ void gather_columns(const std::byte* from, size_t height, size_t width, size_t f
 
 WeightPtr select_rows(WeightPtr source, int period, int first, int count) {
   return std::make_shared<SelectedRows>(std::move(source), period, first, count);
+}
+
+WeightPtr reorder_rows(WeightPtr source, int first, int length, std::vector<int> order) {
+  return std::make_shared<ReorderedRows>(std::move(source), first, length, std::move(order));
+}
+
+WeightPtr reorder_columns(WeightPtr source, std::vector<int> order) {
+  const WeightFormat format = source->format();
+  const auto length = source->columns() / std::ssize(order);
+  if (format.quantized() && length % format.group != 0) {
+    fail(ErrorCode::unsupported, "{} has heads of {} columns, which split its groups of {}", source->name(),
+         length, format.group);
+  }
+  return std::make_shared<Rewritten>(
+      std::move(source), format, [order = std::move(order)](int rows, WeightRows& parts) {
+        for (const auto part : kRowParts) {
+          const std::vector<std::byte> stored = parts.*part;
+          if (stored.empty()) continue;
+          const size_t runs = rows * order.size();
+          const size_t size = stored.size() / runs;
+          for (size_t run = 0; run < runs; ++run) {
+            const size_t place = run % order.size();
+            std::memcpy(&(parts.*part)[run * size], &stored[(run - place + order[place]) * size], size);
+          }
+        }
+      });
+}
+
+WeightPtr retyped(WeightPtr source, FloatType type) {
+  const WeightFormat from = source->format();
+  WeightFormat to = from;
+  to.type = type;
+  if (to == from || (from.quantized() && !from.affine())) return source;
+  return std::make_shared<Rewritten>(std::move(source), to, [from, type](int /*rows*/, WeightRows& parts) {
+    for (const auto part : kRowParts) {
+      if (part == &WeightRows::data && from.quantized()) continue;
+      std::vector<float> values((parts.*part).size() / size_of(from.type));
+      to_floats(from.type, (parts.*part).data(), std::ssize(values), values.data());
+      (parts.*part).resize(values.size() * size_of(type));
+      from_floats(type, values.data(), std::ssize(values), (parts.*part).data());
+    }
+  });
 }
 
 WeightPtr select_columns(const WeightPtr& source, int period, int first, int count) {

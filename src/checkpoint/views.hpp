@@ -16,6 +16,16 @@ WeightPtr select_rows(WeightPtr source, int period, int first, int count);
 /// The same for the values of one row of floats.
 WeightPtr select_columns(const WeightPtr& source, int period, int first, int count);
 
+/// From row `first` on, the rows are runs of `length`, and in each set of `order.size()` runs, run i becomes
+/// that which was `order[i]`. It works on any format.
+WeightPtr reorder_rows(WeightPtr source, int first, int length, std::vector<int> order);
+
+/// Likewise for each row, which is one such set. It is refused if a run would split a group.
+WeightPtr reorder_columns(WeightPtr source, std::vector<int> order);
+
+/// With its floats, or its scales and offsets, rounded to another type.
+WeightPtr retyped(WeightPtr source, FloatType type);
+
 /// Matrices of one shape, one below the other. They are refused if their formats differ.
 WeightPtr stack_rows(std::string name, std::vector<WeightPtr> parts);
 

@@ -1,6 +1,7 @@
 // Where a model's weights come from: a checkpoint's files, or nowhere.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -35,6 +36,8 @@ class WeightSource {
   virtual std::vector<std::string> unused() const = 0;
   /// The tensors that have not been handed out, those that only count as used among them.
   virtual Tensors not_handed_out() const = 0;
+  /// For each weight that is read in another format than it is stored in, by its name: the stored one.
+  virtual std::map<std::string, std::string> stored_types() const { return {}; }
 };
 
 /// `origin` is for messages.

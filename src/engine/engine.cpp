@@ -111,10 +111,14 @@ void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions&
   if (monitor.cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
 }
 
-std::vector<Inspection::WeightGroup> group_weights(const Plan& plan, const Device& device) {
+std::vector<Inspection::WeightGroup> group_weights(const ModelDefinition& definition, const Device& device) {
   std::vector<Inspection::WeightGroup> groups;
-  for (const WeightPtr& weight : matrices_of(plan)) {
-    const Inspection::WeightGroup key{describe(weight->format()), device.kernel_for(*weight)};
+  for (const WeightPtr& weight : matrices_of(definition.plan)) {
+    std::string format = describe(weight->format());
+    if (const auto stored = definition.stored_types.find(weight->name());
+        stored != definition.stored_types.end())
+      format = fmt::format("{} as {}", stored->second, format);
+    const Inspection::WeightGroup key{format, device.kernel_for(*weight)};
     auto group = std::find_if(groups.begin(), groups.end(), [&](const Inspection::WeightGroup& other) {
       return other.format == key.format && other.kernel == key.kernel;
     });
@@ -183,7 +187,7 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
     }
   };
   attempt([&] {
-    inspection.weights = group_weights(definition.plan, *machine.device);
+    inspection.weights = group_weights(definition, *machine.device);
     inspection.attention = machine.device->attention_for(definition.plan, opened.memory.int8_cache);
     check_context(definition, options);
     MemoryRequest request = opened.memory;

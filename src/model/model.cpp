@@ -68,7 +68,7 @@ void refuse_unused(std::vector<std::string> names, const Checkpoint& checkpoint)
   // Old versions of transformers saved the frequencies, which follow from the config.
   std::erase_if(names, [](const std::string& name) { return name.ends_with("rotary_emb.inv_freq"); });
   if (names.empty()) return;
-  fail(ErrorCode::bad_checkpoint, "{}: tensor {}{} has no place in the model that config.json describes",
+  fail(ErrorCode::bad_checkpoint, "{}: tensor {}{} has no place in the model that its config describes",
        checkpoint.name(), printable(names[0]),
        names.size() > 1 ? fmt::format(" (and {} more)", names.size() - 1) : "");
 }
@@ -95,6 +95,7 @@ void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource&
                const ModelOptions& options, ModelDefinition& model) {
   const JsonField config = checkpoint.config();
   ModelSpec& spec = model.spec;
+  checkpoint.check_tower();
   if (family.build_tower == nullptr || !config.enabled("vision_config")) {
     fail(ErrorCode::unsupported, "it has no vision tower");
   }
@@ -157,7 +158,8 @@ ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& opt
                         .tied_head = spec.head.weight == spec.embedding,
                         .spec = spec,
                         .decoder_weights = binder.weights(),
-                        .other_tensors = source->not_handed_out()};
+                        .other_tensors = source->not_handed_out(),
+                        .stored_types = source->stored_types()};
   try {
     add_tower(family, checkpoint, *source, options, model);
   } catch (const Error& obstacle) {

@@ -41,6 +41,7 @@ struct ModelDefinition {
   std::vector<BoundWeight> decoder_weights;
   std::vector<BoundWeight> tower_weights;
   Tensors other_tensors;  // those of the checkpoint that have no part in either, by their stored names
+  std::map<std::string, std::string> stored_types;  // as `WeightSource` has them
   /// From the generation config. `temperature` is always set, and is 0 unless that asks for sampling. The
   /// rest is unset where it is silent.
   Sampling sampling;

@@ -108,7 +108,7 @@ def test_bench_takes_a_shared_prefix_that_is_shorter_than_the_prompt():
     result = json.loads(output("bench", MODEL, *options, "--shared", 390))
     assert result["shared"] == 390 and len(result["decode_rounds"]) == 1
     refused = ingot("bench", MODEL, *options, "--shared", 400)
-    assert refused.returncode == 1 and "--shared 400" in refused.stderr
+    assert refused.returncode == 1 and b"--shared 400" in refused.stderr
 
 
 def test_bench_can_measure_prefill_alone():

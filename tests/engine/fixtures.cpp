@@ -67,11 +67,9 @@ void PrintTo(const Target& target, std::ostream* stream) {
   *stream << (target.device == DeviceKind::cpu ? "cpu_" : accelerator) << name;
 }
 
-std::vector<Target> all_targets() {
-  const char* chosen = std::getenv("INGOT_FIXTURES");
+std::vector<Target> targets_in(const std::filesystem::path& parent) {
   std::vector<std::filesystem::path> folders;
-  for (const auto& entry :
-       std::filesystem::directory_iterator(chosen != nullptr ? chosen : "tests/fixtures")) {
+  for (const auto& entry : std::filesystem::directory_iterator(parent)) {
     if (std::filesystem::exists(entry.path() / "expected.json")) folders.push_back(entry.path());
   }
   std::sort(folders.begin(), folders.end());
@@ -80,6 +78,11 @@ std::vector<Target> all_targets() {
     for (const auto& folder : folders) targets.push_back({device, folder});
   }
   return targets;
+}
+
+std::vector<Target> all_targets() {
+  const char* chosen = std::getenv("INGOT_FIXTURES");
+  return targets_in(chosen != nullptr ? chosen : "tests/fixtures");
 }
 
 std::vector<Target> scheduling_targets() {

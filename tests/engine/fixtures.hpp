@@ -33,6 +33,8 @@ struct Target {
 
 void PrintTo(const Target& target, std::ostream* stream);
 
+/// Each checkpoint in a folder, on each device.
+std::vector<Target> targets_in(const std::filesystem::path& parent);
 /// Each checkpoint in tests/fixtures, or in the folder that `INGOT_FIXTURES` names, on each device.
 std::vector<Target> all_targets();
 /// For tests that take thousands of steps. On MLX's slow CPU build, it leaves one checkpoint for each kind of

@@ -130,6 +130,16 @@ TEST_P(ReferenceTest, MatchesWithAnInt8CacheOfAboutHalfTheSize) {
             0.6 * token_bytes(engine->inspect(GetParam().folder)));
 }
 
+class GgufReferenceTest : public ReferenceTest {};
+
+INSTANTIATE_FOR(targets_in("tests/gguf"), GgufReferenceTest);
+
+TEST_P(GgufReferenceTest, MatchesTogether) {
+  // These chats were scored with fewer tokens than a GGUF file implies.
+  const bool is_pooled = GetParam().folder.filename().string().starts_with("gemma4");
+  run_together(load({.image_tokens = is_pooled ? std::optional(70) : std::nullopt}));
+}
+
 /// The same requests must give the same logprobs.
 class InvarianceTest : public TargetTest {
  protected:

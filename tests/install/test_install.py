@@ -51,7 +51,9 @@ def test_an_installation_loads_nothing_from_the_checkout(prefix):
         loaded = run("ldd", file)
         assert str(ROOT) not in loaded and "not found" not in loaded
     if "mlx" in output("--version"):
-        assert run(prefix / "bin/ingot", "run", MODEL, QUESTION, "--device", "mlx", "--max-tokens", 5, input="")
+        assert run(
+            prefix / "bin/ingot", "run", MODEL, QUESTION, "--device", "mlx", "--max-tokens", 5, input=""
+        )
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")

@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "checkpoint/checkpoint_watch.hpp"
 #include "checkpoint/folder/files.hpp"
+#include "checkpoint/gguf/gguf_checkpoint.hpp"
 
 namespace ingot {
 namespace {
@@ -49,6 +50,11 @@ void note_omissions(const Omissions& omissions, const Monitor& monitor) {
 void export_checkpoint(const fs::path& source, const fs::path& target,
                        const std::function<ExportedModel(const Checkpoint&)>& convert,
                        const std::optional<Omissions>& on_hub, const Monitor& monitor) {
+  if (gguf::find_model(source)) {
+    fail(ErrorCode::unsupported,
+         "{} is GGUF, which runs as it is; to write a quantized copy, start from the safetensors",
+         source.string());
+  }
   const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(source);
   CheckpointWatch watch;
   checkpoint->add_files_to(watch);

@@ -1,11 +1,12 @@
 // A checkpoint as Hugging Face lays it out: which file of the folder each part comes from.
+#include "checkpoint/folder/folder_checkpoint.hpp"
+
 #include <mutex>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/folder.hpp"
-#include "checkpoint/checkpoint.hpp"
 #include "checkpoint/checkpoint_watch.hpp"
 #include "checkpoint/folder/files.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
@@ -184,7 +185,8 @@ class FolderCheckpoint final : public Checkpoint {
     }
     if (may_be_config_) return folder_;
     if (fs::exists(status))
-      fail(ErrorCode::invalid_argument, "{} is a file, but a model is a folder with a config.json", name());
+      fail(ErrorCode::invalid_argument,
+           "{} is a file, but a model is a folder with a config.json, or a GGUF file", name());
     return folder_ / kConfigFileName;
   }
 
@@ -196,7 +198,7 @@ class FolderCheckpoint final : public Checkpoint {
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> open_checkpoint(const fs::path& path, bool may_be_config) {
+std::unique_ptr<Checkpoint> open_folder(const fs::path& path, bool may_be_config) {
   return std::make_unique<FolderCheckpoint>(path, may_be_config);
 }
 

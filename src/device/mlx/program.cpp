@@ -1,5 +1,6 @@
 #include "device/mlx/program.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "device/mlx/activation.hpp"
@@ -188,7 +189,13 @@ struct Lowering {
 }  // namespace
 
 FloatType activation_type(const Plan& plan) {
-  return std::get<op::Embed>(plan.decoder.nodes.at(0).op).table->format().type;
+  const FloatType type = std::get<op::Embed>(plan.decoder.nodes.at(0).op).table->format().type;
+  const std::vector<const op::Norm*> norms = plan.ops<op::Norm>();
+  const auto is_f32 = [](const op::Norm* op) {
+    return op->norm.weight && op->norm.weight->format().type == FloatType::f32;
+  };
+  return type == FloatType::f16 && !norms.empty() && std::ranges::all_of(norms, is_f32) ? FloatType::bf16
+                                                                                        : type;
 }
 
 Program::Program(const Plan& plan, const Graph& graph, Weights& weights)

@@ -8,7 +8,8 @@
 
 namespace ingot::mlx_device {
 
-/// The type of a plan's activations: that of its embedding table.
+/// The type of a plan's activations: that of its embedding table. But f16 beside norms in f32, as in every
+/// GGUF file, only stores the weights of a model that may overflow it, and gives way to bf16.
 FloatType activation_type(const Plan& plan);
 
 /// The rows of a step that stand for images.

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <future>
 
+#include "checkpoint/views.hpp"
 #include "device/mlx/memory.hpp"
 
 namespace ingot::mlx_device {
@@ -138,7 +139,14 @@ mx::array Matrix::rows(const mx::array& indices) const {
 
 const Matrix* Weights::matrix(const std::vector<WeightPtr>& parts) {
   const Matrix*& known = known_[parts];
-  if (known == nullptr) known = &stacks_.emplace_back(Stack{parts, Matrix{parts.front()->format()}}).matrix;
+  if (known != nullptr) return known;
+  std::vector<WeightPtr> own = parts;
+  for (WeightPtr& part : own) {
+    // A product in f16 could overflow where the activations do not.
+    if (activations_ == FloatType::bf16 && part->format().type == FloatType::f16)
+      part = retyped(part, activations_);
+  }
+  known = &stacks_.emplace_back(Stack{own, Matrix{own.front()->format()}}).matrix;
   return known;
 }
 

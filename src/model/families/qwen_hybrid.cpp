@@ -61,17 +61,30 @@ std::vector<Projection> separate_inputs(const Decoder& decoder, const Site& site
           input_projection(decoder, site, "a", state.value_heads)};
 }
 
-/// Qwen3-Next has [q | k | v | z] for one key head after another, and likewise [b | a].
+/// Qwen3-Next has [q | k | v | z] for one key head after another, and likewise [b | a]. GGUF files have the
+/// first of these sorted out.
 std::vector<Projection> grouped_inputs(const Decoder& decoder, const Site& site, const DeltaShape& state) {
   const int heads = state.value_heads / state.key_heads;
   const int key = state.key_size;
   const int values = heads * state.value_size;
   const int group = 2 * (key + values);
-  const Projection qkvz = input_projection(decoder, site, "qkvz", state.key_heads * group);
+  const auto has = [&](const char* name) {
+    return decoder.binder.has(site.prefix + "linear_attn.in_proj_" + name);
+  };
+  std::vector<Projection> inputs;
+  if (has("qkv.weight") && !has("qkvz.weight")) {
+    inputs = {input_projection(decoder, site, "qkv", state.channels()),
+              input_projection(decoder, site, "z", state.key_heads * values)};
+  } else {
+    const Projection qkvz = input_projection(decoder, site, "qkvz", state.key_heads * group);
+    inputs = {select_outputs(qkvz, group, 0, key), select_outputs(qkvz, group, key, key),
+              select_outputs(qkvz, group, 2 * key, values),
+              select_outputs(qkvz, group, 2 * key + values, values)};
+  }
   const Projection ba = input_projection(decoder, site, "ba", 2 * state.value_heads);
-  return {select_outputs(qkvz, group, 0, key),          select_outputs(qkvz, group, key, key),
-          select_outputs(qkvz, group, 2 * key, values), select_outputs(qkvz, group, 2 * key + values, values),
-          select_outputs(ba, 2 * heads, 0, heads),      select_outputs(ba, 2 * heads, heads, heads)};
+  inputs.push_back(select_outputs(ba, 2 * heads, 0, heads));
+  inputs.push_back(select_outputs(ba, 2 * heads, heads, heads));
+  return inputs;
 }
 
 /// Both layouts have the same bytes.

@@ -15,14 +15,23 @@ constexpr double kLeastFactor = 1e-3;
 constexpr double kMostFactor = 1e6;
 constexpr size_t kMaxKeys = 64;
 
-constexpr std::array kKnownKeys = {"rope_type",        "type",
-                                   "rope_theta",       "partial_rotary_factor",
-                                   "factor",           "original_max_position_embeddings",
-                                   "low_freq_factor",  "high_freq_factor",
-                                   "attention_factor", "mscale",
-                                   "mscale_all_dim",   "beta_fast",
-                                   "beta_slow",        "truncate",
-                                   "finetuned",        "max_position_embeddings"};
+constexpr std::array kKnownKeys = {"rope_type",
+                                   "type",
+                                   "rope_theta",
+                                   "partial_rotary_factor",
+                                   "factor",
+                                   "original_max_position_embeddings",
+                                   "low_freq_factor",
+                                   "high_freq_factor",
+                                   "attention_factor",
+                                   "mscale",
+                                   "mscale_all_dim",
+                                   "beta_fast",
+                                   "beta_slow",
+                                   "truncate",
+                                   "finetuned",
+                                   "max_position_embeddings",
+                                   "frequency_divisors"};
 
 float f32(double value) {
   return static_cast<float>(value);
@@ -154,10 +163,8 @@ Rope make_proportional(const JsonField& scaling, double theta, int head_size, in
   return rope;
 }
 
-}  // namespace
-
-RopeSettings read_rope(const JsonField& config, int head_size, int max_positions, const RopeTraits& traits) {
-  const JsonField scaling = scaling_of(config, traits);
+RopeSettings rope_by_type(const JsonField& config, const JsonField& scaling, int head_size, int max_positions,
+                          const RopeTraits& traits) {
   const std::string type_key = type_key_of(scaling);
   const std::string type = scaling.text(type_key).value_or("default");
   const bool proportional = type == "proportional";
@@ -188,6 +195,22 @@ RopeSettings read_rope(const JsonField& config, int head_size, int max_positions
   for (const float period : periods_of(theta, channels)) rope.frequencies.push_back(1 / period / divisor);
   if (type == "llama3") scale_llama3(rope, scaling, trained);
   return {std::move(rope), max_positions};
+}
+
+}  // namespace
+
+RopeSettings read_rope(const JsonField& config, int head_size, int max_positions, const RopeTraits& traits) {
+  const JsonField scaling = scaling_of(config, traits);
+  RopeSettings settings = rope_by_type(config, scaling, head_size, max_positions, traits);
+  // No key of transformers: GGUF files have such a list in place of some types of scaling.
+  if (const JsonField divisors = scaling["frequency_divisors"]) {
+    std::vector<float>& frequencies = settings.rope.frequencies;
+    if (divisors.size() != frequencies.size())
+      divisors.refuse(fmt::format("must have {} items", frequencies.size()));
+    for (size_t i = 0; i < frequencies.size(); ++i)
+      frequencies[i] /= f32(divisors.item(i).number(kLeastFactor, 1e38));
+  }
+  return settings;
 }
 
 AxisPairs read_axis_pairs(const JsonField& config, AxisPairs absent) {

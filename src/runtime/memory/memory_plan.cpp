@@ -212,7 +212,10 @@ int64_t modest_bytes(const Device& device, const Plan& plan, MemoryRequest reque
   if (request.images_may_shrink) request.image_tokens = std::min(request.image_tokens, kUsualImageTokens);
   const int context =
       request.context_may_shrink ? std::min(request.context_tokens, kUsualTokens) : request.context_tokens;
-  return least_plan(device, plan, request, limits, context).total_bytes();
+  const MemoryPlan least = least_plan(device, plan, request, limits, context);
+  // `plan_memory` gives larger steps their part before the context has its own.
+  const int64_t cache_bytes = least.cache_bytes() + reserve_for_others(least);
+  return least.weight_bytes + least.scratch_bytes + cache_bytes * kScratchDivisor / (kScratchDivisor - 1);
 }
 
 MemoryPlan plan_memory(const Device& device, const Plan& plan, MemoryRequest request) {

@@ -1,0 +1,164 @@
+// A tensor whose size does not suit a step here is left as it is. The binder then refuses its shape.
+#include "checkpoint/gguf/layout.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "checkpoint/gguf/blocks.hpp"
+#include "checkpoint/views.hpp"
+
+namespace ingot::gguf {
+namespace {
+
+int size_in(const JsonField& config, const char* key) {
+  return config[key].integer(1, 1 << 20);
+}
+
+/// Ollama keeps towers in the model's own file, and the layers that predict further tokens follow the last.
+bool is_of_decoder(const std::string& name, int layers, int further_layers) {
+  for (const char* part : {"v.", "a.", "mm.", "mtp.", "rope_freqs."}) {
+    if (name.starts_with(part)) return false;
+  }
+  constexpr std::string_view kBlock = "blk.";
+  int layer = 0;
+  if (name.starts_with(kBlock))
+    std::from_chars(name.data() + kBlock.size(), name.data() + name.size(), layer);
+  return layer < layers || layer - layers >= further_layers;
+}
+
+/// The order that turns a [height, width] grid of places into a [width, height] one.
+std::vector<int> turned_grid(int height, int width) {
+  std::vector<int> order;
+  for (int column = 0; column < width; ++column) {
+    for (int row = 0; row < height; ++row) order.push_back(row * width + column);
+  }
+  return order;
+}
+
+/// The tensors of one layer.
+class Block {
+ public:
+  Block(Entries& entries, int layer) : entries_(entries), prefix_(fmt::format("blk.{}.", layer)) {}
+
+  /// Null unless it is there, with so many rows.
+  Entry* find(const std::string& name, int64_t rows) const {
+    const auto entry = entries_.find(prefix_ + name);
+    return entry != entries_.end() && entry->second.weight->rows() == rows ? &entry->second : nullptr;
+  }
+
+  /// Each of the `matrices` of `whole` is `first_rows` of one tensor above `second_rows` of another.
+  void split(const std::string& whole, int matrices, const std::string& first, int64_t first_rows,
+             const std::string& second, int64_t second_rows) const {
+    const int64_t period = first_rows + second_rows;
+    const Entry* merged = find(whole, matrices * period);
+    if (merged == nullptr || merged->shape.size() < 2) return;
+    const auto part = [&](int64_t start, int64_t rows) {
+      Shape shape = merged->shape;
+      shape[shape.size() - 2] = rows;
+      return Entry{shape, select_rows(merged->weight, static_cast<int>(period), static_cast<int>(start),
+                                      static_cast<int>(rows))};
+    };
+    entries_[prefix_ + first] = part(0, first_rows);
+    entries_[prefix_ + second] = part(first_rows, second_rows);
+    entries_.erase(prefix_ + whole);
+  }
+
+ private:
+  Entries& entries_;
+  std::string prefix_;
+};
+
+/// The converter interleaves the two halves of each query and key head, as llama.cpp rotates neighbours.
+void restore_halves(const Block& block, const JsonField& config) {
+  const int size = size_in(config, "head_dim");
+  if (size % 2 != 0) return;
+  const std::vector<int> order = turned_grid(size / 2, 2);
+  for (const auto& [module, key] :
+       {std::pair("attn_q", "num_attention_heads"), {"attn_k", "num_key_value_heads"}}) {
+    for (const char* suffix : {".weight", ".bias"}) {
+      if (Entry* entry = block.find(std::string(module) + suffix, int64_t{size_in(config, key)} * size))
+        entry->weight = reorder_rows(entry->weight, 0, 1, order);
+    }
+  }
+}
+
+struct DeltaSizes {
+  explicit DeltaSizes(const JsonField& config)
+      : hidden(size_in(config, "hidden_size")),
+        key_heads(size_in(config, "linear_num_key_heads")),
+        heads(size_in(config, "linear_num_value_heads")),
+        size(size_in(config, "linear_value_head_dim")),
+        keys(int64_t{2} * key_heads * size_in(config, "linear_key_head_dim")),
+        values(int64_t{heads} * size) {}
+
+  int hidden;
+  int key_heads;
+  int heads;  // of values
+  int size;
+  int64_t keys;  // the channels of queries and keys
+  int64_t values;
+};
+
+/// The converter lists the first value head of every key head, then the second, and so on.
+void restore_value_heads(const Block& block, const DeltaSizes& delta) {
+  if (delta.heads % delta.key_heads != 0 || delta.heads == delta.key_heads) return;
+  const std::vector<int> order = turned_grid(delta.heads / delta.key_heads, delta.key_heads);
+  const auto restore = [&](const char* name, int64_t first, int size) {
+    if (Entry* entry = block.find(name, first + int64_t{delta.heads} * size))
+      entry->weight = reorder_rows(entry->weight, static_cast<int>(first), size, order);
+  };
+  restore("attn_qkv.weight", delta.keys, delta.size);
+  restore("ssm_conv1d.weight", delta.keys, delta.size);
+  restore("attn_gate.weight", 0, delta.size);
+  for (const char* name : {"ssm_beta.weight", "ssm_alpha.weight", "ssm_a", "ssm_dt.bias"})
+    restore(name, 0, 1);
+  Entry* output = block.find("ssm_out.weight", delta.hidden);
+  if (output != nullptr && output->weight->columns() == delta.values)
+    output->weight = reorder_columns(output->weight, order);
+}
+
+void restore_delta(const Block& block, const JsonField& config) {
+  const DeltaSizes delta(config);
+  block.split("attn_qkv_gate.weight", 1, "attn_qkv.weight", delta.keys + delta.values, "attn_gate.weight",
+              delta.values);
+  block.split("ssm_beta_alpha.weight", 1, "ssm_beta.weight", delta.heads, "ssm_alpha.weight", delta.heads);
+  if (config["model_type"].string() != "qwen3_next") restore_value_heads(block, delta);
+  // This shape tells the family that the norms have their 1 added, as they do here.
+  if (Entry* convolution = block.find("ssm_conv1d.weight", delta.keys + delta.values))
+    convolution->shape.push_back(1);
+  if (Entry* decays = block.find("ssm_a", delta.heads); decays != nullptr && decays->weight->columns() == 1) {
+    const WeightPtr stored = decays->weight;
+    decays->weight = computed(stored->name(), stored->rows(), 1, FloatType::f32, [stored] {
+      std::vector<float> values = read_floats(*stored);
+      for (float& value : values) value = std::log(-value);
+      return values;
+    });
+  }
+}
+
+}  // namespace
+
+Entries restore_layout(const Tensors& tensors, const JsonField& config) {
+  const int layers = size_in(config, "num_hidden_layers");
+  const int further_layers = config["mtp_num_hidden_layers"].integer(0, INT32_MAX);
+  Entries entries;
+  for (const auto& [name, tensor] : tensors) {
+    if (is_of_decoder(name, layers, further_layers)) entries[name] = {tensor.shape, weight_of(name, tensor)};
+  }
+  for (int layer = 0; layer < layers; ++layer) {
+    const Block block(entries, layer);
+    if (config["model_type"].string() == "llama") restore_halves(block, config);
+    if (config.contains("linear_num_key_heads")) restore_delta(block, config);
+    if (config.contains("moe_intermediate_size")) {
+      const int width = size_in(config, "moe_intermediate_size");
+      block.split("ffn_gate_up_exps.weight", size_in(config, "num_experts"), "ffn_gate_exps.weight", width,
+                  "ffn_up_exps.weight", width);
+    }
+  }
+  return entries;
+}
+
+}  // namespace ingot::gguf

@@ -1,0 +1,235 @@
+#include "checkpoint/gguf/source.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <span>
+
+#include "base/fail.hpp"
+#include "checkpoint/views.hpp"
+
+namespace ingot::gguf {
+namespace {
+
+/// A family's name for a module or a tensor, and GGUF's.
+using Renaming = std::pair<std::string_view, std::string_view>;
+
+constexpr auto kModelNames = std::to_array<Renaming>({
+    {"model.embed_tokens", "token_embd"},
+    {"model.norm", "output_norm"},
+    {"lm_head", "output"},
+    {"model.embed_tokens_per_layer", "per_layer_token_embd"},
+    {"model.per_layer_model_projection", "per_layer_model_proj"},
+    {"model.per_layer_projection_norm", "per_layer_proj_norm"},
+    // The merging tower, and then the pooled one.
+    {"vision_tower.patch_embed.proj", "vision_tower.v.patch_embd"},
+    {"vision_tower.pos_embed", "vision_tower.v.position_embd"},
+    {"vision_tower.merger.norm", "vision_tower.v.post_ln"},
+    {"vision_tower.merger.linear_fc1", "vision_tower.mm.0"},
+    {"vision_tower.merger.linear_fc2", "vision_tower.mm.2"},
+    {"vision_tower.patch_embedder.input_proj", "vision_tower.v.patch_embd"},
+    {"vision_tower.patch_embedder.position_embedding_table", "vision_tower.v.position_embd.weight"},
+    {"vision_tower.std_bias", "vision_tower.v.std_bias"},
+    {"vision_tower.std_scale", "vision_tower.v.std_scale"},
+    {"embed_vision.embedding_projection", "vision_tower.mm.input_projection"},
+});
+
+/// Of two entries for one name, the first that a file has counts.
+constexpr auto kLayerNames = std::to_array<Renaming>({
+    {"input_layernorm", "attn_norm"},
+    {"post_attention_layernorm", "post_attention_norm"},
+    {"post_attention_layernorm", "ffn_norm"},
+    {"self_attn.q_proj", "attn_q"},
+    {"self_attn.k_proj", "attn_k"},
+    {"self_attn.v_proj", "attn_v"},
+    {"self_attn.o_proj", "attn_output"},
+    {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"},
+    {"self_attn.sinks", "attn_sinks.weight"},
+    {"mlp.gate_proj", "ffn_gate"},
+    {"mlp.up_proj", "ffn_up"},
+    {"mlp.down_proj", "ffn_down"},
+    // Qwen's experts, and then gpt-oss's.
+    {"mlp.gate", "ffn_gate_inp"},
+    {"mlp.switch_mlp.gate_proj", "ffn_gate_exps"},
+    {"mlp.switch_mlp.up_proj", "ffn_up_exps"},
+    {"mlp.switch_mlp.down_proj", "ffn_down_exps"},
+    {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
+    {"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
+    {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
+    {"mlp.shared_expert.down_proj", "ffn_down_shexp"},
+    {"mlp.router", "ffn_gate_inp"},
+    {"mlp.experts.gate_proj", "ffn_gate_exps"},
+    {"mlp.experts.up_proj", "ffn_up_exps"},
+    {"mlp.experts.down_proj", "ffn_down_exps"},
+    // Gated delta.
+    {"linear_attn.in_proj_qkv", "attn_qkv"},
+    {"linear_attn.in_proj_z", "attn_gate"},
+    {"linear_attn.in_proj_qkvz", "ssm_in"},
+    {"linear_attn.in_proj_b", "ssm_beta"},
+    {"linear_attn.in_proj_a", "ssm_alpha"},
+    {"linear_attn.in_proj_ba", "ssm_ba"},
+    {"linear_attn.conv1d", "ssm_conv1d"},
+    {"linear_attn.A_log", "ssm_a"},
+    {"linear_attn.dt_bias", "ssm_dt.bias"},
+    {"linear_attn.norm", "ssm_norm"},
+    {"linear_attn.out_proj", "ssm_out"},
+    // Gemma 4.
+    {"pre_feedforward_layernorm", "ffn_norm"},
+    {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
+    {"post_feedforward_layernorm", "post_ffw_norm"},
+    {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
+    {"post_feedforward_layernorm_2", "post_ffw_norm_2"},
+    {"layer_scalar", "layer_output_scale.weight"},
+    {"router.proj", "ffn_gate_inp"},
+    {"router.scale", "ffn_gate_inp.scale"},
+    {"router.per_expert_scale", "ffn_down_exps.scale"},
+    {"experts.switch_glu.gate_proj", "ffn_gate_exps"},
+    {"experts.switch_glu.up_proj", "ffn_up_exps"},
+    {"experts.switch_glu.down_proj", "ffn_down_exps"},
+    {"per_layer_input_gate", "inp_gate"},
+    {"per_layer_projection", "proj"},
+    {"post_per_layer_input_norm", "post_norm"},
+});
+
+constexpr auto kMergingLayerNames = std::to_array<Renaming>({
+    {"norm1", "ln1"},
+    {"attn.qkv", "attn_qkv"},
+    {"attn.proj", "attn_out"},
+    {"norm2", "ln2"},
+    {"mlp.linear_fc1", "ffn_up"},
+    {"mlp.linear_fc2", "ffn_down"},
+});
+
+constexpr auto kMergerNames =
+    std::to_array<Renaming>({{"norm", "norm"}, {"linear_fc1", "fc1"}, {"linear_fc2", "fc2"}});
+
+/// A clipped projection has its ranges beside a module named "linear", which GGUF does without.
+constexpr auto kPooledLayerNames = std::to_array<Renaming>({
+    {"input_layernorm", "ln1"},
+    {"self_attn.q_proj", "attn_q"},
+    {"self_attn.k_proj", "attn_k"},
+    {"self_attn.v_proj", "attn_v"},
+    {"self_attn.o_proj", "attn_out"},
+    {"self_attn.q_norm", "attn_q_norm"},
+    {"self_attn.k_norm", "attn_k_norm"},
+    {"post_attention_layernorm", "attn_post_norm"},
+    {"pre_feedforward_layernorm", "ln2"},
+    {"mlp.gate_proj", "ffn_gate"},
+    {"mlp.up_proj", "ffn_up"},
+    {"mlp.down_proj", "ffn_down"},
+    {"post_feedforward_layernorm", "ffn_post_norm"},
+});
+
+/// Modules that a number follows.
+struct Series {
+  Renaming start;
+  std::span<const Renaming> names;
+};
+
+constexpr std::array kSeries = {
+    Series{{"model.layers.", "blk."}, kLayerNames},
+    Series{{"vision_tower.blocks.", "vision_tower.v.blk."}, kMergingLayerNames},
+    Series{{"vision_tower.deepstack_merger_list.", "vision_tower.v.deepstack."}, kMergerNames},
+    Series{{"vision_tower.encoder.layers.", "vision_tower.v.blk."}, kPooledLayerNames},
+};
+
+/// GGUF drops axes of one place where it likes.
+Shape squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+/// The same floats in rows of another length.
+WeightPtr in_rows_of(const WeightPtr& weight, int64_t columns) {
+  if (weight->columns() == columns) return weight;
+  const auto rows = static_cast<int>(int64_t{weight->rows()} * weight->columns() / columns);
+  const FloatType type = weight->format().quantized() ? FloatType::f32 : weight->format().type;
+  return computed(weight->name(), rows, static_cast<int>(columns), type,
+                  [weight] { return read_floats(*weight); });
+}
+
+class Source final : public WeightSource {
+ public:
+  Source(std::string origin, Entries entries, const Tensors& tensors)
+      : origin_(std::move(origin)), entries_(std::move(entries)) {
+    for (const auto& [name, entry] : entries_) unused_.insert(name);
+    for (const auto& [name, tensor] : tensors) {
+      if (!float_type_of(tensor)) stored_types_[name] = tensor.dtype;
+    }
+  }
+
+  bool has(const std::string& name, const Shape& shape) const override {
+    const auto entry = entries_.find(stored_name(name));
+    return entry != entries_.end() && (shape.empty() || entry->second.shape == shape);
+  }
+
+  WeightPtr matrix(const std::string& name, const Shape& shape, float /*spread*/) override {
+    return in_rows_of(take(name, shape), shape.back());
+  }
+
+  WeightPtr vector(const std::string& name, const Shape& shape, float /*typical*/) override {
+    return in_rows_of(take(name, shape), count_values(shape));
+  }
+
+  bool has_own_values(const std::string& module, const std::string& /*original*/) override {
+    return has(module + ".weight", {});
+  }
+
+  void ignore(const std::string& prefix) override {
+    std::erase_if(unused_, [&](const std::string& name) { return name.starts_with(prefix); });
+  }
+
+  std::vector<std::string> unused() const override { return {unused_.begin(), unused_.end()}; }
+  Tensors not_handed_out() const override { return {}; }
+  std::map<std::string, std::string> stored_types() const override { return stored_types_; }
+
+ private:
+  /// Empty if GGUF has no such name.
+  std::string stored_name(std::string name) const {
+    std::string prefix;
+    std::span<const Renaming> names = kModelNames;
+    for (const auto& [start, own_names] : kSeries) {
+      if (!name.starts_with(start.first)) continue;
+      const size_t end = name.find('.', start.first.size()) + 1;
+      prefix = std::string(start.second) + name.substr(start.first.size(), end - start.first.size());
+      name.erase(0, end);
+      names = own_names;
+    }
+    const std::string ending = name.substr(std::min(name.rfind('.'), name.size()));
+    std::string module = module_of(name);
+    if (module.ends_with(".linear")) module = module_of(module);
+    std::string stored;
+    for (const auto& [ours, theirs] : names) {
+      if ((ours == name || ours == module) && !entries_.contains(stored))
+        stored = fmt::format("{}{}{}", prefix, theirs, ours == name ? "" : ending);
+    }
+    return stored;
+  }
+
+  WeightPtr take(const std::string& name, const Shape& shape) {
+    const std::string stored = stored_name(name);
+    const auto entry = entries_.find(stored);
+    if (stored.empty() || entry == entries_.end())
+      fail(ErrorCode::bad_checkpoint, "{}: tensor {} is missing", origin_, stored.empty() ? name : stored);
+    if (squeezed(entry->second.shape) != squeezed(shape)) {
+      fail(ErrorCode::bad_checkpoint, "{}: tensor {} has shape {}, but the metadata implies {}", origin_,
+           stored, describe(entry->second.shape), describe(shape));
+    }
+    unused_.erase(stored);
+    return entry->second.weight;
+  }
+
+  std::string origin_;
+  Entries entries_;
+  std::set<std::string> unused_;
+  std::map<std::string, std::string> stored_types_;
+};
+
+}  // namespace
+
+std::unique_ptr<WeightSource> make_source(std::string origin, Entries entries, const Tensors& tensors) {
+  return std::make_unique<Source>(std::move(origin), std::move(entries), tensors);
+}
+
+}  // namespace ingot::gguf
