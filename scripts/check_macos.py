@@ -20,6 +20,7 @@ FOLDERS = ["src", "examples", "bench", "tests"]
 LIBRARY_HEADERS = [
     "CLI", "boost", "curl", "fmt", "gmock", "gtest", "histedit.h", "nlohmann", "openssl", "pcre2.h",
     "rapidcheck", "rapidcheck.h", "utf8proc.h",
+    *(header.name for header in Path("/usr/include").glob("cmark-gfm*.h")),
     "jconfig.h", "jerror.h", "jmorecfg.h", "jpeglib.h", "png.h", "pngconf.h", "pnglibconf.h", "webp",
 ]  # fmt: skip
 FLAGS = [

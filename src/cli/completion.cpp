@@ -40,7 +40,8 @@ Offer offer_for(const Option& option) {
   const std::string& name = option.value.empty() ? option.name : option.value;
   if (name.find('|') != std::string::npos) return {.words = replaced(name, "|", " ")};
   const bool model = name == "MODEL" || name == "FOLDER";
-  return {.files = model || name == "FILE" || name == "OUT", .ids = model || name == "ID"};
+  return {.files = model || name == "FILE" || name == "SCHEMA" || name == "OUT",
+          .ids = model || name == "ID"};
 }
 
 std::string bash_action(const Option& option) {

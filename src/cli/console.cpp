@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
@@ -30,23 +31,9 @@ bool should_retry(int stream, short event) {
   return true;
 }
 
-/// Leaves the cause in `errno` if it fails.
-bool write_all(int stream, std::string_view text) {
-  while (!text.empty()) {
-    const ssize_t count = write(stream, text.data(), text.size());
-    if (count >= 0) {
-      text.remove_prefix(count);
-    } else if (!should_retry(stream, POLLOUT)) {
-      return false;
-    }
-  }
-  return true;
-}
-
-std::string checked_utf8(std::string text, std::string_view source) {
-  if (const size_t at = find_invalid_utf8(text); at != std::string::npos)
-    fail(ErrorCode::invalid_argument, "{}: {}", source, describe_invalid_utf8(text, at));
-  return text;
+bool can_redraw(int stream) {
+  const char* terminal = std::getenv("TERM");
+  return isatty(stream) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
 }
 
 }  // namespace
@@ -69,8 +56,31 @@ bool output_is_terminal() {
 }
 
 bool can_draw_progress() {
-  const char* terminal = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
+  return can_redraw(STDERR_FILENO);
+}
+
+bool can_draw_output() {
+  return can_redraw(STDOUT_FILENO);
+}
+
+Screen screen_of(int stream) {
+  Screen screen{.styled = !is_set_in_environment("NO_COLOR")};
+  if (winsize size{}; ioctl(stream, TIOCGWINSZ, &size) == 0) {
+    if (size.ws_col > 0) screen.columns = size.ws_col;
+    if (size.ws_row > 0) screen.rows = size.ws_row;
+  }
+  return screen;
+}
+
+bool is_set_in_environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0';
+}
+
+std::string checked_utf8(std::string text, std::string_view source) {
+  if (const size_t at = find_invalid_utf8(text); at != std::string::npos)
+    fail(ErrorCode::invalid_argument, "{}: {}", source, describe_invalid_utf8(text, at));
+  return text;
 }
 
 std::string read_input() {
@@ -109,6 +119,18 @@ bool wait_for_input(int milliseconds) {
   return wait_for(STDIN_FILENO, POLLIN, milliseconds);
 }
 
+bool write_all(int stream, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t count = write(stream, text.data(), text.size());
+    if (count >= 0) {
+      text.remove_prefix(count);
+    } else if (!should_retry(stream, POLLOUT)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 void write_output(std::string_view text) {
   if (write_all(STDOUT_FILENO, text)) return;
   if (errno == EPIPE) throw OutputClosed();
@@ -131,21 +153,9 @@ void print_error(std::string_view message) {
   print_note("error: " + std::string(message));
 }
 
-std::string printable(std::string_view text) {
-  std::string result;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<uint8_t>(text[i]);
-    const bool is_layout = byte == '\n' || byte == '\t';
-    if (byte == '\r' && (i + 1 == text.size() || text[i + 1] == '\n')) continue;
-    if (byte == 0xC2 && i + 1 < text.size() && (text[i + 1] & 0xE0) == 0x80) {
-      result += fmt::format("\\u{:04x}", static_cast<uint8_t>(text[++i]));
-    } else if ((byte < 0x20 && !is_layout) || byte == 0x7F) {
-      result += fmt::format("\\x{:02x}", byte);
-    } else {
-      result += text[i];
-    }
-  }
-  return result;
+std::string dimmed(std::string_view text) {
+  const bool styled = can_draw_progress() && screen_of(STDERR_FILENO).styled;
+  return styled ? "\x1B[2m" + printable(text) + "\x1B[22m" : printable(text);
 }
 
 }  // namespace ingot::cli

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/fail.hpp"
+#include "cli/terminal_mode.hpp"
 
 namespace ingot::cli {
 namespace {
@@ -22,7 +23,10 @@ void on_signal(int number) {
   const int64_t milliseconds = int64_t{now.tv_sec} * 1000 + now.tv_nsec / 1'000'000;
   // One signal often arrives twice, from the terminal and from a parent that passes it on.
   if (caught_signal.exchange(number) == 0) caught_at_milliseconds = milliseconds;
-  if (number == SIGINT && milliseconds - caught_at_milliseconds >= 1000) _exit(128 + number);
+  if (number == SIGINT && milliseconds - caught_at_milliseconds >= 1000) {
+    TerminalMode::restore();
+    _exit(128 + number);
+  }
   ++running_handlers;
   if (const CancelToken* token = current_token) token->cancel();
   --running_handlers;

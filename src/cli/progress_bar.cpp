@@ -1,6 +1,5 @@
 #include "cli/progress_bar.hpp"
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,11 +10,6 @@
 
 namespace ingot::cli {
 namespace {
-
-size_t terminal_columns() {
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
 
 std::string label_of(const Progress& progress) {
   if (progress.stage == Progress::Stage::download) return "downloading " + printable(progress.item);
@@ -57,7 +51,7 @@ void ProgressBar::draw(std::string_view label, int64_t done, int64_t total, std:
   std::string line = fmt::format("[{:<{}}] {:3}%  {}  {}", std::string(percent * width / 100, '='), width,
                                  percent, amount, label);
   // A line that wraps cannot be redrawn.
-  line.resize(std::min(line.size(), terminal_columns() - 1));
+  line.resize(std::min<size_t>(line.size(), screen_of(STDERR_FILENO).columns - 1));
   write_diagnostic("\r" + line + "\x1b[K");
   visible_ = true;
 }

@@ -4,185 +4,49 @@
 
 #include "base/fail.hpp"
 #include "base/json.hpp"
+#include "cli/chat/chat.hpp"
+#include "cli/chat/input.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/interrupt.hpp"
-#include "cli/line_editor.hpp"
 #include "cli/model_arguments.hpp"
-#include "cli/progress_bar.hpp"
+#include "cli/reply_printer.hpp"
+#include "cli/terminal_mode.hpp"
 #include "cli/values.hpp"
 #include "ingot/model.hpp"
 
 namespace ingot::cli {
 namespace {
 
-void print_scores(const Tokenizer& tokenizer, const ScoredToken& scored) {
-  const auto describe = [&](Token token, float logprob) {
-    return Json{{"id", token}, {"token", tokenizer.token_bytes(token)}, {"logprob", logprob}};
-  };
-  Json line = describe(scored.token, scored.logprob);
-  line["top"] = Json::array();
-  for (const Candidate& candidate : scored.top)
-    line["top"].push_back(describe(candidate.token, candidate.logprob));
-  write_json(line);
-}
-
-/// On a terminal the reasoning is dim. Each piece restores the style, since the process may end after any.
-void print_reasoning(std::string_view text) {
-  write_diagnostic(can_draw_progress() ? "\x1B[2m" + printable(text) + "\x1B[22m" : printable(text));
-}
-
-/// Streams the answer to standard output and the reasoning to standard error. With `options.logprobs`, it
-/// prints a line of JSON for each token instead.
-Reply print_reply(const Model& model, Generation generation, const GenerateOptions& options) {
-  const bool to_terminal = output_is_terminal();
-  ProgressBar bar;
-  Reply reply;
-  bool in_reasoning = false;
-  while (const std::optional<Event> event = generation.next()) {
-    reply.add(*event);
-    if (event->kind == Event::Kind::progress) {
-      if (reply.tokens.empty()) bar.show(event->progress);
-      continue;
-    }
-    bar.clear();
-    if (options.logprobs) {
-      for (const ScoredToken& token : event->tokens) print_scores(model.tokenizer(), token);
-    } else if (event->kind == Event::Kind::reasoning) {
-      in_reasoning = true;
-      print_reasoning(event->text);
-    } else if (!event->text.empty()) {
-      if (std::exchange(in_reasoning, false)) write_diagnostic("\n\n");
-      write_output(to_terminal ? printable(event->text) : event->text);
-    }
-  }
-  if (in_reasoning) write_diagnostic("\n");
-  if (!options.logprobs && !reply.text.ends_with('\n')) write_output("\n");
-  if (reply.finish_reason != FinishReason::length) return reply;
-  if (!reply.stop_text.empty()) {
-    print_note(fmt::format("the reply was cut short by the stop string {}", quote(reply.stop_text)));
-  } else if (reply.looped) {
-    print_note("the reply was cut short: it kept repeating itself; with --max-tokens it runs to that limit");
-  } else if (!options.max_tokens &&
-             reply.usage.prompt_tokens + reply.usage.generated_tokens < model.context_tokens()) {
-    print_note("the reply was cut short by the model's generation config; --max-tokens sets another limit");
-  } else if (options.max_tokens != reply.usage.generated_tokens) {
-    print_note(
-        fmt::format("the reply was cut short: the context of {} tokens is full", model.context_tokens()));
-  } else if (in_reasoning) {
-    print_note("the reasoning used up --max-tokens; --reasoning-budget leaves room for an answer");
-  } else if (options.json_schema) {
-    print_note("the JSON was cut short by --max-tokens");
-  }
-  return reply;
-}
-
 struct RunArguments {
   ModelArguments model;
   std::optional<std::string> prompt;
   std::optional<std::string> system;
   std::vector<std::string> image_files;
-  std::optional<std::string> schema_file;
+  std::optional<std::string> schema;
+  std::optional<std::string> chat_file;
   std::string reasoning_effort;
   bool raw = false;
+  bool no_markdown = false;
+  bool no_history = false;
   GenerateOptions options;
 };
 
-Chat new_chat(const RunArguments& arguments) {
-  Chat chat;
-  if (arguments.system) chat.add("system", *arguments.system);
-  if (!arguments.reasoning_effort.empty()) chat.set_reasoning_effort(arguments.reasoning_effort);
-  return chat;
+/// The value of --json-schema is the schema itself, or the file that holds it.
+std::string read_schema(const std::string& value) {
+  std::error_code absent;
+  if (!trimmed(value).starts_with('{') || std::filesystem::exists(value, absent))
+    return read_json_text(value);
+  read_json(value, "--json-schema", {});  // It throws.
+  return value;
 }
 
-/// A path as a terminal writes it for a dropped file, in quotes or with escaped spaces, or as it is.
-std::string read_path(std::string text) {
-  text.erase(0, text.find_first_not_of(' '));
-  text.erase(text.find_last_not_of(' ') + 1);
-  if (text.empty()) fail(ErrorCode::invalid_argument, "/image needs a file");
-  if (text.size() > 1 && (text[0] == '"' || text[0] == '\'') && text[0] == text.back())
-    return text.substr(1, text.size() - 2);
-  std::error_code unreadable;
-  if (!std::filesystem::exists(text, unreadable)) std::erase(text, '\\');
-  return text;
-}
-
-/// A message may go on over several lines, each but the last ending in a backslash. Empty at the end of
-/// input.
-std::optional<std::string> read_message(LineEditor& editor) {
-  std::string message;
-  for (std::string line;;) {
-    const LineEditor::Outcome outcome = editor.read(message.empty() ? "> " : ". ", line);
-    if (outcome == LineEditor::Outcome::end) return std::nullopt;
-    if (outcome == LineEditor::Outcome::discarded) {
-      message.clear();
-      continue;
-    }
-    message += line;
-    if (line.ends_with('\\')) {
-      message.back() = '\n';
-    } else if (message.find_first_not_of(" \t\n") != std::string::npos) {
-      return message;
-    } else {
-      message.clear();
-    }
-  }
-}
-
-/// The chat with this message and its reply, as far as that got.
-Chat take_turn(const Model& model, const Chat& chat, const std::string& message,
-               const std::vector<Image>& images, GenerateOptions options) {
-  const Interrupt interrupt;
-  options.cancel = interrupt.token();
-  Chat longer = chat;
-  longer.add("user", message, images);
-  const Reply reply = print_reply(model, model.generate(longer, options), options);
-  if (Interrupt::caught() != SIGINT) interrupt.check();
-  if (reply.text.empty() && interrupt.token().cancelled()) return chat;
-  return longer.add(reply);
-}
-
-/// A file that cannot be read, or that the model cannot take, does not end the chat.
-void attach_image(const Model& model, const std::string& path, std::vector<Image>& images) {
-  try {
-    const Image image = Image::load(read_path(path));
-    model.encode(Chat().add("user", "", {image}));
-    images.push_back(image);
-  } catch (const Error& error) {
-    print_error(error.what());
-  }
-}
-
-/// `images` go with the first message.
-void run_chat(const RunArguments& arguments, std::vector<Image> images) {
-  const Model model = arguments.model.open();
-  write_diagnostic(
-      "Ctrl-C stops a reply, /clear starts again, and Ctrl-D or /exit leaves.\n"
-      "/image FILE adds an image to the next message.\n");
-  LineEditor editor;
-  Chat chat = new_chat(arguments);
-  while (const std::optional<std::string> message = read_message(editor)) {
-    if (*message == "/exit") return;
-    if (constexpr std::string_view command = "/image";
-        *message == command || message->starts_with("/image ")) {
-      attach_image(model, message->substr(command.size()), images);
-      continue;
-    }
-    const std::vector<Image> attached = std::exchange(images, {});
-    try {
-      chat = *message == "/clear" ? new_chat(arguments)
-                                  : take_turn(model, chat, *message, attached, arguments.options);
-    } catch (const Error& error) {
-      if (error.code() == ErrorCode::context_length_exceeded) {
-        print_error(std::string(error.what()) + "; send a shorter message, or /clear");
-      } else if (error.code() == ErrorCode::invalid_argument && !attached.empty()) {
-        print_error(error.what());
-      } else {
-        throw;
-      }
-    }
-    write_diagnostic("\n");
-  }
+/// The saved chat, if there is one, with what the command line changes in it.
+Conversation open_conversation(const RunArguments& arguments) {
+  Conversation conversation;
+  if (arguments.chat_file) conversation = Conversation::load(*arguments.chat_file);
+  if (arguments.system) conversation.set_system(arguments.system);
+  return conversation;
 }
 
 /// PROMPT, then what is piped in.
@@ -199,39 +63,66 @@ std::string gather_prompt(const RunArguments& arguments) {
   return prompt + (prompt.empty() || piped.empty() ? "" : "\n\n") + piped;
 }
 
-void run_once(const RunArguments& arguments, const std::vector<Image>& images) {
-  const std::string prompt = gather_prompt(arguments);
-  if (prompt.empty() && images.empty())
-    fail(ErrorCode::invalid_argument, "the prompt is empty: give PROMPT, or pipe in a text");
-  const Model model = arguments.model.open();
+void print_one_reply(const Model& model, const Prompt& prompt, GenerateOptions options, bool markdown) {
+  std::optional<TerminalMode> quiet;
+  if (markdown && can_draw_output()) quiet.emplace(TerminalMode::Use::reply);
   const Interrupt interrupt;
-  GenerateOptions options = arguments.options;
   options.cancel = interrupt.token();
-  const Reply reply =
-      print_reply(model,
-                  arguments.raw ? model.generate(prompt, options)
-                                : model.generate(new_chat(arguments).add("user", prompt, images), options),
-                  options);
+  const TimedReply reply = print_reply(model, prompt, options, markdown);
   interrupt.check();
   if (options.json_schema && reply.finish_reason == FinishReason::length)
     fail(ErrorCode::invalid_argument, "the JSON is incomplete");
 }
 
-void run(RunArguments& arguments) {
+void check_arguments(const RunArguments& arguments) {
   const auto refuse_if_raw = [&](bool given, std::string_view option) {
     if (given && arguments.raw)
       fail(ErrorCode::invalid_argument, "{} needs the chat template, which --raw turns off", option);
   };
   refuse_if_raw(arguments.system.has_value(), "--system");
+  refuse_if_raw(arguments.chat_file.has_value(), "--resume");
   refuse_if_raw(!arguments.image_files.empty(), "--image");
   refuse_if_raw(!arguments.reasoning_effort.empty(), "--reasoning-effort");
   refuse_if_raw(arguments.options.reasoning_budget.has_value(), "--reasoning-budget");
+  checked_utf8(arguments.prompt.value_or(""), "PROMPT");
+  checked_utf8(arguments.system.value_or(""), "--system");
+  for (const std::string& stop : arguments.options.stop) checked_utf8(stop, "--stop");
+}
+
+void run(RunArguments& arguments) {
+  check_arguments(arguments);
   // Files are read first, so that a mistake costs no loading.
-  if (arguments.schema_file) arguments.options.json_schema = read_json_text(*arguments.schema_file);
-  std::vector<Image> images;
-  for (const std::string& file : arguments.image_files) images.push_back(Image::load(file));
-  if (arguments.prompt || arguments.raw || !input_is_terminal()) return run_once(arguments, images);
-  run_chat(arguments, std::move(images));
+  GenerateOptions& options = arguments.options;
+  if (arguments.schema) options.json_schema = read_schema(*arguments.schema);
+  ChatSetup setup{.conversation = open_conversation(arguments),
+                  .file = arguments.chat_file.value_or(""),
+                  .logprobs = options.logprobs,
+                  .markdown = !arguments.no_markdown && !arguments.raw,
+                  .history = !arguments.no_history};
+  for (const std::string& file : arguments.image_files) setup.images.push_back(Image::load(file));
+  const bool is_chat = !arguments.prompt && !arguments.raw && input_is_terminal();
+  const std::string prompt = is_chat ? "" : gather_prompt(arguments);
+  if (!is_chat && prompt.empty() && setup.images.empty())
+    fail(ErrorCode::invalid_argument, "the prompt is empty: give PROMPT, or pipe in a text");
+
+  Conversation& conversation = setup.conversation;
+  if (is_chat || arguments.chat_file) {
+    setup.given = Settings(options, arguments.reasoning_effort);
+    conversation.settings.update(setup.given);
+  }
+  const Model model = arguments.model.open();
+  if (arguments.raw) return print_one_reply(model, prompt, options, setup.markdown);
+  if (arguments.chat_file) {
+    setup.given.check(model);  // First, so that the file is not blamed for an option.
+    conversation.resume_on(model, arguments.model.model, setup.file);
+    options = conversation.settings.options();
+    options.logprobs = setup.logprobs;
+  }
+  conversation.model = arguments.model.model;
+  if (is_chat) return run_chat(model, std::move(setup));
+  Chat chat = conversation.chat().add("user", prompt, setup.images);
+  if (!arguments.reasoning_effort.empty()) chat.set_reasoning_effort(arguments.reasoning_effort);
+  print_one_reply(model, chat, options, setup.markdown);
 }
 
 }  // namespace
@@ -265,8 +156,12 @@ Command run_command() {
            set_effort},
           {"--reasoning-budget", "N", "Close the reasoning after N tokens",
            integer(options.reasoning_budget, 0)},
-          {"--json-schema", "FILE", "Answer in JSON that this JSON Schema accepts",
-           text(arguments->schema_file)},
+          {"--json-schema", "SCHEMA", "Answer in JSON that this JSON Schema accepts: a file, or its text",
+           text(arguments->schema)},
+          {"--resume", "FILE", "Go on with a chat that /save wrote", text(arguments->chat_file)},
+          {"--no-markdown", "", "Show Markdown on a terminal as it is written", flag(arguments->no_markdown)},
+          {"--no-history", "", "Neither read nor write the file of typed messages",
+           flag(arguments->no_history)},
           {"--raw", "", "Continue the prompt as it is, without the chat template", flag(arguments->raw)},
           {"--max-tokens", "N", "The longest reply (default: until the context is full or it loops)",
            set_limit},

@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import select
+import struct
 import subprocess
 import termios
 from pathlib import Path
@@ -60,15 +61,16 @@ def always(character):
 class Terminal:
     """The command, with a pseudo-terminal as its controlling terminal."""
 
-    def __init__(self, *arguments):
+    def __init__(self, *arguments, size=(24, 80), env=None, stdout=None):
         self.keyboard, device = pty.openpty()
+        self.resize(*size)
         self.unread = b""
         self.process = subprocess.Popen(
             command(*arguments),
             stdin=device,
-            stdout=device,
+            stdout=stdout or device,
             stderr=device,
-            env={**os.environ, "TERM": "xterm", "LC_ALL": "C"},
+            env={**os.environ, "TERM": "xterm", "LC_ALL": "C", **(env or {})},
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         )
@@ -82,15 +84,22 @@ class Terminal:
         os.close(self.keyboard)
         self.process.wait()
 
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.keyboard, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
     def type(self, keys):
         os.write(self.keyboard, keys.encode())
+
+    def read(self):
+        assert select.select([self.keyboard], [], [], TIMEOUT)[0], self.unread
+        more = os.read(self.keyboard, 65536)
+        assert more, self.unread
+        self.unread += more
+        return more
 
     def expect(self, pattern):
         """Reads up to the end of the next match, and returns all of that."""
         while not (match := re.search(pattern.encode(), self.unread)):
-            assert select.select([self.keyboard], [], [], TIMEOUT)[0], self.unread
-            more = os.read(self.keyboard, 65536)
-            assert more, self.unread
-            self.unread += more
+            self.read()
         seen, self.unread = self.unread[: match.end()], self.unread[match.end() :]
         return seen.decode()

@@ -186,6 +186,17 @@ def test_a_schema_file_binds_the_answer(thinker, tmp_path):
     assert "absent.json" in error("run", MODEL, "Hi", "--json-schema", tmp_path / "absent.json")
 
 
+def test_a_schema_may_be_inline():
+    assert json.loads(output("run", MODEL, "Hi", "--json-schema", ' {"const": "a/b"}')) == "a/b"
+    assert "--json-schema: invalid JSON at line 1" in error("run", MODEL, "Hi", "--json-schema", "{const: 1}")
+
+
+@pytest.mark.parametrize("option", ["--system", "--stop", "--json-schema"])
+def test_an_argument_that_is_not_utf8_is_named(option):
+    line = error("run", MODEL, "Hi", option, '{"caf\udce9": 1}')
+    assert option in line and "UTF-8" in line
+
+
 SEER = FIXTURES / "qwen3_vl"
 PHOTO = ROOT / "tests/image/cases/baseline.jpg"
 DRAWING = ROOT / "tests/image/cases/alpha.png"

@@ -1,0 +1,1 @@
+ingot_tests(terminal ingot_terminal)
