@@ -29,6 +29,10 @@ def made_up(path: str, value: Any) -> Any:
 
 
 def random_model(config: dict[str, Any], bits: int | None) -> Any:
+    # mlx-lm lacks these defaults, and knows Qwen3.5 only by the name of the whole model.
+    config = {"decoder_sparse_step": 1, "mlp_only_layers": [], **config}
+    if config["model_type"].startswith("qwen3_5"):
+        config["model_type"] = config["model_type"].removesuffix("_text")
     model_class, arguments_class = _get_classes(config)
     model = model_class(arguments_class.from_dict(config))
     model.set_dtype(getattr(mx, config.get("torch_dtype") or config.get("dtype") or "bfloat16"))

@@ -209,39 +209,43 @@ std::string describe_formats(const Inspection& model) {
   return formats;
 }
 
+/// `bandwidth` is 0 if it was not measured.
 void report(const BenchArguments& arguments, const std::string& device, const Inspection& model,
             double bandwidth, const std::vector<Round>& rounds) {
   const std::vector<double> prefills = column(rounds, &Round::prefill_tokens_per_second);
   const std::vector<double> decodes = column(rounds, &Round::decode_tokens_per_second);
   const double context_tokens = median(column(rounds, &Round::decode_context_tokens));
-  const double share =
-      median(decodes) / arguments.streams * step_bytes(model, arguments.streams, context_tokens) / bandwidth;
+  const double read_bytes =
+      median(decodes) / arguments.streams * step_bytes(model, arguments.streams, context_tokens);
   const bool decoded = arguments.generate > 1;
   if (arguments.json) {
     const auto if_decoded = [&](Json value) { return decoded ? std::move(value) : Json(); };
-    return write_json({{"model", arguments.model.model},
-                       {"device", device},
-                       {"weights", describe_formats(model)},
-                       {"attention", model.attention},
-                       {"weight_bytes", model.weight_bytes},
-                       {"prompt", arguments.prompt},
-                       {"shared", arguments.shared},
-                       {"generate", arguments.generate},
-                       {"streams", arguments.streams},
-                       {"prefill_tokens_per_second", median(prefills)},
-                       {"decode_tokens_per_second", if_decoded(median(decodes))},
-                       {"bandwidth_bytes_per_second", bandwidth},
-                       {"decode_bandwidth_share", if_decoded(share)},
-                       {"prefill_rounds", prefills},
-                       {"decode_rounds", if_decoded(decodes)}});
+    return write_json(
+        {{"model", arguments.model.model},
+         {"device", device},
+         {"weights", describe_formats(model)},
+         {"attention", model.attention},
+         {"weight_bytes", model.weight_bytes},
+         {"prompt", arguments.prompt},
+         {"shared", arguments.shared},
+         {"generate", arguments.generate},
+         {"streams", arguments.streams},
+         {"prefill_tokens_per_second", median(prefills)},
+         {"decode_tokens_per_second", if_decoded(median(decodes))},
+         {"bandwidth_bytes_per_second", bandwidth > 0 ? Json(bandwidth) : Json()},
+         {"decode_bandwidth_share", bandwidth > 0 ? if_decoded(read_bytes / bandwidth) : Json()},
+         {"prefill_rounds", prefills},
+         {"decode_rounds", if_decoded(decodes)}});
   }
   write_output(fmt::format("device   {}\nweights  {}, {}\nprefill  {:.1f} tokens/s ({} x {} tokens)\n",
                            device, format_bytes(model.weight_bytes), describe_formats(model),
                            median(prefills), arguments.streams, arguments.prompt));
   if (!decoded) return;
-  write_output(fmt::format("decode   {:.1f} tokens/s ({} x {} tokens), {:.0f}% of the measured {:.1f} GB/s\n",
-                           median(decodes), arguments.streams, arguments.generate, 100 * share,
-                           bandwidth / 1e9));
+  const std::string share = bandwidth > 0 ? fmt::format(", {:.0f}% of the measured {:.1f} GB/s",
+                                                        100 * read_bytes / bandwidth, bandwidth / 1e9)
+                                          : "";
+  write_output(fmt::format("decode   {:.1f} tokens/s ({} x {} tokens){}\n", median(decodes),
+                           arguments.streams, arguments.generate, share));
 }
 
 void bench(BenchArguments& arguments) {
@@ -255,7 +259,7 @@ void bench(BenchArguments& arguments) {
   const std::filesystem::path folder = arguments.model.locate();
   const Inspection inspection = engine.inspect(folder, load);
   // This takes memory, so it cannot run beside the model. Right after a full GPU is freed, it reads 16% low.
-  const double bandwidth = engine.measure_bandwidth();
+  const double bandwidth = arguments.repeats > 0 ? engine.measure_bandwidth() : 0;
   const auto rounds =
       run_rounds(arguments.model.load_on(engine, folder), inspection.vocabulary_size, arguments);
   report(arguments, engine.device_name(), inspection, bandwidth, rounds);
@@ -276,7 +280,7 @@ Command bench_command() {
           {"--generate", "N", "Tokens in each reply; 1 measures prefill alone (default: 128)",
            integer(arguments->generate, 0)},
           {"--streams", "N", "Requests at once (default: 1)", integer(arguments->streams, 1, 4096)},
-          {"--repeats", "N", "Rounds after the warm-up; 0 times the warm-up itself (default: 3)",
+          {"--repeats", "N", "Rounds after the warm-up; 0 runs the warm-up alone (default: 3)",
            integer(arguments->repeats, 0, 1000)},
           {"--random-weights", "", "MODEL is a config file, and the weights are made up",
            flag(arguments->model.load.random_weights)},

@@ -107,6 +107,7 @@ def test_bench_takes_a_shared_prefix_that_is_shorter_than_the_prompt():
     options = ["--prompt", 400, "--streams", 8, "--generate", 2, "--repeats", 0, "--device", "cpu", "--json"]
     result = json.loads(output("bench", MODEL, *options, "--shared", 390))
     assert result["shared"] == 390 and len(result["decode_rounds"]) == 1
+    assert result["bandwidth_bytes_per_second"] is None
     refused = ingot("bench", MODEL, *options, "--shared", 400)
     assert refused.returncode == 1 and b"--shared 400" in refused.stderr
 
