@@ -76,7 +76,8 @@ class Parser {
   T number() {
     static_assert(std::endian::native == std::endian::little);
     T value;
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
+    const std::string_view bytes = take(sizeof(T));
+    std::memcpy(&value, bytes.data(), bytes.size());
     return value;
   }
 

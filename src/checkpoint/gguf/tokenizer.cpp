@@ -13,9 +13,11 @@ namespace {
 
 enum class TokenType { normal = 1, unknown, control, user_defined, unused, byte };
 
+using Names = std::array<std::string_view, 3>;
+
 /// How a byte-level tokenizer splits text into words. A file has only the name.
 struct WordRule {
-  std::array<std::string_view, 3> names;
+  Names names;
   std::string_view pattern;  // empty for GPT-2's
   bool composes = false;     // text is first normalized to NFC
   bool whole_words = false;  // a word that is a token skips the merges
@@ -24,28 +26,28 @@ struct WordRule {
 };
 
 constexpr std::array kWordRules = {
-    WordRule{.names = {"gpt-2"}},
-    WordRule{.names = {"smollm"}, .splits_digits = true},
-    WordRule{.names = {"llama-bpe", "llama3", "llama-v3"},
+    WordRule{.names = Names{"gpt-2"}},
+    WordRule{.names = Names{"smollm"}, .splits_digits = true},
+    WordRule{.names = Names{"llama-bpe", "llama3", "llama-v3"},
              .pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
                         R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
              .whole_words = true,
              .adds_bos = true},
-    WordRule{.names = {"qwen2", "deepseek-r1-qwen"},
+    WordRule{.names = Names{"qwen2", "deepseek-r1-qwen"},
              .pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
                         R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
              .composes = true},
-    WordRule{.names = {"qwen35"},
+    WordRule{.names = Names{"qwen35"},
              .pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
                         R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
              .composes = true},
-    WordRule{.names = {"tekken", "pixtral"},
+    WordRule{.names = Names{"tekken", "pixtral"},
              .pattern = R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
                         R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
                         R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
              .whole_words = true,
              .adds_bos = true},
-    WordRule{.names = {"gpt-4o"},
+    WordRule{.names = Names{"gpt-4o"},
              .pattern = R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
                         R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
                         R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
