@@ -7,3 +7,4 @@ target_link_libraries(ingot_server PRIVATE Boost::headers CURL::libcurl OpenSSL:
 set_source_files_properties(http/http.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_NO_DEPRECATED)
 # Beast and Asio are slow to optimize.
 set_source_files_properties(http/http.cpp PROPERTIES COMPILE_OPTIONS -O1)
+include(web/web.cmake)

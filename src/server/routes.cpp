@@ -8,11 +8,13 @@
 #include <array>
 
 #include "base/encodings.hpp"
+#include "base/json.hpp"
 #include "ingot/error.hpp"
 #include "server/anthropic/reply.hpp"
 #include "server/http/log.hpp"
 #include "server/openai/reply.hpp"
 #include "server/responses/reply.hpp"
+#include "server/web/web.hpp"
 
 namespace ingot::server {
 namespace {
@@ -85,7 +87,7 @@ void Routes::Call::attach(CompletionRequest& completion) const {
   completion.options.cache_scope = caller.scope;
 }
 
-std::vector<Routes::Route> Routes::find_routes(std::string_view path) {
+std::span<const Routes::Route> Routes::api_routes() {
   static constexpr auto routes = std::to_array<Route>({
       {"POST", "/v1/chat/completions", &Routes::chat},
       {"POST", "/v1/completions", &Routes::complete},
@@ -99,14 +101,20 @@ std::vector<Routes::Route> Routes::find_routes(std::string_view path) {
       {"DELETE", "/v1/responses/resp_*", &Routes::delete_response},
       {"GET", "/v1/models", &Routes::list_models},
       {"GET", "/v1/models/**", &Routes::show_model},
+      {"GET", "/v1", &Routes::list_routes},
       {"POST", "/tokenize", &Routes::tokenize},
       {"POST", "/detokenize", &Routes::detokenize},
       {"GET", "/health", &Routes::health},
       {"GET", "/metrics", &Routes::metrics},
   });
+  return routes;
+}
+
+std::vector<Routes::Route> Routes::find_routes(std::string_view path) {
+  if (const WebFile* file = find_web_file(path)) return {{"GET", file->path, &Routes::web_file}};
   if (path.ends_with('/')) path.remove_suffix(1);
   std::vector<Route> found;
-  for (const Route& route : routes) {
+  for (const Route& route : api_routes()) {
     const std::string_view fixed = route.path.substr(0, route.path.find('*'));
     const bool may_go_on =
         route.path.ends_with("**") ||
@@ -121,7 +129,9 @@ std::optional<HttpResponse> Routes::screen(const HttpRequest& request) {
   // A browser's preflight carries no key, and nor does a load balancer's probe.
   if (request.method == "OPTIONS" && access_.shares_with(request))
     return HttpResponse{.status = 204, .headers = {}};
-  if (request.path != "/health" && !access_.is_authorized(request)) {
+  // The chat page holds no secret, and is what asks for the key.
+  const bool is_open = request.path == "/health" || find_web_file(request.path) != nullptr;
+  if (!is_open && !access_.is_authorized(request)) {
     return error_shape(request)(
         {401, "the API key is missing or wrong: send 'Authorization: Bearer KEY' or 'x-api-key: KEY'",
          "invalid_api_key"});
@@ -172,6 +182,7 @@ void Routes::record(const HttpRequest& request, int status, double seconds, std:
   const bool is_probe =
       request.path == "/health" || request.path == "/metrics" || request.path.ends_with("/render");
   if (status == 200 && is_probe) return;
+  if (status < 400 && find_web_file(request.path) != nullptr) return;
   metrics_.count_response(status);
   log_info(fmt::format("{} {:.0f} ms {} {}{}{}", status, seconds * 1000, request.method, request.path,
                        reason.empty() ? "" : ": ", without_template_words(reason)));
@@ -363,6 +374,20 @@ HttpResponse Routes::detokenize(Call& call) {
   const std::vector<Token> tokens =
       read_body(call, [&](const JsonField& body) { return read_detokenize_request(body, served_.model); });
   return detokenize_response(served_.model.tokenizer().decode(tokens));
+}
+
+HttpResponse Routes::list_routes(Call& /*call*/) {
+  Json routes = Json::array();
+  for (const Route& route : api_routes()) {
+    std::string path(route.path.substr(0, route.path.find('*')));
+    if (route.path.ends_with('*')) path += route.path.ends_with("**") ? "{name}" : "{id}";
+    routes.push_back({{"method", std::string(route.method)}, {"path", path}});
+  }
+  return {.body = dump(Json{{"object", "list"}, {"data", routes}})};
+}
+
+HttpResponse Routes::web_file(Call& call) {
+  return web_response(*find_web_file(call.request.path), call.request);
 }
 
 HttpResponse Routes::health(Call& /*call*/) {

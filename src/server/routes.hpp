@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <ctime>
 #include <functional>
+#include <span>
 
 #include "server/access.hpp"
 #include "server/caller.hpp"
@@ -51,6 +52,8 @@ class Routes : public HttpHandler {
     HttpResponse (Routes::*serve)(Call&);
   };
 
+  /// All but the files of the chat page.
+  static std::span<const Route> api_routes();
   /// Those of this path, one for each method.
   static std::vector<Route> find_routes(std::string_view path);
   /// The response of `serve`, or its error, with the headers of the call.
@@ -71,6 +74,8 @@ class Routes : public HttpHandler {
   HttpResponse show_model(Call& call);
   HttpResponse tokenize(Call& call);
   HttpResponse detokenize(Call& call);
+  HttpResponse list_routes(Call& call);
+  HttpResponse web_file(Call& call);
   HttpResponse health(Call& call);
   HttpResponse metrics(Call& call);
 

@@ -307,7 +307,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (transport_.stopping || (task_ && !can_chunk_)) keep_alive_ = false;
     headers["Connection"] = keep_alive_ ? "keep-alive" : "close";
     if (task_ && can_chunk_) headers["Transfer-Encoding"] = "chunked";
-    if (!task_ && status_ != 204) headers["Content-Length"] = std::to_string(response.body.size());
+    if (!task_ && status_ != 204 && status_ != 304)
+      headers["Content-Length"] = std::to_string(response.body.size());
     const auto reason = http::obsolete_reason(http::int_to_status(status_));
     std::string head =
         fmt::format("HTTP/1.1 {} {}\r\n", status_, std::string_view(reason.data(), reason.size()));
