@@ -35,6 +35,7 @@ def answer():
 
 def test_the_command_and_its_completions_are_installed(prefix, answer):
     assert run(prefix / "bin/ingot", "run", MODEL, QUESTION, "--max-tokens", 200, input="") == answer
+    assert "Christopher Jeffrey" in (prefix / "share/doc/ingot/LICENSE.marked").read_text("utf-8")
     files = {
         "bash": "bash-completion/completions/ingot",
         "zsh": "zsh/site-functions/_ingot",

@@ -1,6 +1,6 @@
 # Builds the chat page into ingot_server, with the Markdown parser `marked` from the system's package.
 # The folders are Debian's, Homebrew's and npm's.
-find_file(INGOT_MARKED NAMES marked.umd.min.js marked.umd.js marked.min.js
+find_file(INGOT_MARKED NAMES marked.umd.js
   PATH_SUFFIXES share/javascript/marked opt/marked/libexec/lib/node_modules/marked/lib lib/node_modules/marked/lib
   NO_CMAKE_FIND_ROOT_PATH DOC "marked's build for browsers, release 4 or later")
 
