@@ -50,6 +50,31 @@ def test_stop_ends_the_request_and_keeps_what_came(tab, web_server):
     assert GREETING in tab.export()["messages"][1]["content"]
 
 
+def test_stop_before_the_first_token_gives_the_message_back(tab):
+    tab.page.route(COMPLETIONS, lambda _: None)
+    tab.begin("Hello")
+    tab.box.fill("typed meanwhile")
+    tab.button("Stop").click()
+    expect(tab.box).to_have_value("Hello\n\ntyped meanwhile")
+    expect(tab.questions).to_have_count(0)
+
+
+def test_the_page_works_under_a_proxys_path(tab, web_server):
+    root = f"http://127.0.0.1:{web_server.port}"
+
+    def strip_path(route):
+        url = route.request.url
+        route.continue_(url=url.replace("/under/", "/")) if "/under/" in url else route.abort()
+
+    tab.page.route("**/*", strip_path)
+    tab.page.goto(f"{root}/under/")
+    tab.say("Hello")
+    expect(tab.answer.locator("strong")).to_have_text("day")
+    tab.page.get_by_role("link", name="Status").click()
+    expect(tab.page.locator("#clients")).to_contain_text(f"{root}/under/v1")
+    expect(tab.page.locator("#figures")).to_contain_text("0 waiting")
+
+
 def test_a_reply_goes_on_while_another_chat_is_shown(tab, web_server):
     tab.configure(ENDLESS)
     tab.begin("First")
