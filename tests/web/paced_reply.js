@@ -52,8 +52,9 @@ async ({ tokens, perFrame }) => {
     await frame();
   }
   // Until the page has caught up.
-  const text = tokens.join("").replaceAll("\r", "");
-  while (!lastParsed || !text.endsWith(lastParsed)) await frame();
+  const ending = (text) => text.replaceAll("\r", "").trimEnd().split("\n").slice(-2).join("\n");
+  const end = ending(tokens.join(""));
+  while (!lastParsed.trim() || !end.endsWith(ending(lastParsed))) await frame();
   work.streamed = answer().innerHTML;
 
   last = await nextFrame();

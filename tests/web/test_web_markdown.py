@@ -136,7 +136,9 @@ AWKWARD = (
     "Title\n===\n\n1. a\n\n2. b\n\n\tmore\n\n10. c\n\ntext\n| a | b |\n|-|-|\n| 1 | 2 |\n\n"
     "````md\n```\n\n# no\n\n"
     "\ttab\n```\n````\n\n[n]: https://a.example\n\n- a\n\n  ```\n  b\n\n  ```\n- c\n\n\n\n> a\nb\n\n> c\n\n"
-    "    one\n\n    two\n\n<div>\n\n*a*\n\n</div>\n\n***\n\n-\n\nThe end."
+    "    one\n\n    two\n\n<div>\n\n*a*\n\n</div>\n\n***\n\n-\n\n"
+    "| a |\n|-:|\n| 1 |\n| 2 |\n| 3 |\n4\n| 5 |\n\n"
+    "7. a\n8. b\n   - c\n\n\n9. d\n10. e\n\n    f\n11. g\n* h\n * i\n* j\n\n* k\n* * *\n\nThe end."
 )
 
 
@@ -155,9 +157,9 @@ def test_the_work_on_a_long_reply_does_not_grow_with_it(tab, shape):
     assert work["streamed"] == work["whole"]
     # To do it all in each of the 100 frames would be 50 times the text, and 50 times the elements.
     assert work["added"] < 1.5 * work["elements"]
-    if shape == "mixed":
+    if shape in ("mixed", "one list", "one table"):
         assert work["parsed"] < 3 * size and work["mostParsed"] < size / 4
-    elif shape != "one code block":  # Which has nothing to parse but its end.
+    elif shape == "one paragraph":  # In a block of code there is nothing to parse but its end.
         assert work["parsed"] <= 4096 * len(work["frames"]) + size
 
 

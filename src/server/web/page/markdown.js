@@ -180,9 +180,9 @@ function block(token, restoreTabs) {
   }
 }
 
-/** The blocks of `source`, each as `{node, raw}`. One that shows nothing has no node. Lines must end in "\n". */
+/** The blocks of `source`, each as `{node, token}`. One that shows nothing has no node. Lines must end in "\n". */
 export function parseBlocks(source) {
-  const literal = () => [{ node: element("p", { class: "literal" }, source), raw: source }];
+  const literal = () => [{ node: element("p", { class: "literal" }, source), token: { raw: source } }];
   if (!hasMarkdown) return literal();
   try {
     deadline = performance.now() + PATIENCE_MILLISECONDS;
@@ -190,7 +190,7 @@ export function parseBlocks(source) {
     return marked.lexer(source).map((token) => {
       const node = block(token, restoreTabs);
       node?.normalize();
-      return { node, raw: token.raw };
+      return { node, token };
     });
   } catch {
     return literal(); // It took too long, or is nested past the stack.

@@ -2,10 +2,10 @@
 import { element, patch } from "./dom.js";
 import { parseBlocks, widenTabs } from "./markdown.js";
 
-/** Text that follows can change the last block, and join it to the one before, but reaches no further. */
-const OPEN_BLOCKS = 2;
+/** Text that follows can change the last block or row, and join it to the one before, but reaches no further. */
+const OPEN = 2;
 
-/** Each frame earns this many characters of parsing. A longer list or table is parsed once in several frames. */
+/** Each frame earns this many characters of parsing. A longer paragraph is parsed once in several frames. */
 const CHARACTERS_PER_FRAME = 4096;
 
 /** Code has no markup to look for, and is this much cheaper. */
@@ -19,6 +19,7 @@ export class MarkdownView {
   #open = ""; // The source of the blocks that are not settled.
   #received = 0; // How much of the text has been parsed.
   #settledNodes = 0;
+  #settledRows = 0; // Of the next node, which is then a list or a table.
   #credit = 0;
   #restsUntil = 0;
 
@@ -44,29 +45,44 @@ export class MarkdownView {
     this.#received = end;
 
     const blocks = parseBlocks(open);
-    patch(
-      this.node,
-      blocks.flatMap(({ node }) => node ?? []),
-      this.#settledNodes,
-    );
+    this.#paint(blocks.flatMap(({ node }) => node ?? []));
     this.#open = this.#settle(open, blocks);
     const now = performance.now();
     this.#restsUntil = now + REST * (now - start);
     return true;
   }
 
-  /** Leaves alone from now on the blocks that cannot change, and returns the source of the others. */
+  #paint(nodes) {
+    if (!this.#settledRows) return patch(this.node, nodes, this.#settledNodes);
+    const rows = rowsOf(nodes[0]); // Missing if the parser gave up.
+    if (rows) patch(rowsOf(this.node.children[this.#settledNodes]), [...rows.children], this.#settledRows);
+    patch(this.node, nodes.slice(rows ? 1 : 0), this.#settledNodes + 1);
+  }
+
+  /** Leaves alone from now on the blocks and rows that cannot change, and returns the source of the others. */
   #settle(source, blocks) {
     const visible = blocks.filter(({ node }) => node);
-    if (visible.length <= OPEN_BLOCKS) return source;
-    const raw = blocks
-      .slice(blocks.indexOf(visible.at(-OPEN_BLOCKS)))
-      .map((block) => block.raw)
-      .join("");
+    const done = finishedRows(visible.at(-1)?.token);
+    const doneBlocks = Math.max(0, visible.length - (done.count ? 1 : OPEN));
+    if (!doneBlocks && !done.count) return source;
+    const open = blocks.slice(blocks.indexOf(visible[doneBlocks])).map(({ token }) => token.raw);
+    const raw = open.join("").slice(done.raw.length);
     // Tokens have no offsets, and their `raw` is not always what was written. So count lines, and check.
     const rest = source.split("\n").slice(-raw.split("\n").length).join("\n");
     if (widenTabs(rest) !== widenTabs(raw)) return source;
-    this.#settledNodes += visible.length - OPEN_BLOCKS;
-    return rest;
+    this.#settledNodes += doneBlocks;
+    this.#settledRows = (doneBlocks ? 0 : this.#settledRows) + done.count;
+    return done.head + rest;
   }
+}
+
+const rowsOf = (node) => (node.matches("ul, ol") ? node : node.querySelector(".table tbody"));
+
+/** Of a list or table: how many rows cannot change, its source up to their end, and what the others need of that. */
+function finishedRows(token) {
+  const count = ((token?.items ?? token?.rows)?.length ?? 0) - OPEN;
+  if (count <= 0) return { count: 0, raw: "", head: "" };
+  const lines = token.raw.split(/(?<=\n)/);
+  const done = token.items?.slice(0, count).map(({ raw }) => raw) ?? lines.slice(0, 2 + count);
+  return { count, raw: done.join(""), head: token.items ? "" : lines.slice(0, 2).join("") };
 }
