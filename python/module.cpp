@@ -153,16 +153,14 @@ void bind_model(nb::module_& core) {
 
 Model load(const std::filesystem::path& name, std::string_view json, const Environment& environment,
            nb::handle report) {
-  bindings::ModelOptions options = bindings::parse_model_options(json);
+  const bindings::ModelOptions options = bindings::parse_model_options(json);
   const HubOptions hub = HubOptions::from_environment([&](const char* variable) {
     const auto found = environment.find(variable);
     return found == environment.end() ? nullptr : found->second.c_str();
   });
   return monitored(report, [&](const Monitor& monitor) {
     const Engine engine(options.engine);  // First, so that a missing device is reported before a download.
-    const std::filesystem::path folder = locate(name.string(), hub, monitor);
-    if (!options.load.draft.empty()) options.load.draft = locate(options.load.draft.string(), hub, monitor);
-    return engine.load(folder, options.load, monitor);
+    return engine.open(name.string(), hub, options.load, monitor);
   });
 }
 

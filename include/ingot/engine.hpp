@@ -5,8 +5,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "ingot/hub.hpp"
 #include "ingot/model.hpp"
 #include "ingot/progress.hpp"
 
@@ -71,6 +73,10 @@ struct Inspection {
   std::vector<std::string> obstacles;  ///< What stops this engine from running it; empty if nothing does.
   std::vector<std::string> notices;    ///< What loading it would tell `Monitor::on_notice`.
   std::string attention;  ///< What attends for decoding rows, on a device where that depends on the machine.
+  /// If memory is the obstacle, changes that would each make it fit, as options of the command line: such as
+  /// "--quantize int4 (a context of 4096 tokens)".
+  std::vector<std::string> suggestions;
+  int64_t download_bytes = 0;  ///< Of weights that the cache lacks. Only `Engine::preview` sets it.
 };
 
 /// A device and a memory budget. Copies share them.
@@ -83,6 +89,14 @@ class Engine {
   Model load(const std::filesystem::path& folder, const LoadOptions& options = {},
              const Monitor& monitor = {}) const;
   Inspection inspect(const std::filesystem::path& folder, const LoadOptions& options = {}) const;
+
+  /// `load` for a folder or a hub id, as `locate` takes them; `options.draft` may be either too. It downloads
+  /// weights only once their headers, the config and the tokenizer show that the model would load.
+  Model open(std::string_view model, const HubOptions& hub, const LoadOptions& options = {},
+             const Monitor& monitor = {}) const;
+  /// `inspect` for the same. Of a model that is not cached, it fetches the small files and no weights.
+  Inspection preview(std::string_view model, const HubOptions& hub, const LoadOptions& options = {},
+                     const Monitor& monitor = {}) const;
 
   /// Such as "cuda (NVIDIA H100 80GB HBM3)".
   std::string device_name() const;

@@ -35,13 +35,50 @@ struct CachedModel {
   int64_t bytes = 0;
 };
 
-/// Brings the cache up to date with `id` ("owner/name" or "owner/name@revision") and returns its folder.
+/// All that the cache holds of models.
+struct CacheContents {
+  /// One revision that has weights, in any format.
+  struct Model {
+    std::string id;
+    std::filesystem::path folder;
+    int64_t bytes = 0;
+    std::string format;    ///< That of most weights, such as "bf16"; or that of the files, such as "gguf".
+    std::string obstacle;  ///< Why no device can run it. Empty if one with enough memory can.
+  };
+  /// A model of which no revision has all its weights, as after an interrupted download or a preview.
+  struct Partial {
+    std::string id;
+    int64_t bytes = 0;
+  };
+
+  std::vector<Model> models;  ///< By id.
+  std::vector<Partial> partial;
+  int64_t bytes = 0;  ///< Of both. A file that several of them share counts once.
+};
+
+struct Removed {
+  std::string id;
+  int64_t freed_bytes = 0;
+};
+
+// Below, an id is "owner/name" or "owner/name@revision". In its place may stand the address of the model on
+// the hub, or the name of a cached model without its owner.
+
+/// Brings the cache up to date with `id` and returns its folder.
 std::filesystem::path pull(std::string_view id, const HubOptions& hub, const Monitor& monitor = {});
 
 /// The folder of `model`: itself if it is a folder, else the cached copy of that id, else a new download.
+/// `Engine::open` first checks that the model would run.
 std::filesystem::path locate(std::string_view model, const HubOptions& hub, const Monitor& monitor = {});
 
-/// The models whose weights are whole in the cache, by id.
+/// The models whose safetensors are whole in the cache, by id.
 std::vector<CachedModel> list_cached(const HubOptions& hub);
+
+/// Slower than `list_cached`, as it reads each model's config and headers.
+CacheContents scan_cache(const HubOptions& hub);
+
+/// Removes the revision that `id` names, or all of the model if it names none. Files that another model or
+/// revision uses stay.
+Removed remove_cached(std::string_view id, const HubOptions& hub, const Monitor& monitor = {});
 
 }  // namespace ingot

@@ -19,6 +19,7 @@ struct TokenizerSource {
   std::string json;    // in the form of Hugging Face's `tokenizers`
   /// By id, as in transformers' `added_tokens_decoder`. Some models list tokens here that `json` lacks.
   std::optional<JsonField> added_tokens;
+  bool is_tekken = false;  // `json` is in the form of Mistral's tekken.json instead
 };
 
 struct ChatSource {

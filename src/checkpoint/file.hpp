@@ -6,6 +6,8 @@
 #include <functional>
 #include <span>
 
+#include "checkpoint/byte_source.hpp"
+
 namespace ingot {
 
 /// An open file that any number of threads read or write at offsets.
@@ -13,7 +15,7 @@ namespace ingot {
 /// Devices repack every weight, so each byte is read once. For that, `pread` is at least as fast as copying
 /// from a mapping, leaves no file page in the resident set, and turns a failing disk or a file that shrinks
 /// into an error instead of a signal.
-class File {
+class File final : public ByteSource {
  public:
   /// `create` refuses a file that exists; `update` keeps its contents, and creates it otherwise.
   enum class Mode { read, create, update, folder };
@@ -21,12 +23,13 @@ class File {
   File(std::filesystem::path path, Mode mode);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
-  ~File();
+  ~File() override;
 
-  const std::filesystem::path& path() const { return path_; }
-  int64_t size() const;
+  const std::filesystem::path& path() const override { return path_; }
+  int64_t size() const override;
+  bool is_remote() const override { return false; }
 
-  void read(int64_t offset, std::span<std::byte> out) const;
+  void read(int64_t offset, std::span<std::byte> out) const override;
   /// Gives `visit` the first `bytes` of the file in order, a piece at a time.
   void read_pieces(int64_t bytes,
                    const std::function<void(int64_t offset, std::span<const std::byte> piece)>& visit) const;

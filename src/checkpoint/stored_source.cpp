@@ -3,6 +3,7 @@
 
 #include "base/fail.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
+#include "checkpoint/views.hpp"
 #include "checkpoint/weight_source.hpp"
 
 namespace ingot {
@@ -36,7 +37,8 @@ class StoredWeight final : public Weight {
   Tensor offsets_;
 };
 
-/// Compares pieces from all over the two, which is enough to tell a copy from a matrix trained apart.
+/// Compares pieces from all over the two, which is enough to tell a copy from a matrix trained apart. Where
+/// each costs a request, the one in the middle has to do.
 bool look_alike(const Tensor& a, const Tensor& b) {
   constexpr int64_t kPieces = 32;
   constexpr int64_t kPieceBytes = 4096;
@@ -44,11 +46,22 @@ bool look_alike(const Tensor& a, const Tensor& b) {
   const int64_t size = std::min(a.bytes, kPieceBytes);
   std::vector<std::byte> left(size);
   std::vector<std::byte> right(size);
-  for (int64_t piece = 0; piece <= kPieces; ++piece) {
+  const auto agree = [&](int64_t piece) {
     const int64_t offset = (a.bytes - size) * piece / kPieces;
     a.file->read(a.offset + offset, left);
     b.file->read(b.offset + offset, right);
-    if (left != right) return false;
+    return left == right;
+  };
+  if (a.file->is_remote() || b.file->is_remote()) {
+    try {
+      return agree(kPieces / 2);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported) throw;
+      return true;  // The piece is out of reach, so the config is believed.
+    }
+  }
+  for (int64_t piece = 0; piece <= kPieces; ++piece) {
+    if (!agree(piece)) return false;
   }
   return true;
 }
@@ -76,9 +89,13 @@ class StoredSource final : public WeightSource {
     return std::make_shared<StoredWeight>(name, shape, format, take(name, shape));
   }
 
-  WeightPtr vector(const std::string& name, const Shape& shape, float /*typical*/) override {
+  WeightPtr vector(const std::string& name, const Shape& shape, float typical) override {
     const WeightFormat format{float_type(name)};
-    return std::make_shared<StoredWeight>(name, Shape{count_values(shape)}, format, take(name, shape));
+    const Tensor& tensor = take(name, shape);
+    // Gemma 4 binds hundreds of single numbers. Each would cost a request, and none changes a size.
+    if (tensor.file->is_remote())
+      return constant(name, 1, static_cast<int>(count_values(shape)), typical, format.type);
+    return std::make_shared<StoredWeight>(name, Shape{count_values(shape)}, format, tensor);
   }
 
   bool has_own_values(const std::string& module, const std::string& original) override {
@@ -111,8 +128,8 @@ class StoredSource final : public WeightSource {
  private:
   WeightPtr mlx_matrix(const std::string& name, const Shape& shape) {
     const std::string module = module_of(name);
-    const FloatType type = float_type_of(find(module + ".scales")).value_or(FloatType::bf16);
-    const WeightFormat format = formats_.format_of(module, type);
+    const Tensor& stored_scales = find(module + ".scales");
+    const WeightFormat format = formats_.format_of(module, shape.back(), find(name), stored_scales);
     if (!format.quantized()) {
       fail(ErrorCode::bad_checkpoint, "{}: {} has scales, but config.json gives no quantization for it",
            origin_, module);

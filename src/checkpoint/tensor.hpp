@@ -18,7 +18,7 @@ using Shape = std::vector<int64_t>;
 struct Tensor {
   std::string dtype;  // as safetensors spells it, such as "BF16"
   Shape shape;
-  std::shared_ptr<const File> file;
+  std::shared_ptr<const ByteSource> file;
   int64_t offset = 0;  // from the start of the file
   int64_t bytes = 0;
   bool from_mlx = false;  // as its file's metadata says. Loaders tell layouts and norm conventions by that.

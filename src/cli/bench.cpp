@@ -256,12 +256,10 @@ void bench(BenchArguments& arguments) {
   LoadOptions& load = arguments.model.load;
   load.max_running = load.max_waiting = arguments.streams;
   const Engine engine(arguments.model.engine);
-  const std::filesystem::path folder = arguments.model.locate();
-  const Inspection inspection = engine.inspect(folder, load);
+  const Inspection inspection = arguments.model.inspect_on(engine);
   // This takes memory, so it cannot run beside the model. Right after a full GPU is freed, it reads 16% low.
   const double bandwidth = arguments.repeats > 0 ? engine.measure_bandwidth() : 0;
-  const auto rounds =
-      run_rounds(arguments.model.load_on(engine, folder), inspection.vocabulary_size, arguments);
+  const auto rounds = run_rounds(arguments.model.load_on(engine), inspection.vocabulary_size, arguments);
   report(arguments, engine.device_name(), inspection, bandwidth, rounds);
 }
 

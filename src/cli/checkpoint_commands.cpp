@@ -1,5 +1,4 @@
-// The commands that fetch, list and write checkpoints: pull, list and quantize.
-#include <algorithm>
+// The commands that fetch and write checkpoints: pull and quantize.
 #include <memory>
 
 #include "cli/commands.hpp"
@@ -10,20 +9,6 @@
 #include "ingot/quantize.hpp"
 
 namespace ingot::cli {
-namespace {
-
-void list_models() {
-  const HubOptions hub = hub_from_environment();
-  const std::vector<CachedModel> models = list_cached(hub);
-  if (models.empty()) print_note(fmt::format("there are no models in {}", hub.cache.string()));
-  size_t width = 0;
-  for (const CachedModel& model : models) width = std::max(width, model.id.size());
-  for (const CachedModel& model : models) {
-    write_output(fmt::format("{:<{}}  {:>10}\n", printable(model.id), width, format_bytes(model.bytes)));
-  }
-}
-
-}  // namespace
 
 Command pull_command() {
   const auto id = std::make_shared<std::string>();
@@ -34,12 +19,9 @@ Command pull_command() {
   };
   return {"pull",
           "Download a model into the Hugging Face cache, and print its folder",
-          {{"ID", "", "owner/name, or owner/name@revision", text(*id), Option::Count::required}},
+          {{"ID", "", "owner/name, owner/name@revision, or the model's address", text(*id),
+            Option::Count::required}},
           run};
-}
-
-Command list_command() {
-  return {"list", "List the models in the Hugging Face cache", {}, list_models};
 }
 
 Command quantize_command() {

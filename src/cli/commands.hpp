@@ -8,6 +8,7 @@ Command run_command();
 Command serve_command();
 Command pull_command();
 Command list_command();
+Command rm_command();
 Command inspect_command();
 Command quantize_command();
 Command perplexity_command();

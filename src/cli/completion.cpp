@@ -10,7 +10,7 @@ namespace {
 
 using Commands = std::vector<Command>;
 
-constexpr std::string_view cached_ids = "ingot list 2>/dev/null | cut -d ' ' -f 1";
+constexpr std::string_view cached_ids = "ingot list --ids 2>/dev/null";
 
 /// What can be offered for an option's value, going by the name that the help gives it.
 struct Offer {

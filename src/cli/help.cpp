@@ -16,6 +16,8 @@ constexpr std::pair<std::string_view, std::string_view> examples[] = {
     {"serve", "ingot serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8080 --memory 2G"},
     {"pull", "ingot pull HuggingFaceTB/SmolLM2-135M-Instruct"},
     {"list", "ingot list"},
+    {"list", "ingot list --json"},
+    {"rm", "ingot rm HuggingFaceTB/SmolLM2-135M-Instruct"},
     {"inspect", "ingot inspect HuggingFaceTB/SmolLM2-135M-Instruct --quantize int4"},
     {"quantize", "ingot quantize HuggingFaceTB/SmolLM2-135M-Instruct smol-4bit --bits 4"},
     {"perplexity", "ingot perplexity HuggingFaceTB/SmolLM2-135M-Instruct notes.txt --context 512"},

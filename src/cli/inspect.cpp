@@ -43,7 +43,9 @@ Json to_json(const Inspection& model, const std::string& device) {
           {"window_tokens", model.window_tokens},
           {"state_bytes", model.state_bytes},
           {"budget_bytes", model.budget_bytes},
+          {"download_bytes", model.download_bytes},
           {"obstacles", model.obstacles},
+          {"suggestions", model.suggestions},
           {"notices", model.notices}};
 }
 
@@ -94,15 +96,23 @@ std::string describe_model(const Inspection& model) {
   return rows + row("cache", cache);
 }
 
+std::string describe_verdict(const Inspection& model) {
+  std::string rows = model.download_bytes > 0 ? row("download", format_bytes(model.download_bytes)) : "";
+  rows += row("runs here", model.obstacles.empty() ? "yes" : "no");
+  for (const std::string& suggestion : model.suggestions) rows += row("would fit", "with " + suggestion);
+  return rows;
+}
+
 void inspect(const InspectArguments& arguments) {
   const Engine engine(arguments.model.engine);
-  const Inspection model = engine.inspect(arguments.model.locate(), arguments.model.load_options());
+  const Inspection model = arguments.model.inspect_on(engine);
   if (arguments.json) {
     write_json(to_json(model, engine.device_name()));
   } else {
     const std::string device =
         row("device", engine.device_name()) + row("budget", format_bytes(model.budget_bytes));
-    write_output(printable((model.family.empty() ? "" : describe_model(model)) + device));
+    write_output(
+        printable((model.family.empty() ? "" : describe_model(model)) + device + describe_verdict(model)));
   }
   for (const std::string& notice : model.notices) print_note(notice);
   std::string obstacles;
@@ -114,10 +124,10 @@ void inspect(const InspectArguments& arguments) {
 
 Command inspect_command() {
   const auto arguments = std::make_shared<InspectArguments>();
-  Command command{
-      "inspect", "Show a model's layers, formats, kernels and memory, without loading it", {}, [arguments] {
-        inspect(*arguments);
-      }};
+  Command command{"inspect",
+                  "Show whether a model runs here and in how much memory, without fetching its weights",
+                  {},
+                  [arguments] { inspect(*arguments); }};
   arguments->model.declare(command);
   command.options.push_back({"--json", "", "Print JSON", flag(arguments->json)});
   return command;

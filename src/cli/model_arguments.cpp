@@ -30,11 +30,6 @@ HubOptions hub_from_environment() {
   return HubOptions::from_environment([](const char* name) { return std::getenv(name); });
 }
 
-std::filesystem::path locate_model(const std::string& model, void (*print_notice)(std::string_view)) {
-  return monitored([&](const Monitor& monitor) { return locate(model, hub_from_environment(), monitor); },
-                   print_notice);
-}
-
 void ModelArguments::declare(Command& command) {
   declare_common(command);
   command.options.insert(
@@ -42,7 +37,8 @@ void ModelArguments::declare(Command& command) {
       {
           {"--image-tokens", "N", "The most tokens that an image takes; 0 loads no vision tower",
            integer(load.image_tokens, 0)},
-          {"--draft", "MODEL", "A smaller model with the same tokenizer, to guess tokens ahead", text(draft)},
+          {"--draft", "MODEL", "A smaller model with the same tokenizer, to guess tokens ahead",
+           text(load.draft)},
           {"--no-speculate", "", "Never guess tokens ahead",
            [this](const std::string&) { load.speculate = false; }},
       });
@@ -59,8 +55,8 @@ void ModelArguments::declare_common(Command& command) {
   command.options.insert(
       command.options.end(),
       {
-          {"MODEL", "", "A checkpoint folder, or a hub id such as owner/name", text(model),
-           Option::Count::required},
+          {"MODEL", "", "A checkpoint folder, a hub id such as owner/name, or a cached model's name",
+           text(model), Option::Count::required},
           device_option(engine),
           {"--threads", "N", "CPU threads (default: one a core)", integer(engine.threads, 1, 1024)},
           choice("--quantize", "Quantize float weights as they load", load.quantize,
@@ -73,26 +69,20 @@ void ModelArguments::declare_common(Command& command) {
       });
 }
 
-std::filesystem::path ModelArguments::locate() const {
-  return load.random_weights ? std::filesystem::path(model) : locate_model(model, print_notice);
+Inspection ModelArguments::inspect_on(const Engine& device) const {
+  return monitored(
+      [&](const Monitor& monitor) { return device.preview(model, hub_from_environment(), load, monitor); },
+      print_notice);
 }
 
-LoadOptions ModelArguments::load_options() const {
-  LoadOptions options = load;
-  if (!draft.empty())
-    options.draft = load.random_weights ? std::filesystem::path(draft) : locate_model(draft, print_notice);
-  return options;
-}
-
-Model ModelArguments::load_on(const Engine& device, const std::filesystem::path& folder) const {
-  const LoadOptions options = load_options();
-  return monitored([&](const Monitor& monitor) { return device.load(folder, options, monitor); },
-                   print_notice);
+Model ModelArguments::load_on(const Engine& device) const {
+  return monitored(
+      [&](const Monitor& monitor) { return device.open(model, hub_from_environment(), load, monitor); },
+      print_notice);
 }
 
 Model ModelArguments::open() const {
-  const Engine device(engine);  // First, so that a missing device is reported before a long download.
-  return load_on(device, locate());
+  return load_on(Engine(engine));
 }
 
 void declare_sampling(Command& command, Sampling& sampling) {

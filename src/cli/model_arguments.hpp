@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "cli/command.hpp"
@@ -12,14 +11,10 @@
 namespace ingot::cli {
 
 HubOptions hub_from_environment();
-/// The folder of a folder or hub id, downloaded with a progress bar if need be.
-std::filesystem::path locate_model(const std::string& model,
-                                   void (*print_notice)(std::string_view) = print_note);
 
 /// MODEL and the options of every command that loads one.
 struct ModelArguments {
   std::string model;
-  std::string draft;
   EngineOptions engine;
   LoadOptions load;
   void (*print_notice)(std::string_view) = print_note;
@@ -29,11 +24,10 @@ struct ModelArguments {
   /// The same for a command that measures the decoder: it loads no tower and makes no guesses.
   void declare_plain(Command& command);
 
-  std::filesystem::path locate() const;
-  /// `load`, with the draft model found or downloaded.
-  LoadOptions load_options() const;
-  /// With a progress bar.
-  Model load_on(const Engine& device, const std::filesystem::path& folder) const;
+  /// Downloads no weights.
+  Inspection inspect_on(const Engine& device) const;
+  /// Downloads the model if need be and if it would run, with a progress bar.
+  Model load_on(const Engine& device) const;
   /// Opens the device, finds the model and loads it.
   Model open() const;
 

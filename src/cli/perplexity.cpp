@@ -62,12 +62,11 @@ Score score_windows(const Model& model, std::span<const Token> tokens, size_t wi
 /// With a longer context, the prefix cache would fill memory with windows that are never read again.
 Model open_for_one_window(ModelArguments arguments) {
   const Engine engine(arguments.engine);
-  const std::filesystem::path folder = arguments.locate();
   if (arguments.load.context_tokens == 0) {
     arguments.load.context_tokens =
-        std::min(default_window_tokens, engine.inspect(folder, arguments.load).context_tokens);
+        std::min(default_window_tokens, arguments.inspect_on(engine).context_tokens);
   }
-  return arguments.load_on(engine, folder);
+  return arguments.load_on(engine);
 }
 
 void measure(const PerplexityArguments& arguments) {

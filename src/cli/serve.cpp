@@ -119,7 +119,7 @@ void serve(ServeArguments& arguments) {
   settle_access(arguments.access, server, arguments.http.host);
   arguments.model.print_notice = server::log_warning;
   const Engine engine(arguments.model.engine);
-  const Model model = arguments.model.load_on(engine, arguments.model.locate());
+  const Model model = arguments.model.load_on(engine);
   const std::string& name = arguments.name.empty() ? arguments.model.model : arguments.name;
   server::log_info(fmt::format("serving {} on {}, with a context of {} tokens and {} of cache", name,
                                engine.device_name(), model.context_tokens(),

@@ -22,7 +22,8 @@ std::filesystem::path find_folder(const std::string& name) {
   hub.offline = true;
   try {
     return locate(name, hub);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found) throw;
     fail(ErrorCode::not_found, "'{}' is neither a folder nor a model that `ingot pull` has cached", name);
   }
 }

@@ -9,9 +9,11 @@
 #include "checkpoint/checkpoint_watch.hpp"
 #include "engine/checks.hpp"
 #include "engine/devices.hpp"
+#include "engine/fitting.hpp"
 #include "engine/internals.hpp"
 #include "engine/model_impl.hpp"
 #include "engine/opening.hpp"
+#include "engine/sources.hpp"
 
 namespace ingot {
 namespace {
@@ -61,20 +63,21 @@ void start_worker(LoadedModel& model, const ModelDefinition& definition,
                        guessing);
 }
 
-/// Takes the model's part of the budget, or says which limit left too little.
+/// Takes the model's part of the budget.
 void lease_memory(LoadedModel& model, const OpenedModel& opened, const std::optional<OpenedModel>& draft) {
   Machine& machine = *model.machine;
-  try {
-    if (draft) model.draft_memory.emplace(machine.budget, draft->definition.plan, draft->memory);
-    MemoryRequest request = opened.memory;
+  MemoryRequest request = opened.memory;
+  if (draft) {
+    model.draft_memory.emplace(machine.budget, draft->definition.plan, draft->memory);
     // With none left, a budget of 0 would stand for the whole.
-    if (draft)
-      request.budget_bytes =
-          std::max<int64_t>(request.budget_bytes - model.draft_memory->plan().total_bytes(), 1);
+    request.budget_bytes =
+        std::max<int64_t>(request.budget_bytes - model.draft_memory->plan().total_bytes(), 1);
+  }
+  try {
     model.memory.emplace(machine.budget, opened.definition.plan, request);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::out_of_memory) throw;
-    fail(error.code(), "{}{}", error.what(), machine.budget_cause());
+  } catch (const Error&) {
+    model.draft_memory.reset();  // What would fit is judged by the budget as it was.
+    throw;
   }
 }
 
@@ -88,8 +91,11 @@ void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions&
   const OpenedModel opened = open_within(machine, checkpoints, options, monitor);
   const ModelDefinition& definition = opened.definition;
   check_context(definition, options);
-  const std::optional<OpenedModel> draft = open_draft(*machine.device, opened, checkpoints, options);
-  lease_memory(model, opened, draft);
+  std::optional<OpenedModel> draft;
+  with_suggestions(machine, checkpoints, options, [&] {
+    draft = open_draft(*machine.device, opened, checkpoints, options);
+    lease_memory(model, opened, draft);
+  });
   machine.note_shortfalls(opened.memory, model.memory->plan(), monitor);
   model.vocabulary_size = definition.vocabulary_size;
   model.native_context_tokens = definition.context_tokens;
@@ -183,7 +189,10 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
     try {
       step();
     } catch (const Error& error) {
+      if (!is_about_the_model(error)) throw;
       inspection.obstacles.emplace_back(error.what());
+      if (error.code() == ErrorCode::out_of_memory)
+        inspection.suggestions = suggest_fits(machine, checkpoints, options);
     }
   };
   attempt([&] {
@@ -231,6 +240,36 @@ Model Engine::load(const std::filesystem::path& folder, const LoadOptions& optio
 
 Inspection Engine::inspect(const std::filesystem::path& folder, const LoadOptions& options) const {
   return with_resources([&] { return inspect_on(*impl_, Checkpoints(folder, options), options); });
+}
+
+Model Engine::open(std::string_view model, const HubOptions& hub, const LoadOptions& options,
+                   const Monitor& monitor) const {
+  if (options.random_weights) return load(model, options, monitor);
+  LoadOptions located = options;
+  const std::filesystem::path folder = with_resources([&] {
+    const Sources sources(model, hub, options, monitor);
+    sources.check_before_download(*impl_, options);
+    if (sources.draft) located.draft = sources.draft->fetch();
+    return sources.model.fetch();
+  });
+  return load(folder, located, monitor);
+}
+
+Inspection Engine::preview(std::string_view model, const HubOptions& hub, const LoadOptions& options,
+                           const Monitor& monitor) const {
+  if (options.random_weights) return inspect(model, options);
+  return with_resources([&] {
+    std::optional<Sources> sources;
+    try {
+      sources.emplace(model, hub, options, monitor);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported) throw;
+      return Inspection{.budget_bytes = impl_->budget.left_bytes(), .obstacles = {error.what()}};
+    }
+    Inspection inspection = inspect_on(*impl_, sources->open(), options);
+    if (!inspection.family.empty()) sources->describe_download(inspection);
+    return inspection;
+  });
 }
 
 std::string Engine::device_name() const {

@@ -17,6 +17,8 @@ namespace ingot {
 /// What a load reads from.
 struct Checkpoints {
   Checkpoints(const std::filesystem::path& path, const LoadOptions& options);
+  Checkpoints(std::unique_ptr<const Checkpoint> main, std::unique_ptr<const Checkpoint> guesser)
+      : model(std::move(main)), draft(std::move(guesser)) {}
 
   std::unique_ptr<const Checkpoint> model;
   std::unique_ptr<const Checkpoint> draft;  // null unless the options name one

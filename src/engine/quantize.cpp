@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
+#include "hub/model_source.hpp"
 #include "hub/snapshot.hpp"
 #include "model/export/mlx_layout.hpp"
 
@@ -21,20 +22,23 @@ void check_format(const QuantizeOptions& options) {
   }
 }
 
+ExportedModel convert(const Checkpoint& checkpoint, const QuantizeOptions& options) {
+  const ModelDefinition model =
+      open_model(checkpoint, {.quantize_bits = options.bits, .quantize_group = options.group_size});
+  ExportedModel exported = mlx_layout(checkpoint.config(), model, {options.bits, options.group_size});
+  const auto is_affine = [](const NamedWeight& named) { return named.weight->format().affine(); };
+  if (std::none_of(exported.weights.begin(), exported.weights.end(), is_affine)) {
+    fail(ErrorCode::invalid_argument, "no matrix of {} has a width that groups of {} divide",
+         checkpoint.name(), options.group_size);
+  }
+  return exported;
+}
+
 void write_copy(const fs::path& source, const fs::path& target, const QuantizeOptions& options,
                 const std::optional<Omissions>& on_hub, const Monitor& monitor) {
-  const auto convert = [&](const Checkpoint& checkpoint) {
-    const ModelDefinition model =
-        open_model(checkpoint, {.quantize_bits = options.bits, .quantize_group = options.group_size});
-    ExportedModel exported = mlx_layout(checkpoint.config(), model, {options.bits, options.group_size});
-    const auto is_affine = [](const NamedWeight& named) { return named.weight->format().affine(); };
-    if (std::none_of(exported.weights.begin(), exported.weights.end(), is_affine)) {
-      fail(ErrorCode::invalid_argument, "no matrix of {} has a width that groups of {} divide",
-           checkpoint.name(), options.group_size);
-    }
-    return exported;
-  };
-  export_checkpoint(source, target, convert, on_hub, monitor);
+  export_checkpoint(
+      source, target, [&](const Checkpoint& checkpoint) { return convert(checkpoint, options); }, on_hub,
+      monitor);
 }
 
 }  // namespace
@@ -48,11 +52,12 @@ void quantize(const fs::path& source, const fs::path& target, const QuantizeOpti
 void quantize(std::string_view model, const HubOptions& hub, const fs::path& target,
               const QuantizeOptions& options, const Monitor& monitor) {
   check_format(options);
-  const fs::path source = locate(model, hub, monitor);
+  const ModelSource source(model, hub, monitor);
+  if (source.pending() != nullptr) convert(*source.open(), options);  // A refusal comes before the download.
+  const fs::path folder = source.fetch();
   std::optional<Omissions> on_hub;
-  if (const std::optional<ModelId> id = ModelId::parse(model); id && source != model)
-    on_hub = fetch_companions(*id, source, hub, monitor);
-  write_copy(source, target, options, on_hub, monitor);
+  if (source.id()) on_hub = fetch_companions(*source.id(), folder, hub, monitor);
+  write_copy(folder, target, options, on_hub, monitor);
 }
 
 }  // namespace ingot

@@ -4,6 +4,7 @@
 #include "checkpoint/checkpoint.hpp"
 #include "engine/internals.hpp"
 #include "engine/model_text.hpp"
+#include "text/tokenizer/tekken.hpp"
 #include "text/tokenizer/text_tokenizer.hpp"
 
 namespace ingot {
@@ -36,7 +37,8 @@ struct Tokenizer::Impl {
 
 Tokenizer load_tokenizer(const Checkpoint& checkpoint) {
   using Impl = Internals::Impl<Tokenizer>;
-  const TokenizerSource source = checkpoint.tokenizer();
+  TokenizerSource source = checkpoint.tokenizer();
+  if (source.is_tekken) source.json = tokenizing::tekken_to_tokenizer_json(source.json, source.origin);
   TextTokenizer text(source.json, source.origin, read_added_tokens(source.added_tokens));
   return Internals::wrap<Tokenizer>(std::make_shared<const Impl>(Impl{std::move(text)}));
 }

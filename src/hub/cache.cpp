@@ -1,7 +1,6 @@
 #include "hub/cache.hpp"
 
 #include <algorithm>
-#include <map>
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
@@ -19,21 +18,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kFolderPrefix = "models--";
 
-/// The files under `folder` at any depth, if it exists.
-std::vector<fs::path> files_under(const fs::path& folder) {
-  std::vector<fs::path> files;
-  if (!fs::is_directory(folder)) return files;
-  for (const std::string& name : list_folder(folder)) {
-    const fs::path entry = folder / name;
-    if (fs::is_regular_file(entry)) {
-      files.push_back(entry);
-    } else if (!fs::is_symlink(entry)) {
-      for (fs::path& file : files_under(entry)) files.push_back(std::move(file));
-    }
-  }
-  return files;
-}
-
 }  // namespace
 
 RepoCache::RepoCache(const fs::path& cache, std::string repo) : repo_(std::move(repo)) {
@@ -50,6 +34,15 @@ std::optional<std::string> RepoCache::find_commit(const std::string& revision) c
   if (!fs::is_regular_file(ref)) return std::nullopt;
   std::string commit = trimmed(read_text_file(ref));
   return is_sha1(commit) ? std::optional(std::move(commit)) : std::nullopt;
+}
+
+std::set<std::string> RepoCache::refs_to(const std::string& commit) const {
+  std::set<std::string> revisions;
+  for (const fs::path& ref : files_under(folder_ / "refs")) {
+    std::string revision = ref.lexically_relative(folder_ / "refs").string();
+    if (find_commit(revision) == commit) revisions.insert(std::move(revision));
+  }
+  return revisions;
 }
 
 void RepoCache::write_ref(const std::string& revision, const std::string& commit,
@@ -77,9 +70,9 @@ bool RepoCache::is_absent(const std::string& commit, const std::string& name) co
 
 void RepoCache::mark_absent(const std::string& commit, const std::string& name) const {
   if (is_absent(commit, name)) return;
-  const fs::path marks = folder_ / ".no_exist" / commit;
-  fs::create_directories(marks);
-  const File mark(marks / name, File::Mode::update);
+  const fs::path path = folder_ / ".no_exist" / commit / name;
+  fs::create_directories(path.parent_path());
+  const File mark(path, File::Mode::update);
 }
 
 std::unique_ptr<File> RepoCache::lock(const std::string& etag, const std::function<void()>& wait) const {
@@ -91,6 +84,18 @@ std::unique_ptr<File> RepoCache::lock(const std::string& etag, const std::functi
     fs::permissions(file->path(), fs::perms::group_write, fs::perm_options::add, not_ours);
     if (file->try_lock()) return file;
   }
+}
+
+bool RepoCache::is_being_written() const {
+  const auto is_held = [](const fs::path& path) {
+    try {
+      return !File(path, File::Mode::read).try_lock();
+    } catch (const Error&) {
+      return false;  // Its holder has just removed it.
+    }
+  };
+  const std::vector<fs::path> files = files_under(locks_);
+  return std::any_of(files.begin(), files.end(), is_held);
 }
 
 void RepoCache::link(const std::string& etag, const std::string& commit, const std::string& name) const {
@@ -108,40 +113,76 @@ void RepoCache::link(const std::string& etag, const std::string& commit, const s
   }
 }
 
-std::vector<CachedModel> RepoCache::list() const {
-  std::map<std::string, std::string> revisions;  // by commit
-  for (const fs::path& ref : files_under(folder_ / "refs")) {
-    const std::string revision = ref.lexically_relative(folder_ / "refs").string();
-    const auto commit = find_commit(revision);
-    if (commit && (revision == "main" || !revisions.contains(*commit))) revisions[*commit] = revision;
-  }
+bool RepoCache::is_whole(const std::string& commit) const {
+  if (!has_weights(snapshot(commit))) return false;
+  // A shard that the index names may be one that the model never had, or one that has yet to arrive.
+  const std::set<std::string> lacking = shards_passed_over(snapshot(commit));
+  return std::all_of(lacking.begin(), lacking.end(),
+                     [&](const std::string& name) { return is_absent(commit, name); });
+}
+
+std::vector<CachedModel> RepoCache::snapshots() const {
   std::vector<CachedModel> models;
-  for (const std::string& commit : list_folder(folder_ / "snapshots")) {
-    const fs::path snapshot = folder_ / "snapshots" / commit;
-    if (!is_sha1(commit) || !has_weights(snapshot)) continue;
-    const ModelId id{repo_, revisions.contains(commit) ? revisions[commit] : commit};
-    CachedModel& model = models.emplace_back(CachedModel{id.to_string(), snapshot});
-    for (const fs::path& file : files_under(snapshot)) model.bytes += size_on_disk(file).value_or(0);
+  try {
+    for (const std::string& commit : list_folder(folder_ / "snapshots")) {
+      if (!is_sha1(commit)) continue;
+      const std::set<std::string> refs = refs_to(commit);
+      const ModelId id{repo_, refs.contains("main") ? "main" : refs.empty() ? commit : *refs.begin()};
+      CachedModel& model = models.emplace_back(CachedModel{id.to_string(), snapshot(commit)});
+      for (const fs::path& file : files_under(model.folder)) model.bytes += size_on_disk(file).value_or(0);
+    }
+  } catch (const std::runtime_error&) {
+    return {};
   }
   return models;
 }
 
-std::vector<CachedModel> list_cache(const fs::path& cache) {
-  std::vector<CachedModel> models;
-  if (!fs::exists(cache)) return models;
+std::vector<CachedModel> RepoCache::list() const {
+  std::vector<CachedModel> models = snapshots();
+  std::erase_if(models, [&](const CachedModel& model) {
+    try {
+      return !is_whole(model.folder.filename().string());
+    } catch (const fs::filesystem_error&) {
+      return true;  // One that is another user's does not hide the rest.
+    }
+  });
+  return models;
+}
+
+std::vector<std::string> cached_repos(const fs::path& cache) {
+  std::vector<std::string> repos;
+  if (!fs::exists(cache)) return repos;
   for (std::string repo : list_folder(cache)) {
     const size_t slash = repo.find("--", kFolderPrefix.size());
     if (!repo.starts_with(kFolderPrefix) || slash == std::string::npos) continue;
     repo.replace(slash, 2, "/").erase(0, kFolderPrefix.size());
-    if (!ModelId::parse(repo)) continue;
-    try {
-      for (CachedModel& model : RepoCache(cache, repo).list()) models.push_back(std::move(model));
-    } catch (const std::runtime_error&) {
-      continue;  // A model that is half made, or another user's, does not hide the rest.
-    }
+    if (const auto id = ModelId::parse(repo); id && id->repo == repo) repos.push_back(std::move(repo));
+  }
+  std::sort(repos.begin(), repos.end());
+  return repos;
+}
+
+std::vector<CachedModel> list_cache(const fs::path& cache) {
+  std::vector<CachedModel> models;
+  for (const std::string& repo : cached_repos(cache)) {
+    for (CachedModel& model : RepoCache(cache, repo).list()) models.push_back(std::move(model));
   }
   std::sort(models.begin(), models.end(), [](const auto& a, const auto& b) { return a.id < b.id; });
   return models;
+}
+
+std::vector<fs::path> files_under(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code unreadable;
+  for (const std::string& name : list_folder(folder, unreadable)) {
+    const fs::path entry = folder / name;
+    if (fs::is_regular_file(entry, unreadable)) {
+      files.push_back(entry);
+    } else if (!fs::is_symlink(entry, unreadable)) {
+      for (fs::path& file : files_under(entry)) files.push_back(std::move(file));
+    }
+  }
+  return files;
 }
 
 std::optional<int64_t> size_on_disk(const fs::path& file) {

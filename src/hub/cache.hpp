@@ -7,6 +7,7 @@
 //                         .no_exist/COMMIT/FILE  says that the commit has no such file
 //                         trees/COMMIT.json      lists the commit's files; we only read it
 //
+// A blob may itself be a link, into the store of "hub/shared_blobs.hpp".
 // Functions here may throw std::filesystem::filesystem_error.
 #pragma once
 
@@ -14,6 +15,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -27,12 +29,15 @@ class RepoCache {
  public:
   RepoCache(const std::filesystem::path& cache, std::string repo);
 
+  const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path blobs() const { return folder_ / "blobs"; }
   std::filesystem::path blob(const std::string& etag) const { return blobs() / etag; }
   std::filesystem::path partial_blob(const std::string& etag) const { return blob(etag + ".incomplete"); }
   std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
 
   std::optional<std::string> find_commit(const std::string& revision) const;
+  /// The branches and tags that were last seen at `commit`.
+  std::set<std::string> refs_to(const std::string& commit) const;
   void write_ref(const std::string& revision, const std::string& commit, const CancelToken& cancel) const;
 
   /// Whether the commit is known to have no file `name`.
@@ -41,10 +46,16 @@ class RepoCache {
 
   /// Calls `wait` until the lock is free. It is held for as long as the file is open.
   std::unique_ptr<File> lock(const std::string& etag, const std::function<void()>& wait) const;
+  /// Whether some program holds one of those locks.
+  bool is_being_written() const;
   /// Makes a blob appear in a snapshot. The caller holds its lock.
   void link(const std::string& etag, const std::string& commit, const std::string& name) const;
 
-  /// The snapshots whose weights are whole.
+  /// Whether the snapshot has a config and all of its weights.
+  bool is_whole(const std::string& commit) const;
+  /// Every snapshot, whole or not. None if the folder is half made, or another user's.
+  std::vector<CachedModel> snapshots() const;
+  /// Those that are whole.
   std::vector<CachedModel> list() const;
 
  private:
@@ -53,8 +64,14 @@ class RepoCache {
   std::filesystem::path locks_;
 };
 
+/// The "owner/name" of each model that has a folder in the cache, sorted.
+std::vector<std::string> cached_repos(const std::filesystem::path& cache);
+
 /// The snapshots of all models whose weights are whole, by id.
 std::vector<CachedModel> list_cache(const std::filesystem::path& cache);
+
+/// The files under `folder` at any depth, and its links to files, as far as they can be read.
+std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder);
 
 /// The size of a file, or nothing if it cannot be read.
 std::optional<int64_t> size_on_disk(const std::filesystem::path& file);

@@ -184,7 +184,10 @@ HttpResponse HttpClient::exchange(const std::string& url, const HttpRequest& req
   configure(curl, options_, proxy);
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_NOBODY, request.on_body ? 0L : 1L);
-  if (request.offset > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.offset).c_str());
+  if (request.offset > 0 || request.bytes > 0) {
+    const std::string last = request.bytes > 0 ? std::to_string(request.offset + request.bytes - 1) : "";
+    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-{}", request.offset, last).c_str());
+  }
 
   // Sizes and offsets must count the file's own bytes.
   const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(

@@ -38,6 +38,7 @@ struct HttpResponse {
 struct HttpRequest {
   std::string path;    // from the endpoint, escaped
   int64_t offset = 0;  // the first byte wanted
+  int64_t bytes = 0;   // how many are wanted; 0 for all the rest
   /// Receives the body of a successful response, piece by piece. Without it, the request is a HEAD.
   std::function<void(const HttpResponse&, std::string_view)> on_body;
   /// Sees each redirect, and says whether to follow it. Without it, all are followed.

@@ -1,5 +1,6 @@
 #include "hub/remote.hpp"
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/encodings.hpp"
@@ -12,6 +13,10 @@ namespace {
 
 constexpr size_t kMaxListingBytes = size_t{64} << 20;
 constexpr int64_t kMaxFileBytes = int64_t{1} << 44;  // keeps sums of sizes far from overflow
+constexpr int64_t kMaxSkippedBytes = 1 << 20;        // to reach a part, from a server that has no ranges
+
+/// Ends a transfer that goes on past what was asked for.
+struct HaveEnough {};
 
 /// The number that `text` starts with, or -1.
 int64_t leading_number(std::string_view text) {
@@ -97,12 +102,7 @@ void Remote::read(const RemoteFile& file, int64_t offset, const Receiver& receiv
   int64_t position = -1;
   HttpRequest request{path_of(file.name), offset};
   request.on_body = [&](const HttpResponse& response, std::string_view bytes) {
-    if (position < 0) {
-      position = body_offset(response);
-      if (position < 0 || position > offset) {
-        fail(ErrorCode::network, "{} sent the wrong part of {}", http_.origin(), printable(file.name));
-      }
-    }
+    if (position < 0) position = start_of(response, file, offset);
     if (position + std::ssize(bytes) > file.bytes) {
       fail(ErrorCode::network, "{} sent more than the {} bytes of {}", http_.origin(), file.bytes,
            printable(file.name));
@@ -114,6 +114,40 @@ void Remote::read(const RemoteFile& file, int64_t offset, const Receiver& receiv
   if (position < file.bytes) {
     throw TransientError(fmt::format("{} did not send all of {}", http_.origin(), printable(file.name)));
   }
+}
+
+std::string Remote::read_part(const RemoteFile& file, int64_t offset, int64_t bytes) {
+  std::string part;
+  int64_t position = -1;
+  HttpRequest request{path_of(file.name), offset, bytes};
+  request.on_body = [&](const HttpResponse& response, std::string_view piece) {
+    if (position < 0) position = start_of(response, file, offset);
+    if (offset - position > kMaxSkippedBytes)
+      fail(ErrorCode::unsupported, "{} serves no ranges of {}", http_.origin(), printable(file.name));
+    const int64_t skipped = std::clamp<int64_t>(offset - position, 0, std::ssize(piece));
+    part += piece.substr(skipped, bytes - part.size());
+    position += std::ssize(piece);
+    if (position > offset + bytes) throw HaveEnough();
+  };
+  retry(monitor_, [&] {
+    part.clear();
+    position = -1;
+    try {
+      check(http_.send(request), file.name);
+    } catch (const HaveEnough&) {
+      return;
+    }
+    if (std::ssize(part) < bytes)
+      throw TransientError(fmt::format("{} did not send all of {}", http_.origin(), printable(file.name)));
+  });
+  return part;
+}
+
+int64_t Remote::start_of(const HttpResponse& response, const RemoteFile& file, int64_t offset) const {
+  const int64_t start = body_offset(response);
+  if (start < 0 || start > offset)
+    fail(ErrorCode::network, "{} sent the wrong part of {}", http_.origin(), printable(file.name));
+  return start;
 }
 
 std::string Remote::path_of(const std::string& name) const {

@@ -111,7 +111,6 @@ TEST_F(Safetensors, RefusesBadIndexes) {
     EXPECT_ERROR(read_indexed(R"("a": ")" + shard + '"'), bad_checkpoint, "inside the folder");
   }
   EXPECT_ERROR(read_indexed(R"("a": "absent")"), not_found, "absent");
-  EXPECT_ERROR(read_indexed(R"("a": "one", "b": "one")"), bad_checkpoint, "tensor b is missing");
   EXPECT_ERROR(read_indexed(R"("a": "one", "b": "again")"), bad_checkpoint, "a is in both");
   ASSERT_EQ(mkfifo((folder.path() / "pipe").c_str(), 0600), 0);
   EXPECT_ERROR(read_indexed(R"("a": "pipe")"), io, "not a regular file");
@@ -166,6 +165,20 @@ TEST_F(Safetensors, PassesOverTheIndexOfAnotherCheckpoint) {
   EXPECT_ERROR(read_indexed(stale), not_found, "model-00002-of-00003");
 }
 
+TEST_F(Safetensors, TakesOnlyTheFilesFromAnIndex) {
+  folder.write("model-00001-of-00002.safetensors", one_tensor("a"));
+  folder.write("model-00002-of-00002.safetensors", one_tensor("b"));
+  const std::string swapped =
+      R"("b": "model-00001-of-00002.safetensors", "x": "model-00002-of-00002.safetensors")";
+  for (const std::string& map : {swapped, swapped + R"(, "y": "vision.safetensors")"}) {
+    const Tensors tensors = read_indexed(map);
+    EXPECT_EQ(tensors.size(), 2);
+    EXPECT_EQ(tensors.at("b").file->path().filename(), "model-00002-of-00002.safetensors");
+  }
+  fs::remove(folder.path() / "model-00002-of-00002.safetensors");
+  EXPECT_ERROR(read_indexed(swapped), not_found, "model-00002-of-00002");
+}
+
 TEST_F(Safetensors, ReadsRowsOfEachFloatType) {
   using namespace std::string_literals;
   const auto source =
@@ -216,16 +229,24 @@ TEST_F(Safetensors, ReadsAffineWeightsAsTheConfigDescribesThem) {
   EXPECT_ERROR(matrix("{}"), bad_checkpoint, "no quantization");
   EXPECT_ERROR(matrix(R"({"quantization": {"bits": 3, "group_size": 32, "m": false}})"), bad_checkpoint,
                "no quantization");
-  EXPECT_ERROR(matrix(R"({"quantization": {"bits": 4, "group_size": 32}})"), bad_checkpoint,
-               "implies [1, 4]");
-  EXPECT_ERROR(matrix(R"({"quantization": {"bits": 3, "group_size": 64}})"), bad_checkpoint, "groups of 64");
+  // Without an override, the shapes decide. With one, they have to agree.
+  EXPECT_EQ(read_floats(*matrix(R"({"quantization": {"bits": 4, "group_size": 64}})")), expected);
+  EXPECT_EQ(read_floats(*matrix(R"({"quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4"}})")),
+            expected);
+  const auto overridden = [&](const std::string& settings) {
+    return matrix((R"({"quantization": {"bits": 3, "group_size": 32, "m": )" + settings + "}}").c_str());
+  };
+  EXPECT_ERROR(overridden(R"({"bits": 4, "group_size": 32})"), bad_checkpoint, "implies [1, 4]");
+  EXPECT_ERROR(overridden(R"({"bits": 3, "group_size": 64})"), bad_checkpoint, "groups of 64");
+  EXPECT_ERROR(open(entries, data, R"({"quantization": {"bits": 4, "group_size": 32}})")
+                   ->matrix("m.weight", {1, 64}, 0),
+               bad_checkpoint, "implies [1, 2]");
   EXPECT_ERROR(matrix(R"({"quantization": {"bits": 7, "group_size": 32}})"), unsupported, "bits is 7");
   EXPECT_ERROR(matrix(R"({"quantization": {"bits": 4, "group_size": 32, "mode": "nvfp4"}})"), unsupported,
                "nvfp4 needs 16");
   EXPECT_ERROR(matrix(R"({"quantization": {"bits": 4, "group_size": 32, "mode": "nf4"}})"), unsupported,
                "nf4");
-  EXPECT_ERROR(matrix(R"({"quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4"}})"), bad_checkpoint,
-               "m.scales has dtype BF16, expected U8");
+  EXPECT_ERROR(overridden(R"({"mode": "mxfp4"})"), bad_checkpoint, "m.scales has dtype BF16, expected U8");
   EXPECT_EQ(read_floats(*matrix(R"({"quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4",
                                                      "m": {"bits": 3, "group_size": 32}}})")),
             expected);

@@ -10,9 +10,15 @@ from mock_hub import REPO, etag
 
 ROOT = Path(__file__).parents[2]
 INGOT = Path(os.environ.get("INGOT", ROOT / "build/bin/ingot")).resolve()
-MODEL = {
-    f.name: f.read_bytes() for f in (ROOT / "tests/fixtures/llama").iterdir() if f.name != "expected.json"
-}
+
+
+def fixture_files(name):
+    folder = ROOT / "tests/fixtures" / name
+    return {f.name: f.read_bytes() for f in folder.iterdir() if f.name != "expected.json"}
+
+
+MODEL = fixture_files("llama")
+RUN = ("Hi", "--max-tokens", "1", "--threads", "1")  # follows MODEL
 INDEX = "model.safetensors.index.json"
 FIRST, SECOND = sorted(name for name in MODEL if name.endswith(".safetensors"))
 UNNEEDED = dict.fromkeys(
@@ -79,6 +85,11 @@ def cut(count):
     return lambda request, data: request.send_file(data, cut_at=count)
 
 
+def downloads(hub):
+    """The requests for weights that ask for all the rest of a file."""
+    return [s for s in hub.store.seen if s.method == "GET" and s.headers.get("range", "-").endswith("-")]
+
+
 def ranges(hub):
     return [seen.headers.get("range") for seen in hub.store.seen if seen.target.endswith(FIRST)]
 
@@ -94,6 +105,3 @@ class Pause:
         self.reached.set()
         self.release.wait(60)
         request.wfile.write(data[1000:])
-
-
-# The cache

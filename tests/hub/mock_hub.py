@@ -51,9 +51,10 @@ class Handler(BaseHTTPRequestHandler):
         self.close_connection |= cut_at is not None
 
     def send_file(self, data, headers=None, cut_at=None):
-        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")[0])
-        part = {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"} if start else {}
-        self.reply(206 if start else 200, data[start:], (headers or {}) | part, cut_at)
+        first, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")
+        start, end = int(first), min(int(last) + 1, len(data)) if last else len(data)
+        part = {"Content-Range": f"bytes {start}-{end - 1}/{len(data)}"} if start or last else {}
+        self.reply(206 if part else 200, data[start:end], (headers or {}) | part, cut_at)
 
     def log_message(self, *_):
         pass

@@ -1,12 +1,13 @@
 """What `ingot pull`, `list` and model ids keep in the cache, which they share with huggingface_hub."""
 
+import json
 import os
 import shutil
 from pathlib import Path
 
 import huggingface_hub
 import pytest
-from hub_user import FIRST, INDEX, MODEL, SECOND, UNNEEDED, ranges
+from hub_user import FIRST, INDEX, MODEL, RUN, SECOND, UNNEEDED, ranges
 from mock_hub import REPO, etag
 
 
@@ -51,8 +52,9 @@ def test_the_layout_of_the_cache_is_that_of_the_first_release(user, hub):
 
 
 def test_an_id_is_downloaded_once_and_then_needs_no_network(user, hub):
-    user.ok("inspect", REPO)
+    user.ok("run", REPO, *RUN)
     hub.site.seen.clear()
+    user.ok("run", REPO, *RUN)
     user.ok("inspect", REPO)
     user.ok("pull", REPO, HF_HUB_OFFLINE="true")
     assert hub.site.seen == []
@@ -64,7 +66,7 @@ def test_a_partial_snapshot_of_huggingface_hub_is_completed(user, hub):
     assert REPO not in user.ok("list")
     assert "HF_HUB_OFFLINE" in user.fails("inspect", REPO, HF_HUB_OFFLINE="1")
     hub.store.seen.clear()
-    user.ok("inspect", REPO)
+    user.ok("run", REPO, *RUN)
     assert user.files() == MODEL
     assert ranges(hub) == []
 
@@ -118,11 +120,44 @@ def test_a_single_file_wins_over_a_stale_index(user, hub):
 def test_a_whole_series_of_shards_wins_over_the_index_of_another_checkpoint(user, hub):
     files = MODEL | {INDEX: MODEL[INDEX].replace(b"-of-00002", b"-of-00007")}
     hub.publish(files | UNNEEDED)
-    user.ok("inspect", REPO)
+    user.ok("run", REPO, *RUN)
     assert user.files() == files
     assert REPO in user.ok("list")
     (user.snapshot() / SECOND).unlink()
     assert REPO not in user.ok("list")
+
+
+def with_shard_for_a_tower(files):
+    index = json.loads(files[INDEX])
+    index["weight_map"]["vision_tower.x"] = "tower/vision.safetensors"
+    return files | {INDEX: json.dumps(index).encode()}
+
+
+def test_an_index_may_name_a_shard_that_a_conversion_has_dropped(user, hub):
+    hub.publish(with_shard_for_a_tower(MODEL))
+    user.ok("run", REPO, *RUN)
+    user.ok("run", REPO, *RUN, HF_HUB_OFFLINE="1")
+    assert REPO in user.ok("list")
+
+
+def test_a_shard_that_has_yet_to_arrive_is_not_taken_for_one_that_was_dropped(user, hub):
+    files = with_shard_for_a_tower(MODEL)
+    hub.publish(files | {"tower/vision.safetensors": b"\2\0\0\0\0\0\0\0{}"})
+    for name in files:
+        user.python_download(name)
+    assert REPO not in user.ok("list")
+    user.ok("run", REPO, *RUN)
+    assert "tower/vision.safetensors" in user.files()
+
+
+def test_tekken_is_fetched_only_in_the_place_of_a_tokenizer(user, hub):
+    hub.publish(MODEL | {"tekken.json": b"{}"})
+    user.ok("pull", REPO)
+    assert user.files() == MODEL
+    files = {name: data for name, data in MODEL.items() if name != "tokenizer.json"} | {"tekken.json": b"{}"}
+    hub.publish(files)
+    user.ok("pull", REPO)
+    assert user.files() == files
 
 
 @pytest.mark.parametrize(
@@ -136,6 +171,3 @@ def test_a_whole_series_of_shards_wins_over_the_index_of_another_checkpoint(user
 def test_where_the_cache_lies(user, variables, cache):
     user.ok("pull", REPO, **variables)
     assert list(user.home.rglob("refs")) == [user.home / cache / user.repo.name / "refs"]
-
-
-# Interruptions

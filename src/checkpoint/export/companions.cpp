@@ -32,7 +32,6 @@ constexpr std::array kTermWords = {"readme",     "licen",    "notice",     "copy
                                    "model_card", "modelcard"};
 /// A document at the top of the folder may hold terms under any name.
 constexpr std::array kDocumentTypes = {".md", ".txt", ".rst", ".pdf", ".html", ".rtf", ".docx"};
-constexpr std::array kWeightTypes = {".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".h5"};
 
 template <size_t N>
 bool is_among(const std::string& text, const std::array<const char*, N>& choices) {
@@ -145,7 +144,7 @@ class CompanionSearch {
 
 bool holds_terms(const fs::path& name) {
   const std::string type = lower_case(name.extension().string());
-  if (name.empty() || is_among(type, kWeightTypes) || is_among(name.string(), kOtherProgramsFiles))
+  if (name.empty() || !weight_format_of(name).empty() || is_among(name.string(), kOtherProgramsFiles))
     return false;
   const auto depth = std::distance(name.begin(), name.end());
   return has_term_word(*name.begin()) || (depth == 1 && is_among(type, kDocumentTypes)) ||

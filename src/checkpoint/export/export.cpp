@@ -61,6 +61,7 @@ void export_checkpoint(const fs::path& source, const fs::path& target,
   const LinkBounds bounds(source);
   // Other files that lie outside are left out, but without these there is no model.
   for (const char* name : {kConfigFileName, kIndexFileName, kTokenizerFileName}) bounds.check(source / name);
+  if (!fs::exists(source / kTokenizerFileName)) bounds.check(source / kTekkenFileName);
   const ExportedModel model = convert(*checkpoint);
   auto [companions, omissions] = find_companions(source, bounds, check_sources(source, bounds));
 

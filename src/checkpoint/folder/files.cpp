@@ -62,6 +62,18 @@ bool is_whole_series(const std::set<std::string>& shards) {
                                         [&](const std::string& name) { return name.ends_with(end); });
 }
 
+/// The files to read, given those that the index names and those that are named as weights are. Many MLX
+/// conversions carry the index of the checkpoint that they were made from, as mlx-lm never reads it.
+template <class Exists>
+std::set<std::string> settle_shards(std::set<std::string> indexed, std::set<std::string> found,
+                                    const Exists& exists) {
+  std::set<std::string> present = indexed;
+  std::erase_if(present, [&](const std::string& name) { return !exists(name); });
+  if (indexed.empty() || (present.empty() && is_whole_series(found))) return found;
+  const bool is_whole = is_whole_series(present) || present == std::set<std::string>{kSingleFileName};
+  return is_whole ? std::move(present) : std::move(indexed);
+}
+
 /// Those of `names` that are PREFIX*SUFFIX, where the star holds no slash and no odd character.
 std::set<std::string> matching(const std::set<std::string>& names, std::string_view prefix,
                                std::string_view suffix) {
@@ -96,61 +108,79 @@ std::map<std::string, fs::path> read_shard_index(const fs::path& folder) {
   return shards;
 }
 
+std::set<std::string> indexed_shards(const fs::path& folder) {
+  std::set<fs::path> files;
+  for (const auto& [tensor, shard] : read_shard_index(folder)) files.insert(shard);
+  std::set<std::string> names;
+  for (const fs::path& file : files) names.insert(file.lexically_relative(folder).string());
+  return names;
+}
+
 std::set<fs::path> possible_weight_files(const fs::path& folder) {
   std::set<fs::path> files{folder / kSingleFileName};
   if (std::error_code unreadable; !fs::is_directory(folder, unreadable)) return files;
-  for (const auto& [tensor, shard] : read_shard_index(folder)) files.insert(shard);
+  for (const std::string& name : indexed_shards(folder)) files.insert(folder / name);
   std::error_code unlisted;  // Whoever needs the list will say so.
   for (const std::string& name : find_shards(folder, unlisted)) files.insert(folder / name);
   return files;
 }
 
 Tensors read_safetensors_folder(const fs::path& folder) {
-  std::map<std::string, fs::path> index = read_shard_index(folder);
-  std::set<fs::path> files;
-  for (const auto& [tensor, shard] : index) files.insert(shard);
+  const std::set<std::string> indexed = indexed_shards(folder);
   // As in transformers, the single file wins over shards that an earlier save left behind.
-  const fs::path single = folder / kSingleFileName;
   std::error_code unreadable;
-  if (!files.contains(single) && fs::exists(single, unreadable)) return read_safetensors(single);
-  const auto exists = [&](const fs::path& file) { return fs::exists(fs::symlink_status(file, unreadable)); };
-  if (std::none_of(files.begin(), files.end(), exists)) {
-    // Many MLX conversions carry the index of the checkpoint that they were made from.
+  if (!indexed.contains(kSingleFileName) && fs::exists(folder / kSingleFileName, unreadable))
+    return read_safetensors(folder / kSingleFileName);
+  const auto exists = [&](const std::string& name) {
+    return fs::exists(fs::symlink_status(folder / name, unreadable));
+  };
+  std::set<std::string> found;
+  if (std::none_of(indexed.begin(), indexed.end(), exists)) {
     std::error_code error;
-    const std::set<std::string> found = find_shards(folder, error);
+    found = find_shards(folder, error);
     if (error) fail(ErrorCode::io, "cannot list {}: {}", folder.string(), error.message());
-    if (index.empty() || is_whole_series(found)) {
-      index.clear();
-      files.clear();
-      for (const std::string& name : found) files.insert(folder / name);
-    }
   }
+  const std::set<std::string> files = settle_shards(indexed, std::move(found), exists);
   if (files.empty()) {
-    if (exists(folder / kAdapterFileName))
-      fail(ErrorCode::unsupported, "{} {}", folder.string(), kIsAnAdapter);
+    if (exists(kAdapterFileName)) fail(ErrorCode::unsupported, "{} {}", folder.string(), kIsAnAdapter);
     fail(ErrorCode::not_found, "{} has no {} or {}; other weight formats are not supported", folder.string(),
          kSingleFileName, kIndexFileName);
   }
-  check_count(folder, files.size(), kMaxShards, "shards");
+  return read_shards(folder.string(), files, [&](const std::string& name) {
+    return std::make_shared<const File>(folder / name, File::Mode::read);
+  });
+}
 
+Tensors read_shards(const std::string& origin, const std::set<std::string>& files,
+                    const std::function<std::shared_ptr<const ByteSource>(const std::string&)>& open) {
+  check_count(origin, files.size(), kMaxShards, "shards");
   Tensors tensors;
-  for (const fs::path& file : files) {
-    Tensors shard = read_safetensors(file);
+  for (const std::string& file : files) {
+    Tensors shard = read_safetensors(open(file));
     tensors.merge(shard);
-    check_count(folder, tensors.size(), kMaxTensors, "tensors");
+    check_count(origin, tensors.size(), kMaxTensors, "tensors");
     if (shard.empty()) continue;
-    const std::string& name = shard.begin()->first;
+    const auto& [name, again] = *shard.begin();
     fail(ErrorCode::bad_checkpoint, "tensor {} is in both {} and {}", printable(name),
-         tensors[name].file->path().string(), file.string());
-  }
-  for (const auto& [name, shard] : index) {
-    const auto found = tensors.find(name);
-    if (found == tensors.end() || found->second.file->path() != shard) {
-      fail(ErrorCode::bad_checkpoint, "{}: tensor {} is missing, though {} lists it there", shard.string(),
-           printable(name), kIndexFileName);
-    }
+         tensors[name].file->path().string(), again.file->path().string());
   }
   return tensors;
+}
+
+std::string_view weight_format_of(const fs::path& file) {
+  constexpr std::pair<std::string_view, std::string_view> kFormats[] = {{".safetensors", "safetensors"},
+                                                                        {".gguf", "gguf"},
+                                                                        {".bin", "pytorch"},
+                                                                        {".pt", "pytorch"},
+                                                                        {".pth", "pytorch"},
+                                                                        {".ckpt", "pytorch"},
+                                                                        {".onnx", "onnx"},
+                                                                        {".h5", "keras"}};
+  const std::string extension = lower_case(file.extension().string());
+  for (const auto& [known, format] : kFormats) {
+    if (known == extension) return format;
+  }
+  return {};
 }
 
 std::set<std::string> choose_text_files(const std::set<std::string>& names) {
@@ -158,21 +188,24 @@ std::set<std::string> choose_text_files(const std::set<std::string>& names) {
   for (const char* name : kTextFiles) {
     if (names.contains(name)) chosen.insert(name);
   }
+  if (!names.contains(kTokenizerFileName) && names.contains(kTekkenFileName)) chosen.insert(kTekkenFileName);
   return chosen;
 }
 
 std::set<std::string> choose_weights(const std::set<std::string>& names, const fs::path& folder) {
-  std::set<std::string> shards;
-  for (const auto& [tensor, shard] : read_shard_index(folder)) {
-    shards.insert(shard.lexically_relative(folder).string());
+  std::set<std::string> indexed = indexed_shards(folder);
+  if (names.contains(kSingleFileName) && !indexed.contains(kSingleFileName)) return {kSingleFileName};
+  return settle_shards(
+      std::move(indexed), matching(names, "model", ".safetensors"),
+      [&](const std::string& name) { return names.contains(name) || fs::exists(folder / name); });
+}
+
+std::set<std::string> shards_passed_over(const fs::path& folder) {
+  std::set<std::string> rest = indexed_shards(folder);
+  for (const std::string& name : choose_weights(list_folder(folder), folder)) {
+    if (rest.erase(name) == 0) return {};
   }
-  if (names.contains(kSingleFileName) && !shards.contains(kSingleFileName)) return {kSingleFileName};
-  const auto exists = [&](const std::string& name) {
-    return names.contains(name) || fs::exists(folder / name);
-  };
-  const std::set<std::string> found = matching(names, "model", ".safetensors");
-  const bool stale = std::none_of(shards.begin(), shards.end(), exists) && is_whole_series(found);
-  return shards.empty() || stale ? found : shards;
+  return rest;
 }
 
 bool has_weights(const fs::path& folder) {

@@ -3,9 +3,12 @@
 
 #include <array>
 #include <filesystem>
+#include <functional>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "checkpoint/tensor.hpp"
 
@@ -13,6 +16,7 @@ namespace ingot {
 
 inline constexpr const char* kConfigFileName = "config.json";
 inline constexpr const char* kTokenizerFileName = "tokenizer.json";
+inline constexpr const char* kTekkenFileName = "tekken.json";  // read only in the place of tokenizer.json
 inline constexpr const char* kSingleFileName = "model.safetensors";
 inline constexpr const char* kAdapterFileName = "adapter_config.json";
 inline constexpr const char* kIndexFileName = "model.safetensors.index.json";
@@ -32,18 +36,31 @@ inline constexpr const char* kIsAnAdapter =
 /// The shard of each tensor, which lies inside `folder`; empty if there is no index.
 std::map<std::string, std::filesystem::path> read_shard_index(const std::filesystem::path& folder);
 
+/// Those shards, by their names within `folder`.
+std::set<std::string> indexed_shards(const std::filesystem::path& folder);
+
 /// Every file that `read_safetensors_folder` might choose, whether or not it exists.
 std::set<std::filesystem::path> possible_weight_files(const std::filesystem::path& folder);
 
-/// The tensors of a checkpoint, whether in one file or in shards. An index none of whose shards exist gives
-/// way to a whole series of others.
+/// The tensors of a checkpoint, whether in one file or in shards. The index only says which files to read,
+/// and if some of those are absent it gives way to a whole series of shards.
 Tensors read_safetensors_folder(const std::filesystem::path& folder);
+
+/// The tensors of all `files`, each of which `open` is asked for in turn. `origin` is for messages.
+Tensors read_shards(const std::string& origin, const std::set<std::string>& files,
+                    const std::function<std::shared_ptr<const ByteSource>(const std::string&)>& open);
+
+/// Such as "gguf" or "pytorch", going by the extension. Empty for a file that holds no weights.
+std::string_view weight_format_of(const std::filesystem::path& file);
 
 /// Those of `names` that configure the model, its tokenizer, its chat and its images.
 std::set<std::string> choose_text_files(const std::set<std::string>& names);
 
 /// The weights that loading would read if `folder` held `names`. Its shard index must be there already.
 std::set<std::string> choose_weights(const std::set<std::string>& names, const std::filesystem::path& folder);
+
+/// The shards that the index names and `folder` lacks, if the weights are taken to be its other shards alone.
+std::set<std::string> shards_passed_over(const std::filesystem::path& folder);
 
 /// Whether `folder` holds a config and all of its weights.
 bool has_weights(const std::filesystem::path& folder);

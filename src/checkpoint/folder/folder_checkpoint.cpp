@@ -118,9 +118,10 @@ class FolderCheckpoint final : public Checkpoint {
 
   TokenizerSource tokenizer() const override {
     std::optional<JsonField> added = read_section(folder_ / "tokenizer_config.json", "added_tokens_decoder");
-    const fs::path file = folder_ / kTokenizerFileName;
+    const bool is_tekken = uses_tekken();
+    const fs::path file = folder_ / (is_tekken ? kTekkenFileName : kTokenizerFileName);
     if (!is_listed(file)) explain_missing(kTokenizerFileName);
-    return {file.string(), read_checkpoint_file(file, kMaxTokenizerBytes), std::move(added)};
+    return {file.string(), read_checkpoint_file(file, kMaxTokenizerBytes), std::move(added), is_tekken};
   }
 
   SpecialTokens special_tokens() const override {
@@ -129,6 +130,7 @@ class FolderCheckpoint final : public Checkpoint {
     // transformers lets the map win only over configs of the older kind, which list no added tokens.
     if (weaker.contains("added_tokens_decoder")) std::swap(weaker, stronger);
     SpecialTokens tokens;
+    if (uses_tekken()) tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
     add_special_tokens(weaker, tokens);
     add_special_tokens(stronger, tokens);
     return tokens;
@@ -153,6 +155,7 @@ class FolderCheckpoint final : public Checkpoint {
 
   void add_files_to(CheckpointWatch& watch) const override {
     for (const char* file : kTextFiles) watch.add(folder_ / file);
+    watch.add(folder_ / kTekkenFileName);
     watch.add(folder_ / kIndexFileName);
     for (const fs::path& file : possible_weight_files(folder_)) watch.add(file);
     std::error_code absent;
@@ -161,15 +164,18 @@ class FolderCheckpoint final : public Checkpoint {
   }
 
  private:
+  bool uses_tekken() const {
+    return !is_listed(folder_ / kTokenizerFileName) && is_listed(folder_ / kTekkenFileName);
+  }
+
   /// Throws if the folder's other files show why it lacks this one.
   void explain_missing(std::string_view missing) const {
     if (is_listed(folder_ / kAdapterFileName)) fail(ErrorCode::unsupported, "{} {}", name(), kIsAnAdapter);
-    if (is_listed(folder_ / kTokenizerFileName)) return;
-    for (const char* other : {"vocab.json", "tokenizer.model", "tekken.json"}) {
+    if (is_listed(folder_ / kTokenizerFileName) || uses_tekken()) return;
+    for (const char* other : {"vocab.json", "tokenizer.model"}) {
       if (!is_listed(folder_ / other)) continue;
       fail(ErrorCode::not_found,
-           "{} has a tokenizer's {}, but no tokenizer.json, which is the only form that ingot reads; write "
-           "one "
+           "{} has a tokenizer's {}, but no tokenizer.json, which is the form that ingot reads; write one "
            "with transformers: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER){}",
            name(), other,
            missing == kConfigFileName ? "; a model also needs its config.json and weights" : "");

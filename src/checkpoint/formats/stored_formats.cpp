@@ -4,6 +4,7 @@
 
 #include <array>
 #include <climits>
+#include <string_view>
 
 namespace ingot {
 namespace {
@@ -37,6 +38,31 @@ WeightFormat parse_format(const JsonField& settings, FloatType type) {
   return {type, bits, group};
 }
 
+/// The one format in which rows of `columns` have these codes and scales, if there is one.
+std::optional<WeightFormat> infer_format(int64_t columns, const Tensor& codes, const Tensor& scales) {
+  if (codes.shape.empty() || scales.shape.empty()) return std::nullopt;
+  const int64_t words = codes.shape.back();
+  const int64_t groups = scales.shape.back();
+  if (words <= 0 || words > columns || groups <= 0 || words * 32 % columns != 0 || columns % groups != 0)
+    return std::nullopt;
+  const auto bits = static_cast<int>(words * 32 / columns);
+  const auto group = static_cast<int>(columns / groups);
+  if (const std::optional<FloatType> type = float_type_of(scales)) {
+    if (is_affine_bits(bits) && is_affine_group(group)) return WeightFormat{*type, bits, group};
+    return std::nullopt;
+  }
+  for (const WeightFormat& format : {kMxfp4, kNvfp4, kMxfp8}) {
+    if (format.bits == bits && format.group == group) return format;
+  }
+  return std::nullopt;
+}
+
+/// mlx-vlm also takes an override that is keyed as in a model without a tower.
+std::string override_key(const JsonField& settings, const std::string& module) {
+  constexpr std::string_view kNest = "language_model.";
+  return module.starts_with(kNest) && !settings.contains(module) ? module.substr(kNest.size()) : module;
+}
+
 }  // namespace
 
 const char* mode_of(Codec codec) {
@@ -64,8 +90,17 @@ StoredFormats::StoredFormats(const JsonField& config) {
 WeightFormat StoredFormats::format_of(const std::string& module, FloatType type) const {
   if (!settings_)
     return mxfp4_experts_ && module.find(".experts.") != std::string::npos ? kMxfp4 : WeightFormat{type};
-  if ((*settings_)[module].is_object()) return parse_format(*settings_->object(module), type);
-  return settings_->flag(module).value_or(true) ? parse_format(*settings_, type) : WeightFormat{type};
+  const std::string key = override_key(*settings_, module);
+  if ((*settings_)[key].is_object()) return parse_format(*settings_->object(key), type);
+  return settings_->flag(key).value_or(true) ? parse_format(*settings_, type) : WeightFormat{type};
+}
+
+WeightFormat StoredFormats::format_of(const std::string& module, int64_t columns, const Tensor& codes,
+                                      const Tensor& scales) const {
+  if (settings_ ? !settings_->contains(module) : mxfp4_experts_) {
+    if (const std::optional<WeightFormat> format = infer_format(columns, codes, scales)) return *format;
+  }
+  return format_of(module, float_type_of(scales).value_or(FloatType::bf16));
 }
 
 }  // namespace ingot

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/json_field.hpp"
+#include "checkpoint/tensor.hpp"
 #include "checkpoint/weight.hpp"
 
 namespace ingot {
@@ -28,6 +29,10 @@ class StoredFormats {
   /// The format of a module such as "model.embed_tokens", with floats of `type`. A config can only tell how a
   /// module is quantized if it is: the tensors tell whether.
   WeightFormat format_of(const std::string& module, FloatType type) const;
+  /// The format of a module of `columns` that is stored as `codes` and `scales`. As in mlx-lm, their shapes
+  /// decide unless the config has an override under that very name.
+  WeightFormat format_of(const std::string& module, int64_t columns, const Tensor& codes,
+                         const Tensor& scales) const;
 
  private:
   std::optional<JsonField> settings_;  // MLX's

@@ -45,7 +45,7 @@ int element_bytes(std::string_view dtype) {
   return 0;
 }
 
-std::string read_header(const File& file) {
+std::string read_header(const ByteSource& file) {
   const std::string name = file.path().string();
   const int64_t size = file.size();
   std::array<char, kLengthBytes> start{};
@@ -94,7 +94,7 @@ Tensor parse_entry(const JsonField& entry) {
 }
 
 /// The tensors must cover the file from `start` to its end, each byte once.
-void check_layout(const Tensors& tensors, const File& file, int64_t start) {
+void check_layout(const Tensors& tensors, const ByteSource& file, int64_t start) {
   using Entry = const Tensors::value_type*;
   std::vector<Entry> order;
   for (const auto& entry : tensors) order.push_back(&entry);
@@ -119,11 +119,10 @@ void check_layout(const Tensors& tensors, const File& file, int64_t start) {
 
 }  // namespace
 
-Tensors read_safetensors(const fs::path& path) {
-  const auto file = std::make_shared<const File>(path, File::Mode::read);
+Tensors read_safetensors(const std::shared_ptr<const ByteSource>& file) {
   const std::string text = read_header(*file);
   const int64_t start = kLengthBytes + std::ssize(text);
-  const JsonField header = JsonField::parse(text, path.string());
+  const JsonField header = JsonField::parse(text, file->path().string());
   const JsonField metadata = header["__metadata__"];
   const bool from_mlx = metadata.is_object() && metadata["format"].equals(R"("mlx")");
   Tensors tensors;
@@ -136,6 +135,10 @@ Tensors read_safetensors(const fs::path& path) {
   }
   check_layout(tensors, *file, start);
   return tensors;
+}
+
+Tensors read_safetensors(const fs::path& path) {
+  return read_safetensors(std::make_shared<const File>(path, File::Mode::read));
 }
 
 }  // namespace ingot

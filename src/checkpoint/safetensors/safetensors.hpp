@@ -8,6 +8,7 @@
 namespace ingot {
 
 /// Reads one file's header, and checks all of it against the file's size.
+Tensors read_safetensors(const std::shared_ptr<const ByteSource>& file);
 Tensors read_safetensors(const std::filesystem::path& path);
 
 }  // namespace ingot

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "checkpoint/tensor.hpp"
+#include "hub/cache.hpp"
+#include "hub/remote.hpp"
+
+namespace ingot {
+
+/// A commit on its way into the cache. Its parts can be read before its weights are fetched, and the revision
+/// means it only once it is whole. One thread at a time may use it.
+class PendingSnapshot {
+ public:
+  /// Asks the hub what `id` means today. Refuses a model without a config or safetensors.
+  PendingSnapshot(const ModelId& id, const HubOptions& hub, const Monitor& monitor);
+
+  const ModelId& id() const { return id_; }
+  const std::filesystem::path& folder() const { return folder_; }
+  /// Of all the commit's files.
+  const std::set<std::string>& names() const { return remote_->names(); }
+
+  /// Puts those of these small files that the model needs into `folder()`.
+  void fetch(const std::set<std::string>& wanted);
+  /// From the headers alone. A shard that the cache lacks stays on the hub.
+  const Tensors& tensors();
+
+  /// Of the weights.
+  int64_t bytes_to_download();
+  /// Throws unless the disk has room for those.
+  void check_space();
+  /// Downloads all that is left, and returns `folder()`.
+  std::filesystem::path finish();
+
+ private:
+  void choose_files();
+  std::vector<RemoteFile> missing_small_files(const std::set<std::string>& wanted);
+  const std::vector<RemoteFile>& missing_weights();
+  void mark_absent_files() const;
+
+  ModelId id_;
+  Monitor monitor_;
+  RepoCache cache_;
+  std::shared_ptr<Remote> remote_;
+  std::filesystem::path folder_;
+  std::set<std::string> weights_;
+  std::set<std::string> unchecked_;  // small files that `folder_` may yet lack
+  std::optional<std::vector<RemoteFile>> missing_weights_;
+  std::optional<Tensors> tensors_;
+};
+
+}  // namespace ingot
