@@ -54,8 +54,8 @@ class MlxDevice final : public Device {
 
   /// Estimates. A GPU multiplies a few rows by a matrix in little more than the time of one, but not as
   /// freely as tensor cores would. A step that cannot run ahead leaves it idle while the graph is built.
+  /// MLX's CPU build stands in for a GPU, and so drafts as one does.
   DraftCosts draft_costs(bool quantized) const override {
-    if (!on_gpu()) return {.row = 1};
     return {.row = quantized ? 0.2 : 0.1, .step = 0.2};
   }
 
