@@ -37,7 +37,7 @@ struct CachedModel {
 
 /// All that the cache holds of models.
 struct CacheContents {
-  /// One revision that has weights, in any format.
+  /// One revision that has weights in any format, or one of its GGUF models.
   struct Model {
     std::string id;
     std::filesystem::path folder;
@@ -62,7 +62,8 @@ struct Removed {
 };
 
 // Below, an id is "owner/name" or "owner/name@revision". In its place may stand the address of the model on
-// the hub, or the name of a cached model without its owner.
+// the hub, or the name of a cached model without its owner. "owner/name:Q4_K_M" names one GGUF model of
+// several. What stands for the folder of a GGUF model is its file, or the first of its parts.
 
 /// Brings the cache up to date with `id` and returns its folder.
 std::filesystem::path pull(std::string_view id, const HubOptions& hub, const Monitor& monitor = {});
@@ -71,14 +72,14 @@ std::filesystem::path pull(std::string_view id, const HubOptions& hub, const Mon
 /// `Engine::open` first checks that the model would run.
 std::filesystem::path locate(std::string_view model, const HubOptions& hub, const Monitor& monitor = {});
 
-/// The models whose safetensors are whole in the cache, by id.
+/// The models whose safetensors or GGUF files are whole in the cache, by id.
 std::vector<CachedModel> list_cached(const HubOptions& hub);
 
 /// Slower than `list_cached`, as it reads each model's config and headers.
 CacheContents scan_cache(const HubOptions& hub);
 
-/// Removes the revision that `id` names, or all of the model if it names none. Files that another model or
-/// revision uses stay.
+/// Removes the revision or quantization that `id` names, or else all of the model. Files that another model
+/// or revision uses stay.
 Removed remove_cached(std::string_view id, const HubOptions& hub, const Monitor& monitor = {});
 
 }  // namespace ingot

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <span>
 
+#include "ingot/error.hpp"
+
 namespace ingot {
 
 /// The bytes of a file, on a disk or still on the hub. A format's reader takes one of these and not a path,
@@ -21,5 +23,10 @@ class ByteSource {
   /// Whether a read costs a request. Such a file is opened to be described, and never to be run.
   virtual bool is_remote() const = 0;
 };
+
+/// False for a failure of the network, and for the caller's own cancelling.
+inline bool is_about_the_model(const Error& error) {
+  return error.code() != ErrorCode::network && error.code() != ErrorCode::cancelled;
+}
 
 }  // namespace ingot

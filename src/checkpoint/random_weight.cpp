@@ -103,7 +103,12 @@ FloatType declared_type(const JsonField& config) {
 
 class RandomSource final : public WeightSource {
  public:
-  explicit RandomSource(const JsonField& config) : formats_(config), type_(declared_type(config)) {}
+  explicit RandomSource(const JsonField& config) : formats_(config), type_(declared_type(config)) {
+    if (formats_.is_imported()) {
+      config.refuse(ErrorCode::unsupported, "quantization_config",
+                    "random weights have no such format; remove it, and quantize them as they load");
+    }
+  }
 
   bool has(const std::string& /*name*/, const Shape& /*shape*/) const override { return true; }
 

@@ -1,7 +1,8 @@
 #include <algorithm>
-#include <set>
+#include <array>
 
 #include "base/fail.hpp"
+#include "checkpoint/formats/scaled_codes.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
 #include "checkpoint/views.hpp"
 #include "checkpoint/weight_source.hpp"
@@ -9,33 +10,24 @@
 namespace ingot {
 namespace {
 
-class StoredWeight final : public Weight {
- public:
-  /// `scales` and `offsets` are empty where the format has none.
-  StoredWeight(std::string name, const Shape& shape, WeightFormat format, Tensor data, Tensor scales = {},
-               Tensor offsets = {})
-      : Weight(std::move(name), count_rows(shape), static_cast<int>(shape.back()), format),
-        data_(std::move(data)),
-        scales_(std::move(scales)),
-        offsets_(std::move(offsets)) {}
-
-  void read(int first, int count, WeightRows& out) const override {
-    read_rows(data_, first, count, out.data);
-    read_rows(scales_, first, count, out.scales);
-    read_rows(offsets_, first, count, out.offsets);
-  }
-
- private:
-  void read_rows(const Tensor& tensor, int first, int count, std::vector<std::byte>& out) const {
-    const int64_t stride = tensor.bytes / rows();
-    out.resize(count * stride);
-    if (tensor.file) tensor.file->read(tensor.offset + first * stride, out);
-  }
-
-  Tensor data_;
-  Tensor scales_;
-  Tensor offsets_;
-};
+/// What packers store to round activations and the cache, which ingot keeps in more bits.
+bool is_for_activations(const std::string& name) {
+  constexpr std::array kEndings = {".input_scale",
+                                   ".input_zero_point",
+                                   ".input_global_scale",
+                                   ".activation_scale",
+                                   ".output_scale",
+                                   ".q_scale",
+                                   ".k_scale",
+                                   ".v_scale",
+                                   ".kv_scale",
+                                   ".prob_scale",
+                                   ".k_zero_point",
+                                   ".v_zero_point",
+                                   ".k_bias",
+                                   ".v_bias"};
+  return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
+}
 
 /// Compares pieces from all over the two, which is enough to tell a copy from a matrix trained apart. Where
 /// each costs a request, the one in the middle has to do.
@@ -69,135 +61,128 @@ bool look_alike(const Tensor& a, const Tensor& b) {
 class StoredSource final : public WeightSource {
  public:
   StoredSource(std::string origin, StoredFormats formats, Tensors tensors)
-      : origin_(std::move(origin)),
-        formats_(std::move(formats)),
-        tensors_(std::move(tensors)),
-        unused_(tensors_) {}
+      : formats_(std::move(formats)), store_(std::move(origin), std::move(tensors)) {}
 
   bool has(const std::string& name, const Shape& shape) const override {
-    return tensors_.contains(name) && (shape.empty() || find(name).shape == shape);
+    if (shape.empty()) return store_.contains(name) || is_packed(name);
+    return store_.contains(name) && store_.find(name).shape == shape;
   }
 
   WeightPtr matrix(const std::string& name, const Shape& shape, float /*spread*/) override {
     if (name.ends_with("_blocks")) return blocks_matrix(name, shape);
+    if (std::optional<Imported> imported = formats_.import_matrix(store_, name, shape))
+      return adopt(std::move(*imported));
+    if (!store_.contains(name) && is_packed(name))
+      store_.refuse(name, "is packed, but config.json has no quantization_config that says how");
     // Codes without their scales are refused for lack of those.
     if (name.ends_with(".weight") &&
-        (tensors_.contains(module_of(name) + ".scales") || find(name).dtype == "U32")) {
+        (store_.contains(module_of(name) + ".scales") || store_.find(name).dtype == "U32")) {
       return mlx_matrix(name, shape);
     }
-    const WeightFormat format{float_type(name)};
-    return std::make_shared<StoredWeight>(name, shape, format, take(name, shape));
+    const WeightFormat format{store_.float_type(name)};
+    return stored_weight(name, shape, format, store_.take(name, shape));
   }
 
   WeightPtr vector(const std::string& name, const Shape& shape, float typical) override {
-    const WeightFormat format{float_type(name)};
-    const Tensor& tensor = take(name, shape);
+    const WeightFormat format{store_.float_type(name)};
+    const Tensor& tensor = store_.take(name, shape);
     // Gemma 4 binds hundreds of single numbers. Each would cost a request, and none changes a size.
     if (tensor.file->is_remote())
       return constant(name, 1, static_cast<int>(count_values(shape)), typical, format.type);
-    return std::make_shared<StoredWeight>(name, Shape{count_values(shape)}, format, tensor);
+    return stored_weight(name, {count_values(shape)}, format, tensor);
   }
 
   bool has_own_values(const std::string& module, const std::string& original) override {
     const std::string name = module + ".weight";
-    if (!tensors_.contains(name)) return false;
-    if (!look_alike(find(name), find(original + ".weight"))) return true;
-    for (const char* suffix : {".weight", ".scales", ".biases"}) unused_.erase(module + suffix);
+    if (!store_.contains(name)) return is_packed(name);
+    if (is_packed(original + ".weight") || !look_alike(store_.find(name), store_.find(original + ".weight")))
+      return true;
+    for (const char* suffix : {".weight", ".scales", ".biases"}) store_.ignore(module + suffix);
     return false;
   }
 
-  void ignore(const std::string& prefix) override {
-    auto entry = unused_.lower_bound(prefix);
-    while (entry != unused_.end() && entry->first.starts_with(prefix)) entry = unused_.erase(entry);
-  }
+  void ignore(const std::string& prefix) override { store_.ignore_prefix(prefix); }
 
   std::vector<std::string> unused() const override {
-    std::vector<std::string> names;
-    for (const auto& [name, tensor] : unused_) names.push_back(name);
+    std::vector<std::string> names = store_.unused();
+    if (formats_.is_imported() || !stored_types_.empty()) std::erase_if(names, is_for_activations);
     return names;
   }
 
-  Tensors not_handed_out() const override {
-    Tensors rest;
-    for (const auto& [name, tensor] : tensors_) {
-      if (!taken_.contains(&tensor)) rest.emplace(name, tensor);
-    }
-    return rest;
-  }
+  Tensors not_handed_out() const override { return store_.not_handed_out(); }
+  std::map<std::string, std::string> stored_types() const override { return stored_types_; }
 
  private:
+  /// Whether a packer has stored the matrix under another name.
+  bool is_packed(const std::string& name) const {
+    return name.ends_with(".weight") &&
+           (store_.contains(name + "_packed") || store_.contains(module_of(name) + ".qweight"));
+  }
+
+  WeightPtr adopt(Imported imported) {
+    stored_types_[imported.weight->name()] = std::move(imported.stored_type);
+    return std::move(imported.weight);
+  }
+
+  /// An nvfp4 matrix with a second scale, as mlx-lm names it and as mlx-vlm keeps those of other packers.
+  /// Null if it has none.
+  WeightPtr globally_scaled_matrix(const std::string& name, const Shape& shape) {
+    using Factor = float (*)(float);
+    // mlx-lm stores the largest value, for which the largest code and the largest scale stand.
+    constexpr std::array<std::pair<const char*, Factor>, 3> kScales = {
+        {{".global_scale", [](float largest) { return largest / (6 * 448); }},
+         {".weight_scale_2", [](float scale) { return scale; }},
+         {".weight_global_scale", [](float scale) { return 1 / scale; }}}};
+    const std::string module = module_of(name);
+    for (const auto& [suffix, factor] : kScales) {
+      if (!store_.contains(module + suffix)) continue;
+      Tensor scales = take_scales(module + ".scales", name, shape, kNvfp4);
+      scales.dtype = "F8_E4M3";  // which MLX has no type for
+      ScaledCodes matrix = take_float_codes(store_, name, shape, name, row_values(scales, kNvfp4.group));
+      apply_global_scale(store_, module + suffix, factor, matrix);
+      return adopt({weight_of(std::move(matrix)), "NVFP4"});
+    }
+    return nullptr;
+  }
+
   WeightPtr mlx_matrix(const std::string& name, const Shape& shape) {
     const std::string module = module_of(name);
-    const Tensor& stored_scales = find(module + ".scales");
-    const WeightFormat format = formats_.format_of(module, shape.back(), find(name), stored_scales);
+    const Tensor& stored_scales = store_.find(module + ".scales");
+    const WeightFormat format = formats_.format_of(module, shape.back(), store_.find(name), stored_scales);
     if (!format.quantized()) {
       fail(ErrorCode::bad_checkpoint, "{}: {} has scales, but config.json gives no quantization for it",
-           origin_, module);
+           store_.origin(), module);
     }
     const Tensor& scales = take_scales(module + ".scales", name, shape, format);
-    expect_dtype(name, "U32");
-    const Tensor& codes = take(name, with_columns(shape, shape.back() * format.bits / 32), format);
+    store_.expect_dtype(name, "U32");
+    if (WeightPtr scaled = format == kNvfp4 ? globally_scaled_matrix(name, shape) : nullptr) return scaled;
+    const Tensor& codes = store_.take(name, with_columns(shape, shape.back() * format.bits / 32), format);
     const Tensor offsets = format.affine() ? take_scales(module + ".biases", name, shape, format) : Tensor{};
-    return std::make_shared<StoredWeight>(name, shape, format, codes, scales, offsets);
+    return stored_weight(name, shape, format, codes, scales, offsets);
   }
 
   WeightPtr blocks_matrix(const std::string& name, const Shape& shape) {
     const Tensor& scales = take_scales(name.substr(0, name.rfind('_')) + "_scales", name, shape, kMxfp4);
     Shape blocks = scales.shape;
     blocks.push_back(kMxfp4.group / 2);
-    expect_dtype(name, "U8");
-    return std::make_shared<StoredWeight>(name, shape, kMxfp4, take(name, blocks, kMxfp4), scales);
+    store_.expect_dtype(name, "U8");
+    return stored_weight(name, shape, kMxfp4, store_.take(name, blocks, kMxfp4), scales);
   }
 
   /// A tensor with one value for each group of the matrix `owner`.
   const Tensor& take_scales(const std::string& name, const std::string& owner, const Shape& shape,
                             const WeightFormat& format) {
     if (shape.back() % format.group != 0) {
-      fail(ErrorCode::bad_checkpoint, "{}: {} has {} columns, which do not make groups of {}", origin_, owner,
-           shape.back(), format.group);
+      fail(ErrorCode::bad_checkpoint, "{}: {} has {} columns, which do not make groups of {}",
+           store_.origin(), owner, shape.back(), format.group);
     }
-    expect_dtype(name, format.affine() ? dtype_of(format.type) : "U8");
-    return take(name, with_columns(shape, shape.back() / format.group), format);
+    store_.expect_dtype(name, format.affine() ? dtype_of(format.type) : "U8");
+    return store_.take(name, with_columns(shape, shape.back() / format.group), format);
   }
 
-  const Tensor& find(const std::string& name) const {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) fail(ErrorCode::bad_checkpoint, "{}: tensor {} is missing", origin_, name);
-    return found->second;
-  }
-
-  const Tensor& take(const std::string& name, const Shape& shape, const WeightFormat& format = {}) {
-    const Tensor& tensor = find(name);
-    if (tensor.shape != shape) {
-      fail(ErrorCode::bad_checkpoint, "{}: tensor {} has shape {}, but config.json implies {}{}", origin_,
-           name, describe(tensor.shape), describe(shape),
-           format.quantized() ? " (" + describe(format) + ")" : "");
-    }
-    unused_.erase(name);
-    taken_.insert(&tensor);
-    return tensor;
-  }
-
-  FloatType float_type(const std::string& name) const {
-    const std::optional<FloatType> type = float_type_of(find(name));
-    if (!type) {
-      fail(ErrorCode::unsupported, "{}: tensor {} has dtype {}, but only BF16, F16 and F32 are supported",
-           origin_, name, find(name).dtype);
-    }
-    return *type;
-  }
-
-  void expect_dtype(const std::string& name, const char* dtype) const {
-    if (find(name).dtype == dtype) return;
-    fail(ErrorCode::bad_checkpoint, "{}: tensor {} has dtype {}, expected {}", origin_, name,
-         find(name).dtype, dtype);
-  }
-
-  std::string origin_;
   StoredFormats formats_;
-  Tensors tensors_;
-  Tensors unused_;
-  std::set<const Tensor*> taken_;  // of `tensors_`
+  TensorStore store_;
+  std::map<std::string, std::string> stored_types_;
 };
 
 }  // namespace

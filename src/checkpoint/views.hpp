@@ -29,6 +29,14 @@ WeightPtr retyped(WeightPtr source, FloatType type);
 /// Matrices of one shape, one below the other. They are refused if their formats differ.
 WeightPtr stack_rows(std::string name, std::vector<WeightPtr> parts);
 
+/// Floats rounded to 8-bit codes in groups of 32, which moves them by about 0.5%. This is for a stored format
+/// that no device runs, so it is quick and fits nothing. They become bf16 if 32 does not divide their width.
+WeightPtr in_8_bits(WeightPtr source);
+
+/// A matrix of floats, of which `compute` gives so many rows from a first one.
+WeightPtr computed_rows(std::string name, int rows, int columns, FloatType type,
+                        std::function<std::vector<float>(int first, int count)> compute);
+
 /// A small array of floats that `compute` gives, row after row, whenever it is read.
 WeightPtr computed(std::string name, int rows, int columns, FloatType type,
                    std::function<std::vector<float>()> compute);
@@ -49,7 +57,7 @@ class Transposer {
  public:
   Transposer();
 
-  /// For `count` float matrices one below the other: each of them transposed.
+  /// For `count` matrices one below the other: each of them transposed. Quantized ones become `in_8_bits`.
   WeightPtr transposed(WeightPtr source, int count) const;
 
  private:

@@ -19,6 +19,10 @@ std::string module_of(const std::string& name) {
 }
 
 void unpack_codes(const std::byte* stream, int bits, int64_t count, uint8_t* codes) {
+  if (bits == 8) {
+    std::memcpy(codes, stream, count);
+    return;
+  }
   const uint64_t mask = (1U << bits) - 1;
   for (int64_t i = 0; i < count; i += 8) {  // Eight codes fill `bits` whole bytes.
     uint64_t word = 0;

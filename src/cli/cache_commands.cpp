@@ -75,12 +75,12 @@ Command list_command() {
       print_table(scan_cache(hub), hub);
     }
   };
-  return {
-      "list",
-      "List the models in the Hugging Face cache, with their sizes and formats",
-      {{"--json", "", "Print JSON", flag(arguments->json)},
-       {"--ids", "", "Print only the ids of the models whose safetensors are whole", flag(arguments->ids)}},
-      run};
+  return {"list",
+          "List the models in the Hugging Face cache, with their sizes and formats",
+          {{"--json", "", "Print JSON", flag(arguments->json)},
+           {"--ids", "", "Print only the ids of the models whose safetensors or GGUF files are whole",
+            flag(arguments->ids)}},
+          run};
 }
 
 Command rm_command() {
@@ -92,8 +92,8 @@ Command rm_command() {
   };
   return {"rm",
           "Remove a model from the Hugging Face cache",
-          {{"ID", "", "owner/name for all of its revisions, or owner/name@revision for one", text(*id),
-            Option::Count::required}},
+          {{"ID", "", "owner/name for all of it, or owner/name@revision or owner/name:Q4_K_M for a part",
+            text(*id), Option::Count::required}},
           run};
 }
 

@@ -19,7 +19,7 @@ Command pull_command() {
   };
   return {"pull",
           "Download a model into the Hugging Face cache, and print its folder",
-          {{"ID", "", "owner/name, owner/name@revision, or the model's address", text(*id),
+          {{"ID", "", "owner/name, owner/name@revision, owner/name:Q4_K_M, or the model's address", text(*id),
             Option::Count::required}},
           run};
 }

@@ -55,7 +55,7 @@ void ModelArguments::declare_common(Command& command) {
   command.options.insert(
       command.options.end(),
       {
-          {"MODEL", "", "A checkpoint folder, a hub id such as owner/name, or a cached model's name",
+          {"MODEL", "", "A folder, a GGUF file, a hub id such as owner/name, or a cached model's name",
            text(model), Option::Count::required},
           device_option(engine),
           {"--threads", "N", "CPU threads (default: one a core)", integer(engine.threads, 1, 1024)},

@@ -32,34 +32,23 @@ std::string without_folder(std::string message, const fs::path& folder) {
 }
 
 CacheContents::Model judge_whole(const CachedModel& snapshot) {
-  CacheContents::Model model{snapshot.id, snapshot.folder, snapshot.bytes, "safetensors"};
+  const bool is_gguf = weight_format_of(snapshot.folder) == "gguf";
+  CacheContents::Model model{snapshot.id, snapshot.folder, snapshot.bytes, is_gguf ? "gguf" : "safetensors"};
   try {
     const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(snapshot.folder);
     const ModelDefinition definition = open_model(*checkpoint);
+    if (is_gguf) return model;
     std::map<std::string, int64_t> parameters;
-    for (const WeightPtr& weight : matrices_of(definition.plan))
-      parameters[describe(weight->format())] += int64_t{weight->rows()} * weight->columns();
+    for (const WeightPtr& weight : matrices_of(definition.plan)) {
+      const std::string format = stored_type_of(definition, *weight).value_or(describe(weight->format()));
+      parameters[format] += int64_t{weight->rows()} * weight->columns();
+    }
     model.format = commonest(parameters);
     checkpoint->tokenizer();  // Parsing it too would take ten times as long as all the rest.
   } catch (const Error& error) {
-    model.obstacle = without_folder(error.what(), snapshot.folder);
+    model.obstacle = without_folder(error.what(), is_gguf ? snapshot.folder.parent_path() : snapshot.folder);
   }
   return model;
-}
-
-/// Empty if any of its GGUF files is a model that can run. Others may be towers, or later parts.
-std::string gguf_obstacle(const fs::path& folder) {
-  std::string first;
-  for (const fs::path& file : files_under(folder)) {
-    if (weight_format_of(file) != "gguf") continue;
-    try {
-      open_model(*open_checkpoint(file));
-      return {};
-    } catch (const Error& error) {
-      if (first.empty()) first = without_folder(error.what(), folder);
-    }
-  }
-  return first;
 }
 
 /// Nothing if it has no weights, or some of those that ingot would read.
@@ -69,14 +58,12 @@ std::optional<CacheContents::Model> judge_foreign(const CachedModel& snapshot) {
     const std::string format(weight_format_of(file));
     const bool is_shard = format == "safetensors" && file.parent_path() == snapshot.folder &&
                           file.filename().string().starts_with("model");
-    if (is_shard) return std::nullopt;
+    if (is_shard || format == "gguf") return std::nullopt;
     if (!format.empty()) bytes[format] += size_on_disk(file).value_or(0);
   }
   if (bytes.empty()) return std::nullopt;
   CacheContents::Model model{snapshot.id, snapshot.folder, snapshot.bytes, commonest(bytes)};
-  if (bytes.contains("gguf")) {
-    model.obstacle = gguf_obstacle(snapshot.folder);
-  } else if (std::error_code unreadable; fs::exists(snapshot.folder / kAdapterFileName, unreadable)) {
+  if (std::error_code unreadable; fs::exists(snapshot.folder / kAdapterFileName, unreadable)) {
     model.obstacle = fmt::format("it {}", kIsAnAdapter);
   } else {
     model.obstacle = fmt::format("it has no {} or {}", kSingleFileName, kIndexFileName);

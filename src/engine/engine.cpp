@@ -121,9 +121,8 @@ std::vector<Inspection::WeightGroup> group_weights(const ModelDefinition& defini
   std::vector<Inspection::WeightGroup> groups;
   for (const WeightPtr& weight : matrices_of(definition.plan)) {
     std::string format = describe(weight->format());
-    if (const auto stored = definition.stored_types.find(weight->name());
-        stored != definition.stored_types.end())
-      format = fmt::format("{} as {}", stored->second, format);
+    if (const auto stored = stored_type_of(definition, *weight))
+      format = fmt::format("{} as {}", *stored, format);
     const Inspection::WeightGroup key{format, device.kernel_for(*weight)};
     auto group = std::find_if(groups.begin(), groups.end(), [&](const Inspection::WeightGroup& other) {
       return other.format == key.format && other.kernel == key.kernel;

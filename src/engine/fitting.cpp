@@ -5,7 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
-#include "engine/sources.hpp"
+#include "checkpoint/byte_source.hpp"
 
 namespace ingot {
 namespace {

@@ -23,6 +23,11 @@ void check_format(const QuantizeOptions& options) {
 }
 
 ExportedModel convert(const Checkpoint& checkpoint, const QuantizeOptions& options) {
+  if (const auto types = open_model(checkpoint).stored_types; !types.empty()) {
+    fail(ErrorCode::invalid_argument,
+         "{} is already quantized, to {}; use it as it is, or start from float safetensors",
+         checkpoint.name(), types.begin()->second);
+  }
   const ModelDefinition model =
       open_model(checkpoint, {.quantize_bits = options.bits, .quantize_group = options.group_size});
   ExportedModel exported = mlx_layout(checkpoint.config(), model, {options.bits, options.group_size});
@@ -53,6 +58,10 @@ void quantize(std::string_view model, const HubOptions& hub, const fs::path& tar
               const QuantizeOptions& options, const Monitor& monitor) {
   check_format(options);
   const ModelSource source(model, hub, monitor);
+  if (source.is_gguf()) {
+    fail(ErrorCode::unsupported,
+         "{} is GGUF, which runs as it is; to write a quantized copy, start from the safetensors", model);
+  }
   if (source.pending() != nullptr) convert(*source.open(), options);  // A refusal comes before the download.
   const fs::path folder = source.fetch();
   std::optional<Omissions> on_hub;

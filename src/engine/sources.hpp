@@ -8,11 +8,6 @@
 
 namespace ingot {
 
-/// False for a failure of the network, and for the caller's own cancelling.
-inline bool is_about_the_model(const Error& error) {
-  return error.code() != ErrorCode::network && error.code() != ErrorCode::cancelled;
-}
-
 /// A model and any draft as their user has named them, either of which may still be on the hub.
 struct Sources {
   Sources(std::string_view name, const HubOptions& hub, const LoadOptions& options, const Monitor& monitor);

@@ -7,6 +7,7 @@
 #include "base/folder.hpp"
 #include "base/json_field.hpp"
 #include "checkpoint/folder/files.hpp"
+#include "hub/gguf_files.hpp"
 #include "hub/http.hpp"
 #include "hub/model_id.hpp"
 #include "hub/retry.hpp"
@@ -138,14 +139,21 @@ std::vector<CachedModel> RepoCache::snapshots() const {
 }
 
 std::vector<CachedModel> RepoCache::list() const {
-  std::vector<CachedModel> models = snapshots();
-  std::erase_if(models, [&](const CachedModel& model) {
+  std::vector<CachedModel> models;
+  for (const CachedModel& snapshot : snapshots()) {
     try {
-      return !is_whole(model.folder.filename().string());
+      if (is_whole(snapshot.folder.filename().string())) models.push_back(snapshot);
     } catch (const fs::filesystem_error&) {
-      return true;  // One that is another user's does not hide the rest.
+      continue;  // One that is another user's does not hide the rest.
     }
-  });
+    ModelId id = ModelId::parse(snapshot.id).value_or(ModelId{repo_, snapshot.folder.filename().string()});
+    for (const gguf::NamedModel& named : whole_gguf_models(snapshot.folder)) {
+      id.quantization = named.label;
+      CachedModel& model = models.emplace_back(CachedModel{id.to_string(), snapshot.folder / named.parts[0]});
+      for (const std::string& part : named.parts)
+        model.bytes += size_on_disk(snapshot.folder / part).value_or(0);
+    }
+  }
   return models;
 }
 
@@ -183,6 +191,12 @@ std::vector<fs::path> files_under(const fs::path& folder) {
     }
   }
   return files;
+}
+
+std::set<std::string> names_under(const fs::path& folder) {
+  std::set<std::string> names;
+  for (const fs::path& file : files_under(folder)) names.insert(file.lexically_relative(folder).string());
+  return names;
 }
 
 std::optional<int64_t> size_on_disk(const fs::path& file) {

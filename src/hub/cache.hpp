@@ -55,7 +55,7 @@ class RepoCache {
   bool is_whole(const std::string& commit) const;
   /// Every snapshot, whole or not. None if the folder is half made, or another user's.
   std::vector<CachedModel> snapshots() const;
-  /// Those that are whole.
+  /// Those that are whole, and each whole GGUF model, whose `folder` is its first file.
   std::vector<CachedModel> list() const;
 
  private:
@@ -72,6 +72,9 @@ std::vector<CachedModel> list_cache(const std::filesystem::path& cache);
 
 /// The files under `folder` at any depth, and its links to files, as far as they can be read.
 std::vector<std::filesystem::path> files_under(const std::filesystem::path& folder);
+
+/// The same by their names within `folder`.
+std::set<std::string> names_under(const std::filesystem::path& folder);
 
 /// The size of a file, or nothing if it cannot be read.
 std::optional<int64_t> size_on_disk(const std::filesystem::path& file);

@@ -10,6 +10,7 @@
 #include "base/files.hpp"
 #include "base/json.hpp"
 #include "checkpoint/file.hpp"
+#include "checkpoint/gguf/header.hpp"
 #include "checkpoint/safetensors/safetensors.hpp"
 #include "hub/retry.hpp"
 
@@ -77,9 +78,13 @@ bool has_etag(const fs::path& file, const std::string& etag) {
 }
 
 bool ends_properly(const fs::path& file, const fs::path& kind) {
-  if (kind == ".safetensors") {
+  if (kind == ".safetensors" || kind == ".gguf") {
     try {
-      read_safetensors(file);
+      if (kind == ".gguf") {
+        gguf::read_header(file);
+      } else {
+        read_safetensors(file);
+      }
       return true;
     } catch (const Error& error) {
       return error.code() != ErrorCode::bad_checkpoint;

@@ -65,7 +65,8 @@ bool has_blob(const RepoCache& cache, const RemoteFile& file) {
   const fs::path blob = cache.blob(file.etag);
   if (size_on_disk(blob) != file.bytes) return false;
   const fs::path kind = fs::path(file.name).extension();
-  return (kind == ".safetensors" && ends_properly(blob, kind)) || has_etag(blob, file.etag);
+  return ((kind == ".safetensors" || kind == ".gguf") && ends_properly(blob, kind)) ||
+         has_etag(blob, file.etag);
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 #include "hub/model_id.hpp"
 
 #include <algorithm>
+#include <tuple>
+
+#include "base/encodings.hpp"
 
 namespace ingot {
 namespace {
@@ -29,9 +32,16 @@ bool is_hex(std::string_view text, size_t digits) {
 }  // namespace
 
 std::optional<ModelId> ModelId::parse(std::string_view text) {
-  const size_t at = text.find('@');
-  ModelId id{std::string(text.substr(0, at))};
-  if (at != std::string_view::npos) id.revision = text.substr(at + 1);
+  ModelId id{std::string(text.substr(0, text.find_first_of("@:")))};
+  for (const auto& [mark, other, part] :
+       {std::tuple('@', ':', &id.revision), std::tuple(':', '@', &id.quantization)}) {
+    const size_t start = text.find(mark);
+    if (start == std::string_view::npos) continue;
+    const std::string_view rest = text.substr(start + 1);
+    *part = rest.substr(0, rest.find(other));
+    if (part->empty() || rest.find(mark) != std::string_view::npos || *part != printable(*part))
+      return std::nullopt;
+  }
   // The cache writes the slash as "--", so the hub allows that in no name.
   if (std::count(id.repo.begin(), id.repo.end(), '/') != 1 || id.repo.find("--") != std::string::npos ||
       !is_names(id.repo) || !is_names(id.revision)) {
@@ -41,7 +51,7 @@ std::optional<ModelId> ModelId::parse(std::string_view text) {
 }
 
 std::string ModelId::to_string() const {
-  return revision == "main" ? repo : repo + "@" + revision;
+  return repo + (quantization.empty() ? "" : ":" + quantization) + (revision == "main" ? "" : "@" + revision);
 }
 
 bool is_sha1(std::string_view text) {

@@ -6,12 +6,13 @@
 
 namespace ingot {
 
-/// A model on the hub. Both parts are safe to use in a path.
+/// A model on the hub. Its name and revision are safe to use in a path.
 struct ModelId {
   std::string repo;               // "owner/name"
   std::string revision = "main";  // a branch, a tag or a commit
+  std::string quantization;       // such as "Q4_K_M", or the name of a GGUF file; empty if none is named
 
-  /// Nothing unless `text` is "owner/name" or "owner/name@revision".
+  /// Nothing unless `text` is "owner/name", and then perhaps ":quantization" and "@revision" in either order.
   static std::optional<ModelId> parse(std::string_view text);
   std::string to_string() const;
 };

@@ -53,7 +53,7 @@ void check_target(std::string_view address, const std::string& repo, const Steps
   if (target.empty()) return;
   const std::string_view format = weight_format_of(target.back());
   if (!is_folder && !format.empty() && format != "safetensors") {
-    fail(ErrorCode::unsupported, "\"{}\" is a {} file, but ingot downloads only safetensors",
+    fail(ErrorCode::unsupported, "\"{}\" holds weights for {}, but ingot downloads only safetensors and GGUF",
          printable(address), format);
   }
   if (is_folder || target.size() > 1) {
@@ -82,18 +82,22 @@ ModelName read_address(std::string_view address, Steps steps) {
     rest = steps.begin() + (is_full_ref ? 6 : 4);
     text += "@" + joined(steps.begin() + 3, rest, "/");
   }
-  const std::optional<ModelId> id = ModelId::parse(text);
+  std::optional<ModelId> id = ModelId::parse(text);
   if (!id) {
     fail(ErrorCode::invalid_argument,
          "\"{}\" is not the address of a model, such as https://huggingface.co/owner/name",
          printable(address));
   }
-  check_target(address, id->repo, Steps(rest, steps.cend()), view == "tree");
+  if (rest != steps.cend() && steps.back().ends_with(".gguf")) {
+    id->quantization = printable(joined(rest, steps.cend(), "/"));
+  } else {
+    check_target(address, id->repo, Steps(rest, steps.cend()), view == "tree");
+  }
   return {*id, text.find('@') != std::string::npos};
 }
 
 std::optional<ModelName> read_short_name(std::string_view text, const HubOptions& hub, Among among) {
-  const size_t at = std::min(text.find('@'), text.size());
+  const size_t at = std::min(text.find_first_of("@:"), text.size());
   if (text.substr(0, at).find('/') != std::string_view::npos) return std::nullopt;
   const std::string end = "/" + lower_case(std::string(text.substr(0, at)));
   Steps repos = cached_repos(hub.cache);
@@ -108,10 +112,14 @@ std::optional<ModelName> read_short_name(std::string_view text, const HubOptions
   }
   const std::optional<ModelId> id = ModelId::parse(repos[0] + std::string(text.substr(at)));
   if (!id) return std::nullopt;
-  if (at < text.size()) return ModelName{*id, true};
+  ModelName name{*id, text.find('@') != std::string_view::npos};
+  if (name.has_revision) return name;
   // Whoever has cached only one revision means that one.
-  const std::vector<CachedModel> whole = RepoCache(hub.cache, id->repo).list();
-  return ModelName{whole.size() == 1 ? ModelId::parse(whole[0].id).value_or(*id) : *id};
+  std::set<std::string> revisions;
+  for (const CachedModel& model : RepoCache(hub.cache, id->repo).list())
+    revisions.insert(ModelId::parse(model.id).value_or(*id).revision);
+  if (revisions.size() == 1) name.id.revision = *revisions.begin();
+  return name;
 }
 
 }  // namespace

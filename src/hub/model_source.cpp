@@ -1,5 +1,6 @@
 #include "hub/model_source.hpp"
 
+#include "checkpoint/gguf/gguf_checkpoint.hpp"
 #include "hub/errors.hpp"
 #include "hub/model_name.hpp"
 #include "hub/pending_checkpoint.hpp"
@@ -40,6 +41,10 @@ ModelSource::ModelSource(std::string_view model, const HubOptions& hub, const Mo
     if (name->is_bare_id) refuse_mistyped_path(folder_);
     pending_ = std::make_shared<PendingSnapshot>(*id_, hub, monitor);
   });
+}
+
+bool ModelSource::is_gguf() const {
+  return pending_ ? pending_->gguf().has_value() : gguf::find_model(folder_).has_value();
 }
 
 std::unique_ptr<Checkpoint> ModelSource::open() const {

@@ -24,6 +24,8 @@ class ModelSource {
   /// Null if the model is here in full.
   PendingSnapshot* pending() const { return pending_.get(); }
 
+  bool is_gguf() const;
+
   /// Fetches no weights. If some are pending, the result can only be described, and by one thread at a time.
   std::unique_ptr<Checkpoint> open() const;
   /// Downloads whatever is pending, and returns the model's folder.

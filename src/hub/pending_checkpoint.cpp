@@ -4,6 +4,7 @@
 #include "checkpoint/folder/files.hpp"
 #include "checkpoint/folder/folder_checkpoint.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
+#include "checkpoint/gguf/gguf_checkpoint.hpp"
 #include "checkpoint/weight_source.hpp"
 
 namespace ingot {
@@ -63,9 +64,21 @@ class PendingCheckpoint final : public Checkpoint {
   std::unique_ptr<Checkpoint> folder_;
 };
 
+std::unique_ptr<Checkpoint> open_pending_gguf(const std::shared_ptr<PendingSnapshot>& snapshot,
+                                              const GgufFiles& names) {
+  // These paths are only for messages.
+  const std::filesystem::path root = snapshot->id().repo;
+  gguf::Files files{.model = root / names.parts[0], .read_header = [=](const std::filesystem::path& path) {
+                      return gguf::read_header(snapshot->open(path.lexically_relative(root).string()));
+                    }};
+  if (!names.tower.empty()) files.towers.push_back(root / names.tower);
+  return gguf::open_files(std::move(files));
+}
+
 }  // namespace
 
 std::unique_ptr<Checkpoint> open_pending_checkpoint(std::shared_ptr<PendingSnapshot> snapshot) {
+  if (const std::optional<GgufFiles>& names = snapshot->gguf()) return open_pending_gguf(snapshot, *names);
   return std::make_unique<PendingCheckpoint>(std::move(snapshot));
 }
 

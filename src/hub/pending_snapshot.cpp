@@ -43,7 +43,14 @@ PendingSnapshot::PendingSnapshot(const ModelId& id, const HubOptions& hub, const
   });
 }
 
+void PendingSnapshot::choose_gguf() {
+  const GgufFiles& files = gguf_.emplace(choose_gguf_files(names(), id_, monitor_));
+  weights_.insert(files.parts.begin(), files.parts.end());
+  if (!files.tower.empty()) weights_.insert(files.tower);
+}
+
 void PendingSnapshot::choose_files() {
+  if (!id_.quantization.empty()) return choose_gguf();
   if (names().contains(kIndexFileName)) {
     // Without the index, there is no total to report progress against.
     if (const auto index = find_small_file(*remote_, folder_, kIndexFileName, monitor_))
@@ -52,12 +59,8 @@ void PendingSnapshot::choose_files() {
   weights_ = choose_weights(names(), folder_);
   if (weights_.empty()) {
     if (names().contains(kAdapterFileName)) fail(ErrorCode::unsupported, "it {}", kIsAnAdapter);
-    const auto is_gguf = [](const std::string& name) { return weight_format_of(name) == "gguf"; };
-    if (std::any_of(names().begin(), names().end(), is_gguf)) {
-      fail(ErrorCode::unsupported,
-           "it has no {}; to run one of its GGUF files, download that and give its path", kSingleFileName);
-    }
-    fail(ErrorCode::unsupported, "it has no {} or {}; other weight formats are not supported",
+    if (!gguf::models_among(names()).empty()) return choose_gguf();
+    fail(ErrorCode::unsupported, "it has no {}, {} or GGUF file; other weight formats are not supported",
          kSingleFileName, kIndexFileName);
   }
   if (!names().contains(kConfigFileName)) fail(ErrorCode::bad_checkpoint, "it has no config.json");
@@ -74,19 +77,22 @@ void PendingSnapshot::fetch(const std::set<std::string>& wanted) {
   for (const std::string& name : wanted) unchecked_.erase(name);
 }
 
+std::shared_ptr<const ByteSource> PendingSnapshot::open(const std::string& name) {
+  const std::vector<RemoteFile>& missing = missing_weights();
+  const auto file = std::ranges::find(missing, name, &RemoteFile::name);
+  if (file == missing.end()) return std::make_shared<const File>(folder_ / name, File::Mode::read);
+  return open_remote_bytes(remote_, *file);
+}
+
 const Tensors& PendingSnapshot::tensors() {
   if (tensors_) return *tensors_;
   int64_t opened = 0;
-  const auto open = [&](const std::string& name) -> std::shared_ptr<const ByteSource> {
+  const auto open_shard = [&](const std::string& name) {
     report(monitor_, {Progress::Stage::download, opened++ * kReadAheadBytes,
                       std::ssize(weights_) * kReadAheadBytes, "the tensors' headers"});
-    const std::vector<RemoteFile>& missing = missing_weights();
-    const auto file = std::find_if(missing.begin(), missing.end(),
-                                   [&](const RemoteFile& other) { return other.name == name; });
-    if (file == missing.end()) return std::make_shared<const File>(folder_ / name, File::Mode::read);
-    return open_remote_bytes(remote_, *file);
+    return open(name);
   };
-  return tensors_.emplace(read_shards(id_.to_string(), weights_, open));
+  return tensors_.emplace(read_shards(id_.to_string(), weights_, open_shard));
 }
 
 int64_t PendingSnapshot::bytes_to_download() {
@@ -103,11 +109,12 @@ fs::path PendingSnapshot::finish() {
     // The weights come last, so that whole weights mean a whole model.
     std::vector<RemoteFile> files = missing_small_files(unchecked_);
     files.insert(files.end(), weights.begin(), weights.end());
+    std::ranges::stable_partition(files, gguf::is_tower_name, &RemoteFile::name);
     download(*remote_, cache_, files, monitor_);
-    mark_absent_files();
+    if (!gguf_) mark_absent_files();
     cache_.write_ref(id_.revision, remote_->commit(), monitor_.cancel);
   });
-  return folder_;
+  return gguf_ ? folder_ / gguf_->parts[0] : folder_;
 }
 
 std::vector<RemoteFile> PendingSnapshot::missing_small_files(const std::set<std::string>& wanted) {

@@ -9,6 +9,7 @@
 
 #include "checkpoint/tensor.hpp"
 #include "hub/cache.hpp"
+#include "hub/gguf_files.hpp"
 #include "hub/remote.hpp"
 
 namespace ingot {
@@ -17,7 +18,8 @@ namespace ingot {
 /// means it only once it is whole. One thread at a time may use it.
 class PendingSnapshot {
  public:
-  /// Asks the hub what `id` means today. Refuses a model without a config or safetensors.
+  /// Asks the hub what `id` means today. Refuses a model with neither GGUF files, nor a config and
+  /// safetensors.
   PendingSnapshot(const ModelId& id, const HubOptions& hub, const Monitor& monitor);
 
   const ModelId& id() const { return id_; }
@@ -25,20 +27,25 @@ class PendingSnapshot {
   /// Of all the commit's files.
   const std::set<std::string>& names() const { return remote_->names(); }
 
+  /// Nothing if the model is in safetensors.
+  const std::optional<GgufFiles>& gguf() const { return gguf_; }
+  /// A file of weights. One that the cache lacks stays on the hub.
+  std::shared_ptr<const ByteSource> open(const std::string& name);
   /// Puts those of these small files that the model needs into `folder()`.
   void fetch(const std::set<std::string>& wanted);
-  /// From the headers alone. A shard that the cache lacks stays on the hub.
+  /// From the headers of the safetensors alone.
   const Tensors& tensors();
 
   /// Of the weights.
   int64_t bytes_to_download();
   /// Throws unless the disk has room for those.
   void check_space();
-  /// Downloads all that is left, and returns `folder()`.
+  /// Downloads all that is left, and returns `folder()`, or the first file of a GGUF model.
   std::filesystem::path finish();
 
  private:
   void choose_files();
+  void choose_gguf();
   std::vector<RemoteFile> missing_small_files(const std::set<std::string>& wanted);
   const std::vector<RemoteFile>& missing_weights();
   void mark_absent_files() const;
@@ -48,6 +55,7 @@ class PendingSnapshot {
   RepoCache cache_;
   std::shared_ptr<Remote> remote_;
   std::filesystem::path folder_;
+  std::optional<GgufFiles> gguf_;
   std::set<std::string> weights_;
   std::set<std::string> unchecked_;  // small files that `folder_` may yet lack
   std::optional<std::vector<RemoteFile>> missing_weights_;

@@ -122,7 +122,7 @@ std::string Remote::read_part(const RemoteFile& file, int64_t offset, int64_t by
   HttpRequest request{path_of(file.name), offset, bytes};
   request.on_body = [&](const HttpResponse& response, std::string_view piece) {
     if (position < 0) position = start_of(response, file, offset);
-    if (offset - position > kMaxSkippedBytes)
+    if (offset - position > std::max(kMaxSkippedBytes, bytes))
       fail(ErrorCode::unsupported, "{} serves no ranges of {}", http_.origin(), printable(file.name));
     const int64_t skipped = std::clamp<int64_t>(offset - position, 0, std::ssize(piece));
     part += piece.substr(skipped, bytes - part.size());

@@ -6,6 +6,8 @@
 
 #include "base/fail.hpp"
 #include "base/folder.hpp"
+#include "checkpoint/folder/files.hpp"
+#include "checkpoint/gguf/names.hpp"
 #include "hub/cache.hpp"
 #include "hub/shared_blobs.hpp"
 
@@ -54,7 +56,8 @@ class Removal {
   Removal(const fs::path& cache, const ModelName& name, const Monitor& monitor)
       : cache_(fs::weakly_canonical(fs::absolute(cache))),
         repo_(cache_, name.id.repo),
-        id_(name.has_revision ? name.id.repo + "@" + name.id.revision : name.id.repo),
+        id_(ModelId{name.id.repo, "main", name.id.quantization}.to_string() +
+            (name.has_revision ? "@" + name.id.revision : "")),
         monitor_(monitor) {
     // Paths are compared as they are spelled, even where the file system takes another case for the same.
     const std::set<std::string> entries = fs::exists(cache_) ? list_folder(cache_) : std::set<std::string>();
@@ -64,7 +67,9 @@ class Removal {
     for (const std::string& entry : entries) {
       if (entry.find("--") != std::string::npos) gather_links(cache_ / entry, links_);
     }
-    if (name.has_revision) {
+    if (!name.id.quantization.empty()) {
+      choose_quantization(name);
+    } else if (name.has_revision) {
       choose_revision(name.id.revision);
     } else {
       choose_all();
@@ -105,13 +110,37 @@ class Removal {
     doomed_.push_back(repo_.folder());
   }
 
-  void choose_revision(const std::string& revision) {
+  void refuse_linked_folders() const {
     for (const char* part : {"refs", "snapshots", "blobs", ".no_exist", "trees"}) {
       for (const fs::path& path : {repo_.folder(), repo_.folder() / part}) {
         if (!fs::is_symlink(path)) continue;
-        fail(ErrorCode::io, "cannot remove one revision of {}, as {} is a link", id_, path.string());
+        fail(ErrorCode::io, "cannot remove only {}, as {} is a link", id_, path.string());
       }
     }
+  }
+
+  /// From every revision, unless one is named. The model's last weights take the rest of it with them.
+  void choose_quantization(const ModelName& name) {
+    refuse_linked_folders();
+    const std::optional<std::string> commit = repo_.find_commit(name.id.revision);
+    for (const CachedModel& snapshot : repo_.snapshots()) {
+      if (name.has_revision && snapshot.folder.filename().string() != commit) continue;
+      const std::vector<gguf::NamedModel> models = gguf::models_among(names_under(snapshot.folder));
+      const gguf::NamedModel* model = gguf::choose_model(models, name.id.quantization);
+      if (model == nullptr) continue;
+      for (const std::string& part : model->parts) doomed_.push_back(snapshot.folder / part);
+    }
+    if (doomed_.empty()) refuse_absent();
+    const auto is_worth_keeping = [&](const fs::path& file) {
+      const bool is_model = !weight_format_of(file).empty() && !gguf::is_tower_name(file.filename().string());
+      return (is_model && !is_doomed(file)) || file.extension() == ".incomplete";
+    };
+    if (std::ranges::none_of(files_under(repo_.folder()), is_worth_keeping)) return choose_all();
+    choose_released_blobs();
+  }
+
+  void choose_revision(const std::string& revision) {
+    refuse_linked_folders();
     const std::optional<std::string> commit = repo_.find_commit(revision);
     if (!commit || (is_sha1(revision) && !fs::exists(repo_.snapshot(*commit)))) refuse_absent();
     std::set<std::string> refs = repo_.refs_to(*commit);
@@ -130,6 +159,10 @@ class Removal {
     doomed_.push_back(repo_.snapshot(*commit));
     doomed_.push_back(repo_.folder() / ".no_exist" / *commit);
     doomed_.push_back(repo_.folder() / "trees" / (*commit + ".json"));
+    choose_released_blobs();
+  }
+
+  void choose_released_blobs() {
     std::set<fs::path> blobs;
     for (const auto& [link, target] : links_) {
       if (is_doomed(link) && target.parent_path() == repo_.blobs()) blobs.insert(target);

@@ -25,6 +25,26 @@ std::optional<fs::path> find_cut_file(const fs::path& folder) {
   return cut == needed.end() ? std::nullopt : std::optional(folder / *cut);
 }
 
+/// The first file of the model, if the cache has all of its parts.
+std::optional<fs::path> cached_gguf(const ModelId& id, const std::string& commit, const RepoCache& cache,
+                                    const HubOptions& hub, const Monitor& monitor) {
+  const fs::path folder = cache.snapshot(commit);
+  const std::vector<gguf::NamedModel> models = whole_gguf_models(folder);
+  const gguf::NamedModel* model = gguf::choose_model(models, id.quantization);
+  if (model == nullptr) return std::nullopt;
+  if (id.quantization.empty()) announce_choice(id, *model, monitor);
+  for (const std::string& part : model->parts) {
+    if (!looks_cut(folder / part)) continue;
+    try {
+      return update_snapshot({id.repo, commit, model->parts[0]}, hub, monitor);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::cancelled) throw;
+      fail(error.code(), "{} is damaged; {}", (folder / part).string(), error.what());
+    }
+  }
+  return folder / model->parts[0];
+}
+
 /// Whether a name from the hub stays inside the snapshot, and is not hidden.
 bool is_plain_name(const std::string& name) {
   const fs::path path(name);
@@ -80,7 +100,9 @@ fs::path update_snapshot(const ModelId& id, const HubOptions& hub, const Monitor
 std::optional<fs::path> cached_snapshot(const ModelId& id, const HubOptions& hub, const Monitor& monitor) {
   const RepoCache cache(hub.cache, id.repo);
   const std::optional<std::string> commit = cache.find_commit(id.revision);
-  if (!commit || !cache.is_whole(*commit)) return std::nullopt;
+  if (!commit) return std::nullopt;
+  if (!id.quantization.empty() || !cache.is_whole(*commit))
+    return cached_gguf(id, *commit, cache, hub, monitor);
   fs::path folder = cache.snapshot(*commit);
   const auto is_settled = [&](const char* name) {
     return fs::exists(folder / name) || cache.is_absent(*commit, name);

@@ -9,6 +9,8 @@
 
 namespace ingot {
 
+// For a GGUF model, the first two give its first file in place of the snapshot.
+
 /// Asks the hub what `id` means today, downloads what the cache lacks of it, and returns its snapshot.
 std::filesystem::path update_snapshot(const ModelId& id, const HubOptions& hub, const Monitor& monitor);
 

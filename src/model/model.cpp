@@ -181,4 +181,11 @@ ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& opt
   return model;
 }
 
+std::optional<std::string> stored_type_of(const ModelDefinition& model, const Weight& matrix) {
+  std::string name = matrix.name();
+  std::ranges::replace(name, '*', '0');  // A stack of experts goes by its first.
+  const auto found = model.stored_types.find(name);
+  return found != model.stored_types.end() ? std::optional(found->second) : std::nullopt;
+}
+
 }  // namespace ingot

@@ -55,4 +55,7 @@ struct ModelDefinition {
 /// tower it cannot run still takes text.
 ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& options = {});
 
+/// Such as "Q4_K" or "AWQ", for a matrix of the model that is read in another format than it is stored in.
+std::optional<std::string> stored_type_of(const ModelDefinition& model, const Weight& matrix);
+
 }  // namespace ingot

@@ -250,8 +250,8 @@ TEST_F(Safetensors, ReadsAffineWeightsAsTheConfigDescribesThem) {
   EXPECT_EQ(read_floats(*matrix(R"({"quantization": {"bits": 4, "group_size": 32, "mode": "mxfp4",
                                                      "m": {"bits": 3, "group_size": 32}}})")),
             expected);
-  EXPECT_ERROR(matrix(R"({"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 32}})"),
-               unsupported, "awq");
+  EXPECT_ERROR(matrix(R"({"quantization_config": {"quant_method": "hqq", "bits": 4, "group_size": 32}})"),
+               unsupported, "hqq");
   EXPECT_ERROR(matrix(R"({"quantization_config": {"load_in_4bit": true}})"), unsupported, "load_in_4bit");
   EXPECT_ERROR(open(codes, data.substr(0, 12), "{}")->matrix("m.weight", {1, 32}, 0), bad_checkpoint,
                "m.scales is missing");

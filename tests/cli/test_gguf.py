@@ -221,6 +221,25 @@ def test_a_tensor_that_does_not_fit_is_refused_by_its_name(tmp_path, name, tenso
     assert f"{name} {words}" in error("run", changed(tmp_path, tensors={name: tensor}), *ASK)
 
 
+@pytest.mark.parametrize("name", ["llama_f16", "qwen2", "qwen3_next", "gemma4_moe"])
+def test_fused_attention_gives_the_same_logprobs(tmp_path, name):
+    """The converter's --fuse-qkv puts the three one below the other, in the layers that have them all."""
+    source = ROOT / "tests/gguf" / name / "model.gguf"
+    stored = {tensor.name: tensor for tensor in gguf.GGUFReader(source).tensors}
+    tensors = {}
+    for values in [key for key in stored if ".attn_v." in key]:
+        parts = [values.replace("attn_v", f"attn_{letter}") for letter in "qkv"]
+        fused = np.concatenate([stored[part].data for part in parts])
+        tensors |= dict.fromkeys(parts) | {
+            values.replace("attn_v", "attn_qkv"): (fused, stored[values].tensor_type)
+        }
+    assert tensors
+    ask = [*ASK, "--logprobs", 3]
+    assert output("run", changed(tmp_path, tensors=tensors, source=source), *ask) == output(
+        "run", source, *ask
+    )
+
+
 def test_keys_of_publishers_and_settings_that_are_off_change_nothing(tmp_path, answer):
     keys = {"someone.quantized_by": "a\0b", "qwen3.attention.clamp_kqv": 0.0, "general.tags": ["x"] * 5000}
     assert output("run", changed(tmp_path, keys), *ASK) == answer

@@ -140,6 +140,14 @@ TEST_P(GgufReferenceTest, MatchesTogether) {
   run_together(load({.image_tokens = is_pooled ? std::optional(70) : std::nullopt}));
 }
 
+class PackedReferenceTest : public ReferenceTest {};
+
+INSTANTIATE_FOR(targets_in("tests/packed"), PackedReferenceTest);
+
+TEST_P(PackedReferenceTest, MatchesTogether) {
+  run_together(load());
+}
+
 /// The same requests must give the same logprobs.
 class InvarianceTest : public TargetTest {
  protected:

@@ -15,7 +15,7 @@ def git_sha1(data):
 
 
 def is_large(name):
-    return name.endswith((".safetensors", ".bin"))
+    return name.endswith((".safetensors", ".bin", ".gguf"))
 
 
 def etag(name, data):

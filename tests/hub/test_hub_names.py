@@ -55,7 +55,7 @@ def test_every_command_takes_an_address_even_beside_a_folder_of_its_owner(user):
         (f"https://huggingface.co/datasets/{REPO}", "datasets, not a model"),
         (f"{PAGE}/tree/main/4bit", "into the folder 4bit"),
         (f"{PAGE}/blob/main/4bit/config.json", "into the folder 4bit"),
-        (f"{PAGE}/blob/main/tiny-Q4_K_M.gguf", "is a gguf file"),
+        (f"{PAGE}/blob/main/model.onnx", "holds weights for onnx"),
         (f"{{store}}/{REPO}", "not an address on huggingface.co"),
     ],
 )

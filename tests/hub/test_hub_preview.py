@@ -102,7 +102,7 @@ REFUSED = {
     "cut": (MODEL | {SECOND: MODEL[SECOND][:-1]}, f"{REPO}/{SECOND} is truncated"),
     "pointer": (MODEL | {SECOND: b"version https://git-lfs"}, "Git LFS pointer"),
     "huge header": (MODEL | {SECOND: b"\xff" * 64}, "header claims"),
-    "gguf": ({"config.json": b"{}", "model.gguf": b"GGUF"}, "no model.safetensors"),
+    "onnx": ({"config.json": b"{}", "model.onnx": b"ONNX"}, "no model.safetensors"),
 }
 
 
@@ -115,7 +115,7 @@ def test_what_would_be_refused_is_not_downloaded(user, hub, command, fault):
     assert not has_weights(user, hub)
 
 
-@pytest.mark.parametrize("fault", ["family", "quantization", "no tokenizer", "tokenizer", "gguf"])
+@pytest.mark.parametrize("fault", ["family", "quantization", "no tokenizer", "tokenizer", "onnx"])
 def test_what_is_not_supported_is_an_obstacle_in_the_report(user, hub, fault):
     files, cause = REFUSED[fault]
     hub.publish(files)

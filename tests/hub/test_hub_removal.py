@@ -192,7 +192,6 @@ def test_list_gives_formats_and_says_what_cannot_run(user, hub):
         "gpt2": MODEL | {"config.json": config},
         "mute": {name: data for name, data in MODEL.items() if name != "tokenizer.json"},
         "gguf": {"a.gguf": b"GGUF", "b.gguf": (ROOT / "tests/gguf/qwen3_moe/model.gguf").read_bytes()},
-        "gguf-cut": {"tiny.gguf": b"GGUF"},
         "torch": {"config.json": b"{}", "pytorch_model.bin": b"PK"},
         "half": {name: data for name, data in MODEL.items() if name != SECOND},
     }
@@ -203,8 +202,8 @@ def test_list_gives_formats_and_says_what_cannot_run(user, hub):
             user.python_download(name, revision=revision)
     expected = {
         REPO: ("bf16", None),
-        f"{REPO}@gguf": ("gguf", None),
-        f"{REPO}@gguf-cut": ("gguf", "tiny.gguf"),
+        f"{REPO}:a.gguf@gguf": ("gguf", "a.gguf"),
+        f"{REPO}:b.gguf@gguf": ("gguf", None),
         f"{REPO}@gpt2": ("safetensors", 'config.json: model_type is "gpt2"'),
         f"{REPO}@mlx": ("affine 4-bit, groups of 64", None),
         f"{REPO}@mute": ("bf16", "cannot read tokenizer.json"),
@@ -218,7 +217,7 @@ def test_list_gives_formats_and_says_what_cannot_run(user, hub):
             assert model["obstacle"].startswith(obstacle) and f"cannot run: {obstacle}" in line
         else:
             assert model["obstacle"] is None and "cannot run" not in line
-    assert user.ok("list", "--ids").split() == [REPO, f"{REPO}@gpt2", f"{REPO}@mlx", f"{REPO}@mute"]
+    assert user.ok("list", "--ids").split() == list(expected)[:-1]
 
 
 def test_the_total_counts_a_shared_file_once(user, hub):

@@ -2,9 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <string_view>
+
+#include "base/encodings.hpp"
 
 namespace ingot {
 namespace {
@@ -63,6 +66,17 @@ std::string override_key(const JsonField& settings, const std::string& module) {
   return module.starts_with(kNest) && !settings.contains(module) ? module.substr(kNest.size()) : module;
 }
 
+Importer importer_of(const JsonField& settings, const std::string& method) {
+  if (method == "awq") return awq_importer(settings);
+  if (method == "gptq") return gptq_importer(settings);
+  if (method == "fp8" || method == "fbgemm_fp8") return fp8_importer(settings);
+  if (method == "compressed-tensors") return compressed_tensors_importer(settings);
+  if (method == "modelopt") return modelopt_importer(settings);
+  settings.refuse(
+      ErrorCode::unsupported, "quant_method",
+      "the supported ones are awq, gptq, fp8, fbgemm_fp8, compressed-tensors, modelopt and mxfp4");
+}
+
 }  // namespace
 
 const char* mode_of(Codec codec) {
@@ -71,20 +85,27 @@ const char* mode_of(Codec codec) {
 }
 
 StoredFormats::StoredFormats(const JsonField& config) {
-  for (const char* key : {"quantization", "quantization_config"}) {
-    if (settings_ || !config.enabled(key)) continue;
-    mxfp4_experts_ = config.object(key)->text("quant_method") == "mxfp4";
-    if (mxfp4_experts_) continue;
-    settings_ = config.object(key);
-    if (settings_->enabled("quant_method")) {
-      settings_->refuse(ErrorCode::unsupported, "quant_method",
-                        "only float weights, mxfp4 and MLX's quantization are supported");
-    }
-    if (!settings_->contains("bits") || !settings_->contains("group_size")) {
-      config.refuse(ErrorCode::unsupported, key, "only MLX's form, with bits and group_size, is supported");
-    }
-    parse_format(*settings_, FloatType::bf16);
+  constexpr std::array kKeys = {"quantization", "quantization_config", "compression_config"};
+  const auto* key = std::ranges::find_if(kKeys, [&](const char* name) { return config.enabled(name); });
+  if (key == kKeys.end()) return;
+  const JsonField settings = config[*key].object();
+  const std::string method =
+      lower_case(settings.text("quant_method").value_or(settings.contains("quant_algo") ? "modelopt" : ""));
+  if (method == "mxfp4") {
+    mxfp4_experts_ = true;
+  } else if (!method.empty()) {
+    importer_ = importer_of(settings, method);
+  } else if (settings.contains("bits") && settings.contains("group_size")) {
+    parse_format(settings_.emplace(settings), FloatType::bf16);
+  } else {
+    config.refuse(ErrorCode::unsupported, *key, "it needs a quant_method, or MLX's bits and group_size");
   }
+}
+
+std::optional<Imported> StoredFormats::import_matrix(TensorStore& store, const std::string& name,
+                                                     const Shape& shape) const {
+  if (settings_ || shape.size() < 2) return std::nullopt;
+  return importer_ ? importer_(store, name, shape) : import_modelopt(store, name, shape);
 }
 
 WeightFormat StoredFormats::format_of(const std::string& module, FloatType type) const {

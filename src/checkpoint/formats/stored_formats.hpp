@@ -4,8 +4,7 @@
 #include <string>
 
 #include "base/json_field.hpp"
-#include "checkpoint/tensor.hpp"
-#include "checkpoint/weight.hpp"
+#include "checkpoint/formats/importers.hpp"
 
 namespace ingot {
 
@@ -23,8 +22,14 @@ const char* mode_of(Codec codec);
 /// What config.json says about how the weights are stored.
 class StoredFormats {
  public:
-  /// Refuses every kind of quantization but MLX's, and MXFP4 experts as gpt-oss is published.
+  /// Refuses a kind of quantization that ingot cannot read.
   explicit StoredFormats(const JsonField& config);
+
+  /// Whether it names a packer, of whose formats only the tensors tell.
+  bool is_imported() const { return static_cast<bool>(importer_); }
+  /// As an `Importer`.
+  std::optional<Imported> import_matrix(TensorStore& store, const std::string& name,
+                                        const Shape& shape) const;
 
   /// The format of a module such as "model.embed_tokens", with floats of `type`. A config can only tell how a
   /// module is quantized if it is: the tensors tell whether.
@@ -37,6 +42,7 @@ class StoredFormats {
  private:
   std::optional<JsonField> settings_;  // MLX's
   bool mxfp4_experts_ = false;
+  Importer importer_;
 };
 
 }  // namespace ingot

@@ -1,7 +1,7 @@
 // A checkpoint in one GGUF file, or in the parts of one.
 #include "checkpoint/gguf/gguf_checkpoint.hpp"
 
-#include <charconv>
+#include <algorithm>
 #include <mutex>
 #include <variant>
 
@@ -10,42 +10,36 @@
 #include "base/folder.hpp"
 #include "checkpoint/checkpoint_watch.hpp"
 #include "checkpoint/gguf/config.hpp"
+#include "checkpoint/gguf/names.hpp"
 #include "checkpoint/gguf/source.hpp"
 #include "checkpoint/gguf/tokenizer.hpp"
-#include "checkpoint/gguf/tower.hpp"
 
 namespace ingot::gguf {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kMaxParts = 1024;
-
-/// A name such as "model-00002-of-00003.gguf".
-struct PartName {
-  std::string stem;
-  int number = 0;  // from 1
-  int count = 0;
-
-  std::string of(int part) const { return fmt::format("{}-{:05}-of-{:05}.gguf", stem, part, count); }
-};
-
-std::optional<PartName> part_name_of(const std::string& name) {
-  constexpr size_t kEndingBytes = std::string_view("-00001-of-00002.gguf").size();
-  if (name.size() < kEndingBytes) return std::nullopt;
-  const char* ending = name.data() + name.size() - kEndingBytes;
-  PartName part{name.substr(0, name.size() - kEndingBytes)};
-  std::from_chars(ending + 1, ending + 6, part.number);
-  std::from_chars(ending + 10, ending + 15, part.count);
-  return part.count <= kMaxParts && part.of(part.number) == name ? std::optional(part) : std::nullopt;
+/// The towers in the model's folder, or perhaps in the one above.
+std::vector<fs::path> find_towers(const fs::path& file) {
+  std::error_code unreadable;
+  const fs::path folder = fs::absolute(file, unreadable).lexically_normal().parent_path();
+  std::set<std::string> names = list_folder(folder.parent_path(), unreadable);
+  // The folder's own name counts only for how it ends, and may be a hidden one.
+  const std::string own = "in " + printable(folder.filename().string()) + "/";
+  for (const std::string& name : list_folder(folder, unreadable)) names.insert(own + name);
+  std::vector<fs::path> towers;
+  for (const std::string& name : towers_among(names, own + file.filename().string()))
+    towers.push_back(name.starts_with(own) ? file.parent_path() / name.substr(own.size())
+                                           : folder.parent_path() / name);
+  return towers;
 }
 
 class GgufCheckpoint final : public Checkpoint {
  public:
-  explicit GgufCheckpoint(fs::path file)
-      : file_(std::move(file)), part_(part_name_of(file_.filename().string())) {}
+  explicit GgufCheckpoint(Files files)
+      : files_(std::move(files)), part_(PartName::parse(files_.model.filename().string())) {}
 
-  std::string name() const override { return file_.string(); }
+  std::string name() const override { return files_.model.string(); }
 
   JsonField config() const override {
     const Tower* seeing = std::get_if<Tower>(&tower());
@@ -87,10 +81,10 @@ class GgufCheckpoint final : public Checkpoint {
   }
 
   void add_files_to(CheckpointWatch& watch) const override {
-    watch.add(file_);
-    for (const fs::path& file : tower_files(file_)) watch.add(file);
+    watch.add(files_.model);
+    for (const fs::path& file : files_.towers) watch.add(file);
     for (int part = 2; part_ && part <= part_->count; ++part)
-      watch.add(file_.parent_path() / part_->of(part));
+      watch.add(files_.model.parent_path() / part_->of(part));
   }
 
  private:
@@ -108,14 +102,15 @@ class GgufCheckpoint final : public Checkpoint {
     if (tower_) return *tower_;
     const JsonField config = config_of(model, name());
     try {
-      return tower_.emplace(open_tower(file_, model, config));
+      return tower_.emplace(open_tower(files_, model, config));
     } catch (const Error& obstacle) {
+      if (!is_about_the_model(obstacle)) throw;
       return tower_.emplace(obstacle);
     }
   }
 
   Header read_parts() const {
-    Header whole = read_header(file_);
+    Header whole = files_.read_header(files_.model);
     const int count = whole.metadata.integer("split.count", 0, kMaxParts).value_or(1);
     if (count <= 1) return whole;
     if (!part_ || part_->count != count || whole.metadata.enabled("split.no")) {
@@ -123,8 +118,8 @@ class GgufCheckpoint final : public Checkpoint {
            name(), count, PartName{part_ ? part_->stem : "MODEL", 1, count}.of(1));
     }
     for (int number = 2; number <= count; ++number) {
-      const fs::path file = file_.parent_path() / part_->of(number);
-      Header part = read_header(file);
+      const fs::path file = files_.model.parent_path() / part_->of(number);
+      Header part = files_.read_header(file);
       whole.tensors.merge(part.tensors);
       if (part.tensors.empty()) continue;
       fail(ErrorCode::bad_checkpoint, "{}: tensor {} is in an earlier part too", file.string(),
@@ -133,7 +128,7 @@ class GgufCheckpoint final : public Checkpoint {
     return whole;
   }
 
-  fs::path file_;
+  Files files_;
   std::optional<PartName> part_;
   mutable std::mutex mutex_;
   mutable std::optional<Header> header_;                     // once it has been read
@@ -149,25 +144,25 @@ std::optional<fs::path> find_model(const fs::path& path) {
     const bool is_named_so = path.extension() == ".gguf" && fs::is_regular_file(path, unreadable);
     return is_named_so || is_gguf(path) ? std::optional(path) : std::nullopt;
   }
-  std::vector<std::string> models;
-  for (const std::string& name : list_folder(path, unreadable)) {
-    if (name.starts_with('.')) continue;  // such as the twins that macOS leaves on other disks
-    if (name.ends_with(".safetensors")) return std::nullopt;
-    if (!name.ends_with(".gguf") || name.find("mmproj") != std::string::npos ||
-        name.find("imatrix") != std::string::npos)
-      continue;
-    if (const std::optional<PartName> part = part_name_of(name); !part || part->number == 1)
-      models.push_back(name);
-  }
+  const std::set<std::string> names = list_folder(path, unreadable);
+  const auto is_safetensors = [](const std::string& name) {
+    return !name.starts_with('.') && name.ends_with(".safetensors");
+  };
+  const std::vector<NamedModel> models = models_among(names);
+  if (models.empty() || std::ranges::any_of(names, is_safetensors)) return std::nullopt;
   if (models.size() > 1) {
     fail(ErrorCode::invalid_argument, "{} holds {} GGUF models: name one file, such as {}", path.string(),
-         models.size(), (path / models[0]).string());
+         models.size(), (path / choose_model(models, "")->parts[0]).string());
   }
-  return models.empty() ? std::nullopt : std::optional(path / models[0]);
+  return path / models[0].parts[0];
 }
 
 std::unique_ptr<Checkpoint> open_file(const fs::path& file) {
-  return std::make_unique<GgufCheckpoint>(file);
+  return open_files({file, find_towers(file), [](const fs::path& path) { return read_header(path); }});
+}
+
+std::unique_ptr<Checkpoint> open_files(Files files) {
+  return std::make_unique<GgufCheckpoint>(std::move(files));
 }
 
 }  // namespace ingot::gguf

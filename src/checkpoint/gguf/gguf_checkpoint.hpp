@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "checkpoint/checkpoint.hpp"
+#include "checkpoint/gguf/tower.hpp"
 
 namespace ingot::gguf {
 
@@ -12,5 +13,8 @@ std::optional<std::filesystem::path> find_model(const std::filesystem::path& pat
 
 /// `file` is a whole model, or the first part of one. Reads nothing yet.
 std::unique_ptr<Checkpoint> open_file(const std::filesystem::path& file);
+
+/// The same for files that need not be on a disk.
+std::unique_ptr<Checkpoint> open_files(Files files);
 
 }  // namespace ingot::gguf

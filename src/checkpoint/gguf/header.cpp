@@ -26,8 +26,7 @@ enum class ValueType : uint32_t { u8, i8, u16, i16, u32, i32, f32, flag, text, l
 
 class Parser {
  public:
-  explicit Parser(const std::filesystem::path& path)
-      : file_(std::make_shared<File>(path, File::Mode::read)), size_(file_->size()) {}
+  explicit Parser(std::shared_ptr<const ByteSource> file) : file_(std::move(file)), size_(file_->size()) {}
 
   Header parse() {
     constexpr std::string_view kPointer = "version https://git-lfs";
@@ -65,7 +64,9 @@ class Parser {
       refuse(fmt::format("the header passes the limit of {}", format_bytes(kMaxHeaderBytes)));
     if (offset_ + bytes > buffer_offset_ + std::ssize(buffer_)) {
       buffer_offset_ = offset_;
-      buffer_.resize(std::clamp(kReadBytes, bytes, size_ - offset_));
+      // Where each read costs a request, it takes as much as all before it did.
+      const int64_t ahead = file_->is_remote() ? std::max(kReadBytes, offset_) : kReadBytes;
+      buffer_.resize(std::clamp(ahead, bytes, size_ - offset_));
       file_->read(offset_, std::as_writable_bytes(std::span(buffer_)));
     }
     offset_ += bytes;
@@ -199,7 +200,7 @@ class Parser {
       refuse(fmt::format("the file is truncated: it ends after {} bytes, before this tensor does", size_));
   }
 
-  std::shared_ptr<const File> file_;
+  std::shared_ptr<const ByteSource> file_;
   int64_t size_;
   int64_t offset_ = 0;
   std::string buffer_;
@@ -216,8 +217,12 @@ bool is_gguf(const std::filesystem::path& file) {
   return start == kMagic;
 }
 
+Header read_header(std::shared_ptr<const ByteSource> file) {
+  return Parser(std::move(file)).parse();
+}
+
 Header read_header(const std::filesystem::path& file) {
-  return Parser(file).parse();
+  return read_header(std::make_shared<const File>(file, File::Mode::read));
 }
 
 }  // namespace ingot::gguf

@@ -34,6 +34,7 @@ struct Header {
 /// By its first bytes. False for anything but a file that can be read.
 bool is_gguf(const std::filesystem::path& file);
 
+Header read_header(std::shared_ptr<const ByteSource> file);
 Header read_header(const std::filesystem::path& file);
 
 }  // namespace ingot::gguf

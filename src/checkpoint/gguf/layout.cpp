@@ -54,16 +54,28 @@ class Block {
              const std::string& second, int64_t second_rows) const {
     const int64_t period = first_rows + second_rows;
     const Entry* merged = find(whole, matrices * period);
-    if (merged == nullptr || merged->shape.size() < 2) return;
+    if (merged == nullptr) return;
     const auto part = [&](int64_t start, int64_t rows) {
       Shape shape = merged->shape;
-      shape[shape.size() - 2] = rows;
+      shape[std::max<size_t>(shape.size(), 2) - 2] = rows;
       return Entry{shape, select_rows(merged->weight, static_cast<int>(period), static_cast<int>(start),
                                       static_cast<int>(rows))};
     };
     entries_[prefix_ + first] = part(0, first_rows);
     entries_[prefix_ + second] = part(first_rows, second_rows);
     entries_.erase(prefix_ + whole);
+  }
+
+  /// For a file converted with `--fuse-qkv`. The output's width tells that of the queries.
+  void split_attention(const std::string& suffix, bool gates_queries) const {
+    const auto output = entries_.find(prefix_ + "attn_output.weight");
+    const auto fused = entries_.find(prefix_ + "attn_qkv" + suffix);
+    if (output == entries_.end() || fused == entries_.end()) return;
+    const int64_t queries = int64_t{output->second.weight->columns()} * (gates_queries ? 2 : 1);
+    const int64_t keys = (fused->second.weight->rows() - queries) / 2;
+    if (keys <= 0) return;
+    split("attn_qkv" + suffix, 1, "attn_q" + suffix, queries, "attn_kv" + suffix, 2 * keys);
+    split("attn_kv" + suffix, 1, "attn_k" + suffix, keys, "attn_v" + suffix, keys);
   }
 
  private:
@@ -150,6 +162,8 @@ Entries restore_layout(const Tensors& tensors, const JsonField& config) {
   }
   for (int layer = 0; layer < layers; ++layer) {
     const Block block(entries, layer);
+    for (const char* suffix : {".weight", ".bias"})
+      block.split_attention(suffix, config.contains("linear_num_key_heads"));
     if (config["model_type"].string() == "llama") restore_halves(block, config);
     if (config.contains("linear_num_key_heads")) restore_delta(block, config);
     if (config.contains("moe_intermediate_size")) {

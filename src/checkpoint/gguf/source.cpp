@@ -156,6 +156,7 @@ class Source final : public WeightSource {
     for (const auto& [name, entry] : entries_) unused_.insert(name);
     for (const auto& [name, tensor] : tensors) {
       if (!float_type_of(tensor)) stored_types_[name] = tensor.dtype;
+      is_remote_ |= tensor.file->is_remote();
     }
   }
 
@@ -168,8 +169,11 @@ class Source final : public WeightSource {
     return in_rows_of(take(name, shape), shape.back());
   }
 
-  WeightPtr vector(const std::string& name, const Shape& shape, float /*typical*/) override {
-    return in_rows_of(take(name, shape), count_values(shape));
+  WeightPtr vector(const std::string& name, const Shape& shape, float typical) override {
+    WeightPtr values = in_rows_of(take(name, shape), count_values(shape));
+    // Each that a family reads would cost a request, and none changes a size.
+    if (is_remote_) return constant(name, 1, values->columns(), typical, values->format().type);
+    return values;
   }
 
   bool has_own_values(const std::string& module, const std::string& /*original*/) override {
@@ -224,6 +228,7 @@ class Source final : public WeightSource {
   Entries entries_;
   std::set<std::string> unused_;
   std::map<std::string, std::string> stored_types_;
+  bool is_remote_ = false;
 };
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "base/folder.hpp"
 #include "base/json.hpp"
 #include "checkpoint/gguf/blocks.hpp"
 #include "checkpoint/views.hpp"
@@ -143,8 +142,7 @@ struct Candidate {
 };
 
 /// Throws unless the file is a tower of that kind, for a decoder of that width.
-Candidate read_candidate(const fs::path& file, std::string_view kind, int width) {
-  Header header = read_header(file);
+Candidate check_candidate(const fs::path& file, Header header, std::string_view kind, int width) {
   const JsonField& metadata = header.metadata;
   const char* key =
       metadata["clip.vision.projector_type"] ? "clip.vision.projector_type" : "clip.projector_type";
@@ -158,14 +156,15 @@ Candidate read_candidate(const fs::path& file, std::string_view kind, int width)
 
 /// A folder may hold one tower in several precisions, of which the first by name serves, or the towers of
 /// several models. Of those, only the name in its metadata tells which is this model's.
-Candidate choose_tower(const fs::path& model_file, const Header& model, std::string_view kind, int width) {
+Candidate choose_tower(const Files& files, const Header& model, std::string_view kind, int width) {
   std::vector<Candidate> candidates;
   Error obstacle(ErrorCode::not_found,
                  "its vision tower would be in an mmproj file beside it, and there is none");
-  for (const fs::path& file : tower_files(model_file)) {
+  for (const fs::path& file : files.towers) {
     try {
-      candidates.push_back(read_candidate(file, kind, width));
+      candidates.push_back(check_candidate(file, files.read_header(file), kind, width));
     } catch (const Error& error) {
+      if (!is_about_the_model(error)) throw;
       obstacle = error;
     }
   }
@@ -183,23 +182,12 @@ Candidate choose_tower(const fs::path& model_file, const Header& model, std::str
 
 }  // namespace
 
-std::vector<fs::path> tower_files(const fs::path& model_file) {
-  const fs::path folder = model_file.has_parent_path() ? model_file.parent_path() : ".";
-  std::vector<fs::path> files;
-  std::error_code unreadable;
-  for (const std::string& name : list_folder(folder, unreadable)) {
-    if (!name.starts_with('.') && name.ends_with(".gguf") && name.find("mmproj") != std::string::npos)
-      files.push_back(folder / name);
-  }
-  return files;
-}
-
-Tower open_tower(const fs::path& model_file, const Header& model, const JsonField& config) {
+Tower open_tower(const Files& files, const Header& model, const JsonField& config) {
   const std::string family = config["model_type"].string();
   const bool is_pooled = family == "gemma4";
   if (!is_pooled && !family.starts_with("qwen3_vl") && !family.starts_with("qwen3_5"))
     fail(ErrorCode::unsupported, "it has no vision tower");
-  const auto [file, tower] = choose_tower(model_file, model, is_pooled ? "gemma4v" : "qwen3vl_merger",
+  const auto [file, tower] = choose_tower(files, model, is_pooled ? "gemma4v" : "qwen3vl_merger",
                                           config["hidden_size"].integer(1, INT32_MAX));
   Parts parts{model,
               tower,
@@ -212,7 +200,7 @@ Tower open_tower(const fs::path& model_file, const Header& model, const JsonFiel
     if (!hears) parts.entries[std::string(kTowerRoot) + name] = {tensor.shape, weight_of(name, tensor)};
   }
   (is_pooled ? add_pooled_tower : add_merging_tower)(parts);
-  return {JsonField::parse(dump(parts.config), model_file.string()),
+  return {JsonField::parse(dump(parts.config), files.model.string()),
           JsonField::parse(dump(parts.processor), file.string()), std::move(parts.entries)};
 }
 

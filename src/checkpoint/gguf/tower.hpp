@@ -1,6 +1,8 @@
 // The vision tower, which llama.cpp keeps in an "mmproj" file beside the model.
 #pragma once
 
+#include <functional>
+
 #include "checkpoint/gguf/header.hpp"
 #include "checkpoint/gguf/layout.hpp"
 
@@ -15,10 +17,14 @@ struct Tower {
   Entries entries;
 };
 
-/// The files in the model's folder that are named as towers are.
-std::vector<std::filesystem::path> tower_files(const std::filesystem::path& model_file);
+/// Where a model and its towers are read from.
+struct Files {
+  std::filesystem::path model;  // or its first part
+  std::vector<std::filesystem::path> towers;
+  std::function<Header(const std::filesystem::path&)> read_header;
+};
 
-/// Throws, with the reason, unless one of those suits the model. `config` is from `config_of`.
-Tower open_tower(const std::filesystem::path& model_file, const Header& model, const JsonField& config);
+/// Throws, with the reason, unless one of the towers suits the model. `config` is from `config_of`.
+Tower open_tower(const Files& files, const Header& model, const JsonField& config);
 
 }  // namespace ingot::gguf
