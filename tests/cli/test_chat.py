@@ -151,6 +151,8 @@ def test_a_bad_file_is_refused_by_its_cause_and_costs_nothing(tmp_path, file):
             ({"version": 2, "messages": "of another kind"}, "version 2"),
             ({**good, "temperature": 1}, "temperature"),
             ({"version": 1}, "messages"),
+            ({**good, "version": "1"}, "'version' must be a number"),
+            ([{"role": "User", "content": "Hi"}], 'the role "User"'),
             ([{"role": "user"}], r"messages\[0\]"),
             ([{"role": "user", "content": [remote]}], "data:"),
             ({**good, "settings": {"mirostat": 2}}, "mirostat"),
@@ -164,6 +166,19 @@ def test_a_bad_file_is_refused_by_its_cause_and_costs_nothing(tmp_path, file):
         assert "invalid JSON" in chat.enter(f"/load {file}")
         assert "absent" in chat.enter(f"/load {tmp_path}/absent")
         assert said(chat, file) == ["one", "xxx"]
+
+
+def test_loading_asks_before_it_replaces_unsaved_turns(file):
+    with Chat(*brief()) as chat:
+        chat.enter("one")
+        chat.enter(f"/save {file}")
+        assert "Loaded 1 turn" in chat.enter(f"/load {file}")
+        chat.enter("two")
+        assert "not saved" in chat.enter(f"/load {file}")
+        assert "is not sent" in chat.enter("three")
+        assert "2 turns" in chat.enter("/stats")
+        chat.enter(f"/load {file}")
+        assert "Loaded 1 turn" in chat.enter("y")
 
 
 def test_saving_asks_before_it_replaces_another_file(tmp_path, file):

@@ -24,7 +24,9 @@ def test_a_hostile_reply_stays_text(visit, remote, hostile, bypass_csp):
     play(tab.page, list(text), 16)
     image = {"type": "image_url", "image_url": {"url": f"{remote.url}/attached"}}
     call = {"function": {"name": text, "arguments": text}}
-    messages = [{"role": "system", "content": text}, user([image, text]), {"role": text, "content": text}]
+    tab.offer([{"role": text, "content": text}])
+    expect(tab.notices).to_contain_text("<script>window.ran=1</script>")
+    messages = [{"role": "system", "content": text}, user([image, text]), {"role": "tool", "content": text}]
     tab.load(
         {"model": text, "messages": [*messages, assistant(text, reasoning_content=text, tool_calls=[call])]}
     )

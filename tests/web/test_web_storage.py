@@ -83,6 +83,8 @@ def test_a_bad_file_is_refused_with_its_cause(tab):
         ({"version": 1}, "no array 'messages'"),
         (FILE | {"temperature": 0}, "'temperature' is no part of a chat"),
         ([user("a"), None], "messages[1] must be an object"),
+        ([{"role": "User", "content": "a"}], 'messages[0] has the role "User"'),
+        (FILE | {"settings": {"temperature": "0.5"}}, "'temperature' must be a number"),
         ([user(5)], "messages[0].content must be"),
         ([user([{"type": "input_audio"}])], "messages[0].content[0] is neither"),
         (FILE | {"settings": {"seed": 2**63}}, "the seed is past 2^53"),
@@ -90,6 +92,8 @@ def test_a_bad_file_is_refused_with_its_cause(tab):
         tab.offer(content, "bad.json")
         expect(tab.notices).to_contain_text(cause)
     assert tab.store("getAll") == []
+    tab.load(FILE)
+    expect(tab.notices).to_be_empty()
 
 
 def test_a_reload_in_mid_reply_keeps_the_message(tab):

@@ -112,7 +112,10 @@ class ChatLoop {
     if (editor_.read(printable(question) + " [y/N] ", answer) != LineEditor::Outcome::entered) return false;
     const std::string word = lower_case(std::string(trimmed(answer)));
     if (word == "y" || word == "yes") return true;
-    if (!word.empty() && word != "n" && word != "no") editor_.remember(answer);  // It was typed ahead.
+    if (!word.empty() && word != "n" && word != "no") {
+      editor_.remember(answer);  // It was typed ahead.
+      tell("That counts as no, and is not sent. Up brings it back.");
+    }
     return false;
   }
 
@@ -139,6 +142,7 @@ class ChatLoop {
         conversation_ = asked;
         conversation_.add_reply(reply);
         answered = true;
+        is_unsaved_ = true;
         if (!filled_context(model_, reply, asked.settings.options())) break;
       } while (asked.turns().size() > 1 && make_room(asked, " and answer again"));
     } catch (const Error& error) {
@@ -269,6 +273,7 @@ class ChatLoop {
       if (Interrupt::caught() != SIGINT) interrupt.check();
     }
     setup_.file = file;
+    is_unsaved_ = false;
     tell(fmt::format("Saved {} to {}.", count_of(std::ssize(conversation_.turns()), "turn"), file.string()));
   }
 
@@ -279,7 +284,11 @@ class ChatLoop {
     settings.update(loaded.settings);
     loaded.settings = settings;
     loaded.resume_on(model_, conversation_.model, file);
+    if (is_unsaved_ && !conversation_.turns().empty() &&
+        !confirm("This chat is not saved. Load in its place?"))
+      return tell("Nothing is loaded.");
     conversation_ = std::move(loaded);
+    is_unsaved_ = false;
     setup_.file = file;
     unanswered_.reset();
     show_loaded();
@@ -317,6 +326,7 @@ class ChatLoop {
   LineEditor editor_;
   Statistics statistics_;
   std::optional<std::string> unanswered_;  // The last message, if it got no reply.
+  bool is_unsaved_ = false;                // Whether a reply has come since the last save or load.
   bool leaving_ = false;
 };
 

@@ -1,5 +1,8 @@
 #include "cli/chat/conversation.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
@@ -27,13 +30,24 @@ Json image_part(const Image& image) {
 void check_members(const Json& root) {
   if (!root.is_object()) fail(ErrorCode::invalid_argument, "expected a saved chat, or an array of messages");
   if (const Json* version = find_member(root, "version"); version != nullptr && *version != chat_version) {
+    if (!version->is_number()) fail(ErrorCode::invalid_argument, "'version' must be a number");
     fail(ErrorCode::unsupported, "the chat has version {:.40}, but this release of ingot reads version {}",
          dump(*version), chat_version);
   }
   for (const auto& [name, value] : root.items()) {
     if (name != "version" && name != "model" && name != "messages" && name != "settings")
-      fail(ErrorCode::invalid_argument, "'{:.80}' is no part of a saved chat; sampling goes in 'settings'",
-           name);
+      fail(ErrorCode::invalid_argument,
+           "'{:.80}' is no part of a saved chat, which has version, model, messages and settings", name);
+  }
+}
+
+void check_roles(const Json& messages) {
+  constexpr std::array roles = {"system", "developer", "user", "assistant", "tool", "function"};
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (std::ranges::any_of(roles, [&](const char* role) { return has_role(messages[i], role); })) continue;
+    fail(ErrorCode::invalid_argument,
+         "messages[{}] has the role {:.40}, and not system, user, assistant or tool", i,
+         dump(messages[i]["role"]));
   }
 }
 
@@ -52,6 +66,7 @@ Conversation read_conversation(const Json& root) {
   }
   conversation.messages = messages == nullptr ? Json() : *messages;
   conversation.chat();  // It throws if a message is wrong.
+  check_roles(conversation.messages);
   return conversation;
 }
 

@@ -16,7 +16,7 @@ export function clientSettings(root, { id, max_model_len: context = 32768 }, nee
   return [
     [
       "Cline, Open WebUI and other OpenAI clients",
-      "",
+      "settings",
       `Base URL  ${base}\nAPI key   ${key}\nModel     ${id}\nContext   ${context}`,
     ],
     [

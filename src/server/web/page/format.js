@@ -5,6 +5,12 @@ const VERSION = 1;
 /** Fields of a request that the page sets itself, or whose results it cannot show. */
 const RESERVED = ["model", "messages", "stream", "stream_options", "n", "tools"];
 
+const NUMBERS = [
+  ...["temperature", "top_p", "top_k", "min_p", "max_tokens", "seed", "reasoning_budget"],
+  ...["repetition_penalty", "presence_penalty", "frequency_penalty"],
+];
+const ROLES = ["system", "developer", "user", "assistant", "tool", "function"];
+
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 
 function check(isRight, fault) {
@@ -14,7 +20,7 @@ function check(isRight, fault) {
 export function checkVersion(version, newest) {
   check(
     Number.isInteger(version) && version > 0,
-    `its version is ${JSON.stringify(version)}, which is no version`,
+    `its version is ${JSON.stringify(version)}, and must be a whole number`,
   );
   check(version <= newest, `it has version ${version}, and this ingot reads up to version ${newest}`);
 }
@@ -22,6 +28,7 @@ export function checkVersion(version, newest) {
 export function checkSettings(settings) {
   check(isObject(settings), "the settings must be a JSON object");
   for (const name of RESERVED) check(!(name in settings), `'${name}' cannot be a setting`);
+  for (const name of NUMBERS) check(typeof (settings[name] ?? 0) === "number", `'${name}' must be a number`);
   const { seed } = settings;
   check(
     !Number.isInteger(seed) || Number.isSafeInteger(seed),
@@ -34,6 +41,10 @@ function checkMessage(message, index) {
   check(
     isObject(message) && typeof message.role === "string",
     `${where} must be an object with a string 'role'`,
+  );
+  check(
+    ROLES.includes(message.role),
+    `${where} has the role "${message.role.slice(0, 40)}", and not system, user, assistant or tool`,
   );
   const { content, reasoning_content, tool_calls } = message;
   check(typeof (reasoning_content ?? "") === "string", `${where}.reasoning_content must be a string`);
@@ -96,7 +107,10 @@ export function readChat(text) {
   const unknown = Object.keys(file).find(
     (name) => !["version", "model", "messages", "settings"].includes(name),
   );
-  check(unknown === undefined, `'${unknown}' is no part of a chat. Sampling goes in 'settings'`);
+  check(
+    unknown === undefined,
+    `'${unknown}' is no part of a chat, which has version, model, messages and settings`,
+  );
   check(typeof (file.model ?? "") === "string", "'model' must be a string");
   checkSettings(file.settings ?? {});
   file.messages.forEach(checkMessage);

@@ -85,6 +85,7 @@ async function connect() {
     const notice = notify(error.message, {
       [error.code === "no_key" ? "Enter the key" : "Try again"]: connect,
     });
+    notice.classList.add("of-chat"); // The status view says so itself.
     models.addEventListener("change", () => notice.remove(), { once: true });
   }
 }

@@ -13,12 +13,12 @@ export function messageBox(kind, words, actions = {}, dismiss = null) {
 const MOST_NOTICES = 3;
 
 /** It stays until it is dismissed, acted on or pushed out by others. Returns its element. */
-export function notify(words, actions = {}) {
+export function notify(words, actions = {}, kind = "notice") {
   const close = () => {
     if (box.contains(document.activeElement)) byId("message").focus();
     box.remove();
   };
-  const box = messageBox("notice", words, actions, close);
+  const box = messageBox(kind, words, actions, close);
   box.onclick = ({ target }) => {
     if (target.closest("button")) close();
   };

@@ -37,15 +37,20 @@ export async function showList() {
   byId("status-link").setAttribute("aria-current", current("#status"));
 }
 
+let importFaults = null;
+
 export async function importChats(files) {
   setDrawer(false);
+  importFaults?.remove();
+  const faults = [];
   for (const file of files) {
     try {
       location.hash = chats.add(await readChatFile(file)).id;
     } catch (error) {
-      notify(`${file.name} was not imported: ${error.message}.`);
+      faults.push(`${file.name} was not imported: ${error.message}.`);
     }
   }
+  if (faults.length) importFaults = notify(faults.join(" "), {}, "fault");
 }
 
 async function remove(item) {

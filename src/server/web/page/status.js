@@ -78,7 +78,7 @@ function showModels() {
     byId("model-rows"),
     models.list.map((model) => {
       const cells = [
-        model.id,
+        model.id.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]),
         model.max_model_len ? `${count(model.max_model_len)} tokens` : "–",
         stateOf(model),
       ];
@@ -104,7 +104,7 @@ function showModels() {
 function showProblem(error) {
   const actions = error?.code === "no_key" ? { "Enter the key": askForKey } : {};
   patch(byId("status-problem"), error ? [messageBox("fault", error.message, actions)] : []);
-  byId("figures").classList.toggle("stale", Boolean(error));
+  for (const id of ["figures", "model-rows"]) byId(id).classList.toggle("stale", Boolean(error));
 }
 
 async function poll(signal) {
