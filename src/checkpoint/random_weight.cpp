@@ -32,13 +32,15 @@ class RandomWeight final : public Weight {
         continue;
       }
       draw_codes(state, data);
+      if (format().has_byte_scales()) {
+        draw_scale_bytes(state, &out.scales[row * scale_bytes()]);
+        continue;
+      }
+      draw_lines(state, floats);
+      from_floats(format().type, floats.data(), groups_per_row(), &out.scales[row * scale_bytes()]);
       if (format().affine()) {
-        draw_lines(state, floats);
-        from_floats(format().type, floats.data(), groups_per_row(), &out.scales[row * scale_bytes()]);
         from_floats(format().type, &floats[groups_per_row()], groups_per_row(),
                     &out.offsets[row * scale_bytes()]);
-      } else {
-        draw_scale_bytes(state, &out.scales[row * scale_bytes()]);
       }
     }
   }
@@ -75,9 +77,9 @@ class RandomWeight final : public Weight {
     if (format().row_scaled) std::fill_n(scales + 1, groups_per_row() - 1, scales[0]);
   }
 
-  /// Affine scales, of either sign, followed by their offsets.
+  /// Float scales, of either sign, followed by their offsets.
   void draw_lines(uint64_t& state, std::vector<float>& floats) const {
-    const auto levels = static_cast<float>(1 << format().bits);
+    const auto levels = static_cast<float>(format().codec == Codec::iq4 ? 256 : 1 << format().bits);
     for (int g = 0; g < groups_per_row(); ++g) {
       const float draw = unit(state);
       const float scale = std::copysign(values_.spread * 3.4641F / levels, draw) * (1 + 0.2F * unit(state));

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstring>
 #include <deque>
 #include <mutex>
 
 #include "base/fail.hpp"
 #include "checkpoint/random_weight.hpp"
+#include "checkpoint/widening.hpp"
 
 namespace ingot {
 namespace {
@@ -182,54 +182,6 @@ class Computed final : public Weight {
   Compute compute_;
 };
 
-class EightBits final : public Weight {
- public:
-  static constexpr int kGroup = 32;
-
-  explicit EightBits(WeightPtr source)
-      : Weight(source->name(), source->rows(), source->columns(), {FloatType::bf16, 8, kGroup}),
-        source_(std::move(source)) {}
-
-  void read(int first, int count, WeightRows& out) const override {
-    constexpr int kBlockValues = 1 << 17;  // The floats stay in the cache, however many rows are asked for.
-    const int block_rows = std::max(1, kBlockValues / columns());
-    out.data.resize(count * row_bytes());
-    std::vector<float> scales;
-    std::vector<float> values;
-    for (int row = 0; row < count; row += block_rows) {
-      const int taken = std::min(block_rows, count - row);
-      values.resize(int64_t{taken} * columns());
-      read_floats(*source_, first + row, taken, values.data());
-      for (size_t start = 0; start < values.size(); start += kGroup)
-        scales.push_back(round_group(&values[start], &out.data[row * row_bytes() + start]));
-    }
-    out.scales.resize(count * scale_bytes());
-    out.offsets.resize(count * scale_bytes());
-    from_floats(format().type, scales.data(), std::ssize(scales), out.scales.data());
-    for (float& scale : scales) scale *= -128;
-    from_floats(format().type, scales.data(), std::ssize(scales), out.offsets.data());
-  }
-
- private:
-  /// Returns the scale. Code 128 stands for 0, so the offset is exact.
-  float round_group(const float* values, std::byte* codes) const {
-    // Sizes compare as their bits do, and a NaN is the largest.
-    int32_t largest = 0;
-    for (int i = 0; i < kGroup; ++i)
-      largest = std::max(largest, std::bit_cast<int32_t>(values[i]) & INT32_MAX);
-    if (!std::isfinite(std::bit_cast<float>(largest)))
-      fail(ErrorCode::bad_checkpoint, "{} holds NaN or infinite values", name());
-    // Rounding lowers the scale by at most 2^-8 of itself, so no code passes 127.5 steps.
-    const float scale = bf16_to_float(float_to_bf16(std::max(std::bit_cast<float>(largest) / 127, 1e-30F)));
-    const float inverse = 1 / scale;
-    for (int i = 0; i < kGroup; ++i)
-      codes[i] = static_cast<std::byte>(std::min(static_cast<int>(values[i] * inverse + 128.5F), 255));
-    return scale;
-  }
-
-  WeightPtr source_;
-};
-
 /// Writes columns [first, first + count) of a [height, width] matrix as rows.
 template <size_t kBytes>
 void gather_columns(const std::byte* from, size_t height, size_t width, size_t first, size_t count,
@@ -281,7 +233,7 @@ WeightPtr retyped(WeightPtr source, FloatType type) {
   const WeightFormat from = source->format();
   WeightFormat to = from;
   to.type = type;
-  if (to == from || (from.quantized() && !from.affine())) return source;
+  if (to == from || from.has_byte_scales()) return source;
   return std::make_shared<Rewritten>(std::move(source), to, [from, type](int /*rows*/, WeightRows& parts) {
     for (const auto part : kRowParts) {
       if (part == &WeightRows::data && from.quantized()) continue;
@@ -311,11 +263,6 @@ WeightPtr stack_rows(std::string name, std::vector<WeightPtr> parts) {
          describe(parts[0]->format()), part->name(), describe(part->format()));
   }
   return std::make_shared<StackedRows>(std::move(name), std::move(parts));
-}
-
-WeightPtr in_8_bits(WeightPtr source) {
-  if (source->columns() % EightBits::kGroup != 0) return retyped(std::move(source), FloatType::bf16);
-  return std::make_shared<EightBits>(std::move(source));
 }
 
 WeightPtr computed_rows(std::string name, int rows, int columns, FloatType type,

@@ -29,10 +29,6 @@ WeightPtr retyped(WeightPtr source, FloatType type);
 /// Matrices of one shape, one below the other. They are refused if their formats differ.
 WeightPtr stack_rows(std::string name, std::vector<WeightPtr> parts);
 
-/// Floats rounded to 8-bit codes in groups of 32, which moves them by about 0.5%. This is for a stored format
-/// that no device runs, so it is quick and fits nothing. They become bf16 if 32 does not divide their width.
-WeightPtr in_8_bits(WeightPtr source);
-
 /// A matrix of floats, of which `compute` gives so many rows from a first one.
 WeightPtr computed_rows(std::string name, int rows, int columns, FloatType type,
                         std::function<std::vector<float>(int first, int count)> compute);

@@ -6,12 +6,30 @@
 
 namespace ingot {
 
+const char* mode_of(Codec codec) {
+  constexpr std::array kModes = {"affine", "centred", "iq4", "mxfp4", "nvfp4", "mxfp8"};
+  return kModes[static_cast<size_t>(codec)];
+}
+
 std::string describe(const WeightFormat& format) {
   if (!format.quantized()) return name_of(format.type);
-  if (format.codec == Codec::mxfp4) return "mxfp4";
-  if (format.codec == Codec::nvfp4) return "nvfp4";
-  if (format.codec == Codec::mxfp8) return format.row_scaled ? "fp8" : "mxfp8";
-  return fmt::format("affine {}-bit, groups of {}", format.bits, format.group);
+  if (format.row_scaled) return "fp8";
+  if (format.has_byte_scales() || format.codec == Codec::iq4) return mode_of(format.codec);
+  return fmt::format("{} {}-bit, groups of {}", mode_of(format.codec), format.bits, format.group);
+}
+
+std::array<float, 256> levels_of(const WeightFormat& format) {
+  std::array<float, 256> levels{};
+  const int centre = format.codec == Codec::centred ? 1 << (format.bits - 1) : 0;
+  for (int code = 0; code < 1 << format.bits; ++code) {
+    const auto byte = static_cast<uint8_t>(code);
+    if (format.has_byte_scales()) {
+      levels[code] = format.bits == 4 ? fp4_to_float(byte) : fp8_to_float(byte);
+    } else {
+      levels[code] = static_cast<float>(format.codec == Codec::iq4 ? kIq4Levels[code] : code - centre);
+    }
+  }
+  return levels;
 }
 
 std::string module_of(const std::string& name) {
@@ -43,21 +61,19 @@ void read_floats(const Weight& weight, int first, int count, float* out) {
   const int64_t groups = size / format.group;
   std::vector<uint8_t> codes(size);
   unpack_codes(rows.data.data(), format.bits, size, codes.data());
-  if (!format.affine()) {
-    for (int64_t i = 0; i < size; ++i) {
-      const float scale = scale_of(format.codec, static_cast<uint8_t>(rows.scales[i / format.group]));
-      out[i] = scale * (format.bits == 4 ? fp4_to_float(codes[i]) : fp8_to_float(codes[i]));
-    }
-    return;
-  }
   std::vector<float> scales(groups);
   std::vector<float> offsets(groups);
-  to_floats(format.type, rows.scales.data(), groups, scales.data());
-  to_floats(format.type, rows.offsets.data(), groups, offsets.data());
+  if (format.has_byte_scales()) {
+    for (int64_t g = 0; g < groups; ++g)
+      scales[g] = scale_of(format.codec, static_cast<uint8_t>(rows.scales[g]));
+  } else {
+    to_floats(format.type, rows.scales.data(), groups, scales.data());
+  }
+  if (format.affine()) to_floats(format.type, rows.offsets.data(), groups, offsets.data());
+  const std::array<float, 256> levels = levels_of(format);
   for (int64_t g = 0; g < groups; ++g) {
-    for (int64_t i = g * format.group; i < (g + 1) * format.group; ++i) {
-      out[i] = static_cast<float>(codes[i]) * scales[g] + offsets[g];
-    }
+    for (int64_t i = g * format.group; i < (g + 1) * format.group; ++i)
+      out[i] = levels[codes[i]] * scales[g] + offsets[g];
   }
 }
 

@@ -1,6 +1,7 @@
 // A weight matrix as devices see it at load: a shape, a format, and rows that can be read on demand.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -12,24 +13,28 @@
 
 namespace ingot {
 
-/// What the codes of a quantized weight mean.
+/// What the codes of a quantized weight mean. A value is its code's level times its group's scale.
 enum class Codec : uint8_t {
-  affine,  // unsigned code * scale + offset, both floats; 2, 3, 4, 5, 6 or 8 bits, groups of 32, 64 or 128
-  mxfp4,   // FP4 (E2M1) code * 2^(scale byte - 127); groups of 32
-  nvfp4,   // FP4 code * the scale byte read as FP8 (E4M3); groups of 16
-  mxfp8,   // FP8 code * 2^(scale byte - 127); groups of 32
+  affine,   // the code, and then a float offset is added; 2, 3, 4, 5, 6 or 8 bits, groups of 32, 64 or 128
+  centred,  // the code less 2^(bits - 1)
+  iq4,      // one of `kIq4Levels`
+  // These have a byte for a scale.
+  mxfp4,  // an FP4 (E2M1) code, and 2^(byte - 127); groups of 32
+  nvfp4,  // an FP4 code, and the byte read as FP8 (E4M3); groups of 16
+  mxfp8,  // an FP8 code, and 2^(byte - 127); groups of 32
 };
 
 struct WeightFormat {
-  FloatType type = FloatType::bf16;  // of the values, or of affine scales and offsets; otherwise bf16
+  FloatType type = FloatType::bf16;  // of the values, or of float scales and offsets; otherwise bf16
   int bits = 0;                      // of a code; 0 for floats
   int group = 0;                     // columns that share a scale
   Codec codec = Codec::affine;
   /// Of mxfp8: all groups of a row have the same scale, and a device may round a product's inputs to FP8 too.
   bool row_scaled = false;
 
-  bool quantized() const { return bits != 0; }
-  bool affine() const { return quantized() && codec == Codec::affine; }
+  constexpr bool quantized() const { return bits != 0; }
+  constexpr bool affine() const { return quantized() && codec == Codec::affine; }
+  constexpr bool has_byte_scales() const { return codec >= Codec::mxfp4; }
   bool operator==(const WeightFormat&) const = default;
 };
 
@@ -38,11 +43,30 @@ constexpr WeightFormat kNvfp4{FloatType::bf16, 4, 16, Codec::nvfp4};
 constexpr WeightFormat kMxfp8{FloatType::bf16, 8, 32, Codec::mxfp8};
 constexpr WeightFormat kFp8{FloatType::bf16, 8, 32, Codec::mxfp8, true};
 
+// GGUF's layouts, beside affine ones in groups of 32. Their rows are whole runs of 32 columns. Only the CPU
+// runs them as they are: see `widened`.
+constexpr WeightFormat kQ2K{FloatType::f16, 2, 16};
+constexpr WeightFormat kQ3K{FloatType::f16, 3, 16, Codec::centred};
+constexpr WeightFormat kQ6K{FloatType::f16, 6, 16, Codec::centred};
+constexpr WeightFormat kCentred4{FloatType::f16, 4, 32, Codec::centred};
+constexpr WeightFormat kCentred5{FloatType::f16, 5, 32, Codec::centred};
+constexpr WeightFormat kCentred8{FloatType::f16, 8, 32, Codec::centred};
+constexpr WeightFormat kIq4{FloatType::f16, 4, 32, Codec::iq4};
+inline constexpr std::array kGgufFormats = {kQ2K, kQ3K, kQ6K, kCentred4, kCentred5, kCentred8, kIq4};
+
+constexpr std::array<int8_t, 16> kIq4Levels{-127, -104, -83, -65, -49, -35, -22, -10,
+                                            1,    13,   25,  38,  53,  69,  89,  113};
+
+/// The level of each code.
+std::array<float, 256> levels_of(const WeightFormat& format);
+
 /// The value of a scale byte, for the codecs that have them.
 constexpr float scale_of(Codec codec, uint8_t byte) {
   return codec == Codec::nvfp4 ? fp8_to_float(byte) : power_of_two(byte);
 }
 
+/// A codec's name, which is MLX's `mode` if it has one.
+const char* mode_of(Codec codec);
 /// Such as "bf16" or "affine 4-bit, groups of 64".
 std::string describe(const WeightFormat& format);
 
@@ -72,7 +96,7 @@ class Weight {
   int groups_per_row() const { return format_.quantized() ? columns_ / format_.group : 0; }
   /// The size of one row's `WeightRows::scales`.
   int64_t scale_bytes() const {
-    return int64_t{groups_per_row()} * (format_.affine() ? size_of(format_.type) : 1);
+    return int64_t{groups_per_row()} * (format_.has_byte_scales() ? 1 : size_of(format_.type));
   }
   /// The size of one row's data, scales and offsets.
   int64_t stored_row_bytes() const { return row_bytes() + (format_.affine() ? 2 : 1) * scale_bytes(); }

@@ -6,34 +6,43 @@
 
 #include "checkpoint/gguf/blocks.hpp"
 #include "checkpoint/gguf/header.hpp"
+#include "checkpoint/widening.hpp"
 
 namespace ingot {
 namespace {
+
+double error_of_last_row(const Weight& weight, const std::vector<double>& expected) {
+  std::vector<float> got(expected.size());
+  read_floats(weight, weight.rows() - 1, 1, got.data());
+  double error = 0;
+  double length = 0;
+  for (size_t i = 0; i < got.size(); ++i) {
+    error = std::hypot(error, got[i] - expected[i]);
+    length = std::hypot(length, expected[i]);
+  }
+  return error / length;
+}
 
 TEST(GgufBlocks, EveryTypeHasItsLibrarysValues) {
   const std::filesystem::path folder = "tests/gguf/llama_every_type";
   Tensors tensors = gguf::read_header(folder / "model-00001-of-00002.gguf").tensors;
   tensors.merge(gguf::read_header(folder / "model-00002-of-00002.gguf").tensors);
   const JsonField rows = JsonField::read(folder / "last_rows.json");
-  const std::set<std::string> rounded{"Q2_K", "Q3_K", "Q6_K"};
   std::set<std::string> types;
   for (const std::string& name : rows.keys()) {
     const Tensor& tensor = tensors.at(name);
     const WeightPtr weight = gguf::weight_of(name, tensor);
     const std::vector<double> expected = rows[name].numbers();
     ASSERT_EQ(std::ssize(expected), weight->columns());
-    std::vector<float> got(expected.size());
-    read_floats(*weight, weight->rows() - 1, 1, got.data());
-    double error = 0;
-    double length = 0;
-    for (size_t i = 0; i < got.size(); ++i) {
-      error = std::hypot(error, got[i] - expected[i]);
-      length = std::hypot(length, expected[i]);
-    }
-    // Half a step of 8 bits. Or else a product and an offset, each about twice a value's size, are off by up
-    // to 2^-11.
-    EXPECT_LT(error / length, rounded.contains(tensor.dtype) ? 0.007 : 4 * 0x1p-11)
+    // A product and an offset, each about twice a value's size, are off by up to 2^-11.
+    EXPECT_LT(error_of_last_row(*weight, expected), 4 * 0x1p-11) << name << ", " << tensor.dtype;
+    // Half a step of 8 bits.
+    const WeightPtr wide = widened(weight);
+    const bool is_rounded = wide->format().bits != weight->format().bits;
+    EXPECT_LT(error_of_last_row(*wide, expected), is_rounded ? 0.007 : 4 * 0x1p-11)
         << name << ", " << tensor.dtype;
+    EXPECT_TRUE(wide->format().affine() ? wide->format().group == 32 : !weight->format().quantized())
+        << tensor.dtype;
     types.insert(tensor.dtype);
   }
   EXPECT_EQ(types.size(), 12);

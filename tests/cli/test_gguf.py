@@ -149,7 +149,7 @@ def test_sampling_defaults_and_end_tokens_come_from_the_metadata(tmp_path, answe
 def test_inspect_shows_how_each_type_runs():
     formats = [group["format"] for group in json.loads(output("inspect", PARTS, "--json"))["weights"]]
     assert "Q4_K as affine 4-bit, groups of 32" in formats
-    assert "Q6_K as affine 8-bit, groups of 32" in formats
+    assert "Q6_K as centred 6-bit, groups of 16" in formats
 
 
 def test_floats_can_be_quantized_as_they_load_but_not_written(tmp_path):

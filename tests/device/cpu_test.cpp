@@ -66,12 +66,27 @@ class Int8Table final : public Weight {
 };
 
 TEST_P(CpuTest, QuantizedProductsLoseOnlyTheRoundingOfTheirInputs) {
-  for (const WeightFormat& format : {WeightFormat{FloatType::bf16, 4, 32}, kMxfp4, kNvfp4, kMxfp8}) {
+  std::vector<WeightFormat> formats{
+      {FloatType::bf16, 4, 32}, {FloatType::f16, 5, 32}, kMxfp4, kNvfp4, kMxfp8};
+  formats.insert(formats.end(), kGgufFormats.begin(), kGgufFormats.end());
+  for (const WeightFormat& format : formats) {
     SCOPED_TRACE(describe(format));
     PlanBuilder b;
     const Value x = b.to_head(b.embed(std::make_shared<Int8Table>()));
     const Plan plan = b.finish(b.linear(x, {projection(kVocabulary, 160, format)}));
     expect_matches(*make_cpu_device(2, GetParam()), plan, chunks_of({1, 7, 23}), 1e-5);
+  }
+}
+
+TEST_P(CpuTest, BitsOfGgufFormatsDoNotDependOnChunks) {
+  const auto device = make_cpu_device(2, GetParam());
+  for (const WeightFormat& format : kGgufFormats) {
+    SCOPED_TRACE(describe(format));
+    PlanBuilder b;
+    const Value x = b.to_head(b.embed(table(kVocabulary, 96, format)));
+    const Plan plan = b.finish(b.linear(x, {projection(kVocabulary, 96, format)}));
+    expect_same_bits(logits_of(*device, plan, false, {1, 2, 3, 5, 7, 22}),
+                     logits_of(*device, plan, false, {40}));
   }
 }
 

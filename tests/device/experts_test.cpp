@@ -35,7 +35,8 @@ TEST_P(DeviceTest, ExpertRowCounts) {
 }
 
 TEST_P(DeviceTest, ExpertsInEveryFormat) {
-  std::vector<WeightFormat> formats{{FloatType::f16}, {FloatType::f32}, kInt4, kInt8, kMxfp4, kNvfp4, kMxfp8};
+  std::vector<WeightFormat> formats{{FloatType::f16}, {FloatType::f32}, kInt4, kInt8,     kMxfp4,
+                                    kNvfp4,           kMxfp8,           kQ6K,  kCentred4, kIq4};
   for (const int bits : {2, 3, 4, 5, 6, 8})
     formats.push_back({bits % 2 == 0 ? FloatType::f16 : FloatType::f32, bits, bits % 3 == 0 ? 128 : 32});
   for (const WeightFormat& format : formats) {

@@ -86,6 +86,16 @@ TEST_P(DeviceTest, ProductsWithFloatCodes) {
   }
 }
 
+TEST_P(DeviceTest, GgufFormats) {
+  for (const WeightFormat& format : kGgufFormats) {
+    SCOPED_TRACE(describe(format));
+    expect_matches(device(),
+                   linear_plan(96, {projection(40, 96, format, true), projection(8, 96, kCentred4)}),
+                   chunks_of({1, 7, 19, 70}), tolerances().quantized);
+    expect_matches(device(), tied_plan(256, format), few_row_counts(), tolerances().quantized);
+  }
+}
+
 TEST_P(DeviceTest, LongRows) {
   for (const WeightFormat& format : {kBf16, kInt4, kInt8, kMxfp4, kNvfp4, kMxfp8}) {
     SCOPED_TRACE(describe(format));
@@ -162,9 +172,9 @@ class ExtremeWeight final : public Weight {
   using Weight::Weight;
 
   void read(int first, int count, WeightRows& out) const override {
-    const auto repeat = [](float value, int64_t times, std::vector<std::byte>& bytes) {
+    const auto repeat = [&](float value, int64_t times, std::vector<std::byte>& bytes) {
       bytes.resize(2 * times);
-      from_floats(FloatType::bf16, std::vector<float>(times, value).data(), times, bytes.data());
+      from_floats(format().type, std::vector<float>(times, value).data(), times, bytes.data());
     };
     if (!format().quantized()) return repeat(1, int64_t{count} * columns(), out.data);
     out.data.clear();
@@ -172,16 +182,17 @@ class ExtremeWeight final : public Weight {
       out.data.insert(out.data.end(), row_bytes(), row % 2 == 0 ? std::byte{0xff} : std::byte{0});
     }
     repeat(0.25F, int64_t{count} * groups_per_row(), out.scales);
-    repeat(-0.5F, int64_t{count} * groups_per_row(), out.offsets);
+    repeat(-0.5F, format().affine() ? int64_t{count} * groups_per_row() : 0, out.offsets);
   }
 };
 
 TEST_P(DeviceTest, ExtremeCodesDoNotSaturate) {
-  for (const int bits : {4, 6, 8}) {
-    SCOPED_TRACE(bits);
+  std::vector<WeightFormat> formats(kGgufFormats.begin(), kGgufFormats.end());
+  for (const int bits : {4, 5, 6, 8}) formats.push_back({FloatType::bf16, bits, 128});
+  for (const WeightFormat& format : formats) {
+    SCOPED_TRACE(describe(format));
     PlanBuilder b;
     const Value ones = b.embed(std::make_shared<ExtremeWeight>("ones", kVocabulary, 128, kBf16));
-    const WeightFormat format{FloatType::bf16, bits, 128};
     const Plan plan =
         finish(b, b.linear(ones, {{std::make_shared<ExtremeWeight>("codes", 64, 128, format)}}), 64);
     expect_matches(device(), plan, few_row_counts(), tolerances().floats);

@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
 #include "checkpoint/views.hpp"
+#include "checkpoint/widening.hpp"
 
 namespace ingot {
 namespace {
@@ -51,17 +52,6 @@ class AffineCodes final : public Weight {
   ScaledCodes matrix_;
 };
 
-std::array<float, 256> levels_of(ScaledCodes::Kind kind) {
-  std::array<float, 256> levels{};
-  for (int code = 0; code < 256; ++code) {
-    const auto byte = static_cast<uint8_t>(code);
-    levels[code] = kind == ScaledCodes::Kind::fp8   ? fp8_to_float(byte)
-                   : kind == ScaledCodes::Kind::fp4 ? fp4_to_float(byte)
-                                                    : static_cast<float>(code);
-  }
-  return levels;
-}
-
 std::vector<int32_t> group_by_column(const ScaledCodes& matrix) {
   if (matrix.column_groups) return matrix.column_groups();
   std::vector<int32_t> groups(columns_of(matrix));
@@ -71,7 +61,9 @@ std::vector<int32_t> group_by_column(const ScaledCodes& matrix) {
 
 std::vector<float> decode_rows(const ScaledCodes& matrix, int first, int count) {
   const int columns = columns_of(matrix);
-  const std::array<float, 256> levels = levels_of(matrix.kind);
+  const WeightFormat floats = matrix.kind == ScaledCodes::Kind::fp4 ? kMxfp4 : kMxfp8;
+  const std::array<float, 256> levels =
+      levels_of(matrix.kind == ScaledCodes::Kind::integer ? WeightFormat{.bits = matrix.bits} : floats);
   const std::vector<int32_t> groups = group_by_column(matrix);
   const std::vector<float> scales = matrix.scales.read(first, count);
   const std::vector<float> zeros =

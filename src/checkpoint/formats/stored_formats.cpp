@@ -79,11 +79,6 @@ Importer importer_of(const JsonField& settings, const std::string& method) {
 
 }  // namespace
 
-const char* mode_of(Codec codec) {
-  constexpr std::array kModes = {"affine", "mxfp4", "nvfp4", "mxfp8"};
-  return kModes[static_cast<size_t>(codec)];
-}
-
 StoredFormats::StoredFormats(const JsonField& config) {
   constexpr std::array kKeys = {"quantization", "quantization_config", "compression_config"};
   const auto* key = std::ranges::find_if(kKeys, [&](const char* name) { return config.enabled(name); });

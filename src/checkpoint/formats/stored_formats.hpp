@@ -16,9 +16,6 @@ constexpr bool is_affine_group(int group) {
   return group == 32 || group == 64 || group == 128;
 }
 
-/// MLX's name for a codec.
-const char* mode_of(Codec codec);
-
 /// What config.json says about how the weights are stored.
 class StoredFormats {
  public:

@@ -1,13 +1,8 @@
-// Every quantized type is read in groups of 32 values, each with a scale and an offset in f16:
-//
-//   Q4_0 Q4_1 Q4_K Q5_0 Q5_1 Q5_K Q8_0   the same codes
-//   IQ4_NL IQ4_XS                        8 bits, which hold their table's values exactly
-//   Q2_K Q3_K Q6_K                       8 bits, rounded: these have a scale for every 16 values
+// Each quantized type keeps its codes. Its scales, which may have two levels, become one f16 for each group.
 #include "checkpoint/gguf/blocks.hpp"
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstring>
 
 #include "base/encodings.hpp"
@@ -16,14 +11,14 @@
 namespace ingot::gguf {
 namespace {
 
-constexpr int kGroup = 32;
-using Codes = std::array<uint8_t, kGroup>;
+constexpr int kRun = 32;
+using Codes = std::array<uint8_t, kRun>;
 
-/// Value i is `codes[i] * scale + offset`.
-struct Group {
+/// Consecutive values. They are one group, or two.
+struct Run {
   Codes codes;
-  float scale;
-  float offset;
+  std::array<float, 2> scales;
+  std::array<float, 2> offsets{};
 };
 
 float half_at(const uint8_t* bytes) {
@@ -33,169 +28,112 @@ float half_at(const uint8_t* bytes) {
 /// One code from each of 32 bytes: `bits` wide, and starting at bit `shift`.
 Codes bits_of_each(const uint8_t* bytes, int shift, int bits) {
   Codes codes;
-  for (int i = 0; i < kGroup; ++i) codes[i] = bytes[i] >> shift & ((1 << bits) - 1);
+  for (int i = 0; i < kRun; ++i) codes[i] = bytes[i] >> shift & ((1 << bits) - 1);
   return codes;
 }
 
 /// The low halves of 16 bytes, and then the high ones.
 Codes nibbles_of(const uint8_t* bytes) {
   Codes codes;
-  for (int i = 0; i < kGroup / 2; ++i) codes[i] = bytes[i] & 15;
-  for (int i = 0; i < kGroup / 2; ++i) codes[kGroup / 2 + i] = bytes[i] >> 4;
+  for (int i = 0; i < kRun / 2; ++i) codes[i] = bytes[i] & 15;
+  for (int i = 0; i < kRun / 2; ++i) codes[kRun / 2 + i] = bytes[i] >> 4;
   return codes;
 }
 
 /// Bit i of a word of four bytes.
 Codes flags_of(const uint8_t* bytes) {
   Codes codes;
-  for (int i = 0; i < kGroup; ++i) codes[i] = bytes[i / 8] >> i % 8 & 1;
+  for (int i = 0; i < kRun; ++i) codes[i] = bytes[i / 8] >> i % 8 & 1;
   return codes;
 }
 
 Codes joined(Codes low, const Codes& high, int low_bits) {
-  for (int i = 0; i < kGroup; ++i) low[i] |= high[i] << low_bits;
+  for (int i = 0; i < kRun; ++i) low[i] |= high[i] << low_bits;
   return low;
-}
-
-/// `zero` is a power of two, so the offset stays exact however the scale is rounded later.
-Group centred(const Codes& codes, float scale, float zero) {
-  return {codes, scale, -zero * scale};
-}
-
-float rounded_to_f16(float value) {
-  return f16_to_float(float_to_f16(value));
-}
-
-/// From two halves of `codes[i] * scale - minimum`. The value that lies furthest from 0 gets the lowest code,
-/// so that a half whose own codes start there stays exact.
-Group widened(const Codes& codes, const std::array<float, 2>& scales, const std::array<float, 2>& minimums) {
-  constexpr int kHalf = kGroup / 2;
-  float extreme = 0;
-  for (int half = 0; half < 2; ++half) {
-    uint8_t least = 255;
-    uint8_t most = 0;
-    for (int i = half * kHalf; i < (half + 1) * kHalf; ++i) {
-      least = std::min(least, codes[i]);
-      most = std::max(most, codes[i]);
-    }
-    for (const uint8_t code : {least, most}) {
-      const float value = static_cast<float>(code) * scales[half] - minimums[half];
-      if (!(std::abs(value) <= std::abs(extreme))) extreme = value;
-    }
-  }
-  const float scale = rounded_to_f16(extreme / -128);
-  Codes wide;
-  for (int half = 0; half < 2; ++half) {
-    const float slope = scale != 0 ? scales[half] / scale : 0;
-    const float start = 128.5F - (scale != 0 ? minimums[half] / scale : 0);
-    for (int i = half * kHalf; i < (half + 1) * kHalf; ++i) {
-      const float place = static_cast<float>(codes[i]) * slope + start;
-      const float raised = place > 0 ? place : 0;  // NaN too
-      wide[i] = static_cast<uint8_t>(static_cast<int>(raised < 255 ? raised : 255));
-    }
-  }
-  return centred(wide, scale, 128);
-}
-
-Group through_table(const uint8_t* bytes, float scale) {
-  constexpr std::array<int8_t, 16> kLevels{-127, -104, -83, -65, -49, -35, -22, -10,
-                                           1,    13,   25,  38,  53,  69,  89,  113};
-  Codes codes = nibbles_of(bytes);
-  for (uint8_t& code : codes) code = static_cast<uint8_t>(kLevels[code] + 128);
-  return centred(codes, rounded_to_f16(scale), 128);
 }
 
 /// For Q4_K and Q5_K, whose blocks start with two f16 factors and eight pairs of 6-bit numbers. The last four
 /// pairs keep their top bits in those of the first four.
-Group with_k_scales(const Codes& codes, const uint8_t* block, int group) {
+Run with_k_scales(const Codes& codes, const uint8_t* block, int run) {
   const auto six_bits = [&](int which) {
-    const uint8_t first = block[4 + 4 * which + group % 4];
-    return static_cast<float>(group < 4 ? first & 63
-                                        : (block[8 + group] >> 4 * which & 15) | first >> 6 << 4);
+    const uint8_t first = block[4 + 4 * which + run % 4];
+    return static_cast<float>(run < 4 ? first & 63 : (block[8 + run] >> 4 * which & 15) | first >> 6 << 4);
   };
-  return {codes, half_at(block) * six_bits(0), -half_at(block + 2) * six_bits(1)};
+  return {codes, {half_at(block) * six_bits(0)}, {-half_at(block + 2) * six_bits(1)}};
 }
 
-// Each of these gives one group of a block.
+// Each of these gives one run of a block.
 
-Group q4_0(const uint8_t* block, int /*group*/) {
-  return centred(nibbles_of(block + 2), half_at(block), 8);
+Run q4_0(const uint8_t* block, int /*run*/) {
+  return {nibbles_of(block + 2), {half_at(block)}};
 }
 
-Group q4_1(const uint8_t* block, int /*group*/) {
-  return {nibbles_of(block + 4), half_at(block), half_at(block + 2)};
+Run q4_1(const uint8_t* block, int /*run*/) {
+  return {nibbles_of(block + 4), {half_at(block)}, {half_at(block + 2)}};
 }
 
-Group q5_0(const uint8_t* block, int /*group*/) {
-  return centred(joined(nibbles_of(block + 6), flags_of(block + 2), 4), half_at(block), 16);
+Run q5_0(const uint8_t* block, int /*run*/) {
+  return {joined(nibbles_of(block + 6), flags_of(block + 2), 4), {half_at(block)}};
 }
 
-Group q5_1(const uint8_t* block, int /*group*/) {
-  return {joined(nibbles_of(block + 8), flags_of(block + 4), 4), half_at(block), half_at(block + 2)};
+Run q5_1(const uint8_t* block, int /*run*/) {
+  return {joined(nibbles_of(block + 8), flags_of(block + 4), 4), {half_at(block)}, {half_at(block + 2)}};
 }
 
-Group q8_0(const uint8_t* block, int /*group*/) {
+Run q8_0(const uint8_t* block, int /*run*/) {
   Codes codes;
-  for (int i = 0; i < kGroup; ++i) codes[i] = block[2 + i] ^ 128;
-  return centred(codes, half_at(block), 128);
+  for (int i = 0; i < kRun; ++i) codes[i] = block[2 + i] ^ 128;
+  return {codes, {half_at(block)}};
 }
 
-Group q2_k(const uint8_t* block, int group) {
-  std::array<float, 2> scales;
-  std::array<float, 2> minimums;
+Run q2_k(const uint8_t* block, int run) {
+  Run result{bits_of_each(block + 16 + run / 4 * kRun, run % 4 * 2, 2), {}};
   for (int half = 0; half < 2; ++half) {
-    scales[half] = half_at(block + 80) * static_cast<float>(block[2 * group + half] & 15);
-    minimums[half] = half_at(block + 82) * static_cast<float>(block[2 * group + half] >> 4);
+    result.scales[half] = half_at(block + 80) * static_cast<float>(block[2 * run + half] & 15);
+    result.offsets[half] = -half_at(block + 82) * static_cast<float>(block[2 * run + half] >> 4);
   }
-  return widened(bits_of_each(block + 16 + group / 4 * kGroup, group % 4 * 2, 2), scales, minimums);
+  return result;
 }
 
-Group q3_k(const uint8_t* block, int group) {
-  std::array<float, 2> scales;
-  for (int half = 0; half < 2; ++half) {
-    const int index = 2 * group + half;
+Run q3_k(const uint8_t* block, int run) {
+  const auto scale = [&](int index) {
     const int low = block[96 + index % 8] >> index / 8 * 4 & 15;
     const int high = block[104 + index % 4] >> index / 4 * 2 & 3;
-    scales[half] = half_at(block + 108) * static_cast<float>((low | high << 4) - 32);
-  }
-  const Codes low = bits_of_each(block + 32 + group / 4 * kGroup, group % 4 * 2, 2);
-  return widened(joined(low, bits_of_each(block, group, 1), 2), scales, {4 * scales[0], 4 * scales[1]});
+    return half_at(block + 108) * static_cast<float>((low | high << 4) - 32);
+  };
+  const Codes low = bits_of_each(block + 32 + run / 4 * kRun, run % 4 * 2, 2);
+  return {joined(low, bits_of_each(block, run, 1), 2), {scale(2 * run), scale(2 * run + 1)}};
 }
 
-Group q4_k(const uint8_t* block, int group) {
-  return with_k_scales(bits_of_each(block + 16 + group / 2 * kGroup, group % 2 * 4, 4), block, group);
+Run q4_k(const uint8_t* block, int run) {
+  return with_k_scales(bits_of_each(block + 16 + run / 2 * kRun, run % 2 * 4, 4), block, run);
 }
 
-Group q5_k(const uint8_t* block, int group) {
-  const Codes low = bits_of_each(block + 48 + group / 2 * kGroup, group % 2 * 4, 4);
-  return with_k_scales(joined(low, bits_of_each(block + 16, group, 1), 4), block, group);
+Run q5_k(const uint8_t* block, int run) {
+  const Codes low = bits_of_each(block + 48 + run / 2 * kRun, run % 2 * 4, 4);
+  return with_k_scales(joined(low, bits_of_each(block + 16, run, 1), 4), block, run);
 }
 
-Group q6_k(const uint8_t* block, int group) {
-  std::array<float, 2> scales;
-  for (int half = 0; half < 2; ++half)
-    scales[half] =
-        half_at(block + 208) * static_cast<float>(static_cast<int8_t>(block[192 + 2 * group + half]));
-  const Codes low = bits_of_each(block + (group / 4 * 2 + group % 2) * kGroup, group / 2 % 2 * 4, 4);
-  const Codes high = bits_of_each(block + 128 + group / 4 * kGroup, group % 4 * 2, 2);
-  return widened(joined(low, high, 4), scales, {32 * scales[0], 32 * scales[1]});
+Run q6_k(const uint8_t* block, int run) {
+  const auto scale = [&](int index) {
+    return half_at(block + 208) * static_cast<float>(static_cast<int8_t>(block[192 + index]));
+  };
+  const Codes low = bits_of_each(block + (run / 4 * 2 + run % 2) * kRun, run / 2 % 2 * 4, 4);
+  const Codes high = bits_of_each(block + 128 + run / 4 * kRun, run % 4 * 2, 2);
+  return {joined(low, high, 4), {scale(2 * run), scale(2 * run + 1)}};
 }
 
-Group iq4_nl(const uint8_t* block, int /*group*/) {
-  return through_table(block + 2, half_at(block));
-}
-
-Group iq4_xs(const uint8_t* block, int group) {
-  const int low = block[4 + group / 2] >> group % 2 * 4 & 15;
-  const int high = block[2 + group / 4] >> group % 4 * 2 & 3;
-  return through_table(block + 8 + group * kGroup / 2,
-                       half_at(block) * static_cast<float>((low | high << 4) - 32));
+Run iq4_xs(const uint8_t* block, int run) {
+  const int low = block[4 + run / 2] >> run % 2 * 4 & 15;
+  const int high = block[2 + run / 4] >> run % 4 * 2 & 3;
+  return {nibbles_of(block + 8 + run * kRun / 2),
+          {half_at(block) * static_cast<float>((low | high << 4) - 32)}};
 }
 
 /// The inverse of `unpack_codes`. Eight codes at a time close up in pairs, then fours, then all.
 template <int Bits>
-void pack_group(const Codes& codes, std::byte* stream) {
-  for (int i = 0; i < kGroup / 8; ++i) {
+void pack_run(const Codes& codes, std::byte* stream) {
+  for (int i = 0; i < kRun / 8; ++i) {
     uint64_t word = 0;
     std::memcpy(&word, &codes[8 * i], 8);
     word = (word & 0x00ff00ff00ff00ff) | (word & 0xff00ff00ff00ff00) >> (8 - Bits);
@@ -205,55 +143,55 @@ void pack_group(const Codes& codes, std::byte* stream) {
   }
 }
 
-template <int Values, int Bytes, int Bits, Group (*Read)(const uint8_t*, int)>
-void convert_to_affine(const uint8_t* blocks, int64_t count, WeightRows& out) {
-  constexpr int kGroups = Values / kGroup;
-  std::vector<float> scales(count * kGroups);
-  std::vector<float> offsets(count * kGroups);
+template <int Values, int Bytes, WeightFormat Format, Run (*Read)(const uint8_t*, int)>
+void convert_runs(const uint8_t* blocks, int64_t count, WeightRows& out) {
+  constexpr int kRuns = Values / kRun;
+  constexpr int kGroups = kRun / Format.group;
+  std::vector<float> scales(count * kRuns * kGroups);
+  std::vector<float> offsets(Format.affine() ? scales.size() : 0);
+  std::byte* const stream = out.data.data();
   for (int64_t block = 0; block < count; ++block) {
-    for (int g = 0; g < kGroups; ++g) {
-      const Group group = Read(blocks + block * Bytes, g);
-      const int64_t index = block * kGroups + g;
-      pack_group<Bits>(group.codes, &out.data[index * kGroup * Bits / 8]);
-      scales[index] = group.scale;
-      offsets[index] = group.offset;
+#pragma GCC unroll 8
+    for (int r = 0; r < kRuns; ++r) {
+      const Run run = Read(blocks + block * Bytes, r);
+      const int64_t index = block * kRuns + r;
+      pack_run<Format.bits>(run.codes, stream + index * kRun * Format.bits / 8);
+      for (int g = 0; g < kGroups; ++g) {
+        scales[index * kGroups + g] = run.scales[g];
+        if (Format.affine()) offsets[index * kGroups + g] = run.offsets[g];
+      }
     }
   }
-  from_floats(FloatType::f16, scales.data(), std::ssize(scales), out.scales.data());
-  from_floats(FloatType::f16, offsets.data(), std::ssize(offsets), out.offsets.data());
+  from_floats(Format.type, scales.data(), std::ssize(scales), out.scales.data());
+  from_floats(Format.type, offsets.data(), std::ssize(offsets), out.offsets.data());
 }
 
-template <int Values, int Bytes, int Bits, Group (*Read)(const uint8_t*, int)>
-constexpr BlockType affine(std::string_view name) {
-  return {name, Values, Bytes, {FloatType::f16, Bits, kGroup}, convert_to_affine<Values, Bytes, Bits, Read>};
+template <int Values, int Bytes, WeightFormat Format, Run (*Read)(const uint8_t*, int)>
+constexpr BlockType in_runs(std::string_view name) {
+  return {name, Values, Bytes, Format, convert_runs<Values, Bytes, Format, Read>};
 }
 
-constexpr int kMxfp4Bytes = 1 + kGroup / 2;
+constexpr WeightFormat kAffine4{FloatType::f16, 4, kRun};
+constexpr WeightFormat kAffine5{FloatType::f16, 5, kRun};
+
+constexpr int kMxfp4Bytes = 1 + kRun / 2;
 
 void convert_mxfp4(const uint8_t* blocks, int64_t count, WeightRows& out) {
   for (int64_t block = 0; block < count; ++block) {
     out.scales[block] = std::byte{blocks[block * kMxfp4Bytes]};
-    pack_group<4>(nibbles_of(blocks + block * kMxfp4Bytes + 1), &out.data[block * kGroup / 2]);
+    pack_run<4>(nibbles_of(blocks + block * kMxfp4Bytes + 1), &out.data[block * kRun / 2]);
   }
 }
 
 constexpr std::array kBlockTypes = {
-    BlockType{"F32", 1, 4, {FloatType::f32}},
-    BlockType{"F16", 1, 2, {FloatType::f16}},
-    BlockType{"BF16", 1, 2, {FloatType::bf16}},
-    affine<32, 18, 4, q4_0>("Q4_0"),
-    affine<32, 20, 4, q4_1>("Q4_1"),
-    affine<32, 22, 5, q5_0>("Q5_0"),
-    affine<32, 24, 5, q5_1>("Q5_1"),
-    affine<32, 34, 8, q8_0>("Q8_0"),
-    affine<256, 84, 8, q2_k>("Q2_K"),
-    affine<256, 110, 8, q3_k>("Q3_K"),
-    affine<256, 144, 4, q4_k>("Q4_K"),
-    affine<256, 176, 5, q5_k>("Q5_K"),
-    affine<256, 210, 8, q6_k>("Q6_K"),
-    affine<32, 18, 8, iq4_nl>("IQ4_NL"),
-    affine<256, 136, 8, iq4_xs>("IQ4_XS"),
-    BlockType{"MXFP4", kGroup, kMxfp4Bytes, kMxfp4, convert_mxfp4},
+    BlockType{"F32", 1, 4, {FloatType::f32}},   BlockType{"F16", 1, 2, {FloatType::f16}},
+    BlockType{"BF16", 1, 2, {FloatType::bf16}}, in_runs<32, 18, kCentred4, q4_0>("Q4_0"),
+    in_runs<32, 20, kAffine4, q4_1>("Q4_1"),    in_runs<32, 22, kCentred5, q5_0>("Q5_0"),
+    in_runs<32, 24, kAffine5, q5_1>("Q5_1"),    in_runs<32, 34, kCentred8, q8_0>("Q8_0"),
+    in_runs<256, 84, kQ2K, q2_k>("Q2_K"),       in_runs<256, 110, kQ3K, q3_k>("Q3_K"),
+    in_runs<256, 144, kAffine4, q4_k>("Q4_K"),  in_runs<256, 176, kAffine5, q5_k>("Q5_K"),
+    in_runs<256, 210, kQ6K, q6_k>("Q6_K"),      in_runs<32, 18, kIq4, q4_0>("IQ4_NL"),
+    in_runs<256, 136, kIq4, iq4_xs>("IQ4_XS"),  BlockType{"MXFP4", kRun, kMxfp4Bytes, kMxfp4, convert_mxfp4},
 };
 
 class BlockWeight final : public Weight {

@@ -88,7 +88,7 @@ class CpuDevice final : public Device {
   std::string kernel_for(const Weight& weight) const override {
     const WeightFormat& format = weight.format();
     if (!format.quantized()) return fmt::format("{} x f32, {}", name_of(format.type), instructions());
-    if (!format.affine()) {
+    if (format.has_byte_scales() || format == kIq4) {
       return fmt::format("{} x {}, {}", describe(format), cpu::takes_int8(format) ? "int8" : "f32",
                          instructions());
     }

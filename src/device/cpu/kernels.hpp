@@ -26,8 +26,8 @@ constexpr int kSpanTokens = 256;
 /// `kPanelWidth` rows of a matrix, one strip after another. With W rows in a strip, it holds
 ///   floats:     [columns][W] values
 ///   affine:     [groups][scale, offset][W] values, then [columns / kBlock][bits][W] 32-bit words
-///   FP4:        [groups, rounded up to kScaleRun][W] scale bytes, then words as for 4 affine bits
-///   FP8:        likewise, then [columns][W] codes
+///   the others: [groups][W] scales, padded to kScaleRun bytes a row, then such words, or for FP8
+///   [columns][W] codes
 /// A run of W bf16 values alternates between the strip's two vectors, so that a shift or a mask widens them.
 ///
 /// A block is 8 steps of 4 codes, one in each byte of a word. A code is split into a low part of
@@ -40,25 +40,33 @@ struct Panel {
   WeightFormat format;
 };
 
-/// Keeps the codes that follow scale bytes aligned.
+/// Keeps the codes that follow scales aligned.
 constexpr int kScaleRun = 4;
-/// An FP4 code is looked up as twice its value plus this, which is an unsigned byte.
-constexpr int kFp4Centre = 12;
+/// A small level is multiplied as an unsigned byte, with this added. That of an FP4 code is doubled first.
+constexpr int kLevelCentre = 32;
 
 template <int Bits>
 constexpr int kLowBits = Bits == 8 ? 8 : Bits / 4 * 2 + 2;
 
 /// Rows of activations. For a float or FP8 panel they are floats. For any other, with B = columns / kBlock,
-/// each is int8 [columns] and then floats [4][B]: the scale of each block, and the sum of the rounded
-/// values in each group of 32, of 64 and of 128. Then come 32-bit words, [B] and [2 * B]: for each block and
-/// each half of one, the start of an integer sum that cancels `kFp4Centre`.
+/// each is int8 [columns], and then the `BlockNumbers`.
 struct Activations {
   const std::byte* data;
   int64_t row_bytes;
   int rows;
 };
 
-constexpr int kActivationBlockBytes = kBlock + 4 * (4 + 3);
+/// Arrays of 32-bit numbers, by where they begin in units of B.
+struct BlockNumbers {
+  static constexpr int kScales = 0;
+  /// Of the rounded values in each group of 16, and then of 32, 64 and 128. These begin 2, 3 and 4 later.
+  static constexpr int kSums = 1;
+  /// For each block, and then for each half of one: the start of an integer sum that cancels `kLevelCentre`.
+  static constexpr int kStarts = 6;
+  static constexpr int kEnd = 9;
+};
+
+constexpr int kActivationBlockBytes = kBlock + 4 * BlockNumbers::kEnd;
 
 /// What the ops do to a product after adding its bias, in this order.
 struct Finish {
@@ -178,7 +186,8 @@ struct Kernels {
   void (*quantize)(const float* x, int count, std::byte* out);
   /// To f16, saturating. `count` is a multiple of kBlock.
   void (*narrow)(const float* x, int count, uint16_t* out);
-  /// Writes [rows][kPanelWidth]. For a quantized panel, `scratch` has room for a strip of 8 bits and f32.
+  /// Writes [rows][kPanelWidth]. For a quantized panel, `scratch` has room for a strip of 8 bits, and f32 in
+  /// groups of 16.
   void (*multiply)(const Panel& panel, const Activations& x, std::byte* scratch, float* out);
   void (*finish)(const Epilogue& epilogue);
   /// `activation(gate) * x`, where a null `x` stands for ones. `out` may be either.

@@ -21,7 +21,7 @@ LinearRunner::LinearRunner(const std::vector<Stack>& matrices, int rows, int thr
   for (int thread = 0; thread < threads; ++thread) {
     threads_.push_back({
         .row = arena.take<float>(quantized_columns),
-        .strip = arena.take<std::byte>(int64_t{kPanelWidth} * (quantized_columns / kBlock) * (kBlock + 8)),
+        .strip = arena.take<std::byte>(int64_t{kPanelWidth} * (quantized_columns / kBlock) * (kBlock + 16)),
         .sums = arena.take<float>(int64_t{rows} * kPanelWidth),
         .gate = arena.take<float>(int64_t{rows} * kPanelWidth),
     });

@@ -130,12 +130,12 @@ void PackedMatrix::pack(int panel, int count, const WeightRows& source) const {
       pack_floats(source.data, columns_, floats_of(row), 1);
       continue;
     }
-    if (format_.affine()) {
-      pack_floats(source.scales, groups_, floats_of(row), 2);
-      pack_floats(source.offsets, groups_, floats_of(row) + width * size, 2);
-    } else {
+    if (format_.has_byte_scales()) {
       point_at(source.scales, groups_, false);
       transpose<uint8_t>(rows, groups_, scale_bytes_of(row), width);
+    } else {
+      pack_floats(source.scales, groups_, floats_of(row), format_.affine() ? 2 : 1);
+      if (format_.affine()) pack_floats(source.offsets, groups_, floats_of(row) + width * size, 2);
     }
     point_at(source.data, row_bytes, false);
     const int64_t row_words = row_bytes / 4;
@@ -187,20 +187,19 @@ void PackedMatrix::read_row(int row, float* out) const {
   };
   if (!format_.quantized()) return read_values(columns_, out);
 
-  std::vector<float> lines(int64_t{2} * groups_);  // the scale and the offset of each group
-  if (format_.affine()) read_values(2 * groups_, lines.data());
+  const int runs = format_.affine() ? 2 : 1;
+  std::vector<float> lines(int64_t{runs} * groups_);  // the scale of each group, and its offset
+  if (!format_.has_byte_scales()) read_values(runs * groups_, lines.data());
   const std::vector<uint8_t> codes = read_codes(row);
+  const std::array<float, 256> levels = levels_of(format_);
   for (int64_t g = 0; g < groups_; ++g) {
-    const int64_t first = g * format_.group;
-    const int64_t end = first + format_.group;
-    if (format_.affine()) {
-      for (int64_t i = first; i < end; ++i)
-        out[i] = static_cast<float>(codes[i]) * lines[2 * g] + lines[2 * g + 1];
-      continue;
-    }
-    const float scale = scale_of(format_.codec, static_cast<uint8_t>(scale_bytes_of(row)[g * strip_width()]));
-    for (int64_t i = first; i < end; ++i)
-      out[i] = scale * (format_.bits == 4 ? fp4_to_float(codes[i]) : fp8_to_float(codes[i]));
+    const float scale =
+        format_.has_byte_scales()
+            ? scale_of(format_.codec, static_cast<uint8_t>(scale_bytes_of(row)[g * strip_width()]))
+            : lines[runs * g];
+    const float offset = format_.affine() ? lines[2 * g + 1] : 0;
+    for (int64_t i = g * format_.group; i < (g + 1) * format_.group; ++i)
+      out[i] = levels[codes[i]] * scale + offset;
   }
 }
 

@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "checkpoint/widening.hpp"
 
 namespace ingot::cuda {
 namespace {
 
-Matrix layout_of(const WeightFormat& format) {
+Matrix layout_of(const WeightFormat& stored) {
+  const WeightFormat format = widened(stored);
   if (!format.quantized()) return {};
   if (format.affine())
     return {.codes = format.bits <= 4 ? Codes::int4 : Codes::int8, .scale_words = format.group < 64 ? 2 : 1};
@@ -37,7 +39,7 @@ Matrix Constants::matrix(const std::vector<PlacedProjection>& parts, int rows) {
   std::vector<Part> placed;
   for (const auto& [projection, placement] : parts) {
     weights.push_back(projection.weight.get());
-    placed.push_back({projection.weight, placement});
+    placed.push_back({widened(projection.weight), placement});
   }
   const auto [entry, fresh] =
       matrices_.try_emplace({weights, placed[0].placement.alternating}, common_layout(weights));

@@ -58,7 +58,7 @@ class CudaDevice final : public Device {
     const cuda::DeviceScope scope(index_);
     if (layout.row_scaled && cuda::Queue::on(nullptr).fp8) return "fp8 tensor cores, or bf16 for few rows";
     const int bits = cuda::bits_of(layout.codes);
-    return fmt::format("{}{} into bf16 tensor cores{}", format.affine() ? "int" : "fp", bits,
+    return fmt::format("{}{} into bf16 tensor cores{}", format.has_byte_scales() ? "fp" : "int", bits,
                        bits == format.bits ? "" : ", widened at load");
   }
 

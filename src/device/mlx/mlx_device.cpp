@@ -8,6 +8,7 @@
 #include <chrono>
 
 #include "base/system.hpp"
+#include "checkpoint/widening.hpp"
 #include "device/mlx/executable.hpp"
 #include "device/mlx/gpu_kernels.hpp"
 #include "device/mlx/memory.hpp"
@@ -65,8 +66,10 @@ class MlxDevice final : public Device {
   }
 
   std::string kernel_for(const Weight& weight) const override {
-    return fmt::format("MLX {}matmul, {}{}", weight.format().quantized() ? "quantized_" : "",
-                       name_of(product_type(weight.format())), on_gpu() ? "" : ", CPU slow path");
+    const WeightFormat format = widened(weight.format());
+    return fmt::format(
+        "MLX {}matmul, {}{}{}", format.quantized() ? "quantized_" : "", name_of(product_type(format)),
+        format.bits == weight.format().bits ? "" : ", widened at load", on_gpu() ? "" : ", CPU slow path");
   }
 
   Footprint footprint(const Plan& plan, const CompileOptions& options) const override {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checkpoint/widening.hpp"
 #include "device/mlx/tower_ops.hpp"
 
 namespace ingot::mlx_device {
@@ -63,9 +64,10 @@ int64_t tower_bytes(const Tower& tower, int64_t tokens) {
 
 /// What is converted to f32 for each product with this weight.
 int64_t widened_bytes(const Weight& weight, bool experts) {
-  const WeightFormat& format = weight.format();
+  const WeightFormat format = widened(weight.format());
   if (product_type(format, experts) == format.type) return 0;
-  return int64_t{4} * weight.rows() * (format.quantized() ? 2 * weight.groups_per_row() : weight.columns());
+  return int64_t{4} * weight.rows() *
+         (format.quantized() ? 2 * weight.columns() / format.group : weight.columns());
 }
 
 /// Gate, up and down may be converted at once.

@@ -5,26 +5,13 @@
 #include <future>
 
 #include "checkpoint/views.hpp"
+#include "checkpoint/widening.hpp"
 #include "device/mlx/memory.hpp"
 
 namespace ingot::mlx_device {
 namespace {
 
 constexpr int64_t kChunkBytes = 2 << 20;
-
-const char* mode_of(const WeightFormat& format) {
-  switch (format.codec) {
-    case Codec::mxfp4:
-      return "mxfp4";
-    case Codec::nvfp4:
-      return "nvfp4";
-    case Codec::mxfp8:
-      return "mxfp8";
-    case Codec::affine:
-      break;
-  }
-  return "affine";
-}
 
 std::optional<mx::array> offsets_in(const Arrays& arrays) {
   return arrays.size() > 2 ? std::optional(arrays[2]) : std::nullopt;
@@ -114,7 +101,7 @@ mx::array Matrix::multiply_in(FloatType type, const mx::array& x) const {
   const mx::array input = mx::astype(x, dtype_of(type));
   if (!format.quantized()) return mx::matmul(input, mx::transpose(arrays[0]));
   return mx::quantized_matmul(input, arrays[0], arrays[1], offsets_in(arrays), true, format.group,
-                              format.bits, mode_of(format));
+                              format.bits, mode_of(format.codec));
 }
 
 mx::array Matrix::multiply_by_experts(const mx::array& x, const mx::array& experts, int count,
@@ -125,7 +112,7 @@ mx::array Matrix::multiply_by_experts(const mx::array& x, const mx::array& exper
   return mx::astype(
       format.quantized()
           ? mx::gather_qmm(input, each[0], each[1], offsets_in(each), std::nullopt, experts, true,
-                           format.group, format.bits, mode_of(format), std::nullopt, sorted)
+                           format.group, format.bits, mode_of(format.codec), std::nullopt, sorted)
           : mx::gather_mm(input, mx::swapaxes(each[0], 1, 2), std::nullopt, experts, sorted),
       x.dtype());
 }
@@ -134,7 +121,8 @@ mx::array Matrix::rows(const mx::array& indices) const {
   Arrays chosen;
   for (const mx::array& array : arrays) chosen.push_back(mx::take(array, indices, 0));
   if (!format.quantized()) return chosen[0];
-  return mx::dequantize(chosen[0], chosen[1], offsets_in(chosen), format.group, format.bits, mode_of(format));
+  return mx::dequantize(chosen[0], chosen[1], offsets_in(chosen), format.group, format.bits,
+                        mode_of(format.codec));
 }
 
 const Matrix* Weights::matrix(const std::vector<WeightPtr>& parts) {
@@ -142,6 +130,7 @@ const Matrix* Weights::matrix(const std::vector<WeightPtr>& parts) {
   if (known != nullptr) return known;
   std::vector<WeightPtr> own = parts;
   for (WeightPtr& part : own) {
+    part = widened(part);
     // A product in f16 could overflow where the activations do not.
     if (activations_ == FloatType::bf16 && part->format().type == FloatType::f16)
       part = retyped(part, activations_);

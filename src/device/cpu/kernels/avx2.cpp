@@ -48,7 +48,7 @@ Ints look_up(Ints table, Ints indices) {
 
 /// maddubs saturates at int16, and activations are at most 127 in size. A whole block of 4-bit codes fits:
 /// 16 * 15 * 127. One pair of 6-bit codes does, and one of 8-bit codes once they are centred. Sums of
-/// looked-up FP4 codes may wrap around, but with their start they end within 16 * 12 * 127.
+/// small levels may wrap around, but with their start they end within 16 * 16 * 127, or 8 * 32 * 127.
 template <int Bits>
 class BlockDot {
  public:

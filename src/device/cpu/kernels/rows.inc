@@ -48,16 +48,17 @@ INGOT_INLINE Words pair_sums(Words codes) {
   return codes + swap_lanes<1>(codes);
 }
 
-INGOT_INLINE uint32_t fp4_start(Words pairs) {
-  return BlockDot<4>::start_of(-kFp4Centre * Ints(pairs)[0], -kFp4Centre * Ints(pairs)[2]);
+INGOT_INLINE uint32_t level_start(Words pairs) {
+  return BlockDot<4>::start_of(-kLevelCentre * Ints(pairs)[0], -kLevelCentre * Ints(pairs)[2]);
 }
 
 void quantize(const float* x, int count, std::byte* out) {
   constexpr int kVectors = kBlock / kLanes;
   const int blocks = ceil_to(count, kBlock) / kBlock;
   auto* scales = reinterpret_cast<float*>(out + blocks * kBlock);
-  float* sums = scales + blocks;
-  float* starts = scales + 4 * blocks;
+  float* half_sums = scales + BlockNumbers::kSums * blocks;
+  float* sums = half_sums + 2 * blocks;
+  float* starts = scales + BlockNumbers::kStarts * blocks;
   for (int b = 0; b < blocks; ++b, x += kBlock, out += kBlock, count -= kBlock) {
     Floats values[kVectors];
     Ints magnitudes{};  // As integers, NaN is the largest, so it reaches the scale and the result.
@@ -74,14 +75,17 @@ void quantize(const float* x, int count, std::byte* out) {
       store_int8(out + v * kLanes, codes);
       halves[2 * v / kVectors] += Words(codes);
     }
+    const float scale = largest * (1.0F / 127);
+    const auto sum_of = [&](Words pairs) { return scale * static_cast<float>(Ints(pairs)[0] + Ints(pairs)[2]); };
     INGOT_UNROLL for (int h = 0; h < 2; ++h) {
       halves[h] = pair_sums(halves[h]);
-      store(starts + blocks + 2 * b + h, fp4_start(halves[h]));
+      half_sums[2 * b + h] = sum_of(halves[h]);
+      store(starts + blocks + 2 * b + h, level_start(halves[h]));
     }
     const Words total = halves[0] + halves[1];
-    store(starts + b, fp4_start(total));
-    scales[b] = largest * (1.0F / 127);
-    sums[b] = scales[b] * static_cast<float>(Ints(total)[0] + Ints(total)[2]);
+    store(starts + b, level_start(total));
+    scales[b] = scale;
+    sums[b] = sum_of(total);
   }
   for (int groups = blocks / 2; groups >= larger(blocks / 4, 1); groups /= 2, sums += blocks) {
     for (int g = 0; g < groups; ++g) sums[blocks + g] = sums[2 * g] + sums[2 * g + 1];

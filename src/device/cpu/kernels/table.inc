@@ -11,8 +11,9 @@ namespace {
 #include "device/cpu/kernels/vectors.inc"
 #include "device/cpu/kernels/rows.inc"
 #include "device/cpu/kernels/float_matmul.inc"
+#include "device/cpu/kernels/quantized_strip.inc"
 #include "device/cpu/kernels/quantized_matmul.inc"
-#include "device/cpu/kernels/float_code_matmul.inc"
+#include "device/cpu/kernels/fp8_matmul.inc"
 #include "device/cpu/kernels/attention.inc"
 #include "device/cpu/kernels/patch_attention.inc"
 #include "device/cpu/kernels/gated_delta.inc"
@@ -20,27 +21,11 @@ namespace {
 
 void multiply(const Panel& panel, const Activations& x, std::byte* scratch, float* out) {
   const WeightFormat& format = panel.format;
-  if (format.codec == Codec::mxfp4) return multiply_fp4<Codec::mxfp4>(panel, x, scratch, out);
-  if (format.codec == Codec::nvfp4) return multiply_fp4<Codec::nvfp4>(panel, x, scratch, out);
   if (format.codec == Codec::mxfp8) return multiply_fp8(panel, x, out);
-  switch (format.bits) {
-    case 2:
-      return multiply_quantized<2>(panel, x, scratch, out);
-    case 3:
-      return multiply_quantized<3>(panel, x, scratch, out);
-    case 4:
-      return multiply_quantized<4>(panel, x, scratch, out);
-    case 5:
-      return multiply_quantized<5>(panel, x, scratch, out);
-    case 6:
-      return multiply_quantized<6>(panel, x, scratch, out);
-    case 8:
-      return multiply_quantized<8>(panel, x, scratch, out);
-    default:
-      if (format.type == FloatType::bf16) return multiply_floats<FloatType::bf16>(panel, x, out);
-      if (format.type == FloatType::f16) return multiply_floats<FloatType::f16>(panel, x, out);
-      return multiply_floats<FloatType::f32>(panel, x, out);
-  }
+  if (format.bits != 0) return multiply_codes(panel, x, scratch, out);
+  if (format.type == FloatType::bf16) return multiply_floats<FloatType::bf16>(panel, x, out);
+  if (format.type == FloatType::f16) return multiply_floats<FloatType::f16>(panel, x, out);
+  multiply_floats<FloatType::f32>(panel, x, out);
 }
 
 consteval Kernels make_table(const char* name) {
