@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Time ingot and ik_llama.cpp in turn on one shape with random weights, and print the ratios.
+"""Time ingot and ik_llama.cpp in turn on a GGUF file, or a shape with random weights, and print the ratios.
 
 Decode is timed twice, each time with the same context on both sides: from the start, and after the prompt.
-Needs the gguf package.
+A shape needs the gguf package.
 """
 
 import argparse
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 from commands import run_json
 from shapes import SHAPES
-from write_gguf import write_gguf
 
 # The peer's format of the same size: Q4_K and affine int4 in groups of 64 both take 4.5 bits a weight.
 PEER_FORMATS = {"int4": "Q4_K", "int8": "Q8_0", "bf16": "BF16"}
@@ -37,11 +36,9 @@ def time_peer(args: argparse.Namespace, model: Path) -> Rates:
     return Rates(rates[args.prompt, 0], rates[0, args.generate], rates[args.prompt, args.generate])
 
 
-def time_ingot(args: argparse.Namespace, config: Path) -> Rates:
-    command = [args.ingot, "bench", config, "--random-weights", "--device", "cpu", "--threads", args.threads]
+def time_ingot(args: argparse.Namespace, model: list[object]) -> Rates:
+    command = [args.ingot, "bench", *model, "--device", "cpu", "--threads", args.threads]
     command += ["--generate", args.generate, "--repeats", 1, "--json"]
-    if args.format != "bf16":
-        command += ["--quantize", args.format]
     long, short = (run_json(*command, "--prompt", prompt) for prompt in (args.prompt, 1))
     decode = "decode_tokens_per_second"
     return Rates(long["prefill_tokens_per_second"], short[decode], long[decode])
@@ -55,10 +52,22 @@ def cut_shape(config: dict[str, Any], layers: int | None) -> dict[str, Any]:
     return config | {"num_hidden_layers": layers, "vocab_size": vocabulary}
 
 
+def write_shape(args: argparse.Namespace, folder: Path) -> tuple[list[object], Path]:
+    """Gives ingot's arguments, and the peer's file."""
+    from write_gguf import write_gguf
+
+    shape = cut_shape(SHAPES[args.shape], args.layers)
+    config, file = folder / "config.json", folder / "model.gguf"
+    config.write_text(json.dumps(shape))
+    write_gguf(shape, PEER_FORMATS[args.format], file)
+    return [config, "--random-weights", *([] if args.format == "bf16" else ["--quantize", args.format])], file
+
+
 def print_table(args: argparse.Namespace, ours: list[Rates], theirs: list[Rates]) -> None:
     shape = args.shape if args.layers is None else f"{args.shape} cut to {args.layers} layers"
-    print(f"{shape}, {args.format}, {args.threads} threads: tok/s, medians of {args.rounds} rounds")
-    print(f"{'':20}{'ingot':>8}{'ik ' + PEER_FORMATS[args.format]:>10}{'ratio':>8}  in each round")
+    model = args.file.name if args.file else f"{shape}, {args.format} beside {PEER_FORMATS[args.format]}"
+    print(f"{model}, {args.threads} threads: tok/s, medians of {args.rounds} rounds")
+    print(f"{'':20}{'ingot':>8}{'ik':>10}{'ratio':>8}  in each round")
     for index, label in enumerate((f"prefill {args.prompt}", "decode", f"decode after {args.prompt}")):
         own, peer = (statistics.median(rates[index] for rates in side) for side in (ours, theirs))
         each = " ".join(f"{a[index] / b[index]:.2f}" for a, b in zip(ours, theirs, strict=True))
@@ -69,6 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("llama_bench", type=Path, help="llama-bench, from a native build of ik_llama.cpp")
     parser.add_argument("--ingot", type=Path, default=Path(__file__).resolve().parents[1] / "build/bin/ingot")
+    parser.add_argument("--file", type=Path, help="a GGUF file that both run, in place of a shape")
     parser.add_argument("--shape", choices=SHAPES, default="Qwen3-0.6B")
     parser.add_argument("--layers", type=int, help="time only this many layers, for a quicker ratio")
     parser.add_argument("--format", choices=PEER_FORMATS, default="int4")
@@ -81,17 +91,16 @@ def main() -> None:
         parser.error("--threads, --prompt and --rounds must be at least 1, and --generate at least 2")
     if args.layers is not None and args.layers < 1:
         parser.error("--layers must be at least 1")
+    if args.file and args.layers:
+        parser.error("--layers cuts a shape, and not a file")
     args.llama_bench, args.ingot = args.llama_bench.resolve(), args.ingot.resolve()
 
     ours, theirs = [], []
     with tempfile.TemporaryDirectory() as folder:
-        shape = cut_shape(SHAPES[args.shape], args.layers)
-        config, model = Path(folder, "config.json"), Path(folder, "model.gguf")
-        config.write_text(json.dumps(shape))
-        write_gguf(shape, PEER_FORMATS[args.format], model)
+        model, file = ([args.file], args.file) if args.file else write_shape(args, Path(folder))
         for _ in range(args.rounds):
-            theirs.append(time_peer(args, model))
-            ours.append(time_ingot(args, config))
+            theirs.append(time_peer(args, file))
+            ours.append(time_ingot(args, model))
     print_table(args, ours, theirs)
 
 

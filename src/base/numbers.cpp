@@ -32,17 +32,15 @@ const char* name_of(FloatType type) {
 uint16_t float_to_f16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t sign = (bits >> 16) & 0x8000;
-  const uint32_t magnitude = bits & 0x7fffffff;
-  uint32_t result = 0;
-  if (magnitude >= 0x47800000) {
-    result = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
-  } else if (magnitude < 0x38800000) {
-    // Floats in [0.5, 1) are 2^-24 apart, as f16 subnormals are, so the sum does the rounding.
-    result = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3f000000;
-  } else {
-    result = (magnitude - 0x38000000 + 0xfff + ((magnitude >> 13) & 1)) >> 13;
-  }
-  return static_cast<uint16_t>(sign | result);
+  const auto magnitude = static_cast<int32_t>(bits & 0x7fffffff);
+  // Masks choose among the three results, so that a loop over this is vectorized.
+  const auto choose = [](bool first, int32_t a, int32_t b) { return b ^ ((a ^ b) & -int32_t{first}); };
+  const int32_t large = 0x7c00 | int32_t{magnitude > 0x7f800000} << 9;
+  // Floats in [0.5, 1) are 2^-24 apart, as f16 subnormals are, so the sum does the rounding.
+  const int32_t small = std::bit_cast<int32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3f000000;
+  const int32_t normal = (magnitude - 0x38000000 + 0xfff + ((magnitude >> 13) & 1)) >> 13;
+  return static_cast<uint16_t>(
+      sign | choose(magnitude >= 0x47800000, large, choose(magnitude < 0x38800000, small, normal)));
 }
 
 void to_floats(FloatType type, const std::byte* from, int64_t count, float* to) {

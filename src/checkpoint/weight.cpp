@@ -41,11 +41,18 @@ void unpack_codes(const std::byte* stream, int bits, int64_t count, uint8_t* cod
     std::memcpy(codes, stream, count);
     return;
   }
-  const uint64_t mask = (1U << bits) - 1;
-  for (int64_t i = 0; i < count; i += 8) {  // Eight codes fill `bits` whole bytes.
+  // Eight codes fill `bits` whole bytes. They move apart in fours, then in pairs, then singly.
+  const auto apart = [](uint64_t word, uint64_t stay, int width, int distance) {
+    return (word & stay) | (word >> width & stay) << distance;
+  };
+  const uint64_t fours = (uint64_t{1} << 4 * bits) - 1;
+  const uint64_t pairs = ((uint64_t{1} << 2 * bits) - 1) * 0x0000000100000001;
+  const uint64_t ones = ((uint64_t{1} << bits) - 1) * 0x0001000100010001;
+  for (int64_t i = 0; i < count; i += 8, stream += bits) {
     uint64_t word = 0;
-    for (int j = 0; j < bits; ++j) word |= static_cast<uint64_t>(*stream++) << (8 * j);
-    for (int j = 0; j < 8; ++j) codes[i + j] = static_cast<uint8_t>((word >> (j * bits)) & mask);
+    i + 64 <= count ? std::memcpy(&word, stream, 8) : std::memcpy(&word, stream, bits);
+    word = apart(apart(apart(word, fours, 4 * bits, 32), pairs, 2 * bits, 16), ones, bits, 8);
+    std::memcpy(codes + i, &word, 8);
   }
 }
 

@@ -133,6 +133,11 @@ Run iq4_xs(const uint8_t* block, int run) {
 /// The inverse of `unpack_codes`. Eight codes at a time close up in pairs, then fours, then all.
 template <int Bits>
 void pack_run(const Codes& codes, std::byte* stream) {
+  if constexpr (Bits == 4) {
+    for (int i = 0; i < kRun / 2; ++i)
+      stream[i] = static_cast<std::byte>(codes[2 * i] | codes[2 * i + 1] << 4);
+    return;
+  }
   for (int i = 0; i < kRun / 8; ++i) {
     uint64_t word = 0;
     std::memcpy(&word, &codes[8 * i], 8);
@@ -144,7 +149,7 @@ void pack_run(const Codes& codes, std::byte* stream) {
 }
 
 template <int Values, int Bytes, WeightFormat Format, Run (*Read)(const uint8_t*, int)>
-void convert_runs(const uint8_t* blocks, int64_t count, WeightRows& out) {
+[[gnu::flatten]] void convert_runs(const uint8_t* __restrict blocks, int64_t count, WeightRows& out) {
   constexpr int kRuns = Values / kRun;
   constexpr int kGroups = kRun / Format.group;
   std::vector<float> scales(count * kRuns * kGroups);

@@ -35,7 +35,7 @@ struct CodePart {
   int place;  // in the code
 };
 
-std::array<CodePart, 2> parts_of(int bits, int step) {
+constexpr std::array<CodePart, 2> parts_of(int bits, int step) {
   const int low = static_cast<int>(std::bit_floor(static_cast<unsigned>(bits)));
   const auto part = [&](int width, int place) {
     const int first_word = width > 0 ? place : 0;
@@ -53,18 +53,28 @@ constexpr auto kInterleaveNibbles = [](auto word) {
   return word ^ (moved | (moved << 4));
 };
 
-/// Rewrites the bit stream of one row as the words of its blocks, which are zero at first.
+template <int Bits>
+void arrange_steps(const uint32_t* steps, std::span<uint32_t> words) {
+  for (size_t start = 0; start < words.size(); start += Bits, steps += kSteps) {
+    std::array<uint32_t, Bits> block{};
+#pragma GCC unroll 8
+    for (int step = 0; step < kSteps; ++step) {
+      for (const CodePart& part : parts_of(Bits, step))
+        block[part.word] |= (steps[step] >> part.place & part.mask) << part.shift;
+    }
+    std::ranges::copy(block, &words[start]);
+  }
+}
+
+/// Rewrites the bit stream of one row as the words of its blocks.
 void arrange_codes(const std::byte* stream, int bits, std::span<uint32_t> words) {
   std::vector<uint32_t> steps(words.size() / bits * kSteps);
   unpack_codes(stream, bits, std::ssize(steps) * 4, reinterpret_cast<uint8_t*>(steps.data()));
-  for (int step = 0; step < kSteps; ++step) {
-    for (const CodePart& part : parts_of(bits, step)) {
-      for (size_t block = 0; block < steps.size() / kSteps; ++block) {
-        words[block * bits + part.word] |= (steps[block * kSteps + step] >> part.place & part.mask)
-                                           << part.shift;
-      }
-    }
-  }
+  const auto arrange = bits == 2   ? arrange_steps<2>
+                       : bits == 3 ? arrange_steps<3>
+                       : bits == 5 ? arrange_steps<5>
+                                   : arrange_steps<6>;
+  arrange(steps.data(), words);
 }
 
 /// Gathers `count` elements that lie `step` elements apart.
@@ -144,7 +154,7 @@ void PackedMatrix::pack(int panel, int count, const WeightRows& source) const {
     } else if (format_.bits == 4) {
       transpose<uint32_t>(rows, row_words, codes_of(row), 4 * width, kInterleaveNibbles);
     } else {
-      words.assign(format_.bits == 8 ? 0 : width * row_words, 0);
+      words.resize(format_.bits == 8 ? 0 : width * row_words);
       for (int lane = 0; lane < width && !words.empty(); ++lane) {
         arrange_codes(rows[lane], format_.bits, std::span(words).subspan(lane * row_words, row_words));
         rows[lane] = reinterpret_cast<const std::byte*>(&words[lane * row_words]);
