@@ -143,8 +143,8 @@ Tensors read_safetensors_folder(const fs::path& folder) {
   const std::set<std::string> files = settle_shards(indexed, std::move(found), exists);
   if (files.empty()) {
     if (exists(kAdapterFileName)) fail(ErrorCode::unsupported, "{} {}", folder.string(), kIsAnAdapter);
-    fail(ErrorCode::not_found, "{} has no {}, {} or GGUF file; other weight formats are not supported", folder.string(),
-         kSingleFileName, kIndexFileName);
+    fail(ErrorCode::not_found, "{} has no {}, {} or GGUF file; other weight formats are not supported",
+         folder.string(), kSingleFileName, kIndexFileName);
   }
   return read_shards(folder.string(), files, [&](const std::string& name) {
     return std::make_shared<const File>(folder / name, File::Mode::read);
