@@ -162,7 +162,7 @@ Plan attention_plan(const AttentionOptions& options, WeightPtr embedding) {
 
 Plan model_plan(WeightFormat format) {
   constexpr int kWidth = 128;
-  constexpr int kInner = 192;
+  constexpr int kInnerWidth = 192;
   PlanBuilder b;
   Value x = b.embed(table(kVocabulary, kWidth, format));
   for (const int window : {40, 0}) {
@@ -174,10 +174,10 @@ Plan model_plan(WeightFormat format) {
     for (const int rows : {128, 64, 64}) parts.push_back(projection(rows, kWidth, format, true));
     const Value mixed = b.attention(b.linear(b.norm(x, norm(kWidth)), parts), options);
     x = b.add(x, b.linear(mixed, {projection(kWidth, 128, format)}));
-    const Projection gate = projection(kInner, kWidth, format);
-    const Projection up = projection(kInner, kWidth, format);
+    const Projection gate = projection(kInnerWidth, kWidth, format);
+    const Projection up = projection(kInnerWidth, kWidth, format);
     const Value inner = b.gated_linear(b.norm(x, norm(kWidth)), gate, up, Activation::silu);
-    x = b.add(x, b.linear(inner, {projection(kWidth, kInner, format)}));
+    x = b.add(x, b.linear(inner, {projection(kWidth, kInnerWidth, format)}));
     b.end_layer();
   }
   x = b.norm(b.to_head(x), norm(kWidth));

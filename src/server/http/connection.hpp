@@ -184,7 +184,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       try {
         used = parser_->put(asio::buffer(input_) + consumed, error);
       } catch (const std::bad_alloc&) {  // A body's room is taken at once, so there may be some to say so.
-        return refuse(503, "the system ran out of memory", "out_of_memory");
+        return refuse_for_memory();
       }
       consumed += used;
       // The parser's own limit starts afresh whenever a piece ends with a line.
@@ -265,6 +265,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
                [this, self = shared_from_this(), work = std::move(work), bytes = body_bytes_]() mutable {
                  try {
                    if (!closed_) result_ = work();
+                 } catch (const std::bad_alloc&) {  // This thread could not even word the error.
+                   lacked_memory_ = true;
                  } catch (const std::exception& error) {
                    log_warning(error.what());
                  }
@@ -279,6 +281,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     keep_alive_ = false;
     respond(transport_.handler->refuse(request_, status, message, code));
   }
+
+  void refuse_for_memory() { refuse(503, "the system ran out of memory", "out_of_memory"); }
 
   void respond(HttpResponse response) {
     state_ = State::serving;
@@ -331,6 +335,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void wake() {
     woken_ = false;
     if (!has_worked_.exchange(false)) return advance();
+    if (std::exchange(lacked_memory_, false)) return refuse_for_memory();
     if (!result_) return refuse(500, "the server failed while answering");
     respond(*std::exchange(result_, std::nullopt));
   }
@@ -416,6 +421,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::atomic<bool> woken_ = false;
   std::atomic<bool> has_worked_ = false;  // Hands `result_` from a worker to the I/O thread.
   std::optional<HttpResponse> result_;    // Empty if the work threw.
+  bool lacked_memory_ = false;            // Whether that is why.
 
   std::array<char, 16384> block_{};
   std::string input_;  // Read, but not yet parsed.
