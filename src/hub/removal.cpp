@@ -80,14 +80,7 @@ class Removal {
   Removed run() const {
     int64_t bytes = 0;
     for (const fs::path& path : doomed_) bytes += remove_tree(path);
-    std::set<fs::path> released;
-    for (const auto& [link, target] : links_) {
-      if (is_doomed(link)) released.insert(target);
-    }
-    for (const auto& [link, target] : links_) {
-      if (!is_doomed(link)) released.erase(target);
-    }
-    for (const fs::path& target : released) {
+    for (const fs::path& target : released()) {
       if (is_shared_blob(cache_, target)) {
         bytes += sweep_shared_blob(cache_, target, monitor_).value_or(0);
       } else if (std::error_code unreadable;
@@ -163,14 +156,21 @@ class Removal {
   }
 
   void choose_released_blobs() {
-    std::set<fs::path> blobs;
+    for (const fs::path& target : released()) {
+      if (target.parent_path() == repo_.blobs()) doomed_.push_back(target);
+    }
+  }
+
+  /// The places to which only doomed links lead.
+  std::set<fs::path> released() const {
+    std::set<fs::path> targets;
     for (const auto& [link, target] : links_) {
-      if (is_doomed(link) && target.parent_path() == repo_.blobs()) blobs.insert(target);
+      if (is_doomed(link)) targets.insert(target);
     }
     for (const auto& [link, target] : links_) {
-      if (!is_doomed(link)) blobs.erase(target);
+      if (!is_doomed(link)) targets.erase(target);
     }
-    doomed_.insert(doomed_.end(), blobs.begin(), blobs.end());
+    return targets;
   }
 
   bool is_doomed(const fs::path& path) const {

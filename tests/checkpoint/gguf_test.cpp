@@ -1,27 +1,15 @@
 // GGUF's types of block, against what the gguf library unpacks from a file that llama-quantize wrote.
 #include <gtest/gtest.h>
 
-#include <cmath>
 #include <set>
 
 #include "checkpoint/gguf/blocks.hpp"
 #include "checkpoint/gguf/header.hpp"
+#include "checkpoint/row_error.hpp"
 #include "checkpoint/widening.hpp"
 
 namespace ingot {
 namespace {
-
-double error_of_last_row(const Weight& weight, const std::vector<double>& expected) {
-  std::vector<float> got(expected.size());
-  read_floats(weight, weight.rows() - 1, 1, got.data());
-  double error = 0;
-  double length = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    error = std::hypot(error, got[i] - expected[i]);
-    length = std::hypot(length, expected[i]);
-  }
-  return error / length;
-}
 
 TEST(GgufBlocks, EveryTypeHasItsLibrarysValues) {
   const std::filesystem::path folder = "tests/gguf/llama_every_type";
@@ -35,11 +23,11 @@ TEST(GgufBlocks, EveryTypeHasItsLibrarysValues) {
     const std::vector<double> expected = rows[name].numbers();
     ASSERT_EQ(std::ssize(expected), weight->columns());
     // A product and an offset, each about twice a value's size, are off by up to 2^-11.
-    EXPECT_LT(error_of_last_row(*weight, expected), 4 * 0x1p-11) << name << ", " << tensor.dtype;
+    EXPECT_LT(row_error(*weight, weight->rows() - 1, expected), 4 * 0x1p-11) << name << ", " << tensor.dtype;
     // Half a step of 8 bits.
     const WeightPtr wide = widened(weight);
     const bool is_rounded = wide->format().bits != weight->format().bits;
-    EXPECT_LT(error_of_last_row(*wide, expected), is_rounded ? 0.007 : 4 * 0x1p-11)
+    EXPECT_LT(row_error(*wide, wide->rows() - 1, expected), is_rounded ? 0.007 : 4 * 0x1p-11)
         << name << ", " << tensor.dtype;
     EXPECT_TRUE(wide->format().affine() ? wide->format().group == 32 : !weight->format().quantized())
         << tensor.dtype;

@@ -1,25 +1,14 @@
 // Each packer's tensors, against what its own library unpacks from them.
 #include <gtest/gtest.h>
 
-#include <cmath>
 #include <map>
 
 #include "checkpoint/checkpoint.hpp"
+#include "checkpoint/row_error.hpp"
 #include "checkpoint/weight_source.hpp"
 
 namespace ingot {
 namespace {
-
-/// The length of the difference, as a part of the expected row's.
-double relative_error(std::span<const float> got, const std::vector<double>& expected) {
-  double error = 0;
-  double length = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    error = std::hypot(error, got[i] - expected[i]);
-    length = std::hypot(length, expected[i]);
-  }
-  return error / length;
-}
 
 TEST(PackedFormats, EveryMatrixHasItsLibrarysValues) {
   std::map<std::string, int> matrices;
@@ -41,7 +30,8 @@ TEST(PackedFormats, EveryMatrixHasItsLibrarysValues) {
           // value.
           const bool is_rounded = type.ends_with("FP8") || type == "NVFP4" || type.ends_with("desc_act");
           const double offset_error = weight->format().type == FloatType::bf16 ? 0x1p-9 : 0x1p-11;
-          EXPECT_LT(relative_error(row, sample["row"].numbers()), is_rounded ? 0.008 : 3 * offset_error)
+          EXPECT_LT(row_error(*weight, weight->rows() - 3, sample["row"].numbers()),
+                    is_rounded ? 0.008 : 3 * offset_error)
               << type;
         });
   }

@@ -42,7 +42,7 @@ std::string quantization_in(const std::string& name) {
   return last;
 }
 
-/// Four bits come first: they take the least memory, as the smaller types are widened.
+/// Four bits come first: they take the least memory on a GPU, which widens the smaller types.
 int64_t rank_of(const NamedModel& model) {
   constexpr std::array kLiked = {
       "q4_k_m",     "q4_k",   "q4_k_s", "q4_0", "q4_1", "mxfp4", "mxfp4_moe", "q4_k_l", "ud-q4_k_m",

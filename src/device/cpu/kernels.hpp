@@ -56,9 +56,8 @@ struct Activations {
   int rows;
 };
 
-/// Arrays of 32-bit numbers, by where they begin in units of B.
+/// Arrays of 32-bit numbers, by where they begin in units of B. The blocks' scales come first.
 struct BlockNumbers {
-  static constexpr int kScales = 0;
   /// Of the rounded values in each group of 16, and then of 32, 64 and 128. These begin 2, 3 and 4 later.
   static constexpr int kSums = 1;
   /// For each block, and then for each half of one: the start of an integer sum that cancels `kLevelCentre`.
