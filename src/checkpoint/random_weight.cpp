@@ -22,6 +22,7 @@ class RandomWeight final : public Weight {
     out.data.resize(count * row_bytes());
     out.scales.resize(count * scale_bytes());
     out.offsets.resize(format().affine() ? count * scale_bytes() : 0);
+    out.factors.resize(count * factor_bytes());
     std::vector<float> floats(format().quantized() ? 2 * groups_per_row() : columns());
     for (int row = 0; row < count; ++row) {
       uint64_t state = mix_bits(seed_ + first + row);
@@ -33,7 +34,9 @@ class RandomWeight final : public Weight {
       }
       draw_codes(state, data);
       if (format().has_byte_scales()) {
-        draw_scale_bytes(state, &out.scales[row * scale_bytes()]);
+        const float factor = format().has_factors ? 1e-3F * (1 + 0.4F * unit(state)) : 1;
+        if (format().has_factors) std::memcpy(&out.factors[row * sizeof factor], &factor, sizeof factor);
+        draw_scale_bytes(state, values_.spread / factor, &out.scales[row * scale_bytes()]);
         continue;
       }
       draw_lines(state, floats);
@@ -67,8 +70,8 @@ class RandomWeight final : public Weight {
   }
 
   /// Each is one of the two that lie around the scale which gives the wanted spread.
-  void draw_scale_bytes(uint64_t& state, std::byte* scales) const {
-    const float wanted = values_.spread / (format().bits == 4 ? 2.9F : 0.6F);
+  void draw_scale_bytes(uint64_t& state, float spread, std::byte* scales) const {
+    const float wanted = spread / (format().bits == 4 ? 2.9F : 0.6F);
     uint8_t below = 1;
     while (below < 125 + (format().codec == Codec::nvfp4 ? 0 : 128) &&
            scale_of(format().codec, below + 1) < wanted)

@@ -13,7 +13,8 @@
 namespace ingot {
 namespace {
 
-constexpr std::array kRowParts = {&WeightRows::data, &WeightRows::scales, &WeightRows::offsets};
+constexpr std::array kRowParts = {&WeightRows::data, &WeightRows::scales, &WeightRows::offsets,
+                                  &WeightRows::factors};
 
 void clear(WeightRows& rows) {
   for (const auto part : kRowParts) (rows.*part).clear();
@@ -218,7 +219,7 @@ WeightPtr reorder_columns(WeightPtr source, std::vector<int> order) {
       std::move(source), format, [order = std::move(order)](int rows, WeightRows& parts) {
         for (const auto part : kRowParts) {
           const std::vector<std::byte> stored = parts.*part;
-          if (stored.empty()) continue;
+          if (stored.empty() || part == &WeightRows::factors) continue;
           const size_t runs = rows * order.size();
           const size_t size = stored.size() / runs;
           for (size_t run = 0; run < runs; ++run) {

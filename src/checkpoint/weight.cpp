@@ -76,6 +76,11 @@ void read_floats(const Weight& weight, int first, int count, float* out) {
   } else {
     to_floats(format.type, rows.scales.data(), groups, scales.data());
   }
+  for (int64_t g = 0; g < groups && format.has_factors; ++g) {
+    float factor = 0;
+    std::memcpy(&factor, &rows.factors[g / weight.groups_per_row() * sizeof factor], sizeof factor);
+    scales[g] *= factor;
+  }
   if (format.affine()) to_floats(format.type, rows.offsets.data(), groups, offsets.data());
   const std::array<float, 256> levels = levels_of(format);
   for (int64_t g = 0; g < groups; ++g) {

@@ -31,6 +31,7 @@ struct WeightFormat {
   Codec codec = Codec::affine;
   /// Of mxfp8: all groups of a row have the same scale, and a device may round a product's inputs to FP8 too.
   bool row_scaled = false;
+  bool has_factors = false;  // of nvfp4: each row is multiplied by a factor of its own too
 
   constexpr bool quantized() const { return bits != 0; }
   constexpr bool affine() const { return quantized() && codec == Codec::affine; }
@@ -40,11 +41,12 @@ struct WeightFormat {
 
 constexpr WeightFormat kMxfp4{FloatType::bf16, 4, 32, Codec::mxfp4};
 constexpr WeightFormat kNvfp4{FloatType::bf16, 4, 16, Codec::nvfp4};
+constexpr WeightFormat kFactoredNvfp4{FloatType::bf16, 4, 16, Codec::nvfp4, false, true};
 constexpr WeightFormat kMxfp8{FloatType::bf16, 8, 32, Codec::mxfp8};
 constexpr WeightFormat kFp8{FloatType::bf16, 8, 32, Codec::mxfp8, true};
 
-// GGUF's layouts, beside affine ones in groups of 32. Their rows are whole runs of 32 columns. Only the CPU
-// runs them as they are: see `widened`.
+// GGUF's layouts, beside affine ones in groups of 32. Their rows are whole runs of 32 columns. MLX has none
+// of them: see `widened`.
 constexpr WeightFormat kQ2K{FloatType::f16, 2, 16};
 constexpr WeightFormat kQ3K{FloatType::f16, 3, 16, Codec::centred};
 constexpr WeightFormat kQ6K{FloatType::f16, 6, 16, Codec::centred};
@@ -75,6 +77,7 @@ struct WeightRows {
   std::vector<std::byte> data;     // floats, or a little-endian bit stream a row, code i at bit i * bits
   std::vector<std::byte> scales;   // [rows, columns / group]; may be negative
   std::vector<std::byte> offsets;  // likewise if affine, where MLX calls them "biases"; else empty
+  std::vector<std::byte> factors;  // an f32 for each row, if the format has them
 };
 
 /// A [rows, columns] matrix. It holds no copy of its values, so a device that packs a few rows at a time
@@ -98,8 +101,11 @@ class Weight {
   int64_t scale_bytes() const {
     return int64_t{groups_per_row()} * (format_.has_byte_scales() ? 1 : size_of(format_.type));
   }
-  /// The size of one row's data, scales and offsets.
-  int64_t stored_row_bytes() const { return row_bytes() + (format_.affine() ? 2 : 1) * scale_bytes(); }
+  int64_t factor_bytes() const { return format_.has_factors ? sizeof(float) : 0; }
+  /// The size of all parts of one row.
+  int64_t stored_row_bytes() const {
+    return row_bytes() + (format_.affine() ? 2 : 1) * scale_bytes() + factor_bytes();
+  }
 
   /// Replaces `out` with rows [first, first + count). Any number of threads may call it at once.
   /// Throws if a file cannot be read, or its values cannot be quantized.

@@ -10,8 +10,15 @@ namespace {
 
 using Floats = std::vector<float>;
 
-const std::vector<WeightFormat> kFormats = {
-    {FloatType::bf16}, {FloatType::f32}, {FloatType::f16, 3, 32}, kMxfp4, kNvfp4, kMxfp8, kQ2K, kQ6K};
+const std::vector<WeightFormat> kFormats = {{FloatType::bf16},
+                                            {FloatType::f32},
+                                            {FloatType::f16, 3, 32},
+                                            kMxfp4,
+                                            kNvfp4,
+                                            kFactoredNvfp4,
+                                            kMxfp8,
+                                            kQ2K,
+                                            kQ6K};
 
 Floats rows_of(const Weight& weight, int first, int count) {
   Floats values(static_cast<size_t>(count) * weight.columns());

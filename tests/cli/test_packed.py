@@ -148,7 +148,7 @@ def test_inspect_shows_how_each_format_runs():
     assert formats("modelopt") == {
         "bf16",
         "FP8 as affine 8-bit, groups of 32",
-        "NVFP4 as affine 8-bit, groups of 32",
+        "NVFP4 as nvfp4",
     }
 
 

@@ -67,7 +67,7 @@ class Int8Table final : public Weight {
 
 TEST_P(CpuTest, QuantizedProductsLoseOnlyTheRoundingOfTheirInputs) {
   std::vector<WeightFormat> formats{
-      {FloatType::bf16, 4, 32}, {FloatType::f16, 5, 32}, kMxfp4, kNvfp4, kMxfp8};
+      {FloatType::bf16, 4, 32}, {FloatType::f16, 5, 32}, kMxfp4, kNvfp4, kFactoredNvfp4, kMxfp8};
   formats.insert(formats.end(), kGgufFormats.begin(), kGgufFormats.end());
   for (const WeightFormat& format : formats) {
     SCOPED_TRACE(describe(format));

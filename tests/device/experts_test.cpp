@@ -35,8 +35,19 @@ TEST_P(DeviceTest, ExpertRowCounts) {
 }
 
 TEST_P(DeviceTest, ExpertsInEveryFormat) {
-  std::vector<WeightFormat> formats{{FloatType::f16}, {FloatType::f32}, kInt4, kInt8,     kMxfp4,
-                                    kNvfp4,           kMxfp8,           kQ6K,  kCentred4, kIq4};
+  std::vector<WeightFormat> formats{{FloatType::f16},
+                                    {FloatType::f32},
+                                    kInt4,
+                                    kInt8,
+                                    kMxfp4,
+                                    kNvfp4,
+                                    kMxfp8,
+                                    kQ6K,
+                                    kCentred4,
+                                    kIq4,
+                                    kQ2K,
+                                    kQ3K,
+                                    kFactoredNvfp4};
   for (const int bits : {2, 3, 4, 5, 6, 8})
     formats.push_back({bits % 2 == 0 ? FloatType::f16 : FloatType::f32, bits, bits % 3 == 0 ? 128 : 32});
   for (const WeightFormat& format : formats) {
@@ -49,7 +60,7 @@ TEST_P(DeviceTest, ExpertsInEveryFormat) {
 
 /// More groups than a GPU has multiprocessors, of sizes from none to several tiles.
 TEST_P(DeviceTest, ExpertsWithUnevenLoads) {
-  for (const WeightFormat& format : {kBf16, kInt4, kNvfp4, kFp8}) {
+  for (const WeightFormat& format : {kBf16, kInt4, kNvfp4, kFp8, kQ6K}) {
     SCOPED_TRACE(describe(format));
     op::Experts op = experts(72, 6, 64, 192, format, true);
     op.router.logits.bias = random_weight("uneven", 1, 72, kBf16, {.spread = 1});

@@ -77,8 +77,9 @@ TEST_P(DeviceTest, EveryQuantizedFormat) {
 }
 
 TEST_P(DeviceTest, ProductsWithFloatCodes) {
-  for (const WeightFormat& format : {kMxfp4, kNvfp4, kMxfp8}) {
+  for (const WeightFormat& format : {kMxfp4, kNvfp4, kFactoredNvfp4, kMxfp8}) {
     SCOPED_TRACE(describe(format));
+    expect_matches(device(), tied_plan(128, format), few_row_counts(), tolerances().quantized);
     expect_matches(device(), linear_plan(320, {projection(136, 320, format, true)}), many_row_counts(),
                    tolerances().quantized);
     expect_matches(device(), linear_plan(96, {projection(40, 96, format)}), few_row_counts(),
@@ -97,7 +98,7 @@ TEST_P(DeviceTest, GgufFormats) {
 }
 
 TEST_P(DeviceTest, LongRows) {
-  for (const WeightFormat& format : {kBf16, kInt4, kInt8, kMxfp4, kNvfp4, kMxfp8}) {
+  for (const WeightFormat& format : {kBf16, kInt4, kInt8, kMxfp4, kNvfp4, kMxfp8, kQ2K, kCentred5, kQ6K}) {
     SCOPED_TRACE(describe(format));
     expect_matches(device(), linear_plan(4928, {projection(96, 4928, format)}), few_row_counts(),
                    format.quantized() ? tolerances().quantized : tolerances().floats);
@@ -106,8 +107,18 @@ TEST_P(DeviceTest, LongRows) {
 
 /// Enough rows for a GPU's large kernels, in every size of tile and with ragged ones.
 TEST_P(DeviceTest, ProductsOfManyRowsInEveryFormat) {
-  for (const WeightFormat& format :
-       {kInt4, kInt8, {FloatType::f16, 3, 32}, {FloatType::f32, 6, 32}, kMxfp4, kNvfp4, kMxfp8}) {
+  for (const WeightFormat& format : {kInt4,
+                                     kInt8,
+                                     {FloatType::f16, 3, 32},
+                                     {FloatType::f32, 6, 32},
+                                     kMxfp4,
+                                     kNvfp4,
+                                     kMxfp8,
+                                     kQ2K,
+                                     kQ3K,
+                                     kCentred5,
+                                     kQ6K,
+                                     kIq4}) {
     SCOPED_TRACE(describe(format));
     expect_matches(device(), linear_plan(128, {projection(328, 128, format, true)}), chunks_of({129, 255}),
                    tolerances().quantized);
@@ -242,6 +253,18 @@ TEST_P(DeviceTest, PartsWithFloatCodes) {
                                       projection(8, 256), projection(64, 256, kMxfp8, true),
                                       projection(24, 256, kInt4)};
   expect_matches(device(), linear_plan(256, parts), chunks_of({1, 7, 70}), tolerances().quantized);
+}
+
+/// A GPU gives each run of formats a matmul of its own, where the rows before it are whole tiles.
+TEST_P(DeviceTest, PartsInRunsOfFormats) {
+  const std::vector<Projection> parts{projection(128, 64, kInt4, true), projection(64, 64, kQ6K, true),
+                                      projection(40, 64, kIq4),         projection(24, 64, kCentred5, true),
+                                      projection(64, 64, kFp8),         projection(7, 64, kBf16, true)};
+  PlanBuilder b;
+  const Value x = b.embed(table(kVocabulary, 64));
+  const Value sum = b.add(x, b.linear(x, {projection(64, 64)}));
+  expect_matches(device(), finish(b, b.norm(b.linear(b.norm(sum, norm(64)), parts), norm(327)), 327),
+                 chunks_of({1, 7, 30, 200}), 2 * tolerances().quantized);
 }
 
 TEST_P(DeviceTest, WeightListedTwice) {

@@ -52,6 +52,22 @@ class AffineCodes final : public Weight {
   ScaledCodes matrix_;
 };
 
+class Nvfp4Codes final : public Weight {
+ public:
+  explicit Nvfp4Codes(ScaledCodes matrix)
+      : Weight(matrix.name, count_rows(matrix.shape), columns_of(matrix), kFactoredNvfp4),
+        matrix_(std::move(matrix)) {}
+
+  void read(int first, int count, WeightRows& out) const override {
+    out = {.data = matrix_.codes(first, count), .scales = matrix_.scales.as_fp8(first, count)};
+    out.factors.resize(count * factor_bytes());
+    from_floats(FloatType::f32, matrix_.factors(first, count).data(), count, out.factors.data());
+  }
+
+ private:
+  ScaledCodes matrix_;
+};
+
 std::vector<int32_t> group_by_column(const ScaledCodes& matrix) {
   if (matrix.column_groups) return matrix.column_groups();
   std::vector<int32_t> groups(columns_of(matrix));
@@ -68,6 +84,8 @@ std::vector<float> decode_rows(const ScaledCodes& matrix, int first, int count) 
   const std::vector<float> scales = matrix.scales.read(first, count);
   const std::vector<float> zeros =
       matrix.zeros ? matrix.zeros(first, count) : std::vector<float>(scales.size());
+  const std::vector<float> factors =
+      matrix.factors ? matrix.factors(first, count) : std::vector<float>(count, 1);
   std::vector<std::byte> stream = matrix.codes(first, count);
   const int64_t stride = std::ssize(stream) / count;
   stream.resize(stream.size() + 8);  // Codes are unpacked eight at a time.
@@ -77,8 +95,10 @@ std::vector<float> decode_rows(const ScaledCodes& matrix, int first, int count) 
   for (int64_t row = 0; row < count; ++row) {
     unpack_codes(&stream[row * stride], matrix.bits, std::ssize(codes), codes.data());
     const int64_t start = row * groups_of(matrix);
-    for (int i = 0; i < columns; ++i)
-      values[row * columns + i] = (levels[codes[i]] - zeros[start + groups[i]]) * scales[start + groups[i]];
+    for (int i = 0; i < columns; ++i) {
+      const int64_t group = start + groups[i];
+      values[row * columns + i] = (levels[codes[i]] - zeros[group]) * scales[group] * factors[row];
+    }
   }
   return values;
 }
@@ -107,6 +127,11 @@ std::vector<float> read_values(const Tensor& tensor, int64_t rows, int first, in
   return values;
 }
 
+RowReader<std::byte> fp8_rows(const Tensor& tensor, int64_t rows) {
+  if (tensor.dtype != "F8_E4M3") return nullptr;
+  return std::bind_front(read_rows, tensor, rows);
+}
+
 /// How many blocks each matrix of a stack has, down and across. Nothing if `stored` is no such grid.
 std::optional<std::pair<int64_t, int64_t>> grid_of(Shape stored, const Shape& matrix) {
   if (count_values(stored) == 1) return std::pair<int64_t, int64_t>(1, 1);
@@ -129,6 +154,9 @@ WeightPtr weight_of(ScaledCodes matrix) {
   const bool is_affine = matrix.kind == ScaledCodes::Kind::integer && matrix.zeros && !matrix.column_groups;
   if (is_affine && is_affine_bits(matrix.bits) && is_affine_group(group))
     return std::make_shared<AffineCodes>(std::move(matrix), group);
+  const bool is_nvfp4 = matrix.kind == ScaledCodes::Kind::fp4 && matrix.scales.as_fp8 && matrix.factors &&
+                        matrix.scales.group == kNvfp4.group && !matrix.zeros && !matrix.column_groups;
+  if (is_nvfp4 && columns % kNvfp4.group == 0) return std::make_shared<Nvfp4Codes>(std::move(matrix));
   const std::string name = matrix.name;
   const int rows = count_rows(matrix.shape);
   return in_8_bits(
@@ -147,7 +175,8 @@ int block_length(int64_t extent, int64_t count, std::span<const int> likely) {
 }
 
 GroupValues row_values(const Tensor& tensor, int group) {
-  return {std::bind_front(read_values, tensor, count_rows(tensor.shape)), group};
+  return {std::bind_front(read_values, tensor, count_rows(tensor.shape)), group, FloatType::f32,
+          fp8_rows(tensor, count_rows(tensor.shape))};
 }
 
 GroupValues take_block_values(TensorStore& store, const std::string& name, const Shape& matrix,
@@ -177,7 +206,8 @@ GroupValues take_block_values(TensorStore& store, const std::string& name, const
       std::copy_n(&blocks[(stored_row(first + row) - top) * across], across, &values[row * across]);
     return values;
   };
-  return {read, block_columns, type};
+  return {read, block_columns, type,
+          stored_rows == count_rows(matrix) ? fp8_rows(tensor, stored_rows) : nullptr};
 }
 
 ScaledCodes take_float_codes(TensorStore& store, const std::string& name, const Shape& shape,
@@ -199,14 +229,10 @@ void apply_global_scale(TensorStore& store, const std::string& name, float (*fac
                         ScaledCodes& matrix) {
   store.float_type(name);
   const GroupValues global = take_block_values(store, name, with_columns(matrix.shape, 1));
-  matrix.scales.read = [=, local = matrix.scales.read, groups = groups_of(matrix)](int first, int count) {
-    std::vector<float> scales = local(first, count);
-    const std::vector<float> values = global.read(first, count);
-    for (int64_t row = 0; row < count; ++row) {
-      const float multiplier = factor(values[row]);
-      for (int group = 0; group < groups; ++group) scales[row * groups + group] *= multiplier;
-    }
-    return scales;
+  matrix.factors = [=](int first, int count) {
+    std::vector<float> values = global.read(first, count);
+    std::ranges::transform(values, values.begin(), factor);
+    return values;
   };
 }
 

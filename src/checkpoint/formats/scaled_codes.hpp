@@ -17,9 +17,10 @@ struct GroupValues {
   RowReader<float> read;  // [count, groups]
   int group = 0;          // columns
   FloatType type = FloatType::f32;
+  RowReader<std::byte> as_fp8;  // set if each row has its own, stored as E4M3
 };
 
-/// A matrix whose values are `(code - zero) * scale`.
+/// A matrix whose values are `(code - zero) * scale * factor`.
 struct ScaledCodes {
   enum class Kind : uint8_t { integer, fp4, fp8 };
 
@@ -29,12 +30,14 @@ struct ScaledCodes {
   int bits = 0;
   RowReader<std::byte> codes;  // as in `WeightRows::data`, but a row may be padded
   GroupValues scales;
-  RowReader<float> zeros;  // laid out as the scales are; empty if all are 0
+  RowReader<float> zeros;    // laid out as the scales are; empty if all are 0
+  RowReader<float> factors;  // one for each row; empty if all are 1
   /// The group of each column, where groups are scattered. Otherwise empty.
   std::function<std::vector<int32_t>()> column_groups;
 };
 
-/// Integers in runs of 32 columns or more keep their codes. Any other matrix is rounded to 8 bits.
+/// NVFP4, and integers in runs of 32 columns or more, keep their codes. Any other matrix is rounded to 8
+/// bits.
 WeightPtr weight_of(ScaledCodes matrix);
 
 /// The length of the blocks that cut `extent` into `count`: one of `likely`, or else a power of two. It is 0
@@ -53,8 +56,7 @@ GroupValues take_block_values(TensorStore& store, const std::string& name, const
 ScaledCodes take_float_codes(TensorStore& store, const std::string& name, const Shape& shape,
                              const std::string& codes, GroupValues scales);
 
-/// Multiplies the scales by `factor(value)`, for the value that the tensor `name` has for their matrix or
-/// row.
+/// Gives each row `factor(value)`, for the value that the tensor `name` has for it or for its matrix.
 void apply_global_scale(TensorStore& store, const std::string& name, float (*factor)(float),
                         ScaledCodes& matrix);
 

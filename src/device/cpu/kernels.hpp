@@ -26,8 +26,8 @@ constexpr int kSpanTokens = 256;
 /// `kPanelWidth` rows of a matrix, one strip after another. With W rows in a strip, it holds
 ///   floats:     [columns][W] values
 ///   affine:     [groups][scale, offset][W] values, then [columns / kBlock][bits][W] 32-bit words
-///   the others: [groups][W] scales, padded to kScaleRun bytes a row, then such words, or for FP8
-///   [columns][W] codes
+///   the others: [groups][W] scales, padded to kScaleRun bytes a row, then any [W] f32 factors, then such
+///   words, or for FP8 [columns][W] codes
 /// A run of W bf16 values alternates between the strip's two vectors, so that a shift or a mask widens them.
 ///
 /// A block is 8 steps of 4 codes, one in each byte of a word. A code is split into a low part of

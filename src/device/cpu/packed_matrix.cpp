@@ -19,7 +19,8 @@ constexpr int64_t kRoundBytes = 64 << 20;
 constexpr int64_t kPlaceholderBytes = 8 << 20;
 
 int64_t packed_scale_bytes(const Weight& weight) {
-  return weight.format().affine() ? 2 * weight.scale_bytes() : round_up(weight.scale_bytes(), kScaleRun);
+  if (weight.format().affine()) return 2 * weight.scale_bytes();
+  return round_up(weight.scale_bytes(), kScaleRun) + weight.factor_bytes();
 }
 
 int64_t packed_row_bytes(const Weight& weight) {
@@ -118,6 +119,10 @@ std::byte* PackedMatrix::codes_of(int row) const {
   return strip_of(row) + scale_bytes_ * strip_width() + size * (row % strip_width());
 }
 
+std::byte* PackedMatrix::factor_of(int row) const {
+  return codes_of(row) - sizeof(float) * strip_width();
+}
+
 void PackedMatrix::pack(int panel, int count, const WeightRows& source) const {
   const int size = size_of(format_.type);
   const int64_t width = strip_width();
@@ -143,6 +148,10 @@ void PackedMatrix::pack(int panel, int count, const WeightRows& source) const {
     if (format_.has_byte_scales()) {
       point_at(source.scales, groups_, false);
       transpose<uint8_t>(rows, groups_, scale_bytes_of(row), width);
+      if (format_.has_factors) {
+        std::memcpy(factor_of(row), &source.factors[first * sizeof(float)],
+                    std::min(count - first, strip_width()) * sizeof(float));
+      }
     } else {
       pack_floats(source.scales, groups_, floats_of(row), format_.affine() ? 2 : 1);
       if (format_.affine()) pack_floats(source.offsets, groups_, floats_of(row) + width * size, 2);
@@ -202,10 +211,12 @@ void PackedMatrix::read_row(int row, float* out) const {
   if (!format_.has_byte_scales()) read_values(runs * groups_, lines.data());
   const std::vector<uint8_t> codes = read_codes(row);
   const std::array<float, 256> levels = levels_of(format_);
+  float factor = 1;
+  if (format_.has_factors) std::memcpy(&factor, factor_of(row), sizeof factor);
   for (int64_t g = 0; g < groups_; ++g) {
     const float scale =
         format_.has_byte_scales()
-            ? scale_of(format_.codec, static_cast<uint8_t>(scale_bytes_of(row)[g * strip_width()]))
+            ? factor * scale_of(format_.codec, static_cast<uint8_t>(scale_bytes_of(row)[g * strip_width()]))
             : lines[runs * g];
     const float offset = format_.affine() ? lines[2 * g + 1] : 0;
     for (int64_t i = g * format_.group; i < (g + 1) * format_.group; ++i)

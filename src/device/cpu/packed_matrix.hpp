@@ -53,6 +53,7 @@ class PackedMatrix {
   std::byte* scale_bytes_of(int row) const { return strip_of(row) + row % strip_width(); }
   /// Likewise among its codes, which are words, or bytes for FP8.
   std::byte* codes_of(int row) const;
+  std::byte* factor_of(int row) const;
   std::vector<uint8_t> read_codes(int row) const;
 
   std::byte* data_;

@@ -8,46 +8,69 @@
 namespace ingot::cuda {
 namespace {
 
-Matrix layout_of(const WeightFormat& stored) {
-  const WeightFormat format = widened(stored);
-  if (!format.quantized()) return {};
-  if (format.affine())
-    return {.codes = format.bits <= 4 ? Codes::int4 : Codes::int8, .scale_words = format.group < 64 ? 2 : 1};
-  return {.codes = format.bits == 4 ? Codes::fp4 : Codes::fp8,
-          .scale_words = format.group < 32 ? 2 : 1,
-          .row_scaled = format.row_scaled};
+/// Whether every integer layout that has enough bits holds it.
+bool is_plain_integer(const WeightFormat& format) {
+  return format.group >= 32 && (format.affine() || format.codec == Codec::centred);
+}
+
+Matrix integer_layout(int bits, int group) {
+  if (bits == 2) return {.codes = Codes::int2, .scale_words = 4};
+  return {.codes = bits <= 4   ? Codes::int4
+                   : bits == 5 ? Codes::int5
+                               : Codes::int8,
+          .scale_words = group < 64 ? 2 : 1};
+}
+
+/// The layout that holds these weights' rows together. Where they need different codes, that is the widest
+/// integers if all are quantized, and else bf16.
+Matrix common_layout(const std::vector<const Weight*>& weights) {
+  Matrix common = layout_of(weights[0]->format());
+  bool is_uniform = true;
+  int bits = 0;
+  int group = INT32_MAX;
+  for (const Weight* weight : weights) {
+    const WeightFormat& format = weight->format();
+    const Matrix own = layout_of(format);
+    if (!own.quantized()) return {};
+    is_uniform &= own.codes == common.codes;
+    common.scale_words = std::max(common.scale_words, own.scale_words);
+    common.row_scaled &= own.row_scaled;
+    bits = std::max(bits, is_plain_integer(format) ? format.bits : 8);
+    group = std::min(group, is_plain_integer(format) ? format.group : 32);
+  }
+  if (is_uniform) return common;
+  return weights[0]->columns() % 32 == 0 ? integer_layout(bits, group) : Matrix{};
 }
 
 }  // namespace
 
-Matrix common_layout(const std::vector<const Weight*>& weights) {
-  Matrix common = layout_of(weights[0]->format());
-  for (const Weight* weight : weights) {
-    const Matrix own = layout_of(weight->format());
-    if (own.codes != common.codes) {
-      if (!is_affine(own.codes) || !is_affine(common.codes)) return {};
-      common.codes = Codes::int8;
-    }
-    common.scale_words = std::max(common.scale_words, own.scale_words);
-    common.row_scaled &= own.row_scaled;
-  }
-  return common;
+Matrix layout_of(const WeightFormat& format) {
+  if (!format.quantized()) return {};
+  if (format.affine() || is_plain_integer(format)) return integer_layout(format.bits, format.group);
+  const Codes codes = format.codec == Codec::iq4 ? Codes::iq4
+                      : format.bits <= 4         ? Codes::fp4
+                      : format.bits == 6         ? Codes::centred6
+                                                 : Codes::fp8;
+  return {.codes = codes, .scale_words = format.group < 32 ? 2 : 1, .row_scaled = format.row_scaled};
 }
 
 Matrix Constants::matrix(const std::vector<PlacedProjection>& parts, int rows) {
   std::vector<const Weight*> weights;
-  std::vector<Part> placed;
-  for (const auto& [projection, placement] : parts) {
-    weights.push_back(projection.weight.get());
-    placed.push_back({widened(projection.weight), placement});
-  }
+  for (const PlacedProjection& part : parts) weights.push_back(part.first.weight.get());
   const auto [entry, fresh] =
-      matrices_.try_emplace({weights, placed[0].placement.alternating}, common_layout(weights));
+      matrices_.try_emplace({weights, parts[0].second.alternating}, common_layout(weights));
   Matrix& matrix = entry->second;
   if (fresh) {
     matrix.rows = rows;
     matrix.columns = padded(weights[0]->columns());
     matrix.data = arena_.take(matrix.bytes());
+    std::vector<Part> placed;
+    for (const auto& [projection, placement] : parts) {
+      const WeightFormat& format = projection.weight->format();
+      const bool fits =
+          !matrix.quantized() || layout_of(format).codes == matrix.codes || is_plain_integer(format);
+      placed.push_back({fits ? projection.weight : in_8_bits(projection.weight), placement});
+    }
     contents_.matrices.emplace_back(matrix, std::move(placed));
   }
   return matrix;

@@ -30,8 +30,7 @@ class Constants {
   std::map<std::pair<std::vector<const Weight*>, bool>, Matrix> matrices_;
 };
 
-/// The layout that holds these weights' rows together: the widest of their formats, or bf16 if they are of
-/// different kinds.
-Matrix common_layout(const std::vector<const Weight*>& weights);
+/// Its codes and scale words.
+Matrix layout_of(const WeightFormat& format);
 
 }  // namespace ingot::cuda

@@ -51,8 +51,8 @@ class CudaDevice final : public Device {
   }
 
   std::string kernel_for(const Weight& weight) const override {
-    const cuda::Matrix layout = cuda::common_layout({&weight});
     const WeightFormat& format = weight.format();
+    const cuda::Matrix layout = cuda::layout_of(format);
     if (!format.quantized())
       return format.type == FloatType::bf16 ? "bf16 tensor cores" : "bf16 tensor cores, rounded at load";
     const cuda::DeviceScope scope(index_);

@@ -47,7 +47,8 @@ std::optional<GemmShape> LargeMatmuls::gemm_shape(const Matmul& matmul, int rows
   const Matrix& matrix = matmul.matrix;
   if (!queue_.wgmma) return std::nullopt;
   // Partial sums are rounded to bf16, which a result in f32 must not be.
-  const bool may_split = !matmul.gated && !(matmul.in_place() && matmul.output.f32 != nullptr);
+  const bool may_split =
+      !matmul.gated && matmul.skipped == 0 && !(matmul.in_place() && matmul.output.f32 != nullptr);
   const int64_t room = may_split ? program_.raw_values / rows / matrix.rows : 1;
   return choose_gemm_shape(queue_, matrix, matmul.gated, rows,
                            static_cast<int>(std::clamp<int64_t>(room, 1, kMostSplits)));
@@ -74,7 +75,8 @@ void LargeMatmuls::by_gemm(const Matmul& matmul, int rows, const GemmShape& shap
                   .activation = matmul.activation,
                   .soft_cap = output.soft_cap,
                   .f32 = output.f32,
-                  .bf16 = output.bf16};
+                  .bf16 = output.bf16,
+                  .skipped = matmul.skipped};
   launch_gemm(gemm, rows, shape);
   if (output.soft_cap == 0 || output.f32 != nullptr) return;
   const RowOutput capped{.soft_cap = output.soft_cap, .bf16 = output.bf16};
@@ -87,7 +89,11 @@ void LargeMatmuls::by_library(const Matmul& matmul, int rows) {
     const bool f32 = output.f32 != nullptr;
     launch_library(matmul, rows, f32 ? static_cast<void*>(output.f32) : output.bf16, f32);
     if (output.bias == nullptr && output.soft_cap == 0) return;
-    return finish_rows(queue_, {{output.f32, output.bf16}, matmul.matrix.rows, output}, nullptr, rows);
+    const RowPass pass{.input = {output.f32, output.bf16},
+                       .stride = matmul.stride(),
+                       .output = output,
+                       .skipped = matmul.skipped};
+    return finish_rows(queue_, pass, nullptr, rows);
   }
   launch_library(matmul, rows, program_.raw_result, false);
   if (!matmul.gated) return finish_raw(matmul, rows);
@@ -111,7 +117,7 @@ void LargeMatmuls::launch_gemm(Gemm gemm, int rows, const GemmShape& shape) cons
 void LargeMatmuls::launch_library(const Matmul& matmul, int rows, void* output, bool f32) {
   const Matrix& matrix = matmul.matrix;
   // Rounding the rows up bounds how many recipes there are. The buffers have the room.
-  BlasShape shape{round_up(rows, 16), matrix.rows, matrix.columns, matrix.rows, f32};
+  BlasShape shape{round_up(rows, 16), matrix.rows, matrix.columns, matmul.stride(), f32};
   if (!matrix.quantized()) {
     blas_->multiply(queue_, shape, matmul.input, reinterpret_cast<const Bf16*>(matrix.data), output);
     return;

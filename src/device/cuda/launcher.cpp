@@ -105,8 +105,7 @@ void Launcher::launch(const Matmul& matmul, const StepInput& /*input*/, int rows
   const Bf16* ready = std::exchange(ready_input_, nullptr);
   if (rows > program_.own_matmul_rows && large_.available()) return large_.multiply(matmul, rows);
   const MatmulShape shape = shape_of(queue_, matmul, rows);
-  const bool reads_more = matmul.input_squares != nullptr || matmul.output.residual.f32 != nullptr;
-  multiply(queue_, matmul, rows, shape, matmul.input == ready && !reads_more);
+  multiply(queue_, matmul, rows, shape, matmul.input == ready && matmul.output.residual.f32 == nullptr);
   if (shape.alone) ready_input_ = matmul.input;
 }
 

@@ -51,6 +51,7 @@ class Channel {
       source.data = stage(rows_.data, data_);
       source.scales = stage(rows_.scales, scales_);
       source.offsets = stage(rows_.offsets, offsets_);
+      source.factors = stage(rows_.factors, factors_);
     }
     pack_rows(queue_, source, *piece.matrix, piece.part->placement);
     check(cudaStreamSynchronize(queue_.stream), "upload weights");
@@ -71,6 +72,7 @@ class Channel {
   Buffer data_;
   Buffer scales_;
   Buffer offsets_;
+  Buffer factors_;
 };
 
 void upload_floats(const Contents::Floats& floats) {

@@ -253,7 +253,34 @@ class GraphLowering {
     steps_.emplace_back(matmul);
   }
 
+  /// A matmul for each run of parts that have the same codes, so that none is widened for another's sake.
+  void lower_in_runs(const op::Linear& op, const Node& node) {
+    const int stride = values_.stride(node.output);
+    Bf16* output = values_.define_bf16(node.output);
+    std::vector<PlacedProjection> run;
+    int first = 0;
+    int rows = 0;
+    for (auto part = op.parts.begin(); part != op.parts.end();) {
+      run.push_back({*part, {rows}});
+      rows += part->weight->rows();
+      const Codes codes = layout_of(part->weight->format()).codes;
+      if (++part != op.parts.end() &&
+          (rows % kPadding != 0 || layout_of(part->weight->format()).codes == codes))
+        continue;
+      Matmul matmul = begin_matmul(node.inputs[0], std::exchange(run, {}), padded(rows));
+      matmul.output.bf16 = output + first;
+      matmul.skipped = stride - matmul.matrix.rows;
+      matmul.matrix.row_scaled &= matmul.skipped == 0;
+      steps_.emplace_back(matmul);
+      first += std::exchange(rows, 0);
+    }
+  }
+
   void lower(const op::Linear& op, const Node& node) {
+    const bool in_tower = plan_.tower && &graph_ == &plan_.tower->graph;
+    const Node* add = uses_[node.output] == 1 ? reader<op::Add>(node.output) : nullptr;
+    if (!in_tower && add == nullptr && !is_output(node.output) && op.soft_cap == 0)
+      return lower_in_runs(op, node);
     std::vector<PlacedProjection> parts;
     int first = 0;
     for (const Projection& part : op.parts) {
@@ -262,9 +289,8 @@ class GraphLowering {
     }
     Matmul matmul = begin_matmul(node.inputs[0], parts, values_.stride(node.output));
     matmul.output.soft_cap = op.soft_cap;
-    if (plan_.tower && &graph_ == &plan_.tower->graph && op.soft_cap == 0)
-      return leave_bare(matmul, node.output);
-    if (const Node* add = reader<op::Add>(node.output); add != nullptr && uses_[node.output] == 1) {
+    if (in_tower && op.soft_cap == 0) return leave_bare(matmul, node.output);
+    if (add != nullptr) {
       fuse_sum(matmul, *add, node.output);
     } else if (is_output(node.output)) {
       matmul.output.f32 = values_.define_f32(node.output);

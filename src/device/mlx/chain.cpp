@@ -33,4 +33,9 @@ mx::array fused(Chain chain, const Arrays& inputs) {
   return function(inputs).front();
 }
 
+mx::array scaled(const mx::array& x, const mx::array& factors) {
+  return fused([](const Arrays& in) { return Arrays{mx::astype(in[0] * in[1], in[0].dtype())}; },
+               {x, factors});
+}
+
 }  // namespace ingot::mlx_device

@@ -11,4 +11,7 @@ using Chain = Arrays (*)(const Arrays& inputs);
 /// a C++ compiler: without one, the ops run one by one.
 mx::array fused(Chain chain, const Arrays& inputs);
 
+/// `x * factors`, which are f32, in the type of `x`.
+mx::array scaled(const mx::array& x, const mx::array& factors);
+
 }  // namespace ingot::mlx_device

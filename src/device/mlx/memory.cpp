@@ -90,6 +90,10 @@ void grow(mx::array& store, int axis, int length) {
   store = longer;
 }
 
+void move_to_gpu(mx::array& array) {
+  if (mx::cu::is_available()) grow(array, 0, array.shape(0));
+}
+
 mx::array alias(const mx::array& owner) {
   mx::array view(owner.shape(), owner.dtype(), nullptr, {});
   view.copy_shared_buffer(owner);

@@ -23,6 +23,9 @@ inline int with_headroom(int wanted, int most) {
 /// only one store at a time is held twice.
 void grow(mx::array& store, int axis, int length);
 
+/// On CUDA, what the host has written is managed memory, which would come over page by page during steps.
+void move_to_gpu(mx::array& array);
+
 /// A new array over the buffer of `owner`, for a scatter to update in place. MLX does that only if nothing
 /// else holds the buffer, and a step in flight holds all that it reads. Nothing holds this one yet. Steps
 /// still run in order: on one thread on the CPU, and on a GPU because MLX tracks writes by buffer.

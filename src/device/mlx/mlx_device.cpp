@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 
 #include "base/system.hpp"
 #include "checkpoint/widening.hpp"
@@ -109,6 +110,8 @@ std::unique_ptr<Device> make_mlx_device(int threads) {
   if (const std::string found = mlx::core::version(); found != built && !found.starts_with(built + "."))
     fail(ErrorCode::unsupported, "ingot was built for MLX {}, but loaded MLX {}: build it again", built,
          found);
+  // MLX's CUDA build throws once it has seen some hundred shapes of step, as any server does.
+  if (!mlx_uses_host_memory()) setenv("MLX_ENABLE_CACHE_THRASHING_CHECK", "0", /*replace=*/0);
   return make_mlx_device(threads, mlx_device::with_mlx(mlx_device::gpu_paged_kernels));
 }
 

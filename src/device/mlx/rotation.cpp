@@ -7,11 +7,6 @@
 namespace ingot::mlx_device {
 namespace {
 
-/// Inputs: x, and its weight in f32.
-Arrays weighted(const Arrays& in) {
-  return {mx::astype(in[0] * in[1], in[0].dtype())};
-}
-
 /// Inputs: a, b, and their weights in f32.
 Arrays weighted_sum(const Arrays& in) {
   return {mx::astype(in[0] * in[2] + in[1] * in[3], in[0].dtype())};
@@ -70,7 +65,7 @@ mx::array Rotation::operator()(const mx::array& x, const Places& places) const {
     rotated = mx::squeeze(
         mx::fast::rope(mx::expand_dims(x, 2), channels, false, std::nullopt, 1, places.times, periods_), 2);
   }
-  return magnitudes_ ? fused(weighted, {rotated, *magnitudes_}) : rotated;
+  return magnitudes_ ? scaled(rotated, *magnitudes_) : rotated;
 }
 
 }  // namespace ingot::mlx_device

@@ -6,6 +6,7 @@
 
 #include "checkpoint/views.hpp"
 #include "checkpoint/widening.hpp"
+#include "device/mlx/chain.hpp"
 #include "device/mlx/memory.hpp"
 
 namespace ingot::mlx_device {
@@ -13,8 +14,8 @@ namespace {
 
 constexpr int64_t kChunkBytes = 2 << 20;
 
-std::optional<mx::array> offsets_in(const Arrays& arrays) {
-  return arrays.size() > 2 ? std::optional(arrays[2]) : std::nullopt;
+std::optional<mx::array> offsets_in(const Arrays& arrays, const WeightFormat& format) {
+  return format.affine() ? std::optional(arrays[2]) : std::nullopt;
 }
 
 Arrays allocate_stack(const std::vector<WeightPtr>& parts) {
@@ -26,6 +27,7 @@ Arrays allocate_stack(const std::vector<WeightPtr>& parts) {
   Arrays arrays{allocate({rows, static_cast<int>(like.row_bytes() / 4)}, mx::uint32),
                 allocate({rows, like.groups_per_row()}, like.format().affine() ? type : mx::uint8)};
   if (like.format().affine()) arrays.push_back(allocate({rows, like.groups_per_row()}, type));
+  if (like.format().has_factors) arrays.push_back(allocate({rows}, mx::float32));
   return arrays;
 }
 
@@ -40,10 +42,12 @@ struct Chunk {
   void read() const {
     WeightRows rows;
     weight->read(first, count, rows);
-    const std::vector<std::byte>* sources[] = {&rows.data, &rows.scales, &rows.offsets};
+    const std::vector<std::byte>* sources[] = {&rows.data, &rows.scales,
+                                               weight->format().has_factors ? &rows.factors : &rows.offsets};
     for (size_t i = 0; i < stack->size(); ++i) {
-      const int64_t row_bytes = i == 0 ? weight->row_bytes() : weight->scale_bytes();
-      std::memcpy((*stack)[i].data<std::byte>() + row * row_bytes, sources[i]->data(), count * row_bytes);
+      mx::array& part = (*stack)[i];
+      const size_t row_bytes = part.nbytes() / part.shape(0);
+      std::memcpy(part.data<std::byte>() + row * row_bytes, sources[i]->data(), count * row_bytes);
     }
   }
 };
@@ -100,8 +104,9 @@ mx::array Matrix::multiply(const mx::array& x) const {
 mx::array Matrix::multiply_in(FloatType type, const mx::array& x) const {
   const mx::array input = mx::astype(x, dtype_of(type));
   if (!format.quantized()) return mx::matmul(input, mx::transpose(arrays[0]));
-  return mx::quantized_matmul(input, arrays[0], arrays[1], offsets_in(arrays), true, format.group,
-                              format.bits, mode_of(format.codec));
+  const mx::array product = mx::quantized_matmul(input, arrays[0], arrays[1], offsets_in(arrays, format),
+                                                 true, format.group, format.bits, mode_of(format.codec));
+  return format.has_factors ? scaled(product, arrays[2]) : product;
 }
 
 mx::array Matrix::multiply_by_experts(const mx::array& x, const mx::array& experts, int count,
@@ -109,20 +114,22 @@ mx::array Matrix::multiply_by_experts(const mx::array& x, const mx::array& exper
   const mx::array input = mx::astype(x, dtype_of(product_type(format, true)));
   Arrays each;
   for (const mx::array& array : arrays) each.push_back(mx::unflatten(array, 0, {count, -1}));
-  return mx::astype(
+  const mx::array product =
       format.quantized()
-          ? mx::gather_qmm(input, each[0], each[1], offsets_in(each), std::nullopt, experts, true,
+          ? mx::gather_qmm(input, each[0], each[1], offsets_in(each, format), std::nullopt, experts, true,
                            format.group, format.bits, mode_of(format.codec), std::nullopt, sorted)
-          : mx::gather_mm(input, mx::swapaxes(each[0], 1, 2), std::nullopt, experts, sorted),
-      x.dtype());
+          : mx::gather_mm(input, mx::swapaxes(each[0], 1, 2), std::nullopt, experts, sorted);
+  if (!format.has_factors) return mx::astype(product, x.dtype());
+  return mx::astype(scaled(product, mx::take(mx::expand_dims(each[2], 1), experts, 0)), x.dtype());
 }
 
 mx::array Matrix::rows(const mx::array& indices) const {
   Arrays chosen;
   for (const mx::array& array : arrays) chosen.push_back(mx::take(array, indices, 0));
   if (!format.quantized()) return chosen[0];
-  return mx::dequantize(chosen[0], chosen[1], offsets_in(chosen), format.group, format.bits,
-                        mode_of(format.codec));
+  const mx::array values = mx::dequantize(chosen[0], chosen[1], offsets_in(chosen, format), format.group,
+                                          format.bits, mode_of(format.codec));
+  return format.has_factors ? scaled(values, mx::expand_dims(chosen[2], 1)) : values;
 }
 
 const Matrix* Weights::matrix(const std::vector<WeightPtr>& parts) {
@@ -168,6 +175,9 @@ void Weights::load(int threads, const Monitor& monitor) {
     add_chunks(stack.parts, stack.matrix.arrays, chunks);
   }
   read_chunks(chunks, threads, monitor);
+  for (Stack& stack : stacks_) {
+    for (mx::array& array : stack.matrix.arrays) with_mlx([&] { move_to_gpu(array); });
+  }
   // The weights keep the checkpoint's files open.
   for (Stack& stack : stacks_) stack.parts.clear();
   known_.clear();

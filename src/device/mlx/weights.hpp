@@ -11,7 +11,7 @@ namespace ingot::mlx_device {
 /// Weights of one format, stacked so that one product serves them all.
 struct Matrix {
   WeightFormat format;
-  Arrays arrays;  // the values, or the codes, scales and, if affine, offsets
+  Arrays arrays;  // the values, or the codes, the scales, and any offsets or factors
 
   /// `x * matrix^T`, in the type of `x`.
   mx::array multiply(const mx::array& x) const;

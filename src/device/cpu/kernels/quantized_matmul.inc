@@ -91,6 +91,12 @@ void multiply_quantized(const Panel& panel, const Activations& x, std::byte* scr
     for_each_tile<kRows>(row, x.rows, [&]<int Rows>(int first) {
       quantized_tile<Code, Rows>(strip, inputs(first), x.row_bytes, outputs(first));
     });
+    if (Code.codec != Codec::nvfp4 || !panel.format.has_factors) continue;
+    const Strip factors = load_strip<FloatType::f32>(codes - sizeof(Strip));
+    for (int i = 0; i < 2 * x.rows; ++i) {
+      float* sums = outputs(i / 2) + i % 2 * kLanes;
+      store(sums, load<Floats>(sums) * factors.half[i % 2]);
+    }
   }
   if constexpr (Code.is_fp4()) {
     constexpr float kFactor = Code.codec == Codec::nvfp4 ? 128 : 0.5F;  // undoes the table's and the scales' factors

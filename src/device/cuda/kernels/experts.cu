@@ -11,7 +11,7 @@ template <Codes Kind, int Eights>
 struct ExpertShape {
   static constexpr int kTiles = Eights == 1 ? 1 : 2;  // in a warp
   static constexpr int kWarps = Eights == 8 && Kind != Codes::bf16 ? 8 : 4;
-  static constexpr int kStages = bits_of(Kind) != 4 ? (Eights == 1 ? 4 : 3) : Eights == 1 ? 8 : 4;
+  static constexpr int kStages = bits_of(Kind) > 4 ? (Eights == 1 ? 4 : 3) : Eights == 1 ? 8 : 4;
   static constexpr int kThreads = 32 * kWarps;
   static constexpr int kMatrixRows = kWarps * kTiles * kTileRows;
   static constexpr int kResultStride = kMatrixRows + 8;  // in shared memory; the 8 avoids bank conflicts

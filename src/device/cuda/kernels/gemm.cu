@@ -97,10 +97,12 @@ class GemmWarp {
       read_lines(shared_address(unit()), fragments);
     } else {
       const std::byte* codes = stage() + codes_at_;
-      interleave(
-          read_cell<Kind>(codes, stage() + scales_at_[0], stage() + scales_at_[1]),
-          read_cell<Kind>(codes + codes_offset(Kind, 8, 0), stage() + scales_at_[2], stage() + scales_at_[3]),
-          fragments);
+      const std::byte* high = stage() + high_at_;
+      interleave(read_cell<Kind>(codes, high, stage() + scales_at_[0], stage() + scales_at_[1]),
+                 read_cell<Kind>(codes + codes_offset(Kind, 8, 0),
+                                 high + high_offset(Kind, 8, 0) - high_offset(Kind, 0, 0),
+                                 stage() + scales_at_[2], stage() + scales_at_[3]),
+                 fragments);
     }
   }
 
@@ -140,6 +142,8 @@ class GemmWarp {
   int tile_ = uniform(threadIdx.x / 32) - kWarpgroupThreads / 32;
   int unit_at_ = uniform(Layout::kInputBytes + tile_ * gemm_.matrix.unit_bytes());
   int codes_at_ = kept(unit_at_ + codes_offset(Kind, 0, threadIdx.x % 32));  // of the lane's upper row
+  int high_at_ =
+      low_bits_of(Kind) < bits_of(Kind) ? kept(unit_at_ + high_offset(Kind, 0, threadIdx.x % 32)) : 0;
   int scales_at_[4] = {scale_word_at(0, 0), scale_word_at(0, 1), scale_word_at(8, 0), scale_word_at(8, 1)};
 };
 

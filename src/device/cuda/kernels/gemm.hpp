@@ -25,6 +25,7 @@ struct Gemm {
   float soft_cap = 0;    // only with `f32`, which is only for a dense matmul
   float* f32 = nullptr;  // one of the two receives the output
   Bf16* bf16 = nullptr;
+  int skipped = 0;  // as in `Matmul`
   /// If it has experts, this is one of the two matmuls of `Experts`: the first if `gated`.
   Routing routing;
 

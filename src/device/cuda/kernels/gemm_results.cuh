@@ -107,7 +107,7 @@ class GemmResults {
           shared_address(area_) + thread % 32 * kResultLineBytes + (tile_ % 4 * Pieces + i) * 16, pairs[i]);
     }
     sync_at(barrier, kWarpgroupThreads);
-    const int stride = gemm_.outputs() * Pieces / 2;
+    const int stride = gemm_.outputs() * Pieces / 2 + gemm_.skipped;
     const int piece = thread % kLinePieces;
     Bf16* column = gemm_.bf16 + (task_.first_output + tile_ / 4 * kWarpgroupRows) * Pieces / 2 + 8 * piece;
 #pragma unroll

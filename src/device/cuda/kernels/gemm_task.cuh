@@ -32,13 +32,13 @@ constexpr int kResultBytes = kGemmRowStep * kResultLineBytes;
 /// half.
 template <Codes Kind, bool Fp8, bool Paired>
 struct GemmLayout {
-  static constexpr int kStages = bits_of(Kind) == 4 ? 7 : bits_of(Kind) == 8 && !Fp8 ? 5 : 4;
   static constexpr int kUnits = Fp8 ? 2 : 1;
   static constexpr int kInputBytes = kGemmInputRows * kLineBytes;
-  static constexpr int kScaleWords = Kind == Codes::bf16 ? 0 : Fp8 ? 1 : 2;  // at most
+  static constexpr int kScaleWords = Fp8 ? 1 : most_scale_words(Kind);
   static constexpr int kUnitBytes =
       kGemmTiles * Matrix{.codes = Kind, .scale_words = kScaleWords}.unit_bytes();
   static constexpr int kStageBytes = kInputBytes + kUnits * kUnitBytes;
+  static constexpr int kStages = std::min(7, (200 << 10) / kStageBytes);
   /// A task has at least one stage, so these cover those in the ring, one being ended, one waiting for
   /// the ring and one being written.
   static constexpr int kTasks = kStages + 3;

@@ -125,7 +125,7 @@ class OutputColumn {
   static constexpr int kWidth = Tiles * kTileRows;
 
   __device__ uint64_t index(int row) const {
-    return uint64_t{static_cast<uint32_t>(first_row_ + row)} * static_cast<uint32_t>(matmul_.matrix.rows) +
+    return uint64_t{static_cast<uint32_t>(first_row_ + row)} * static_cast<uint32_t>(matmul_.stride()) +
            column_;
   }
 

@@ -16,6 +16,7 @@ struct Matmul {
   Activation activation = Activation::silu;
   float limit = 0;           // of the activation
   RowOutput output;          // without an inner norm, and with an f32 residual
+  int skipped = 0;           // columns of the output that other matmuls fill, if it is bf16 and in place
   float* squares = nullptr;  // [rows, matrix.rows / 16]; set with `output.norm`
   const float* input_squares = nullptr;
   Norm input_norm;  // that `input_squares` belongs to
@@ -29,6 +30,8 @@ struct Matmul {
   constexpr int outputs() const {
     return routed() ? matrix.rows / routing.experts * routing.chosen : matrix.rows;
   }
+  /// From one row of results to the next, before any gate.
+  constexpr int stride() const { return matrix.rows + skipped; }
   /// The output can hold the matmul's bare result.
   bool in_place() const { return !gated && output.residual.f32 == nullptr; }
 };

@@ -11,6 +11,14 @@ __device__ uint4* bf16_piece(void* values, int columns, int row, int column) {
   return reinterpret_cast<uint4*>(static_cast<Bf16*>(values) + int64_t{row} * columns + column);
 }
 
+template <Codes Kind = Codes::int2>
+__device__ Cell quantized_cell(const Matrix& matrix, const std::byte* unit, int row, int cell) {
+  if constexpr (Kind != Codes::fp8) {
+    if (matrix.codes != Kind) return quantized_cell<next_after(Kind)>(matrix, unit, row, cell);
+  }
+  return read_cell<Kind>(unit, matrix.scale_words, row, cell);
+}
+
 /// `index` counts through the cells of the row.
 __device__ Cell cell_at(const Matrix& matrix, int row, int index) {
   const int column = index / 4 * kUnitColumns;
@@ -23,13 +31,7 @@ __device__ Cell cell_at(const Matrix& matrix, int row, int index) {
     for (int pair = 0; pair < kCellColumns / 2; ++pair) result.pairs[pair] = from[4 * pair + cell];
     return result;
   }
-  const std::byte* unit = unit_of(matrix, row, column);
-  row %= kTileRows;
-  const int words = matrix.scale_words;
-  Cell result = matrix.codes == Codes::int4   ? read_cell<Codes::int4>(unit, words, row, cell)
-                : matrix.codes == Codes::int8 ? read_cell<Codes::int8>(unit, words, row, cell)
-                : matrix.codes == Codes::fp4  ? read_cell<Codes::fp4>(unit, words, row, cell)
-                                              : read_cell<Codes::fp8>(unit, words, row, cell);
+  Cell result = quantized_cell(matrix, unit_of(matrix, row, column), row % kTileRows, cell);
 #pragma unroll
   for (uint32_t& pair : result.pairs) pair = pair_fma(pair, 0x10001 * ((127 + kShortfall) << 7), 0);
   return result;
@@ -47,7 +49,7 @@ struct SourceReader {
     return split_pair(reinterpret_cast<const Bf16*>(data)[index]).x;
   }
 
-  __device__ bool float_codes() const { return source.format.codec != Codec::affine; }
+  __device__ bool float_codes() const { return source.format.has_byte_scales(); }
   __device__ int centre() const { return float_codes() ? 0 : 1 << (source.format.bits - 1); }
 
   __device__ int code(int64_t index) const {
@@ -72,17 +74,34 @@ struct SourceReader {
       return {scale, scale * (0.5F - static_cast<float>(centre()))};
     }
     const int64_t group = index / source.format.group;
-    if (float_codes()) return {scale_of(source.format.codec, static_cast<uint8_t>(source.scales[group])), 0};
-    return {number(source.scales, group), number(source.offsets, group)};
+    if (float_codes()) {
+      const float factor = source.format.has_factors
+                               ? reinterpret_cast<const float*>(source.factors)[index / source.columns]
+                               : 1;
+      return {factor * scale_of(source.format.codec, static_cast<uint8_t>(source.scales[group])), 0};
+    }
+    const float scale = number(source.scales, group);
+    if (source.format.affine()) return {scale, number(source.offsets, group)};
+    return {scale, source.format.codec == Codec::iq4 ? 0 : -scale * static_cast<float>(centre())};
+  }
+
+  /// As a matrix of these codes holds it. FP4 has every integer up to 4, and so takes centred codes of 3
+  /// bits.
+  __device__ int code_in(Codes codes, int64_t index) const {
+    if (codes != Codes::fp4 || float_codes()) return code(index);
+    return 0x5420acde >> 4 * code(index) & 15;
+  }
+
+  __device__ float level(int stored) const {
+    if (float_codes()) return source.format.bits == 4 ? fp4_to_float(stored) : fp8_to_float(stored);
+    return static_cast<float>(
+        source.format.codec == Codec::iq4 ? static_cast<int>(look_up_iq4(stored) % 256) - 128 : stored);
   }
 
   __device__ float value(int64_t index) const {
     if (source.format.bits != 0) {
       const float2 line = affine(index);
-      const int stored = code(index);
-      if (float_codes())
-        return (source.format.bits == 4 ? fp4_to_float(stored) : fp8_to_float(stored)) * line.x;
-      return static_cast<float>(stored) * line.x + line.y;
+      return level(code(index)) * line.x + line.y;
     }
     if (source.data != nullptr) return number(source.data, index);
     return static_cast<float>(static_cast<int32_t>(mix_bits(seed + index))) * 0x1p-31F * 1.732F *
@@ -108,15 +127,22 @@ __global__ void pack_kernel(SourceRows source, Matrix matrix, RowPlacement place
   std::byte* unit = unit_of(matrix, row, column);
   const int cell = column % kUnitColumns / kCellColumns;
   auto* words = reinterpret_cast<uint32_t*>(unit + codes_offset(matrix.codes, row % kTileRows, cell));
-  const int columns_per_word = 32 / bits_of(matrix.codes);
+  const int columns_per_word = 32 / low_bits_of(matrix.codes);
+  uint32_t high = 0;
   for (int first = 0; first < kCellColumns; first += columns_per_word) {
     uint32_t word = 0;
     for (int i = first; i < first + columns_per_word; ++i) {
       const int offset = column_of(cell, i) - cell * kCellColumns;
-      if (column + offset < source.columns) word |= encode(matrix.codes, i, reader.code(index + offset));
+      if (column + offset >= source.columns) continue;
+      const int code = reader.code_in(matrix.codes, index + offset);
+      word |= encode(matrix.codes, i, code);
+      high |= static_cast<uint32_t>(code / 16) << high_position(matrix.codes, i);
     }
     *words++ = word;
   }
+  std::byte* high_codes = unit + high_offset(matrix.codes, row % kTileRows, cell);
+  if (matrix.codes == Codes::int5) *reinterpret_cast<uint16_t*>(high_codes) = high;
+  if (matrix.codes == Codes::centred6) *reinterpret_cast<uint32_t*>(high_codes) = high;
   // The thread's scale is that of a quarter of the unit. Quarters that share one write the same.
   if (column >= source.columns) return;
   const float2 line = reader.affine(index);

@@ -21,28 +21,59 @@ constexpr int padded(int width) {
   return round_up(width, kPadding);
 }
 
-enum class Codes : uint8_t { bf16, int4, int8, fp4, fp8 };
+enum class Codes : uint8_t {
+  bf16,
+  // Integers, with an offset beside each scale.
+  int2,
+  int4,
+  int5,
+  int8,
+  // These have scales alone.
+  centred6,  // the code less 32
+  iq4,       // one of `kIq4Levels`
+  fp4,
+  fp8,
+};
 
 constexpr int bits_of(Codes codes) {
-  return codes == Codes::bf16 ? 16 : codes == Codes::int4 || codes == Codes::fp4 ? 4 : 8;
+  switch (codes) {
+    case Codes::bf16:
+      return 16;
+    case Codes::int2:
+      return 2;
+    case Codes::int5:
+      return 5;
+    case Codes::centred6:
+      return 6;
+    case Codes::int8:
+    case Codes::fp8:
+      return 8;
+    default:
+      return 4;
+  }
 }
 
 constexpr bool is_affine(Codes codes) {
-  return codes == Codes::int4 || codes == Codes::int8;
+  return codes >= Codes::int2 && codes <= Codes::int8;
+}
+
+constexpr int most_scale_words(Codes codes) {
+  return codes == Codes::bf16 ? 0 : codes == Codes::int2 ? 4 : 2;
 }
 
 /// A bf16 matrix is row-major, as cuBLASLt reads it. A quantized one is [tile of 16 rows][unit of 64
 /// columns], and a unit is its codes, [row][cell of 16 weights], followed by [row][scale_words]. A cell is
-/// what one lane feeds to the tensor cores; `cell.cuh` has its order.
+/// what one lane feeds to the tensor cores; `cell.cuh` has its order. Codes of 5 or 6 bits lie in two such
+/// planes: the low four bits, and then the others.
 ///
-/// With integer codes a word is a bf16 scale and offset, and with float codes two bf16 scales. All are
-/// multiplied by powers of two, so that a mask and one multiply-add turn two codes into weights.
+/// A word is a bf16 scale and offset, or else two bf16 scales. All are multiplied by powers of two, so that
+/// a mask and one multiply-add turn two codes into weights.
 struct Matrix {
   std::byte* data = nullptr;
   int rows = 0;
   int columns = 0;
   Codes codes = Codes::bf16;
-  int scale_words = 0;      // 0 for bf16, else 1 or 2
+  int scale_words = 0;      // 0 for bf16, 4 for int2, else 1 or 2
   bool row_scaled = false;  // as in `WeightFormat`
 
   constexpr bool quantized() const { return codes != Codes::bf16; }
@@ -76,6 +107,7 @@ struct SourceRows {
   const std::byte* data = nullptr;
   const std::byte* scales = nullptr;
   const std::byte* offsets = nullptr;
+  const std::byte* factors = nullptr;
   float spread = 0;  // of the random values
 };
 

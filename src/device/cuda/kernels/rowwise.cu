@@ -13,12 +13,12 @@ template <int Runs>
 __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
     finish_kernel(const __grid_constant__ RowPass pass, const int32_t* chosen, int block_width) {
   let_next_start();
-  const int skipped = static_cast<int>(blockIdx.y) * block_width;
-  const int width = min(block_width, pass.stride - skipped);
+  const int start = static_cast<int>(blockIdx.y) * block_width;
+  const int width = min(block_width, pass.stride - pass.skipped - start);
   const RowOutput& out = pass.output;
   const int64_t row = chosen != nullptr ? chosen[blockIdx.x] : static_cast<int>(blockIdx.x);
-  const int64_t from = row * pass.terms * pass.stride + skipped;
-  const int64_t to = int64_t{blockIdx.x} * pass.stride + skipped;
+  const int64_t from = row * pass.terms * pass.stride + start;
+  const int64_t to = int64_t{blockIdx.x} * pass.stride + start;
   Run x[Runs];
   const auto for_each_run = [&](auto body) {
 #pragma unroll
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
 #pragma unroll
       for (int i = 0; i < 8; ++i) run.values[i] += weight * term.values[i];
     }
-    if (out.bias != nullptr) run.add(Run::load(out.bias + skipped + column));
+    if (out.bias != nullptr) run.add(Run::load(out.bias + start + column));
     if (out.soft_cap != 0) {
 #pragma unroll
       for (float& value : run.values) value = soft_capped(value, out.soft_cap);
@@ -159,7 +159,7 @@ constexpr int kThreads = 256;
 
 void finish_rows(const Queue& queue, const RowPass& pass, const int32_t* chosen, int rows) {
   const RowOutput& out = pass.output;
-  const int width = pass.runs > 1 ? out.norm.width : pass.stride;
+  const int width = pass.runs > 1 ? out.norm.width : pass.stride - pass.skipped;
   const dim3 grid(rows, pass.runs);
   if (width <= 8192)
     return launch<finish_kernel<1>>(queue, grid, round_up(width / 8, 32), 0, pass, chosen, width);

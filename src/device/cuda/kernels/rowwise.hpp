@@ -62,6 +62,7 @@ struct RowPass {
   GatedTerm gated_term;  // one more term of x
   NormedSum normed_sum;  // comes before all of `output`
   std::array<NormedCopy, 2> copies{};
+  int skipped = 0;  // columns at the end of the stride that stay as they are
 };
 
 /// Passes the first `rows` rows, or those that `chosen` lists.

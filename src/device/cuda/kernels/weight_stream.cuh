@@ -47,8 +47,9 @@ class WeightStream {
         const Shared to = stage + tile * unit_bytes() + lane * 16;
         const std::byte* from = next_ + tile * (columns_ / kUnitColumns * unit_bytes());
 #pragma unroll
-        for (int offset = 0; offset < kCodeBytes; offset += 512) copy_async(to + offset, from + offset);
-        if (lane < 4 * scale_words_) copy_async(to + kCodeBytes, from + kCodeBytes);
+        for (int offset = 0; offset < kWholeBytes; offset += 512) copy_async(to + offset, from + offset);
+        if (lane < (kCodeBytes - kWholeBytes) / 16 + 4 * scale_words_)
+          copy_async(to + kWholeBytes, from + kWholeBytes);
       }
       next_ += step_ * unit_bytes();
     }
@@ -82,6 +83,7 @@ class WeightStream {
 
  private:
   static constexpr int kCodeBytes = kTileRows * kUnitColumns * bits_of(Kind) / 8;
+  static constexpr int kWholeBytes = kCodeBytes / 512 * 512;  // that all lanes share in copying
 
   __device__ int unit_bytes() const {
     return kCodeBytes + (Kind == Codes::bf16 ? 0 : kTileRows * 4 * scale_words_);
