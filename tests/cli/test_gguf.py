@@ -2,7 +2,9 @@
 
 import io
 import json
+import os
 import shutil
+import subprocess
 
 import gguf
 import numpy as np
@@ -14,6 +16,7 @@ from ingot_command import MODEL, ROOT, error, ingot, output
 FOLDER = ROOT / "tests/gguf/qwen3"
 FILE = FOLDER / "model.gguf"
 PARTS = ROOT / "tests/gguf/llama_every_type"
+GGML_TYPES = ROOT / "tests/gguf/llama_ggml_types"
 ASK = ["Name a metal.", "--max-tokens", 20, "--device", "cpu"]
 
 
@@ -152,6 +155,44 @@ def test_inspect_shows_how_each_type_runs():
     assert "Q6_K as centred 6-bit, groups of 16" in formats
 
 
+def test_inspect_shows_that_what_ggml_unpacks_is_widened():
+    result = ingot("inspect", GGML_TYPES, "--json")
+    if b"needs libggml-base" in result.stderr and "ggml" not in os.environ.get("INGOT_REQUIRE", ""):
+        pytest.skip("no libggml-base")
+    assert result.returncode == 0, result.stderr
+    formats = {group["format"] for group in json.loads(result.stdout)["weights"]}
+    for name in ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "TQ1_0", "TQ2_0"]:
+        assert f"{name} as affine 8-bit, groups of 32" in formats
+
+
+def test_without_ggml_only_its_types_are_refused(hidden_ggml, answer):
+    env = os.environ | {"LD_LIBRARY_PATH": str(hidden_ggml)}
+    line = error("run", GGML_TYPES, *ASK, env=env)
+    assert "tensor blk.0.attn_k.weight has type IQ1_M, which needs libggml-base: install apt's" in line
+    assert output("run", FILE, *ASK, env=env) == answer
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        ("dequantize_row_q4_0", "which the installed libggml-base lacks: install a later release"),
+        ("dequantize_row_iq1_m", "with 256 values in 56 bytes, but the installed libggml-base has 64 in 16"),
+    ],
+)
+def test_a_ggml_that_does_not_suit_is_refused(hidden_ggml, function, words):
+    source = f"""
+        void* ggml_init(void) {{ return 0; }}
+        void ggml_free(void) {{}}
+        long ggml_blck_size(int type) {{ return 64; }}
+        long ggml_type_size(int type) {{ return 16; }}
+        void {function}(void) {{}}
+    """
+    build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", hidden_ggml / "libggml-base.so.0"]
+    subprocess.run(build, input=source, text=True, check=True)
+    env = os.environ | {"LD_LIBRARY_PATH": str(hidden_ggml)}
+    assert f"has type IQ1_M, {words}" in error("run", GGML_TYPES, *ASK, env=env)
+
+
 def test_floats_can_be_quantized_as_they_load_but_not_written(tmp_path):
     floats = ROOT / "tests/gguf/llama_f16"
     assert "affine 4-bit" in output("inspect", floats, "--quantize", "int4")
@@ -212,7 +253,7 @@ def test_a_setting_that_cannot_be_honoured_is_refused_by_its_key(tmp_path, key, 
     [
         ("blk.1.ffn_up.weight", None, "is missing"),
         ("blk.1.ffn_up.weight", (np.zeros((3, 32), np.float32), Type.F32), "has shape [3, 32]"),
-        ("blk.1.ffn_up.weight", (np.zeros((3, 66), np.uint8), Type.IQ2_XXS), "has type IQ2_XXS"),
+        ("blk.1.ffn_up.weight", (np.zeros((3, 292), np.uint8), Type.Q8_K), "has type Q8_K, but"),
         ("blk.0.ffn_up.scale", (np.zeros(1, np.float32), Type.F32), "has no place"),
         ("blk.7.ffn_up.weight", (np.zeros(1, np.float32), Type.F32), "has no place"),
     ],

@@ -5,6 +5,7 @@
 
 #include "engine/fixtures.hpp"
 #include "engine/image_chats.hpp"
+#include "support/required_ggml.hpp"
 
 namespace ingot {
 namespace {
@@ -137,7 +138,8 @@ INSTANTIATE_FOR(targets_in("tests/gguf"), GgufReferenceTest);
 TEST_P(GgufReferenceTest, MatchesTogether) {
   // These chats were scored with fewer tokens than a GGUF file implies.
   const bool is_pooled = GetParam().folder.filename().string().starts_with("gemma4");
-  run_together(load({.image_tokens = is_pooled ? std::optional(70) : std::nullopt}));
+  const LoadOptions options{.image_tokens = is_pooled ? std::optional(70) : std::nullopt};
+  if (lacks_ggml([&] { run_together(load(options)); })) GTEST_SKIP() << "no libggml-base";
 }
 
 class PackedReferenceTest : public ReferenceTest {};

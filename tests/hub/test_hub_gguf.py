@@ -89,6 +89,12 @@ def test_what_would_be_refused_is_not_downloaded(user, hub, files, model, cause)
     assert not downloads(hub) and not list(user.cache.rglob("*.gguf"))
 
 
+def test_a_type_that_needs_ggml_is_not_downloaded_without_it(user, hub, hidden_ggml):
+    hub.publish({"tiny-IQ3_S.gguf": (GGUF / "llama_ggml_types/model.gguf").read_bytes()})
+    assert "needs libggml-base" in user.fails("run", REPO, *RUN, LD_LIBRARY_PATH=str(hidden_ggml))
+    assert not downloads(hub) and not list(user.cache.rglob("*.gguf"))
+
+
 def test_a_copy_is_refused_before_the_download(user, hub):
     assert "start from the safetensors" in user.fails("quantize", REPO, "out")
     assert not downloads(hub)

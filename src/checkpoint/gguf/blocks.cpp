@@ -1,4 +1,5 @@
 // Each quantized type keeps its codes. Its scales, which may have two levels, become one f16 for each group.
+// The exceptions are those that ggml unpacks, which are rounded to 8 bits.
 #include "checkpoint/gguf/blocks.hpp"
 
 #include <algorithm>
@@ -7,6 +8,8 @@
 
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
+#include "checkpoint/gguf/ggml.hpp"
+#include "checkpoint/widening.hpp"
 
 namespace ingot::gguf {
 namespace {
@@ -188,51 +191,78 @@ void convert_mxfp4(const uint8_t* blocks, int64_t count, WeightRows& out) {
   }
 }
 
+constexpr BlockType by_ggml(std::string_view name, int values, int bytes) {
+  return {name, values, bytes, {FloatType::f32}};
+}
+
 constexpr std::array kBlockTypes = {
-    BlockType{"F32", 1, 4, {FloatType::f32}},   BlockType{"F16", 1, 2, {FloatType::f16}},
-    BlockType{"BF16", 1, 2, {FloatType::bf16}}, in_runs<32, 18, kCentred4, q4_0>("Q4_0"),
-    in_runs<32, 20, kAffine4, q4_1>("Q4_1"),    in_runs<32, 22, kCentred5, q5_0>("Q5_0"),
-    in_runs<32, 24, kAffine5, q5_1>("Q5_1"),    in_runs<32, 34, kCentred8, q8_0>("Q8_0"),
-    in_runs<256, 84, kQ2K, q2_k>("Q2_K"),       in_runs<256, 110, kQ3K, q3_k>("Q3_K"),
-    in_runs<256, 144, kAffine4, q4_k>("Q4_K"),  in_runs<256, 176, kAffine5, q5_k>("Q5_K"),
-    in_runs<256, 210, kQ6K, q6_k>("Q6_K"),      in_runs<32, 18, kIq4, q4_0>("IQ4_NL"),
-    in_runs<256, 136, kIq4, iq4_xs>("IQ4_XS"),  BlockType{"MXFP4", kRun, kMxfp4Bytes, kMxfp4, convert_mxfp4},
+    BlockType{"F32", 1, 4, {FloatType::f32}},
+    BlockType{"F16", 1, 2, {FloatType::f16}},
+    BlockType{"BF16", 1, 2, {FloatType::bf16}},
+    in_runs<32, 18, kCentred4, q4_0>("Q4_0"),
+    in_runs<32, 20, kAffine4, q4_1>("Q4_1"),
+    in_runs<32, 22, kCentred5, q5_0>("Q5_0"),
+    in_runs<32, 24, kAffine5, q5_1>("Q5_1"),
+    in_runs<32, 34, kCentred8, q8_0>("Q8_0"),
+    in_runs<256, 84, kQ2K, q2_k>("Q2_K"),
+    in_runs<256, 110, kQ3K, q3_k>("Q3_K"),
+    in_runs<256, 144, kAffine4, q4_k>("Q4_K"),
+    in_runs<256, 176, kAffine5, q5_k>("Q5_K"),
+    in_runs<256, 210, kQ6K, q6_k>("Q6_K"),
+    in_runs<32, 18, kIq4, q4_0>("IQ4_NL"),
+    in_runs<256, 136, kIq4, iq4_xs>("IQ4_XS"),
+    BlockType{"MXFP4", kRun, kMxfp4Bytes, kMxfp4, convert_mxfp4},
+    by_ggml("IQ1_S", 256, 50),
+    by_ggml("IQ1_M", 256, 56),
+    by_ggml("IQ2_XXS", 256, 66),
+    by_ggml("IQ2_XS", 256, 74),
+    by_ggml("IQ2_S", 256, 82),
+    by_ggml("IQ3_XXS", 256, 98),
+    by_ggml("IQ3_S", 256, 110),
+    by_ggml("TQ1_0", 256, 54),
+    by_ggml("TQ2_0", 256, 66),
+    by_ggml("Q1_0", 128, 18),
+    by_ggml("Q2_0", 64, 18),
 };
+
+/// By number. The empty ones have been withdrawn.
+constexpr std::array<std::string_view, 44> kTypeNames = {
+    "F32",   "F16",    "Q4_0",  "Q4_1", "",     "",        "Q5_0",   "Q5_1",    "Q8_0",  "Q8_1",   "Q2_K",
+    "Q3_K",  "Q4_K",   "Q5_K",  "Q6_K", "Q8_K", "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S",
+    "IQ2_S", "IQ4_XS", "I8",    "I16",  "I32",  "I64",     "F64",    "IQ1_M",   "BF16",  "",       "",
+    "",      "TQ1_0",  "TQ2_0", "",     "",     "",        "MXFP4",  "NVFP4",   "Q1_0",  "Q2_0",   "F8_E4M3"};
 
 class BlockWeight final : public Weight {
  public:
-  BlockWeight(const std::string& name, Tensor tensor, const BlockType& type, int columns)
+  BlockWeight(const std::string& name, Tensor tensor, const BlockType& type, int columns,
+              Dequantize* dequantize = nullptr)
       : Weight(name, static_cast<int>(count_values(tensor.shape) / columns), columns, type.format),
         tensor_(std::move(tensor)),
-        type_(type) {}
+        type_(type),
+        dequantize_(dequantize) {}
 
   void read(int first, int count, WeightRows& out) const override {
     const int64_t stride = tensor_.bytes / rows();
     out.data.resize(count * row_bytes());
     out.scales.resize(count * scale_bytes());
     out.offsets.resize(format().affine() ? count * scale_bytes() : 0);
-    if (type_.convert == nullptr) return tensor_.file->read(tensor_.offset + first * stride, out.data);
+    if (type_.values == 1) return tensor_.file->read(tensor_.offset + first * stride, out.data);
     std::vector<uint8_t> blocks(count * stride);
     tensor_.file->read(tensor_.offset + first * stride, std::as_writable_bytes(std::span(blocks)));
-    type_.convert(blocks.data(), std::ssize(blocks) / type_.bytes, out);
+    if (dequantize_ == nullptr) return type_.convert(blocks.data(), std::ssize(blocks) / type_.bytes, out);
+    dequantize_(blocks.data(), reinterpret_cast<float*>(out.data.data()), int64_t{count} * columns());
   }
 
  private:
   Tensor tensor_;
   const BlockType& type_;
+  Dequantize* dequantize_;
 };
 
 }  // namespace
 
 std::string type_name(uint32_t number) {
-  // By number. The empty ones have been withdrawn.
-  constexpr std::array<std::string_view, 44> kNames = {
-      "F32",     "F16",   "Q4_0",   "Q4_1",  "",      "",       "Q5_0", "Q5_1",    "Q8_0",
-      "Q8_1",    "Q2_K",  "Q3_K",   "Q4_K",  "Q5_K",  "Q6_K",   "Q8_K", "IQ2_XXS", "IQ2_XS",
-      "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS", "I8",   "I16",     "I32",
-      "I64",     "F64",   "IQ1_M",  "BF16",  "",      "",       "",     "TQ1_0",   "TQ2_0",
-      "",        "",      "",       "MXFP4", "NVFP4", "Q1_0",   "Q2_0", "F8_E4M3"};
-  if (number < kNames.size() && !kNames[number].empty()) return std::string(kNames[number]);
+  if (number < kTypeNames.size() && !kTypeNames[number].empty()) return std::string(kTypeNames[number]);
   return fmt::format("number {}", number);
 }
 
@@ -242,17 +272,22 @@ const BlockType* find_type(std::string_view name) {
 }
 
 WeightPtr weight_of(const std::string& name, const Tensor& tensor) {
+  const std::string subject =
+      fmt::format("{}: tensor {} has type {}", tensor.file->path().string(), printable(name), tensor.dtype);
   const BlockType* type = find_type(tensor.dtype);
   if (type == nullptr) {
     std::string known;
     for (const BlockType& each : kBlockTypes)
       known += fmt::format("{}{}", known.empty() ? "" : ", ", each.name);
-    fail(ErrorCode::unsupported, "{}: tensor {} has type {}, but the supported types are {}",
-         tensor.file->path().string(), printable(name), tensor.dtype, known);
+    fail(ErrorCode::unsupported, "{}, but the supported types are {}", subject, known);
   }
-  const bool is_column = tensor.shape.size() == 1 && !type->format.quantized();
-  return std::make_shared<BlockWeight>(name, tensor, *type,
-                                       is_column ? 1 : static_cast<int>(tensor.shape.back()));
+  const bool is_column = tensor.shape.size() == 1 && type->values == 1;
+  const int columns = is_column ? 1 : static_cast<int>(tensor.shape.back());
+  if (type->values == 1 || type->convert != nullptr)
+    return std::make_shared<BlockWeight>(name, tensor, *type, columns);
+  const auto number = static_cast<int>(std::ranges::find(kTypeNames, type->name) - kTypeNames.begin());
+  return in_8_bits(
+      std::make_shared<BlockWeight>(name, tensor, *type, columns, find_in_ggml(*type, number, subject)));
 }
 
 }  // namespace ingot::gguf
