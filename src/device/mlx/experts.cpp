@@ -1,6 +1,9 @@
 #include "device/mlx/experts.hpp"
 
+#include "checkpoint/views.hpp"
+#include "checkpoint/widening.hpp"
 #include "device/mlx/activation.hpp"
+#include "device/mlx/chain.hpp"
 
 namespace ingot::mlx_device {
 namespace {
@@ -8,20 +11,43 @@ namespace {
 /// From this many rows an expert on average, Metal multiplies sorted rows as tiles, and not one by one.
 constexpr int kRowsWorthSorting = 4;
 
+/// Each expert's rows of `gate`, and then its rows of `up`.
+Projection side_by_side(const op::Experts& op) {
+  const int count = op.count();
+  const int width = op.inner_width();
+  std::vector<int> order(2 * count);
+  for (int run = 0; run < 2 * count; ++run) order[run] = run % 2 * count + run / 2;
+  const auto interleaved = [&](const WeightPtr& gate, const WeightPtr& up) {
+    return reorder_rows(stack_rows(gate->name(), {gate, up}), 0, width, order);
+  };
+  const auto column = [&](const WeightPtr& bias) {
+    return computed(bias->name(), count * width, 1, FloatType::f32, [bias] { return read_floats(*bias); });
+  };
+  return {interleaved(op.gate.weight, op.up.weight),
+          op.gate.bias ? interleaved(column(op.gate.bias), column(op.up.bias)) : nullptr};
+}
+
+/// Inputs: results, and their weights in f32.
+Arrays weighted_results(const Arrays& in) {
+  return {in[0] * in[1]};
+}
+
 }  // namespace
 
 Experts::Experts(const op::Experts& op, Weights& weights)
-    : router_{weights.matrix({op.router.logits.weight}),
+    : router_{weights.matrix({retyped(widened(op.router.logits.weight), FloatType::f32)}),
               weights.vector(op.router.logits.bias, FloatType::f32)},
-      gate_{weights.matrix({op.gate.weight}), weights.vector(op.gate.bias)},
-      up_{weights.matrix({op.up.weight}), weights.vector(op.up.bias)},
       down_{weights.matrix({op.down.weight}), weights.vector(op.down.bias)},
       scales_(weights.vector(op.router.scales, FloatType::f32)),
       count_(op.count()),
       chosen_(op.router.chosen),
       renormalize_(op.router.renormalize),
       activation_(op.activation),
-      limit_(op.limit) {}
+      limit_(op.limit) {
+  const bool alike = op.gate.weight->format() == op.up.weight->format() && !op.gate.bias == !op.up.bias;
+  for (const Projection& part : alike ? std::vector{side_by_side(op)} : std::vector{op.gate, op.up})
+    inner_.push_back({weights.matrix({part.weight}), weights.vector(part.bias)});
+}
 
 std::pair<mx::array, mx::array> Experts::route(const mx::array& x) const {
   // Logits rounded to 16 bits would often tie, and change the choice.
@@ -51,12 +77,13 @@ mx::array Experts::operator()(const mx::array& x, const mx::array& router_input)
         mx::take(mx::squeeze(inputs, 1), mx::floor_divide(*order, mx::array(chosen_, order->dtype())), 0);
   }
   const bool sorted = order.has_value();
-  const mx::array inner = gated(activation_, project(gate_, inputs, experts, sorted),
-                                project(up_, inputs, experts, sorted), limit_);
-  mx::array results = project(down_, inner, experts, sorted);
+  Arrays halves;
+  for (const Part& part : inner_) halves.push_back(project(part, inputs, experts, sorted));
+  if (halves.size() == 1) halves = mx::split(halves[0], 2, -1);
+  mx::array results = project(down_, gated(activation_, halves[0], halves[1], limit_), experts, sorted);
   if (sorted) results = mx::take(results, mx::argsort(*order, 0), 0);
-  return mx::astype(mx::sum(mx::reshape(results, {rows, chosen_, -1}) * mx::expand_dims(weights, 2), 1),
-                    x.dtype());
+  results = fused(weighted_results, {mx::reshape(results, {rows, chosen_, -1}), mx::expand_dims(weights, 2)});
+  return mx::astype(mx::sum(results, 1), x.dtype());
 }
 
 }  // namespace ingot::mlx_device

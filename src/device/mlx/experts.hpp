@@ -24,8 +24,8 @@ class Experts {
   mx::array project(const Part& part, const mx::array& x, const mx::array& experts, bool sorted) const;
 
   Part router_;
-  Part gate_;
-  Part up_;
+  std::vector<Part>
+      inner_;  // each expert's gate above its up; or the gates and the ups, if their formats differ
   Part down_;
   const Vector* scales_;
   int count_;
