@@ -94,6 +94,15 @@ class Search {
 
   std::vector<MatmulShape> candidates(const Matmul& matmul, int rows) const {
     std::vector<MatmulShape> shapes;
+    if (matmul.sums_experts()) {
+      for (int warps = matmul.routing.chosen; warps <= 32; warps += matmul.routing.chosen) {
+        for (const int stages : {2, 3, 4, 6}) {
+          if (shared_bytes_of(matmul.matrix, rows, {1, warps, stages}) <= queue_.shared_bytes)
+            shapes.push_back({1, warps, stages});
+        }
+      }
+      return shapes;
+    }
     for (int tiles = matmul.matrix.quantized() || matmul.routed() ? 2 : 1; tiles <= 2; ++tiles) {
       const int even = ceil_div(matmul.outputs() / (tiles * kTileRows), queue_.multiprocessors);
       for (const int warps : {2, 4, 8, 16}) {

@@ -13,10 +13,15 @@ import mlx.core as mx
 from mlx import nn
 from mlx.utils import tree_map_with_path
 from mlx_lm.generate import BatchGenerator, generate_step
+from mlx_lm.models import gated_delta
 from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.utils import _get_classes, load
 
 PREFILL_TOKENS = 2048  # mlx-lm's default step
+
+# mlx-lm has a gated delta kernel for Metal alone. Elsewhere it would go token by token, and flatter ingot.
+if mx.cuda.is_available():
+    gated_delta.gated_delta_ops = mx.fast.gated_delta_update
 
 
 def made_up(path: str, value: Any) -> Any:

@@ -60,9 +60,30 @@ float fast_exp(float x) {
   return std::exp(x);
 }
 
+float inverse_root(float x) {
+  return 1 / std::sqrt(x);
+}
+
+float sine(float x) {
+  return std::sin(x);
+}
+
+float cosine(float x) {
+  return std::cos(x);
+}
+
+bool is_finite(float x) {
+  return std::isfinite(x);
+}
+
+float not_a_number() {
+  return NAN;
+}
+
 #define INGOT_KERNEL inline
 #define INGOT_GLOBAL
 #define INGOT_UNROLL
+#include "device/mlx/kernels/heads.h"
 #include "device/mlx/kernels/paged_attention.h"
 
 mx::array computed(const mx::array& x) {
@@ -114,6 +135,28 @@ void attend(const mlx_device::PagedShape& shape, const mlx_device::Arrays& in, f
 }  // namespace ingot::test::emulated
 
 namespace ingot::test {
+
+mlx_device::Arrays EmulatedKernels::prepare(const mlx_device::PagedShape& shape,
+                                            const mlx_device::Arrays& inputs, ::mlx::core::Dtype type) {
+  const Array rows = emulated::computed(::mlx::core::astype(inputs[0], ::mlx::core::float32));
+  const Array times = emulated::computed(inputs[1]);
+  mlx_device::Arrays results;
+  for (const auto& result : shape.prepared(rows.shape(0)))
+    results.push_back(emulated::not_numbers(result, type));
+  emulated::with_type(type, [&]<class T>(T /*type*/) {
+    decltype(&emulated::heads::prepare<32, float, const int*, T>) kernel = nullptr;
+    emulated::with_constant<32, 64, 96, 128, 256, 512>(shape.size, [&](auto size) {
+      kernel = emulated::heads::prepare<decltype(size)::value, float, const int*, T>;
+    });
+    for (int warp = 0; warp < rows.shape(0) * (shape.heads + shape.kv_heads); ++warp) {
+      emulated::run_warp([&](int lane) {
+        kernel(warp * emulated::kWarp + lane, rows.data<float>(), times.data<int>(), inputs[2].data<float>(),
+               results[0].data<T>(), results[1].data<T>());
+      });
+    }
+  });
+  return results;
+}
 
 EmulatedKernels::Array EmulatedKernels::attend(const mlx_device::PagedShape& shape,
                                                const mlx_device::Arrays& inputs, float scale,

@@ -13,6 +13,8 @@ class EmulatedKernels : public mlx_device::PagedKernels {
  public:
   using Array = ::mlx::core::array;
 
+  mlx_device::Arrays prepare(const mlx_device::PagedShape& shape, const mlx_device::Arrays& inputs,
+                             ::mlx::core::Dtype type) override;
   Array attend(const mlx_device::PagedShape& shape, const mlx_device::Arrays& inputs, float scale,
                const ::mlx::core::Shape& results, int threads) override;
   Array merge(const mlx_device::PagedShape& shape, const Array& results, const Array& table,

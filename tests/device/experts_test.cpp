@@ -109,6 +109,27 @@ TEST_P(DeviceTest, ExpertWeights) {
   }
 }
 
+/// A GPU keeps such a shared expert among the others. In small steps it leaves each norm to the matmuls that
+/// read it, and in a step of one row it sums the experts as it multiplies.
+TEST_P(DeviceTest, ExpertsWithASharedOneOfTheirShape) {
+  for (const auto& [count, chosen, inner, format] :
+       {std::tuple(3, 3, 45, kBf16), {5, 5, 640, kInt4}, {8, 8, 192, kQ6K}}) {
+    SCOPED_TRACE(describe(format));
+    PlanBuilder b;
+    Value x = b.embed(table(kVocabulary, 128));
+    for (int layer = 0; layer < 2; ++layer) {
+      op::Experts op = experts(count, chosen, 128, inner, format, true);
+      op.shared = {{projection(inner, 128, format, true), projection(inner, 128, format, true)},
+                   projection(128, inner, format, true),
+                   projection(1, 128)};
+      x = b.add(x, b.linear(b.norm(x, norm(128)), {projection(128, 128)}));
+      const Value normed = b.norm(x, norm(128));
+      x = b.add(x, b.experts(normed, normed, op));
+    }
+    expect_matches(device(), finish(b, x, 128), chunks_of({1, 2, 30, 1, 70}), tolerances().model);
+  }
+}
+
 TEST_P(DeviceTest, SharedExperts) {
   // With 128 experts, the shared one's logit lies past the others' padding.
   for (const auto& [count, shared_width, format, shared_format] : {std::tuple(7, 45, kBf16, kBf16),

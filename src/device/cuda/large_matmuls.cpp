@@ -56,7 +56,7 @@ std::optional<GemmShape> LargeMatmuls::gemm_shape(const Matmul& matmul, int rows
 
 void LargeMatmuls::by_streaming(const Matmul& matmul, int rows) const {
   Matmul bare = matmul;
-  bare.input_squares = bare.squares = nullptr;
+  bare.squares = nullptr;
   if (matmul.squares != nullptr) bare.output = {.bf16 = program_.raw_result};
   cuda::multiply(queue_, bare, rows, choose_shape(queue_, bare, rows));
   if (matmul.squares != nullptr) finish_raw(matmul, rows);

@@ -16,7 +16,7 @@ void Launcher::launch(const StepInput& input) {
 void Launcher::launch_sampler(const StepInput& input) const {
   if (input.readouts == 0) return;
   sample(queue_, input.tasks, input.readouts, program_.logits, program_.vocabulary,
-         padded(program_.vocabulary), program_.last_samples);
+         padded(program_.vocabulary), program_.last_samples, program_.best_logits);
 }
 
 void Launcher::launch_tower(const PatchGrid& grid) {
@@ -67,29 +67,51 @@ void Launcher::launch(const Gate& gate, const StepInput& /*input*/, int rows) co
   gate_rows(queue_, gate, rows);
 }
 
-void Launcher::launch(const Experts& experts, const StepInput& /*input*/, int rows) const {
-  if (rows > 1) {
-    route(queue_, experts.routing, rows);
-    return experts.routing.by_wgmma(rows) ? large_.multiply(experts, rows)
-                                          : multiply_experts(queue_, experts, rows);
-  }
-  // One row needs no sorting, and has too few matrix rows to fill the GPU unless warps share out their
-  // columns.
+void Launcher::launch(const ExpertsStep& step, const StepInput& /*input*/, int rows) {
+  if (rows == 1) return launch_for_one_row(step);
+  Experts experts = step.experts;
+  if (!unfinished_.contains(step.input_squares)) experts.factors = nullptr;
+  experts.routing.wgmma &= experts.factors == nullptr;
+  route(queue_, experts.routing, rows);
+  experts.routing.by_wgmma(rows) ? large_.multiply(experts, rows) : multiply_experts(queue_, experts, rows);
+  finish_rows(queue_, step.sum, nullptr, rows);
+  unfinished_.erase(step.squares);
+}
+
+// One row needs no sorting, and has too few matrix rows to fill the GPU unless warps share out their columns.
+void Launcher::launch_for_one_row(const ExpertsStep& step) {
+  const Experts& experts = step.experts;
   const Matmul inner{.matrix = experts.gate_up,
                      .input = experts.input,
                      .gated = true,
                      .activation = experts.activation,
                      .limit = experts.limit,
                      .output = {.bias = experts.gate_up_bias, .bf16 = experts.inner},
+                     .input_squares = unfinished_.contains(step.input_squares) ? step.input_squares : nullptr,
+                     .input_norm = step.input_norm,
                      .routing = experts.routing};
-  const Matmul down{.matrix = experts.down,
-                    .input = experts.inner,
-                    .output = {.bias = experts.down_bias, .bf16 = experts.results},
-                    .routing = experts.routing};
-  for (const Matmul* matmul : {&inner, &down}) multiply(queue_, *matmul, 1, shape_of(queue_, *matmul, 1));
+  Matmul down{.matrix = experts.down,
+              .input = experts.inner,
+              .output = {.bf16 = experts.results},
+              .routing = experts.routing};
+  RowPass rest = step.sum;
+  rest.terms = 1;
+  const RowOutput& output = rest.output;
+  const bool ends_itself = rest.gated_term.rows == nullptr && rest.normed_sum.norm.weight == nullptr &&
+                           rest.copies[0].weight == nullptr && output.inner_norm.weight == nullptr &&
+                           output.residual.bf16 == nullptr &&
+                           (output.norm.weight == nullptr || step.squares != nullptr);
+  if (ends_itself) down.output = output, down.squares = step.squares;
+  down.output.bias = experts.down_bias;
+  for (const Matmul& matmul : {inner, down}) multiply(queue_, matmul, 1, shape_of(queue_, matmul, 1));
+  if (!ends_itself) finish_rows(queue_, rest, nullptr, 1);
+  unfinished_.erase(step.squares);
+  if (down.squares != nullptr) unfinished_.insert(down.squares);
 }
 
 void Launcher::launch(const Delta& delta, const StepInput& input, int rows) const {
+  if (input.delta.only_single_rows && delta.fits_one_kernel())
+    return step_delta(queue_, delta, input.delta, program_.delta_arrivals);
   mix_delta(queue_, delta, input.delta, rows);
 }
 
@@ -100,10 +122,12 @@ void Launcher::launch(const Attention& attention, const StepInput& input, int /*
   if (decode.split_count > 0) attend_decode(queue_, attention, decode);
 }
 
-// All matmuls of a graph take the same path in a step: they must agree on who finishes a norm.
-void Launcher::launch(const Matmul& matmul, const StepInput& /*input*/, int rows) {
+void Launcher::launch(Matmul matmul, const StepInput& /*input*/, int rows) {
   const Bf16* ready = std::exchange(ready_input_, nullptr);
+  if (!unfinished_.contains(matmul.input_squares)) matmul.input_squares = nullptr;
+  unfinished_.erase(matmul.squares);
   if (rows > program_.own_matmul_rows && large_.available()) return large_.multiply(matmul, rows);
+  if (matmul.squares != nullptr) unfinished_.insert(matmul.squares);
   const MatmulShape shape = shape_of(queue_, matmul, rows);
   multiply(queue_, matmul, rows, shape, matmul.input == ready && matmul.output.residual.f32 == nullptr);
   if (shape.alone) ready_input_ = matmul.input;

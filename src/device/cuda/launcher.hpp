@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "device/cuda/large_matmuls.hpp"
 #include "device/cuda/step_input.hpp"
 
@@ -21,10 +23,11 @@ class Launcher {
  private:
   void launch(const EmbedStep& step, const StepInput& input, int rows) const;
   void launch(const RowStep& step, const StepInput& input, int rows) const;
-  void launch(const Matmul& matmul, const StepInput& input, int rows);
+  void launch(Matmul matmul, const StepInput& input, int rows);
   void launch(const Attention& attention, const StepInput& input, int rows) const;
   void launch(const Gate& gate, const StepInput& input, int rows) const;
-  void launch(const Experts& experts, const StepInput& input, int rows) const;
+  void launch(const ExpertsStep& step, const StepInput& input, int rows);
+  void launch_for_one_row(const ExpertsStep& step);
   void launch(const Delta& delta, const StepInput& input, int rows) const;
   void launch(const ImageRows& step, const StepInput& input, int rows) const;
   void launch(const Patches& patches, const StepInput& input, int rows) const;
@@ -38,6 +41,7 @@ class Launcher {
   Queue queue_;
   LargeMatmuls large_{program_, queue_};
   const Bf16* ready_input_ = nullptr;  // complete before the next kernel can start
+  std::set<const float*> unfinished_;  // the squares of the norms that were left to their readers
 };
 
 }  // namespace ingot::cuda

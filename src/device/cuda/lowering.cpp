@@ -326,14 +326,26 @@ class GraphLowering {
     matmul.output.scale = std::get<op::Add>(add.op).scale;
     matmul.output.f32 = values_.define_f32(add.output);
     const Node* norm = row_norm(add.output);
-    if (norm == nullptr || uses_[norm->output] != 1) return;
-    const Value normed = norm->output;
-    if (reader<op::Linear>(normed, 1) == nullptr && reader<op::GatedLinear>(normed, 1) == nullptr) return;
+    if (norm == nullptr || !only_matmuls_read(norm->output)) return;
     ++next_;
-    matmul.output.norm = values_[normed].norm = constants_.norm(norm_of(*norm));
-    matmul.output.bf16 = values_.define_bf16(normed);
-    matmul.squares = values_[normed].squares =
-        values_.take<float>(normed, values_.stride(normed) / kTileRows);
+    matmul.output.norm = constants_.norm(norm_of(*norm));
+    matmul.output.bf16 = values_.define_bf16(norm->output);
+    matmul.squares = leave_norm(norm->output, matmul.output.norm);
+  }
+
+  bool only_matmuls_read(Value value) const {
+    const auto may_read = [&](const Node& node) {
+      return std::ranges::count(node.inputs, value) == 0 || std::holds_alternative<op::Linear>(node.op) ||
+             std::holds_alternative<op::GatedLinear>(node.op) ||
+             (std::holds_alternative<op::Experts>(node.op) && node.inputs[0] == node.inputs[1]);
+    };
+    return !is_output(value) && std::ranges::all_of(graph_.nodes, may_read);
+  }
+
+  /// Lets the readers of a norm finish it, and returns where they find its squares.
+  float* leave_norm(Value normed, const Norm& norm) {
+    values_[normed].norm = norm;
+    return values_[normed].squares = values_.take<float>(normed, values_.stride(normed) / kTileRows);
   }
 
   /// Returns its rows, which are not weighted yet.
@@ -350,13 +362,26 @@ class GraphLowering {
     return down.output.bf16;
   }
 
+  /// Whether the shared expert can lie among the others, as one that every row chooses.
+  static bool shared_is_alike(const op::Experts& op) {
+    const auto alike = [&](const Projection& own, const Projection& all) {
+      return own.weight->format() == all.weight->format() &&
+             own.weight->rows() * op.count() == all.weight->rows();
+    };
+    return op.shared && op.count() < kMostExperts && op.router.chosen < kMostChosen &&
+           op.shared->inner.activation == op.activation && alike(op.shared->inner.gate, op.gate) &&
+           alike(op.shared->inner.up, op.up) && alike(op.shared->down, op.down);
+  }
+
   void lower(const op::Experts& op, const Node& node) {
     const int count = op.count();
-    const int chosen = op.router.chosen;
-    if (count > kMostExperts || chosen > kMostChosen) {
+    if (count > kMostExperts || op.router.chosen > kMostChosen) {
       fail(ErrorCode::unsupported, "CUDA chooses at most {} of {} experts, not {} of {}", kMostChosen,
-           kMostExperts, chosen, count);
+           kMostExperts, op.router.chosen, count);
     }
+    const bool shares = shared_is_alike(op);
+    const int slots = count + (shares ? 1 : 0);
+    const int chosen = op.router.chosen + (shares ? 1 : 0);
     const Value owner = node.output;
     // The shared expert's logit is one more row of the router.
     std::vector<PlacedProjection> logits{{op.router.logits, {}}};
@@ -364,19 +389,27 @@ class GraphLowering {
     const int logit_stride = padded(count + (op.shared ? 1 : 0));
     Matmul router = begin_matmul(node.inputs[1], logits, logit_stride);
     router.output.f32 = values_.take<float>(owner, logit_stride);
+    if (router.input_squares != nullptr) router.factors = values_.take<float>(owner, 1);
     steps_.emplace_back(router);
     GatedTerm shared;
-    if (op.shared) shared = {lower_shared(*op.shared, node), router.output.f32 + count, logit_stride};
+    if (op.shared && !shares)
+      shared = {lower_shared(*op.shared, node), router.output.f32 + count, logit_stride};
 
     const int inner = padded(op.inner_width());
     const int stride = values_.stride(owner);
-    const std::vector<PlacedProjection> gate_up{{op.gate, {0, true, op.inner_width(), 2 * inner}},
-                                                {op.up, {8, true, op.inner_width(), 2 * inner}}};
-    const std::vector<PlacedProjection> down{{op.down, {0, false, op.output_width(), stride}}};
+    std::vector<PlacedProjection> gate_up{{op.gate, {0, true, op.inner_width(), 2 * inner}},
+                                          {op.up, {8, true, op.inner_width(), 2 * inner}}};
+    std::vector<PlacedProjection> down{{op.down, {0, false, op.output_width(), stride}}};
+    if (shares) {
+      gate_up.push_back({op.shared->inner.gate, {count * 2 * inner, true}});
+      gate_up.push_back({op.shared->inner.up, {count * 2 * inner + 8, true}});
+      down.push_back({op.shared->down, {count * stride}});
+    }
     const Experts experts{.routing = {.logits = router.output.f32,
                                       .logit_stride = logit_stride,
-                                      .experts = count,
+                                      .experts = slots,
                                       .chosen = chosen,
+                                      .shares = shares,
                                       .renormalize = op.router.renormalize,
                                       .scales = constants_.vector(op.router.scales),
                                       .tickets = values_.take<int32_t>(owner, chosen),
@@ -385,18 +418,23 @@ class GraphLowering {
                                       .groups = values_.take<ExpertGroup>(owner, chosen),
                                       .counts = program_.routing_counts,
                                       .wgmma = program_.gpu.wgmma},
-                          .gate_up = constants_.matrix(gate_up, count * 2 * inner),
-                          .down = constants_.matrix(down, count * stride),
-                          .gate_up_bias = constants_.bias(gate_up, count * 2 * inner),
-                          .down_bias = constants_.bias(down, count * stride),
+                          .gate_up = constants_.matrix(gate_up, slots * 2 * inner),
+                          .down = constants_.matrix(down, slots * stride),
+                          .gate_up_bias = constants_.bias(gate_up, slots * 2 * inner),
+                          .down_bias = constants_.bias(down, slots * stride),
                           .activation = op.activation,
                           .limit = op.limit,
                           .input = bf16(node.inputs[0]),
+                          .factors = router.factors,
                           .inner = values_.take<Bf16>(owner, chosen * inner),
                           .results = values_.take<Bf16>(owner, chosen * stride)};
-    steps_.emplace_back(experts);
     finish_rows({.input = {.bf16 = experts.results}, .stride = stride, .terms = chosen, .gated_term = shared},
                 owner, false);
+    ExpertsStep step{experts, router.input_squares, router.input_norm, std::get<RowStep>(steps_.back()).pass};
+    const Value last = graph_.nodes[next_ - 1].output;
+    if (step.sum.output.norm.weight != nullptr && only_matmuls_read(last))
+      step.squares = leave_norm(last, step.sum.output.norm);
+    steps_.back() = step;
   }
 
   void lower(const op::Attention& op, const Node& node) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "device/cuda/kernels/sample.hpp"
 #include "device/cuda/lowering.hpp"
 
 namespace ingot::cuda {
@@ -68,9 +69,9 @@ void place_rounded_inputs(Program& program, int rows, Arena& scratch) {
   for (const std::vector<Step>* steps : {&program.decoder, &program.head}) {
     for (const Step& step : *steps) {
       if (const auto* matmul = std::get_if<Matmul>(&step)) make_room(matmul->matrix, rows);
-      if (const auto* experts = std::get_if<Experts>(&step)) {
-        make_room(experts->gate_up, rows);
-        make_room(experts->down, int64_t{rows} * experts->routing.chosen);
+      if (const auto* routed = std::get_if<ExpertsStep>(&step)) {
+        make_room(routed->experts.gate_up, rows);
+        make_room(routed->experts.down, int64_t{rows} * routed->experts.routing.chosen);
       }
     }
   }
@@ -122,6 +123,10 @@ Program lower(const Plan& plan, const CompileOptions& options, const std::vector
   lower_graphs(plan, rows, readouts, patches, layout, program);
 
   program.last_samples = layout.scratch.take<Token>(options.limits.segments);
+  program.best_logits = layout.scratch.take<uint64_t>(int64_t{readouts} * kSamplerThreads);
+  int heads = 0;
+  for (const RecurrentState& state : plan.states) heads = std::max(heads, state.heads);
+  program.delta_arrivals = layout.scratch.take<int32_t>(int64_t{heads} * padded(options.limits.segments));
   program.device_caches = layout.scratch.take<PagedCache>(std::ssize(program.caches));
   place_attention_scratch(program, rows, padded(options.limits.segments), options.context_tokens,
                           layout.scratch);

@@ -43,7 +43,16 @@ struct RowStep {
   bool gathers = false;  // takes the rows that have a readout
 };
 
-using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, Experts, Attention, Delta, ImageRows, Patches,
+/// Follows its router's matmul.
+struct ExpertsStep {
+  Experts experts;
+  const float* input_squares = nullptr;  // as in `Matmul`
+  Norm input_norm;
+  RowPass sum;               // of `experts.results`
+  float* squares = nullptr;  // set if those who read the sum's norm can finish it
+};
+
+using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, ExpertsStep, Attention, Delta, ImageRows, Patches,
                           Locate, RowCopy, Pool, PatchAttention>;
 
 struct TowerProgram {
@@ -99,10 +108,12 @@ struct Program {
 
   float* logits = nullptr;  // [readouts, padded vocabulary]
   Token* last_samples = nullptr;
+  uint64_t* best_logits = nullptr;  // see sample
   PagedCache* device_caches = nullptr;
   Bf16* queries = nullptr;  // see PrefillWork
   float* partials = nullptr;
-  int32_t* arrivals = nullptr;  // see DecodeWork
+  int32_t* arrivals = nullptr;        // see DecodeWork
+  int32_t* delta_arrivals = nullptr;  // see step_delta
   int32_t* routing_counts = nullptr;
   Bf16* raw_result =
       nullptr;  // a large matmul's result, before its gate, its residual or the sum of its splits

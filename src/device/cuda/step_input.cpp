@@ -2,12 +2,18 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace ingot::cuda {
 namespace {
 
 /// Shorter splits of a row's keys do not repay their merging.
-constexpr int kLeastSplitChunks = 8;
+int least_split_chunks(const Program& program, size_t group) {
+  const auto is_widest = [&](const PagedCache& cache) {
+    return std::cmp_equal(cache.group, group) && cache.channels == kLargestHead;
+  };
+  return std::ranges::any_of(program.caches, is_widest) ? 4 : 8;
+}
 
 int bucket_of(int rows) {
   return round_up(rows, rows <= 8 ? 1 : rows <= 32 ? 4 : rows <= 64 ? 8 : 32);
@@ -57,7 +63,8 @@ struct Placed {
 };
 
 /// Cuts the keys of the one-row segments into at most `target` splits more than there are such segments.
-std::vector<DecodeSplit> split_keys(const std::vector<Placed>& segments, int window, int target) {
+std::vector<DecodeSplit> split_keys(const std::vector<Placed>& segments, int window, int target,
+                                    int least_chunks) {
   std::vector<DecodeSplit> rows;
   int64_t total = 0;
   for (const auto& [segment, row, table] : segments) {
@@ -66,7 +73,7 @@ std::vector<DecodeSplit> split_keys(const std::vector<Placed>& segments, int win
     rows.push_back({row, segment->position, table, oldest / kChunkKeys, segment->position / kChunkKeys + 1});
     total += rows.back().end_chunk - rows.back().first_chunk;
   }
-  const auto least = static_cast<int>(std::max<int64_t>(kLeastSplitChunks, ceil_div(total, target)));
+  const auto least = static_cast<int>(std::max<int64_t>(least_chunks, ceil_div(total, target)));
   std::vector<DecodeSplit> splits;
   for (DecodeSplit split : rows) {
     const int first = split.first_chunk;
@@ -139,6 +146,7 @@ DeltaWork encode_delta(const Batch& batch, const StepInput& input, BlockWriter& 
   return {.segments = writer.append(segments),
           .segment_count = static_cast<int>(segments.size()),
           .row_segments = writer.append(rows),
+          .only_single_rows = batch.tokens.size() == batch.segments.size(),
           .longest_unchunked = longest_unchunked,
           .chunked = writer.append(chunked),
           .chunked_count = static_cast<int>(chunked.size()),
@@ -170,7 +178,8 @@ void encode_attention(const Batch& batch, const Program& program, const std::vec
   }
   const PageId* device_tables = writer.append(tables);
   for (size_t group = 0; group < program.groups.size(); ++group) {
-    const auto splits = split_keys(placed[group], program.groups[group].window, program.target_splits);
+    const auto splits = split_keys(placed[group], program.groups[group].window, program.target_splits,
+                                   least_split_chunks(program, group));
     DecodeWork& decode = input.decode[group];
     writer.fill(decode.splits, splits);
     decode.split_count = input.replayable ? most_splits : static_cast<int>(splits.size());

@@ -17,7 +17,7 @@ class ValueBuffers {
   struct Forms {
     float* f32 = nullptr;
     Bf16* bf16 = nullptr;
-    float* squares = nullptr;  // set if the reader must finish `norm`; see Matmul
+    float* squares = nullptr;  // set if the reader may have to finish `norm`; see Matmul
     Norm norm;
     const float* bias = nullptr;  // set if the reader must add it
   };

@@ -1,5 +1,7 @@
 #include "device/mlx/backend.hpp"
 
+#include <mlx/backend/cuda/cuda.h>
+
 #include <algorithm>
 #include <string_view>
 
@@ -7,6 +9,10 @@ namespace ingot::mlx_device {
 
 bool on_gpu() {
   return mx::default_device().type == mx::Device::gpu;
+}
+
+bool on_cuda() {
+  return mx::cu::is_available();
 }
 
 mx::Dtype dtype_of(FloatType type) {

@@ -15,6 +15,7 @@ namespace mx = ::mlx::core;
 using Arrays = std::vector<mx::array>;
 
 bool on_gpu();
+bool on_cuda();
 
 mx::Dtype dtype_of(FloatType type);
 

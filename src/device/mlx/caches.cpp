@@ -177,8 +177,8 @@ Caches::Layout Caches::lay_out(const Kind& kind, const Batch& batch, const mx::a
   return layout;
 }
 
-void Caches::store(Step& step, int cache, const mx::array& keys, const mx::array& values) const {
-  step.written[cache] = pools_[cache].write(keys, values, step.layouts[kind_of_[cache]].writes);
+void Caches::store(Step& step, int cache, const mx::array& entries) const {
+  step.written[cache] = pools_[cache].write(entries, step.layouts[kind_of_[cache]].writes);
 }
 
 mx::array Caches::attend(const Step& step, int cache, const mx::array& queries, const Scoring& scoring,
@@ -190,15 +190,18 @@ mx::array Caches::attend(const Step& step, int cache, const mx::array& queries, 
   Arrays results;
   if (layout.paged) results.push_back(layout.paged->attend(*kernels_, planes, queries, scoring));
   for (const Call& call : layout.calls) {
-    const bool copies = call.page_indices || planes.size() > 1;
-    const Arrays entries = pool.read(copies ? after(results, planes) : planes, call.pass, call.page_indices);
+    // cuDNN takes about 70 ms to plan for strides that it has not seen, and a pool's change as it grows.
+    const bool packs = on_cuda() && std::ssize(call.pass.rows) > call.pass.sequences;
+    const bool copies = packs || call.page_indices || planes.size() > 1;
+    Arrays entries = pool.read(copies ? after(results, planes) : planes, call.pass, call.page_indices);
+    for (mx::array& side : entries) side = packs ? mx::contiguous(side) : side;
     const mx::array rows = mx::astype(call.rows.of(queries), entries[0].dtype());
     const bool ahead = sees_image && call.image_mask;
     attend_in_blocks(mx::swapaxes(mx::unflatten(rows, 0, {call.pass.sequences, -1}), 1, 2), entries[0],
                      entries[1], ahead ? call.image_mask : call.mask,
                      {scoring.scale, scoring.sinks, !ahead, window}, most_scores_, results);
   }
-  return mx::astype(layout.order->of(mx::concatenate(results, 0)), queries.dtype());
+  return layout.order->of(mx::concatenate(results, 0));
 }
 
 void Caches::check_in_place(const Step& step) const {

@@ -43,12 +43,12 @@ class Caches {
   Caches(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages, mx::Dtype type,
          std::shared_ptr<PagedKernels> kernels);
 
+  PagedKernels* kernels() const { return kernels_.get(); }
   /// Gives the pools' memory back.
   void clear();
   /// Grows the pools to hold the batch. `positions` has that of each row.
   Step begin(const Batch& batch, const mx::array& positions);
-  /// Both are [rows, kv_heads, head_size].
-  void store(Step& step, int cache, const mx::array& keys, const mx::array& values) const;
+  void store(Step& step, int cache, const mx::array& entries) const;
   /// From [rows, heads, head_size] to [rows, heads * head_size], once this step's entries are stored.
   mx::array attend(const Step& step, int cache, const mx::array& queries, const Scoring& scoring,
                    bool sees_image) const;

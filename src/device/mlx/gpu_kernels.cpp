@@ -1,7 +1,8 @@
 #include "device/mlx/gpu_kernels.hpp"
 
-#include <mlx/backend/cuda/cuda.h>
 #include <mlx/fast.h>
+
+#include <numeric>
 
 namespace ingot::mlx_device {
 namespace {
@@ -12,15 +13,17 @@ using Constants = std::vector<std::pair<std::string, mx::fast::TemplateArg>>;
 
 /// `call` is the kernel's body, where `index` is the thread's number.
 mx::fast::CustomKernelFunction make_kernel(const std::string& name, const std::vector<std::string>& inputs,
-                                           const std::string& call) {
-  if (mx::cu::is_available()) {
-    return mx::fast::cuda_kernel(name, inputs, {"output"},
+                                           const std::string& call,
+                                           const char* source = kPagedAttentionSource,
+                                           const std::vector<std::string>& outputs = {"output"}) {
+  if (on_cuda()) {
+    return mx::fast::cuda_kernel(name, inputs, outputs,
                                  "const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;\n" + call,
-                                 std::string(kCudaSource) + kPagedAttentionSource);
+                                 std::string(kCudaSource) + source);
   }
-  return mx::fast::metal_kernel(name, inputs, {"output"},
+  return mx::fast::metal_kernel(name, inputs, outputs,
                                 "const unsigned index = thread_position_in_grid.x;\n" + call,
-                                std::string(kMetalSource) + kPagedAttentionSource);
+                                std::string(kMetalSource) + source);
 }
 
 mx::array launch(const mx::fast::CustomKernelFunction& kernel, const Constants& constants,
@@ -33,6 +36,15 @@ mx::array launch(const mx::fast::CustomKernelFunction& kernel, const Constants& 
 /// MLX names a kernel after its constants, so those include the type of every input that may vary.
 class GpuKernels final : public PagedKernels {
  public:
+  Arrays prepare(const PagedShape& shape, const Arrays& inputs, mx::Dtype type) override {
+    const int rows = inputs[0].shape(0);
+    const int warps = shape.heads + shape.kv_heads;  // of a row; the blocks hold no others
+    const Constants constants{{"In", inputs[0].dtype()}, {"T", type}, {"SIZE", shape.size}};
+    return prepare_(inputs, shape.prepared(rows), {type, type}, {32 * warps * rows, 1, 1},
+                    {std::gcd(32 * warps, kBlockThreads), 1, 1}, constants, std::nullopt, /*verbose=*/false,
+                    {});
+  }
+
   mx::array attend(const PagedShape& shape, const Arrays& inputs, float scale, const mx::Shape& results,
                    int threads) override {
     auto known = scales_.find(scale);
@@ -59,6 +71,10 @@ class GpuKernels final : public PagedKernels {
   }
 
  private:
+  mx::fast::CustomKernelFunction prepare_ =
+      make_kernel("ingot_prepare_heads", {"rows", "times", "settings"},
+                  "heads::prepare<SIZE>(index, rows, times, settings, queries, entries);", kHeadsSource,
+                  {"queries", "entries"});
   mx::fast::CustomKernelFunction attend_ =
       make_kernel("ingot_paged_attend", {"queries", "entries", "scales", "table", "scale"},
                   "paged::attend<SIZE, BLOCK>(index, HEADS, KV_HEADS, queries, entries, scales, table, "

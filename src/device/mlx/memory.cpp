@@ -1,6 +1,5 @@
 #include "device/mlx/memory.hpp"
 
-#include <mlx/backend/cuda/cuda.h>
 #include <mlx/memory.h>
 #include <mlx/transforms.h>
 
@@ -67,8 +66,7 @@ void check_allocatable(size_t bytes) {
 }  // namespace
 
 int64_t usable_bytes() {
-  if (mx::cu::is_available())
-    return static_cast<int64_t>(std::get<size_t>(mx::device_info().at("free_memory")));
+  if (on_cuda()) return static_cast<int64_t>(std::get<size_t>(mx::device_info().at("free_memory")));
   const size_t most = working_set_bytes();
   return std::min(free_memory_bytes(), static_cast<int64_t>(most - std::min(most, mx::get_active_memory())));
 }
@@ -91,7 +89,7 @@ void grow(mx::array& store, int axis, int length) {
 }
 
 void move_to_gpu(mx::array& array) {
-  if (mx::cu::is_available()) grow(array, 0, array.shape(0));
+  if (on_cuda()) grow(array, 0, array.shape(0));
 }
 
 mx::array alias(const mx::array& owner) {

@@ -1,6 +1,5 @@
 #include "device/mlx/mlx_device.hpp"
 
-#include <mlx/backend/cuda/cuda.h>
 #include <mlx/transforms.h>
 #include <mlx/version.h>
 
@@ -101,7 +100,7 @@ bool mlx_has_metal() {
 }
 
 bool mlx_uses_host_memory() {
-  return !mlx::core::cu::is_available();
+  return !mlx_device::on_cuda();
 }
 
 std::unique_ptr<Device> make_mlx_device(int threads) {
@@ -111,7 +110,7 @@ std::unique_ptr<Device> make_mlx_device(int threads) {
     fail(ErrorCode::unsupported, "ingot was built for MLX {}, but loaded MLX {}: build it again", built,
          found);
   // MLX's CUDA build throws once it has seen some hundred shapes of step, as any server does.
-  if (!mlx_uses_host_memory()) setenv("MLX_ENABLE_CACHE_THRASHING_CHECK", "0", /*replace=*/0);
+  if (mlx_device::on_cuda()) setenv("MLX_ENABLE_CACHE_THRASHING_CHECK", "0", /*replace=*/0);
   return make_mlx_device(threads, mlx_device::with_mlx(mlx_device::gpu_paged_kernels));
 }
 

@@ -1,4 +1,4 @@
-// The host's side of kernels/paged_attention.h.
+// The host's side of `kernels/`.
 #pragma once
 
 #include <map>
@@ -19,13 +19,19 @@ struct PagedShape {
   /// The query heads of one warp. Their queries and sums fill 64 of its lanes' registers at most, unless one
   /// head alone needs more.
   int block() const;
+  /// Of the results of `prepare`. Even without heads to store, there are entries.
+  std::vector<mx::Shape> prepared(int rows) const {
+    return {{rows, heads, size}, {rows, 2, std::max(kv_heads, 1), 1, size}};
+  }
 };
 
-/// Launches the two kernels. Their arguments are those of the functions of the same names.
+/// Launches the kernels. Their arguments are those of the functions of the same names.
 class PagedKernels {
  public:
   virtual ~PagedKernels() = default;
 
+  /// `inputs` are the rows, their times and the settings. Returns the queries and the entries.
+  virtual Arrays prepare(const PagedShape& shape, const Arrays& inputs, mx::Dtype type) = 0;
   /// `inputs` are the queries, the entries, their scales and the table.
   virtual mx::array attend(const PagedShape& shape, const Arrays& inputs, float scale,
                            const mx::Shape& results, int threads) = 0;

@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "checkpoint/random_weight.hpp"
+#include "device/mlx/heads.hpp"
 #include "device/mlx/program.hpp"
 
 namespace ingot::mlx_device {
@@ -28,10 +30,23 @@ struct Case {
 /// Three sequences on scattered pages: one row, three rows across the edge of a page, and a first token. The
 /// window starts inside a page.
 mx::array run_case(const Case& one, std::shared_ptr<PagedKernels> kernels) {
-  const auto [heads, kv_heads, size] = one.shape;
+  const int heads = one.shape.heads;
+  const int kv_heads = one.shape.kv_heads;
+  const int size = one.shape.size;
   const Plan plan{.groups = {{.window = 70}}, .caches = {{0, kv_heads, size}}};
   const CompileOptions options{{256, 3, 3}, 128, one.int8};
   Caches caches(plan, options, {9}, Caches::type_for(one.activations), std::move(kernels));
+  const auto vector = [&](const char* name) {
+    return random_weight(name, 1, size, {FloatType::f32}, {.mean = 1, .spread = 0.3F});
+  };
+  const op::Attention op{
+      .heads = heads, .query_norm = {vector("query"), 1e-6F}, .key_norm = {vector("key"), 1e-6F}};
+  Rope rope{.magnitude = 1.1F};
+  for (int pair = 0; pair < size * 3 / 8; ++pair)
+    rope.frequencies.push_back(std::exp(-0.1F * static_cast<float>(pair)));
+  Weights weights(one.activations);
+  const Heads prepare(op, plan.caches[0], rope, weights);
+  weights.load(1, {});
   uint64_t seed = 0;
   const auto noise = [&](const mx::Shape& shape) {
     return mx::astype(mx::random::normal(shape, mx::float32, mx::random::key(seed++)),
@@ -45,22 +60,23 @@ mx::array run_case(const Case& one, std::shared_ptr<PagedKernels> kernels) {
     }
     batch.tokens.resize(positions.size());
     Caches::Step step = caches.begin(batch, upload(positions));
-    const mx::Shape shape{static_cast<int>(positions.size()), kv_heads, size};
-    const mx::array keys = noise(shape);
-    caches.store(step, 0, keys, noise(shape));
+    const auto [queries, entries] =
+        prepare(noise({static_cast<int>(positions.size()), (heads + 2 * kv_heads) * size}), Places(segments),
+                caches.kernels());
+    caches.store(step, 0, entries.value());
     mx::eval(step.written[0]);
-    return step;
+    return std::pair(step, queries);
   };
   const auto segment = [](int position, int length, const std::vector<PageId>& pages) {
     return Segment{.position = position, .length = length, .pages = {pages}};
   };
 
   store({segment(0, 110, {7, 2, 5, 1}), segment(0, 30, {4})});
-  const Caches::Step step =
+  const auto [step, queries] =
       store({segment(110, 1, {7, 2, 5, 1}), segment(0, 1, {6}), segment(30, 3, {4, 3})});
-  const Scoring scoring{1 / std::sqrt(static_cast<float>(size)),
+  const Scoring scoring{0.7F / std::sqrt(static_cast<float>(size)),
                         one.sinks ? std::optional(noise({heads})) : std::nullopt};
-  mx::array result = mx::astype(caches.attend(step, 0, noise({5, heads, size}), scoring, false), mx::float32);
+  mx::array result = mx::astype(caches.attend(step, 0, queries, scoring, false), mx::float32);
   mx::eval(result);
   return result;
 }

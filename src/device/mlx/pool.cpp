@@ -60,7 +60,7 @@ int64_t Pool::page_bytes(const KvCache& cache, bool int8) {
 }
 
 Pool::Pool(const KvCache& cache, int most_pages, mx::Dtype type, bool int8)
-    : kv_heads_(cache.kv_heads), most_pages_(most_pages), type_(type) {
+    : kv_heads_(cache.kv_heads), most_pages_(most_pages) {
   if (int64_t{most_pages} * std::max(kPageTokens, 2 * kv_heads_) > std::numeric_limits<int32_t>::max()) {
     fail(ErrorCode::unsupported, "MLX cannot index a cache of {} pages: lower the memory budget", most_pages);
   }
@@ -81,11 +81,14 @@ void Pool::clear() {
   for (mx::array& plane : planes_) plane = mx::zeros({2, kv_heads_, 0, plane.shape(3)}, plane.dtype());
 }
 
-Arrays Pool::write(const mx::array& keys, const mx::array& values, const Writes& writes) const {
-  const mx::Shape shape{keys.shape(0), 1, kv_heads_, 1, keys.shape(2)};
-  const mx::array entries = fused(finite_entries, {mx::reshape(mx::astype(keys, type_), shape),
-                                                   mx::reshape(mx::astype(values, type_), shape),
-                                                   mx::array({true, false}, {2, 1, 1, 1})});
+mx::array Pool::entries_of(const mx::array& keys, const mx::array& values, mx::Dtype type) {
+  const mx::Shape shape{keys.shape(0), 1, keys.shape(1), 1, keys.shape(2)};
+  return fused(finite_entries,
+               {mx::reshape(mx::astype(keys, type), shape), mx::reshape(mx::astype(values, type), shape),
+                mx::array({true, false}, {2, 1, 1, 1})});
+}
+
+Arrays Pool::write(const mx::array& entries, const Writes& writes) const {
   Arrays planes = planes_.size() == 1 ? Arrays{entries} : to_int8(entries);
   for (size_t i = 0; i < planes.size(); ++i) {
     mx::array plane = alias(planes_[i]);

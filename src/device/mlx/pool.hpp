@@ -32,8 +32,10 @@ class Pool {
   /// What the planes have room for.
   int pages() const { return planes_.back().shape(2) / kPageTokens; }
 
-  /// Returns the planes after the copies, and with `keys` and `values`, [rows, kv_heads, head_size], stored.
-  Arrays write(const mx::array& keys, const mx::array& values, const Writes& writes) const;
+  /// From two arrays of [rows, kv_heads, head_size] to one of [rows, 2, kv_heads, 1, head_size].
+  static mx::array entries_of(const mx::array& keys, const mx::array& values, mx::Dtype type);
+  /// Returns the planes after the copies, and with `entries` stored.
+  Arrays write(const mx::array& entries, const Writes& writes) const;
   /// Throws unless those planes, once scheduled, are the pool itself.
   void check_in_place(const Arrays& planes) const;
 
@@ -45,7 +47,6 @@ class Pool {
  private:
   int kv_heads_;
   int most_pages_;
-  mx::Dtype type_;
   Arrays planes_;
 };
 

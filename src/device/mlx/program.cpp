@@ -6,6 +6,7 @@
 #include "device/mlx/activation.hpp"
 #include "device/mlx/chain.hpp"
 #include "device/mlx/experts.hpp"
+#include "device/mlx/heads.hpp"
 #include "device/mlx/norm.hpp"
 #include "device/mlx/tower_ops.hpp"
 
@@ -14,17 +15,27 @@ namespace {
 
 using Function = Program::Function;
 
+/// Whether a weight gets a product apart from the rows before it. MLX's fast CUDA kernel takes whole tiles.
+bool starts_run(const WeightFormat& format, int rows, const Weight& next) {
+  constexpr int kTile = 128;
+  return next.format() != format ||
+         (on_cuda() && format.quantized() && rows % kTile == 0 && next.rows() % kTile != 0);
+}
+
 /// Projections side by side: one product for each run of one format.
 class Linear {
  public:
   Linear(const std::vector<Projection>& parts, Weights& weights) {
     std::vector<WeightPtr> run;
     std::vector<Weights::Piece> biases;
+    int rows = 0;
     for (const Projection& part : parts) {
       run.push_back(part.weight);
       biases.push_back({part.bias, part.weight->rows()});
-      if (&part == &parts.back() || (&part + 1)->weight->format() != part.weight->format()) {
+      rows += part.weight->rows();
+      if (&part == &parts.back() || starts_run(part.weight->format(), rows, *(&part + 1)->weight)) {
         matrices_.push_back(weights.matrix(std::exchange(run, {})));
+        rows = 0;
       }
     }
     bias_ = weights.vector(std::move(biases));
@@ -46,28 +57,17 @@ class Attention {
  public:
   Attention(const op::Attention& op, const Plan& plan, Weights& weights)
       : index_(op.cache),
-        cache_(plan.caches[op.cache]),
-        heads_(op.heads),
         scale_(op.scale),
-        stores_(op.stores),
         gated_(op.gated),
         sees_image_(op.sees_image),
-        query_norm_(op.query_norm, weights),
-        key_norm_(op.key_norm, weights),
-        value_norm_(op.value_norm, weights),
-        sinks_(weights.vector(op.sinks)),
-        rotate_(plan.ropes[op.rope], cache_.head_size) {}
+        heads_(op, plan.caches[op.cache], plan.ropes[op.rope], weights),
+        sinks_(weights.vector(op.sinks)) {}
 
   mx::array operator()(const mx::array& input, const StepInputs& step) const {
-    const mx::array all = mx::unflatten(input, 1, {-1, cache_.head_size});
-    if (stores_) {
-      const int kv_heads = cache_.kv_heads;
-      step.caches.store(step.cache_step, index_,
-                        rotate_(key_norm_(narrow(all, 1, heads_, kv_heads)), step.places),
-                        value_norm_(narrow(all, 1, heads_ + kv_heads, kv_heads)));
-    }
-    const mx::array queries = rotate_(query_norm_(narrow(all, 1, 0, heads_)), step.places);
-    mx::array result = step.caches.attend(step.cache_step, index_, queries, {scale_, *sinks_}, sees_image_);
+    const auto [queries, entries] = heads_(input, step.places, step.caches.kernels());
+    if (entries) step.caches.store(step.cache_step, index_, *entries);
+    mx::array result = mx::astype(
+        step.caches.attend(step.cache_step, index_, queries, {scale_, *sinks_}, sees_image_), input.dtype());
     if (!gated_) return result;
     return gated(Activation::sigmoid, narrow(input, 1, input.shape(1) - result.shape(1), result.shape(1)),
                  result);
@@ -75,17 +75,11 @@ class Attention {
 
  private:
   int index_;
-  KvCache cache_;
-  int heads_;
   float scale_;
-  bool stores_;
   bool gated_;
   bool sees_image_;
-  Norm query_norm_;
-  Norm key_norm_;
-  Norm value_norm_;
+  Heads heads_;
   const Vector* sinks_;
-  Rotation rotate_;
 };
 
 /// Inputs: a, b, scale.

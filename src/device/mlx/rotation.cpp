@@ -56,9 +56,12 @@ Rotation::Rotation(const Rope& rope, int head_size) : rope_(rope) {
 mx::array Rotation::operator()(const mx::array& x, const Places& places) const {
   if (!periods_) return x;
   mx::array rotated = x;
-  if (places.all && !rope_.axes.empty()) {
-    const mx::array angles = mx::take(*places.all, upload(rope_.axes), 1) * upload(rope_.frequencies);
-    rotated = apply_rope(x, mx::expand_dims(angles, 1));
+  const bool has_axes = places.all && !rope_.axes.empty();
+  // MLX's CUDA kernel cannot be launched for many rows of so few frequencies.
+  if (has_axes || rope_.frequencies.size() < 16) {
+    const mx::array own =
+        has_axes ? mx::take(*places.all, upload(rope_.axes), 1) : mx::expand_dims(places.times, 1);
+    rotated = apply_rope(x, mx::expand_dims(own * upload(rope_.frequencies), 1));
   } else {
     // MLX takes an offset for each sequence, so every row passes for one.
     const int channels = 2 * periods_->shape(0);

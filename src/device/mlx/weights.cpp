@@ -92,6 +92,7 @@ mx::array read_row(const std::vector<Weights::Piece>& pieces, FloatType type) {
   }
   mx::array row = with_mlx([&] { return allocate({static_cast<int>(values.size())}, dtype_of(type)); });
   from_floats(type, values.data(), std::ssize(values), row.data<std::byte>());
+  with_mlx([&] { move_to_gpu(row); });
   return row;
 }
 
@@ -104,6 +105,10 @@ mx::array Matrix::multiply(const mx::array& x) const {
 mx::array Matrix::multiply_in(FloatType type, const mx::array& x) const {
   const mx::array input = mx::astype(x, dtype_of(type));
   if (!format.quantized()) return mx::matmul(input, mx::transpose(arrays[0]));
+  // On Hopper, MLX has a kernel of its own for rows of one group, and its results are wrong.
+  if (on_cuda() && format.affine() && arrays[1].shape(1) == 1)
+    return mx::matmul(
+        input, mx::transpose(mx::dequantize(arrays[0], arrays[1], arrays[2], format.group, format.bits)));
   const mx::array product = mx::quantized_matmul(input, arrays[0], arrays[1], offsets_in(arrays, format),
                                                  true, format.group, format.bits, mode_of(format.codec));
   return format.has_factors ? scaled(product, arrays[2]) : product;

@@ -7,11 +7,19 @@
 namespace ingot::cuda {
 namespace {
 
-template <int Channels, bool Int8>
+/// A short step waits for one block's work rather than for memory, so a block has many warps. Only the widest
+/// heads in bf16 need more than the 99 KiB of the smallest GPUs for that, and have a `Small` layout too.
+template <int Channels, bool Int8, bool Small>
 struct DecodeLayout {
-  // Every layout fits the 99 KiB of the smallest GPUs.
-  static constexpr int kWarps = Channels <= 128 ? 4 : Channels == 512 && Int8 ? 1 : 2;
-  static constexpr int kStages = Channels == 64 ? 4 : (Channels == 512 ? 1 : 2) + (Int8 ? 1 : 0);
+  static constexpr int kWarps = Int8              ? (Channels <= 128 ? 4 : 512 / Channels)
+                                : Channels <= 128 ? 8
+                                : Small           ? 2
+                                                  : 4;
+  static constexpr int kStages = Int8             ? (Channels == 64    ? 4
+                                                     : Channels == 512 ? 2
+                                                                       : 3)
+                                 : Channels == 64 ? 2
+                                                  : 1;
   static constexpr int kOutputs = Softmax<Channels, 1>::kOutputs;
   using Tile = CacheTile<Channels, kChunkKeys, Int8, 32>;
 
@@ -19,10 +27,10 @@ struct DecodeLayout {
       kDecodeHeads * Channels * 2;  // this step's key and value, after the queries
   static constexpr int kWarpsAt = kFreshAt + 2 * Channels * 2;
   static constexpr int kWidenedAt = kStages * Tile::kFetchedBytes;  // in a warp's area
-  static constexpr int kWarpBytes = kWidenedAt + (Int8 ? Tile::kBytes : 0);
-  static constexpr int kBytes = kWarpsAt + kWarps * kWarpBytes;
   static constexpr int kPartialFloats = kOutputs + 4;
-  static_assert(kDecodeHeads * kPartialFloats * sizeof(float) <= kWarpBytes);
+  static constexpr int kWarpBytes =
+      std::max(kWidenedAt + (Int8 ? Tile::kBytes : 0), kDecodeHeads* kPartialFloats * 4);
+  static constexpr int kBytes = kWarpsAt + kWarps * kWarpBytes;
 };
 
 /// What a block works on.
@@ -43,11 +51,10 @@ struct Share {
 };
 
 /// Puts the block's queries into shared memory. The row's last split also caches its key and value.
-template <int Channels, bool Int8>
+template <class Layout, int Channels, bool Int8>
 __device__ void prepare_heads(const Attention& attention, const Share& share,
                               const HeadTransform<Channels>& transform, std::byte* page_head,
                               std::byte* shared) {
-  using Layout = DecodeLayout<Channels, Int8>;
   const int count = share.heads + (attention.stores && share.split.index == share.split.count - 1 ? 2 : 0);
   const auto head_of = [&](int i) {
     return i < share.heads ? share.first_head + i
@@ -110,10 +117,10 @@ __device__ void merge_results(const Attention& attention, const DecodeWork& work
   });
 }
 
-template <int Channels, bool Int8>
-__global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
+template <int Channels, bool Int8, bool Small>
+__global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8, Small>::kWarps)
     decode_kernel(const __grid_constant__ Attention attention, DecodeWork work) {
-  using Layout = DecodeLayout<Channels, Int8>;
+  using Layout = DecodeLayout<Channels, Int8, Small>;
   using Tile = typename Layout::Tile;
   constexpr int kKeyStep = Layout::kWarps * kChunkKeys;
   extern __shared__ __align__(128) std::byte shared[];
@@ -146,7 +153,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
     const HeadTransform<Channels> transform(attention, share.split.row, work.places[share.split.row]);
     std::byte* current = page_head(position);
     await_previous();
-    prepare_heads<Channels, Int8>(attention, share, transform, current, shared);
+    prepare_heads<Layout, Channels, Int8>(attention, share, transform, current, shared);
   }
   __syncthreads();
 
@@ -186,10 +193,17 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8>::kWarps)
 }  // namespace
 
 void attend_decode(const Queue& queue, const Attention& attention, const DecodeWork& work) {
+  const auto launch_for = [&]<int Channels, bool Int8, bool Small>() {
+    using Layout = DecodeLayout<Channels, Int8, Small>;
+    launch<decode_kernel<Channels, Int8, Small>>(queue, dim3(attention.decode_blocks(), work.split_count),
+                                                 32 * Layout::kWarps, Layout::kBytes, attention, work);
+  };
   with_layout(attention.cache, [&]<int Channels, bool Int8>() {
-    using Layout = DecodeLayout<Channels, Int8>;
-    launch<decode_kernel<Channels, Int8>>(queue, dim3(attention.decode_blocks(), work.split_count),
-                                          32 * Layout::kWarps, Layout::kBytes, attention, work);
+    if constexpr (DecodeLayout<Channels, Int8, false>::kBytes > 99 << 10) {
+      if (DecodeLayout<Channels, Int8, false>::kBytes > queue.shared_bytes)
+        return launch_for.template operator()<Channels, Int8, true>();
+    }
+    launch_for.template operator()<Channels, Int8, false>();
   });
 }
 

@@ -1,7 +1,7 @@
 // Three kernels serve prefill and decode alike. The first and the last work on all rows at once. The middle
 // one runs the recurrence: the columns of S do not depend on each other, so a few lanes keep each in their
 // registers for the whole segment, while the tokens stream past through shared memory. Long segments leave
-// the recurrence to `delta_chunks.cu`.
+// the recurrence to `delta_chunks.cu`, and steps of single rows take one kernel in place of the three.
 #include "device/cuda/kernels/delta.hpp"
 #include "device/cuda/kernels/f16.cuh"
 
@@ -59,6 +59,31 @@ __device__ void save_inputs(const Delta& delta, const DeltaSegment& segment, int
         convolution_input(delta, segment, segment.rows + offset, channel);
 }
 
+/// Follows the convolution, in whole warps.
+template <int KeySize>
+__device__ float4 activated(float4 x, int channel, int key_channels) {
+  x = {x.x * sigmoid(x.x), x.y * sigmoid(x.y), x.z * sigmoid(x.z), x.w * sigmoid(x.w)};
+  const float squares = lane_sum<KeySize / 4>(dot(x, x)) + 1e-6F;
+  return channel < 2 * key_channels ? scaled(x, rsqrtf(channel < key_channels ? squares * KeySize : squares))
+                                    : x;
+}
+
+/// `rate` is minus the exponential of the head's `decay_log`.
+__device__ DeltaGates gates_of(const Delta& delta, int row, int head, float rate, float decay_bias) {
+  const int b = delta.sizes.channels() + delta.columns() + head;
+  const float time = input_at(delta, row, b + delta.sizes.value_heads) + decay_bias;
+  const float softplus = fmaxf(time, 0) + log1pf(__expf(-fabsf(time)));
+  return {expf(rate * softplus), sigmoid(input_at(delta, row, b)), rate * softplus};
+}
+
+/// Four results, from their normed values and two pairs of z.
+__device__ uint2 gated(float4 x, uint2 gates) {
+  const float2 first = split_pair(gates.x);
+  const float2 second = split_pair(gates.y);
+  return {make_pair(activate(Activation::silu, first.x, x.x), activate(Activation::silu, first.y, x.y)),
+          make_pair(activate(Activation::silu, second.x, x.z), activate(Activation::silu, second.y, x.w))};
+}
+
 /// Convolves, and normalizes queries and keys. A thread takes four channels of `block_rows` rows.
 template <int KeySize>
 __global__ void __launch_bounds__(kThreads)
@@ -82,23 +107,16 @@ __global__ void __launch_bounds__(kThreads)
           quad(delta.convolution + tap * sizes.channels() + channel),
           convolution_input(delta, segment, row - segment.first_row + tap + 1 - sizes.taps, channel), x);
     }
-    x = {x.x * sigmoid(x.x), x.y * sigmoid(x.y), x.z * sigmoid(x.z), x.w * sigmoid(x.w)};
-    const float squares = lane_sum<KeySize / 4>(dot(x, x)) + 1e-6F;
-    if (channel < 2 * key_channels)
-      x = scaled(x, rsqrtf(channel < key_channels ? squares * KeySize : squares));
+    x = activated<KeySize>(x, channel, key_channels);
     float* scratch = delta.scratch + int64_t{row} * delta.scratch_stride();
     if (channel == 4 * thread && segment.chunked()) {
       reinterpret_cast<uint2*>(scratch)[thread] = {make_f16_pair(x.x, x.y), make_f16_pair(x.z, x.w)};
     } else if (channel == 4 * thread) {
       quad(scratch + channel) = x;
     }
-    if (has_head) {
-      const int b = sizes.channels() + delta.columns() + thread;
-      const float time = input_at(delta, row, b + sizes.value_heads) + decay_bias;
-      const float softplus = fmaxf(time, 0) + log1pf(__expf(-fabsf(time)));
-      reinterpret_cast<DeltaGates*>(scratch + sizes.channels())[thread] = {
-          expf(rate * softplus), sigmoid(input_at(delta, row, b)), rate * softplus};
-    }
+    if (has_head)
+      reinterpret_cast<DeltaGates*>(scratch + sizes.channels())[thread] =
+          gates_of(delta, row, thread, rate, decay_bias);
     if (segment.rows == 1 && channel == 4 * thread) save_inputs(delta, segment, channel);
   }
 }
@@ -113,11 +131,11 @@ __device__ void save_convolution(const Delta& delta, const DeltaSegment& segment
 }
 
 /// What a block needs of one token.
-template <int KeySize>
+template <int KeySize, int Columns = kDeltaColumns>
 struct alignas(16) TokenInput {
   float query[KeySize];
   float key[KeySize];
-  float values[kDeltaColumns];
+  float values[Columns];
   float decay;
   float strength;
 };
@@ -140,7 +158,8 @@ struct ColumnPair {
     return {total(sums[0]), total(sums[1])};
   }
 
-  __device__ float2 advance(const TokenInput<KeySize>& token) {
+  template <int Columns>
+  __device__ float2 advance(const TokenInput<KeySize, Columns>& token) {
     float4 key[kQuads];
     float4 query[kQuads];
 #pragma unroll
@@ -243,13 +262,96 @@ __global__ void __launch_bounds__(kThreads) gate_heads_kernel(const __grid_const
     const float4 x = multiply_add(scaled(quad(raw + i), factor),
                                   i == first ? first_weight : quad(delta.norm.weight + i), {});
     const uint2 gates = i == first ? first_gates : *reinterpret_cast<const uint2*>(z + i);
-    const auto gated = [](uint32_t pair, float a, float b) {
-      const float2 gate = split_pair(pair);
-      return make_pair(activate(Activation::silu, gate.x, a), activate(Activation::silu, gate.y, b));
-    };
-    *reinterpret_cast<uint2*>(delta.output + row * delta.output_stride + head * size + i) = {
-        gated(gates.x, x.x, x.y), gated(gates.y, x.z, x.w)};
+    *reinterpret_cast<uint2*>(delta.output + row * delta.output_stride + head * size + i) = gated(x, gates);
   }
+}
+
+/// A block takes one value head of one row. Its first three warps convolve the query, the key and the values,
+/// and the fourth works out the gates. All that a step does not write is loaded before the previous kernel
+/// ends.
+template <int KeySize>
+__global__ void __launch_bounds__(512, 2)
+    step_kernel(const __grid_constant__ Delta delta, const DeltaSegment* segments, int32_t* arrivals) {
+  using Columns = ColumnPair<KeySize>;
+  __shared__ TokenInput<KeySize, 128> token;
+  __shared__ __align__(16) float raw[128];
+  __shared__ float4 history[kStepTaps - 1][96];
+  __shared__ float4 taps[kStepTaps][96];
+  const DeltaShape& sizes = delta.sizes;
+  const DeltaSegment segment = segments[blockIdx.y];
+  if (segment.rows == 0) return;
+  const int head = blockIdx.x;
+  const int sharers = sizes.value_heads / sizes.key_heads;
+  const int key_channels = sizes.key_heads * KeySize;
+  const int warp = threadIdx.x / 32;
+  const int place = 4 * (threadIdx.x % 32);
+  const int width = warp < 2 ? KeySize : sizes.value_size;
+  const int channel = place % width + (warp < 2 ? warp * key_channels + head / sharers * KeySize
+                                                : 2 * key_channels + head * sizes.value_size);
+  if (warp < 3) {
+#pragma unroll
+    for (int tap = 0; tap < kStepTaps; ++tap) {
+      taps[tap][threadIdx.x] = quad(delta.convolution + tap * sizes.channels() + channel);
+      if (tap > 0)
+        history[tap - 1][threadIdx.x] = convolution_input(delta, segment, tap - kStepTaps, channel);
+    }
+  }
+  const auto stored = [&](StateId slot, int i) -> float4& {
+    return quad(delta.states + slot * delta.state_floats() +
+                (head * sizes.value_size + threadIdx.x / 8 * 2 + i % 2) * KeySize + Columns::channel(i / 2));
+  };
+  Columns columns;
+  if (segment.state_in != kFreshState) {
+#pragma unroll
+    for (int i = 0; i < 2 * Columns::kQuads; ++i) columns.quads[i % 2][i / 2] = stored(segment.state_in, i);
+  }
+  // Blocks share the history of their queries and keys, so the last to have read it replaces it.
+  const bool is_last = arrives_last(arrivals + blockIdx.y * sizes.key_heads + head / sharers, sharers);
+  let_next_start();
+  const float rate = -__expf(delta.decay_log[head]);
+  const float decay_bias = delta.decay_bias[head];
+  if (warp == 3) prefetch(delta.norm.weight + place % width);
+  await_previous();
+
+  const int64_t row = segment.first_row;
+  const int column = head * sizes.value_size + place % width;
+  uint2 z{};
+  if (warp < 3) {
+    const float4 newest = convolution_input(delta, segment, 0, channel);
+    float* saved = delta.states + segment.state_out * delta.state_floats() + delta.matrix_floats() + channel;
+    float4 x{};
+#pragma unroll
+    for (int tap = 0; tap < kStepTaps; ++tap) {
+      const float4 input = tap < kStepTaps - 1 ? history[tap][threadIdx.x] : newest;
+      x = multiply_add(taps[tap][threadIdx.x], input, x);
+      if (tap > 0 && place < width && (is_last || warp == 2))
+        quad(saved + (tap - 1) * sizes.channels()) = input;
+    }
+    x = activated<KeySize>(x, channel, key_channels);
+    if (place < width) quad((warp == 0 ? token.query : warp == 1 ? token.key : token.values) + place) = x;
+  } else if (warp == 3) {
+    z = *reinterpret_cast<const uint2*>(delta.input + row * delta.input_stride + sizes.channels() + column);
+    const DeltaGates gates = gates_of(delta, row, head, rate, decay_bias);
+    if (place == 0) token.decay = gates.decay, token.strength = gates.strength;
+  }
+  __syncthreads();
+  const float2 result = columns.advance(token);
+  if (threadIdx.x % 8 == 0) reinterpret_cast<float2*>(raw)[threadIdx.x / 8] = result;
+#pragma unroll
+  for (int i = 0; i < 2 * Columns::kQuads; ++i) stored(segment.state_out, i) = columns.quads[i % 2][i / 2];
+  __syncthreads();
+  if (warp != 3) return;
+  const float4 own = place < width ? quad(raw + place) : float4{};
+  const float factor = rsqrtf(lane_sum(dot(own, own)) / static_cast<float>(width) + delta.norm.epsilon);
+  if (place >= width) return;
+  *reinterpret_cast<uint2*>(delta.output + row * delta.output_stride + column) =
+      gated(multiply_add(scaled(own, factor), quad(delta.norm.weight + place), {}), z);
+}
+
+template <int KeySize>
+void launch_step(const Queue& queue, const Delta& delta, const DeltaWork& work, int32_t* arrivals) {
+  launch<step_kernel<KeySize>>(queue, dim3(delta.sizes.value_heads, work.segment_count),
+                               4 * delta.sizes.value_size, 0, delta, work.segments, arrivals);
 }
 
 template <int KeySize>
@@ -274,6 +376,13 @@ void mix_delta(const Queue& queue, const Delta& delta, const DeltaWork& work, in
   (size == 32   ? launch_delta<32>
    : size == 64 ? launch_delta<64>
                 : launch_delta<128>)(queue, delta, work, rows);
+}
+
+void step_delta(const Queue& queue, const Delta& delta, const DeltaWork& work, int32_t* arrivals) {
+  const int size = delta.sizes.key_size;
+  (size == 32   ? launch_step<32>
+   : size == 64 ? launch_step<64>
+                : launch_step<128>)(queue, delta, work, arrivals);
 }
 
 }  // namespace ingot::cuda

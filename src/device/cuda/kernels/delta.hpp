@@ -10,6 +10,7 @@ namespace ingot::cuda {
 constexpr int kDeltaColumns = 32;
 
 constexpr int kDeltaChunkTokens = 32;
+constexpr int kStepTaps = 4;  // of the convolution in `step_delta`
 
 /// Of one head and token. In a chunked segment, the decays then become those since the chunk's start and
 /// until its end.
@@ -35,6 +36,7 @@ struct Delta {
   /// chunked segment has its convolved channels in f16, and only it has T and M: see `delta_chunks.cu`.
   float* scratch = nullptr;
 
+  constexpr bool fits_one_kernel() const { return sizes.taps == kStepTaps && sizes.value_size <= 128; }
   constexpr int columns() const { return sizes.value_heads * sizes.value_size; }
   constexpr int matrix_floats() const { return columns() * sizes.key_size; }
   constexpr int64_t state_floats() const { return matrix_floats() + (sizes.taps - 1) * sizes.channels(); }
@@ -62,6 +64,7 @@ struct DeltaWork {
   const DeltaSegment* segments = nullptr;
   int segment_count = 0;
   const DeltaSegment* row_segments = nullptr;  // the segment of each row
+  bool only_single_rows = false;
   int longest_unchunked = 0;
   const DeltaSegment* chunked = nullptr;
   int chunked_count = 0;
@@ -70,6 +73,10 @@ struct DeltaWork {
 };
 
 void mix_delta(const Queue& queue, const Delta& delta, const DeltaWork& work, int rows);
+
+/// The same in one kernel, where there are `only_single_rows` and the layer `fits_one_kernel`. `arrivals` is
+/// [segment][key head], and zero between launches.
+void step_delta(const Queue& queue, const Delta& delta, const DeltaWork& work, int32_t* arrivals);
 
 /// The part of `mix_delta` that runs the recurrence of the chunked segments.
 void recur_in_chunks(const Queue& queue, const Delta& delta, const DeltaWork& work);

@@ -15,13 +15,12 @@ struct ExpertShape {
   static constexpr int kThreads = 32 * kWarps;
   static constexpr int kMatrixRows = kWarps * kTiles * kTileRows;
   static constexpr int kResultStride = kMatrixRows + 8;  // in shared memory; the 8 avoids bank conflicts
-
-  static constexpr int stage_bytes(const Matrix& matrix) {
-    return kWarps * kTiles * matrix.unit_bytes() + 8 * Eights * kLineBytes;
-  }
+  static constexpr int kLinesAt = kWarps * WeightStream<Kind, kTiles>::kBytes;  // in a stage
+  static constexpr int kStageBytes = kLinesAt + 8 * Eights * kLineBytes;
 };
 
-/// The start of a block's shared memory: where the result of each of its choices goes, and its weight.
+/// The start of a block's shared memory: where the result of each of its choices goes, and its weight or, in
+/// the first matmul, its input's factor.
 struct ChoiceHeader {
   int32_t result_rows[64];
   float weights[64];
@@ -44,11 +43,12 @@ __device__ void stage_results(const Experts& experts, bool down, const ExpertGro
     for (int i = 0; i < 2 * Eights; ++i) {
       const int line = i / 2 * 8 + lane % 4 * 2 + i % 2;
       if (line >= group.count) continue;
-      const float upper = sums[tile][i / 2][i % 2] * shortfall_of(Kind) + upper_bias;
-      const float lower = sums[tile][i / 2][2 + i % 2] * shortfall_of(Kind) + lower_bias;
+      const float weight = header.weights[line];
+      const float factor = down ? shortfall_of(Kind) : shortfall_of(Kind) * weight;
+      const float upper = sums[tile][i / 2][i % 2] * factor + upper_bias;
+      const float lower = sums[tile][i / 2][2 + i % 2] * factor + lower_bias;
       Bf16* to = results + line * Shape::kResultStride + lane / 4;
       if (down) {
-        const float weight = header.weights[line];
         to[first] = make_pair(upper * weight, 0);
         to[first + 8] = make_pair(lower * weight, 0);
       } else {
@@ -78,18 +78,18 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
   if (group.count == 0) return;
   const Matrix& matrix = down ? experts.down : experts.gate_up;
   const int expert_rows = matrix.rows / routing.experts;
-  const int warp = threadIdx.x / 32;
+  const int warp = uniform(threadIdx.x / 32);
   const int own_row = blockIdx.x * Shape::kMatrixRows + warp * Shape::kTiles * kTileRows;
   const bool active = own_row < expert_rows;
   const int matrix_row = group.expert * expert_rows + own_row;
   WeightStream<Kind, Shape::kTiles> weights(matrix, matrix_row / kTileRows, 0, 1);
-  const int stage_bytes = Shape::kWarps * weights.bytes() + 8 * Eights * kLineBytes;
-  const int weights_at = kHeaderBytes + warp * weights.bytes();
-  const int lines_at = kHeaderBytes + Shape::kWarps * weights.bytes();
-  const Shared base = shared_address(shared);
+  constexpr int kStageBytes = Shape::kStageBytes;
+  const Shared weights_at = shared_address(shared) + kHeaderBytes + warp * weights.kBytes;
+  const Shared lines_at = shared_address(shared) + kHeaderBytes + Shape::kLinesAt;
   const int units = matrix.units();
+#pragma unroll 1
   for (int i = 0; i < min(Shape::kStages - 1, units) && active; ++i)
-    weights.fetch_next(base + weights_at + i * stage_bytes);
+    weights.fetch_next(weights_at + i * kStageBytes);
 
   const Bf16* sources[kRounds];
 #pragma unroll
@@ -99,41 +99,45 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
     const int64_t row = down ? sorted : routing.order[sorted] / routing.chosen;
     sources[round] = (down ? experts.inner : experts.input) + row * matrix.columns + threadIdx.x % 8 * 8;
   }
-  const auto fetch_input = [&](int unit, int offset) {
+  const int piece_at = kept(lines_at + line_piece(threadIdx.x / 8, threadIdx.x % 8));
+  const int lines_left = kept(group.count - threadIdx.x / 8);
+  const auto fetch_input = [&](int offset) {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      if (round * kLinesAtOnce + threadIdx.x / 8 >= group.count) return;
-      copy_async(base + lines_at + offset + round * kLinesAtOnce * kLineBytes +
-                     line_piece(threadIdx.x / 8, threadIdx.x % 8),
-                 sources[round] + unit * kUnitColumns);
+      if (round * kLinesAtOnce < lines_left)
+        copy_async(piece_at + offset + round * kLinesAtOnce * kLineBytes, sources[round]);
+      sources[round] += kUnitColumns;
     }
   };
   auto& header = *reinterpret_cast<ChoiceHeader*>(shared);
   if (const int line = threadIdx.x; line < group.count) {
     const int row = header.result_rows[line] =
         down ? __ldcg(routing.order + group.first + line) : group.first + line;
-    if (down) header.weights[line] = __ldcg(routing.weights + row);
+    header.weights[line] = down                         ? __ldcg(routing.weights + row)
+                           : experts.factors != nullptr ? experts.factors[routing.order[row] / routing.chosen]
+                                                        : 1;
   }
   await_previous();
   for (int i = 0; i < Shape::kStages - 1; ++i) {
-    if (i < units) fetch_input(i, i * stage_bytes);
+    if (i < units) fetch_input(i * kStageBytes);
     end_copy_group();
   }
 
   float sums[Shape::kTiles][Eights][4] = {};
-  int vacant = (Shape::kStages - 1) * stage_bytes;
-  for (int unit = 0; unit < units; ++unit) {
+  int vacant = (Shape::kStages - 1) * kStageBytes;
+#pragma unroll 1
+  for (int left = units; left > 0; --left) {
     await_copies<Shape::kStages - 2>();
     __syncthreads();
-    if (const int later = unit + Shape::kStages - 1; later < units) {
-      if (active) weights.fetch_next(base + weights_at + vacant);
-      fetch_input(later, vacant);
+    if (left >= Shape::kStages) {
+      if (active) weights.fetch_next(weights_at + vacant);
+      fetch_input(vacant);
     }
     end_copy_group();
-    vacant = vacant == (Shape::kStages - 1) * stage_bytes
+    vacant = vacant == (Shape::kStages - 1) * kStageBytes
                  ? 0
-                 : vacant + stage_bytes;  // once it has been multiplied
-    if (active) weights.multiply(shared + weights_at + vacant, shared + lines_at + vacant, group.count, sums);
+                 : vacant + kStageBytes;  // once it has been multiplied
+    if (active) weights.multiply(weights_at + vacant, lines_at + vacant, group.count, sums);
   }
 
   __syncthreads();
@@ -160,8 +164,7 @@ void launch_experts(const Queue& queue, const Experts& experts, bool down, int r
   const dim3 grid(ceil_div(matrix.rows / experts.routing.experts, Shape::kMatrixRows),
                   experts.routing.most_groups(rows));
   launch<experts_kernel<Kind, Eights>>(queue, grid, Shape::kThreads,
-                                       kHeaderBytes + Shape::kStages * Shape::stage_bytes(matrix), experts,
-                                       down);
+                                       kHeaderBytes + Shape::kStages * Shape::kStageBytes, experts, down);
 }
 
 }  // namespace
@@ -170,9 +173,11 @@ void multiply_experts(const Queue& queue, const Experts& experts, int rows) {
   const int size = experts.routing.group_size(rows);
   for (const bool down : {false, true}) {
     with_codes(down ? experts.down : experts.gate_up, [&]<Codes Kind>() {
-      const auto launcher = size == 8    ? launch_experts<Kind, 1>
-                            : size == 16 ? launch_experts<Kind, 2>
-                                         : launch_experts<Kind, 8>;
+      // Short rows leave a short block too little to do.
+      const bool is_short = (down ? experts.down : experts.gate_up).units() <= 8 && rows > 8;
+      const auto launcher = size == 8 && !is_short ? launch_experts<Kind, 1>
+                            : size <= 16           ? launch_experts<Kind, 2>
+                                                   : launch_experts<Kind, 8>;
       launcher(queue, experts, down, rows);
     });
   }

@@ -24,6 +24,8 @@ struct Routing {
   int logit_stride = 0;
   int experts = 0;
   int chosen = 0;
+  /// The last of `experts` is every row's last choice, with the sigmoid of its logit for a weight.
+  bool shares = false;
   bool renormalize = true;
   const float* scales = nullptr;
 
@@ -60,8 +62,9 @@ struct Experts {
   Activation activation = Activation::silu;
   float limit = 0;
   const Bf16* input = nullptr;
-  Bf16* inner = nullptr;    // [choices in their sorted order, down.columns]
-  Bf16* results = nullptr;  // [choices, padded output width], weighted and still to be summed
+  const float* factors = nullptr;  // if set, each row of the input still lacks its own
+  Bf16* inner = nullptr;           // [choices in their sorted order, down.columns]
+  Bf16* results = nullptr;         // [choices, padded output width], weighted and still to be summed
 };
 
 /// Follows `route` directly.

@@ -11,11 +11,6 @@ constexpr int kWarpgroupThreads = 128;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/// The same in all lanes, in a way that the compiler can see.
-__device__ inline int uniform(int value) {
-  return __shfl_sync(kWholeWarp, value, 0);
-}
-
 /// True in the first lane of a whole warp.
 __device__ inline bool elected() {
   int first;

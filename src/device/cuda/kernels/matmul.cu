@@ -3,6 +3,7 @@
 // barrier. The rings fill with weights before the previous kernel has ended. The weights are the tensor
 // cores' 16-row operand and the input rows their 8-column one.
 #include <algorithm>
+#include <bit>
 
 #include "device/cuda/kernels/choice.cuh"
 #include "device/cuda/kernels/matmul.hpp"
@@ -11,14 +12,13 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr int kHeaderBytes = kMostBlockRows * sizeof(float);  // the factor of each input row
-
-/// The floats from one input row's partial sums to the next. The 4 keeps their stores off each other's banks.
+/// The floats from one input row's partial sums to the next. The row's squares follow its sums, and the other
+/// three keep their stores off each other's banks.
 constexpr int sums_stride(int tiles) {
   return tiles * kTileRows + 4;
 }
 
-/// A stage is the weights of one unit, tile after tile, and then a line of each input row.
+/// A stage is the weights of one unit, tile after tile, and then the lines of the input rows.
 struct Ring {
   int stages;
   int stage_bytes;
@@ -26,196 +26,279 @@ struct Ring {
 
   static Ring of(const Matrix& matrix, int rows, const MatmulShape& shape) {
     const int block_rows = std::min(rows, shape.rows);
-    const int stage_bytes = shape.tiles * matrix.unit_bytes() + block_rows * kLineBytes;
+    const int lines =
+        block_rows <= 8 ? block_rows : static_cast<int>(std::bit_ceil(static_cast<unsigned>(block_rows)));
+    const int stage_bytes = shape.tiles * most_unit_bytes(matrix.codes) + lines * kLineBytes;
     const int sums_bytes = block_rows * sums_stride(shape.tiles) * static_cast<int>(sizeof(float));
-    return {shape.stages, stage_bytes, std::max(shape.stages * stage_bytes, sums_bytes)};
+    return {shape.stages, stage_bytes,
+            round_up(std::max(shape.stages * stage_bytes, sums_bytes), kLineBytes)};
   }
 };
 
+/// What the host works out, since a kernel's first instructions are on the step's critical path.
+struct Spread {
+  Ring ring;
+  int rows;        // of the input
+  int row_blocks;  // that share them
+  int tiles;       // that teams share out
+  int sharers;     // the warps that take turns along the columns
+  int units;       // that each of them has
+  int longer;      // the first so many have one more
+  int expert_tiles;
+  bool alone;
+  bool input_ready;
+};
+
+/// Without a branch.
 __device__ void await_oldest(int stages) {
-  if (stages == 6) {
-    await_copies<5>();
-  } else if (stages == 4) {
-    await_copies<3>();
-  } else if (stages == 3) {
-    await_copies<2>();
-  } else {
-    await_copies<1>();
-  }
+  asm volatile(
+      "{ .reg .pred two, three, four;\n"
+      "setp.le.s32 two, %0, 2; setp.le.s32 three, %0, 3; setp.le.s32 four, %0, 4;\n"
+      "cp.async.wait_group 5;\n"
+      "@four cp.async.wait_group 3; @three cp.async.wait_group 2; @two cp.async.wait_group 1; }" ::"r"(stages)
+      : "memory");
 }
 
-/// Finishes the norm that the previous matmul began. Eight lanes take a row.
-__device__ void find_factors(const Matmul& matmul, int first_row, int rows, float* factors) {
-  const int count = matmul.matrix.units();  // of float4
-  for (int base = threadIdx.x / 32 * 4; base < rows; base += blockDim.x / 8) {
-    const int row = min(base + static_cast<int>(threadIdx.x % 32 / 8), rows - 1);
-    const auto* squares = reinterpret_cast<const float4*>(matmul.input_squares) + (first_row + row) * count;
-    float sum = 0;
-    for (int first = threadIdx.x % 8; first < count; first += 64) {
-      float4 parts[8];  // all in flight at once
+/// A warp's part of the squares of `Eights` times 8 rows, which the previous matmul left. Four lanes take a
+/// row.
+template <int Eights>
+struct Squares {
+  float sums[Eights] = {};
+
+  __device__ void load(const Matmul& matmul, int first_row, int rows, int first_unit, int step) {
+    const int lane = threadIdx.x % 32;
+    const int units = matmul.matrix.units();
+    const auto* from = reinterpret_cast<const float4*>(matmul.input_squares) + (first_row + lane / 4) * units;
+    constexpr int kTogether = Eights == 1 ? 3 : 2;  // loads in flight
+#pragma unroll 1
+    for (int unit = first_unit + lane % 4 * step; unit < units; unit += 4 * kTogether * step) {
+      float4 parts[Eights][kTogether];
 #pragma unroll
-      for (int i = 0; i < 8; ++i) parts[i] = first + 8 * i < count ? squares[first + 8 * i] : float4{};
+      for (int i = 0; i < Eights * kTogether; ++i) {
+        const int own = unit + i % kTogether * 4 * step;
+        const bool wanted = i / kTogether * 8 + lane / 4 < rows && own < units;
+        parts[i / kTogether][i % kTogether] = wanted ? from[i / kTogether * 8 * units + own] : float4{};
+      }
 #pragma unroll
-      for (const float4& part : parts) sum += (part.x + part.y) + (part.z + part.w);
-    }
-    sum = lane_sum<8>(sum);
-    if (threadIdx.x % 8 == 0 && base + threadIdx.x % 32 / 8 < rows) {
-      factors[row] = rsqrtf(sum / static_cast<float>(matmul.input_norm.width) + matmul.input_norm.epsilon);
+      for (int i = 0; i < Eights * kTogether; ++i) {
+        const float4& part = parts[i / kTogether][i % kTogether];
+        sums[i / kTogether] += (part.x + part.y) + (part.z + part.w);
+      }
     }
   }
-}
 
-/// One thread's column of the output. What it needs is loaded early, so that the end of the kernel does not
-/// wait for memory.
-template <int Tiles>
-class OutputColumn {
+  __device__ void store(float* to, int stride, int rows) const {
+#pragma unroll
+    for (int eight = 0; eight < Eights; ++eight) {
+      const float sum = lane_sum<4>(sums[eight]);
+      if (const int row = 8 * eight + threadIdx.x % 32 / 4; row < rows && threadIdx.x % 4 == 0)
+        to[row * stride] = sum;
+    }
+  }
+};
+
+/// `Count` neighbouring values, which one instruction moves.
+template <class T, int Count>
+struct alignas(Count * sizeof(T)) Neighbours {
+  T at[Count];
+
+  __device__ static Neighbours& in(T* values) { return *reinterpret_cast<Neighbours*>(values); }
+  __device__ static Neighbours in(const T* values) { return *reinterpret_cast<const Neighbours*>(values); }
+};
+
+/// One thread's `Each` columns of the output. What it needs is loaded early, so that the end of the kernel
+/// does not wait for memory.
+template <int Tiles, int Each>
+class OutputColumns {
  public:
-  __device__ OutputColumn(const Matmul& matmul, int first_tile, int matrix_tile, float weight, int first_row,
-                          int rows)
-      : matmul_(matmul),
-        scale_(matmul.output.scale * weight),
-        column_(first_tile * kTileRows + threadIdx.x % kWidth),
-        first_row_(first_row),
-        rows_(rows) {
-    if (matmul.output.bias != nullptr)
-      bias_ = matmul.output.bias[matrix_tile * kTileRows + threadIdx.x % kWidth];
-    if (matmul.squares != nullptr) norm_weight_ = matmul.output.norm.weight[column_];
+  __device__ OutputColumns(const Matmul& matmul, const float* bias, int first_tile, int first_row, int rows)
+      : matmul_(matmul), column_(first_tile * kTileRows + place()), first_row_(first_row), rows_(rows) {
+    if (bias != nullptr) bias_ = Floats::in(bias + place());
+    if (matmul.squares != nullptr) norm_weight_ = Floats::in(matmul.output.norm.weight + column_);
   }
 
-  __device__ void load_residual(int row = threadIdx.x / kWidth) {
+  __device__ void load_residual(int row = threadIdx.x / kThreads) {
     if (matmul_.output.residual.f32 != nullptr && row < rows_)
-      residual_ = matmul_.output.residual.f32[index(row)];
+      residual_ = Floats::in(matmul_.output.residual.f32 + index(row));
   }
 
-  __device__ void write(const std::byte* rings, int ring_bytes, const float* factors) {
-    const RowOutput& out = matmul_.output;
-    const int row_step = blockDim.x / kWidth;
-    // The two halves of a warp may have different rows, and stay together for the shuffles.
-    for (int row = threadIdx.x / kWidth; __any_sync(kWholeWarp, row < rows_); row += row_step) {
-      const bool real = row < rows_;
-      const float residual = residual_;
-      float x = bias_;
+  __device__ void write(const std::byte* rings, int ring_bytes) {
+    const int row_step = blockDim.x / kThreads;
+    // A warp may have several rows, and stays together for the shuffles.
+#pragma unroll 1
+    for (int row = threadIdx.x / kThreads; __any_sync(kWholeWarp, row < rows_); row += row_step) {
+      const Floats residual = residual_;
       load_residual(row + row_step);
-      if (real) {
-        const std::byte* part = rings + (row * sums_stride(Tiles) + threadIdx.x % kWidth) * sizeof(float);
-        float sum = 0;
-#pragma unroll 4
-        for (int warp = 0; warp < blockDim.x / 32; ++warp)
-          sum += *reinterpret_cast<const float*>(part + warp * ring_bytes);
-        x += matmul_.input_squares != nullptr ? sum * factors[row] : sum;
-      }
-      if (matmul_.gated) {
-        const float up = __shfl_xor_sync(kWholeWarp, x, 8);
-        if (real && column_ % 16 < 8)
-          out.bf16[index(row) / 16 * 8 + column_ % 8] =
-              make_pair(activate(matmul_.activation, x, up, matmul_.limit), 0);
-        continue;
-      }
-      x = (soft_capped(x, out.soft_cap) + residual) * scale_;
-      if (real && out.f32 != nullptr) out.f32[index(row)] = x;
-      if (real && out.bf16 != nullptr) out.bf16[index(row)] = make_pair(x * norm_weight_, 0);
-      if (matmul_.squares != nullptr) {
-        const float squares = lane_sum<16>(x * x);
-        if (real && column_ % 16 == 0) matmul_.squares[index(row) / 16] = squares;
-      }
+      const int summed = min(row, rows_ - 1);
+      const Floats x = sum_of_warps(rings + summed * sums_stride(Tiles) * sizeof(float), ring_bytes, summed);
+      matmul_.gated ? write_gated(x, row) : write_sums(x, residual, row);
     }
   }
 
  private:
-  static constexpr int kWidth = Tiles * kTileRows;
+  using Floats = Neighbours<float, Each>;
+  using Halves = Neighbours<Bf16, Each>;
+  static constexpr int kThreads = Tiles * kTileRows / Each;  // of a row
+
+  __device__ static int place() {
+    return threadIdx.x % kThreads * Each;
+  }
 
   __device__ uint64_t index(int row) const {
     return uint64_t{static_cast<uint32_t>(first_row_ + row)} * static_cast<uint32_t>(matmul_.stride()) +
            column_;
   }
 
+  /// Also finishes the norm that the previous matmul began, and adds the bias.
+  __device__ Floats sum_of_warps(const std::byte* partials, int ring_bytes, int row) const {
+    Floats sums{};
+    float squares = 0;
+#pragma unroll 4
+    for (int warp = 0; warp < blockDim.x / 32; ++warp) {
+      const auto* own = reinterpret_cast<const float*>(partials + warp * ring_bytes);
+      const Floats part = Floats::in(own + place());
+#pragma unroll
+      for (int i = 0; i < Each; ++i) sums.at[i] += part.at[i];
+      squares += own[Tiles * kTileRows];
+    }
+    float factor = 1;
+    if (matmul_.input_squares != nullptr) {
+      const Norm& norm = matmul_.input_norm;
+      factor = rsqrtf(__fdividef(squares, static_cast<float>(norm.width)) + norm.epsilon);
+      if (matmul_.factors != nullptr && column_ == 0) matmul_.factors[first_row_ + row] = factor;
+    }
+#pragma unroll
+    for (int i = 0; i < Each; ++i) sums.at[i] = sums.at[i] * factor + bias_.at[i];
+    return sums;
+  }
+
+  __device__ void write_gated(const Floats& x, int row) const {
+    const GatedActivation activated(matmul_.activation, matmul_.limit);
+    Halves results;
+#pragma unroll
+    for (int i = 0; i < Each; ++i)
+      results.at[i] = make_pair(activated(x.at[i], __shfl_xor_sync(kWholeWarp, x.at[i], 8 / Each)), 0);
+    if (row < rows_ && column_ % 16 < 8)
+      Halves::in(matmul_.output.bf16 + index(row) / 16 * 8 + column_ % 8) = results;
+  }
+
+  __device__ void write_sums(Floats x, const Floats& residual, int row) const {
+    const RowOutput& out = matmul_.output;
+    Halves results;
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < Each; ++i) {
+      x.at[i] = (soft_capped(x.at[i], out.soft_cap) + residual.at[i]) * out.scale;
+      results.at[i] = make_pair(matmul_.squares != nullptr ? x.at[i] * norm_weight_.at[i] : x.at[i], 0);
+      squares += x.at[i] * x.at[i];
+    }
+    if (row < rows_ && out.f32 != nullptr) Floats::in(out.f32 + index(row)) = x;
+    if (row < rows_ && out.bf16 != nullptr) Halves::in(out.bf16 + index(row)) = results;
+    if (matmul_.squares == nullptr) return;
+    squares = lane_sum<16 / Each>(squares);
+    if (row < rows_ && column_ % 16 == 0) matmul_.squares[index(row) / 16] = squares;
+  }
+
   const Matmul& matmul_;
-  float scale_;
   uint32_t column_;
   int first_row_;
   int rows_;
-  float bias_ = 0;
-  float norm_weight_ = 1;
-  float residual_ = 0;
+  Floats bias_{};
+  Floats norm_weight_{};
+  Floats residual_{};
 };
 
 /// `Eights` is the input rows of a block, over 8. The narrowest shapes keep to 64 registers, which leaves a
 /// multiprocessor room for the next kernel.
 template <Codes Kind, int Tiles, int Eights, bool Routed>
 __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
-    matmul_kernel(const __grid_constant__ Matmul matmul, int all_rows, Ring ring, bool alone,
-                  bool input_ready) {
+    matmul_kernel(const __grid_constant__ Matmul matmul, const __grid_constant__ Spread spread) {
   extern __shared__ __align__(128) std::byte block_shared[];
-  // An expert's first matmul starts the second only once the router is done, so that one can load weights
-  // early.
-  if (Routed && matmul.gated) await_previous();
-  if (!alone) let_next_start();
-  const int team = blockIdx.x * blockDim.y + threadIdx.y;
+  constexpr bool kSumsExperts = Routed && Tiles == 1;
+  constexpr bool kFollowsRouter = Routed && !kSumsExperts;
+  if (!spread.alone && !kFollowsRouter) let_next_start();
+  const Ring& ring = spread.ring;
   const int lane = threadIdx.x % 32;
-  const int warp = threadIdx.x / 32;
-  const int warps = blockDim.x / 32;
+  const int warp = uniform(threadIdx.x / 32);
+  const int own_team = uniform(threadIdx.y);
+  const int team = blockIdx.x * blockDim.y + own_team;
   // Blocks that read the same weights are neighbours, so that the later ones find them in L2.
   constexpr int kBlockRows = 8 * Eights;
-  const int row_blocks = Eights > 1 ? ceil_div(all_rows, kBlockRows) : 1;
-  const int first_tile = team / row_blocks * Tiles;
-  if (first_tile * kTileRows >= matmul.outputs()) return;
-  const int first_row = team % row_blocks * kBlockRows;
-  const int rows = min(all_rows - first_row, kBlockRows);
-  const int columns = matmul.matrix.columns;
-  const int units = ceil_div(matmul.matrix.units() - warp, warps);  // of this warp
-  std::byte* shared = block_shared + threadIdx.y * (kHeaderBytes + warps * ring.bytes);
-  auto* factors = reinterpret_cast<float*>(shared);
-  std::byte* own_ring = shared + kHeaderBytes + warp * ring.bytes;
-  const Shared ring_address = shared_address(own_ring);
+  const bool shares_weights = Eights > 1 && spread.row_blocks > 1;
+  const int first_tile = (shares_weights ? team / spread.row_blocks : team) * Tiles;
+  const int first_row = shares_weights ? team % spread.row_blocks * kBlockRows : 0;
+  const int rows = Routed ? 1 : min(spread.rows - first_row, kBlockRows);
+  const int rank = !Routed ? 0 : kSumsExperts ? warp / spread.sharers : first_tile / spread.expert_tiles;
+  const int first_unit = kSumsExperts ? warp - rank * spread.sharers : warp;
+  const int units = spread.units + (first_unit < spread.longer ? 1 : 0);
+  std::byte* rings = block_shared + own_team * (blockDim.x / 32) * ring.bytes;
+  const Shared own_ring = shared_address(rings) + warp * ring.bytes;
 
   int matrix_tile = first_tile;
-  int input_row = first_row;
   float weight = 1;
   if constexpr (Routed) {
-    const int expert_tiles = matmul.matrix.rows / kTileRows / matmul.routing.experts;
-    const int rank = first_tile / expert_tiles;
-    const Choice choice = choose(matmul.routing, 0);
-    matrix_tile += (__shfl_sync(kWholeWarp, choice.expert, rank) - rank) * expert_tiles;
-    if (!matmul.gated) {
-      input_row = rank;
-      weight = __shfl_sync(kWholeWarp, choice.weight, rank);
-    }
+    // An expert's first matmul starts the second only once the router is done, so that one can load weights
+    // early.
+    if (kFollowsRouter) await_previous();
+    if (kFollowsRouter && !spread.alone) let_next_start();
+    __shared__ Choice choices[32];
+    if (warp == 0 && own_team == 0) choices[lane] = choose(matmul.routing, 0);
+    __syncthreads();
+    const Choice choice = choices[min(rank, 31)];
+    matrix_tile += (uniform(choice.expert) - (kSumsExperts ? 0 : rank)) * spread.expert_tiles;
+    if (kSumsExperts) weight = choice.weight;
   }
-  WeightStream<Kind, Tiles> weights(matmul.matrix, matrix_tile, warp, warps);
-  for (int i = 0; i < min(ring.stages, units); ++i) weights.fetch_next(ring_address + i * ring.stage_bytes);
-  OutputColumn<Tiles> output(matmul, first_tile, matrix_tile, weight, first_row, rows);
-  const Bf16* input =
-      matmul.input + int64_t{input_row + lane / 8} * columns + warp * kUnitColumns + lane % 8 * 8;
+  if (first_tile >= spread.tiles) return;
+  using Weights = WeightStream<Kind, Tiles>;
+  Weights weights(matmul.matrix, matrix_tile, first_unit, spread.sharers, Eights == 1 ? rows : 8);
+  const int early = min(ring.stages, units);
+#pragma unroll 1
+  for (int i = 0; i < early; ++i) weights.fetch_next(own_ring + i * ring.stage_bytes);
+  const float* bias = matmul.output.bias != nullptr ? matmul.output.bias + matrix_tile * kTileRows : nullptr;
+  OutputColumns<Tiles, Eights == 1 ? 1 : 4> output(matmul, kSumsExperts ? nullptr : bias, first_tile,
+                                                   first_row, rows);
+  float sums[Tiles][Eights][4] = {};
+  if (kSumsExperts && bias != nullptr && first_unit == 0) {
+    sums[0][0][0] = bias[lane / 4] / shortfall_of(Kind);
+    sums[0][0][2] = bias[lane / 4 + 8] / shortfall_of(Kind);
+  }
+  const int columns = matmul.matrix.columns;
+  LineCopier<Routed ? 4 : kBlockRows> input(
+      matmul.input + int64_t{kSumsExperts ? rank : first_row} * columns + first_unit * kUnitColumns, columns);
   const auto fetch_input = [&](Shared stage) {
-    fetch_lines<8 * Eights>(stage + weights.bytes(), input, columns, rows);
-    input += warps * kUnitColumns;
+    input.fetch_next(stage + Weights::kBytes, rows, spread.sharers * kUnitColumns);
   };
 
-  if (!input_ready) await_previous();
+  if (!spread.input_ready) await_previous();
+#pragma unroll 1
   for (int i = 0; i < ring.stages; ++i) {
-    if (i < units) fetch_input(ring_address + i * ring.stage_bytes);
+    if (i < early) fetch_input(own_ring + i * ring.stage_bytes);
     end_copy_group();
   }
-  if (alone) let_next_start();
+  if (spread.alone) let_next_start();
   output.load_residual();
-  if (matmul.input_squares != nullptr) find_factors(matmul, first_row, rows, factors);
+  Squares<Eights> squares;
+  if (!kSumsExperts && matmul.input_squares != nullptr)
+    squares.load(matmul, first_row, rows, first_unit, spread.sharers);
 
-  float sums[Tiles][Eights][4] = {};
-  int offset = 0;
+  const Shared ring_end = own_ring + ring.stages * ring.stage_bytes;
+  Shared stage = own_ring;
+#pragma unroll 1
   for (int left = units; left > 0; --left) {
     await_oldest(ring.stages);
     __syncwarp();
-    weights.multiply(own_ring + offset, own_ring + offset + weights.bytes(), rows, sums);
+    weights.multiply(stage, stage + Weights::kBytes, rows, sums);
     __syncwarp();
     if (left > ring.stages) {
-      weights.fetch_next(ring_address + offset);
-      fetch_input(ring_address + offset);
+      weights.fetch_next(stage);
+      fetch_input(stage);
     }
     end_copy_group();
-    offset += ring.stage_bytes;
-    if (offset == ring.stages * ring.stage_bytes) offset = 0;
+    stage += ring.stage_bytes;
+    if (stage == ring_end) stage = own_ring;
   }
 
+  auto* partials = reinterpret_cast<float*>(rings + warp * ring.bytes);
 #pragma unroll
   for (int i = 0; i < Tiles * Eights * 4; ++i) {
     const int tile = i / (4 * Eights);
@@ -223,23 +306,34 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
     const int row = 8 * eight + lane % 4 * 2 + i % 2;
     const int column = tile * kTileRows + lane / 4 + i / 2 % 2 * 8;
     if (row < rows)
-      reinterpret_cast<float*>(own_ring)[row * sums_stride(Tiles) + column] =
-          sums[tile][eight][i % 4] * shortfall_of(Kind);
+      partials[row * sums_stride(Tiles) + column] = sums[tile][eight][i % 4] * (shortfall_of(Kind) * weight);
   }
+  squares.store(partials + Tiles * kTileRows, sums_stride(Tiles), rows);
   __syncthreads();
-  if (input_ready) await_previous();
-  output.write(shared + kHeaderBytes, ring.bytes, factors);
+  if (spread.input_ready) await_previous();
+  output.write(rings, ring.bytes);
 }
 
 template <Codes Kind, int Tiles, int Eights, bool Routed = false>
 void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
                    bool input_ready) {
+  const Matrix& matrix = matmul.matrix;
+  const int sharers = shape.warps / (matmul.sums_experts() ? matmul.routing.chosen : 1);
+  const Spread spread{.ring = Ring::of(matrix, rows, shape),
+                      .rows = rows,
+                      .row_blocks = ceil_div(rows, shape.rows),
+                      .tiles = matmul.outputs() / kTileRows,
+                      .sharers = sharers,
+                      .units = matrix.units() / sharers,
+                      .longer = matrix.units() % sharers,
+                      .expert_tiles = Routed ? matrix.rows / kTileRows / matmul.routing.experts : 0,
+                      .alone = shape.alone,
+                      .input_ready = input_ready};
   const int least_bytes = shape.alone ? queue.shared_bytes / 2 + 1024 : 0;
-  const int teams = matmul.outputs() / (Tiles * kTileRows) * ceil_div(rows, shape.rows);
   launch<matmul_kernel<Kind, Tiles, Eights, Routed>>(
-      queue, ceil_div(teams, shape.teams), dim3(32 * shape.warps, shape.teams),
-      std::max(least_bytes, shared_bytes_of(matmul.matrix, rows, shape)), matmul, rows,
-      Ring::of(matmul.matrix, rows, shape), shape.alone, input_ready);
+      queue, ceil_div(spread.tiles / Tiles * spread.row_blocks, shape.teams),
+      dim3(32 * shape.warps, shape.teams),
+      std::max(least_bytes, shape.teams * shape.warps * spread.ring.bytes), matmul, spread);
 }
 
 template <Codes Kind, int Tiles>
@@ -252,12 +346,15 @@ auto launcher_for(int rows) {
 }  // namespace
 
 int shared_bytes_of(const Matrix& matrix, int rows, const MatmulShape& shape) {
-  return shape.teams * (kHeaderBytes + shape.warps * Ring::of(matrix, rows, shape).bytes);
+  return shape.teams * shape.warps * Ring::of(matrix, rows, shape).bytes +
+         32 * static_cast<int>(sizeof(Choice));
 }
 
 void multiply(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
               bool input_ready) {
   with_codes(matmul.matrix, [&]<Codes Kind>() {
+    if (matmul.sums_experts())
+      return launch_matmul<Kind, 1, 1, true>(queue, matmul, rows, shape, input_ready);
     if (matmul.routed()) return launch_matmul<Kind, 2, 1, true>(queue, matmul, rows, shape, input_ready);
     if constexpr (Kind == Codes::bf16) {
       if (shape.tiles == 1)

@@ -19,16 +19,18 @@ struct Matmul {
   int skipped = 0;           // columns of the output that other matmuls fill, if it is bf16 and in place
   float* squares = nullptr;  // [rows, matrix.rows / 16]; set with `output.norm`
   const float* input_squares = nullptr;
-  Norm input_norm;  // that `input_squares` belongs to
-  /// If it has experts, the matrix is theirs and the input is one row, which every warp routes for itself.
-  /// The output is those of the chosen experts side by side. So is the input unless `gated`, and each result
-  /// is then weighted.
+  Norm input_norm;           // that `input_squares` belongs to
+  float* factors = nullptr;  // if set, receives what `input_squares` give for each row
+  /// If it has experts, the matrix is theirs and the input is one row, which every block routes for itself.
+  /// If `gated`, the output is those of the chosen experts side by side. Otherwise the input is, and the
+  /// result is their weighted sum.
   Routing routing;
 
   constexpr bool routed() const { return routing.experts > 0; }
-  /// The matrix rows that are read.
+  constexpr bool sums_experts() const { return routed() && !gated; }
+  /// The matrix rows that teams share out.
   constexpr int outputs() const {
-    return routed() ? matrix.rows / routing.experts * routing.chosen : matrix.rows;
+    return routed() ? matrix.rows / routing.experts * (gated ? routing.chosen : 1) : matrix.rows;
   }
   /// From one row of results to the next, before any gate.
   constexpr int stride() const { return matrix.rows + skipped; }
@@ -40,8 +42,9 @@ constexpr int kMostBlockRows = 64;
 
 /// How a matmul is spread over the GPU.
 struct MatmulShape {
-  int tiles = 1;  // of 16 matrix rows, for a team: 2, or for bf16 also 1
-  /// In a team. They share out the columns: an even number, at most 16, or 8 beyond 16 input rows.
+  int tiles = 1;  // of 16 matrix rows, for a team: 2, or for bf16 also 1. A sum of experts has 1.
+  /// In a team. They share out the columns: an even number, at most 16, or 8 beyond 16 input rows. In a sum
+  /// of experts, each has as many, and they are at most 32.
   int warps = 4;
   int stages = 2;  // units that each warp has on their way: 2, 3, 4 or 6
   int teams = 1;   // in a block

@@ -13,10 +13,10 @@ int teams_each(const Queue& queue, const Matmul& matmul, int tiles) {
 
 /// The deepest rings that keep a block within `budget` bytes.
 int stages_within(int budget, const Matrix& matrix, int rows, MatmulShape shape) {
+  // What a block fetches early delays the few bytes that the kernel before it waits for.
+  const int most = ceil_div(matrix.units(), shape.warps * (matrix.quantized() && rows <= 8 ? 2 : 1));
   for (shape.stages = 6; shape.stages > 2; shape.stages = std::min(4, shape.stages - 1)) {
-    if (shape.stages <= ceil_div(matrix.units(), shape.warps) &&
-        shared_bytes_of(matrix, rows, shape) <= budget)
-      break;
+    if (shape.stages <= most && shared_bytes_of(matrix, rows, shape) <= budget) break;
   }
   return shape.stages;
 }
@@ -29,10 +29,10 @@ std::optional<MatmulShape> even_shape(const Queue& queue, const Matmul& matmul, 
     return shape.warps * shape.teams <= all_warps &&
            shared_bytes_of(matrix, rows, shape) <= queue.shared_bytes;
   };
-  for (int warps = 16; warps >= 2; warps /= 2) {
+  for (int warps = 16; warps >= 4; warps /= 2) {
     MatmulShape shape{.tiles = 2, .warps = warps, .teams = teams_each(queue, matmul, 2), .alone = true};
-    if (!fits(shape) || warps > std::max(2, matrix.units())) continue;
-    shape.stages = stages_within(queue.shared_bytes * (rows <= 8 ? 35 : 70) / 100, matrix, rows, shape);
+    if (!fits(shape) || warps > std::max(4, matrix.units())) continue;
+    shape.stages = stages_within(queue.shared_bytes * (rows <= 8 ? 50 : 70) / 100, matrix, rows, shape);
     return shape;
   }
   return std::nullopt;
@@ -65,14 +65,40 @@ MatmulShape loose_shape(const Queue& queue, const Matmul& matmul, int all_rows) 
   return shape;
 }
 
+/// A block for each tile, with about 16 warps.
+MatmulShape sum_shape(const Queue& queue, const Matmul& matmul) {
+  const int chosen = matmul.routing.chosen;
+  const int units = matmul.matrix.units();
+  const int sharers = std::clamp(18 / chosen, 1, ceil_div(units, 4));
+  MatmulShape shape{.tiles = 1, .warps = chosen * sharers, .stages = 6};
+  while (shape.stages > 2 && (shape.stages - 2 >= ceil_div(units, sharers) ||
+                              shared_bytes_of(matmul.matrix, 1, shape) > queue.shared_bytes / 3))
+    shape.stages -= 2;
+  return shape;
+}
+
 }  // namespace
 
 MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows) {
-  // A bf16 matmul waits for memory rather than for its multiprocessors, and gains more from the overlap.
-  if (matmul.matrix.quantized() && (rows <= 8 || (rows > 16 && rows <= 32))) {
-    if (const std::optional<MatmulShape> even = even_shape(queue, matmul, rows)) return *even;
-  }
-  return loose_shape(queue, matmul, rows);
+  if (matmul.sums_experts()) return sum_shape(queue, matmul);
+  const bool quantized = matmul.matrix.quantized();
+  const int teams = matmul.outputs() / (2 * kTileRows);
+  const int each = teams_each(queue, matmul, 2);
+  const bool is_head = each > 16;
+  // A bf16 matmul waits for memory rather than for its multiprocessors, and gains more from loose blocks. So
+  // does the mixer that follows a wide one without a gate.
+  const bool is_even = rows <= 8 ? matmul.gated || 2 * teams <= 3 * queue.multiprocessors
+                                 : rows > 16 && rows <= 32 && each == 1;
+  if (const std::optional<MatmulShape> even = even_shape(queue, matmul, rows); even && quantized && is_even)
+    return *even;
+  if (rows > 16 && rows <= 32 && each > (quantized ? 4 : 1))
+    return {.tiles = 2, .warps = is_head ? 2 : 4, .stages = 3};
+  if (rows <= 8 && quantized && is_head) return {.tiles = 2, .warps = 2, .stages = 3};
+  if (rows <= 8 && !quantized && !matmul.routed() && each > 4) return {.tiles = 1, .warps = 8, .stages = 4};
+  MatmulShape shape = loose_shape(queue, matmul, rows);
+  // The experts' blocks would take a router's multiprocessors and wait there.
+  shape.alone = rows <= 8 && teams <= 16;
+  return shape;
 }
 
 }  // namespace ingot::cuda

@@ -84,6 +84,10 @@ struct Matrix {
   constexpr int64_t bytes() const { return int64_t{rows / kTileRows} * units() * unit_bytes(); }
 };
 
+constexpr int most_unit_bytes(Codes codes) {
+  return Matrix{.codes = codes, .scale_words = most_scale_words(codes)}.unit_bytes();
+}
+
 /// Where the rows of a weight go in a matrix, or its values in a vector.
 struct RowPlacement {
   int first = 0;

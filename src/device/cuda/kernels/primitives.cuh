@@ -177,6 +177,11 @@ __device__ inline int kept(int value) {
   return __shfl_sync(kWholeWarp, value, threadIdx.x % 32);
 }
 
+/// The same in all lanes, in a way that the compiler can see.
+__device__ inline int uniform(int value) {
+  return __shfl_sync(kWholeWarp, value, 0);
+}
+
 /// Over each aligned run of `Lanes` lanes.
 template <int Lanes = 32, class T>
 __device__ T lane_sum(T value) {

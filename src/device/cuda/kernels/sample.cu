@@ -7,7 +7,8 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr int kThreads = 1024;
+constexpr int kThreads = kSamplerThreads;
+constexpr int kScanWarps = 8;
 constexpr int kShortlist = 8192;
 using Uint64 = unsigned long long;  // as the shuffles spell it
 
@@ -45,7 +46,7 @@ struct Values {
 
   template <class Visit>
   __device__ void for_each(Visit visit) const {
-    constexpr int kTogether = 4;  // loads in flight
+    constexpr int kTogether = 8;  // loads in flight
     for (int first = 4 * threadIdx.x; first < count; first += 4 * kThreads * kTogether) {
       float4 runs[kTogether];
 #pragma unroll
@@ -53,6 +54,15 @@ struct Values {
 #pragma unroll
       for (int i = 0; i < kTogether; ++i) visit_run(first + 4 * kThreads * i, runs[i], visit);
     }
+  }
+
+  /// Most threads have nothing to read where the floor is high.
+  template <class Visit>
+  __device__ void for_each_from(float floor, Ranked own, Visit visit) const {
+    if (own.value() < floor) return;
+    for_each([&](float value, int index) {
+      if (value >= floor) visit(value, index);
+    });
   }
 
   __device__ Ranked best_of_thread() const {
@@ -78,15 +88,15 @@ struct Values {
     return block_sum(sum);
   }
 
-  /// Those from `floor` up, in shared memory, or all of them if there are too many.
-  __device__ Values shortlist(float floor) const {
+  /// Those from `floor` up, in shared memory, or all of them if there are too many. `own` is this thread's
+  /// largest.
+  __device__ Values shortlist(float floor, Ranked own) const {
     __shared__ __align__(16) float list[kShortlist];
     __shared__ int length;
     __syncthreads();
     if (threadIdx.x == 0) length = 0;
     __syncthreads();
-    for_each([&](float value, int /*index*/) {
-      if (value < floor) return;
+    for_each_from(floor, own, [&](float value, int /*index*/) {
       const int index = atomicAdd(&length, 1);
       if (index < kShortlist) list[index] = value;
     });
@@ -111,6 +121,25 @@ __device__ float highest_floor(float lowest, float largest, Enough enough) {
   return from_ordinal(low);
 }
 
+/// The highest floor from which `values` weigh `needed`, or `lowest`. A few are each tried by a thread.
+template <class Weigh>
+__device__ float floor_by_weight(const Values& values, float lowest, float largest, Uint64 needed,
+                                 Weigh weigh) {
+  constexpr int kFew = 256;
+  if (values.count > kFew)
+    return highest_floor(lowest, largest, [&](float at) { return values.weight_from(at, weigh) >= needed; });
+  float floor = lowest;
+  if (threadIdx.x < values.count) {
+    const float own = values.data[threadIdx.x];
+    Uint64 sum = 0;
+#pragma unroll 4
+    for (int i = 0; i < values.count; ++i) sum += values.data[i] >= own ? weigh(values.data[i]) : 0;
+    if (sum >= needed) floor = fmaxf(floor, own);
+  }
+  return from_ordinal(
+      over_block(ordinal_of(floor), [](uint32_t x) { return __reduce_max_sync(kWholeWarp, x); }));
+}
+
 /// The smallest logit that top-k, top-p and min-p keep. `own` is this thread's largest.
 __device__ float floor_of(const Values& logits, Ranked own, float largest, const SamplerSettings& settings) {
   const auto weigh = [&](float logit) {
@@ -122,10 +151,8 @@ __device__ float floor_of(const Values& logits, Ranked own, float largest, const
     // The k-th largest of the threads' own largest is a cheap and close bound.
     floor = highest_floor(floor, largest,
                           [&](float at) { return __syncthreads_count(own.value() >= at) >= settings.top_k; });
-    kept = logits.shortlist(floor);
-    floor = highest_floor(floor, largest, [&](float at) {
-      return kept.weight_from(at, [](float) { return 1; }) >= static_cast<Uint64>(settings.top_k);
-    });
+    kept = logits.shortlist(floor, own);
+    floor = floor_by_weight(kept, floor, largest, settings.top_k, [](float) { return 1; });
   }
   if (settings.top_p < 1) {
     const auto total = static_cast<double>(kept.weight_from(floor, weigh));
@@ -135,9 +162,9 @@ __device__ float floor_of(const Values& logits, Ranked own, float largest, const
       const float negligible =
           static_cast<float>(total) * 0x1p-41F * (1 - settings.top_p) / static_cast<float>(logits.count);
       floor = fmaxf(floor, largest + settings.temperature * __logf(negligible));
-      kept = logits.shortlist(floor);
+      kept = logits.shortlist(floor, own);
     }
-    floor = highest_floor(floor, largest, [&](float at) { return kept.weight_from(at, weigh) >= needed; });
+    floor = floor_by_weight(kept, floor, largest, needed, weigh);
   }
   if (settings.min_p > 0) floor = fmaxf(floor, largest + settings.temperature * logf(settings.min_p));
   return floor;
@@ -152,8 +179,7 @@ __device__ Token choose(const Values& logits, Ranked own, const SampleTask& task
   const uint64_t key = noise_key(task.settings.seed, task.position);
   const auto score = [&](float log_weight, float unit) { return log_weight - logf(-logf(unit)); };
   Ranked winner = Ranked::of(score(0, noise_unit(key, best.token())), best.token());
-  logits.for_each([&](float logit, Token token) {
-    if (logit < floor) return;
+  logits.for_each_from(floor, own, [&](float logit, Token token) {
     const float log_weight = (logit - largest) / task.settings.temperature;
     const float unit = noise_unit(key, token);
     // As -log(u) >= 1 - u, this rules out nearly every token without the two exact logarithms.
@@ -216,8 +242,32 @@ __device__ Token choose_adjusted(float* row, const Values& logits, const SampleT
   return token;
 }
 
-__global__ void __launch_bounds__(kThreads) sample_kernel(const SampleTask* tasks, float* all_logits,
-                                                          int vocabulary, int stride, Token* last_samples) {
+/// Finds the best logit of each thread of `sample_kernel`, which one multiprocessor would be slow to read. A
+/// lane stands for one of them, and the warps share its runs.
+__global__ void __launch_bounds__(32 * kScanWarps)
+    scan_kernel(const float* all_logits, int vocabulary, int stride, uint64_t* bests) {
+  __shared__ Uint64 parts[kScanWarps][32];
+  let_next_start();
+  await_previous();
+  const Values logits{all_logits + int64_t{blockIdx.y} * stride, vocabulary};
+  const int thread = blockIdx.x * 32 + threadIdx.x;
+  Ranked best;
+#pragma unroll 8
+  for (int first = 4 * (threadIdx.y * kThreads + thread); first < vocabulary;
+       first += 4 * kThreads * kScanWarps)
+    logits.visit_run(first, logits.run_at(first),
+                     [&](float logit, Token token) { best.raise(Ranked::of(logit, token)); });
+  parts[threadIdx.y][threadIdx.x] = best.key;
+  __syncthreads();
+  if (threadIdx.y != 0) return;
+#pragma unroll
+  for (const auto& part : parts) best.raise({part[threadIdx.x]});
+  bests[blockIdx.y * kThreads + thread] = best.key;
+}
+
+__global__ void __launch_bounds__(kThreads)
+    sample_kernel(const SampleTask* tasks, const uint64_t* bests, float* all_logits, int vocabulary,
+                  int stride, Token* last_samples) {
   const SampleTask task = tasks[blockIdx.x];
   await_previous();
   if (task.result == nullptr) return;
@@ -227,7 +277,7 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const SampleTask* task
   const bool penalized =
       settings.repetition_penalty != 1 || settings.presence_penalty != 0 || settings.frequency_penalty != 0;
   const Token uncounted = penalized && task.counts_last_sample != 0 ? last_samples[task.slot] : kNoToken;
-  const Ranked own = logits.best_of_thread();
+  const Ranked own{bests[blockIdx.x * kThreads + threadIdx.x]};
   const float largest = own.best_in_block().value();
   Token token = kNoToken;
   float normalizer = 0;
@@ -254,8 +304,11 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(const SampleTask* task
 }  // namespace
 
 void sample(const Queue& queue, const SampleTask* tasks, int task_count, float* logits, int vocabulary,
-            int stride, Token* last_samples) {
-  launch<sample_kernel>(queue, task_count, kThreads, 0, tasks, logits, vocabulary, stride, last_samples);
+            int stride, Token* last_samples, uint64_t* bests) {
+  launch<scan_kernel>(queue, dim3(kThreads / 32, task_count), dim3(32, kScanWarps), 0, logits, vocabulary,
+                      stride, bests);
+  launch<sample_kernel>(queue, task_count, kThreads, 0, tasks, bests, logits, vocabulary, stride,
+                        last_samples);
 }
 
 }  // namespace ingot::cuda

@@ -6,6 +6,8 @@
 
 namespace ingot::cuda {
 
+constexpr int kSamplerThreads = 1024;
+
 struct SampleResult {
   Token token;
   float logprob;
@@ -27,7 +29,8 @@ struct SampleTask {
 };
 
 /// `logits` is [tasks, stride], and ends as it began but for what masks rule out.
+/// `bests` is scratch, with `kSamplerThreads` items for each task.
 void sample(const Queue& queue, const SampleTask* tasks, int task_count, float* logits, int vocabulary,
-            int stride, Token* last_samples);
+            int stride, Token* last_samples, uint64_t* bests);
 
 }  // namespace ingot::cuda
