@@ -40,18 +40,21 @@ void add_share(int64_t total_bytes, int64_t scratch_bytes) {
   if (first) found = before;
 }
 
-/// While this lives, MLX recycles no buffer. A recycled one may be larger than was asked for, and MLX does
-/// not update those in place.
-class FreshBuffers {
+/// While this lives, MLX keeps no buffer that is freed.
+class NoRecycling {
  public:
-  FreshBuffers() : cache_limit_(mx::set_cache_limit(0)) { mx::clear_cache(); }
-  FreshBuffers(const FreshBuffers&) = delete;
-  FreshBuffers& operator=(const FreshBuffers&) = delete;
-  ~FreshBuffers() { mx::set_cache_limit(cache_limit_); }
+  NoRecycling() : cache_limit_(mx::set_cache_limit(0)) {}
+  NoRecycling(const NoRecycling&) = delete;
+  NoRecycling& operator=(const NoRecycling&) = delete;
+  ~NoRecycling() { mx::set_cache_limit(cache_limit_); }
 
  private:
   size_t cache_limit_;
 };
+
+/// A recycled buffer may be larger than was asked for, and MLX updates none in place that is more than this
+/// too large.
+constexpr size_t kMostSpareBytes = 16384;
 
 /// On a GPU, MLX throws if it has no memory. On the CPU it would write to a null pointer.
 void check_allocatable(size_t bytes) {
@@ -74,22 +77,32 @@ int64_t usable_bytes() {
 mx::array allocate(mx::Shape shape, mx::Dtype type) {
   int64_t bytes = type.size();
   for (const int length : shape) bytes *= length;
-  const FreshBuffers fresh;
+  mx::clear_cache();
   check_allocatable(bytes);
   return mx::array(mx::allocator::malloc(bytes), std::move(shape), type);
 }
 
 void grow(mx::array& store, int axis, int length) {
-  const mx::array longer =
-      mx::pad(store, {axis}, {0}, {length - store.shape(axis)}, mx::array(0, store.dtype()));
-  const FreshBuffers fresh;
-  check_allocatable(longer.nbytes());
-  mx::eval(longer);
+  const auto padded = [&] {
+    mx::array longer = mx::pad(store, {axis}, {0}, {length - store.shape(axis)}, mx::array(0, store.dtype()));
+    check_allocatable(longer.nbytes());
+    mx::eval(longer);
+    return longer;
+  };
+  // Emptying MLX's cache makes the next step allocate all its scratch again, so that is the last resort.
+  mx::array longer = padded();
+  if (longer.buffer_size() > longer.nbytes() + kMostSpareBytes) {
+    mx::clear_cache();
+    longer = padded();
+  }
+  const NoRecycling freeing;
   store = longer;
 }
 
 void move_to_gpu(mx::array& array) {
-  if (on_cuda()) grow(array, 0, array.shape(0));
+  if (!on_cuda()) return;
+  mx::clear_cache();  // It may hold managed memory too.
+  grow(array, 0, array.shape(0));
 }
 
 mx::array alias(const mx::array& owner) {

@@ -46,7 +46,7 @@ struct Values {
 
   template <class Visit>
   __device__ void for_each(Visit visit) const {
-    constexpr int kTogether = 8;  // loads in flight
+    constexpr int kTogether = 4;  // loads in flight
     for (int first = 4 * threadIdx.x; first < count; first += 4 * kThreads * kTogether) {
       float4 runs[kTogether];
 #pragma unroll
@@ -56,13 +56,21 @@ struct Values {
     }
   }
 
-  /// Most threads have nothing to read where the floor is high.
+  /// Visits the values from `floor` up, in any thread. `own` is this thread's largest. Where few threads of a
+  /// warp have any, the warp reads the runs of each together.
   template <class Visit>
   __device__ void for_each_from(float floor, Ranked own, Visit visit) const {
-    if (own.value() < floor) return;
-    for_each([&](float value, int index) {
+    const auto if_kept = [&](float value, int index) {
       if (value >= floor) visit(value, index);
-    });
+    };
+    unsigned owners = __ballot_sync(kWholeWarp, own.value() >= floor);
+    if (__popc(owners) > 8) return for_each(if_kept);
+    for (; owners != 0; owners &= owners - 1) {
+      const int owner = threadIdx.x / 32 * 32 + __ffs(owners) - 1;
+#pragma unroll 1
+      for (int first = 4 * (owner + threadIdx.x % 32 * kThreads); first < count; first += 4 * 32 * kThreads)
+        visit_run(first, run_at(first), if_kept);
+    }
   }
 
   __device__ Ranked best_of_thread() const {
