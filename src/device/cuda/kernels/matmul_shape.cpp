@@ -85,19 +85,21 @@ MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows) {
   const int teams = matmul.outputs() / (2 * kTileRows);
   const int each = teams_each(queue, matmul, 2);
   const bool is_head = each > 16;
+  const bool is_few = rows <= 8;
+  const bool is_dozens = rows > 16 && rows <= 32;
   // A bf16 matmul waits for memory rather than for its multiprocessors, and gains more from loose blocks. So
   // does the mixer that follows a wide one without a gate.
-  const bool is_even = rows <= 8 ? matmul.gated || 2 * teams <= 3 * queue.multiprocessors
-                                 : rows > 16 && rows <= 32 && each == 1;
-  if (const std::optional<MatmulShape> even = even_shape(queue, matmul, rows); even && quantized && is_even)
-    return *even;
-  if (rows > 16 && rows <= 32 && each > (quantized ? 4 : 1))
-    return {.tiles = 2, .warps = is_head ? 2 : 4, .stages = 3};
-  if (rows <= 8 && quantized && is_head) return {.tiles = 2, .warps = 2, .stages = 3};
-  if (rows <= 8 && !quantized && !matmul.routed() && each > 4) return {.tiles = 1, .warps = 8, .stages = 4};
+  const bool is_narrow = 2 * teams <= 3 * queue.multiprocessors;
+  if (quantized && (is_few ? matmul.gated || is_narrow : is_dozens && each == 1)) {
+    if (const std::optional<MatmulShape> even = even_shape(queue, matmul, rows)) return *even;
+  }
+  // These run in several waves.
+  if (is_dozens && each > (quantized ? 4 : 1)) return {.tiles = 2, .warps = is_head ? 2 : 4, .stages = 3};
+  if (is_few && quantized && is_head) return {.tiles = 2, .warps = 2, .stages = 3};
+  if (is_few && !quantized && !matmul.routed() && each > 4) return {.tiles = 1, .warps = 8, .stages = 4};
   MatmulShape shape = loose_shape(queue, matmul, rows);
   // The experts' blocks would take a router's multiprocessors and wait there.
-  shape.alone = rows <= 8 && teams <= 16;
+  shape.alone = is_few && teams <= 16;
   return shape;
 }
 

@@ -1,0 +1,164 @@
+// Takes the partial sums of a team's warps to the output of a `Matmul`.
+#pragma once
+
+#include "device/cuda/kernels/matmul.hpp"
+#include "device/cuda/kernels/primitives.cuh"
+
+namespace ingot::cuda {
+
+/// The floats from one input row's partial sums to the next. The row's squares follow its sums, and the other
+/// three keep their stores off each other's banks.
+constexpr int sums_stride(int tiles) {
+  return tiles * kTileRows + 4;
+}
+
+/// A warp's part of the squares of `Eights` times 8 rows, which the previous matmul left. Four lanes take a
+/// row.
+template <int Eights>
+struct Squares {
+  float sums[Eights] = {};
+
+  __device__ void load(const Matmul& matmul, int first_row, int rows, int first_unit, int step) {
+    const int lane = threadIdx.x % 32;
+    const int units = matmul.matrix.units();
+    const auto* from = reinterpret_cast<const float4*>(matmul.input_squares) + (first_row + lane / 4) * units;
+    constexpr int kTogether = Eights == 1 ? 3 : 2;  // loads in flight
+#pragma unroll 1
+    for (int unit = first_unit + lane % 4 * step; unit < units; unit += 4 * kTogether * step) {
+      float4 parts[Eights][kTogether];
+#pragma unroll
+      for (int i = 0; i < Eights * kTogether; ++i) {
+        const int own = unit + i % kTogether * 4 * step;
+        const bool wanted = i / kTogether * 8 + lane / 4 < rows && own < units;
+        parts[i / kTogether][i % kTogether] = wanted ? from[i / kTogether * 8 * units + own] : float4{};
+      }
+#pragma unroll
+      for (int i = 0; i < Eights * kTogether; ++i) {
+        const float4& part = parts[i / kTogether][i % kTogether];
+        sums[i / kTogether] += (part.x + part.y) + (part.z + part.w);
+      }
+    }
+  }
+
+  __device__ void store(float* to, int stride, int rows) const {
+#pragma unroll
+    for (int eight = 0; eight < Eights; ++eight) {
+      const float sum = lane_sum<4>(sums[eight]);
+      if (const int row = 8 * eight + threadIdx.x % 32 / 4; row < rows && threadIdx.x % 4 == 0)
+        to[row * stride] = sum;
+    }
+  }
+};
+
+/// `Count` neighbouring values, which one instruction moves.
+template <class T, int Count>
+struct alignas(Count * sizeof(T)) Neighbours {
+  T at[Count];
+
+  __device__ static Neighbours& in(T* values) { return *reinterpret_cast<Neighbours*>(values); }
+  __device__ static Neighbours in(const T* values) { return *reinterpret_cast<const Neighbours*>(values); }
+};
+
+/// One thread's `Each` columns of the output. What it needs is loaded early, so that the end of the kernel
+/// does not wait for memory.
+template <int Tiles, int Each>
+class OutputColumns {
+ public:
+  __device__ OutputColumns(const Matmul& matmul, const float* bias, int first_tile, int first_row, int rows)
+      : matmul_(matmul), column_(first_tile * kTileRows + place()), first_row_(first_row), rows_(rows) {
+    if (bias != nullptr) bias_ = Floats::in(bias + place());
+    if (matmul.squares != nullptr) norm_weight_ = Floats::in(matmul.output.norm.weight + column_);
+  }
+
+  __device__ void load_residual(int row = threadIdx.x / kThreads) {
+    if (matmul_.output.residual.f32 != nullptr && row < rows_)
+      residual_ = Floats::in(matmul_.output.residual.f32 + index(row));
+  }
+
+  __device__ void write(const std::byte* rings, int ring_bytes) {
+    const int row_step = blockDim.x / kThreads;
+    // A warp may have several rows, and stays together for the shuffles.
+#pragma unroll 1
+    for (int row = threadIdx.x / kThreads; __any_sync(kWholeWarp, row < rows_); row += row_step) {
+      const Floats residual = residual_;
+      load_residual(row + row_step);
+      const int summed = min(row, rows_ - 1);
+      const Floats x = sum_of_warps(rings + summed * sums_stride(Tiles) * sizeof(float), ring_bytes, summed);
+      matmul_.gated ? write_gated(x, row) : write_sums(x, residual, row);
+    }
+  }
+
+ private:
+  using Floats = Neighbours<float, Each>;
+  using Halves = Neighbours<Bf16, Each>;
+  static constexpr int kThreads = Tiles * kTileRows / Each;  // of a row
+
+  __device__ static int place() {
+    return threadIdx.x % kThreads * Each;
+  }
+
+  __device__ uint64_t index(int row) const {
+    return uint64_t{static_cast<uint32_t>(first_row_ + row)} * static_cast<uint32_t>(matmul_.stride()) +
+           column_;
+  }
+
+  /// Also finishes the norm that the previous matmul began, and adds the bias.
+  __device__ Floats sum_of_warps(const std::byte* partials, int ring_bytes, int row) const {
+    Floats sums{};
+    float squares = 0;
+#pragma unroll 4
+    for (int warp = 0; warp < blockDim.x / 32; ++warp) {
+      const auto* own = reinterpret_cast<const float*>(partials + warp * ring_bytes);
+      const Floats part = Floats::in(own + place());
+#pragma unroll
+      for (int i = 0; i < Each; ++i) sums.at[i] += part.at[i];
+      squares += own[Tiles * kTileRows];
+    }
+    float factor = 1;
+    if (matmul_.input_squares != nullptr) {
+      const Norm& norm = matmul_.input_norm;
+      factor = rsqrtf(__fdividef(squares, static_cast<float>(norm.width)) + norm.epsilon);
+      if (matmul_.factors != nullptr && column_ == 0) matmul_.factors[first_row_ + row] = factor;
+    }
+#pragma unroll
+    for (int i = 0; i < Each; ++i) sums.at[i] = sums.at[i] * factor + bias_.at[i];
+    return sums;
+  }
+
+  __device__ void write_gated(const Floats& x, int row) const {
+    const GatedActivation activated(matmul_.activation, matmul_.limit);
+    Halves results;
+#pragma unroll
+    for (int i = 0; i < Each; ++i)
+      results.at[i] = make_pair(activated(x.at[i], __shfl_xor_sync(kWholeWarp, x.at[i], 8 / Each)), 0);
+    if (row < rows_ && column_ % 16 < 8)
+      Halves::in(matmul_.output.bf16 + index(row) / 16 * 8 + column_ % 8) = results;
+  }
+
+  __device__ void write_sums(Floats x, const Floats& residual, int row) const {
+    const RowOutput& out = matmul_.output;
+    Halves results;
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < Each; ++i) {
+      x.at[i] = (soft_capped(x.at[i], out.soft_cap) + residual.at[i]) * out.scale;
+      results.at[i] = make_pair(matmul_.squares != nullptr ? x.at[i] * norm_weight_.at[i] : x.at[i], 0);
+      squares += x.at[i] * x.at[i];
+    }
+    if (row < rows_ && out.f32 != nullptr) Floats::in(out.f32 + index(row)) = x;
+    if (row < rows_ && out.bf16 != nullptr) Halves::in(out.bf16 + index(row)) = results;
+    if (matmul_.squares == nullptr) return;
+    squares = lane_sum<16 / Each>(squares);
+    if (row < rows_ && column_ % 16 == 0) matmul_.squares[index(row) / 16] = squares;
+  }
+
+  const Matmul& matmul_;
+  uint32_t column_;
+  int first_row_;
+  int rows_;
+  Floats bias_{};
+  Floats norm_weight_{};
+  Floats residual_{};
+};
+
+}  // namespace ingot::cuda
