@@ -55,7 +55,8 @@ int dispatch(const std::vector<Command>& commands, int argc, char** argv) {
   if (chosen == commands.end()) {
     if (argc > 1 && first != "--help" && first != "-h" && first != "help")
       return refuse_usage("'" + first + "' is not a command", "ingot");
-    CLI::App app("Runs open language and vision models from Hugging Face and MLX checkpoints.", "ingot");
+    CLI::App app("Runs open language and vision models from Hugging Face, MLX and GGUF checkpoints.",
+                 "ingot");
     app.add_flag("--version")->description("Print the version and the devices built in");
     app.footer(examples_of(""));
     app.require_subcommand(1);

@@ -79,8 +79,9 @@ std::string describe_model(const Inspection& model) {
   if (model.image_tokens > 0) rows += row("images", fmt::format("up to {} tokens each", model.image_tokens));
   rows += describe_layers(model.layers);
   for (const auto& group : model.weights) {
-    rows += row("weights", fmt::format("{} in {} tensors, {}; kernel: {}", format_count(group.parameters),
-                                       group.tensors, group.format, group.kernel));
+    rows +=
+        row("weights", fmt::format("{} in {} tensor{}, {}; kernel: {}", format_count(group.parameters),
+                                   group.tensors, group.tensors == 1 ? "" : "s", group.format, group.kernel));
   }
   if (!model.attention.empty()) rows += row("attention", model.attention);
   if (model.weight_bytes == 0) return rows;

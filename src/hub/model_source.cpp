@@ -30,7 +30,8 @@ ModelSource::ModelSource(std::string_view model, const HubOptions& hub, const Mo
     const std::optional<ModelName> name = read_model_name(model, hub);
     if (!name) {
       fail(ErrorCode::not_found,
-           "\"{}\" is neither a folder, a hub id of the form owner/name, nor the name of a cached model{}",
+           "\"{}\" is neither a file, a folder, a hub id of the form owner/name, nor the name of a cached "
+           "model{}",
            model, hint_at_cached(model, hub));
     }
     id_ = name->id;

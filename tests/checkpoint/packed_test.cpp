@@ -27,8 +27,9 @@ TEST(PackedFormats, EveryMatrixHasItsLibrarysValues) {
           EXPECT_TRUE(std::equal(row.begin(), row.end(), all.end() - 3 * std::ssize(row)));
           // Rounding to 8 bits moves a value by up to half of 1/127 of its group's largest, and by 0.6 of
           // that on average. Otherwise only an offset is rounded, which is some three times the size of a
-          // value. compressed-tensors rounds NVFP4's scales and values to bf16 itself.
-          const bool is_rounded = type.ends_with("FP8") || type == "NVFP4" || type.ends_with("desc_act");
+          // value.
+          const bool is_rounded = type.ends_with("FP8") || type.ends_with("desc_act");
+          EXPECT_EQ(weight->format() == kFactoredNvfp4, type == "NVFP4");
           const double offset_error = weight->format().type == FloatType::bf16 ? 0x1p-9 : 0x1p-11;
           EXPECT_LT(row_error(*weight, weight->rows() - 3, sample["row"].numbers()),
                     is_rounded ? 0.008 : 3 * offset_error)

@@ -68,6 +68,13 @@ def test_a_folder_may_hold_other_files_beside_its_model(tmp_path, answer):
     assert "holds 2 GGUF models: name one file" in error("run", tmp_path, *ASK)
 
 
+@pytest.mark.parametrize("name", ["sha256-1f", "tiny.GGUF", "Q4_1/tiny-Q4_1.gguf"])
+def test_a_folder_without_a_model_by_name_points_to_the_file(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    shutil.copy(FILE, tmp_path / name)
+    assert f"name the file itself, such as {tmp_path / name}" in error("run", tmp_path, *ASK)
+
+
 def test_a_split_model_is_named_by_its_first_part(tmp_path):
     first, second = sorted(PARTS.glob("*.gguf"))
     assert output("run", first, *ASK) == output("run", PARTS, *ASK)
@@ -169,6 +176,7 @@ def test_without_ggml_only_its_types_are_refused(hidden_ggml, answer):
     env = os.environ | {"LD_LIBRARY_PATH": str(hidden_ggml)}
     line = error("run", GGML_TYPES, *ASK, env=env)
     assert "tensor blk.0.attn_k.weight has type IQ1_M, which needs libggml-base: install apt's" in line
+    assert str(hidden_ggml) in line  # The loader's reason.
     assert output("run", FILE, *ASK, env=env) == answer
 
 

@@ -97,6 +97,7 @@ class CompressedTensorsImporter {
   /// Zero points are absent, signed, or packed as the codes are but down each column.
   void take_zeros(TensorStore& store, ScaledCodes& matrix) const {
     const std::string name = matrix.name + "_zero_point";
+    if (matrix.kind != ScaledCodes::Kind::integer && !store.contains(name)) return;
     const int64_t groups = ceil_div(matrix.shape[1], matrix.scales.group);
     if (store.contains(name) && store.find(name).dtype == "I32") {
       const Shape stored{ceil_div(matrix.shape[0] * matrix.bits, 32), groups};

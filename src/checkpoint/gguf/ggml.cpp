@@ -43,24 +43,33 @@ bool start_ggml(void* library) {
   return true;
 }
 
-/// Null if there is none.
-void* open_ggml() {
+struct Ggml {
+  void* library = nullptr;
+  std::string failures;  // if there is none: what the loader said
+};
+
+Ggml open_ggml() {
+  Ggml ggml;
   for (const char* file : kGgmlFiles) {
     // As it loads, ggml installs a handler that would start a debugger on the whole program.
     const std::terminate_handler handler = std::get_terminate();
     void* library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
     std::set_terminate(handler);
-    if (library != nullptr && start_ggml(library)) return library;
+    if (library != nullptr && start_ggml(library)) return {library};
+    const std::string failure = library == nullptr ? dlerror() : fmt::format("{}: it has no ggml_init", file);
+    ggml.failures += (ggml.failures.empty() ? "" : "; ") + failure;
   }
-  return nullptr;
+  return ggml;
 }
 
 }  // namespace
 
 Dequantize* find_in_ggml(const BlockType& type, int number, const std::string& subject) {
-  static void* const library = open_ggml();
+  static const Ggml ggml = open_ggml();
+  void* const library = ggml.library;
   if (library == nullptr)
-    fail(ErrorCode::unsupported, "{}, which needs libggml-base: install {}", subject, kGgmlPackage);
+    fail(ErrorCode::unsupported, "{}, which needs libggml-base: install {} ({})", subject, kGgmlPackage,
+         ggml.failures);
 
   const std::string name = "dequantize_row_" + lower_case(std::string(type.name));
   const auto dequantize = function_in<Dequantize>(library, name.c_str());

@@ -135,6 +135,19 @@ class GgufCheckpoint final : public Checkpoint {
   mutable std::optional<std::variant<Error, Tower>> tower_;  // likewise
 };
 
+/// A GGUF file by any name but a tower's, in the folder or up to `depth` folders below it.
+std::optional<fs::path> find_stray_file(const fs::path& folder, int depth) {
+  std::error_code unreadable;
+  for (const std::string& name : list_folder(folder, unreadable)) {
+    const fs::path path = folder / name;
+    if (name.starts_with('.') || name.find("mmproj") != std::string::npos) continue;
+    if (fs::is_regular_file(path, unreadable) && is_gguf(path)) return path;
+    if (depth == 0 || !fs::is_directory(path, unreadable)) continue;
+    if (std::optional<fs::path> file = find_stray_file(path, depth - 1)) return file;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<fs::path> find_model(const fs::path& path) {
@@ -149,7 +162,15 @@ std::optional<fs::path> find_model(const fs::path& path) {
     return !name.starts_with('.') && name.ends_with(".safetensors");
   };
   const std::vector<NamedModel> models = models_among(names);
-  if (models.empty() || std::ranges::any_of(names, is_safetensors)) return std::nullopt;
+  if (std::ranges::any_of(names, is_safetensors) || (models.empty() && names.contains("config.json")))
+    return std::nullopt;
+  if (models.empty()) {
+    const std::optional<fs::path> file = find_stray_file(path, /*depth=*/1);
+    if (!file) return std::nullopt;
+    fail(ErrorCode::invalid_argument,
+         "{} has no config.json, and no model named *.gguf: name the file itself, such as {}", path.string(),
+         file->string());
+  }
   if (models.size() > 1) {
     fail(ErrorCode::invalid_argument, "{} holds {} GGUF models: name one file, such as {}", path.string(),
          models.size(), (path / choose_model(models, "")->parts[0]).string());

@@ -67,9 +67,10 @@ class MlxDevice final : public Device {
 
   std::string kernel_for(const Weight& weight) const override {
     const WeightFormat format = widened(weight.format());
-    return fmt::format(
-        "MLX {}matmul, {}{}{}", format.quantized() ? "quantized_" : "", name_of(product_type(format)),
-        format.bits == weight.format().bits ? "" : ", widened at load", on_gpu() ? "" : ", CPU slow path");
+    return fmt::format("MLX {}matmul, {}{}{}", format.quantized() ? "quantized_" : "",
+                       name_of(product_type(format)),
+                       format.bits == weight.format().bits ? "" : ", widened to 8 bits at load",
+                       on_gpu() ? "" : ", CPU slow path");
   }
 
   Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
