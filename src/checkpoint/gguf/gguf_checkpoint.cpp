@@ -139,7 +139,7 @@ class GgufCheckpoint final : public Checkpoint {
 std::optional<fs::path> find_stray_file(const fs::path& folder, int depth) {
   std::error_code unreadable;
   for (const std::string& name : list_folder(folder, unreadable)) {
-    const fs::path path = folder / name;
+    fs::path path = folder / name;
     if (name.starts_with('.') || name.find("mmproj") != std::string::npos) continue;
     if (fs::is_regular_file(path, unreadable) && is_gguf(path)) return path;
     if (depth == 0 || !fs::is_directory(path, unreadable)) continue;

@@ -264,7 +264,8 @@ class GraphLowering {
       run.push_back({*part, {rows}});
       rows += part->weight->rows();
       const Codes codes = layout_of(part->weight->format()).codes;
-      if (++part != op.parts.end() &&
+      ++part;
+      if (part != op.parts.end() &&
           (rows % kPadding != 0 || layout_of(part->weight->format()).codes == codes))
         continue;
       Matmul matmul = begin_matmul(node.inputs[0], std::exchange(run, {}), padded(rows));

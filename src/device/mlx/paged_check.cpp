@@ -39,8 +39,9 @@ mx::array run_case(const Case& one, std::shared_ptr<PagedKernels> kernels) {
   const auto vector = [&](const char* name) {
     return random_weight(name, 1, size, {FloatType::f32}, {.mean = 1, .spread = 0.3F});
   };
-  const op::Attention op{
-      .heads = heads, .query_norm = {vector("query"), 1e-6F}, .key_norm = {vector("key"), 1e-6F}};
+  const op::Attention op{.heads = heads,
+                         .query_norm = RmsNorm{vector("query"), 1e-6F},
+                         .key_norm = RmsNorm{vector("key"), 1e-6F}};
   Rope rope{.magnitude = 1.1F};
   for (int pair = 0; pair < size * 3 / 8; ++pair)
     rope.frequencies.push_back(std::exp(-0.1F * static_cast<float>(pair)));
