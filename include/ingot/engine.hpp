@@ -77,6 +77,9 @@ struct Inspection {
   /// "--quantize int4 (a context of 4096 tokens)".
   std::vector<std::string> suggestions;
   int64_t download_bytes = 0;  ///< Of weights that the cache lacks. Only `Engine::preview` sets it.
+  /// A description of the checkpoint's multi-token-prediction layer, or "not used: " and the reason. Empty if
+  /// it has none, or if the options turn speculation off or name a draft model.
+  std::string draft_layer;
 };
 
 /// A device and a memory budget. Copies share them.

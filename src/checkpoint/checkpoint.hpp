@@ -52,6 +52,8 @@ class Checkpoint {
   virtual JsonField image_processor() const = 0;
   /// Reads the tensors' headers, but none of their values. The result may outlive the checkpoint.
   virtual std::unique_ptr<WeightSource> weights() const = 0;
+  /// Likewise for a draft layer that lies in a file of its own; null if there is none.
+  virtual std::unique_ptr<WeightSource> draft_weights() const;
   virtual TokenizerSource tokenizer() const = 0;
   virtual SpecialTokens special_tokens() const = 0;
   /// Throws `ErrorCode::not_found` if there is no template.

@@ -30,6 +30,7 @@ Json to_json(const Inspection& model, const std::string& device) {
           {"context_tokens", model.context_tokens},
           {"image_tokens", model.image_tokens},
           {"layers", model.layers},
+          {"draft_layer", model.draft_layer},
           {"device", device},
           {"weights", weights},
           {"attention", model.attention},
@@ -78,6 +79,7 @@ std::string describe_model(const Inspection& model) {
   rows += row("context", fmt::format("{} tokens", model.context_tokens));
   if (model.image_tokens > 0) rows += row("images", fmt::format("up to {} tokens each", model.image_tokens));
   rows += describe_layers(model.layers);
+  if (!model.draft_layer.empty()) rows += row("draft layer", model.draft_layer);
   for (const auto& group : model.weights) {
     rows +=
         row("weights", fmt::format("{} in {} tensor{}, {}; kernel: {}", format_count(group.parameters),

@@ -183,6 +183,7 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
   inspection.tied_head = definition.tied_head;
   inspection.context_tokens = definition.context_tokens;
   inspection.layers = definition.layers;
+  inspection.draft_layer = definition.draft_layer;
 
   const auto attempt = [&](const auto& step) {
     try {

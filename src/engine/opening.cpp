@@ -12,12 +12,15 @@ constexpr int kMostRunning = 1 << 16;
 /// Of the experts that a draft chooses, about this part are not read for the rows before it anyway.
 constexpr double kFreshExperts = 0.75;
 
-OpenedModel open_checked(int64_t budget_bytes, const Checkpoint& checkpoint, const LoadOptions& options) {
+OpenedModel open_checked(int64_t budget_bytes, const Checkpoint& checkpoint, const LoadOptions& options,
+                         bool draft_layer = false) {
   check_at_least("context_tokens", options.context_tokens, 0);
   check_between("max_running", options.max_running, 0, kMostRunning);
   check_at_least("max_waiting", options.max_waiting, 0);
   check_at_least("image_tokens", options.image_tokens.value_or(0), 0);
-  ModelOptions model_options{.random_weights = options.random_weights, .image_tokens = options.image_tokens};
+  ModelOptions model_options{.random_weights = options.random_weights,
+                             .image_tokens = options.image_tokens,
+                             .draft_layer = draft_layer};
   if (options.quantize != Quantization::none) {
     model_options.quantize_bits = options.quantize == Quantization::int4 ? 4 : 8;
     model_options.quantize_fp8 = options.quantize == Quantization::fp8;
@@ -102,6 +105,15 @@ bool lacks_memory(const Device& device, const OpenedModel& model, const Checkpoi
   }
 }
 
+/// Whether a model that has a draft layer would be left too little memory to be of use.
+bool crowds_out(const Device& device, const OpenedModel& model) {
+  try {
+    return modest_bytes(device, model.definition.plan, model.memory) > model.memory.budget_bytes;
+  } catch (const Error&) {
+    return false;  // The caller meets the error again.
+  }
+}
+
 }  // namespace
 
 Checkpoints::Checkpoints(const std::filesystem::path& path, const LoadOptions& options)
@@ -112,6 +124,12 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
   const auto size = [](const WeightPtr& weight) {
     return static_cast<double>(weight->rows() * weight->stored_row_bytes());
   };
+  const auto size_of_experts = [&](const op::Experts& op) {
+    return size(op.gate.weight) + size(op.up.weight) + size(op.down.weight);
+  };
+  const auto share_of = [](const op::Experts& op) {
+    return static_cast<double>(op.router.chosen) / op.count();
+  };
   const Plan& plan = definition.plan;
   StoredBytes bytes;
   for (const WeightPtr& weight : matrices_of(plan)) {
@@ -119,14 +137,23 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
     if (weight->format().quantized()) bytes.quantized += size(weight);
   }
   for (const WeightPtr& weight : matrices_of({.tower = plan.tower})) bytes.tower += size(weight);
+  if (plan.draft) {
+    for (const WeightPtr& weight : matrices_of({.draft = plan.draft})) {
+      if (weight != definition.spec.embedding && weight != definition.spec.head.weight)
+        bytes.draft += size(weight);
+    }
+    bytes.per_guess = bytes.draft + size(definition.spec.head.weight);
+    if (const auto* routed = std::get_if<op::Experts>(&definition.spec.draft.value().layer.feed_forward))
+      bytes.per_guess -= size_of_experts(*routed) * (1 - share_of(*routed));
+  }
   for (const Graph* graph : {&plan.decoder, &plan.head}) {
     for (const Node& node : graph->nodes) {
       if (const auto* embed = std::get_if<op::Embed>(&node.op)) {
         const bool is_head = definition.tied_head && &node == &plan.decoder.nodes.front();
         if (!is_head) bytes.tables += size(embed->table);
       } else if (const auto* routed = std::get_if<op::Experts>(&node.op)) {
-        bytes.experts += size(routed->gate.weight) + size(routed->up.weight) + size(routed->down.weight);
-        bytes.expert_share = static_cast<double>(routed->router.chosen) / routed->count();
+        bytes.experts += size_of_experts(*routed);
+        bytes.expert_share = share_of(*routed);
       }
     }
   }
@@ -135,9 +162,15 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
 
 OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, const LoadOptions& options,
                         const Monitor& monitor) {
-  OpenedModel model = open_checked(machine.budget.left_bytes(), *checkpoints.model, options);
+  OpenedModel model = open_checked(machine.budget.left_bytes(), *checkpoints.model, options,
+                                   /*draft_layer=*/options.speculate && !checkpoints.draft);
   const int64_t budget_bytes = budget_for(machine, model, checkpoints, options);
   model.memory.budget_bytes = budget_bytes;
+  std::string draft_layer = model.definition.draft_layer;
+  if (model.definition.plan.draft && crowds_out(*machine.device, model)) {
+    model = open_checked(budget_bytes, *checkpoints.model, options);
+    draft_layer = "not used: the memory budget has no room for it";
+  }
   if (model.definition.plan.tower && !options.image_tokens &&
       lacks_memory(*machine.device, model, checkpoints, options)) {
     LoadOptions blind = options;
@@ -149,6 +182,7 @@ OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, 
              format_bytes(budget_bytes), machine.budget_cause());
     }
   }
+  model.definition.draft_layer = draft_layer;
   model.memory.spare_bytes = machine.spare_bytes();
   return model;
 }
@@ -186,7 +220,18 @@ DraftOptions draft_options(const Device& device, const ModelDefinition& definiti
   DraftCosts costs = device.draft_costs(bytes.quantized > (bytes.all - bytes.tower - bytes.tables) / 2);
   const double fresh = kFreshExperts * (1 - bytes.expert_share);
   costs.row += (1 - costs.row) * fresh * bytes.experts * bytes.expert_share / bytes.per_token();
-  return {.enabled = options.speculate, .costs = costs};
+  // The recurrent state is written after each draft.
+  for (const RecurrentState& state : definition.plan.states)
+    costs.row += static_cast<double>(sizeof(float) * state.matrix_values()) / bytes.per_token();
+  DraftOptions drafts{.enabled = options.speculate, .costs = costs};
+  if (definition.plan.draft) {
+    drafts.model = {.step_cost = bytes.per_guess / bytes.per_token() +
+                                 costs.step / static_cast<double>(definition.layers.size()),
+                    .context_tokens = definition.context_tokens,
+                    .vocabulary_size = definition.vocabulary_size,
+                    .is_layer = true};
+  }
+  return drafts;
 }
 
 DraftModelTraits draft_traits(const ModelDefinition& draft, const MemoryPlan& memory,

@@ -34,17 +34,19 @@ struct StoredBytes {
   double all = 0;
   double quantized = 0;
   double tower = 0;
-  double tables = 0;  // of which a token reads only its own row
+  double draft = 0;      // that only the draft layer reads
+  double per_guess = 0;  // that it reads for one guess, the head included
+  double tables = 0;     // of which a token reads only its own row
   double experts = 0;
   double expert_share = 0;  // that one token chooses
 
-  double per_token() const { return all - tower - tables - experts * (1 - expert_share); }
+  double per_token() const { return all - tower - draft - tables - experts * (1 - expert_share); }
 };
 
 StoredBytes stored_bytes(const ModelDefinition& definition);
 
-/// Checks `options`. A tower that nobody asked for is left out if the budget does not hold it beside any
-/// draft, and `monitor` is told.
+/// Checks `options`. A draft layer is left out if the budget does not hold it. So is a tower that nobody
+/// asked for, if it does not fit beside any draft model, and then `monitor` is told.
 OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, const LoadOptions& options,
                         const Monitor& monitor);
 void check_context(const ModelDefinition& definition, const LoadOptions& options);
@@ -56,7 +58,7 @@ ModelText load_text(const Checkpoint& checkpoint, const ModelDefinition& definit
 std::optional<OpenedModel> open_draft(const Device& device, const OpenedModel& model,
                                       const Checkpoints& checkpoints, const LoadOptions& options);
 
-/// Without the draft model.
+/// With any draft layer, but without the draft model.
 DraftOptions draft_options(const Device& device, const ModelDefinition& definition,
                            const LoadOptions& options);
 DraftModelTraits draft_traits(const ModelDefinition& draft, const MemoryPlan& memory,

@@ -40,6 +40,17 @@ std::optional<Binder> Binder::of_tower(WeightSource& source) {
   return std::nullopt;
 }
 
+std::optional<Binder> Binder::of_draft(WeightSource& source, QuantizeTo target) {
+  for (const std::string outer : kOuterRoots) {
+    if (!source.has(outer + "mtp.fc.weight", {})) continue;
+    Binder binder(source, {Root("mtp.", outer + "mtp."), Root("", outer)});
+    binder.target_ = target;
+    binder.keeps_quantized_ = true;
+    return binder;
+  }
+  return std::nullopt;
+}
+
 bool Binder::has(const std::string& name, const Shape& shape) const {
   return source_.has(stored_name(name), shape);
 }
@@ -84,7 +95,8 @@ WeightPtr Binder::stored_vector(const std::string& name, const Shape& shape) {
 WeightPtr Binder::adopt_matrix(const std::string& module, const Shape& shape, WeightPtr weight,
                                const MatrixOptions& options) {
   const bool router = options.role == Role::router;
-  const bool kept = weight->format().quantized() && (router || options.role == Role::experts);
+  const bool kept =
+      weight->format().quantized() && (keeps_quantized_ || router || options.role == Role::experts);
   if (target_.bits != 0 && !kept) {
     const bool int8 = router || (target_.fp8 && options.role == Role::vocabulary);
     weight = quantized(std::move(weight), int8 ? QuantizeTo{8, 64} : target_, options.input_gain);

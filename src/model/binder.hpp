@@ -58,6 +58,8 @@ class Binder {
   /// For the vision tower, if there is one. Its names are mlx-vlm's, such as "vision_tower.merger.norm" and
   /// "embed_vision.embedding_projection". It quantizes nothing.
   static std::optional<Binder> of_tower(WeightSource& source);
+  /// For the draft layer, if there is one. Its names start with "mtp.". It quantizes only what is in floats.
+  static std::optional<Binder> of_draft(WeightSource& source, QuantizeTo target);
 
   bool has(const std::string& name, const Shape& shape = {}) const;
   /// `typical` is as for `WeightSource::vector`.
@@ -98,6 +100,7 @@ class Binder {
 
   WeightSource& source_;
   QuantizeTo target_;
+  bool keeps_quantized_ = false;
   std::array<Root, 2> roots_;  // the second is for any name that the first does not fit
   Transposer transposer_;
   std::vector<BoundWeight> weights_;

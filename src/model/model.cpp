@@ -23,6 +23,7 @@ struct Family {
   ModelSpec (*build)(const JsonField& config, Binder& binder);
   bool nested = false;  // see ModelDefinition
   Vision (*build_tower)(const TowerSource& source, const ModelSpec& decoder) = nullptr;
+  DraftLayer (*build_draft)(const JsonField& config, Binder& binder) = nullptr;
 };
 
 constexpr std::array kFamilies = {
@@ -33,11 +34,11 @@ constexpr std::array kFamilies = {
     Family{"qwen3_moe", qwen3_moe},
     Family{"qwen3_vl", qwen3_vl, true, merging_tower},
     Family{"qwen3_vl_moe", qwen3_vl_moe, true, merging_tower},
-    Family{"qwen3_next", qwen3_next},
-    Family{"qwen3_5", qwen3_5, true, merging_tower},
-    Family{"qwen3_5_text", qwen3_5, true},
-    Family{"qwen3_5_moe", qwen3_5_moe, true, merging_tower},
-    Family{"qwen3_5_moe_text", qwen3_5_moe, true},
+    Family{"qwen3_next", qwen3_next, false, nullptr, qwen3_next_draft},
+    Family{"qwen3_5", qwen3_5, true, merging_tower, qwen3_5_draft},
+    Family{"qwen3_5_text", qwen3_5, true, nullptr, qwen3_5_draft},
+    Family{"qwen3_5_moe", qwen3_5_moe, true, merging_tower, qwen3_5_moe_draft},
+    Family{"qwen3_5_moe_text", qwen3_5_moe, true, nullptr, qwen3_5_moe_draft},
     Family{"gpt_oss", gpt_oss},
     Family{"gemma4", gemma4, true, pooled_tower},
     Family{"gemma4_text", gemma4},
@@ -124,6 +125,34 @@ void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource&
   model.other_tensors = source.not_handed_out();
 }
 
+/// Guesses change no result, so a draft layer in floats is quantized about as much as the decoder is.
+QuantizeTo draft_format(const ModelSpec& spec, const ModelOptions& options) {
+  if (options.quantize_bits != 0)
+    return {options.quantize_bits, options.quantize_group, options.quantize_fp8};
+  const WeightFormat& format =
+      std::visit([](const auto& mixer) { return mixer.output.weight; }, spec.layers.back().mixer)->format();
+  return {!format.quantized() ? 0 : format.bits <= 4 ? 4 : 8, options.quantize_group};
+}
+
+/// Gives the model the checkpoint's draft layer, if it has one. If it throws, the model is as it was.
+void add_draft(const Family& family, const Checkpoint& checkpoint, WeightSource& source,
+               const ModelOptions& options, ModelDefinition& model) {
+  const JsonField config = checkpoint.config();
+  if (options.random_weights && !text_config(config).enabled("mtp_num_hidden_layers")) return;
+  const std::unique_ptr<WeightSource> apart = options.random_weights ? nullptr : checkpoint.draft_weights();
+  std::optional<Binder> binder = Binder::of_draft(apart ? *apart : source, draft_format(model.spec, options));
+  if (!binder) return;
+  if (family.build_draft == nullptr) fail(ErrorCode::unsupported, "that of this family is not supported");
+  DraftLayer draft = family.build_draft(config, *binder);
+  // It rotates as the decoder does, which a tower may have given more axes.
+  for (const Layer& layer : model.spec.layers) {
+    if (const auto* attention = std::get_if<SoftmaxAttention>(&layer.mixer))
+      std::get<SoftmaxAttention>(draft.layer.mixer).options.rope = attention->options.rope;
+  }
+  model.draft_layer = describe(draft.layer);
+  model.spec.draft = std::move(draft);
+}
+
 /// Adds the `eos_token_id`s that `tokens` lacks. Those outside the vocabulary can never be generated.
 void add_end_tokens(const JsonField& config, int vocabulary_size, std::vector<Token>& tokens) {
   constexpr size_t kMaxEndTokens = 1024;
@@ -164,6 +193,11 @@ ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& opt
     add_tower(family, checkpoint, *source, options, model);
   } catch (const Error& obstacle) {
     model.no_images = obstacle.what();
+  }
+  try {
+    if (options.draft_layer) add_draft(family, checkpoint, *source, options, model);
+  } catch (const Error& obstacle) {
+    model.draft_layer = fmt::format("not used: {}", obstacle.what());
   }
   ignore_other_parts(*source);
   refuse_unused(source->unused(), checkpoint);

@@ -21,6 +21,7 @@ struct ModelOptions {
   int quantize_group = 64;
   bool quantize_fp8 = false;        // with 8 bits
   std::optional<int> image_tokens;  // as in `LoadOptions`
+  bool draft_layer = false;         // to bind the checkpoint's, if it has one
 };
 
 /// A model whose config and tensors were found consistent. Its weights keep their files open.
@@ -36,6 +37,7 @@ struct ModelDefinition {
   ImageRules image_rules;
   std::string no_images;            // why it has none
   std::vector<std::string> layers;  // a description of each
+  std::string draft_layer;          // a description, or why it is not used; empty if there is none
   ModelSpec spec;
   Plan plan;
   std::vector<BoundWeight> decoder_weights;

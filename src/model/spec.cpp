@@ -61,6 +61,33 @@ Value lower_input_gate(PlanBuilder& b, const LayerInputGate& part, Value x, Valu
   return b.norm(b.linear(gated, {part.projection}), part.norm);
 }
 
+Value lower_draft_input(PlanBuilder& b, const DraftLayer& draft, Value previous, Value embedded) {
+  const Value hidden = b.norm(previous, draft.hidden_norm);
+  return b.linear(b.concat({b.norm(embedded, draft.embedding_norm), hidden}), {draft.projection});
+}
+
+/// All that the draft layer must do for the decoder's rows: cache their keys and values.
+void lower_draft_cache(PlanBuilder& b, const DraftLayer& draft, Value normed, Value embedded) {
+  const Value x = lower_draft_input(b, draft, b.previous(normed), embedded);
+  const auto& attention = std::get<SoftmaxAttention>(draft.layer.mixer);
+  AttentionOptions options = attention.options;
+  options.heads = 0;
+  options.gated = false;
+  b.attention(b.linear(b.norm(x, draft.layer.mixer_norm), {attention.inputs[1], attention.inputs[2]}),
+              options);
+}
+
+/// Returns the draft graph's logits.
+Value lower_draft(PlanBuilder& b, const ModelSpec& spec, const DraftLayer& draft, Value previous) {
+  const Layer& layer = draft.layer;
+  Value x = lower_draft_input(b, draft, previous, b.embed(spec.embedding, spec.embedding_scale));
+  x = b.add(x, lower_branch(b, x, layer.mixer_norm, layer.mixer, {}));
+  x = b.add(x, lower_branch(b, x, layer.feed_forward_norm, layer.feed_forward, {}));
+  const Value normed = b.norm(x, draft.norm);
+  b.keep(normed);
+  return b.linear(normed, {spec.head}, spec.soft_cap);
+}
+
 std::string describe_part(const SoftmaxAttention& attention) {
   const AttentionOptions& options = attention.options;
   std::string text = fmt::format("attention ({} heads of {}, {} key/value heads", options.heads,
@@ -107,12 +134,13 @@ Plan lower(const ModelSpec& spec) {
   if (spec.tower) lower(b, *spec.tower);
   Value x = b.embed(spec.embedding, spec.embedding_scale);
   if (spec.tower) x = b.image_rows(x, {});
+  const Value embedded = x;
   Value layer_inputs = spec.layer_inputs ? lower_layer_inputs(b, *spec.layer_inputs, x) : 0;
   for (int i = 0; i < std::ssize(spec.layers); ++i) {
     const Layer& layer = spec.layers[i];
     x = b.add(x, lower_branch(b, x, layer.mixer_norm, layer.mixer, layer.mixer_output_norm));
     // Nothing mixes rows after this, so the rest runs only on those whose logits are wanted.
-    if (i + 1 == std::ssize(spec.layers)) {
+    if (i + 1 == std::ssize(spec.layers) && !spec.draft) {
       x = b.to_head(x);
       if (spec.layer_inputs) layer_inputs = b.to_head(layer_inputs);
     }
@@ -127,7 +155,12 @@ Plan lower(const ModelSpec& spec) {
     }
     b.end_layer();
   }
-  return b.finish(b.linear(b.norm(x, spec.final_norm), {spec.head}, spec.soft_cap));
+  if (spec.draft) {
+    lower_draft_cache(b, *spec.draft, b.norm(x, spec.final_norm), embedded);
+    x = b.to_head(x);
+  }
+  const Value logits = b.linear(b.norm(x, spec.final_norm), {spec.head}, spec.soft_cap);
+  return b.finish(spec.draft ? lower_draft(b, spec, *spec.draft, b.begin_draft(logits)) : logits);
 }
 
 std::string describe(const Layer& layer) {

@@ -73,6 +73,17 @@ struct Layer {
   float scale = 1;  // of x, at the end
 };
 
+/// A multi-token-prediction layer. From a token, and the normed result of the row before it, it guesses the
+/// next: `head(norm(layer(projection([embedding_norm(embedding) | hidden_norm(that row)]))))`. Its own normed
+/// result stands in for that row in the next guess.
+struct DraftLayer {
+  RmsNorm embedding_norm;
+  RmsNorm hidden_norm;
+  Projection projection;
+  Layer layer;  // with attention, whose second and third inputs are the keys and the values
+  RmsNorm norm;
+};
+
 struct ModelSpec {
   std::optional<TowerSpec> tower;
   WeightPtr embedding;
@@ -83,6 +94,7 @@ struct ModelSpec {
   Projection head;     // shares the embedding's `WeightPtr` if the two are tied
   float soft_cap = 0;  // of the logits
   int context_tokens = 0;
+  std::optional<DraftLayer> draft;
 };
 
 /// Of every `period` outputs, the `count` from `first` on.

@@ -25,6 +25,14 @@ constexpr StateId kFreshState = -1;
 constexpr Token kLastSample = -1;
 constexpr Token kNoToken = -2;
 constexpr int kMaxTopCandidates = 20;
+/// With the row before them, they fill a tile of 16.
+constexpr int kMostDrafts = 15;
+/// The kept rows of each slot: one for each row of a segment with drafts, and one for the draft graph.
+constexpr int kKeptRows = kMostDrafts + 2;
+/// The most segments of a batch that `guesses`.
+constexpr int kMostGuessers = 64;
+/// As the kept row that a segment reads: all zeros.
+constexpr int32_t kNoRow = -1;
 
 /// What RoPE rotates a row by: its time, and its row and column if it is part of an image.
 using Place = std::array<int32_t, 3>;
@@ -77,7 +85,24 @@ struct Segment {
   StateId state_out = kFreshState;
   std::vector<Place> places;  // one a row; empty if each row's three are its position
   std::vector<ImageRun> images;
+  /// Whether all its rows but the first are drafts, so that the sequence may go on from any of them. Then
+  /// `state_out` is the state after the first row, and `draft_states` has a slot for that after each other.
+  bool has_drafts = false;
+  std::vector<StateId> draft_states;
+  /// Where the plan has a draft graph: rows among the `kKeptRows` for each of `StepLimits::segments`.
+  int32_t kept_in = kNoRow;
+  int32_t kept_out = 0;
 
+  /// The slot that gets the state after one of its rows, or `kFreshState` if none does.
+  StateId state_at(int row) const {
+    if (has_drafts) return row == 0 ? state_out : draft_states[row - 1];
+    return row == length - 1 ? state_out : kFreshState;
+  }
+  /// Where one of its rows is kept, if it is: the last alone, unless there are drafts.
+  int32_t kept_at(int row) const {
+    if (has_drafts) return kept_out + row;
+    return row == length - 1 ? kept_out : kNoRow;
+  }
   Place place(int row) const {
     return places.empty() ? Place{position + row, position + row, position + row} : places[row];
   }
@@ -134,6 +159,9 @@ struct Batch {
   std::vector<Segment> segments;  // those of one row come first
   std::vector<PageCopy> copies;
   std::vector<Readout> readouts;  // in the order of their rows
+  /// The draft graph runs in place of the decoder and the head. Each segment is one row, has one readout
+  /// without a mask, and leaves its recurrent state alone.
+  bool guesses = false;
 };
 
 struct ReadoutResult {

@@ -48,9 +48,11 @@ Value PlanBuilder::experts(Value x, Value router_input, op::Experts experts) {
 
 Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
   const bool stores = options.shared_cache < 0;
+  if (stores && !plan_.draft)
+    plan_.caches.push_back({intern(plan_.groups, {options.window}), options.kv_heads, options.head_size});
   const op::Attention attention{
       .heads = options.heads,
-      .cache = stores ? static_cast<int>(plan_.caches.size()) : options.shared_cache,
+      .cache = stores ? static_cast<int>(plan_.caches.size()) - 1 : options.shared_cache,
       .rope = intern(plan_.ropes, options.rope),
       .query_norm = options.query_norm,
       .key_norm = options.key_norm,
@@ -60,8 +62,6 @@ Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
       .gated = options.gated,
       .stores = stores,
       .sees_image = options.sees_image};
-  if (stores)
-    plan_.caches.push_back({intern(plan_.groups, {options.window}), options.kv_heads, options.head_size});
   return append(attention, {qkv}, options.heads * options.head_size);
 }
 
@@ -75,6 +75,13 @@ Value PlanBuilder::gated_delta(Value input, op::GatedDelta delta) {
 
 Value PlanBuilder::add(Value a, Value b, float scale) {
   return append(op::Add{scale}, {a, b}, graph().widths[a]);
+}
+
+Value PlanBuilder::previous(Value x) {
+  plan_.kept_width = graph().widths[x];
+  const Value before = map(op::Previous{}, x);
+  keep(x);
+  return before;
 }
 
 Value PlanBuilder::begin_tower(const PatchShape& shape, const op::Patches& patches) {
@@ -119,13 +126,24 @@ Value PlanBuilder::to_head(Value x) {
   return head.inputs.back();
 }
 
-Plan PlanBuilder::finish(Value logits) {
+Value PlanBuilder::begin_draft(Value logits) {
   plan_.head.outputs = {logits};
+  plan_.draft.emplace();
+  return append(op::Previous{}, {}, plan_.kept_width);
+}
+
+void PlanBuilder::keep(Value x) {
+  append(op::Keep{}, {x}, 0);
+}
+
+Plan PlanBuilder::finish(Value logits) {
+  graph().outputs = {logits};
   return std::move(plan_);
 }
 
 Graph& PlanBuilder::graph() {
   if (tower_) return tower_->graph;
+  if (plan_.draft) return *plan_.draft;
   return plan_.head.widths.empty() ? plan_.decoder : plan_.head;
 }
 

@@ -20,7 +20,8 @@ struct AttentionOptions {
   bool sees_image = false;
 };
 
-/// Writes a plan op by op: any tower, then the decoder, then, from `to_head` on, the head.
+/// Writes a plan op by op: any tower, then the decoder, then, from `to_head` on, the head, and last any
+/// draft graph.
 class PlanBuilder {
  public:
   Value embed(WeightPtr table, float scale = 1);
@@ -29,11 +30,16 @@ class PlanBuilder {
   Value gated_linear(Value x, Projection gate, Projection up, Activation activation);
   Value gate(Value gate, Value x, Activation activation, int first_column = 0);
   Value experts(Value x, Value router_input, op::Experts experts);
-  /// Also declares the layer's cache, unless it shares one. Caches are numbered in that order.
+  /// Also declares the layer's cache, unless it shares one. Caches are numbered in that order. The draft
+  /// graph takes the last.
   Value attention(Value qkv, const AttentionOptions& options);
   /// Also declares the layer's state, and sets `delta.state`.
   Value gated_delta(Value input, op::GatedDelta delta);
   Value add(Value a, Value b, float scale = 1);
+
+  Value concat(std::vector<Value> parts);
+  /// In the decoder: the row before each of `x`, whose last rows are kept.
+  Value previous(Value x);
 
   Value image_rows(Value x, op::ImageRows rows) { return map(rows, x); }
 
@@ -41,7 +47,6 @@ class PlanBuilder {
   Value begin_tower(const PatchShape& shape, const op::Patches& patches);
   /// An op whose result is as wide as its one input.
   Value map(Op op, Value x);
-  Value concat(std::vector<Value> parts);
   Value patch_attention(Value qkv, op::PatchAttention attention);
   Value join(Value x);
   /// Also ends the tower's last layer.
@@ -51,6 +56,10 @@ class PlanBuilder {
   /// Makes `x` an output of the decoder, and returns the head's input that holds its chosen rows. The first
   /// call ends the decoder: from then on, its values can only be passed to this function.
   Value to_head(Value x);
+  /// Ends the head, starts the draft graph, and returns the kept row before each of its rows.
+  Value begin_draft(Value logits);
+  void keep(Value x);
+  /// `logits` are those of the graph that is being written.
   Plan finish(Value logits);
 
  private:

@@ -24,6 +24,7 @@ Features Executable::encode(const Picture& /*picture*/, int /*stage*/) {
 
 std::vector<const Graph*> Plan::graphs() const {
   std::vector<const Graph*> all{&decoder, &head};
+  if (draft) all.push_back(&*draft);
   if (tower) all.push_back(&tower->graph);
   return all;
 }

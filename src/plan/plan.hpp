@@ -128,6 +128,7 @@ struct Experts {
 
 /// Inputs: [queries | keys | values | gates]. Norms each head, applies RoPE to queries and keys, stores the
 /// keys and values in the cache, and attends causally. Query head h reads cached head h / (heads / kv_heads).
+/// With no heads it only stores, and has no result.
 struct Attention {
   int heads = 0;
   int cache = 0;  // indexes Plan::caches, which has the head size and the window
@@ -172,7 +173,17 @@ struct ImageRows {
   bool adds = false;
 };
 
-// The rest occur only in a tower, which may also hold Norm, Linear, GatedLinear, Gate and Add.
+/// The inputs side by side.
+struct Concat {};
+
+/// Inputs: x, or none in the draft graph. Each row gets the row of x before it, and the first of a segment
+/// gets the kept row `Segment::kept_in`.
+struct Previous {};
+
+/// Inputs: x. Keeps the rows that `Segment::kept_at` names, for a later step's `Previous`. It has no result.
+struct Keep {};
+
+// The rest occur only in a tower, which may also hold Norm, Linear, GatedLinear, Gate, Add and Concat.
 
 /// Each patch as (row, column, channel), with a byte p as `p * scale[channel] + offset[channel]`.
 struct Patches {
@@ -204,9 +215,6 @@ struct Clamp {
   float low = 0;
   float high = 0;
 };
-
-/// The inputs side by side.
-struct Concat {};
 
 /// Inputs: [queries | keys | values], each of `heads` heads. Norms each head, applies RoPE to queries and
 /// keys, and lets every patch attend to all.
@@ -240,8 +248,8 @@ struct Pool {
 
 using Op =
     std::variant<op::Embed, op::Norm, op::Linear, op::GatedLinear, op::Gate, op::Experts, op::Attention,
-                 op::GatedDelta, op::Add, op::ImageRows, op::Patches, op::Locate, op::LayerNorm, op::Activate,
-                 op::Clamp, op::Concat, op::PatchAttention, op::Join, op::Pool>;
+                 op::GatedDelta, op::Add, op::ImageRows, op::Concat, op::Previous, op::Keep, op::Patches,
+                 op::Locate, op::LayerNorm, op::Activate, op::Clamp, op::PatchAttention, op::Join, op::Pool>;
 
 struct Node {
   Op op;
@@ -302,6 +310,10 @@ struct Plan {
   /// output is the logits. It holds whatever follows the last op that mixes rows, so no `Embed`,
   /// `ImageRows`, `Attention` or `GatedDelta`.
   Graph head;
+  /// Guesses the token after a row that the decoder has yet to run, from that row's token and a kept row. Its
+  /// one output is the logits. It attends over a cache of its own, which the decoder fills for its rows.
+  std::optional<Graph> draft;
+  int kept_width = 0;  // of the rows of `op::Keep`
   std::vector<CacheGroup> groups;
   std::vector<KvCache> caches;
   std::vector<Rope> ropes;

@@ -135,6 +135,12 @@ void Scheduler::fail_stage(const TowerStage& stage, const Error& error) {
   if (Sequence* sequence = find_running(stage.seniority)) sequence->fail(error);
 }
 
+std::vector<GuessChain> Scheduler::guess_chains() {
+  if (damaged_ || !drafting_.has_layer()) return {};
+  retire_ended();
+  return drafting_.chains(running_, cache_);
+}
+
 std::vector<std::shared_ptr<MaskSource>> Scheduler::due_masks() {
   if (damaged_) return {};
   retire_ended();

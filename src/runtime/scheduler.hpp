@@ -67,6 +67,8 @@ class Scheduler {
 
   /// What to ask the draft model before the next step. Only with no step in flight.
   std::vector<Request> draft_requests() { return drafting_.model_requests(running_); }
+  /// Likewise for the plan's draft graph.
+  std::vector<GuessChain> guess_chains();
 
   /// The masks to make before the next step, and before the device asks for those of the step in flight.
   /// Takes up the slow ones that are finished.

@@ -58,7 +58,7 @@ int Sequence::final_length() const {
 }
 
 int Sequence::ready_rows() const {
-  if (ended() || awaits_listener()) return 0;
+  if (ended() || awaits_listener() || unsettled_ > 0) return 0;
   if (scheduled_ < length()) {
     const int end = masks && !masks->ready() ? length() - 1 : length();  // the last row needs its mask
     return std::min(end, images_.encoded_until(scheduled_)) - scheduled_;
@@ -93,11 +93,13 @@ int Sequence::draft_room() const {
   return ngrams && !ended() && usage_.generated_tokens > 0 ? final_length() - length() : 0;
 }
 
-void Sequence::set_drafts(std::span<const Guess> guesses, int64_t& mask_steps) {
+int Sequence::set_drafts(std::span<const Guess> guesses, int64_t& mask_steps) {
   for (const Guess& guess : guesses) drafts_.push_back(guess.token);
-  if (!masks) return;
-  draft_masks_ = masks->make_ahead(drafts_, mask_steps);
-  drafts_.resize(draft_masks_.size());
+  if (masks) {
+    draft_masks_ = masks->make_ahead(drafts_, mask_steps);
+    drafts_.resize(draft_masks_.size());
+  }
+  return static_cast<int>(drafts_.size());
 }
 
 Request Sequence::continuation() const {
@@ -107,6 +109,23 @@ Request Sequence::continuation() const {
           .sampler = request_.sampler,
           .adjustments = request_.adjustments,
           .scope = scope()};
+}
+
+std::optional<GuessChain> Sequence::chain(int most, Cache& cache) {
+  if (!may_draft() || kept_ == kNoRow || !cache.grow(tables, scheduled_ + most)) return std::nullopt;
+  GuessChain chain{tokens_.back(), sampling_readout(scheduled_, {}), model_guesser};
+  chain.readout.top = 0;
+  chain.readout.logits = false;
+  chain.readout.mask = nullptr;
+  const int32_t last_guess = (slot + 1) * kKeptRows - 1;
+  for (int i = 0; i < most; ++i) {
+    Segment& segment = chain.segments.emplace_back(Segment{slot, scheduled_ + i, 1});
+    cache.place(tables, segment);
+    images_.describe(segment);
+    segment.kept_in = i == 0 ? kept_ : last_guess;
+    segment.kept_out = last_guess;
+  }
+  return chain;
 }
 
 void Sequence::attach(Cache& cache) {
@@ -125,7 +144,8 @@ void Sequence::forget_cache() {
   tables = {};
   images_.reset();
   drafts_.clear();
-  unsettled_ = {};
+  unsettled_ = 0;
+  kept_ = kNoRow;
   steps_ = 0;
   if (masks) masks->missed();
   seek(0);
@@ -159,9 +179,13 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
   const auto segment = static_cast<int32_t>(batch.segments.size());
   if (!in_flight()) add_copies(tables, batch.copies);
   ++steps_;
-  cache.place(tables, batch.segments.emplace_back(Segment{slot, position, rows + drafts}));
-  images_.describe(batch.segments.back());
-  if (drafts == 0) cache.advance(tables, rows, rows);  // else see `settle_drafts`
+  Segment& added = batch.segments.emplace_back(Segment{slot, position, rows + drafts});
+  added.has_drafts = drafts > 0;
+  added.kept_out = slot * kKeptRows;
+  added.kept_in = std::exchange(kept_, added.kept_out);
+  cache.place(tables, added);
+  images_.describe(added);
+  cache.advance(tables, rows);
   if (keeps) cache.keep(tables, keys().first(scheduled_));
   if (position < length()) {
     batch.tokens.insert(batch.tokens.end(), tokens_.begin() + position, tokens_.begin() + scheduled_);
@@ -202,7 +226,7 @@ Readout Sequence::sampling_readout(int position, std::span<const Token> drafts) 
 
 void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals) {
   --steps_;
-  if (has_drafts()) return commit_drafts(rows, results, cache, totals);
+  if (has_drafts()) return commit_drafts(results, cache, totals);
   if (masks && masks->missed() && !ended()) {
     // The row ran ahead of a slow mask, and must run again. A recurrent state cannot go back, so the sequence
     // resumes from the cache, as after a preemption.
@@ -228,9 +252,8 @@ void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, 
   }
 }
 
-/// Rows after a rejected draft are dropped, and so is a recurrent state that has seen them: the rows before
-/// them then run again, at the head of the next segment.
-void Sequence::commit_drafts(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals) {
+/// Rows after a rejected draft are dropped, and so is the recurrent state after each of them.
+void Sequence::commit_drafts(std::span<ReadoutResult> results, Cache& cache, ModelStats& totals) {
   const std::vector<Token> drafts = std::exchange(drafts_, {});
   const auto drafted = static_cast<int>(drafts.size());
   int accepted = 0;
@@ -243,16 +266,21 @@ void Sequence::commit_drafts(int rows, std::span<ReadoutResult> results, Cache& 
   }
   totals.total_drafted_tokens += drafted;
   totals.total_accepted_tokens += accepted;
-  unsettled_ = {.rows = rows + drafted, .valid = rows + accepted};
+  ++committed_;
+  cache.commit(tables, written());
+  images_.drop_features(committed_);
+  cache.drop_drafts(tables, accepted);
+  unsettled_ = accepted;
   settle_drafts(cache);
 }
 
 void Sequence::settle_drafts(Cache& cache) {
-  if (unsettled_.rows == 0 || awaits_listener()) return;
-  const auto [rows, valid] = std::exchange(unsettled_, {});
-  seek(committed_ + cache.advance(tables, rows, valid));
+  if (unsettled_ == 0 || awaits_listener()) return;
+  const int accepted = std::exchange(unsettled_, 0);
+  cache.advance(tables, accepted);
+  seek(committed_ + accepted);
+  kept_ += accepted;
   cache.commit(tables, written());
-  images_.drop_features(committed_);
 }
 
 /// Returns the results that are left.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/cache/cache.hpp"
+#include "runtime/draft/draft_layer.hpp"
 #include "runtime/draft/guessers.hpp"
 #include "runtime/masks.hpp"
 #include "runtime/prompt_images.hpp"
@@ -65,14 +66,18 @@ class Sequence {
   bool takes_drafts() const { return request_.max_tokens > 2; }
   /// How many drafts fit after its last token. None before the reply has begun, or without guessers.
   int draft_room() const;
-  /// Whether drafts may follow its next `rows`: they end with its last token, and not with a snapshot.
-  bool may_draft_after(int rows) const { return scheduled_ + rows == length() && !wants_snapshot(rows); }
+  /// Whether drafts may follow its next row: that is its last token, and no snapshot follows it.
+  bool may_draft() const { return scheduled_ + 1 == length() && ready_rows() == 1 && !wants_snapshot(1); }
   /// Its next segment ends with these. A draft stands if it is what is sampled at the row before it.
   /// Under a constraint, it keeps those whose masks `mask_steps` pay for, up to the first that is forbidden.
-  void set_drafts(std::span<const Guess> guesses, int64_t& mask_steps);
+  /// Returns how many it keeps.
+  int set_drafts(std::span<const Guess> guesses, int64_t& mask_steps);
   bool has_drafts() const { return !drafts_.empty(); }
   /// A request that would go on from its last token as it does, given a length and a listener.
   Request continuation() const;
+  /// What the draft graph needs to make up to `most` guesses. Nothing unless it `may_draft`, the row before
+  /// is kept, and there are pages.
+  std::optional<GuessChain> chain(int most, Cache& cache);
 
   /// Starts from what the cache has of its tokens.
   void attach(Cache& cache);
@@ -107,7 +112,7 @@ class Sequence {
   int slot = 0;                                 // while it runs
   int most_unread = 0;                          // see `awaits_listener`
   std::optional<NgramGuesser> ngrams;           // if it may have drafts
-  std::shared_ptr<ModelGuesser> model_guesser;  // if there is a draft model too
+  std::shared_ptr<ModelGuesser> model_guesser;  // if there is a draft model or layer too
 
   /// A running sequence that is computing a prefix of this one, and how long that prefix is.
   struct Leader {
@@ -127,7 +132,7 @@ class Sequence {
   bool wants_snapshot(int rows) const;
   /// For the row at `position`, which comes after `drafts` or is the last of them.
   Readout sampling_readout(int position, std::span<const Token> drafts) const;
-  void commit_drafts(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals);
+  void commit_drafts(std::span<ReadoutResult> results, Cache& cache, ModelStats& totals);
   std::span<ReadoutResult> take_scores(std::span<ReadoutResult> results);
   void report_prompt();
   void accept(ReadoutResult result, ModelStats& totals);
@@ -140,10 +145,8 @@ class Sequence {
   std::vector<RowKey> keys_;            // one for each token
   std::vector<Token> drafts_;           // of the segment that is next or in flight
   std::vector<TokenMask> draft_masks_;  // for the row of each, if it is constrained
-  struct Unsettled {
-    int rows = 0;   // of a segment with drafts; 0 once the cache has moved past it
-    int valid = 0;  // those before its first wrong draft
-  } unsettled_;
+  int unsettled_ = 0;                   // accepted drafts that the cache has yet to move past
+  int32_t kept_ = kNoRow;               // where the device keeps its last scheduled row
   PromptImages images_;
   std::vector<ScoredToken> scores_;
   Usage usage_;

@@ -201,6 +201,10 @@ void Worker::run_step(Executable& executable, Pipeline& pipeline, DraftModel* dr
   if (pipeline.empty()) encode_images(executable, lock);
   if (pipeline.empty() && draft != nullptr) ask_for_guesses(*draft, lock);
   if (mask_thread_) make_masks(/*may_wait=*/pipeline.empty(), lock);
+  if (pipeline.empty()) {
+    std::vector<GuessChain> chains = scheduler_.guess_chains();
+    if (!chains.empty()) unlocked(lock, [&] { run_chains(chains, pipeline); });
+  }
   const Clock::time_point start = Clock::now();
   // Running ahead would split sessions into two crowds that take turns.
   while (!stopping_ && (stepping_.empty() ? !pipeline.full() : pipeline.empty())) {

@@ -190,9 +190,12 @@ Driver::Driver(const Device& device, const Plan& plan, const DriverOptions& opti
       feature_width_(plan.tower ? plan.tower->feature_width() : 0),
       sequences_(options.limits.segments),
       lags_(options.limits.segments) {
-  const CompileOptions compile{options.limits, options.tokens, options.int8_cache,
-                               plan.states.empty() ? 0 : options.limits.segments + kSpareStates,
-                               plan.tower ? options.image_tokens : 0};
+  const int draft_states = plan.draft ? kMostDrafts + 1 : 0;
+  for (int i = 0; i < draft_states; ++i) draft_states_.push_back(options.limits.segments + kSpareStates + i);
+  const CompileOptions compile{
+      options.limits, options.tokens, options.int8_cache,
+      plan.states.empty() ? 0 : options.limits.segments + kSpareStates + draft_states,
+      plan.tower ? options.image_tokens : 0};
   std::vector<int> pool_pages;
   for (const PageShape& shape : device.footprint(plan, compile).pages) {
     pool_pages.push_back(1 + ceil_div(options.tokens, shape.tokens) + options.limits.segments);
@@ -251,36 +254,82 @@ StepResult Driver::submit(const Batch& batch) {
   return executable_->wait(ticket);
 }
 
+void Driver::grow(Segment& sequence) {
+  for (size_t g = 0; g < groups_.size(); ++g) {
+    const Group& group = groups_[g];
+    std::vector<PageId>& pages = sequence.pages[g];
+    while (std::ssize(pages) * group.page_tokens < sequence.position + sequence.length)
+      pages.push_back(take_page(g));
+    const int first_key = group.window > 0 ? std::max(0, sequence.position - group.window + 1) : 0;
+    std::fill_n(pages.begin(), first_key / group.page_tokens, kNullPage);
+  }
+}
+
+void Driver::add_rows(const Segment& segment, int read, Batch& batch) const {
+  for (int i = 0; i < segment.length; ++i) {
+    // Token 0 is left for tests to put in.
+    const uint64_t draw = mix_bits((uint64_t{1} + segment.slot) << 32 | (segment.position + i));
+    batch.tokens.push_back(static_cast<Token>(1 + draw % (vocabulary_ - 1)));
+    if (read >= 0 && i < segment.length - read) continue;
+    batch.readouts.push_back({.segment = static_cast<int>(batch.segments.size()),
+                              .offset = i,
+                              .target = 1,
+                              .top = 0,
+                              .logits = true});
+  }
+  batch.segments.push_back(segment);
+}
+
+/// Also moves the sequence back to its last accepted row.
+void Driver::add_drafts(int accepted, Segment& segment, Segment& sequence) {
+  segment.has_drafts = true;
+  for (int i = 1; i < segment.length; ++i) {
+    segment.draft_states.push_back(draft_states_.at(0));
+    draft_states_.pop_front();
+  }
+  for (int row = 0; row < segment.length; ++row) {
+    if (row != accepted) draft_states_.push_back(segment.state_at(row));
+  }
+  sequence.position = segment.position + 1 + accepted;
+  sequence.state_in = sequence.state_out = segment.state_at(accepted);
+  sequence.kept_in = segment.kept_at(accepted);
+}
+
 Batch Driver::batch(const std::vector<Chunk>& chunks) {
   Batch batch;
   batch.copies.swap(copies_);
   for (const Chunk& chunk : chunks) {
     Segment& sequence = sequences_.at(chunk.sequence);
     sequence.length = chunk.length;
-    for (size_t g = 0; g < groups_.size(); ++g) {
-      const Group& group = groups_[g];
-      std::vector<PageId>& pages = sequence.pages[g];
-      while (std::ssize(pages) * group.page_tokens < sequence.position + chunk.length)
-        pages.push_back(take_page(g));
-      const int first_key = group.window > 0 ? std::max(0, sequence.position - group.window + 1) : 0;
-      std::fill_n(pages.begin(), first_key / group.page_tokens, kNullPage);
-    }
-    for (int i = 0; i < chunk.length; ++i) {
-      // Token 0 is left for tests to put in.
-      const uint64_t draw = mix_bits((uint64_t{1} + chunk.sequence) << 32 | (sequence.position + i));
-      batch.tokens.push_back(static_cast<Token>(1 + draw % (vocabulary_ - 1)));
-      if (chunk.read >= 0 && i < chunk.length - chunk.read) continue;
-      batch.readouts.push_back({.segment = static_cast<int>(batch.segments.size()),
-                                .offset = i,
-                                .target = 1,
-                                .top = 0,
-                                .logits = true});
-    }
-    add_images(chunk, batch.segments.emplace_back(sequence));
+    sequence.kept_out = sequence.slot * kKeptRows;
+    grow(sequence);
+    add_rows(sequence, chunk.read, batch);
+    add_images(chunk, batch.segments.back());
     sequence.position += chunk.length;
     sequence.state_in = sequence.state_out;
+    sequence.kept_in = sequence.kept_out;
+    if (chunk.accepted >= 0) add_drafts(chunk.accepted, batch.segments.back(), sequence);
   }
   return batch;
+}
+
+Logits Driver::guess(const std::vector<int>& sequences, int count) {
+  Logits logits;
+  for (int i = 0; i < count; ++i) {
+    Batch batch{.guesses = true};
+    for (const int index : sequences) {
+      sequences_.at(index).length = i + 1;
+      grow(sequences_[index]);
+      Segment segment = sequences_[index];
+      segment.position += i;
+      segment.length = 1;
+      segment.kept_out = (segment.slot + 1) * kKeptRows - 1;
+      if (i > 0) segment.kept_in = segment.kept_out;
+      add_rows(segment, 1, batch);
+    }
+    for (ReadoutResult& result : submit(batch)) logits.push_back(std::move(result.logits));
+  }
+  return logits;
 }
 
 Logits Driver::run(const Steps& steps) {

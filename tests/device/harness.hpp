@@ -80,6 +80,7 @@ struct Chunk {
   int length = 1;
   int read = -1;                 // how many of its last rows return logits; -1 for all
   std::vector<ImageRun> images;  // the driver makes up their features
+  int accepted = -1;             // if set, all rows but the first are drafts, of which so many stand
 };
 
 using Steps = std::vector<std::vector<Chunk>>;
@@ -106,6 +107,8 @@ class Driver {
   /// Spoils the features of the batch's images before it waits.
   StepResult submit(const Batch& batch);
   Logits run(const Steps& steps);
+  /// Runs the draft graph so many times for each sequence, which stays where it is.
+  Logits guess(const std::vector<int>& sequences, int count);
   /// `to` goes on from where `from` is: it shares the full pages, and the next batch copies the last. The
   /// state becomes a snapshot, which each of the two reads in its next step.
   void fork(int from, int to);
@@ -124,7 +127,10 @@ class Driver {
   };
 
   PageId take_page(size_t group);
+  void grow(Segment& sequence);
+  void add_rows(const Segment& segment, int read, Batch& batch) const;
   void add_images(const Chunk& chunk, Segment& segment);
+  void add_drafts(int accepted, Segment& segment, Segment& sequence);
 
   std::unique_ptr<Executable> executable_;
   DriverOptions options_;
@@ -136,6 +142,7 @@ class Driver {
   std::deque<std::vector<float>> features_;
   std::vector<PageCopy> copies_;
   StateId used_states_ = 0;
+  std::deque<StateId> draft_states_;  // free ones, which go round
 };
 
 void expect_same_bits(const Logits& got, const Logits& expected);

@@ -38,13 +38,7 @@ class Interpretation final : public Executable {
             {&segment, segment.position + i, token == kLastSample ? last_samples_[segment.slot] : token});
       }
     }
-    std::vector<Rows> chosen;
-    for (const Rows& all : run(plan_.decoder, {})) {
-      Rows& rows = chosen.emplace_back();
-      for (const Readout& readout : batch.readouts)
-        rows.push_back(all[first_rows[readout.segment] + readout.offset]);
-    }
-    Rows logits = run(plan_.head, std::move(chosen))[0];
+    Rows logits = batch.guesses ? run(plan_.draft.value(), {})[0] : decode(batch, first_rows);
     for (const Readout& readout : batch.readouts) {
       const int row = first_rows[readout.segment] + readout.offset;
       const Site& site = sites_[row];
@@ -93,6 +87,16 @@ class Interpretation final : public Executable {
     Token uncounted;
   };
   using Pages = std::map<PageId, Rows>;  // a row of [keys | values] for each token
+
+  Rows decode(const Batch& batch, const std::vector<int>& first_rows) {
+    std::vector<Rows> chosen;
+    for (const Rows& all : run(plan_.decoder, {})) {
+      Rows& rows = chosen.emplace_back();
+      for (const Readout& readout : batch.readouts)
+        rows.push_back(all[first_rows[readout.segment] + readout.offset]);
+    }
+    return run(plan_.head, std::move(chosen))[0];
+  }
 
   /// Finishes the last step, as late as a mask may arrive.
   void sample() {
@@ -150,6 +154,25 @@ class Interpretation final : public Executable {
     return out;
   }
 
+  Rows apply(const op::Previous& /*op*/, std::vector<Rows>& inputs) const {
+    Rows out;
+    for (const Site& site : sites_) {
+      const int32_t kept = site.segment->kept_in;
+      out.push_back(site.offset() > 0 ? inputs.at(0)[out.size() - 1]
+                    : kept == kNoRow  ? Row(plan_.kept_width)
+                                      : kept_.at(kept));
+    }
+    return out;
+  }
+
+  Rows apply(const op::Keep& /*op*/, std::vector<Rows>& inputs) {
+    for (size_t r = 0; r < sites_.size(); ++r) {
+      const int32_t place = sites_[r].segment->kept_at(sites_[r].offset());
+      if (place != kNoRow) kept_[place] = inputs[0][r];
+    }
+    return {};
+  }
+
   Rows apply(const op::Patches& op, std::vector<Rows>& /*inputs*/) const {
     return plain::apply(op, *picture_, plan_.tower.value().shape);
   }
@@ -189,6 +212,7 @@ class Interpretation final : public Executable {
                                              site.segment->place(site.offset()), inputs[0][r]);
       if (op.stores) cached(op.cache, *site.segment, site.position) = entry;
     }
+    if (op.heads == 0) return {};
     Rows out;
     for (const Site& site : sites_) {
       const ImageRun* run = op.sees_image ? site.image() : nullptr;
@@ -204,14 +228,14 @@ class Interpretation final : public Executable {
 
   Rows apply(const op::GatedDelta& op, std::vector<Rows>& inputs) {
     std::map<StateId, plain::Recurrence>& slots = states_[op.state];
+    plain::Recurrence state;
     Rows out;
     for (const Site& site : sites_) {
       const Segment& segment = *site.segment;
-      if (site.position == segment.position) {
-        slots[segment.state_out] =
-            segment.state_in == kFreshState ? plain::Recurrence{} : slots.at(segment.state_in);
-      }
-      out.push_back(plain::advance(op, inputs[0][out.size()], slots[segment.state_out]));
+      if (site.offset() == 0)
+        state = segment.state_in == kFreshState ? plain::Recurrence{} : slots.at(segment.state_in);
+      out.push_back(plain::advance(op, inputs[0][out.size()], state));
+      if (const StateId slot = segment.state_at(site.offset()); slot != kFreshState) slots[slot] = state;
     }
     return out;
   }
@@ -220,6 +244,7 @@ class Interpretation final : public Executable {
   int page_tokens_;
   std::vector<Pages> caches_;
   std::vector<std::map<StateId, plain::Recurrence>> states_;
+  std::map<int32_t, Row> kept_;
   std::vector<Token> last_samples_;
   std::vector<Site> sites_;           // of each row of the running step
   const Picture* picture_ = nullptr;  // that the tower is reading

@@ -18,6 +18,13 @@ SchedulerOptions with_model(SchedulerOptions options) {
   return options;
 }
 
+SchedulerOptions with_layer(SchedulerOptions options, int state_slots = 0) {
+  options = with_model(options);
+  options.drafts.model->is_layer = true;
+  options.states = {.slots = state_slots, .slot_bytes = 1};
+  return options;
+}
+
 std::vector<Guess> sure(int count, double chance) {
   return std::vector<Guess>(count, {0, chance});
 }
@@ -60,14 +67,13 @@ TEST(ChooseDrafts, WeighsChancesAgainstRows) {
   const auto chosen = [](Offer offer, int streams, DraftCosts costs, int spare = 100) {
     return choose_drafts({&offer, 1}, streams, spare, costs)[0];
   };
-  EXPECT_EQ(chosen({sure(15, 0.99)}, 1, kCpu), 15);
-  EXPECT_EQ(chosen({sure(15, 0.99)}, 1, kCpu, /*spare=*/4), 4);
-  EXPECT_EQ(chosen({sure(15, 0.5)}, 1, kCpu), 2);
-  EXPECT_EQ(chosen({sure(15, 0.5), /*undone_rows=*/8}, 1, kCpu), 0);
-  EXPECT_EQ(chosen({sure(15, 0.5)}, 16, kCpu), 0);
-  EXPECT_EQ(chosen({sure(15, 0.1)}, 1, kCpu), 0);
-  EXPECT_EQ(chosen({sure(15, 0.5)}, 1, kGpu), 5);
-  EXPECT_EQ(chosen({sure(15, 0.5)}, 16, kGpu), 0);  // one stream's gain does not pay for all to wait
+  EXPECT_EQ(chosen(sure(15, 0.99), 1, kCpu), 15);
+  EXPECT_EQ(chosen(sure(15, 0.99), 1, kCpu, /*spare=*/4), 4);
+  EXPECT_EQ(chosen(sure(15, 0.5), 1, kCpu), 2);
+  EXPECT_EQ(chosen(sure(15, 0.5), 16, kCpu), 0);
+  EXPECT_EQ(chosen(sure(15, 0.1), 1, kCpu), 0);
+  EXPECT_EQ(chosen(sure(15, 0.5), 1, kGpu), 5);
+  EXPECT_EQ(chosen(sure(15, 0.5), 16, kGpu), 0);  // one stream's gain does not pay for all to wait
 }
 
 using DraftTest = SchedulerTest;
@@ -99,30 +105,61 @@ TEST_P(DraftTest, RejectedRowsReachNeitherThePrefixCacheNorAWindow) {
   }
 }
 
-TEST_P(DraftTest, ARecurrentModelRunsAcceptedRowsAgainButOnlySoMany) {
-  SchedulerOptions options = with_model(guessing({}));
-  options.states = {.slots = 8, .slot_bytes = 1};
-  start(options, /*flaw=*/2);
-  run(fake_tokens(5, 0), 300);
-  int longest = 0;
-  int repeats = 0;
-  for (size_t i = 1; i < harness->batches.size(); ++i) {
-    const Segment& segment = harness->batches[i].segments[0];
-    longest = std::max(longest, segment.length);
-    repeats += segment.position == harness->batches[i - 1].segments[0].position ? 1 : 0;
+TEST_P(DraftTest, ARecurrentModelRunsNoAcceptedRowAgain) {
+  for (SchedulerOptions options : {with_model(guessing({})), with_layer(guessing({}))}) {
+    options.states = {.slots = 8, .slot_bytes = 1};
+    start(options, /*flaw=*/2);
+    run(fake_tokens(5, 0), 300);
+    const int64_t rejected = stats().total_drafted_tokens - stats().total_accepted_tokens;
+    EXPECT_GT(rejected, 20);
+    EXPECT_GT(stats().total_accepted_tokens, 20);
+    EXPECT_EQ(harness->rows, 5 + 299 + rejected);
   }
-  EXPECT_GT(repeats, 20);
-  EXPECT_LE(longest, 32);
+}
+
+TEST_P(DraftTest, DraftsLeaveMostSnapshotsInPlace) {
+  start(with_layer(guessing({}), /*state_slots=*/16));
+  for (int seed = 1; seed <= 16; ++seed) run(joined(fake_tokens(40, seed), {seed % 6}), 1);
+  run(fake_tokens(5, 0), 200);
+  EXPECT_GT(stats().total_accepted_tokens, 120);
+  EXPECT_GE(stats().cache_idle_bytes, 11);
+  EXPECT_EQ(run(joined(fake_tokens(40, 12), {12 % 6}), 1).usage.cached_tokens, 40);
+}
+
+TEST_P(DraftTest, APerfectDraftLayerIsRightInABatchAndAfterACacheHit) {
+  for (const int state_slots : {0, 40}) {
+    start(with_layer(guessing({.row = 0.02}), state_slots));
+    run(fake_tokens(40, 0), 30);
+    for (int i = 0; i < 3; ++i) {
+      add({.tokens = fake_tokens(40, i),
+           .max_tokens = 30 + i,
+           .sampler = SamplerSettings{.temperature = 1.5, .seed = 7}});
+    }
+    harness->drain();
+    EXPECT_GT(stats().total_cached_tokens, 0);
+    EXPECT_GT(stats().total_accepted_tokens, 80);
+    // A few of the drafts are the context's.
+    EXPECT_GT(stats().total_accepted_tokens, stats().total_drafted_tokens * 95 / 100);
+  }
 }
 
 TEST_P(DraftTest, GuessesThatDoNotPayStop) {
-  start(with_model(guessing({.row = 0.3})), /*flaw=*/1);
+  for (const SchedulerOptions& options :
+       {with_model(guessing({.row = 0.3})), with_layer(guessing({.row = 0.3}))}) {
+    start(options, /*flaw=*/1);
+    run(fake_tokens(20, 0), 1500);
+    EXPECT_LT(harness->draft_requests, 30);
+    EXPECT_LT(stats().total_drafted_tokens, 100);
+    const auto ran_ahead = [](const Batch& batch) { return batch.tokens[0] == kLastSample; };
+    EXPECT_GE(std::count_if(harness->batches.begin(), harness->batches.end(), ran_ahead),
+              GetParam() > 1 ? 1200 : 0);
+  }
+}
+
+TEST_P(DraftTest, GoodGuessesStopTooWhereAStepWithDraftsCostsMoreThanTheyYield) {
+  start(with_layer(guessing({.row = 0.1, .step = 3})), /*flaw=*/3);
   run(fake_tokens(20, 0), 1500);
-  EXPECT_LT(harness->draft_requests, 30);
-  EXPECT_LT(stats().total_drafted_tokens, 100);
-  const auto ran_ahead = [](const Batch& batch) { return batch.tokens[0] == kLastSample; };
-  EXPECT_GE(std::count_if(harness->batches.begin(), harness->batches.end(), ran_ahead),
-            GetParam() > 1 ? 1200 : 0);
+  EXPECT_LT(harness->draft_requests, 100);
 }
 
 TEST_P(DraftTest, TheDraftModelReadsALongPromptWhileItsStreamGoesOn) {
@@ -138,10 +175,12 @@ TEST_P(DraftTest, TheDraftModelReadsALongPromptWhileItsStreamGoesOn) {
 }
 
 TEST_P(DraftTest, ConstrainedRequestsHaveThemToo) {
-  start(with_model(guessing({})));
-  add({.tokens = fake_tokens(50, 0), .max_tokens = 50, .constraint = fake_constraint()});
-  harness->drain();
-  EXPECT_GT(stats().total_accepted_tokens, 0);
+  for (const SchedulerOptions& options : {with_model(guessing({})), with_layer(guessing({}), 20)}) {
+    start(options);
+    add({.tokens = fake_tokens(50, 0), .max_tokens = 50, .constraint = fake_constraint()});
+    harness->drain();
+    EXPECT_GT(stats().total_accepted_tokens, 0);
+  }
 }
 
 TEST(GroupCache, SpendsAPartialPageThatIsCopied) {

@@ -123,7 +123,8 @@ FakeExecutable::FakeExecutable(SchedulerOptions options, int depth)
     : options_(std::move(options)),
       depth_(depth),
       states_(options_.states.slots, 0xbad),
-      last_samples_(options_.limits.segments) {
+      last_samples_(options_.limits.segments),
+      kept_(size_t{1} * options_.limits.segments * kKeptRows) {
   for (const GroupLayout& group : options_.groups) {
     layers_.insert(layers_.end(), kLayersPerGroup,
                    std::vector<uint64_t>(size_t{1} * group.pages * group.page_tokens));
@@ -133,7 +134,7 @@ FakeExecutable::FakeExecutable(SchedulerOptions options, int depth)
 Ticket FakeExecutable::submit(const Batch& batch) {
   require(std::ssize(batches_) < depth_, "too many tickets");
   check_shape(batch);
-  if (!states_.empty()) check_states(batch);
+  if (!states_.empty() && !batch.guesses) check_states(batch);
   if (depth_ == 2 && !batches_.empty()) fetch_masks(batches_.back());
   batches_.push_back(batch);
   if (depth_ == 1) fetch_masks(batches_.back());
@@ -170,13 +171,18 @@ void FakeExecutable::check_shape(const Batch& batch) const {
 }
 
 void FakeExecutable::check_states(const Batch& batch) const {
+  std::vector<int> writes(states_.size());
   for (const Segment& writer : batch.segments) {
     require((writer.state_in == kFreshState) == (writer.position == 0), "only a start has a fresh state");
-    for (const Segment& other : batch.segments) {
-      require(
-          &other == &writer || (other.state_in != writer.state_out && other.state_out != writer.state_out),
-          "no state is written while shared");
-    }
+    require(std::ssize(writer.draft_states) == (writer.has_drafts ? writer.length - 1 : 0), "a slot a draft");
+    ++writes.at(writer.state_out);
+    for (const StateId slot : writer.draft_states) ++writes.at(slot);
+  }
+  require(std::ranges::max(writes) == 1, "no state is written twice");
+  for (const Segment& reader : batch.segments) {
+    require(
+        reader.state_in == kFreshState || reader.state_in == reader.state_out || writes[reader.state_in] == 0,
+        "no state is written while shared");
   }
 }
 
@@ -218,7 +224,7 @@ StepResult FakeExecutable::wait(Ticket ticket) {
     next_token += segment.length;
     Token uncounted = kNoToken;
     if (tokens[0] == kLastSample) uncounted = tokens[0] = std::max(last_samples_[segment.slot], 0);
-    const std::vector<uint64_t> rows = run_segment(segment, tokens);
+    const std::vector<uint64_t> rows = run_segment(segment, tokens, batch.guesses);
     while (result.size() < batch.readouts.size() && batch.readouts[result.size()].segment == s) {
       const Readout& readout = batch.readouts[result.size()];
       std::vector<float> logits = logits_of(rows.at(readout.offset), tokens[readout.offset]);
@@ -238,7 +244,20 @@ Features FakeExecutable::encode(const Picture& picture, int stage) {
   return stage == options_.images.stages - 1 ? features_of(picture) : std::vector<float>();
 }
 
-std::vector<uint64_t> FakeExecutable::run_segment(const Segment& segment, std::span<const Token> tokens) {
+uint64_t FakeExecutable::state_before(const Segment& segment, bool guesses) const {
+  const bool has_state = !guesses && segment.state_in != kFreshState;
+  if (segment.kept_in == kNoRow) {
+    require(!guesses, "a guess follows a kept row");
+    return has_state ? states_.at(segment.state_in) : 0;
+  }
+  const KeptRow& kept = kept_.at(segment.kept_in);
+  require(kept.position == segment.position - 1, "the kept row is the one before");
+  require(!has_state || kept.value == states_.at(segment.state_in), "the kept row is the sequence's own");
+  return kept.value;
+}
+
+std::vector<uint64_t> FakeExecutable::run_segment(const Segment& segment, std::span<const Token> tokens,
+                                                  bool guesses) {
   std::vector<uint64_t> rows(segment.length);
   for (int i = 0; i < segment.length; ++i) rows[i] = embed(tokens[i], segment.place(i));
   std::vector<int> sights(segment.length);
@@ -246,9 +265,11 @@ std::vector<uint64_t> FakeExecutable::run_segment(const Segment& segment, std::s
     require(!options_.images.whole || run.features[1] == 0, "no segment starts inside a whole image");
     add_image(run, options_.images.whole, rows, sights);
   }
-  if (!states_.empty()) {
-    states_.at(segment.state_out) =
-        recur(segment.state_in == kFreshState ? 0 : states_.at(segment.state_in), rows);
+  if (const uint64_t state = state_before(segment, guesses); !states_.empty()) recur(state, rows);
+  for (int i = 0; i < segment.length; ++i) {
+    if (!guesses && !states_.empty() && segment.state_at(i) != kFreshState)
+      states_.at(segment.state_at(i)) = rows[i];
+    if (segment.kept_at(i) != kNoRow) kept_.at(segment.kept_at(i)) = {segment.position + i, rows[i]};
   }
   for (size_t layer = 0; layer < layers_.size(); ++layer) {
     const GroupLayout& group = options_.groups[layer / kLayersPerGroup];

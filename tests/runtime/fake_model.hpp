@@ -29,7 +29,8 @@ inline int end_of(const PromptImage& image) {
 }
 
 /// Runs the model through page tables, as late as it may, but asks for masks as early as it may.
-/// Throws `std::logic_error` if a batch breaks a rule.
+/// Throws `std::logic_error` if a batch breaks a rule. Its draft graph is the model itself, on the state that
+/// it finds in the kept row.
 class FakeExecutable : public Executable {
  public:
   FakeExecutable(SchedulerOptions options, int depth);
@@ -43,13 +44,20 @@ class FakeExecutable : public Executable {
   void check_shape(const Batch& batch) const;
   void check_writes(const Batch& batch) const;
   void check_states(const Batch& batch) const;
-  std::vector<uint64_t> run_segment(const Segment& segment, std::span<const Token> tokens);
+  std::vector<uint64_t> run_segment(const Segment& segment, std::span<const Token> tokens, bool guesses);
+  uint64_t state_before(const Segment& segment, bool guesses) const;
+
+  struct KeptRow {
+    int position = -1;
+    uint64_t value = 0;  // as the first layer stores it
+  };
 
   SchedulerOptions options_;
   int depth_;
   std::vector<std::vector<uint64_t>> layers_;  // [layer][page * page_tokens + offset]
   std::vector<uint64_t> states_;               // by state slot
   std::vector<Token> last_samples_;            // by slot
+  std::vector<KeptRow> kept_;
   std::deque<Batch> batches_;
   Ticket waited_ = 0;
   const Picture* picture_ = nullptr;  // that the tower is reading

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <stdexcept>
 
 #include "plan/sampler.hpp"
@@ -53,13 +54,21 @@ std::string check_ending(const Recorder& recorder) {
   return stopped || std::ssize(recorder.reply) == request.max_tokens ? "" : "its reply has the wrong length";
 }
 
+/// Spoils some guesses: all results if it is a draft model, and else those of the draft graph.
 class FlawedExecutable : public FakeExecutable {
  public:
-  FlawedExecutable(const SchedulerOptions& options, int depth, int flaw)
-      : FakeExecutable(options, depth), flaw_(flaw) {}
+  FlawedExecutable(const SchedulerOptions& options, int depth, int flaw, bool is_draft_model)
+      : FakeExecutable(options, depth), flaw_(flaw), is_draft_model_(is_draft_model) {}
+
+  Ticket submit(const Batch& batch) override {
+    const Ticket ticket = FakeExecutable::submit(batch);
+    if (is_draft_model_ || batch.guesses) guessing_.insert(ticket);
+    return ticket;
+  }
 
   StepResult wait(Ticket ticket) override {
     StepResult results = FakeExecutable::wait(ticket);
+    if (guessing_.erase(ticket) == 0) return results;
     for (ReadoutResult& result : results) {
       Token& token = result.token.token;
       if (flaw_ > 0 && mix_bits(++guesses_) % flaw_ == 0 && token != kNoToken)
@@ -70,6 +79,8 @@ class FlawedExecutable : public FakeExecutable {
 
  private:
   int flaw_;
+  bool is_draft_model_;
+  std::set<Ticket> guessing_;
   uint64_t guesses_ = 0;
 };
 
@@ -187,7 +198,7 @@ std::vector<Token> joined(std::vector<Token> first, const std::vector<Token>& se
 }
 
 std::unique_ptr<Executable> fake_draft(const SchedulerOptions& options, int depth, int flaw) {
-  return std::make_unique<FlawedExecutable>(options, depth, flaw);
+  return std::make_unique<FlawedExecutable>(options, depth, flaw, /*is_draft_model=*/true);
 }
 
 SchedulerOptions without_drafts(SchedulerOptions options) {
@@ -196,8 +207,10 @@ SchedulerOptions without_drafts(SchedulerOptions options) {
 }
 
 Harness::Harness(const SchedulerOptions& options, int depth, int flaw)
-    : scheduler(options), executable_(options, depth) {
-  if (options.drafts.model) draft_.emplace(without_drafts(options), fake_draft(options, depth, flaw));
+    : scheduler(options),
+      executable_(std::make_unique<FlawedExecutable>(options, depth, flaw, /*is_draft_model=*/false)) {
+  if (options.drafts.model && !options.drafts.model->is_layer)
+    draft_.emplace(without_drafts(options), fake_draft(options, depth, flaw));
 }
 
 std::shared_ptr<Recorder> Harness::add(Request request, std::vector<Token> before) {
@@ -227,7 +240,7 @@ bool Harness::make_masks() {
 bool Harness::step() {
   const std::optional<TowerStage> next = tickets_.empty() ? scheduler.next_stage() : std::nullopt;
   if (next) {
-    scheduler.commit_stage(*next, executable_.encode(*next->picture, next->stage));
+    scheduler.commit_stage(*next, executable_->encode(*next->picture, next->stage));
     ++stages;
   }
   if (tickets_.empty() && draft_) {
@@ -236,22 +249,28 @@ bool Harness::step() {
     draft_->run(std::move(requests));
   }
   const bool masked = make_masks();
-  while (std::ssize(tickets_) < executable_.depth()) {
+  if (tickets_.empty()) {
+    std::vector<GuessChain> chains = scheduler.guess_chains();
+    draft_requests += static_cast<int>(chains.size());
+    Pipeline pipeline(*executable_);
+    run_chains(chains, pipeline);
+  }
+  while (std::ssize(tickets_) < executable_->depth()) {
     std::optional<Batch> batch = scheduler.schedule();
     if (!batch) break;
-    tickets_.push_back(executable_.submit(*batch));
+    tickets_.push_back(executable_->submit(*batch));
     rows += static_cast<int>(batch->tokens.size());
     batches.push_back(std::move(*batch));
   }
   if (tickets_.empty()) return next.has_value() || masked;
-  scheduler.commit(executable_.wait(tickets_.front()));
+  scheduler.commit(executable_->wait(tickets_.front()));
   tickets_.pop_front();
   return true;
 }
 
 void Harness::run_out_of_memory() {
   scheduler.blame(Error(ErrorCode::out_of_memory, "no memory"));
-  for (; !tickets_.empty(); tickets_.pop_front()) executable_.wait(tickets_.front());
+  for (; !tickets_.empty(); tickets_.pop_front()) executable_->wait(tickets_.front());
   scheduler.restart();
 }
 

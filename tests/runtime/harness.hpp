@@ -66,7 +66,7 @@ SchedulerOptions without_drafts(SchedulerOptions options);
 
 class Harness {
  public:
-  /// If `options` have a draft model, it is the `fake_draft` with this `flaw`.
+  /// If `options` have a draft model, it is the `fake_draft` with this `flaw`. A draft layer has it too.
   explicit Harness(const SchedulerOptions& options, int depth = 1, int flaw = 0);
 
   std::shared_ptr<Recorder> add(Request request, std::vector<Token> before = {});
@@ -90,7 +90,7 @@ class Harness {
   bool make_masks();
 
   std::vector<std::shared_ptr<MaskSource>> slow_masks_;
-  FakeExecutable executable_;
+  std::unique_ptr<Executable> executable_;
   std::optional<DraftModel> draft_;
   std::deque<Ticket> tickets_;
 };

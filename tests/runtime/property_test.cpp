@@ -37,8 +37,10 @@ SchedulerOptions pick_options() {
   }
   options.drafts = {.enabled = !one_in(3), .costs = {.row = 0.05 * pick(0, 2), .step = 0.1 * pick(0, 1)}};
   if (options.drafts.enabled && one_in(2)) {
-    options.drafts.model = {
-        .step_cost = 0.1, .context_tokens = kShortContext, .vocabulary_size = kFakeVocabulary};
+    options.drafts.model = {.step_cost = 0.1,
+                            .context_tokens = kShortContext,
+                            .vocabulary_size = kFakeVocabulary,
+                            .is_layer = !one_in(3)};
   }
   return options;
 }

@@ -147,7 +147,7 @@ TEST_P(ResumeTest, AStateStaysBeforeDraftsAmongWhichTheReplyStopped) {
   std::vector<Token> until_stop = with_reply(late);
   until_stop.resize(50 + late.read + 1);
   late.cancel = true;
-  EXPECT_EQ(run(until_stop).usage.cached_tokens, 50 + late.read - 1);
+  EXPECT_EQ(run(until_stop).usage.cached_tokens, 50 + late.read);
 }
 
 TEST_P(ResumeTest, ForksAndCancelledStepsResumeWhereTheSessionRested) {

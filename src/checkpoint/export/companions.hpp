@@ -10,8 +10,7 @@
 
 namespace ingot {
 
-/// Side files, for tensors that mlx-lm must not find in the shards: `mtp.*`, and any others.
-inline constexpr const char* kMtpFileName = "mtp.safetensors";
+/// A side file like `kMtpFileName`, for any other tensors that mlx-lm must not find in the shards.
 inline constexpr const char* kExtraFileName = "extra.safetensors";
 
 inline constexpr size_t kMaxCompanions = 1024;

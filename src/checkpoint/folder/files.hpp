@@ -18,6 +18,8 @@ inline constexpr const char* kConfigFileName = "config.json";
 inline constexpr const char* kTokenizerFileName = "tokenizer.json";
 inline constexpr const char* kTekkenFileName = "tekken.json";  // read only in the place of tokenizer.json
 inline constexpr const char* kSingleFileName = "model.safetensors";
+/// Where a quantized copy keeps `mtp.*`, as they were stored. mlx-lm must not find them in the shards.
+inline constexpr const char* kMtpFileName = "mtp.safetensors";
 inline constexpr const char* kAdapterFileName = "adapter_config.json";
 inline constexpr const char* kIndexFileName = "model.safetensors.index.json";
 

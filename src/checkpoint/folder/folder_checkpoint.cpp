@@ -10,6 +10,7 @@
 #include "checkpoint/checkpoint_watch.hpp"
 #include "checkpoint/folder/files.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
+#include "checkpoint/safetensors/safetensors.hpp"
 #include "checkpoint/weight_source.hpp"
 
 namespace ingot {
@@ -116,6 +117,13 @@ class FolderCheckpoint final : public Checkpoint {
     return make_stored_source(name(), formats, read_safetensors_folder(folder_));
   }
 
+  std::unique_ptr<WeightSource> draft_weights() const override {
+    const fs::path file = folder_ / kMtpFileName;
+    return is_listed(file)
+               ? make_stored_source(file.string(), StoredFormats(config()), read_safetensors(file))
+               : nullptr;
+  }
+
   TokenizerSource tokenizer() const override {
     std::optional<JsonField> added = read_section(folder_ / "tokenizer_config.json", "added_tokens_decoder");
     const bool is_tekken = uses_tekken();
@@ -157,6 +165,7 @@ class FolderCheckpoint final : public Checkpoint {
     for (const char* file : kTextFiles) watch.add(folder_ / file);
     watch.add(folder_ / kTekkenFileName);
     watch.add(folder_ / kIndexFileName);
+    watch.add(folder_ / kMtpFileName);
     for (const fs::path& file : possible_weight_files(folder_)) watch.add(file);
     std::error_code absent;
     for (const std::string& file : list_folder(folder_ / kTemplateFolder, absent))

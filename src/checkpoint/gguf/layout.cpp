@@ -151,6 +151,34 @@ void restore_delta(const Block& block, const JsonField& config) {
   }
 }
 
+void restore_block(const Block& block, const JsonField& config) {
+  for (const char* suffix : {".weight", ".bias"})
+    block.split_attention(suffix, config.contains("linear_num_key_heads"));
+  if (config["model_type"].string() == "llama") restore_halves(block, config);
+  if (config.contains("linear_num_key_heads")) restore_delta(block, config);
+  if (config.contains("moe_intermediate_size")) {
+    const int width = size_in(config, "moe_intermediate_size");
+    block.split("ffn_gate_up_exps.weight", size_in(config, "num_experts"), "ffn_gate_exps.weight", width,
+                "ffn_up_exps.weight", width);
+  }
+}
+
+/// The block after the decoder's last, as "mtp.blk.0.". The model does without one that cannot be read.
+Entries draft_entries(const Tensors& tensors, const JsonField& config) try {
+  const int layer = size_in(config, "num_hidden_layers");
+  const std::string prefix = fmt::format("blk.{}.", layer);
+  Entries stored;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(prefix)) stored[name] = {tensor.shape, weight_of(name, tensor)};
+  }
+  restore_block(Block(stored, layer), config);
+  Entries renamed;
+  for (const auto& [name, entry] : stored) renamed["mtp.blk.0." + name.substr(prefix.size())] = entry;
+  return renamed;
+} catch (const Error&) {
+  return {};
+}
+
 }  // namespace
 
 Entries restore_layout(const Tensors& tensors, const JsonField& config) {
@@ -160,18 +188,8 @@ Entries restore_layout(const Tensors& tensors, const JsonField& config) {
   for (const auto& [name, tensor] : tensors) {
     if (is_of_decoder(name, layers, further_layers)) entries[name] = {tensor.shape, weight_of(name, tensor)};
   }
-  for (int layer = 0; layer < layers; ++layer) {
-    const Block block(entries, layer);
-    for (const char* suffix : {".weight", ".bias"})
-      block.split_attention(suffix, config.contains("linear_num_key_heads"));
-    if (config["model_type"].string() == "llama") restore_halves(block, config);
-    if (config.contains("linear_num_key_heads")) restore_delta(block, config);
-    if (config.contains("moe_intermediate_size")) {
-      const int width = size_in(config, "moe_intermediate_size");
-      block.split("ffn_gate_up_exps.weight", size_in(config, "num_experts"), "ffn_gate_exps.weight", width,
-                  "ffn_up_exps.weight", width);
-    }
-  }
+  for (int layer = 0; layer < layers; ++layer) restore_block(Block(entries, layer), config);
+  if (further_layers > 0) entries.merge(draft_entries(tensors, config));
   return entries;
 }
 

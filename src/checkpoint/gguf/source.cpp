@@ -21,6 +21,10 @@ constexpr auto kModelNames = std::to_array<Renaming>({
     {"model.embed_tokens_per_layer", "per_layer_token_embd"},
     {"model.per_layer_model_projection", "per_layer_model_proj"},
     {"model.per_layer_projection_norm", "per_layer_proj_norm"},
+    {"mtp.fc", "mtp.blk.0.nextn.eh_proj"},
+    {"mtp.pre_fc_norm_embedding", "mtp.blk.0.nextn.enorm"},
+    {"mtp.pre_fc_norm_hidden", "mtp.blk.0.nextn.hnorm"},
+    {"mtp.norm", "mtp.blk.0.nextn.shared_head_norm"},
     // The merging tower, and then the pooled one.
     {"vision_tower.patch_embed.proj", "vision_tower.v.patch_embd"},
     {"vision_tower.pos_embed", "vision_tower.v.position_embd"},
@@ -129,6 +133,7 @@ struct Series {
 
 constexpr std::array kSeries = {
     Series{{"model.layers.", "blk."}, kLayerNames},
+    Series{{"mtp.layers.", "mtp.blk."}, kLayerNames},
     Series{{"vision_tower.blocks.", "vision_tower.v.blk."}, kMergingLayerNames},
     Series{{"vision_tower.deepstack_merger_list.", "vision_tower.v.deepstack."}, kMergerNames},
     Series{{"vision_tower.encoder.layers.", "vision_tower.v.blk."}, kPooledLayerNames},

@@ -228,13 +228,11 @@ AttentionRunner::AttentionRunner(const Plan& plan, const CompileOptions& options
   int64_t queries = kTileQueries;
   int64_t stride = 0;
   int64_t row_floats = 0;
-  for (const Node& node : plan.decoder.nodes) {
-    if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
-      const KvCache& cache = caches_[attention->cache];
-      queries = std::max<int64_t>(queries, attention->heads / cache.kv_heads);
-      stride = std::max(stride, result_stride(cache.head_size));
-      row_floats = std::max(row_floats, attention->heads * result_stride(cache.head_size));
-    }
+  for (const op::Attention* attention : plan.ops<op::Attention>()) {
+    const KvCache& cache = caches_[attention->cache];
+    queries = std::max<int64_t>(queries, attention->heads / cache.kv_heads);
+    stride = std::max(stride, result_stride(cache.head_size));
+    row_floats = std::max(row_floats, attention->heads * result_stride(cache.head_size));
   }
   for (int thread = 0; thread < threads; ++thread) {
     threads_.push_back({.queries = arena.take<float>(queries * stride),
@@ -272,7 +270,7 @@ void AttentionRunner::run(const Context& context, const PagePools& pools, const 
                           Rows qkv, Rows out) {
   const Layer layer(*this, context, pools, attention, qkv, out);
   if (attention.stores) layer.store();
-  layer.attend();
+  if (attention.heads > 0) layer.attend();
 }
 
 }  // namespace ingot::cpu

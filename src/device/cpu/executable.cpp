@@ -41,7 +41,11 @@ struct Scratch {
         attention(plan, options, threads, arena),
         delta(plan, options.limits.rows, threads, arena),
         head(program.head, std::min(kHeadRows, options.limits.readouts), arena),
-        bytes(arena.bytes()) {}
+        draft(program.draft, std::min(kMostGuessers, options.limits.segments), arena),
+        kept{.count = plan.draft ? options.limits.segments * kKeptRows : 0, .width = plan.kept_width} {
+    kept.data = arena.take<float>(kept.count * kept.stride());
+    bytes = arena.bytes();
+  }
 
   Values decoder;
   LinearRunner linear;
@@ -49,6 +53,8 @@ struct Scratch {
   AttentionRunner attention;
   DeltaRunner delta;
   Values head;
+  Values draft;
+  Rows kept;
   int64_t bytes;
 };
 
@@ -92,9 +98,14 @@ class CpuExecutable final : public Executable {
     segments_ = batch.segments;
     const int rows = static_cast<int>(places_.size());
     scratch_.attention.begin(context_, places_);
-    run(program_.decoder.steps, scratch_.decoder, rows);
+    run(batch.guesses ? program_.draft.steps : program_.decoder.steps,
+        batch.guesses ? scratch_.draft : scratch_.decoder, rows);
     result_.assign(batch.readouts.size(), {});
-    for (size_t first = 0; first < result_.size(); first += kHeadRows) answer(batch, first);
+    for (int first = 0; first < std::ssize(result_); first += kHeadRows) {
+      const auto readouts = std::span(batch.readouts).subspan(first);
+      const auto some = readouts.first(std::min<size_t>(kHeadRows, readouts.size()));
+      answer(batch, first, batch.guesses ? guessed_logits(first, some) : run_head(some));
+    }
     return ++last_ticket_;
   }
 
@@ -134,21 +145,31 @@ class CpuExecutable final : public Executable {
     }
   }
 
-  /// Answers up to kHeadRows readouts.
-  void answer(const Batch& batch, size_t first) {
-    const int count = static_cast<int>(std::min<size_t>(kHeadRows, batch.readouts.size() - first));
-    const Readout* readouts = &batch.readouts[first];
-    const auto row_of = [&](int index) {
-      return first_rows_[readouts[index].segment] + readouts[index].offset;
-    };
+  int row_of(const Readout& readout) const { return first_rows_[readout.segment] + readout.offset; }
+
+  Rows run_head(std::span<const Readout> readouts) {
+    const auto count = static_cast<int>(readouts.size());
     const Routine& head = program_.head;
     for (size_t input = 0; input < head.inputs.size(); ++input) {
       const Rows all = scratch_.decoder.of(program_.decoder.outputs[input], static_cast<int>(places_.size()));
       const Rows chosen = scratch_.head.of(head.inputs[input], count);
-      for (int index = 0; index < count; ++index) std::copy_n(all[row_of(index)], all.width, chosen[index]);
+      for (int index = 0; index < count; ++index)
+        std::copy_n(all[row_of(readouts[index])], all.width, chosen[index]);
     }
     run(head.steps, scratch_.head, count);
-    const Rows logits = scratch_.head.of(head.outputs[0], count);
+    return scratch_.head.of(head.outputs[0], count);
+  }
+
+  Rows guessed_logits(int first, std::span<const Readout> readouts) const {
+    Rows logits = scratch_.draft.of(program_.draft.outputs[0], static_cast<int>(readouts.size()));
+    logits.data = logits[first];
+    return logits;
+  }
+
+  /// Answers a readout for each row of `logits`, of which there are up to kHeadRows.
+  void answer(const Batch& batch, int first, Rows logits) {
+    const int count = logits.count;
+    const Readout* readouts = &batch.readouts[first];
     // Masks are made on this thread, and applied on any.
     std::array<std::optional<Readout>, kHeadRows> masked;
     for (int index = 0; index < count; ++index) {
@@ -156,7 +177,7 @@ class CpuExecutable final : public Executable {
         masked[index].emplace(readout).mask = [mask = readout.mask()] { return TokenMask(mask); };
     }
     pool_->run(count, [&](int index, int /*thread*/) {
-      const int row = row_of(index);
+      const int row = row_of(readouts[index]);
       const Token uncounted = batch.tokens[row] == kLastSample ? tokens_[row] : kNoToken;
       result_[first + index] =
           read_out(std::span(logits[index], logits.width), masked[index] ? *masked[index] : readouts[index],
@@ -164,7 +185,8 @@ class CpuExecutable final : public Executable {
     });
     for (int index = 0; index < count; ++index) {
       if (readouts[index].target == kNoToken)
-        last_samples_[places_[row_of(index)].segment->slot] = std::max(result_[first + index].token.token, 0);
+        last_samples_[places_[row_of(readouts[index])].segment->slot] =
+            std::max(result_[first + index].token.token, 0);
     }
   }
 
@@ -201,6 +223,25 @@ class CpuExecutable final : public Executable {
       } else {
         std::copy_n(features, width, on.out[row]);
       }
+    }
+  }
+
+  void apply(const step::Previous& /*previous*/, const Operands& on) const {
+    for (int row = 0; row < on.out.count; ++row) {
+      const int32_t kept = places_[row].segment->kept_in;
+      if (places_[row].offset() == 0 && kept == kNoRow) {
+        std::fill_n(on.out[row], on.out.width, 0.0F);
+      } else {
+        std::copy_n(places_[row].offset() > 0 ? on.x[row - 1] : scratch_.kept[kept], on.out.width,
+                    on.out[row]);
+      }
+    }
+  }
+
+  void apply(const step::Keep& /*keep*/, const Operands& on) const {
+    for (int row = 0; row < on.x.count; ++row) {
+      const int32_t place = places_[row].segment->kept_at(places_[row].offset());
+      if (place != kNoRow) std::copy_n(on.x[row], on.x.width, scratch_.kept[place]);
     }
   }
 

@@ -1,6 +1,7 @@
 #include "device/cpu/gated_delta.hpp"
 
 #include <cmath>
+#include <utility>
 
 namespace ingot::cpu {
 namespace {
@@ -10,6 +11,11 @@ constexpr float kLeastLogDecay = -60;
 
 float softplus(float x) {
   return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x)));
+}
+
+/// The state is saved after this row of a segment, and after each that follows.
+int first_saved(const Segment& segment) {
+  return segment.has_drafts ? 0 : segment.length - 1;
 }
 
 }  // namespace
@@ -54,9 +60,12 @@ class DeltaRunner::Layer {
           1 / std::sqrt((squares + 1e-6F) * static_cast<float>(head < sizes_.key_heads ? size : 1));
       for (int c = 0; c < size; ++c) out[c] *= factor;
     }
-    // In place too, each entry comes from a later one.
-    float* next_history = slots_.history(step_.state, segment.state_out) + column;
-    for (int i = 0; i < kept; ++i) std::copy_n(inputs[segment.length + i], size, next_history + i * channels);
+    // The first row may overwrite the history that was read, so it goes last. Each of its entries then comes
+    // from a later one.
+    for (int row = segment.length - 1; row >= first_saved(segment); --row) {
+      float* saved = slots_.history(step_.state, segment.state_at(row)) + column;
+      for (int i = 0; i < kept; ++i) std::copy_n(inputs[row + 1 + i], size, saved + i * channels);
+    }
   }
 
   void recur(const Segment& segment, int first_row, int head, const ThreadScratch& scratch) const {
@@ -64,18 +73,23 @@ class DeltaRunner::Layer {
     const int key_head = head / (sizes_.value_heads / sizes_.key_heads);
     const int64_t key_size = sizes_.key_size;
     const int column = head * sizes_.value_size;
-    context_.kernels.recur({.state_in = slots_.head(step_.state, segment.state_in, head),
-                            .state_out = slots_.head(step_.state, segment.state_out, head),
-                            .key_size = sizes_.key_size,
-                            .value_size = sizes_.value_size,
-                            .rows = segment.length,
-                            .queries = mixed_[first_row] + key_head * key_size,
-                            .keys = mixed_[first_row] + (sizes_.key_heads + key_head) * key_size,
-                            .values = mixed_[first_row] + value_column(head),
-                            .stride = mixed_.stride(),
-                            .rates = scratch.rates,
-                            .out = out_[first_row] + column,
-                            .out_stride = out_.stride()});
+    StateId state = segment.state_in;
+    for (int first = 0, last = first_saved(segment); last < segment.length; first = ++last) {
+      const StateId before = std::exchange(state, segment.state_at(last));
+      const float* mixed = mixed_[first_row + first];
+      context_.kernels.recur({.state_in = slots_.head(step_.state, before, head),
+                              .state_out = slots_.head(step_.state, state, head),
+                              .key_size = sizes_.key_size,
+                              .value_size = sizes_.value_size,
+                              .rows = last + 1 - first,
+                              .queries = mixed + key_head * key_size,
+                              .keys = mixed + (sizes_.key_heads + key_head) * key_size,
+                              .values = mixed + value_column(head),
+                              .stride = mixed_.stride(),
+                              .rates = scratch.rates + first,
+                              .out = out_[first_row + first] + column,
+                              .out_stride = out_.stride()});
+    }
     for (int row = first_row; row < first_row + segment.length; ++row) {
       float* out = out_[row] + column;
       context_.normalize(step_.norm, out, sizes_.value_size, out);

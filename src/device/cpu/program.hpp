@@ -89,7 +89,9 @@ struct GatedDelta {
 
 using op::Add;
 using op::ImageRows;
+using op::Keep;
 using op::Patches;
+using op::Previous;
 
 struct Locate {
   int matrix = 0;
@@ -124,8 +126,9 @@ struct Pool {
 
 struct Step {
   std::variant<step::Embed, step::Normalize, step::Linear, step::Gate, step::Experts, step::Attention,
-               step::GatedDelta, step::Add, step::ImageRows, step::Patches, step::Locate, step::Activate,
-               step::Clamp, step::Concat, step::PatchAttention, step::Join, step::Pool>
+               step::GatedDelta, step::Add, step::ImageRows, step::Previous, step::Keep, step::Patches,
+               step::Locate, step::Activate, step::Clamp, step::Concat, step::PatchAttention, step::Join,
+               step::Pool>
       work;
   std::vector<Value> inputs;
   Value output = 0;
@@ -150,7 +153,8 @@ struct Routine {
 struct Program {
   Routine decoder;
   Routine head;
-  Routine tower;  // empty if the plan has none
+  Routine draft;  // empty if the plan has none
+  Routine tower;  // likewise
   PatchShape patch_shape;
 };
 

@@ -13,6 +13,8 @@
 namespace ingot::cuda {
 namespace {
 
+constexpr size_t kMostShapes = 256;
+
 /// What a step needs on the host until it has been waited for.
 struct Flight {
   struct Wanted {
@@ -65,10 +67,8 @@ class CudaExecutable final : public Executable {
       launcher_.launch(input);
       if (masks.empty()) launcher_.launch_sampler(input);
     };
-    if (input.replayable) {
-      Owned<cudaGraphExec_t>& graph = graphs_[{input.rows, masks.empty()}];
-      if (!graph) graph = capture(queue_, launch);
-      check(cudaGraphLaunch(graph.get(), queue_.stream), "launch a step");
+    if (const Owned<cudaGraphExec_t>* graph = graph_for(input, masks.empty(), launch)) {
+      check(cudaGraphLaunch(graph->get(), queue_.stream), "launch a step");
     } else {
       launch();
     }
@@ -123,6 +123,19 @@ class CudaExecutable final : public Executable {
     StepInput input;
     std::vector<std::function<TokenMask()>> masks;
   };
+
+  /// Null if the step is to be launched kernel by kernel. Steps with drafts have many shapes, of which only
+  /// those that recur are captured, and only so many.
+  template <class Launch>
+  const Owned<cudaGraphExec_t>* graph_for(const StepInput& input, bool samples, const Launch& launch) {
+    const auto key = std::pair(input.shape, samples);
+    if (input.shape.empty() || (!input.bucketed && !graphs_.contains(key) && graphs_.size() >= kMostShapes))
+      return nullptr;
+    const auto [entry, is_new] = graphs_.try_emplace(key);
+    if (is_new && !input.bucketed) return nullptr;
+    if (!entry->second) entry->second = capture(queue_, launch);
+    return &entry->second;
+  }
 
   void sample_masked() {
     if (unsampled_.masks.empty()) return;
@@ -188,7 +201,7 @@ class CudaExecutable final : public Executable {
     std::byte* to = flight.logits.data();
     for (size_t i = 0; i < flight.wanted.size(); ++i) {
       if (!flight.wanted[i].logits) continue;
-      const float* from = program_.logits + i * padded(program_.vocabulary);
+      const float* from = program_.logits_of(batch.guesses) + i * padded(program_.vocabulary);
       check(cudaMemcpyAsync(to, from, row_bytes, cudaMemcpyDeviceToHost, queue_.stream), "fetch logits");
       to += row_bytes;
     }
@@ -201,7 +214,8 @@ class CudaExecutable final : public Executable {
   Launcher launcher_{program_, queue_};
   Buffer input_ = Buffer::on_device(kInputBytes);
   std::vector<std::byte> bytes_;
-  std::map<std::pair<int, bool>, Owned<cudaGraphExec_t>> graphs_;  // by bucket, and whether they sample
+  /// By shape, and whether they sample.
+  std::map<std::pair<std::vector<int>, bool>, Owned<cudaGraphExec_t>> graphs_;
   Unsampled unsampled_;
   std::array<Flight, 2> flights_;
   Ticket last_ticket_ = 0;

@@ -8,14 +8,15 @@ Launcher::Launcher(const Program& program, const Queue& queue) : program_(progra
 
 void Launcher::launch(const StepInput& input) {
   if (input.rows == 0) return;
-  for (const Step& step : program_.decoder) launch_step(step, input, input.rows);
-  if (input.readouts == 0) return;
+  for (const Step& step : input.guesses ? program_.draft : program_.decoder)
+    launch_step(step, input, input.rows);
+  if (input.guesses || input.readouts == 0) return;
   for (const Step& step : program_.head) launch_step(step, input, input.readouts);
 }
 
 void Launcher::launch_sampler(const StepInput& input) const {
   if (input.readouts == 0) return;
-  sample(queue_, input.tasks, input.readouts, program_.logits, program_.vocabulary,
+  sample(queue_, input.tasks, input.readouts, program_.logits_of(input.guesses), program_.vocabulary,
          padded(program_.vocabulary), program_.last_samples, program_.best_logits);
 }
 
@@ -33,6 +34,14 @@ void Launcher::launch_step(const Step& step, const StepInput& input, int rows) {
 
 void Launcher::launch(const ImageRows& step, const StepInput& input, int rows) const {
   if (input.has_images) insert_image_rows(queue_, step, input.places, rows);
+}
+
+void Launcher::launch(const PreviousRows& step, const StepInput& input, int rows) const {
+  take_previous_rows(queue_, step, input.draft_rows, rows);
+}
+
+void Launcher::launch(const KeepRows& step, const StepInput& input, int rows) const {
+  keep_rows(queue_, step, input.draft_rows, rows);
 }
 
 void Launcher::launch(const Patches& patches, const StepInput& input, int /*rows*/) const {
@@ -115,9 +124,11 @@ void Launcher::launch(const Delta& delta, const StepInput& input, int rows) cons
   mix_delta(queue_, delta, input.delta, rows);
 }
 
-void Launcher::launch(const Attention& attention, const StepInput& input, int /*rows*/) const {
+void Launcher::launch(const Attention& attention, const StepInput& input, int rows) const {
   const PrefillWork& prefill = input.prefill[attention.cache.group];
   const DecodeWork& decode = input.decode[attention.cache.group];
+  if (attention.heads == 0)
+    return store_heads(queue_, attention, input.draft_rows, rows, decode.tables, input.places);
   if (prefill.tile_count > 0) attend_prefill(queue_, attention, prefill);
   if (decode.split_count > 0) attend_decode(queue_, attention, decode);
 }

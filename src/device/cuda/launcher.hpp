@@ -12,7 +12,7 @@ class Launcher {
  public:
   Launcher(const Program& program, const Queue& queue);
 
-  /// The decoder and the head.
+  /// The decoder and the head, or the draft graph.
   void launch(const StepInput& input);
   void launch_sampler(const StepInput& input) const;
   void launch_tower(const PatchGrid& grid);
@@ -30,6 +30,8 @@ class Launcher {
   void launch_for_one_row(const ExpertsStep& step);
   void launch(const Delta& delta, const StepInput& input, int rows) const;
   void launch(const ImageRows& step, const StepInput& input, int rows) const;
+  void launch(const PreviousRows& step, const StepInput& input, int rows) const;
+  void launch(const KeepRows& step, const StepInput& input, int rows) const;
   void launch(const Patches& patches, const StepInput& input, int rows) const;
   void launch(const Locate& step, const StepInput& input, int rows) const;
   void launch(const RowCopy& copy, const StepInput& input, int rows) const;

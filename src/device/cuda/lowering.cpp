@@ -183,7 +183,7 @@ class GraphLowering {
 
   template <class TowerOp>
   void lower(const TowerOp& op, const Node& node) {
-    TowerLowering{plan_.tower.value(), program_.tower.pixels, constants_, values_, steps_}.lower(op, node);
+    TowerLowering{program_.tower.shape, program_.tower.pixels, constants_, values_, steps_}.lower(op, node);
   }
 
   void lower(const op::ImageRows& op, const Node& node) {
@@ -197,6 +197,17 @@ class GraphLowering {
     }
     steps_.emplace_back(ImageRows{rows, values_.width(input), program_.tower.features + op.first_column,
                                   program_.tower.width, op.adds});
+  }
+
+  void lower(const op::Previous& /*op*/, const Node& node) {
+    steps_.emplace_back(PreviousRows{node.inputs.empty() ? Operand{} : values_.operand(node.inputs[0]),
+                                     program_.kept, values_.define_bf16(node.output),
+                                     values_.stride(node.output)});
+  }
+
+  void lower(const op::Keep& /*op*/, const Node& node) {
+    steps_.emplace_back(
+        KeepRows{values_.operand(node.inputs[0]), program_.kept, values_.stride(node.inputs[0])});
   }
 
   void lower(const op::LayerNorm& /*op*/, const Node& node) { begin_rows(node); }
@@ -448,26 +459,27 @@ class GraphLowering {
     const Value input = node.inputs[0];
     std::vector<float> axes(rope.axes.begin(), rope.axes.end());
     axes.resize(rope.frequencies.size());
-    const Attention attention{.cache = program_.caches[op.cache],
-                              .heads = op.heads,
-                              .head_size = cache.head_size,
-                              .window = plan_.groups[cache.group].window,
-                              .scale = op.scale * std::numbers::log2e_v<float>,
-                              .query_norm = constants_.norm(op.query_norm),
-                              .key_norm = constants_.norm(op.key_norm),
-                              .value_norm = constants_.norm(op.value_norm),
-                              .sinks = constants_.vector(op.sinks),
-                              .stores = op.stores,
-                              .sees_image = op.sees_image,
-                              .gate_column = op.gated ? values_.width(input) - values_.width(node.output) : 0,
-                              .frequencies = constants_.floats(rope.frequencies),
-                              .axes = constants_.floats(std::move(axes)),
-                              .frequency_count = static_cast<int>(rope.frequencies.size()),
-                              .magnitude = rope.magnitude,
-                              .input = bf16(input),
-                              .input_stride = values_.stride(input),
-                              .output = values_.define_bf16_with_zero_padding(node.output),
-                              .output_stride = values_.stride(node.output)};
+    const Attention attention{
+        .cache = program_.caches[op.cache],
+        .heads = op.heads,
+        .head_size = cache.head_size,
+        .window = plan_.groups[cache.group].window,
+        .scale = op.scale * std::numbers::log2e_v<float>,
+        .query_norm = constants_.norm(op.query_norm),
+        .key_norm = constants_.norm(op.key_norm),
+        .value_norm = constants_.norm(op.value_norm),
+        .sinks = constants_.vector(op.sinks),
+        .stores = op.stores,
+        .sees_image = op.sees_image,
+        .gate_column = op.gated ? values_.width(input) - values_.width(node.output) : 0,
+        .frequencies = constants_.floats(rope.frequencies),
+        .axes = constants_.floats(std::move(axes)),
+        .frequency_count = static_cast<int>(rope.frequencies.size()),
+        .magnitude = rope.magnitude,
+        .input = bf16(input),
+        .input_stride = values_.stride(input),
+        .output = op.heads > 0 ? values_.define_bf16_with_zero_padding(node.output) : nullptr,
+        .output_stride = values_.stride(node.output)};
     steps_.emplace_back(attention);
   }
 
@@ -542,6 +554,12 @@ void lower_graphs(const Plan& plan, int rows, int readouts, int patches, Layout&
   program.logits = head.f32(plan.head.outputs[0]);
   program.decoder = decoder.take_steps();
   program.head = head.take_steps();
+  if (!plan.draft) return;
+  GraphLowering draft(plan, *plan.draft, std::vector(plan.draft->widths.size(), padded(kMostGuessers)),
+                      program, constants, layout.scratch);
+  draft.lower_nodes();
+  program.draft_logits = draft.f32(plan.draft->outputs[0]);
+  program.draft = draft.take_steps();
 }
 
 }  // namespace ingot::cuda

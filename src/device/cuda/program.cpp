@@ -38,8 +38,10 @@ void place_attention_scratch(Program& program, int rows, int segments, int conte
   int64_t partials = 0;
   int blocks = 1;
   int heads = 1;
-  for (const Step& step : program.decoder) {
-    if (const auto* attention = std::get_if<Attention>(&step)) {
+  for (const std::vector<Step>* steps : {&program.decoder, &program.draft}) {
+    for (const Step& step : *steps) {
+      const auto* attention = std::get_if<Attention>(&step);
+      if (attention == nullptr) continue;
       queries = std::max<int64_t>(queries, attention->heads * attention->cache.channels);
       partials = std::max<int64_t>(partials, attention->heads * attention->partial_floats());
       blocks = std::max(blocks, attention->decode_blocks());
@@ -66,7 +68,7 @@ void place_rounded_inputs(Program& program, int rows, Arena& scratch) {
     codes = std::max(codes, count * Fp8Rows::stride(matrix.columns));
     exponents = std::max(exponents, count);
   };
-  for (const std::vector<Step>* steps : {&program.decoder, &program.head}) {
+  for (const std::vector<Step>* steps : {&program.decoder, &program.head, &program.draft}) {
     for (const Step& step : *steps) {
       if (const auto* matmul = std::get_if<Matmul>(&step)) make_room(matmul->matrix, rows);
       if (const auto* routed = std::get_if<ExpertsStep>(&step)) {
@@ -82,8 +84,9 @@ void place_matmul_scratch(Program& program, int rows, int readouts, int patches,
   int64_t raw_values = 0;
   int64_t float_values = 0;
   int64_t quantized_values = 0;
-  for (const auto& [steps, count] : {std::pair{&program.decoder, rows}, std::pair{&program.head, readouts},
-                                     std::pair{&program.tower.steps, padded(patches)}}) {
+  for (const auto& [steps, count] :
+       {std::pair{&program.decoder, rows}, std::pair{&program.head, readouts},
+        std::pair{&program.draft, padded(kMostGuessers)}, std::pair{&program.tower.steps, padded(patches)}}) {
     for (const Step& step : *steps) {
       const auto* matmul = std::get_if<Matmul>(&step);
       if (matmul == nullptr) continue;
@@ -120,6 +123,8 @@ Program lower(const Plan& plan, const CompileOptions& options, const std::vector
   const int readouts = padded(options.limits.readouts);
   program.routing_counts = layout.scratch.take<int32_t>(kMostExperts + 1);
   const int patches = plan.tower ? options.image_tokens * plan.tower->shape.patches_per_token() : 0;
+  program.kept =
+      layout.scratch.take<Bf16>(int64_t{options.limits.segments} * kKeptRows * padded(plan.kept_width));
   lower_graphs(plan, rows, readouts, patches, layout, program);
 
   program.last_samples = layout.scratch.take<Token>(options.limits.segments);

@@ -8,6 +8,7 @@
 #include "device/cuda/kernels/delta.hpp"
 #include "device/cuda/kernels/experts.hpp"
 #include "device/cuda/kernels/fp8.hpp"
+#include "device/cuda/kernels/kept_rows.hpp"
 #include "device/cuda/kernels/matmul.hpp"
 #include "device/cuda/kernels/tower.hpp"
 #include "plan/device.hpp"
@@ -52,8 +53,8 @@ struct ExpertsStep {
   float* squares = nullptr;  // set if those who read the sum's norm can finish it
 };
 
-using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, ExpertsStep, Attention, Delta, ImageRows, Patches,
-                          Locate, RowCopy, Pool, PatchAttention>;
+using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, ExpertsStep, Attention, Delta, ImageRows,
+                          PreviousRows, KeepRows, Patches, Locate, RowCopy, Pool, PatchAttention>;
 
 struct TowerProgram {
   PatchShape shape;
@@ -96,6 +97,7 @@ struct Program {
   TowerProgram tower;  // without steps if the plan has none
   std::vector<Step> decoder;
   std::vector<Step> head;
+  std::vector<Step> draft;  // empty if the plan has none
   std::vector<CacheGroup> groups;
   std::vector<PagedCache> caches;
   std::vector<float*> states;  // see Delta
@@ -106,7 +108,9 @@ struct Program {
   int target_splits = 0;     // of the keys of all decoding rows: as many as fill the GPU
   int target_tiles = 0;      // likewise for prefill
 
-  float* logits = nullptr;  // [readouts, padded vocabulary]
+  float* logits = nullptr;        // [readouts, padded vocabulary]
+  float* draft_logits = nullptr;  // likewise
+  Bf16* kept = nullptr;           // the rows of `op::Keep`
   Token* last_samples = nullptr;
   uint64_t* best_logits = nullptr;  // see sample
   PagedCache* device_caches = nullptr;
@@ -124,6 +128,7 @@ struct Program {
   std::byte* workspace = nullptr;
   int64_t workspace_bytes = 0;
 
+  float* logits_of(bool guesses) const { return guesses ? draft_logits : logits; }
   int mask_words() const { return ceil_div(vocabulary, 32); }
 };
 

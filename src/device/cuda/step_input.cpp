@@ -7,6 +7,9 @@
 namespace ingot::cuda {
 namespace {
 
+/// More streams have too many shapes of step to keep a graph for each, and their steps hide the launches.
+constexpr int kMostReplayedDrafters = 4;
+
 /// Shorter splits of a row's keys do not repay their merging.
 int least_split_chunks(const Program& program, size_t group) {
   const auto is_widest = [&](const PagedCache& cache) {
@@ -127,10 +130,14 @@ DeltaWork encode_delta(const Batch& batch, const StepInput& input, BlockWriter& 
   std::vector<DeltaSegment> rows;
   std::vector<DeltaSegment> chunked;
   std::vector<DeltaChunk> chunks;
+  std::vector<StateId> row_states;
+  const bool has_drafts = std::ranges::any_of(batch.segments, &Segment::has_drafts);
   int longest_unchunked = 0;
   for (const Segment& segment : batch.segments) {
     const DeltaSegment own{static_cast<int>(rows.size()), segment.length, segment.state_in,
-                           segment.state_out};
+                           segment.state_at(segment.length - 1)};
+    for (int row = 0; has_drafts && row < own.rows; ++row)
+      row_states.push_back(row < own.rows - 1 ? segment.state_at(row) : kFreshState);
     segments.push_back(own);
     rows.insert(rows.end(), own.rows, own);
     if (!own.chunked()) {
@@ -142,10 +149,11 @@ DeltaWork encode_delta(const Batch& batch, const StepInput& input, BlockWriter& 
       chunks.push_back({own.first_row + first, std::min(kDeltaChunkTokens, own.rows - first)});
   }
   rows.resize(input.rows);
-  if (input.replayable) segments.resize(input.rows);
+  if (input.bucketed) segments.resize(input.rows);
   return {.segments = writer.append(segments),
           .segment_count = static_cast<int>(segments.size()),
           .row_segments = writer.append(rows),
+          .row_states = has_drafts ? writer.append(row_states) : nullptr,
           .only_single_rows = batch.tokens.size() == batch.segments.size(),
           .longest_unchunked = longest_unchunked,
           .chunked = writer.append(chunked),
@@ -154,43 +162,58 @@ DeltaWork encode_delta(const Batch& batch, const StepInput& input, BlockWriter& 
           .chunk_count = static_cast<int>(chunks.size())};
 }
 
+std::vector<DraftRow> draft_rows_of(const std::vector<Placed>& segments, int count) {
+  std::vector<DraftRow> rows(count);
+  for (const auto& [segment, first_row, table] : segments) {
+    for (int i = 0; i < segment->length; ++i)
+      rows[first_row + i] = {segment->position + i, table, i > 0 ? kRowAbove : segment->kept_in,
+                             segment->kept_at(i)};
+  }
+  return rows;
+}
+
+bool checks_few_streams(const Batch& batch) {
+  const auto decodes = [](const Segment& segment) { return segment.length == 1 || segment.has_drafts; };
+  return batch.segments.size() <= kMostReplayedDrafters && batch.readouts.size() == batch.tokens.size() &&
+         std::ranges::all_of(batch.segments, decodes);
+}
+
 void encode_attention(const Batch& batch, const Program& program, const std::vector<int>& first_rows,
                       StepInput& input, BlockWriter& writer) {
   const auto single = [](const Segment& segment) { return segment.length == 1; };
   const auto singles =
-      input.replayable
-          ? input.rows
-          : static_cast<int>(std::count_if(batch.segments.begin(), batch.segments.end(), single));
+      input.bucketed ? input.rows
+                     : static_cast<int>(std::count_if(batch.segments.begin(), batch.segments.end(), single));
+  const bool replays = !input.shape.empty();
   const int most_splits = singles + program.target_splits;
+  std::vector<PageId> tables;  // of all groups
   for (size_t group = 0; group < program.groups.size(); ++group) {
-    input.decode.push_back({writer.reserve<DecodeSplit>(most_splits), 0, nullptr, input.places,
-                            program.partials, program.arrivals});
-  }
-  // From here on sizes vary from step to step, so the tables of all groups go into one array, first.
-  std::vector<PageId> tables;
-  std::vector<std::vector<Placed>> placed(program.groups.size());
-  for (size_t group = 0; group < program.groups.size(); ++group) {
+    std::vector<Placed> placed;
     for (size_t i = 0; i < batch.segments.size(); ++i) {
       const std::vector<PageId>& pages = batch.segments[i].pages[group];
-      placed[group].push_back({&batch.segments[i], first_rows[i], static_cast<int>(tables.size())});
+      placed.push_back({&batch.segments[i], first_rows[i], static_cast<int>(tables.size())});
       tables.insert(tables.end(), pages.begin(), pages.end());
     }
+    const int window = program.groups[group].window;
+    const auto splits = split_keys(placed, window, program.target_splits, least_split_chunks(program, group));
+    const bool pads = replays && singles > 0;
+    input.decode.push_back({writer.reserve<DecodeSplit>(most_splits),
+                            pads ? most_splits : static_cast<int>(splits.size()), nullptr, input.places,
+                            program.partials, program.arrivals});
+    writer.fill(input.decode.back().splits, splits);
+    const auto tiles = tile_rows(placed, window, program);
+    const bool split = std::ranges::any_of(tiles, [](const auto& tile) { return tile.splits > 1; });
+    input.prefill.push_back({writer.append(tiles), static_cast<int>(tiles.size()), split, input.rows, nullptr,
+                             input.places, program.queries, program.partials, program.arrivals});
+    if (replays)
+      input.shape.insert(input.shape.end(), {singles, static_cast<int>(tiles.size()), split ? 1 : 0});
+    if (!program.draft.empty() && std::cmp_equal(program.caches.back().group, group))
+      input.draft_rows = writer.append(draft_rows_of(placed, input.rows));
   }
+  // From here on sizes vary between steps of one shape.
   const PageId* device_tables = writer.append(tables);
-  for (size_t group = 0; group < program.groups.size(); ++group) {
-    const auto splits = split_keys(placed[group], program.groups[group].window, program.target_splits,
-                                   least_split_chunks(program, group));
-    DecodeWork& decode = input.decode[group];
-    writer.fill(decode.splits, splits);
-    decode.split_count = input.replayable ? most_splits : static_cast<int>(splits.size());
-    decode.tables = device_tables;
-    const auto tiles = tile_rows(placed[group], program.groups[group].window, program);
-    const bool split =
-        std::any_of(tiles.begin(), tiles.end(), [](const auto& tile) { return tile.splits > 1; });
-    input.prefill.push_back({writer.append(tiles), static_cast<int>(tiles.size()), split, input.rows,
-                             device_tables, input.places, program.queries, program.partials,
-                             program.arrivals});
-  }
+  for (DecodeWork& work : input.decode) work.tables = device_tables;
+  for (PrefillWork& work : input.prefill) work.tables = device_tables;
 }
 
 void encode_readouts(const Batch& batch, const Program& program, const std::vector<int>& first_rows,
@@ -220,13 +243,20 @@ void encode_readouts(const Batch& batch, const Program& program, const std::vect
 
 StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory memory, std::byte* device,
                       std::vector<std::byte>& bytes) {
-  StepInput input{.rows = static_cast<int>(batch.tokens.size()),
+  StepInput input{.guesses = batch.guesses,
+                  .rows = static_cast<int>(batch.tokens.size()),
                   .readouts = static_cast<int>(batch.readouts.size())};
   input.has_images = std::any_of(batch.segments.begin(), batch.segments.end(),
                                  [](const Segment& segment) { return !segment.images.empty(); });
-  input.replayable = !input.has_images && batch.tokens.size() == batch.segments.size() &&
-                     input.readouts > 0 && input.readouts <= input.rows;
-  if (input.replayable) input.rows = input.readouts = bucket_of(input.rows);
+  input.bucketed = !input.has_images && batch.tokens.size() == batch.segments.size() && input.readouts > 0 &&
+                   input.readouts <= input.rows;
+  if (input.bucketed) input.rows = input.readouts = bucket_of(input.rows);
+  if (input.bucketed) input.shape = {input.rows, batch.guesses ? 1 : 0};
+  if (!input.bucketed && !input.has_images && checks_few_streams(batch)) {
+    input.shape = {input.rows, 0};
+    for (const Segment& segment : batch.segments) input.shape.push_back(segment.length);
+    std::sort(input.shape.begin() + 2, input.shape.end());
+  }
 
   std::vector<Token> tokens = batch.tokens;
   std::vector<int> first_rows;
@@ -249,7 +279,7 @@ StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory 
   input.tasks = writer.reserve<SampleTask>(input.readouts);
   writer.fill(input.tokens, tokens);
   writer.fill(input.places, places);
-  if (!program.states.empty()) input.delta = encode_delta(batch, input, writer);
+  if (!program.states.empty() && !batch.guesses) input.delta = encode_delta(batch, input, writer);
   encode_attention(batch, program, first_rows, input, writer);
   encode_readouts(batch, program, first_rows, memory, input, writer);
   input.copies = writer.append(batch.copies);

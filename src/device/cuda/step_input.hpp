@@ -10,16 +10,19 @@ namespace ingot::cuda {
 
 /// Every pointer is into the block's place on the device.
 struct StepInput {
-  /// Each segment is one row of text, and some have a readout. The counts are then rounded up to a bucket,
-  /// and for one bucket all fields but the copies are the same in every step, so that a CUDA graph can replay
-  /// it.
-  bool replayable = false;
+  /// Each segment is one row of text, and some have a readout. The counts are then rounded up to a bucket.
+  bool bucketed = false;
+  /// Not empty if a CUDA graph can replay the step, as it can one that is bucketed or that checks the drafts
+  /// of a few streams. Steps of one shape are the same in all fields but the copies.
+  std::vector<int> shape;
+  bool guesses = false;
   int rows = 0;
   int readouts = 0;
   bool has_images = false;
   const Token* tokens = nullptr;
   const RowPlace* places = nullptr;
   const int32_t* readout_rows = nullptr;
+  const DraftRow* draft_rows = nullptr;  // if the plan has a draft graph
   const SampleTask* tasks = nullptr;
   std::vector<DecodeWork> decode;  // for each cache group
   std::vector<PrefillWork> prefill;

@@ -12,7 +12,7 @@ bool TowerLowering::adds_bias(const Op& op) {
 }
 
 void TowerLowering::lower(const op::Patches& op, const Node& node) {
-  steps.emplace_back(Patches{op, tower.shape.pixels, pixels, values.define_bf16(node.output)});
+  steps.emplace_back(Patches{op, shape.pixels, pixels, values.define_bf16(node.output)});
 }
 
 void TowerLowering::lower(const op::Locate& op, const Node& node) {
@@ -37,7 +37,7 @@ void TowerLowering::lower(const op::Concat& /*op*/, const Node& node) {
 
 void TowerLowering::lower(const op::Join& /*op*/, const Node& node) {
   const Value input = node.inputs[0];
-  const int count = tower.shape.patches_per_token();
+  const int count = shape.patches_per_token();
   for (int i = 0; i < count; ++i) {
     RowCopy& copy = add_copy(input, node.output, i * values.width(input));
     if (copy.input.f32 != nullptr) copy.input.f32 += int64_t{i} * copy.input_stride;
@@ -48,7 +48,7 @@ void TowerLowering::lower(const op::Join& /*op*/, const Node& node) {
 
 void TowerLowering::lower(const op::Pool& op, const Node& node) {
   steps.emplace_back(Pool{values.operand(node.inputs[0]), values.stride(node.output),
-                          tower.shape.patches_per_token(), op.scale, constants.vector(op.shift),
+                          shape.patches_per_token(), op.scale, constants.vector(op.shift),
                           constants.vector(op.gain), values.define_f32(node.output)});
 }
 

@@ -5,9 +5,10 @@
 
 namespace ingot::cuda {
 
-/// Lowers the ops that only a tower has, but for its LayerNorm, which is fused as the other norms are.
+/// Lowers `Concat` and the ops that only a tower has, but for its LayerNorm, which is fused as the other
+/// norms are.
 struct TowerLowering {
-  const Tower& tower;
+  PatchShape shape;
   const uint8_t* pixels;
   Constants& constants;
   ValueBuffers& values;

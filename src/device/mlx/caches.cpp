@@ -205,7 +205,9 @@ mx::array Caches::attend(const Step& step, int cache, const mx::array& queries, 
 }
 
 void Caches::check_in_place(const Step& step) const {
-  for (size_t cache = 0; cache < pools_.size(); ++cache) pools_[cache].check_in_place(step.written[cache]);
+  for (size_t cache = 0; cache < pools_.size(); ++cache) {
+    if (!step.written[cache].empty()) pools_[cache].check_in_place(step.written[cache]);
+  }
 }
 
 }  // namespace ingot::mlx_device

@@ -17,12 +17,14 @@ namespace {
 struct Programs {
   explicit Programs(const Plan& plan)
       : weights(activation_type(plan)), decoder(plan, plan.decoder, weights), head(plan, plan.head, weights) {
+    if (plan.draft) draft.emplace(plan, *plan.draft, weights);
     if (plan.tower) tower.emplace(plan, plan.tower->graph, weights);
   }
 
   Weights weights;
   Program decoder;
   Program head;
+  std::optional<Program> draft;
   std::optional<Program> tower;
 };
 
@@ -41,6 +43,7 @@ class MlxExecutable final : public Executable {
         caches_(plan, options, pages, Caches::type_for(activation_type(plan)), std::move(kernels)),
         states_(plan, options.state_slots, activation_type(plan)),
         last_samples_(upload(std::vector<Token>(options.limits.segments))),
+        kept_(KeptRows::empty(options.limits.segments, plan.kept_width, dtype_of(activation_type(plan)))),
         patch_shape_(plan.tower ? plan.tower->shape : PatchShape{}),
         feature_width_(plan.tower ? plan.tower->feature_width() : 0) {}
 
@@ -140,6 +143,7 @@ class MlxExecutable final : public Executable {
     caches_.clear();
     states_.clear();
     last_samples_ = upload(std::vector<Token>(last_samples_.size()));
+    kept_ = mx::zeros_like(kept_);
     spoiled_ = false;
   }
 
@@ -151,14 +155,18 @@ class MlxExecutable final : public Executable {
       for (int i = 0; i < segment.length; ++i) positions.push_back(segment.position + i);
     }
     Step step{caches_.begin(batch, upload(positions)), states_.begin(batch)};
+    std::optional<KeptRows> kept;
+    if (programs_.draft) kept.emplace(kept_, batch.segments);
     const StepInputs inputs{tokens_of(batch, first_rows),
                             Places(batch.segments),
                             images_of(batch, first_rows),
                             caches_,
                             step.caches,
-                            step.states};
-    const Arrays hidden = programs_.decoder.run(inputs);
-    if (!batch.readouts.empty()) step.unsampled = run_head(batch, first_rows, inputs, hidden);
+                            step.states,
+                            kept ? &*kept : nullptr};
+    const Arrays results = (batch.guesses ? programs_.draft.value() : programs_.decoder).run(inputs);
+    if (!batch.readouts.empty()) step.unsampled = run_head(batch, first_rows, inputs, results);
+    if (kept) step.outputs.push_back(kept_ = kept->rows());
     for (const auto* layers : {&step.caches.written, &step.states.written}) {
       for (const Arrays& layer : *layers) step.outputs.insert(step.outputs.end(), layer.begin(), layer.end());
     }
@@ -186,6 +194,7 @@ class MlxExecutable final : public Executable {
     return mx::where(given == kLastSample, mx::take(last_samples_, upload(slots)), given);
   }
 
+  /// The draft graph has a head of its own, so `hidden` are then the logits.
   Unsampled run_head(const Batch& batch, const std::vector<int32_t>& first_rows, const StepInputs& inputs,
                      Arrays hidden) const {
     std::vector<int32_t> indices;
@@ -199,7 +208,7 @@ class MlxExecutable final : public Executable {
     }
     const RowChoice chosen(indices);
     for (mx::array& value : hidden) value = chosen.of(value);
-    const mx::array logits = programs_.head.run(inputs, hidden)[0];
+    const mx::array logits = batch.guesses ? hidden[0] : programs_.head.run(inputs, hidden)[0];
     return {mx::astype(logits, mx::float32), chosen.of(inputs.tokens), batch.readouts, std::move(rows),
             std::move(slots)};
   }
@@ -239,6 +248,7 @@ class MlxExecutable final : public Executable {
   Caches caches_;
   States states_;
   mx::array last_samples_;  // for each slot; the host never reads it
+  mx::array kept_;          // see `KeptRows`
   PatchShape patch_shape_;
   int feature_width_;
   Program::Values tower_values_;  // between the stages of a picture

@@ -46,13 +46,14 @@ Heads::Heads(const op::Attention& op, const KvCache& cache, const Rope& rope, We
       settings_(weights.vector(settings_of(op, stored_heads_, size_, rope), FloatType::f32)) {}
 
 Heads::Prepared Heads::operator()(const mx::array& input, const Places& places, PagedKernels* kernels) const {
-  if (kernels != nullptr && !places.all && input.shape(0) <= kMostKernelRows) {
+  if (kernels != nullptr && heads_ > 0 && !places.all && input.shape(0) <= kMostKernelRows) {
     const Arrays results =
         kernels->prepare({heads_, stored_heads_, size_}, {input, places.times, **settings_}, cache_type_);
     return {results[0], stored_heads_ > 0 ? std::optional(results[1]) : std::nullopt};
   }
   const mx::array all = mx::unflatten(input, 1, {-1, size_});
-  Prepared prepared{rotate_(query_norm_(narrow(all, 1, 0, heads_)), places)};
+  Prepared prepared;
+  if (heads_ > 0) prepared.queries = rotate_(query_norm_(narrow(all, 1, 0, heads_)), places);
   if (stored_heads_ == 0) return prepared;
   prepared.entries =
       Pool::entries_of(rotate_(key_norm_(narrow(all, 1, heads_, stored_heads_)), places),

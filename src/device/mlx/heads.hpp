@@ -10,7 +10,7 @@ namespace ingot::mlx_device {
 class Heads {
  public:
   struct Prepared {
-    mx::array queries;                 // [rows, heads, head_size]
+    std::optional<mx::array> queries;  // [rows, heads, head_size], if the op has any
     std::optional<mx::array> entries;  // as `Pool::write` takes them, if the op stores
   };
 

@@ -66,7 +66,7 @@ mx::array run_case(const Case& one, std::shared_ptr<PagedKernels> kernels) {
                 caches.kernels());
     caches.store(step, 0, entries.value());
     mx::eval(step.written[0]);
-    return std::pair(step, queries);
+    return std::pair(step, queries.value());
   };
   const auto segment = [](int position, int length, const std::vector<PageId>& pages) {
     return Segment{.position = position, .length = length, .pages = {pages}};
@@ -100,6 +100,7 @@ std::string judge(const Case& one, const std::shared_ptr<PagedKernels>& kernels)
 
 std::string check_paged_kernels(const std::shared_ptr<PagedKernels>& kernels, const Plan& plan, bool int8) {
   for (const op::Attention* attention : plan.ops<op::Attention>()) {
+    if (attention->heads == 0) continue;
     const KvCache& cache = plan.caches[attention->cache];
     const Case one{{attention->heads, cache.kv_heads, cache.head_size},
                    activation_type(plan),

@@ -66,8 +66,9 @@ class Attention {
   mx::array operator()(const mx::array& input, const StepInputs& step) const {
     const auto [queries, entries] = heads_(input, step.places, step.caches.kernels());
     if (entries) step.caches.store(step.cache_step, index_, *entries);
+    if (!queries) return input;  // which nothing reads
     mx::array result = mx::astype(
-        step.caches.attend(step.cache_step, index_, queries, {scale_, *sinks_}, sees_image_), input.dtype());
+        step.caches.attend(step.cache_step, index_, *queries, {scale_, *sinks_}, sees_image_), input.dtype());
     if (!gated_) return result;
     return gated(Activation::sigmoid, narrow(input, 1, input.shape(1) - result.shape(1), result.shape(1)),
                  result);
@@ -108,6 +109,17 @@ struct Lowering {
       const auto& [rows, features] = *run.step->images;
       const mx::array own = mx::expand_dims(narrow(features, 1, op.first_column, x.shape(1)), 1);
       return op.adds ? mx::scatter_add(x, rows, own, 0) : mx::scatter(x, rows, own, 0);
+    };
+  }
+
+  Function operator()(const op::Previous& /*op*/) const {
+    return [](const Arrays& inputs, const RunInputs& run) { return run.step->kept->previous(inputs); };
+  }
+
+  Function operator()(const op::Keep& /*op*/) const {
+    return [](const Arrays& inputs, const RunInputs& run) {
+      run.step->kept->keep(inputs[0]);
+      return inputs[0];
     };
   }
 

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "device/mlx/caches.hpp"
+#include "device/mlx/kept_rows.hpp"
 #include "device/mlx/recurrence.hpp"
 #include "device/mlx/rotation.hpp"
 
@@ -26,6 +27,7 @@ struct StepInputs {
   const Caches& caches;
   Caches::Step& cache_step;
   States::Step& state_step;
+  KeptRows* kept;  // if the plan has a draft graph
 };
 
 /// What a graph runs on: a step, or else a picture.

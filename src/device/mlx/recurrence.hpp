@@ -11,13 +11,13 @@ namespace ingot::mlx_device {
 /// grow with use. The first slot is one more than the runtime has, and holds the fresh state.
 class States {
  public:
-  /// Segments of one length that run together: all those of one row, or one chunk.
+  /// Segments of one length that run together: those of one row, those with as many drafts, or one chunk.
   struct Run {
     int first_row;
     int sequences;
     int tokens;
     RowChoice in;
-    mx::array out;
+    Arrays outs;  // the slots for the state after each of the last tokens
   };
   /// One step's use of the slots.
   struct Step {
@@ -53,7 +53,7 @@ class GatedDelta {
 
  private:
   /// `input` is [sequences, tokens, width]. Returns S^T q as [rows, value_heads, value_size].
-  mx::array advance(const mx::array& input, mx::array& history, mx::array& state) const;
+  mx::array advance(const mx::array& input, const States::Run& run, States::Step& step) const;
 
   int layer_;
   DeltaShape sizes_;

@@ -91,8 +91,11 @@ int64_t scratch_bytes(const Plan& plan, const CompileOptions& options) {
   const StepLimits& limits = options.limits;
   const int64_t activations =
       limits.rows * layer_width(plan, plan.decoder) + limits.readouts * layer_width(plan, plan.head);
-  return kBytesPerActivation * activations + kBytesPerLogit * limits.readouts * plan.vocabulary_size() +
-         most_widened_bytes(plan) + state_bytes(plan, limits) + Caches::scratch_bytes(plan, options) +
+  // Guesses are made between steps, in no more memory. The kept rows have three generations, in f32 at most.
+  const int64_t kept = int64_t{12} * limits.segments * kKeptRows * plan.kept_width;
+  return kept + kBytesPerActivation * activations +
+         kBytesPerLogit * limits.readouts * plan.vocabulary_size() + most_widened_bytes(plan) +
+         state_bytes(plan, limits) + Caches::scratch_bytes(plan, options) +
          (plan.tower ? tower_bytes(*plan.tower, options.image_tokens) : 0);
 }
 

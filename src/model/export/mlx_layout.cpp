@@ -8,6 +8,7 @@
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/json.hpp"
+#include "checkpoint/folder/files.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
 #include "model/layers/decoder.hpp"
 

@@ -20,4 +20,9 @@ ModelSpec qwen3_5(const JsonField& config, Binder& binder);
 ModelSpec qwen3_5_moe(const JsonField& config, Binder& binder);
 ModelSpec qwen3_next(const JsonField& config, Binder& binder);
 
+// The layers that predict further tokens.
+DraftLayer qwen3_5_draft(const JsonField& config, Binder& binder);
+DraftLayer qwen3_5_moe_draft(const JsonField& config, Binder& binder);
+DraftLayer qwen3_next_draft(const JsonField& config, Binder& binder);
+
 }  // namespace ingot

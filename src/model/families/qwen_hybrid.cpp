@@ -135,11 +135,38 @@ ModelSpec hybrid_model(const Decoder& decoder, BindInputs bind_inputs, const Bin
   return decoder.assemble(mixer, feed_forward);
 }
 
+/// Of several such layers only the first is bound, and it makes every guess.
+DraftLayer draft_layer(const Decoder& decoder, const BindFeedForward& feed_forward) {
+  const int hidden = decoder.hidden;
+  DraftLayer draft;
+  draft.embedding_norm = decoder.norm("mtp.pre_fc_norm_embedding", hidden);
+  draft.hidden_norm = decoder.norm("mtp.pre_fc_norm_hidden", hidden);
+  draft.projection = decoder.binder.projection("mtp.fc", {hidden, int64_t{2} * hidden});
+  draft.layer = decoder.layer(0, "mtp.layers.0.", decoder.attention_layers({0}), feed_forward);
+  draft.norm = decoder.norm("mtp.norm", hidden);
+  return draft;
+}
+
+BindFeedForward plain_mlp(const Decoder& decoder) {
+  return [&decoder](const Site& site) { return decoder.mlp(site); };
+}
+
+BindFeedForward next_experts(const Decoder& decoder) {
+  decoder.config.refuse_null({"norm_topk_prob"});
+  const bool renormalize = decoder.config.flag("norm_topk_prob").value_or(true);
+  return qwen_experts(decoder, renormalize, /*has_shared_expert=*/true);
+}
+
 }  // namespace
 
 ModelSpec qwen3_5(const JsonField& config, Binder& binder) {
   const Decoder decoder = make_decoder(config, binder, 4);
-  return hybrid_model(decoder, separate_inputs, [&](const Site& site) { return decoder.mlp(site); });
+  return hybrid_model(decoder, separate_inputs, plain_mlp(decoder));
+}
+
+DraftLayer qwen3_5_draft(const JsonField& config, Binder& binder) {
+  const Decoder decoder = make_decoder(config, binder, 4);
+  return draft_layer(decoder, plain_mlp(decoder));
 }
 
 ModelSpec qwen3_5_moe(const JsonField& config, Binder& binder) {
@@ -148,12 +175,19 @@ ModelSpec qwen3_5_moe(const JsonField& config, Binder& binder) {
                       qwen_experts(decoder, /*renormalize=*/true, /*has_shared_expert=*/true));
 }
 
+DraftLayer qwen3_5_moe_draft(const JsonField& config, Binder& binder) {
+  const Decoder decoder = make_decoder(config, binder, 2);
+  return draft_layer(decoder, qwen_experts(decoder, /*renormalize=*/true, /*has_shared_expert=*/true));
+}
+
 ModelSpec qwen3_next(const JsonField& config, Binder& binder) {
   const Decoder decoder = make_decoder(config, binder, 2);
-  config.refuse_null({"norm_topk_prob"});
-  const bool renormalize = config.flag("norm_topk_prob").value_or(true);
-  return hybrid_model(decoder, grouped_inputs,
-                      qwen_experts(decoder, renormalize, /*has_shared_expert=*/true));
+  return hybrid_model(decoder, grouped_inputs, next_experts(decoder));
+}
+
+DraftLayer qwen3_next_draft(const JsonField& config, Binder& binder) {
+  const Decoder decoder = make_decoder(config, binder, 2);
+  return draft_layer(decoder, next_experts(decoder));
 }
 
 }  // namespace ingot

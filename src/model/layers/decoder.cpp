@@ -199,18 +199,21 @@ BindMixer Decoder::attention_layers(const std::vector<int>& layer_windows) const
   };
 }
 
+Layer Decoder::layer(int index, const std::string& prefix, const BindMixer& mixer,
+                     const BindFeedForward& feed_forward) const {
+  Layer bound;
+  bound.mixer_norm = norm(prefix + "input_layernorm", hidden);
+  bound.mixer = mixer({index, prefix, bound.mixer_norm});
+  bound.feed_forward_norm = norm(prefix + "post_attention_layernorm", hidden);
+  bound.feed_forward = feed_forward({index, prefix, bound.feed_forward_norm});
+  return bound;
+}
+
 ModelSpec Decoder::assemble(const BindMixer& mixer, const BindFeedForward& feed_forward) const {
   ModelSpec spec = ends();
   spec.context_tokens = within_first_chunk(
       config, read_rope(config, heads().head_size, max_positions, traits.rope).context_tokens);
-  for (int i = 0; i < layers; ++i) {
-    const std::string prefix = layer_prefix(i);
-    Layer& layer = spec.layers.emplace_back();
-    layer.mixer_norm = norm(prefix + "input_layernorm", hidden);
-    layer.mixer = mixer({i, prefix, layer.mixer_norm});
-    layer.feed_forward_norm = norm(prefix + "post_attention_layernorm", hidden);
-    layer.feed_forward = feed_forward({i, prefix, layer.feed_forward_norm});
-  }
+  for (int i = 0; i < layers; ++i) spec.layers.push_back(layer(i, layer_prefix(i), mixer, feed_forward));
   return spec;
 }
 

@@ -74,7 +74,10 @@ class Decoder {
   ModelSpec ends() const;
   /// Attention with the config's heads and RoPE.
   BindMixer attention_layers(const std::vector<int>& layer_windows) const;
-  /// A whole model, whose layers are Llama's but for what the two functions bind.
+  /// A layer that is Llama's but for what the two functions bind.
+  Layer layer(int index, const std::string& prefix, const BindMixer& mixer,
+              const BindFeedForward& feed_forward) const;
+  /// A whole model of such layers.
   ModelSpec assemble(const BindMixer& mixer, const BindFeedForward& feed_forward) const;
 
   const JsonField config;  // the decoder's own

@@ -53,8 +53,8 @@ bool Cache::grow(Tables& tables, int tokens) {
   return !tables.state || states_.reserve(*tables.state);
 }
 
-bool Cache::grow_for_drafts(Tables& tables, int tokens) {
-  return grow(tables, tokens) && (!tables.state || states_.reserve_apart(*tables.state));
+void Cache::reserve_drafts(Tables& tables, int count) {
+  if (tables.state) states_.reserve_drafts(*tables.state, count);
 }
 
 void Cache::place(const Tables& tables, Segment& segment) const {
@@ -70,16 +70,15 @@ void Cache::place(const Tables& tables, Segment& segment) const {
   if (!tables.state) return;
   segment.state_in = tables.state->slot;
   segment.state_out = tables.state->next;
+  segment.draft_states = tables.state->drafts;
 }
 
-int Cache::advance(Tables& tables, int rows, int valid) {
-  if (!tables.state) return valid;
-  if (valid < rows) {
-    states_.undo(*tables.state);
-    return 0;
-  }
-  states_.advance(*tables.state, rows);
-  return rows;
+void Cache::advance(Tables& tables, int rows) {
+  if (tables.state) states_.advance(*tables.state, rows);
+}
+
+void Cache::drop_drafts(Tables& tables, int accepted) {
+  if (tables.state) states_.drop_drafts(*tables.state, accepted);
 }
 
 void Cache::keep(Tables& tables, std::span<const RowKey> scheduled) {

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <span>
 #include <vector>
@@ -43,13 +44,17 @@ class Cache {
   bool can_supply(const std::vector<int>& pages) const;
   /// Extends the tables to cover `tokens` positions, evicting what is idle. False if that is not enough.
   bool grow(Tables& tables, int tokens);
-  /// The same for a segment that ends in drafts, which must leave the state that it starts from as it is.
-  bool grow_for_drafts(Tables& tables, int tokens);
+  /// The most drafts that a step has slots for.
+  int draft_room() const { return recurrent() ? states_.spare_slots() : std::numeric_limits<int>::max(); }
+  /// After `grow`: finds a slot for the state after each of so many drafts.
+  void reserve_drafts(Tables& tables, int count);
   /// Gives the sequence's next segment its pages and state slots, for which the tables have grown.
   void place(const Tables& tables, Segment& segment) const;
-  /// Moves the state past the segment that was placed last, if its first `valid` rows are all its `rows`.
-  /// Returns how many rows stay done: none, if a state would have had to stop short.
-  int advance(Tables& tables, int rows, int valid);
+  /// Moves the state past the segment that was placed last, without its drafts, or else past those that were
+  /// accepted.
+  void advance(Tables& tables, int rows);
+  /// Gives up the state after each draft but the last that was `accepted`.
+  void drop_drafts(Tables& tables, int accepted);
   /// Lets others resume after `scheduled`, the tokens of all its segments so far, though the sequence goes
   /// on.
   void keep(Tables& tables, std::span<const RowKey> scheduled);

@@ -6,6 +6,11 @@
 #include "runtime/cache/prefix_tree.hpp"
 
 namespace ingot {
+namespace {
+
+constexpr int kSlotsPerDraft = 4;
+
+}  // namespace
 
 bool StateCache::Prefix::operator<(const Prefix& other) const {
   if (scope != other.scope) return scope < other.scope;
@@ -60,9 +65,13 @@ bool StateCache::reserve(StateTable& table) {
   return true;
 }
 
-bool StateCache::reserve_apart(StateTable& table) {
-  if (table.next == table.slot && used_slots() < layout_.slots) table.next = take();
-  return table.next != table.slot;
+int StateCache::spare_slots() const {
+  const auto free = static_cast<int>(free_.size());
+  return std::clamp(layout_.slots / kSlotsPerDraft, free, free + idle_slots());
+}
+
+void StateCache::reserve_drafts(StateTable& table, int count) {
+  while (std::ssize(table.drafts) < count) table.drafts.push_back(take());
 }
 
 void StateCache::advance(StateTable& table, int rows) {
@@ -71,8 +80,9 @@ void StateCache::advance(StateTable& table, int rows) {
   table.position += rows;
 }
 
-void StateCache::undo(StateTable& table) {
-  drop(std::exchange(table.next, kFreshState));
+void StateCache::drop_drafts(StateTable& table, int accepted) {
+  if (accepted > 0) table.next = std::exchange(table.drafts[accepted - 1], kFreshState);
+  for (const StateId id : std::exchange(table.drafts, {})) drop(id);
 }
 
 void StateCache::keep(StateTable& table, std::span<const RowKey> tokens) {
@@ -90,6 +100,7 @@ void StateCache::keep(StateTable& table, std::span<const RowKey> tokens) {
 
 void StateCache::release(StateTable& table, std::span<const RowKey> written) {
   if (table.position == std::ssize(written)) keep(table, written);
+  drop_drafts(table, 0);
   if (table.next != table.slot) drop(table.next);
   drop(table.slot);
 }

@@ -16,8 +16,9 @@ struct StateLayout {
 
 /// The recurrent state of one sequence.
 struct StateTable {
-  StateId slot = kFreshState;  // has the state after `position` tokens, once the steps in flight have run
-  StateId next = kFreshState;  // reserved for the next segment to write; may be `slot`
+  StateId slot = kFreshState;   // has the state after `position` tokens, once the steps in flight have run
+  StateId next = kFreshState;   // reserved for the next segment to write; may be `slot`
+  std::vector<StateId> drafts;  // reserved for the state after each draft of that segment
   int position = 0;
   int kept = 0;  // the position of its last snapshot
   CacheScope scope{};
@@ -57,12 +58,14 @@ class StateCache {
   StateTable attach(const Prefix& prefix);
   /// Finds the slot that the next segment writes. If there is no other, it is the sequence's own snapshot.
   bool reserve(StateTable& table);
-  /// After `reserve`: finds a slot other than the sequence's own, so that the segment can be undone.
-  bool reserve_apart(StateTable& table);
+  /// How many slots the drafts of one step may take. They push out no more than a part of the snapshots.
+  int spare_slots() const;
+  /// Finds a slot for each of so many drafts. There must be enough spare ones.
+  void reserve_drafts(StateTable& table, int count);
   /// Moves the table past a segment of `rows` that writes its reserved slot.
   void advance(StateTable& table, int rows);
-  /// Gives up the reserved slot, and whatever a segment has written there.
-  void undo(StateTable& table);
+  /// Gives up the drafts' slots, but for that of the last `accepted` one, to which the table can `advance`.
+  void drop_drafts(StateTable& table, int accepted);
   /// Makes a snapshot of the state, which is that after `tokens`.
   void keep(StateTable& table, std::span<const RowKey> tokens);
   /// Keeps the state if it is that after `written`, and not after a token that nobody took.

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/numbers.hpp"
+
 namespace ingot {
 namespace {
 
-/// With the row before them, they fill a tile of 16.
-constexpr int kMostDrafts = 15;
-/// A recurrent sequence that has more rows to run again runs them without drafts, so that they stay done.
-constexpr int kMostUndoneRows = 16;
 /// Where a row alone must have a better chance than this, the draft model is not even tried.
 constexpr double kHopeless = 0.75;
 
@@ -23,8 +21,8 @@ bool fit_vocabulary(const Request& request, int size) {
 }  // namespace
 
 /// A step yields `tokens` in `time`, on average. One more draft yields a token if it and the drafts before it
-/// are right, and costs its row and those that run again if it is the first to be wrong. It is added if it
-/// raises the rate: gain / cost > tokens / time. Every offer's first draft is weighed before any second one.
+/// are right, and costs its row. It is added if it raises the rate: gain / cost > tokens / time. Every
+/// offer's first draft is weighed before any second one.
 std::vector<int> choose_drafts(std::span<const Offer> offers, int streams, int spare,
                                const DraftCosts& costs) {
   std::vector<int> counts(offers.size());
@@ -34,16 +32,13 @@ std::vector<int> choose_drafts(std::span<const Offer> offers, int streams, int s
   double tokens = streams;
   for (int depth = 0; depth < kMostDrafts; ++depth) {
     for (size_t i = 0; i < offers.size() && spare > 0; ++i) {
-      const auto& [guesses, undone_rows] = offers[i];
+      const Offer& guesses = offers[i];
       if (counts[i] < depth || depth >= std::ssize(guesses)) continue;
       const double gain = all_right[i] * guesses[depth].chance;
-      const double first_wrong = all_right[i] - gain;
-      const double rerun_rows = undone_rows > 0 ? first_wrong * (undone_rows + depth) : 0;
-      const double cost = costs.row * (1 + rerun_rows);
-      if (gain * time <= cost * tokens) continue;
+      if (gain * time <= costs.row * tokens) continue;
       all_right[i] = gain;
       tokens += gain;
-      time += cost;
+      time += costs.row;
       ++counts[i];
       --spare;
     }
@@ -56,7 +51,8 @@ std::vector<int> choose_drafts(std::span<const Offer> offers, int streams, int s
 void Drafting::equip(Sequence& sequence) const {
   if (!options_.enabled || !sequence.takes_drafts()) return;
   sequence.ngrams.emplace();
-  if (options_.model && sequence.images().empty()) sequence.model_guesser = std::make_shared<ModelGuesser>();
+  if (options_.model && (options_.model->is_layer || sequence.images().empty()))
+    sequence.model_guesser = std::make_shared<ModelGuesser>();
 }
 
 bool Drafting::awaits_tokens(Running running) const {
@@ -64,8 +60,7 @@ bool Drafting::awaits_tokens(Running running) const {
   std::vector<Offer> offers;
   for (const auto& sequence : running) {
     if (sequence->has_drafts() || asks_model(*sequence, streams)) return true;
-    Offer offer{guesses(*sequence, streams), sequence->tables.state ? 1 : 0};
-    if (!offer.guesses.empty()) offers.push_back(std::move(offer));
+    if (Offer offer = guesses(*sequence, streams); !offer.empty()) offers.push_back(std::move(offer));
   }
   const std::vector<int> counts = choose_drafts(offers, streams, limits_.readouts - streams, options_.costs);
   return std::reduce(counts.begin(), counts.end()) > 0;
@@ -84,10 +79,26 @@ std::vector<Request> Drafting::model_requests(Running running) const {
     request.max_tokens = std::min(ModelGuesser::kMostGuesses, sequence->draft_room());
     request.top = 0;
     request.listener = sequence->model_guesser;
-    sequence->model_guesser->begin(break_even(streams) + options_.model->step_cost);
+    sequence->model_guesser->begin(model_price(streams));
     requests.push_back(std::move(request));
   }
   return requests;
+}
+
+std::vector<GuessChain> Drafting::chains(Running running, Cache& cache) const {
+  const auto streams = static_cast<int>(running.size());
+  // No more are made than a step could check.
+  const int room = ceil_div(std::min(cache.draft_room(), limits_.readouts - streams), std::max(streams, 1));
+  std::vector<GuessChain> chains;
+  for (const auto& sequence : running) {
+    if (!asks_model(*sequence, streams)) continue;
+    const int most = std::clamp(std::min(room, sequence->draft_room()), 1, ModelGuesser::kMostGuesses);
+    std::optional<GuessChain> chain = sequence->chain(most, cache);
+    if (!chain) continue;
+    chain->guesser->begin(model_price(streams));
+    chains.push_back(std::move(*chain));
+  }
+  return chains;
 }
 
 void Drafting::add_drafts(std::vector<RowShare>& shares, Cache& cache) const {
@@ -101,22 +112,22 @@ void Drafting::add_drafts(std::vector<RowShare>& shares, Cache& cache) const {
     const Sequence& sequence = *share.sequence;
     rows -= share.rows;
     readouts -= sequence.readouts_for(share.rows);
-    if (share.rows > kMostUndoneRows || !sequence.may_draft_after(share.rows)) continue;
-    Offer offer{guesses(sequence, streams), sequence.tables.state ? share.rows : 0};
-    if (offer.guesses.empty()) continue;
+    if (!sequence.may_draft()) continue;
+    Offer offer = guesses(sequence, streams);
+    if (offer.empty()) continue;
     offers.push_back(std::move(offer));
     offering.push_back(share);
   }
   if (offers.empty()) return;
 
-  const std::vector<int> counts = choose_drafts(offers, streams, std::min(rows, readouts), options_.costs);
+  const std::vector<int> counts =
+      choose_drafts(offers, streams, std::min({rows, readouts, cache.draft_room()}), options_.costs);
   int64_t mask_steps = MaskSource::kSpareSteps;
   for (size_t i = 0; i < offers.size(); ++i) {
     Sequence& sequence = *offering[i].sequence;
-    if (counts[i] > 0 &&
-        cache.grow_for_drafts(sequence.tables, sequence.scheduled() + offering[i].rows + counts[i])) {
-      sequence.set_drafts(std::span(offers[i].guesses).first(counts[i]), mask_steps);
-    }
+    if (counts[i] == 0 || !cache.grow(sequence.tables, sequence.scheduled() + 1 + counts[i])) continue;
+    cache.reserve_drafts(sequence.tables,
+                         sequence.set_drafts(std::span(offers[i]).first(counts[i]), mask_steps));
   }
   // Segments of one row come first in a batch.
   std::stable_partition(shares.begin(), shares.end(), [](const RowShare& share) {
@@ -127,6 +138,11 @@ void Drafting::add_drafts(std::vector<RowShare>& shares, Cache& cache) const {
 /// The rule of `choose_drafts` for a first draft: chance / row = streams / plain_time.
 double Drafting::break_even(int streams) const {
   return options_.costs.row * streams / (1 + options_.costs.row * (streams - 1));
+}
+
+GuessPrice Drafting::model_price(int streams) const {
+  return {.each = break_even(streams) + options_.model->step_cost,
+          .any = options_.costs.step / (1 + options_.costs.row * (streams - 1))};
 }
 
 /// From the guesser that is surer of the next token.
@@ -144,11 +160,12 @@ std::vector<Guess> Drafting::guesses(const Sequence& sequence, int streams) cons
 bool Drafting::asks_model(const Sequence& sequence, int streams) const {
   const ModelGuesser* guesser = sequence.model_guesser.get();
   if (guesser == nullptr || sequence.draft_room() <= 0 || break_even(streams) > kHopeless) return false;
+  if (options_.model->is_layer && streams > kMostGuessers) return false;
   if (std::ssize(sequence.keys()) + ModelGuesser::kMostGuesses > options_.model->context_tokens) return false;
   // The context's guesses cost nothing to make, so they need not be as good.
   const double cost = options_.model->step_cost;
   const double enough = std::max(guesser->chance() - cost, break_even(streams));
-  return guesser->is_due(break_even(streams) + cost) &&
+  return guesser->is_due(model_price(streams)) &&
          sequence.ngrams->guesses(sequence.keys(), 1, enough).empty();
 }
 

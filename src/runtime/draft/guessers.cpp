@@ -107,6 +107,13 @@ void NgramGuesser::find_source(std::span<const RowKey> keys) {
   });
 }
 
+bool GuessPrice::pays(double chance) const {
+  double profit = -any;
+  double gain = chance;
+  for (int i = 0; i < ModelGuesser::kMostGuesses && gain > each; ++i, gain *= chance) profit += gain - each;
+  return profit > 0;
+}
+
 ModelGuesser::ModelGuesser() : overall_(kPriorChance) {
   for (size_t i = 0; i < kConfidences; ++i)
     rates_.emplace_back((static_cast<double>(i) + 1.5) / (kConfidences + 1));
@@ -121,14 +128,23 @@ void ModelGuesser::observe(Token token) {
   pending_.erase(pending_.begin(), hit ? pending_.begin() + 1 : pending_.end());
 }
 
-bool ModelGuesser::is_due(double price) const {
-  return !failed_ && pending_.empty() && (chance() > price || silence_ >= pause_);
+bool ModelGuesser::is_due(GuessPrice price) const {
+  return !failed_ && pending_.empty() && (silence_ >= pause_ || price.pays(chance()));
 }
 
-void ModelGuesser::begin(double price) {
+void ModelGuesser::begin(GuessPrice price) {
   price_ = price;
-  all_right_ = 1;
-  pause_ = chance() > price ? 0 : std::clamp(2 * pause_, kShortestPause, kLongestPause);
+  yield_ = all_right_ = 1;
+  pause_ = price.pays(chance()) ? 0 : std::clamp(2 * pause_, kShortestPause, kLongestPause);
+}
+
+bool ModelGuesser::wants_more(int in_flight) const {
+  double gain = all_right_ * chance();
+  double yield = yield_;
+  for (int i = 0; i < in_flight; ++i, gain *= chance()) yield += gain;
+  const double time = 1 + price_.any + price_.each * static_cast<double>(pending_.size() + in_flight);
+  // The rate to beat is also that of a step without drafts.
+  return !failed_ && gain > price_.each * std::max(yield / time, 1.0);
 }
 
 std::vector<Guess> ModelGuesser::guesses(int most) const {
@@ -140,12 +156,15 @@ std::vector<Guess> ModelGuesser::guesses(int most) const {
 }
 
 bool ModelGuesser::on_token(ReadoutResult result) {
+  failed_ |= result.token.token == kNoToken;
+  if (failed_) return false;
   const size_t confidence =
       std::min(static_cast<size_t>(std::exp(result.token.logprob) * kConfidences), kConfidences - 1);
   pending_.push_back({result.token.token, confidence});
   silence_ = 0;
   all_right_ *= rates_[confidence].value();
-  return all_right_ * chance() > price_;
+  yield_ += all_right_;
+  return wants_more(0);
 }
 
 }  // namespace ingot

@@ -1,4 +1,4 @@
-// The two ways of guessing a sequence's next tokens: from its own context, and with a draft model.
+// The two ways of guessing a sequence's next tokens: from its own context, and with a draft model or layer.
 #pragma once
 
 #include <deque>
@@ -54,8 +54,17 @@ class NgramGuesser {
   std::vector<HitRate> rates_;  // by the length of the match
 };
 
-/// Listens to the draft model on behalf of one sequence, and learns how far to trust it. Only the worker's
-/// thread calls it. A `price` is the chance that a guess must have to be worth making and checking.
+/// What guesses add to a step, in parts of the time that it takes without any.
+struct GuessPrice {
+  double each = 0;  // for making one and checking it
+  double any = 0;   // for having any
+
+  /// Whether some number of guesses that each have this chance yields more than it costs.
+  bool pays(double chance) const;
+};
+
+/// Listens to the draft model or layer on behalf of one sequence, and learns how far to trust it. Only the
+/// worker's thread calls it.
 class ModelGuesser : public Listener {
  public:
   /// The most guesses of one request.
@@ -68,9 +77,12 @@ class ModelGuesser : public Listener {
   /// Of an average guess.
   double chance() const { return overall_.value(); }
   /// Whether to ask the model now: if that pays, and ever more seldom to see whether it has begun to.
-  bool is_due(double price) const;
-  /// Call before each request. The reply is cut short where another guess would not be worth `price`.
-  void begin(double price);
+  bool is_due(GuessPrice price) const;
+  /// Call before each request.
+  void begin(GuessPrice price);
+  /// Whether another guess would raise the tokens that the step yields for its time, after so many that have
+  /// yet to come back. The reply is cut short where it would not.
+  bool wants_more(int in_flight) const;
   /// Those that have not been scored yet.
   std::vector<Guess> guesses(int most) const;
 
@@ -88,7 +100,8 @@ class ModelGuesser : public Listener {
   std::deque<Pending> pending_;
   std::vector<HitRate> rates_;  // by the probability that the draft model gave its guess
   HitRate overall_;
-  double price_ = 0;
+  GuessPrice price_;
+  double yield_ = 1;      // the tokens that the guesses so far give a step, on average
   double all_right_ = 1;  // the chance of the guesses so far
   int pause_ = 0;         // tokens between requests that do not pay
   int silence_ = 0;       // tokens since the last guess was made

@@ -20,16 +20,10 @@ __global__ void __launch_bounds__(kThreads)
   const int row = tile.first_row + offset;
   const int position = tile.position + offset;
   const int page = work.tables[tile.table + position / kPageTokens];
-  const int kv_heads = attention.cache.kv_heads;
   const HeadTransform<Channels> transform(attention, row, work.places[row]);
   await_previous();
-  for (int head = threadIdx.x / 32; attention.stores && head < kv_heads; head += kWarps) {
-    const RawHead<Channels> key = transform.read(attention.heads + head);
-    const RawHead<Channels> value = transform.read(attention.heads + kv_heads + head);
-    std::byte* page_head = cached_head(attention.cache, page, head);
-    cache_head<Channels, Int8>(transform.apply(key, HeadKind::key), page_head, position, 0);
-    cache_head<Channels, Int8>(transform.apply(value, HeadKind::value), page_head, position, 1);
-  }
+  for (int head = threadIdx.x / 32; attention.stores && head < attention.cache.kv_heads; head += kWarps)
+    store_head<Channels, Int8>(attention, transform, page, head, position);
   Bf16* queries = work.queries + int64_t{row} * attention.heads * Channels;
   for (int first = threadIdx.x / 32 * kTogether; first < attention.heads; first += kWarps * kTogether) {
     RawHead<Channels> raw[kTogether];

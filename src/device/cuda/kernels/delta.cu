@@ -56,12 +56,17 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-/// For a segment of several rows, whose convolution has to be over first.
-__device__ void save_convolution(const Delta& delta, const DeltaSegment& segment) {
+/// For a segment of several rows, whose convolution has to be over first. The state after the first row may
+/// replace that which was read, so it goes last.
+__device__ void save_convolution(const Delta& delta, const DeltaSegment& segment, const StateId* row_states) {
   if (segment.rows == 1) return;
   for (int channel = 4 * (blockIdx.x * kThreads + threadIdx.x); channel < delta.sizes.channels();
        channel += 4 * kThreads * gridDim.x) {
     save_inputs(delta, segment, channel);
+    for (int rows = segment.rows - 1; row_states != nullptr && rows > 0; --rows) {
+      const StateId slot = row_states[segment.first_row + rows - 1];
+      if (slot != kFreshState) save_inputs(delta, {segment.first_row, rows, segment.state_in, slot}, channel);
+    }
   }
 }
 
@@ -76,7 +81,7 @@ __global__ void __launch_bounds__(kThreads)
   if (segment.rows == 0) return;
   if (segment.chunked()) {
     await_previous();
-    return save_convolution(delta, segment);
+    return save_convolution(delta, segment, nullptr);
   }
   const DeltaShape& sizes = delta.sizes;
   const int head = blockIdx.x * kDeltaColumns / sizes.value_size;
@@ -110,7 +115,11 @@ __global__ void __launch_bounds__(kThreads)
   };
   await_previous();
   fetch(0);
-  save_convolution(delta, segment);
+  save_convolution(delta, segment, work.row_states);
+  const auto save_columns = [&](StateId slot) {
+#pragma unroll
+    for (int i = 0; i < 2 * Columns::kQuads; ++i) stored(slot, i) = columns.quads[i % 2][i / 2];
+  };
   for (int first = 0; first < segment.rows; first += kChunkTokens) {
     await_copies<0>();
     __syncthreads();
@@ -122,10 +131,12 @@ __global__ void __launch_bounds__(kThreads)
     for (int i = 0; i < count; ++i) {
       const float2 result = columns.advance(chunk[i]);
       if (threadIdx.x % 8 == 0) *reinterpret_cast<float2*>(raw + i * delta.scratch_stride()) = result;
+      if (work.row_states == nullptr) continue;
+      if (const StateId slot = work.row_states[segment.first_row + first + i]; slot != kFreshState)
+        save_columns(slot);
     }
   }
-#pragma unroll
-  for (int i = 0; i < 2 * Columns::kQuads; ++i) stored(segment.state_out, i) = columns.quads[i % 2][i / 2];
+  save_columns(segment.state_out);
 }
 
 /// A warp norms and gates one head of one row.

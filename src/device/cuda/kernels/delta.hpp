@@ -49,7 +49,7 @@ struct alignas(16) DeltaSegment {
   int32_t first_row = 0;
   int32_t rows = 0;  // 0 in an unused entry
   StateId state_in = kFreshState;
-  StateId state_out = kFreshState;
+  StateId state_out = kFreshState;  // after the last row
 
   /// Shorter ones go token by token, in f32.
   constexpr bool chunked() const { return rows >= kDeltaChunkTokens; }
@@ -64,6 +64,9 @@ struct DeltaWork {
   const DeltaSegment* segments = nullptr;
   int segment_count = 0;
   const DeltaSegment* row_segments = nullptr;  // the segment of each row
+  /// If there are drafts: for each row but a segment's last, the slot for the state after it, or
+  /// `kFreshState`.
+  const StateId* row_states = nullptr;
   bool only_single_rows = false;
   int longest_unchunked = 0;
   const DeltaSegment* chunked = nullptr;

@@ -177,4 +177,15 @@ void with_layout(const PagedCache& cache, Body body) {
   cache.int8 ? with_channels.template operator()<true>() : with_channels.template operator()<false>();
 }
 
+/// A warp caches the key and the value of one head of the transform's row.
+template <int Channels, bool Int8>
+__device__ void store_head(const Attention& attention, const HeadTransform<Channels>& transform, int page,
+                           int head, int position) {
+  const RawHead<Channels> key = transform.read(attention.heads + head);
+  const RawHead<Channels> value = transform.read(attention.heads + attention.cache.kv_heads + head);
+  std::byte* page_head = cached_head(attention.cache, page, head);
+  cache_head<Channels, Int8>(transform.apply(key, HeadKind::key), page_head, position, 0);
+  cache_head<Channels, Int8>(transform.apply(value, HeadKind::value), page_head, position, 1);
+}
+
 }  // namespace ingot::cuda
