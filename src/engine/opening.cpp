@@ -125,7 +125,7 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
     return static_cast<double>(weight->rows() * weight->stored_row_bytes());
   };
   const auto size_of_experts = [&](const op::Experts& op) {
-    return size(op.gate.weight) + size(op.up.weight) + size(op.down.weight);
+    return (op.gate.weight ? size(op.gate.weight) : 0) + size(op.up.weight) + size(op.down.weight);
   };
   const auto share_of = [](const op::Experts& op) {
     return static_cast<double>(op.router.chosen) / op.count();

@@ -24,6 +24,14 @@ Value lower_part(PlanBuilder& b, const DeltaMixer& mixer, PartInput x) {
   return b.linear(b.gated_delta(b.linear(x.normed, mixer.inputs), mixer.delta), {mixer.output});
 }
 
+Value lower_part(PlanBuilder& b, const MambaMixer& mixer, PartInput x) {
+  return b.linear(b.mamba(b.linear(x.normed, mixer.inputs), mixer.mamba), {mixer.output});
+}
+
+Value lower_part(PlanBuilder& b, const ConvolutionMixer& mixer, PartInput x) {
+  return b.linear(b.gated_convolution(b.linear(x.normed, {mixer.input}), mixer.convolution), {mixer.output});
+}
+
 Value lower_part(PlanBuilder& b, const GatedMlp& mlp, PartInput x) {
   return b.linear(b.gated_linear(x.normed, mlp.gate, mlp.up, mlp.activation), {mlp.down});
 }
@@ -38,6 +46,12 @@ Value lower_part(PlanBuilder& b, const MlpBesideExperts& both, PartInput x) {
   const Value routed = b.experts(b.norm(x.residual, both.experts_norm), router_input, both.experts);
   const Value normed = b.norm(routed, both.experts_output_norm);
   return b.add(b.norm(dense, both.mlp_output_norm), normed);
+}
+
+Value lower_part(PlanBuilder& b, const LatentExperts& latent, PartInput x) {
+  const Value shared = lower_part(b, latent.shared, x);
+  const Value routed = b.experts(b.linear(x.normed, {latent.down}), x.normed, latent.experts);
+  return b.add(shared, b.linear(routed, {latent.up}));
 }
 
 /// What a mixer or a feed-forward adds to the residual `x`.
@@ -107,19 +121,45 @@ std::string describe_part(const DeltaMixer& mixer) {
                      shape.value_size, shape.key_heads, shape.key_size);
 }
 
+std::string describe_part(const MambaMixer& mixer) {
+  const DeltaShape& shape = mixer.mamba.recurrence.shape;
+  return fmt::format("Mamba-2 ({} heads of {}, {} groups with a state of {})", shape.value_heads,
+                     shape.value_size, shape.key_heads, shape.key_size);
+}
+
+std::string describe_part(const ConvolutionMixer& mixer) {
+  return fmt::format("gated convolution ({} taps)", mixer.convolution.weights->columns());
+}
+
 std::string describe_part(const GatedMlp& mlp) {
-  return fmt::format("gated MLP ({}{})", mlp.gate.weight->rows(), mlp.gate.bias ? ", biases" : "");
+  return fmt::format("{}MLP ({}{})", mlp.gate.weight ? "gated " : "", mlp.up.weight->rows(),
+                     mlp.up.bias ? ", biases" : "");
 }
 
 std::string describe_part(const op::Experts& experts) {
   std::string text = fmt::format("{} of {} experts ({}{})", experts.router.chosen, experts.count(),
-                                 experts.inner_width(), experts.gate.bias ? ", biases" : "");
+                                 experts.inner_width(), experts.up.bias ? ", biases" : "");
   if (experts.shared) text += fmt::format(" and a shared one ({})", experts.shared->down.weight->columns());
   return text;
 }
 
 std::string describe_part(const MlpBesideExperts& both) {
   return describe_part(both.mlp) + " beside " + describe_part(both.experts);
+}
+
+std::string describe_part(const LatentExperts& latent) {
+  return fmt::format("{} on {} channels beside {}", describe_part(latent.experts), latent.down.weight->rows(),
+                     describe_part(latent.shared));
+}
+
+/// The rest of a layer, after its mixer.
+Value lower_feed_forward(PlanBuilder& b, const Layer& layer, Value x, Value layer_inputs, int index) {
+  Value y = lower_branch(b, x, layer.feed_forward_norm, layer.feed_forward, layer.feed_forward_output_norm);
+  if (layer.input_gate) {
+    x = b.add(x, y);
+    y = lower_input_gate(b, *layer.input_gate, x, layer_inputs, index);
+  }
+  return b.add(x, y, layer.scale);
 }
 
 }  // namespace
@@ -136,20 +176,18 @@ Plan lower(const ModelSpec& spec) {
   if (spec.tower) x = b.image_rows(x, {});
   const Value embedded = x;
   Value layer_inputs = spec.layer_inputs ? lower_layer_inputs(b, *spec.layer_inputs, x) : 0;
+  auto last_mixer = static_cast<int>(spec.layers.size()) - 1;
+  while (last_mixer > 0 && !spec.layers[last_mixer].mixer_norm.weight) --last_mixer;
   for (int i = 0; i < std::ssize(spec.layers); ++i) {
     const Layer& layer = spec.layers[i];
-    x = b.add(x, lower_branch(b, x, layer.mixer_norm, layer.mixer, layer.mixer_output_norm));
+    if (layer.mixer_norm.weight)
+      x = b.add(x, lower_branch(b, x, layer.mixer_norm, layer.mixer, layer.mixer_output_norm));
     // Nothing mixes rows after this, so the rest runs only on those whose logits are wanted.
-    if (i + 1 == std::ssize(spec.layers) && !spec.draft) {
+    if (i == last_mixer && !spec.draft) {
       x = b.to_head(x);
       if (spec.layer_inputs) layer_inputs = b.to_head(layer_inputs);
     }
-    Value y = lower_branch(b, x, layer.feed_forward_norm, layer.feed_forward, layer.feed_forward_output_norm);
-    if (layer.input_gate) {
-      x = b.add(x, y);
-      y = lower_input_gate(b, *layer.input_gate, x, layer_inputs, i);
-    }
-    x = b.add(x, y, layer.scale);
+    if (layer.feed_forward_norm.weight) x = lower_feed_forward(b, layer, x, layer_inputs, i);
     if (spec.tower && i < spec.tower->deep_layers()) {
       x = b.image_rows(x, {.first_column = (i + 1) * spec.embedding->columns(), .adds = true});
     }
@@ -165,7 +203,9 @@ Plan lower(const ModelSpec& spec) {
 
 std::string describe(const Layer& layer) {
   const auto part = [](const auto& kind) { return describe_part(kind); };
-  const std::string text = std::visit(part, layer.mixer) + ", " + std::visit(part, layer.feed_forward);
+  std::string text = layer.mixer_norm.weight ? std::visit(part, layer.mixer) : "";
+  if (layer.feed_forward_norm.weight)
+    text += (text.empty() ? "" : ", ") + std::visit(part, layer.feed_forward);
   return layer.input_gate
              ? fmt::format("{}, per-layer input ({})", text, layer.input_gate->gate.weight->rows())
              : text;

@@ -24,8 +24,20 @@ struct DeltaMixer {
   Projection output;
 };
 
+struct MambaMixer {
+  std::vector<Projection> inputs;  // side by side, they give what `op::Mamba` takes
+  op::Mamba mamba;
+  Projection output;
+};
+
+struct ConvolutionMixer {
+  Projection input;  // gives what `op::GatedConvolution` takes
+  Convolution convolution;
+  Projection output;
+};
+
 struct GatedMlp {
-  Projection gate;
+  Projection gate;  // without a weight for relu
   Projection up;
   Projection down;
   Activation activation = Activation::silu;
@@ -41,10 +53,18 @@ struct MlpBesideExperts {
   RmsNorm experts_output_norm;
 };
 
+/// `shared(x) + up(experts(down(x)))`, where the experts work on fewer channels but their router reads x.
+struct LatentExperts {
+  Projection down;
+  op::Experts experts;
+  Projection up;
+  GatedMlp shared;
+};
+
 /// What lets tokens see each other.
-using Mixer = std::variant<SoftmaxAttention, DeltaMixer>;
+using Mixer = std::variant<SoftmaxAttention, DeltaMixer, MambaMixer, ConvolutionMixer>;
 /// What works on each token alone.
-using FeedForward = std::variant<GatedMlp, op::Experts, MlpBesideExperts>;
+using FeedForward = std::variant<GatedMlp, op::Experts, MlpBesideExperts, LatentExperts>;
 
 /// A second embedding, with a slice for each layer: `(table[token] * sqrt(the slice's width) +
 /// norm(projection(embedding))) / sqrt(2)`, where each slice is normed by itself.
@@ -61,7 +81,8 @@ struct LayerInputGate {
   RmsNorm norm;
 };
 
-/// `x += mixer(mixer_norm(x))`, then `x += feed_forward(feed_forward_norm(x))`. The rest is optional.
+/// `x += mixer(mixer_norm(x))`, then `x += feed_forward(feed_forward_norm(x))`. A layer whose norm for
+/// one of the two has no weight lacks that part. The rest is optional.
 struct Layer {
   RmsNorm mixer_norm;
   Mixer mixer;

@@ -32,7 +32,7 @@ Value PlanBuilder::linear(Value x, std::vector<Projection> parts, float soft_cap
 }
 
 Value PlanBuilder::gated_linear(Value x, Projection gate, Projection up, Activation activation) {
-  const int width = gate.weight->rows();
+  const int width = up.weight->rows();
   return append(op::GatedLinear{std::move(gate), std::move(up), activation}, {x}, width);
 }
 
@@ -61,16 +61,34 @@ Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
       .sinks = options.sinks,
       .gated = options.gated,
       .stores = stores,
-      .sees_image = options.sees_image};
+      .sees_image = options.sees_image,
+      .growth = options.growth};
   return append(attention, {qkv}, options.heads * options.head_size);
 }
 
-Value PlanBuilder::gated_delta(Value input, op::GatedDelta delta) {
-  const DeltaShape shape = delta.shape;
-  delta.state = static_cast<int>(plan_.states.size());
+int PlanBuilder::declare_state(op::GatedDelta& recurrence) {
+  const DeltaShape& shape = recurrence.shape;
+  recurrence.state = static_cast<int>(plan_.states.size());
   plan_.states.push_back(
       {shape.value_heads, shape.key_size, shape.value_size, shape.taps - 1, shape.channels()});
-  return append(std::move(delta), {input}, shape.value_heads * shape.value_size);
+  return shape.value_heads * shape.value_size;
+}
+
+Value PlanBuilder::gated_delta(Value input, op::GatedDelta delta) {
+  const int width = declare_state(delta);
+  return append(std::move(delta), {input}, width);
+}
+
+Value PlanBuilder::mamba(Value input, op::Mamba mamba) {
+  const int width = declare_state(mamba.recurrence);
+  return append(std::move(mamba), {input}, width);
+}
+
+Value PlanBuilder::gated_convolution(Value input, Convolution convolution) {
+  const auto state = static_cast<int>(plan_.states.size());
+  const int channels = convolution.weights->rows();
+  plan_.states.push_back({.history_rows = convolution.weights->columns() - 1, .channels = channels});
+  return append(op::GatedConvolution{state, std::move(convolution)}, {input}, channels);
 }
 
 Value PlanBuilder::add(Value a, Value b, float scale) {

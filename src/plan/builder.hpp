@@ -18,6 +18,7 @@ struct AttentionOptions {
   bool gated = false;
   int shared_cache = -1;  // if set, the input has no keys and values, and this earlier cache is read
   bool sees_image = false;
+  QueryGrowth growth;
 };
 
 /// Writes a plan op by op: any tower, then the decoder, then, from `to_head` on, the head, and last any
@@ -33,8 +34,10 @@ class PlanBuilder {
   /// Also declares the layer's cache, unless it shares one. Caches are numbered in that order. The draft
   /// graph takes the last.
   Value attention(Value qkv, const AttentionOptions& options);
-  /// Also declares the layer's state, and sets `delta.state`.
+  // Each of these also declares the layer's state.
   Value gated_delta(Value input, op::GatedDelta delta);
+  Value mamba(Value input, op::Mamba mamba);
+  Value gated_convolution(Value input, Convolution convolution);
   Value add(Value a, Value b, float scale = 1);
 
   Value concat(std::vector<Value> parts);
@@ -64,6 +67,8 @@ class PlanBuilder {
 
  private:
   Graph& graph();
+  /// Returns the width of its results.
+  int declare_state(op::GatedDelta& recurrence);
   Value append(Op op, std::vector<Value> inputs, int width);
 
   Plan plan_;

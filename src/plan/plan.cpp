@@ -1,5 +1,6 @@
 #include "plan/plan.hpp"
 
+#include <cmath>
 #include <unordered_set>
 
 #include "base/fail.hpp"
@@ -22,6 +23,11 @@ Features Executable::encode(const Picture& /*picture*/, int /*stage*/) {
   fail(ErrorCode::unsupported, "this device reads no images");
 }
 
+float QueryGrowth::at(int time) const {
+  const int periods = time / period;
+  return 1 + gain * std::log1p(static_cast<float>(periods));
+}
+
 std::vector<const Graph*> Plan::graphs() const {
   std::vector<const Graph*> all{&decoder, &head};
   if (draft) all.push_back(&*draft);
@@ -33,7 +39,7 @@ std::vector<WeightPtr> matrices_of(const Plan& plan) {
   std::vector<WeightPtr> matrices;
   std::unordered_set<const Weight*> seen;
   const auto add = [&](const WeightPtr& weight) {
-    if (seen.insert(weight.get()).second) matrices.push_back(weight);
+    if (weight && seen.insert(weight.get()).second) matrices.push_back(weight);
   };
   for (const Graph* graph : plan.graphs()) {
     for (const Node& node : graph->nodes) {

@@ -38,6 +38,14 @@ struct Rope {
   bool operator==(const Rope&) const = default;
 };
 
+/// Multiplies a row's queries by `1 + gain * log(1 + floor(time / period))`.
+struct QueryGrowth {
+  float gain = 0;
+  int period = 1;
+
+  float at(int time) const;
+};
+
 enum class Activation : uint8_t {
   silu,
   gelu_tanh,
@@ -46,6 +54,20 @@ enum class Activation : uint8_t {
   /// Only in a gated pair: `g * sigmoid(1.702 * g) * (u + 1)`, where g is the gate capped at a limit and u is
   /// the up value clamped to that limit on both sides.
   clamped_swiglu,
+  /// Only in a gated pair whose gate has no weight. The up value is then the gate too, and so is squared.
+  relu,
+};
+
+constexpr int kMostExpertGroups = 32;
+
+/// Makes a router weigh each expert by the sigmoid of its logit, and choose by the sum of that and `bias`.
+struct SigmoidScores {
+  WeightPtr bias;  // [1, experts], or null
+  /// The experts are so many runs of at least two. Only those of the `open_groups` whose two best sum to the
+  /// most may be chosen.
+  int groups = 1;
+  int open_groups = 1;
+  float epsilon = 1e-20F;  // is added to the sum by which weights are renormalized
 };
 
 /// Chooses each row's experts and weighs them. It takes the `chosen` largest logits, with ties going to the
@@ -53,8 +75,15 @@ enum class Activation : uint8_t {
 struct Router {
   Projection logits;  // [experts, in]
   int chosen = 0;
-  bool renormalize = true;  // the softmax is over the chosen experts, not over all
+  bool renormalize = true;  // the weights are divided by their sum over the chosen experts
   WeightPtr scales;         // [1, experts], multiplies the weights; or null
+  std::optional<SigmoidScores> sigmoid;
+};
+
+/// A causal convolution of each channel by itself. Its last inputs are recurrent state.
+struct Convolution {
+  WeightPtr weights;  // [channels, taps] floats; the last tap meets the current token
+  WeightPtr bias;     // [1, channels], or null
 };
 
 struct DeltaShape {
@@ -88,7 +117,7 @@ struct Linear {
   float soft_cap = 0;  // if set, each result z becomes soft_cap * tanh(z / soft_cap)
 };
 
-/// Inputs: x. `activation(gate(x)) * up(x)`, with silu or gelu_tanh. The two formats may differ.
+/// Inputs: x. `activation(gate(x)) * up(x)`, with silu, gelu_tanh or relu. The two formats may differ.
 struct GatedLinear {
   Projection gate;
   Projection up;
@@ -105,11 +134,11 @@ struct Gate {
 /// Inputs: x, and what the router reads, which may be x too. The weighted sum of `down(activation(gate(x),
 /// up(x)))` over the experts that the router chooses, and the shared expert if there is one.
 struct Experts {
-  /// An expert that every row takes, with the weight `sigmoid(logit(what the router reads))`.
+  /// An expert that every row takes, with the weight `sigmoid(logit(what the router reads))`, or 1.
   struct Shared {
     GatedLinear inner;
     Projection down;
-    Projection logit;  // [1, in]
+    Projection logit;  // [1, in], or without a weight
   };
 
   Router router;
@@ -122,7 +151,7 @@ struct Experts {
   std::optional<Shared> shared;
 
   int count() const { return router.logits.weight->rows(); }
-  int inner_width() const { return gate.weight->rows() / count(); }
+  int inner_width() const { return up.weight->rows() / count(); }
   int output_width() const { return down.weight->rows() / count(); }
 };
 
@@ -141,10 +170,11 @@ struct Attention {
   bool gated = false;       // the input has gates, and the result is multiplied by their sigmoid
   bool stores = true;       // if not, the input has no keys and values: an earlier op has stored this step's
   bool sees_image = false;  // a row of an `ImageRun` sees that whole run too, but no further back than before
+  QueryGrowth growth;
 };
 
 /// Inputs: [queries | keys | values | z | b | a], where z is as wide as the values, and b and a have one
-/// column for each value head. Queries, keys and values pass a causal depthwise convolution and silu. Each
+/// column for each value head. Queries, keys and values pass the convolution and silu. Each
 /// query and key head is divided by sqrt(its sum of squares + 1e-6), and queries by sqrt(key_size). Value
 /// head j uses key head j / (value_heads / key_heads), and for each token in turn updates its state S,
 /// [key_size, value_size]:
@@ -155,11 +185,29 @@ struct Attention {
 /// Its result is `norm(S^T q) * silu(z)`.
 struct GatedDelta {
   DeltaShape shape;
-  int state = 0;          // indexes Plan::states
-  WeightPtr convolution;  // [channels, taps] floats; the last tap meets the current token
-  WeightPtr decay_log;    // [1, value_heads]
-  WeightPtr decay_bias;   // [1, value_heads]
-  RmsNorm norm;           // of each head
+  int state = 0;  // indexes Plan::states
+  Convolution convolution;
+  WeightPtr decay_log;   // [1, value_heads]
+  WeightPtr decay_bias;  // [1, value_heads]
+  RmsNorm norm;          // of each head
+};
+
+/// Mamba-2. Inputs: [queries | keys | values | z | a], which its paper calls C, B, x, z and dt. It is
+/// `GatedDelta` with queries and keys as the silu leaves them, and with t = softplus(a + decay_bias):
+///
+///     S = S * exp(-exp(decay_log) * t) + k (x) t * v
+///
+/// Its result is `norm((S^T q + skip * v) * silu(z))`. That norm's weight is as wide as the result, and it
+/// takes the mean over all the value heads of one key head.
+struct Mamba {
+  GatedDelta recurrence;
+  WeightPtr skip;  // [1, value_heads]
+};
+
+/// Inputs: [b | c | x], of equal widths. `c * convolution(b * x)`.
+struct GatedConvolution {
+  int state = 0;  // indexes Plan::states
+  Convolution convolution;
 };
 
 /// Inputs: a, b. `(a + b) * scale`.
@@ -246,10 +294,10 @@ struct Pool {
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Embed, op::Norm, op::Linear, op::GatedLinear, op::Gate, op::Experts, op::Attention,
-                 op::GatedDelta, op::Add, op::ImageRows, op::Concat, op::Previous, op::Keep, op::Patches,
-                 op::Locate, op::LayerNorm, op::Activate, op::Clamp, op::PatchAttention, op::Join, op::Pool>;
+using Op = std::variant<op::Embed, op::Norm, op::Linear, op::GatedLinear, op::Gate, op::Experts,
+                        op::Attention, op::GatedDelta, op::Mamba, op::GatedConvolution, op::Add,
+                        op::ImageRows, op::Concat, op::Previous, op::Keep, op::Patches, op::Locate,
+                        op::LayerNorm, op::Activate, op::Clamp, op::PatchAttention, op::Join, op::Pool>;
 
 struct Node {
   Op op;
@@ -308,7 +356,7 @@ struct Plan {
   Graph decoder;
   /// Runs on the rows that have a readout. Its inputs are those rows of the decoder's outputs, and its one
   /// output is the logits. It holds whatever follows the last op that mixes rows, so no `Embed`,
-  /// `ImageRows`, `Attention` or `GatedDelta`.
+  /// `ImageRows`, `Attention` or op with recurrent state.
   Graph head;
   /// Guesses the token after a row that the decoder has yet to run, from that row's token and a kept row. Its
   /// one output is the logits. It attends over a cache of its own, which the decoder fills for its rows.

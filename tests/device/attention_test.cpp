@@ -53,6 +53,13 @@ Steps across_pages() {
   return chunks_of({1, 1, 13, 1, 1, 14, 1, 1, 30, 1, 1, 7, 2, 1}, 8);
 }
 
+TEST_P(AttentionTest, QueriesGrowWithTheirPosition) {
+  AttentionOptions options = attention_options(4, 2, 64);
+  options.scale /= 2;
+  options.growth = {.gain = 0.4F, .period = 11};
+  expect_matches(device(), attention_plan(options), chunks_of({10, 1, 1, 70, 1, 5}), tolerances().attention);
+}
+
 TEST_P(AttentionTest, HeadSizes) {
   for (const int head_size : {32, 64, 80, 96, 128, 256}) {
     SCOPED_TRACE(head_size);

@@ -1,4 +1,5 @@
-// Gated delta layers, their state slots, and whole models of each family, against the interpreter.
+// Recurrent layers, their state slots, and whole models of each family, against the interpreter.
+#include "checkpoint/random_weight.hpp"
 #include "device/harness.hpp"
 #include "interpreter/interpreter.hpp"
 
@@ -11,6 +12,45 @@ Plan delta_plan(const DeltaShape& sizes) {
   PlanBuilder b;
   const Value x = delta_layer(b, b.embed(table(kVocabulary, 32)), 32, sizes);
   return finish(b, x, sizes.value_heads * sizes.value_size);
+}
+
+Convolution convolution_of(int channels, int taps, bool bias) {
+  return {random_weight("taps", channels, taps, kBf16, {0.3F, 0.4F}),
+          bias ? random_weight("bias", 1, channels, kBf16, {.spread = 0.5F}) : nullptr};
+}
+
+Plan mamba_plan(const DeltaShape& sizes) {
+  const int width = sizes.value_heads * sizes.value_size;
+  const auto by_head = [&](const char* name, float mean, float spread) {
+    return random_weight(name, 1, sizes.value_heads, kBf16, {mean, spread});
+  };
+  const op::Mamba mamba{op::GatedDelta{.shape = sizes,
+                                       .convolution = convolution_of(sizes.channels(), sizes.taps, true),
+                                       .decay_log = by_head("decay", -2, 2),
+                                       .decay_bias = by_head("time", -1, 1),
+                                       .norm = norm(width)},
+                        by_head("skip", 1, 1)};
+  PlanBuilder b;
+  const Projection inputs = projection(sizes.channels() + width + sizes.value_heads, 32);
+  return finish(b, b.mamba(b.linear(b.embed(table(kVocabulary, 32)), {inputs}), mamba), width);
+}
+
+Plan convolution_plan(int channels, int taps, bool bias) {
+  PlanBuilder b;
+  const Value inputs = b.linear(b.embed(table(kVocabulary, 32)), {projection(3 * channels, 32)});
+  return finish(b, b.gated_convolution(inputs, convolution_of(channels, taps, bias)), channels);
+}
+
+/// Segments of every length around the taps and the chunks, then a batch, and then drafts.
+Logits run_every_kind_of_segment(Driver& driver) {
+  Steps steps = chunks_of({2, 1, 3, 1, 4, 31, 32, 1, 65, 130, 1}, 6);
+  steps.push_back({{0, 1}, {1, 1}, {2, 40, 2}, {3, 2}});
+  steps.push_back(
+      {{3, 1}, {.sequence = 0, .length = 4, .accepted = 0}, {.sequence = 1, .length = 4, .accepted = 2}});
+  steps.push_back(
+      {{.sequence = 2, .length = 16, .accepted = 15}, {.sequence = 0, .length = 2, .accepted = 1}});
+  steps.push_back({{0, 1}, {1, 1}, {2, 1}, {3, 1}});
+  return driver.run(steps);
 }
 
 /// Runs `script(driver)` on the device and on the interpreter.
@@ -79,6 +119,23 @@ TEST_P(DeviceTest, DeltaStartsFreshInADirtySlot) {
     for (const int sequence : {0, 1, 2}) driver.restart(sequence);
     return driver.run({{{0, 1}, {1, 2}, {2, 40}}, {{0, 1}, {1, 1}, {2, 1}}});
   });
+}
+
+TEST_P(DeviceTest, MambaInEveryKindOfSegment) {
+  for (const DeltaShape& sizes : {kSmall, DeltaShape{1, 128, 5, 64, 4}, DeltaShape{5, 64, 5, 96, 3}}) {
+    SCOPED_TRACE(testing::Message() << "keys of " << sizes.key_size << ", values of " << sizes.value_size);
+    expect_same_story(device(), mamba_plan(sizes), tolerances().recurrent, run_every_kind_of_segment);
+  }
+  expect_same_story(device(), mamba_plan(kSmall), tolerances().recurrent, read_snapshots);
+}
+
+TEST_P(DeviceTest, GatedConvolutionInEveryKindOfSegment) {
+  for (const auto& [channels, taps] : {std::pair(64, 3), {36, 2}, {644, 5}}) {
+    SCOPED_TRACE(testing::Message() << channels << " channels, " << taps << " taps");
+    expect_same_story(device(), convolution_plan(channels, taps, taps != 3), tolerances().recurrent,
+                      run_every_kind_of_segment);
+  }
+  expect_same_story(device(), convolution_plan(64, 3, true), tolerances().recurrent, read_snapshots);
 }
 
 TEST_P(DeviceTest, StateSlotsHoldEveryLayer) {

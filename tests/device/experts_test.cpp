@@ -9,7 +9,7 @@ namespace {
 /// The experts of an embedding, in the decoder.
 Plan experts_plan(const op::Experts& op) {
   PlanBuilder b;
-  const Value x = b.embed(table(kVocabulary, op.gate.weight->columns()));
+  const Value x = b.embed(table(kVocabulary, op.up.weight->columns()));
   return finish(b, b.experts(x, x, op), op.output_width());
 }
 
@@ -23,6 +23,45 @@ TEST_P(DeviceTest, ExpertCounts) {
     SCOPED_TRACE(testing::Message() << chosen << " of " << count);
     expect_matches(device(), experts_plan(experts(count, chosen, 64, 32)), chunks_of({1, 2, 7, 70}),
                    tolerance_for(tolerances(), kBf16));
+  }
+}
+
+TEST_P(DeviceTest, SigmoidRouters) {
+  struct Case {
+    int count, chosen, groups, open_groups;
+    bool biased, renormalize;
+  };
+  for (const Case& one :
+       {Case{6, 2, 1, 1, false, true}, Case{7, 3, 1, 1, true, false}, Case{12, 4, 4, 2, true, true},
+        Case{70, 5, 10, 3, true, true}, Case{256, 8, 8, 4, true, true}, Case{384, 2, 32, 1, false, false}}) {
+    SCOPED_TRACE(testing::Message() << one.chosen << " of " << one.count << " in " << one.groups);
+    op::Experts op = experts(one.count, one.chosen, 64, 32);
+    op.router.renormalize = one.renormalize;
+    op.router.scales = random_weight("scales", 1, one.count, kBf16, {.mean = 2.5F, .spread = 0.1F});
+    op.router.sigmoid = {
+        one.biased ? random_weight("choice", 1, one.count, {FloatType::f32}, {.spread = 0.3F}) : nullptr,
+        one.groups, one.open_groups, 0.25F};
+    expect_matches(device(), experts_plan(op), chunks_of({1, 1, 2, 7, 70}),
+                   tolerance_for(tolerances(), kBf16));
+  }
+}
+
+TEST_P(DeviceTest, ExpertsWithoutGatesAndASharedOneWithoutALogit) {
+  for (const WeightFormat& format : {kBf16, kInt4}) {
+    for (const auto& [has_gates, shared_width] : {std::pair(false, 192), {false, 64}, {true, 192}}) {
+      SCOPED_TRACE(testing::Message()
+                   << describe(format) << ", shared " << shared_width << ", gates " << has_gates);
+      op::Experts op = experts(6, 2, 128, 192, format, true);
+      op.shared = {
+          op::GatedLinear{projection(shared_width, 128, format), projection(shared_width, 128, format, true)},
+          projection(128, shared_width, format)};
+      if (!has_gates) {
+        op.gate = op.shared->inner.gate = {};
+        op.activation = op.shared->inner.activation = Activation::relu;
+      }
+      expect_matches(device(), experts_plan(op), chunks_of({1, 2, 9, 33, 250}),
+                     tolerance_for(tolerances(), format));
+    }
   }
 }
 

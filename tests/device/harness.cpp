@@ -141,7 +141,7 @@ Value delta_layer(PlanBuilder& builder, Value x, int width, const DeltaShape& si
       projection(2 * sizes.value_heads, width)};
   // Some heads forget within a token or two, and some over hundreds.
   const op::GatedDelta delta{.shape = sizes,
-                             .convolution = values(channels, sizes.taps, 0.3F, 0.4F),
+                             .convolution = Convolution{values(channels, sizes.taps, 0.3F, 0.4F)},
                              .decay_log = values(1, sizes.value_heads, -2, 2),
                              .decay_bias = values(1, sizes.value_heads, 0, 1),
                              .norm = {norm(sizes.value_size).weight, 1e-4F}};
@@ -190,7 +190,7 @@ Driver::Driver(const Device& device, const Plan& plan, const DriverOptions& opti
       feature_width_(plan.tower ? plan.tower->feature_width() : 0),
       sequences_(options.limits.segments),
       lags_(options.limits.segments) {
-  const int draft_states = plan.draft ? kMostDrafts + 1 : 0;
+  const int draft_states = plan.states.empty() ? 0 : kMostDrafts + 1;
   for (int i = 0; i < draft_states; ++i) draft_states_.push_back(options.limits.segments + kSpareStates + i);
   const CompileOptions compile{
       options.limits, options.tokens, options.int8_cache,

@@ -31,6 +31,19 @@ Plan tied_plan(int width, WeightFormat format) {
   return b.finish(b.linear(x, {{tied}}));
 }
 
+TEST_P(DeviceTest, SquaredReluNeedsNoGate) {
+  for (const WeightFormat& format : {kBf16, kInt4}) {
+    for (const int width : {72, 1216}) {
+      SCOPED_TRACE(testing::Message() << describe(format) << ", " << width << " wide");
+      PlanBuilder b;
+      const Value x = b.gated_linear(b.embed(table(kVocabulary, 128)), {},
+                                     projection(width, 128, format, true), Activation::relu);
+      expect_matches(device(), finish(b, x, width), chunks_of({1, 3, 20, 250}),
+                     2 * (format.quantized() ? tolerances().quantized : tolerances().floats));
+    }
+  }
+}
+
 TEST_P(DeviceTest, FloatProducts) {
   for (const FloatType type : kTypes) {
     SCOPED_TRACE(name_of(type));

@@ -226,8 +226,17 @@ class Interpretation final : public Executable {
     return out;
   }
 
-  Rows apply(const op::GatedDelta& op, std::vector<Rows>& inputs) {
-    std::map<StateId, plain::Recurrence>& slots = states_[op.state];
+  Rows apply(const op::GatedDelta& op, std::vector<Rows>& inputs) { return recur(op, op.state, inputs); }
+  Rows apply(const op::Mamba& op, std::vector<Rows>& inputs) {
+    return recur(op, op.recurrence.state, inputs);
+  }
+  Rows apply(const op::GatedConvolution& op, std::vector<Rows>& inputs) {
+    return recur(op, op.state, inputs);
+  }
+
+  template <class Recurrent>
+  Rows recur(const Recurrent& op, int layer, std::vector<Rows>& inputs) {
+    std::map<StateId, plain::Recurrence>& slots = states_[layer];
     plain::Recurrence state;
     Rows out;
     for (const Site& site : sites_) {

@@ -35,6 +35,7 @@ float sigmoid(float x) {
 float gated(Activation activation, float gate, float x, float limit = 0) {
   if (activation == Activation::silu) return gate * sigmoid(gate) * x;
   if (activation == Activation::sigmoid) return sigmoid(gate) * x;
+  if (activation == Activation::relu) return std::max(gate, 0.0F) * x;
   if (activation == Activation::gelu_erf)
     return gate / 2 * (1 + std::erf(gate / std::numbers::sqrt2_v<float>)) * x;
   if (activation == Activation::gelu_tanh) {
@@ -90,44 +91,87 @@ Rows project(const Rows& x, const Projection& projection, int index = 0, int cou
   return out;
 }
 
-Rows gate_rows(Activation activation, const Rows& gate, Rows up, float limit = 0) {
-  for (size_t r = 0; r < up.size(); ++r) {
-    for (size_t i = 0; i < up[r].size(); ++i) up[r][i] = gated(activation, gate[r][i], up[r][i], limit);
+/// The indices of so many of the largest, best first. Ties go to the lower one.
+std::vector<int> largest(const Row& values, int count) {
+  std::vector<int> order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (auto rest = order.begin(); rest != order.begin() + count; ++rest) {
+    const auto best =
+        std::max_element(rest, order.end(), [&](int a, int b) { return values[a] < values[b]; });
+    std::rotate(rest, best, best + 1);
   }
-  return up;
+  order.resize(count);
+  return order;
+}
+
+/// What a sigmoid router chooses by.
+Row merits_of(const SigmoidScores& rule, Row scores) {
+  if (rule.bias) add_scaled(scores.data(), read_floats(*rule.bias).data(), 1, scores.size());
+  if (rule.groups == 1) return scores;
+  const auto size = std::ssize(scores) / rule.groups;
+  Row sums;
+  for (auto first = scores.begin(); first != scores.end(); first += size) {
+    const std::vector<int> best = largest({first, first + size}, 2);
+    sums.push_back(first[best[0]] + first[best[1]]);
+  }
+  Row merits(scores.size(), -INFINITY);
+  for (const int group : largest(sums, rule.open_groups))
+    std::copy_n(scores.begin() + group * size, size, merits.begin() + group * size);
+  return merits;
 }
 
 /// Each chosen expert with its weight.
-std::vector<std::pair<int, float>> route(const Router& router, Row logits) {
-  std::vector<int> order(logits.size());
-  std::iota(order.begin(), order.end(), 0);
-  for (auto rest = order.begin(); rest != order.begin() + router.chosen; ++rest) {
-    const auto best =
-        std::max_element(rest, order.end(), [&](int a, int b) { return logits[a] < logits[b]; });
-    std::rotate(rest, best, best + 1);
+std::vector<std::pair<int, float>> route(const Router& router, const Row& logits) {
+  Row scores = logits;
+  if (router.sigmoid) {
+    std::ranges::transform(logits, scores.begin(), sigmoid);
+  } else {
+    softmax(scores);
   }
-  for (size_t rank = router.chosen; rank < order.size() && router.renormalize; ++rank)
-    logits[order[rank]] = -INFINITY;
-  softmax(logits);
+  const std::vector<int> experts =
+      largest(router.sigmoid ? merits_of(*router.sigmoid, scores) : logits, router.chosen);
+  float total = router.sigmoid ? router.sigmoid->epsilon : 0;
+  for (const int expert : experts) total += scores[expert];
   const Row scales = router.scales ? read_floats(*router.scales) : Row(logits.size(), 1);
   std::vector<std::pair<int, float>> chosen;
-  for (const int expert : std::span(order).first(router.chosen))
-    chosen.emplace_back(expert, logits[expert] * scales[expert]);
+  for (const int expert : experts)
+    chosen.emplace_back(expert, scores[expert] / (router.renormalize ? total : 1) * scales[expert]);
   return chosen;
 }
 
-/// The queries, keys and values of one token, after the convolution and silu.
-Row convolve(const op::GatedDelta& op, const DeltaShape& sizes, const Row& input, Rows& inputs) {
-  inputs.resize(sizes.taps - 1, Row(sizes.channels()));
+/// Of the first channels of `input`.
+Row convolve(const Convolution& convolution, const Row& input, Rows& inputs) {
+  const int taps = convolution.weights->columns();
+  Row out = convolution.bias ? read_floats(*convolution.bias) : Row(convolution.weights->rows());
+  inputs.resize(taps - 1, Row(out.size()));
   inputs.push_back(input);
-  const Row weights = read_floats(*op.convolution);
-  Row out(sizes.channels());
+  const Row weights = read_floats(*convolution.weights);
   for (size_t c = 0; c < out.size(); ++c) {
-    for (int tap = 0; tap < sizes.taps; ++tap) out[c] += weights[c * sizes.taps + tap] * inputs[tap][c];
-    out[c] *= sigmoid(out[c]);
+    for (int tap = 0; tap < taps; ++tap) out[c] += weights[c * taps + tap] * inputs[tap][c];
   }
   inputs.erase(inputs.begin());
   return out;
+}
+
+/// The queries, keys and values of one token, after the convolution and silu.
+Row mix(const op::GatedDelta& op, const Row& input, Rows& inputs) {
+  Row out = convolve(op.convolution, input, inputs);
+  for (float& value : out) value *= sigmoid(value);
+  return out;
+}
+
+float softplus(float x) {
+  return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x)));
+}
+
+/// `activation(gate(x)) * up(x)`, with the matrices `index` of `count`.
+Rows project_gated(const Rows& x, const op::GatedLinear& op, float limit = 0, int index = 0, int count = 1) {
+  Rows up = project(x, op.up, index, count);
+  const Rows gate = op.gate.weight ? project(x, op.gate, index, count) : up;
+  for (size_t r = 0; r < up.size(); ++r) {
+    for (size_t i = 0; i < up[r].size(); ++i) up[r][i] = gated(op.activation, gate[r][i], up[r][i], limit);
+  }
+  return up;
 }
 
 }  // namespace
@@ -171,7 +215,7 @@ Rows apply(const op::Linear& op, const Rows& x) {
 }
 
 Rows apply(const op::GatedLinear& op, const Rows& x) {
-  return gate_rows(op.activation, project(x, op.gate), project(x, op.up));
+  return project_gated(x, op);
 }
 
 Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
@@ -184,8 +228,7 @@ Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
   for (int expert = 0; expert < op.count(); ++expert) {
     Rows taken;
     for (const auto& taker : takers[expert]) taken.push_back(x[taker.first]);
-    const Rows inner = gate_rows(op.activation, project(taken, op.gate, expert, op.count()),
-                                 project(taken, op.up, expert, op.count()), op.limit);
+    const Rows inner = project_gated(taken, {op.gate, op.up, op.activation}, op.limit, expert, op.count());
     const Rows results = project(inner, op.down, expert, op.count());
     for (size_t i = 0; i < results.size(); ++i) {
       const auto [row, weight] = takers[expert][i];
@@ -194,9 +237,9 @@ Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
   }
   if (op.shared) {
     const Rows results = project(apply(op.shared->inner, x), op.shared->down);
-    const Rows logit = project(router_input, op.shared->logit);
+    const Rows logit = op.shared->logit.weight ? project(router_input, op.shared->logit) : Rows();
     for (size_t r = 0; r < x.size(); ++r)
-      add_scaled(out[r].data(), results[r].data(), gated(Activation::sigmoid, logit[r][0], 1), out[r].size());
+      add_scaled(out[r].data(), results[r].data(), logit.empty() ? 1 : sigmoid(logit[r][0]), out[r].size());
   }
   return out;
 }
@@ -210,6 +253,7 @@ Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rop
     const bool value = h >= op.heads + kv_heads;
     normalize(head, value ? op.value_norm : h < op.heads ? op.query_norm : op.key_norm);
     if (!value) rotate(head, rope, place);
+    if (h < op.heads) multiply(head, op.growth.at(place[0]));
   }
   const auto entry = std::span(input).subspan(op.heads * size, 2 * size * kv_heads);
   return {entry.begin(), entry.end()};
@@ -336,7 +380,7 @@ Rows apply(const op::Pool& op, Rows x, const PatchGrid& grid) {
 
 Row advance(const op::GatedDelta& op, const Row& input, Recurrence& state) {
   const DeltaShape& sizes = op.shape;
-  Row mixed = convolve(op, sizes, input, state.inputs);
+  Row mixed = mix(op, input, state.inputs);
   const size_t size = sizes.key_size;
   for (int h = 0; h < 2 * sizes.key_heads; ++h) {
     const auto head = std::span(mixed).subspan(h * size, size);
@@ -355,16 +399,55 @@ Row advance(const op::GatedDelta& op, const Row& input, Recurrence& state) {
     const size_t head = c / sizes.value_size;
     const float* query = &mixed[head / (sizes.value_heads / sizes.key_heads) * size];
     const float* key = query + size * sizes.key_heads;
-    const float time = a[head] + decay_biases[head];
-    const float softplus = std::max(time, 0.0F) + std::log1p(std::exp(-std::abs(time)));
     Row& column = state.columns[c];
-    multiply(column, std::exp(-std::exp(decay_logs[head]) * softplus));
+    multiply(column, std::exp(-std::exp(decay_logs[head]) * softplus(a[head] + decay_biases[head])));
     const float change = sigmoid(b[head]) * (values[c] - dot(column.data(), key, size));
     add_scaled(column.data(), key, change, size);
     out[c] = dot(column.data(), query, size);
   }
   normalize(out, op.norm);
   for (size_t c = 0; c < out.size(); ++c) out[c] = gated(Activation::silu, z[c], out[c]);
+  return out;
+}
+
+Row advance(const op::Mamba& op, const Row& input, Recurrence& state) {
+  const op::GatedDelta& common = op.recurrence;
+  const DeltaShape& sizes = common.shape;
+  const Row mixed = mix(common, input, state.inputs);
+  const size_t size = sizes.key_size;
+  Row out(static_cast<size_t>(sizes.value_heads) * sizes.value_size);
+  const float* values = &mixed[2 * size * sizes.key_heads];
+  const float* z = &input[sizes.channels()];
+  const float* a = z + out.size();
+  const Row decay_logs = read_floats(*common.decay_log);
+  const Row decay_biases = read_floats(*common.decay_bias);
+  const Row skips = read_floats(*op.skip);
+  state.columns.resize(out.size(), Row(size));
+  for (size_t c = 0; c < out.size(); ++c) {
+    const size_t head = c / sizes.value_size;
+    const float* query = &mixed[head / (sizes.value_heads / sizes.key_heads) * size];
+    const float time = softplus(a[head] + decay_biases[head]);
+    Row& column = state.columns[c];
+    multiply(column, std::exp(-std::exp(decay_logs[head]) * time));
+    add_scaled(column.data(), query + size * sizes.key_heads, time * values[c], size);
+    out[c] = gated(Activation::silu, z[c], dot(column.data(), query, size) + skips[head] * values[c]);
+  }
+  const Row weight = read_floats(*common.norm.weight);
+  const size_t group = out.size() / sizes.key_heads;
+  for (size_t first = 0; first < out.size(); first += group) {
+    const float root =
+        std::sqrt(dot(&out[first], &out[first], group) / static_cast<float>(group) + common.norm.epsilon);
+    for (size_t c = first; c < first + group; ++c) out[c] *= weight[c] / root;
+  }
+  return out;
+}
+
+Row advance(const op::GatedConvolution& op, const Row& input, Recurrence& state) {
+  const size_t width = input.size() / 3;
+  Row products(width);
+  for (size_t c = 0; c < width; ++c) products[c] = input[c] * input[2 * width + c];
+  Row out = convolve(op.convolution, products, state.inputs);
+  for (size_t c = 0; c < width; ++c) out[c] *= input[width + c];
   return out;
 }
 

@@ -41,12 +41,14 @@ Rows apply(const op::PatchAttention& op, Rows x, const PatchGrid& grid);
 Rows apply(const op::Join& op, Rows x, const PatchGrid& grid);
 Rows apply(const op::Pool& op, Rows x, const PatchGrid& grid);
 
-/// One sequence's state in a gated delta layer. Empty stands for zeros.
+/// One sequence's state in a recurrent layer. Empty stands for zeros.
 struct Recurrence {
   Rows inputs;   // the last ones of the convolution, oldest first
   Rows columns;  // of S, for each value head in turn
 };
 
 Row advance(const op::GatedDelta& op, const Row& input, Recurrence& state);
+Row advance(const op::Mamba& op, const Row& input, Recurrence& state);
+Row advance(const op::GatedConvolution& op, const Row& input, Recurrence& state);
 
 }  // namespace ingot::plain

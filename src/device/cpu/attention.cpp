@@ -131,8 +131,11 @@ class AttentionRunner::Layer {
   }
 
   void load_queries(const Tile& tile, int kv_head, const ThreadScratch& scratch) const {
-    const float scale = step_.scale;
     for (int q = 0; q < tile.rows * sharing_; ++q) {
+      const RowPlace& place = places_[tile.first_row + q / sharing_];
+      const float scale =
+          step_.scale *
+          (step_.growth.gain == 0 ? 1 : step_.growth.at(place.segment->place(place.offset())[0]));
       float* query = scratch.queries + q * size_;
       prepare_head(tile.first_row + q / sharing_, kv_head * sharing_ + q % sharing_, step_.query_norm, query);
       for (int64_t i = 0; i < size_; ++i) query[i] *= scale;

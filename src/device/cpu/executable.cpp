@@ -39,7 +39,8 @@ struct Scratch {
         linear(weights.matrices, std::max(options.limits.rows, plan.tower ? kTowerRows : 0), threads, arena),
         experts(plan, options.limits.rows, threads, arena),
         attention(plan, options, threads, arena),
-        delta(plan, options.limits.rows, threads, arena),
+        convolutions(plan, options.limits.rows, threads, arena),
+        delta(convolutions, options.limits.rows, threads, arena),
         head(program.head, std::min(kHeadRows, options.limits.readouts), arena),
         draft(program.draft, std::min(kMostGuessers, options.limits.segments), arena),
         kept{.count = plan.draft ? options.limits.segments * kKeptRows : 0, .width = plan.kept_width} {
@@ -51,6 +52,7 @@ struct Scratch {
   LinearRunner linear;
   ExpertsRunner experts;
   AttentionRunner attention;
+  ConvolutionRunner convolutions;
   DeltaRunner delta;
   Values head;
   Values draft;
@@ -255,6 +257,10 @@ class CpuExecutable final : public Executable {
 
   void apply(const step::GatedDelta& delta, const Operands& on) const {
     scratch_.delta.run(context_, states_, delta, segments_, first_rows_, on.x, on.out);
+  }
+
+  void apply(const step::GatedConvolution& convolution, const Operands& on) const {
+    scratch_.convolutions.run(context_, states_, convolution, segments_, first_rows_, on.x, on.out);
   }
 
   void apply(const step::Attention& attention, const Operands& on) {

@@ -11,8 +11,9 @@ struct ExpertsRunner::Sizes {
   }
 
   void include(const op::Experts& op) {
-    for (const Projection* part : {&op.gate, &op.up, &op.down})
-      matrices.push_back({part->weight, op.count()});
+    for (const Projection* part : {&op.gate, &op.up, &op.down}) {
+      if (part->weight) matrices.push_back({part->weight, op.count()});
+    }
     logits = std::max(logits, op.count() + (op.shared ? 1 : 0));
     chosen = std::max(chosen, op.router.chosen);
     inner_width = std::max(inner_width, op.inner_width());
@@ -35,36 +36,12 @@ ExpertsRunner::ExpertsRunner(const Plan& plan, int rows, int threads, Arena& are
 ExpertsRunner::ExpertsRunner(const Sizes& sizes, int rows, int threads, Arena& arena)
     : matmuls_(sizes.matrices, rows * sizes.chosen, threads, arena),
       logits_(arena.take<float>(rows * Rows::stride_for(sizes.logits))),
+      merits_(arena.take<float>(threads * Rows::stride_for(2 * sizes.logits))),
       choices_(arena.take<Choice>(int64_t{rows} * sizes.chosen)),
       sources_(arena.take<int>(int64_t{rows} * sizes.chosen)),
       inner_(arena.take<float>(Rows::stride_for(sizes.inner_width) * rows * sizes.chosen)),
       results_(arena.take<float>(Rows::stride_for(sizes.output_width) * rows * sizes.chosen)),
       shared_inner_(arena.take<float>(sizes.shared_stride * rows)) {}
-
-void ExpertsRunner::route(const Context& context, const step::Experts& experts, std::span<const float> logits,
-                          Choice* choices) {
-  // An insertion sort of the best so far. Whatever NaN does to the order, the choices are distinct experts.
-  for (int expert = 0; expert < std::ssize(logits); ++expert) {
-    int rank = std::min(expert, experts.chosen);
-    for (; rank > 0 && logits[expert] > choices[rank - 1].weight; --rank) {
-      if (rank < experts.chosen) choices[rank] = choices[rank - 1];
-    }
-    if (rank < experts.chosen) choices[rank] = {.expert = expert, .weight = logits[expert]};
-  }
-  const float largest = choices[0].weight;
-  float total = 0;
-  for (Choice& choice : std::span(choices, experts.chosen)) {
-    choice.weight = std::exp(choice.weight - largest);
-    if (experts.renormalize) total += choice.weight;
-  }
-  if (!experts.renormalize) {
-    for (const float logit : logits) total += std::exp(logit - largest);
-  }
-  for (Choice& choice : std::span(choices, experts.chosen)) {
-    choice.weight /= total;
-    if (experts.scales != kNoVector) choice.weight *= context.vectors[experts.scales][choice.expert];
-  }
-}
 
 void ExpertsRunner::sort_choices(int rows, int chosen, int experts) {
   next_rows_.assign(experts, 0);
@@ -91,10 +68,12 @@ void ExpertsRunner::run(const Context& context, const LinearRunner& dense, const
   };
 
   const int count = width_of(experts.router);
-  const Rows logits{logits_, x.count, count + (experts.shared ? 1 : 0)};
+  const bool weighs_shared = experts.router.parts.size() > 1;
+  const Rows logits{logits_, x.count, count + (weighs_shared ? 1 : 0)};
+  const Rows merits{merits_, context.pool.size(), 2 * count};
   dense.run(context, experts.router, router_input, nullptr, logits);
-  context.for_each_row(x.count, [&](int row, int /*thread*/) {
-    route(context, experts, std::span(logits[row], count), choices_of(row).data());
+  context.for_each_row(x.count, [&](int row, int thread) {
+    route(context, experts, std::span(logits[row], count), merits[thread], choices_of(row));
   });
   sort_choices(x.count, experts.chosen, count);
 
@@ -109,10 +88,10 @@ void ExpertsRunner::run(const Context& context, const LinearRunner& dense, const
   }
   context.for_each_row(x.count, [&](int row, int /*thread*/) {
     float* sums = out[row];
-    if (experts.shared) {
+    if (weighs_shared) {
       const float weight = 1 / (1 + std::exp(-logits[row][count]));
       for (int i = 0; i < out.width; ++i) sums[i] *= weight;
-    } else {
+    } else if (!experts.shared) {
       std::fill_n(sums, out.width, 0.0F);
     }
     for (const Choice choice : choices_of(row)) {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "device/cpu/linear.hpp"
+#include "device/cpu/routing.hpp"
 
 namespace ingot::cpu {
 
@@ -20,21 +21,13 @@ class ExpertsRunner {
   /// The largest of each over a plan.
   struct Sizes;
 
-  struct Choice {
-    int expert;
-    float weight;
-    int sorted_row;
-  };
-
   ExpertsRunner(const Sizes& sizes, int rows, int threads, Arena& arena);
 
-  /// Writes the choices of one row, best first.
-  static void route(const Context& context, const step::Experts& experts, std::span<const float> logits,
-                    Choice* choices);
   void sort_choices(int rows, int chosen, int experts);
 
   LinearRunner matmuls_;
   float* logits_;
+  float* merits_;    // scratch for routing
   Choice* choices_;  // [rows][chosen]
   int* sources_;     // the row of x for each sorted row
   float* inner_;

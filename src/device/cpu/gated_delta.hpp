@@ -3,16 +3,15 @@
 #include <span>
 #include <vector>
 
-#include "device/cpu/context.hpp"
-#include "device/cpu/state_slots.hpp"
+#include "device/cpu/convolution.hpp"
 
 namespace ingot::cpu {
 
-/// Runs gated delta steps in two passes, the convolution and the recurrence. In each, a task takes one head
-/// through all the rows of one segment.
+/// Runs gated delta and Mamba steps in two passes, the convolution and the recurrence. In each, a task takes
+/// one head through all the rows of one segment.
 class DeltaRunner {
  public:
-  DeltaRunner(const Plan& plan, int rows, int threads, Arena& arena);
+  DeltaRunner(const ConvolutionRunner& convolutions, int rows, int threads, Arena& arena);
 
   /// `first_rows` has an entry for each segment.
   void run(const Context& context, const StateSlots& slots, const step::GatedDelta& delta,
@@ -21,13 +20,8 @@ class DeltaRunner {
  private:
   class Layer;
 
-  struct ThreadScratch {
-    const float** inputs;
-    DeltaRates* rates;
-  };
-
-  float* mixed_;  // the queries, keys and values of each row, ready for the recurrence
-  std::vector<ThreadScratch> threads_;
+  const ConvolutionRunner& convolutions_;
+  std::vector<DeltaRates*> rates_;  // each thread's scratch
 };
 
 }  // namespace ingot::cpu

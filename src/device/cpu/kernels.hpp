@@ -69,7 +69,7 @@ constexpr int kActivationBlockBytes = kBlock + 4 * BlockNumbers::kEnd;
 
 /// What the ops do to a product after adding its bias, in this order.
 struct Finish {
-  Activation activation = Activation::silu;  // of a gate
+  Activation activation = Activation::silu;  // of a gate; relu needs none
   float limit = 0;
   float soft_cap = 0;
   float scale = 1;  // of the sum with a residual
@@ -134,10 +134,12 @@ struct PatchQueries {
 };
 
 /// Some channels of one token in a causal convolution.
-struct Convolution {
+struct ConvolutionRun {
   const float* const* inputs;  // [taps], oldest first
   const float* weights;        // [taps][weight_stride]
   int64_t weight_stride;
+  const float* bias;  // or null
+  bool activates;     // with silu
   int taps;
   int count;
   float* out;
@@ -164,6 +166,7 @@ struct DeltaRun {
   const DeltaRates* rates;
   float* out;
   int64_t out_stride;
+  bool corrects;  // what the state recalls for a key is taken from its value; not in Mamba
 };
 
 struct Kernels {
@@ -177,6 +180,8 @@ struct Kernels {
                       float* out);
   /// `(a + b * weight) * scale`. `out` may be either.
   void (*combine)(const float* a, const float* b, float weight, float scale, int count, float* out);
+  /// `a * b`. `out` may be either.
+  void (*times)(const float* a, const float* b, int count, float* out);
   /// `out` may be `x`.
   void (*clamp)(const float* x, float low, float high, int count, float* out);
   /// Rotates each pair `(a[i], b[i])` in place.
@@ -193,8 +198,8 @@ struct Kernels {
   void (*gate)(Activation activation, const float* gate, const float* x, int count, float* out);
   void (*attend)(const AttentionSpan& span);
   void (*attend_patches)(const PatchQueries& tile);
-  /// Writes the silu of the results, and returns the sum of its squares.
-  float (*convolve)(const Convolution& convolution);
+  /// Returns the sum of the squares of what it writes.
+  float (*convolve)(const ConvolutionRun& run);
   void (*recur)(const DeltaRun& run);
   /// Reads memory as fast as a core can. `bytes` is a multiple of 64.
   uint32_t (*checksum)(const std::byte* data, int64_t bytes);

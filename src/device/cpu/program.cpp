@@ -47,16 +47,19 @@ class Translator {
   Work operator()(const op::GatedLinear& op) { return gated(op); }
 
   Work operator()(const op::Experts& op) {
-    for (const Projection* stacked : {&op.gate, &op.up, &op.down})
-      weights_.matrices[matrix(stacked->weight)].count = op.count();
+    for (const Projection* stacked : {&op.gate, &op.up, &op.down}) {
+      if (stacked->weight) weights_.matrices[matrix(stacked->weight)].count = op.count();
+    }
     step::Experts experts{.router = step::Linear{.parts = {part(op.router.logits)}},
                           .inner = gated({op.gate, op.up, op.activation}, op.limit),
                           .down = step::Linear{.parts = {part(op.down)}},
                           .chosen = op.router.chosen,
                           .renormalize = op.router.renormalize,
                           .scales = vector(op.router.scales)};
+    if (const auto& rule = op.router.sigmoid)
+      experts.sigmoid = {vector(rule->bias), rule->groups, rule->open_groups, rule->epsilon};
     if (op.shared) {
-      experts.router.parts.push_back(part(op.shared->logit));
+      if (op.shared->logit.weight) experts.router.parts.push_back(part(op.shared->logit));
       experts.shared = {gated(op.shared->inner), step::Linear{.parts = {part(op.shared->down)}}};
     }
     return experts;
@@ -73,13 +76,15 @@ class Translator {
                            .sinks = vector(op.sinks),
                            .gated = op.gated,
                            .stores = op.stores,
-                           .sees_image = op.sees_image};
+                           .sees_image = op.sees_image,
+                           .growth = op.growth};
   }
 
-  Work operator()(const op::GatedDelta& op) {
-    return step::GatedDelta{
-        op.shape,     op.state, vector(op.convolution), vector(op.decay_log), vector(op.decay_bias),
-        norm(op.norm)};
+  Work operator()(const op::GatedDelta& op) { return recurrence(op, nullptr); }
+  Work operator()(const op::Mamba& op) { return recurrence(op.recurrence, op.skip); }
+
+  Work operator()(const op::GatedConvolution& op) {
+    return step::GatedConvolution{convolution(op.convolution, op.state)};
   }
 
  private:
@@ -102,7 +107,22 @@ class Translator {
   Part part(const Projection& projection) { return {matrix(projection.weight), vector(projection.bias)}; }
 
   step::Linear gated(const op::GatedLinear& op, float limit = 0) {
-    return {.parts = {part(op.up)}, .gate = part(op.gate), .finish = {op.activation, limit}};
+    step::Linear linear{.parts = {part(op.up)}, .finish = {op.activation, limit}};
+    if (op.gate.weight) linear.gate = part(op.gate);
+    return linear;
+  }
+
+  step::Convolution convolution(const Convolution& op, int state) {
+    return {state, op.weights->columns(), op.weights->rows(), vector(op.weights), vector(op.bias)};
+  }
+
+  step::GatedDelta recurrence(const op::GatedDelta& op, const WeightPtr& skip) {
+    return {op.shape,
+            convolution(op.convolution, op.state),
+            vector(op.decay_log),
+            vector(op.decay_bias),
+            norm(op.norm),
+            vector(skip)};
   }
 
   ProgramWeights& weights_;

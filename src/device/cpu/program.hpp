@@ -55,12 +55,21 @@ struct Experts {
     Linear down;
   };
 
-  Linear router;  // its last result is the shared expert's logit, if there is one
+  /// As `SigmoidScores`.
+  struct Sigmoid {
+    VectorId bias = kNoVector;
+    int groups = 1;
+    int open_groups = 1;
+    float epsilon = 0;
+  };
+
+  Linear router;  // its second part gives the shared expert's logit, if there is one
   Linear inner;
   Linear down;
   int chosen = 0;
   bool renormalize = true;
   VectorId scales = kNoVector;
+  std::optional<Sigmoid> sigmoid;
   std::optional<Shared> shared;
 };
 
@@ -76,15 +85,29 @@ struct Attention {
   bool gated = false;
   bool stores = true;
   bool sees_image = false;
+  QueryGrowth growth;
 };
 
+struct Convolution {
+  int state = 0;
+  int taps = 0;
+  int channels = 0;
+  VectorId weights = kNoVector;
+  VectorId bias = kNoVector;
+};
+
+struct GatedConvolution {
+  Convolution convolution;
+};
+
+/// Or Mamba, if it has `skip`.
 struct GatedDelta {
   DeltaShape shape;
-  int state = 0;
-  VectorId convolution = kNoVector;
+  Convolution convolution;
   VectorId decay_log = kNoVector;
   VectorId decay_bias = kNoVector;
   Norm norm;
+  VectorId skip = kNoVector;
 };
 
 using op::Add;
@@ -126,9 +149,9 @@ struct Pool {
 
 struct Step {
   std::variant<step::Embed, step::Normalize, step::Linear, step::Gate, step::Experts, step::Attention,
-               step::GatedDelta, step::Add, step::ImageRows, step::Previous, step::Keep, step::Patches,
-               step::Locate, step::Activate, step::Clamp, step::Concat, step::PatchAttention, step::Join,
-               step::Pool>
+               step::GatedDelta, step::GatedConvolution, step::Add, step::ImageRows, step::Previous,
+               step::Keep, step::Patches, step::Locate, step::Activate, step::Clamp, step::Concat,
+               step::PatchAttention, step::Join, step::Pool>
       work;
   std::vector<Value> inputs;
   Value output = 0;

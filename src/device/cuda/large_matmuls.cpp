@@ -97,8 +97,8 @@ void LargeMatmuls::by_library(const Matmul& matmul, int rows) {
   }
   launch_library(matmul, rows, program_.raw_result, false);
   if (!matmul.gated) return finish_raw(matmul, rows);
-  activate_pairs(queue_, matmul.activation, program_.raw_result, output.bias, rows, matmul.matrix.rows / 2,
-                 output.bf16);
+  const int stride = matmul.matrix.rows / (matmul.activation == Activation::relu ? 1 : 2);
+  activate_pairs(queue_, matmul.activation, program_.raw_result, output.bias, rows, stride, output.bf16);
 }
 
 void LargeMatmuls::finish_raw(const Matmul& matmul, int rows, int terms) const {

@@ -124,6 +124,10 @@ void Launcher::launch(const Delta& delta, const StepInput& input, int rows) cons
   mix_delta(queue_, delta, input.delta, rows);
 }
 
+void Launcher::launch(const GatedConvolution& convolution, const StepInput& input, int rows) const {
+  convolve_gated(queue_, convolution, input.delta, rows);
+}
+
 void Launcher::launch(const Attention& attention, const StepInput& input, int rows) const {
   const PrefillWork& prefill = input.prefill[attention.cache.group];
   const DecodeWork& decode = input.decode[attention.cache.group];

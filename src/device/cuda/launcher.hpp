@@ -29,6 +29,7 @@ class Launcher {
   void launch(const ExpertsStep& step, const StepInput& input, int rows);
   void launch_for_one_row(const ExpertsStep& step);
   void launch(const Delta& delta, const StepInput& input, int rows) const;
+  void launch(const GatedConvolution& convolution, const StepInput& input, int rows) const;
   void launch(const ImageRows& step, const StepInput& input, int rows) const;
   void launch(const PreviousRows& step, const StepInput& input, int rows) const;
   void launch(const KeepRows& step, const StepInput& input, int rows) const;

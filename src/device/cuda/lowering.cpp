@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "checkpoint/views.hpp"
 #include "device/cuda/constants.hpp"
 #include "device/cuda/tower_lowering.hpp"
 
@@ -249,10 +250,17 @@ class GraphLowering {
             .input_norm = values_[input].norm};
   }
 
+  /// The rest is as in `RowPlacement`.
+  static std::vector<PlacedProjection> place_gated(const op::GatedLinear& op, int first, int period,
+                                                   int stride) {
+    if (!op.gate.weight) return {{op.up, {first, false, period, stride}}};
+    return {{op.gate, {first, true, period, stride}}, {op.up, {first + 8, true, period, stride}}};
+  }
+
   /// All but its output.
   Matmul begin_gated(const op::GatedLinear& op, Value input) {
-    Matmul matmul =
-        begin_matmul(input, {{op.gate, {0, true}}, {op.up, {8, true}}}, 2 * padded(op.gate.weight->rows()));
+    const int width = padded(op.up.weight->rows());
+    Matmul matmul = begin_matmul(input, place_gated(op, 0, INT32_MAX, 0), op.gate.weight ? 2 * width : width);
     matmul.gated = true;
     matmul.activation = op.activation;
     return matmul;
@@ -364,7 +372,7 @@ class GraphLowering {
   const Bf16* lower_shared(const op::Experts::Shared& shared, const Node& node) {
     const int stride = values_.stride(node.output);
     Matmul inner = begin_gated(shared.inner, node.inputs[0]);
-    inner.output.bf16 = values_.take<Bf16>(node.output, inner.matrix.rows / 2);
+    inner.output.bf16 = values_.take<Bf16>(node.output, padded(shared.inner.up.weight->rows()));
     const Matmul down{.matrix = constants_.matrix({{shared.down, {}}}, stride),
                       .input = inner.output.bf16,
                       .output = RowOutput{.bias = constants_.bias({{shared.down, {}}}, stride),
@@ -377,6 +385,7 @@ class GraphLowering {
   /// Whether the shared expert can lie among the others, as one that every row chooses.
   static bool shared_is_alike(const op::Experts& op) {
     const auto alike = [&](const Projection& own, const Projection& all) {
+      if (!own.weight || !all.weight) return own.weight == all.weight;
       return own.weight->format() == all.weight->format() &&
              own.weight->rows() * op.count() == all.weight->rows();
     };
@@ -397,9 +406,14 @@ class GraphLowering {
     const Value owner = node.output;
     // The shared expert's logit is one more row of the router.
     std::vector<PlacedProjection> logits{{op.router.logits, {}}};
-    if (op.shared) logits.push_back({op.shared->logit, {count}});
+    if (op.shared && op.shared->logit.weight) logits.push_back({op.shared->logit, {count}});
     const int logit_stride = padded(count + (op.shared ? 1 : 0));
     Matmul router = begin_matmul(node.inputs[1], logits, logit_stride);
+    if (op.shared && !op.shared->logit.weight) {
+      // A row of zeros, with a bias whose sigmoid is 1.
+      logits.push_back({Projection{nullptr, constant("shared expert", 1, 1, 64)}, RowPlacement{count}});
+      router.output.bias = constants_.bias(logits, logit_stride);
+    }
     router.output.f32 = values_.take<float>(owner, logit_stride);
     if (router.input_squares != nullptr) router.factors = values_.take<float>(owner, 1);
     steps_.emplace_back(router);
@@ -409,37 +423,40 @@ class GraphLowering {
 
     const int inner = padded(op.inner_width());
     const int stride = values_.stride(owner);
-    std::vector<PlacedProjection> gate_up{{op.gate, {0, true, op.inner_width(), 2 * inner}},
-                                          {op.up, {8, true, op.inner_width(), 2 * inner}}};
+    const int inner_rows = op.gate.weight ? 2 * inner : inner;
+    std::vector<PlacedProjection> gate_up = place_gated({op.gate, op.up}, 0, op.inner_width(), inner_rows);
     std::vector<PlacedProjection> down{{op.down, {0, false, op.output_width(), stride}}};
     if (shares) {
-      gate_up.push_back({op.shared->inner.gate, {count * 2 * inner, true}});
-      gate_up.push_back({op.shared->inner.up, {count * 2 * inner + 8, true}});
+      std::ranges::copy(place_gated(op.shared->inner, count * inner_rows, INT32_MAX, 0),
+                        std::back_inserter(gate_up));
       down.push_back({op.shared->down, {count * stride}});
     }
-    const Experts experts{.routing = {.logits = router.output.f32,
-                                      .logit_stride = logit_stride,
-                                      .experts = slots,
-                                      .chosen = chosen,
-                                      .shares = shares,
-                                      .renormalize = op.router.renormalize,
-                                      .scales = constants_.vector(op.router.scales),
-                                      .tickets = values_.take<int32_t>(owner, chosen),
-                                      .weights = values_.take<float>(owner, chosen),
-                                      .order = values_.take<int32_t>(owner, chosen),
-                                      .groups = values_.take<ExpertGroup>(owner, chosen),
-                                      .counts = program_.routing_counts,
-                                      .wgmma = program_.gpu.wgmma},
-                          .gate_up = constants_.matrix(gate_up, slots * 2 * inner),
-                          .down = constants_.matrix(down, slots * stride),
-                          .gate_up_bias = constants_.bias(gate_up, slots * 2 * inner),
-                          .down_bias = constants_.bias(down, slots * stride),
-                          .activation = op.activation,
-                          .limit = op.limit,
-                          .input = bf16(node.inputs[0]),
-                          .factors = router.factors,
-                          .inner = values_.take<Bf16>(owner, chosen * inner),
-                          .results = values_.take<Bf16>(owner, chosen * stride)};
+    Experts experts{.routing = {.logits = router.output.f32,
+                                .logit_stride = logit_stride,
+                                .experts = slots,
+                                .chosen = chosen,
+                                .shares = shares,
+                                .renormalize = op.router.renormalize,
+                                .scales = constants_.vector(op.router.scales),
+                                .tickets = values_.take<int32_t>(owner, chosen),
+                                .weights = values_.take<float>(owner, chosen),
+                                .order = values_.take<int32_t>(owner, chosen),
+                                .groups = values_.take<ExpertGroup>(owner, chosen),
+                                .counts = program_.routing_counts,
+                                .wgmma = program_.gpu.wgmma},
+                    .gate_up = constants_.matrix(gate_up, slots * inner_rows),
+                    .down = constants_.matrix(down, slots * stride),
+                    .gate_up_bias = constants_.bias(gate_up, slots * inner_rows),
+                    .down_bias = constants_.bias(down, slots * stride),
+                    .activation = op.activation,
+                    .limit = op.limit,
+                    .input = bf16(node.inputs[0]),
+                    .factors = router.factors,
+                    .inner = values_.take<Bf16>(owner, chosen * inner),
+                    .results = values_.take<Bf16>(owner, chosen * stride)};
+    if (const auto& rule = op.router.sigmoid)
+      experts.routing.sigmoid = {constants_.vector(rule->bias), rule->groups, rule->open_groups,
+                                 rule->epsilon};
     finish_rows({.input = {.bf16 = experts.results}, .stride = stride, .terms = chosen, .gated_term = shared},
                 owner, false);
     ExpertsStep step{experts, router.input_squares, router.input_norm, std::get<RowStep>(steps_.back()).pass};
@@ -476,6 +493,7 @@ class GraphLowering {
         .axes = constants_.floats(std::move(axes)),
         .frequency_count = static_cast<int>(rope.frequencies.size()),
         .magnitude = rope.magnitude,
+        .growth = op.growth,
         .input = bf16(input),
         .input_stride = values_.stride(input),
         .output = op.heads > 0 ? values_.define_bf16_with_zero_padding(node.output) : nullptr,
@@ -483,17 +501,45 @@ class GraphLowering {
     steps_.emplace_back(attention);
   }
 
-  void lower(const op::GatedDelta& op, const Node& node) {
+  /// As [tap][channel].
+  const float* taps_of(const Convolution& convolution) {
+    const WeightPtr& weights = convolution.weights;
+    return constants_.vector(weights, {.period = weights->columns(), .stride = 1, .step = weights->rows()});
+  }
+
+  void lower(const op::GatedConvolution& op, const Node& node) {
+    const int channels = values_.width(node.output);
+    if (channels % 4 != 0 || op.convolution.weights->columns() < 2) {
+      fail(ErrorCode::unsupported,
+           "CUDA needs a convolution of at least 2 taps over channels that 4 divides, not {}", channels);
+    }
+    const GatedConvolution convolution{.channels = channels,
+                                       .taps = op.convolution.weights->columns(),
+                                       .weights = taps_of(op.convolution),
+                                       .bias = constants_.vector(op.convolution.bias),
+                                       .states = program_.states[op.state],
+                                       .input = bf16(node.inputs[0]),
+                                       .input_stride = values_.stride(node.inputs[0]),
+                                       .output = values_.define_bf16_with_zero_padding(node.output),
+                                       .output_stride = values_.stride(node.output)};
+    steps_.emplace_back(convolution);
+  }
+
+  void lower(const op::Mamba& op, const Node& node) { lower(op.recurrence, node, op.skip); }
+
+  void lower(const op::GatedDelta& op, const Node& node, const WeightPtr& skip = nullptr) {
     const DeltaShape& sizes = op.shape;
     if ((sizes.key_size != 32 && sizes.key_size != 64 && sizes.key_size != 128) ||
         sizes.value_size % kDeltaColumns != 0) {
       fail(ErrorCode::unsupported,
-           "CUDA needs gated delta keys of 32, 64 or 128 and values that {} divides, not {} and {}",
+           "CUDA needs a recurrent layer to have keys of 32, 64 or 128 and values that {} divides, not {} "
+           "and {}",
            kDeltaColumns, sizes.key_size, sizes.value_size);
     }
     Delta delta{.sizes = sizes,
-                .convolution = constants_.vector(
-                    op.convolution, {.period = sizes.taps, .stride = 1, .step = sizes.channels()}),
+                .convolution = taps_of(op.convolution),
+                .convolution_bias = constants_.vector(op.convolution.bias),
+                .skip = constants_.vector(skip),
                 .decay_log = constants_.vector(op.decay_log),
                 .decay_bias = constants_.vector(op.decay_bias),
                 .norm = constants_.norm(op.norm),

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "device/cuda/kernels/attention.hpp"
+#include "device/cuda/kernels/convolution.hpp"
 #include "device/cuda/kernels/delta.hpp"
 #include "device/cuda/kernels/experts.hpp"
 #include "device/cuda/kernels/fp8.hpp"
@@ -53,8 +54,8 @@ struct ExpertsStep {
   float* squares = nullptr;  // set if those who read the sum's norm can finish it
 };
 
-using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, ExpertsStep, Attention, Delta, ImageRows,
-                          PreviousRows, KeepRows, Patches, Locate, RowCopy, Pool, PatchAttention>;
+using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, ExpertsStep, Attention, Delta, GatedConvolution,
+                          ImageRows, PreviousRows, KeepRows, Patches, Locate, RowCopy, Pool, PatchAttention>;
 
 struct TowerProgram {
   PatchShape shape;

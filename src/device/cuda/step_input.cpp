@@ -140,7 +140,7 @@ DeltaWork encode_delta(const Batch& batch, const StepInput& input, BlockWriter& 
       row_states.push_back(row < own.rows - 1 ? segment.state_at(row) : kFreshState);
     segments.push_back(own);
     rows.insert(rows.end(), own.rows, own);
-    if (!own.chunked()) {
+    if (own.rows < kDeltaChunkTokens) {
       longest_unchunked = std::max(longest_unchunked, own.rows);
       continue;
     }

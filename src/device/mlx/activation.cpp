@@ -13,6 +13,8 @@ Arrays gate_chain(const Arrays& in) {
     gate = gate * mx::sigmoid(gate);
   } else if constexpr (Kind == Activation::sigmoid) {
     gate = mx::sigmoid(gate);
+  } else if constexpr (Kind == Activation::relu) {
+    gate = mx::maximum(gate, mx::array(0.0F));
   } else if constexpr (Kind == Activation::gelu_tanh) {
     // (1 + tanh(z)) / 2 is sigmoid(2 z).
     gate = gate * mx::sigmoid(gate * (1.595769F + 0.07135482F * mx::square(gate)));
@@ -38,6 +40,8 @@ mx::array gated(Activation activation, const mx::array& gate, const mx::array& x
       return fused(gate_chain<Activation::gelu_tanh>, {gate, x});
     case Activation::gelu_erf:
       return fused(gate_chain<Activation::gelu_erf>, {gate, x});
+    case Activation::relu:
+      return fused(gate_chain<Activation::relu>, {gate, x});
     case Activation::clamped_swiglu:
       return fused(gate_chain<Activation::clamped_swiglu>, {gate, x, mx::array(limit)});
   }

@@ -1,5 +1,8 @@
 #include "device/mlx/experts.hpp"
 
+#include <cmath>
+#include <utility>
+
 #include "checkpoint/views.hpp"
 #include "checkpoint/widening.hpp"
 #include "device/mlx/activation.hpp"
@@ -39,24 +42,51 @@ Experts::Experts(const op::Experts& op, Weights& weights)
               weights.vector(op.router.logits.bias, FloatType::f32)},
       down_{weights.matrix({op.down.weight}), weights.vector(op.down.bias)},
       scales_(weights.vector(op.router.scales, FloatType::f32)),
+      sigmoid_(op.router.sigmoid),
+      choice_bias_(
+          weights.vector(sigmoid_ ? std::exchange(sigmoid_->bias, nullptr) : nullptr, FloatType::f32)),
       count_(op.count()),
       chosen_(op.router.chosen),
       renormalize_(op.router.renormalize),
       activation_(op.activation),
       limit_(op.limit) {
-  const bool alike = op.gate.weight->format() == op.up.weight->format() && !op.gate.bias == !op.up.bias;
-  for (const Projection& part : alike ? std::vector{side_by_side(op)} : std::vector{op.gate, op.up})
-    inner_.push_back({weights.matrix({part.weight}), weights.vector(part.bias)});
+  const bool alike =
+      op.gate.weight && op.gate.weight->format() == op.up.weight->format() && !op.gate.bias == !op.up.bias;
+  for (const Projection& part : alike ? std::vector{side_by_side(op)} : std::vector{op.gate, op.up}) {
+    if (part.weight) inner_.push_back({weights.matrix({part.weight}), weights.vector(part.bias)});
+  }
+}
+
+mx::array Experts::merits_of(const mx::array& scores, const SigmoidScores& rule) const {
+  mx::array merits = *choice_bias_ ? scores + **choice_bias_ : scores;
+  if (rule.open_groups == rule.groups) return merits;
+  const mx::array groups = mx::unflatten(merits, 1, {rule.groups, -1});
+  const mx::array sums = mx::sum(mx::topk(groups, 2, 2), 2, /*keepdims=*/true);
+  const mx::array closed = narrow(mx::argpartition(-sums, rule.open_groups - 1, 1), 1, rule.open_groups,
+                                  rule.groups - rule.open_groups);
+  return mx::flatten(mx::put_along_axis(groups, closed, mx::array(-INFINITY), 1), 1, 2);
 }
 
 std::pair<mx::array, mx::array> Experts::route(const mx::array& x) const {
   // Logits rounded to 16 bits would often tie, and change the choice.
   mx::array logits = router_.matrix->multiply_in(FloatType::f32, x);
   if (*router_.bias) logits = logits + **router_.bias;
-  const mx::array experts = mx::contiguous(narrow(mx::argpartition(-logits, chosen_ - 1, 1), 1, 0, chosen_));
-  const mx::array weights = renormalize_ ? mx::softmax(mx::take_along_axis(logits, experts, 1), 1)
-                                         : mx::take_along_axis(mx::softmax(logits, 1), experts, 1);
-  return {experts, *scales_ ? weights * mx::take(**scales_, experts) : weights};
+  const auto choose = [&](const mx::array& merits) {
+    return mx::contiguous(narrow(mx::argpartition(-merits, chosen_ - 1, 1), 1, 0, chosen_));
+  };
+  const auto scaled = [&](const mx::array& experts, const mx::array& weights) {
+    return std::pair(experts, *scales_ ? weights * mx::take(**scales_, experts) : weights);
+  };
+  if (sigmoid_) {
+    const mx::array scores = mx::sigmoid(logits);
+    const mx::array experts = choose(merits_of(scores, *sigmoid_));
+    const mx::array own = mx::take_along_axis(scores, experts, 1);
+    return scaled(experts,
+                  renormalize_ ? own / (mx::sum(own, 1, /*keepdims=*/true) + sigmoid_->epsilon) : own);
+  }
+  const mx::array experts = choose(logits);
+  return scaled(experts, renormalize_ ? mx::softmax(mx::take_along_axis(logits, experts, 1), 1)
+                                      : mx::take_along_axis(mx::softmax(logits, 1), experts, 1));
 }
 
 mx::array Experts::project(const Part& part, const mx::array& x, const mx::array& experts,
@@ -79,8 +109,9 @@ mx::array Experts::operator()(const mx::array& x, const mx::array& router_input)
   const bool sorted = order.has_value();
   Arrays halves;
   for (const Part& part : inner_) halves.push_back(project(part, inputs, experts, sorted));
-  if (halves.size() == 1) halves = mx::split(halves[0], 2, -1);
-  mx::array results = project(down_, gated(activation_, halves[0], halves[1], limit_), experts, sorted);
+  if (halves.size() == 1 && activation_ != Activation::relu) halves = mx::split(halves[0], 2, -1);
+  mx::array results =
+      project(down_, gated(activation_, halves.front(), halves.back(), limit_), experts, sorted);
   if (sorted) results = mx::take(results, mx::argsort(*order, 0), 0);
   results = fused(weighted_results, {mx::reshape(results, {rows, chosen_, -1}), mx::expand_dims(weights, 2)});
   return mx::astype(mx::sum(results, 1), x.dtype());

@@ -21,13 +21,17 @@ class Experts {
 
   /// The chosen experts and their weights, each [rows, chosen].
   std::pair<mx::array, mx::array> route(const mx::array& x) const;
+  /// What a sigmoid router chooses by.
+  mx::array merits_of(const mx::array& scores, const SigmoidScores& rule) const;
   mx::array project(const Part& part, const mx::array& x, const mx::array& experts, bool sorted) const;
 
   Part router_;
-  std::vector<Part>
-      inner_;  // each expert's gate above its up; or the gates and the ups, if their formats differ
+  /// Each expert's gate above its up; or the gates and the ups, if their formats differ; or only the ups.
+  std::vector<Part> inner_;
   Part down_;
   const Vector* scales_;
+  std::optional<SigmoidScores> sigmoid_;  // without its bias
+  const Vector* choice_bias_;
   int count_;
   int chosen_;
   bool renormalize_;

@@ -6,7 +6,9 @@
 #include "device/mlx/activation.hpp"
 #include "device/mlx/chain.hpp"
 #include "device/mlx/experts.hpp"
+#include "device/mlx/gated_delta.hpp"
 #include "device/mlx/heads.hpp"
+#include "device/mlx/mamba.hpp"
 #include "device/mlx/norm.hpp"
 #include "device/mlx/tower_ops.hpp"
 
@@ -58,6 +60,7 @@ class Attention {
   Attention(const op::Attention& op, const Plan& plan, Weights& weights)
       : index_(op.cache),
         scale_(op.scale),
+        growth_(op.growth),
         gated_(op.gated),
         sees_image_(op.sees_image),
         heads_(op, plan.caches[op.cache], plan.ropes[op.rope], weights),
@@ -67,16 +70,26 @@ class Attention {
     const auto [queries, entries] = heads_(input, step.places, step.caches.kernels());
     if (entries) step.caches.store(step.cache_step, index_, *entries);
     if (!queries) return input;  // which nothing reads
-    mx::array result = mx::astype(
-        step.caches.attend(step.cache_step, index_, *queries, {scale_, *sinks_}, sees_image_), input.dtype());
+    mx::array result = mx::astype(step.caches.attend(step.cache_step, index_, grown(*queries, step.places),
+                                                     {scale_, *sinks_}, sees_image_),
+                                  input.dtype());
     if (!gated_) return result;
     return gated(Activation::sigmoid, narrow(input, 1, input.shape(1) - result.shape(1), result.shape(1)),
                  result);
   }
 
  private:
+  mx::array grown(const mx::array& queries, const Places& places) const {
+    if (growth_.gain == 0) return queries;
+    const mx::array periods =
+        mx::astype(mx::floor_divide(places.times, mx::array(growth_.period)), mx::float32);
+    return mx::astype(queries * mx::reshape(1.0F + growth_.gain * mx::log1p(periods), {-1, 1, 1}),
+                      queries.dtype());
+  }
+
   int index_;
   float scale_;
+  QueryGrowth growth_;
   bool gated_;
   bool sees_image_;
   Heads heads_;
@@ -145,10 +158,11 @@ struct Lowering {
   }
 
   Function operator()(const op::GatedLinear& op) const {
-    return [linear = Linear({op.gate, op.up}, weights), activation = op.activation](
-               const Arrays& inputs, const RunInputs& /*run*/) {
-      const Arrays halves = mx::split(linear(inputs[0]), 2, 1);
-      return gated(activation, halves[0], halves[1]);
+    const std::vector<Projection> parts = op.gate.weight ? std::vector{op.gate, op.up} : std::vector{op.up};
+    return [linear = Linear(parts, weights), count = static_cast<int>(parts.size()),
+            activation = op.activation](const Arrays& inputs, const RunInputs& /*run*/) {
+      const Arrays halves = mx::split(linear(inputs[0]), count, 1);
+      return gated(activation, halves.front(), halves.back());
     };
   }
 
@@ -165,11 +179,14 @@ struct Lowering {
       return experts(inputs[0], inputs[1]);
     };
     if (!op.shared) return routed;
-    return [routed, inner = (*this)(op.shared->inner), down = Linear({op.shared->down}, weights),
-            logit = Linear({op.shared->logit}, weights)](const Arrays& inputs, const RunInputs& run) {
-      const mx::array shared = down(inner(inputs, run));
-      return routed(inputs, run) +
-             gated(Activation::sigmoid, mx::broadcast_to(logit(inputs[1]), shared.shape()), shared);
+    std::optional<Linear> logit;
+    if (op.shared->logit.weight) logit.emplace(std::vector{op.shared->logit}, weights);
+    return [routed, inner = (*this)(op.shared->inner), down = Linear({op.shared->down}, weights), logit](
+               const Arrays& inputs, const RunInputs& run) {
+      mx::array shared = down(inner(inputs, run));
+      if (logit)
+        shared = gated(Activation::sigmoid, mx::broadcast_to((*logit)(inputs[1]), shared.shape()), shared);
+      return routed(inputs, run) + shared;
     };
   }
 
@@ -179,9 +196,16 @@ struct Lowering {
     };
   }
 
-  Function operator()(const op::GatedDelta& op) const {
-    return [delta = GatedDelta(op, weights)](const Arrays& inputs, const RunInputs& run) {
-      return delta(inputs[0], run.step->state_step);
+  Function operator()(const op::GatedDelta& op) const { return recurrent(GatedDelta(op, weights)); }
+  Function operator()(const op::Mamba& op) const { return recurrent(Mamba(op, weights)); }
+  Function operator()(const op::GatedConvolution& op) const {
+    return recurrent(GatedConvolution(op, weights));
+  }
+
+  template <class Layer>
+  static Function recurrent(Layer layer) {
+    return [layer = std::move(layer)](const Arrays& inputs, const RunInputs& run) {
+      return layer(inputs[0], run.step->state_step);
     };
   }
 

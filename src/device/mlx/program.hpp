@@ -4,8 +4,8 @@
 
 #include "device/mlx/caches.hpp"
 #include "device/mlx/kept_rows.hpp"
-#include "device/mlx/recurrence.hpp"
 #include "device/mlx/rotation.hpp"
+#include "device/mlx/states.hpp"
 
 namespace ingot::mlx_device {
 

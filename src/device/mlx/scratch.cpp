@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/widening.hpp"
+#include "device/mlx/mamba.hpp"
 #include "device/mlx/tower_ops.hpp"
 
 namespace ingot::mlx_device {
@@ -26,6 +27,10 @@ int64_t inner_width(const Op& op) {
   }
   if (const auto* delta = std::get_if<op::GatedDelta>(&op)) {
     return int64_t{2} * delta->shape.channels();
+  }
+  if (const auto* mamba = std::get_if<op::Mamba>(&op)) {
+    const DeltaShape& shape = mamba->recurrence.shape;
+    return int64_t{2} * shape.channels() + int64_t{shape.value_heads} * kScanTokens;
   }
   return 0;
 }
@@ -75,7 +80,7 @@ int64_t most_widened_bytes(const Plan& plan) {
   int64_t most = 0;
   for (const WeightPtr& weight : matrices_of(plan)) most = std::max(most, widened_bytes(*weight, false));
   for (const op::Experts* experts : plan.ops<op::Experts>())
-    most = std::max(most, widened_bytes(*experts->gate.weight, true));
+    most = std::max(most, widened_bytes(*experts->up.weight, true));
   return 3 * most;
 }
 

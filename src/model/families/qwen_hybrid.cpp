@@ -106,13 +106,14 @@ DeltaMixer bind_delta(const Decoder& decoder, const Site& site, BindInputs bind_
   const std::string prefix = site.prefix + "linear_attn.";
   return {
       .inputs = bind_inputs(decoder, site, state),
-      .delta = op::GatedDelta{.shape = state,
-                              .convolution = bind_convolution(decoder, prefix + "conv1d.weight", state),
-                              .decay_log = binder.vector(prefix + "A_log", {state.value_heads}, -2),
-                              .decay_bias = binder.vector(prefix + "dt_bias", {state.value_heads}, 0),
-                              // The one norm that is not centred on zero.
-                              .norm = RmsNorm{binder.vector(prefix + "norm.weight", {state.value_size}, 1),
-                                              decoder.epsilon}},
+      .delta =
+          op::GatedDelta{
+              .shape = state,
+              .convolution = Convolution{bind_convolution(decoder, prefix + "conv1d.weight", state)},
+              .decay_log = binder.vector(prefix + "A_log", {state.value_heads}, -2),
+              .decay_bias = binder.vector(prefix + "dt_bias", {state.value_heads}, 0),
+              // The one norm that is not centred on zero.
+              .norm = RmsNorm{binder.vector(prefix + "norm.weight", {state.value_size}, 1), decoder.epsilon}},
       .output = binder.projection(prefix + "out_proj",
                                   {decoder.hidden, int64_t{state.value_heads} * state.value_size},
                                   {.role = Role::mixer_output})};

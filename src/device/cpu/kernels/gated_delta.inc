@@ -1,15 +1,15 @@
-// The convolution and the recurrence of a gated delta layer.
+// The convolution and the recurrence of gated delta and Mamba layers.
 
-float convolve(const Convolution& convolution) {
-  const Convolution c = convolution;
+float convolve(const ConvolutionRun& run) {
+  const ConvolutionRun c = run;
   Floats squares{};
   for (int i = 0; i < c.count; i += kLanes) {
-    Floats sum{};
+    Floats sum = c.bias != nullptr ? load_first(c.bias + i, c.count - i) : Floats{};
     for (int tap = 0; tap < c.taps; ++tap) {
       sum = multiply_add(load_first(c.weights + tap * c.weight_stride + i, c.count - i),
                          load_first(c.inputs[tap] + i, c.count - i), sum);
     }
-    const Floats result = times_sigmoid(sum, sum);
+    const Floats result = c.activates ? times_sigmoid(sum, sum) : sum;
     store_first(c.out + i, result, c.count - i);
     squares = multiply_add(result, result, squares);
   }
@@ -18,13 +18,14 @@ float convolve(const Convolution& convolution) {
 
 /// The columns of a state do not affect each other, so a strip of them stays in the first cache while it
 /// takes all the tokens. The pass that updates it for one token also multiplies it by the key of the next.
+template <bool Corrects>
 void recur_strip(const DeltaRun& run, int column) {
   const int size = run.key_size;
   const float* from = run.state_in + int64_t{column} * size;
   float* to = run.state_out + int64_t{column} * size;
   const int counts[2] = {run.value_size - column, larger(run.value_size - column - kLanes, 0)};
   Floats recalled[2] = {};
-  for (int i = 0; i < size; ++i) {
+  for (int i = 0; Corrects && i < size; ++i) {
     INGOT_UNROLL for (int h = 0; h < 2; ++h) {
       recalled[h] =
           multiply_add(load<Floats>(from + i * kStripWidth + h * kLanes), splat(run.keys[i]), recalled[h]);
@@ -50,7 +51,7 @@ void recur_strip(const DeltaRun& run, int column) {
         const Floats state = multiply_add(changes[h], inputs[0], load<Floats>(from + at) * decay);
         store(to + at, state);
         results[h] = multiply_add(state, inputs[1], results[h]);
-        recalled[h] = multiply_add(state, inputs[2], recalled[h]);
+        if constexpr (Corrects) recalled[h] = multiply_add(state, inputs[2], recalled[h]);
       }
     }
     INGOT_UNROLL for (int h = 0; h < 2; ++h) {
@@ -60,5 +61,6 @@ void recur_strip(const DeltaRun& run, int column) {
 }
 
 void recur(const DeltaRun& run) {
-  for (int column = 0; column < run.value_size; column += kStripWidth) recur_strip(run, column);
+  for (int column = 0; column < run.value_size; column += kStripWidth)
+    run.corrects ? recur_strip<true>(run, column) : recur_strip<false>(run, column);
 }

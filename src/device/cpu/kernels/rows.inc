@@ -131,6 +131,11 @@ INGOT_INLINE Floats gated(Activation activation, Floats gate, Floats x, float li
   return x * times_sigmoid(gate, argument);
 }
 
+void times(const float* a, const float* b, int count, float* out) {
+  for (int i = 0; i < count; i += kLanes)
+    store_first(out + i, load_first(a + i, count - i) * load_first(b + i, count - i), count - i);
+}
+
 void apply_gate(Activation activation, const float* gate, const float* x, int count, float* out) {
   for (int i = 0; i < count; i += kLanes) {
     const int left = count - i;
@@ -149,6 +154,8 @@ void finish(const Epilogue& epilogue) {
         auto gate = load<Floats>(e.gate + row * kPanelWidth + i);
         if (e.gate_bias != nullptr) gate += load<Floats>(e.gate_bias + i);
         result = gated(e.finish.activation, gate, result, e.finish.limit);
+      } else if (e.finish.activation == Activation::relu) {
+        result = result * larger(Floats{}, result);
       }
       if (const float cap = e.finish.soft_cap; cap != 0) {
         result = times_sigmoid(splat(2 * cap), result * (2 / cap)) - cap;

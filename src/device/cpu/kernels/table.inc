@@ -29,7 +29,7 @@ void multiply(const Panel& panel, const Activations& x, std::byte* scratch, floa
 }
 
 consteval Kernels make_table(const char* name) {
-  return {name,     kLanes, normalize,  standardize, combine,        clamp,    rotate, quantize, narrow,
+  return {name,     kLanes, normalize,  standardize, combine, times, clamp,    rotate, quantize, narrow,
           multiply, finish, apply_gate, attend,      attend_patches, convolve, recur,  checksum};
 }
 

@@ -50,6 +50,7 @@ struct Attention {
   const float* axes = nullptr;  // of each frequency, as 0, 1 or 2
   int frequency_count = 0;      // even
   float magnitude = 1;
+  QueryGrowth growth;
   const Bf16* input = nullptr;  // [rows][queries | keys | values | gates]
   int input_stride = 0;
   Bf16* output = nullptr;

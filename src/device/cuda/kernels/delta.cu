@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kChunkTokens = 16;
+static_assert(2 * kChunkTokens <= kDeltaChunkTokens);
 
 /// Keeps the segment's last inputs. Going from the oldest makes it safe in place.
 __device__ void save_inputs(const Delta& delta, const DeltaSegment& segment, int channel) {
@@ -35,16 +36,16 @@ __global__ void __launch_bounds__(kThreads)
   for (int row = blockIdx.x * block_rows; row < min(rows, (blockIdx.x + 1) * block_rows); ++row) {
     const DeltaSegment segment = work.row_segments[row];
     if (segment.rows == 0) return;
-    float4 x{};
+    float4 x = delta.convolution_bias != nullptr ? quad(delta.convolution_bias + channel) : float4{};
 #pragma unroll 4
     for (int tap = 0; tap < sizes.taps; ++tap) {
       x = multiply_add(
           quad(delta.convolution + tap * sizes.channels() + channel),
           convolution_input(delta, segment, row - segment.first_row + tap + 1 - sizes.taps, channel), x);
     }
-    x = activated<KeySize>(x, channel, key_channels);
+    x = activated<KeySize>(x, channel, delta.is_mamba() ? 0 : key_channels);
     float* scratch = delta.scratch + int64_t{row} * delta.scratch_stride();
-    if (channel == 4 * thread && segment.chunked()) {
+    if (channel == 4 * thread && delta.chunks(segment.rows)) {
       reinterpret_cast<uint2*>(scratch)[thread] = {make_f16_pair(x.x, x.y), make_f16_pair(x.z, x.w)};
     } else if (channel == 4 * thread) {
       quad(scratch + channel) = x;
@@ -70,7 +71,7 @@ __device__ void save_convolution(const Delta& delta, const DeltaSegment& segment
   }
 }
 
-template <int KeySize>
+template <int KeySize, bool Corrects>
 __global__ void __launch_bounds__(kThreads)
     recur_kernel(const __grid_constant__ Delta delta, DeltaWork work) {
   using Input = TokenInput<KeySize>;
@@ -79,7 +80,7 @@ __global__ void __launch_bounds__(kThreads)
   let_next_start();
   const DeltaSegment segment = work.segments[blockIdx.y];
   if (segment.rows == 0) return;
-  if (segment.chunked()) {
+  if (delta.chunks(segment.rows)) {
     await_previous();
     return save_convolution(delta, segment, nullptr);
   }
@@ -129,7 +130,7 @@ __global__ void __launch_bounds__(kThreads)
     const int count = min(kChunkTokens, segment.rows - first);
 #pragma unroll 4
     for (int i = 0; i < count; ++i) {
-      const float2 result = columns.advance(chunk[i]);
+      const float2 result = columns.template advance<Corrects>(chunk[i]);
       if (threadIdx.x % 8 == 0) *reinterpret_cast<float2*>(raw + i * delta.scratch_stride()) = result;
       if (work.row_states == nullptr) continue;
       if (const StateId slot = work.row_states[segment.first_row + first + i]; slot != kFreshState)
@@ -163,6 +164,37 @@ __global__ void __launch_bounds__(kThreads) gate_heads_kernel(const __grid_const
   }
 }
 
+/// For Mamba. A warp gates and norms the values of one key head of one row, which it leaves in the scratch
+/// between the two.
+__global__ void __launch_bounds__(kThreads) gate_groups_kernel(const __grid_constant__ Delta delta) {
+  let_next_start();
+  await_previous();
+  const DeltaShape& sizes = delta.sizes;
+  const int group = blockIdx.y * (kThreads / 32) + threadIdx.x / 32;
+  if (group >= sizes.key_heads) return;
+  const int size = delta.columns() / sizes.key_heads;
+  const int first = group * size + 4 * (threadIdx.x % 32);
+  const int64_t row = blockIdx.x;
+  float* raw = delta.scratch + row * delta.scratch_stride() + delta.raw_column();
+  const float* values = delta.scratch + row * delta.scratch_stride() + 2 * sizes.key_heads * sizes.key_size;
+  const Bf16* z = delta.input + row * delta.input_stride + sizes.channels();
+  float squares = 0;
+#pragma unroll 4
+  for (int i = first; i < (group + 1) * size; i += 128) {
+    const float skip = delta.skip[i / sizes.value_size];
+    const float4 sum = multiply_add(quad(values + i), {skip, skip, skip, skip}, quad(raw + i));
+    const float4 x = multiply_add(silu(four_at(z + i)), sum, {});
+    quad(raw + i) = x;
+    squares += dot(x, x);
+  }
+  const float factor = rsqrtf(lane_sum(squares) / static_cast<float>(size) + delta.norm.epsilon);
+#pragma unroll 4
+  for (int i = first; i < (group + 1) * size; i += 128) {
+    store_four(delta.output + row * delta.output_stride + i,
+               multiply_add(scaled(quad(raw + i), factor), quad(delta.norm.weight + i), {}));
+  }
+}
+
 template <int KeySize>
 void launch_delta(const Queue& queue, const Delta& delta, const DeltaWork& work, int rows) {
   const int block_rows =
@@ -170,9 +202,15 @@ void launch_delta(const Queue& queue, const Delta& delta, const DeltaWork& work,
   launch<convolve_kernel<KeySize>>(
       queue, dim3(ceil_div(rows, block_rows), ceil_div(delta.sizes.channels(), 4 * kThreads)), kThreads, 0,
       delta, work, rows, block_rows);
-  const int tokens = std::min(2 * kChunkTokens, work.longest_unchunked);
-  launch<recur_kernel<KeySize>>(queue, dim3(delta.columns() / kDeltaColumns, work.segment_count), kThreads,
-                                tokens * static_cast<int>(sizeof(TokenInput<KeySize>)), delta, work);
+  const int longest = delta.is_mamba() && work.chunk_count > 0 ? kDeltaChunkTokens : work.longest_unchunked;
+  const int bytes = std::min(2 * kChunkTokens, longest) * static_cast<int>(sizeof(TokenInput<KeySize>));
+  const dim3 grid(delta.columns() / kDeltaColumns, work.segment_count);
+  if (delta.is_mamba()) {
+    launch<recur_kernel<KeySize, false>>(queue, grid, kThreads, bytes, delta, work);
+    return launch<gate_groups_kernel>(queue, dim3(rows, ceil_div(delta.sizes.key_heads, kThreads / 32)),
+                                      kThreads, 0, delta);
+  }
+  launch<recur_kernel<KeySize, true>>(queue, grid, kThreads, bytes, delta, work);
   if (work.chunk_count > 0) recur_in_chunks(queue, delta, work);
   launch<gate_heads_kernel>(queue, dim3(rows, ceil_div(delta.sizes.value_heads, kThreads / 32)), kThreads, 0,
                             delta);

@@ -1,4 +1,4 @@
-// The gated delta mixer.
+// The gated delta mixer, and Mamba.
 #pragma once
 
 #include "device/cuda/kernels/rowwise.hpp"
@@ -24,6 +24,8 @@ struct alignas(16) DeltaGates {
 struct Delta {
   DeltaShape sizes;                    // the key size is 32, 64 or 128
   const float* convolution = nullptr;  // [tap][channel]
+  const float* convolution_bias = nullptr;
+  const float* skip = nullptr;  // set for Mamba
   const float* decay_log = nullptr;
   const float* decay_bias = nullptr;
   Norm norm;
@@ -36,7 +38,12 @@ struct Delta {
   /// chunked segment has its convolved channels in f16, and only it has T and M: see `delta_chunks.cu`.
   float* scratch = nullptr;
 
-  constexpr bool fits_one_kernel() const { return sizes.taps == kStepTaps && sizes.value_size <= 128; }
+  constexpr bool is_mamba() const { return skip != nullptr; }
+  /// Shorter segments go token by token, in f32. So do all of Mamba's, whose state could overflow f16.
+  constexpr bool chunks(int rows) const { return rows >= kDeltaChunkTokens && !is_mamba(); }
+  constexpr bool fits_one_kernel() const {
+    return !is_mamba() && convolution_bias == nullptr && sizes.taps == kStepTaps && sizes.value_size <= 128;
+  }
   constexpr int columns() const { return sizes.value_heads * sizes.value_size; }
   constexpr int matrix_floats() const { return columns() * sizes.key_size; }
   constexpr int64_t state_floats() const { return matrix_floats() + (sizes.taps - 1) * sizes.channels(); }
@@ -50,9 +57,6 @@ struct alignas(16) DeltaSegment {
   int32_t rows = 0;  // 0 in an unused entry
   StateId state_in = kFreshState;
   StateId state_out = kFreshState;  // after the last row
-
-  /// Shorter ones go token by token, in f32.
-  constexpr bool chunked() const { return rows >= kDeltaChunkTokens; }
 };
 
 struct alignas(8) DeltaChunk {
@@ -68,7 +72,7 @@ struct DeltaWork {
   /// `kFreshState`.
   const StateId* row_states = nullptr;
   bool only_single_rows = false;
-  int longest_unchunked = 0;
+  int longest_unchunked = 0;  // this and the rest are for a layer that `chunks`
   const DeltaSegment* chunked = nullptr;
   int chunked_count = 0;
   const DeltaChunk* chunks = nullptr;  // of those

@@ -26,6 +26,21 @@ __device__ inline float4 quad(const float* values) {
   return *reinterpret_cast<const float4*>(values);
 }
 
+__device__ inline float4 four_at(const Bf16* values) {
+  const uint2 pairs = *reinterpret_cast<const uint2*>(values);
+  const float2 first = split_pair(pairs.x);
+  const float2 second = split_pair(pairs.y);
+  return {first.x, first.y, second.x, second.y};
+}
+
+__device__ inline void store_four(Bf16* to, float4 x) {
+  *reinterpret_cast<uint2*>(to) = {make_pair(x.x, x.y), make_pair(x.z, x.w)};
+}
+
+__device__ inline float4 silu(float4 x) {
+  return {x.x * sigmoid(x.x), x.y * sigmoid(x.y), x.z * sigmoid(x.z), x.w * sigmoid(x.w)};
+}
+
 __device__ inline float input_at(const Delta& delta, int64_t row, int column) {
   return split_pair(delta.input[row * delta.input_stride + column]).x;
 }
@@ -34,13 +49,8 @@ __device__ inline float input_at(const Delta& delta, int64_t row, int column) {
 /// state.
 __device__ inline float4 convolution_input(const Delta& delta, const DeltaSegment& segment, int offset,
                                            int channel) {
-  if (offset >= 0) {
-    const uint2 pairs = *reinterpret_cast<const uint2*>(
-        delta.input + int64_t{segment.first_row + offset} * delta.input_stride + channel);
-    const float2 first = split_pair(pairs.x);
-    const float2 second = split_pair(pairs.y);
-    return {first.x, first.y, second.x, second.y};
-  }
+  if (offset >= 0)
+    return four_at(delta.input + int64_t{segment.first_row + offset} * delta.input_stride + channel);
   if (segment.state_in == kFreshState) return {};
   return quad(delta.states + (segment.state_in + 1) * delta.state_floats() + offset * delta.sizes.channels() +
               channel);
@@ -49,7 +59,7 @@ __device__ inline float4 convolution_input(const Delta& delta, const DeltaSegmen
 /// Follows the convolution, in whole warps.
 template <int KeySize>
 __device__ float4 activated(float4 x, int channel, int key_channels) {
-  x = {x.x * sigmoid(x.x), x.y * sigmoid(x.y), x.z * sigmoid(x.z), x.w * sigmoid(x.w)};
+  x = silu(x);
   const float squares = lane_sum<KeySize / 4>(dot(x, x)) + 1e-6F;
   return channel < 2 * key_channels ? scaled(x, rsqrtf(channel < key_channels ? squares * KeySize : squares))
                                     : x;
@@ -58,9 +68,10 @@ __device__ float4 activated(float4 x, int channel, int key_channels) {
 /// `rate` is minus the exponential of the head's `decay_log`.
 __device__ inline DeltaGates gates_of(const Delta& delta, int row, int head, float rate, float decay_bias) {
   const int b = delta.sizes.channels() + delta.columns() + head;
-  const float time = input_at(delta, row, b + delta.sizes.value_heads) + decay_bias;
+  const float time = input_at(delta, row, b + (delta.is_mamba() ? 0 : delta.sizes.value_heads)) + decay_bias;
   const float softplus = fmaxf(time, 0) + log1pf(__expf(-fabsf(time)));
-  return {expf(rate * softplus), sigmoid(input_at(delta, row, b)), rate * softplus};
+  return {expf(rate * softplus), delta.is_mamba() ? softplus : sigmoid(input_at(delta, row, b)),
+          rate * softplus};
 }
 
 /// Four results, from their normed values and two pairs of z.
@@ -99,7 +110,8 @@ struct ColumnPair {
     return {total(sums[0]), total(sums[1])};
   }
 
-  template <int Columns>
+  /// Unless it `Corrects`, as for Mamba, what the state recalls for the key is not taken from the value.
+  template <bool Corrects = true, int Columns>
   __device__ float2 advance(const TokenInput<KeySize, Columns>& token) {
     float4 key[kQuads];
     float4 query[kQuads];
@@ -107,7 +119,7 @@ struct ColumnPair {
     for (int i = 0; i < kQuads; ++i)
       key[i] = quad(token.key + channel(i)), query[i] = quad(token.query + channel(i));
     const float2 value = *reinterpret_cast<const float2*>(token.values + threadIdx.x / 8 * 2);
-    const float2 recalled = read(key);
+    const float2 recalled = Corrects ? read(key) : float2{};
     const float changes[2] = {token.strength * (value.x - token.decay * recalled.x),
                               token.strength * (value.y - token.decay * recalled.y)};
 #pragma unroll

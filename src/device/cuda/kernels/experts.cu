@@ -51,6 +51,9 @@ __device__ void stage_results(const Experts& experts, bool down, const ExpertGro
       if (down) {
         to[first] = make_pair(upper * weight, 0);
         to[first + 8] = make_pair(lower * weight, 0);
+      } else if (experts.activation == Activation::relu) {
+        to[first] = make_pair(squared_relu(upper), 0);
+        to[first + 8] = make_pair(squared_relu(lower), 0);
       } else {
         to[first / 2] = make_pair(activate(experts.activation, upper, lower, experts.limit), 0);
       }
@@ -144,7 +147,7 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
   auto* results = reinterpret_cast<Bf16*>(shared + kHeaderBytes);
   if (active) stage_results<Shape, Kind>(experts, down, group, matrix_row, sums, header, results);
   __syncthreads();
-  const int halving = down ? 0 : 1;
+  const int halving = down || experts.activation == Activation::relu ? 0 : 1;
   const int stride = expert_rows >> halving;
   const int pieces = Shape::kMatrixRows / 8 >> halving;
   const int piece = threadIdx.x % pieces;

@@ -28,6 +28,13 @@ struct Routing {
   bool shares = false;
   bool renormalize = true;
   const float* scales = nullptr;
+  /// As in `SigmoidScores`, if there are groups at all.
+  struct {
+    const float* bias = nullptr;
+    int groups = 0;
+    int open_groups = 0;
+    float epsilon = 0;
+  } sigmoid;
 
   int32_t* tickets =
       nullptr;  // of each choice: its place in its expert's queue, times kMostExperts, plus the expert
@@ -55,7 +62,7 @@ void route(const Queue& queue, const Routing& routing, int rows);
 
 struct Experts {
   Routing routing;
-  Matrix gate_up;  // each expert's rows padded, gate and up alternating in runs of eight
+  Matrix gate_up;  // each expert's rows padded, gate and up alternating in runs of eight; for relu, only up
   Matrix down;
   const float* gate_up_bias = nullptr;
   const float* down_bias = nullptr;

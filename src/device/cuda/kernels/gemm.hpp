@@ -19,7 +19,7 @@ struct Gemm {
   const Bf16* input = nullptr;  // [rows, matrix.columns]
   Fp8Rows rounded;              // if set, it is read in place of `input`
   const float* bias = nullptr;
-  bool gated = false;  // the output is activation(gate) * up, half as wide, and goes to `bf16`
+  bool gated = false;  // as in `Matmul`
   Activation activation = Activation::silu;
   float limit = 0;
   float soft_cap = 0;    // only with `f32`, which is only for a dense matmul

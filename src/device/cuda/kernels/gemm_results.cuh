@@ -40,9 +40,10 @@ class GemmResults {
       }
       if (gemm_.f32 != nullptr) {
         write_f32(first, values);
-      } else if (gemm_.gated) {
+      } else if (gemm_.gated && gemm_.activation != Activation::relu) {
         write_gated(first, values);
       } else {
+        if (gemm_.gated) square(values);
         write_bf16(first, values);
       }
     }
@@ -54,6 +55,14 @@ class GemmResults {
   /// The first of the lane's two input rows in an eight.
   __device__ static int line(int first, int eight) {
     return first + 8 * eight + threadIdx.x % 4 * 2;
+  }
+
+  __device__ static void square(Values& values) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      float2& value = values[i / 2][i % 2];
+      value = {squared_relu(value.x), squared_relu(value.y)};
+    }
   }
 
   __device__ void write_f32(int first, const Values& values) const {

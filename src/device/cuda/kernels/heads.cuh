@@ -41,6 +41,10 @@ class HeadTransform {
       return static_cast<float>(axis == 0 ? where.place[0] : axis == 1 ? where.place[1] : where.place[2]);
     };
     const int count = attention.frequency_count;
+    float growth = 1;
+    if (attention.growth.gain != 0)
+      growth +=
+          attention.growth.gain * __logf(static_cast<float>(1 + where.place[0] / attention.growth.period));
 #pragma unroll
     for (int i = 0; i < kParts; ++i) {
       const int channel = Head<Channels>::channel(i);
@@ -55,7 +59,8 @@ class HeadTransform {
         rope_factors(along(axis.y), frequency.y, sign, cosine.y, sine.y);
       }
       partners_[i] = kept(partner_of(channel) - Head<Channels>::channel(0));
-      query_[i] = weigh(attention.query_norm, channel, cosine, sine);
+      query_[i] = weigh(attention.query_norm, channel, {growth * cosine.x, growth * cosine.y},
+                        {growth * sine.x, growth * sine.y});
       key_[i] = weigh(attention.key_norm, channel, cosine, sine);
     }
   }

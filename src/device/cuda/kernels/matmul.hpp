@@ -12,7 +12,8 @@ namespace ingot::cuda {
 struct Matmul {
   Matrix matrix;
   const Bf16* input = nullptr;  // [rows, matrix.columns]
-  bool gated = false;           // the output is activation(gate) * up, half as wide, and goes to `bf16` alone
+  /// The output is activation(gate) * up, and goes to `bf16` alone. It is half as wide, unless that is relu.
+  bool gated = false;
   Activation activation = Activation::silu;
   float limit = 0;           // of the activation
   RowOutput output;          // without an inner norm, and with an f32 residual

@@ -126,8 +126,14 @@ class OutputColumns {
   }
 
   __device__ void write_gated(const Floats& x, int row) const {
-    const GatedActivation activated(matmul_.activation, matmul_.limit);
     Halves results;
+    if (matmul_.activation == Activation::relu) {
+#pragma unroll
+      for (int i = 0; i < Each; ++i) results.at[i] = make_pair(squared_relu(x.at[i]), 0);
+      if (row < rows_) Halves::in(matmul_.output.bf16 + index(row)) = results;
+      return;
+    }
+    const GatedActivation activated(matmul_.activation, matmul_.limit);
 #pragma unroll
     for (int i = 0; i < Each; ++i)
       results.at[i] = make_pair(activated(x.at[i], __shfl_xor_sync(kWholeWarp, x.at[i], 8 / Each)), 0);

@@ -285,7 +285,12 @@ class GatedActivation {
   float shift_ = 0;
 };
 
-/// `activation(gate) * x`.
+/// What `Activation::relu` makes of a value that is its own gate. It keeps a NaN.
+__device__ inline float squared_relu(float x) {
+  return x < 0 ? 0 : x * x;
+}
+
+/// `activation(gate) * x`, but not for relu.
 __device__ inline float activate(Activation activation, float gate, float x, float limit = 0) {
   return activation == Activation::sigmoid ? sigmoid(gate) * x : GatedActivation(activation, limit)(gate, x);
 }

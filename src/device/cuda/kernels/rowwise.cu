@@ -123,6 +123,13 @@ __global__ void activate_kernel(Activation activation, const Bf16* input, const 
   const int column = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * 8;
   if (column >= stride) return;
   const int64_t index = int64_t{blockIdx.x} * stride + column;
+  if (activation == Activation::relu) {
+    Run own = Run::load(input + index);
+    if (bias != nullptr) own.add(Run::load(bias + column));
+#pragma unroll
+    for (float& value : own.values) value = squared_relu(value);
+    return own.store(out + index);
+  }
   Run gate = Run::load(input + 2 * index);
   Run up = Run::load(input + 2 * index + 8);
   if (bias != nullptr) {

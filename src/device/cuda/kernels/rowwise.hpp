@@ -68,7 +68,8 @@ struct RowPass {
 /// Passes the first `rows` rows, or those that `chosen` lists.
 void finish_rows(const Queue& queue, const RowPass& pass, const int32_t* chosen, int rows);
 
-/// `input` is [rows, 2 * stride], with gate and up values alternating in runs of eight, as in `bias`.
+/// `input` is [rows, 2 * stride], with gate and up values alternating in runs of eight, as in `bias`. For
+/// relu it is [rows, stride].
 void activate_pairs(const Queue& queue, Activation activation, const Bf16* input, const float* bias, int rows,
                     int stride, Bf16* out);
 
