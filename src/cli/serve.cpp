@@ -119,15 +119,20 @@ void serve(ServeArguments& arguments) {
   settle_access(arguments.access, server, arguments.http.host);
   arguments.model.print_notice = server::log_warning;
   const Engine engine(arguments.model.engine);
+  Inspection inspection = arguments.model.inspect_on(engine);  // While the budget is whole.
   const Model model = arguments.model.load_on(engine);
   const std::string& name = arguments.name.empty() ? arguments.model.model : arguments.name;
   server::log_info(fmt::format("serving {} on {}, with a context of {} tokens and {} of cache", name,
                                engine.device_name(), model.context_tokens(),
                                format_bytes(model.stats().cache_bytes)));
   fit_requests(server, arguments, engine);
-  server::Routes routes({model, name, !arguments.model.load.random_weights}, arguments.access,
-                        arguments.images, std::chrono::seconds(arguments.http.timeout_seconds),
-                        arguments.store_bytes);
+  server::ServedModel served{.model = model,
+                             .name = name,
+                             .has_tokenizer = !arguments.model.load.random_weights,
+                             .is_on_gpu = !engine.device_name().starts_with("cpu"),
+                             .inspection = std::move(inspection)};
+  server::Routes routes(std::move(served), arguments.access, arguments.images,
+                        std::chrono::seconds(arguments.http.timeout_seconds), arguments.store_bytes);
   const char* address = std::getenv("NOTIFY_SOCKET");
   const ServiceManager manager(address != nullptr ? address : "");
   const bool has_watchdog = std::getenv("WATCHDOG_USEC") != nullptr;
@@ -145,9 +150,10 @@ void serve(ServeArguments& arguments) {
 
 Command serve_command() {
   const auto arguments = std::make_shared<ServeArguments>();
-  Command command{"serve", "Serve a model over HTTP with the OpenAI and Anthropic APIs", {}, [arguments] {
-                    serve(*arguments);
-                  }};
+  Command command{
+      "serve", "Serve a model over HTTP with the OpenAI, Anthropic and Ollama APIs", {}, [arguments] {
+        serve(*arguments);
+      }};
   arguments->model.declare(command);
   server::HttpOptions& http = arguments->http;
   server::Access& access = arguments->access;

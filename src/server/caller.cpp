@@ -1,27 +1,18 @@
 #include "server/caller.hpp"
 
 #include <fmt/core.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
-#include <new>
 #include <vector>
 
 #include "server/access.hpp"
+#include "server/digest.hpp"
 #include "server/request/api_error.hpp"
 #include "server/request/unread_fields.hpp"
 
 namespace ingot::server {
 namespace {
-
-std::string sha256(std::string_view text) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  if (SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data()) == nullptr)
-    throw std::bad_alloc();
-  return {digest.begin(), digest.end()};
-}
 
 /// For what can be given in several places: the place does not count, but every distinct value does.
 std::string digest_of_distinct(const std::vector<std::string>& values) {

@@ -161,6 +161,7 @@ class CompletionTask : public HttpTask {
   }
 
   bool streams() const override { return stream_; }
+  const char* stream_type() const { return writer_->stream_type(); }
 
   void on_ready(const std::function<void()>& wake) override {
     for (Generation& generation : generations_) generation.on_ready(wake);
@@ -262,11 +263,12 @@ std::string random_id(std::string_view prefix) {
 
 HttpResponse start_completion(const Model& model, const CompletionRequest& request,
                               const MakeWriter& make_writer, Metrics& metrics, std::chrono::seconds max_lag) {
+  const auto task = std::make_shared<CompletionTask>(model, request, make_writer, metrics, max_lag);
   // The last header keeps nginx from holding events back.
-  return {.headers = {{"Content-Type", "text/event-stream; charset=utf-8"},
+  return {.headers = {{"Content-Type", task->stream_type()},
                       {"Cache-Control", "no-cache"},
                       {"X-Accel-Buffering", "no"}},
-          .task = std::make_shared<CompletionTask>(model, request, make_writer, metrics, max_lag)};
+          .task = task};
 }
 
 }  // namespace ingot::server

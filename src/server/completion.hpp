@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "ingot/model.hpp"
+#include "ingot/engine.hpp"
 #include "server/http/http.hpp"
 #include "server/metrics.hpp"
 #include "server/request/api_error.hpp"
@@ -18,10 +18,21 @@ struct ServedModel {
   Model model;
   std::string name;
   bool has_tokenizer = true;  // Not with random weights.
+  bool is_on_gpu = false;
+  Inspection inspection;  // From before it was loaded.
+  std::chrono::system_clock::time_point created = std::chrono::system_clock::now();
 };
 
 /// The `stop_cause` of a reply that was ended for looping. No API's own reasons tell that from a token limit.
 constexpr const char* loop_stop_cause = "repetition";
+
+/// What a token's id takes in a JSON array.
+constexpr size_t json_id_bytes = 7;
+
+/// JSON has no infinity. OpenAI writes this for a token that cannot occur.
+inline double json_logprob(float logprob) {
+  return logprob > -9999.0F ? logprob : -9999.0;
+}
 
 struct CompletionRequest {
   std::vector<Prompt> prompts;
@@ -31,8 +42,8 @@ struct CompletionRequest {
   HeldBytes held;  // That of its HTTP request.
 };
 
-/// Puts replies in one API's words. It takes every event. For a streamed request it appends server-sent
-/// events to `out`, and the `stream_` functions are called; for any other, one of the last two.
+/// Puts replies in one API's words. It takes every event. For a streamed request it appends to
+/// `out`, and the `stream_` functions are called; for any other, one of the last two.
 class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
@@ -45,6 +56,7 @@ class ReplyWriter {
   virtual size_t spelled_bytes(const ScoredToken& /*scored*/) const { return 0; }
 
   virtual void take(size_t choice, Event event, std::string& out) = 0;
+  virtual const char* stream_type() const { return "text/event-stream; charset=utf-8"; }
   virtual void stream_start(std::string& /*out*/) {}
   virtual void stream_keep_alive(std::string& out) { out += ": keep-alive\n\n"; }
   virtual void stream_end(const Usage& usage, std::string& out) = 0;

@@ -12,6 +12,8 @@
 #include "ingot/error.hpp"
 #include "server/anthropic/reply.hpp"
 #include "server/http/log.hpp"
+#include "server/ollama/models.hpp"
+#include "server/ollama/reply.hpp"
 #include "server/openai/reply.hpp"
 #include "server/responses/reply.hpp"
 #include "server/web/web.hpp"
@@ -25,6 +27,7 @@ bool speaks_anthropic(const HttpRequest& request) {
 }
 
 SlowWork::Refuse error_shape(const HttpRequest& request) {
+  if (request.path.starts_with("/api/")) return ollama_error;
   return speaks_anthropic(request) ? anthropic_error : openai_error;
 }
 
@@ -104,6 +107,14 @@ std::span<const Routes::Route> Routes::api_routes() {
       {"GET", "/v1", &Routes::list_routes},
       {"POST", "/tokenize", &Routes::tokenize},
       {"POST", "/detokenize", &Routes::detokenize},
+      {"POST", "/api/chat", &Routes::api_chat},
+      {"POST", "/api/generate", &Routes::api_generate},
+      {"POST", "/api/embed", &Routes::api_embed},
+      {"POST", "/api/embeddings", &Routes::api_embed},
+      {"GET", "/api/tags", &Routes::api_tags},
+      {"POST", "/api/show", &Routes::api_show},
+      {"GET", "/api/ps", &Routes::api_ps},
+      {"GET", "/api/version", &Routes::api_version},
       {"GET", "/health", &Routes::health},
       {"GET", "/metrics", &Routes::metrics},
   });
@@ -136,6 +147,7 @@ std::optional<HttpResponse> Routes::screen(const HttpRequest& request) {
         {401, "the API key is missing or wrong: send 'Authorization: Bearer KEY' or 'x-api-key: KEY'",
          "invalid_api_key"});
   }
+  if (const auto refusal = refuse_model_change(request.path)) return ollama_error(*refusal);
   std::vector<std::string_view> methods;
   for (const Route& route : find_routes(request.path)) methods.push_back(route.method);
   if (methods.empty())
@@ -233,6 +245,14 @@ HttpResponse Routes::with_chat(const HttpRequest& request, ChatInput input, cons
   return slow_work_.defer(std::move(urls), request.held, std::move(work), error_shape(request));
 }
 
+HttpResponse Routes::with_schema(const HttpRequest& request, const GenerateOptions& options,
+                                 std::function<HttpResponse()> use) {
+  if (!binds_answer(options)) return use();
+  return slow_work_.defer(
+      {}, request.held, [use = std::move(use)](const auto& /*files*/) { return use(); },
+      error_shape(request));
+}
+
 HttpResponse Routes::chat(Call& call) {
   const auto read = std::make_shared<OpenAiRequest>(read_body(call, read_chat_request));
   call.attach(read->completion);
@@ -247,10 +267,8 @@ HttpResponse Routes::complete(Call& call) {
   const auto read = std::make_shared<OpenAiRequest>(
       read_body(call, [&](const JsonField& body) { return read_completion_request(body, served_); }));
   call.attach(read->completion);
-  if (!binds_answer(read->completion.options)) return start(std::move(*read));
-  return slow_work_.defer(
-      {}, call.request.held, [this, read](const auto& /*files*/) { return start(std::move(*read)); },
-      openai_error);
+  return with_schema(call.request, read->completion.options,
+                     [this, read] { return start(std::move(*read)); });
 }
 
 HttpResponse Routes::messages(Call& call) {
@@ -283,6 +301,23 @@ HttpResponse Routes::responses(Call& call) {
                        return start(std::move(*read));
                      });
   });
+}
+
+HttpResponse Routes::start(const Call& call, OllamaRequest request) {
+  const auto read = std::make_shared<OllamaRequest>(std::move(request));
+  call.attach(read->completion);
+  const auto begin = [this, read] {
+    return start(read->completion, [&] { return make_ollama_writer(served_, *read); });
+  };
+  if (!read->chat) {
+    if (read->completion.prompts.empty()) return ollama_loaded(served_, *read);
+    return with_schema(call.request, read->completion.options, begin);
+  }
+  return with_chat(call.request, std::move(*read->chat), read->completion.options,
+                   [this, read, begin](const Chat& chat) {
+                     read->completion.prompts = {after_context(*read, chat, served_.model)};
+                     return begin();
+                   });
 }
 
 HttpResponse Routes::start(ResponsesRequest request) {
@@ -345,7 +380,7 @@ HttpResponse Routes::delete_response(Call& call) {
 }
 
 HttpResponse Routes::describe_model(const HttpRequest& request, bool as_list) const {
-  return (speaks_anthropic(request) ? anthropic_model : openai_model)(served_, created_, as_list);
+  return (speaks_anthropic(request) ? anthropic_model : openai_model)(served_, as_list);
 }
 
 HttpResponse Routes::list_models(Call& call) {
@@ -374,6 +409,39 @@ HttpResponse Routes::detokenize(Call& call) {
   const std::vector<Token> tokens =
       read_body(call, [&](const JsonField& body) { return read_detokenize_request(body, served_.model); });
   return detokenize_response(served_.model.tokenizer().decode(tokens));
+}
+
+HttpResponse Routes::api_chat(Call& call) {
+  return start(call,
+               read_body(call, [&](const JsonField& body) { return read_ollama_chat(body, served_.model); }));
+}
+
+HttpResponse Routes::api_generate(Call& call) {
+  return start(call, read_body(call, [&](const JsonField& body) {
+                 return read_ollama_generate(body, served_.model);
+               }));
+}
+
+HttpResponse Routes::api_embed(Call& /*call*/) {
+  return ollama_error(
+      {400, fmt::format("the model '{}' gives no embeddings", served_.name), "unsupported_route"});
+}
+
+HttpResponse Routes::api_tags(Call& /*call*/) {
+  return ollama_tags(models());
+}
+
+HttpResponse Routes::api_show(Call& call) {
+  return read_body(call,
+                   [&](const JsonField& body) { return ollama_show(read_shown_model(body, models())); });
+}
+
+HttpResponse Routes::api_ps(Call& /*call*/) {
+  return ollama_ps(models());
+}
+
+HttpResponse Routes::api_version(Call& /*call*/) {
+  return ollama_version();
 }
 
 HttpResponse Routes::list_routes(Call& /*call*/) {

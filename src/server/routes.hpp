@@ -1,8 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
-#include <ctime>
 #include <functional>
 #include <span>
 
@@ -11,6 +9,7 @@
 #include "server/completion.hpp"
 #include "server/http/http.hpp"
 #include "server/metrics.hpp"
+#include "server/ollama/request.hpp"
 #include "server/openai/request.hpp"
 #include "server/request/unread_fields.hpp"
 #include "server/responses/request.hpp"
@@ -74,6 +73,13 @@ class Routes : public HttpHandler {
   HttpResponse show_model(Call& call);
   HttpResponse tokenize(Call& call);
   HttpResponse detokenize(Call& call);
+  HttpResponse api_chat(Call& call);
+  HttpResponse api_generate(Call& call);
+  HttpResponse api_embed(Call& call);
+  HttpResponse api_tags(Call& call);
+  HttpResponse api_show(Call& call);
+  HttpResponse api_ps(Call& call);
+  HttpResponse api_version(Call& call);
   HttpResponse list_routes(Call& call);
   HttpResponse web_file(Call& call);
   HttpResponse health(Call& call);
@@ -89,11 +95,16 @@ class Routes : public HttpHandler {
   /// grammar.
   HttpResponse with_chat(const HttpRequest& request, ChatInput input, const GenerateOptions& options,
                          std::function<HttpResponse(const Chat&)> use);
+  /// Likewise for a prompt that is no chat.
+  HttpResponse with_schema(const HttpRequest& request, const GenerateOptions& options,
+                           std::function<HttpResponse()> use);
+  HttpResponse start(const Call& call, OllamaRequest request);
   HttpResponse start(ResponsesRequest request);
   HttpResponse start(OpenAiRequest request);
   HttpResponse start(const CompletionRequest& request, const MakeWriter& make_writer);
   HttpResponse render(const HttpRequest& request, ChatInput input);
   HttpResponse describe_model(const HttpRequest& request, bool as_list) const;
+  std::span<const ServedModel> models() const { return {&served_, 1}; }
 
   ServedModel served_;
   Access access_;
@@ -102,7 +113,6 @@ class Routes : public HttpHandler {
   UnreadFields unread_;
   ResponseStore store_;
   Metrics metrics_;
-  int64_t created_ = std::time(nullptr);
 };
 
 }  // namespace ingot::server

@@ -120,6 +120,7 @@ def test_keep_alives_flow_during_a_long_prefill(long_context):
     with Server(long_context, "--threads", "1") as server:
         chat, messages = (server.request(path, long) for path in ("/v1/chat/completions", "/v1/messages"))
         responses = server.request("/v1/responses", {"input": long["messages"], "stream": True})
+        ollama = server.request("/api/chat", long)
         for stream, lines in [
             (chat, [": keep-alive"]),
             (messages, ["event: message_start", "event: ping"]),
@@ -127,6 +128,8 @@ def test_keep_alives_flow_during_a_long_prefill(long_context):
         ]:
             heads = (line.decode().strip() for line in stream if not line.startswith((b"data: ", b"\n")))
             assert list(itertools.islice(heads, len(lines))) == lines
+        line = json.loads(ollama.readline())
+        assert (line["message"]["content"], line["done"]) == ("", False)
         assert server.metric("generated_tokens_total") == 0
         for stream in (chat, messages, responses):
             stream.close()

@@ -56,15 +56,6 @@ Json message_usage(const Usage& usage) {
           {"output_tokens_details", {{"thinking_tokens", usage.reasoning_tokens}}}};
 }
 
-/// This API has no place for arguments that were cut short.
-Json input_json(const std::string& arguments) {
-  try {
-    return verbatim(dump(parse_json(arguments)));
-  } catch (const Refusal&) {
-    return Json::object();
-  }
-}
-
 class MessagesWriter : public BlockWriter {
  public:
   MessagesWriter(const ServedModel& served, const MessagesRequest& request)
@@ -141,10 +132,12 @@ class MessagesWriter : public BlockWriter {
               {"thinking", shows_thinking_ ? block.text : ""},
               {"signature", done ? signature(block) : ""}};
     }
+    // This API has no place for arguments that were cut short.
+    const std::optional<Json> input = done ? parse_arguments(block.text) : std::nullopt;
     return {{"type", "tool_use"},
             {"id", block.id},
             {"name", block.name},
-            {"input", done ? input_json(block.text) : Json::object()}};
+            {"input", input.value_or(Json::object())}};
   }
 
   Json message_json(const Usage& usage) const {
@@ -186,12 +179,13 @@ HttpResponse anthropic_error(const ApiError& error) {
   return error_response(error, dump({{"type", "error"}, {"error", anthropic_error_json(error)}}));
 }
 
-HttpResponse anthropic_model(const ServedModel& served, int64_t created, bool as_list) {
+HttpResponse anthropic_model(const ServedModel& served, bool as_list) {
   const Json model = {
       {"id", served.name},
       {"type", "model"},
       {"display_name", served.name},
-      {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(static_cast<std::time_t>(created)))},
+      {"created_at",
+       fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(served.created)))},
       {"lifecycle", "active"},
       {"max_input_tokens", served.model.context_tokens()}};
   if (!as_list) return {.body = dump(model)};

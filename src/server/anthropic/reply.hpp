@@ -1,7 +1,6 @@
 // Writes the responses of Anthropic's API.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 
 #include "server/anthropic/request.hpp"
@@ -13,8 +12,7 @@ namespace ingot::server {
 std::unique_ptr<ReplyWriter> make_messages_writer(const ServedModel& served, const MessagesRequest& request);
 
 HttpResponse anthropic_error(const ApiError& error);
-/// `created` is in seconds since 1970.
-HttpResponse anthropic_model(const ServedModel& served, int64_t created, bool as_list);
+HttpResponse anthropic_model(const ServedModel& served, bool as_list);
 HttpResponse token_count_response(size_t tokens);
 
 }  // namespace ingot::server

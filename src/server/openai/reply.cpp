@@ -39,11 +39,6 @@ Json ids_json(const std::vector<Token>& tokens) {
   return verbatim(fmt::format("[{}]", fmt::join(tokens, ",")));
 }
 
-/// JSON has no infinity. OpenAI writes this for a token that cannot occur.
-double bounded(float logprob) {
-  return logprob > -9999.0F ? logprob : -9999.0;
-}
-
 /// An array that is kept as text, which takes less memory than a tree.
 class JsonList {
  public:
@@ -109,12 +104,11 @@ class OpenAiWriter : public ReplyWriter {
   }
 
   size_t echoed_bytes() const override {
-    constexpr size_t id_bytes = 7;
     const size_t spellings = style_.logprobs ? 3 : 1;  // As text, as tokens, and as their own candidates.
     size_t bytes = 0;
     for (const ReplyStyle::Echo& echo : style_.echoes) bytes += spellings * quote(echo.text).size();
     if (style_.lists_ids && !style_.chat) {
-      for (const std::vector<Token>& prompt : prompts_) bytes += id_bytes * prompt.size();
+      for (const std::vector<Token>& prompt : prompts_) bytes += json_id_bytes * prompt.size();
     }
     return samples_ * bytes;
   }
@@ -270,7 +264,7 @@ class OpenAiWriter : public ReplyWriter {
   Json chat_candidate(Token token, float logprob) const {
     const std::string bytes = token_text_.bytes(token);
     return {{"token", token_text_.spelling(token)},
-            {"logprob", bounded(logprob)},
+            {"logprob", json_logprob(logprob)},
             {"bytes", std::vector<unsigned char>(bytes.begin(), bytes.end())}};
   }
 
@@ -292,11 +286,11 @@ class OpenAiWriter : public ReplyWriter {
     Json top;
     if (scored != nullptr) {
       for (const Candidate& candidate : scored->top)
-        top.emplace(token_text_.spelling(candidate.token), bounded(candidate.logprob));
-      top.emplace(spelling, bounded(scored->logprob));
+        top.emplace(token_text_.spelling(candidate.token), json_logprob(candidate.logprob));
+      top.emplace(spelling, json_logprob(scored->logprob));
     }
     columns.tokens.add(spelling);
-    columns.logprobs.add(scored != nullptr ? Json(bounded(scored->logprob)) : Json());
+    columns.logprobs.add(scored != nullptr ? Json(json_logprob(scored->logprob)) : Json());
     columns.tops.add(top);
     columns.offsets.add(offset);
   }
@@ -352,10 +346,10 @@ HttpResponse openai_error(const ApiError& error) {
   return error_response(error, dump(error_json(error)));
 }
 
-HttpResponse openai_model(const ServedModel& served, int64_t created, bool as_list) {
+HttpResponse openai_model(const ServedModel& served, bool as_list) {
   const Json model = {{"id", served.name},
                       {"object", "model"},
-                      {"created", created},
+                      {"created", std::chrono::system_clock::to_time_t(served.created)},
                       {"owned_by", "ingot"},
                       {"max_model_len", served.model.context_tokens()}};
   return {.body = dump(as_list ? Json{{"object", "list"}, {"data", Json::array({model})}} : model)};

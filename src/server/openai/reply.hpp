@@ -1,7 +1,6 @@
 // Writes the responses of OpenAI's API, with vLLM's additions.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -15,8 +14,7 @@ std::unique_ptr<ReplyWriter> make_openai_writer(const ServedModel& served, Reply
                                                 const CompletionRequest& request);
 
 HttpResponse openai_error(const ApiError& error);
-/// `created` is in seconds since 1970.
-HttpResponse openai_model(const ServedModel& served, int64_t created, bool as_list);
+HttpResponse openai_model(const ServedModel& served, bool as_list);
 HttpResponse tokenize_response(const ServedModel& served, const TokenizeRequest& request);
 /// The tokens of each prompt. A chat's are not put in an array.
 HttpResponse render_response(const Model& model, const std::vector<Prompt>& prompts);

@@ -155,7 +155,6 @@ ChatInput read_chat(const JsonField& body, GenerateOptions& options) {
 
 constexpr int max_samples = 128;
 constexpr size_t max_choices = 1024;
-constexpr int max_top_logprobs = 20;
 
 /// What chats and plain completions have in common.
 OpenAiRequest read_generation(const JsonField& body) {
@@ -204,11 +203,8 @@ std::vector<JsonField> list_prompts(const JsonField& prompt, int samples) {
 OpenAiRequest read_chat_request(const JsonField& body) {
   OpenAiRequest request = read_generation(body);
   request.style.chat = true;
-  request.style.logprobs = body["logprobs"].boolean_or(false);
-  const JsonField top = body["top_logprobs"];
-  const int top_count = top ? top.integer(0, max_top_logprobs) : 0;
-  if (top_count > 0 && !request.style.logprobs) top.refuse("needs 'logprobs' to be true");
-  if (request.style.logprobs) request.completion.options.logprobs = top_count;
+  request.completion.options.logprobs = read_logprobs(body);
+  request.style.logprobs = request.completion.options.logprobs.has_value();
   body["echo"].allow_only("false");
   request.chat = read_chat(body, request.completion.options);
   const JsonField reasoning = body["reasoning"];

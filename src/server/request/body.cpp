@@ -44,6 +44,14 @@ JsonField parse_body(std::string_view text) {
                             });
 }
 
+std::optional<Json> parse_arguments(std::string_view text) {
+  try {
+    return verbatim(dump(parse_json(text)));
+  } catch (const Refusal&) {
+    return std::nullopt;
+  }
+}
+
 size_t overhead_bytes(const Json& tree) {
   size_t bytes = 96;  // A value with its key.
   if (tree.is_structured()) {

@@ -1,6 +1,7 @@
 // The JSON of a request. A fault in it, or in how it is read, throws a `Refusal` that names the field.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,8 @@ namespace ingot::server {
 Json parse_json(std::string_view text);
 /// Likewise for an object, whose members are tracked as they are read.
 JsonField parse_body(std::string_view text);
+/// The arguments of a call that a model has made, or nothing if they were cut short.
+std::optional<Json> parse_arguments(std::string_view text);
 /// About what a parsed body takes beyond the bytes of its texts.
 size_t overhead_bytes(const Json& tree);
 

@@ -31,8 +31,7 @@ constexpr std::string_view seal = "ingot:";
 
 }  // namespace
 
-Sampling read_sampling(const JsonField& body) {
-  Sampling sampling;
+Sampling read_sampling(const JsonField& body, Sampling sampling) {
   if (const JsonField value = body["temperature"]) sampling.temperature = value.f32();
   if (const JsonField value = body["top_k"]) sampling.top_k = std::max(value.integer(-1, INT_MAX), 0);
   if (const JsonField value = body["top_p"]) sampling.top_p = value.f32();
@@ -48,6 +47,14 @@ Sampling read_sampling(const JsonField& body) {
   if (const JsonField value = body["seed"]; value && value.number() != -1 && value.number() != UINT32_MAX)
     sampling.seed = value.bits();
   return sampling;
+}
+
+std::optional<int> read_logprobs(const JsonField& body) {
+  const JsonField top = body["top_logprobs"];
+  const int count = top ? top.integer(0, max_top_logprobs) : 0;
+  if (body["logprobs"].boolean_or(false)) return count;
+  if (count > 0) top.refuse("needs 'logprobs' to be true");
+  return std::nullopt;
 }
 
 std::optional<int> read_token_limit(const JsonField& limit) {
@@ -81,7 +88,7 @@ std::optional<std::string> read_format(JsonField format) {
   }
   format.skip({"name", "description", "strict"});
   const JsonField schema = format["schema"];
-  if (!schema && type == "json_object") return R"({"type": "object"})";
+  if (!schema && type == "json_object") return any_object_schema;
   return schema.object().json();
 }
 
@@ -106,7 +113,7 @@ void read_structured_outputs(const JsonField& body, GenerateOptions& options) {
   if (!outputs) return;
   read(outputs["json"], outputs["choice"], outputs["regex"]);
   if (const JsonField any = outputs["json_object"]; any.boolean_or(false) && is_given(any))
-    options.json_schema = R"({"type": "object"})";
+    options.json_schema = any_object_schema;
   for (const char* name : {"grammar", "structural_tag", "whitespace_pattern"})
     outputs[name].allow_only("null");
   for (const char* name : {"disable_any_whitespace", "disable_additional_properties"})

@@ -13,9 +13,13 @@ namespace ingot::server {
 
 /// The effort of a request that turns thinking on without naming one.
 constexpr const char* default_effort = "on";
+constexpr const char* any_object_schema = R"({"type": "object"})";
+constexpr int max_top_logprobs = 20;
 
-/// Reads the sampling fields from `body`. The library checks their ranges.
-Sampling read_sampling(const JsonField& body);
+/// `sampling` with the fields that `body` sets. The library checks their ranges.
+Sampling read_sampling(const JsonField& body, Sampling sampling = {});
+/// `top_logprobs`, if `logprobs` is true.
+std::optional<int> read_logprobs(const JsonField& body);
 /// Unset if it is absent, or is -1 or -2, which llama.cpp and Ollama take for no limit.
 std::optional<int> read_token_limit(const JsonField& limit);
 std::vector<std::string> read_stops(const JsonField& stop);

@@ -1,0 +1,154 @@
+#include "server/ollama/models.hpp"
+
+#include <fmt/chrono.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/json.hpp"
+#include "ingot/error.hpp"
+#include "server/digest.hpp"
+
+namespace ingot::server {
+namespace {
+
+/// The release of Ollama whose API this follows. Clients turn features on by it, and some refuse an old one.
+constexpr const char* followed_release = "0.33.0";
+/// A model stays loaded. Ollama too says that with a time far ahead.
+constexpr const char* never_expires = "2200-01-01T00:00:00Z";
+
+std::string parameter_size(int64_t parameters) {
+  const auto count = static_cast<double>(parameters);
+  if (count >= 1e9) return fmt::format("{:.1f}B", count / 1e9);
+  return count >= 1e6 ? fmt::format("{:.2f}M", count / 1e6) : fmt::format("{:.0f}K", count / 1e3);
+}
+
+/// That of most of the weights.
+std::string main_format(const Inspection& inspection) {
+  const auto most = std::ranges::max_element(inspection.weights, {}, &Inspection::WeightGroup::parameters);
+  return most == inspection.weights.end() ? "" : most->format;
+}
+
+Json model_details(const ServedModel& served) {
+  const Inspection& inspection = served.inspection;
+  return {{"parent_model", ""},
+          {"format", ""},
+          {"family", inspection.family},
+          {"families", Json::array({inspection.family})},
+          {"parameter_size", parameter_size(inspection.parameters)},
+          {"quantization_level", main_format(inspection)},
+          {"context_length", served.model.context_tokens()},
+          {"embedding_length", inspection.hidden_size}};
+}
+
+bool can_chat(const Model& model) {
+  try {
+    return !model.encode(Chat().add("user", "a")).empty();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Json capabilities(const ServedModel& served) {
+  Json list = Json::array({"completion"});
+  if (can_chat(served.model)) list.push_back("tools");  // They are fitted to any template.
+  if (served.inspection.image_tokens > 0) list.push_back("vision");
+  if (served.model.can_reason()) list.push_back("thinking");
+  return list;
+}
+
+/// What both lists say of a model. Clients take the digest for an id: it is not that of any file.
+Json listed_model(const ServedModel& served) {
+  const std::string name = ollama_name(served);
+  const Json details = model_details(served);
+  return {{"name", name},
+          {"model", name},
+          {"size", served.inspection.weight_bytes},
+          {"digest", sha256_hex(name + dump(details))},
+          {"details", details}};
+}
+
+}  // namespace
+
+std::string ollama_name(const ServedModel& served) {
+  return served.name.find(':') == std::string::npos ? served.name + ":latest" : served.name;
+}
+
+std::string ollama_time(std::chrono::system_clock::time_point time) {
+  const auto second = std::chrono::floor<std::chrono::seconds>(time);
+  return fmt::format("{:%FT%T}.{:06}Z", fmt::gmtime(std::chrono::system_clock::to_time_t(second)),
+                     std::chrono::duration_cast<std::chrono::microseconds>(time - second).count());
+}
+
+const ServedModel& read_shown_model(const JsonField& body, std::span<const ServedModel> models) {
+  const std::string older_field = body["name"].string_or("");
+  const std::string name = body.enabled("model") ? body["model"].string() : older_field;
+  body.skip({"model", "verbose", "system", "template", "options"});
+  std::vector<std::string> names;
+  for (const ServedModel& served : models) {
+    names.push_back(ollama_name(served));
+    if (models.size() == 1 || name == served.name || name == names.back()) return served;
+  }
+  throw Refusal({404, fmt::format("model '{:.200}' not found; there are {}", name, fmt::join(names, ", ")),
+                 "model_not_found"});
+}
+
+HttpResponse ollama_tags(std::span<const ServedModel> models) {
+  Json list = Json::array();
+  for (const ServedModel& served : models) {
+    list.push_back(listed_model(served));
+    list.back().update(
+        {{"modified_at", ollama_time(served.created)}, {"capabilities", capabilities(served)}});
+  }
+  return {.body = dump({{"models", list}})};
+}
+
+HttpResponse ollama_ps(std::span<const ServedModel> loaded) {
+  Json list = Json::array();
+  for (const ServedModel& served : loaded) {
+    list.push_back(listed_model(served));
+    list.back().update({{"expires_at", never_expires},
+                        {"size_vram", served.is_on_gpu ? served.inspection.weight_bytes : 0},
+                        {"context_length", served.model.context_tokens()}});
+  }
+  return {.body = dump({{"models", list}})};
+}
+
+HttpResponse ollama_show(const ServedModel& served) {
+  const Inspection& inspection = served.inspection;
+  const int context_tokens = served.model.context_tokens();
+  // Clients size their prompts by `num_ctx` or by the key of the family, so both give what is served.
+  const Json info = {{"general.architecture", inspection.family},
+                     {"general.basename", served.name},
+                     {"general.parameter_count", inspection.parameters},
+                     {inspection.family + ".block_count", inspection.layers.size()},
+                     {inspection.family + ".context_length", context_tokens},
+                     {inspection.family + ".embedding_length", inspection.hidden_size},
+                     {inspection.family + ".vocab_size", inspection.vocabulary_size}};
+  return {.body = dump({{"parameters", fmt::format("num_ctx {}", context_tokens)},
+                        {"details", model_details(served)},
+                        {"model_info", info},
+                        {"capabilities", capabilities(served)},
+                        {"modified_at", ollama_time(served.created)}})};
+}
+
+HttpResponse ollama_version() {
+  return {.body = dump({{"version", followed_release}, {"ingot", version()}})};
+}
+
+std::optional<ApiError> refuse_model_change(std::string_view path) {
+  for (const std::string_view route :
+       {"/api/pull", "/api/push", "/api/create", "/api/copy", "/api/delete", "/api/blobs"}) {
+    if (path.substr(0, path.find('/', route.size())) != route) continue;
+    return ApiError{
+        403,
+        fmt::format("{} is not supported: no request can download, upload or change a model. Name "
+                    "the model to `ingot serve`, on the server's machine",
+                    route),
+        "unsupported_route"};
+  }
+  return std::nullopt;
+}
+
+}  // namespace ingot::server
