@@ -151,6 +151,7 @@ class CompletionTask : public HttpTask {
         max_lag_(max_lag),
         samples_(request.samples),
         stream_(request.stream),
+        cancel_(request.options.cancel),
         memory_(request) {
     const PreparedRequest prepared = model.prepare(request.prompts, samples_, request.options);
     writer_ = make_writer();
@@ -216,7 +217,8 @@ class CompletionTask : public HttpTask {
     }
     if (event.kind == Event::Kind::finish) {
       // If it was not the server that cancelled, the client has left.
-      if (event.finish_reason == FinishReason::cancelled) throw Refusal(shutdown_error());
+      if (event.finish_reason == FinishReason::cancelled && !writer_->has_enough())
+        throw Refusal(shutdown_error());
       if (event.looped) {
         log_info(
             fmt::format("a reply with no token limit kept repeating itself, and was ended after {} tokens",
@@ -234,6 +236,7 @@ class CompletionTask : public HttpTask {
     }
     if (!stream_) memory_.keep(event, *writer_);
     writer_->take(choice, std::move(event), body);
+    if (writer_->has_enough()) cancel_.cancel();
   }
 
   std::unique_ptr<ReplyWriter> writer_;
@@ -241,6 +244,7 @@ class CompletionTask : public HttpTask {
   std::chrono::seconds max_lag_;
   int samples_;
   bool stream_;
+  CancelToken cancel_;
   CompletionMemory memory_;
   Clock::time_point started_ = Clock::now();
   std::vector<Generation> generations_;

@@ -56,6 +56,8 @@ class ReplyWriter {
   virtual size_t spelled_bytes(const ScoredToken& /*scored*/) const { return 0; }
 
   virtual void take(size_t choice, Event event, std::string& out) = 0;
+  /// Whether the writer has ended the reply by a rule of its own. The rest is then cancelled.
+  virtual bool has_enough() const { return false; }
   virtual const char* stream_type() const { return "text/event-stream; charset=utf-8"; }
   virtual void stream_start(std::string& /*out*/) {}
   virtual void stream_keep_alive(std::string& out) { out += ": keep-alive\n\n"; }

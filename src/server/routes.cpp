@@ -12,6 +12,7 @@
 #include "ingot/error.hpp"
 #include "server/anthropic/reply.hpp"
 #include "server/http/log.hpp"
+#include "server/infill/reply.hpp"
 #include "server/ollama/models.hpp"
 #include "server/ollama/reply.hpp"
 #include "server/openai/reply.hpp"
@@ -107,6 +108,7 @@ std::span<const Routes::Route> Routes::api_routes() {
       {"GET", "/v1", &Routes::list_routes},
       {"POST", "/tokenize", &Routes::tokenize},
       {"POST", "/detokenize", &Routes::detokenize},
+      {"POST", "/infill", &Routes::infill},
       {"POST", "/api/chat", &Routes::api_chat},
       {"POST", "/api/generate", &Routes::api_generate},
       {"POST", "/api/embed", &Routes::api_embed},
@@ -411,15 +413,21 @@ HttpResponse Routes::detokenize(Call& call) {
   return detokenize_response(served_.model.tokenizer().decode(tokens));
 }
 
+HttpResponse Routes::infill(Call& call) {
+  InfillRequest read =
+      read_body(call, [&](const JsonField& body) { return read_infill_request(body, served_); });
+  call.attach(read.completion);
+  return start(read.completion, [&] { return make_infill_writer(served_, read); });
+}
+
 HttpResponse Routes::api_chat(Call& call) {
   return start(call,
                read_body(call, [&](const JsonField& body) { return read_ollama_chat(body, served_.model); }));
 }
 
 HttpResponse Routes::api_generate(Call& call) {
-  return start(call, read_body(call, [&](const JsonField& body) {
-                 return read_ollama_generate(body, served_.model);
-               }));
+  return start(call,
+               read_body(call, [&](const JsonField& body) { return read_ollama_generate(body, served_); }));
 }
 
 HttpResponse Routes::api_embed(Call& /*call*/) {

@@ -73,6 +73,7 @@ class Routes : public HttpHandler {
   HttpResponse show_model(Call& call);
   HttpResponse tokenize(Call& call);
   HttpResponse detokenize(Call& call);
+  HttpResponse infill(Call& call);
   HttpResponse api_chat(Call& call);
   HttpResponse api_generate(Call& call);
   HttpResponse api_embed(Call& call);

@@ -9,6 +9,7 @@
 #include "base/json.hpp"
 #include "ingot/error.hpp"
 #include "server/digest.hpp"
+#include "server/request/gap.hpp"
 
 namespace ingot::server {
 namespace {
@@ -53,6 +54,7 @@ bool can_chat(const Model& model) {
 Json capabilities(const ServedModel& served) {
   Json list = Json::array({"completion"});
   if (can_chat(served.model)) list.push_back("tools");  // They are fitted to any template.
+  if (can_infill(served)) list.push_back("insert");
   if (served.inspection.image_tokens > 0) list.push_back("vision");
   if (served.model.can_reason()) list.push_back("thinking");
   return list;

@@ -10,6 +10,7 @@
 
 #include "base/encodings.hpp"
 #include "server/request/common_fields.hpp"
+#include "server/request/gap.hpp"
 
 namespace ingot::server {
 namespace {
@@ -24,8 +25,7 @@ void read_penalty_window(const JsonField& window, int context_tokens, Sampling& 
     window.refuse("is not supported, other than as 0 for no penalties or -1 for the whole context",
                   JsonFault::unsupported_value);
   }
-  sampling.repetition_penalty = 1;
-  sampling.presence_penalty = sampling.frequency_penalty = 0;
+  turn_off_penalties(sampling);
 }
 
 void read_model_options(const JsonField& given, const Model& model, GenerateOptions& options) {
@@ -192,13 +192,21 @@ OllamaRequest read_ollama_chat(const JsonField& body, const Model& model) {
   return request;
 }
 
-OllamaRequest read_ollama_generate(const JsonField& body, const Model& model) {
+OllamaRequest read_ollama_generate(const JsonField& body, const ServedModel& served) {
+  const Model& model = served.model;
   OllamaRequest request = read_shared_fields(body, model);
   const std::string prompt = body["prompt"].string_or("");
   // Go's templates are not run. This one is how some editors ask for the prompt as it is.
   const JsonField form = body["template"];
   if (!form.string_or("").empty()) form.allow_only(R"("{{ .Prompt }}")");
-  if (body["raw"].boolean_or(false) || body.enabled("template")) {
+  const bool is_raw = body["raw"].boolean_or(false) || body.enabled("template");
+  if (const JsonField suffix = body["suffix"]; !suffix.string_or("").empty()) {
+    if (is_raw) suffix.refuse("cannot be combined with a raw prompt");
+    refuse_chat_fields(body, "'suffix'");
+    set_gap(request.completion, {prompt, suffix.string()}, suffix, served);
+    return request;
+  }
+  if (is_raw) {
     refuse_chat_fields(body, "a raw prompt");
     if (!prompt.empty()) request.completion.prompts = {prompt};
     return request;

@@ -19,7 +19,7 @@ struct OllamaRequest {
 };
 
 OllamaRequest read_ollama_chat(const JsonField& body, const Model& model);
-OllamaRequest read_ollama_generate(const JsonField& body, const Model& model);
+OllamaRequest read_ollama_generate(const JsonField& body, const ServedModel& served);
 
 /// The prompt of a request, once its `chat` has been made.
 Prompt after_context(const OllamaRequest& request, const Chat& chat, const Model& model);

@@ -10,10 +10,6 @@
 namespace ingot::server {
 namespace {
 
-void append_event(std::string& out, std::string_view data) {
-  out.append("data: ").append(data).append("\n\n");
-}
-
 Json error_json(const ApiError& error) {
   const char* type = error.status >= 500 ? "server_error" : "invalid_request_error";
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
@@ -128,7 +124,7 @@ class OpenAiWriter : public ReplyWriter {
       return;
     }
     const auto send = [&](const Piece& piece) {
-      append_event(out, envelope(dump(choice_json(index, piece)), usage_so_far(index)));
+      append_data(out, envelope(dump(choice_json(index, piece)), usage_so_far(index)));
     };
     // The role waits for the first token, as clients time the first chunk.
     if (stream_ && style_.chat && !choice.begun) send({});
@@ -149,13 +145,13 @@ class OpenAiWriter : public ReplyWriter {
   }
 
   void stream_end(const Usage& usage, std::string& out) override {
-    if (style_.include_usage) append_event(out, envelope("", dump(usage_json(usage))));
-    append_event(out, "[DONE]");
+    if (style_.include_usage) append_data(out, envelope("", dump(usage_json(usage))));
+    append_data(out, "[DONE]");
   }
 
   void stream_error(const ApiError& error, std::string& out) override {
-    append_event(out, dump(error_json(error)));
-    append_event(out, "[DONE]");
+    append_data(out, dump(error_json(error)));
+    append_data(out, "[DONE]");
   }
 
   HttpResponse whole(const Usage& usage) override {
@@ -340,6 +336,10 @@ std::vector<Token> tokens_of(const Prompt& prompt, const Model& model) {
 std::unique_ptr<ReplyWriter> make_openai_writer(const ServedModel& served, ReplyStyle style,
                                                 const CompletionRequest& request) {
   return std::make_unique<OpenAiWriter>(served, std::move(style), request);
+}
+
+void append_data(std::string& out, std::string_view data) {
+  out.append("data: ").append(data).append("\n\n");
 }
 
 HttpResponse openai_error(const ApiError& error) {

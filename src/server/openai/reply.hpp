@@ -13,6 +13,8 @@ namespace ingot::server {
 std::unique_ptr<ReplyWriter> make_openai_writer(const ServedModel& served, ReplyStyle style,
                                                 const CompletionRequest& request);
 
+/// One server-sent event.
+void append_data(std::string& out, std::string_view data);
 HttpResponse openai_error(const ApiError& error);
 HttpResponse openai_model(const ServedModel& served, bool as_list);
 HttpResponse tokenize_response(const ServedModel& served, const TokenizeRequest& request);

@@ -9,6 +9,7 @@
 #include "ingot/generation.hpp"
 #include "server/request/chat_input.hpp"
 #include "server/request/common_fields.hpp"
+#include "server/request/gap.hpp"
 
 namespace ingot::server {
 namespace {
@@ -228,6 +229,12 @@ OpenAiRequest read_completion_request(const JsonField& body, const ServedModel& 
   const bool add_special = body["add_special_tokens"].boolean_or(true);
   body.skip({"parallel_tool_calls"});
   const std::vector<JsonField> prompts = list_prompts(body["prompt"], request.completion.samples);
+  if (const JsonField suffix = body["suffix"]; !suffix.string_or("").empty()) {
+    if (prompts.size() > 1 || !prompts[0].is_string()) suffix.refuse("needs 'prompt' to be one text");
+    if (echo || !add_special) suffix.refuse("cannot be combined with 'echo' or 'add_special_tokens'");
+    set_gap(request.completion, {prompts[0].string(), suffix.string()}, suffix, served);
+    return request;
+  }
 
   for (const JsonField& prompt : prompts) {
     const std::string* text = prompt.is_array() ? nullptr : &prompt.string();

@@ -49,6 +49,11 @@ Sampling read_sampling(const JsonField& body, Sampling sampling) {
   return sampling;
 }
 
+void turn_off_penalties(Sampling& sampling) {
+  sampling.repetition_penalty = 1;
+  sampling.presence_penalty = sampling.frequency_penalty = 0;
+}
+
 std::optional<int> read_logprobs(const JsonField& body) {
   const JsonField top = body["top_logprobs"];
   const int count = top ? top.integer(0, max_top_logprobs) : 0;

@@ -18,6 +18,8 @@ constexpr int max_top_logprobs = 20;
 
 /// `sampling` with the fields that `body` sets. The library checks their ranges.
 Sampling read_sampling(const JsonField& body, Sampling sampling = {});
+/// Also those that the model has by default.
+void turn_off_penalties(Sampling& sampling);
 /// `top_logprobs`, if `logprobs` is true.
 std::optional<int> read_logprobs(const JsonField& body);
 /// Unset if it is absent, or is -1 or -2, which llama.cpp and Ollama take for no limit.

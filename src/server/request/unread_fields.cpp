@@ -36,9 +36,10 @@ const std::map<std::string_view, std::string_view>& unimplemented_fields() {
       {"thinking_budget", none}, {"thinking_budget_tokens", none}, {"thinking_token_budget", none},
       {"chat_template_kwargs", "{}"}, {"add_generation_prompt", "true"}, {"add_special_tokens", "false"},
       {"continue_final_message", "false"}, {"previous_response_id", none}, {"context_management", "[]"},
+      {"suffix", R"("")"}, {"input_prefix", R"("")"}, {"input_suffix", R"("")"}, {"input_extra", "[]"},
       // OpenAI.
       {"audio", none}, {"modalities", R"(["text"])"}, {"functions", "[]"}, {"function_call", R"("none")"},
-      {"suffix", R"("")"}, {"web_search_options", none}, {"moderation", none}, {"conversation", none},
+      {"web_search_options", none}, {"moderation", none}, {"conversation", none},
       {"background", "false"}, {"truncation", R"("disabled")"},
       // Anthropic.
       {"compaction", none}, {"container", none}, {"mcp_servers", "[]"},
