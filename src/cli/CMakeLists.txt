@@ -4,7 +4,7 @@ find_library(EDIT_LIBRARY edit REQUIRED)
 
 add_subdirectory(terminal)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp chat/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp batch/*.cpp chat/*.cpp)
 add_executable(ingot ${sources})
 ingot_unite_folders(ingot ${sources})
 target_link_libraries(ingot PRIVATE

@@ -14,6 +14,7 @@ constexpr std::pair<std::string_view, std::string_view> examples[] = {
     {"run",
      R"(cat notes.txt | ingot run HuggingFaceTB/SmolLM2-135M-Instruct "Sum this up." --max-tokens 100)"},
     {"serve", "ingot serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8080 --memory 2G"},
+    {"batch", "ingot batch HuggingFaceTB/SmolLM2-135M-Instruct notes.txt --max-tokens 50"},
     {"pull", "ingot pull HuggingFaceTB/SmolLM2-135M-Instruct"},
     {"list", "ingot list"},
     {"list", "ingot list --json"},

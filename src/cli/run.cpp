@@ -3,13 +3,12 @@
 #include <utility>
 
 #include "base/fail.hpp"
-#include "base/json.hpp"
 #include "cli/chat/chat.hpp"
-#include "cli/chat/input.hpp"
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/model_arguments.hpp"
+#include "cli/reply_arguments.hpp"
 #include "cli/reply_printer.hpp"
 #include "cli/terminal_mode.hpp"
 #include "cli/values.hpp"
@@ -21,31 +20,19 @@ namespace {
 struct RunArguments {
   ModelArguments model;
   std::optional<std::string> prompt;
-  std::optional<std::string> system;
   std::vector<std::string> image_files;
-  std::optional<std::string> schema;
   std::optional<std::string> chat_file;
-  std::string reasoning_effort;
   bool raw = false;
   bool no_markdown = false;
   bool no_history = false;
-  GenerateOptions options;
+  ReplyArguments reply;
 };
-
-/// The value of --json-schema is the schema itself, or the file that holds it.
-std::string read_schema(const std::string& value) {
-  std::error_code absent;
-  if (!trimmed(value).starts_with('{') || std::filesystem::exists(value, absent))
-    return read_json_text(value);
-  read_json(value, "--json-schema", {});  // It throws.
-  return value;
-}
 
 /// The saved chat, if there is one, with what the command line changes in it.
 Conversation open_conversation(const RunArguments& arguments) {
   Conversation conversation;
   if (arguments.chat_file) conversation = Conversation::load(*arguments.chat_file);
-  if (arguments.system) conversation.set_system(arguments.system);
+  if (arguments.reply.system) conversation.set_system(arguments.reply.system);
   return conversation;
 }
 
@@ -79,21 +66,19 @@ void check_arguments(const RunArguments& arguments) {
     if (given && arguments.raw)
       fail(ErrorCode::invalid_argument, "{} needs the chat template, which --raw turns off", option);
   };
-  refuse_if_raw(arguments.system.has_value(), "--system");
+  refuse_if_raw(arguments.reply.system.has_value(), "--system");
   refuse_if_raw(arguments.chat_file.has_value(), "--resume");
   refuse_if_raw(!arguments.image_files.empty(), "--image");
-  refuse_if_raw(!arguments.reasoning_effort.empty(), "--reasoning-effort");
-  refuse_if_raw(arguments.options.reasoning_budget.has_value(), "--reasoning-budget");
+  refuse_if_raw(!arguments.reply.reasoning_effort.empty(), "--reasoning-effort");
+  refuse_if_raw(arguments.reply.options.reasoning_budget.has_value(), "--reasoning-budget");
   checked_utf8(arguments.prompt.value_or(""), "PROMPT");
-  checked_utf8(arguments.system.value_or(""), "--system");
-  for (const std::string& stop : arguments.options.stop) checked_utf8(stop, "--stop");
 }
 
 void run(RunArguments& arguments) {
   check_arguments(arguments);
   // Files are read first, so that a mistake costs no loading.
-  GenerateOptions& options = arguments.options;
-  if (arguments.schema) options.json_schema = read_schema(*arguments.schema);
+  arguments.reply.settle();
+  GenerateOptions& options = arguments.reply.options;
   ChatSetup setup{.conversation = open_conversation(arguments),
                   .file = arguments.chat_file.value_or(""),
                   .logprobs = options.logprobs,
@@ -107,7 +92,7 @@ void run(RunArguments& arguments) {
 
   Conversation& conversation = setup.conversation;
   if (is_chat || arguments.chat_file) {
-    setup.given = Settings(options, arguments.reasoning_effort);
+    setup.given = Settings(options, arguments.reply.reasoning_effort);
     conversation.settings.update(setup.given);
   }
   const Model model = arguments.model.open();
@@ -121,7 +106,7 @@ void run(RunArguments& arguments) {
   conversation.model = arguments.model.model;
   if (is_chat) return run_chat(model, std::move(setup));
   Chat chat = conversation.chat().add("user", prompt, setup.images);
-  if (!arguments.reasoning_effort.empty()) chat.set_reasoning_effort(arguments.reasoning_effort);
+  if (!arguments.reply.reasoning_effort.empty()) chat.set_reasoning_effort(arguments.reply.reasoning_effort);
   print_one_reply(model, chat, options, setup.markdown);
 }
 
@@ -130,17 +115,8 @@ void run(RunArguments& arguments) {
 Command run_command() {
   const auto arguments = std::make_shared<RunArguments>();
   arguments->model.load.max_running = 1;
-  GenerateOptions& options = arguments->options;
-  const auto add_stop = [&options](const std::string& stop) { options.stop.push_back(stop); };
-  const auto set_limit = [&options](const std::string& value) {
-    options.max_tokens = value == "-1" ? std::nullopt : std::optional(parse_integer(value, 0, INT_MAX));
-  };
   const auto add_image = [&files = arguments->image_files](const std::string& file) {
     files.push_back(file);
-  };
-  const auto set_effort = [&effort = arguments->reasoning_effort](const std::string& value) {
-    Chat().set_reasoning_effort(value);
-    effort = value;
   };
   Command command{"run", "Answer a prompt or piped text, or chat", {}, [arguments] { run(*arguments); }};
   arguments->model.declare(command);
@@ -149,28 +125,17 @@ Command run_command() {
       {
           {"PROMPT", "", "Piped text is appended to it. With neither, a chat starts",
            text(arguments->prompt)},
-          {"--system", "TEXT", "A system message", text(arguments->system)},
           {"--image", "FILE", "A JPEG, PNG or WebP image for the first message; may be repeated", add_image,
            Option::Count::repeated},
-          {"--reasoning-effort", "LEVEL", "none (thinking off), on, minimal, low, medium, high, xhigh or max",
-           set_effort},
-          {"--reasoning-budget", "N", "Close the reasoning after N tokens",
-           integer(options.reasoning_budget, 0)},
-          {"--json-schema", "SCHEMA", "Answer in JSON that this JSON Schema accepts: a file, or its text",
-           text(arguments->schema)},
           {"--resume", "FILE", "Go on with a chat that /save wrote", text(arguments->chat_file)},
           {"--no-markdown", "", "Show Markdown on a terminal as it is written", flag(arguments->no_markdown)},
           {"--no-history", "", "Neither read nor write the file of typed messages",
            flag(arguments->no_history)},
           {"--raw", "", "Continue the prompt as it is, without the chat template", flag(arguments->raw)},
-          {"--max-tokens", "N", "The longest reply (default: until the context is full or it loops)",
-           set_limit},
-          {"--stop", "TEXT", "End the reply before this text; may be repeated", add_stop,
-           Option::Count::repeated},
           {"--logprobs", "N", "Print a line of JSON for each token, with the N likeliest there",
-           integer(options.logprobs, 0, 20)},
+           integer(arguments->reply.options.logprobs, 0, 20)},
       });
-  declare_sampling(command, options.sampling);
+  arguments->reply.declare(command);
   return command;
 }
 
