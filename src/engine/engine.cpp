@@ -41,15 +41,18 @@ Worker::Compile compiler(const Device& device, const Plan& plan, const MemoryPla
   };
 }
 
-SchedulerOptions scheduler_options(const MemoryPlan& memory) {
-  return {.limits = memory.options.limits, .groups = memory.groups, .states = memory.states()};
+SchedulerOptions scheduler_options(const Plan& plan, const MemoryPlan& memory) {
+  return {.limits = memory.options.limits,
+          .groups = memory.groups,
+          .states = memory.states(),
+          .longest_short = plan.longest_short};
 }
 
 void start_worker(LoadedModel& model, const ModelDefinition& definition,
                   const std::optional<OpenedModel>& draft, const LoadOptions& options,
                   const Monitor& monitor) {
   const Device& device = *model.machine->device;
-  SchedulerOptions scheduling = scheduler_options(model.memory->plan());
+  SchedulerOptions scheduling = scheduler_options(definition.plan, model.memory->plan());
   scheduling.max_waiting = options.max_waiting;
   scheduling.images = image_layout(definition.plan);
   scheduling.drafts = draft_options(device, definition, options);
@@ -57,7 +60,8 @@ void start_worker(LoadedModel& model, const ModelDefinition& definition,
   if (draft) {
     const MemoryPlan& memory = model.draft_memory->plan();
     scheduling.drafts.model = draft_traits(draft->definition, memory, definition, scheduling.drafts.costs);
-    guessing = {scheduler_options(memory), compiler(device, draft->definition.plan, memory)};
+    guessing = {scheduler_options(draft->definition.plan, memory),
+                compiler(device, draft->definition.plan, memory)};
   }
   model.worker.emplace(scheduling, compiler(device, definition.plan, model.memory->plan()), monitor,
                        guessing);

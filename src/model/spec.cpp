@@ -198,7 +198,9 @@ Plan lower(const ModelSpec& spec) {
     x = b.to_head(x);
   }
   const Value logits = b.linear(b.norm(x, spec.final_norm), {spec.head}, spec.soft_cap);
-  return b.finish(spec.draft ? lower_draft(b, spec, *spec.draft, b.begin_draft(logits)) : logits);
+  Plan plan = b.finish(spec.draft ? lower_draft(b, spec, *spec.draft, b.begin_draft(logits)) : logits);
+  plan.longest_short = spec.longest_short;
+  return plan;
 }
 
 std::string describe(const Layer& layer) {

@@ -115,6 +115,7 @@ struct ModelSpec {
   Projection head;     // shares the embedding's `WeightPtr` if the two are tied
   float soft_cap = 0;  // of the logits
   int context_tokens = 0;
+  int longest_short = 0;  // as in `Plan`
   std::optional<DraftLayer> draft;
 };
 

@@ -92,6 +92,8 @@ struct Segment {
   /// Where the plan has a draft graph: rows among the `kKeptRows` for each of `StepLimits::segments`.
   int32_t kept_in = kNoRow;
   int32_t kept_out = 0;
+  bool is_long =
+      false;  // its sequence has more tokens than `Plan::longest_short`, and so had its cached rows
 
   /// The slot that gets the state after one of its rows, or `kFreshState` if none does.
   StateId state_at(int row) const {

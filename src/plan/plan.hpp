@@ -34,7 +34,12 @@ struct Rope {
   std::vector<float> frequencies;
   float magnitude = 1;        // multiplies both cosine and sine
   std::vector<uint8_t> axes;  // for each frequency, which of a row's `Place`s it takes; empty for the first
+  /// If not empty, these take the place of `frequencies` for a segment that `is_long`, as in LongRoPE.
+  std::vector<float> long_frequencies;
 
+  const std::vector<float>& frequencies_for(bool is_long) const {
+    return is_long && !long_frequencies.empty() ? long_frequencies : frequencies;
+  }
   bool operator==(const Rope&) const = default;
 };
 
@@ -279,6 +284,11 @@ struct PatchAttention {
   RmsNorm query_norm;
   RmsNorm key_norm;
   RmsNorm value_norm;
+  std::vector<float> column_frequencies;  // if they differ from those of the row
+
+  const std::vector<float>& by_column() const {
+    return column_frequencies.empty() ? frequencies : column_frequencies;
+  }
 };
 
 /// Inputs: x, with a row for each patch. Gives a row for each token: those of its patches side by side.
@@ -365,6 +375,7 @@ struct Plan {
   std::vector<CacheGroup> groups;
   std::vector<KvCache> caches;
   std::vector<Rope> ropes;
+  int longest_short = 0;  // a sequence of more tokens takes the ropes' long frequencies in all its rows; or 0
   std::vector<RecurrentState> states;
 
   int vocabulary_size() const { return head.widths[head.outputs[0]]; }

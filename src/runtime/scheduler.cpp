@@ -40,6 +40,7 @@ struct CloseGaps {
 Scheduler::Scheduler(const SchedulerOptions& options)
     : limits_(options.limits),
       max_waiting_(options.max_waiting),
+      longest_short_(options.longest_short),
       images_(options.images),
       drafting_(options.drafts, limits_),
       cache_(options.groups, options.states, limits_.rows) {
@@ -84,6 +85,7 @@ void Scheduler::add_group(std::span<Request> requests) {
     Sequence& added =
         *made.emplace_back(std::make_unique<Sequence>(std::move(request), ++events_, images_, image_keys_));
     added.group = group;
+    added.longest_short = longest_short_;
     added.most_unread = cache_.rewinds() ? kMostUnreadTokens : 0;
     if (added.masks) added.masks->group = group->turn;
     drafting_.equip(added);
@@ -279,6 +281,7 @@ void Scheduler::retire_ended() {
     for (auto& sequence : *sequences) {
       if (sequence->cancelled()) sequence->finish(FinishReason::cancelled);
       if (!sequence->ended()) sequence->settle_drafts(cache_);
+      if (!sequence->ended() && !sequence->in_flight()) sequence->turn_long(cache_);
       if (!sequence->ended() || sequence->in_flight()) continue;
       if (sequences == &running_) {
         free_slots_.push_back(sequence->slot);

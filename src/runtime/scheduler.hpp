@@ -22,6 +22,7 @@ struct SchedulerOptions {
   StateLayout states;  // no slots, or at least one for each segment
   ImageLayout images;
   DraftOptions drafts;
+  int longest_short = 0;  // as in `Plan`
 };
 
 /// One stage of the tower, for one request's next image.
@@ -132,6 +133,7 @@ class Scheduler {
 
   StepLimits limits_;
   int max_waiting_;
+  int longest_short_;
   ImageLayout images_;
   ImageKeys image_keys_;
   Drafting drafting_;

@@ -40,9 +40,23 @@ void Sequence::follow(Sequence& previous) {
   tokens_ = std::move(previous.tokens_);
   keys_ = std::move(previous.keys_);
   tables = std::exchange(previous.tables, {});
+  is_long_ = previous.is_long_;
   prompt_length_ = length();
   reported_ = previous.prompt_length_;
   seek(previous.committed_);
+}
+
+CacheScope Sequence::scope() const {
+  CacheScope scope = request_.scope;
+  if (is_long_) scope[0] = ~scope[0];
+  return scope;
+}
+
+void Sequence::turn_long(Cache& cache) {
+  if (length() <= most_rows() || unsettled_ > 0) return;
+  if (tables.attached) release(cache);
+  is_long_ = true;
+  if (running_) attach(cache);
 }
 
 bool Sequence::scores(int position) const {
@@ -58,14 +72,14 @@ int Sequence::final_length() const {
 }
 
 int Sequence::ready_rows() const {
-  if (ended() || awaits_listener() || unsettled_ > 0) return 0;
+  if (ended() || awaits_listener() || unsettled_ > 0 || length() > most_rows()) return 0;
   if (scheduled_ < length()) {
     const int end = masks && !masks->ready() ? length() - 1 : length();  // the last row needs its mask
     return std::min(end, images_.encoded_until(scheduled_)) - scheduled_;
   }
   // One row may run ahead of the host, on a token that is still being sampled.
   if (masks && !masks->may_run_ahead()) return 0;
-  return scheduled_ == length() && scheduled_ < final_length() ? 1 : 0;
+  return scheduled_ == length() && scheduled_ < std::min(final_length(), most_rows()) ? 1 : 0;
 }
 
 int Sequence::rows_within(int rows, int readouts) const {
@@ -90,7 +104,8 @@ int Sequence::readouts_for(int rows) const {
 }
 
 int Sequence::draft_room() const {
-  return ngrams && !ended() && usage_.generated_tokens > 0 ? final_length() - length() : 0;
+  return ngrams && !ended() && usage_.generated_tokens > 0 ? std::min(final_length(), most_rows()) - length()
+                                                           : 0;
 }
 
 int Sequence::set_drafts(std::span<const Guess> guesses, int64_t& mask_steps) {
@@ -108,7 +123,7 @@ Request Sequence::continuation() const {
           .end_tokens = request_.end_tokens,
           .sampler = request_.sampler,
           .adjustments = request_.adjustments,
-          .scope = scope()};
+          .scope = request_.scope};
 }
 
 std::optional<GuessChain> Sequence::chain(int most, Cache& cache) {
@@ -122,6 +137,7 @@ std::optional<GuessChain> Sequence::chain(int most, Cache& cache) {
     Segment& segment = chain.segments.emplace_back(Segment{slot, scheduled_ + i, 1});
     cache.place(tables, segment);
     images_.describe(segment);
+    segment.is_long = is_long_;
     segment.kept_in = i == 0 ? kept_ : last_guess;
     segment.kept_out = last_guess;
   }
@@ -180,6 +196,7 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
   if (!in_flight()) add_copies(tables, batch.copies);
   ++steps_;
   Segment& added = batch.segments.emplace_back(Segment{slot, position, rows + drafts});
+  added.is_long = is_long_;
   added.has_drafts = drafts > 0;
   added.kept_out = slot * kKeptRows;
   added.kept_in = std::exchange(kept_, added.kept_out);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <span>
 #include <utility>
 #include <vector>
@@ -30,7 +31,8 @@ class Sequence {
 
   uint64_t arrival() const { return arrival_; }
   SessionId session() const { return request_.session; }
-  const CacheScope& scope() const { return request_.scope; }
+  /// The caller's, or another that stands for the caller's long sequences.
+  CacheScope scope() const;
   std::span<const RowKey> keys() const { return keys_; }
   /// The rows whose steps have ended.
   std::span<const RowKey> written() const { return keys().first(committed_); }
@@ -95,6 +97,8 @@ class Sequence {
   void commit(int rows, std::span<ReadoutResult> results, Cache& cache, ModelStats& totals);
   /// Moves the cache past the drafts that were accepted last, unless the reply may have stopped among them.
   void settle_drafts(Cache& cache);
+  /// Starts again from what the cache has of long sequences, if it has just become one.
+  void turn_long(Cache& cache);
   /// Counts it among the running sequences of its group, or no longer.
   void set_running(bool running) {
     if (running != running_) group->running += running ? 1 : -1;
@@ -111,6 +115,7 @@ class Sequence {
   std::shared_ptr<MaskSource> masks;            // if it is constrained
   int slot = 0;                                 // while it runs
   int most_unread = 0;                          // see `awaits_listener`
+  int longest_short = 0;                        // as in `Plan`
   std::optional<NgramGuesser> ngrams;           // if it may have drafts
   std::shared_ptr<ModelGuesser> model_guesser;  // if there is a draft model or layer too
 
@@ -123,6 +128,10 @@ class Sequence {
 
  private:
   int length() const { return static_cast<int>(tokens_.size()); }
+  /// The most rows that it can have before it must `turn_long`.
+  int most_rows() const {
+    return is_long_ || longest_short == 0 ? std::numeric_limits<int>::max() : longest_short;
+  }
   /// Goes on from `position`, where its tables end.
   void seek(int position) { scheduled_ = committed_ = position; }
   /// Whether the row at `position` has the next token of the prompt as its target.
@@ -156,6 +165,7 @@ class Sequence {
   int scored_ = 0;     // rows whose target has come back
   int reported_ = 0;   // rows that the listener knows of
   int steps_ = 0;      // in flight
+  bool is_long_ = false;
   bool started_ = false;
   bool running_ = false;
 };

@@ -53,6 +53,26 @@ Steps across_pages() {
   return chunks_of({1, 1, 13, 1, 1, 14, 1, 1, 30, 1, 1, 7, 2, 1}, 8);
 }
 
+TEST_P(AttentionTest, LongSequencesHaveFrequenciesOfTheirOwn) {
+  AttentionOptions options = attention_options(4, 2, 64);
+  options.rope.magnitude = 1.2F;
+  for (const float frequency : options.rope.frequencies)
+    options.rope.long_frequencies.push_back(frequency / 3);
+  const Plan plan = attention_plan(options);
+  const auto run = [&](const Device& on) {
+    Driver driver(on, plan);
+    Logits logits;
+    for (const std::vector<Chunk>& chunks :
+         Steps{{{0, 40}, {1, 33}}, {{0, 1}, {1, 1}}, {{1, 1}}, {{0, 1}}, {{1, 5}}}) {
+      Batch batch = driver.batch(chunks);
+      for (Segment& segment : batch.segments) segment.is_long = segment.slot == 1;
+      for (ReadoutResult& result : driver.submit(batch)) logits.push_back(std::move(result.logits));
+    }
+    return logits;
+  };
+  expect_close(run(device()), run(*make_interpreter()), 2 * tolerances().attention);
+}
+
 TEST_P(AttentionTest, QueriesGrowWithTheirPosition) {
   AttentionOptions options = attention_options(4, 2, 64);
   options.scale /= 2;

@@ -37,6 +37,8 @@ op::PatchAttention patch_attention(int heads, int head_size, bool halves) {
   op::PatchAttention attention{heads, head_size, 1.5F / std::sqrt(static_cast<float>(head_size)), {}, halves};
   for (int i = 0; i < head_size; i += 4)
     attention.frequencies.push_back(std::pow(100.0F, static_cast<float>(-i) / static_cast<float>(head_size)));
+  for (const float frequency : attention.frequencies)
+    attention.column_frequencies.push_back(0.6F * frequency);
   if (halves) {
     for (RmsNorm* each : {&attention.query_norm, &attention.key_norm, &attention.value_norm})
       *each = norm(head_size);

@@ -208,8 +208,10 @@ class Interpretation final : public Executable {
     const int window = plan_.groups[cache.group].window;
     for (size_t r = 0; r < sites_.size(); ++r) {
       const Site& site = sites_[r];
-      const Row entry = plain::prepare_heads(op, cache, plan_.ropes[op.rope],
-                                             site.segment->place(site.offset()), inputs[0][r]);
+      Rope rope = plan_.ropes[op.rope];
+      rope.frequencies = rope.frequencies_for(site.segment->is_long);
+      const Row entry =
+          plain::prepare_heads(op, cache, rope, site.segment->place(site.offset()), inputs[0][r]);
       if (op.stores) cached(op.cache, *site.segment, site.position) = entry;
     }
     if (op.heads == 0) return {};

@@ -332,9 +332,10 @@ Rows apply(const op::Clamp& op, Rows x, const PatchGrid& /*grid*/) {
 
 Rows apply(const op::PatchAttention& op, Rows x, const PatchGrid& grid) {
   const size_t size = op.head_size;
+  const Rope by_column{op.by_column()};
   Rope rope{op.frequencies};
   if (!op.halves) {
-    rope.frequencies.insert(rope.frequencies.end(), op.frequencies.begin(), op.frequencies.end());
+    rope.frequencies.insert(rope.frequencies.end(), op.by_column().begin(), op.by_column().end());
     rope.axes.resize(size / 4, 1);
     rope.axes.resize(size / 2, 0);
   }
@@ -345,7 +346,7 @@ Rows apply(const op::PatchAttention& op, Rows x, const PatchGrid& grid) {
       const auto head = std::span(x[patch]).subspan(h * size, size);
       normalize(head, h < op.heads ? op.query_norm : h < 2 * op.heads ? op.key_norm : op.value_norm);
       if (h >= 2 * op.heads) continue;
-      rotate(head, rope, {column, row});
+      rotate(head, op.halves ? by_column : rope, {column, row});
       if (op.halves) rotate(head.subspan(size / 2), rope, {row});
     }
     entries.emplace_back(x[patch].begin() + int64_t{op.heads} * op.head_size, x[patch].end());

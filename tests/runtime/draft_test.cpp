@@ -183,6 +183,20 @@ TEST_P(DraftTest, ConstrainedRequestsHaveThemToo) {
   }
 }
 
+TEST_P(DraftTest, ASequenceThatTurnsLongRunsAgainOnceAndIsCachedApart) {
+  for (SchedulerOptions options : {options_with(400), with_layer(guessing({}))}) {
+    options.longest_short = 50;
+    start(options);
+    const Recorder& first = run(fake_tokens(40, 0), 30);
+    EXPECT_EQ(harness->rows - (stats().total_drafted_tokens - stats().total_accepted_tokens), 50 + 69);
+    std::vector<Token> all = first.prompt;
+    for (const ScoredToken& scored : first.reply) all.push_back(scored.token);
+    EXPECT_EQ(run(all, 1).usage.cached_tokens, 69);
+    all.resize(45);
+    EXPECT_EQ(run(all, 1).usage.cached_tokens, 44);
+  }
+}
+
 TEST(GroupCache, SpendsAPartialPageThatIsCopied) {
   GroupCache cache({.page_tokens = 8, .pages = 10, .spends_tails = true});
   for (const std::vector<RowKey>& keys : {std::vector<RowKey>{1, 2, 9}, {1, 2, 3, 9}, {1, 2, 3, 4, 9}}) {

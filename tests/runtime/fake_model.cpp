@@ -16,9 +16,9 @@ void require(bool condition, const char* rule) {
   if (!condition) throw std::logic_error(rule);
 }
 
-uint64_t embed(Token token, const Place& place) {
+uint64_t embed(Token token, const Place& place, bool is_long) {
   const uint64_t within_image = (place[1] - place[0]) * 1000 + place[2] - place[0];
-  return mix_bits((within_image << 32) + static_cast<uint64_t>(place[0]) * 100 + token + 1);
+  return mix_bits((within_image << 32) + static_cast<uint64_t>(place[0]) * 100 + token + (is_long ? 51 : 1));
 }
 
 std::vector<float> features_of(const Picture& picture) {
@@ -95,13 +95,13 @@ PromptImage fake_image(int position, int width, int height, int content) {
 }
 
 std::vector<std::vector<float>> fake_logits(const SchedulerOptions& options, std::span<const Token> tokens,
-                                            std::span<const PromptImage> images) {
+                                            std::span<const PromptImage> images, bool is_long) {
   const int length = static_cast<int>(tokens.size());
   std::vector<uint64_t> rows(length);
   std::vector<int> sights(length);
   const std::vector<Place> places =
       places_of(length, images.first(options.images.places ? images.size() : 0));
-  for (int p = 0; p < length; ++p) rows[p] = embed(tokens[p], places[p]);
+  for (int p = 0; p < length; ++p) rows[p] = embed(tokens[p], places[p], is_long);
   for (const PromptImage& image : images) {
     const std::vector<float> features = features_of(*image.picture);
     add_image({image.position, end_of(image) - image.position, features.data()}, options.images.whole, rows,
@@ -259,7 +259,7 @@ uint64_t FakeExecutable::state_before(const Segment& segment, bool guesses) cons
 std::vector<uint64_t> FakeExecutable::run_segment(const Segment& segment, std::span<const Token> tokens,
                                                   bool guesses) {
   std::vector<uint64_t> rows(segment.length);
-  for (int i = 0; i < segment.length; ++i) rows[i] = embed(tokens[i], segment.place(i));
+  for (int i = 0; i < segment.length; ++i) rows[i] = embed(tokens[i], segment.place(i), segment.is_long);
   std::vector<int> sights(segment.length);
   for (const ImageRun& run : segment.images) {
     require(!options_.images.whole || run.features[1] == 0, "no segment starts inside a whole image");

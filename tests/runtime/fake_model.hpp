@@ -14,7 +14,7 @@ constexpr Token kPoison = kFakeVocabulary;
 
 /// The logits after each of `tokens`, computed without pages or slots.
 std::vector<std::vector<float>> fake_logits(const SchedulerOptions& options, std::span<const Token> tokens,
-                                            std::span<const PromptImage> images);
+                                            std::span<const PromptImage> images, bool is_long = false);
 
 /// A tower of three stages that makes a token of each pixel.
 constexpr ImageLayout fake_tower(bool whole, bool places) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 #include <stdexcept>
+#include <utility>
 
 #include "plan/sampler.hpp"
 
@@ -161,7 +162,11 @@ std::shared_ptr<Recorder> record(Request& request, std::vector<Token> before) {
 std::string difference_from_solo(const Recorder& recorder, const SchedulerOptions& options) {
   std::vector<Token> tokens = recorder.prompt;
   for (const ScoredToken& scored : recorder.reply) tokens.push_back(scored.token);
-  std::vector<std::vector<float>> logits = fake_logits(options, tokens, recorder.request.images);
+  const auto is_long = [&](size_t length) {
+    return options.longest_short > 0 && std::cmp_greater(length, options.longest_short);
+  };
+  std::vector<std::vector<float>> logits =
+      fake_logits(options, tokens, recorder.request.images, is_long(recorder.prompt.size()));
   for (int p = 0; p < std::ssize(recorder.prompt_scores); ++p) {
     const Readout readout{.target = tokens[p + 1], .top = recorder.request.top};
     const auto holds_target = [&](const PromptImage& image) {
@@ -177,6 +182,7 @@ std::string difference_from_solo(const Recorder& recorder, const SchedulerOption
   }
   for (size_t i = 0; i < recorder.reply.size(); ++i) {
     const int p = static_cast<int>(recorder.prompt.size() + i) - 1;
+    if (is_long(p + 1) && !is_long(p)) logits = fake_logits(options, tokens, recorder.request.images, true);
     if (!same(read_out(logits[p], solo_readout(recorder, i), p, kNoToken).token, recorder.reply[i])) {
       return "token " + std::to_string(i) + " differs";
     }

@@ -35,6 +35,7 @@ SchedulerOptions pick_options() {
         group.least_pool(kShortContext, limits.rows) + (one_in(2) ? pick(0, 100) / group.page_tokens : 0);
     options.groups.push_back(group);
   }
+  if (one_in(4)) options.longest_short = pick(1, kShortContext);
   options.drafts = {.enabled = !one_in(3), .costs = {.row = 0.05 * pick(0, 2), .step = 0.1 * pick(0, 1)}};
   if (options.drafts.enabled && one_in(2)) {
     options.drafts.model = {.step_cost = 0.1,

@@ -258,10 +258,10 @@ void AttentionRunner::begin(const Context& context, const std::vector<RowPlace>&
     for (size_t index = 0; index < ropes_.size(); ++index) {
       const Rope& rope = ropes_[index];
       const size_t pairs = rope.frequencies.size();
+      const std::vector<float>& frequencies = rope.frequencies_for(places[row].segment->is_long);
       float* rotation = rotations_[index] + 2 * pairs * row;
       for (size_t i = 0; i < pairs; ++i) {
-        const float angle =
-            static_cast<float>(place[rope.axes.empty() ? 0 : rope.axes[i]]) * rope.frequencies[i];
+        const float angle = static_cast<float>(place[rope.axes.empty() ? 0 : rope.axes[i]]) * frequencies[i];
         rotation[i] = std::cos(angle) * rope.magnitude;
         rotation[i + pairs] = std::sin(angle) * rope.magnitude;
       }

@@ -1,6 +1,7 @@
 #include "device/cpu/picture_runner.hpp"
 
 #include <cmath>
+#include <ranges>
 
 namespace ingot::cpu {
 namespace {
@@ -9,9 +10,9 @@ namespace {
 class PatchRope {
  public:
   PatchRope(const step::PatchAttention& attention, const PatchGrid& grid)
-      : grid_(grid), pairs_(std::ssize(attention.frequencies)), halves_(attention.halves) {
+      : grid_(grid), pairs_(std::ssize(attention.frequencies[0])), halves_(attention.halves) {
     for (int place = 0; place < std::max(grid.sides[0], grid.sides[1]); ++place) {
-      for (const float frequency : attention.frequencies) {
+      for (const float frequency : attention.frequencies | std::views::join) {
         cosines_.push_back(std::cos(static_cast<float>(place) * frequency));
         sines_.push_back(std::sin(static_cast<float>(place) * frequency));
       }
@@ -20,12 +21,12 @@ class PatchRope {
 
   void rotate(const Kernels& kernels, int patch, float* head) const {
     const auto [column, row] = grid_.place(patch);
-    const auto rotate_quarters = [&](int first, int second, int place) {
-      kernels.rotate(&cosines_[place * pairs_], &sines_[place * pairs_], static_cast<int>(pairs_),
+    const auto rotate_quarters = [&](int first, int second, int line) {
+      kernels.rotate(&cosines_[line * pairs_], &sines_[line * pairs_], static_cast<int>(pairs_),
                      head + first * pairs_, head + second * pairs_);
     };
-    rotate_quarters(halves_ ? 0 : 1, halves_ ? 1 : 3, column);
-    rotate_quarters(halves_ ? 2 : 0, halves_ ? 3 : 2, row);
+    rotate_quarters(halves_ ? 0 : 1, halves_ ? 1 : 3, 2 * column);
+    rotate_quarters(halves_ ? 2 : 0, halves_ ? 3 : 2, 2 * row + 1);
   }
 
  private:

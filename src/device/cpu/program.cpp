@@ -34,8 +34,9 @@ class Translator {
   }
 
   Work operator()(const op::PatchAttention& op) {
-    return step::PatchAttention{op.heads,  op.head_size,        op.scale,          op.frequencies,
-                                op.halves, norm(op.query_norm), norm(op.key_norm), norm(op.value_norm)};
+    return step::PatchAttention{
+        op.heads,  op.head_size,        op.scale,          {op.by_column(), op.frequencies},
+        op.halves, norm(op.query_norm), norm(op.key_norm), norm(op.value_norm)};
   }
 
   Work operator()(const op::Linear& op) {

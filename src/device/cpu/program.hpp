@@ -1,6 +1,7 @@
 // A graph as the CPU runs it: neighbours fused, and values placed in buffers by liveness.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -130,7 +131,7 @@ struct PatchAttention {
   int heads = 0;
   int head_size = 0;
   float scale = 1;
-  std::vector<float> frequencies;
+  std::array<std::vector<float>, 2> frequencies;  // of the column, and of the row
   bool halves = false;
   Norm query_norm;
   Norm key_norm;

@@ -476,6 +476,8 @@ class GraphLowering {
     const Value input = node.inputs[0];
     std::vector<float> axes(rope.axes.begin(), rope.axes.end());
     axes.resize(rope.frequencies.size());
+    std::vector<float> frequencies = rope.frequencies;
+    std::ranges::copy(rope.frequencies_for(true), std::back_inserter(frequencies));
     const Attention attention{
         .cache = program_.caches[op.cache],
         .heads = op.heads,
@@ -489,7 +491,7 @@ class GraphLowering {
         .stores = op.stores,
         .sees_image = op.sees_image,
         .gate_column = op.gated ? values_.width(input) - values_.width(node.output) : 0,
-        .frequencies = constants_.floats(rope.frequencies),
+        .frequencies = constants_.floats(std::move(frequencies)),
         .axes = constants_.floats(std::move(axes)),
         .frequency_count = static_cast<int>(rope.frequencies.size()),
         .magnitude = rope.magnitude,

@@ -265,7 +265,8 @@ StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory 
   for (const Segment& segment : batch.segments) {
     first_rows.push_back(row);
     if (tokens[row] == kLastSample) tokens[row] = -1 - segment.slot;
-    for (int i = 0; i < segment.length; ++i) places.push_back({segment.place(i)});
+    for (int i = 0; i < segment.length; ++i)
+      places.push_back({segment.place(i), 0, static_cast<int16_t>(segment.is_long)});
     for (const ImageRun& run : segment.images) {
       for (int i = 0; i < run.length; ++i) places[row + run.offset + i].in_image = 1;
     }

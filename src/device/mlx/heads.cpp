@@ -46,7 +46,8 @@ Heads::Heads(const op::Attention& op, const KvCache& cache, const Rope& rope, We
       settings_(weights.vector(settings_of(op, stored_heads_, size_, rope), FloatType::f32)) {}
 
 Heads::Prepared Heads::operator()(const mx::array& input, const Places& places, PagedKernels* kernels) const {
-  if (kernels != nullptr && heads_ > 0 && !places.all && input.shape(0) <= kMostKernelRows) {
+  if (kernels != nullptr && heads_ > 0 && !places.all && !places.are_long &&
+      input.shape(0) <= kMostKernelRows) {
     const Arrays results =
         kernels->prepare({heads_, stored_heads_, size_}, {input, places.times, **settings_}, cache_type_);
     return {results[0], stored_heads_ > 0 ? std::optional(results[1]) : std::nullopt};

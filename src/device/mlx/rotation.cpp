@@ -2,6 +2,8 @@
 
 #include <mlx/fast.h>
 
+#include <algorithm>
+
 #include "device/mlx/chain.hpp"
 
 namespace ingot::mlx_device {
@@ -29,17 +31,20 @@ mx::array apply_rope(const mx::array& x, const mx::array& angles) {
 Places::Places(const std::vector<Segment>& segments) : times(0) {
   std::vector<int32_t> firsts;
   std::vector<int32_t> triples;
+  std::vector<int32_t> longs;
   bool equal = true;
   for (const Segment& segment : segments) {
     for (int row = 0; row < segment.length; ++row) {
       const Place place = segment.place(row);
       firsts.push_back(place[0]);
+      longs.push_back(segment.is_long ? 1 : 0);
       triples.insert(triples.end(), place.begin(), place.end());
       equal = equal && place[1] == place[0] && place[2] == place[0];
     }
   }
   times = upload(firsts);
   if (!equal) all = upload(triples, {times.shape(0), 3});
+  if (std::ranges::any_of(segments, &Segment::is_long)) are_long = upload(longs, {times.shape(0), 1});
 }
 
 Rotation::Rotation(const Rope& rope, int head_size) : rope_(rope) {
@@ -58,10 +63,13 @@ mx::array Rotation::operator()(const mx::array& x, const Places& places) const {
   mx::array rotated = x;
   const bool has_axes = places.all && !rope_.axes.empty();
   // MLX's CUDA kernel cannot be launched for many rows of so few frequencies.
-  if (has_axes || rope_.frequencies.size() < 16) {
+  if (has_axes || places.are_long || rope_.frequencies.size() < 16) {
     const mx::array own =
         has_axes ? mx::take(*places.all, upload(rope_.axes), 1) : mx::expand_dims(places.times, 1);
-    rotated = apply_rope(x, mx::expand_dims(own * upload(rope_.frequencies), 1));
+    mx::array frequencies = upload(rope_.frequencies);
+    if (places.are_long)
+      frequencies = mx::where(*places.are_long, upload(rope_.frequencies_for(true)), frequencies);
+    rotated = apply_rope(x, mx::expand_dims(own * frequencies, 1));
   } else {
     // MLX takes an offset for each sequence, so every row passes for one.
     const int channels = 2 * periods_->shape(0);

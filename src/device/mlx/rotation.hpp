@@ -13,8 +13,9 @@ mx::array apply_rope(const mx::array& x, const mx::array& angles);
 struct Places {
   explicit Places(const std::vector<Segment>& segments);
 
-  mx::array times;               // [rows]
-  std::optional<mx::array> all;  // [rows, 3], unless each row's three are equal
+  mx::array times;                    // [rows]
+  std::optional<mx::array> all;       // [rows, 3], unless each row's three are equal
+  std::optional<mx::array> are_long;  // [rows, 1], if any row is of a segment that `is_long`
 };
 
 class Rotation {

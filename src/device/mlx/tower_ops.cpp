@@ -17,13 +17,20 @@ int fused_head_size(int size) {
   return size;
 }
 
+/// Those of the axis that comes first in a head, and then those of the other.
+std::vector<float> frequencies_of(const op::PatchAttention& op) {
+  std::vector<float> all = op.frequencies;
+  all.insert(op.halves ? all.begin() : all.end(), op.by_column().begin(), op.by_column().end());
+  return all;
+}
+
 class PatchAttention {
  public:
   PatchAttention(const op::PatchAttention& op, Weights& weights)
       : heads_(op.heads),
         size_(op.head_size),
         scale_(op.scale),
-        frequencies_(op.frequencies),
+        frequencies_(frequencies_of(op)),
         halves_(op.halves),
         query_norm_(op.query_norm, weights),
         key_norm_(op.key_norm, weights),
@@ -37,7 +44,8 @@ class PatchAttention {
       places.push_back(static_cast<float>(halves_ ? column : row));
       places.push_back(static_cast<float>(halves_ ? row : column));
     }
-    const mx::array angles = upload(places, {grid.patches(), 1, 2, 1}) * upload(frequencies_);
+    const mx::array angles =
+        upload(places, {grid.patches(), 1, 2, 1}) * mx::reshape(upload(frequencies_), {2, -1});
     const auto rotated = [&](const mx::array& x) {
       return halves_ ? mx::flatten(apply_rope(mx::unflatten(x, 2, {2, -1}), angles), 2)
                      : apply_rope(x, mx::flatten(angles, 2));

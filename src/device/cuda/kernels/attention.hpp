@@ -45,10 +45,10 @@ struct Attention {
   const float* sinks = nullptr;
   bool stores = true;
   bool sees_image = false;
-  int gate_column = 0;  // where the gates start in the input, or 0
-  const float* frequencies = nullptr;
-  const float* axes = nullptr;  // of each frequency, as 0, 1 or 2
-  int frequency_count = 0;      // even
+  int gate_column = 0;                 // where the gates start in the input, or 0
+  const float* frequencies = nullptr;  // those of a short sequence, and then those of a long one
+  const float* axes = nullptr;         // of each frequency, as 0, 1 or 2
+  int frequency_count = 0;             // even
   float magnitude = 1;
   QueryGrowth growth;
   const Bf16* input = nullptr;  // [rows][queries | keys | values | gates]
@@ -68,7 +68,8 @@ struct Attention {
 
 struct alignas(16) RowPlace {
   Place place{};
-  int32_t in_image = 0;
+  int16_t in_image = 0;
+  int16_t is_long = 0;
 };
 
 /// A run of the keys of a one-row segment. The splits of a row are neighbours in their list.

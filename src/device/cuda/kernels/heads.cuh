@@ -52,7 +52,7 @@ class HeadTransform {
       float2 sine{0, 0};
       if (channel < 2 * count) {
         const int pair = channel < count ? channel : channel - count;
-        const float2 frequency = load(attention.frequencies, pair);
+        const float2 frequency = load(attention.frequencies, where.is_long * count + pair);
         const float2 axis = load(attention.axes, pair);
         const float sign = channel < count ? -1.0F : 1.0F;
         rope_factors(along(axis.x), frequency.x, sign, cosine.x, sine.x);

@@ -22,9 +22,10 @@ __global__ void __launch_bounds__(kThreads)
   const int channels = attention.channels();
   const int64_t patch = blockIdx.x;
   const auto [column, row] = grid.place(blockIdx.x);
-  const float frequency = real ? attention.frequencies[lane] : 0;
-  const float2 first_rotation = cos_sin(static_cast<float>(attention.halves ? column : row), frequency);
-  const float2 second_rotation = cos_sin(static_cast<float>(attention.halves ? row : column), frequency);
+  const float2 by_row = cos_sin(static_cast<float>(row), real ? attention.row_frequencies[lane] : 0);
+  const float2 by_column = cos_sin(static_cast<float>(column), real ? attention.column_frequencies[lane] : 0);
+  const float2 first_rotation = attention.halves ? by_column : by_row;
+  const float2 second_rotation = attention.halves ? by_row : by_column;
   await_previous();
 #pragma unroll
   for (int kind = 0; kind < 3; ++kind) {

@@ -73,7 +73,8 @@ struct PatchAttention {
   int heads = 0;
   int head_size = 0;
   float scale = 0;  // of the scores, times log2(e)
-  const float* frequencies = nullptr;
+  const float* row_frequencies = nullptr;
+  const float* column_frequencies = nullptr;
   bool halves = false;
   std::array<Norm, 3> norms;  // of the queries, the keys and the values
   Operand input;
