@@ -22,6 +22,7 @@ LIBRARY_HEADERS = [
     "rapidcheck", "rapidcheck.h", "utf8proc.h",
     *(header.name for header in Path("/usr/include").glob("cmark-gfm*.h")),
     "jconfig.h", "jerror.h", "jmorecfg.h", "jpeglib.h", "png.h", "pngconf.h", "pnglibconf.h", "webp",
+    "gif_lib.h", "tiff.h", "tiffconf.h", "tiffio.h", "tiffvers.h",
 ]  # fmt: skip
 FLAGS = [
     "--target=aarch64-macos.14.0", "-mcpu=apple_m1", "-std=c++20", "-O0", "-g0", "-fno-sanitize=undefined",

@@ -23,13 +23,15 @@ constexpr std::array kFormats = {
     Format{"JPEG", 0, "\xFF\xD8\xFF", read_jpeg_header, decode_jpeg},
     Format{"PNG", 0, "\x89PNG\r\n\x1A\n", read_png_header, decode_png},
     Format{"WebP", 8, "WEBP", read_webp_header, decode_webp},
-    Format{"GIF", 0, "GIF8"},
+    Format{"GIF", 0, "GIF8", read_gif_header, decode_gif},
+    Format{"BMP", 0, "BM", read_bmp_header, decode_bmp},
+    Format{"TIFF", 0, "II*\0"sv, read_tiff_header, decode_tiff},
+    Format{"TIFF", 0, "MM\0*"sv, read_tiff_header, decode_tiff},
+    Format{"TIFF", 0, "II+\0"sv, read_tiff_header, decode_tiff},  // BigTIFF
+    Format{"TIFF", 0, "MM\0+"sv, read_tiff_header, decode_tiff},
     Format{"AVIF", 4, "ftypavi"},
     Format{"HEIC", 4, "ftyphe"},
     Format{"HEIF", 4, "ftypmif1"},
-    Format{"TIFF", 0, "II*\0"sv},
-    Format{"TIFF", 0, "MM\0*"sv},
-    Format{"BMP", 0, "BM"},
     Format{"JPEG XL", 0, "\xFF\x0A"},
     Format{"JPEG XL", 4, "JXL "},
     Format{"JPEG 2000", 4, "jP  "},
@@ -43,10 +45,10 @@ const Format& format_of(std::string_view bytes) {
   for (const Format& format : kFormats) {
     if (!bytes.substr(std::min(format.offset, bytes.size())).starts_with(format.mark)) continue;
     if (format.decode != nullptr) return format;
-    fail(ErrorCode::unsupported, "the image is in {} format, but only JPEG, PNG and WebP are supported",
-         format.name);
+    fail(ErrorCode::unsupported,
+         "the image is in {} format, but only JPEG, PNG, WebP, GIF, BMP and TIFF are supported", format.name);
   }
-  fail(ErrorCode::invalid_argument, "the image is not a JPEG, PNG or WebP file");
+  fail(ErrorCode::invalid_argument, "the image is not a JPEG, PNG, WebP, GIF, BMP or TIFF file");
 }
 
 ImageHeader read_header(std::string_view bytes) {
@@ -80,15 +82,15 @@ uint32_t read_number(std::string_view bytes, bool big_endian) {
 }
 
 Size measure_image(std::string_view bytes) {
-  const auto [size, exif] = read_header(bytes);
-  return read_orientation(exif).transposes ? Size{size.height, size.width} : size;
+  const auto [size, orientation] = read_header(bytes);
+  return orientation.transposes ? Size{size.height, size.width} : size;
 }
 
 Picture decode_image(std::string_view bytes) {
-  const auto [size, exif] = read_header(bytes);
+  const auto [size, orientation] = read_header(bytes);
   Picture stored{size.width, size.height, std::vector<uint8_t>(3 * size.pixels())};
   format_of(bytes).decode(bytes, stored.pixels.data());
-  return make_upright(std::move(stored), read_orientation(exif));
+  return make_upright(std::move(stored), orientation);
 }
 
 }  // namespace ingot

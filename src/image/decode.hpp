@@ -1,4 +1,4 @@
-// From the bytes of a JPEG, PNG or WebP file to upright RGB pixels.
+// From the bytes of an image file to upright RGB pixels.
 #pragma once
 
 #include <cstdint>

@@ -50,7 +50,8 @@ class Reader {
       jpeg_set_marker_processor(&info_, JPEG_APP0 + 1, note_exif);
       jpeg_read_header(&info_, TRUE);
     });
-    return {{static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)}, exif_};
+    return {{static_cast<int>(info_.image_width), static_cast<int>(info_.image_height)},
+            read_orientation(exif_)};
   }
 
   void read(uint8_t* pixels) {

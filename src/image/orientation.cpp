@@ -25,6 +25,10 @@ constexpr std::array<Orientation, 8> kOrientations = {{{false, false, false},
 
 }  // namespace
 
+Orientation orientation_of(uint32_t tag_value) {
+  return tag_value >= 1 && tag_value <= kOrientations.size() ? kOrientations[tag_value - 1] : Orientation();
+}
+
 Orientation read_orientation(std::string_view exif) {
   if (exif.starts_with(kExifMark)) exif.remove_prefix(kExifMark.size());
   const bool big_endian = exif.starts_with("MM");
@@ -36,8 +40,7 @@ Orientation read_orientation(std::string_view exif) {
   for (size_t entry = 0; entry < number(directory, 2); ++entry) {
     const size_t at = directory + 2 + entry * kEntryBytes;
     if (number(at, 2) != kOrientationTag) continue;
-    const uint32_t value = number(at + 8, number(at + 2, 2) == kLongType ? 4 : 2);
-    if (value >= 1 && value <= kOrientations.size()) return kOrientations[value - 1];
+    return orientation_of(number(at + 8, number(at + 2, 2) == kLongType ? 4 : 2));
   }
   return {};
 }

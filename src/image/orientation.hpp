@@ -13,6 +13,9 @@ struct Orientation {
   bool transposes = false;
 };
 
+/// For a value of the tag that TIFF and EXIF share. An unknown one leaves the image as it is.
+Orientation orientation_of(uint32_t tag_value);
+
 /// As in viewers, EXIF data that cannot be read leaves the image as it is.
 Orientation read_orientation(std::string_view exif);
 

@@ -87,7 +87,7 @@ ImageHeader read_png_header(std::string_view file) {
   ImageHeader header{{side(8), side(12)}};
   while (file.size() >= kFrameBytes && number(0) <= file.size() - kFrameBytes &&
          file.substr(4, 4) != "IEND") {
-    if (file.substr(4, 4) == "eXIf") header.exif = file.substr(8, number(0));
+    if (file.substr(4, 4) == "eXIf") header.orientation = read_orientation(file.substr(8, number(0)));
     file.remove_prefix(kFrameBytes + number(0));
   }
   return header;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 
 namespace ingot {
 namespace {
@@ -19,21 +20,42 @@ double cubic(double x) {
   return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
 }
 
+double triangle(double x) {
+  return std::max(1 - std::abs(x), 0.0);
+}
+
+double lanczos(double x) {
+  const auto sinc = [](double at) {
+    return at == 0 ? 1 : std::sin(at * std::numbers::pi) / (at * std::numbers::pi);
+  };
+  return std::abs(x) < 3 ? sinc(x) * sinc(x / 3) : 0;
+}
+
+struct Kernel {
+  double (*weight)(double distance);
+  int reach;  // beyond which that is 0
+};
+
+Kernel kernel_of(Resampling filter) {
+  if (filter == Resampling::bilinear) return {triangle, 1};
+  return filter == Resampling::bicubic ? Kernel{cubic, 2} : Kernel{lanczos, 3};
+}
+
 /// Makes each output line a weighted sum of neighbouring input lines.
 class Filter {
  public:
-  Filter(int inputs, int outputs) {
+  Filter(int inputs, int outputs, Kernel kernel) {
     const double scale = static_cast<double>(inputs) / outputs;
     const double stretch = std::max(scale, 1.0);
     std::vector<double> exact;
     for (int output = 0; output < outputs; ++output) {
       const double centre = scale * (output + 0.5);
-      const int first = std::max(static_cast<int>(std::lround(centre - 2 * stretch)), 0);
-      const int end = std::min(static_cast<int>(std::lround(centre + 2 * stretch)), inputs);
+      const int first = std::max(static_cast<int>(std::lround(centre - kernel.reach * stretch)), 0);
+      const int end = std::min(static_cast<int>(std::lround(centre + kernel.reach * stretch)), inputs);
       spans_.push_back({first, end - first, exact.size()});
       double sum = 0;
       for (int input = first; input < end; ++input) {
-        sum += exact.emplace_back(cubic((input - centre + 0.5) * (1 / stretch)));
+        sum += exact.emplace_back(kernel.weight((input - centre + 0.5) * (1 / stretch)));
       }
       for (size_t i = spans_.back().weights; i < exact.size(); ++i) exact[i] /= sum;
     }
@@ -94,8 +116,8 @@ void transpose(const uint8_t* in, size_t in_stride, int rows, int columns, uint8
 }
 
 /// A band of rows at a time is turned on its side, so that the filter has long lines here too.
-Picture resize_width(const Picture& source, int width) {
-  const Filter filter(source.width, width);
+Picture resize_width(const Picture& source, int width, Kernel kernel) {
+  const Filter filter(source.width, width, kernel);
   constexpr size_t kLine = size_t{kBandRows} * kChannels;
   std::vector<uint8_t> band(source.width * kLine);
   std::vector<uint8_t> resized(width * kLine);
@@ -111,18 +133,18 @@ Picture resize_width(const Picture& source, int width) {
   return result;
 }
 
-Picture resize_height(const Picture& source, int height) {
+Picture resize_height(const Picture& source, int height, Kernel kernel) {
   const size_t line = size_t{kChannels} * source.width;
   Picture result{source.width, height, std::vector<uint8_t>(line * height)};
-  Filter(source.height, height).apply(source.pixels.data(), line, result.pixels.data());
+  Filter(source.height, height, kernel).apply(source.pixels.data(), line, result.pixels.data());
   return result;
 }
 
 }  // namespace
 
-Picture resize(Picture source, Size size) {
-  if (source.width != size.width) source = resize_width(source, size.width);
-  if (source.height != size.height) source = resize_height(source, size.height);
+Picture resize(Picture source, Size size, Resampling filter) {
+  if (source.width != size.width) source = resize_width(source, size.width, kernel_of(filter));
+  if (source.height != size.height) source = resize_height(source, size.height, kernel_of(filter));
   return source;
 }
 

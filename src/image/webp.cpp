@@ -34,7 +34,7 @@ bool decode_on_white(const WebPData& frame, uint8_t* out, int64_t stride) {
   const uint8_t* pixel = rgba.get();
   for (int y = 0; y < height; ++y, out += stride) {
     for (int x = 0; x < width; ++x, pixel += 4) {
-      for (int c = 0; c < 3; ++c) out[3 * x + c] = 255 - ((255 - pixel[c]) * pixel[3] + 127) / 255;
+      for (int c = 0; c < 3; ++c) out[3 * x + c] = on_white(pixel[c], pixel[3]);
     }
   }
   return true;
@@ -47,7 +47,7 @@ ImageHeader read_webp_header(std::string_view file) {
   ImageHeader header{canvas_of(container)};
   WebPChunkIterator exif{};
   if (WebPDemuxGetChunk(container.get(), "EXIF", 1, &exif) != 0) {
-    header.exif = {reinterpret_cast<const char*>(exif.chunk.bytes), exif.chunk.size};
+    header.orientation = read_orientation({reinterpret_cast<const char*>(exif.chunk.bytes), exif.chunk.size});
   }
   WebPDemuxReleaseChunkIterator(&exif);
   return header;

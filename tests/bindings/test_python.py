@@ -108,7 +108,7 @@ def test_images(model):
     with pytest.raises(ingot.Error, match="ingot.message"):
         ask([ingot.message("user", "What?")], images=[PHOTO])
     with pytest.raises(ingot.Error, match="JPEG"):
-        ask("What?", images=[b"GIF89a"])
+        ask("What?", images=[b"%PDF-1.7"])
 
 
 def test_a_tool_is_called_and_answered(model):

@@ -166,8 +166,8 @@ TEST(Images, AreKnownByContentAndNamedInErrors) {
   const TempFolder folder;
   const std::string webp = read_file(kFiles / "lossy.webp", SIZE_MAX);
   EXPECT_EQ(Image::load(folder.write("my photo.jpg", webp)).bytes(), webp);
-  EXPECT_ERROR(Image::load(folder.write("a.png", "GIF89a")), unsupported,
-               "a.png: the image is in GIF format");
+  EXPECT_ERROR(Image::load(folder.write("a.png", "%PDF-1.7")), unsupported,
+               "a.png: the image is in PDF format");
   EXPECT_ERROR(Image::load(folder.path() / "absent.png"), not_found, "absent.png");
   EXPECT_ERROR(Image::load(folder.path()), io, "directory");
 }

@@ -6,6 +6,7 @@
 #include "base/files.hpp"
 #include "image/decode.hpp"
 #include "image/digest.hpp"
+#include "image/framing.hpp"
 #include "image/resize.hpp"
 #include "support/expect_error.hpp"
 
@@ -49,7 +50,7 @@ void expect_within_one_level(const Picture& picture, const std::string& ppm_name
 
 TEST(Decoding, GivesPillowsPixelsUpright) {
   const std::vector<std::string> names = cases("decoded");
-  ASSERT_GE(names.size(), 24);
+  ASSERT_GE(names.size(), 57);
   for (const std::string& name : names) {
     const Picture picture = decode_image(read_case(name));
     EXPECT_EQ(measure_image(read_case(name)), size_of(picture)) << name;
@@ -59,9 +60,11 @@ TEST(Decoding, GivesPillowsPixelsUpright) {
 
 TEST(Decoding, RefusesEveryFileThatLacksSomeOfItsPixels) {
   constexpr size_t kMark = 12;
-  for (const auto& [name, trailer] : {std::pair("baseline.jpg", 2), std::pair("progressive.jpg", 0),
-                                      std::pair("rgb.png", 12), std::pair("deep_interlaced.png", 12),
-                                      std::pair("lossy.webp", 0), std::pair("lossless_alpha.webp", 0)}) {
+  for (const auto& [name, trailer] :
+       {std::pair("baseline.jpg", 2), std::pair("progressive.jpg", 0), std::pair("rgb.png", 12),
+        std::pair("deep_interlaced.png", 12), std::pair("lossy.webp", 0), std::pair("lossless_alpha.webp", 0),
+        std::pair("interlaced.gif", 1), std::pair("alpha.bmp", 0), std::pair("palette.bmp", 3),
+        std::pair("runs4.bmp", 2), std::pair("rgb.tiff", 0), std::pair("tiled_big.tiff", 0)}) {
     const std::string whole = read_case(name);
     for (size_t size = kMark; size < whole.size() - trailer; ++size) {
       EXPECT_ERROR(decode_image(whole.substr(0, size)), invalid_argument, "truncated or corrupt")
@@ -81,7 +84,8 @@ TEST(Decoding, RefusesCorruptPixelData) {
 
 TEST(Decoding, GivesPixelsOrAnErrorWhicheverByteIsWrong) {
   for (const char* name :
-       {"orientation6.jpg", "progressive.jpg", "turned.png", "turned.webp", "animated.webp"}) {
+       {"orientation6.jpg", "progressive.jpg", "turned.png", "turned.webp", "animated.webp", "inset.gif",
+        "runs8.bmp", "565.bmp", "orientation6.tiff", "tiled_big.tiff"}) {
     const std::string whole = read_case(name);
     int refused = 0;
     for (size_t at = 0; at < whole.size(); ++at) {
@@ -106,12 +110,10 @@ TEST(Decoding, AllowsWhatCamerasAppendOrLeaveBetweenSegments) {
 }
 
 TEST(Decoding, NamesOtherFormats) {
-  EXPECT_ERROR(measure_image("GIF89a......"), unsupported, "in GIF format");
   EXPECT_ERROR(measure_image("\0\0\0\030ftypheic"s), unsupported, "in HEIC format");
   EXPECT_ERROR(measure_image("\0\0\0\030ftypavif"s), unsupported, "in AVIF format");
-  EXPECT_ERROR(measure_image("II*\0...."s), unsupported, "in TIFF format");
-  EXPECT_ERROR(measure_image("plain text"), invalid_argument, "not a JPEG, PNG or WebP");
-  EXPECT_ERROR(measure_image("R"), invalid_argument, "not a JPEG, PNG or WebP");
+  EXPECT_ERROR(measure_image("plain text"), invalid_argument, "not a JPEG, PNG, WebP, GIF, BMP or TIFF");
+  EXPECT_ERROR(measure_image("R"), invalid_argument, "not a JPEG");
   EXPECT_ERROR(measure_image(""), invalid_argument, "empty");
 }
 
@@ -125,6 +127,52 @@ TEST(Decoding, RefusesTooManyPixelsByTheHeaderAlone) {
   std::string jpeg = read_case("baseline.jpg");
   jpeg.replace(jpeg.find("\xFF\xC0") + 5, 4, "\x75\x30\x75\x30");
   EXPECT_ERROR(decode_image(jpeg), invalid_argument, "30000x30000, but the limit");
+}
+
+/// With another value in the entry of a little-endian TIFF file that has this tag and one number.
+std::string with_tag(std::string tiff, uint16_t tag, uint32_t value) {
+  const bool is_big = tiff[2] == '+';
+  const auto bytes_of = [](uint32_t number) {
+    return std::string{static_cast<char>(number), static_cast<char>(number >> 8),
+                       static_cast<char>(number >> 16), static_cast<char>(number >> 24)};
+  };
+  size_t entry = tiff.find(bytes_of(tag | 3 << 16) + bytes_of(1));
+  if (entry == std::string::npos) entry = tiff.find(bytes_of(tag | 4 << 16) + bytes_of(1));
+  tiff.at(entry + 2) = 4;  // a type of 32 bits
+  return tiff.replace(entry + (is_big ? 12 : 8), 4, bytes_of(value));
+}
+
+TEST(Decoding, HoldsGifBmpAndTiffToTheSameLimits) {
+  EXPECT_ERROR(measure_image(read_case("plain.gif").replace(6, 4, "\x30\x75\x30\x75")), invalid_argument,
+               "30000x30000, but the limit");
+  EXPECT_ERROR(measure_image(read_case("rgb.bmp").replace(18, 4, "\0\0\1\0"s)), invalid_argument,
+               "65536x21, but the limit");
+  EXPECT_ERROR(measure_image(read_case("rgb.bmp").replace(22, 4, "\0\0\0\x80"s)), invalid_argument, "limit");
+  EXPECT_ERROR(measure_image(read_case("rgb.bmp").replace(18, 4, "\xFF\xFF\xFF\xFF")), invalid_argument,
+               "size is impossible");
+  EXPECT_ERROR(measure_image(with_tag(read_case("rgb.tiff"), /*ImageWidth*/ 256, 70000)), invalid_argument,
+               "70000x21, but the limit");
+  EXPECT_ERROR(decode_image(with_tag(read_case("tiled_big.tiff"), /*TileLength*/ 323, 1 << 20)),
+               invalid_argument, "unpacks to more than the limit");
+}
+
+TEST(Decoding, NamesWhatItCannotReadOfBmpAndTiff) {
+  EXPECT_ERROR(decode_image(read_case("rgb.bmp").replace(30, 1, "\4")), unsupported,
+               "compression 4 at 24 bits");
+  EXPECT_ERROR(decode_image(with_tag(read_case("deep_grey.tiff"), /*BitsPerSample*/ 258, 32)), unsupported,
+               "32-bit samples");
+  EXPECT_ERROR(decode_image(with_tag(read_case("rgb.tiff"), /*Compression*/ 259, 34712)), unsupported,
+               "compression");
+}
+
+TEST(Decoding, RefusesATiffWhoseStripIsCutShortAndPrintsNothing) {
+  testing::internal::CaptureStderr();
+  for (const auto& [name, bytes] : {std::pair("fax.tiff", 20), {"jpeg.tiff", 200}, {"lzw_alpha.tiff", 200}}) {
+    EXPECT_ERROR(decode_image(with_tag(read_case(name), /*StripByteCounts*/ 279, bytes)), invalid_argument,
+                 "the TIFF image is truncated or corrupt")
+        << name;
+  }
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
 TEST(Decoding, RefusesAJpegOfEndlessScans) {
@@ -165,6 +213,30 @@ TEST(Resizing, GivesTheProcessorsPixels) {
     expect_within_one_level(resize(source, fill_tokens(size_of(source), {12, 70})), name + ".pooled.ppm");
     expect_within_one_level(resize(source, round_to_tokens(size_of(source), {8, 200}, 1024, 4096)),
                             name + ".merging.ppm");
+    expect_within_one_level(resize(source, {32, 32}, Resampling::bilinear), name + ".square.ppm");
+  }
+}
+
+TEST(Framing, GivesIdefics3sTilesAndThenTheWhole) {
+  const std::vector<std::string> names = cases("resized");
+  for (const std::string& name : names) {
+    const Picture source = decode_image(read_case(name));
+    Framing framing = frame_in_tiles(size_of(source), 57, 16, /*split=*/true);
+    framing.filter = Resampling::lanczos;
+    Picture column{16, 16 * framing.pictures()};
+    for (const Picture& picture : cut_pictures(source, framing))
+      column.pixels.insert(column.pixels.end(), picture.pixels.begin(), picture.pixels.end());
+    expect_within_one_level(column, name + ".tiled.ppm");
+  }
+}
+
+TEST(Framing, MakesOneSquareOfWhatIsNotSplit) {
+  EXPECT_EQ(frame_in_tiles({640, 480}, 2048, 512, /*split=*/true).tiles(), (Size{4, 3}));
+  EXPECT_EQ(frame_in_tiles({1, 60000}, 2048, 512, /*split=*/true).tiles(), (Size{1, 4}));
+  for (const Framing& framing : {frame_in_tiles({640, 480}, 2048, 512, /*split=*/false),
+                                 frame_in_tiles({640, 480}, 512, 512, /*split=*/true)}) {
+    EXPECT_EQ(framing.pictures(), 1);
+    EXPECT_EQ(framing.picture_size(), (Size{512, 512}));
   }
 }
 

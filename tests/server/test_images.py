@@ -193,7 +193,7 @@ def test_a_bad_image_fails_alone(seeing, path):
         uri(picture(6)[:4000]): "PNG",
         uri(picture(6, "JPEG")[:1500]): "JPEG",
         uri(claiming(60_000)): "limit",
-        uri(picture(6, "BMP")): "WebP",
+        uri(picture(6, "PPM")): "WebP",
         uri(b""): "image",
         "data:image/png;base64,!?": "base64",
     }
