@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "engine/recent_pictures.hpp"
 #include "image/decode.hpp"
+#include "text/tokenizer/text_tokenizer.hpp"
 
 namespace ingot {
 namespace {
@@ -30,12 +31,27 @@ auto for_image(size_t index, size_t count, const Work& work) {
   }
 }
 
-Size size_for(Size image, const ImageRules& rules, TokenGrid grid, bool low_detail) {
-  int64_t most_pixels = rules.most_pixels;
-  if (low_detail) {
-    grid.most_tokens = std::clamp(grid.most_tokens / kLowDetailDivisor, 1, kMostLowDetailTokens);
-    most_pixels /= kLowDetailDivisor;
-  }
+/// Idefics3's processor puts this before each square's label, and after the last square.
+constexpr std::string_view kSquareBorder = "<fake_token_around_image>";
+
+Framing frame_in_squares(Size image, const Squares& squares, int most_tokens) {
+  if (squares.longest_side == 0) return {.size = Size{squares.side, squares.side}};
+  const int most_side =
+      squares.splits ? squares.tiles_along(most_tokens) * squares.side : squares.longest_side;
+  return frame_in_tiles(image, std::min(squares.longest_side, most_side), squares.side, squares.splits);
+}
+
+/// The text before one of an image's squares, of which the last shows the whole.
+std::string label_of(int square, Size tiles) {
+  if (square == tiles.pixels())
+    return fmt::format("{}{}<global-img>", square > 0 ? "\n\n" : "", kSquareBorder);
+  const int row = square / tiles.width;
+  const int column = square % tiles.width;
+  return fmt::format("{}{}<row_{}_col_{}>", row > 0 && column == 0 ? "\n" : "", kSquareBorder, row + 1,
+                     column + 1);
+}
+
+Size size_for(Size image, const ImageRules& rules, TokenGrid grid, int64_t most_pixels) {
   const Size size =
       rules.fills ? fill_tokens(image, grid) : round_to_tokens(image, grid, rules.least_pixels, most_pixels);
   if (std::max(size.width, size.height) > rules.most_side) {
@@ -46,11 +62,37 @@ Size size_for(Size image, const ImageRules& rules, TokenGrid grid, bool low_deta
   return size;
 }
 
+Framing framing_for(Size image, const ImageRules& rules, TokenGrid grid, bool low_detail) {
+  int64_t most_pixels = rules.most_pixels;
+  if (low_detail) {
+    grid.most_tokens = std::clamp(grid.most_tokens / kLowDetailDivisor, 1, kMostLowDetailTokens);
+    most_pixels /= kLowDetailDivisor;
+  }
+  Framing framing = rules.squares ? frame_in_squares(image, *rules.squares, grid.most_tokens)
+                                  : Framing{.size = size_for(image, rules, grid, most_pixels)};
+  framing.filter = rules.filter;
+  framing.unit = grid.token_pixels;
+  return framing;
+}
+
 }  // namespace
 
 ModelImages::ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes)
     : rules_(definition.image_rules), no_images_(definition.no_images) {
   if (!definition.plan.tower) return;
+  if (rules_.squares && most_tokens < rules_.squares->tokens) {
+    no_images_ = fmt::format(
+        "an image needs {0} tokens, and the memory budget leaves {1}; --image-tokens {0} sets them aside",
+        rules_.squares->tokens, most_tokens);
+    return;
+  }
+  if (const std::optional<TokenizerSource>& source = definition.label_tokenizer) {
+    tokenizer_ = std::make_shared<const TextTokenizer>(source->json, source->origin);
+    if (tokenizer_->find(kSquareBorder) < 0) {
+      no_images_ = fmt::format("{} has no {} to mark an image with", source->origin, kSquareBorder);
+      return;
+    }
+  }
   grid_ = {definition.plan.tower->shape.token_pixels(), most_tokens};
   recent_ = std::make_shared<RecentPictures>(budget_bytes);
 }
@@ -69,7 +111,7 @@ LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Im
          "from some roles",
          images.size(), images.size() == 1 ? "" : "s", places);
   }
-  if (prompt.back() == rules_.placeholder && !rules_.end) {
+  if (prompt.back() == rules_.placeholder && !rules_.end && !tokenizer_) {
     fail(ErrorCode::invalid_argument, "the model's chat template ends the prompt with an image");
   }
   LaidOutPrompt laid;
@@ -80,32 +122,44 @@ LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Im
     }
     const ImagePart& given = images[laid.slots.size()];
     const Image& image = given.image;
-    const Size size = for_image(laid.slots.size(), images.size(), [&] {
-      return size_for(measure_image(image.bytes()), rules_, grid_, given.low_detail);
+    const Framing framing = for_image(laid.slots.size(), images.size(), [&] {
+      return framing_for(measure_image(image.bytes()), rules_, grid_, given.low_detail);
     });
     if (laid.tokens.size() > kMostPromptTokens) {
       throw ContextOverflow(
           fmt::format("with its {} images, the prompt has over {} tokens", images.size(), kMostPromptTokens),
           kMostPromptTokens, 0);
     }
-    if (rules_.begin) laid.tokens.push_back(*rules_.begin);
-    laid.slots.push_back({image, static_cast<int>(laid.tokens.size()), size.width, size.height});
-    const int unit = grid_.token_pixels;
-    laid.tokens.insert(laid.tokens.end(), size.pixels() / unit / unit, rules_.row);
-    if (rules_.end) laid.tokens.push_back(*rules_.end);
+    write(laid.slots.emplace_back(LaidOutPrompt::Slot{image, framing}), laid.tokens);
   }
   return laid;
+}
+
+void ModelImages::write(LaidOutPrompt::Slot& slot, std::vector<Token>& tokens) const {
+  const auto write_text = [&](std::string_view text) {
+    const std::vector<Token> encoded = tokenizer_->encode(text, /*add_special=*/false);
+    tokens.insert(tokens.end(), encoded.begin(), encoded.end());
+  };
+  const int64_t rows = slot.framing.picture_size().pixels() / grid_.token_pixels / grid_.token_pixels;
+  if (rules_.begin) tokens.push_back(*rules_.begin);
+  for (int picture = 0; picture < slot.framing.pictures(); ++picture) {
+    if (tokenizer_) write_text(label_of(picture, slot.framing.tiles()));
+    slot.positions.push_back(static_cast<int>(tokens.size()));
+    tokens.insert(tokens.end(), rows, rules_.row);
+  }
+  if (tokenizer_) write_text(kSquareBorder);
+  if (rules_.end) tokens.push_back(*rules_.end);
 }
 
 std::vector<PromptImage> ModelImages::decode(std::span<const LaidOutPrompt::Slot> slots,
                                              const CacheScope& scope, const CancelToken& cancel) const {
   std::vector<PromptImage> images;
-  for (const LaidOutPrompt::Slot& slot : slots) {
-    if (cancel.cancelled()) break;
-    images.push_back(for_image(images.size(), slots.size(), [&] {
-      return recent_->get(slot.image, {slot.width, slot.height}, scope);
-    }));
-    images.back().position = slot.position;
+  for (size_t index = 0; index < slots.size() && !cancel.cancelled(); ++index) {
+    const LaidOutPrompt::Slot& slot = slots[index];
+    const std::vector<PromptImage> pictures =
+        for_image(index, slots.size(), [&] { return recent_->get(slot.image, slot.framing, scope); });
+    for (size_t i = 0; i < pictures.size(); ++i)
+      images.emplace_back(pictures[i]).position = slot.positions[i];
   }
   return images;
 }

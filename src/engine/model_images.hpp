@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "image/sizes.hpp"
+#include "image/framing.hpp"
 #include "ingot/message.hpp"
 #include "model/model.hpp"
 #include "runtime/request.hpp"
@@ -14,14 +14,14 @@
 namespace ingot {
 
 class RecentPictures;
+class TextTokenizer;
 
 /// A prompt with room made for its images, which are not decoded yet.
 struct LaidOutPrompt {
   struct Slot {
     Image image;
-    int position = 0;  // of its first row
-    int width = 0;     // once resized
-    int height = 0;
+    Framing framing;
+    std::vector<int> positions;  // of the first row of each picture
   };
 
   std::vector<Token> tokens;
@@ -44,15 +44,20 @@ class ModelImages {
   /// headers, so a prompt can be measured before it costs anything. Without images, the prompt stays as it
   /// is.
   LaidOutPrompt lay_out(std::vector<Token> prompt, std::span<const ImagePart> images) const;
-  /// Decodes and resizes the images, unless `scope` has seen them lately. It stops short once cancelled.
+  /// Decodes the images and makes their pictures, unless `scope` has seen them lately. It stops short once
+  /// cancelled.
   std::vector<PromptImage> decode(std::span<const LaidOutPrompt::Slot> slots, const CacheScope& scope,
                                   const CancelToken& cancel) const;
 
  private:
+  /// Appends the image's rows, and the tokens around them.
+  void write(LaidOutPrompt::Slot& slot, std::vector<Token>& tokens) const;
+
   ImageRules rules_;
   TokenGrid grid_;
   std::string no_images_ = "it has no vision tower";
-  std::shared_ptr<RecentPictures> recent_;  // null only without a tower
+  std::shared_ptr<RecentPictures> recent_;          // null only without a tower
+  std::shared_ptr<const TextTokenizer> tokenizer_;  // if squares have labels
 };
 
 }  // namespace ingot

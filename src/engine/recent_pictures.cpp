@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "image/digest.hpp"
-#include "image/resize.hpp"
 
 namespace ingot {
 namespace {
@@ -18,11 +17,15 @@ RecentPictures::RecentPictures(int64_t budget_bytes, int64_t most_decoding_pixel
     : most_bytes_(std::min(budget_bytes / kBudgetParts, kKeptBytes)),
       most_decoding_pixels_(most_decoding_pixels) {}
 
-PromptImage RecentPictures::get(const Image& image, Size size, const CacheScope& scope) {
-  const int64_t pixels = measure_image(image.bytes()).pixels();
+std::vector<PromptImage> RecentPictures::get(const Image& image, const Framing& framing,
+                                             const CacheScope& scope) {
+  const Size stored = measure_image(image.bytes());
+  // Rows are resized first, so on its way to a square, a thin image can grow far beyond its own size.
+  const int64_t widened = int64_t{framing.first.value_or(framing.size).width} * stored.height;
+  const int64_t pixels = std::max(stored.pixels(), std::min(widened, most_decoding_pixels_));
   std::unique_lock lock(mutex_);
   for (;;) {
-    if (std::optional<PromptImage> known = find(image, size, scope)) return std::move(*known);
+    if (const Entry* known = find(image, framing, scope)) return known->results;
     if (decoding_pixels_ + pixels <= most_decoding_pixels_) break;
     decoded_.wait(lock);
   }
@@ -33,28 +36,29 @@ PromptImage RecentPictures::get(const Image& image, Size size, const CacheScope&
     decoded_.notify_all();
   };
   lock.unlock();
-  PromptImage result;
+  std::vector<PromptImage> results;
   try {
-    result.picture = std::make_shared<const Picture>(resize(decode_image(image.bytes()), size));
-    result.digest = digest_of(*result.picture);
+    for (Picture& picture : cut_pictures(decode_image(image.bytes()), framing)) {
+      const auto shared = std::make_shared<const Picture>(std::move(picture));
+      results.push_back({.picture = shared, .digest = digest_of(*shared)});
+    }
   } catch (...) {
     finish();
     throw;
   }
   finish();
-  if (!find(image, size, scope)) keep({image, scope, result});
-  return result;
+  if (find(image, framing, scope) == nullptr) keep({image, scope, framing, results});
+  return results;
 }
 
-std::optional<PromptImage> RecentPictures::find(const Image& image, Size size, const CacheScope& scope) {
+const RecentPictures::Entry* RecentPictures::find(const Image& image, const Framing& framing,
+                                                  const CacheScope& scope) {
   const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
-    const Picture& picture = *entry.result.picture;
-    return entry.scope == scope && Size{picture.width, picture.height} == size &&
-           entry.image.bytes() == image.bytes();
+    return entry.scope == scope && entry.framing == framing && entry.image.bytes() == image.bytes();
   });
-  if (found == entries_.end()) return std::nullopt;
+  if (found == entries_.end()) return nullptr;
   entries_.splice(entries_.begin(), entries_, found);
-  return found->result;
+  return &*found;
 }
 
 void RecentPictures::keep(Entry entry) {

@@ -3,10 +3,10 @@
 #include <condition_variable>
 #include <list>
 #include <mutex>
-#include <optional>
+#include <vector>
 
 #include "image/decode.hpp"
-#include "image/sizes.hpp"
+#include "image/framing.hpp"
 #include "ingot/image.hpp"
 #include "runtime/request.hpp"
 
@@ -20,19 +20,20 @@ class RecentPictures {
   /// threads wait rather than decode more than `most_decoding_pixels` together.
   explicit RecentPictures(int64_t budget_bytes, int64_t most_decoding_pixels = kMostImagePixels);
 
-  /// The result has no position. A hit shows in the time that this takes, so scopes share none.
-  PromptImage get(const Image& image, Size size, const CacheScope& scope = {});
+  /// The results have no positions. A hit shows in the time that this takes, so scopes share none.
+  std::vector<PromptImage> get(const Image& image, const Framing& framing, const CacheScope& scope = {});
 
  private:
   struct Entry {
     Image image;
     CacheScope scope;
-    PromptImage result;
+    Framing framing;
+    std::vector<PromptImage> results;
 
-    int64_t bytes() const { return std::ssize(image.bytes()) + std::ssize(result.picture->pixels); }
+    int64_t bytes() const { return std::ssize(image.bytes()) + framing.bytes(); }
   };
 
-  std::optional<PromptImage> find(const Image& image, Size size, const CacheScope& scope);
+  const Entry* find(const Image& image, const Framing& framing, const CacheScope& scope);
   void keep(Entry entry);
 
   const int64_t most_bytes_;

@@ -135,8 +135,7 @@ struct PreparedRequest::Impl {
         has_penalties(sampling.sampler) ? std::min<int64_t>(tokens, model->vocabulary_size) : 0;
     const int64_t adjusted = std::ssize(sampling.adjustments) + penalized;
     held_bytes += samples * (kReplyBytes + tokens * kPromptTokenBytes + adjusted * kAdjustmentBytes);
-    for (const LaidOutPrompt::Slot& image : prompt.images)
-      held_bytes += int64_t{3} * image.width * image.height;
+    for (const LaidOutPrompt::Slot& image : prompt.images) held_bytes += image.framing.bytes();
     prompts.push_back(std::move(prompt));
   }
 

@@ -17,7 +17,7 @@ constexpr int kMostImageSide = 65535;
 /// them, and files past the limits.
 Size measure_image(std::string_view bytes);
 
-/// Turned as its EXIF orientation says. What is transparent is laid on white, and colour
+/// Turned as its orientation tag says. What is transparent is laid on white, and colour
 /// profiles are not applied. Refuses a file that is cut short or corrupt.
 Picture decode_image(std::string_view bytes);
 

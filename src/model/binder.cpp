@@ -4,15 +4,32 @@ namespace ingot {
 namespace {
 
 constexpr const char* kRoot = "model.";
-constexpr const char* kTowerRoot = "vision_tower.";
 constexpr const char* kNest = "language_model.";
 constexpr float kSpread = 0.02F;
 constexpr float kFaintSpread = kSpread / 64;
 
+/// Where a kind of tower may lie, below one of the `kOuterRoots`.
+struct TowerPlace {
+  const char* bound;   // the start of the names that its family binds
+  const char* stored;  // what the checkpoint has in place of that
+  const char* sign;    // a tensor that follows
+};
+
+constexpr auto kTowerPlaces = std::to_array<TowerPlace>({
+    {"vision_tower.", "vision_tower.", "patch_embed.proj.weight"},
+    {"vision_tower.", "visual.", "patch_embed.proj.weight"},
+    {"vision_tower.", "vision_tower.", "patch_embedder.input_proj.weight"},
+    {"vision_tower.vision_model.", "vision_tower.vision_model.", "embeddings.patch_embedding.weight"},
+    {"vision_tower.vision_model.", "vision_tower.", "embeddings.patch_embedding.weight"},
+    {"vision_model.", "vision_model.", "embeddings.patch_embedding.weight"},
+    {"vision_embedder.", "vision_embedder.", "patch_dense.weight"},
+});
+
 std::string find_root(const WeightSource& source, const std::string& likeliest) {
   // Early versions of transformers 5 repeat a level when they save a fine-tuned Qwen3.5.
-  for (const char* root : {likeliest.c_str(), "model.language_model.", "language_model.model.",
-                           "model.language_model.language_model.language_model."}) {
+  for (const char* root :
+       {likeliest.c_str(), "model.language_model.", "language_model.model.", "model.text_model.", kNest,
+        "model.language_model.language_model.language_model."}) {
     if (source.has(std::string(root) + "embed_tokens.weight", {})) return root;
   }
   return kRoot;
@@ -29,12 +46,9 @@ Binder::Binder(WeightSource& source, std::array<Root, 2> roots) : source_(source
 
 std::optional<Binder> Binder::of_tower(WeightSource& source) {
   for (const std::string outer : kOuterRoots) {
-    for (const char* inner : {kTowerRoot, "visual."}) {
-      const std::string root = outer + inner;
-      if (source.has(root + "patch_embed.proj.weight", {}) ||
-          source.has(root + "patch_embedder.input_proj.weight", {})) {
-        return Binder(source, {Root(kTowerRoot, root), Root("", outer)});
-      }
+    for (const auto& [bound, stored, sign] : kTowerPlaces) {
+      const std::string root = outer + stored;
+      if (source.has(root + sign, {})) return Binder(source, {Root(bound, root), Root("", outer)});
     }
   }
   return std::nullopt;

@@ -15,6 +15,9 @@ namespace ingot {
 
 /// Where checkpoints keep the parts beside their decoder.
 inline constexpr std::array kOuterRoots = {"", "model.", "language_model.", "model.language_model."};
+/// The modules there that serve images, by mlx-vlm's names.
+inline constexpr std::array kVisionParts = {"vision_tower", "vision_model",          "vision_embedder",
+                                            "embed_vision", "multi_modal_projector", "connector"};
 
 /// What a matrix is for, where that matters to quantizing or to random weights.
 enum class Role : uint8_t {

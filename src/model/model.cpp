@@ -29,6 +29,11 @@ struct Family {
 constexpr std::array kFamilies = {
     Family{"llama", llama},
     Family{"mistral", mistral},
+    Family{"mistral3", mistral3, true},
+    Family{"ministral3", ministral3},
+    Family{"phi3", phi3},
+    Family{"idefics3", idefics3, true, idefics3_tower},
+    Family{"smolvlm", idefics3, true, idefics3_tower},
     Family{"qwen2", qwen2},
     Family{"qwen3", qwen3},
     Family{"qwen3_moe", qwen3_moe},
@@ -40,8 +45,12 @@ constexpr std::array kFamilies = {
     Family{"qwen3_5_moe", qwen3_5_moe, true, merging_tower, qwen3_5_moe_draft},
     Family{"qwen3_5_moe_text", qwen3_5_moe, true, nullptr, qwen3_5_moe_draft},
     Family{"gpt_oss", gpt_oss},
+    Family{"gemma3", gemma3, true, gemma3_tower},
+    Family{"gemma3_text", gemma3},
     Family{"gemma4", gemma4, true, pooled_tower},
     Family{"gemma4_text", gemma4},
+    Family{"gemma4_unified", gemma4_unified, true, unified_tower},
+    Family{"gemma4_unified_text", gemma4_unified, true},
 };
 
 const Family& family_of(const JsonField& config) {
@@ -57,8 +66,8 @@ const Family& family_of(const JsonField& config) {
 /// Text needs neither the towers for images and sound nor the layers that predict further tokens.
 void ignore_other_parts(WeightSource& source) {
   for (const char* root : kOuterRoots) {
-    for (const char* part :
-         {"visual.", "vision_tower.", "audio_tower.", "embed_vision.", "embed_audio.", "mtp."}) {
+    for (const char* part : kVisionParts) source.ignore(fmt::format("{}{}.", root, part));
+    for (const char* part : {"visual.", "audio_tower.", "embed_audio.", "mtp."}) {
       source.ignore(std::string(root) + part);
     }
   }
@@ -97,9 +106,9 @@ void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource&
   const JsonField config = checkpoint.config();
   ModelSpec& spec = model.spec;
   checkpoint.check_tower();
-  if (family.build_tower == nullptr || !config.enabled("vision_config")) {
-    fail(ErrorCode::unsupported, "it has no vision tower");
-  }
+  if (!config.enabled("vision_config")) fail(ErrorCode::unsupported, "it has no vision tower");
+  if (family.build_tower == nullptr)
+    fail(ErrorCode::unsupported, "the vision tower of {} is not supported", family.model_type);
   if (options.image_tokens == 0) fail(ErrorCode::unsupported, "it was loaded with 0 tokens for an image");
   std::optional<Binder> binder = Binder::of_tower(source);
   if (!binder)
@@ -110,12 +119,15 @@ void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource&
                           *binder, options.image_tokens},
                          spec);
   refuse_unused(binder->unused(), checkpoint);
+  const bool has_labels = vision.rules.squares && vision.rules.squares->longest_side > 0;
+  if (has_labels && !options.random_weights) model.label_tokenizer = checkpoint.tokenizer();
 
   spec.tower = std::move(vision.tower);
   for (Layer& layer : spec.layers) {
     auto* attention = std::get_if<SoftmaxAttention>(&layer.mixer);
     if (attention == nullptr) continue;
-    attention->options.sees_image = vision.sees_image && attention->options.window > 0;
+    attention->options.sees_image = vision.sight == Sight::all_layers ||
+                                    (vision.sight == Sight::windowed_layers && attention->options.window > 0);
     if (vision.axis_pairs) interleave_axes(attention->options.rope, *vision.axis_pairs);
   }
   model.image_tokens = vision.tokens;

@@ -1,6 +1,7 @@
 #include "model/tower_spec.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace ingot {
 namespace {
@@ -60,17 +61,20 @@ Value lower_encoder(PlanBuilder& b, const PooledEncoder& encoder, Value x) {
   return b.linear(b.norm(b.map(encoder.pool, x), encoder.norm), {encoder.projection});
 }
 
-Value lower_mlp(PlanBuilder& b, const MergingEncoder::Mlp& mlp, Value x) {
+Value lower_mlp(PlanBuilder& b, const PlainMlp& mlp, Value x) {
   return b.linear(b.map(op::Activate{mlp.activation}, b.linear(x, {mlp.up})), {mlp.down});
+}
+
+Value lower_layer(PlanBuilder& b, const PlainLayer& layer, const op::PatchAttention& attention, Value x) {
+  const Value qkv = b.linear(b.map(layer.attention_norm, x), layer.qkv);
+  x = b.add(x, b.linear(b.patch_attention(qkv, attention), {layer.output}));
+  return b.add(x, lower_mlp(b, layer.mlp, b.map(layer.mlp_norm, x)));
 }
 
 Value lower_encoder(PlanBuilder& b, const MergingEncoder& encoder, Value x) {
   std::vector<Value> features(1);
   for (int i = 0; i < std::ssize(encoder.layers); ++i) {
-    const MergingEncoder::Layer& layer = encoder.layers[i];
-    const Value qkv = b.linear(b.map(layer.attention_norm, x), {layer.qkv});
-    x = b.add(x, b.linear(b.patch_attention(qkv, encoder.attention), {layer.output}));
-    x = b.add(x, lower_mlp(b, layer.mlp, b.map(layer.mlp_norm, x)));
+    x = lower_layer(b, encoder.layers[i], encoder.attention, x);
     for (const auto& [tapped, merger] : encoder.taps) {
       if (tapped == i) features.push_back(lower_mlp(b, merger.mlp, b.map(merger.norm, b.join(x))));
     }
@@ -80,7 +84,26 @@ Value lower_encoder(PlanBuilder& b, const MergingEncoder& encoder, Value x) {
   return features.size() == 1 ? features[0] : b.concat(features);
 }
 
+Value lower_encoder(PlanBuilder& b, const SiglipEncoder& encoder, Value x) {
+  for (const PlainLayer& layer : encoder.layers) {
+    x = lower_layer(b, layer, encoder.attention, x);
+    b.end_layer();
+  }
+  x = b.map(encoder.norm, x);
+  x = encoder.pooled_norm ? b.norm(b.map(op::Pool{}, x), *encoder.pooled_norm) : b.join(x);
+  return b.linear(x, {encoder.projection});
+}
+
+Value lower_encoder(PlanBuilder& b, const NoEncoder& encoder, Value x) {
+  return b.linear(b.norm(b.map(encoder.position_norm, x), encoder.norm), {encoder.projection});
+}
+
 }  // namespace
+
+int Squares::tiles_along(int most_tokens) const {
+  const int tiles = most_tokens / tokens - 1;  // One square is the whole image.
+  return static_cast<int>(std::sqrt(std::max(tiles, 1)));
+}
 
 int TowerSpec::deep_layers() const {
   const auto* merging = std::get_if<MergingEncoder>(&encoder);
@@ -88,7 +111,11 @@ int TowerSpec::deep_layers() const {
 }
 
 void lower(PlanBuilder& b, const TowerSpec& tower) {
-  const Value x = b.map(tower.locate, b.linear(b.begin_tower(tower.shape, tower.patches), {tower.embedding}));
+  Value x = b.begin_tower(tower.shape, tower.patches);
+  if (tower.patch_norm) x = b.map(*tower.patch_norm, x);
+  x = b.linear(x, {tower.embedding});
+  if (tower.embedding_norm) x = b.map(*tower.embedding_norm, x);
+  x = b.map(tower.locate, x);
   b.end_tower(std::visit([&](const auto& encoder) { return lower_encoder(b, encoder, x); }, tower.encoder));
 }
 

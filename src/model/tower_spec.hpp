@@ -7,13 +7,28 @@
 #include <variant>
 #include <vector>
 
+#include "base/resampling.hpp"
 #include "ingot/token.hpp"
 #include "plan/builder.hpp"
 
 namespace ingot {
 
+/// For a tower that reads only squares of one size.
+struct Squares {
+  int side = 0;    // in pixels
+  int tokens = 0;  // of each
+  /// If set, an image's longer side is first resized to this, and each square has a label in the prompt.
+  int longest_side = 0;
+  bool splits = false;  // The image is then cut into tiles, and one more square shows the whole.
+
+  /// How many tiles the longer side may have, if an image is to take no more than `most_tokens`.
+  int tiles_along(int most_tokens) const;
+};
+
 /// How a model wants an image sized, and written into a prompt.
 struct ImageRules {
+  Resampling filter = Resampling::bicubic;
+  std::optional<Squares> squares;  // If set, the next four do not apply.
   /// Every image is scaled to as many tokens as it may take. Otherwise its sides are only rounded, unless its
   /// area is outside the two limits.
   bool fills = false;
@@ -57,24 +72,27 @@ struct PooledEncoder {
   Projection projection;
 };
 
-/// Qwen's: plain transformer layers, and then an MLP over each token's patches side by side.
+/// `down(activation(up(x)))`.
+struct PlainMlp {
+  Projection up;
+  Projection down;
+  Activation activation = Activation::gelu_tanh;
+};
+
+/// The layer of the original vision transformer.
+struct PlainLayer {
+  op::LayerNorm attention_norm;
+  std::vector<Projection> qkv;
+  Projection output;
+  op::LayerNorm mlp_norm;
+  PlainMlp mlp;
+};
+
+/// Qwen's: plain layers, and then an MLP over each token's patches side by side.
 struct MergingEncoder {
-  /// `down(activation(up(x)))`.
-  struct Mlp {
-    Projection up;
-    Projection down;
-    Activation activation = Activation::gelu_tanh;
-  };
-  struct Layer {
-    op::LayerNorm attention_norm;
-    Projection qkv;
-    Projection output;
-    op::LayerNorm mlp_norm;
-    Mlp mlp;
-  };
   struct Merger {
     op::LayerNorm norm;
-    Mlp mlp;
+    PlainMlp mlp;
   };
   /// DeepStack: the nth of these is added to the image's rows after the decoder's nth layer.
   struct Tap {
@@ -83,17 +101,36 @@ struct MergingEncoder {
   };
 
   op::PatchAttention attention;
-  std::vector<Layer> layers;
+  std::vector<PlainLayer> layers;
   Merger merger;
   std::vector<Tap> taps;
+};
+
+/// Plain layers without RoPE, and then a projection of each token's patches.
+struct SiglipEncoder {
+  op::PatchAttention attention;
+  std::vector<PlainLayer> layers;
+  op::LayerNorm norm;
+  /// If set, the projection reads the mean of those patches under this norm, and not all side by side.
+  std::optional<RmsNorm> pooled_norm;
+  Projection projection;
+};
+
+/// Each patch is a token, and sees no other before the decoder.
+struct NoEncoder {
+  op::LayerNorm position_norm;
+  RmsNorm norm;
+  Projection projection;
 };
 
 struct TowerSpec {
   PatchShape shape;
   op::Patches patches;
+  std::optional<op::LayerNorm> patch_norm;
   Projection embedding;
+  std::optional<op::LayerNorm> embedding_norm;
   op::Locate locate;
-  std::variant<PooledEncoder, MergingEncoder> encoder;
+  std::variant<PooledEncoder, MergingEncoder, SiglipEncoder, NoEncoder> encoder;
 
   /// How many of the decoder's layers have features added after them.
   int deep_layers() const;

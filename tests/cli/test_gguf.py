@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -313,3 +314,30 @@ def test_the_tower_is_the_mmproj_file_that_suits_the_model(tmp_path):
     shutil.copy(own, tmp_path / "z.mmproj.gguf")
     assert output("run", model, *ASK, *image) == output("run", seeing, *ASK, *image)
     assert "holds only a vision tower" in error("run", own, *ASK)
+
+
+@pytest.mark.parametrize("name", ["gemma3_vision", "idefics3"])
+def test_an_early_siglip_file_has_its_two_mlp_names_swapped(tmp_path: Path, name: str) -> None:
+    seeing = ROOT / "tests/gguf" / name
+    model = shutil.copy(seeing / "model.gguf", tmp_path)
+    tensors = {}
+    for tensor in gguf.GGUFReader(seeing / "mmproj-model.gguf").tensors:
+        for own, other in [("ffn_up", "ffn_down"), ("ffn_down", "ffn_up")]:
+            if own in tensor.name:
+                tensors[tensor.name.replace(own, other)] = (tensor.data, tensor.tensor_type)
+    assert tensors
+    changed(tmp_path, tensors=tensors, source=seeing / "mmproj-model.gguf").rename(tmp_path / "mmproj.gguf")
+    ask = [*ASK, "--logprobs", 3, "--image", seeing / "one_image_0.png"]
+    assert output("run", model, *ask) == output("run", seeing, *ask)
+
+
+def test_phi3s_markers_take_the_space_after_them_and_one_ends_a_turn(tmp_path: Path) -> None:
+    source = ROOT / "tests/gguf/phi3/model.gguf"
+    tokens = gguf.GGUFReader(source).fields["tokenizer.ggml.tokens"].contents()
+    end = tokens.index("<|unused0|>")
+    tokens[end] = "<|end|>"
+    model = changed(tmp_path, {"tokenizer.ggml.tokens": tokens}, source=source)
+    assert tokens_of(model, "<|end|>\n a") == [end, *tokens_of(model, "a")]
+    assert tokens_of(model, "<|endoftext|>\n")[1:] == tokens_of(model, "\n")
+    result = ingot("run", model, *ASK, "--logit-bias", f"{end}=100")
+    assert result.returncode == 0 and b"max-tokens" not in result.stderr

@@ -38,6 +38,9 @@ class ImageTest : public TargetTest {
     return model.generate(chat, greedy(8)).collect();
   }
 
+  static bool is_tiled() { return GetParam().folder.filename() == "idefics3"; }
+  static int pictures_each() { return is_tiled() ? 3 * 2 + 1 : 1; }
+
   const Image first = Image::load(kQwen / "one_image_0.png");
   const Image second = Image::load(kQwen / "other_pixels_0.png");  // of the same size
 };
@@ -53,8 +56,9 @@ TEST_P(ImageTest, AnotherImageOfTheSameSizeGetsItsOwnAnswer) {
   const Reply after = answer(model, ask({second}));
   expect_same(answer(load(), ask({second})).tokens, after.tokens);
   EXPECT_NE(before.tokens[0].logprob, after.tokens[0].logprob);
-  EXPECT_LT(after.usage.cached_tokens, 6);  // the turn's opening
-  EXPECT_EQ(model.stats().total_encoded_images, 2);
+  // The turn's opening, and the first tile's label, which this vocabulary spells out.
+  EXPECT_LT(after.usage.cached_tokens, is_tiled() ? 20 : 6);
+  EXPECT_EQ(model.stats().total_encoded_images, 2 * pictures_each());
 }
 
 TEST_P(ImageTest, AFollowUpEncodesNothingAgain) {
@@ -64,13 +68,13 @@ TEST_P(ImageTest, AFollowUpEncodesNothingAgain) {
     Chat chat = ask({Image::from_bytes(first.bytes())});
     chat.add("assistant", "The foundry.").add("user", "Which one is brighter?");
     const Reply follow_up = answer(model, chat);
-    EXPECT_EQ(model.stats().total_encoded_images, 1);
+    EXPECT_EQ(model.stats().total_encoded_images, pictures_each());
     EXPECT_GT(follow_up.usage.cached_tokens, opening.usage.prompt_tokens - 8);
     expect_same(answer(load({.kv_type = kv_type}), chat).tokens, follow_up.tokens);
 
     chat.add("assistant", "The river.").add("user", "Compare", {second});
     expect_same(answer(load({.kv_type = kv_type}), chat).tokens, answer(model, chat).tokens);
-    EXPECT_EQ(model.stats().total_encoded_images, 2);
+    EXPECT_EQ(model.stats().total_encoded_images, 2 * pictures_each());
   }
 }
 
@@ -152,6 +156,25 @@ TEST(Images, AreNotMadeByTypingThePlaceholder) {
   EXPECT_EQ(model.generate(chat, greedy(2)).collect().tokens.size(), 2);
 }
 
+TEST(Images, BecomeTheTokensThatTheirProcessorWrites) {
+  for (const fs::path folder : {"tests/fixtures/gemma3_vision", "tests/gguf/gemma3_vision",
+                                "tests/fixtures/idefics3", "tests/gguf/idefics3"}) {
+    const Model model = cpu_engine().load(folder);
+    for (const ImageChat& chat : read_image_chats(folder))
+      EXPECT_EQ(model.encode(chat.chat), chat.prompt) << folder;
+  }
+}
+
+TEST(Images, GetNoMarginsOrLabelsFromWhatAUserTypes) {
+  for (const char* folder : {"tests/fixtures/gemma3_vision", "tests/fixtures/idefics3"}) {
+    const Model model = cpu_engine().load(folder);
+    const std::string typed = "Is <start_of_image> or <image> or <fake_token_around_image> a token?";
+    const std::vector<Token> tokens = model.encode(ask({Image::load(kFiles / "rgb.png")}, typed));
+    EXPECT_NE(model.tokenizer().decode(tokens, /*skip_special=*/true).find(typed), std::string::npos)
+        << folder;
+  }
+}
+
 TEST(Images, NeedAPlaceEachInThePrompt) {
   const TempFolder folder;
   fs::copy(kQwen, folder.path());
@@ -172,19 +195,24 @@ TEST(Images, AreKnownByContentAndNamedInErrors) {
   EXPECT_ERROR(Image::load(folder.path()), io, "directory");
 }
 
+PromptImage resized(RecentPictures& recent, const Image& image, Size size, const CacheScope& scope = {}) {
+  return recent.get(image, {.size = size}, scope).at(0);
+}
+
 TEST(RecentPictures, DecodeTheSameBytesOnce) {
   const Image image = Image::load(kFiles / "167x139.png");
   RecentPictures recent(1 << 30);
   std::vector<PromptImage> results(4);
   std::vector<std::thread> threads;
-  for (PromptImage& result : results) threads.emplace_back([&] { result = recent.get(image, {32, 16}); });
+  for (PromptImage& result : results)
+    threads.emplace_back([&] { result = resized(recent, image, {32, 16}); });
   for (std::thread& thread : threads) thread.join();
-  const PromptImage kept = recent.get(image, {32, 16});
+  const PromptImage kept = resized(recent, image, {32, 16});
   for (const PromptImage& result : results) EXPECT_EQ(result.digest, kept.digest);
-  EXPECT_EQ(recent.get(Image::from_bytes(image.bytes()), {32, 16}).picture, kept.picture);
-  EXPECT_NE(recent.get(image, {16, 32}).digest, kept.digest);
-  for (int width = 1; width < 300; ++width) recent.get(image, {width, 1});
-  EXPECT_NE(recent.get(image, {32, 16}).picture, kept.picture);
+  EXPECT_EQ(resized(recent, Image::from_bytes(image.bytes()), {32, 16}).picture, kept.picture);
+  EXPECT_NE(resized(recent, image, {16, 32}).digest, kept.digest);
+  for (int width = 1; width < 300; ++width) resized(recent, image, {width, 1});
+  EXPECT_NE(resized(recent, image, {32, 16}).picture, kept.picture);
 }
 
 TEST(RecentPictures, ThreadsTakeTurnsWhereOnlyOneImageMayBeDecoded) {
@@ -195,8 +223,8 @@ TEST(RecentPictures, ThreadsTakeTurnsWhereOnlyOneImageMayBeDecoded) {
   for (int thread = 0; thread < 4; ++thread) {
     threads.emplace_back([&] {
       for (int width = 1; width <= 30; ++width) {
-        EXPECT_EQ(recent.get(image, {width, 8}).picture->width, width);
-        EXPECT_THROW(recent.get(cut, {width, 8}), Error);
+        EXPECT_EQ(resized(recent, image, {width, 8}).picture->width, width);
+        EXPECT_THROW(resized(recent, cut, {width, 8}), Error);
       }
     });
   }
@@ -223,6 +251,14 @@ TEST(ImageDetail, LowTakesAQuarterOfTheTokensAndOnlyOfThatImage) {
   EXPECT_EQ(tokens_with("low", "low"), whole - 96);
 }
 
+TEST(ImageDetail, LowLeavesOutTheTiles) {
+  const Model model = cpu_engine().load("tests/fixtures/idefics3");
+  const ImagePart low{Image::load(kFiles / "rgb.png"), /*low_detail=*/true};
+  const Chat chat = Chat().add_message({.role = "user", .content = Message::Parts{low, "Is it red?"}});
+  model.generate(chat, greedy(1)).collect();
+  EXPECT_EQ(model.stats().total_encoded_images, 1);
+}
+
 TEST(ImageParts, HaveTheirOwnDetailAndMustHaveBytes) {
   const Model model = cpu_engine().load(kGemma, {.image_tokens = 64});
   const auto tokens_with = [&](const ImagePart& part) {
@@ -237,20 +273,20 @@ TEST(ImageParts, HaveTheirOwnDetailAndMustHaveBytes) {
 TEST(RecentPictures, AreNotSharedBetweenScopes) {
   const Image image = Image::load(kFiles / "rgb.png");
   RecentPictures recent(1 << 30);
-  const PromptImage first = recent.get(image, {32, 16}, {1});
-  EXPECT_NE(recent.get(image, {32, 16}, {2}).picture, first.picture);
-  EXPECT_EQ(recent.get(image, {32, 16}, {1}).picture, first.picture);
+  const PromptImage first = resized(recent, image, {32, 16}, {1});
+  EXPECT_NE(resized(recent, image, {32, 16}, {2}).picture, first.picture);
+  EXPECT_EQ(resized(recent, image, {32, 16}, {1}).picture, first.picture);
 }
 
 TEST(RecentPictures, KeepASixteenthOfTheBudget) {
   const Image image = Image::load(kFiles / "rgb.png");
   RecentPictures recent(16 * (std::ssize(image.bytes()) + 3 * 32 * 16));
-  const PromptImage kept = recent.get(image, {32, 16});
-  const PromptImage too_large = recent.get(image, {32, 17});
-  EXPECT_NE(recent.get(image, {32, 17}).picture, too_large.picture);
-  EXPECT_EQ(recent.get(image, {32, 16}).picture, kept.picture);
-  recent.get(image, {1, 1});
-  EXPECT_NE(recent.get(image, {32, 16}).picture, kept.picture);
+  const PromptImage kept = resized(recent, image, {32, 16});
+  const PromptImage too_large = resized(recent, image, {32, 17});
+  EXPECT_NE(resized(recent, image, {32, 17}).picture, too_large.picture);
+  EXPECT_EQ(resized(recent, image, {32, 16}).picture, kept.picture);
+  resized(recent, image, {1, 1});
+  EXPECT_NE(resized(recent, image, {32, 16}).picture, kept.picture);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ const fs::path kFixtures = "tests/fixtures";
 TEST(Quantize, WritesWhatQuantizingAtLoadGives) {
   for (const char* name :
        {"llama", "qwen2", "mlx_qwen3_4bit", "qwen3_moe", "qwen3_next", "qwen3_5", "qwen3_5_moe", "gpt_oss",
-        "gpt_oss_mxfp4", "gemma4_moe", "gemma4_dense", "gemma4_e"}) {
+        "gpt_oss_mxfp4", "gemma4_moe", "gemma4_dense", "gemma4_e", "gemma3_text", "phi3", "mistral3"}) {
     const TempFolder target;
     quantize(kFixtures / name, target.path());
     const std::vector<WeightPtr> written = matrices_of(open_model(target.path()).plan);
@@ -44,8 +44,22 @@ TEST(Quantize, WritesWhatQuantizingAtLoadGives) {
   }
 }
 
+TEST(Quantize, KeepsGemma3sNormsAndRope) {
+  for (const char* name : {"gemma3_text", "gemma3_vision"}) {
+    const TempFolder target;
+    quantize(kFixtures / name, target.path());
+    const ModelDefinition written = open_model(target.path());
+    const ModelDefinition source = open_model(kFixtures / name);
+    EXPECT_EQ(read_floats(*written.spec.final_norm.weight), read_floats(*source.spec.final_norm.weight));
+    EXPECT_EQ(written.plan.ropes, source.plan.ropes);
+    EXPECT_EQ(written.layers, source.layers);
+    EXPECT_EQ(read_text_file(target.path() / "config.json").find("rope_parameters"), std::string::npos);
+  }
+}
+
 TEST(Quantize, KeepsTheTowerInFloatAndItsProcessor) {
-  for (const char* name : {"gemma4_vision", "gemma4_e_vision", "qwen3_5_vision", "qwen3_vl_moe"}) {
+  for (const char* name : {"gemma4_vision", "gemma4_e_vision", "qwen3_5_vision", "qwen3_vl_moe",
+                           "gemma3_vision", "gemma4_unified", "idefics3"}) {
     const TempFolder target;
     quantize(kFixtures / name, target.path());
     const ModelDefinition written = open_model(target.path());
@@ -65,7 +79,10 @@ TEST(Quantize, KeepsTheTowerInFloatAndItsProcessor) {
 
 TEST(Quantize, KeepsATowerThatItCannotRun) {
   for (const auto& [name, processor] : {std::pair("qwen3_vl", "preprocessor_config.json"),
-                                        std::pair("gemma4_e_vision", "processor_config.json")}) {
+                                        std::pair("gemma4_e_vision", "processor_config.json"),
+                                        std::pair("gemma3_vision", "preprocessor_config.json"),
+                                        std::pair("idefics3", "preprocessor_config.json"),
+                                        std::pair("gemma4_unified", "processor_config.json")}) {
     const TempFolder source;
     const TempFolder target;
     fs::copy(kFixtures / name, source.path());

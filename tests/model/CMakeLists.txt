@@ -1,1 +1,1 @@
-ingot_tests(model ingot_model ingot_image interpreter)
+ingot_tests(model ingot_engine interpreter)

@@ -121,6 +121,34 @@ TEST_F(Checkpoints, AreDescribed) {
   EXPECT_EQ(model.plan.head.layer_ends.size(), 1);
 }
 
+TEST_F(Checkpoints, EndTheirContextWhereNoOpWouldBeExact) {
+  EXPECT_EQ(open_model(kFixtures / "phi3").context_tokens, 4096);  // of 131,072
+  EXPECT_EQ(open_model(variant("phi3", R"({"original_max_position_embeddings": 100})")).context_tokens, 100);
+  EXPECT_EQ(open_model(variant("phi3", R"({"rope_scaling": null})")).context_tokens, 131072);
+  EXPECT_EQ(open_model(kFixtures / "mistral3").context_tokens, 4096);  // of 65,536
+  PlainJson text = PlainJson::parse(read_text_file(kFixtures / "mistral3/config.json"))["text_config"];
+  const auto with_text = [&] { return variant("mistral3", PlainJson{{"text_config", text}}.dump().c_str()); };
+  text["model_type"] = "mistral";
+  EXPECT_ERROR(open_model(with_text()), unsupported, "llama_4_scaling_beta");
+  text["rope_parameters"].erase("llama_4_scaling_beta");
+  EXPECT_EQ(open_model(with_text()).context_tokens, 65536);
+  text["model_type"] = "mistral4";
+  EXPECT_ERROR(open_model(with_text()), unsupported, "model_type is \"mistral4\"");
+}
+
+TEST_F(Checkpoints, OfGemma3AndPhi3RefuseWhatIsNotImplemented) {
+  for (const char* key : {"attn_logit_softcapping", "use_bidirectional_attention"})
+    EXPECT_ERROR(open_model(variant("gemma3_text", PlainJson{{key, 1}}.dump().c_str())), unsupported, key);
+  EXPECT_ERROR(open_model(variant("gemma3_text", R"({"rope_parameters": {"full_attention": {}}})")),
+               unsupported, "rope_scaling");
+  EXPECT_ERROR(open_model(variant("phi3", R"({"rope_scaling": {"type": "linear", "factor": 2}})")),
+               unsupported, "only default and longrope");
+  EXPECT_ERROR(open_model(variant("phi3", R"({"rope_scaling": {"type": "su", "short_mscale": 1.2}})")),
+               unsupported, "short_mscale");
+  EXPECT_ERROR(open_model(variant("phi3", R"({"rope_scaling": {"type": "su", "short_factor": [1]}})")),
+               bad_checkpoint, "must have 12 items");
+}
+
 TEST_F(Checkpoints, GetTheWindowsThatTransformersGives) {
   using Windows = std::vector<int>;
   EXPECT_EQ(windows_of(variant("mistral", R"({"sliding_window": null})")), (Windows{0, 0}));

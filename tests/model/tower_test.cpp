@@ -6,8 +6,7 @@
 #include "checkpoint/folder/files.hpp"
 #include "checkpoint/formats/quantizer.hpp"
 #include "checkpoint/views.hpp"
-#include "image/decode.hpp"
-#include "image/resize.hpp"
+#include "engine/model_images.hpp"
 #include "interpreter/interpreter.hpp"
 #include "model/export/mlx_layout.hpp"
 #include "model/model.hpp"
@@ -23,19 +22,19 @@ using PlainJson = nlohmann::json;
 
 const fs::path kVisionFixtures = "tests/fixtures";
 constexpr std::array kSeeing = {"gemma4_vision", "gemma4_e_vision", "qwen3_5_vision", "qwen3_vl",
-                                "qwen3_vl_moe"};
+                                "qwen3_vl_moe",  "gemma3_vision",   "gemma4_unified", "idefics3"};
 
 PlainJson read_json(const fs::path& file) {
   return PlainJson::parse(read_text_file(file));
 }
 
-Picture read_picture(const ModelDefinition& model, const fs::path& file) {
-  const Picture picture = decode_image(read_file(file, SIZE_MAX));
-  const Size size{picture.width, picture.height};
-  const TokenGrid grid{model.plan.tower->shape.token_pixels(), model.image_tokens};
-  const ImageRules& rules = model.image_rules;
-  return resize(picture, rules.fills ? fill_tokens(size, grid)
-                                     : round_to_tokens(size, grid, rules.least_pixels, rules.most_pixels));
+std::vector<Picture> read_pictures(const ModelDefinition& model, const fs::path& file) {
+  const ModelImages images(model, model.image_tokens, 0);
+  const ImagePart part{Image::load(file)};
+  const LaidOutPrompt prompt = images.lay_out({model.image_rules.placeholder, 0}, {&part, 1});
+  std::vector<Picture> pictures;
+  for (const PromptImage& image : images.decode(prompt.slots, {}, {})) pictures.push_back(*image.picture);
+  return pictures;
 }
 
 std::unique_ptr<Executable> interpret(const ModelDefinition& model, int rows) {
@@ -53,10 +52,12 @@ std::vector<float> encode(const ModelDefinition& model, const Picture& picture) 
 
 /// The logprob of each token of a reference chat's reply, all in one step.
 std::vector<float> score_reply(const ModelDefinition& model, const fs::path& folder, const PlainJson& chat) {
-  std::vector<fs::path> files;
+  std::vector<Picture> pictures;
   for (const PlainJson& message : chat["messages"]) {
     for (const PlainJson& part : message["content"]) {
-      if (part.contains("path")) files.push_back(folder / part["path"].get<std::string>());
+      if (!part.contains("path")) continue;
+      for (const Picture& picture : read_pictures(model, folder / part["path"].get<std::string>()))
+        pictures.push_back(picture);
     }
   }
   Batch batch{.tokens = chat["prompt_ids"]};
@@ -68,19 +69,21 @@ std::vector<float> score_reply(const ModelDefinition& model, const fs::path& fol
   const auto rows = static_cast<int>(batch.tokens.size());
   Segment segment{.length = rows, .pages = {model.plan.groups.size(), {1}}, .state_out = 0};
   const bool has_axes = !model.plan.ropes[0].axes.empty();
+  const ImageRules& rules = model.image_rules;
+  const Token image_row = rules.squares ? rules.row : rules.placeholder;  // in transformers' prompt
   std::vector<std::vector<float>> features;
   for (int row = 0, time = 0; row < rows;) {
-    if (batch.tokens[row] != model.image_rules.placeholder) {
+    if (batch.tokens[row] != image_row) {
       if (has_axes) segment.places.push_back({time, time, time});
       ++row, ++time;
       continue;
     }
-    const Picture picture = read_picture(model, files.at(features.size()));
+    const Picture& picture = pictures.at(features.size());
     const int across = picture.width / model.plan.tower->shape.token_pixels();
     const int length = model.plan.tower->shape.tokens(picture);
     segment.images.push_back({row, length, features.emplace_back(encode(model, picture)).data()});
     for (int i = 0; i < length; ++i, ++row) {
-      EXPECT_EQ(std::exchange(batch.tokens.at(row), model.image_rules.row), model.image_rules.placeholder);
+      EXPECT_EQ(std::exchange(batch.tokens.at(row), rules.row), image_row);
       if (has_axes) segment.places.push_back({time, time + i / across, time + i % across});
     }
     time += std::max(across, length / across);
@@ -130,6 +133,7 @@ class TowerCheckpoints : public testing::Test {
         mlx_layout(JsonField::read(kVisionFixtures / fixture / "config.json"), model, {4, 32}).config);
     const char* processor = model.image_rules.fills ? "processor_config.json" : "preprocessor_config.json";
     staged.write(processor, read_text_file(kVisionFixtures / fixture / processor));
+    staged.write("tokenizer.json", read_text_file(kVisionFixtures / fixture / "tokenizer.json"));
     staged.commit();
     return path;
   }
@@ -162,9 +166,9 @@ TEST_F(TowerCheckpoints, LoadFromMlxLayoutsQuantizedOrNot) {
       named.weight = adjusted(named.weight, 1, 0);
     }
   };
-  for (const char* name : {"gemma4_e_vision", "qwen3_vl"}) {
-    const ModelDefinition published = open_model(kVisionFixtures / name, {.image_tokens = 6});
-    const Picture picture = read_picture(published, kVisionFixtures / name / "one_image_0.png");
+  for (const char* name : {"gemma4_e_vision", "qwen3_vl", "gemma4_unified", "idefics3"}) {
+    const ModelDefinition published = open_model(kVisionFixtures / name, {.image_tokens = 9});
+    const Picture picture = read_pictures(published, kVisionFixtures / name / "one_image_0.png")[0];
     const std::vector<float> features = encode(published, picture);
     EXPECT_EQ(encode(open_model(converted(name, [](WeightSet&) {})), picture), features);
     const ModelDefinition small = open_model(converted(name, quantize_tower));
@@ -212,7 +216,7 @@ TEST_F(TowerCheckpoints, TakeTextWhereImagesCannotBeRead) {
   expect_text_only(kVisionFixtures / "qwen3_vl", "0 tokens", {.image_tokens = 0});
   expect_text_only(variant("mlx_qwen3_5_moe_4bit", config, R"({"vision_config": {"depth": 1}})"),
                    "lack the vision tower");
-  expect_text_only(variant("qwen3_vl", processor, R"({"resample": 2})"), "resample is 2");
+  expect_text_only(variant("qwen3_vl", processor, R"({"resample": 0})"), "resample is 0");
   expect_text_only(variant("qwen3_vl", processor, R"({"do_resize": false})"), "do_resize is false");
   expect_text_only(variant("qwen3_vl", processor, R"({"patch_size": null})"), "patch_size is missing");
   expect_text_only(variant("qwen3_vl", processor, R"({"image_std": [1, 0, 1]})"), "image_std");
@@ -230,6 +234,63 @@ TEST_F(TowerCheckpoints, TakeTextWhereImagesCannotBeRead) {
   expect_text_only(tower("gemma4_vision", R"({"num_key_value_heads": 1})"), "num_key_value_heads is 1");
   expect_text_only(tower("gemma4_vision", R"({"rope_parameters": {"rope_type": "yarn"}})"),
                    "rope_type is \"yarn\"");
+}
+
+TEST_F(TowerCheckpoints, OfSquaresTakeTextWhereTheyWouldNotBeExact) {
+  const char* config = "config.json";
+  const char* processor = "preprocessor_config.json";
+  expect_text_only(kVisionFixtures / "gemma3_vision", "15 tokens for an image, and needs 16",
+                   {.image_tokens = 15});
+  expect_text_only(kVisionFixtures / "idefics3", "8 tokens for an image, and needs 9", {.image_tokens = 8});
+  expect_text_only(kVisionFixtures / "mistral3", "the vision tower of mistral3 is not supported");
+  expect_text_only(variant("gemma3_vision", processor, R"({"do_pan_and_scan": true})"), "do_pan_and_scan");
+  expect_text_only(variant("gemma3_vision", processor, R"({"size": {"width": 224}})"), "size.width is 224");
+  expect_text_only(variant("gemma3_vision", config, R"({"mm_tokens_per_image": 25})"),
+                   "mm_tokens_per_image is 25");
+  expect_text_only(variant("gemma3_vision", config, R"({"vision_config": {"hidden_act": "gelu"}})"),
+                   "hidden_act");
+  expect_text_only(variant("idefics3", config, R"({"scale_factor": 4})"), "scale_factor is 4");
+  expect_text_only(variant("idefics3", processor, R"({"max_image_size": {"longest_edge": 64}})"),
+                   "longest_edge is 64");
+  expect_text_only(variant("idefics3", config, R"({"vision_config": {"num_hidden_layers": 1}})"),
+                   "has no place");
+  expect_text_only(variant("gemma4_unified", config, R"({"vision_config": {"model_patch_size": 8}})"),
+                   "model_patch_size is 8");
+}
+
+TEST_F(TowerCheckpoints, OfSquaresTakeWholeTilesWithinABound) {
+  const auto tokens = [](const fs::path& folder, std::optional<int> most = std::nullopt) {
+    return open_model(folder, {.image_tokens = most}).image_tokens;
+  };
+  const fs::path tiled = kVisionFixtures / "idefics3";
+  EXPECT_EQ(tokens(tiled), (3 * 3 + 1) * 9);
+  EXPECT_EQ(tokens(tiled, 44), 9);
+  EXPECT_EQ(tokens(tiled, 45), (2 * 2 + 1) * 9);
+  EXPECT_EQ(tokens(tiled, 5000), (6 * 6 + 1) * 9);
+  EXPECT_EQ(tokens(variant("idefics3", "preprocessor_config.json", R"({"do_image_splitting": false})"), 5000),
+            9);
+  EXPECT_EQ(tokens(kVisionFixtures / "gemma3_vision", 5000), 16);
+
+  // Where memory is short, fewer tokens are granted than the model was opened with.
+  const ModelDefinition gemma = open_model(kVisionFixtures / "gemma3_vision");
+  EXPECT_ERROR(ModelImages(gemma, 8, 0).require_tower(), ErrorCode::unsupported, "--image-tokens 16");
+  const ModelDefinition idefics = open_model(tiled);
+  const ImagePart part{Image::load(tiled / "one_image_0.png")};
+  const LaidOutPrompt prompt =
+      ModelImages(idefics, 45, 0).lay_out({idefics.image_rules.placeholder}, {&part, 1});
+  EXPECT_EQ(std::ranges::count(prompt.tokens, idefics.image_rules.row), 45);
+}
+
+TEST_F(TowerCheckpoints, OfUnifiedGemmaKeepAnImageWithinTheWindowIfItIsSeenWhole) {
+  EXPECT_EQ(open_model(kVisionFixtures / "gemma4_unified", {.image_tokens = 140}).image_tokens, 70);
+  const TempFolder causal;
+  fs::copy(kVisionFixtures / "gemma4_unified", causal.path());
+  PlainJson config = read_json(causal.path() / "config.json");
+  config["text_config"]["use_bidirectional_attention"] = nullptr;
+  causal.write("config.json", config.dump());
+  const ModelDefinition model = open_model(causal.path(), {.image_tokens = 140});
+  EXPECT_EQ(model.image_tokens, 140);
+  for (const op::Attention* attention : model.plan.ops<op::Attention>()) EXPECT_FALSE(attention->sees_image);
 }
 
 TEST_F(TowerCheckpoints, BoundAnImageAsTheProcessorOrTheUserSays) {

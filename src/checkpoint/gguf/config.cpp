@@ -32,6 +32,12 @@ class Settings {
   void copy(const std::string& key, Json& object, const char* name) {
     if (const JsonField value = (*this)[key]) object[name] = value.tree();
   }
+  /// Likewise with the values of a small tensor.
+  void copy_tensor(const std::string& tensor, Json& object, const char* name) const {
+    const auto found = header_.tensors.find(tensor);
+    if (found != header_.tensors.end() && count_values(found->second.shape) <= kMaxKeys)
+      object[name] = read_floats(*weight_of(tensor, found->second));
+  }
   /// For a key that may have a value for each layer.
   int size_in_layer(const std::string& key, int layer) {
     const JsonField value = (*this)[key];
@@ -98,13 +104,16 @@ Json rope_of(Settings& settings) {
   settings.copy("rope.scaling.yarn_beta_fast", scaling, "beta_fast");
   settings.copy("rope.scaling.yarn_beta_slow", scaling, "beta_slow");
   settings.expect("rope.scaling.yarn_ext_factor", 1);
-  settings.expect("rope.scaling.attn_factor", 1);
   if (type != "none") rope.update(scaling);
 
   // All that is left of Llama 3's scaling, and of Gemma 4's partial rotation.
-  if (const auto divisors = settings.header().tensors.find("rope_freqs.weight");
-      divisors != settings.header().tensors.end() && count_values(divisors->second.shape) <= kMaxKeys) {
-    rope["frequency_divisors"] = read_floats(*weight_of(divisors->first, divisors->second));
+  settings.copy_tensor("rope_freqs.weight", rope, "frequency_divisors");
+  settings.copy_tensor("rope_factors_short.weight", rope, "short_factor");
+  if (rope.contains("short_factor")) {
+    rope.update({{"rope_type", "longrope"}, {"attention_factor", 1}});
+    settings.copy("rope.scaling.attn_factor", rope, "attention_factor");
+  } else {
+    settings.expect("rope.scaling.attn_factor", 1);
   }
   if (const JsonField sections = settings["rope.dimension_sections"]) {
     std::vector<int64_t> axes = sections.integers();
@@ -153,6 +162,19 @@ void add_llama(Settings& settings, Json& config) {
   config["mlp_bias"] = settings.has_tensor("blk.0.ffn_down.bias");
 }
 
+void add_mistral3(Settings& settings, Json& config) {
+  Json& rope = config["rope_parameters"];
+  settings.copy("attention.temperature_scale", rope, "llama_4_scaling_beta");
+  settings.copy("rope.scaling.yarn_log_multiplier", rope, "mscale_all_dim");
+  if (rope.contains("mscale_all_dim")) rope["mscale"] = 1;
+}
+
+void add_phi3(Settings& settings, Json& config) {
+  if (const int window = settings.count("attention.sliding_window"); window > 0)
+    config["sliding_window"] = window;
+  settings.copy("rope.scaling.original_context_length", config, "original_max_position_embeddings");
+}
+
 void add_qwen(Settings& settings, Json& /*config*/) {
   settings["n_deepstack_layers"];  // Text does without them.
 }
@@ -199,6 +221,34 @@ void add_gpt_oss(Settings& settings, Json& config) {
   config["rope_parameters"].emplace("truncate", false);
 }
 
+Json sliding_rope_of(Settings& settings) {
+  Json rope{{"rope_type", "default"}};
+  settings.copy("rope.freq_base_swa", rope, "rope_theta");
+  return rope;
+}
+
+void add_gemma3(Settings& settings, Json& config) {
+  // A file has no place for the scale of the scores. Only the 27B model's is not that of its head size.
+  constexpr int kLayersOf27B = 62;
+  const int layers = layers_in(config);
+  const int share = settings.size("embedding_length") / settings.size("attention.head_count");
+  config["query_pre_attn_scalar"] = layers == kLayersOf27B ? Json(share) : config["head_dim"];
+  config["rope_parameters"] = {{"full_attention", config["rope_parameters"]},
+                               {"sliding_attention", sliding_rope_of(settings)}};
+  settings.copy("final_logit_softcapping", config, "final_logit_softcapping");
+  const JsonField pattern = settings["attention.sliding_window_pattern"];
+  if (settings.count("attention.sliding_window") == 0) {
+    config["sliding_window_pattern"] = 1;
+    return;
+  }
+  config["sliding_window"] = settings.size("attention.sliding_window");
+  if (pattern.is_array()) {
+    config["layer_types"] = layer_types_of(pattern, layers, "sliding_attention");
+  } else if (pattern) {
+    config["sliding_window_pattern"] = pattern.tree();
+  }
+}
+
 void add_gemma4(Settings& settings, Json& config) {
   const int layers = layers_in(config);
   const int sliding_size = settings.size("attention.key_length_swa");
@@ -216,8 +266,7 @@ void add_gemma4(Settings& settings, Json& config) {
     keys_as_values |= full && settings.has_tensor(fmt::format("blk.{}.attn_k.weight", i)) &&
                       !settings.has_tensor(fmt::format("blk.{}.attn_v.weight", i));
   }
-  Json sliding_rope{{"rope_type", "default"}};
-  settings.copy("rope.freq_base_swa", sliding_rope, "rope_theta");
+  const Json sliding_rope = sliding_rope_of(settings);
   const int width = settings.size_in_layer("feed_forward_length", 0);
   config.erase("num_key_value_heads");
   config.update({{"layer_types", types},
@@ -247,6 +296,8 @@ struct Architecture {
 
 constexpr std::array kArchitectures = {
     Architecture{"llama", "llama", add_llama},
+    Architecture{"mistral3", "ministral3", add_mistral3},
+    Architecture{"phi3", "phi3", add_phi3},
     Architecture{"qwen2", "qwen2", add_qwen},
     Architecture{"qwen3", "qwen3", add_qwen},
     Architecture{"qwen3moe", "qwen3_moe", add_routed_qwen},
@@ -256,6 +307,7 @@ constexpr std::array kArchitectures = {
     Architecture{"qwen35", "qwen3_5", add_hybrid_qwen},
     Architecture{"qwen35moe", "qwen3_5_moe", add_hybrid_qwen},
     Architecture{"gpt-oss", "gpt_oss", add_gpt_oss},
+    Architecture{"gemma3", "gemma3_text", add_gemma3},
     Architecture{"gemma4", "gemma4", add_gemma4},
 };
 

@@ -19,7 +19,7 @@ int size_in(const JsonField& config, const char* key) {
 
 /// Ollama keeps towers in the model's own file, and the layers that predict further tokens follow the last.
 bool is_of_decoder(const std::string& name, int layers, int further_layers) {
-  for (const char* part : {"v.", "a.", "mm.", "mtp.", "rope_freqs."}) {
+  for (const char* part : {"v.", "a.", "mm.", "mtp.", "rope_freqs.", "rope_factors_"}) {
     if (name.starts_with(part)) return false;
   }
   constexpr std::string_view kBlock = "blk.";
@@ -27,15 +27,6 @@ bool is_of_decoder(const std::string& name, int layers, int further_layers) {
   if (name.starts_with(kBlock))
     std::from_chars(name.data() + kBlock.size(), name.data() + name.size(), layer);
   return layer < layers || layer - layers >= further_layers;
-}
-
-/// The order that turns a [height, width] grid of places into a [width, height] one.
-std::vector<int> turned_grid(int height, int width) {
-  std::vector<int> order;
-  for (int column = 0; column < width; ++column) {
-    for (int row = 0; row < height; ++row) order.push_back(row * width + column);
-  }
-  return order;
 }
 
 /// The tensors of one layer.
@@ -152,9 +143,11 @@ void restore_delta(const Block& block, const JsonField& config) {
 }
 
 void restore_block(const Block& block, const JsonField& config) {
+  const std::string family = config["model_type"].string();
+  if (family == "phi3") return;  // It binds its fused matrices as they are.
   for (const char* suffix : {".weight", ".bias"})
     block.split_attention(suffix, config.contains("linear_num_key_heads"));
-  if (config["model_type"].string() == "llama") restore_halves(block, config);
+  if (family == "llama" || family == "idefics3" || family == "ministral3") restore_halves(block, config);
   if (config.contains("linear_num_key_heads")) restore_delta(block, config);
   if (config.contains("moe_intermediate_size")) {
     const int width = size_in(config, "moe_intermediate_size");
@@ -181,12 +174,27 @@ Entries draft_entries(const Tensors& tensors, const JsonField& config) try {
 
 }  // namespace
 
+std::vector<int> turned_grid(int height, int width) {
+  std::vector<int> order;
+  for (int column = 0; column < width; ++column) {
+    for (int row = 0; row < height; ++row) order.push_back(row * width + column);
+  }
+  return order;
+}
+
+void restore_zero_centred(Entry& norm) {
+  norm.weight = adjusted(norm.weight, 1, -1);
+}
+
 Entries restore_layout(const Tensors& tensors, const JsonField& config) {
   const int layers = size_in(config, "num_hidden_layers");
   const int further_layers = config["mtp_num_hidden_layers"].integer(0, INT32_MAX);
+  const std::string family = config["model_type"].string();
   Entries entries;
   for (const auto& [name, tensor] : tensors) {
-    if (is_of_decoder(name, layers, further_layers)) entries[name] = {tensor.shape, weight_of(name, tensor)};
+    if (!is_of_decoder(name, layers, further_layers)) continue;
+    entries[name] = {tensor.shape, weight_of(name, tensor)};
+    if (family.starts_with("gemma3") && name.ends_with("norm.weight")) restore_zero_centred(entries[name]);
   }
   for (int layer = 0; layer < layers; ++layer) restore_block(Block(entries, layer), config);
   if (further_layers > 0) entries.merge(draft_entries(tensors, config));

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/json_field.hpp"
 #include "checkpoint/tensor.hpp"
@@ -16,6 +17,12 @@ struct Entry {
 };
 
 using Entries = std::map<std::string, Entry>;
+
+/// The order that turns a [height, width] grid of places into a [width, height] one.
+std::vector<int> turned_grid(int height, int width);
+
+/// The converter adds 1 to the weights of Gemma 3's norms.
+void restore_zero_centred(Entry& norm);
 
 /// The decoder's tensors, still under GGUF's names, but apart where the converter has merged them, and with
 /// the values and the order that transformers has. `config` is from `config_of`.

@@ -36,6 +36,22 @@ constexpr auto kModelNames = std::to_array<Renaming>({
     {"vision_tower.std_bias", "vision_tower.v.std_bias"},
     {"vision_tower.std_scale", "vision_tower.v.std_scale"},
     {"embed_vision.embedding_projection", "vision_tower.mm.input_projection"},
+    // Gemma 4's unified models.
+    {"vision_embedder.patch_ln1", "vision_tower.v.patch_norm.1"},
+    {"vision_embedder.patch_dense", "vision_tower.v.patch_embd"},
+    {"vision_embedder.patch_ln2", "vision_tower.v.patch_norm.2"},
+    {"vision_embedder.pos_embedding", "vision_tower.v.position_embd.weight"},
+    {"vision_embedder.pos_norm", "vision_tower.v.patch_norm.3"},
+    // SigLIP in Gemma 3, and then in Idefics3.
+    {"vision_tower.vision_model.embeddings.patch_embedding", "vision_tower.v.patch_embd"},
+    {"vision_tower.vision_model.embeddings.position_embedding", "vision_tower.v.position_embd"},
+    {"vision_tower.vision_model.post_layernorm", "vision_tower.v.post_ln"},
+    {"multi_modal_projector.mm_soft_emb_norm", "vision_tower.mm.soft_emb_norm"},
+    {"multi_modal_projector.mm_input_projection_weight", "vision_tower.mm.input_projection.weight"},
+    {"vision_model.embeddings.patch_embedding", "vision_tower.v.patch_embd"},
+    {"vision_model.embeddings.position_embedding", "vision_tower.v.position_embd"},
+    {"vision_model.post_layernorm", "vision_tower.v.post_ln"},
+    {"connector.modality_projection.proj", "vision_tower.mm.model.fc"},
 });
 
 /// Of two entries for one name, the first that a file has counts.
@@ -53,6 +69,9 @@ constexpr auto kLayerNames = std::to_array<Renaming>({
     {"mlp.gate_proj", "ffn_gate"},
     {"mlp.up_proj", "ffn_up"},
     {"mlp.down_proj", "ffn_down"},
+    // Phi-3.
+    {"self_attn.qkv_proj", "attn_qkv"},
+    {"mlp.gate_up_proj", "ffn_up"},
     // Qwen's experts, and then gpt-oss's.
     {"mlp.gate", "ffn_gate_inp"},
     {"mlp.switch_mlp.gate_proj", "ffn_gate_exps"},
@@ -105,6 +124,17 @@ constexpr auto kMergingLayerNames = std::to_array<Renaming>({
     {"mlp.linear_fc2", "ffn_down"},
 });
 
+constexpr auto kSiglipLayerNames = std::to_array<Renaming>({
+    {"layer_norm1", "ln1"},
+    {"self_attn.q_proj", "attn_q"},
+    {"self_attn.k_proj", "attn_k"},
+    {"self_attn.v_proj", "attn_v"},
+    {"self_attn.out_proj", "attn_out"},
+    {"layer_norm2", "ln2"},
+    {"mlp.fc1", "ffn_up"},
+    {"mlp.fc2", "ffn_down"},
+});
+
 constexpr auto kMergerNames =
     std::to_array<Renaming>({{"norm", "norm"}, {"linear_fc1", "fc1"}, {"linear_fc2", "fc2"}});
 
@@ -137,6 +167,8 @@ constexpr std::array kSeries = {
     Series{{"vision_tower.blocks.", "vision_tower.v.blk."}, kMergingLayerNames},
     Series{{"vision_tower.deepstack_merger_list.", "vision_tower.v.deepstack."}, kMergerNames},
     Series{{"vision_tower.encoder.layers.", "vision_tower.v.blk."}, kPooledLayerNames},
+    Series{{"vision_tower.vision_model.encoder.layers.", "vision_tower.v.blk."}, kSiglipLayerNames},
+    Series{{"vision_model.encoder.layers.", "vision_tower.v.blk."}, kSiglipLayerNames},
 };
 
 /// GGUF drops axes of one place where it likes.

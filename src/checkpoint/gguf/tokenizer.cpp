@@ -61,9 +61,9 @@ constexpr std::array<std::string_view, 7> kGemmaMarkers = {
     "<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
     "<|tool_response>", "<tool_response|>", "<|\"|>"};
 
-constexpr std::array<std::string_view, 11> kTurnEnds = {
-    "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>",   "<|return|>",
-    "<|call|>",   "<eos>",      "<end_of_turn>",   "<turn|>",    "<|tool_response>"};
+constexpr std::array<std::string_view, 12> kTurnEnds = {
+    "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>",    "<|return|>",
+    "<|call|>",   "<eos>",      "<end_of_turn>",   "<turn|>",    "<|tool_response>", "<end_of_utterance>"};
 
 constexpr const char* kSpaceMark = "\u2581";
 
@@ -76,6 +76,16 @@ bool is_special(const TokenTables& tables, size_t token) {
   const TokenType type = type_of(tables, token);
   return type == TokenType::control || type == TokenType::unknown ||
          (type == TokenType::user_defined && std::ranges::count(kGemmaMarkers, tables.tokens[token]) > 0);
+}
+
+bool is_phi3(const Header& header) {
+  return header.metadata.text("general.architecture") == "phi3";
+}
+
+/// In the tokenizers of Phi-3 and Phi-4, the markers of a chat take up the white space after them. A file
+/// does not say so.
+bool strips_right(const Header& header, const std::string& token) {
+  return is_phi3(header) && token != "<unk>" && token != "<s>" && token != "<|endoftext|>";
 }
 
 /// `role` is as in the key, such as "bos".
@@ -228,7 +238,9 @@ std::string tokenizer_json_of(const Header& header, const std::string& origin) {
     if (type == TokenType::unused) continue;
     append_item(vocabulary, fmt::format("{}:{}", quote(tables.tokens[token]), token));
     if (type == TokenType::normal || type == TokenType::byte) continue;
-    added.push_back({{"content", tables.tokens[token]}, {"special", is_special(tables, token)}});
+    added.push_back({{"content", tables.tokens[token]},
+                     {"special", is_special(tables, token)},
+                     {"rstrip", strips_right(header, tables.tokens[token])}});
   }
   Steps steps = kind == "gpt2" ? byte_level_steps(metadata) : sentence_piece_steps(header, kind == "llama");
   steps.model["vocab"] = verbatim("{" + vocabulary + "}");
@@ -260,7 +272,10 @@ std::vector<Token> end_tokens_of(const Header& header) {
     if (const std::optional<Token> token = token_for(header, role)) tokens.push_back(*token);
   }
   for (size_t token = 0; token < header.tables.tokens.size(); ++token) {
-    if (is_special(header.tables, token) && std::ranges::count(kTurnEnds, header.tables.tokens[token]) > 0)
+    if (!is_special(header.tables, token)) continue;
+    const std::string& spelling = header.tables.tokens[token];
+    // In gpt-oss, a reply goes on after the second of these.
+    if (std::ranges::count(kTurnEnds, spelling) > 0 || (spelling == "<|end|>" && is_phi3(header)))
       tokens.push_back(static_cast<Token>(token));
   }
   return tokens;

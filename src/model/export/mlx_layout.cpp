@@ -24,7 +24,7 @@ std::pair<Part, std::string> identify(const std::string& stored) {
     const std::string name = stored.substr(root.size());
     const std::string first = name.substr(0, name.find('.'));
     if (first == "visual") return {Part::vision_tower, "vision_tower" + name.substr(first.size())};
-    if (first == "vision_tower" || first == "embed_vision") return {Part::vision_tower, name};
+    if (std::ranges::count(kVisionParts, first) > 0) return {Part::vision_tower, name};
     if (first == "audio_tower" || first == "embed_audio") return {Part::audio_tower, name};
     if (first == "mtp") return {Part::prediction_layers, stored};
     if (first == "lm_head") return {Part::head, stored};
@@ -35,6 +35,16 @@ std::pair<Part, std::string> identify(const std::string& stored) {
 [[noreturn]] void refuse_tower(Part part, const std::string& stored, const char* reason) {
   fail(ErrorCode::unsupported, "the copy would lose the {} tower: its tensor {} {}",
        part == Part::vision_tower ? "vision" : "audio", printable(stored), reason);
+}
+
+bool is_idefics3(const ModelDefinition& model) {
+  return model.family == "idefics3" || model.family == "smolvlm";
+}
+
+std::string mlx_name(const ModelDefinition& model, std::string_view bound) {
+  constexpr std::string_view kInner = "model.";  // mlx-vlm's Idefics3 lacks this level.
+  if (is_idefics3(model) && bound.starts_with(kInner)) bound.remove_prefix(kInner.size());
+  return fmt::format("{}{}", model.nested ? "language_model." : "", bound);
 }
 
 Json settings_of(const WeightFormat& format) {
@@ -63,7 +73,7 @@ void keep_other_tensors(const JsonField& config, const ModelDefinition& model, E
       continue;
     }
     const bool in_shards =
-        part == Part::vision_tower || (part == Part::audio_tower && model.family == "gemma4");
+        part == Part::vision_tower || (part == Part::audio_tower && model.family.starts_with("gemma4"));
     const std::string& name = in_shards ? tower_name : stored;
     if (name.ends_with(".scales")) {
       const WeightFormat format = formats.format_of(module_of(stored), FloatType::bf16);
@@ -108,6 +118,7 @@ void respell_rope(Json& config) {
   }
   const Json type = rope.value("rope_type", rope.value("type", Json()));
   const bool plain = (type.is_null() || type == "default") && !rope.contains("mrope_section");
+  if (type == "longrope") rope["type"] = type;  // which Phi-3's class asks for
   config["rope_scaling"] = plain ? Json() : rope;
   config.erase("rope_parameters");
 }
@@ -120,6 +131,27 @@ Json nest(const Json& config, const std::string& family) {
   return whole;
 }
 
+/// mlx-lm reads only the older spelling of Gemma 3's settings, and has other defaults for them.
+void add_gemma3_settings(const ModelDefinition& model, Json& text) {
+  const std::vector<Layer>& layers = model.spec.layers;
+  const auto heads_of = [](const Layer& layer) { return std::get<SoftmaxAttention>(layer.mixer).options; };
+  const auto is_full = [&](const Layer& layer) { return heads_of(layer).window == 0; };
+  const AttentionOptions first = heads_of(layers[0]);
+  text.update({{"num_attention_heads", first.heads},
+               {"num_key_value_heads", first.kv_heads},
+               {"head_dim", first.head_size},
+               {"sliding_window_pattern", std::ranges::find_if(layers, is_full) - layers.begin() + 1}});
+  text.emplace("sliding_window", 4096);
+  const Json by_type = text.value("rope_parameters", Json());
+  if (by_type.empty()) return;
+  const Json& sliding = by_type["sliding_attention"];
+  if (sliding.value("rope_type", sliding.value("type", Json("default"))) != "default")
+    return;  // It cannot be spelled.
+  if (sliding.contains("rope_theta")) text["rope_local_base_freq"] = sliding["rope_theta"];
+  text["rope_parameters"] = by_type["full_attention"];
+  respell_rope(text);
+}
+
 /// Adds the keys that mlx-lm needs of a family, and that a config may lack or spell otherwise.
 void add_family_settings(const JsonField& original, const ModelDefinition& model, Json& text) {
   const std::string& family = model.family;
@@ -128,6 +160,13 @@ void add_family_settings(const JsonField& original, const ModelDefinition& model
   if (family.starts_with("gemma4")) {  // Its last layer is always a full one.
     text["global_head_dim"] = last->options.head_size;
     text["num_global_key_value_heads"] = last->options.kv_heads;
+    if (family.starts_with("gemma4_unified")) {
+      text.emplace("hidden_size_per_layer_input", 0);
+      text.emplace("num_kv_shared_layers", 0);
+      text.emplace("sliding_window", 1024);
+    }
+  } else if (family.starts_with("gemma3")) {
+    add_gemma3_settings(model, text);
   } else if (family == "qwen3_moe" || family == "qwen3_vl_moe") {
     const std::string count = original.enabled("num_local_experts") ? "num_local_experts" : "num_experts";
     text["num_experts"] = original[count].integer(1, INT_MAX);
@@ -151,14 +190,15 @@ Json mlx_config(const JsonField& original, const ModelDefinition& model, const T
   if (model.nested && !has_text_config) config = nest(config, model.family);
   Json& text = model.nested || has_text_config ? config["text_config"] : config;
   add_family_settings(text_config(original), model, text);
-  if (!model.nested || model.family.starts_with("qwen3_vl")) respell_rope(text);
+  if (!model.family.starts_with("qwen3_5") && text.value("model_type", Json()) != "ministral3")
+    respell_rope(text);
   // mlx-lm's defaults are not those of transformers. `text` is first, as adding to `config` may move it.
   for (Json* level : {&text, &config}) {
     (*level)["tie_word_embeddings"] = model.tied_head;
     (*level)["vocab_size"] = model.vocabulary_size;
   }
   // mlx-vlm builds each tower that the config describes, and then wants its weights.
-  const auto is_vision = [](const auto& entry) { return entry.first.starts_with("vision_tower."); };
+  const auto is_vision = [](const auto& entry) { return identify(entry.first).first == Part::vision_tower; };
   const auto is_audio = [](const auto& entry) { return identify(entry.first).first == Part::audio_tower; };
   if (!model.plan.tower && std::ranges::none_of(copies, is_vision)) config.erase("vision_config");
   if (config.contains("audio_config") && std::ranges::none_of(model.other_tensors, is_audio))
@@ -172,11 +212,11 @@ WeightSet mlx_weights(const ModelDefinition& model, QuantizeTo target) {
   WeightSet weights;
   FloatType matrix_type = FloatType::bf16;  // of the last matrix that runs
   for (const BoundWeight& bound : model.decoder_weights) {
-    const std::string name = (model.nested ? "language_model." : "") + bound.name;
+    const std::string name = mlx_name(model, bound.name);
     const bool is_matrix = bound.shape.size() > 1;
     WeightPtr weight = bound.weight;
-    if (bound.use == BoundWeight::Use::plus_one) {
-      weight = adjusted(weight, 1, 1, weight->format().type);  // mlx-lm stores the sum, rounded.
+    if (bound.use == BoundWeight::Use::plus_one && !model.family.starts_with("gemma3")) {
+      weight = adjusted(weight, 1, 1, weight->format().type);  // For Qwen, mlx-lm stores the sum, rounded.
     } else if (bound.use == BoundWeight::Use::skipped) {
       // mlx-lm wants such a module all the same: as the checkpoint has it, or else as zeros.
       const auto columns = static_cast<int>(bound.shape.back());

@@ -7,10 +7,16 @@
 
 namespace ingot {
 
+ModelSpec gemma3(const JsonField& config, Binder& binder);
 ModelSpec gemma4(const JsonField& config, Binder& binder);
+ModelSpec gemma4_unified(const JsonField& config, Binder& binder);
 ModelSpec gpt_oss(const JsonField& config, Binder& binder);
+ModelSpec idefics3(const JsonField& config, Binder& binder);
 ModelSpec llama(const JsonField& config, Binder& binder);
+ModelSpec ministral3(const JsonField& config, Binder& binder);
 ModelSpec mistral(const JsonField& config, Binder& binder);
+ModelSpec mistral3(const JsonField& config, Binder& binder);
+ModelSpec phi3(const JsonField& config, Binder& binder);
 ModelSpec qwen2(const JsonField& config, Binder& binder);
 ModelSpec qwen3(const JsonField& config, Binder& binder);
 ModelSpec qwen3_moe(const JsonField& config, Binder& binder);

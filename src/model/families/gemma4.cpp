@@ -156,9 +156,14 @@ Layer bind_layer(const Decoder& decoder, int index, const AttentionOptions& atte
   return layer;
 }
 
-}  // namespace
+/// For the keys whose defaults differ between the two kinds of Gemma 4.
+struct Gemma4Defaults {
+  int max_positions = 0;
+  int window = 0;
+  int input_width = 0;
+};
 
-ModelSpec gemma4(const JsonField& config, Binder& binder) {
+ModelSpec bind_gemma4(const JsonField& config, Binder& binder, Gemma4Defaults defaults) {
   const JsonField text = text_config(config);
   const std::string both_ways = "use_bidirectional_attention";
   if (text.enabled(both_ways) && text.text(both_ways) != "vision") {
@@ -166,22 +171,24 @@ ModelSpec gemma4(const JsonField& config, Binder& binder) {
   }
   text.refuse_null({"num_kv_shared_layers", "sliding_window"});
   const bool bias = text.flag("attention_bias").value_or(false);
-  const Decoder decoder(config,
-                        {.default_max_positions = 131072,
-                         .default_kv_heads = 4,
-                         .default_head_size = 256,
-                         .default_tied = true,
-                         .qkv_bias = bias,
-                         .output_bias = bias,
-                         .head_norms = true,
-                         .activation = Activation::gelu_tanh,
-                         .window = text.integer("sliding_window", 1, kMaxContextTokens).value_or(512),
-                         .full_interval = 6,
-                         .own_options = {"final_logit_softcapping", "per_layer_config", both_ways}},
-                        binder);
+  const Decoder decoder(
+      config,
+      {.default_max_positions = defaults.max_positions,
+       .default_kv_heads = 4,
+       .default_head_size = 256,
+       .default_tied = true,
+       .qkv_bias = bias,
+       .output_bias = bias,
+       .head_norms = true,
+       .activation = Activation::gelu_tanh,
+       .window = text.integer("sliding_window", 1, kMaxContextTokens).value_or(defaults.window),
+       .full_interval = 6,
+       .own_options = {"final_logit_softcapping", "per_layer_config", both_ways}},
+      binder);
   const bool keys_as_values = text.flag("attention_k_eq_v").value_or(false);
   const std::vector<AttentionOptions> attention = read_attention(decoder, keys_as_values);
-  const int input_width = text.integer("hidden_size_per_layer_input", 0, kMaxHeadSize).value_or(256);
+  const int input_width =
+      text.integer("hidden_size_per_layer_input", 0, kMaxHeadSize).value_or(defaults.input_width);
 
   ModelSpec spec = decoder.ends();
   spec.embedding_scale = std::sqrt(static_cast<float>(decoder.hidden));
@@ -191,6 +198,16 @@ ModelSpec gemma4(const JsonField& config, Binder& binder) {
     spec.layers.push_back(bind_layer(decoder, i, attention[i], keys_as_values, input_width));
   }
   return spec;
+}
+
+}  // namespace
+
+ModelSpec gemma4(const JsonField& config, Binder& binder) {
+  return bind_gemma4(config, binder, {.max_positions = 131072, .window = 512, .input_width = 256});
+}
+
+ModelSpec gemma4_unified(const JsonField& config, Binder& binder) {
+  return bind_gemma4(config, binder, {.max_positions = 262144, .window = 1024});
 }
 
 }  // namespace ingot

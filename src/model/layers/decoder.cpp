@@ -53,7 +53,7 @@ Decoder::Decoder(const JsonField& whole_config, Traits family_traits, Binder& mo
       traits(std::move(family_traits)),
       binder(model_binder),
       layers(size("num_hidden_layers", kMaxLayers)),
-      vocabulary(size("vocab_size", kMaxVocabulary)),
+      vocabulary(size("vocab_size", kMaxVocabulary, traits.default_vocabulary)),
       hidden(size("hidden_size")),
       max_positions(config.integer("max_position_embeddings", 1, kMaxContextTokens)
                         .value_or(traits.default_max_positions)),
@@ -68,8 +68,8 @@ Decoder::Decoder(const JsonField& whole_config, Traits family_traits, Binder& mo
   if (traits.activation != Activation::clamped_swiglu) check_activation(config, traits.activation);
 }
 
-int Decoder::size(const std::string& key, int most) const {
-  return config[key].integer(1, most);
+int Decoder::size(const std::string& key, int most, std::optional<int> absent) const {
+  return absent && !config.contains(key) ? *absent : config[key].integer(1, most);
 }
 
 std::optional<std::vector<bool>> Decoder::layers_of_kind(const std::string& kind) const {
@@ -108,7 +108,7 @@ AttentionOptions Decoder::heads(const std::optional<JsonField>& overrides) const
   const std::string kv_key = "num_key_value_heads";
   const JsonField& kv_level = overrides && overrides->enabled(kv_key) ? *overrides : config;
   const JsonField& size_level = overrides && overrides->enabled("head_dim") ? *overrides : config;
-  const int count = size("num_attention_heads", kMaxHeads);
+  const int count = size("num_attention_heads", kMaxHeads, traits.default_heads);
   const int kv_heads =
       (kv_level.contains(kv_key) ? kv_level.integer(kv_key, 1, kMaxHeads) : traits.default_kv_heads)
           .value_or(count);

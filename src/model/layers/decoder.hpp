@@ -21,8 +21,10 @@ constexpr int kMaxVocabulary = 1 << 24;
 /// What sets a family apart. The `default_` values are transformers' for keys that a config leaves out.
 struct Traits {
   int default_max_positions = 0;
-  std::optional<int> default_kv_heads;   // otherwise one for each query head
-  std::optional<int> default_head_size;  // otherwise the hidden size over the heads
+  std::optional<int> default_vocabulary;  // otherwise required
+  std::optional<int> default_heads;       // likewise
+  std::optional<int> default_kv_heads;    // otherwise one for each query head
+  std::optional<int> default_head_size;   // otherwise the hidden size over the heads
   double default_epsilon = 1e-6;
   bool default_tied = false;
   RopeTraits rope;
@@ -53,8 +55,8 @@ class Decoder {
  public:
   Decoder(const JsonField& whole_config, Traits family_traits, Binder& model_binder);
 
-  /// A key that is required, and from 1 to `most`.
-  int size(const std::string& key, int most = kMaxWidth) const;
+  /// A key from 1 to `most`. It is required unless there is a value for when it is `absent`.
+  int size(const std::string& key, int most = kMaxWidth, std::optional<int> absent = std::nullopt) const;
   /// For each layer, whether `layer_types` makes it a `kind` rather than full attention; nothing if that key
   /// is absent.
   std::optional<std::vector<bool>> layers_of_kind(const std::string& kind) const;

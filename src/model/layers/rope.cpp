@@ -109,6 +109,8 @@ void refuse_unknown_options(const JsonField& scaling, const RopeTraits& traits) 
   }
   for (const std::string& key : keys) {
     if (traits.has_image_axes && (key == "mrope_section" || key == "mrope_interleaved")) continue;
+    if (traits.is_long_rope && (key == "short_factor" || key == "long_factor")) continue;
+    if (traits.may_scale_queries && key == "llama_4_scaling_beta") continue;
     if (scaling.enabled(key) && std::find(kKnownKeys.begin(), kKnownKeys.end(), key) == kKnownKeys.end()) {
       scaling.refuse(ErrorCode::unsupported, key, "that RoPE option is not supported");
     }
@@ -118,7 +120,7 @@ void refuse_unknown_options(const JsonField& scaling, const RopeTraits& traits) 
 JsonField scaling_of(const JsonField& config, const RopeTraits& traits) {
   const std::optional<JsonField> given =
       config.object(config.enabled("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  if (!given) return JsonField::parse(traits.default_scaling, "");
+  if (!given || !traits.is_scaled) return JsonField::parse(traits.default_scaling, "");
   return traits.layer_type != nullptr ? (*given)[traits.layer_type].object() : *given;
 }
 
@@ -126,11 +128,12 @@ std::string type_key_of(const JsonField& scaling) {
   return scaling.enabled("rope_type") ? "rope_type" : "type";
 }
 
-double theta_of(const JsonField& config, const JsonField& scaling, double absent) {
-  const auto theta_in = [](const JsonField& level) { return level.number("rope_theta", 2, 1e15); };
+double theta_of(const JsonField& config, const JsonField& scaling, const RopeTraits& traits) {
+  const auto theta_in = [](const JsonField& level, const char* key) { return level.number(key, 2, 1e15); };
   scaling.refuse_null({"rope_theta"});
-  if (!theta_in(scaling)) config.refuse_null({"rope_theta"});
-  return theta_in(scaling).value_or(theta_in(config).value_or(absent));
+  const std::optional<double> own = theta_in(scaling, "rope_theta");
+  if (!own) config.refuse_null({traits.theta_key});
+  return own.value_or(theta_in(config, traits.theta_key).value_or(traits.default_theta));
 }
 
 /// How many channels of a head turn. `usual` is the family's share of them, if it can be less than all.
@@ -163,10 +166,36 @@ Rope make_proportional(const JsonField& scaling, double theta, int head_size, in
   return rope;
 }
 
+/// With the short factors, which hold for a sequence that stays within the trained context.
+RopeSettings read_long_rope(const JsonField& config, const JsonField& scaling, int head_size,
+                            int max_positions, const RopeTraits& traits) {
+  const std::string type = scaling[type_key_of(scaling)].string();
+  if (type != "longrope" && type != "su" && type != "yarn")
+    scaling.refuse(ErrorCode::unsupported, type_key_of(scaling), "this family has only default and longrope");
+  refuse_unknown_options(scaling, traits);
+  // transformers takes this from the config's top, even where the scaling has one.
+  const int trained = config.integer("original_max_position_embeddings", 2, kMaxContextTokens).value_or(4096);
+  const double factor =
+      scaling.number("factor", kLeastFactor, kMostFactor).value_or(1.0 * max_positions / trained);
+  const double usual_magnitude = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(trained));
+  Rope rope{.magnitude =
+                f32(scaling.number("attention_factor", kLeastFactor, kMostFactor).value_or(usual_magnitude))};
+  const std::vector<float> periods =
+      periods_of(theta_of(config, scaling, traits),
+                 turning_channels(config, scaling, head_size, traits.default_fraction));
+  const JsonField factors = scaling["short_factor"];
+  if (factors.size() != periods.size()) factors.refuse(fmt::format("must have {} items", periods.size()));
+  for (size_t i = 0; i < periods.size(); ++i)
+    rope.frequencies.push_back(1 / (f32(factors.item(i).number(kLeastFactor, kMostFactor)) * periods[i]));
+  return {std::move(rope), std::min(trained, max_positions)};
+}
+
 RopeSettings rope_by_type(const JsonField& config, const JsonField& scaling, int head_size, int max_positions,
                           const RopeTraits& traits) {
   const std::string type_key = type_key_of(scaling);
   const std::string type = scaling.text(type_key).value_or("default");
+  if (traits.is_long_rope && type != "default")
+    return read_long_rope(config, scaling, head_size, max_positions, traits);
   const bool proportional = type == "proportional";
   if (type != "default" && type != "linear" && type != "llama3" && type != "yarn" && !proportional) {
     scaling.refuse(ErrorCode::unsupported, type_key,
@@ -179,7 +208,7 @@ RopeSettings rope_by_type(const JsonField& config, const JsonField& scaling, int
   const auto trained_in = [](const JsonField& level) {
     return level.integer("original_max_position_embeddings", 1, kMaxContextTokens);
   };
-  const double theta = theta_of(config, scaling, traits.default_theta);
+  const double theta = theta_of(config, scaling, traits);
   const int trained = trained_in(config).value_or(trained_in(scaling).value_or(max_positions));
 
   if (proportional) return {make_proportional(scaling, theta, head_size, channels), max_positions};
@@ -202,6 +231,10 @@ RopeSettings rope_by_type(const JsonField& config, const JsonField& scaling, int
 RopeSettings read_rope(const JsonField& config, int head_size, int max_positions, const RopeTraits& traits) {
   const JsonField scaling = scaling_of(config, traits);
   RopeSettings settings = rope_by_type(config, scaling, head_size, max_positions, traits);
+  if (scaling.enabled("llama_4_scaling_beta")) {  // The scale is 1 within the trained context.
+    const int trained = scaling["original_max_position_embeddings"].integer(1, kMaxContextTokens);
+    settings.context_tokens = std::min(settings.context_tokens, trained);
+  }
   // No key of transformers: GGUF files have such a list in place of some types of scaling.
   if (const JsonField divisors = scaling["frequency_divisors"]) {
     std::vector<float>& frequencies = settings.rope.frequencies;
@@ -242,7 +275,8 @@ std::vector<float> read_axial_frequencies(const JsonField& config, int head_size
       type != "default" && type != "axial") {
     scaling.refuse(ErrorCode::unsupported, type_key, "only axial RoPE is supported in a tower");
   }
-  std::vector<float> frequencies = periods_of(theta_of(config, scaling, default_theta), head_size / 2);
+  std::vector<float> frequencies =
+      periods_of(theta_of(config, scaling, {.default_theta = default_theta}), head_size / 2);
   for (float& value : frequencies) value = 1 / value;
   return frequencies;
 }

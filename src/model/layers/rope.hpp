@@ -14,12 +14,19 @@ struct RopeTraits {
   std::optional<double> default_fraction;
   /// Some pairs turn with an image's rows or columns. For text, those are its position too.
   bool has_image_axes = false;
-  const char* layer_type = nullptr;  // set if the config has parameters for each type of layer
+  const char* layer_type = nullptr;      // set if the config has parameters for each type of layer
+  const char* theta_key = "rope_theta";  // of the config, for parameters that have no `rope_theta`
+  bool is_scaled = true;                 // or else the config's scaling is for other layers
+  /// As in Phi-3: the only scaling is LongRoPE, which older configs call "su" or "yarn".
+  bool is_long_rope = false;
+  bool may_scale_queries = false;  // by `llama_4_scaling_beta`
 };
 
 struct RopeSettings {
   Rope rope;
-  int context_tokens = 0;  // `max_positions`, or more where YaRN extends it
+  /// `max_positions`, or more where YaRN extends it. It ends early where a model would switch to LongRoPE's
+  /// long factors, or start to scale its queries: no op does either.
+  int context_tokens = 0;
 };
 
 /// Reads either spelling: `rope_theta` with `rope_scaling`, or `rope_parameters`. The frequencies are rounded

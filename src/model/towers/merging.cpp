@@ -39,20 +39,9 @@ class MergingBinder {
   /// summed.
   Projection bind_embedding(int pixels, int frames) const {
     const std::string module = "vision_tower.patch_embed.proj";
-    const std::string name = module + ".weight";
     const int area = pixels * pixels;
     const int volume = frames * area;
-    const Shape converted{hidden_, frames, pixels, pixels, 3};
-    const bool is_converted = binder_.has(name, converted);
-    WeightPtr kernel =
-        binder_.stored_matrix(name, is_converted ? converted : Shape{hidden_, 3, frames, pixels, pixels});
-    if (!is_converted) {
-      kernel =
-          remade_rows(kernel, hidden_, 3 * volume, kernel->format().type, [=](const float* in, float* out) {
-            for (int i = 0; i < 3 * volume; ++i) out[i] = in[i % 3 * volume + i / 3];
-          });
-    }
-    binder_.adopt_vector(name, converted, kernel);
+    const WeightPtr kernel = bind_convolution(binder_, module + ".weight", hidden_, {frames, pixels, pixels});
     const auto sum_frames = [=](const float* in, float* out) {
       for (int i = 0; i < 3 * volume; ++i) out[i % (3 * area)] += in[i];
     };
@@ -65,12 +54,7 @@ class MergingBinder {
     const int rows = vision_.integer(key, 1, kMaxWidth).value_or(2304);
     const auto side = static_cast<int>(std::sqrt(rows));
     if (side * side != rows) vision_.refuse(ErrorCode::unsupported, key, "it must be a square");
-    WeightPtr table = binder_.projection("vision_tower.pos_embed", {rows, hidden_}).weight;
-    if (table->format().quantized()) {
-      table = remade_rows(table, rows, hidden_, FloatType::f32,
-                          [width = hidden_](const float* in, float* out) { std::copy_n(in, width, out); });
-    }
-    return {table, side, true};
+    return bind_square_table(binder_, "vision_tower.pos_embed", side, hidden_);
   }
 
   MergingEncoder bind(const PatchShape& shape, const std::vector<int64_t>& tapped, int outputs) const {
@@ -81,7 +65,7 @@ class MergingBinder {
     for (int i = 0; i < depth_; ++i) {
       const std::string prefix = fmt::format("vision_tower.blocks.{}.", i);
       encoder.layers.push_back(
-          {norm(prefix + "norm1", hidden_), linear(prefix + "attn.qkv", 3 * hidden_, hidden_),
+          {norm(prefix + "norm1", hidden_), std::vector{linear(prefix + "attn.qkv", 3 * hidden_, hidden_)},
            linear(prefix + "attn.proj", hidden_, hidden_), norm(prefix + "norm2", hidden_),
            mlp(prefix + "mlp.", hidden_, inner, hidden_, Activation::gelu_tanh)});
     }
@@ -111,16 +95,14 @@ class MergingBinder {
   }
 
   op::LayerNorm norm(const std::string& module, int width) const {
-    return {binder_.vector(module + ".weight", {width}, 1), binder_.vector(module + ".bias", {width}, 0),
-            kEpsilon};
+    return bind_layer_norm(binder_, module, width, kEpsilon);
   }
 
   Projection linear(const std::string& module, int outputs, int inputs) const {
     return binder_.projection(module, {outputs, inputs}, {.bias = true});
   }
 
-  MergingEncoder::Mlp mlp(const std::string& prefix, int inputs, int inner, int outputs,
-                          Activation activation) const {
+  PlainMlp mlp(const std::string& prefix, int inputs, int inner, int outputs, Activation activation) const {
     return {linear(prefix + "linear_fc1", inner, inputs), linear(prefix + "linear_fc2", outputs, inner),
             activation};
   }
@@ -160,9 +142,7 @@ Vision merging_tower(const TowerSource& source, const ModelSpec& decoder) {
     expect_as_in_tower(processor, "merge_size", 2, shape.block);
     expect_as_in_tower(processor, "temporal_patch_size", 2, frames);
   }
-  if (vision.integer("in_channels", 0, INT_MAX).value_or(3) != 3) {
-    vision.refuse(ErrorCode::unsupported, "in_channels", "only 3 is supported");
-  }
+  expect_three_channels(vision, "in_channels");
   const int outputs = decoder.embedding->columns();
   if (vision.integer("out_hidden_size", 1, kMaxWidth).value_or(3584) != outputs) {
     vision.refuse(ErrorCode::bad_checkpoint, "out_hidden_size",
@@ -180,7 +160,8 @@ Vision merging_tower(const TowerSource& source, const ModelSpec& decoder) {
                              .embedding = encoder.bind_embedding(shape.pixels, frames),
                              .locate = encoder.bind_positions(),
                              .encoder = encoder.bind(shape, read_tapped_layers(source, decoder), outputs)},
-          .rules = ImageRules{.least_pixels = read_area(processor, "min_pixels", "shortest_edge", 56 * 56),
+          .rules = ImageRules{.filter = read_filter(processor, Resampling::bicubic),
+                              .least_pixels = read_area(processor, "min_pixels", "shortest_edge", 56 * 56),
                               .most_pixels = tokens ? *tokens * token_area : own_area,
                               .placeholder = placeholder,
                               .row = placeholder},

@@ -106,38 +106,50 @@ op::Patches read_patches(const JsonField& processor) {
 
 }  // namespace
 
-Vision pooled_tower(const TowerSource& source, const ModelSpec& decoder) {
-  const auto& [config, vision, given, binder, tokens] = source;
-  const JsonField text = text_config(config);
-  const JsonField processor = given.value_or(JsonField::parse("{}", ""));
-  const PatchShape shape = read_patch_shape(vision, "pooling_kernel_size", 3);
-  if (given) {
-    expect_as_in_tower(processor, "patch_size", 16, shape.pixels);
-    expect_as_in_tower(processor, "pooling_kernel_size", 3, shape.block);
+PatchShape read_gemma4_patches(const TowerSource& source) {
+  const PatchShape shape = read_patch_shape(source.vision, "pooling_kernel_size", 3);
+  if (source.processor) {
+    expect_as_in_tower(*source.processor, "patch_size", 16, shape.pixels);
+    expect_as_in_tower(*source.processor, "pooling_kernel_size", 3, shape.block);
   }
+  return shape;
+}
+
+Vision gemma4_vision(const TowerSource& source, const ModelSpec& decoder, TowerSpec tower) {
+  const JsonField& config = source.config;
+  const JsonField text = text_config(config);
+  const JsonField processor = source.processor.value_or(JsonField::parse("{}", ""));
   const int own_tokens = processor.integer("max_soft_tokens", 1, kMostPooledTokens).value_or(280);
-  const int side = vision.integer("position_embedding_size", 1, kMaxWidth).value_or(10240);
+  const ImageRules rules{.filter = read_filter(processor, Resampling::bicubic),
+                         .fills = true,
+                         .most_side = tower.locate.side * tower.shape.pixels,
+                         .placeholder = read_token(config, "image_token_id", 258880, decoder),
+                         .row = read_token(text, "pad_token_id", 0, decoder),
+                         .begin = read_token(config, "boi_token_id", 255999, decoder),
+                         .end = read_token(config, "eoi_token_id", 258882, decoder)};
+  return {.tower = std::move(tower),
+          .rules = rules,
+          .tokens = std::min(source.tokens.value_or(own_tokens), kMostPooledTokens),
+          .sight = text.enabled("use_bidirectional_attention") ? Sight::windowed_layers : Sight::nowhere};
+}
+
+Vision pooled_tower(const TowerSource& source, const ModelSpec& decoder) {
+  Binder& binder = source.binder;
+  const PatchShape shape = read_gemma4_patches(source);
+  const int side = source.vision.integer("position_embedding_size", 1, kMaxWidth).value_or(10240);
   const PooledBinder encoder(source);
   const std::string embedder = "vision_tower.patch_embedder.";
   const std::string table = embedder + "position_embedding_table";
   const Shape table_shape{2, side, encoder.hidden()};
-  return {
-      .tower = TowerSpec{.shape = shape,
-                         .patches = read_patches(processor),
-                         .embedding = binder.projection(embedder + "input_proj",
-                                                        {encoder.hidden(), 3 * shape.pixels * shape.pixels}),
-                         .locate = op::Locate{binder.adopt_vector(table, table_shape,
-                                                                  binder.stored_matrix(table, table_shape)),
-                                              side},
-                         .encoder = encoder.bind(decoder.embedding->columns())},
-      .rules = ImageRules{.fills = true,
-                          .most_side = side * shape.pixels,
-                          .placeholder = read_token(config, "image_token_id", 258880, decoder),
-                          .row = read_token(text, "pad_token_id", 0, decoder),
-                          .begin = read_token(config, "boi_token_id", 255999, decoder),
-                          .end = read_token(config, "eoi_token_id", 258882, decoder)},
-      .tokens = std::min(tokens.value_or(own_tokens), kMostPooledTokens),
-      .sees_image = text.enabled("use_bidirectional_attention")};
+  TowerSpec tower{
+      .shape = shape,
+      .patches = read_patches(source.processor.value_or(JsonField::parse("{}", ""))),
+      .embedding =
+          binder.projection(embedder + "input_proj", {encoder.hidden(), 3 * shape.pixels * shape.pixels}),
+      .locate =
+          op::Locate{binder.adopt_vector(table, table_shape, binder.stored_matrix(table, table_shape)), side},
+      .encoder = encoder.bind(decoder.embedding->columns())};
+  return gemma4_vision(source, decoder, std::move(tower));
 }
 
 }  // namespace ingot

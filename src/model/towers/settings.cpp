@@ -1,3 +1,4 @@
+#include <climits>
 #include <cmath>
 
 #include "base/fail.hpp"
@@ -7,9 +8,6 @@
 namespace ingot {
 namespace {
 
-constexpr int kBicubic = 3;  // as PIL numbers its filters
-constexpr int kMaxPatchPixels = 64;
-constexpr int kMaxPatchBlock = 8;
 constexpr int kMaxTokenPixels = 128;  // along its side, so that a resized picture stays small
 constexpr double kLeastDeviation = 1e-3;
 constexpr double kMostMean = 1e3;
@@ -26,24 +24,33 @@ std::array<double, 3> read_channels(const JsonField& processor, const std::strin
 
 }  // namespace
 
+PatchShape checked_patch_shape(PatchShape shape, const JsonField& level, const std::string& key) {
+  if (shape.token_pixels() <= kMaxTokenPixels && shape.block <= kMaxPatchBlock) return shape;
+  level.refuse(ErrorCode::unsupported, key,
+               fmt::format("it makes a token over {} pixels wide, or over {} patches", kMaxTokenPixels,
+                           kMaxPatchBlock));
+}
+
 PatchShape read_patch_shape(const JsonField& vision, const std::string& block_key, int usual_block) {
   vision.refuse_null({"patch_size", block_key, "rms_norm_eps"});
   const PatchShape shape{vision.integer("patch_size", 1, kMaxPatchPixels).value_or(16),
                          vision.integer(block_key, 1, kMaxPatchBlock).value_or(usual_block)};
-  if (shape.token_pixels() > kMaxTokenPixels) {
-    vision.refuse(ErrorCode::unsupported, "patch_size",
-                  fmt::format("with {} it makes a token over {} pixels wide", block_key, kMaxTokenPixels));
-  }
-  return shape;
+  return checked_patch_shape(shape, vision, "patch_size");
+}
+
+Resampling read_filter(const JsonField& processor, Resampling absent) {
+  processor.refuse_null({"do_resize"});
+  if (!processor.flag("do_resize").value_or(true))
+    processor.refuse(ErrorCode::unsupported, "do_resize", "images must be resized");
+  const auto filter =
+      static_cast<Resampling>(processor.integer("resample", 0, 5).value_or(static_cast<int>(absent)));
+  if (filter >= Resampling::lanczos && filter <= Resampling::bicubic) return filter;
+  processor.refuse(ErrorCode::unsupported, "resample",
+                   "only 1, 2 and 3 are supported: Lanczos, bilinear and bicubic");
 }
 
 op::Patches read_pixel_scaling(const JsonField& processor, const PixelDefaults& defaults) {
-  processor.refuse_null({"do_normalize", "do_rescale", "do_resize"});
-  const bool resizes = processor.flag("do_resize").value_or(true);
-  if (!resizes || processor.integer("resample", 0, 5).value_or(kBicubic) != kBicubic) {
-    processor.refuse(ErrorCode::unsupported, resizes ? "resample" : "do_resize",
-                     "only a bicubic resize is supported");
-  }
+  processor.refuse_null({"do_normalize", "do_rescale"});
   const bool normalize = processor.flag("do_normalize").value_or(defaults.normalize);
   const auto mean = normalize ? read_channels(processor, "image_mean", defaults.mean) : PixelDefaults().mean;
   const auto deviation =
@@ -79,15 +86,25 @@ void expect_gelu_tanh(const JsonField& vision, const std::string& key) {
   vision.refuse(ErrorCode::unsupported, key, fmt::format("only {} is supported", usual));
 }
 
-op::PatchAttention read_patch_attention(const JsonField& vision, int heads, int head_size,
-                                        const std::string& size_key, double default_theta) {
+void expect_three_channels(const JsonField& vision, const std::string& key) {
+  if (vision.integer(key, 0, INT_MAX).value_or(3) != 3)
+    vision.refuse(ErrorCode::unsupported, key, "only 3 is supported");
+}
+
+op::PatchAttention unrotated_patch_attention(const JsonField& vision, int heads, int head_size,
+                                             const std::string& size_key) {
   if (head_size == 0 || head_size % 4 != 0) {
     vision.refuse(ErrorCode::unsupported, size_key,
                   fmt::format("the size of a head must be a multiple of 4, not {}", head_size));
   }
-  return {.heads = heads,
-          .head_size = head_size,
-          .frequencies = read_axial_frequencies(vision, head_size, default_theta)};
+  return {.heads = heads, .head_size = head_size, .frequencies = std::vector<float>(head_size / 4)};
+}
+
+op::PatchAttention read_patch_attention(const JsonField& vision, int heads, int head_size,
+                                        const std::string& size_key, double default_theta) {
+  op::PatchAttention attention = unrotated_patch_attention(vision, heads, head_size, size_key);
+  attention.frequencies = read_axial_frequencies(vision, head_size, default_theta);
+  return attention;
 }
 
 Token read_token(const JsonField& config, const std::string& key, Token absent, const ModelSpec& decoder) {

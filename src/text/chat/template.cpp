@@ -7,6 +7,7 @@
 #include "text/chat/adapt.hpp"
 #include "text/chat/continuation.hpp"
 #include "text/chat/fit.hpp"
+#include "text/chat/image_margins.hpp"
 #include "text/chat/inline_reasoning.hpp"
 #include "text/chat/thinking.hpp"
 #include "text/jinja/parser.hpp"
@@ -111,8 +112,10 @@ void order_images(const Job& job, ChatRequest request, std::vector<size_t>& imag
 }  // namespace
 
 ChatRenderer::ChatRenderer(const Checkpoint& checkpoint) {
-  for (const auto& [name, text] : checkpoint.special_tokens())
+  for (const auto& [name, text] : checkpoint.special_tokens()) {
     special_tokens_.set(jinja::make_text(name), jinja::Text::trusted(text));
+    if (name == "boi_token" && !text.empty()) image_start_ = text;
+  }
   const ChatSources sources = checkpoint.chat_templates();
   default_ = compile(sources.main);
   if (sources.tool_use) tool_use_ = compile(*sources.tool_use);
@@ -155,6 +158,8 @@ ChatPrompt ChatRenderer::render(ChatRequest request, bool for_model) const {
   if (for_model) prompt.tools = request.list_tools();
   prompt.rendering = job.render(request, prompt.images);
   check_strays(job, request);
+  if (for_model && !prompt.images.empty())
+    prompt.rendering = with_image_margins(prompt.rendering, image_start_);
   if (for_model && prompt.images.size() > 1) order_images(job, request, prompt.images);
   prompt.syntax.start = Thinking(request, chosen.dialect, for_model).finish_prompt(prompt.rendering);
   if (begun) prompt.syntax.start = write_continuation(*begun, chosen.dialect, prompt.rendering);

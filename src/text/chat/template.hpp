@@ -45,6 +45,7 @@ class ChatRenderer {
   jinja::Limits limits_;
   jinja::Dict special_tokens_;
   std::string markup_ = "<think></think><tool_call></tool_call><tool_response></tool_response>";
+  std::string image_start_ = "<start_of_image>";
   Template default_;
   std::optional<Template> tool_use_;
 };

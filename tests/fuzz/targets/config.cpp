@@ -152,7 +152,8 @@ std::string mutated(std::string_view text, unsigned seed) {
       Json::parse(R"([null, true, false, "", [], {}, -1, 0, 0.5, 1e-320, 1e-3, 1e300, 255, "yarn",
       "linear", "llama3", "proportional", "vision", "float16", "float32", "mxfp4", "nvfp4", "mxfp8", "llama", "mistral",
       "qwen2", "qwen3", "qwen3_moe", "qwen3_vl", "qwen3_vl_moe", "qwen3_next", "qwen3_5", "qwen3_5_text", "qwen3_5_moe",
-      "gpt_oss", "gemma4", "gemma4_text", "full_attention", "sliding_attention", "linear_attention"])");
+      "gpt_oss", "gemma4", "gemma4_text", "gemma4_unified", "gemma3", "gemma3_text", "idefics3", "phi3", "mistral3",
+      "ministral3", "longrope", "full_attention", "sliding_attention", "linear_attention"])");
   std::minstd_rand random(seed);
   Json config = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!config.is_object() || config.empty()) return std::string(text);
