@@ -9,10 +9,37 @@
 namespace ingot::grammar {
 namespace {
 
-const std::vector<std::string> kMarkers = {
-    "<eos>",       "<think>",       "</think>",   "<tool_call>",  "</tool_call>",  "<|channel|>",
-    "<|message|>", "<|constrain|>", "<|start|>",  "<|end|>",      "<|tool_call>",  "<tool_call|>",
-    "<|\"|>",      "<|channel>",    "<channel|>", "[TOOL_CALLS]", "<|python_tag|>"};
+const std::vector<std::string> kMarkers = {"<eos>",
+                                           "<think>",
+                                           "</think>",
+                                           "<tool_call>",
+                                           "</tool_call>",
+                                           "<|channel|>",
+                                           "<|message|>",
+                                           "<|constrain|>",
+                                           "<|start|>",
+                                           "<|end|>",
+                                           "<|tool_call>",
+                                           "<tool_call|>",
+                                           "<|\"|>",
+                                           "<|channel>",
+                                           "<channel|>",
+                                           "[TOOL_CALLS]",
+                                           "<|python_tag|>",
+                                           "<arg_key>",
+                                           "</arg_key>",
+                                           "<arg_value>",
+                                           "</arg_value>",
+                                           "<|observation|>",
+                                           "<|tool_call_start|>",
+                                           "<|tool_call_end|>",
+                                           "<|tool_call|>",
+                                           "<|/tool_call|>",
+                                           "<｜tool▁calls▁begin｜>",
+                                           "<｜tool▁call▁begin｜>",
+                                           "<｜tool▁sep｜>",
+                                           "<｜tool▁call▁end｜>",
+                                           "<｜tool▁calls▁end｜>"};
 
 const ReplySyntax kHermes{CallSyntax::hermes, "<think>", "</think>", ReplyStart::before_reasoning};
 const ReplySyntax kXml{CallSyntax::qwen_xml, "<think>", "</think>", ReplyStart::in_reasoning};
@@ -21,6 +48,10 @@ const ReplySyntax kHarmony{CallSyntax::harmony, "<|channel|>analysis<|message|>"
                            ReplyStart::before_reasoning};
 const ReplySyntax kLlama{CallSyntax::llama3};
 const ReplySyntax kMistral{CallSyntax::mistral};
+const ReplySyntax kGlm45{CallSyntax::glm45, "<think>", "</think>", ReplyStart::before_reasoning};
+const ReplySyntax kGlm47{CallSyntax::glm47, "<think>", "</think>", ReplyStart::in_reasoning};
+const ReplySyntax kLfm{CallSyntax::lfm2};
+const ReplySyntax kNemotron{CallSyntax::nemotron, "<think>", "</think>", ReplyStart::in_reasoning};
 
 const std::string kParameters = R"({"properties": {"s": {"type": "string"}}, "required": ["s"]})";
 const GenerateOptions kRequired{.tool_choice = ToolChoice::required};
@@ -44,7 +75,7 @@ class Reply : public testing::TestWithParam<bool> {
     Matcher matcher(grammar, add_reply(grammar, syntax, tools, options, find), index);
     for (text += "<eos>"; !text.empty();) {
       const Token marker = find(text);
-      const Token token = marker < 0 ? text[0] : marker;
+      const Token token = marker < 0 ? static_cast<uint8_t>(text[0]) : marker;
       text.erase(0, marker < 0 ? 1 : kMarkers[marker - 256].size());
       if (token == '~') {
         matcher.cut();
@@ -107,6 +138,21 @@ TEST_P(Reply, ToolChoiceHoldsInEverySyntax) {
       {kLlama, "", R"({"name": "f", "parameters": {"s": "x"}})"},
       {kLlama, "", R"(<|python_tag|>{"name": "f", "parameters": {"s": "x"}})"},
       {kMistral, "", R"([TOOL_CALLS][{"name": "f", "arguments": {"s": "x"}}])"},
+      {kGlm45, "\n<think>a</think>\n",
+       "<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>x</arg_value>\n</tool_call>"},
+      {kGlm47, "</think>", "<tool_call>f<arg_key>s</arg_key><arg_value>x</arg_value></tool_call>"},
+      {kLfm, "", R"(<|tool_call_start|>[f(s="x")]<|tool_call_end|>)"},
+      {kNemotron, "</think>\n\n",
+       R"(<TOOLCALL>[{"name": "f", "arguments": {"s": "x"}}]</TOOLCALL>)"
+       "\n"},
+      {{CallSyntax::phi4}, "", R"(<|tool_call|>[{"name": "f", "arguments": {"s": "x"}}]<|/tool_call|>)"},
+      {{CallSyntax::deepseek_v3},
+       "",
+       "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n{\"s\": \"x\"}\n```"
+       "<｜tool▁call▁end｜><｜tool▁calls▁end｜>"},
+      {{CallSyntax::deepseek_v31},
+       "",
+       R"(<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{"s": "x"}<｜tool▁call▁end｜><｜tool▁calls▁end｜>)"},
   };
   for (const auto& [syntax, before, call] : cases) {
     SCOPED_TRACE(call);
@@ -114,7 +160,8 @@ TEST_P(Reply, ToolChoiceHoldsInEverySyntax) {
     const std::string answer =
         before + (syntax.calls == CallSyntax::harmony ? "<|channel|>final<|message|>1" : "1");
     std::string invalid = reply;
-    invalid[std::min(invalid.rfind("s\""), std::min(invalid.rfind("s>"), invalid.rfind("s:")))] = 't';
+    invalid[std::min({reply.rfind("s\""), reply.rfind("s>"), reply.rfind("s:"), reply.rfind("s<"),
+                      reply.rfind("s=")})] = 't';
     EXPECT_TRUE(allows(syntax, kRequired, reply));
     EXPECT_FALSE(allows(syntax, kRequired, answer));
     EXPECT_TRUE(allows(syntax, {.tool_choice = ToolChoice::required, .required_tool = "f"}, reply));
@@ -137,6 +184,49 @@ TEST_P(Reply, ParallelCalls) {
   EXPECT_FALSE(allows(kHermes, {.parallel_tool_calls = false}, call + "\n" + call));
   EXPECT_EQ(allows(kHermes, kRequired, forced + "\n" + forced), GetParam());
   EXPECT_FALSE(allows(kHermes, {}, "<think>" + call + "</think>"));
+}
+
+TEST_P(Reply, ParallelCallsInListsAndBlocks) {
+  const std::string deepseek = "<｜tool▁call▁begin｜>g<｜tool▁sep｜>{}<｜tool▁call▁end｜>";
+  const std::string json = R"({"name": "g", "arguments": {}})";
+  // What comes before the calls, a call, what stands between two, and what follows them.
+  const std::tuple<ReplySyntax, std::string, std::string, std::string, std::string> cases[] = {
+      {kGlm45, "\n", "<tool_call>g\n</tool_call>", "\n", GetParam() ? "<|observation|>" : ""},
+      {kGlm47, "</think>", "<tool_call>g</tool_call>", "", ""},
+      {kLfm, "<|tool_call_start|>[", "g()", ", ", "]<|tool_call_end|>"},
+      {kNemotron, "</think><TOOLCALL>[", json, ", ", "]</TOOLCALL>"},
+      {{CallSyntax::deepseek_v31}, "<｜tool▁calls▁begin｜>", deepseek, "", "<｜tool▁calls▁end｜>"}};
+  tools[1].parameters = "{}";
+  for (const auto& [syntax, before, call, between, after] : cases) {
+    const std::string two = before + call + between + call + after;
+    SCOPED_TRACE(two);
+    EXPECT_TRUE(allows(syntax, {}, two));
+    EXPECT_TRUE(allows(syntax, {.parallel_tool_calls = false}, before + call + after));
+    EXPECT_FALSE(allows(syntax, {.parallel_tool_calls = false}, two));
+    EXPECT_EQ(allows(syntax, kRequired, two), GetParam() || syntax.calls == CallSyntax::nemotron);
+  }
+}
+
+TEST_P(Reply, KeywordsTakePythonsWordsAndJsons) {
+  tools[0].parameters =
+      R"({"properties": {"b": {"type": "boolean"}, "a-b": {"uniqueItems": true, "type": "array",
+      "items": {"type": ["null", "string"]}}}})";
+  const auto call = [&](const std::string& arguments) {
+    return allows(kLfm, kRequired, "<|tool_call_start|>[f(" + arguments + ")]<|tool_call_end|>");
+  };
+  EXPECT_TRUE(call(R"(b=True, a-b=[None, "x"])"));
+  EXPECT_TRUE(call("b=false"));
+  EXPECT_FALSE(call("b=None"));
+  EXPECT_FALSE(call("b=True, b=True"));
+  EXPECT_FALSE(call("a-b=[None, null]"));
+}
+
+TEST_P(Reply, GlmStartsOnANewLine) {
+  EXPECT_TRUE(allows(kGlm45, kInteger, "\n<think>a</think>\n1"));
+  EXPECT_FALSE(allows(kGlm45, {.choice = {"a"}}, "\na")) << "no marker drops that line break";
+  ReplySyntax closed = kGlm45;
+  closed.start = ReplyStart::after_reasoning;
+  EXPECT_TRUE(allows(closed, {.choice = {"a"}}, "\na"));
 }
 
 TEST_P(Reply, OnlyAStrictToolIsRefusedForItsKeywords) {

@@ -205,7 +205,8 @@ TEST_P(PublishedTemplate, LosesNothingOfAnAgentsChat) {
 
 TEST_P(PublishedTemplate, TurnsThinkingOnAndOff) {
   const ChatPrompt off = renderer->make_prompt(chat_of({{"user", "a"}}, "none"));
-  EXPECT_EQ(off.syntax.start, ReplyStart::answer);
+  EXPECT_EQ(off.syntax.start,
+            GetParam().calls == CallSyntax::glm45 ? ReplyStart::after_reasoning : ReplyStart::answer);
   ASSERT_EQ(renderer->can_reason(), GetParam().start.has_value());
   if (!renderer->can_reason()) return;
   const ChatPrompt on = renderer->make_prompt(chat_of({{"user", "a"}}, "high"));
@@ -222,14 +223,11 @@ TEST_P(PublishedTemplate, WritesCallsThatTheParserReads) {
   chat.add_tool_result("1", "r");
   const ChatPrompt prompt = renderer->make_prompt(chat);
   const std::string& text = prompt.rendering.text;
-  const std::map<CallSyntax, std::string_view> openings{{CallSyntax::harmony, " to=functions"},
-                                                        {CallSyntax::gemma4, "<|tool_call>"},
-                                                        {CallSyntax::llama3, "{"},
-                                                        {CallSyntax::mistral, "[TOOL_CALLS]"}};
-  const auto opening = openings.find(prompt.syntax.calls);
+  std::string_view opening = markers_of(prompt.syntax.calls).open;
+  if (prompt.syntax.calls == CallSyntax::harmony) opening = " to=functions";
+  if (prompt.syntax.calls == CallSyntax::llama3) opening = "{";
   ReplyParser parser({.syntax = {.calls = prompt.syntax.calls}, .tools = prompt.tools});
-  const auto pieces = parser.push(text.substr(
-      text.find(opening == openings.end() ? "<tool_call>" : opening->second, text.find("QUESTION"))));
+  const auto pieces = parser.push(text.substr(text.find(opening, text.find("QUESTION"))));
   ASSERT_GE(pieces.size(), 2);
   EXPECT_EQ(pieces[0].text + pieces[1].text, "f" + arguments);
 }
@@ -255,16 +253,16 @@ constexpr auto kOpen = ReplyStart::in_reasoning;
 
 INSTANTIATE_TEST_SUITE_P(Each, PublishedTemplate,
                          testing::ValuesIn(std::vector<Published>{
-                             {"deepseek-r1", CallSyntax::hermes, kOpen},
+                             {"deepseek-r1", CallSyntax::deepseek_v3, kOpen},
                              {"gemma-3"},
                              {"gemma-4", CallSyntax::gemma4, kMay, true},
                              {"gemma-4-e2b", CallSyntax::gemma4, kMay, true},
-                             {"glm-4.5", CallSyntax::hermes, kMay},
+                             {"glm-4.5", CallSyntax::glm45, kMay, true},
                              {"gpt-oss", CallSyntax::harmony, kMay, true},
                              {"llama-3.1", CallSyntax::llama3},
                              {"llama-3.2", CallSyntax::llama3},
                              {"mistral-nemo", CallSyntax::mistral},
-                             {"phi-4-mini"},
+                             {"phi-4-mini", CallSyntax::phi4},
                              {"qwen2.5"},
                              {"qwen3", CallSyntax::hermes, kMay, true},
                              {"qwen3-coder", CallSyntax::qwen_xml},

@@ -8,6 +8,12 @@
 
 namespace ingot {
 
+/// Counts the syntaxes from `0`, through the digits and the characters after them.
+inline CallSyntax numbered_syntax(char digit) {
+  constexpr int kSyntaxes = static_cast<int>(CallSyntax::deepseek_v31) + 1;
+  return static_cast<CallSyntax>(static_cast<uint8_t>(digit - '0') % kSyntaxes);
+}
+
 /// With the markers of the family's reasoning.
 inline ReplySyntax syntax_of(CallSyntax calls, ReplyStart start = ReplyStart::before_reasoning) {
   if (calls == CallSyntax::gemma4) return {calls, "<|channel>thought", "<channel|>", start};

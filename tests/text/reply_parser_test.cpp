@@ -2,7 +2,7 @@
 
 #include "support/expect_error.hpp"
 #include "text/chat/json.hpp"
-#include "text/replies.hpp"
+#include "text/shown_replies.hpp"
 #include "text/utf8.hpp"
 
 namespace ingot {
@@ -10,46 +10,6 @@ namespace {
 
 using Kind = ReplyPiece::Kind;
 using Pieces = std::vector<ReplyPiece>;
-
-constexpr bool kCut = false;
-
-ReplyForm form_of(CallSyntax calls, ReplyStart start = ReplyStart::before_reasoning) {
-  ReplyForm form{.syntax = syntax_of(calls, start)};
-  form.tools = {{.name = "f",
-                 .parameters = R"({"$defs": {"count": {"type": "integer"}, "loop": {"$ref": "#/$defs/loop"}},
-    "properties": {"s": {"type": "string"}, "t": {"enum": ["1", "true"]}, "n": {"$ref": "#/$defs/count"},
-      "x": {"type": "number"}, "b": {"type": "boolean"}, "a": {"type": "array"}, "o": {"type": "object"},
-      "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "either": {"type": ["string", "integer"]},
-      "loop": {"$ref": "#/$defs/loop"}}})"},
-                {.name = "g"},
-                {.name = "strict", .strict = true}};
-  return form;
-}
-
-/// Reasoning in «», text in ‹›, and a call as its name and arguments.
-std::string show(const Pieces& pieces) {
-  std::string shown;
-  for (const auto& [kind, text] : pieces) {
-    if (kind == Kind::reasoning) shown += "«" + text + "»";
-    if (kind == Kind::text) shown += "‹" + text + "›";
-    if (kind == Kind::call || kind == Kind::arguments) shown += text;
-  }
-  return shown;
-}
-
-/// Parses the text whole, split at every byte, and a byte at a time, and expects one result.
-std::string read(const ReplyForm& form, std::string_view text, bool turn_ended = true) {
-  std::string whole = show(parse(form, text, 0, 1, turn_ended));
-  for (size_t split = 0; split <= text.size(); ++split) {
-    const std::string result = show(parse(form, text, split, text.size(), turn_ended));
-    if (result != whole) return fmt::format("split at {}: {}, but by bytes: {}", split, result, whole);
-  }
-  return whole;
-}
-
-std::string read(CallSyntax calls, std::string_view text, bool turn_ended = true) {
-  return read(form_of(calls), text, turn_ended);
-}
 
 std::string hermes(std::string_view arguments) {
   return read(CallSyntax::hermes,
@@ -82,6 +42,24 @@ const std::vector<std::pair<CallSyntax, std::string>> kNestedCalls{
     {CallSyntax::llama3, R"({"name": "f", "parameters": )" + kNested + "}"},
     {CallSyntax::mistral,
      R"([TOOL_CALLS][{"name": "f", "arguments": )" + kNested + R"(, "id": "a1B2c3D4e"}])"},
+    {CallSyntax::glm45,
+     "<tool_call>f\n<arg_key>a</arg_key>\n<arg_value>[1, -2.5e3, [], {\"k\": null}]</arg_value>\n"
+     "<arg_key>o</arg_key>\n<arg_value>{\"p\": {\"q\": true}}</arg_value>\n"
+     "<arg_key>s</arg_key>\n<arg_value>}{, \"ü\": [\n\\</arg_value>\n</tool_call>"},
+    {CallSyntax::glm47,
+     "<tool_call>f<arg_key>a</arg_key><arg_value>[1, -2.5e3, [], {\"k\": null}]</arg_value>"
+     "<arg_key>o</arg_key><arg_value>{\"p\": {\"q\": true}}</arg_value>"
+     "<arg_key>s</arg_key><arg_value>}{, \"ü\": [\n\\</arg_value></tool_call>"},
+    {CallSyntax::lfm2,
+     R"(<|tool_call_start|>[f(a=[1, -2.5e3, [], {'k': null}], o={"p": {"q": true}}, s='}{, "ü": [\n\\')])"
+     "<|tool_call_end|>"},
+    {CallSyntax::nemotron, R"(<TOOLCALL>[{"name": "f", "arguments": )" + kNested + "}]</TOOLCALL>"},
+    {CallSyntax::phi4, R"(<|tool_call|>[{"name": "f", "arguments": )" + kNested + "}]<|/tool_call|>"},
+    {CallSyntax::deepseek_v3,
+     "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n" + kNested +
+         "\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>"},
+    {CallSyntax::deepseek_v31, "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>" + kNested +
+                                   "<｜tool▁call▁end｜><｜tool▁calls▁end｜>"},
 };
 
 TEST(ReplyParser, TextWithoutMarkersIsUntouched) {
@@ -229,6 +207,9 @@ TEST(ReplyParser, AFileStreamsAfterTheName) {
       {CallSyntax::harmony, R"( to=functions.f<|channel|>commentary<|message|>{"s": ")"},
       {CallSyntax::gemma4, "<|tool_call>call:f{s:<|\"|>"},
       {CallSyntax::llama3, R"({"name": "f", "parameters": {"s": ")"},
+      {CallSyntax::glm47, "<tool_call>f<arg_key>s</arg_key><arg_value>"},
+      {CallSyntax::lfm2, "<|tool_call_start|>[f(s='"},
+      {CallSyntax::deepseek_v31, R"(<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{"s": ")"},
       {CallSyntax::mistral, R"([TOOL_CALLS][{"name": "f", "arguments": {"s": ")"}};
   for (const auto& [syntax, opening] : openings) {
     ReplyParser parser(form_of(syntax));

@@ -1,12 +1,13 @@
 #include "text/chat/adapt.hpp"
 
 #include <algorithm>
-#include <array>
+#include <vector>
 
 #include "text/chat/inline_reasoning.hpp"
 #include "text/chat/json.hpp"
 #include "text/jinja/strings.hpp"
 #include "text/reply/call_id.hpp"
+#include "text/reply/call_markers.hpp"
 
 namespace ingot {
 namespace {
@@ -42,8 +43,10 @@ Value adapt_call(const Value& call, size_t message, const ChatDialect& dialect, 
 /// Some clients leave the markers of reasoning and calls in the assistant's text. There they keep their
 /// meaning.
 Text trust_markers(Text text, const ReplySyntax& syntax) {
-  const std::array<std::string_view, 4> markers{syntax.reasoning_open, syntax.reasoning_close, "<tool_call>",
-                                                "</tool_call>"};
+  std::vector<std::string_view> markers{syntax.reasoning_open, syntax.reasoning_close, "<tool_call>",
+                                        "</tool_call>"};
+  if (is_glm(syntax.calls) && text.view().find("<tool_call>") != std::string_view::npos)
+    markers.insert(markers.end(), {kGlmKey, kGlmKeyEnd, kGlmValue, kGlmValueEnd});
   for (const std::string_view marker : markers) {
     // Harmony's markers end a message, so they are never text's to write.
     if (marker.empty() || syntax.calls == CallSyntax::harmony ||
@@ -88,6 +91,19 @@ void adapt_reply(Dict& message, const ChatDialect& dialect, bool for_model) {
   if (const Value& content = message.get("content"); content.is_text()) {
     message.set("content", trust_markers(content.text(), dialect.syntax));
   }
+}
+
+Value with_reasoning_part(const Value& content, const Value& reasoning) {
+  Dict thinking;
+  thinking.set("type", Text::trusted("thinking"));
+  thinking.set("thinking", reasoning);
+  List parts({Value(std::move(thinking))});
+  if (content.is_list()) {
+    for (const Value& part : content.list()) parts.add(part);
+  } else if (content.truthy()) {
+    parts.add(make_text_part(content));
+  }
+  return parts;
 }
 
 void check_images(const Value& message, size_t index, const ChatDialect& dialect) {
@@ -191,6 +207,10 @@ List adapt_contents(const Messages& messages, const ChatDialect& dialect, std::v
         parts.add(with_member(part, "index", {}));
       }
       content = std::move(parts);
+    }
+    if (dialect.reasoning_as_part && role_of(message) == "assistant") {
+      const Value& reasoning = message.dict().get(dialect.reasoning_field);
+      if (reasoning.is_text() && reasoning.truthy()) content = with_reasoning_part(content, reasoning);
     }
     result.add(with_member(message, "content", content));
   }

@@ -63,9 +63,7 @@ void remove_empty_reasoning(jinja::Rendering& prompt, const ReplySyntax& syntax)
   std::string rest = prompt.text.substr(at + syntax.reasoning_open.size());
   std::erase_if(rest, [](char byte) { return byte == ' ' || byte == '\n'; });
   if (!rest.empty() && rest != syntax.reasoning_close) return;
-  prompt.text.resize(at);
-  std::erase_if(prompt.trusted, [&](const Span& span) { return span.begin >= at; });
-  if (!prompt.trusted.empty()) prompt.trusted.back().end = std::min(prompt.trusted.back().end, at);
+  shorten(prompt, at);
 }
 
 }  // namespace
@@ -111,6 +109,8 @@ ReplyStart write_continuation(const Continuation& begun, const ChatDialect& dial
     prompt.text += begun.reasoning;
     if (begun.in_reasoning) return ReplyStart::in_reasoning;
     append_trusted(prompt, dialect.after_reasoning);
+  } else if (dialect.syntax.calls == CallSyntax::glm45 && !prompt.text.ends_with('\n')) {
+    append_trusted(prompt, "\n");  // Its answer starts on a new line.
   }
   if (dialect.syntax.calls == CallSyntax::harmony) append_trusted(prompt, "<|channel|>final<|message|>");
   prompt.text += begun.answer;

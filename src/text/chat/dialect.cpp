@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "text/reply/call_markers.hpp"
+
 namespace ingot {
 namespace {
 
@@ -52,8 +54,8 @@ ChatRequest chat_with(std::string_view role, const jinja::Value& content) {
   return request;
 }
 
-CallSyntax recognize_call(std::string_view prompt) {
-  constexpr std::array<std::pair<std::string_view, CallSyntax>, 9> kCalls{{
+CallSyntax recognize_call(const std::string& prompt) {
+  constexpr auto kCalls = std::to_array<std::pair<std::string_view, CallSyntax>>({
       {R"(<tool_call>{"name":"called","arguments":{)", CallSyntax::hermes},
       {R"(<tool_call>{"arguments":{"key":"value"},"name":"called")", CallSyntax::hermes},
       {"<tool_call><function=called><parameter=key>", CallSyntax::qwen_xml},
@@ -63,10 +65,27 @@ CallSyntax recognize_call(std::string_view prompt) {
       {R"([TOOL_CALLS][{"name":"called","arguments":{)", CallSyntax::mistral},
       {"[TOOL_CALLS]called[ARGS]{", CallSyntax::mistral_args},
       {"[TOOL_CALLS]called[CALL_ID]123456789[ARGS]{", CallSyntax::mistral_args},
-  }};
+      {"<tool_call>called<arg_key>key</arg_key><arg_value>value</arg_value></tool_call>", CallSyntax::glm47},
+      {"<|tool_call_start|>[called(key=", CallSyntax::lfm2},
+      {R"(<TOOLCALL>[{"name":"called","arguments":{)", CallSyntax::nemotron},
+      {"<｜tool▁call▁begin｜>function<｜tool▁sep｜>called```json{", CallSyntax::deepseek_v3},
+      {"<｜tool▁call▁begin｜>called<｜tool▁sep｜>{", CallSyntax::deepseek_v31},
+  });
+  if (has(prompt, "<tool_call>called\n<arg_key>key</arg_key>\n<arg_value>value<")) return CallSyntax::glm45;
+  const std::string dense = without_spaces(prompt);
   for (const auto& [spelling, syntax] : kCalls) {
-    if (has(prompt, spelling)) return syntax;
+    if (has(dense, spelling)) return syntax;
   }
+  return CallSyntax::none;
+}
+
+/// For a template that leaves calls out of the history, from how it writes tools or results.
+CallSyntax infer_call(const std::string& prompt, std::string_view source) {
+  if (has(without_spaces(prompt), R"(<tool_call>{"name":)")) return CallSyntax::hermes;  // SmolLM3
+  if (has(prompt, "List of tools: ") && has(prompt, "<|im_start|>tool\n")) return CallSyntax::lfm2;
+  if (has(prompt, "<|tool|>ATTACHED<|/tool|>")) return CallSyntax::phi4;
+  // The first DeepSeek-V3. The models distilled from R1 have much the same template, but none of its tokens.
+  if (has(prompt, "<｜tool▁output▁begin｜>") && !has(source, "</think>")) return CallSyntax::deepseek_v3;
   return CallSyntax::none;
 }
 
@@ -85,6 +104,13 @@ void find_reasoning_markers(std::string_view source, ChatDialect& dialect) {
     dialect.syntax.reasoning_close = close;
     dialect.before_reasoning = fmt::format("{}{}", open, inside);
     dialect.after_reasoning = fmt::format("{}{}{}", inside, close, after);
+    // These models write no white space inside the markers.
+    const CallSyntax calls = dialect.syntax.calls;
+    if (is_glm(calls) || calls == CallSyntax::lfm2 || calls == CallSyntax::deepseek_v31) {
+      const std::string_view outside = calls == CallSyntax::glm45 ? "\n" : "";
+      dialect.before_reasoning = fmt::format("{}{}", outside, open);
+      dialect.after_reasoning = fmt::format("{}{}", close, outside);
+    }
     return;
   }
 }
@@ -101,7 +127,7 @@ class DialectProbe {
     }
     probe_content("tool");
     probe_instructions();
-    probe_calls();
+    probe_calls(source);
     probe_turns();
     probe_schemas();
     find_reasoning_markers(source, dialect_);
@@ -159,15 +185,32 @@ class DialectProbe {
     dialect_.system_in_tool_loop = in_loop.empty() || has(in_loop, "PROBE");
   }
 
-  void probe_calls() {
+  /// DeepSeek-R1's template opens only the first block of calls in a chat, and drops the text beside the
+  /// rest.
+  bool opens_every_block(CallSyntax calls) const {
+    const std::string_view open = markers_of(calls).open;
+    ChatRequest chat = tool_loop();
+    chat.add_reply("", "", std::vector<ToolCall>{{"987654321", "second", std::string(kArguments)}});
+    chat.add_tool_result("987654321", "RESULT");
+    const std::string prompt = render(chat);
+    return prompt.find(open, prompt.find("RESULT")) != std::string::npos;
+  }
+
+  void probe_calls(std::string_view source) {
     ChatRequest offer = tool_loop({}, {});
-    const std::string offered = without_spaces(render(offer));
-    const std::string looped = without_spaces(render(tool_loop()));
+    const std::string looped = render(tool_loop());
     CallSyntax calls = recognize_call(looped);
-    const bool shows_calls = calls != CallSyntax::none;
-    // SmolLM3's template asks for calls, but leaves them out of the history.
-    if (!has(looped, "called") && has(offered, R"(<tool_call>{"name":)")) calls = CallSyntax::hermes;
-    const bool shows_tools = calls != CallSyntax::none && has(offered, "offered") && has(looped, "RESULT");
+    const bool shows_calls = calls != CallSyntax::none && (!is_deepseek(calls) || opens_every_block(calls));
+    if (!has(looped, "called")) {
+      ChatRequest attached = chat_of({{"system", "s"}});
+      attached.messages[0] = with_member(attached.messages[0], "tools", jinja::make_text("ATTACHED"));
+      calls = infer_call(render(offer) + looped + render(attached), source);
+    }
+    // DeepSeek's and Phi's templates leave it to the caller to put the tools in the system message.
+    const bool lists_tools = shows(offer, "offered");
+    const bool is_native = calls != CallSyntax::none && has(looped, "RESULT") &&
+                           (lists_tools || is_deepseek(calls) || calls == CallSyntax::phi4);
+    const bool shows_tools = is_native && lists_tools;
     const bool long_ids = shows(tool_loop({}, {"called"}, "call_0123456789abcdef"), "RESULT");
     const bool parallel = shows(tool_loop({}, {"called", "second"}), "second");
     const jinja::Value& function = offer.tools[0].dict().get("function");
@@ -175,10 +218,11 @@ class DialectProbe {
 
     dialect_.needs_description = shows_tools && render(offer).empty();
     dialect_.shows_tools = shows_tools;
-    dialect_.shows_calls = shows_tools && shows_calls;
+    dialect_.shows_calls = is_native && shows_calls;
+    dialect_.shows_results = is_native;
     dialect_.long_call_ids = long_ids || !dialect_.shows_calls;
     dialect_.parallel_calls = parallel || !dialect_.shows_calls;
-    dialect_.syntax.calls = shows_tools ? calls : CallSyntax::hermes;
+    dialect_.syntax.calls = is_native ? calls : CallSyntax::hermes;
   }
 
   void probe_turns() {
@@ -244,6 +288,7 @@ class DialectProbe {
       request.messages[1] = with_member(request.messages[1], field, jinja::make_text("PROBE"));
       if (dialect_.reasoning_field.empty() && shows(request)) dialect_.reasoning_field = field;
     }
+    if (dialect_.reasoning_field.empty()) probe_reasoning_part();
     const auto render_with = [&](std::string_view name, const jinja::Value& value) {
       ChatRequest request = chat_of({{"user", "u"}});
       if (!value.is_undefined()) request.set_variable(name, value);
@@ -257,6 +302,20 @@ class DialectProbe {
       dialect_.thinks_by_default = off != render_with(name, {});
       break;
     }
+    // Nemotron Nano 2 has its switch in the messages. The template removes it, and writes these markers.
+    dialect_.closes_reasoning_at_once =
+        render(chat_of({{"system", "/no_think"}, {"user", "u"}})).ends_with("<think></think>");
+  }
+
+  void probe_reasoning_part() {
+    if (dialect_.syntax.reasoning_open.empty()) return;
+    dialect_.reasoning_field = kReasoningFields[0];
+    dialect_.reasoning_as_part = true;
+    ChatRequest request = tool_loop();
+    request.messages[1] = with_member(request.messages[1], kReasoningFields[0], jinja::make_text("PROBE"));
+    if (shows(request, dialect_.syntax.reasoning_open + "PROBE")) return;
+    dialect_.reasoning_field.clear();
+    dialect_.reasoning_as_part = false;
   }
 
   void probe_efforts(std::string_view source) {

@@ -48,22 +48,25 @@ struct ChatDialect {
   bool system_in_tool_loop = true;  // Or else it is lost unless a user has the last word.
   TurnForms turns;
 
-  bool shows_tools = true;       // In a call syntax that ingot reads.
-  bool shows_calls = true;       // Likewise.
+  bool shows_tools = true;       // From the variable `tools`, for a call syntax that ingot reads.
+  bool shows_calls = true;       // Likewise, those of every round.
+  bool shows_results = true;     // Likewise.
   bool parallel_calls = true;    // Or else it takes one call a message.
   bool parsed_arguments = true;  // Or else calls keep their JSON string.
   bool long_call_ids = true;     // Or else they have nine letters and digits.
   bool needs_description = false;
   SchemaForms schemas;
 
-  std::string reasoning_field;  // Of a message. Empty if the template reads none.
-  std::string thinking_switch;  // A variable, such as `enable_thinking`. Empty if there is none.
+  std::string reasoning_field;     // Of a message. Empty if the template reads none.
+  bool reasoning_as_part = false;  // It reads that only from a `thinking` part of the content.
+  std::string thinking_switch;     // A variable, such as `enable_thinking`. Empty if there is none.
   bool thinks_by_default = false;
   std::vector<std::string_view> efforts;  // The levels of `reasoning_effort` that it knows, from the least.
   bool refuses_other_efforts = false;
   std::string before_reasoning;  // The markers, with the white space that the model writes around them.
   std::string after_reasoning;
-  ReplySyntax syntax;  // All but its `start`.
+  bool closes_reasoning_at_once = false;  // With thinking off, nothing stands between the markers or after.
+  ReplySyntax syntax;                     // All but its `start`.
 
   bool can_reason() const {
     return !syntax.reasoning_open.empty() || !thinking_switch.empty() || !efforts.empty();

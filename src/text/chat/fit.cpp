@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "text/chat/adapt.hpp"
-#include "text/chat/json.hpp"
 #include "text/chat/plain_schema.hpp"
+#include "text/chat/written_tools.hpp"
 
 namespace ingot {
 namespace {
@@ -99,54 +99,6 @@ Messages separate_text(const Messages& messages, const TurnForms& forms) {
       result.insert(result.end(),
                     {make_message("assistant", content), with_member(*message, "content", Text())});
     }
-  }
-  return result;
-}
-
-void describe_tools(Messages& messages, const std::vector<Value>& tools) {
-  jinja::TextBuilder out;
-  out << "# Tools\n\nYou can call these functions:\n";
-  for (const Value& tool : tools) out << write_json_value(tool.dict().get("function")) << "\n";
-  out << Text::trusted(
-      "\nTo call a function, write its name and arguments as JSON, like this:\n<tool_call>\n"
-      R"({"name": "function_name", "arguments": {"argument_name": "value"}})"
-      "\n</tool_call>\nThe result comes back in <tool_response> tags. If you need no function, just answer.");
-  if (!is_instruction(messages[0])) messages.insert(messages.begin(), make_message("system", Text()));
-  messages[0] = with_contents(messages[0], {content_of(messages[0]), out.finish()}, kParagraph);
-}
-
-void write_calls(Value& message) {
-  if (calls_of(message).empty()) return;
-  std::vector<Value> contents{content_of(message)};
-  for (const Value& call : calls_of(message)) {
-    const Value& name = function_of(call).get("name");
-    const Value& arguments = function_of(call).get("arguments");
-    if (!name.is_text()) jinja::refuse("a tool call in the chat has no name");
-    jinja::TextBuilder out;
-    out << Text::trusted("<tool_call>\n") << R"({"name": )" << write_json_value(name) << R"(, "arguments": )";
-    out << (arguments.is_text() ? arguments.text()
-                                : write_json_value(arguments.is_absent() ? jinja::Dict() : arguments));
-    contents.emplace_back((out << Text::trusted("}\n</tool_call>")).finish());
-  }
-  message = with_member(with_contents(message, contents, "\n"), "tool_calls", {});
-}
-
-/// A run of results becomes one message of the user's, with the message that follows it if that is the
-/// user's.
-Messages write_results(const Messages& messages) {
-  Messages result;
-  for (auto message = messages.begin(); message != messages.end();) {
-    std::vector<Value> contents;
-    for (; message != messages.end() && is_result(*message); ++message) {
-      contents.insert(contents.end(), {Text::trusted("<tool_response>"), content_of(*message),
-                                       Text::trusted("</tool_response>")});
-    }
-    if (contents.empty()) {
-      result.push_back(*message++);
-      continue;
-    }
-    if (message != messages.end() && role_of(*message) == "user") contents.push_back(content_of(*message++));
-    result.push_back(make_message("user", join_contents(contents, "\n")));
   }
   return result;
 }
@@ -258,16 +210,23 @@ void keep_system_message(Messages& messages) {
 
 void fit_chat(Messages& messages, std::vector<Value>& tools, const ChatDialect& dialect) {
   messages = order_results(messages);
-  if (!dialect.shows_calls) std::ranges::for_each(messages, write_calls);
-  if (dialect.shows_tools) {
-    for (Value& tool : tools) tool = fit_tool(tool, dialect);
+  if (!dialect.shows_calls) {
+    for (Value& message : messages) write_calls(message, dialect.syntax);
+  }
+  if (dialect.shows_results) {
     messages = separate_text(messages, dialect.turns);
     if (!dialect.reasoning_field.empty()) move_text_to_reasoning(messages, dialect);
     if (!dialect.parallel_calls) messages = separate_calls(messages);
     messages = place_result_images(messages, dialect);
   } else {
     messages = write_results(messages);
-    if (!tools.empty()) describe_tools(messages, std::exchange(tools, {}));
+  }
+  if (dialect.shows_tools) {
+    for (Value& tool : tools) tool = fit_tool(tool, dialect);
+  } else if (!tools.empty() && dialect.syntax.calls == CallSyntax::phi4) {
+    attach_tools(messages, std::exchange(tools, {}));
+  } else if (!tools.empty()) {
+    describe_tools(messages, std::exchange(tools, {}), dialect.syntax.calls);
     if (!dialect.system_role) messages = place_instructions(messages, dialect);
   }
   messages = join_turns(messages, !tools.empty(), dialect);

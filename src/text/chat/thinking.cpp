@@ -81,10 +81,13 @@ ReplyStart Thinking::finish_prompt(jinja::Rendering& prompt) const {
     return std::string_view(prompt.text).substr(0, end).ends_with(marker) &&
            covers(prompt.trusted, {end - marker.size(), end});
   };
-  if (open.empty() || ends_with(close)) return ReplyStart::answer;
+  if (open.empty()) return ReplyStart::answer;
+  if (ends_with(close))
+    return dialect_.syntax.calls == CallSyntax::glm45 ? ReplyStart::after_reasoning : ReplyStart::answer;
   if (ends_with(open)) {
     if (on_ || !asked_) return ReplyStart::in_reasoning;
-    append_trusted(prompt, "\n" + close + "\n\n");
+    if (dialect_.closes_reasoning_at_once) shorten(prompt, end);
+    append_trusted(prompt, dialect_.closes_reasoning_at_once ? close : "\n" + close + "\n\n");
   } else if (on_) {
     return ReplyStart::before_reasoning;
   } else if (opens_reply_ && !dialect_.can_stop_reasoning()) {
@@ -96,6 +99,12 @@ ReplyStart Thinking::finish_prompt(jinja::Rendering& prompt) const {
 void append_trusted(jinja::Rendering& prompt, std::string_view text) {
   prompt.trusted.push_back({prompt.text.size(), prompt.text.size() + text.size()});
   prompt.text += text;
+}
+
+void shorten(jinja::Rendering& prompt, size_t bytes) {
+  prompt.text.resize(bytes);
+  std::erase_if(prompt.trusted, [&](const Span& span) { return span.begin >= bytes; });
+  if (!prompt.trusted.empty()) prompt.trusted.back().end = std::min(prompt.trusted.back().end, bytes);
 }
 
 }  // namespace ingot

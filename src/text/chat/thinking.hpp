@@ -28,5 +28,7 @@ class Thinking {
 
 /// Appends text that the engine writes as the template would.
 void append_trusted(jinja::Rendering& prompt, std::string_view text);
+/// Keeps only the first `bytes`.
+void shorten(jinja::Rendering& prompt, size_t bytes);
 
 }  // namespace ingot

@@ -4,6 +4,7 @@
 
 #include "text/grammar/free_text.hpp"
 #include "text/grammar/value_rules.hpp"
+#include "text/reply/call_markers.hpp"
 #include "text/reply/types.hpp"
 
 namespace ingot::grammar {
@@ -75,10 +76,36 @@ class ReplyWriter {
     return demands_.answer && !options_.json_schema ? next : grammar_.maybe(" ", next);
   }
 
-  Node arguments(const Tool& tool) {
+  /// Likewise, before a marker. GLM-4.5 puts each on a new line.
+  Node leading_line(Node next) {
+    return syntax_.calls == CallSyntax::glm45 ? grammar_.text("\n", next) : kDead;
+  }
+
+  /// What stands between the tags of GLM's calls.
+  std::string glm_break() const { return syntax_.calls == CallSyntax::glm45 ? "\n" : ""; }
+
+  Notation arguments_notation() const {
     Notation notation{.only_objects = true};
-    if (syntax_.calls == CallSyntax::qwen_xml) notation.kind = Notation::Kind::xml;
-    if (syntax_.calls == CallSyntax::gemma4) notation = {Notation::Kind::gemma, marker("<|\"|>"), true};
+    if (syntax_.calls == CallSyntax::qwen_xml) {
+      notation.kind = Notation::Kind::xml;
+    } else if (is_glm(syntax_.calls)) {
+      const Marker line{glm_break()};
+      notation.kind = Notation::Kind::xml;
+      notation.element = {{marker(kGlmKey)},
+                          {marker(kGlmKeyEnd), line, marker(kGlmValue)},
+                          {marker(kGlmValueEnd), line},
+                          kGlmValueEnd};
+    } else if (syntax_.calls == CallSyntax::gemma4) {
+      notation.kind = Notation::Kind::gemma;
+      notation.quote = marker("<|\"|>");
+    } else if (syntax_.calls == CallSyntax::lfm2) {
+      notation.kind = Notation::Kind::python;
+    }
+    return notation;
+  }
+
+  Node arguments(const Tool& tool) {
+    const Notation notation = arguments_notation();
     const std::string what = fmt::format("the parameters of the tool \"{}\"", tool.name);
     if (tool.strict) return value(what, tool.parameters, Strictness::refuse, notation);
     if (any_object_ == kDead) any_object_ = value(what, kAnyObject, Strictness::refuse, notation);
@@ -129,8 +156,45 @@ class ReplyWriter {
   }
 
   /// A model with no token for its marker was hardly trained to call. Once forced to, it goes on for ever.
+  /// Nemotron was trained to spell its marker.
   bool repeats(std::string_view opener) const {
-    return options_.parallel_tool_calls && !is_named() && (!is_required() || find_token_(opener) >= 0);
+    const bool is_trained = syntax_.calls == CallSyntax::nemotron || find_token_(opener) >= 0;
+    return options_.parallel_tool_calls && !is_named() && (!is_required() || is_trained);
+  }
+
+  /// Calls in brackets between the syntax's markers. `call` leads to `after`.
+  Exit call_list(Node call, Node after) {
+    const CallMarkers markers = markers_of(syntax_.calls);
+    const Node end = markers.close.empty() ? kEnd : spell(markers.close, grammar_.maybe("\n", kEnd));
+    grammar_.link(after, grammar_.text("]", end));
+    if (repeats(markers.open)) grammar_.link(after, grammar_.text(",", grammar_.maybe(" ", call)));
+    return {marker(markers.open), grammar_.maybe(" ", grammar_.text("[", call))};
+  }
+
+  Exit glm_calls(Node after) {
+    const CallMarkers markers = markers_of(syntax_.calls);
+    const auto write = [&](std::string_view name, Node arguments) {
+      return grammar_.text(std::string(name) + glm_break(), arguments);
+    };
+    const Node call = each_tool(write, spell(markers.close, after));
+    for (const std::string_view end : markers.turn_ends) grammar_.link(after, ending(end));
+    if (repeats(markers.open)) grammar_.link(after, grammar_.text(glm_break(), spell(markers.open, call)));
+    return {marker(markers.open), call};
+  }
+
+  Exit deepseek_calls(Node after) {
+    const CallMarkers markers = markers_of(syntax_.calls);
+    const bool is_fenced = syntax_.calls == CallSyntax::deepseek_v3;
+    const auto write = [&](std::string_view name, Node arguments) {
+      return spell(is_fenced ? fmt::format("function{}{}\n```json\n", kDeepSeekSeparator, name)
+                             : fmt::format("{}{}", name, kDeepSeekSeparator),
+                   arguments);
+    };
+    const Node close = grammar_.text(is_fenced ? "\n```" : "", spell(kDeepSeekCallEnd, after));
+    const Node call = spell(kDeepSeekCall, each_tool(write, close));
+    grammar_.link(after, spell(markers.close, kEnd));
+    if (repeats(markers.open)) grammar_.link(after, grammar_.text(is_fenced ? "\n" : "", call));
+    return {marker(markers.open), call};
   }
 
   /// The markers that open a call, each with all the rest of the reply: dead unless calls are bound.
@@ -163,11 +227,21 @@ class ReplyWriter {
                                        repeats("<|tool_call>") ? spell("<|tool_call>", call) : kDead}));
         return {{marker("<|tool_call>"), call}};
       }
-      case CallSyntax::mistral: {
-        const Node call = grammar_.text("{\"name\"", json_call("arguments", after));
-        grammar_.link(after, grammar_.text("]", kEnd));
-        if (repeats("[TOOL_CALLS]")) grammar_.link(after, grammar_.text(",", grammar_.maybe(" ", call)));
-        return {{marker("[TOOL_CALLS]"), grammar_.maybe(" ", grammar_.text("[", call))}};
+      case CallSyntax::glm45:
+      case CallSyntax::glm47:
+        return {glm_calls(after)};
+      case CallSyntax::deepseek_v3:
+      case CallSyntax::deepseek_v31:
+        return {deepseek_calls(after)};
+      case CallSyntax::mistral:
+      case CallSyntax::nemotron:
+      case CallSyntax::phi4:
+        return {call_list(grammar_.text("{\"name\"", json_call("arguments", after)), after)};
+      case CallSyntax::lfm2: {
+        const auto write = [&](std::string_view name, Node arguments) {
+          return grammar_.text(name, arguments);
+        };
+        return {call_list(each_tool(write, after), after)};
       }
       case CallSyntax::mistral_args: {
         const auto write = [&](std::string_view name, Node arguments) {
@@ -216,11 +290,13 @@ class ReplyWriter {
     std::vector<Exit> exits = releases() ? std::vector<Exit>() : openers;
     for (Exit& exit : exits) exit.next = demands_.bans_calls ? kDead : exit.next;
     const bool is_free = !demands_.answer && !is_required();
+    const Node calls = grammar_.add();
+    for (const Exit& opener : openers) grammar_.link(calls, grammar_.marker(opener.marker, opener.next));
     const Node bound =
-        grammar_.choice({demands_.answer && !is_required() ? grammar_.call(answer_, kEnd) : kDead});
-    for (const Exit& opener : openers) grammar_.link(bound, grammar_.marker(opener.marker, opener.next));
+        grammar_.choice({demands_.answer && !is_required() ? grammar_.call(answer_, kEnd) : kDead, calls});
     const auto answer = [&](Node spaced) { return is_free ? free_answer(exits) : spaced; };
     if (syntax_.start == ReplyStart::answer) return answer(leading_space(bound));
+    if (syntax_.start == ReplyStart::after_reasoning) return answer(gap(bound));
 
     // An opening such as `<|channel>thought` is a marker and then text.
     const std::string_view open = syntax_.reasoning_open;
@@ -238,7 +314,9 @@ class ReplyWriter {
     if (syntax_.start == ReplyStart::in_reasoning) return thoughts;
     exits[close_exit].next = closed;
     exits.back().next = opened;
-    return answer(leading_space(grammar_.choice({bound, grammar_.marker(opener, opened)})));
+    const Node thinks = grammar_.marker(opener, opened);
+    return answer(grammar_.choice(
+        {leading_space(grammar_.choice({bound, thinks})), leading_line(grammar_.choice({calls, thinks}))}));
   }
 
   /// One message of analysis at most, then the final one or a call. A call may have a preamble.
@@ -293,7 +371,9 @@ class ReplyWriter {
 }  // namespace
 
 Demands::Demands(const ReplySyntax& syntax, std::span<const Tool> tools, const GenerateOptions& options)
-    : answer(binds_answer(options)), budget(options.reasoning_budget && syntax.start != ReplyStart::answer) {
+    : answer(binds_answer(options)),
+      budget(options.reasoning_budget &&
+             (syntax.start == ReplyStart::before_reasoning || syntax.start == ReplyStart::in_reasoning)) {
   const bool can_call = !tools.empty() && syntax.calls != CallSyntax::none;
   const bool has_strict =
       std::any_of(tools.begin(), tools.end(), [](const Tool& tool) { return tool.strict; });

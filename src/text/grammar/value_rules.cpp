@@ -24,8 +24,8 @@ constexpr std::pair<unsigned, std::string_view> kLookalikes[] = {
     {JsonTypes::array, R"(^\s*\[[\s\S]*\]\s*$)"},
     {JsonTypes::object, R"(^\s*\{[\s\S]*\}\s*$)"}};
 
-/// The parser reads a tag's name as one run.
-constexpr int kLongestElementKey = ReplyInput::kLongestRun;
+/// The parser reads a tag's name or a keyword as one run.
+constexpr int kLongestArgumentKey = ReplyInput::kLongestRun;
 constexpr int kLongestCharacter = 4;
 /// No schema lists it, as it is not UTF-8.
 constexpr std::string_view kUnlistedKey = "\xFF";
@@ -67,6 +67,12 @@ const Schema* demands_unique(const Shape& array) {
   return found == array.parts.end() || array.max <= 1 ? nullptr : *found;
 }
 
+/// Empty for a number.
+std::string_view python_word(const Json& scalar) {
+  if (scalar.kind() == Json::Kind::boolean) return scalar.truthy() ? "True" : "False";
+  return scalar.kind() == Json::Kind::none ? "None" : "";
+}
+
 bool is_free(const Schemas& schemas) {
   return std::ranges::all_of(schemas, [](const Schema* schema) { return schema->keywords.empty(); });
 }
@@ -82,19 +88,30 @@ class ValueWriter {
         notation_(notation),
         alternatives_(document),
         parsed_(std::move(parsed)) {
-    if (notation.kind == Notation::Kind::json) return;
-    const bool is_xml = notation.kind == Notation::Kind::xml;
-    writable_ = complement(compile_pattern(is_xml ? "</parameter>" : R"(<\|"\|>)", work_));
-    bare_keys_ = compile_pattern(is_xml ? R"(^[^\x00-\x20<>"'=]([^\x00-\x1f<>]*[^\x00-\x20<>"'])?$)"
-                                        : R"(^[\w$@.\u00c0-\u1fff\u3040-\ud7ff-]+$)",
-                                 work_);
+    switch (notation.kind) {
+      case Notation::Kind::json:
+        break;
+      case Notation::Kind::gemma:
+        writable_ = complement(compile_pattern(R"(<\|"\|>)", work_));
+        bare_keys_ = compile_pattern(R"(^[\w$@.\u00c0-\u1fff\u3040-\ud7ff-]+$)", work_);
+        break;
+      case Notation::Kind::xml:
+        writable_ = complement(compile_pattern(notation.element.value_end, work_));
+        bare_keys_ = compile_pattern(R"(^[^\x00-\x20<>"'=]([^\x00-\x1f<>]*[^\x00-\x20<>"'])?$)", work_);
+        break;
+      case Notation::Kind::python:
+        bare_keys_ = compile_pattern(R"(^[^\x00-\x20=,()\[\]{}<"']+( +[^\x00-\x20=,()\[\]{}<"']+)*$)", work_);
+        break;
+    }
   }
 
   Node write() {
     const Node root = grammar_.add();
+    const bool as_arguments =
+        notation_.kind == Notation::Kind::xml || notation_.kind == Notation::Kind::python;
     for (const Shape* shape : alternatives_.shapes({document_.root()})) {
       if (shape->type == Type::object) {
-        grammar_.link(root, object(*shape, /*as_elements=*/notation_.kind == Notation::Kind::xml));
+        grammar_.link(root, object(*shape, as_arguments));
       } else if (!notation_.only_objects) {
         grammar_.link(root, rule(*shape));
       }
@@ -150,12 +167,17 @@ class ValueWriter {
   }
 
   Node new_rule(const Shape& shape) {
-    if (shape.type == Type::object) return object(shape, /*as_elements=*/false);
+    if (shape.type == Type::object) return object(shape, /*as_arguments=*/false);
     if (shape.type == Type::array) return array(shape);
     if (shape.type == Type::string) return string(shape);
     if (shape.values) {
       std::vector<std::string> texts;
-      for (const Json* scalar : *shape.values) texts.push_back(spell_scalar(*scalar));
+      for (const Json* scalar : *shape.values) {
+        texts.push_back(spell_scalar(*scalar));
+        if (notation_.kind != Notation::Kind::python || python_word(*scalar).empty()) continue;
+        if (one_spelling_) texts.pop_back();
+        texts.emplace_back(python_word(*scalar));
+      }
       return grammar_.one_of(std::move(texts), kReturn);
     }
     NumberRange range = shape.range;
@@ -285,39 +307,46 @@ class ValueWriter {
     return members;
   }
 
-  Node object(const Shape& shape, bool as_elements) {
+  Node spell(const std::vector<Marker>& parts, Node next) {
+    for (auto part = parts.rbegin(); part != parts.rend(); ++part) next = grammar_.marker(*part, next);
+    return next;
+  }
+
+  /// `as_arguments`, it is written as elements or keywords, whose keys are never quoted.
+  Node object(const Shape& shape, bool as_arguments) {
     if (one_spelling_ && !is_record(shape)) return kDead;
     const Automaton names = property_names(shape);
     std::vector<Property> properties = shape.properties;
     if (notation_.kind == Notation::Kind::gemma)
       std::sort(properties.begin(), properties.end(), sorts_before);
-    const bool has_bare_keys = as_elements || notation_.kind == Notation::Kind::gemma;
+    const bool has_bare_keys = as_arguments || notation_.kind == Notation::Kind::gemma;
     const auto member = [&](Node key, std::string_view name, const Schemas& schemas, bool distinct) {
-      // A key is whole once the byte after it is read.
-      const auto after_key = [&](std::string_view text, Node next) {
-        return grammar_.call(key, grammar_.text(text, distinct ? close_text(next) : next));
-      };
-      if (!as_elements) {
+      // A key is whole once the text after it is read.
+      const auto closed = [&](Node next) { return distinct ? close_text(next) : next; };
+      if (!as_arguments || notation_.kind == Notation::Kind::python) {
         const Node rest = grammar_.call(value(schemas), kReturn);
-        return after_key(":", has_bare_keys ? rest : grammar_.maybe_space(rest));
+        const Node spaced = has_bare_keys ? rest : grammar_.maybe_space(rest);
+        return grammar_.call(key, grammar_.text(as_arguments ? "=" : ":", closed(spaced)));
       }
-      const Node rest = grammar_.call(element_value(schemas, parsed_.types_of(name)),
-                                      grammar_.text("\n</parameter>\n", kReturn));
-      return grammar_.text("<parameter=", after_key(">\n", rest));
+      const Notation::Element& element = notation_.element;
+      const Node rest =
+          grammar_.call(element_value(schemas, parsed_.types_of(name)), spell(element.after_value, kReturn));
+      return spell(element.before_key, grammar_.call(key, spell(element.before_value, closed(rest))));
     };
 
     std::vector<Member> members;
     for (const auto& [name, schemas, required] : properties) {
       Node key = kDead;
-      const bool fits = !as_elements || name.size() <= kLongestElementKey;
+      const bool fits = !as_arguments || name.size() <= kLongestArgumentKey;
       if (names.accepts(name) && has_bare_keys && fits && bare_keys_.accepts(name)) {
         key = grammar_.text(name, kReturn);
-      } else if (names.accepts(name) && !as_elements) {
+      } else if (names.accepts(name) && !as_arguments) {
         key = quoted(grammar_.text(escape(name, escaping()), kReturn));
       }
       members.push_back({member(key, name, schemas, /*distinct=*/false), required});
     }
-    ListStyle style = as_elements ? ListStyle() : ListStyle{"{", ",", "}"};
+    ListStyle style{"{", ",", "}"};
+    if (as_arguments) style = notation_.kind == Notation::Kind::xml ? ListStyle() : ListStyle{"(", ",", ")"};
     if (one_spelling_) return ordered_rule(grammar_, style, members);
     style.min = shape.min;
     style.max = shape.max;
@@ -333,11 +362,11 @@ class ValueWriter {
       Automaton keys = intersect(region, names, work_);
       const Node key = grammar_.add();
       if (has_bare_keys) {
-        const int longest = as_elements ? kLongestElementKey / kLongestCharacter : kUnbounded;
+        const int longest = as_arguments ? kLongestArgumentKey / kLongestCharacter : kUnbounded;
         grammar_.link(key, strings_.rule(intersect(keys, bare_keys_, work_), 0, longest, Escaping::none));
         if (distinct) keys = intersect(keys, complement(bare_keys_), work_);
       }
-      if (!as_elements) grammar_.link(key, quoted(strings_.rule(keys, 0, kUnbounded, escaping(distinct))));
+      if (!as_arguments) grammar_.link(key, quoted(strings_.rule(keys, 0, kUnbounded, escaping(distinct))));
       const Node rule = member(key, kUnlistedKey, schemas, distinct);
       grammar_.link(other, rule);
       grammar_.link(other_keys, {.kind = Edge::Kind::given, .value = rule, .to = key});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "text/grammar/grammar.hpp"
 #include "text/grammar/schema.hpp"
@@ -12,13 +13,23 @@ namespace ingot::grammar {
 struct Notation {
   enum class Kind {
     json,
-    gemma,  // bare keys in sorted order, and strings without escapes between `quote`s
-    xml,    // at the top, `<parameter=key>` elements that hold bare strings or JSON
+    gemma,   // bare keys in sorted order, and strings without escapes between `quote`s
+    xml,     // at the top, elements that hold bare strings or JSON
+    python,  // at the top, `(key=value, ...)`. Values are JSON, with Python's words as well as its own.
+  };
+
+  /// The fixed parts of an element, by default Qwen's.
+  struct Element {
+    std::vector<Marker> before_key{Marker{"<parameter="}};
+    std::vector<Marker> before_value{Marker{">\n"}};
+    std::vector<Marker> after_value{Marker{"\n</parameter>\n"}};
+    std::string_view value_end = "</parameter>";  // the tag that no value can hold
   };
 
   Kind kind = Kind::json;
   Marker quote{"\""};
   bool only_objects = false;  // as a call's arguments are
+  Element element;
 };
 
 /// A trimmed rule. Every text of it is valid, and nearly every valid value has a text. Throws if the schema

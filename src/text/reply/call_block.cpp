@@ -1,5 +1,7 @@
 #include "text/reply/call_block.hpp"
 
+#include "text/reply/call_markers.hpp"
+
 namespace ingot {
 
 CallBlock::CallBlock(const CallSite& site, bool parallel, std::string_view name)
@@ -47,8 +49,20 @@ bool CallBlock::eat_punctuation(ReplyInput& input) {
     input.skip(1);
     return true;
   }
+  if (is_deepseek(site_.syntax) && calls_ > 0 && (input.eat("```") || input.eat(kDeepSeekCallEnd)))
+    return true;
   return (calls_ == 0 && toggle(fenced_, "```json")) || toggle(fenced_, "```") ||
          toggle(listed_, calls_ == 0 ? "[" : "]");
+}
+
+/// Any word might begin a call of these forms, so they count only in their own syntax, where a call is due.
+std::unique_ptr<CallReader> CallBlock::reader_at_name(ReplyInput& input) const {
+  const bool is_due = calls_ == 0 && site_.after_marker;
+  if (site_.syntax == CallSyntax::lfm2 && (is_due || (listed_ && !fenced_)))
+    return make_python_call_reader(site_);
+  if (is_glm(site_.syntax) && is_due) return make_glm_call_reader(site_);
+  const bool is_marked = is_deepseek(site_.syntax) && site_.after_marker && input.at(kDeepSeekCall);
+  return (is_due || is_marked) && !input.waiting() ? make_named_call_reader(site_) : nullptr;
 }
 
 void CallBlock::read_between(ReplyInput& input) {
@@ -62,8 +76,8 @@ void CallBlock::read_between(ReplyInput& input) {
     reader_ = make_json_call_reader(site_);
   } else if (has_room && input.at("<function=")) {
     reader_ = make_xml_call_reader(site_);
-  } else if (calls_ == 0 && site_.after_marker && !input.waiting()) {
-    reader_ = make_named_call_reader(site_);
+  } else if (has_room && !input.waiting()) {
+    reader_ = reader_at_name(input);
   }
   ended_ = !reader_ && !input.waiting();
 }

@@ -32,6 +32,7 @@ class CallBlock {
 
  private:
   void read_between(ReplyInput& input);
+  std::unique_ptr<CallReader> reader_at_name(ReplyInput& input) const;
   bool eat_punctuation(ReplyInput& input);
   void end_call(ReplyInput& input);
 

@@ -9,6 +9,7 @@
 #include "ingot/tool.hpp"
 #include "text/reply/input.hpp"
 #include "text/reply/output.hpp"
+#include "text/reply/syntax.hpp"
 #include "text/reply/types.hpp"
 
 namespace ingot {
@@ -22,6 +23,7 @@ struct CallSite {
     offered_lax,  ///< Likewise, and not a strict one: no grammar has checked a call that stands here.
   };
 
+  CallSyntax syntax = CallSyntax::none;
   std::span<const Tool> tools;
   std::map<const Tool*, ToolSchema>* schemas = nullptr;  ///< Of the tools called so far.
   ReplyOutput* output = nullptr;
@@ -81,7 +83,11 @@ class CallReader {
 std::unique_ptr<CallReader> make_json_call_reader(const CallSite& site);
 /// For `<function=f><parameter=p>...`, at its first tag.
 std::unique_ptr<CallReader> make_xml_call_reader(const CallSite& site);
-/// For `call:f{...}` and `f[ARGS]{...}`. If the `name` is given, for the arguments alone.
+/// For `f<arg_key>p</arg_key><arg_value>...`, at its name.
+std::unique_ptr<CallReader> make_glm_call_reader(const CallSite& site);
+/// For `f(p=...)`, at its name.
+std::unique_ptr<CallReader> make_python_call_reader(const CallSite& site);
+/// For `call:f{...}`, `f[ARGS]{...}` and DeepSeek's calls. If the `name` is given, for the arguments alone.
 std::unique_ptr<CallReader> make_named_call_reader(const CallSite& site, std::string_view name = {});
 
 }  // namespace ingot

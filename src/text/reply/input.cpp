@@ -4,6 +4,14 @@
 
 namespace ingot {
 
+ReplyInput::ReplyInput(std::span<const std::string> marker_tokens,
+                       std::span<const std::string_view> turn_ends)
+    : marker_tokens_(marker_tokens) {
+  for (const std::string_view marker : turn_ends) {
+    if (starts_with_marker_token(marker)) turn_ends_.push_back(marker);
+  }
+}
+
 bool ReplyInput::starts_with_marker_token(std::string_view text) const {
   return std::ranges::any_of(marker_tokens_,
                              [&](const std::string& token) { return text.starts_with(token); });
@@ -43,7 +51,8 @@ bool ReplyInput::at_one_of(std::string_view bytes, size_t offset) {
 }
 
 bool ReplyInput::at_turn_end(size_t offset) {
-  return !has(offset) && turn_ended_;
+  if (!has(offset)) return turn_ended_;
+  return std::ranges::any_of(turn_ends_, [&](std::string_view marker) { return at(marker, offset); });
 }
 
 bool ReplyInput::follows(std::string_view spelling) const {

@@ -24,7 +24,9 @@ class ReplyInput {
   static constexpr size_t kLongestRun = 256;
 
   /// A marker that starts with one of `marker_tokens`, which must outlive this, is found only in markup.
-  explicit ReplyInput(std::span<const std::string> marker_tokens = {}) : marker_tokens_(marker_tokens) {}
+  /// Those of `turn_ends` that are among them end the turn where they stand.
+  explicit ReplyInput(std::span<const std::string> marker_tokens = {},
+                      std::span<const std::string_view> turn_ends = {});
 
   bool starts_with_marker_token(std::string_view text) const;
   void append(std::string_view text, bool is_markup = false);
@@ -62,6 +64,7 @@ class ReplyInput {
   size_t run(std::string_view bytes, bool among, size_t offset);
 
   std::span<const std::string> marker_tokens_;
+  std::vector<std::string_view> turn_ends_;
   std::string text_;
   std::vector<Span> markup_;
   size_t place_ = 0;

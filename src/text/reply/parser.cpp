@@ -14,37 +14,21 @@ constexpr std::array<std::string_view, 7> kHarmonyMarkers{
     "<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>", "<|call|>", "<|return|>"};
 /// Gemma writes this, then the channel's name.
 constexpr std::string_view kGemmaChannel = "<|channel>";
-/// Unlike other markers, this one may be a word in a text.
-constexpr std::string_view kToolCallTag = "<tool_call>";
+
+/// Unlike other markers, these may be words in a text.
+bool is_plain_tag(std::string_view marker) {
+  return marker == "<tool_call>" || marker == "<TOOLCALL>";
+}
 
 }  // namespace
-
-ReplyParser::Markers ReplyParser::markers_of(CallSyntax syntax) {
-  switch (syntax) {
-    case CallSyntax::hermes:
-    case CallSyntax::qwen_xml:
-      return {kToolCallTag, "</tool_call>", {}};
-    case CallSyntax::harmony:
-      return {{}, "<|", {}};
-    case CallSyntax::gemma4:
-      return {"<|tool_call>", "<tool_call|>", "<|tool_response>"};
-    case CallSyntax::llama3:
-      return {"<|python_tag|>", {}, "<|eom_id|>"};
-    case CallSyntax::mistral:
-    case CallSyntax::mistral_args:
-      return {"[TOOL_CALLS]", {}, {}};
-    case CallSyntax::none:
-      break;
-  }
-  return {};
-}
 
 ReplyParser::ReplyParser(std::shared_ptr<const ReplyForm> form)
     : form_(std::move(form)),
       markers_(markers_of(form_->syntax.calls)),
-      input_(form_->marker_tokens),
+      input_(form_->marker_tokens, markers_.turn_ends),
       output_(!form_->tools.empty()) {
   if (harmony()) state_ = State::header;
+  if (form_->syntax.start == ReplyStart::after_reasoning) output_.mark();
   if (form_->syntax.start == ReplyStart::in_reasoning) {
     output_.mark();
     enter(State::reasoning, 0);
@@ -54,7 +38,7 @@ ReplyParser::ReplyParser(std::shared_ptr<const ReplyForm> form)
 std::vector<std::string> ReplyParser::find_marker_tokens(
     const ReplyForm& form, const std::function<bool(std::string_view)>& has_token) {
   const ReplySyntax& syntax = form.syntax;
-  const Markers markers = markers_of(syntax.calls);
+  const CallMarkers markers = markers_of(syntax.calls);
   std::vector<std::string> tokens;
   const auto add = [&](std::string_view marker) {
     if (!marker.empty() && has_token(marker)) tokens.emplace_back(marker);
@@ -62,20 +46,16 @@ std::vector<std::string> ReplyParser::find_marker_tokens(
   if (syntax.calls == CallSyntax::harmony) {
     std::ranges::for_each(kHarmonyMarkers, add);
     // Its closer is only how its markers begin.
-    if (tokens.size() == kHarmonyMarkers.size()) tokens.emplace_back(markers.call_close);
+    if (tokens.size() == kHarmonyMarkers.size()) tokens.emplace_back(markers.close);
     return tokens;
   }
   add(syntax.reasoning_open.starts_with(kGemmaChannel) ? kGemmaChannel : syntax.reasoning_open);
   add(syntax.reasoning_close);
-  add(markers.turn_end);
+  std::ranges::for_each(markers.turn_ends, add);
   if (form.tools.empty()) return tokens;
-  add(markers.call_open);
-  add(markers.call_close);
-  if (syntax.calls == CallSyntax::gemma4) add("<|\"|>");
-  if (syntax.calls == CallSyntax::mistral_args) {
-    add("[ARGS]");
-    add("[CALL_ID]");
-  }
+  add(markers.open);
+  add(markers.close);
+  std::ranges::for_each(markers.inner, add);
   return tokens;
 }
 
@@ -86,7 +66,7 @@ bool ReplyParser::reads(std::string_view spelling) const {
 
 bool ReplyParser::ends_turn(std::string_view spelling) const {
   if (harmony()) return spelling == "<|call|>" || spelling == "<|return|>";
-  return !spelling.empty() && spelling == markers_.turn_end;
+  return !spelling.empty() && std::ranges::count(markers_.turn_ends, spelling) > 0;
 }
 
 std::vector<ReplyPiece> ReplyParser::push_marker(std::string_view spelling) {
@@ -121,7 +101,7 @@ void ReplyParser::cut() {
   if (trial_start_) return end_trial(false);
   if (block_ && block_->calls() == 0) {
     input_.seek(block_start_);
-    input_.eat(markers_.call_open);
+    input_.eat(markers_.open);
   } else if (block_ || header_.found() || (harmony() && input_.at("<|"))) {
     if (block_) block_->cut();
     input_.seek(input_.size());
@@ -135,9 +115,10 @@ void ReplyParser::run() {
 
 void ReplyParser::step() {
   if (trial_start_ && input_.at(form_->syntax.reasoning_close)) return end_trial(false);
+  const bool ends_block = block_ && input_.at_turn_end(0);
   if (input_.waiting()) return;
   if (block_) {
-    read_block(&CallBlock::step);
+    read_block(ends_block ? &CallBlock::close : &CallBlock::step);
   } else if (state_ == State::header) {
     read_header();
   } else if (state_ == State::reasoning) {
@@ -177,8 +158,7 @@ void ReplyParser::read_header() {
                                               [&](const Tool& tool) { return tool.name == name; });
   if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   if (is_function && may_call() && is_tool_name(name)) {
-    block_.emplace(CallSite{form_->tools, &schemas_, &output_, markers_.call_close}, /*parallel=*/false,
-                   name);
+    block_.emplace(site_for(output_), /*parallel=*/false, name);
   }
   // A message to a tool that nobody offered, such as the browser, is part of the model's own work.
   const bool is_reasoning = !block_ && (header.is_analysis() || !header.recipient().empty());
@@ -198,7 +178,7 @@ bool ReplyParser::eat_message_end() {
 }
 
 bool ReplyParser::eat_turn_end() {
-  const bool ends = input_.eat(markers_.turn_end);
+  const bool ends = input_.eat(markers_.turn_ends[0]) || input_.eat(markers_.turn_ends[1]);
   turn_ended_ = turn_ended_ || ends;
   return ends;
 }
@@ -245,19 +225,23 @@ bool ReplyParser::may_call() const {
   return !form_->tools.empty() && (form_->parallel_calls || (calls_ == 0 && !trial_start_));
 }
 
+CallSite ReplyParser::site_for(ReplyOutput& output) {
+  return {form_->syntax.calls, form_->tools, &schemas_, &output, markers_.close};
+}
+
 bool ReplyParser::open_block() {
   const size_t place = input_.place();
   if (!may_call() || harmony() || place < no_calls_before_) return false;
   const bool in_reasoning = state_ == State::reasoning;
   const bool is_llama = form_->syntax.calls == CallSyntax::llama3;
-  CallSite site{form_->tools, &schemas_, in_reasoning ? &trial_output_ : &output_, markers_.call_close};
-  site.after_marker = input_.eat(markers_.call_open);
+  CallSite site = site_for(in_reasoning ? trial_output_ : output_);
+  site.after_marker = input_.eat(markers_.open);
   if (!site.after_marker) {
     // Llama writes no marker, and small models forget theirs.
     const bool may_be_bare = !in_reasoning && !output_.has_text() && (is_llama || !form_->json_answer);
     if (!input_.at("<function=") && !(may_be_bare && (input_.at_one_of("{[") || input_.at("```"))))
       return false;
-    if (input_.follows(markers_.call_open)) return false;  // The marker was quoted, and so is its call.
+    if (input_.follows(markers_.open)) return false;  // The marker was quoted, and so is its call.
   }
   if (in_reasoning || !site.after_marker) {
     const bool is_checked =
@@ -287,7 +271,7 @@ void ReplyParser::end_block() {
   if (calls > 0) return;
   no_calls_before_ = std::max(input_.place(), block_start_ + 1);
   input_.seek(block_start_);
-  if (markers_.call_open != kToolCallTag) input_.eat(markers_.call_open);
+  if (!is_plain_tag(markers_.open)) input_.eat(markers_.open);
 }
 
 void ReplyParser::end_trial(bool passed) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "text/reply/call_block.hpp"
+#include "text/reply/call_markers.hpp"
 #include "text/reply/harmony_header.hpp"
 #include "text/reply/syntax.hpp"
 #include "text/span.hpp"
@@ -53,19 +54,12 @@ class ReplyParser {
   /// Whether a call has been announced, and its arguments are unfinished.
   bool in_arguments() const { return block_ && !trial_start_ && block_->in_arguments(); }
   /// Whether its syntax has a marker that ends the turn.
-  bool may_end_turn() const { return harmony() || !markers_.turn_end.empty(); }
+  bool may_end_turn() const { return harmony() || !markers_.turn_ends[0].empty(); }
   /// Where the reasoning lay in the text, markers aside. Final after `finish`.
   const std::vector<Span>& reasoning() const { return reasoning_; }
 
  private:
   enum class State { header, reasoning, answer };
-
-  struct Markers {
-    std::string_view call_open;
-    std::string_view call_close;
-    std::string_view turn_end;
-  };
-  static Markers markers_of(CallSyntax syntax);
 
   bool harmony() const { return form_->syntax.calls == CallSyntax::harmony; }
   bool may_call() const;
@@ -80,13 +74,14 @@ class ReplyParser {
   bool eat_message_end();
   bool eat_turn_end();
   void enter(State state, size_t place);
+  CallSite site_for(ReplyOutput& output);
   bool open_block();
   void end_block();
   void end_trial(bool passed);
 
   std::shared_ptr<const ReplyForm> form_;
   std::map<const Tool*, ToolSchema> schemas_;
-  Markers markers_;
+  CallMarkers markers_;
   ReplyInput input_;
   ReplyOutput output_;
   State state_ = State::answer;

@@ -28,13 +28,42 @@ enum class CallSyntax {
   /// `[TOOL_CALLS]f[ARGS]{"s": "x", "n": [1]}`, with nothing between calls. `[CALL_ID]` and an id may follow
   /// `f`.
   mistral_args,
+  /// `<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>x</arg_value>\n<arg_key>n</arg_key>\n` and
+  /// `<arg_value>[1]</arg_value>\n</tool_call>`. A line break leads each call, the reasoning and the answer.
+  /// Strings are bare, and other values are JSON. The turn ends with `<|observation|>` or `<|user|>`.
+  glm45,
+  /// The same without the line breaks.
+  glm47,
+  /// `<|tool_call_start|>[f(s="x", n=[1])]<|tool_call_end|>`, with `, ` between calls in the list. Values are
+  /// Python's or JSON's literals, and some models escape nothing in a string.
+  lfm2,
+  /// `<TOOLCALL>[{"name": "f", "arguments": {"s": "x", "n": [1]}}]</TOOLCALL>`, with `, ` between calls.
+  nemotron,
+  /// The same list between `<|tool_call|>` and `<|/tool_call|>`.
+  phi4,
+  /// Between `<｜tool▁calls▁begin｜>` and `<｜tool▁calls▁end｜>`, with `\n` between calls:
+  /// `<｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n`, the arguments as fenced JSON, and
+  /// `<｜tool▁call▁end｜>`.
+  deepseek_v3,
+  /// Between the same two, with nothing between calls:
+  /// `<｜tool▁call▁begin｜>f<｜tool▁sep｜>{"s": "x", "n": [1]}<｜tool▁call▁end｜>`.
+  deepseek_v31,
 };
+
+inline bool is_glm(CallSyntax syntax) {
+  return syntax == CallSyntax::glm45 || syntax == CallSyntax::glm47;
+}
+
+inline bool is_deepseek(CallSyntax syntax) {
+  return syntax == CallSyntax::deepseek_v3 || syntax == CallSyntax::deepseek_v31;
+}
 
 /// Where the prompt leaves the model.
 enum class ReplyStart {
   before_reasoning,  ///< It may open its reasoning, or answer at once.
   in_reasoning,      ///< The prompt has opened the reasoning.
   answer,            ///< The model does not reason, or the prompt has closed the reasoning.
+  after_reasoning,   ///< The prompt has closed it, and leaves the white space after that to the model.
 };
 
 struct ReplySyntax {

@@ -7,24 +7,48 @@
 
 #include "base/fail.hpp"
 #include "text/chat/json.hpp"
+#include "text/reply/keyword.hpp"
+#include "text/reply/tool_name.hpp"
 
 namespace ingot {
 namespace {
 
 /// Gemma's quote, inside which nothing is escaped.
 constexpr std::string_view kRawQuote = "<|\"|>";
+constexpr std::string_view kTripleDouble = R"(""")";
+constexpr std::string_view kTripleSingle = "'''";
 constexpr size_t kUnicodeEscapeBytes = 6;
 /// How far ahead the closing quote of a string that lacks its opening one is looked for.
 constexpr size_t kFarthestQuote = 1024;
 constexpr std::string_view kAfterKey = ":,{}[]<\"' \t\r\n";
 
-std::optional<unsigned> unicode_escape_at(ReplyInput& input, size_t offset) {
-  const size_t end = offset + kUnicodeEscapeBytes;
-  if (!input.at("\\u", offset) || input.over("0123456789abcdefABCDEF", offset + 2) < end) return std::nullopt;
+/// The number in an escape of so many `bytes`, of which `lead` are the first two.
+std::optional<unsigned> hex_escape_at(ReplyInput& input, size_t offset, std::string_view lead, size_t bytes) {
+  const size_t end = offset + bytes;
+  if (!input.at(lead, offset) || input.over("0123456789abcdefABCDEF", offset + 2) < end) return std::nullopt;
   const std::string_view digits = input.view(offset + 2, end);
   unsigned unit = 0;
   std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16);
   return unit;
+}
+
+std::optional<unsigned> unicode_escape_at(ReplyInput& input, size_t offset) {
+  return hex_escape_at(input, offset, "\\u", kUnicodeEscapeBytes);
+}
+
+/// Reads `\xe9` or `\U0001f600`, which JSON lacks.
+bool read_python_escape(ReplyInput& input, std::string& json) {
+  const bool is_short = input.at("\\x");
+  const size_t bytes = is_short ? 4 : 10;
+  const std::optional<unsigned> point = hex_escape_at(input, 0, is_short ? "\\x" : "\\U", bytes);
+  if (input.waiting() || !point || *point > 0x10FFFF || (*point >= 0xD800 && *point < 0xE000)) return false;
+  if (*point < 0x10000) {
+    json += fmt::format("\\u{:04x}", *point);
+  } else {
+    json += fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((*point - 0x10000) >> 10), 0xDC00 + (*point & 0x3FF));
+  }
+  input.skip(bytes);
+  return true;
 }
 
 /// A backslash that starts no escape stands for itself, as in a regular expression or a path.
@@ -57,6 +81,13 @@ std::string unquote(std::string_view json) {
 
 }  // namespace
 
+ValueReader ValueReader::of_keyword(std::string_view closer, JsonTypes types) {
+  ValueReader reader(closer, nullptr, /*outer=*/1);
+  reader.python_ = true;
+  reader.types_ = types;
+  return reader;
+}
+
 void ValueReader::step(ReplyInput& input, std::string& json) {
   if (!quote_.empty()) return read_string(input, json);
   if (input.at(closer_) && !input.at(kRawQuote) && !input.waiting()) return close(json);
@@ -82,8 +113,10 @@ void ValueReader::read_between(ReplyInput& input, std::string& json) {
   const char byte = input.front();
   const bool is_raw = input.at(kRawQuote);
   const bool is_text = is_one_of(byte, "{[") && types_.only_string() && !unopened_quote(input).empty();
+  const bool is_triple = python_ && (input.at(kTripleDouble) || input.at(kTripleSingle));
   if (input.waiting()) return;
-  if (byte == '}' || byte == ']') {
+  if (python_ && byte == ',' && open_.empty()) return close(json);
+  if (is_one_of(byte, closing_brackets())) {
     if (open_.empty()) return close(json);
     // The bracket of an outer container closes the inner ones too.
     if (byte == open_.back() || !is_one_of(byte, open_)) input.skip(1);
@@ -93,14 +126,15 @@ void ValueReader::read_between(ReplyInput& input, std::string& json) {
     end_item();
   } else if (is_one_of(byte, kSpaces) || byte == ',' || byte == (expects_key() ? '{' : ':')) {
     input.skip(1);
-  } else if ((byte == '{' || byte == '[') && !expects_key() && !is_text) {
+  } else if (is_one_of(byte, opening_brackets()) && !expects_key() && !is_text) {
     if (outer_ + open_.size() == kDeepestArguments) {
       fail(ErrorCode::unsupported, "the model nested a tool call's arguments past the limit of {} levels",
            kDeepestArguments);
     }
     begin_item(json);
-    json += input.take();
-    open_ += byte == '{' ? '}' : ']';
+    input.skip(1);
+    json += byte == '{' ? '{' : '[';
+    open_ += closing_brackets()[opening_brackets().find(byte)];
     first_ = true;
     after_key_ = false;
     types_ = {};
@@ -108,6 +142,7 @@ void ValueReader::read_between(ReplyInput& input, std::string& json) {
     begin_item(json);
     quote_ = byte == '"' ? "\"" : "'";
     if (is_raw) quote_ = kRawQuote;
+    if (is_triple) quote_ = byte == '"' ? kTripleDouble : kTripleSingle;
     input.skip(quote_.size());
     holding_ = expects_key() || !types_.allows(JsonTypes::string);
     (holding_ ? held_ : json) += '"';
@@ -118,7 +153,8 @@ void ValueReader::read_between(ReplyInput& input, std::string& json) {
 }
 
 void ValueReader::read_word(ReplyInput& input, std::string& json) {
-  const bool may_end = input.at(kRawQuote) || input.at_one_of(expects_key() ? ":,}\"" : ",}]\n\"");
+  const bool may_end = input.at(kRawQuote) || input.at_one_of(expects_key() ? ":,}\"" : ",}]\n\"") ||
+                       (python_ && !expects_key() && input.at(")"));
   if (input.waiting()) return;
   const std::string_view word = std::string_view(held_).substr(0, held_.find_last_not_of(kSpaces) + 1);
   const std::string_view literal = may_end ? json_literal(word) : "";
@@ -166,8 +202,8 @@ bool ValueReader::declares_key_at(ReplyInput& input, size_t offset) const {
 
 bool ValueReader::value_may_end(ReplyInput& input, size_t offset) const {
   const size_t next = input.over(kSpaces, offset);
-  return input.at_one_of(",}]", next) || (input.at(closer_, next) && !input.at(kRawQuote, next)) ||
-         input.at_turn_end(next);
+  return input.at(",", next) || input.at_one_of(closing_brackets(), next) ||
+         (input.at(closer_, next) && !input.at(kRawQuote, next)) || input.at_turn_end(next);
 }
 
 /// Whether the next such quote stands where a value ends and none begins, before any other parameter.
@@ -184,6 +220,7 @@ bool ValueReader::closes_unopened(ReplyInput& input, std::string_view quote) con
 
 /// The quote that ends the text here, if the model left out the one that begins it.
 std::string_view ValueReader::unopened_quote(ReplyInput& input) const {
+  if (python_) return "";  // The next argument's quote would be taken for it.
   if (closes_unopened(input, kRawQuote)) return kRawQuote;
   return closes_unopened(input, "\"") ? "\"" : "";
 }
@@ -196,7 +233,7 @@ void ValueReader::read_string(ReplyInput& input, std::string& json) {
   } else if (quote_is_missing(input)) {
     end_string(json);
   } else if (quote_ != kRawQuote && input.at("\\")) {
-    read_escape(input, out);
+    if (!python_ || !read_python_escape(input, out)) read_escape(input, out);
   } else if (!input.waiting()) {
     append_escaped(out, input.take());
   }
@@ -205,11 +242,29 @@ void ValueReader::read_string(ReplyInput& input, std::string& json) {
 /// A quote with more words after it is one that the model forgot to escape.
 bool ValueReader::string_ends(ReplyInput& input) const {
   if (!input.at(quote_)) return false;
-  if (quote_ == kRawQuote || expects_key()) return true;
+  if (quote_.size() > 1 || expects_key()) return true;
   const size_t next = input.over(kSpaces, 1);
+  if (python_ && open_.empty()) return argument_ends(input, next);
+  if (python_ && open_.back() == ')' && input.at(")", next)) return true;
   if (after_key_ && input.at(",", next)) return member_follows(input, next + 1, /*is_text=*/false);
   return input.at_one_of(",:}]", next) || next > ReplyInput::kLongestRun ||
          (next > 1 && input.at(quote_, next)) || input.at(closer_, next) || input.at_turn_end(next);
+}
+
+/// Whether a call in Python goes on or ends here. Its strings often hold code, with no quote escaped.
+bool ValueReader::argument_ends(ReplyInput& input, size_t offset) const {
+  const auto eat = [&](std::string_view byte) {
+    const bool found = input.at(byte, offset);
+    if (found) offset = input.over(kSpaces, offset + 1);
+    return found;
+  };
+  if (eat(",") && find_keyword(input, offset)) return true;
+  if (eat(")") && eat(",")) {
+    const size_t name_end = input.until(kAfterToolName, offset);
+    if (name_end > offset && input.at("(", name_end)) return true;
+  }
+  eat("]");
+  return input.at(closer_, offset) || input.at_turn_end(offset);
 }
 
 /// Whether a comma in a string leads to a parameter with a quote that could not be closing that string.
@@ -224,8 +279,8 @@ bool ValueReader::next_string_opens(ReplyInput& input) const {
 /// Whether the next member begins here, or only closing brackets and the closer are left of the turn.
 bool ValueReader::quote_is_missing(ReplyInput& input) const {
   if (after_key_ && input.at(",")) return next_string_opens(input);
-  if (!input.at_one_of("}]") && !input.at(closer_)) return false;
-  const size_t closer = input.over(kSpaces, input.over("}]"));
+  if (!input.at_one_of(closing_brackets()) && !input.at(closer_)) return false;
+  const size_t closer = input.over(kSpaces, input.over(closing_brackets()));
   return input.at(closer_, closer) && input.at_turn_end(input.over(kSpaces, closer + closer_.size()));
 }
 
@@ -269,7 +324,7 @@ void ValueReader::end_item() {
 
 void ValueReader::end_container(std::string& json) {
   if (after_key_) json += "null";
-  json += open_.back();
+  json += open_.back() == '}' ? '}' : ']';
   open_.pop_back();
   end_item();
 }

@@ -17,6 +17,10 @@ class ValueReader {
   explicit ValueReader(std::string_view closer, const ToolSchema* schema = nullptr, size_t outer = 0)
       : closer_(closer), schema_(schema), outer_(outer) {}
 
+  /// For what follows `keyword=` in a call in Python, which has tuples and more escapes and quotes. It writes
+  /// nothing if the value is missing.
+  static ValueReader of_keyword(std::string_view closer, JsonTypes types);
+
   /// Reads a little of an input that is ready. Throws past `kDeepestArguments`.
   void step(ReplyInput& input, std::string& json);
   /// Closes whatever is open.
@@ -30,6 +34,7 @@ class ValueReader {
   void read_word(ReplyInput& input, std::string& json);
   void read_string(ReplyInput& input, std::string& json);
   bool string_ends(ReplyInput& input) const;
+  bool argument_ends(ReplyInput& input, size_t offset) const;
   bool quote_is_missing(ReplyInput& input) const;
   bool word_ends(ReplyInput& input, bool is_literal) const;
   bool member_follows(ReplyInput& input, size_t offset, bool is_text) const;
@@ -43,11 +48,14 @@ class ValueReader {
   void end_string(std::string& json);
   void end_item();
   void end_container(std::string& json);
+  std::string_view opening_brackets() const { return python_ ? "{[(" : "{["; }
+  std::string_view closing_brackets() const { return python_ ? "}])" : "}]"; }
   bool expects_key() const { return open_.ends_with('}') && !after_key_; }
 
   std::string_view closer_;
   const ToolSchema* schema_;
   size_t outer_;
+  bool python_ = false;
   std::string open_;        // The brackets that would close the open containers.
   bool first_ = true;       // The innermost has no item yet.
   bool after_key_ = false;  // The innermost awaits a member's value.

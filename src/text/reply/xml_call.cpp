@@ -2,16 +2,16 @@
 #include <set>
 #include <utility>
 
+#include "text/reply/call_markers.hpp"
 #include "text/reply/call_reader.hpp"
+#include "text/reply/tool_name.hpp"
 #include "text/reply/value_reader.hpp"
 
 namespace ingot {
 namespace {
 
 constexpr std::string_view kFunction = "<function=";
-constexpr std::string_view kFunctionEnd = "</function>";
 constexpr std::string_view kParameter = "<parameter=";
-constexpr std::string_view kParameterEnd = "</parameter>";
 /// Bare text that is longer is no number, and none of JSON's words.
 constexpr size_t kLongestLiteral = 400;
 
@@ -32,9 +32,40 @@ std::optional<Tag> find_tag(ReplyInput& input, std::string_view opening, size_t 
   return tag;
 }
 
+std::optional<Tag> find_qwen_key(ReplyInput& input, size_t offset) {
+  return find_tag(input, kParameter, offset);
+}
+
+/// With the tag that opens its value. The model may leave out one of the two tags between them.
+std::optional<Tag> find_glm_key(ReplyInput& input, size_t offset) {
+  if (!input.at(kGlmKey, offset)) return std::nullopt;
+  const size_t first = input.over(kSpaces, offset + kGlmKey.size());
+  const size_t last = input.until("<\n", first);
+  size_t end = input.over(kSpaces, last);
+  const bool is_closed = input.at(kGlmKeyEnd, end);
+  if (is_closed) end = input.over(kSpaces, end + kGlmKeyEnd.size());
+  const bool opens_value = input.at(kGlmValue, end);
+  if (!is_closed && !opens_value) return std::nullopt;
+  const std::string_view name = input.view(first, last);
+  return Tag{name.substr(0, name.find_last_not_of(kSpaces) + 1), end + (opens_value ? kGlmValue.size() : 0)};
+}
+
+/// The tags around the arguments of a call.
+struct TagSet {
+  std::string_view function;  // Empty if the name stands bare.
+  std::string_view function_end;
+  std::string_view key;
+  std::optional<Tag> (*find_key)(ReplyInput& input, size_t offset);
+  std::string_view value_end;
+  std::string_view padding;  // On each side of a value, and no part of it.
+};
+
+constexpr TagSet kQwenTags{kFunction, "</function>", kParameter, find_qwen_key, "</parameter>", "\n"};
+constexpr TagSet kGlmTags{{}, {}, kGlmKey, find_glm_key, kGlmValueEnd, {}};
+
 class XmlCallReader : public CallReader {
  public:
-  using CallReader::CallReader;
+  XmlCallReader(const CallSite& site, const TagSet& tags) : CallReader(site), tags_(tags) {}
 
   void step(ReplyInput& input) override {
     switch (state_) {
@@ -43,7 +74,7 @@ class XmlCallReader : public CallReader {
       case State::between:
         return read_between(input);
       case State::value_start:
-        input.eat("\n");
+        input.eat(tags_.padding);
         state_ = State::held_value;
         return;
       case State::held_value:
@@ -76,8 +107,19 @@ class XmlCallReader : public CallReader {
     json_value,
   };
 
+  /// A bare word is a name if a key or the call's end follows it. An offered tool's needs less.
+  std::optional<Tag> find_bare_name(ReplyInput& input) const {
+    const size_t last = input.until(kAfterToolName);
+    const size_t next = input.over(kSpaces, last);
+    const std::string_view name = input.view(0, last);
+    const bool is_name = input.at(tags_.key, next) || input.at(site().closer, next) ||
+                         (find_tool(name) != nullptr && (input.at("{", next) || input.at_turn_end(next)));
+    return is_name ? std::optional(Tag{name, next}) : std::nullopt;
+  }
+
   void read_name(ReplyInput& input) {
-    const std::optional<Tag> tag = find_tag(input, kFunction);
+    const std::optional<Tag> tag =
+        tags_.function.empty() ? find_bare_name(input) : find_tag(input, tags_.function);
     if (input.waiting()) return;
     if (!tag) return end();
     if (!begin(tag->name)) return;
@@ -87,12 +129,12 @@ class XmlCallReader : public CallReader {
 
   void read_between(ReplyInput& input) {
     if (is_one_of(input.front(), kSpaces)) return input.skip(1);
-    if (input.eat(kParameterEnd)) return;
-    if (input.eat(kFunctionEnd) || input.at(site().closer) || input.at(kFunction)) {
+    if (input.eat(tags_.value_end)) return;
+    if (input.eat(tags_.function_end) || input.at(site().closer) || input.at(tags_.function)) {
       set_complete();
       return close();
     }
-    const std::optional<Tag> tag = is_json_ ? std::nullopt : find_tag(input, kParameter);
+    const std::optional<Tag> tag = is_json_ ? std::nullopt : tags_.find_key(input, 0);
     if (input.waiting()) return;
     if (tag) {
       write((seen_.empty() ? "{\"" : ", \"") + escape_json(tag->name) + "\": ");
@@ -103,7 +145,7 @@ class XmlCallReader : public CallReader {
     } else if (input.front() == '{' && seen_.empty() &&
                !is_json_) {  // Llama's `<function=f>{...}</function>`.
       is_json_ = true;
-      value_.emplace(kFunctionEnd, &schema());
+      value_.emplace(tags_.function_end.empty() ? site().closer : tags_.function_end, &schema());
       state_ = State::json_value;
     } else {
       keep(std::string(1, input.take()));
@@ -112,20 +154,26 @@ class XmlCallReader : public CallReader {
 
   /// Tags are not escaped in a value, so one ends it only if the rest of a call follows.
   bool value_ends(ReplyInput& input) const {
+    const auto after = [&](std::string_view marker, size_t offset) {
+      return input.over(kSpaces, offset + marker.size());
+    };
     const auto call_ends = [&](size_t offset) {
       return input.at(site().closer, offset) || input.at_turn_end(offset);
     };
-    const size_t tag = input.at("\n") ? 1 : 0;
-    if (input.at(kParameterEnd, tag)) {
-      const size_t next = input.over(kSpaces, tag + kParameterEnd.size());
-      return input.at(kParameter, next) || input.at(kFunctionEnd, next) || call_ends(next);
+    const size_t tag = input.at(tags_.padding) ? tags_.padding.size() : 0;
+    if (input.at(tags_.value_end, tag)) {
+      const size_t next = after(tags_.value_end, tag);
+      return input.at(tags_.key, next) || input.at(tags_.function_end, next) || call_ends(next);
     }
     // The model may have left out the closing tag, which a grammar would not have let it do.
     if (strict()) return false;
-    if (input.at(kFunctionEnd, tag)) return call_ends(input.over(kSpaces, tag + kFunctionEnd.size()));
-    if (input.at(site().closer, tag))
-      return input.at_turn_end(input.over(kSpaces, tag + site().closer.size()));
-    const std::optional<Tag> next = tag == 0 ? std::nullopt : find_tag(input, kParameter, tag);
+    const size_t line = input.at("\n") ? 1 : 0;
+    if (input.at(tags_.function_end, line)) return call_ends(after(tags_.function_end, line));
+    if (input.at(site().closer, line)) {
+      const size_t next = after(site().closer, line);
+      return input.at_turn_end(next) || (tags_.function_end.empty() && input.at("<tool_call>", next));
+    }
+    const std::optional<Tag> next = line < tags_.padding.size() ? std::nullopt : tags_.find_key(input, line);
     return next && schema().declares(next->name) && !seen_.contains(next->name);
   }
 
@@ -144,7 +192,7 @@ class XmlCallReader : public CallReader {
         is_container && types_.allows(lead_ == '{' ? JsonTypes::object : JsonTypes::array);
     if (is_container && !types_.allows(JsonTypes::string)) {
       held_.clear();
-      value_.emplace(kParameterEnd, nullptr, /*outer=*/1);
+      value_.emplace(tags_.value_end, nullptr, /*outer=*/1);
       state_ = State::json_value;
     } else if (types_.bits == JsonTypes::string || (held_.size() > kLongestLiteral && !may_be_container)) {
       write('"' + escape_json(std::exchange(held_, {})));
@@ -172,6 +220,7 @@ class XmlCallReader : public CallReader {
     state_ = State::between;
   }
 
+  const TagSet& tags_;
   State state_ = State::name;
   std::set<std::string, std::less<>> seen_;  // The parameters so far.
   bool is_json_ = false;                     // All the arguments are one object.
@@ -184,7 +233,11 @@ class XmlCallReader : public CallReader {
 }  // namespace
 
 std::unique_ptr<CallReader> make_xml_call_reader(const CallSite& site) {
-  return std::make_unique<XmlCallReader>(site);
+  return std::make_unique<XmlCallReader>(site, kQwenTags);
+}
+
+std::unique_ptr<CallReader> make_glm_call_reader(const CallSite& site) {
+  return std::make_unique<XmlCallReader>(site, kGlmTags);
 }
 
 }  // namespace ingot

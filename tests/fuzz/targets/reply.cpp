@@ -76,7 +76,7 @@ void check_calls(const ReplyForm& form, const Pieces& pieces, bool turn_ended) {
 void read_reply(std::string_view input) {
   if (input.size() < 2) return;
   const auto is_set = [&](int bit) { return (input[1] >> bit & 1) != 0; };
-  const auto calls = static_cast<CallSyntax>(static_cast<uint8_t>(input[0] - '0') % 7);
+  const CallSyntax calls = numbered_syntax(input[0]);
   ReplyForm form{
       .syntax = syntax_of(calls, is_set(0) ? ReplyStart::in_reasoning : ReplyStart::before_reasoning),
       .parallel_calls = !is_set(1),

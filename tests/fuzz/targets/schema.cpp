@@ -44,7 +44,11 @@ const std::vector<std::string>& texts() {
                                "\\n",
                                "\\u",
                                "null",
-                               "[]"});
+                               "[]",
+                               "<arg_key>",
+                               "</arg_key>",
+                               "<arg_value>",
+                               "</arg_value>"});
     return texts;
   }();
   return all;
@@ -71,8 +75,8 @@ std::string mend(std::string_view text) {
 Token draw(const TokenBits& mask, int step, std::mt19937& random) {
   const auto allows = [&](Token token) { return (mask[token / 32] >> (token % 32) & 1) != 0; };
   if (static_cast<int>(random() % 60) < step + 6) {
-    for (const Token token :
-         {kEndToken, kEndToken + 1, kEndToken + 2, Token{'"'}, Token{'}'}, Token{']'}, Token{','}}) {
+    for (const Token token : {kEndToken, kEndToken + 1, kEndToken + 2, Token{'"'}, Token{'}'}, Token{']'},
+                              Token{')'}, Token{','}, find_token("</arg_value>"), find_token("</arg_key>")}) {
       if (allows(token) && random() % 4 != 0) return token;
     }
   }
@@ -132,7 +136,7 @@ void check_reply(const ReplyForm& form, const std::string& text, const std::stri
 void follow_schema(std::string_view input) {
   static const TokenIndex index(texts(), std::vector{kEndToken});
   if (input.empty()) return;
-  const auto calls = static_cast<CallSyntax>(static_cast<uint8_t>(input[0] - '0') % 7);
+  const CallSyntax calls = numbered_syntax(input[0]);
   ReplyForm form{.syntax = syntax_of(calls, ReplyStart::answer), .json_answer = calls == CallSyntax::none};
   Grammar grammar(kSteps);
   Node start = kDead;
