@@ -130,7 +130,7 @@ TEST(PythonCalls, SlipsLoseNothing) {
 }
 
 TEST(PythonCalls, WithoutItsMarkerAListMustNameAnOfferedTool) {
-  EXPECT_EQ(read(CallSyntax::lfm2, "[f(n=1)]"), R"(f{"n": 1})");
+  EXPECT_EQ(read(CallSyntax::lfm2, "[f(s='x')] I will look."), R"(f{"s": "x"}‹I will look.›)");
   for (const std::string text : {"[other(n=1)]", "[strict()]", "f(n=1)", "```\n[f(n=1)]\n```"})
     EXPECT_EQ(read(CallSyntax::lfm2, text), "‹" + text + "›");
   EXPECT_EQ(read(CallSyntax::hermes, "[f(n=1)]"), "‹[f(n=1)]›");

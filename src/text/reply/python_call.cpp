@@ -56,7 +56,8 @@ class PythonCallReader : public CallReader {
       return;
     }
     write((std::exchange(has_argument_, true) ? ", " : "{") + json_string(keyword->name) + ": ");
-    value_ = ValueReader::of_keyword(site().closer, schema().types_of(keyword->name));
+    value_ =
+        ValueReader::of_keyword(site().after_marker ? site().closer : "", schema().types_of(keyword->name));
     has_value_ = false;
     input.skip(keyword->end);
   }

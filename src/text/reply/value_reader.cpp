@@ -259,11 +259,12 @@ bool ValueReader::argument_ends(ReplyInput& input, size_t offset) const {
     return found;
   };
   if (eat(",") && find_keyword(input, offset)) return true;
-  if (eat(")") && eat(",")) {
+  const bool ends_call = eat(")");
+  if (ends_call && eat(",")) {
     const size_t name_end = input.until(kAfterToolName, offset);
     if (name_end > offset && input.at("(", name_end)) return true;
   }
-  eat("]");
+  if (eat("]") && ends_call && closer_.empty()) return true;
   return input.at(closer_, offset) || input.at_turn_end(offset);
 }
 

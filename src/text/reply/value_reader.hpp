@@ -18,7 +18,7 @@ class ValueReader {
       : closer_(closer), schema_(schema), outer_(outer) {}
 
   /// For what follows `keyword=` in a call in Python, which has tuples and more escapes and quotes. It writes
-  /// nothing if the value is missing.
+  /// nothing if the value is missing. Without a `closer`, any text may follow the list of calls.
   static ValueReader of_keyword(std::string_view closer, JsonTypes types);
 
   /// Reads a little of an input that is ready. Throws past `kDeepestArguments`.
