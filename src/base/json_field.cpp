@@ -55,6 +55,25 @@ bool is_int64(const Json& value) {
   return value.is_number_integer() && !(value.is_number_unsigned() && value.get<uint64_t>() > INT64_MAX);
 }
 
+/// Python writes a bare `Infinity`, which is no JSON. It becomes what transformers 5 writes for it.
+std::string spell_infinities(std::string_view text) {
+  constexpr std::string_view kBare = "Infinity";
+  std::string json;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (!in_string && text.substr(at).starts_with(kBare)) {
+      json += R"({"__float__": "Infinity"})";
+      at += kBare.size() - 1;
+      continue;
+    }
+    const size_t length = in_string && text[at] == '\\' ? 2 : 1;
+    in_string ^= text[at] == '"';
+    json += text.substr(at, length);
+    at += length - 1;
+  }
+  return json;
+}
+
 }  // namespace
 
 /// The members that have been asked for at one place, whatever the indices on the way there.
@@ -84,7 +103,7 @@ JsonField::JsonField(std::shared_ptr<Document> document, const Json* value, std:
 
 JsonField JsonField::read(const std::filesystem::path& file) {
   constexpr size_t max_config_bytes = size_t{16} << 20;
-  return parse(read_checkpoint_file(file, max_config_bytes), file.string());
+  return parse(spell_infinities(read_checkpoint_file(file, max_config_bytes)), file.string());
 }
 
 JsonField JsonField::parse(std::string_view text, const std::string& file) {

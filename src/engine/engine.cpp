@@ -106,7 +106,6 @@ void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions&
   model.context_shrunk = options.context_tokens == 0 && model.context_tokens() < definition.context_tokens;
   model.defaults = definition.sampling;
   model.reply_defaults = definition.reply_defaults;
-  model.images = ModelImages(definition, model.memory->plan().image_tokens, opened.memory.budget_bytes);
 
   // The tokenizer loads beside the weights, and stops them if it turns out to be bad.
   const std::shared_future<ModelText> text =
@@ -117,6 +116,8 @@ void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions&
   };
   start_worker(model, definition, draft, options, {watch, monitor.cancel});
   model.text = text.get();
+  model.images = ModelImages(definition, model.memory->plan().image_tokens, opened.memory.budget_bytes,
+                             model.text.has_tokenizer() ? &model.text.tokenizer() : nullptr);
   files.check_unchanged();
   if (monitor.cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
 }

@@ -4,6 +4,7 @@
 
 #include "base/context_overflow.hpp"
 #include "base/fail.hpp"
+#include "engine/model_text.hpp"
 #include "engine/recent_pictures.hpp"
 #include "image/decode.hpp"
 #include "text/tokenizer/text_tokenizer.hpp"
@@ -52,6 +53,7 @@ std::string label_of(int square, Size tiles) {
 }
 
 Size size_for(Size image, const ImageRules& rules, TokenGrid grid, int64_t most_pixels) {
+  if (rules.lines) return fit_to_side(image, grid, rules.lines->longest_side);
   const Size size =
       rules.fills ? fill_tokens(image, grid) : round_to_tokens(image, grid, rules.least_pixels, most_pixels);
   if (std::max(size.width, size.height) > rules.most_side) {
@@ -77,7 +79,8 @@ Framing framing_for(Size image, const ImageRules& rules, TokenGrid grid, bool lo
 
 }  // namespace
 
-ModelImages::ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes)
+ModelImages::ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes,
+                         const Tokenizer* tokenizer)
     : rules_(definition.image_rules), no_images_(definition.no_images) {
   if (!definition.plan.tower) return;
   if (rules_.squares && most_tokens < rules_.squares->tokens) {
@@ -86,13 +89,20 @@ ModelImages::ModelImages(const ModelDefinition& definition, int most_tokens, int
         rules_.squares->tokens, most_tokens);
     return;
   }
-  if (const std::optional<TokenizerSource>& source = definition.label_tokenizer) {
-    tokenizer_ = std::make_shared<const TextTokenizer>(source->json, source->origin);
-    if (tokenizer_->find(kSquareBorder) < 0) {
-      no_images_ = fmt::format("{} has no {} to mark an image with", source->origin, kSquareBorder);
-      return;
-    }
+  const auto marker = [&](std::string_view spelling) {
+    const Token token = text_tokenizer_of(*tokenizer).find(spelling);
+    if (token < 0 || token >= definition.vocabulary_size)
+      no_images_ = fmt::format("its vocabulary has no {} to mark an image with", spelling);
+    return token;
+  };
+  if (tokenizer != nullptr && rules_.lines) {
+    line_break_ = marker("[IMG_BREAK]");
+    rules_.end = marker("[IMG_END]");
+  } else if (tokenizer != nullptr && rules_.squares && rules_.squares->longest_side > 0) {
+    marker(kSquareBorder);
+    labeller_ = *tokenizer;
   }
+  if (!no_images_.empty()) return;
   grid_ = {definition.plan.tower->shape.token_pixels(), most_tokens};
   recent_ = std::make_shared<RecentPictures>(budget_bytes);
 }
@@ -111,7 +121,7 @@ LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Im
          "from some roles",
          images.size(), images.size() == 1 ? "" : "s", places);
   }
-  if (prompt.back() == rules_.placeholder && !rules_.end && !tokenizer_) {
+  if (prompt.back() == rules_.placeholder && !rules_.end && !labeller_) {
     fail(ErrorCode::invalid_argument, "the model's chat template ends the prompt with an image");
   }
   LaidOutPrompt laid;
@@ -137,17 +147,20 @@ LaidOutPrompt ModelImages::lay_out(std::vector<Token> prompt, std::span<const Im
 
 void ModelImages::write(LaidOutPrompt::Slot& slot, std::vector<Token>& tokens) const {
   const auto write_text = [&](std::string_view text) {
-    const std::vector<Token> encoded = tokenizer_->encode(text, /*add_special=*/false);
+    const std::vector<Token> encoded = text_tokenizer_of(*labeller_).encode(text, /*add_special=*/false);
     tokens.insert(tokens.end(), encoded.begin(), encoded.end());
   };
-  const int64_t rows = slot.framing.picture_size().pixels() / grid_.token_pixels / grid_.token_pixels;
+  const Size size = slot.framing.picture_size();
   if (rules_.begin) tokens.push_back(*rules_.begin);
   for (int picture = 0; picture < slot.framing.pictures(); ++picture) {
-    if (tokenizer_) write_text(label_of(picture, slot.framing.tiles()));
+    if (labeller_) write_text(label_of(picture, slot.framing.tiles()));
     slot.positions.push_back(static_cast<int>(tokens.size()));
-    tokens.insert(tokens.end(), rows, rules_.row);
+    for (int line = 0; line < size.height / grid_.token_pixels; ++line) {
+      if (line > 0 && line_break_) tokens.push_back(*line_break_);
+      tokens.insert(tokens.end(), size.width / grid_.token_pixels, rules_.row);
+    }
   }
-  if (tokenizer_) write_text(kSquareBorder);
+  if (labeller_) write_text(kSquareBorder);
   if (rules_.end) tokens.push_back(*rules_.end);
 }
 
@@ -158,8 +171,11 @@ std::vector<PromptImage> ModelImages::decode(std::span<const LaidOutPrompt::Slot
     const LaidOutPrompt::Slot& slot = slots[index];
     const std::vector<PromptImage> pictures =
         for_image(index, slots.size(), [&] { return recent_->get(slot.image, slot.framing, scope); });
-    for (size_t i = 0; i < pictures.size(); ++i)
-      images.emplace_back(pictures[i]).position = slot.positions[i];
+    for (size_t i = 0; i < pictures.size(); ++i) {
+      PromptImage& placed = images.emplace_back(pictures[i]);
+      placed.position = slot.positions[i];
+      placed.has_breaks = line_break_.has_value();
+    }
   }
   return images;
 }

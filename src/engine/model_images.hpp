@@ -2,19 +2,20 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "image/framing.hpp"
 #include "ingot/message.hpp"
+#include "ingot/tokenizer.hpp"
 #include "model/model.hpp"
 #include "runtime/request.hpp"
 
 namespace ingot {
 
 class RecentPictures;
-class TextTokenizer;
 
 /// A prompt with room made for its images, which are not decoded yet.
 struct LaidOutPrompt {
@@ -33,8 +34,9 @@ class ModelImages {
  public:
   ModelImages() = default;
   /// `most_tokens` is `definition.image_tokens`, or less where memory is short. `budget_bytes` is what the
-  /// model may take.
-  ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes);
+  /// model may take. Without a `tokenizer`, as for random weights, nothing that is spelled marks an image.
+  ModelImages(const ModelDefinition& definition, int most_tokens, int64_t budget_bytes,
+              const Tokenizer* tokenizer = nullptr);
 
   /// Of one image; 0 if the model takes none.
   int most_tokens() const { return grid_.most_tokens; }
@@ -56,8 +58,9 @@ class ModelImages {
   ImageRules rules_;
   TokenGrid grid_;
   std::string no_images_ = "it has no vision tower";
-  std::shared_ptr<RecentPictures> recent_;          // null only without a tower
-  std::shared_ptr<const TextTokenizer> tokenizer_;  // if squares have labels
+  std::shared_ptr<RecentPictures> recent_;  // null only without a tower
+  std::optional<Tokenizer> labeller_;       // if squares have labels
+  std::optional<Token> line_break_;         // between the lines of an image
 };
 
 }  // namespace ingot

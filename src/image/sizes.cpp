@@ -55,4 +55,12 @@ Size round_to_tokens(Size image, TokenGrid grid, int64_t least_pixels, int64_t m
   return within(across, down, grid);
 }
 
+Size fit_to_side(Size image, TokenGrid grid, int longest_side) {
+  const double unit = grid.token_pixels;
+  const double most = std::min<double>(longest_side, std::floor(std::sqrt(grid.most_tokens)) * unit);
+  const double shrink = std::max({image.width / most, image.height / most, 1.0});
+  return within(std::ceil(std::floor(image.width / shrink) / unit),
+                std::ceil(std::floor(image.height / shrink) / unit), grid);
+}
+
 }  // namespace ingot

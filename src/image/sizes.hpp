@@ -13,7 +13,7 @@ struct Size {
   bool operator==(const Size&) const = default;
 };
 
-/// Both rules give sides that are multiples of `token_pixels`, and at most `most_tokens` such squares.
+/// Each rule gives sides that are multiples of `token_pixels`, and at most `most_tokens` such squares.
 struct TokenGrid {
   int token_pixels = 0;
   int most_tokens = 0;
@@ -24,5 +24,8 @@ Size fill_tokens(Size image, TokenGrid grid);
 
 /// As near to the image's own size as the two areas allow. Refuses an image over 200 times as long as wide.
 Size round_to_tokens(Size image, TokenGrid grid, int64_t least_pixels, int64_t most_pixels);
+
+/// Shrunk until no side is longer than `longest_side`, or than a square of the tokens, and then rounded up.
+Size fit_to_side(Size image, TokenGrid grid, int longest_side);
 
 }  // namespace ingot

@@ -1,5 +1,7 @@
 #include "model/binder.hpp"
 
+#include <fmt/core.h>
+
 namespace ingot {
 namespace {
 
@@ -21,6 +23,8 @@ constexpr auto kTowerPlaces = std::to_array<TowerPlace>({
     {"vision_tower.", "vision_tower.", "patch_embedder.input_proj.weight"},
     {"vision_tower.vision_model.", "vision_tower.vision_model.", "embeddings.patch_embedding.weight"},
     {"vision_tower.vision_model.", "vision_tower.", "embeddings.patch_embedding.weight"},
+    {"vision_tower.vision_model.", "vision_tower.vision_model.", "patch_conv.weight"},
+    {"vision_tower.vision_model.", "vision_tower.", "patch_conv.weight"},
     {"vision_model.", "vision_model.", "embeddings.patch_embedding.weight"},
     {"vision_embedder.", "vision_embedder.", "patch_dense.weight"},
 });
@@ -40,6 +44,8 @@ std::string find_root(const WeightSource& source, const std::string& likeliest) 
 Binder::Binder(WeightSource& source, QuantizeTo target, bool nested) : source_(source), target_(target) {
   const std::string root = find_root(source, std::string(nested ? kNest : "") + kRoot);
   roots_ = {Root(kRoot, root), Root("", root.starts_with(kNest) ? kNest : "")};
+  // Nemotron's decoder is bound as "backbone", which transformers 5 may save as "model".
+  if (!has("model.embed_tokens.weight") && has("model.embeddings.weight")) roots_[0].first = "backbone.";
 }
 
 Binder::Binder(WeightSource& source, std::array<Root, 2> roots) : source_(source), roots_(std::move(roots)) {}
@@ -54,14 +60,18 @@ std::optional<Binder> Binder::of_tower(WeightSource& source) {
   return std::nullopt;
 }
 
-std::optional<Binder> Binder::of_draft(WeightSource& source, QuantizeTo target) {
-  for (const std::string outer : kOuterRoots) {
-    if (!source.has(outer + "mtp.fc.weight", {})) continue;
-    Binder binder(source, {Root("mtp.", outer + "mtp."), Root("", outer)});
+std::optional<Binder> Binder::of_draft(WeightSource& source, int layers, QuantizeTo target) {
+  const auto rooted = [&](const Root& root, const std::string& outer) {
+    Binder binder(source, {root, Root("", outer)});
     binder.target_ = target;
     binder.keeps_quantized_ = true;
     return binder;
+  };
+  for (const std::string outer : kOuterRoots) {
+    if (source.has(outer + "mtp.fc.weight", {})) return rooted({"mtp.", outer + "mtp."}, outer);
   }
+  const std::string after_last = fmt::format("{}layers.{}.", kRoot, layers);
+  if (source.has(after_last + "eh_proj.weight", {})) return rooted({"mtp.layers.0.", after_last}, "");
   return std::nullopt;
 }
 
@@ -84,6 +94,12 @@ Projection Binder::projection(const std::string& module, const Shape& shape, con
   WeightPtr stored = source_.matrix(stored_name(module + ".weight"), shape, spread);
   return {adopt_matrix(module, shape, std::move(stored), options),
           options.bias ? vector(module + ".bias", {shape.begin(), shape.end() - 1}, 0) : nullptr};
+}
+
+Projection Binder::renamed_projection(const std::string& published, const std::string& module,
+                                      const Shape& shape, const MatrixOptions& options) {
+  if (has(module + ".weight")) return projection(module, shape, options);
+  return {adopt_matrix(module, shape, stored_matrix(published + ".weight", shape), options)};
 }
 
 bool Binder::can_tie(const std::string& head, const std::string& embedding) {
@@ -111,7 +127,7 @@ WeightPtr Binder::adopt_matrix(const std::string& module, const Shape& shape, We
   const bool router = options.role == Role::router;
   const bool kept =
       weight->format().quantized() && (keeps_quantized_ || router || options.role == Role::experts);
-  if (target_.bits != 0 && !kept) {
+  if (target_.bits != 0 && !kept && options.role != Role::float_router) {
     const bool int8 = router || (target_.fp8 && options.role == Role::vocabulary);
     weight = quantized(std::move(weight), int8 ? QuantizeTo{8, 64} : target_, options.input_gain);
   }

@@ -24,6 +24,8 @@ enum class Role : uint8_t {
   plain,
   /// Small and sensitive, so it is quantized to 8 bits, as in mlx-lm.
   router,
+  /// A router that mlx-lm cannot quantize.
+  float_router,
   /// An embedding or a head. It gets integers in place of FP8, which are more exact at the same size.
   vocabulary,
   /// Often the only part of a checkpoint that is quantized. It then stays as it is while the rest is.
@@ -61,8 +63,9 @@ class Binder {
   /// For the vision tower, if there is one. Its names are mlx-vlm's, such as "vision_tower.merger.norm" and
   /// "embed_vision.embedding_projection". It quantizes nothing.
   static std::optional<Binder> of_tower(WeightSource& source);
-  /// For the draft layer, if there is one. Its names start with "mtp.". It quantizes only what is in floats.
-  static std::optional<Binder> of_draft(WeightSource& source, QuantizeTo target);
+  /// For the draft layer, if there is one. Its names start with "mtp.", and for a checkpoint that has it
+  /// after the decoder's `layers`, with "mtp.layers.0.". It quantizes only what is in floats.
+  static std::optional<Binder> of_draft(WeightSource& source, int layers, QuantizeTo target);
 
   bool has(const std::string& name, const Shape& shape = {}) const;
   /// `typical` is as for `WeightSource::vector`.
@@ -71,6 +74,9 @@ class Binder {
   WeightPtr zero_centred_gain(const std::string& name, int width);
   /// `shape` is [outputs, inputs], or [experts, outputs, inputs].
   Projection projection(const std::string& module, const Shape& shape, const MatrixOptions& options = {});
+  /// The same for a matrix without a bias that mlx-lm renames, and that may be stored under either name.
+  Projection renamed_projection(const std::string& published, const std::string& module, const Shape& shape,
+                                const MatrixOptions& options = {});
   /// Whether a config that ties `head` to `embedding` is to be believed. As in transformers, it is not if
   /// the checkpoint stores a head with other values.
   bool can_tie(const std::string& head, const std::string& embedding);

@@ -29,7 +29,7 @@ struct Family {
 constexpr std::array kFamilies = {
     Family{"llama", llama},
     Family{"mistral", mistral},
-    Family{"mistral3", mistral3, true},
+    Family{"mistral3", mistral3, true, pixtral_tower},
     Family{"ministral3", ministral3},
     Family{"phi3", phi3},
     Family{"idefics3", idefics3, true, idefics3_tower},
@@ -45,6 +45,10 @@ constexpr std::array kFamilies = {
     Family{"qwen3_5_moe", qwen3_5_moe, true, merging_tower, qwen3_5_moe_draft},
     Family{"qwen3_5_moe_text", qwen3_5_moe, true, nullptr, qwen3_5_moe_draft},
     Family{"gpt_oss", gpt_oss},
+    Family{"glm4_moe", glm4_moe, false, nullptr, glm4_moe_draft},
+    Family{"lfm2", lfm2},
+    Family{"lfm2_moe", lfm2_moe},
+    Family{"nemotron_h", nemotron_h},
     Family{"gemma3", gemma3, true, gemma3_tower},
     Family{"gemma3_text", gemma3},
     Family{"gemma4", gemma4, true, pooled_tower},
@@ -119,8 +123,6 @@ void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource&
                           *binder, options.image_tokens},
                          spec);
   refuse_unused(binder->unused(), checkpoint);
-  const bool has_labels = vision.rules.squares && vision.rules.squares->longest_side > 0;
-  if (has_labels && !options.random_weights) model.label_tokenizer = checkpoint.tokenizer();
 
   spec.tower = std::move(vision.tower);
   for (Layer& layer : spec.layers) {
@@ -138,21 +140,29 @@ void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource&
 }
 
 /// Guesses change no result, so a draft layer in floats is quantized about as much as the decoder is.
-QuantizeTo draft_format(const ModelSpec& spec, const ModelOptions& options) {
+QuantizeTo draft_format(const ModelDefinition& model, const ModelOptions& options) {
   if (options.quantize_bits != 0)
     return {options.quantize_bits, options.quantize_group, options.quantize_fp8};
-  const WeightFormat& format =
-      std::visit([](const auto& mixer) { return mixer.output.weight; }, spec.layers.back().mixer)->format();
-  return {!format.quantized() ? 0 : format.bits <= 4 ? 4 : 8, options.quantize_group};
+  double bits = 0;  // for each parameter, with the scales
+  for (const BoundWeight& bound : model.decoder_weights) {
+    if (bound.weight)
+      bits += 8.0 * bound.weight->rows() * static_cast<double>(bound.weight->stored_row_bytes());
+  }
+  bits /= static_cast<double>(model.parameters);
+  return {bits < 6 ? 4 : bits < 12 ? 8 : 0, options.quantize_group};
 }
 
 /// Gives the model the checkpoint's draft layer, if it has one. If it throws, the model is as it was.
 void add_draft(const Family& family, const Checkpoint& checkpoint, WeightSource& source,
                const ModelOptions& options, ModelDefinition& model) {
   const JsonField config = checkpoint.config();
-  if (options.random_weights && !text_config(config).enabled("mtp_num_hidden_layers")) return;
+  const JsonField text = text_config(config);
+  if (options.random_weights && !text.enabled("mtp_num_hidden_layers") &&
+      !text.enabled("num_nextn_predict_layers"))
+    return;
   const std::unique_ptr<WeightSource> apart = options.random_weights ? nullptr : checkpoint.draft_weights();
-  std::optional<Binder> binder = Binder::of_draft(apart ? *apart : source, draft_format(model.spec, options));
+  std::optional<Binder> binder = Binder::of_draft(
+      apart ? *apart : source, static_cast<int>(model.spec.layers.size()), draft_format(model, options));
   if (!binder) return;
   if (family.build_draft == nullptr) fail(ErrorCode::unsupported, "that of this family is not supported");
   DraftLayer draft = family.build_draft(config, *binder);

@@ -35,10 +35,9 @@ struct ModelDefinition {
   bool tied_head = false;
   int image_tokens = 0;  // the most that one image takes; 0 if the plan has no tower
   ImageRules image_rules;
-  std::optional<TokenizerSource> label_tokenizer;  // if those rules write text between an image's pictures
-  std::string no_images;                           // why it has none
-  std::vector<std::string> layers;                 // a description of each
-  std::string draft_layer;  // a description, or why it is not used; empty if there is none
+  std::string no_images;            // why it has none
+  std::vector<std::string> layers;  // a description of each
+  std::string draft_layer;          // a description, or why it is not used; empty if there is none
   ModelSpec spec;
   Plan plan;
   std::vector<BoundWeight> decoder_weights;

@@ -94,6 +94,24 @@ Value lower_encoder(PlanBuilder& b, const SiglipEncoder& encoder, Value x) {
   return b.linear(x, {encoder.projection});
 }
 
+Value lower_encoder(PlanBuilder& b, const GatedEncoder& encoder, Value x) {
+  x = b.norm(x, encoder.input_norm);
+  for (const GatedEncoder::Layer& layer : encoder.layers) {
+    const Value qkv = b.linear(b.norm(x, layer.attention_norm), layer.qkv);
+    x = b.add(x, b.linear(b.patch_attention(qkv, encoder.attention), {layer.output}));
+    Value y = b.norm(x, layer.mlp_norm);
+    if (encoder.activation == Activation::gelu_erf) {
+      const Value gate = b.linear(y, {layer.gate});
+      y = b.gate(gate, b.linear(y, {layer.up}), encoder.activation);
+    } else {
+      y = b.gated_linear(y, layer.gate, layer.up, encoder.activation);
+    }
+    x = b.add(x, b.linear(y, {layer.down}));
+    b.end_layer();
+  }
+  return lower_mlp(b, encoder.mlp, b.linear(b.join(b.norm(x, encoder.norm)), {encoder.merger}));
+}
+
 Value lower_encoder(PlanBuilder& b, const NoEncoder& encoder, Value x) {
   return b.linear(b.norm(b.map(encoder.position_norm, x), encoder.norm), {encoder.projection});
 }
@@ -115,7 +133,7 @@ void lower(PlanBuilder& b, const TowerSpec& tower) {
   if (tower.patch_norm) x = b.map(*tower.patch_norm, x);
   x = b.linear(x, {tower.embedding});
   if (tower.embedding_norm) x = b.map(*tower.embedding_norm, x);
-  x = b.map(tower.locate, x);
+  if (tower.locate) x = b.map(*tower.locate, x);
   b.end_tower(std::visit([&](const auto& encoder) { return lower_encoder(b, encoder, x); }, tower.encoder));
 }
 

@@ -25,10 +25,18 @@ struct Squares {
   int tiles_along(int most_tokens) const;
 };
 
+/// For a tower that reads an image in its own proportions, and a prompt in which a token ends each line of
+/// it.
+struct Lines {
+  int longest_side = 0;  // in pixels; a longer image is shrunk
+};
+
 /// How a model wants an image sized, and written into a prompt.
 struct ImageRules {
   Resampling filter = Resampling::bicubic;
-  std::optional<Squares> squares;  // If set, the next four do not apply.
+  // If one of these two is set, the next four do not apply.
+  std::optional<Squares> squares;
+  std::optional<Lines> lines;
   /// Every image is scaled to as many tokens as it may take. Otherwise its sides are only rounded, unless its
   /// area is outside the two limits.
   bool fills = false;
@@ -116,6 +124,27 @@ struct SiglipEncoder {
   Projection projection;
 };
 
+/// Pixtral's: Llama's layers, and then a projection of each token's patches side by side, and an MLP.
+struct GatedEncoder {
+  struct Layer {
+    RmsNorm attention_norm;
+    std::vector<Projection> qkv;
+    Projection output;
+    RmsNorm mlp_norm;
+    Projection gate;
+    Projection up;
+    Projection down;
+  };
+
+  RmsNorm input_norm;
+  op::PatchAttention attention;
+  Activation activation = Activation::silu;
+  std::vector<Layer> layers;
+  RmsNorm norm;
+  Projection merger;
+  PlainMlp mlp;
+};
+
 /// Each patch is a token, and sees no other before the decoder.
 struct NoEncoder {
   op::LayerNorm position_norm;
@@ -129,8 +158,8 @@ struct TowerSpec {
   std::optional<op::LayerNorm> patch_norm;
   Projection embedding;
   std::optional<op::LayerNorm> embedding_norm;
-  op::Locate locate;
-  std::variant<PooledEncoder, MergingEncoder, SiglipEncoder, NoEncoder> encoder;
+  std::optional<op::Locate> locate;
+  std::variant<PooledEncoder, MergingEncoder, SiglipEncoder, GatedEncoder, NoEncoder> encoder;
 
   /// How many of the decoder's layers have features added after them.
   int deep_layers() const;

@@ -54,7 +54,7 @@ struct QueryGrowth {
 enum class Activation : uint8_t {
   silu,
   gelu_tanh,
-  gelu_erf,  // only in `Activate`
+  gelu_erf,  // only in `Activate` and `Gate`
   sigmoid,
   /// Only in a gated pair: `g * sigmoid(1.702 * g) * (u + 1)`, where g is the gate capped at a limit and u is
   /// the up value clamped to that limit on both sides.

@@ -24,7 +24,7 @@ PromptImages::PromptImages(std::vector<PromptImage> images, const ImageLayout& l
   for (PromptImage& image : images) {
     const int rows = layout.shape.tokens(*image.picture);
     const int across = image.picture->width / layout.shape.token_pixels();
-    const int end = image.position + rows;
+    const int end = image.position + rows + (image.has_breaks ? rows / across - 1 : 0);
     lag += rows - std::max(across, rows / across);
     images_.push_back({std::move(image), across, end, lag});
   }
@@ -99,10 +99,16 @@ void PromptImages::describe(Segment& segment) const {
   for (size_t index = first_from(segment.position); index < images_.size(); ++index) {
     const Entry& image = images_[index];
     if (image.position >= end) break;
-    const int first = std::max(image.position, segment.position);
-    segment.images.push_back(
-        {first - segment.position, std::min(image.end, end) - first,
-         image.features.data() + int64_t{first - image.position} * layout_.feature_width});
+    const int length = image.has_breaks ? image.across : image.end - image.position;  // of a run
+    int64_t before = 0;                                                               // rows of features
+    for (int start = image.position; start < std::min(image.end, end);
+         start += length + 1, before += length) {
+      const int first = std::max(start, segment.position);
+      const int count = std::min(start + length, end) - first;
+      if (count <= 0) continue;
+      segment.images.push_back({first - segment.position, count,
+                                image.features.data() + (before + first - start) * layout_.feature_width});
+    }
   }
   if (!layout_.places) return;
   for (int position = segment.position; position < end; ++position) segment.places.push_back(place(position));

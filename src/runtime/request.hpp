@@ -84,6 +84,7 @@ struct PromptImage {
   int position = 0;  // of its first row
   std::shared_ptr<const Picture> picture;
   std::array<uint32_t, 8> digest{};  // SHA-256 of its size and pixels
+  bool has_breaks = false;           // A row without features stands between each line and the next.
 };
 
 /// Checked by the engine: tokens are in the vocabulary, and every row fits the context.

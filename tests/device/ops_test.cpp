@@ -358,7 +358,8 @@ TEST_P(DeviceTest, GeluProducts) {
 }
 
 TEST_P(DeviceTest, Gates) {
-  for (const Activation activation : {Activation::sigmoid, Activation::silu, Activation::gelu_tanh}) {
+  for (const Activation activation :
+       {Activation::sigmoid, Activation::silu, Activation::gelu_tanh, Activation::gelu_erf}) {
     for (const auto& [width, first_column] : {std::pair(200, 0), {72, 0}, {72, 128}, {40, 24}, {1, 0}}) {
       SCOPED_TRACE(testing::Message() << "activation " << static_cast<int>(activation) << ", " << width
                                       << " from " << first_column);

@@ -24,9 +24,9 @@ namespace fs = std::filesystem;
 const fs::path kFixtures = "tests/fixtures";
 
 TEST(Quantize, WritesWhatQuantizingAtLoadGives) {
-  for (const char* name :
-       {"llama", "qwen2", "mlx_qwen3_4bit", "qwen3_moe", "qwen3_next", "qwen3_5", "qwen3_5_moe", "gpt_oss",
-        "gpt_oss_mxfp4", "gemma4_moe", "gemma4_dense", "gemma4_e", "gemma3_text", "phi3", "mistral3"}) {
+  for (const char* name : {"llama", "qwen2", "mlx_qwen3_4bit", "qwen3_moe", "qwen3_next", "qwen3_5",
+                           "qwen3_5_moe", "gpt_oss", "gpt_oss_mxfp4", "gemma4_moe", "gemma4_dense",
+                           "gemma4_e", "gemma3_text", "phi3", "glm4_moe", "lfm2", "lfm2_moe", "nemotron_h"}) {
     const TempFolder target;
     quantize(kFixtures / name, target.path());
     const std::vector<WeightPtr> written = matrices_of(open_model(target.path()).plan);
@@ -59,7 +59,7 @@ TEST(Quantize, KeepsGemma3sNormsAndRope) {
 
 TEST(Quantize, KeepsTheTowerInFloatAndItsProcessor) {
   for (const char* name : {"gemma4_vision", "gemma4_e_vision", "qwen3_5_vision", "qwen3_vl_moe",
-                           "gemma3_vision", "gemma4_unified", "idefics3"}) {
+                           "gemma3_vision", "gemma4_unified", "idefics3", "mistral3"}) {
     const TempFolder target;
     quantize(kFixtures / name, target.path());
     const ModelDefinition written = open_model(target.path());

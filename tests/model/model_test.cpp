@@ -121,17 +121,16 @@ TEST_F(Checkpoints, AreDescribed) {
   EXPECT_EQ(model.plan.head.layer_ends.size(), 1);
 }
 
-TEST_F(Checkpoints, EndTheirContextWhereNoOpWouldBeExact) {
-  EXPECT_EQ(open_model(kFixtures / "phi3").context_tokens, 4096);  // of 131,072
-  EXPECT_EQ(open_model(variant("phi3", R"({"original_max_position_embeddings": 100})")).context_tokens, 100);
-  EXPECT_EQ(open_model(variant("phi3", R"({"rope_scaling": null})")).context_tokens, 131072);
-  EXPECT_EQ(open_model(kFixtures / "mistral3").context_tokens, 4096);  // of 65,536
+TEST_F(Checkpoints, OfPhi3AndMistral3ChangeWithTheLength) {
+  EXPECT_EQ(open_model(kFixtures / "phi3").plan.longest_short, 128);
+  EXPECT_EQ(open_model(variant("phi3", R"({"rope_scaling": null})")).plan.longest_short, 0);
+  for (const char* name : {"phi3", "mistral3"}) EXPECT_EQ(open_model(kFixtures / name).context_tokens, 4096);
   PlainJson text = PlainJson::parse(read_text_file(kFixtures / "mistral3/config.json"))["text_config"];
   const auto with_text = [&] { return variant("mistral3", PlainJson{{"text_config", text}}.dump().c_str()); };
   text["model_type"] = "mistral";
   EXPECT_ERROR(open_model(with_text()), unsupported, "llama_4_scaling_beta");
   text["rope_parameters"].erase("llama_4_scaling_beta");
-  EXPECT_EQ(open_model(with_text()).context_tokens, 65536);
+  EXPECT_EQ(open_model(with_text()).context_tokens, 4096);
   text["model_type"] = "mistral4";
   EXPECT_ERROR(open_model(with_text()), unsupported, "model_type is \"mistral4\"");
 }

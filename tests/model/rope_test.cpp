@@ -52,8 +52,9 @@ TEST(Rope, MatchesTransformers) {
         1.25F}}};
   for (const Case& expected : cases) {
     SCOPED_TRACE(expected.config);
-    const auto [rope, context_tokens] = rope_of(expected.config);
-    EXPECT_EQ(context_tokens, expected.context_tokens);
+    const RopeSettings settings = rope_of(expected.config);
+    const Rope& rope = settings.rope;
+    EXPECT_EQ(settings.context_tokens, expected.context_tokens);
     EXPECT_FLOAT_EQ(rope.magnitude, expected.rope.magnitude);
     ASSERT_EQ(rope.frequencies.size(), 8);
     for (size_t i = 0; i < 8; ++i) EXPECT_FLOAT_EQ(rope.frequencies[i], expected.rope.frequencies[i]);

@@ -21,8 +21,9 @@ namespace fs = std::filesystem;
 using PlainJson = nlohmann::json;
 
 const fs::path kVisionFixtures = "tests/fixtures";
-constexpr std::array kSeeing = {"gemma4_vision", "gemma4_e_vision", "qwen3_5_vision", "qwen3_vl",
-                                "qwen3_vl_moe",  "gemma3_vision",   "gemma4_unified", "idefics3"};
+constexpr std::array kSeeing = {"gemma4_vision",  "gemma4_e_vision", "qwen3_5_vision",
+                                "qwen3_vl",       "qwen3_vl_moe",    "gemma3_vision",
+                                "gemma4_unified", "idefics3",        "mistral3"};
 
 PlainJson read_json(const fs::path& file) {
   return PlainJson::parse(read_text_file(file));
@@ -81,8 +82,12 @@ std::vector<float> score_reply(const ModelDefinition& model, const fs::path& fol
     const Picture& picture = pictures.at(features.size());
     const int across = picture.width / model.plan.tower->shape.token_pixels();
     const int length = model.plan.tower->shape.tokens(picture);
-    segment.images.push_back({row, length, features.emplace_back(encode(model, picture)).data()});
+    const float* encoded = features.emplace_back(encode(model, picture)).data();
+    const int run = rules.lines ? across : length;
     for (int i = 0; i < length; ++i, ++row) {
+      if (i > 0 && i % run == 0) ++row;  // the break
+      if (i % run == 0)
+        segment.images.push_back({row, run, encoded + int64_t{i} * model.plan.tower->feature_width()});
       EXPECT_EQ(std::exchange(batch.tokens.at(row), rules.row), image_row);
       if (has_axes) segment.places.push_back({time, time + i / across, time + i % across});
     }
@@ -242,7 +247,6 @@ TEST_F(TowerCheckpoints, OfSquaresTakeTextWhereTheyWouldNotBeExact) {
   expect_text_only(kVisionFixtures / "gemma3_vision", "15 tokens for an image, and needs 16",
                    {.image_tokens = 15});
   expect_text_only(kVisionFixtures / "idefics3", "8 tokens for an image, and needs 9", {.image_tokens = 8});
-  expect_text_only(kVisionFixtures / "mistral3", "the vision tower of mistral3 is not supported");
   expect_text_only(variant("gemma3_vision", processor, R"({"do_pan_and_scan": true})"), "do_pan_and_scan");
   expect_text_only(variant("gemma3_vision", processor, R"({"size": {"width": 224}})"), "size.width is 224");
   expect_text_only(variant("gemma3_vision", config, R"({"mm_tokens_per_image": 25})"),
@@ -256,6 +260,17 @@ TEST_F(TowerCheckpoints, OfSquaresTakeTextWhereTheyWouldNotBeExact) {
                    "has no place");
   expect_text_only(variant("gemma4_unified", config, R"({"vision_config": {"model_patch_size": 8}})"),
                    "model_patch_size is 8");
+}
+
+TEST_F(TowerCheckpoints, OfPixtralTakeASquareOfTokensOrOnlyText) {
+  const fs::path folder = kVisionFixtures / "mistral3";
+  EXPECT_EQ(open_model(folder).image_tokens, 8 * 8);  // 100 pixels, rounded up
+  EXPECT_EQ(open_model(folder, {.image_tokens = 35}).image_tokens, 5 * 5);
+  expect_text_only(variant("mistral3", "config.json", R"({"vision_feature_layer": -2})"),
+                   "vision_feature_layer");
+  expect_text_only(variant("mistral3", "config.json", R"({"projector_hidden_act": "silu"})"), "only GELU");
+  expect_text_only(variant("mistral3", "preprocessor_config.json", R"({"do_center_crop": true})"),
+                   "do_center_crop");
 }
 
 TEST_F(TowerCheckpoints, OfSquaresTakeWholeTilesWithinABound) {
@@ -277,7 +292,7 @@ TEST_F(TowerCheckpoints, OfSquaresTakeWholeTilesWithinABound) {
   const ModelDefinition idefics = open_model(tiled);
   const ImagePart part{Image::load(tiled / "one_image_0.png")};
   const LaidOutPrompt prompt =
-      ModelImages(idefics, 45, 0).lay_out({idefics.image_rules.placeholder}, {&part, 1});
+      ModelImages(idefics, 45, 0).lay_out({idefics.image_rules.placeholder, 0}, {&part, 1});
   EXPECT_EQ(std::ranges::count(prompt.tokens, idefics.image_rules.row), 45);
 }
 

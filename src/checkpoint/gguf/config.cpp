@@ -110,6 +110,7 @@ Json rope_of(Settings& settings) {
   settings.copy_tensor("rope_freqs.weight", rope, "frequency_divisors");
   settings.copy_tensor("rope_factors_short.weight", rope, "short_factor");
   if (rope.contains("short_factor")) {
+    settings.copy_tensor("rope_factors_long.weight", rope, "long_factor");
     rope.update({{"rope_type", "longrope"}, {"attention_factor", 1}});
     settings.copy("rope.scaling.attn_factor", rope, "attention_factor");
   } else {
@@ -213,6 +214,80 @@ void add_hybrid_qwen(Settings& settings, Json& config) {
   if (settings.count("expert_count") > 0) add_routed_qwen(settings, config);
 }
 
+void add_sigmoid_experts(Settings& settings, Json& config, bool renormalizes) {
+  constexpr int kSigmoid = 2;
+  config["num_experts"] = settings.size("expert_count");
+  config["num_experts_per_tok"] = settings.size("expert_used_count");
+  config["moe_intermediate_size"] = settings.size("expert_feed_forward_length");
+  config["norm_topk_prob"] = settings["expert_weights_norm"].boolean_or(renormalizes);
+  settings.copy("expert_weights_scale", config, "routed_scaling_factor");
+  settings.copy("expert_group_count", config, "n_group");
+  settings.copy("expert_group_used_count", config, "topk_group");
+  settings.expect("expert_gating_func", kSigmoid);
+}
+
+void add_glm(Settings& settings, Json& config) {
+  add_sigmoid_experts(settings, config, false);
+  config.update({{"n_shared_experts", settings.count("expert_shared_count")},
+                 {"first_k_dense_replace", settings.count("leading_dense_block_count")},
+                 {"attention_bias", settings.has_tensor("blk.0.attn_q.bias")},
+                 {"use_qk_norm", settings.has_tensor("blk.0.attn_q_norm.weight")}});
+}
+
+/// For a key that lists a size for each layer, and 0 for those that lack the part.
+int size_where_used(Settings& settings, const std::string& key) {
+  if (!settings[key].is_array()) return settings.size(key);
+  int size = 1;
+  for (const JsonField& item : settings[key].items()) size = std::max(size, item.integer(0, kMaxSize));
+  return size;
+}
+
+void add_lfm2(Settings& settings, Json& config) {
+  Json types = Json::array();
+  for (int i = 0; i < layers_in(config); ++i)
+    types.push_back(settings.has_tensor(fmt::format("blk.{}.attn_q.weight", i)) ? "full_attention" : "conv");
+  config.update({{"layer_types", types},
+                 {"num_key_value_heads", size_where_used(settings, "attention.head_count_kv")},
+                 {"norm_eps", config["rms_norm_eps"]},
+                 {"conv_L_cache", settings.size("shortconv.l_cache")},
+                 {"block_auto_adjust_ff_dim", false}});
+  if (settings.count("expert_count") == 0) return;
+  add_sigmoid_experts(settings, config, true);
+  const int dense_layers = settings.count("leading_dense_block_count");
+  config["num_dense_layers"] = dense_layers;
+  config["use_expert_bias"] = settings.has_tensor(fmt::format("blk.{}.exp_probs_b.bias", dense_layers));
+}
+
+void add_nemotron(Settings& settings, Json& config) {
+  std::string pattern;
+  bool convolution_bias = false;
+  bool mlp_bias = false;
+  for (int i = 0; i < layers_in(config); ++i) {
+    const auto has = [&](const char* name) { return settings.has_tensor(fmt::format("blk.{}.{}", i, name)); };
+    pattern += has("ssm_in.weight") ? 'M' : has("attn_q.weight") ? '*' : has("ffn_up.weight") ? '-' : 'E';
+    convolution_bias |= has("ssm_conv1d.bias");
+    mlp_bias |= has("ffn_up.bias") || has("ffn_up_shexp.bias");
+  }
+  const int heads = settings.size("ssm.time_step_rank");
+  config.update({{"hybrid_override_pattern", pattern},
+                 {"num_key_value_heads", size_where_used(settings, "attention.head_count_kv")},
+                 {"intermediate_size", size_where_used(settings, "feed_forward_length")},
+                 {"layer_norm_epsilon", config["rms_norm_eps"]},
+                 {"conv_kernel", settings.size("ssm.conv_kernel")},
+                 {"ssm_state_size", settings.size("ssm.state_size")},
+                 {"n_groups", settings.size("ssm.group_count")},
+                 {"mamba_num_heads", heads},
+                 {"mamba_head_dim", settings.size("ssm.inner_size") / heads},
+                 {"use_conv_bias", convolution_bias},
+                 {"mlp_bias", mlp_bias}});
+  settings["attention.layer_norm_epsilon"];  // The same again.
+  if (settings.count("expert_count") == 0) return;
+  add_sigmoid_experts(settings, config, false);
+  config["moe_shared_expert_intermediate_size"] = settings.size("expert_shared_feed_forward_length");
+  settings.copy("moe_latent_size", config, "moe_latent_size");
+  settings.expect("expert_shared_count", 1);
+}
+
 void add_gpt_oss(Settings& settings, Json& config) {
   add_experts(settings, config);
   config["intermediate_size"] = settings.size("expert_feed_forward_length");
@@ -307,6 +382,11 @@ constexpr std::array kArchitectures = {
     Architecture{"qwen35", "qwen3_5", add_hybrid_qwen},
     Architecture{"qwen35moe", "qwen3_5_moe", add_hybrid_qwen},
     Architecture{"gpt-oss", "gpt_oss", add_gpt_oss},
+    Architecture{"glm4moe", "glm4_moe", add_glm},
+    Architecture{"lfm2", "lfm2", add_lfm2},
+    Architecture{"lfm2moe", "lfm2_moe", add_lfm2},
+    Architecture{"nemotron_h", "nemotron_h", add_nemotron},
+    Architecture{"nemotron_h_moe", "nemotron_h", add_nemotron},
     Architecture{"gemma3", "gemma3_text", add_gemma3},
     Architecture{"gemma4", "gemma4", add_gemma4},
 };

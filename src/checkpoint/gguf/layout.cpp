@@ -123,16 +123,9 @@ void restore_value_heads(const Block& block, const DeltaSizes& delta) {
     output->weight = reorder_columns(output->weight, order);
 }
 
-void restore_delta(const Block& block, const JsonField& config) {
-  const DeltaSizes delta(config);
-  block.split("attn_qkv_gate.weight", 1, "attn_qkv.weight", delta.keys + delta.values, "attn_gate.weight",
-              delta.values);
-  block.split("ssm_beta_alpha.weight", 1, "ssm_beta.weight", delta.heads, "ssm_alpha.weight", delta.heads);
-  if (config["model_type"].string() != "qwen3_next") restore_value_heads(block, delta);
-  // This shape tells the family that the norms have their 1 added, as they do here.
-  if (Entry* convolution = block.find("ssm_conv1d.weight", delta.keys + delta.values))
-    convolution->shape.push_back(1);
-  if (Entry* decays = block.find("ssm_a", delta.heads); decays != nullptr && decays->weight->columns() == 1) {
+/// The converter stores minus their exponentials.
+void restore_decay_logs(const Block& block, int heads) {
+  if (Entry* decays = block.find("ssm_a", heads); decays != nullptr && decays->weight->columns() == 1) {
     const WeightPtr stored = decays->weight;
     decays->weight = computed(stored->name(), stored->rows(), 1, FloatType::f32, [stored] {
       std::vector<float> values = read_floats(*stored);
@@ -142,12 +135,34 @@ void restore_delta(const Block& block, const JsonField& config) {
   }
 }
 
+void restore_delta(const Block& block, const JsonField& config) {
+  const DeltaSizes delta(config);
+  block.split("attn_qkv_gate.weight", 1, "attn_qkv.weight", delta.keys + delta.values, "attn_gate.weight",
+              delta.values);
+  block.split("ssm_beta_alpha.weight", 1, "ssm_beta.weight", delta.heads, "ssm_alpha.weight", delta.heads);
+  if (config["model_type"].string() != "qwen3_next") restore_value_heads(block, delta);
+  // This shape tells the family that the norms have their 1 added, as they do here.
+  if (Entry* convolution = block.find("ssm_conv1d.weight", delta.keys + delta.values))
+    convolution->shape.push_back(1);
+  restore_decay_logs(block, delta.heads);
+}
+
+/// Attention has no RoPE here, so the order of a head's channels is of no account.
+void restore_mamba(const Block& block, const JsonField& config) {
+  const int heads = size_in(config, "mamba_num_heads");
+  restore_decay_logs(block, heads);
+  if (Entry* norm = block.find("ssm_norm.weight", size_in(config, "n_groups")))
+    norm->shape = {count_values(norm->shape)};
+}
+
 void restore_block(const Block& block, const JsonField& config) {
   const std::string family = config["model_type"].string();
+  if (family == "nemotron_h") return restore_mamba(block, config);
   if (family == "phi3") return;  // It binds its fused matrices as they are.
   for (const char* suffix : {".weight", ".bias"})
     block.split_attention(suffix, config.contains("linear_num_key_heads"));
-  if (family == "llama" || family == "idefics3" || family == "ministral3") restore_halves(block, config);
+  if (family == "llama" || family == "idefics3" || family == "ministral3" || family == "mistral3")
+    restore_halves(block, config);
   if (config.contains("linear_num_key_heads")) restore_delta(block, config);
   if (config.contains("moe_intermediate_size")) {
     const int width = size_in(config, "moe_intermediate_size");

@@ -21,6 +21,9 @@ constexpr auto kModelNames = std::to_array<Renaming>({
     {"model.embed_tokens_per_layer", "per_layer_token_embd"},
     {"model.per_layer_model_projection", "per_layer_model_proj"},
     {"model.per_layer_projection_norm", "per_layer_proj_norm"},
+    {"model.embedding_norm", "token_embd_norm"},
+    {"backbone.embeddings", "token_embd"},
+    {"backbone.norm_f", "output_norm"},
     {"mtp.fc", "mtp.blk.0.nextn.eh_proj"},
     {"mtp.pre_fc_norm_embedding", "mtp.blk.0.nextn.enorm"},
     {"mtp.pre_fc_norm_hidden", "mtp.blk.0.nextn.hnorm"},
@@ -52,6 +55,13 @@ constexpr auto kModelNames = std::to_array<Renaming>({
     {"vision_model.embeddings.position_embedding", "vision_tower.v.position_embd"},
     {"vision_model.post_layernorm", "vision_tower.v.post_ln"},
     {"connector.modality_projection.proj", "vision_tower.mm.model.fc"},
+    // Pixtral.
+    {"vision_tower.vision_model.patch_conv", "vision_tower.v.patch_conv"},
+    {"vision_tower.vision_model.ln_pre", "vision_tower.v.pre_ln"},
+    {"multi_modal_projector.norm", "vision_tower.mm.input_norm"},
+    {"multi_modal_projector.patch_merger.merging_layer", "vision_tower.mm.patch_merger"},
+    {"multi_modal_projector.linear_1", "vision_tower.mm.1"},
+    {"multi_modal_projector.linear_2", "vision_tower.mm.2"},
 });
 
 /// Of two entries for one name, the first that a file has counts.
@@ -85,6 +95,32 @@ constexpr auto kLayerNames = std::to_array<Renaming>({
     {"mlp.experts.gate_proj", "ffn_gate_exps"},
     {"mlp.experts.up_proj", "ffn_up_exps"},
     {"mlp.experts.down_proj", "ffn_down_exps"},
+    // GLM, with its draft layer.
+    {"mlp.gate.e_score_correction_bias", "exp_probs_b.bias"},
+    {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
+    {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
+    {"mlp.shared_experts.down_proj", "ffn_down_shexp"},
+    {"eh_proj", "nextn.eh_proj"},
+    {"enorm", "nextn.enorm"},
+    {"hnorm", "nextn.hnorm"},
+    {"shared_head.norm", "nextn.shared_head_norm"},
+    // LFM2.
+    {"operator_norm", "attn_norm"},
+    {"ffn_norm", "ffn_norm"},
+    {"self_attn.out_proj", "attn_output"},
+    {"self_attn.q_layernorm", "attn_q_norm"},
+    {"self_attn.k_layernorm", "attn_k_norm"},
+    {"conv.in_proj", "shortconv.in_proj"},
+    {"conv.conv", "shortconv.conv"},
+    {"conv.out_proj", "shortconv.out_proj"},
+    {"feed_forward.w1", "ffn_gate"},
+    {"feed_forward.w3", "ffn_up"},
+    {"feed_forward.w2", "ffn_down"},
+    {"feed_forward.gate", "ffn_gate_inp"},
+    {"feed_forward.expert_bias", "exp_probs_b.bias"},
+    {"feed_forward.switch_mlp.gate_proj", "ffn_gate_exps"},
+    {"feed_forward.switch_mlp.up_proj", "ffn_up_exps"},
+    {"feed_forward.switch_mlp.down_proj", "ffn_down_exps"},
     // Gated delta.
     {"linear_attn.in_proj_qkv", "attn_qkv"},
     {"linear_attn.in_proj_z", "attn_gate"},
@@ -115,6 +151,31 @@ constexpr auto kLayerNames = std::to_array<Renaming>({
     {"post_per_layer_input_norm", "post_norm"},
 });
 
+constexpr auto kNemotronLayerNames = std::to_array<Renaming>({
+    {"norm", "attn_norm"},
+    {"mixer.q_proj", "attn_q"},
+    {"mixer.k_proj", "attn_k"},
+    {"mixer.v_proj", "attn_v"},
+    {"mixer.o_proj", "attn_output"},
+    {"mixer.in_proj", "ssm_in"},
+    {"mixer.conv1d", "ssm_conv1d"},
+    {"mixer.A_log", "ssm_a"},
+    {"mixer.D", "ssm_d"},
+    {"mixer.dt_bias", "ssm_dt.bias"},
+    {"mixer.norm", "ssm_norm"},
+    {"mixer.out_proj", "ssm_out"},
+    {"mixer.up_proj", "ffn_up"},
+    {"mixer.down_proj", "ffn_down"},
+    {"mixer.gate", "ffn_gate_inp"},
+    {"mixer.gate.e_score_correction_bias", "exp_probs_b.bias"},
+    {"mixer.switch_mlp.fc1", "ffn_up_exps"},
+    {"mixer.switch_mlp.fc2", "ffn_down_exps"},
+    {"mixer.shared_experts.up_proj", "ffn_up_shexp"},
+    {"mixer.shared_experts.down_proj", "ffn_down_shexp"},
+    {"mixer.fc1_latent_proj", "ffn_latent_down"},
+    {"mixer.fc2_latent_proj", "ffn_latent_up"},
+});
+
 constexpr auto kMergingLayerNames = std::to_array<Renaming>({
     {"norm1", "ln1"},
     {"attn.qkv", "attn_qkv"},
@@ -133,6 +194,18 @@ constexpr auto kSiglipLayerNames = std::to_array<Renaming>({
     {"layer_norm2", "ln2"},
     {"mlp.fc1", "ffn_up"},
     {"mlp.fc2", "ffn_down"},
+});
+
+constexpr auto kPixtralLayerNames = std::to_array<Renaming>({
+    {"attention_norm", "ln1"},
+    {"attention.q_proj", "attn_q"},
+    {"attention.k_proj", "attn_k"},
+    {"attention.v_proj", "attn_v"},
+    {"attention.o_proj", "attn_out"},
+    {"ffn_norm", "ln2"},
+    {"feed_forward.gate_proj", "ffn_gate"},
+    {"feed_forward.up_proj", "ffn_up"},
+    {"feed_forward.down_proj", "ffn_down"},
 });
 
 constexpr auto kMergerNames =
@@ -163,11 +236,13 @@ struct Series {
 
 constexpr std::array kSeries = {
     Series{{"model.layers.", "blk."}, kLayerNames},
+    Series{{"backbone.layers.", "blk."}, kNemotronLayerNames},
     Series{{"mtp.layers.", "mtp.blk."}, kLayerNames},
     Series{{"vision_tower.blocks.", "vision_tower.v.blk."}, kMergingLayerNames},
     Series{{"vision_tower.deepstack_merger_list.", "vision_tower.v.deepstack."}, kMergerNames},
     Series{{"vision_tower.encoder.layers.", "vision_tower.v.blk."}, kPooledLayerNames},
     Series{{"vision_tower.vision_model.encoder.layers.", "vision_tower.v.blk."}, kSiglipLayerNames},
+    Series{{"vision_tower.vision_model.transformer.layers.", "vision_tower.v.blk."}, kPixtralLayerNames},
     Series{{"vision_model.encoder.layers.", "vision_tower.v.blk."}, kSiglipLayerNames},
 };
 

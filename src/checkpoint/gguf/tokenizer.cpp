@@ -25,14 +25,18 @@ struct WordRule {
   bool splits_digits = false;
 };
 
+constexpr const char* kLlama3Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
+                                     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 constexpr std::array kWordRules = {
     WordRule{.names = Names{"gpt-2"}},
     WordRule{.names = Names{"smollm"}, .splits_digits = true},
     WordRule{.names = Names{"llama-bpe", "llama3", "llama-v3"},
-             .pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
-                        R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+             .pattern = kLlama3Words,
              .whole_words = true,
              .adds_bos = true},
+    WordRule{.names = Names{"lfm2"}, .pattern = kLlama3Words, .whole_words = true, .adds_bos = true},
+    WordRule{.names = Names{"glm4"}, .pattern = kLlama3Words, .whole_words = true},
     WordRule{.names = Names{"qwen2", "deepseek-r1-qwen"},
              .pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
                         R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",

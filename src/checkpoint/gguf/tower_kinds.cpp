@@ -217,6 +217,41 @@ void add_idefics3_tower(TowerParts& parts) {
   parts.processor["size"]["longest_edge"] = longest_side;
 }
 
+/// Older files give Mistral's decoder Llama's architecture.
+void add_pixtral_tower(TowerParts& parts) {
+  const Header& tower = parts.tower;
+  const int hidden = vision_size(tower, "embedding_length");
+  const int heads = tower.metadata["clip.vision.attention.head_count"].integer(1, 1024);
+  const int layers = tower.metadata["clip.vision.block_count"].integer(1, 1024);
+  Json text = parts.config;
+  if (text["model_type"] == "llama") text.update({{"model_type", "mistral"}, {"sliding_window", nullptr}});
+  parts.config.update(
+      {{"model_type", "mistral3"},
+       {"text_config", text},
+       {"image_token_id", token_spelled(parts.model, "[IMG]")},
+       {"multimodal_projector_bias", tower.tensors.contains("mm.1.bias")},
+       {"spatial_merge_size", tower.metadata.integer("clip.vision.spatial_merge_size", 1, 64).value_or(2)}});
+  parts.config["vision_config"] = {{"num_hidden_layers", layers},
+                                   {"hidden_size", hidden},
+                                   {"hidden_act", tower.metadata.enabled("clip.use_silu") ? "silu" : "gelu"},
+                                   {"intermediate_size", vision_size(tower, "feed_forward_length")},
+                                   {"num_attention_heads", heads},
+                                   {"patch_size", vision_size(tower, "patch_size")}};
+  parts.processor["size"]["longest_edge"] = vision_size(tower, "image_size");
+  // A tower's kind is known by the names of its tensors.
+  if (auto patches = parts.entries.extract(kPatches))
+    parts.entries[std::string(kTowerRoot) + "v.patch_conv.weight"] = patches.mapped();
+  parts.entries.erase(std::string(kTowerRoot) + "v.token_embd.img_break");  // a row of the embedding
+  // The converter interleaves the two halves of each query and key head.
+  for (int layer = 0; hidden % (2 * heads) == 0 && layer < layers; ++layer) {
+    for (const char* module : {"attn_q", "attn_k"}) {
+      const std::string name = fmt::format("v.blk.{}.{}.weight", layer, module);
+      if (Entry* entry = find_entry(parts, name.c_str(), {hidden, hidden}))
+        entry->weight = reorder_rows(entry->weight, 0, 1, turned_grid(hidden / heads / 2, 2));
+    }
+  }
+}
+
 constexpr std::array kTowerKinds = {
     TowerKind{"qwen3vl_merger", "qwen3_vl", add_merging_tower},
     TowerKind{"qwen3vl_merger", "qwen3_5", add_merging_tower},
@@ -224,6 +259,8 @@ constexpr std::array kTowerKinds = {
     TowerKind{"gemma4uv", "gemma4", add_unified_tower},
     TowerKind{"gemma3", "gemma3", add_gemma3_tower},
     TowerKind{"idefics3", "llama", add_idefics3_tower},
+    TowerKind{"pixtral", "llama", add_pixtral_tower},
+    TowerKind{"pixtral", "ministral3", add_pixtral_tower},
 };
 
 }  // namespace

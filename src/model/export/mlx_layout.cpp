@@ -81,7 +81,9 @@ void keep_other_tensors(const JsonField& config, const ModelDefinition& model, E
       note_format(name, format, quantization);
     }
     if (!in_shards) {
-      copies.in_side_files[part == Part::prediction_layers ? kMtpFileName : kExtraFileName][name] = tensor;
+      const bool follows_last = stored.starts_with(layer_prefix(static_cast<int>(model.spec.layers.size())));
+      copies.in_side_files[part == Part::prediction_layers || follows_last ? kMtpFileName : kExtraFileName]
+                          [name] = tensor;
     } else if (!copies.in_shards.emplace(name, tensor).second) {
       refuse_tower(part, stored, "is stored under two names");
     }
@@ -167,6 +169,9 @@ void add_family_settings(const JsonField& original, const ModelDefinition& model
     }
   } else if (family.starts_with("gemma3")) {
     add_gemma3_settings(model, text);
+  } else if (family == "nemotron_h") {
+    text.erase(
+        "time_step_limit");  // It can only be the default, which has no spelling that all readers take.
   } else if (family == "qwen3_moe" || family == "qwen3_vl_moe") {
     const std::string count = original.enabled("num_local_experts") ? "num_local_experts" : "num_experts";
     text["num_experts"] = original[count].integer(1, INT_MAX);

@@ -10,12 +10,16 @@ namespace ingot {
 ModelSpec gemma3(const JsonField& config, Binder& binder);
 ModelSpec gemma4(const JsonField& config, Binder& binder);
 ModelSpec gemma4_unified(const JsonField& config, Binder& binder);
+ModelSpec glm4_moe(const JsonField& config, Binder& binder);
 ModelSpec gpt_oss(const JsonField& config, Binder& binder);
 ModelSpec idefics3(const JsonField& config, Binder& binder);
+ModelSpec lfm2(const JsonField& config, Binder& binder);
+ModelSpec lfm2_moe(const JsonField& config, Binder& binder);
 ModelSpec llama(const JsonField& config, Binder& binder);
 ModelSpec ministral3(const JsonField& config, Binder& binder);
 ModelSpec mistral(const JsonField& config, Binder& binder);
 ModelSpec mistral3(const JsonField& config, Binder& binder);
+ModelSpec nemotron_h(const JsonField& config, Binder& binder);
 ModelSpec phi3(const JsonField& config, Binder& binder);
 ModelSpec qwen2(const JsonField& config, Binder& binder);
 ModelSpec qwen3(const JsonField& config, Binder& binder);
@@ -27,6 +31,7 @@ ModelSpec qwen3_5_moe(const JsonField& config, Binder& binder);
 ModelSpec qwen3_next(const JsonField& config, Binder& binder);
 
 // The layers that predict further tokens.
+DraftLayer glm4_moe_draft(const JsonField& config, Binder& binder);
 DraftLayer qwen3_5_draft(const JsonField& config, Binder& binder);
 DraftLayer qwen3_5_moe_draft(const JsonField& config, Binder& binder);
 DraftLayer qwen3_next_draft(const JsonField& config, Binder& binder);

@@ -1,11 +1,10 @@
 // Qwen3.5, Qwen3.6 and Qwen3-Next: gated delta in most layers, and gated attention in the rest.
 #include "model/families/families.hpp"
 #include "model/layers/experts.hpp"
+#include "model/layers/recurrent.hpp"
 
 namespace ingot {
 namespace {
-
-constexpr int kMaxTaps = 64;
 
 DeltaShape read_state(const JsonField& config) {
   const DeltaShape state{.key_heads = config.integer("linear_num_key_heads", 1, kMaxHeads).value_or(16),
@@ -87,33 +86,20 @@ std::vector<Projection> grouped_inputs(const Decoder& decoder, const Site& site,
   return inputs;
 }
 
-/// Both layouts have the same bytes.
-WeightPtr bind_convolution(const Decoder& decoder, const std::string& name, const DeltaShape& state) {
-  Binder& binder = decoder.binder;
-  const Shape converted{state.channels(), state.taps, 1};
-  const WeightPtr stored =
-      decoder.traits.zero_centred
-          ? binder.adopt_vector(name, converted,
-                                binder.stored_vector(name, {state.channels(), 1, state.taps}))
-          : binder.vector(name, converted, 1.0F / static_cast<float>(state.taps));
-  return computed(stored->name(), state.channels(), state.taps, stored->format().type,
-                  [stored] { return read_floats(*stored); });
-}
-
 DeltaMixer bind_delta(const Decoder& decoder, const Site& site, BindInputs bind_inputs) {
   Binder& binder = decoder.binder;
   const DeltaShape state = read_state(decoder.config);
   const std::string prefix = site.prefix + "linear_attn.";
   return {
       .inputs = bind_inputs(decoder, site, state),
-      .delta =
-          op::GatedDelta{
-              .shape = state,
-              .convolution = Convolution{bind_convolution(decoder, prefix + "conv1d.weight", state)},
-              .decay_log = binder.vector(prefix + "A_log", {state.value_heads}, -2),
-              .decay_bias = binder.vector(prefix + "dt_bias", {state.value_heads}, 0),
-              // The one norm that is not centred on zero.
-              .norm = RmsNorm{binder.vector(prefix + "norm.weight", {state.value_size}, 1), decoder.epsilon}},
+      .delta = op::GatedDelta{.shape = state,
+                              .convolution = bind_causal_convolution(binder, prefix + "conv1d",
+                                                                     state.channels(), state.taps, false),
+                              .decay_log = binder.vector(prefix + "A_log", {state.value_heads}, -2),
+                              .decay_bias = binder.vector(prefix + "dt_bias", {state.value_heads}, 0),
+                              // The one norm that is not centred on zero.
+                              .norm = RmsNorm{binder.vector(prefix + "norm.weight", {state.value_size}, 1),
+                                              decoder.epsilon}},
       .output = binder.projection(prefix + "out_proj",
                                   {decoder.hidden, int64_t{state.value_heads} * state.value_size},
                                   {.role = Role::mixer_output})};

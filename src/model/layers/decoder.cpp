@@ -52,16 +52,17 @@ Decoder::Decoder(const JsonField& whole_config, Traits family_traits, Binder& mo
     : config(text_config(whole_config)),
       traits(std::move(family_traits)),
       binder(model_binder),
-      layers(size("num_hidden_layers", kMaxLayers)),
+      layers(traits.layers ? *traits.layers : size("num_hidden_layers", kMaxLayers)),
       vocabulary(size("vocab_size", kMaxVocabulary, traits.default_vocabulary)),
       hidden(size("hidden_size")),
       max_positions(config.integer("max_position_embeddings", 1, kMaxContextTokens)
                         .value_or(traits.default_max_positions)),
-      epsilon(static_cast<float>(config.number("rms_norm_eps", 0, 1).value_or(traits.default_epsilon))),
+      epsilon(
+          static_cast<float>(config.number(traits.names.epsilon_key, 0, 1).value_or(traits.default_epsilon))),
       tie_(whole_config.flag("tie_word_embeddings")
                .value_or(config.flag("tie_word_embeddings").value_or(traits.default_tied))) {
   for (const JsonField* level : {&whole_config, &config}) refuse_unimplemented_options(*level, traits);
-  config.refuse_null({"max_position_embeddings", "rms_norm_eps"});
+  config.refuse_null({"max_position_embeddings", traits.names.epsilon_key});
   if (traits.default_tied && !whole_config["tie_word_embeddings"]) {
     for (const JsonField* level : {&whole_config, &config}) level->refuse_null({"tie_word_embeddings"});
   }
@@ -136,14 +137,14 @@ RmsNorm Decoder::norm(const std::string& module, int width, float typical) const
 }
 
 SoftmaxAttention Decoder::attention(const Site& site, AttentionOptions options, bool keys_as_values) const {
-  const std::string prefix = site.prefix + "self_attn.";
+  const std::string prefix = site.prefix + traits.names.attention;
   const bool stores = options.shared_cache < 0;
   const int queries = options.heads * options.head_size;
   const Shape keys{int64_t{options.kv_heads} * options.head_size, hidden};
   const MatrixOptions input{.input_gain = site.norm.weight, .bias = traits.qkv_bias};
   options.gated = traits.gated_attention;
-  if (traits.head_norms) options.query_norm = norm(prefix + "q_norm", options.head_size);
-  if (traits.head_norms && stores) options.key_norm = norm(prefix + "k_norm", options.head_size);
+  if (traits.head_norms) options.query_norm = norm(prefix + traits.names.query_norm, options.head_size);
+  if (traits.head_norms && stores) options.key_norm = norm(prefix + traits.names.key_norm, options.head_size);
 
   const Projection query =
       binder.projection(prefix + "q_proj", {options.gated ? 2 * queries : queries, hidden}, input);
@@ -153,14 +154,14 @@ SoftmaxAttention Decoder::attention(const Site& site, AttentionOptions options, 
     inputs.push_back(binder.projection(prefix + "k_proj", keys, input));
     inputs.push_back(keys_as_values ? inputs.back() : binder.projection(prefix + "v_proj", keys, input));
   } else {
-    binder.skip(prefix + "k_norm", {options.head_size});
+    binder.skip(prefix + traits.names.key_norm, {options.head_size});
     binder.skip(prefix + "k_proj", keys);
     if (!keys_as_values) binder.skip(prefix + "v_proj", keys);
   }
   if (options.gated)
     inputs.push_back(select_outputs(query, 2 * options.head_size, options.head_size, options.head_size));
   return {.inputs = std::move(inputs),
-          .output = binder.projection(prefix + "o_proj", {hidden, queries},
+          .output = binder.projection(prefix + traits.names.output, {hidden, queries},
                                       {.bias = traits.output_bias, .role = Role::mixer_output}),
           .options = std::move(options)};
 }
@@ -178,9 +179,9 @@ GatedMlp Decoder::mlp(const Site& site) const {
 }
 
 ModelSpec Decoder::ends() const {
-  const std::string embedding = "model.embed_tokens";
+  const std::string embedding = traits.names.embedding;
   const bool tied = tie_ && binder.can_tie("lm_head", embedding);
-  ModelSpec spec{.final_norm = norm("model.norm", hidden), .context_tokens = max_positions};
+  ModelSpec spec{.final_norm = norm(traits.names.final_norm, hidden), .context_tokens = max_positions};
   spec.head = binder.projection(tied ? embedding : "lm_head", {vocabulary, hidden},
                                 {.input_gain = spec.final_norm.weight, .role = Role::vocabulary});
   spec.embedding =
@@ -191,7 +192,9 @@ ModelSpec Decoder::ends() const {
 
 BindMixer Decoder::attention_layers(const std::vector<int>& layer_windows) const {
   AttentionOptions common = heads();
-  common.rope = read_rope(config, common.head_size, max_positions, traits.rope).rope;
+  const RopeSettings settings = read_rope(config, common.head_size, max_positions, traits.rope);
+  common.rope = settings.rope;
+  common.growth = settings.growth;
   return [this, common, layer_windows](const Site& site) {
     AttentionOptions options = common;
     options.window = layer_windows[site.layer];
@@ -202,17 +205,18 @@ BindMixer Decoder::attention_layers(const std::vector<int>& layer_windows) const
 Layer Decoder::layer(int index, const std::string& prefix, const BindMixer& mixer,
                      const BindFeedForward& feed_forward) const {
   Layer bound;
-  bound.mixer_norm = norm(prefix + "input_layernorm", hidden);
+  bound.mixer_norm = norm(prefix + traits.names.mixer_norm, hidden);
   bound.mixer = mixer({index, prefix, bound.mixer_norm});
-  bound.feed_forward_norm = norm(prefix + "post_attention_layernorm", hidden);
+  bound.feed_forward_norm = norm(prefix + traits.names.feed_forward_norm, hidden);
   bound.feed_forward = feed_forward({index, prefix, bound.feed_forward_norm});
   return bound;
 }
 
 ModelSpec Decoder::assemble(const BindMixer& mixer, const BindFeedForward& feed_forward) const {
   ModelSpec spec = ends();
-  spec.context_tokens = within_first_chunk(
-      config, read_rope(config, heads().head_size, max_positions, traits.rope).context_tokens);
+  const RopeSettings rope = read_rope(config, heads().head_size, max_positions, traits.rope);
+  spec.context_tokens = within_first_chunk(config, rope.context_tokens);
+  spec.longest_short = rope.longest_short;
   for (int i = 0; i < layers; ++i) spec.layers.push_back(layer(i, layer_prefix(i), mixer, feed_forward));
   return spec;
 }

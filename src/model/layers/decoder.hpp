@@ -18,6 +18,20 @@ constexpr int kMaxHeadSize = 4096;
 constexpr int kMaxWidth = 1 << 20;
 constexpr int kMaxVocabulary = 1 << 24;
 
+/// What a family calls the modules and keys that all have. Those of a layer count from its prefix.
+struct Names {
+  const char* epsilon_key = "rms_norm_eps";
+  const char* embedding = "model.embed_tokens";
+  const char* final_norm = "model.norm";
+  const char* mixer_norm = "input_layernorm";
+  const char* feed_forward_norm = "post_attention_layernorm";
+  const char* attention = "self_attn.";
+  // Within the attention.
+  const char* output = "o_proj";
+  const char* query_norm = "q_norm";
+  const char* key_norm = "k_norm";
+};
+
 /// What sets a family apart. The `default_` values are transformers' for keys that a config leaves out.
 struct Traits {
   int default_max_positions = 0;
@@ -39,6 +53,8 @@ struct Traits {
   int first_window_layer = 0;            // where those start, unless `layer_types` lists them,
   int full_interval = 0;                 // but if this is n, every nth layer is a full one
   std::vector<std::string> own_options;  // which the family reads, though others refuse them
+  Names names;
+  std::optional<int> layers;  // if another key than `num_hidden_layers` gives them
 };
 
 /// Where a mixer or a feed-forward goes.

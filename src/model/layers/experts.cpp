@@ -10,7 +10,6 @@ namespace {
 
 constexpr int kMaxExperts = 4096;
 constexpr int64_t kMaxStackedRows = 1 << 29;
-constexpr std::array kPartNames = {".gate_proj", ".up_proj", ".down_proj"};
 
 /// Gate, up and down.
 template <class T>
@@ -26,17 +25,18 @@ WeightPtr take_transposed(Binder& binder, const std::string& name, const Shape& 
                                         static_cast<int>(shape[0]));
 }
 
-Parts<Projection> stack_separate(Binder& binder, const std::string& module, const Parts<Shape>& shapes) {
+Parts<Projection> stack_separate(Binder& binder, const std::string& module, const PartNames& names,
+                                 const Parts<Shape>& shapes) {
   Parts<Projection> parts;
   for (size_t part = 0; part < parts.size(); ++part) {
+    if (names[part] == nullptr) continue;
     const Shape& shape = shapes[part];
     std::vector<WeightPtr> matrices;
     for (int expert = 0; expert < shape[0]; ++expert) {
-      const std::string name = fmt::format("{}.{}{}.weight", module, expert, kPartNames[part]);
+      const std::string name = fmt::format("{}.{}{}.weight", module, expert, names[part]);
       matrices.push_back(binder.stored_matrix(name, {shape[1], shape[2]}));
     }
-    parts[part].weight =
-        stack_rows(fmt::format("{}.*{}.weight", module, kPartNames[part]), std::move(matrices));
+    parts[part].weight = stack_rows(fmt::format("{}.*{}.weight", module, names[part]), std::move(matrices));
   }
   return parts;
 }
@@ -71,21 +71,27 @@ Parts<Projection> split_interleaved(Binder& binder, const std::string& module, c
 Parts<Projection> read_published(Binder& binder, const ExpertTraits& traits, const std::string& module,
                                  const Parts<Shape>& shapes) {
   if (traits.interleaved) return split_interleaved(binder, module, shapes[1], shapes[2]);
+  if (traits.published_parts[0] == nullptr && binder.has(module + ".up_proj")) {
+    return {Projection{}, Projection{binder.stored_matrix(module + ".up_proj", shapes[1])},
+            Projection{binder.stored_matrix(module + ".down_proj", shapes[2])}};
+  }
   if (binder.has(module + ".gate_up_proj") || binder.has(module + ".down_proj")) {
     return split_fused(binder, module, shapes[1], shapes[2]);
   }
-  return stack_separate(binder, module, shapes);
+  return stack_separate(binder, module, traits.published_parts, shapes);
 }
 
 Parts<Projection> bind_parts(Binder& binder, const ExpertTraits& traits, const Site& site,
                              const Parts<Shape>& shapes) {
   const std::string converted = site.prefix + traits.converted;
-  const bool is_converted = binder.has(converted + ".gate_proj.weight");
+  const bool is_converted = binder.has(converted + traits.converted_parts[1] + ".weight");
   Parts<Projection> parts;
   if (!is_converted) parts = read_published(binder, traits, site.prefix + traits.published, shapes);
   for (size_t i = 0; i < parts.size(); ++i) {
-    const std::string module = converted + kPartNames[i];
-    const MatrixOptions options{i < 2 ? site.norm.weight : nullptr, traits.interleaved, Role::experts};
+    if (traits.converted_parts[i] == nullptr) continue;
+    const std::string module = converted + traits.converted_parts[i];
+    const MatrixOptions options{i < 2 && !traits.channels ? site.norm.weight : nullptr, traits.interleaved,
+                                Role::experts};
     if (is_converted) {
       parts[i] = binder.projection(module, shapes[i], options);
       continue;
@@ -99,8 +105,10 @@ Parts<Projection> bind_parts(Binder& binder, const ExpertTraits& traits, const S
 }  // namespace
 
 int count_experts(const Decoder& decoder) {
-  return decoder.size(decoder.config.enabled("num_local_experts") ? "num_local_experts" : "num_experts",
-                      kMaxExperts);
+  for (const char* key : {"num_local_experts", "n_routed_experts"}) {
+    if (decoder.config.enabled(key)) return decoder.size(key, kMaxExperts);
+  }
+  return decoder.size("num_experts", kMaxExperts);
 }
 
 op::Experts bind_experts(const Decoder& decoder, const ExpertTraits& traits, const Site& site,
@@ -108,19 +116,42 @@ op::Experts bind_experts(const Decoder& decoder, const ExpertTraits& traits, con
   const int count = count_experts(decoder);
   const int chosen = decoder.size(traits.chosen_key, count);
   const int width = decoder.size(traits.width_key);
-  if (int64_t{count} * std::max(width, decoder.hidden) > kMaxStackedRows) {
+  if (int64_t{count} * std::max(width, traits.channels.value_or(decoder.hidden)) > kMaxStackedRows) {
     decoder.config.refuse(ErrorCode::unsupported, traits.width_key,
                           fmt::format("{} such experts are too large", count));
   }
-  const Projection router = decoder.binder.projection(site.prefix + traits.router, {count, decoder.hidden},
-                                                      {router_norm.weight, traits.interleaved, Role::router});
-  const Shape up{count, width, decoder.hidden};
-  const auto parts = bind_parts(decoder.binder, traits, site, {up, up, Shape{count, decoder.hidden, width}});
+  const Projection router =
+      decoder.binder.projection(site.prefix + traits.router, {count, decoder.hidden},
+                                {router_norm.weight, traits.interleaved, traits.router_role});
+  const int channels = traits.channels.value_or(decoder.hidden);
+  const Shape up{count, width, channels};
+  const auto parts = bind_parts(decoder.binder, traits, site, {up, up, Shape{count, channels, width}});
   return {.router = Router{.logits = router, .chosen = chosen},
           .gate = parts[0],
           .up = parts[1],
           .down = parts[2],
-          .activation = decoder.traits.activation};
+          .activation = parts[0].weight ? decoder.traits.activation : Activation::relu};
+}
+
+void score_by_sigmoid(const Decoder& decoder, const std::string& bias, Router& router) {
+  const JsonField& config = decoder.config;
+  const int count = router.logits.weight->rows();
+  config.refuse_null({"norm_topk_prob", "routed_scaling_factor"});
+  const int groups = config.integer("n_group", 1, kMostExpertGroups).value_or(1);
+  if (count % groups != 0 || (groups > 1 && count / groups < 2)) {
+    config.refuse(ErrorCode::bad_checkpoint, "n_group",
+                  fmt::format("it must divide the {} experts into groups of at least 2", count));
+  }
+  const int open_groups = config.integer("topk_group", 1, groups).value_or(1);
+  if (open_groups * (count / groups) < router.chosen) {
+    config.refuse(ErrorCode::bad_checkpoint, "topk_group",
+                  fmt::format("so many groups have fewer than the {} experts of a token", router.chosen));
+  }
+  router.sigmoid =
+      SigmoidScores{bias.empty() ? nullptr : decoder.binder.vector(bias, {count}, 0), groups, open_groups};
+  router.renormalize = config.flag("norm_topk_prob").value_or(true);
+  const auto scale = static_cast<float>(config.number("routed_scaling_factor", 0, 1e6).value_or(1));
+  if (scale != 1) router.scales = constant("routed_scaling_factor", 1, count, scale);
 }
 
 BindFeedForward qwen_experts(const Decoder& decoder, bool renormalize, bool has_shared_expert) {

@@ -166,7 +166,8 @@ Rope make_proportional(const JsonField& scaling, double theta, int head_size, in
   return rope;
 }
 
-/// With the short factors, which hold for a sequence that stays within the trained context.
+/// The short factors hold for a sequence that stays within the trained context, and the long ones for any
+/// other.
 RopeSettings read_long_rope(const JsonField& config, const JsonField& scaling, int head_size,
                             int max_positions, const RopeTraits& traits) {
   const std::string type = scaling[type_key_of(scaling)].string();
@@ -183,11 +184,16 @@ RopeSettings read_long_rope(const JsonField& config, const JsonField& scaling, i
   const std::vector<float> periods =
       periods_of(theta_of(config, scaling, traits),
                  turning_channels(config, scaling, head_size, traits.default_fraction));
-  const JsonField factors = scaling["short_factor"];
-  if (factors.size() != periods.size()) factors.refuse(fmt::format("must have {} items", periods.size()));
-  for (size_t i = 0; i < periods.size(); ++i)
-    rope.frequencies.push_back(1 / (f32(factors.item(i).number(kLeastFactor, kMostFactor)) * periods[i]));
-  return {std::move(rope), std::min(trained, max_positions)};
+  const auto frequencies_by = [&](const JsonField& factors) {
+    if (factors.size() != periods.size()) factors.refuse(fmt::format("must have {} items", periods.size()));
+    std::vector<float> frequencies;
+    for (size_t i = 0; i < periods.size(); ++i)
+      frequencies.push_back(1 / (f32(factors.item(i).number(kLeastFactor, kMostFactor)) * periods[i]));
+    return frequencies;
+  };
+  rope.frequencies = frequencies_by(scaling["short_factor"]);
+  rope.long_frequencies = frequencies_by(scaling["long_factor"]);
+  return {std::move(rope), max_positions, trained};
 }
 
 RopeSettings rope_by_type(const JsonField& config, const JsonField& scaling, int head_size, int max_positions,
@@ -231,9 +237,9 @@ RopeSettings rope_by_type(const JsonField& config, const JsonField& scaling, int
 RopeSettings read_rope(const JsonField& config, int head_size, int max_positions, const RopeTraits& traits) {
   const JsonField scaling = scaling_of(config, traits);
   RopeSettings settings = rope_by_type(config, scaling, head_size, max_positions, traits);
-  if (scaling.enabled("llama_4_scaling_beta")) {  // The scale is 1 within the trained context.
-    const int trained = scaling["original_max_position_embeddings"].integer(1, kMaxContextTokens);
-    settings.context_tokens = std::min(settings.context_tokens, trained);
+  if (scaling.enabled("llama_4_scaling_beta")) {
+    settings.growth = {f32(scaling["llama_4_scaling_beta"].number(0, kMostFactor)),
+                       scaling["original_max_position_embeddings"].integer(1, kMaxContextTokens)};
   }
   // No key of transformers: GGUF files have such a list in place of some types of scaling.
   if (const JsonField divisors = scaling["frequency_divisors"]) {

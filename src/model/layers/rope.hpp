@@ -24,9 +24,9 @@ struct RopeTraits {
 
 struct RopeSettings {
   Rope rope;
-  /// `max_positions`, or more where YaRN extends it. It ends early where a model would switch to LongRoPE's
-  /// long factors, or start to scale its queries: no op does either.
-  int context_tokens = 0;
+  int context_tokens = 0;  // `max_positions`, or more where YaRN extends it
+  int longest_short = 0;   // as in `Plan`
+  QueryGrowth growth;
 };
 
 /// Reads either spelling: `rope_theta` with `rope_scaling`, or `rope_parameters`. The frequencies are rounded

@@ -122,7 +122,7 @@ Vision gemma4_vision(const TowerSource& source, const ModelSpec& decoder, TowerS
   const int own_tokens = processor.integer("max_soft_tokens", 1, kMostPooledTokens).value_or(280);
   const ImageRules rules{.filter = read_filter(processor, Resampling::bicubic),
                          .fills = true,
-                         .most_side = tower.locate.side * tower.shape.pixels,
+                         .most_side = tower.locate->side * tower.shape.pixels,
                          .placeholder = read_token(config, "image_token_id", 258880, decoder),
                          .row = read_token(text, "pad_token_id", 0, decoder),
                          .begin = read_token(config, "boi_token_id", 255999, decoder),

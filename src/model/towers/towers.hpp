@@ -38,6 +38,7 @@ struct Vision {
 /// `decoder` has been bound already. Each refuses what it cannot run exactly.
 Vision gemma3_tower(const TowerSource& source, const ModelSpec& decoder);
 Vision idefics3_tower(const TowerSource& source, const ModelSpec& decoder);
+Vision pixtral_tower(const TowerSource& source, const ModelSpec& decoder);
 Vision unified_tower(const TowerSource& source, const ModelSpec& decoder);
 Vision pooled_tower(const TowerSource& source, const ModelSpec& decoder);
 Vision merging_tower(const TowerSource& source, const ModelSpec& decoder);

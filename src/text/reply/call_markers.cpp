@@ -3,6 +3,8 @@
 namespace ingot {
 
 CallMarkers markers_of(CallSyntax syntax) {
+  using Ends = decltype(CallMarkers::turn_ends);
+  using Inner = decltype(CallMarkers::inner);
   switch (syntax) {
     case CallSyntax::hermes:
     case CallSyntax::qwen_xml:
@@ -10,19 +12,17 @@ CallMarkers markers_of(CallSyntax syntax) {
     case CallSyntax::harmony:
       return {{}, "<|"};  // This is only how its markers begin.
     case CallSyntax::gemma4:
-      return {"<|tool_call>", "<tool_call|>", {"<|tool_response>"}, {"<|\"|>"}};
+      return {"<|tool_call>", "<tool_call|>", Ends{"<|tool_response>"}, Inner{"<|\"|>"}};
     case CallSyntax::llama3:
-      return {"<|python_tag|>", {}, {"<|eom_id|>"}};
+      return {"<|python_tag|>", {}, Ends{"<|eom_id|>"}};
     case CallSyntax::mistral:
       return {"[TOOL_CALLS]", {}};
     case CallSyntax::mistral_args:
-      return {"[TOOL_CALLS]", {}, {}, {"[ARGS]", "[CALL_ID]"}};
+      return {"[TOOL_CALLS]", {}, {}, Inner{"[ARGS]", "[CALL_ID]"}};
     case CallSyntax::glm45:
     case CallSyntax::glm47:
-      return {"<tool_call>",
-              "</tool_call>",
-              {"<|observation|>", "<|user|>"},
-              {kGlmKey, kGlmKeyEnd, kGlmValue, kGlmValueEnd}};
+      return {"<tool_call>", "</tool_call>", Ends{"<|observation|>", "<|user|>"},
+              Inner{kGlmKey, kGlmKeyEnd, kGlmValue, kGlmValueEnd}};
     case CallSyntax::lfm2:
       return {"<|tool_call_start|>", "<|tool_call_end|>"};
     case CallSyntax::nemotron:
@@ -34,7 +34,7 @@ CallMarkers markers_of(CallSyntax syntax) {
       return {"<｜tool▁calls▁begin｜>",
               "<｜tool▁calls▁end｜>",
               {},
-              {kDeepSeekCall, kDeepSeekSeparator, kDeepSeekCallEnd}};
+              Inner{kDeepSeekCall, kDeepSeekSeparator, kDeepSeekCallEnd}};
     case CallSyntax::none:
       break;
   }

@@ -153,8 +153,10 @@ __global__ void gate_kernel(Gate gate, int stride) {
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const int at = min(column + i, gate.width - 1);
-    const float value = activate(gate.activation, read(gate.gate, gate.gate_stride, gate.broadcast ? 0 : at),
-                                 read(gate.input, gate.input_stride, gate.first_column + at));
+    const float g = read(gate.gate, gate.gate_stride, gate.broadcast ? 0 : at);
+    const float x = read(gate.input, gate.input_stride, gate.first_column + at);
+    const float value =
+        gate.activation == Activation::gelu_erf ? g * normcdff(g) * x : activate(gate.activation, g, x);
     result.values[i] = column + i < gate.width ? value : 0;
   }
   result.store(gate.output + int64_t{blockIdx.x} * stride + column);
