@@ -186,7 +186,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--device", nargs="+", default=["cpu"], help="each is checked in turn")
     parser.add_argument("--server-args", default="", help="such as --server-args='--threads 8'")
     parser.add_argument("--shape", nargs="+", choices=SHAPES, default=["Qwen3-0.6B"], help="each in turn")
-    parser.add_argument("--layers", type=int, help="by default all of a Llama-like model, else 2 or 4")
+    parser.add_argument("--layers", type=int, help="by default all of a Llama-like model, else 2 to 4")
     parser.add_argument(
         "--sizes", type=json.loads, default={}, help="JSON, to replace keys that a config has"
     )

@@ -25,6 +25,11 @@ __all__ = ["cut_config", "oracle", "write_checkpoint"]
 def cut_config(config: Json, layers: int | None) -> Json:
     """Unless `layers` is given, a large model keeps the fewest that include each of its kinds."""
     shares = bool(config.get("num_kv_shared_layers"))
+    if "hybrid_override_pattern" in config:  # Each of its layers has only one part.
+        layers = layers or 3
+        config = config | {"hybrid_override_pattern": ("ME*" * layers)[:layers]}
+    if "num_dense_layers" in config:
+        config = config | {"num_dense_layers": 1}
     if layers is None:
         is_plain = "layer_types" not in config and not expert_counts(config)[0]
         layers = config["num_hidden_layers"] if is_plain else 4 if shares else 2

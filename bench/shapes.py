@@ -134,6 +134,77 @@ QWEN3_6_35B = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 10000000, "partial_rotary_factor": 0.25},
 }
 
+GLM_4_7_FLASH = {
+    "architectures": ["Glm4MoeLiteForCausalLM"],
+    "model_type": "glm4_moe_lite",
+    "hidden_size": 2048,
+    "intermediate_size": 10240,
+    "num_hidden_layers": 47,
+    "first_k_dense_replace": 1,
+    "num_attention_heads": 20,
+    "num_key_value_heads": 20,
+    "q_lora_rank": 768,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 192,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 256,
+    "n_routed_experts": 64,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 4,
+    "moe_intermediate_size": 1536,
+    "routed_scaling_factor": 1.8,
+    "vocab_size": 154880,
+    "max_position_embeddings": 202752,
+    "rope_theta": 1000000,
+    "rms_norm_eps": 1e-5,
+}
+
+LFM2_8B = {
+    "architectures": ["Lfm2MoeForCausalLM"],
+    "model_type": "lfm2_moe",
+    "hidden_size": 2048,
+    "intermediate_size": 7168,
+    "num_hidden_layers": 24,
+    "layer_types": ["full_attention" if i in (2, 6, 10, 14, 18, 21) else "conv" for i in range(24)],
+    "num_dense_layers": 2,
+    "conv_L_cache": 3,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "num_experts": 32,
+    "num_experts_per_tok": 4,
+    "moe_intermediate_size": 1792,
+    "vocab_size": 65536,
+    "tie_word_embeddings": True,
+    "max_position_embeddings": 128000,
+    "rope_theta": 1000000,
+    "norm_eps": 1e-5,
+}
+
+NEMOTRON_3_NANO = {
+    "architectures": ["NemotronHForCausalLM"],
+    "model_type": "nemotron_h",
+    "hidden_size": 2688,
+    "intermediate_size": 1856,
+    "num_hidden_layers": 52,
+    "hybrid_override_pattern": "MEMEM*E" * 5 + "MEMEMEM*E" + "ME" * 4,
+    "mamba_num_heads": 64,
+    "mamba_head_dim": 64,
+    "ssm_state_size": 128,
+    "n_groups": 8,
+    "conv_kernel": 4,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 2,
+    "head_dim": 128,
+    "n_routed_experts": 128,
+    "num_experts_per_tok": 6,
+    "moe_intermediate_size": 1856,
+    "moe_shared_expert_intermediate_size": 3712,
+    "routed_scaling_factor": 2.5,
+    "vocab_size": 131072,
+    "max_position_embeddings": 262144,
+    "layer_norm_epsilon": 1e-5,
+}
+
 SHAPES: dict[str, dict[str, Any]] = {
     "Qwen3-0.6B": qwen3(hidden=1024, inner=3072, layers=28, heads=16),
     "Qwen3-4B": qwen3(hidden=2560, inner=9728, layers=36, heads=32),
@@ -142,6 +213,9 @@ SHAPES: dict[str, dict[str, Any]] = {
     "gpt-oss-20b": GPT_OSS_20B,
     "gemma-4-26B-A4B": GEMMA_4_26B,
     "gemma-4-E2B": GEMMA_4_E2B,
+    "GLM-4.7-Flash": GLM_4_7_FLASH,
+    "LFM2-8B-A1B": LFM2_8B,
+    "Nemotron-3-Nano": NEMOTRON_3_NANO,
 }
 # Small enough for MLX's CPU kernels.
 SMALL_SHAPE = {

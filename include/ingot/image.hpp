@@ -6,8 +6,8 @@
 
 namespace ingot {
 
-/// The bytes of a JPEG, PNG or WebP file. They are decoded by the model that reads them. Cheap to copy, and
-/// safe to share between threads.
+/// The bytes of a JPEG, PNG, WebP, GIF, BMP or TIFF file. They are decoded by the model that reads them.
+/// Cheap to copy, and safe to share between threads.
 class Image {
  public:
   /// Has no bytes, and a model refuses it.

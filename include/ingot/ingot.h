@@ -109,7 +109,7 @@ void ingot_generation_free(ingot_generation* generation);
 /** A conversation and its tools. */
 typedef struct ingot_chat ingot_chat;
 
-/** The contents of a JPEG, PNG or WebP file. */
+/** The contents of a JPEG, PNG, WebP, GIF, BMP or TIFF file. */
 typedef struct ingot_image {
   const void* bytes;
   size_t size;

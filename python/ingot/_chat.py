@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 Image = str | os.PathLike[str] | bytes
-"""A JPEG, PNG or WebP file: its path, or its contents."""
+"""An image file: its path, or its contents."""
 Message = Mapping[str, Any]
 
 

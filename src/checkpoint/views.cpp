@@ -85,6 +85,8 @@ class ReorderedRows final : public Weight {
         length_(length),
         order_(std::move(order)) {}
 
+  std::optional<float> placeholder_spread() const override { return source_->placeholder_spread(); }
+
   void read(int first, int count, WeightRows& out) const override {
     // Rows that lie this close are read at once, with those between them.
     constexpr int kMostSpan = 256;

@@ -125,7 +125,7 @@ Command run_command() {
       {
           {"PROMPT", "", "Piped text is appended to it. With neither, a chat starts",
            text(arguments->prompt)},
-          {"--image", "FILE", "A JPEG, PNG or WebP image for the first message; may be repeated", add_image,
+          {"--image", "FILE", "An image for the first message; may be repeated", add_image,
            Option::Count::repeated},
           {"--resume", "FILE", "Go on with a chat that /save wrote", text(arguments->chat_file)},
           {"--no-markdown", "", "Show Markdown on a terminal as it is written", flag(arguments->no_markdown)},

@@ -20,6 +20,22 @@ Value lower_part(PlanBuilder& b, const SoftmaxAttention& attention, PartInput x)
   return b.linear(b.attention(b.linear(x.normed, attention.inputs), attention.options), {attention.output});
 }
 
+/// Appends the parts of its key.
+std::vector<Value> with_latent_key(PlanBuilder& b, const LatentAttention& attention, Value x,
+                                   std::vector<Value> parts = {}) {
+  parts.push_back(b.linear(x, {attention.turning_key}));
+  parts.push_back(b.norm(b.linear(x, {attention.latent}), attention.latent_norm));
+  return parts;
+}
+
+Value lower_part(PlanBuilder& b, const LatentAttention& attention, PartInput x) {
+  Value y = x.normed;
+  if (attention.query_latent.weight) y = b.norm(b.linear(y, {attention.query_latent}), attention.query_norm);
+  y = b.head_linear(b.linear(y, {attention.queries}), attention.to_latent);
+  y = b.attention(b.concat(with_latent_key(b, attention, x.normed, {y})), attention.options);
+  return b.linear(b.head_linear(y, attention.to_values), {attention.output});
+}
+
 Value lower_part(PlanBuilder& b, const DeltaMixer& mixer, PartInput x) {
   return b.linear(b.gated_delta(b.linear(x.normed, mixer.inputs), mixer.delta), {mixer.output});
 }
@@ -82,13 +98,16 @@ Value lower_draft_input(PlanBuilder& b, const DraftLayer& draft, Value previous,
 
 /// All that the draft layer must do for the decoder's rows: cache their keys and values.
 void lower_draft_cache(PlanBuilder& b, const DraftLayer& draft, Value normed, Value embedded) {
-  const Value x = lower_draft_input(b, draft, b.previous(normed), embedded);
+  const Value x = b.norm(lower_draft_input(b, draft, b.previous(normed), embedded), draft.layer.mixer_norm);
+  const auto store = [&](Value entries, AttentionOptions options) {
+    options.heads = 0;
+    options.gated = false;
+    b.attention(entries, options);
+  };
+  if (const auto* latent = std::get_if<LatentAttention>(&draft.layer.mixer))
+    return store(b.concat(with_latent_key(b, *latent, x)), latent->options);
   const auto& attention = std::get<SoftmaxAttention>(draft.layer.mixer);
-  AttentionOptions options = attention.options;
-  options.heads = 0;
-  options.gated = false;
-  b.attention(b.linear(b.norm(x, draft.layer.mixer_norm), {attention.inputs[1], attention.inputs[2]}),
-              options);
+  store(b.linear(x, {attention.inputs[1], attention.inputs[2]}), attention.options);
 }
 
 /// Returns the draft graph's logits.
@@ -113,6 +132,12 @@ std::string describe_part(const SoftmaxAttention& attention) {
   if (options.gated) text += ", gated";
   if (attention.inputs[0].bias) text += ", biases";
   return text + ")";
+}
+
+std::string describe_part(const LatentAttention& attention) {
+  const AttentionOptions& options = attention.options;
+  return fmt::format("latent attention ({} heads, a latent of {} and {} channels of RoPE)", options.heads,
+                     options.latent, options.head_size - options.latent);
 }
 
 std::string describe_part(const DeltaMixer& mixer) {

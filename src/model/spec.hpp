@@ -18,6 +18,21 @@ struct SoftmaxAttention {
   AttentionOptions options;
 };
 
+/// All heads share one key: `[turning_key(x) | latent_norm(latent(x))]`, whose latent is the value too. So
+/// each query is first mapped into the latent's space, and each result back out of it.
+struct LatentAttention {
+  Projection query_latent;  // If it has a weight, `queries` reads its result under `query_norm`, and not x.
+  RmsNorm query_norm;
+  Projection queries;  // In each head, the channels that RoPE turns come first.
+  op::HeadLinear to_latent;
+  Projection turning_key;
+  Projection latent;
+  RmsNorm latent_norm;
+  op::HeadLinear to_values;
+  Projection output;
+  AttentionOptions options;
+};
+
 struct DeltaMixer {
   std::vector<Projection> inputs;  // side by side, they give what `op::GatedDelta` takes
   op::GatedDelta delta;
@@ -62,7 +77,7 @@ struct LatentExperts {
 };
 
 /// What lets tokens see each other.
-using Mixer = std::variant<SoftmaxAttention, DeltaMixer, MambaMixer, ConvolutionMixer>;
+using Mixer = std::variant<SoftmaxAttention, LatentAttention, DeltaMixer, MambaMixer, ConvolutionMixer>;
 /// What works on each token alone.
 using FeedForward = std::variant<GatedMlp, op::Experts, MlpBesideExperts, LatentExperts>;
 
@@ -101,7 +116,7 @@ struct DraftLayer {
   RmsNorm embedding_norm;
   RmsNorm hidden_norm;
   Projection projection;
-  Layer layer;  // with attention, whose second and third inputs are the keys and the values
+  Layer layer;  // with attention; unless that is latent, its second and third inputs are keys and values
   RmsNorm norm;
 };
 

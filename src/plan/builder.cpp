@@ -31,6 +31,11 @@ Value PlanBuilder::linear(Value x, std::vector<Projection> parts, float soft_cap
   return append(op::Linear{std::move(parts), soft_cap}, {x}, width);
 }
 
+Value PlanBuilder::head_linear(Value x, op::HeadLinear linear) {
+  const int width = linear.heads * linear.passed + linear.weight->rows();
+  return append(std::move(linear), {x}, width);
+}
+
 Value PlanBuilder::gated_linear(Value x, Projection gate, Projection up, Activation activation) {
   const int width = up.weight->rows();
   return append(op::GatedLinear{std::move(gate), std::move(up), activation}, {x}, width);
@@ -48,8 +53,10 @@ Value PlanBuilder::experts(Value x, Value router_input, op::Experts experts) {
 
 Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
   const bool stores = options.shared_cache < 0;
-  if (stores && !plan_.draft)
-    plan_.caches.push_back({intern(plan_.groups, {options.window}), options.kv_heads, options.head_size});
+  if (stores && !plan_.draft) {
+    plan_.caches.push_back(
+        {intern(plan_.groups, {options.window}), options.kv_heads, options.head_size, options.latent});
+  }
   const op::Attention attention{
       .heads = options.heads,
       .cache = stores ? static_cast<int>(plan_.caches.size()) - 1 : options.shared_cache,
@@ -63,7 +70,7 @@ Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
       .stores = stores,
       .sees_image = options.sees_image,
       .growth = options.growth};
-  return append(attention, {qkv}, options.heads * options.head_size);
+  return append(attention, {qkv}, options.heads * plan_.caches.at(attention.cache).value_size());
 }
 
 int PlanBuilder::declare_state(op::GatedDelta& recurrence) {

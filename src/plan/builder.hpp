@@ -19,6 +19,7 @@ struct AttentionOptions {
   int shared_cache = -1;  // if set, the input has no keys and values, and this earlier cache is read
   bool sees_image = false;
   QueryGrowth growth;
+  int latent = 0;  // as in `KvCache`
 };
 
 /// Writes a plan op by op: any tower, then the decoder, then, from `to_head` on, the head, and last any
@@ -28,6 +29,7 @@ class PlanBuilder {
   Value embed(WeightPtr table, float scale = 1);
   Value norm(Value x, RmsNorm norm);
   Value linear(Value x, std::vector<Projection> parts, float soft_cap = 0);
+  Value head_linear(Value x, op::HeadLinear linear);
   Value gated_linear(Value x, Projection gate, Projection up, Activation activation);
   Value gate(Value gate, Value x, Activation activation, int first_column = 0);
   Value experts(Value x, Value router_input, op::Experts experts);

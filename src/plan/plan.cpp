@@ -47,6 +47,8 @@ std::vector<WeightPtr> matrices_of(const Plan& plan) {
         add(embed->table);
       } else if (const auto* linear = std::get_if<op::Linear>(&node.op)) {
         for (const Projection& part : linear->parts) add(part.weight);
+      } else if (const auto* by_head = std::get_if<op::HeadLinear>(&node.op)) {
+        add(by_head->weight);
       } else if (const auto* gated = std::get_if<op::GatedLinear>(&node.op)) {
         add(gated->gate.weight);
         add(gated->up.weight);

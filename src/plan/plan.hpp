@@ -122,6 +122,14 @@ struct Linear {
   float soft_cap = 0;  // if set, each result z becomes soft_cap * tanh(z / soft_cap)
 };
 
+/// Inputs: x, as `heads` runs of equal width. Each keeps its first `passed` channels, and the product of the
+/// rest with that head's own matrix follows them.
+struct HeadLinear {
+  WeightPtr weight;  // [heads * out, in]
+  int heads = 0;
+  int passed = 0;
+};
+
 /// Inputs: x. `activation(gate(x)) * up(x)`, with silu, gelu_tanh or relu. The two formats may differ.
 struct GatedLinear {
   Projection gate;
@@ -162,7 +170,7 @@ struct Experts {
 
 /// Inputs: [queries | keys | values | gates]. Norms each head, applies RoPE to queries and keys, stores the
 /// keys and values in the cache, and attends causally. Query head h reads cached head h / (heads / kv_heads).
-/// With no heads it only stores, and has no result.
+/// With no heads it only stores, and has no result. For a `KvCache::latent`, the input has no values.
 struct Attention {
   int heads = 0;
   int cache = 0;  // indexes Plan::caches, which has the head size and the window
@@ -304,8 +312,8 @@ struct Pool {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Norm, op::Linear, op::GatedLinear, op::Gate, op::Experts,
-                        op::Attention, op::GatedDelta, op::Mamba, op::GatedConvolution, op::Add,
+using Op = std::variant<op::Embed, op::Norm, op::Linear, op::HeadLinear, op::GatedLinear, op::Gate,
+                        op::Experts, op::Attention, op::GatedDelta, op::Mamba, op::GatedConvolution, op::Add,
                         op::ImageRows, op::Concat, op::Previous, op::Keep, op::Patches, op::Locate,
                         op::LayerNorm, op::Activate, op::Clamp, op::PatchAttention, op::Join, op::Pool>;
 
@@ -336,6 +344,12 @@ struct KvCache {
   int group = 0;  // indexes Plan::groups
   int kv_heads = 0;
   int head_size = 0;
+  /// If not 0, no values are stored: the last so many channels of a key are its value too. RoPE turns none of
+  /// them, and such attention has no norms, sinks, gates or window.
+  int latent = 0;
+
+  int sides() const { return latent > 0 ? 1 : 2; }
+  int value_size() const { return latent > 0 ? latent : head_size; }
 };
 
 /// What one recurrent layer keeps of a sequence, whatever its op: a matrix in f32 for each head, and the

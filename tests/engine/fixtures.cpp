@@ -75,7 +75,11 @@ std::vector<Target> targets_in(const std::filesystem::path& parent) {
   std::sort(folders.begin(), folders.end());
   std::vector<Target> targets;
   for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda, DeviceKind::mlx}) {
-    for (const auto& folder : folders) targets.push_back({device, folder});
+    for (const auto& folder : folders) {
+      const bool is_latent = folder.filename() == "deepseek_v3" || folder.filename() == "glm4_moe_lite";
+      if (device != DeviceKind::cuda || !is_latent)
+        targets.push_back({device, folder});  // CUDA refuses those.
+    }
   }
   return targets;
 }

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <regex>
 #include <utility>
 
 #include "base/files.hpp"
@@ -24,9 +25,10 @@ namespace fs = std::filesystem;
 const fs::path kFixtures = "tests/fixtures";
 
 TEST(Quantize, WritesWhatQuantizingAtLoadGives) {
-  for (const char* name : {"llama", "qwen2", "mlx_qwen3_4bit", "qwen3_moe", "qwen3_next", "qwen3_5",
-                           "qwen3_5_moe", "gpt_oss", "gpt_oss_mxfp4", "gemma4_moe", "gemma4_dense",
-                           "gemma4_e", "gemma3_text", "phi3", "glm4_moe", "lfm2", "lfm2_moe", "nemotron_h"}) {
+  for (const char* name : {"llama",         "qwen2",       "mlx_qwen3_4bit", "qwen3_moe",     "qwen3_next",
+                           "qwen3_5",       "qwen3_5_moe", "gpt_oss",        "gpt_oss_mxfp4", "gemma4_moe",
+                           "gemma4_dense",  "gemma4_e",    "gemma3_text",    "phi3",          "glm4_moe",
+                           "glm4_moe_lite", "deepseek_v3", "lfm2",           "lfm2_moe",      "nemotron_h"}) {
     const TempFolder target;
     quantize(kFixtures / name, target.path());
     const std::vector<WeightPtr> written = matrices_of(open_model(target.path()).plan);
@@ -35,7 +37,11 @@ TEST(Quantize, WritesWhatQuantizingAtLoadGives) {
     ASSERT_EQ(written.size(), loaded.size());
     for (size_t i = 0; i < written.size(); ++i) {
       EXPECT_EQ(written[i]->format(), loaded[i]->format());
-      EXPECT_EQ(written[i]->format().quantized(), written[i]->columns() % 64 == 0);
+      // mlx-lm can hold these families' routers only in floats.
+      const bool stays = written[i]->name().ends_with(".gate.weight") &&
+                         std::regex_search(name, std::regex("glm|deepseek|nemotron"));
+      EXPECT_EQ(written[i]->format().quantized(), written[i]->columns() % 64 == 0 && !stays)
+          << written[i]->name();
       EXPECT_EQ(read_floats(*written[i]), read_floats(*loaded[i])) << written[i]->name();
     }
     for (const char* file : {"tokenizer.json", "tokenizer_config.json", "generation_config.json"}) {

@@ -190,6 +190,9 @@ class Interpretation final : public Executable {
   }
 
   static Rows apply(const op::Linear& op, std::vector<Rows>& inputs) { return plain::apply(op, inputs[0]); }
+  static Rows apply(const op::HeadLinear& op, std::vector<Rows>& inputs) {
+    return plain::apply(op, inputs[0]);
+  }
   static Rows apply(const op::GatedLinear& op, std::vector<Rows>& inputs) {
     return plain::apply(op, inputs[0]);
   }
@@ -277,7 +280,8 @@ class Interpreter final : public Device {
   Footprint footprint(const Plan& plan, const CompileOptions& /*options*/) const override {
     Footprint footprint{.pages = std::vector<PageShape>(plan.groups.size(), {page_tokens_, 0})};
     for (const KvCache& cache : plan.caches) {
-      footprint.pages[cache.group].bytes += int64_t{8} * cache.kv_heads * cache.head_size * page_tokens_;
+      footprint.pages[cache.group].bytes +=
+          int64_t{4} * cache.sides() * cache.kv_heads * cache.head_size * page_tokens_;
     }
     for (const RecurrentState& state : plan.states)
       footprint.state_bytes += 4 * (state.matrix_values() + state.history_values());

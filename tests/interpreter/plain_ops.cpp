@@ -244,18 +244,35 @@ Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
   return out;
 }
 
+Rows apply(const op::HeadLinear& op, const Rows& x) {
+  const Row weights = read_floats(*op.weight);
+  const size_t inputs = op.weight->columns();
+  const size_t outputs = op.weight->rows() / op.heads;
+  Rows out;
+  for (const Row& row : x) {
+    Row& result = out.emplace_back();
+    for (int h = 0; h < op.heads; ++h) {
+      const float* head = &row.at(h * (op.passed + inputs));
+      result.insert(result.end(), head, head + op.passed);
+      for (size_t i = 0; i < outputs; ++i)
+        result.push_back(dot(head + op.passed, &weights[(h * outputs + i) * inputs], inputs));
+    }
+  }
+  return out;
+}
+
 Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rope, const Place& place,
                   Row& input) {
   const size_t size = cache.head_size;
   const int kv_heads = op.stores ? cache.kv_heads : 0;
-  for (int h = 0; h < op.heads + 2 * kv_heads; ++h) {
+  for (int h = 0; h < op.heads + cache.sides() * kv_heads; ++h) {
     const auto head = std::span(input).subspan(h * size, size);
     const bool value = h >= op.heads + kv_heads;
     normalize(head, value ? op.value_norm : h < op.heads ? op.query_norm : op.key_norm);
     if (!value) rotate(head, rope, place);
     if (h < op.heads) multiply(head, op.growth.at(place[0]));
   }
-  const auto entry = std::span(input).subspan(op.heads * size, 2 * size * kv_heads);
+  const auto entry = std::span(input).subspan(op.heads * size, cache.sides() * size * kv_heads);
   return {entry.begin(), entry.end()};
 }
 
@@ -263,7 +280,8 @@ Row attend(const op::Attention& op, const KvCache& cache, const Row& input,
            const std::vector<const Row*>& seen) {
   const size_t size = cache.head_size;
   const Row sinks = op.sinks ? read_floats(*op.sinks) : Row();
-  Row out(op.heads * size);
+  const size_t value_size = cache.value_size();
+  Row out(op.heads * value_size);
   for (int h = 0; h < op.heads; ++h) {
     const int kv_head = h / (op.heads / cache.kv_heads);
     Row weights;
@@ -271,8 +289,10 @@ Row attend(const op::Attention& op, const KvCache& cache, const Row& input,
       weights.push_back(op.scale * dot(&input[h * size], &entry->at(kv_head * size), size));
     if (op.sinks) weights.push_back(sinks[h]);
     softmax(weights);
+    const size_t value_at =
+        cache.latent > 0 ? (kv_head + 1) * size - value_size : (cache.kv_heads + kv_head) * size;
     for (size_t k = 0; k < seen.size(); ++k)
-      add_scaled(&out[h * size], &(*seen[k])[(cache.kv_heads + kv_head) * size], weights[k], size);
+      add_scaled(&out[h * value_size], &(*seen[k])[value_at], weights[k], value_size);
   }
   for (size_t i = 0; i < out.size() && op.gated; ++i) out[i] *= sigmoid(input[input.size() - out.size() + i]);
   return out;

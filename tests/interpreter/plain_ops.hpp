@@ -20,6 +20,7 @@ Row apply(const op::Add& op, const Row& a, const Row& b);
 
 // These take all rows, so that each weight is decoded once.
 Rows apply(const op::Linear& op, const Rows& x);
+Rows apply(const op::HeadLinear& op, const Rows& x);
 Rows apply(const op::GatedLinear& op, const Rows& x);
 Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input);
 

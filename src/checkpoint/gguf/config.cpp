@@ -149,7 +149,7 @@ Json decoder_of(Settings& settings, const char* model_type) {
   if (layers_in(config) < 1) settings.refuse("nextn_predict_layers", "it leaves no layer");
   settings.copy("attention.head_count_kv", config, "num_key_value_heads");
   settings.copy("feed_forward_length", config, "intermediate_size");
-  settings.expect("attention.value_length", head_size);
+  if (!settings["attention.kv_lora_rank"]) settings.expect("attention.value_length", head_size);
   settings.expect("attention.causal", true);
   if (settings["rope.dimension_count"]) {
     // Half a channel more, so that the family's product rounds down to the right count.
@@ -232,6 +232,29 @@ void add_glm(Settings& settings, Json& config) {
                  {"first_k_dense_replace", settings.count("leading_dense_block_count")},
                  {"attention_bias", settings.has_tensor("blk.0.attn_q.bias")},
                  {"use_qk_norm", settings.has_tensor("blk.0.attn_q_norm.weight")}});
+}
+
+/// Newer files describe the cache as one head, and keep the sizes of the real heads under other keys.
+void add_deepseek(Settings& settings, Json& config) {
+  config.update({{"n_group", 1}, {"topk_group", 1}, {"routed_scaling_factor", 1}});
+  add_glm(settings, config);
+  const int turning = settings.size("rope.dimension_count");
+  const bool is_newer = settings.count("attention.key_length_mla") > 0;
+  const auto head_size = [&](const std::string& key) {
+    const int plain = settings.size(key);
+    return is_newer ? settings.size(key + "_mla") : plain;
+  };
+  config.update({{"kv_lora_rank", settings.size("attention.kv_lora_rank")},
+                 {"qk_rope_head_dim", turning},
+                 {"head_dim", turning},
+                 {"qk_nope_head_dim", head_size("attention.key_length") - turning},
+                 {"v_head_dim", head_size("attention.value_length")}});
+  config.erase("partial_rotary_factor");
+  if (const int rank = settings.count("attention.q_lora_rank"); rank > 0) config["q_lora_rank"] = rank;
+  if (const JsonField tenth = settings["rope.scaling.yarn_log_multiplier"]) {
+    const double gain = 10 * tenth.number(0, 100);
+    config["rope_parameters"].update({{"mscale", gain}, {"mscale_all_dim", gain}});
+  }
 }
 
 /// For a key that lists a size for each layer, and 0 for those that lack the part.
@@ -382,6 +405,7 @@ constexpr std::array kArchitectures = {
     Architecture{"qwen35", "qwen3_5", add_hybrid_qwen},
     Architecture{"qwen35moe", "qwen3_5_moe", add_hybrid_qwen},
     Architecture{"gpt-oss", "gpt_oss", add_gpt_oss},
+    Architecture{"deepseek2", "deepseek_v3", add_deepseek},
     Architecture{"glm4moe", "glm4_moe", add_glm},
     Architecture{"lfm2", "lfm2", add_lfm2},
     Architecture{"lfm2moe", "lfm2_moe", add_lfm2},

@@ -104,6 +104,15 @@ constexpr auto kLayerNames = std::to_array<Renaming>({
     {"enorm", "nextn.enorm"},
     {"hnorm", "nextn.hnorm"},
     {"shared_head.norm", "nextn.shared_head_norm"},
+    // Latent attention.
+    {"self_attn.q_a_proj", "attn_q_a"},
+    {"self_attn.q_a_layernorm", "attn_q_a_norm"},
+    {"self_attn.q_b_proj", "attn_q_b"},
+    {"self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"},
+    {"self_attn.kv_a_layernorm", "attn_kv_a_norm"},
+    {"self_attn.kv_b_proj", "attn_kv_b"},
+    {"self_attn.embed_q", "attn_k_b"},
+    {"self_attn.unembed_out", "attn_v_b"},
     // LFM2.
     {"operator_norm", "attn_norm"},
     {"ffn_norm", "ffn_norm"},

@@ -23,6 +23,7 @@ struct WordRule {
   bool whole_words = false;  // a word that is a token skips the merges
   bool adds_bos = false;     // unless the file says
   bool splits_digits = false;
+  std::array<std::string_view, 2> earlier_patterns{};  // which split the text before `pattern` does
 };
 
 constexpr const char* kLlama3Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
@@ -37,6 +38,12 @@ constexpr std::array kWordRules = {
              .adds_bos = true},
     WordRule{.names = Names{"lfm2"}, .pattern = kLlama3Words, .whole_words = true, .adds_bos = true},
     WordRule{.names = Names{"glm4"}, .pattern = kLlama3Words, .whole_words = true},
+    WordRule{.names = Names{"deepseek-v3"},
+             .pattern =
+                 R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+|)"
+                 R"( ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+             .earlier_patterns =
+                 std::array<std::string_view, 2>{R"(\p{N}{1,3})", "[\u4E00-\u9FA5\u3040-\u30FF]+"}},
     WordRule{.names = Names{"qwen2", "deepseek-r1-qwen"},
              .pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
                         R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
@@ -136,8 +143,10 @@ Steps byte_level_steps(const JsonField& metadata) {
   if (metadata.flag("tokenizer.ggml.normalizer.nfc").value_or(rule.composes))
     steps.normalizers.push_back({{"type", "NFC"}});
   if (rule.splits_digits) steps.pre_tokenizers.push_back({{"type", "Digits"}, {"individual_digits", true}});
-  if (!rule.pattern.empty())
-    steps.pre_tokenizers.push_back({{"type", "Split"}, {"pattern", {{"Regex", rule.pattern}}}});
+  for (const std::string_view pattern : {rule.earlier_patterns[0], rule.earlier_patterns[1], rule.pattern}) {
+    if (!pattern.empty())
+      steps.pre_tokenizers.push_back({{"type", "Split"}, {"pattern", {{"Regex", pattern}}}});
+  }
   steps.pre_tokenizers.push_back(
       {{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", rule.pattern.empty()}});
   steps.decoders.push_back({{"type", "ByteLevel"}});

@@ -96,12 +96,14 @@ class AttentionRunner::Layer {
     std::array<float, kMaxHeadSize> key;
     std::array<float, kMaxHeadSize> value;
     prepare_head(row, step_.heads + kv_head, step_.key_norm, key.data());
-    context_.normalize(step_.value_norm, qkv_[row] + (step_.heads + cache_.kv_heads + kv_head) * size_,
-                       cache_.head_size, value.data());
+    if (cache_.latent == 0) {
+      context_.normalize(step_.value_norm, qkv_[row] + (step_.heads + cache_.kv_heads + kv_head) * size_,
+                         cache_.head_size, value.data());
+    }
     for (int64_t i = size_; i < round_up(size_, kBlock); ++i) key[i] = value[i] = 0;
     const RowPlace& place = places_[row];
-    pools_.store(context_.kernels, cached(*place.segment, place.position, kv_head), cache_.head_size,
-                 place.position % kPageTokens, key.data(), value.data());
+    pools_.store(context_.kernels, cached(*place.segment, place.position, kv_head), cache_,
+                 place.position % kPageTokens, key.data(), cache_.latent > 0 ? key.data() : value.data());
   }
 
   int first_key(int row) const { return window_ > 0 ? std::max(0, places_[row].position - window_ + 1) : 0; }
@@ -152,11 +154,16 @@ class AttentionRunner::Layer {
     }
     const KeyRange keys{scratch.visible[0].first, scratch.visible[count - 1].end};
     std::array<const std::byte*, kSpanTokens / kPageTokens> pages{};
+    std::array<const std::byte*, kSpanTokens / kPageTokens> values{};
     for (int page = keys.first / kPageTokens; page * kPageTokens < keys.end; ++page) {
       pages[page] = cached(*places_[tile.first_row].segment, start + page * kPageTokens, kv_head);
+      values[page] =
+          pools_.values(pages[page], cache_, scratch.values + page * PagePools::value_bytes(cache_));
     }
     context_.kernels.attend({.pages = pages.data(),
+                             .values = values.data(),
                              .int8 = pools_.int8(),
+                             .sides = cache_.sides(),
                              .head_size = cache_.head_size,
                              .keys = keys,
                              .count = count,
@@ -201,8 +208,9 @@ class AttentionRunner::Layer {
     if (step_.sinks != kNoVector)
       state.total += std::exp(context_.vectors[step_.sinks][head] - state.largest);
     const float factor = 1 / state.total;
-    float* out = out_[row] + head * size_;
-    for (int64_t i = 0; i < size_; ++i) out[i] = merged[i] * factor;
+    const int64_t width = cache_.value_size();
+    float* out = out_[row] + head * width;
+    for (int64_t i = 0; i < width; ++i) out[i] = merged[size_ - width + i] * factor;
     if (step_.gated) {
       const float* gates = qkv_[row] + qkv_.width - out_.width;
       context_.kernels.gate(Activation::sigmoid, gates + head * size_, out, cache_.head_size, out);
@@ -231,10 +239,12 @@ AttentionRunner::AttentionRunner(const Plan& plan, const CompileOptions& options
   int64_t queries = kTileQueries;
   int64_t stride = 0;
   int64_t row_floats = 0;
+  int64_t value_bytes = 0;
   for (const op::Attention* attention : plan.ops<op::Attention>()) {
     const KvCache& cache = caches_[attention->cache];
     queries = std::max<int64_t>(queries, attention->heads / cache.kv_heads);
     stride = std::max(stride, result_stride(cache.head_size));
+    value_bytes = std::max(value_bytes, kSpanTokens / kPageTokens * PagePools::value_bytes(cache));
     row_floats = std::max(row_floats, attention->heads * result_stride(cache.head_size));
   }
   for (int thread = 0; thread < threads; ++thread) {
@@ -242,7 +252,8 @@ AttentionRunner::AttentionRunner(const Plan& plan, const CompileOptions& options
                         .visible = arena.take<KeyRange>(queries),
                         .scores = arena.take<float>(queries * kScoreStride),
                         .span_results = arena.take<float>(queries * stride),
-                        .merged = arena.take<float>(queries * stride)});
+                        .merged = arena.take<float>(queries * stride),
+                        .values = arena.take<std::byte>(value_bytes)});
   }
   if (threads > 1) {
     split_floats_ = std::min(kSplitRows, options.limits.segments) * row_floats *

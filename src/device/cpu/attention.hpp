@@ -44,6 +44,7 @@ class AttentionRunner {
     float* scores;
     float* span_results;
     float* merged;
+    std::byte* values;  // of a latent cache, for each page of a span
   };
 
   std::vector<CacheGroup> groups_;

@@ -8,6 +8,7 @@
 #include "device/cpu/attention.hpp"
 #include "device/cpu/experts.hpp"
 #include "device/cpu/gated_delta.hpp"
+#include "device/cpu/head_linear.hpp"
 #include "device/cpu/linear.hpp"
 #include "device/cpu/picture_runner.hpp"
 #include "device/cpu/row_steps.hpp"
@@ -37,6 +38,7 @@ struct Scratch {
           const CompileOptions& options, int threads, Arena&& arena)
       : decoder(program.decoder, options.limits.rows, arena),
         linear(weights.matrices, std::max(options.limits.rows, plan.tower ? kTowerRows : 0), threads, arena),
+        head_linear(plan, options.limits.rows, threads, arena),
         experts(plan, options.limits.rows, threads, arena),
         attention(plan, options, threads, arena),
         convolutions(plan, options.limits.rows, threads, arena),
@@ -50,6 +52,7 @@ struct Scratch {
 
   Values decoder;
   LinearRunner linear;
+  HeadLinearRunner head_linear;
   ExpertsRunner experts;
   AttentionRunner attention;
   ConvolutionRunner convolutions;
@@ -249,6 +252,10 @@ class CpuExecutable final : public Executable {
 
   void apply(const step::Linear& linear, const Operands& on) const {
     scratch_.linear.run(context_, linear, on.x, on.other.data, on.out);
+  }
+
+  void apply(const step::HeadLinear& linear, const Operands& on) {
+    scratch_.head_linear.run(context_, linear, on.x, on.out);
   }
 
   void apply(const step::Experts& experts, const Operands& on) {

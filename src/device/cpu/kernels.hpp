@@ -103,10 +103,13 @@ struct SoftmaxState {
 
 /// Some queries against one span of one cached head. In a page, that head is
 ///   keys [head_size][kPageTokens], values [kPageTokens][head_size]
-/// in f16, or in int8 followed by f16 scales [keys, values][blocks of the head][kPageTokens].
+/// in f16, or in int8 followed by f16 scales [keys, values][blocks of the head][kPageTokens]. A latent cache
+/// has only the keys and their scales.
 struct AttentionSpan {
-  const std::byte* const* pages;  // the head in each page of the span
+  const std::byte* const* pages;   // the head in each page of the span
+  const std::byte* const* values;  // likewise; for a latent cache, transposed copies of the keys
   bool int8;
+  int sides;  // as in `KvCache`
   int head_size;
   KeyRange keys;  // covers `visible`; everything outside it may be stale
   int count;

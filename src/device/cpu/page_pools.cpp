@@ -4,20 +4,31 @@
 #include <array>
 #include <cstring>
 
+#include "device/cpu/transpose.hpp"
+
 namespace ingot::cpu {
 namespace {
 
 /// The values of a ragged head are read in whole panels.
 constexpr int64_t kOverreadBytes = int64_t{2} * kPanelWidth;
 
-int64_t head_bytes(int head_size, bool int8) {
-  return int64_t{2} * kPageTokens * (int8 ? head_size + 2 * ceil_div(head_size, kBlock) : 2 * head_size);
+int64_t head_bytes(const KvCache& cache, bool int8) {
+  const int size = cache.head_size;
+  return int64_t{cache.sides()} * kPageTokens * (int8 ? size + 2 * ceil_div(size, kBlock) : 2 * size);
 }
 
 template <class T>
-void place(const T* key, const T* value, int64_t head_size, int token, T* head) {
-  for (int64_t i = 0; i < head_size; ++i) head[i * kPageTokens + token] = key[i];
-  std::memcpy(head + (kPageTokens + token) * head_size, value, head_size * sizeof(T));
+void place(const T* key, const T* value, const KvCache& cache, int token, T* head) {
+  const int64_t size = cache.head_size;
+  for (int64_t i = 0; i < size; ++i) head[i * kPageTokens + token] = key[i];
+  if (cache.latent == 0) std::memcpy(head + (kPageTokens + token) * size, value, size * sizeof(T));
+}
+
+template <class T>
+void transpose_keys(const std::byte* head, int head_size, std::byte* out) {
+  std::array<const std::byte*, kMaxHeadSize> channels;
+  for (int i = 0; i < head_size; ++i) channels[i] = head + sizeof(T) * i * kPageTokens;
+  transpose<T>(std::span(channels).first(head_size), kPageTokens, out, head_size * sizeof(T));
 }
 
 }  // namespace
@@ -29,7 +40,7 @@ PagePools::PagePools(const Plan& plan, bool int8, const std::vector<int>& pages)
   }
   std::vector<int64_t> offsets(shapes_.size());
   for (const KvCache& cache : plan.caches) {
-    layers_.push_back({cache.group, offsets[cache.group], head_bytes(cache.head_size, int8)});
+    layers_.push_back({cache.group, offsets[cache.group], head_bytes(cache, int8)});
     offsets[cache.group] += cache.kv_heads * layers_.back().head_bytes;
   }
 }
@@ -37,7 +48,7 @@ PagePools::PagePools(const Plan& plan, bool int8, const std::vector<int>& pages)
 std::vector<PageShape> PagePools::shapes(const Plan& plan, bool int8) {
   std::vector<PageShape> shapes(plan.groups.size(), {.tokens = kPageTokens});
   for (const KvCache& cache : plan.caches) {
-    shapes[cache.group].bytes += cache.kv_heads * head_bytes(cache.head_size, int8);
+    shapes[cache.group].bytes += cache.kv_heads * head_bytes(cache, int8);
   }
   return shapes;
 }
@@ -54,14 +65,14 @@ void PagePools::copy(const PageCopy& copy) const {
   std::memmove(pool + copy.to * bytes, pool + copy.from * bytes, bytes);
 }
 
-void PagePools::store(const Kernels& kernels, std::byte* head, int head_size, int token, const float* key,
-                      const float* value) const {
-  const int padded = round_up(head_size, kBlock);
+void PagePools::store(const Kernels& kernels, std::byte* head, const KvCache& cache, int token,
+                      const float* key, const float* value) const {
+  const int padded = round_up(cache.head_size, kBlock);
   if (!int8_) {
     std::array<std::array<uint16_t, kMaxHeadSize>, 2> halves;
     kernels.narrow(key, padded, halves[0].data());
     kernels.narrow(value, padded, halves[1].data());
-    place(halves[0].data(), halves[1].data(), head_size, token, reinterpret_cast<uint16_t*>(head));
+    place(halves[0].data(), halves[1].data(), cache, token, reinterpret_cast<uint16_t*>(head));
     return;
   }
   std::array<std::array<float, kMaxHeadSize / kBlock * kActivationBlockBytes / 4>, 2>
@@ -69,13 +80,24 @@ void PagePools::store(const Kernels& kernels, std::byte* head, int head_size, in
   const auto codes = [&](int index) { return reinterpret_cast<std::byte*>(rows[index].data()); };
   kernels.quantize(key, padded, codes(0));
   kernels.quantize(value, padded, codes(1));
-  place(codes(0), codes(1), head_size, token, head);
-  auto* scales = reinterpret_cast<uint16_t*>(head) + int64_t{kPageTokens} * head_size + token;
-  for (const auto& row : rows) {
+  place(codes(0), codes(1), cache, token, head);
+  auto* scales =
+      reinterpret_cast<uint16_t*>(head + int64_t{cache.sides()} * kPageTokens * cache.head_size) + token;
+  for (const auto& row : std::span(rows).first(cache.sides())) {
     for (int block = 0; block < padded / kBlock; ++block, scales += kPageTokens) {
       *scales = float_to_f16(std::min(row[padded / 4 + block], 65504.0F));
     }
   }
+}
+
+const std::byte* PagePools::values(const std::byte* head, const KvCache& cache, std::byte* scratch) const {
+  if (cache.latent == 0) return head + int64_t{kPageTokens} * cache.head_size * (int8_ ? 1 : 2);
+  (int8_ ? transpose_keys<uint8_t> : transpose_keys<uint16_t>)(head, cache.head_size, scratch);
+  return scratch;
+}
+
+int64_t PagePools::value_bytes(const KvCache& cache) {
+  return cache.latent > 0 ? int64_t{2} * kPageTokens * cache.head_size + kOverreadBytes : 0;
 }
 
 }  // namespace ingot::cpu

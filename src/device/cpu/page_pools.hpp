@@ -21,8 +21,12 @@ class PagePools {
   void copy(const PageCopy& copy) const;
 
   /// Stores one token of a head. `key` and `value` are padded with zeros to whole blocks.
-  void store(const Kernels& kernels, std::byte* head, int head_size, int token, const float* key,
+  void store(const Kernels& kernels, std::byte* head, const KvCache& cache, int token, const float* key,
              const float* value) const;
+  /// A head's values. A latent cache has none, so its keys are transposed into `scratch`, which has
+  /// `value_bytes`.
+  const std::byte* values(const std::byte* head, const KvCache& cache, std::byte* scratch) const;
+  static int64_t value_bytes(const KvCache& cache);
 
  private:
   struct Layer {

@@ -45,6 +45,11 @@ class Translator {
     return linear;
   }
 
+  Work operator()(const op::HeadLinear& op) {
+    weights_.matrices[matrix(op.weight)].count = op.heads;
+    return step::HeadLinear{step::Linear{.parts = {part({op.weight})}}, op.heads, op.passed};
+  }
+
   Work operator()(const op::GatedLinear& op) { return gated(op); }
 
   Work operator()(const op::Experts& op) {

@@ -47,6 +47,12 @@ struct Linear {
   Finish finish;
 };
 
+struct HeadLinear {
+  Linear linear;
+  int heads = 0;
+  int passed = 0;
+};
+
 using op::Gate;
 
 /// Inputs: x, and what the router reads.
@@ -149,10 +155,10 @@ struct Pool {
 }  // namespace step
 
 struct Step {
-  std::variant<step::Embed, step::Normalize, step::Linear, step::Gate, step::Experts, step::Attention,
-               step::GatedDelta, step::GatedConvolution, step::Add, step::ImageRows, step::Previous,
-               step::Keep, step::Patches, step::Locate, step::Activate, step::Clamp, step::Concat,
-               step::PatchAttention, step::Join, step::Pool>
+  std::variant<step::Embed, step::Normalize, step::Linear, step::HeadLinear, step::Gate, step::Experts,
+               step::Attention, step::GatedDelta, step::GatedConvolution, step::Add, step::ImageRows,
+               step::Previous, step::Keep, step::Patches, step::Locate, step::Activate, step::Clamp,
+               step::Concat, step::PatchAttention, step::Join, step::Pool>
       work;
   std::vector<Value> inputs;
   Value output = 0;

@@ -266,6 +266,10 @@ class GraphLowering {
     return matmul;
   }
 
+  static void lower(const op::HeadLinear& /*op*/, const Node& /*node*/) {
+    fail(ErrorCode::unsupported, "CUDA has no product with a matrix for each head");
+  }
+
   void lower(const op::GatedLinear& op, const Node& node) {
     Matmul matmul = begin_gated(op, node.inputs[0]);
     matmul.output.bf16 = values_.define_bf16(node.output);

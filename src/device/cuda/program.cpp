@@ -17,6 +17,8 @@ constexpr int64_t kMostExpandedValues = 64 << 20;
 constexpr int64_t kMostWorkspaceBytes = 32 << 20;
 
 PagedCache place_cache(const KvCache& cache, bool int8, int pages, Arena& arena) {
+  if (cache.latent > 0)
+    fail(ErrorCode::unsupported, "CUDA does not run latent attention: choose the CPU as the device");
   if (cache.head_size > kLargestHead || cache.head_size % 4 != 0) {
     fail(ErrorCode::unsupported, "CUDA needs a head size of at most {} that 4 divides, not {}", kLargestHead,
          cache.head_size);

@@ -14,6 +14,13 @@ void attend_in_blocks(const mx::array& queries, const mx::array& keys, const mx:
                       const std::optional<mx::array>& mask, const Scoring& scoring, int64_t most_scores,
                       Arrays& results) {
   const int length = queries.shape(2);
+  if (length == 1 && keys.shape(1) == 1 && values.shape(3) < keys.shape(3)) {
+    // No fused kernel takes a latent cache. With the heads as the rows of one product, it is read only once.
+    const mx::array result = mx::fast::scaled_dot_product_attention(mx::swapaxes(queries, 1, 2), keys, values,
+                                                                    scoring.scale, -1, "", mask);
+    results.push_back(mx::reshape(result, {queries.shape(0), -1}));
+    return;
+  }
   const int count = keys.shape(2);
   const int window = mask ? 0 : scoring.window;
   const auto sinks = scoring.sinks ? std::optional(mx::astype(*scoring.sinks, keys.dtype())) : std::nullopt;

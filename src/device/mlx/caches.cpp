@@ -112,7 +112,7 @@ Caches::Caches(const Plan& plan, const CompileOptions& options, const std::vecto
     const auto alike = [&](const Kind& kind) {
       const KvCache& other = plan.caches[kind.caches.front()];
       return other.group == cache.group && other.kv_heads == cache.kv_heads &&
-             other.head_size == cache.head_size;
+             other.head_size == cache.head_size && other.latent == cache.latent;
     };
     kind_of_.push_back(std::find_if(kinds_.begin(), kinds_.end(), alike) - kinds_.begin());
     if (kind_of_.back() == kinds_.size()) kinds_.push_back({rules_of(plan, cache, options)});

@@ -38,6 +38,7 @@ Heads::Heads(const op::Attention& op, const KvCache& cache, const Rope& rope, We
     : heads_(op.heads),
       stored_heads_(op.stores ? cache.kv_heads : 0),
       size_(cache.head_size),
+      latent_(cache.latent),
       cache_type_(Caches::type_for(weights.activations())),
       query_norm_(op.query_norm, weights),
       key_norm_(op.key_norm, weights),
@@ -56,9 +57,11 @@ Heads::Prepared Heads::operator()(const mx::array& input, const Places& places, 
   Prepared prepared;
   if (heads_ > 0) prepared.queries = rotate_(query_norm_(narrow(all, 1, 0, heads_)), places);
   if (stored_heads_ == 0) return prepared;
+  const mx::array keys = rotate_(key_norm_(narrow(all, 1, heads_, stored_heads_)), places);
   prepared.entries =
-      Pool::entries_of(rotate_(key_norm_(narrow(all, 1, heads_, stored_heads_)), places),
-                       value_norm_(narrow(all, 1, heads_ + stored_heads_, stored_heads_)), cache_type_);
+      latent_ > 0 ? Pool::entries_of(keys, latent_, cache_type_)
+                  : Pool::entries_of(keys, value_norm_(narrow(all, 1, heads_ + stored_heads_, stored_heads_)),
+                                     cache_type_);
   return prepared;
 }
 

@@ -23,6 +23,7 @@ class Heads {
   int heads_;
   int stored_heads_;
   int size_;
+  int latent_;
   mx::Dtype cache_type_;
   Norm query_norm_;
   Norm key_norm_;

@@ -102,6 +102,7 @@ std::string check_paged_kernels(const std::shared_ptr<PagedKernels>& kernels, co
   for (const op::Attention* attention : plan.ops<op::Attention>()) {
     if (attention->heads == 0) continue;
     const KvCache& cache = plan.caches[attention->cache];
+    if (cache.latent > 0) return "the paged kernel does not read a latent cache";
     const Case one{{attention->heads, cache.kv_heads, cache.head_size},
                    activation_type(plan),
                    int8,

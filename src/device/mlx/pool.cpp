@@ -13,8 +13,8 @@ namespace {
 constexpr int kGrowthPages = 8;
 
 /// Channels that share an int8 scale.
-int scale_group(int head_size) {
-  return std::gcd(head_size, 32);
+int scale_group(const KvCache& cache) {
+  return std::gcd(std::gcd(cache.head_size, cache.latent), 32);
 }
 
 /// Inputs: keys, values, and which of the two is wanted. A value that is not finite becomes 0 and makes its
@@ -41,8 +41,8 @@ Arrays decode_int8(const Arrays& in) {
   return {mx::astype(in[0], in[1].dtype()) * in[1]};
 }
 
-Arrays to_int8(const mx::array& entries) {
-  const mx::array groups = mx::unflatten(entries, -1, {-1, scale_group(entries.shape(-1))});
+Arrays to_int8(const mx::array& entries, int scale_count) {
+  const mx::array groups = mx::unflatten(entries, -1, {scale_count, -1});
   const mx::array scales = fused(int8_scales, {mx::max(mx::abs(groups), -1, true)});
   return {mx::flatten(fused(encode_int8, {groups, scales}), -2, -1), mx::squeeze(scales, -1)};
 }
@@ -56,19 +56,20 @@ mx::array from_int8(const mx::array& codes, const mx::array& scales) {
 
 int64_t Pool::page_bytes(const KvCache& cache, bool int8) {
   const int size = cache.head_size;
-  return int64_t{2} * cache.kv_heads * kPageTokens * (int8 ? size + 2 * size / scale_group(size) : 2 * size);
+  return int64_t{cache.sides()} * cache.kv_heads * kPageTokens *
+         (int8 ? size + 2 * size / scale_group(cache) : 2 * size);
 }
 
 Pool::Pool(const KvCache& cache, int most_pages, mx::Dtype type, bool int8)
-    : kv_heads_(cache.kv_heads), most_pages_(most_pages) {
+    : sides_(cache.sides()), kv_heads_(cache.kv_heads), latent_(cache.latent), most_pages_(most_pages) {
   if (int64_t{most_pages} * std::max(kPageTokens, 2 * kv_heads_) > std::numeric_limits<int32_t>::max()) {
     fail(ErrorCode::unsupported, "MLX cannot index a cache of {} pages: lower the memory budget", most_pages);
   }
   const auto add_plane = [&](int width, mx::Dtype plane_type) {
-    planes_.push_back(mx::zeros({2, kv_heads_, 0, width}, plane_type));
+    planes_.push_back(mx::zeros({sides_, kv_heads_, 0, width}, plane_type));
   };
   add_plane(cache.head_size, int8 ? mx::int8 : type);
-  if (int8) add_plane(cache.head_size / scale_group(cache.head_size), type);
+  if (int8) add_plane(cache.head_size / scale_group(cache), type);
 }
 
 void Pool::reserve(int pages) {
@@ -78,7 +79,7 @@ void Pool::reserve(int pages) {
 }
 
 void Pool::clear() {
-  for (mx::array& plane : planes_) plane = mx::zeros({2, kv_heads_, 0, plane.shape(3)}, plane.dtype());
+  for (mx::array& plane : planes_) plane = mx::zeros({sides_, kv_heads_, 0, plane.shape(3)}, plane.dtype());
 }
 
 mx::array Pool::entries_of(const mx::array& keys, const mx::array& values, mx::Dtype type) {
@@ -88,13 +89,23 @@ mx::array Pool::entries_of(const mx::array& keys, const mx::array& values, mx::D
                 mx::array({true, false}, {2, 1, 1, 1})});
 }
 
+mx::array Pool::entries_of(const mx::array& keys, int latent, mx::Dtype type) {
+  const mx::array all = mx::reshape(mx::astype(keys, type), {keys.shape(0), 1, keys.shape(1), 1, -1});
+  const int rest = keys.shape(2) - latent;
+  const mx::array values = narrow(all, 4, rest, latent);
+  const mx::array poison = mx::subtract(values, values);  // as in `finite_entries`
+  return mx::concatenate({narrow(all, 4, 0, rest) + mx::sum(poison, 4, true),
+                          mx::where(mx::equal(poison, poison), values, mx::array(0, type))},
+                         4);
+}
+
 Arrays Pool::write(const mx::array& entries, const Writes& writes) const {
-  Arrays planes = planes_.size() == 1 ? Arrays{entries} : to_int8(entries);
+  Arrays planes = planes_.size() == 1 ? Arrays{entries} : to_int8(entries, planes_[1].shape(3));
   for (size_t i = 0; i < planes.size(); ++i) {
     mx::array plane = alias(planes_[i]);
     if (writes.copy_from) {
       const mx::array copied =
-          mx::gather(planes_[i], *writes.copy_from, 2, {2, kv_heads_, 1, plane.shape(3)});
+          mx::gather(planes_[i], *writes.copy_from, 2, {sides_, kv_heads_, 1, plane.shape(3)});
       plane = mx::scatter(plane, *writes.copy_to, copied, 2);
     }
     planes[i] = mx::scatter(plane, writes.places, planes[i], 2);
@@ -108,7 +119,8 @@ void Pool::check_in_place(const Arrays& planes) const {
 
 mx::array Pool::page_indices(const Pass& pass) const {
   const int width = static_cast<int>(pass.pages.size()) / pass.sequences;
-  const mx::array heads = mx::reshape(mx::arange(0, 2 * kv_heads_ * pages(), pages()), {2, 1, kv_heads_, 1});
+  const mx::array heads =
+      mx::reshape(mx::arange(0, sides_ * kv_heads_ * pages(), pages()), {sides_, 1, kv_heads_, 1});
   return heads + upload(pass.pages, {pass.sequences, 1, width});
 }
 
@@ -121,9 +133,9 @@ Arrays Pool::read(const Arrays& planes, const Pass& pass, const std::optional<mx
     if (indices) {
       // Whole rows of a matrix are Metal's fastest gather, and attention takes this layout without a copy.
       const mx::array pages = mx::take(mx::reshape(plane, {-1, kPageTokens * width}), *indices, 0);
-      plane = mx::reshape(pages, {2 * sequences, kv_heads_, -1, width});
+      plane = mx::reshape(pages, {sides_ * sequences, kv_heads_, -1, width});
     }
-    for (int side = 0; side < 2; ++side) {
+    for (int side = 0; side < sides_; ++side) {
       sides[side].push_back(mx::slice(plane, {side * sequences, 0, first, 0},
                                       {(side + 1) * sequences, kv_heads_, first + pass.count, width}));
     }
@@ -131,7 +143,8 @@ Arrays Pool::read(const Arrays& planes, const Pass& pass, const std::optional<mx
   const auto floats = [](const Arrays& side) {
     return side.size() == 1 ? side[0] : from_int8(side[0], side[1]);
   };
-  return {floats(sides[0]), floats(sides[1])};
+  const mx::array keys = floats(sides[0]);
+  return {keys, latent_ > 0 ? narrow(keys, 3, keys.shape(3) - latent_, latent_) : floats(sides[1])};
 }
 
 }  // namespace ingot::mlx_device

@@ -7,7 +7,8 @@
 namespace ingot::mlx_device {
 
 /// The keys and values of one layer, in planes of [2, kv_heads, tokens, width]: one of floats, or one of int8
-/// codes and one of their scales. Consecutive pages are a slice that the attention kernels read as it lies.
+/// codes and one of their scales. Consecutive pages are a slice that the attention kernels read as it lies. A
+/// latent cache has only the first of the two sides.
 ///
 /// The planes start empty and grow with use. Attention multiplies masked values by zero, so every value here
 /// is finite, whoever wrote it.
@@ -34,6 +35,8 @@ class Pool {
 
   /// From two arrays of [rows, kv_heads, head_size] to one of [rows, 2, kv_heads, 1, head_size].
   static mx::array entries_of(const mx::array& keys, const mx::array& values, mx::Dtype type);
+  /// The same for a cache whose values are the last `latent` channels of its keys.
+  static mx::array entries_of(const mx::array& keys, int latent, mx::Dtype type);
   /// Returns the planes after the copies, and with `entries` stored.
   Arrays write(const mx::array& entries, const Writes& writes) const;
   /// Throws unless those planes, once scheduled, are the pool itself.
@@ -45,7 +48,9 @@ class Pool {
   Arrays read(const Arrays& planes, const Pass& pass, const std::optional<mx::array>& indices) const;
 
  private:
+  int sides_;
   int kv_heads_;
+  int latent_;
   int most_pages_;
   Arrays planes_;
 };

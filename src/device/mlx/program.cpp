@@ -157,6 +157,17 @@ struct Lowering {
     };
   }
 
+  Function operator()(const op::HeadLinear& op) const {
+    return [matrix = weights.matrix({op.weight}), heads = op.heads, passed = op.passed](
+               const Arrays& inputs, const RunInputs& /*run*/) {
+      const mx::array x = mx::swapaxes(mx::unflatten(inputs[0], 1, {heads, -1}), 0, 1);
+      const mx::array product = matrix->multiply_by_experts(
+          narrow(x, 2, passed, x.shape(2) - passed), mx::arange(heads, mx::uint32), heads, /*sorted=*/false);
+      const mx::array all = passed > 0 ? mx::concatenate({narrow(x, 2, 0, passed), product}, 2) : product;
+      return mx::flatten(mx::swapaxes(all, 0, 1), 1, 2);
+    };
+  }
+
   Function operator()(const op::GatedLinear& op) const {
     const std::vector<Projection> parts = op.gate.weight ? std::vector{op.gate, op.up} : std::vector{op.up};
     return [linear = Linear(parts, weights), count = static_cast<int>(parts.size()),

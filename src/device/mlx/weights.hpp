@@ -17,8 +17,8 @@ struct Matrix {
   mx::array multiply(const mx::array& x) const;
   /// Likewise, multiplied and returned in `type`.
   mx::array multiply_in(FloatType type, const mx::array& x) const;
-  /// The matrix is `count` experts, one below the other. `x` is [..., 1, in], and `experts` has the one for
-  /// each of its rows; the leading axes broadcast.
+  /// The matrix is `count` experts, one below the other. `x` is [..., rows, in], and `experts` has the one
+  /// for each of its matrices; the leading axes broadcast.
   mx::array multiply_by_experts(const mx::array& x, const mx::array& experts, int count, bool sorted) const;
   mx::array rows(const mx::array& indices) const;
 };

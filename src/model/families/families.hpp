@@ -10,7 +10,7 @@ namespace ingot {
 ModelSpec gemma3(const JsonField& config, Binder& binder);
 ModelSpec gemma4(const JsonField& config, Binder& binder);
 ModelSpec gemma4_unified(const JsonField& config, Binder& binder);
-ModelSpec glm4_moe(const JsonField& config, Binder& binder);
+ModelSpec deepseek(const JsonField& config, Binder& binder);
 ModelSpec gpt_oss(const JsonField& config, Binder& binder);
 ModelSpec idefics3(const JsonField& config, Binder& binder);
 ModelSpec lfm2(const JsonField& config, Binder& binder);
@@ -31,7 +31,7 @@ ModelSpec qwen3_5_moe(const JsonField& config, Binder& binder);
 ModelSpec qwen3_next(const JsonField& config, Binder& binder);
 
 // The layers that predict further tokens.
-DraftLayer glm4_moe_draft(const JsonField& config, Binder& binder);
+DraftLayer deepseek_draft(const JsonField& config, Binder& binder);
 DraftLayer qwen3_5_draft(const JsonField& config, Binder& binder);
 DraftLayer qwen3_5_moe_draft(const JsonField& config, Binder& binder);
 DraftLayer qwen3_next_draft(const JsonField& config, Binder& binder);

@@ -68,12 +68,16 @@ void scale_llama3(Rope& rope, const JsonField& scaling, int trained) {
   }
 }
 
+double yarn_growth(double factor, double gain) {
+  return factor <= 1 ? 1 : 0.1 * gain * std::log(factor) + 1;
+}
+
 double yarn_magnitude(const JsonField& scaling, double factor) {
   if (const auto given = scaling.number("attention_factor", kLeastFactor, kMostFactor)) return *given;
-  const auto magnitude = [&](double gain) { return factor <= 1 ? 1 : 0.1 * gain * std::log(factor) + 1; };
   const double gain = scaling.number("mscale", 0, kMostFactor).value_or(0);
   const double divisor = scaling.number("mscale_all_dim", 0, kMostFactor).value_or(0);
-  return gain != 0 && divisor != 0 ? magnitude(gain) / magnitude(divisor) : magnitude(1);
+  return gain != 0 && divisor != 0 ? yarn_growth(factor, gain) / yarn_growth(factor, divisor)
+                                   : yarn_growth(factor, 1);
 }
 
 Rope make_yarn(const JsonField& scaling, double theta, int head_size, int trained, double factor) {
@@ -250,6 +254,13 @@ RopeSettings read_rope(const JsonField& config, int head_size, int max_positions
       frequencies[i] /= f32(divisors.item(i).number(kLeastFactor, 1e38));
   }
   return settings;
+}
+
+double read_yarn_query_gain(const JsonField& config) {
+  const JsonField scaling = scaling_of(config, {});
+  const double gain = scaling.number("mscale_all_dim", 0, kMostFactor).value_or(0);
+  if (gain == 0 || scaling.text(type_key_of(scaling)).value_or("default") == "default") return 1;
+  return std::pow(yarn_growth(required_factor(scaling, "factor"), gain), 2);
 }
 
 AxisPairs read_axis_pairs(const JsonField& config, AxisPairs absent) {

@@ -34,6 +34,9 @@ struct RopeSettings {
 RopeSettings read_rope(const JsonField& config, int head_size, int max_positions,
                        const RopeTraits& traits = {});
 
+/// What DeepSeek's attention multiplies its scores by, for YaRN's `mscale_all_dim`.
+double read_yarn_query_gain(const JsonField& config);
+
 /// How many of RoPE's pairs turn with an image's rows, and how many with its columns.
 struct AxisPairs {
   int rows = 0;

@@ -22,8 +22,8 @@ struct Int8Source {
 };
 
 /// Widens `count` rows of an int8 head's scales, from row `first`.
-void widen_scales(const std::byte* head, int head_size, int first, int count, float* out) {
-  const std::byte* from = head + 2 * kPageTokens * (head_size + first);
+void widen_scales(const AttentionSpan& span, int page, int first, int count, float* out) {
+  const std::byte* from = span.pages[page] + kPageTokens * (span.sides * span.head_size + 2 * first);
   for (int i = 0; i < count * kPageTokens; i += kLanes) store(out + i, load_f16(from + 2 * i));
 }
 
@@ -43,7 +43,7 @@ void score_page(const AttentionSpan& span, int page, int64_t prefetch_bytes) {
                              .accumulate = false};
   if (span.int8) {
     float scales[kMaxHeadSize / kBlock * kPageTokens];
-    widen_scales(keys, span.head_size, 0, blocks_in(span.head_size), scales);
+    widen_scales(span, page, 0, blocks_in(span.head_size), scales);
     widening_matmul(Int8Source<true>{keys, kPageTokens, scales, prefetch_bytes}, product);
   } else {
     widening_matmul(FloatSource<FloatType::f16>{keys, 2 * kPageTokens, 2 * kStripWidth, prefetch_bytes},
@@ -71,7 +71,7 @@ SoftmaxState weigh(float* scores, KeyRange keys, KeyRange visible) {
 
 /// Where the head size is ragged, the last panel reads on into the next token. Nobody reads those sums.
 void gather_page(const AttentionSpan& span, int page, int64_t prefetch_bytes) {
-  const std::byte* head = span.pages[page];
+  const std::byte* values = span.values[page];
   const int size = span.head_size;
   const int start = page * kPageTokens;
   for (int block = 0; block < blocks_in(size); ++block) {
@@ -83,14 +83,14 @@ void gather_page(const AttentionSpan& span, int page, int64_t prefetch_bytes) {
                                .out = span.out + block * kBlock,
                                .out_stride = span.out_stride,
                                .accumulate = start > span.keys.first};
-    const int element = kPageTokens * size + block * kBlock;
+    const int element = block * kBlock;
     if (span.int8) {
       float scales[kPageTokens];
-      widen_scales(head, size, blocks_in(size) + block, 1, scales);
-      widening_matmul(Int8Source<false>{head + element, size, scales, prefetch_bytes}, product);
+      widen_scales(span, page, (span.sides - 1) * blocks_in(size) + block, 1, scales);
+      widening_matmul(Int8Source<false>{values + element, size, scales, prefetch_bytes}, product);
     } else {
       float_matmul(
-          FloatSource<FloatType::f16>{head + 2 * element, 2 * size, 2 * kStripWidth, prefetch_bytes},
+          FloatSource<FloatType::f16>{values + 2 * element, 2 * size, 2 * kStripWidth, prefetch_bytes},
           product);
     }
   }
@@ -99,10 +99,9 @@ void gather_page(const AttentionSpan& span, int page, int64_t prefetch_bytes) {
 void attend(const AttentionSpan& span) {
   const int first = span.keys.first / kPageTokens;
   const int last = (span.keys.end - 1) / kPageTokens;
-  const int64_t values_at = int64_t{kPageTokens} * span.head_size * (span.int8 ? 1 : 2);
   // Each product prefetches what the next one reads.
   for (int page = first; page <= last; ++page) {
-    const std::byte* next = page < last ? span.pages[page + 1] : span.pages[first] + values_at;
+    const std::byte* next = page < last ? span.pages[page + 1] : span.values[first];
     score_page(span, page, next - span.pages[page]);
   }
   for (int64_t q = 0; q < span.count; ++q) {
@@ -110,6 +109,6 @@ void attend(const AttentionSpan& span) {
           weigh(span.scores + q * kScoreStride, span.keys, span.visible[q]));
   }
   for (int page = first; page <= last; ++page) {
-    gather_page(span, page, span.pages[smaller(page + 1, last)] - span.pages[page]);
+    gather_page(span, page, span.values[smaller(page + 1, last)] - span.values[page]);
   }
 }
