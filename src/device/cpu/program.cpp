@@ -35,7 +35,7 @@ class Translator {
 
   Work operator()(const op::PatchAttention& op) {
     return step::PatchAttention{
-        op.heads,  op.head_size,        op.scale,          {op.by_column(), op.frequencies},
+        op.heads,  op.head_size,        op.scale,          std::array{op.by_column(), op.frequencies},
         op.halves, norm(op.query_norm), norm(op.key_norm), norm(op.value_norm)};
   }
 
