@@ -110,7 +110,11 @@ void NgramGuesser::find_source(std::span<const RowKey> keys) {
 bool GuessPrice::pays(double chance) const {
   double profit = -any;
   double gain = chance;
-  for (int i = 0; i < ModelGuesser::kMostGuesses && gain > each; ++i, gain *= chance) profit += gain - each;
+  for (int i = 0; i < ModelGuesser::kMostGuesses; ++i) {
+    if (gain <= each) break;
+    profit += gain - each;
+    gain *= chance;
+  }
   return profit > 0;
 }
 

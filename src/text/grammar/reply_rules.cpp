@@ -56,7 +56,8 @@ class ReplyWriter {
     if ((options_.json_schema ? 1 : 0) + (options_.choice.empty() ? 0 : 1) + (options_.regex ? 1 : 0) > 1)
       fail(ErrorCode::invalid_argument,
            "only one of a JSON schema, a choice and a regex can hold the answer");
-    if (options_.json_schema) return value("the schema", *options_.json_schema, Strictness::refuse, {});
+    if (options_.json_schema)
+      return value("the schema", *options_.json_schema, Strictness::refuse, Notation());
     try {
       const Node first = grammar_.size();
       const Node rule = options_.regex
@@ -85,7 +86,8 @@ class ReplyWriter {
   std::string glm_break() const { return syntax_.calls == CallSyntax::glm45 ? "\n" : ""; }
 
   Notation arguments_notation() const {
-    Notation notation{.only_objects = true};
+    Notation notation;
+    notation.only_objects = true;
     if (syntax_.calls == CallSyntax::qwen_xml) {
       notation.kind = Notation::Kind::xml;
     } else if (is_glm(syntax_.calls)) {
