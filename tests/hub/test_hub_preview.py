@@ -98,7 +98,7 @@ REFUSED = {
     ),
     "shape": (with_config(MODEL, intermediate_size=8), "but config.json implies"),
     "no tokenizer": (without(MODEL, "tokenizer.json") | {"tokenizer.model": b""}, "no tokenizer.json"),
-    "tokenizer": (MODEL | {"tokenizer.json": b'{"model": {"type": "Unigram"}}'}, "Unigram"),
+    "tokenizer": (MODEL | {"tokenizer.json": b'{"model": {"type": "WordLevel"}}'}, "WordLevel"),
     "cut": (MODEL | {SECOND: MODEL[SECOND][:-1]}, f"{REPO}/{SECOND} is truncated"),
     "pointer": (MODEL | {SECOND: b"version https://git-lfs"}, "Git LFS pointer"),
     "huge header": (MODEL | {SECOND: b"\xff" * 64}, "header claims"),

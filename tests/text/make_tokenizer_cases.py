@@ -2,11 +2,16 @@
 """Write tokenizer_cases.json: small tokenizers with each family's pipeline, and what `tokenizers` makes of
 awkward texts with them."""
 
+import base64
+import io
 import json
 import random
+import tempfile
 from pathlib import Path
 from typing import Any
 
+import sentencepiece
+from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 Json = dict[str, Any]
@@ -144,6 +149,75 @@ def fallback_variants() -> dict[str, Json]:
     }
 
 
+def word_piece_variants() -> dict[str, Json]:
+    """Merge patches for a tokenizer in BERT's style."""
+
+    def bert(lowercase: bool, clean: bool = True, **more: Any) -> Json:
+        options = {"clean_text": clean, "handle_chinese_chars": clean, "lowercase": lowercase}
+        return {"normalizer": step("BertNormalizer", **options, **more)}
+
+    ends = {"cls": ["<s>", 1], "sep": ["</s>", 2]}
+    variants = {
+        "bert_uncased": {**bert(True), "post_processor": step("BertProcessing", **ends)},
+        "bert_cased": {**bert(False), "post_processor": template("<s>", "A", "</s>")},
+        "bert_accents_kept": bert(True, strip_accents=False),
+        "bert_unclean": bert(False, clean=False, strip_accents=True),
+        "short_words": {
+            "normalizer": step("Lowercase"),
+            "model": {"max_input_chars_per_word": 4},
+            "decoder": step("WordPiece", prefix="##", cleanup=False),
+            "post_processor": step("RobertaProcessing", **ends, trim_offsets=True, add_prefix_space=False),
+        },
+    }
+    common = {**pre(step("BertPreTokenizer")), "decoder": step("WordPiece", prefix="##", cleanup=True)}
+    return {name: {**common, **patch} for name, patch in variants.items()}
+
+
+def character_map() -> str:
+    """SentencePiece compiles these rules, of which some have several characters or give none."""
+    rules = [
+        "FB01\t66 69",
+        "212B\tC5",
+        "65 301\tE9",
+        "A0\t20",
+        "3000\t20",
+        "9\t20",
+        "A\t20",
+        "FEFF\t",
+        "B2\t32",
+    ]
+    model = io.BytesIO()
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write("\n".join(rules) + "\n")
+        file.flush()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(["a b"]),
+            model_writer=model,
+            model_type="char",
+            normalization_rule_tsv=file.name,
+            minloglevel=2,
+        )
+    table = sentencepiece_model_pb2.ModelProto.FromString(
+        model.getvalue()
+    ).normalizer_spec.precompiled_charsmap
+    return base64.b64encode(table).decode()
+
+
+def unigram_variants() -> dict[str, Json]:
+    """Merge patches for a tokenizer in XLM-RoBERTa's style."""
+    mapped = step("Precompiled", precompiled_charsmap=character_map())
+    stripped = step("Strip", strip_left=False, strip_right=True)
+    variants = {
+        "xlm_roberta": {"normalizer": mapped, **pre(step("WhitespaceSplit"), metaspace("always", True))},
+        "unigram_stripped": {
+            "normalizer": step("Sequence", normalizers=[mapped, stripped]),
+            **pre(metaspace("always", True)),
+        },
+        "unigram_unsplit": pre(metaspace("first", False)),
+    }
+    return {name: {"decoder": metaspace("always", True), **patch} for name, patch in variants.items()}
+
+
 def patched(base: Json, patch: Json) -> Json:
     return {**base, **patch, "model": {**base["model"], **patch.get("model", {})}}
 
@@ -172,6 +246,24 @@ def train(corpus: list[str], fallback: bool) -> Json:
     return {"model": model, "added_tokens": added_tokens()}
 
 
+def train_pieces(corpus: list[str], unigram: bool) -> Json:
+    options: Json = {"vocab_size": 200, "special_tokens": ["<unk>", "<s>", "</s>"], "show_progress": False}
+    if unigram:
+        tokenizer = Tokenizer(models.Unigram())
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+        # It never sees these characters, so they are unknown.
+        corpus = [text.translate(dict.fromkeys(map(ord, "\u4f60\u597d\U0001f600"))) for text in corpus]
+        trainer = trainers.UnigramTrainer(unk_token="<unk>", **options)
+    else:
+        tokenizer = Tokenizer(models.WordPiece(unk_token="<unk>"))
+        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        trainer = trainers.WordPieceTrainer(limit_alphabet=55, **options)
+    tokenizer.train_from_iterator(corpus, trainer)
+    # BERT's normalizer and Strip would leave nothing of a token of spaces.
+    added = [token for token in added_tokens() if token["content"].strip()]
+    return {"model": json.loads(tokenizer.to_str())["model"], "added_tokens": added}
+
+
 def record(document: Json, texts: list[str]) -> list[Json]:
     tokenizer = Tokenizer.from_str(json.dumps(document))
     encoded = [tokenizer.encode(text).ids for text in texts]
@@ -184,9 +276,16 @@ def main() -> None:
     texts = ["", " ", "thing", "<s>the <l> a</s>  word, wordy", " ".join(FRAGMENTS)]
     texts += [random_text(rng, 16) for _ in range(8)]
     bases = {"byte_level": train(corpus, False), "fallback": train(corpus, True)}
+    bases |= {"word_piece": train_pieces(corpus, False), "unigram": train_pieces(corpus, True)}
+    families = {
+        "byte_level": byte_level_variants(),
+        "fallback": fallback_variants(),
+        "word_piece": word_piece_variants(),
+        "unigram": unigram_variants(),
+    }
     variants = {
         name: {"base": base, "patch": patch, "expected": record(patched(bases[base], patch), texts)}
-        for base, patches in [("byte_level", byte_level_variants()), ("fallback", fallback_variants())]
+        for base, patches in families.items()
         for name, patch in patches.items()
     }
     cases = json.dumps(

@@ -232,16 +232,17 @@ TEST(Tokenizer, RefusesTextThatIsNotUtf8) {
 
 TEST(Tokenizer, RefusesWhatItLacksByName) {
   const std::vector<std::pair<const char*, const char*>> patches = {
-      {R"({"model": {"type": "Unigram", "vocab": [["a", 0.5]]}})", "Unigram"},
+      {R"({"model": {"type": "WordLevel"}})", "WordLevel"},
+      {R"({"model": {"type": "Unigram", "vocab": [["a", 0.5]], "byte_fallback": true}})", "byte_fallback"},
       {R"({"model": {"dropout": 0.1}})", "dropout"},
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
-      {R"({"normalizer": {"type": "Precompiled"}})", "Precompiled"},
+      {R"({"normalizer": {"type": "Nmt"}})", "Nmt"},
       {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": "\\h+"}, "content": ""}})", "'\\h'"},
       {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": "(a)\\1"}, "content": ""}})", "reference"},
       {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": "a{9999}"}, "content": ""}})", "'{9999'"},
       {R"({"pre_tokenizer": {"type": "UnicodeScripts"}})", "UnicodeScripts"},
-      {R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
-      {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
+      {R"({"post_processor": {"type": "Later"}})", "Later"},
+      {R"({"decoder": {"type": "CTC"}})", "CTC"},
       {R"({"decoder": {"type": "Strip"}})", "Strip"},
   };
   for (const auto& patch : patches)
@@ -251,6 +252,10 @@ TEST(Tokenizer, RefusesWhatItLacksByName) {
 TEST(Tokenizer, RefusesInconsistentFiles) {
   const std::vector<std::pair<const char*, const char*>> patches = {
       {R"({"model": null})", "tokenizer.json: 'model'"},
+      {R"({"model": {"type": "Unigram", "vocab": [["a", "b"]]}})", "entry 1 of the vocabulary"},
+      {R"({"model": {"type": "Unigram", "vocab": [["a", 0.5]], "unk_id": 1}})", "unk_id"},
+      {R"({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "CAAAAAAA"}})", "table is damaged"},
+      {R"({"post_processor": {"type": "BertProcessing", "cls": ["a", 9999]}})", "not in the vocabulary"},
       {R"({"model": {"vocab": {"a": -1}}})", "id of token 'a'"},
       {R"({"model": {"vocab": {"a": 4000000000}}})", "id of token 'a'"},
       {R"({"model": {"merges": [["a", "b", "c"]]}})", "merge 1 is not a pair"},

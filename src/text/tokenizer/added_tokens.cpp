@@ -5,20 +5,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "text/tokenizer/characters.hpp"
 #include "text/utf8.hpp"
 
 namespace ingot::tokenizing {
 namespace {
-
-utf8proc_category_t category_of(char32_t point) {
-  return utf8proc_category(static_cast<utf8proc_int32_t>(point));
-}
-
-bool is_space(char32_t point) {
-  const auto category = category_of(point);
-  return (point >= '\t' && point <= '\r') || point == 0x85 ||
-         (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
-}
 
 /// \w of Unicode's regular expressions (UTS #18), which includes the joiners and enclosed Latin letters.
 bool is_word(char32_t point) {

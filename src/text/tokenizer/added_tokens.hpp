@@ -11,7 +11,7 @@
 
 namespace ingot::tokenizing {
 
-/// A token that is found in the text as a whole, before BPE sees it.
+/// A token that is found in the text as a whole, before the model sees it.
 struct AddedToken {
   Token id = no_token;
   std::string content;   // As the file spells it.

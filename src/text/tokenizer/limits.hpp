@@ -12,6 +12,7 @@ constexpr size_t max_settings_bytes = size_t{64} << 20;  // All but the vocabula
 constexpr int max_json_depth = 32;
 constexpr int32_t max_id = (1 << 23) - 1;  // Tables are indexed by id.
 constexpr size_t max_token_bytes = 8192;
+constexpr size_t max_piece_bytes = 256;  // Of WordPiece and Unigram, which may try this many at each byte.
 constexpr size_t max_added_token_bytes = 1024;  // The search may compare this many at each byte of a text.
 constexpr size_t max_pattern_bytes = 16384;
 constexpr size_t max_sequence_steps = 128;

@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "text/tokenizer/characters.hpp"
 #include "text/utf8.hpp"
 
 namespace ingot::tokenizing {
@@ -60,6 +61,48 @@ std::string to_normal_form(std::string_view text, bool compose, bool compatibili
   return result;
 }
 
+bool is_noise(char32_t point) {
+  if (point == '\t' || point == '\n' || point == '\r') return false;
+  const utf8proc_category_t category = category_of(point);
+  return point == 0xFFFD || category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+         category == UTF8PROC_CATEGORY_CO;
+}
+
+/// The reference's ranges, which leave out the start of Extension E.
+bool is_ideograph(char32_t point) {
+  constexpr std::pair<char32_t, char32_t> ranges[] = {
+      {0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},  {0x20000, 0x2A6DF},
+      {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F}};
+  return std::ranges::any_of(
+      ranges, [&](const auto& range) { return point >= range.first && point <= range.second; });
+}
+
+std::string clean_and_space(std::string_view text, const BertSteps& steps) {
+  std::string result;
+  for (size_t offset = 0; offset < text.size();) {
+    const char32_t point = next_code_point(text, offset);
+    if (steps.cleans && is_noise(point)) continue;
+    const bool stands_apart = steps.spaces_ideographs && is_ideograph(point);
+    if (stands_apart) result += ' ';
+    append_utf8(result, steps.cleans && is_space(point) ? U' ' : point);
+    if (stands_apart) result += ' ';
+  }
+  return result;
+}
+
+std::string fold_letters(std::string_view text, const BertSteps& steps) {
+  constexpr char32_t dotted_capital_i = 0x130;  // The one letter whose lower case is two characters.
+  std::string result;
+  for (size_t offset = 0; offset < text.size();) {
+    const char32_t point = next_code_point(text, offset);
+    if (steps.strips_accents && category_of(point) == UTF8PROC_CATEGORY_MN) continue;
+    const auto lower = static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(point)));
+    append_utf8(result, steps.lowercases ? lower : point);
+    if (steps.lowercases && point == dotted_capital_i) append_utf8(result, 0x307);
+  }
+  return result;
+}
+
 }  // namespace
 
 Normalizer unicode_normalizer(bool compose, bool compatibility) {
@@ -76,6 +119,27 @@ Normalizer replace_normalizer(Pattern pattern, std::string replacement) {
   return [pattern = std::move(pattern), replacement = std::move(replacement)](std::string_view text,
                                                                               Allowance& allowance) {
     return pattern.replace_all(text, replacement, allowance);
+  };
+}
+
+Normalizer strip_normalizer(bool left, bool right) {
+  return [=](std::string_view text, Allowance&) {
+    size_t first = text.size();  // These two bound all that is not whitespace.
+    size_t last = 0;
+    for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+      if (is_space(next_code_point(text, end))) continue;
+      first = std::min(first, begin);
+      last = end;
+    }
+    if (right) text = text.substr(0, last);
+    return std::string(text.substr(left ? std::min(first, text.size()) : 0));
+  };
+}
+
+Normalizer bert_normalizer(BertSteps steps) {
+  return [steps](std::string_view text, Allowance&) {
+    const std::string cleaned = clean_and_space(text, steps);
+    return fold_letters(steps.strips_accents ? to_normal_form(cleaned, false, false) : cleaned, steps);
   };
 }
 

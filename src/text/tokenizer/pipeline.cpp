@@ -4,9 +4,11 @@
 #include <set>
 #include <utility>
 
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "base/json.hpp"
 #include "base/json_field.hpp"
+#include "text/tokenizer/character_map.hpp"
 #include "text/tokenizer/tokenizer_file.hpp"
 #include "text/utf8.hpp"
 
@@ -47,8 +49,7 @@ Pattern read_pattern(const JsonField& step) {
                                    : Pattern::literal(pattern["String"].string());
 }
 
-Bpe read_model(const JsonField& model, BpeTables tables) {
-  if (model.contains("type") && model["type"].string() != "BPE") refuse("model", model["type"].string());
+Bpe read_bpe(const JsonField& model, ModelTables tables) {
   // Only their types are left to check.
   model["vocab"].object();
   model["merges"].size();
@@ -63,11 +64,56 @@ Bpe read_model(const JsonField& model, BpeTables tables) {
   return {Vocabulary(std::move(tables.spellings), std::move(tables.ids)), tables.merges, std::move(options)};
 }
 
+WordPiece read_word_piece(const JsonField& model, ModelTables tables) {
+  model["vocab"].object();
+  return {Vocabulary(std::move(tables.spellings), std::move(tables.ids)), model["unk_token"].string(),
+          model["continuing_subword_prefix"].string(),
+          static_cast<size_t>(model["max_input_chars_per_word"].integer(0, INT32_MAX))};
+}
+
+Unigram read_unigram(const JsonField& model, ModelTables tables) {
+  if (tables.scores.empty() || tables.scores.size() != tables.ids.size())
+    model["vocab"].refuse("of a Unigram model must list tokens with their scores");
+  if (model["byte_fallback"].boolean_or(false)) refuse("Unigram option", "byte_fallback");
+  if (!model["unk_id"]) fail(ErrorCode::unsupported, "a Unigram model without an 'unk_id' is not supported");
+  const Token unknown = model["unk_id"].integer(0, static_cast<int>(tables.ids.size()) - 1);
+  return {Vocabulary(std::move(tables.spellings), std::move(tables.ids)), std::move(tables.scores), unknown};
+}
+
+/// Older files do not name their model.
+std::string model_type_of(const JsonField& model) {
+  if (model.contains("type")) return model["type"].string();
+  if (model["vocab"].is_array()) return "Unigram";
+  return model.contains("max_input_chars_per_word") ? "WordPiece" : "BPE";
+}
+
+WordModel read_word_model(const JsonField& model, ModelTables tables) {
+  const std::string type = model_type_of(model);
+  if (type == "BPE") return read_bpe(model, std::move(tables));
+  if (type == "WordPiece") return read_word_piece(model, std::move(tables));
+  if (type == "Unigram") return read_unigram(model, std::move(tables));
+  refuse("model", type);
+}
+
 Normalizer read_normalizer(const JsonField& step, const std::string& type) {
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD")
     return unicode_normalizer(type.back() == 'C', type[2] == 'K');
   if (type == "Prepend") return prepend_normalizer(step["prepend"].string());
   if (type == "Replace") return replace_normalizer(read_pattern(step), step["content"].string());
+  if (type == "Lowercase") return bert_normalizer({.lowercases = true});
+  if (type == "Strip") return strip_normalizer(step["strip_left"].boolean(), step["strip_right"].boolean());
+  if (type == "BertNormalizer") {
+    const bool lowercases = step["lowercase"].boolean();
+    return bert_normalizer({.cleans = step["clean_text"].boolean(),
+                            .spaces_ideographs = step["handle_chinese_chars"].boolean(),
+                            .strips_accents = step["strip_accents"].boolean_or(lowercases),
+                            .lowercases = lowercases});
+  }
+  if (type == "Precompiled") {
+    const std::optional<std::string> table = decode_base64(step["precompiled_charsmap"].string());
+    if (!table) step["precompiled_charsmap"].refuse("must be base64");
+    return character_map_normalizer(*table);
+  }
   refuse("normalizer", type);
 }
 
@@ -112,6 +158,12 @@ PreTokenizer read_pre_tokenizer(const JsonField& step, const std::string& type) 
   }
   if (type == "Punctuation")
     return split_pre_tokenizer(Pattern::linear_regex(R"([\p{P}$+<=>^`|~])"), read_behavior(step));
+  if (type == "WhitespaceSplit")
+    return split_pre_tokenizer(Pattern::linear_regex(R"(\s+)"), SplitBehavior::removed);
+  if (type == "BertPreTokenizer") {
+    return split_pre_tokenizer(Pattern::linear_regex(R"([^\s\p{P}$+<=>^`|~]+|\S)"), SplitBehavior::removed,
+                               /*invert=*/true);
+  }
   refuse("pre-tokenizer", type);
 }
 
@@ -138,7 +190,7 @@ std::vector<AddedToken> list_added_tokens(const JsonField& document, std::span<c
 /// Like the reference, this numbers new tokens in order after the vocabulary, whatever ids the file states.
 void add_tokens(std::vector<AddedToken> tokens, Pipeline& pipeline) {
   if (tokens.empty()) return;
-  const Vocabulary& vocabulary = pipeline.bpe.vocabulary();
+  const Vocabulary& vocabulary = pipeline.vocabulary();
   std::map<std::string, Token> new_ids;
   size_t bytes = 0;
   for (const AddedToken& token : tokens) bytes += token.content.size();
@@ -167,34 +219,6 @@ void add_tokens(std::vector<AddedToken> tokens, Pipeline& pipeline) {
   pipeline.normalized_matcher = AddedTokenMatcher(std::move(normalized));
 }
 
-void read_template(const JsonField& step, Pipeline& pipeline) {
-  if (!pipeline.prefix.empty() || !pipeline.suffix.empty())
-    refuse("second post-processor", "TemplateProcessing");
-  int texts = 0;
-  const JsonField pieces = step["single"];
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    const JsonField piece = pieces.item(i);
-    if (piece.contains("Sequence")) {
-      ++texts;
-      continue;
-    }
-    const std::string& name = piece["SpecialToken"]["id"].string();
-    const JsonField tokens = step["special_tokens"];
-    if (!tokens || !tokens[name]) tokens.refuse(fmt::format("lacks '{}'", name));
-    for (const int64_t id : tokens[name]["ids"].integers()) {
-      if (id < 0 || id >= pipeline.size()) {
-        fail(ErrorCode::bad_checkpoint, "the post-processor gives '{}' an id that is not in the vocabulary",
-             name);
-      }
-      if (pipeline.prefix.size() + pipeline.suffix.size() == max_template_tokens)
-        fail(ErrorCode::bad_checkpoint, "the post-processor passes the limit of {} tokens",
-             max_template_tokens);
-      (texts == 0 ? pipeline.prefix : pipeline.suffix).push_back(static_cast<Token>(id));
-    }
-  }
-  if (texts != 1) fail(ErrorCode::unsupported, "the post-processor's template must hold the text once");
-}
-
 /// Accepts the chains that can run a token at a time: rewrites, then bytes, then fusing, then a strip.
 class DecoderReader {
  public:
@@ -204,6 +228,9 @@ class DecoderReader {
     if (type == "Replace" || type == "Metaspace") {
       enter(Phase::rewrites, phase_ == Phase::rewrites, type);
       read_rewrite(step, type);
+    } else if (type == "WordPiece") {
+      enter(Phase::rewrites, phase_ == Phase::rewrites, type);
+      read_joining(step);
     } else if (type == "ByteFallback") {
       enter(Phase::bytes, phase_ == Phase::rewrites, type);
       decoder_.bytes = Decoder::Bytes::fallback;
@@ -242,6 +269,22 @@ class DecoderReader {
     decoder_.first_rewrites.push_back(replace_normalizer(pattern, drops_first ? "" : content));
   }
 
+  /// Words get a space before them, and the pieces within a word lose their prefix.
+  void read_joining(const JsonField& step) {
+    if (!decoder_.rewrites.empty()) decoder_.may_pass_limits = true;  // Alone, it adds one byte.
+    decoder_.rewrites.emplace_back([prefix = step["prefix"].string()](std::string_view piece, Allowance&) {
+      return piece.starts_with(prefix) ? std::string(piece.substr(prefix.size())) : fmt::format(" {}", piece);
+    });
+    if (!step["cleanup"].boolean()) return;
+    constexpr std::pair<const char*, const char*> cleanups[] = {
+        {" .", "."},   {" ?", "?"},           {" !", "!"},   {" ,", ","},     {" ' ", "'"},   {" n't", "n't"},
+        {" 'm", "'m"}, {" do not", " don't"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"}};
+    for (const auto& [spaced, joined] : cleanups) {
+      decoder_.rewrites.push_back(replace_normalizer(Pattern::literal(spaced), joined));
+      decoder_.first_rewrites.push_back(decoder_.rewrites.back());
+    }
+  }
+
   void read_strip(const JsonField& step) {
     if (step["stop"].integer(0, INT32_MAX) != 0) refuse("Strip decoder's option", "stop");
     decoder_.strip = read_character(step, "content");
@@ -273,9 +316,9 @@ void try_decoder(const Pipeline& pipeline) {
 
 /// `truncation` and `padding` are left over from training. transformers turns them off too.
 Pipeline read_document(std::string_view json, std::span<const AddedToken> more) {
-  BpeTables tables;
+  ModelTables tables;
   const JsonField document = JsonField::tracked(parse_tokenizer_file(json, tables), refuse_field);
-  Pipeline pipeline{.bpe = read_model(document["model"], std::move(tables))};
+  Pipeline pipeline{.model = read_word_model(document["model"], std::move(tables))};
   for_each_step(document["normalizer"], "normalizers", [&](const JsonField& step, const auto& type) {
     pipeline.normalizers.push_back(read_normalizer(step, type));
   });
@@ -283,9 +326,14 @@ Pipeline read_document(std::string_view json, std::span<const AddedToken> more) 
     pipeline.pre_tokenizers.push_back(read_pre_tokenizer(step, type));
   });
   add_tokens(list_added_tokens(document, more), pipeline);
+  bool is_framed = false;
   for_each_step(document["post_processor"], "processors", [&](const JsonField& step, const auto& type) {
-    if (type == "TemplateProcessing") return read_template(step, pipeline);
-    if (type != "ByteLevel") refuse("post-processor", type);  // That one changes offsets, not ids.
+    if (type == "ByteLevel") return;  // It changes offsets, not ids.
+    if (type != "TemplateProcessing" && type != "BertProcessing" && type != "RobertaProcessing")
+      refuse("post-processor", type);
+    if (is_framed) refuse("second post-processor", type);
+    pipeline.frames = read_post_processor(step, pipeline.size());
+    is_framed = pipeline.frames.single.tokens.size() > 1;
   });
   pipeline.decoder = read_decoder(document["decoder"]);
   if (pipeline.decoder.may_pass_limits) try_decoder(pipeline);

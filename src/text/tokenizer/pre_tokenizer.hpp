@@ -8,7 +8,7 @@
 
 namespace ingot::tokenizing {
 
-/// A piece of a text, on its way to BPE. It is never empty.
+/// A piece of a text, on its way to the model. It is never empty.
 struct Word {
   std::string_view text;
   bool starts_input = false;  // It is the start of what the caller gave.

@@ -38,11 +38,18 @@ class Encoder {
 
   std::vector<Token> encode(bool add_special) {
     check_text(text_);
-    if (add_special) add_all(pipeline_.prefix);
+    const std::vector<Token>& frame = pipeline_.frames.single.tokens;
+    const auto own_place = std::ranges::find(frame, first_text);
+    if (add_special) add_all({frame.begin(), own_place});
     const auto counts = [&](Token token, Span span) { return !is_control(token) || covers(trusted_, span); };
     emit(pipeline_.raw_matcher, text_, counts, [&](Span raw) { encode_raw(raw); });
-    if (add_special) add_all(pipeline_.suffix);
+    if (add_special) add_all({own_place + 1, frame.end()});
     return std::move(tokens_);
+  }
+
+  std::vector<Token> encode_lower_case() {
+    lowercase_ = bert_normalizer({.lowercases = true});
+    return encode(/*add_special=*/false);
   }
 
  private:
@@ -67,7 +74,14 @@ class Encoder {
 
   void add_merged(std::string_view word) {
     allowance_.check_size(merged_bytes_ += word.size());
-    if (!pipeline_.bpe.encode(word, scratch_, tokens_, most_tokens_)) refuse_length();
+    if (const auto* bpe = std::get_if<Bpe>(&pipeline_.model)) {
+      if (!bpe->encode(word, scratch_, tokens_, most_tokens_)) refuse_length();
+    } else if (const auto* pieces = std::get_if<WordPiece>(&pipeline_.model)) {
+      pieces->encode(word, tokens_);
+    } else {
+      std::get<Unigram>(pipeline_.model).encode(word, tokens_);
+    }
+    if (tokens_.size() > most_tokens_) refuse_length();
   }
 
   /// Emits the added tokens, and calls `encode_part(span)` for what lies between them.
@@ -87,7 +101,8 @@ class Encoder {
   }
 
   std::string normalized(std::string_view raw) {
-    std::string text = normalize(pipeline_.normalizers, raw, allowance_);
+    std::string text = lowercase_ ? normalize(pipeline_.normalizers, lowercase_(raw, allowance_), allowance_)
+                                  : normalize(pipeline_.normalizers, raw, allowance_);
     allowance_.check_size(normalized_bytes_ += text.size());
     return text;
   }
@@ -120,7 +135,7 @@ class Encoder {
     });
   }
 
-  /// Takes a word through the pre-tokenizers from `step` on, and then through BPE.
+  /// Takes a word through the pre-tokenizers from `step` on, and then through the model.
   void encode_word(Word word, size_t step) {
     if (step < pipeline_.pre_tokenizers.size()) {
       allowance_.check_size(word.text.size());
@@ -135,12 +150,12 @@ class Encoder {
 
   /// A vocabulary may hold merges that lead to a control token. Its characters are then encoded one by one.
   void undo_control_merges(size_t first) {
-    const auto is_forged = [&](Token token) { return is_control(token) && token != pipeline_.bpe.unknown(); };
+    const auto is_forged = [&](Token token) { return is_control(token) && token != pipeline_.unknown(); };
     const auto forged = std::find_if(tokens_.begin() + first, tokens_.end(), is_forged);
     const std::vector<Token> rest(forged, tokens_.end());
     tokens_.erase(forged, tokens_.end());
     for (const Token token : rest) {
-      const std::string_view spelling = is_forged(token) ? pipeline_.bpe.vocabulary().spelling(token) : "";
+      const std::string_view spelling = is_forged(token) ? pipeline_.vocabulary().spelling(token) : "";
       if (spelling.empty()) add(token);
       for (size_t begin = 0, end = 0; begin < spelling.size(); begin = end) {
         next_code_point(spelling, end);
@@ -155,6 +170,7 @@ class Encoder {
   const ControlTokens* control_;
   std::span<const Span> trusted_;
   Allowance allowance_;
+  Normalizer lowercase_;         // If set, it runs before the pipeline's.
   size_t normalized_bytes_ = 0;  // What the text has grown to so far, after the normalizers,
   size_t merged_bytes_ = 0;      // and after the pre-tokenizers.
   Bpe::Scratch scratch_;
@@ -194,6 +210,14 @@ std::vector<Token> TextTokenizer::encode(std::string_view text, std::span<const 
   return Encoder(*pipeline_, text, most_tokens, &control, trusted).encode(/*add_special=*/false);
 }
 
+std::vector<Token> TextTokenizer::encode_lower_case(std::string_view text) const {
+  return Encoder(*pipeline_, text, SIZE_MAX).encode_lower_case();
+}
+
+const PostProcessor& TextTokenizer::frames() const {
+  return pipeline_->frames;
+}
+
 ControlTokens TextTokenizer::find_control_tokens(std::string_view markup) const {
   ControlTokens control;
   std::vector<AddedToken> normalized;
@@ -223,7 +247,7 @@ Token TextTokenizer::find(std::string_view spelling) const {
   for (const auto& [id, token] : pipeline_->added) {
     if (token.content == spelling) return id;
   }
-  return pipeline_->bpe.vocabulary().find(spelling);
+  return pipeline_->vocabulary().find(spelling);
 }
 
 bool TextTokenizer::is_special(Token token) const {

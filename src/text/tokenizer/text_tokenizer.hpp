@@ -9,6 +9,7 @@
 
 #include "ingot/token.hpp"
 #include "text/tokenizer/added_tokens.hpp"
+#include "text/tokenizer/post_processor.hpp"
 
 namespace ingot {
 
@@ -40,6 +41,10 @@ class TextTokenizer {
   /// Encodes a rendered chat. A control token's spelling is plain text unless all of it is `trusted`.
   std::vector<Token> encode(std::string_view text, std::span<const Span> trusted,
                             const ControlTokens& control, size_t most_tokens = SIZE_MAX) const;
+  /// Without special tokens around it, and in lower case wherever it spells no added token.
+  std::vector<Token> encode_lower_case(std::string_view text) const;
+  /// How special tokens go around one text, or a pair.
+  const tokenizing::PostProcessor& frames() const;
   /// The special tokens, and the added tokens in brackets that `markup` spells.
   ControlTokens find_control_tokens(std::string_view markup) const;
   std::string decode(std::span<const Token> tokens, bool skip_special) const;

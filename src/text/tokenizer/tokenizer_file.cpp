@@ -155,7 +155,7 @@ class Scanner {
   std::string unescaped_;
 };
 
-void read_vocabulary(Scanner& scanner, BpeTables& tables) {
+void read_vocabulary(Scanner& scanner, ModelTables& tables) {
   scanner.members([&](std::string_view spelling) {
     if (spelling.size() > max_token_bytes) {
       fail(ErrorCode::bad_checkpoint, "the token '{:.20}...' passes the limit of {} bytes", spelling,
@@ -168,6 +168,21 @@ void read_vocabulary(Scanner& scanner, BpeTables& tables) {
     tables.spellings.push_back(spelling);
     tables.ids.push_back(id);
   });
+}
+
+/// An entry of a Unigram model is ["spelling", score], and its id is its place.
+void read_scored_piece(Scanner& scanner, ModelTables& tables) {
+  const size_t id = tables.ids.size();
+  if (id > static_cast<size_t>(max_id))
+    fail(ErrorCode::bad_checkpoint, "the vocabulary passes the limit of {} tokens", max_id + 1);
+  int parts = 0;
+  scanner.items('[', ']', [&] {
+    if (++parts == 1) return tables.spellings.push_back(scanner.string());
+    if (const Json score = scanner.value(); score.is_number()) tables.scores.push_back(score.get<double>());
+  });
+  if (parts != 2 || tables.scores.size() != id + 1)
+    fail(ErrorCode::bad_checkpoint, "entry {} of the vocabulary is not a token and its score", id + 1);
+  tables.ids.push_back(static_cast<Token>(id));
 }
 
 /// A merge is ["left", "right"], or in older files "left right".
@@ -187,13 +202,16 @@ void read_merge(Scanner& scanner, StringList& merges) {
     fail(ErrorCode::bad_checkpoint, "merge {} is not a pair of tokens", before / 2 + 1);
 }
 
-Json read_model(Scanner& scanner, BpeTables& tables) {
+Json read_model(Scanner& scanner, ModelTables& tables) {
   std::map<std::string, Json> model;
   scanner.members([&](std::string_view key) {
     Json& value = model[std::string(key)];
     if (key == "vocab" && scanner.peek() == '{') {
       read_vocabulary(scanner, tables);
       value = Json::object();
+    } else if (key == "vocab" && scanner.peek() == '[') {
+      scanner.items('[', ']', [&] { read_scored_piece(scanner, tables); });
+      value = Json::array();
     } else if (key == "merges" && scanner.peek() == '[') {
       scanner.items('[', ']', [&] { read_merge(scanner, tables.merges); });
       value = Json::array();
@@ -206,7 +224,7 @@ Json read_model(Scanner& scanner, BpeTables& tables) {
 
 }  // namespace
 
-Json parse_tokenizer_file(std::string_view text, BpeTables& tables) {
+Json parse_tokenizer_file(std::string_view text, ModelTables& tables) {
   if (text.size() > max_file_bytes)
     fail(ErrorCode::bad_checkpoint, "the file passes the limit of {}", format_bytes(max_file_bytes));
   if (text.starts_with("version https://git-lfs")) {

@@ -1,7 +1,10 @@
 #include "text/tokenizer/vocabulary.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <utility>
+
+#include "text/tokenizer/limits.hpp"
 
 namespace ingot::tokenizing {
 
@@ -26,6 +29,19 @@ Token Vocabulary::find(std::string_view spelling) const {
 std::string_view Vocabulary::spelling(Token token) const {
   if (token < 0 || token >= size() || entry_of_id_[token] == HashIndex::absent) return {};
   return spellings_[entry_of_id_[token]];
+}
+
+size_t longest_piece_bytes(const Vocabulary& vocabulary) {
+  size_t longest = 0;
+  for (Token token = 0; token < vocabulary.size(); ++token) {
+    const std::string_view spelling = vocabulary.spelling(token);
+    if (spelling.size() > max_piece_bytes) {
+      fail(ErrorCode::bad_checkpoint, "the token '{:.20}...' passes the limit of {} bytes", spelling,
+           max_piece_bytes);
+    }
+    longest = std::max(longest, spelling.size());
+  }
+  return longest;
 }
 
 }  // namespace ingot::tokenizing

@@ -29,7 +29,7 @@ class StringList {
   std::vector<uint32_t> offsets_{0};
 };
 
-/// The BPE model's tokens, by spelling and by id. The ids may have gaps.
+/// A model's tokens, by spelling and by id. The ids may have gaps.
 class Vocabulary {
  public:
   /// `spellings[i]` has the id `ids[i]`, which is not negative.
@@ -52,5 +52,8 @@ class Vocabulary {
   HashIndex index_;
   bool shares_ids_ = false;
 };
+
+/// For the models that search by length. Throws if it is over `max_piece_bytes`.
+size_t longest_piece_bytes(const Vocabulary& vocabulary);
 
 }  // namespace ingot::tokenizing
