@@ -128,6 +128,24 @@ std::unique_ptr<Reader> generate(const Model& model, const Input& prompt, std::s
   return std::make_unique<Reader>(model.generate(prompt, options), options.cancel);
 }
 
+std::vector<std::vector<float>> embed(const Model& model, const std::vector<std::string>& texts,
+                                      std::string_view json) {
+  EmbedOptions options = bindings::parse_embed_options(json);
+  return monitored(nb::none(), [&](const Monitor& monitor) {
+    options.cancel = monitor.cancel;
+    return model.embed(texts, options).get().vectors;
+  });
+}
+
+std::vector<float> rerank(const Model& model, std::string_view query,
+                          const std::vector<std::string>& documents, std::string_view json) {
+  RerankOptions options = bindings::parse_rerank_options(json);
+  return monitored(nb::none(), [&](const Monitor& monitor) {
+    options.cancel = monitor.cancel;
+    return model.rerank(query, documents, options).get().scores;
+  });
+}
+
 void bind_model(nb::module_& core) {
   const auto encode = [](const Model& model, std::string_view text, bool add_special) {
     return model.tokenizer().encode(text, add_special);
@@ -144,6 +162,8 @@ void bind_model(nb::module_& core) {
       .def("generate", &generate<Chat>, Released())
       .def("generate", &generate<std::string_view>, Released())
       .def("generate", &generate<Tokens>, Released())
+      .def("embed", &embed)
+      .def("rerank", &rerank)
       .def("open_session", &Model::open_session)
       .def("encode_chat", encode_chat, Released())
       .def("encode", encode, Released())

@@ -142,6 +142,23 @@ ingot_error* ingot_generate(const ingot_model* model, const ingot_chat* chat, co
 ingot_error* ingot_complete(const ingot_model* model, const char* text, const char* options,
                             ingot_generation** generation);
 
+/* Embeddings and reranking */
+
+/** Only the library makes these, so later releases may add fields at the end. */
+typedef struct ingot_matrix {
+  const float* values; /**< Row after row. */
+  size_t rows;
+  size_t columns;
+} ingot_matrix;
+
+/** Waits for a row for each text, which is its vector. */
+ingot_error* ingot_embed(const ingot_model* model, const char* const* texts, size_t count,
+                         const char* options, const ingot_matrix** vectors);
+/** Waits for a row for each document, whose one value says how well it answers the query. */
+ingot_error* ingot_rerank(const ingot_model* model, const char* query, const char* const* documents,
+                          size_t count, const char* options, const ingot_matrix** scores);
+void ingot_matrix_free(const ingot_matrix* matrix);
+
 #ifdef __cplusplus
 }
 #endif

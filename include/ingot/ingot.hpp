@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ingot/chat.hpp"
+#include "ingot/embedding.hpp"
 #include "ingot/engine.hpp"
 #include "ingot/error.hpp"
 #include "ingot/generation.hpp"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <memory>
 #include <span>
 #include <string>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "ingot/chat.hpp"
+#include "ingot/embedding.hpp"
 #include "ingot/generation.hpp"
 #include "ingot/request.hpp"
 #include "ingot/session.hpp"
@@ -51,12 +53,21 @@ class Model {
   /// See `GenerateOptions::cache_scope`. Forks inherit it.
   Session open_session(std::string_view cache_scope = {}) const;
 
+  /// Starts to turn each text into a vector. A request that is wrong throws here, and the future throws any
+  /// later error. The future does not keep the model loaded: freeing the model cancels the work.
+  std::future<Embeddings> embed(std::span<const std::string> texts, const EmbedOptions& options = {}) const;
+  /// Likewise starts to score how well each document answers a query.
+  std::future<Relevance> rerank(std::string_view query, std::span<const std::string> documents,
+                                const RerankOptions& options = {}) const;
+  /// The calls of any other task throw `ErrorCode::unsupported`.
+  Task task() const;
+
   /// The tokens that `generate` makes of `chat`.
   std::vector<Token> encode(const Chat& chat) const;
   /// Whether the chat template provides for reasoning. If not, the only reasoning effort is "none".
   bool can_reason() const;
   const Tokenizer& tokenizer() const;
-  /// The most tokens that a prompt and its reply may have together.
+  /// The most tokens that a prompt and its reply may have together, or one text or pair of an encoder.
   int context_tokens() const;
   ModelStats stats() const;
 

@@ -29,6 +29,12 @@ def _take_chat(messages: str | Sequence[Message], options: dict[str, Any]) -> An
     )
 
 
+def _list_texts(texts: Sequence[str]) -> list[str]:
+    if isinstance(texts, str):
+        raise Error("expected a list of texts, but found one string", "invalid_argument")
+    return list(texts)
+
+
 class Model:
     """A loaded model. Any thread may call it, and concurrent requests are batched."""
 
@@ -54,6 +60,28 @@ class Model:
     def stream_completion(self, prompt: str | Sequence[int], **options: Unpack[GenerateOptions]) -> Stream:
         """Starts the reply that `complete` waits for."""
         return Stream(self._model.generate(prompt, to_json(options)))
+
+    def embed(
+        self,
+        texts: Sequence[str],
+        *,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
+        normalize: bool | None = None,
+        truncate: bool = False,
+    ) -> list[list[float]]:
+        """A vector for each text, from an embedding model."""
+        options = {
+            "prompt_name": prompt_name,
+            "dimensions": dimensions,
+            "normalize": normalize,
+            "truncate": truncate,
+        }
+        return list(self._model.embed(_list_texts(texts), to_json(options)))
+
+    def rerank(self, query: str, documents: Sequence[str], *, truncate: bool = False) -> list[float]:
+        """A score for each document, in order, from a reranker. Higher is better."""
+        return list(self._model.rerank(query, _list_texts(documents), to_json({"truncate": truncate})))
 
     def session(self, *, cache_scope: str = "") -> Session:
         return Session(self._model.open_session(cache_scope))

@@ -128,6 +128,23 @@ ingot_generation* start(const ingot_model* model, const Input& prompt, const cha
   return new ingot_generation{options.cancel, given(model, "model")->model.generate(prompt, options)};
 }
 
+struct OwnedMatrix : ingot_matrix {
+  OwnedMatrix(std::vector<float> all, size_t count) : ingot_matrix{}, storage(std::move(all)) {
+    values = storage.data();
+    rows = count;
+    columns = count == 0 ? 0 : storage.size() / count;
+  }
+
+  std::vector<float> storage;
+};
+
+std::vector<std::string> copy_texts(const char* const* texts, size_t count) {
+  std::vector<std::string> copies;
+  for (size_t i = 0; i < count; ++i)
+    copies.emplace_back(given(given(texts, "the list of texts")[i], "a text"));
+  return copies;
+}
+
 /// Nothing for an event that C is not told of. `reply` already holds the event.
 std::optional<ingot_event> view_of(const Event& event, const Reply& reply) {
   ingot_event view{
@@ -288,4 +305,30 @@ ingot_error* ingot_generate(const ingot_model* model, const ingot_chat* chat, co
 ingot_error* ingot_complete(const ingot_model* model, const char* text, const char* options,
                             ingot_generation** generation) {
   return produce(generation, [&] { return start(model, std::string_view(given(text, "text")), options); });
+}
+
+ingot_error* ingot_embed(const ingot_model* model, const char* const* texts, size_t count,
+                         const char* options, const ingot_matrix** vectors) {
+  return produce(vectors, [&] {
+    const EmbedOptions parsed = bindings::parse_embed_options(or_defaults(options));
+    const Embeddings result = given(model, "model")->model.embed(copy_texts(texts, count), parsed).get();
+    std::vector<float> all;
+    for (const std::vector<float>& vector : result.vectors)
+      all.insert(all.end(), vector.begin(), vector.end());
+    return new OwnedMatrix(std::move(all), count);
+  });
+}
+
+ingot_error* ingot_rerank(const ingot_model* model, const char* query, const char* const* documents,
+                          size_t count, const char* options, const ingot_matrix** scores) {
+  return produce(scores, [&] {
+    const RerankOptions parsed = bindings::parse_rerank_options(or_defaults(options));
+    const Model& reranker = given(model, "model")->model;
+    return new OwnedMatrix(
+        reranker.rerank(given(query, "query"), copy_texts(documents, count), parsed).get().scores, count);
+  });
+}
+
+void ingot_matrix_free(const ingot_matrix* matrix) {
+  delete static_cast<const OwnedMatrix*>(matrix);
 }

@@ -188,4 +188,23 @@ StepOptions parse_step_options(std::string_view json) {
   return options;
 }
 
+EmbedOptions parse_embed_options(std::string_view json) {
+  const JsonField given = parse_options(json);
+  EmbedOptions options;
+  read(given["prompt_name"], options.prompt_name);
+  read(given["dimensions"], options.dimensions);
+  read(given["normalize"], options.normalize);
+  read(given["truncate"], options.truncate);
+  refuse_unknown(given);
+  return options;
+}
+
+RerankOptions parse_rerank_options(std::string_view json) {
+  const JsonField given = parse_options(json);
+  RerankOptions options;
+  read(given["truncate"], options.truncate);
+  refuse_unknown(given);
+  return options;
+}
+
 }  // namespace ingot::bindings

@@ -16,5 +16,7 @@ struct ModelOptions {
 ModelOptions parse_model_options(std::string_view json);
 GenerateOptions parse_generate_options(std::string_view json);
 StepOptions parse_step_options(std::string_view json);
+EmbedOptions parse_embed_options(std::string_view json);
+RerankOptions parse_rerank_options(std::string_view json);
 
 }  // namespace ingot::bindings

@@ -58,6 +58,9 @@ class Checkpoint {
   virtual SpecialTokens special_tokens() const = 0;
   /// Throws `ErrorCode::not_found` if there is no template.
   virtual ChatSources chat_templates() const = 0;
+  /// One of the files that configure an encoder, by its name in a folder, if the model has it. The list in
+  /// modules.json is given as the member "modules".
+  virtual std::optional<JsonField> settings(const std::string& /*file*/) const { return std::nullopt; }
 
   /// Adds every file that a part may be read from. Call it before reading any.
   virtual void add_files_to(CheckpointWatch& watch) const = 0;

@@ -31,6 +31,8 @@ void declare(CLI::App& app, const Option& option) {
   } else {
     declared = app.add_option(option.name, set, option.help)->type_name(option.value);
   }
+  if (!option.name.starts_with('-') && option.count == Option::Count::repeated)
+    declared->expected(0, -1)->allow_extra_args();
   declared->required(option.count == Option::Count::required);
   declared->multi_option_policy(option.count == Option::Count::repeated ? CLI::MultiOptionPolicy::TakeAll
                                                                         : CLI::MultiOptionPolicy::TakeLast);

@@ -7,6 +7,7 @@ namespace ingot::cli {
 Command run_command();
 Command serve_command();
 Command batch_command();
+Command embed_command();
 Command pull_command();
 Command list_command();
 Command rm_command();

@@ -107,8 +107,9 @@ std::string zsh_spec(const Option& option) {
   std::string action = offer.words.empty() ? " " : "(" + offer.words + ")";
   if (offer.files || offer.ids) action = !offer.ids ? "_files" : offer.files ? "_ingot_models" : "_ingot_ids";
   const std::string help = replaced(option.help, "[]:\\", "\\{}");
-  if (is_positional(option)) return fmt::format(":{}:{}", help, action);
-  const std::string name = (option.count == Option::Count::repeated ? "*" : "") + option.name;
+  const std::string repeats = option.count == Option::Count::repeated ? "*" : "";
+  if (is_positional(option)) return fmt::format("{}:{}:{}", repeats, help, action);
+  const std::string name = repeats + option.name;
   if (option.value.empty()) return fmt::format("{}[{}]", name, help);
   return fmt::format("{}=[{}]:{}:{}", name, help, replaced(option.value, ":", "\\{}"), action);
 }

@@ -15,6 +15,8 @@ constexpr std::pair<std::string_view, std::string_view> examples[] = {
      R"(cat notes.txt | ingot run HuggingFaceTB/SmolLM2-135M-Instruct "Sum this up." --max-tokens 100)"},
     {"serve", "ingot serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8080 --memory 2G"},
     {"batch", "ingot batch HuggingFaceTB/SmolLM2-135M-Instruct notes.txt --max-tokens 50"},
+    {"embed", R"(ingot embed sentence-transformers/all-MiniLM-L6-v2 "Copper is a metal.")"},
+    {"embed", R"(ingot embed cross-encoder/ms-marco-MiniLM-L6-v2 --file notes.txt --query "Name a metal.")"},
     {"pull", "ingot pull HuggingFaceTB/SmolLM2-135M-Instruct"},
     {"list", "ingot list"},
     {"list", "ingot list --json"},

@@ -12,9 +12,10 @@ int main(int argc, char** argv) {
   prepare_streams();
   ingot::fit_malloc_to_address_limit();
   try {
-    std::vector commands{run_command(),        serve_command(),  batch_command(),    pull_command(),
-                         list_command(),       rm_command(),     inspect_command(),  quantize_command(),
-                         perplexity_command(), prompt_command(), tokenize_command(), bench_command()};
+    std::vector commands{run_command(),      serve_command(),      batch_command(),  embed_command(),
+                         pull_command(),     list_command(),       rm_command(),     inspect_command(),
+                         quantize_command(), perplexity_command(), prompt_command(), tokenize_command(),
+                         bench_command()};
     commands.push_back(completion_command(commands));
     return dispatch(commands, argc, argv);
   } catch (const OutputClosed&) {

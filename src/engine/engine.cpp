@@ -67,6 +67,21 @@ void start_worker(LoadedModel& model, const ModelDefinition& definition,
                        guessing);
 }
 
+void start_encoder(LoadedModel& model, const ModelDefinition& definition, const LoadOptions& options,
+                   const Monitor& monitor) {
+  const Device& device = *model.machine->device;
+  const MemoryPlan& memory = model.memory->plan();
+  const StepLimits& limits = memory.options.limits;
+  const EncoderDefinition& encoder = definition.encoder.value();
+  model.encoder.emplace(
+      encoder, EncoderInput(encoder, model.text.tokenizer(), model.vocabulary_size, model.context_tokens()),
+      EncoderLayout{.step_rows = std::min(limits.rows, device.preferred_limits().rows),
+                    .step_texts = limits.segments,
+                    .page_tokens = memory.groups[0].page_tokens,
+                    .max_waiting = options.max_waiting},
+      compiler(device, definition.plan, memory), monitor);
+}
+
 /// Takes the model's part of the budget.
 void lease_memory(LoadedModel& model, const OpenedModel& opened, const std::optional<OpenedModel>& draft) {
   Machine& machine = *model.machine;
@@ -114,10 +129,15 @@ void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions&
     if (text.wait_for(std::chrono::seconds(0)) == std::future_status::ready) static_cast<void>(text.get());
     report(monitor, progress);
   };
-  start_worker(model, definition, draft, options, {watch, monitor.cancel});
-  model.text = text.get();
-  model.images = ModelImages(definition, model.memory->plan().image_tokens, opened.memory.budget_bytes,
-                             model.text.has_tokenizer() ? &model.text.tokenizer() : nullptr);
+  if (definition.encoder) {
+    model.text = text.get();
+    start_encoder(model, definition, options, {watch, monitor.cancel});
+  } else {
+    start_worker(model, definition, draft, options, {watch, monitor.cancel});
+    model.text = text.get();
+    model.images = ModelImages(definition, model.memory->plan().image_tokens, opened.memory.budget_bytes,
+                               model.text.has_tokenizer() ? &model.text.tokenizer() : nullptr);
+  }
   files.check_unchanged();
   if (monitor.cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
 }

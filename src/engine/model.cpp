@@ -21,7 +21,17 @@ CacheScope scope_named(std::string_view name) {
   return name.empty() ? CacheScope{} : std::bit_cast<CacheScope>(digest_of(name));
 }
 
+void LoadedModel::require(Task wanted) const {
+  if (task() == wanted) return;
+  const auto verb = [](Task of) {
+    if (of == Task::generate) return "generate text";
+    return of == Task::embed ? "give embeddings" : "rerank documents";
+  };
+  fail(ErrorCode::unsupported, "this model cannot {}; it can only {}", verb(wanted), verb(task()));
+}
+
 EncodedPrompt LoadedModel::encode_chat(const Chat& chat, std::optional<int> context) const {
+  require(Task::generate);
   // A text model's template has its own ways to fail on an image. This says why.
   if (!request_of(chat).images.empty()) images.require_tower();
   return text.encode(chat, context);
@@ -65,11 +75,28 @@ Generation Model::generate(std::span<const Token> tokens, const GenerateOptions&
 
 PreparedRequest Model::prepare(std::span<const Prompt> prompts, int samples,
                                const GenerateOptions& options) const {
+  impl_->require(Task::generate);
   return prepare_request(impl_, prompts, samples, options);
 }
 
 Session Model::open_session(std::string_view cache_scope) const {
+  impl_->require(Task::generate);
   return make_session(impl_, scope_named(cache_scope));
+}
+
+std::future<Embeddings> Model::embed(std::span<const std::string> texts, const EmbedOptions& options) const {
+  impl_->require(Task::embed);
+  return impl_->encoder->embed(texts, options);
+}
+
+std::future<Relevance> Model::rerank(std::string_view query, std::span<const std::string> documents,
+                                     const RerankOptions& options) const {
+  impl_->require(Task::rerank);
+  return impl_->encoder->rerank(query, documents, options);
+}
+
+Task Model::task() const {
+  return impl_->task();
 }
 
 std::vector<Token> Model::encode(const Chat& chat) const {
@@ -90,7 +117,7 @@ int Model::context_tokens() const {
 }
 
 ModelStats Model::stats() const {
-  return impl_->worker->stats();
+  return impl_->encoder ? impl_->encoder->stats() : impl_->worker->stats();
 }
 
 }  // namespace ingot

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "engine/event_queue.hpp"
+#include "engine/loaded_encoder.hpp"
 #include "engine/machine.hpp"
 #include "engine/model_images.hpp"
 #include "engine/model_text.hpp"
@@ -14,7 +15,8 @@
 
 namespace ingot {
 
-/// The worker comes last because it must stop first: its requests read `text`, and it uses the memory.
+/// It has a worker or an encoder. They come last because they must stop first: they use `text` and the
+/// memory.
 struct LoadedModel {
   std::shared_ptr<Machine> machine;
   std::optional<Budget::Lease> memory;
@@ -28,7 +30,11 @@ struct LoadedModel {
   ModelImages images;
   std::atomic<SessionId> last_session = kNoSession;
   std::optional<Worker> worker;
+  std::optional<LoadedEncoder> encoder;
 
+  Task task() const { return encoder ? encoder->task() : Task::generate; }
+  /// Throws unless the model is for this.
+  void require(Task wanted) const;
   int context_tokens() const { return memory->plan().options.context_tokens; }
   /// As `ModelText::encode`.
   EncodedPrompt encode_chat(const Chat& chat, std::optional<int> context) const;

@@ -29,11 +29,12 @@ OpenedModel open_checked(int64_t budget_bytes, const Checkpoint& checkpoint, con
   const bool native = options.context_tokens == 0;
   model.memory = {.budget_bytes = budget_bytes,
                   .context_tokens = native ? model.definition.context_tokens : options.context_tokens,
-                  .context_may_shrink = native,
+                  .context_may_shrink = native && !model.definition.encoder,
                   .max_running = options.max_running,
                   .int8_cache = options.kv_type == KvType::int8,
                   .image_tokens = model.definition.image_tokens,
-                  .images_may_shrink = !options.image_tokens};
+                  .images_may_shrink = !options.image_tokens,
+                  .whole_texts = model.definition.encoder.has_value()};
   return model;
 }
 
@@ -171,7 +172,7 @@ OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, 
     model = open_checked(budget_bytes, *checkpoints.model, options);
     draft_layer = "not used: the memory budget has no room for it";
   }
-  if (model.definition.plan.tower && !options.image_tokens &&
+  if (model.definition.plan.tower && !model.definition.encoder && !options.image_tokens &&
       lacks_memory(*machine.device, model, checkpoints, options)) {
     LoadOptions blind = options;
     blind.image_tokens = 0;
@@ -206,6 +207,8 @@ std::optional<OpenedModel> open_draft(const Device& device, const OpenedModel& m
     fail(ErrorCode::invalid_argument, "a draft model was given, but speculation is off");
   try {
     OpenedModel draft = open_beside(device, model, *checkpoints.draft, options);
+    if (model.definition.encoder || draft.definition.encoder)
+      fail(ErrorCode::invalid_argument, "an encoder neither makes guesses nor takes them");
     if (!options.random_weights) check_same_tokenizer(*checkpoints.model, *checkpoints.draft);
     plan_memory(device, draft.definition.plan, draft.memory);
     return draft;

@@ -23,7 +23,12 @@ void check_format(const QuantizeOptions& options) {
 }
 
 ExportedModel convert(const Checkpoint& checkpoint, const QuantizeOptions& options) {
-  if (const auto types = open_model(checkpoint).stored_types; !types.empty()) {
+  const ModelDefinition original = open_model(checkpoint);
+  if (original.encoder) {
+    fail(ErrorCode::unsupported, "{} is an encoder, which can only be quantized as it loads, with --quantize",
+         checkpoint.name());
+  }
+  if (const auto& types = original.stored_types; !types.empty()) {
     fail(ErrorCode::invalid_argument,
          "{} is already quantized, to {}; use it as it is, or start from float safetensors",
          checkpoint.name(), types.begin()->second);

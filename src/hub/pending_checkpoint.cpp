@@ -46,6 +46,11 @@ class PendingCheckpoint final : public Checkpoint {
   SpecialTokens special_tokens() const override { return with_text().special_tokens(); }
   ChatSources chat_templates() const override { return with_text().chat_templates(); }
 
+  std::optional<JsonField> settings(const std::string& file) const override {
+    snapshot_->fetch({file});
+    return folder_->settings(file);
+  }
+
   /// A commit does not change.
   void add_files_to(CheckpointWatch& /*watch*/) const override {}
 

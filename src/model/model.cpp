@@ -6,6 +6,7 @@
 
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
+#include "model/encoders/bert.hpp"
 #include "model/families/families.hpp"
 #include "model/layers/decoder.hpp"
 #include "model/towers/towers.hpp"
@@ -66,7 +67,8 @@ const Family& family_of(const JsonField& config) {
     if (family.model_type == type) return family;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
   }
-  config.refuse(ErrorCode::unsupported, "model_type", "the supported families are " + known);
+  config.refuse(ErrorCode::unsupported, "model_type",
+                "the supported families are " + known + ", " + kEncoderFamilies);
 }
 
 /// Text needs neither the towers for images and sound nor the layers that predict further tokens.
@@ -196,6 +198,7 @@ void add_end_tokens(const JsonField& config, int vocabulary_size, std::vector<To
 
 ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& options) {
   const JsonField config = checkpoint.config();
+  if (is_encoder(config)) return open_encoder(checkpoint, options);
   const Family& family = family_of(config);
   const std::unique_ptr<WeightSource> source =
       options.random_weights ? make_random_source(config) : checkpoint.weights();

@@ -9,6 +9,7 @@
 #include "checkpoint/checkpoint.hpp"
 #include "ingot/sampling.hpp"
 #include "model/binder.hpp"
+#include "model/encoders/encoder.hpp"
 #include "model/generation_config.hpp"
 #include "model/spec.hpp"
 #include "plan/plan.hpp"
@@ -50,6 +51,7 @@ struct ModelDefinition {
   ReplyDefaults reply_defaults;
   /// Those of the config and the generation config, each once, all within the vocabulary.
   std::vector<Token> end_tokens;
+  std::optional<EncoderDefinition> encoder;  // if it embeds or reranks, and does not generate
 };
 
 /// Reads configs and tensor headers, but no weights beyond single numbers and a few samples of a stored head

@@ -11,6 +11,7 @@
 #include "base/json.hpp"
 #include "ingot/error.hpp"
 #include "server/anthropic/reply.hpp"
+#include "server/embedding/reply.hpp"
 #include "server/http/log.hpp"
 #include "server/infill/reply.hpp"
 #include "server/ollama/models.hpp"
@@ -98,6 +99,10 @@ std::span<const Routes::Route> Routes::api_routes() {
       {"POST", "/v1/responses", &Routes::responses},
       {"POST", "/v1/messages", &Routes::messages},
       {"POST", "/v1/messages/count_tokens", &Routes::count_tokens},
+      {"POST", "/v1/embeddings", &Routes::embeddings},
+      {"POST", "/v1/rerank", &Routes::rerank},
+      {"POST", "/v2/rerank", &Routes::rerank},
+      {"POST", "/rerank", &Routes::rerank},
       {"POST", "/v1/chat/completions/render", &Routes::render_chat},
       {"POST", "/v1/completions/render", &Routes::render_completion},
       {"POST", "/v1/responses/render", &Routes::render_response_input},
@@ -112,7 +117,7 @@ std::span<const Routes::Route> Routes::api_routes() {
       {"POST", "/api/chat", &Routes::api_chat},
       {"POST", "/api/generate", &Routes::api_generate},
       {"POST", "/api/embed", &Routes::api_embed},
-      {"POST", "/api/embeddings", &Routes::api_embed},
+      {"POST", "/api/embeddings", &Routes::api_embeddings},
       {"GET", "/api/tags", &Routes::api_tags},
       {"POST", "/api/show", &Routes::api_show},
       {"GET", "/api/ps", &Routes::api_ps},
@@ -253,6 +258,25 @@ HttpResponse Routes::with_schema(const HttpRequest& request, const GenerateOptio
   return slow_work_.defer(
       {}, request.held, [use = std::move(use)](const auto& /*files*/) { return use(); },
       error_shape(request));
+}
+
+template <class Read>
+HttpResponse Routes::encode(Call& call, Task task, const Read& read) {
+  if (served_.model.task() != task) {
+    const char* lack = task == Task::embed ? "gives no embeddings" : "is no reranker";
+    throw Refusal({400, fmt::format("the model '{}' {}", served_.name, lack), "unsupported_route"});
+  }
+  auto request = read_body(call, read);
+  request.options.cancel = call.request.cancel;
+  const size_t bytes = bytes_to_hold(served_, request);
+  if (const size_t most = call.request.held.most_for_one(); bytes > most) {
+    throw Refusal(
+        {400,
+         fmt::format("the request would take {} bytes, but the limit is {}: send fewer texts", bytes, most),
+         "request_too_large"});
+  }
+  hold(call.request, bytes);
+  return start_encoding(served_, std::move(request), error_shape(call.request));
 }
 
 HttpResponse Routes::chat(Call& call) {
@@ -430,9 +454,20 @@ HttpResponse Routes::api_generate(Call& call) {
                read_body(call, [&](const JsonField& body) { return read_ollama_generate(body, served_); }));
 }
 
-HttpResponse Routes::api_embed(Call& /*call*/) {
-  return ollama_error(
-      {400, fmt::format("the model '{}' gives no embeddings", served_.name), "unsupported_route"});
+HttpResponse Routes::embeddings(Call& call) {
+  return encode(call, Task::embed, read_openai_embeddings);
+}
+
+HttpResponse Routes::rerank(Call& call) {
+  return encode(call, Task::rerank, read_rerank_request);
+}
+
+HttpResponse Routes::api_embed(Call& call) {
+  return encode(call, Task::embed, read_ollama_embed);
+}
+
+HttpResponse Routes::api_embeddings(Call& call) {
+  return encode(call, Task::embed, read_ollama_embeddings);
 }
 
 HttpResponse Routes::api_tags(Call& /*call*/) {

@@ -74,9 +74,12 @@ class Routes : public HttpHandler {
   HttpResponse tokenize(Call& call);
   HttpResponse detokenize(Call& call);
   HttpResponse infill(Call& call);
+  HttpResponse embeddings(Call& call);
+  HttpResponse rerank(Call& call);
   HttpResponse api_chat(Call& call);
   HttpResponse api_generate(Call& call);
   HttpResponse api_embed(Call& call);
+  HttpResponse api_embeddings(Call& call);
   HttpResponse api_tags(Call& call);
   HttpResponse api_show(Call& call);
   HttpResponse api_ps(Call& call);
@@ -99,6 +102,9 @@ class Routes : public HttpHandler {
   /// Likewise for a prompt that is no chat.
   HttpResponse with_schema(const HttpRequest& request, const GenerateOptions& options,
                            std::function<HttpResponse()> use);
+  /// Serves a request for embeddings or reranking, which `read` reads.
+  template <class Read>
+  HttpResponse encode(Call& call, Task task, const Read& read);
   HttpResponse start(const Call& call, OllamaRequest request);
   HttpResponse start(ResponsesRequest request);
   HttpResponse start(OpenAiRequest request);

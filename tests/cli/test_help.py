@@ -10,6 +10,10 @@ from ingot_command import INGOT, MODEL, ROOT, TIMEOUT, Terminal, ingot, output
 
 COMMANDS = re.findall(r"^  ([a-z]+)  ", output("--help"), re.MULTILINE)
 ID = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ENCODERS = {
+    "sentence-transformers/all-MiniLM-L6-v2": ROOT / "tests/encoders/models/bert",
+    "cross-encoder/ms-marco-MiniLM-L6-v2": ROOT / "tests/encoders/models/bert_reranker",
+}
 
 
 def options_of(name):
@@ -18,12 +22,13 @@ def options_of(name):
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    """A folder with the files that the examples name, and their model in the cache."""
+    """A folder with the files that the examples name, and their models in the cache."""
     commit = "0" * 40
-    repository = tmp_path / "cache" / f"models--{ID.replace('/', '--')}"
-    shutil.copytree(MODEL, repository / "snapshots" / commit)
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(commit)
+    for name, model in {ID: MODEL, **ENCODERS}.items():
+        repository = tmp_path / "cache" / f"models--{name.replace('/', '--')}"
+        shutil.copytree(model, repository / "snapshots" / commit)
+        (repository / "refs").mkdir()
+        (repository / "refs/main").write_text(commit)
     (tmp_path / "notes.txt").write_text("Iron is a metal.")
     (tmp_path / "chat.json").write_text('{"messages": [{"role": "user", "content": "Hi"}]}')
     monkeypatch.chdir(tmp_path)

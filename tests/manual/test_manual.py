@@ -17,6 +17,10 @@ from ingot_command import INGOT, ROOT, TIMEOUT
 BUILD = INGOT.parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FOLDER = "HuggingFaceTB/SmolLM2-135M-Instruct"  # A path that exists wins over a hub id.
+ENCODERS = {
+    "sentence-transformers/all-MiniLM-L6-v2": "bert",
+    "cross-encoder/ms-marco-MiniLM-L6-v2": "bert_reranker",
+}
 
 CPP_START = """
 #include <ingot/ingot.hpp>
@@ -49,6 +53,8 @@ def run(*command, **options):
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     make_assistant(tmp_path / FOLDER)
+    for name, model in ENCODERS.items():
+        shutil.copytree(ROOT / "tests/encoders/models" / model, tmp_path / name)
     shutil.copy(PHOTO, tmp_path / "photo.jpg")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -188,6 +188,9 @@ std::set<std::string> choose_text_files(const std::set<std::string>& names) {
   for (const char* name : kTextFiles) {
     if (names.contains(name)) chosen.insert(name);
   }
+  for (const char* name : kSentenceFiles) {
+    if (names.contains(name)) chosen.insert(name);
+  }
   if (!names.contains(kTokenizerFileName) && names.contains(kTekkenFileName)) chosen.insert(kTekkenFileName);
   return chosen;
 }

@@ -28,6 +28,13 @@ inline constexpr std::array kTextFiles = {
     kConfigFileName,           "generation_config.json",   kTokenizerFileName,
     "tokenizer_config.json",   "chat_template.jinja",      "chat_template.json",
     "special_tokens_map.json", "preprocessor_config.json", "processor_config.json"};
+/// Likewise for an encoder, by sentence-transformers.
+inline constexpr const char* kModulesFileName = "modules.json";
+inline constexpr const char* kPoolingFileName = "1_Pooling/config.json";
+inline constexpr const char* kSentenceEncoderFileName = "sentence_bert_config.json";
+inline constexpr const char* kSentenceModelFileName = "config_sentence_transformers.json";
+inline constexpr std::array kSentenceFiles = {kModulesFileName, kPoolingFileName, kSentenceEncoderFileName,
+                                              kSentenceModelFileName};
 inline constexpr const char* kTemplateFolder = "additional_chat_templates";
 
 /// Follows the name of a folder or a repository that has an adapter in place of a model.
@@ -55,7 +62,7 @@ Tensors read_shards(const std::string& origin, const std::set<std::string>& file
 /// Such as "gguf" or "pytorch", going by the extension. Empty for a file that holds no weights.
 std::string_view weight_format_of(const std::filesystem::path& file);
 
-/// Those of `names` that configure the model, its tokenizer, its chat and its images.
+/// Those of `names` that configure the model, its tokenizer, its chat, its images and its pooling.
 std::set<std::string> choose_text_files(const std::set<std::string>& names);
 
 /// The weights that loading would read if `folder` held `names`. Its shard index must be there already.

@@ -7,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/folder.hpp"
+#include "base/json.hpp"
 #include "checkpoint/checkpoint_watch.hpp"
 #include "checkpoint/folder/files.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
@@ -161,7 +162,17 @@ class FolderCheckpoint final : public Checkpoint {
          name());
   }
 
+  std::optional<JsonField> settings(const std::string& name) const override {
+    const fs::path file = folder_ / name;
+    if (!is_listed(file)) return std::nullopt;
+    if (name != kModulesFileName) return JsonField::read(file);
+    const std::string list = read_checkpoint_file(file, kMaxTemplateBytes);
+    read_json(list, file.string(), {}, ErrorCode::bad_checkpoint);  // so that a fault has its true place
+    return JsonField::parse(fmt::format(R"({{"modules": {}}})", list), file.string());
+  }
+
   void add_files_to(CheckpointWatch& watch) const override {
+    for (const char* file : kSentenceFiles) watch.add(folder_ / file);
     for (const char* file : kTextFiles) watch.add(folder_ / file);
     watch.add(folder_ / kTekkenFileName);
     watch.add(folder_ / kIndexFileName);

@@ -57,6 +57,7 @@ MemoryPlan least_plan(const Device& device, const Plan& plan, const MemoryReques
   options.image_tokens = std::min(request.image_tokens, context);
   if (image_layout(plan).whole)
     options.limits.rows = std::max(limits.rows, options.image_tokens + limits.segments);
+  if (request.whole_texts) options.limits.readouts = options.limits.rows = std::max(limits.rows, context);
   const Footprint footprint = device.footprint(plan, options);
   MemoryPlan result{options, footprint.weight_bytes, footprint.scratch_bytes + feature_bytes(plan, options)};
   result.image_tokens = request.image_tokens;
@@ -64,7 +65,9 @@ MemoryPlan least_plan(const Device& device, const Plan& plan, const MemoryReques
   if (footprint.state_bytes > 0) result.options.state_slots = kLeastSlots;
   for (size_t g = 0; g < plan.groups.size(); ++g) {
     GroupLayout group{plan.groups[g].window, footprint.pages[g].tokens, footprint.pages[g].bytes};
-    group.pages = group.least_pool(options.context_tokens, options.limits.rows);
+    // Whole texts need the null page, and each may leave its last page partly empty.
+    group.pages = request.whole_texts ? 1 + options.limits.rows / group.page_tokens + limits.segments
+                                      : group.least_pool(options.context_tokens, options.limits.rows);
     result.groups.push_back(group);
   }
   return result;
@@ -235,6 +238,7 @@ MemoryPlan plan_memory(const Device& device, const Plan& plan, MemoryRequest req
     const MemoryPlan smallest = least_plan(device, plan, request, sizes.back(), fit->options.context_tokens);
     if (&limits != &sizes.back() && fit->scratch_bytes - smallest.scratch_bytes > room / kScratchDivisor)
       continue;
+    if (request.whole_texts) return *fit;
     MemoryPlan memory = fill_budget(*fit, request.budget_bytes);
     limit_running(device, plan, memory);
     return memory;

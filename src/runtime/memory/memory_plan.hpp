@@ -20,6 +20,7 @@ struct MemoryRequest {
   bool images_may_shrink = false;
   int64_t spare_bytes =
       0;  // of the budget, to leave unspent; no more than a third of what the least plan leaves
+  bool whole_texts = false;  // A step holds whole sequences, and nothing is kept from one step to the next.
 };
 
 struct MemoryPlan {

@@ -52,6 +52,8 @@ bool can_chat(const Model& model) {
 }
 
 Json capabilities(const ServedModel& served) {
+  if (const Task task = served.model.task(); task != Task::generate)
+    return Json::array({task == Task::embed ? "embedding" : "rerank"});
   Json list = Json::array({"completion"});
   if (can_chat(served.model)) list.push_back("tools");  // They are fitted to any template.
   if (can_infill(served)) list.push_back("insert");
