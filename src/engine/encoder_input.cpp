@@ -29,7 +29,7 @@ EncoderInput::EncoderInput(const EncoderDefinition& definition, Tokenizer tokeni
     : tokenizer_(std::move(tokenizer)),
       context_tokens_(context_tokens),
       vocabulary_size_(vocabulary_size),
-      positions_(definition.positions->rows()),
+      positions_(definition.positions ? definition.positions->rows() : 0),
       padding_token_(definition.padding_token),
       lowercases_(definition.settings.lowercases) {
   const bool is_pair = definition.settings.scores_pairs;
@@ -40,7 +40,7 @@ EncoderInput::EncoderInput(const EncoderDefinition& definition, Tokenizer tokeni
                   std::ranges::count(frame_, tokenizing::second_text) != 1))
     fail(ErrorCode::bad_checkpoint, "the tokenizer's template for a pair must hold each text once");
   if (padding_token_) std::ranges::fill(frame_types_, 0);
-  if (const int type = std::ranges::max(frame_types_); type >= definition.types->rows()) {
+  if (const int type = std::ranges::max(frame_types_); definition.types && type >= definition.types->rows()) {
     fail(ErrorCode::bad_checkpoint, "the tokenizer gives tokens of type {}, but type_vocab_size is {}", type,
          definition.types->rows());
   }
@@ -124,7 +124,7 @@ EncoderText EncoderInput::frame(std::span<const Token> first, std::span<const To
         fail(ErrorCode::invalid_argument, "{} has the token {}, which the model lacks", name, token);
       const int position = token == padding_token_ ? token : next_position++;
       text.tokens.push_back(token);
-      text.feature_rows.push_back(frame_types_[place] * positions_ + position);
+      if (positions_ > 0) text.feature_rows.push_back(frame_types_[place] * positions_ + position);
     }
   }
   return text;

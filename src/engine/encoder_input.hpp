@@ -38,7 +38,7 @@ class EncoderInput {
   size_t added_tokens_;  // by the frame
   size_t context_tokens_;
   int vocabulary_size_;
-  int positions_;
+  int positions_;  // 0 if the model has no table of them
   std::optional<int> padding_token_;
   bool lowercases_;
 };

@@ -12,8 +12,10 @@ namespace ingot {
 namespace {
 
 EncoderLayout with_model(EncoderLayout layout, const EncoderDefinition& definition) {
-  layout.reads_all_rows = definition.settings.pooling != Pooling::first;
-  layout.feature_width = definition.positions->columns();
+  if (definition.settings.pooling == Pooling::last) layout.wanted = WantedRows::last;
+  if (definition.settings.pools_all_tokens()) layout.wanted = WantedRows::all;
+  if (!definition.positions) return layout;
+  layout.feature_width = definition.width;
   layout.features = EncoderInput::read_features(definition);
   return layout;
 }
@@ -51,7 +53,7 @@ LoadedEncoder::LoadedEncoder(const EncoderDefinition& definition, EncoderInput i
                              const EncoderWorker::Compile& compile, const Monitor& monitor)
     : settings_(definition.settings),
       input_(std::move(input)),
-      width_(definition.positions->columns()),
+      width_(definition.width),
       worker_(with_model(std::move(layout), definition), compile, monitor) {}
 
 template <class Result, class Options, class Take>

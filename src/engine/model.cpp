@@ -117,7 +117,10 @@ int Model::context_tokens() const {
 }
 
 ModelStats Model::stats() const {
-  return impl_->encoder ? impl_->encoder->stats() : impl_->worker->stats();
+  if (!impl_->encoder) return impl_->worker->stats();
+  ModelStats stats = impl_->encoder->stats();
+  stats.cache_bytes = impl_->memory->plan().cache_bytes();
+  return stats;
 }
 
 }  // namespace ingot

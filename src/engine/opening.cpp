@@ -27,14 +27,16 @@ OpenedModel open_checked(int64_t budget_bytes, const Checkpoint& checkpoint, con
   }
   OpenedModel model{open_model(checkpoint, model_options)};
   const bool native = options.context_tokens == 0;
+  const std::optional<EncoderDefinition>& encoder = model.definition.encoder;
   model.memory = {.budget_bytes = budget_bytes,
                   .context_tokens = native ? model.definition.context_tokens : options.context_tokens,
-                  .context_may_shrink = native && !model.definition.encoder,
+                  .context_may_shrink = native && !(encoder && encoder->positions),
                   .max_running = options.max_running,
                   .int8_cache = options.kv_type == KvType::int8,
                   .image_tokens = model.definition.image_tokens,
                   .images_may_shrink = !options.image_tokens,
-                  .whole_texts = model.definition.encoder.has_value()};
+                  .whole_texts = encoder.has_value(),
+                  .reads_all_rows = encoder && encoder->settings.pools_all_tokens()};
   return model;
 }
 

@@ -75,6 +75,12 @@ std::optional<Binder> Binder::of_draft(WeightSource& source, int layers, Quantiz
   return std::nullopt;
 }
 
+Binder Binder::of_headless(WeightSource& source, QuantizeTo target) {
+  Binder binder(source, target, /*nested=*/false);
+  if (source.has("embed_tokens.weight", {})) binder.roots_[0].second.clear();
+  return binder;
+}
+
 bool Binder::has(const std::string& name, const Shape& shape) const {
   return source_.has(stored_name(name), shape);
 }

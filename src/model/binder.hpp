@@ -66,6 +66,8 @@ class Binder {
   /// For the draft layer, if there is one. Its names start with "mtp.", and for a checkpoint that has it
   /// after the decoder's `layers`, with "mtp.layers.0.". It quantizes only what is in floats.
   static std::optional<Binder> of_draft(WeightSource& source, int layers, QuantizeTo target);
+  /// For a decoder that may have been saved without a head, and then without "model." in its names.
+  static Binder of_headless(WeightSource& source, QuantizeTo target);
 
   bool has(const std::string& name, const Shape& shape = {}) const;
   /// `typical` is as for `WeightSource::vector`.

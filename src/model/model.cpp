@@ -6,7 +6,7 @@
 
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
-#include "model/encoders/bert.hpp"
+#include "model/encoders/encoders.hpp"
 #include "model/families/families.hpp"
 #include "model/layers/decoder.hpp"
 #include "model/towers/towers.hpp"
@@ -198,7 +198,7 @@ void add_end_tokens(const JsonField& config, int vocabulary_size, std::vector<To
 
 ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& options) {
   const JsonField config = checkpoint.config();
-  if (is_encoder(config)) return open_encoder(checkpoint, options);
+  if (is_encoder(checkpoint)) return open_encoder(checkpoint, options);
   const Family& family = family_of(config);
   const std::unique_ptr<WeightSource> source =
       options.random_weights ? make_random_source(config) : checkpoint.weights();

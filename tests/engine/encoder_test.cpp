@@ -135,6 +135,8 @@ TEST(Encoder, RefusesSettingsThatItWouldNotHonour) {
       {"bert", "modules.json", R"([{"type": "a.Dense", "path": ""}])", "a.Dense"},
       {"bert", "modules.json", "[]", "how to pool"},
       {"bert", "tokenizer_config.json", R"({"truncation_side": "left"})", "truncation_side"},
+      {"qwen3", "config.json", R"({"is_causal": false})", "is_causal"},
+      {"qwen3", "sentence_bert_config.json", R"({"modality_config": {"message": {}}})", "chat template"},
       {"bert_reranker", "config.json", R"({"id2label": {"1": "b"}})", "this classifier has 2"},
       {"bert_reranker", "config_sentence_transformers.json", R"({"activation_fn": "a.Tanh"})", "a.Tanh"},
   };

@@ -1,9 +1,7 @@
-#include "model/encoders/bert.hpp"
-
 #include <cmath>
 
-#include "base/encodings.hpp"
 #include "base/fail.hpp"
+#include "model/encoders/encoders.hpp"
 #include "plan/builder.hpp"
 
 namespace ingot {
@@ -58,8 +56,8 @@ class BertWriter {
         root_ + "embeddings.word_embeddings", {shape_.vocabulary, shape_.width}, {.role = Role::vocabulary});
     Value x = b_.image_rows(b_.embed(words.weight), {.adds = true});
     x = norm(x, root_ + "embeddings.LayerNorm");
-    // Where only the first row is wanted, the others skip the last feed-forward.
-    const bool reads_all = settings.pooling != Pooling::first;
+    // Where only one row is wanted, the others skip the last feed-forward.
+    const bool reads_all = settings.pools_all_tokens();
     for (int index = 0; index < shape_.layers; ++index) {
       const std::string layer = fmt::format("{}encoder.layer.{}.", root_, index);
       const bool is_last = index + 1 == shape_.layers;
@@ -133,37 +131,19 @@ void check_one_label(const JsonField& config) {
                 fmt::format("a reranker has one label, and this classifier has {}", labels));
 }
 
-void check_all_used(WeightSource& source, const std::string& root, const Checkpoint& checkpoint) {
-  // The heads of pretraining, and buffers that older versions of transformers saved.
-  for (const char* part : {"cls.", "lm_head."}) source.ignore(part);
-  for (const char* part : {"pooler.", "embeddings.position_ids", "embeddings.token_type_ids"})
-    source.ignore(root + part);
-  const std::vector<std::string> unused = source.unused();
-  if (unused.empty()) return;
-  fail(ErrorCode::bad_checkpoint, "{}: tensor {} has no place in the encoder that its config describes",
-       checkpoint.name(), printable(unused[0]));
-}
-
 }  // namespace
 
-bool is_encoder(const JsonField& config) {
-  const std::string& type = config["model_type"].string();
-  return type == "bert" || type == "roberta" || type == "xlm-roberta";
-}
-
-ModelDefinition open_encoder(const Checkpoint& checkpoint, const ModelOptions& options) {
-  if (options.random_weights) fail(ErrorCode::unsupported, "an encoder cannot have random weights");
+ModelDefinition open_bert(const Checkpoint& checkpoint, WeightSource& source, QuantizeTo target) {
   const JsonField config = checkpoint.config();
   const BertShape shape(config);
-  EncoderDefinition encoder;
+  EncoderDefinition encoder{.width = shape.width};
   if (shape.is_roberta)
     encoder.padding_token = config.integer("pad_token_id", 0, shape.positions - 2).value_or(1);
   encoder.settings =
       read_sentence_settings(checkpoint, shape.positions - encoder.padding_token.value_or(-1) - 1);
   if (encoder.settings.scores_pairs) check_one_label(config);
 
-  const std::unique_ptr<WeightSource> source = checkpoint.weights();
-  Binder binder(*source, {options.quantize_bits, options.quantize_group, options.quantize_fp8}, false);
+  Binder binder(source, target, /*nested=*/false);
   std::string root = shape.is_roberta ? "roberta." : "bert.";
   if (!binder.has(root + "embeddings.word_embeddings.weight")) root.clear();
   const auto table = [&](const char* module, int rows) {
@@ -173,18 +153,19 @@ ModelDefinition open_encoder(const Checkpoint& checkpoint, const ModelOptions& o
   encoder.positions = table("embeddings.position_embeddings", shape.positions);
   encoder.types = table("embeddings.token_type_embeddings", shape.types);
   Plan plan = BertWriter(shape, binder, root).write(encoder.settings);
-  check_all_used(*source, root, checkpoint);
+  // The heads of pretraining, and buffers that older versions of transformers saved.
+  for (const char* part : {"cls.", "lm_head."}) source.ignore(part);
+  for (const char* part : {"pooler.", "embeddings.position_ids", "embeddings.token_type_ids"})
+    source.ignore(root + part);
 
   const std::string layer = fmt::format("bidirectional attention, {} heads of {}; MLP of {}", shape.heads,
                                         shape.width / shape.heads, shape.inner_width);
-  return {.family = config["model_type"].string(),
-          .parameters = binder.parameters(),
+  return {.parameters = binder.parameters(),
           .hidden_size = shape.width,
           .vocabulary_size = shape.vocabulary,
           .context_tokens = encoder.settings.most_tokens,
           .layers = std::vector(shape.layers, layer),
           .plan = std::move(plan),
-          .stored_types = source->stored_types(),
           .encoder = std::move(encoder)};
 }
 

@@ -7,10 +7,13 @@
 
 namespace ingot {
 
-/// What running an encoder's plan takes. A text is one segment and one `ImageRun`, so that each of its rows
-/// sees all the others. The run's features are the sums of a row of `positions` and a row of `types`.
+/// What running an encoder's plan takes. A text is one segment, and the head gives a token's last hidden
+/// state, or in a cross-encoder the score.
 struct EncoderDefinition {
   SentenceSettings settings;
+  int width = 0;  // of the hidden state
+  /// Null for a decoder that is used as an encoder. Otherwise a text is also one `ImageRun`, so that each of
+  /// its rows sees all the others, and the run's features are sums of a row of each of these.
   WeightPtr positions;
   WeightPtr types;
   /// Set for RoBERTa. This token has the position of its own id, and the others count on from there. All

@@ -28,14 +28,16 @@ void refuse_enabled(const JsonField& settings, std::initializer_list<const char*
 Pooling read_pooling(const JsonField& settings) {
   if (const JsonField mode = settings["pooling_mode"]) {
     if (mode.equals(R"("cls")")) return Pooling::first;
+    if (mode.equals(R"("lasttoken")")) return Pooling::last;
     if (mode.equals(R"("mean")")) return Pooling::mean;
     if (mode.equals(R"("max")")) return Pooling::max;
-    settings.refuse(ErrorCode::unsupported, "pooling_mode", "the supported modes are cls, mean and max");
+    settings.refuse(ErrorCode::unsupported, "pooling_mode",
+                    "the supported modes are cls, lasttoken, mean and max");
   }
-  refuse_enabled(settings, {"pooling_mode_mean_sqrt_len_tokens", "pooling_mode_weightedmean_tokens",
-                            "pooling_mode_lasttoken"});
+  refuse_enabled(settings, {"pooling_mode_mean_sqrt_len_tokens", "pooling_mode_weightedmean_tokens"});
   std::optional<Pooling> chosen;
   for (const auto& [key, pooling] : {std::pair("pooling_mode_cls_token", Pooling::first),
+                                     {"pooling_mode_lasttoken", Pooling::last},
                                      {"pooling_mode_mean_tokens", Pooling::mean},
                                      {"pooling_mode_max_tokens", Pooling::max}}) {
     if (!settings.enabled(key)) continue;
@@ -100,6 +102,8 @@ SentenceSettings read_sentence_settings(const Checkpoint& checkpoint, int positi
   refuse_enabled(model, {"truncate_dim"});
   refuse_enabled(transformer, {"processing_kwargs", "query_length", "document_length", "query_expansion",
                                "model_args", "tokenizer_args", "config_args"});
+  if (const auto inputs = transformer.object("modality_config"); inputs && inputs->contains("message"))
+    transformer.refuse(ErrorCode::unsupported, "modality_config", "texts are not put in a chat template");
   if (tokenizer["truncation_side"].string_or("right") != "right")
     tokenizer.refuse(ErrorCode::unsupported, "truncation_side", "only \"right\" is supported");
 

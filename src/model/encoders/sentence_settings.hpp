@@ -10,7 +10,7 @@
 
 namespace ingot {
 
-enum class Pooling : uint8_t { first, mean, max };
+enum class Pooling : uint8_t { first, last, mean, max };
 
 struct SentenceSettings {
   bool scores_pairs = false;  // It is a cross-encoder, whose one result is that of its first token.
@@ -21,6 +21,8 @@ struct SentenceSettings {
   int most_tokens = 0;
   std::map<std::string, std::string> prompts;  // by name
   std::optional<std::string> default_prompt_name;
+
+  bool pools_all_tokens() const { return pooling == Pooling::mean || pooling == Pooling::max; }
 };
 
 /// `positions` is the most tokens that the weights allow. Refuses by name what it does not implement.

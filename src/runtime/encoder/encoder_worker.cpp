@@ -106,14 +106,13 @@ Batch EncoderWorker::lay_out(std::span<TextQueue::Choice> chosen) {
     const auto length = static_cast<int32_t>(choice.text().tokens.size());
     std::vector<PageId> pages;
     for (int position = 0; position < length; position += layout_.page_tokens) pages.push_back(++last_page);
-    batch.segments.push_back({.slot = slot,
-                              .length = length,
-                              .pages = {std::move(pages)},
-                              .images = {ImageRun{.length = length, .features = features}}});
+    batch.segments.push_back({.slot = slot, .length = length, .pages = {std::move(pages)}});
+    if (width > 0) batch.segments.back().images.push_back({.length = length, .features = features});
     for (const int32_t row : choice.text().feature_rows)
       features = std::copy_n(&layout_.features[row * width], width, features);
     // With a target, nothing is sampled.
-    for (int32_t row = 0; row < (layout_.reads_all_rows ? length : 1); ++row)
+    const int32_t end = layout_.wanted == WantedRows::first ? 1 : length;
+    for (int32_t row = layout_.wanted == WantedRows::all ? 0 : end - 1; row < end; ++row)
       batch.readouts.push_back({.segment = slot, .offset = row, .target = 0, .logits = true});
   }
   return batch;
@@ -122,7 +121,7 @@ Batch EncoderWorker::lay_out(std::span<TextQueue::Choice> chosen) {
 void EncoderWorker::hand_out(std::span<const TextQueue::Choice> chosen,
                              std::span<const ReadoutResult> results) const {
   for (const TextQueue::Choice& choice : chosen) {
-    const size_t rows = layout_.reads_all_rows ? choice.text().tokens.size() : 1;
+    const size_t rows = layout_.wanted == WantedRows::all ? choice.text().tokens.size() : 1;
     try {
       choice.entry->request.take(choice.index, results.first(rows));
     } catch (...) {

@@ -10,13 +10,16 @@
 
 namespace ingot {
 
+/// The rows of a text whose results are wanted.
+enum class WantedRows : uint8_t { first, last, all };
+
 struct EncoderLayout {
   int step_rows = 0;  // that a step is filled to
   int step_texts = 0;
   int page_tokens = 0;
   int max_waiting = 0;
-  bool reads_all_rows = false;  // of a text, or else only its first
-  int feature_width = 0;
+  WantedRows wanted = WantedRows::first;
+  int feature_width = 0;        // 0 if texts are no image runs
   std::vector<float> features;  // [rows, feature_width]
 };
 

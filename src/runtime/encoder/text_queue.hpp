@@ -16,7 +16,7 @@ namespace ingot {
 
 struct EncoderText {
   std::vector<Token> tokens;          // at least one
-  std::vector<int32_t> feature_rows;  // for each token, its row of `EncoderLayout::features`
+  std::vector<int32_t> feature_rows;  // for each token, its row of `EncoderLayout::features`, if any
 };
 
 /// Its functions are called on the worker's thread.
