@@ -94,7 +94,10 @@ bool ends_properly(const fs::path& file, const fs::path& kind) {
   const int64_t size = source.size();
   std::string tail(std::min(size, kTailBytes), '\0');
   source.read(size - std::ssize(tail), std::as_writable_bytes(std::span(tail)));
-  return kind == ".json" ? trimmed(tail).ends_with('}') : size > 0 && tail.back() != '\0';
+  if (kind != ".json") return size > 0 && tail.back() != '\0';
+  std::string head(tail.size(), '\0');
+  source.read(0, std::as_writable_bytes(std::span(head)));
+  return trimmed(tail).ends_with(trimmed(head).starts_with('[') ? ']' : '}');  // modules.json is a list.
 }
 
 bool looks_cut(const fs::path& file) {

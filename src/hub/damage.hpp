@@ -30,8 +30,8 @@ class Checksum {
 /// Reads all of `file`.
 bool has_etag(const std::filesystem::path& file, const std::string& etag);
 
-/// Whether a file ends as one with the extension `kind` does: JSON with a brace, safetensors where their
-/// header says, and other text with anything but a zero. It reads only the header or the end.
+/// Whether a file ends as one with the extension `kind` does: JSON with its bracket, safetensors where
+/// their header says, and other text with anything but a zero. It reads only the start and the end.
 bool ends_properly(const std::filesystem::path& file, const std::filesystem::path& kind);
 
 /// Whether a file of a snapshot neither ends properly nor is as it was downloaded. It needs no network.
