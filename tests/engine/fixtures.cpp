@@ -97,8 +97,9 @@ std::vector<Target> scheduling_targets() {
 #else
   constexpr bool kSanitized = false;
 #endif
-  // Whole contexts, only windows, both with sinks, shared caches, and recurrent state.
-  const std::set<std::string> kinds{"mlx_qwen3_4bit", "mistral", "gpt_oss", "gemma4_e", "qwen3_5_moe"};
+  // Whole contexts, only windows, both with sinks, shared caches, recurrent state, and latents.
+  const std::set<std::string> kinds{"mlx_qwen3_4bit", "mistral",     "gpt_oss",
+                                    "gemma4_e",       "qwen3_5_moe", "deepseek_v3"};
   std::erase_if(targets, [&](const Target& target) {
     return (kSanitized || target.device == DeviceKind::mlx) &&
            !kinds.contains(target.folder.filename().string());

@@ -7,6 +7,9 @@
 namespace ingot {
 namespace {
 
+constexpr const char* kSwitchesFactors =
+    "these prompts lie on both sides of LongRoPE's switch, at 128 tokens";
+
 /// Earlier turns lose their reasoning, and the mark that opened it.
 constexpr const char* kTemplate = R"({% for message in messages %}<|im_start|>{{ message.role }}
 {{ message.content.split('</think>')[-1] }}<|im_end|>
@@ -83,6 +86,7 @@ TEST_P(PrefixCacheTest, APrefixOfTokensIsReusedOncePromptsHaveBranchedThere) {
 }
 
 TEST_P(PrefixCacheTest, WorkStaysFlatInAChatThatDropsItsReasoning) {
+  if (GetParam().folder.filename() == "phi3") GTEST_SKIP() << kSwitchesFactors;
   Chat chat;
   std::vector<Token> previous;
   for (int turn = 0; turn < 10; ++turn) {
@@ -110,6 +114,7 @@ TEST_P(PrefixCacheTest, ARepeatAndAnEarlyEditGiveWhatAFreshModelGives) {
 }
 
 TEST_P(PrefixCacheTest, RequestsAndSessionsShareOnlyWithinTheirScope) {
+  if (GetParam().folder.filename() == "phi3") GTEST_SKIP() << kSwitchesFactors;
   const std::vector<Token> prompt = some_tokens(150, 1);
   const auto cached_for = [&](std::string scope) {
     return model->generate(prompt, {.max_tokens = 1, .cache_scope = std::move(scope)})
@@ -126,6 +131,27 @@ TEST_P(PrefixCacheTest, RequestsAndSessionsShareOnlyWithinTheirScope) {
   EXPECT_EQ(model->stats().total_cached_tokens, 249);
   EXPECT_EQ(cached_for(""), 0);
   EXPECT_EQ(cached_for("carol"), 100);
+}
+
+TEST(LongRope, AReplyThatOutgrowsTheShortFactorsGoesOnAsALongPromptWould) {
+  const auto load = [] { return Engine({.device = DeviceKind::cpu}).load("tests/fixtures/phi3"); };
+  const auto reply_to = [](const Model& model, const std::vector<Token>& prompt, int tokens) {
+    return model.generate(prompt, {.max_tokens = tokens, .min_tokens = tokens, .logprobs = 1}).collect();
+  };
+  const Model model = load();
+  std::vector<Token> prompt = some_tokens(120, 1);
+  const Reply crossing = reply_to(model, prompt, 16);
+  for (int i = 0; i < 12; ++i) prompt.push_back(crossing.tokens.at(i).token);
+  const Reply fresh = reply_to(load(), prompt, 4);
+  for (int i = 0; i < 4; ++i) {
+    EXPECT_EQ(crossing.tokens.at(12 + i).token, fresh.tokens.at(i).token);
+    EXPECT_EQ(crossing.tokens.at(12 + i).logprob, fresh.tokens.at(i).logprob);
+  }
+  // Each kind of sequence finds only its own keys.
+  EXPECT_EQ(reply_to(model, prompt, 1).usage.cached_tokens, 131);
+  const Model other = load();
+  reply_to(other, some_tokens(120, 1), 1);
+  EXPECT_EQ(reply_to(other, prompt, 1).usage.cached_tokens, 0);
 }
 
 TEST_P(PrefixCacheTest, AForkResumesWhereItWasMadeAfterItsSessionHasGoneOn) {
