@@ -40,6 +40,8 @@ struct LoadOptions {
   bool speculate = true;        ///< Guess tokens ahead, and check them in one step. The reply stays the same.
   std::filesystem::path draft;  ///< A smaller model with the same tokenizer, to guess with.
   bool random_weights = false;  ///< For benchmarks: the path is a config file, and there is no tokenizer.
+  int64_t budget_bytes =
+      0;  ///< The most of the engine's budget that the model takes; 0 for all that is left.
 };
 
 /// What loading a model would take, found without reading a weight.
@@ -80,6 +82,13 @@ struct Inspection {
   /// A description of the checkpoint's multi-token-prediction layer, or "not used: " and the reason. Empty if
   /// it has none, or if the options turn speculation off or name a draft model.
   std::string draft_layer;
+  /// The budget with which it is of use: its weights, moderate steps, and a context of 8,192 tokens unless
+  /// the options name one.
+  int64_t needed_bytes = 0;
+  Task task = Task::generate;
+  bool can_chat = false;    ///< Whether it has a chat template that works.
+  bool can_reason = false;  ///< As `Model::can_reason`.
+  bool can_infill = false;  ///< As `Tokenizer::can_infill`.
 };
 
 /// A device and a memory budget. Copies share them.

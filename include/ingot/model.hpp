@@ -69,6 +69,8 @@ class Model {
   const Tokenizer& tokenizer() const;
   /// The most tokens that a prompt and its reply may have together, or one text or pair of an encoder.
   int context_tokens() const;
+  /// Its share of the engine's budget.
+  int64_t memory_bytes() const;
   ModelStats stats() const;
 
  private:

@@ -23,6 +23,7 @@ class LoadOptions(TypedDict, total=False):
     context_tokens: int | None
     max_running: int | None
     max_waiting: int | None
+    budget_bytes: int | None
     image_tokens: int | None
     speculate: bool
     draft: str | os.PathLike[str] | None

@@ -143,6 +143,7 @@ ModelOptions parse_model_options(std::string_view json) {
   read(given["context_tokens"], load.context_tokens);
   read(given["max_running"], load.max_running);
   read(given["max_waiting"], load.max_waiting);
+  read(given["budget_bytes"], load.budget_bytes);
   read(given["image_tokens"], load.image_tokens);
   read(given["speculate"], load.speculate);
   read(given["draft"], load.draft);

@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include <memory>
-#include <sstream>
 
 #include "cli/commands.hpp"
 #include "cli/model_arguments.hpp"
@@ -22,12 +21,10 @@ struct EmbedArguments {
 /// An empty line is a text too, so that the lines of the output match those of the input.
 std::vector<std::string> read_text_lines(const std::string& file) {
   if (file == "-" && input_is_terminal()) print_note("type a text on each line, then Ctrl-D");
-  std::istringstream stream(read_text(file));
+  const std::string text = read_text(file);
+  if (text.empty()) fail(ErrorCode::invalid_argument, "{} is empty", file == "-" ? "standard input" : file);
   std::vector<std::string> lines;
-  for (std::string line; std::getline(stream, line);) {
-    if (line.ends_with('\r')) line.pop_back();
-    lines.push_back(line);
-  }
+  for (std::string_view rest = text; !rest.empty();) lines.emplace_back(take_line(rest));
   return lines;
 }
 

@@ -13,6 +13,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/model_arguments.hpp"
+#include "cli/served_models.hpp"
 #include "cli/values.hpp"
 #include "server/http/log.hpp"
 #include "server/routes.hpp"
@@ -60,7 +61,8 @@ void ServiceManager::notify(std::string_view state) const {
 }
 
 struct ServeArguments {
-  ModelArguments model;
+  std::vector<std::string> models;
+  ServingArguments model;
   server::HttpOptions http;
   server::Access access;
   server::ImagePolicy images;
@@ -100,11 +102,11 @@ void settle_access(server::Access& access, const server::HttpServer& server, con
                   address, server.port()));
 }
 
-/// Lowers the limit on what requests hold to what the model and the store leave. Past a control group's limit
-/// no allocation fails: the process is killed.
-void fit_requests(server::HttpServer& server, const ServeArguments& arguments, const Engine& engine) {
+/// Lowers the limit on what requests hold to what the models and the store leave. Past a control group's
+/// limit no allocation fails: the process is killed.
+void fit_requests(server::HttpServer& server, const ServeArguments& arguments, int64_t host_bytes) {
   constexpr int64_t least_bytes = int64_t{128} << 20;  // A few bodies of the largest size.
-  const int64_t spare_bytes = engine.spare_host_bytes() - static_cast<int64_t>(arguments.store_bytes);
+  const int64_t spare_bytes = host_bytes - static_cast<int64_t>(arguments.store_bytes);
   // The last quarter is for the tokenizer, and for the work on a request.
   const int64_t bytes = std::max(spare_bytes / 4 * 3, least_bytes);
   if (static_cast<size_t>(bytes) >= arguments.http.max_held_bytes) return;
@@ -114,24 +116,22 @@ void fit_requests(server::HttpServer& server, const ServeArguments& arguments, c
 }
 
 void serve(ServeArguments& arguments) {
+  const bool is_one = arguments.models.size() == 1;
+  if (!is_one && (!arguments.name.empty() || !arguments.model.load.draft.empty()))
+    fail(ErrorCode::invalid_argument, "{} needs exactly one MODEL",
+         arguments.name.empty() ? "--draft" : "--name");
   if (arguments.access.api_keys.empty()) arguments.access.api_keys = keys_from_environment();
   server::HttpServer server(arguments.http);
   settle_access(arguments.access, server, arguments.http.host);
   arguments.model.print_notice = server::log_warning;
   const Engine engine(arguments.model.engine);
-  Inspection inspection = arguments.model.inspect_on(engine);  // While the budget is whole.
-  const Model model = arguments.model.load_on(engine);
-  const std::string& name = arguments.name.empty() ? arguments.model.model : arguments.name;
-  server::log_info(fmt::format("serving {} on {}, with a context of {} tokens and {} of cache", name,
-                               engine.device_name(), model.context_tokens(),
-                               format_bytes(model.stats().cache_bytes)));
-  fit_requests(server, arguments, engine);
-  server::ServedModel served{.model = model,
-                             .name = name,
-                             .has_tokenizer = !arguments.model.load.random_weights,
-                             .is_on_gpu = !engine.device_name().starts_with("cpu"),
-                             .inspection = std::move(inspection)};
-  server::Routes routes(std::move(served), arguments.access, arguments.images,
+  if (is_one) arguments.model.model = arguments.models[0];
+  ServedModels models = is_one ? serve_one(engine, arguments.model,
+                                           arguments.name.empty() ? arguments.models[0] : arguments.name)
+                               : serve_several(engine, arguments.model, arguments.models);
+  fit_requests(server, arguments, engine.spare_host_bytes() - models.later_host_bytes);
+  const server::ModelPool& pool = *models.pool;
+  server::Routes routes(std::move(models.pool), arguments.access, arguments.images,
                         std::chrono::seconds(arguments.http.timeout_seconds), arguments.store_bytes);
   const char* address = std::getenv("NOTIFY_SOCKET");
   const ServiceManager manager(address != nullptr ? address : "");
@@ -141,8 +141,7 @@ void serve(ServeArguments& arguments) {
     if (phase == Phase::listening) manager.notify("READY=1");
     if (phase == Phase::stopping) manager.notify("STOPPING=1");
     // A model that has failed stays so. Silence has the manager start the server anew.
-    if (phase == Phase::serving && has_watchdog && model.stats().failure.empty())
-      manager.notify("WATCHDOG=1");
+    if (phase == Phase::serving && has_watchdog && pool.failure().empty()) manager.notify("WATCHDOG=1");
   });
 }
 
@@ -151,10 +150,14 @@ void serve(ServeArguments& arguments) {
 Command serve_command() {
   const auto arguments = std::make_shared<ServeArguments>();
   Command command{
-      "serve", "Serve a model over HTTP with the OpenAI, Anthropic and Ollama APIs", {}, [arguments] {
+      "serve", "Serve models over HTTP with the OpenAI, Anthropic and Ollama APIs", {}, [arguments] {
         serve(*arguments);
       }};
   arguments->model.declare(command);
+  Option& named = command.options.front();
+  named.help += "; may be repeated (default: all in the cache)";
+  named.set = [&models = arguments->models](const std::string& model) { models.push_back(model); };
+  named.count = Option::Count::repeated;
   server::HttpOptions& http = arguments->http;
   server::Access& access = arguments->access;
   LoadOptions& load = arguments->model.load;
@@ -189,6 +192,8 @@ Command serve_command() {
           {"--image-host", "HOST[:PORT]", "Fetch image URLs from this host; may be repeated (default: none)",
            add_image_host, Option::Count::repeated},
           {"--name", "NAME", "The model's name in responses (default: MODEL)", text(arguments->name)},
+          {"--truncate", "", "Cut a text that is too long to embed or rerank, and do not refuse it",
+           flag(arguments->model.truncates)},
           {"--response-store", "SIZE", "Memory for stored responses, or 0 for none (default: 128M)",
            set_store},
           {"--max-running", "N", "Sequences in one step (default: by device)", integer(load.max_running, 1)},

@@ -52,4 +52,12 @@ int64_t parse_size(const std::string& text) {
   fail(ErrorCode::invalid_argument, "expected a size such as 512M or 1.5G, found '{}'", text);
 }
 
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  if (text.starts_with('\r')) text.remove_prefix(1);
+  if (text.starts_with('\n')) text.remove_prefix(1);
+  return line;
+}
+
 }  // namespace ingot::cli

@@ -55,4 +55,7 @@ Option choice(std::string name, std::string help, Target& target,
   return {std::move(name), words, std::move(help), set};
 }
 
+/// Removes the first line from `text`, with its end, which may be that of any system.
+std::string_view take_line(std::string_view& text);
+
 }  // namespace ingot::cli

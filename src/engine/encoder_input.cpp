@@ -106,10 +106,10 @@ EncoderText EncoderInput::frame(std::span<const Token> first, std::span<const To
   const size_t length = first.size() + second.size() + added_tokens_;
   if (length == 0) fail(ErrorCode::invalid_argument, "{} has no tokens", name);
   if (length > context_tokens_ && !truncate) {
-    throw ContextOverflow(
-        fmt::format("{} has {} tokens, but the model reads at most {}; shorten it, or ask to truncate", name,
-                    length, context_tokens_),
-        length, context_tokens_);
+    throw ContextOverflow(fmt::format("{} has {} tokens, but the model reads at most {}; shorten it, or ask "
+                                      "to truncate it with the option `truncate`, or --truncate",
+                                      name, length, context_tokens_),
+                          length, context_tokens_);
   }
   const auto [first_kept, second_kept] =
       share_room(first.size(), second.size(), context_tokens_ - added_tokens_);

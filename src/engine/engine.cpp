@@ -186,6 +186,17 @@ void set_partly_read(Inspection& inspection, const ModelDefinition& definition) 
   inspection.expert_share = stored.expert_share;
 }
 
+void set_abilities(Inspection& inspection, const ModelText& text) {
+  if (!text.has_tokenizer() || inspection.task != Task::generate) return;
+  inspection.can_infill = text.tokenizer().can_infill();
+  inspection.can_reason = text.can_reason();
+  try {
+    inspection.can_chat = !text.encode(Chat().add("user", "a")).tokens.empty();
+  } catch (const Error&) {
+    inspection.can_chat = false;
+  }
+}
+
 Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, const LoadOptions& options) {
   Inspection inspection{.budget_bytes = machine.budget.left_bytes()};
   const Monitor monitor{
@@ -208,6 +219,8 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
   inspection.tied_head = definition.tied_head;
   inspection.context_tokens = definition.context_tokens;
   inspection.layers = definition.layers;
+  if (definition.encoder)
+    inspection.task = definition.encoder->settings.scores_pairs ? Task::rerank : Task::embed;
   inspection.draft_layer = definition.draft_layer;
 
   const auto attempt = [&](const auto& step) {
@@ -232,10 +245,14 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
     }
     const MemoryPlan memory = plan_memory(*machine.device, definition.plan, request);
     set_sizes(inspection, memory);
+    // An encoder has no cache to give up.
+    inspection.needed_bytes =
+        opened.memory.budget_bytes - request.budget_bytes +
+        (definition.encoder ? memory.total_bytes() : modest_bytes(*machine.device, definition.plan, request));
     machine.note_shortfalls(opened.memory, memory, monitor);
   });
   set_partly_read(inspection, definition);
-  attempt([&] { load_text(*checkpoints.model, definition, options); });
+  attempt([&] { set_abilities(inspection, load_text(*checkpoints.model, definition, options)); });
   return inspection;
 }
 

@@ -112,6 +112,11 @@ const Tokenizer& Model::tokenizer() const {
   return impl_->text.tokenizer();
 }
 
+int64_t Model::memory_bytes() const {
+  const std::optional<Budget::Lease>& draft = impl_->draft_memory;
+  return impl_->memory->plan().total_bytes() + (draft ? draft->plan().total_bytes() : 0);
+}
+
 int Model::context_tokens() const {
   return impl_->context_tokens();
 }

@@ -165,9 +165,13 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
 
 OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, const LoadOptions& options,
                         const Monitor& monitor) {
-  OpenedModel model = open_checked(machine.budget.left_bytes(), *checkpoints.model, options,
+  check_at_least("budget_bytes", options.budget_bytes, 0);
+  const int64_t most_bytes =
+      std::min(machine.budget.left_bytes(), options.budget_bytes > 0 ? options.budget_bytes : INT64_MAX);
+  OpenedModel model = open_checked(most_bytes, *checkpoints.model, options,
                                    /*draft_layer=*/options.speculate && !checkpoints.draft);
-  const int64_t budget_bytes = budget_for(machine, model, checkpoints, options);
+  const int64_t budget_bytes =
+      options.budget_bytes > 0 ? most_bytes : budget_for(machine, model, checkpoints, options);
   model.memory.budget_bytes = budget_bytes;
   std::string draft_layer = model.definition.draft_layer;
   if (model.definition.plan.draft && crowds_out(*machine.device, model)) {
@@ -186,7 +190,7 @@ OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, 
     }
   }
   model.definition.draft_layer = draft_layer;
-  model.memory.spare_bytes = machine.spare_bytes();
+  if (options.budget_bytes == 0) model.memory.spare_bytes = machine.spare_bytes();
   return model;
 }
 

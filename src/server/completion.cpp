@@ -146,8 +146,8 @@ void CompletionMemory::add(size_t bytes, size_t spared_bytes) {
 class CompletionTask : public HttpTask {
  public:
   CompletionTask(const Model& model, const CompletionRequest& request, const MakeWriter& make_writer,
-                 Metrics& metrics, std::chrono::seconds max_lag)
-      : metrics_(metrics),
+                 Latencies& latencies, std::chrono::seconds max_lag)
+      : latencies_(latencies),
         max_lag_(max_lag),
         samples_(request.samples),
         stream_(request.stream),
@@ -178,7 +178,7 @@ class CompletionTask : public HttpTask {
     }
     if (!error_ && unfinished_ > 0) return false;
     generations_.clear();
-    if (!error_) metrics_.observe_completion(elapsed_seconds());
+    if (!error_) latencies_.completion.observe(elapsed_seconds());
     if (stream_) error_ ? writer_->stream_error(*error_, body) : writer_->stream_end(usage_, body);
     return true;
   }
@@ -232,7 +232,7 @@ class CompletionTask : public HttpTask {
         usage_.cached_tokens += event.usage.cached_tokens;
       }
     } else if (event.kind == Event::Kind::text) {
-      if (!std::exchange(has_token_, true)) metrics_.observe_first_token(elapsed_seconds());
+      if (!std::exchange(has_token_, true)) latencies_.first_token.observe(elapsed_seconds());
     }
     if (!stream_) memory_.keep(event, *writer_);
     writer_->take(choice, std::move(event), body);
@@ -240,7 +240,7 @@ class CompletionTask : public HttpTask {
   }
 
   std::unique_ptr<ReplyWriter> writer_;
-  Metrics& metrics_;
+  Latencies& latencies_;
   std::chrono::seconds max_lag_;
   int samples_;
   bool stream_;
@@ -266,8 +266,9 @@ std::string random_id(std::string_view prefix) {
 }
 
 HttpResponse start_completion(const Model& model, const CompletionRequest& request,
-                              const MakeWriter& make_writer, Metrics& metrics, std::chrono::seconds max_lag) {
-  const auto task = std::make_shared<CompletionTask>(model, request, make_writer, metrics, max_lag);
+                              const MakeWriter& make_writer, Latencies& latencies,
+                              std::chrono::seconds max_lag) {
+  const auto task = std::make_shared<CompletionTask>(model, request, make_writer, latencies, max_lag);
   // The last header keeps nginx from holding events back.
   return {.headers = {{"Content-Type", task->stream_type()},
                       {"Cache-Control", "no-cache"},

@@ -18,9 +18,8 @@ struct ServedModel {
   Model model;
   std::string name;
   bool has_tokenizer = true;  // Not with random weights.
-  bool is_on_gpu = false;
-  Inspection inspection;  // From before it was loaded.
-  std::chrono::system_clock::time_point created = std::chrono::system_clock::now();
+  int hidden_size = 0;        // Which bounds the size of an embedding.
+  bool truncates = false;     // An encoder's texts, unless a request says otherwise.
 };
 
 /// The `stop_cause` of a reply that was ended for looping. No API's own reasons tell that from a token limit.
@@ -73,9 +72,10 @@ using MakeWriter = std::function<std::unique_ptr<ReplyWriter>()>;
 /// `prefix` and 32 hexadecimal digits that cannot be guessed.
 std::string random_id(std::string_view prefix);
 
-/// Submits all choices, or throws and submits none. `metrics` must outlive the response's task. The model
+/// Submits all choices, or throws and submits none. `latencies` must outlive the response's task. The model
 /// does not wait for a slow reader, so a stream ends with an error once that is `max_lag` behind.
 HttpResponse start_completion(const Model& model, const CompletionRequest& request,
-                              const MakeWriter& make_writer, Metrics& metrics, std::chrono::seconds max_lag);
+                              const MakeWriter& make_writer, Latencies& latencies,
+                              std::chrono::seconds max_lag);
 
 }  // namespace ingot::server

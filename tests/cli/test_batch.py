@@ -25,6 +25,21 @@ def out(tmp_path):
     return tmp_path / "in.results.jsonl"
 
 
+def test_an_answer_whose_json_is_cut_short_fails_and_a_later_run_says_when(out):
+    command = ["batch", MODEL, "in.txt", "--max-tokens", 2, "--json-schema", '{"const": [1, 2, 3, 4, 5, 6]}']
+    assert ingot(*command).returncode == 1
+    assert {json.loads(line)["error"]["code"] for line in out.read_bytes().splitlines()} == {
+        "incomplete_json"
+    }
+    assert "in an earlier run" in str(ingot(*command).stderr)
+
+
+def test_a_json_array_and_an_output_that_is_the_input_are_named(tmp_path):
+    (tmp_path / "list.json").write_text('[\n  {"body": {}}\n]\n')
+    assert "one request on each line" in error("batch", MODEL, "list.json")
+    assert "is the input" in error("batch", MODEL, "in.txt", "--output", "./in.txt")
+
+
 def request(custom_id, url="/v1/completions", **body):
     return json.dumps(
         {"custom_id": custom_id, "method": "POST", "url": url, "body": {"temperature": 0} | body}

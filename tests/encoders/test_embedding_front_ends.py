@@ -95,3 +95,11 @@ def test_c() -> None:
     scores = call_c("ingot_rerank", RERANKER, QUERY.encode(), truncate=True)
     assert scores == near([[score] for score in RANKED["scores"][0]])
     assert call_c("ingot_embed", EMBEDDER, size=8) == 'there is no option "size"'
+
+
+def test_lines_may_end_as_on_any_system_but_there_must_be_one(tmp_path: Path) -> None:
+    file = tmp_path / "texts"
+    file.write_bytes(b"one\rtwo\r\nthree\n")
+    assert embed(EMBEDDER, "--file", file) == embed(EMBEDDER, "one", "two", "three")
+    file.write_bytes(b"")
+    assert "is empty" in error("embed", EMBEDDER, "--file", file)

@@ -30,7 +30,7 @@ class UnstreamedReply : public testing::Test {
       return make_openai_writer(served, {.chat = true, .logprobs = request.options.logprobs.has_value()},
                                 request);
     };
-    std::shared_ptr<HttpTask> task = start_completion(served.model, request, make_writer, metrics, {}).task;
+    std::shared_ptr<HttpTask> task = start_completion(served.model, request, make_writer, latencies, {}).task;
     for (std::string unused; !task->advance(unused);) std::this_thread::yield();
     counted = total.bytes - before;
     HttpResponse response = task->result();
@@ -41,7 +41,7 @@ class UnstreamedReply : public testing::Test {
 
   HeldBytes::Total total{.limit = size_t{4} << 20};
   size_t counted = 0;
-  Metrics metrics;
+  Latencies latencies;
   ServedModel served{Engine({.device = DeviceKind::cpu, .threads = 1}).load("tests/fixtures/llama"), "tiny"};
 };
 

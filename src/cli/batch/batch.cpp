@@ -74,7 +74,8 @@ void batch(BatchArguments& arguments) {
   reply.settle();
   std::string name = arguments.model.model;
   while (name.size() > 1 && name.ends_with('/')) name.pop_back();  // Shells add it to a folder.
-  const BatchSettings settings{name, reply.system.value_or(""), request_fields(reply)};
+  const BatchSettings settings{name, reply.system.value_or(""), request_fields(reply),
+                               reply.options.json_schema.has_value()};
   const BatchInput input(arguments.file, arguments.format, settings);
   if (!input.has_prompts() && (reply.system || settings.fields != "{}")) {
     fail(ErrorCode::invalid_argument,
@@ -85,7 +86,10 @@ void batch(BatchArguments& arguments) {
   }
 
   const std::string path = output_of(arguments);
+  if (std::error_code absent; path != "-" && std::filesystem::equivalent(path, arguments.file, absent))
+    fail(ErrorCode::invalid_argument, "{} is the input: name another --output", path);
   BatchOutput output(path, input);
+  const bool has_failed_before = output.failures() > 0;
   if (output.size() < input.size()) {
     if (output.size() > 0)
       print_note(fmt::format("resuming after {} of {} requests", output.size(), input.size()));
@@ -96,8 +100,9 @@ void batch(BatchArguments& arguments) {
   }
   if (path != "-") print_note(fmt::format("all {} results are in {}", output.size(), path));
   if (output.failures() > 0) {
-    fail(ErrorCode::invalid_argument, "{} of {} requests failed, first {}", output.failures(), output.size(),
-         output.first_error());
+    fail(ErrorCode::invalid_argument, "{} of {} requests failed, first {}{}", output.failures(),
+         output.size(), output.first_error(),
+         has_failed_before ? " (in an earlier run: put such lines in a new file to try them again)" : "");
   }
 }
 

@@ -10,6 +10,7 @@
 #include "base/json_field.hpp"
 #include "base/text_checks.hpp"
 #include "cli/console.hpp"
+#include "cli/values.hpp"
 #include "server/digest.hpp"
 
 namespace ingot::cli {
@@ -51,10 +52,7 @@ BatchInput::BatchInput(const std::string& file, Format format, BatchSettings set
   if (text_.find('\0') != std::string::npos && find_invalid_utf8(text_) == 0) checked_utf8(text_, file);
   size_t number = 0;
   for (std::string_view rest = text_; !rest.empty();) {
-    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    rest.remove_prefix(line.size());
-    if (rest.starts_with('\r')) rest.remove_prefix(1);
-    if (rest.starts_with('\n')) rest.remove_prefix(1);
+    const std::string_view line = take_line(rest);
     ++number;
     if (line.find_first_not_of(blanks) != std::string_view::npos) lines_.push_back({number, line});
   }
@@ -66,6 +64,8 @@ BatchInput::BatchInput(const std::string& file, Format format, BatchSettings set
       lower_case(std::filesystem::path(file).extension().string()).starts_with(".json") ||
       first[first.find_first_not_of(blanks)] == '{';
   has_prompts_ = format == Format::automatic ? !looks_like_json : format == Format::prompts;
+  if (!has_prompts_ && first.starts_with('[') && lines_.back().text.ends_with(']'))
+    fail(ErrorCode::invalid_argument, "{} is a JSON array, but a batch has one request on each line", file);
   const Json all = Json::array({settings_.model, has_prompts_, settings_.system, verbatim(settings_.fields)});
   id_start_ = "batch_req_" + server::sha256_hex(dump(all)).substr(0, 8);
 }

@@ -19,6 +19,7 @@ struct BatchSettings {
   std::string model;
   std::string system;
   std::string fields = "{}";  // A JSON object: those of a plain prompt's request, but for its messages.
+  bool has_schema = false;    // Among those.
 };
 
 /// The lines of a file that are not blank: all OpenAI's batch requests, or all plain prompts.
@@ -32,6 +33,8 @@ class BatchInput {
   BatchInput& operator=(const BatchInput&) = delete;
 
   size_t size() const { return lines_.size(); }
+  /// Whether the prompts' answers are held to --json-schema.
+  bool has_schema() const { return settings_.has_schema; }
   bool has_prompts() const { return has_prompts_; }
   size_t line_number(size_t index) const { return lines_[index].number; }
   BatchRequest request(size_t index) const;

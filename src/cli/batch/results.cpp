@@ -50,8 +50,12 @@ BatchResult make_result(const BatchInput& input, size_t index, const BatchReques
   if (request.fault.empty()) {
     line["response"] = {
         {"status_code", response.status}, {"request_id", id}, {"body", verbatim(response.body)}};
-    if (response.status != 200)
+    if (response.status != 200) {
       set_error(error_member(parse_or_null(response.body), "code"), response.reason);
+    } else if (input.has_schema() &&
+               parse_or_null(response.body)["choices"][0]["finish_reason"] == "length") {
+      set_error("incomplete_json", "the answer was cut short, so its JSON is incomplete");
+    }
   } else {
     set_error("invalid_request", request.fault);
   }
@@ -131,8 +135,8 @@ void BatchOutput::sync() const {
 }
 
 void BatchOutput::refuse(std::string_view reason) const {
-  fail(ErrorCode::invalid_argument, "cannot go on with {}: {}. Remove it, or name another --output", path_,
-       reason);
+  fail(ErrorCode::invalid_argument,
+       "cannot go on with {}: {}. Name another --output, or remove that file to start again", path_, reason);
 }
 
 void BatchOutput::fail_to(std::string_view action) const {

@@ -179,20 +179,23 @@ HttpResponse anthropic_error(const ApiError& error) {
   return error_response(error, dump({{"type", "error"}, {"error", anthropic_error_json(error)}}));
 }
 
-HttpResponse anthropic_model(const ServedModel& served, bool as_list) {
-  const Json model = {
-      {"id", served.name},
-      {"type", "model"},
-      {"display_name", served.name},
-      {"created_at",
-       fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(served.created)))},
-      {"lifecycle", "active"},
-      {"max_input_tokens", served.model.context_tokens()}};
-  if (!as_list) return {.body = dump(model)};
-  return {.body = dump({{"data", Json::array({model})},
+HttpResponse anthropic_models(std::span<const ListedModel> models, bool as_list) {
+  Json list = Json::array();
+  for (const ListedModel& model : models) {
+    list.push_back(
+        {{"id", model.name},
+         {"type", "model"},
+         {"display_name", model.name},
+         {"created_at",
+          fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(model.created)))},
+         {"lifecycle", "active"},
+         {"max_input_tokens", model.inspection.context_tokens}});
+  }
+  if (!as_list) return {.body = dump(list[0])};
+  return {.body = dump({{"data", list},
                         {"has_more", false},
-                        {"first_id", served.name},
-                        {"last_id", served.name}})};
+                        {"first_id", models.front().name},
+                        {"last_id", models.back().name}})};
 }
 
 HttpResponse token_count_response(size_t tokens) {

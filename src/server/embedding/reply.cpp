@@ -139,8 +139,7 @@ std::string ranking(const std::string& model, const RerankRequest& request, cons
 
 size_t bytes_to_hold(const ServedModel& served, const EmbedRequest& request) {
   constexpr size_t value_bytes = sizeof(float) + 16;  // The float, and its digits.
-  return token_bytes_of(served, request.texts, 0) +
-         request.texts.size() * served.inspection.hidden_size * value_bytes;
+  return token_bytes_of(served, request.texts, 0) + request.texts.size() * served.hidden_size * value_bytes;
 }
 
 size_t bytes_to_hold(const ServedModel& served, const RerankRequest& request) {

@@ -85,8 +85,9 @@ RerankRequest read_rerank_request(const JsonField& body) {
     request.documents.push_back((document.is_object() ? document["text"] : document).string());
   body["rank_fields"].allow_only(R"(["text"])");
   body["max_chunks_per_doc"].allow_only("1");
-  for (const char* key : {"max_tokens_per_doc", "top_k", "instruction", "raw_scores"})
-    body[key].allow_only("null");
+  if (const JsonField count = body["top_k"])
+    count.refuse("is not supported: use 'top_n'", JsonFault::unsupported_value);
+  for (const char* key : {"max_tokens_per_doc", "instruction", "raw_scores"}) body[key].allow_only("null");
   return request;
 }
 

@@ -9,14 +9,13 @@
 #include "base/json.hpp"
 #include "ingot/error.hpp"
 #include "server/digest.hpp"
-#include "server/request/gap.hpp"
 
 namespace ingot::server {
 namespace {
 
 /// The release of Ollama whose API this follows. Clients turn features on by it, and some refuse an old one.
 constexpr const char* followed_release = "0.33.0";
-/// A model stays loaded. Ollama too says that with a time far ahead.
+/// No model leaves for being idle. Ollama too says that with a time far ahead.
 constexpr const char* never_expires = "2200-01-01T00:00:00Z";
 
 std::string parameter_size(int64_t parameters) {
@@ -31,52 +30,44 @@ std::string main_format(const Inspection& inspection) {
   return most == inspection.weights.end() ? "" : most->format;
 }
 
-Json model_details(const ServedModel& served) {
-  const Inspection& inspection = served.inspection;
+Json model_details(const ListedModel& model) {
+  const Inspection& inspection = model.inspection;
   return {{"parent_model", ""},
           {"format", ""},
           {"family", inspection.family},
           {"families", Json::array({inspection.family})},
           {"parameter_size", parameter_size(inspection.parameters)},
           {"quantization_level", main_format(inspection)},
-          {"context_length", served.model.context_tokens()},
+          {"context_length", model.inspection.context_tokens},
           {"embedding_length", inspection.hidden_size}};
 }
 
-bool can_chat(const Model& model) {
-  try {
-    return !model.encode(Chat().add("user", "a")).empty();
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-Json capabilities(const ServedModel& served) {
-  if (const Task task = served.model.task(); task != Task::generate)
-    return Json::array({task == Task::embed ? "embedding" : "rerank"});
+Json capabilities(const Inspection& inspection) {
+  if (inspection.task != Task::generate)
+    return Json::array({inspection.task == Task::embed ? "embedding" : "rerank"});
   Json list = Json::array({"completion"});
-  if (can_chat(served.model)) list.push_back("tools");  // They are fitted to any template.
-  if (can_infill(served)) list.push_back("insert");
-  if (served.inspection.image_tokens > 0) list.push_back("vision");
-  if (served.model.can_reason()) list.push_back("thinking");
+  if (inspection.can_chat) list.push_back("tools");  // They are fitted to any template.
+  if (inspection.can_infill) list.push_back("insert");
+  if (inspection.image_tokens > 0) list.push_back("vision");
+  if (inspection.can_reason) list.push_back("thinking");
   return list;
 }
 
 /// What both lists say of a model. Clients take the digest for an id: it is not that of any file.
-Json listed_model(const ServedModel& served) {
-  const std::string name = ollama_name(served);
-  const Json details = model_details(served);
+Json listed_model(const ListedModel& model) {
+  const std::string name = ollama_name(model.name);
+  const Json details = model_details(model);
   return {{"name", name},
           {"model", name},
-          {"size", served.inspection.weight_bytes},
+          {"size", model.inspection.weight_bytes},
           {"digest", sha256_hex(name + dump(details))},
           {"details", details}};
 }
 
 }  // namespace
 
-std::string ollama_name(const ServedModel& served) {
-  return served.name.find(':') == std::string::npos ? served.name + ":latest" : served.name;
+std::string ollama_name(const std::string& name) {
+  return name.find(':') == std::string::npos ? name + ":latest" : name;
 }
 
 std::string ollama_time(std::chrono::system_clock::time_point time) {
@@ -85,56 +76,51 @@ std::string ollama_time(std::chrono::system_clock::time_point time) {
                      std::chrono::duration_cast<std::chrono::microseconds>(time - second).count());
 }
 
-const ServedModel& read_shown_model(const JsonField& body, std::span<const ServedModel> models) {
-  const std::string older_field = body["name"].string_or("");
-  const std::string name = body.enabled("model") ? body["model"].string() : older_field;
+std::string read_shown_name(const JsonField& body) {
+  std::string older_field = body["name"].string_or("");
+  std::string name = body.enabled("model") ? body["model"].string() : older_field;
   body.skip({"model", "verbose", "system", "template", "options"});
-  std::vector<std::string> names;
-  for (const ServedModel& served : models) {
-    names.push_back(ollama_name(served));
-    if (models.size() == 1 || name == served.name || name == names.back()) return served;
-  }
-  throw Refusal({404, fmt::format("model '{:.200}' not found; there are {}", name, fmt::join(names, ", ")),
-                 "model_not_found"});
+  return name;
 }
 
-HttpResponse ollama_tags(std::span<const ServedModel> models) {
+HttpResponse ollama_tags(std::span<const ListedModel> models) {
   Json list = Json::array();
-  for (const ServedModel& served : models) {
-    list.push_back(listed_model(served));
+  for (const ListedModel& model : models) {
+    list.push_back(listed_model(model));
     list.back().update(
-        {{"modified_at", ollama_time(served.created)}, {"capabilities", capabilities(served)}});
+        {{"modified_at", ollama_time(model.created)}, {"capabilities", capabilities(model.inspection)}});
   }
   return {.body = dump({{"models", list}})};
 }
 
-HttpResponse ollama_ps(std::span<const ServedModel> loaded) {
+HttpResponse ollama_ps(std::span<const ListedModel> models) {
   Json list = Json::array();
-  for (const ServedModel& served : loaded) {
-    list.push_back(listed_model(served));
+  for (const ListedModel& model : models) {
+    if (model.status != ListedModel::Status::loaded) continue;
+    list.push_back(listed_model(model));
     list.back().update({{"expires_at", never_expires},
-                        {"size_vram", served.is_on_gpu ? served.inspection.weight_bytes : 0},
-                        {"context_length", served.model.context_tokens()}});
+                        {"size_vram", model.is_on_gpu ? model.inspection.weight_bytes : 0},
+                        {"context_length", model.inspection.context_tokens}});
   }
   return {.body = dump({{"models", list}})};
 }
 
-HttpResponse ollama_show(const ServedModel& served) {
-  const Inspection& inspection = served.inspection;
-  const int context_tokens = served.model.context_tokens();
+HttpResponse ollama_show(const ListedModel& model) {
+  const Inspection& inspection = model.inspection;
+  const int context_tokens = model.inspection.context_tokens;
   // Clients size their prompts by `num_ctx` or by the key of the family, so both give what is served.
   const Json info = {{"general.architecture", inspection.family},
-                     {"general.basename", served.name},
+                     {"general.basename", model.name},
                      {"general.parameter_count", inspection.parameters},
                      {inspection.family + ".block_count", inspection.layers.size()},
                      {inspection.family + ".context_length", context_tokens},
                      {inspection.family + ".embedding_length", inspection.hidden_size},
                      {inspection.family + ".vocab_size", inspection.vocabulary_size}};
   return {.body = dump({{"parameters", fmt::format("num_ctx {}", context_tokens)},
-                        {"details", model_details(served)},
+                        {"details", model_details(model)},
                         {"model_info", info},
-                        {"capabilities", capabilities(served)},
-                        {"modified_at", ollama_time(served.created)}})};
+                        {"capabilities", capabilities(model.inspection)},
+                        {"modified_at", ollama_time(model.created)}})};
 }
 
 HttpResponse ollama_version() {

@@ -38,7 +38,7 @@ class OllamaWriter : public ReplyWriter {
  public:
   OllamaWriter(const ServedModel& served, const OllamaRequest& request)
       : tokenizer_(served.model.tokenizer()),
-        model_(ollama_name(served)),
+        model_(ollama_name(served.name)),
         is_chat_(request.is_chat),
         gives_context_(request.gives_context),
         stream_(request.completion.stream),
@@ -143,7 +143,7 @@ std::unique_ptr<ReplyWriter> make_ollama_writer(const ServedModel& served, const
 }
 
 HttpResponse ollama_loaded(const ServedModel& served, const OllamaRequest& request) {
-  Json part = ollama_part(ollama_name(served), request.is_chat, "", "");
+  Json part = ollama_part(ollama_name(served.name), request.is_chat, "", "");
   part.update({{"done", true}, {"done_reason", "load"}});
   return {.body = json_line(part)};
 }

@@ -346,13 +346,20 @@ HttpResponse openai_error(const ApiError& error) {
   return error_response(error, dump(error_json(error)));
 }
 
-HttpResponse openai_model(const ServedModel& served, bool as_list) {
-  const Json model = {{"id", served.name},
-                      {"object", "model"},
-                      {"created", std::chrono::system_clock::to_time_t(served.created)},
-                      {"owned_by", "ingot"},
-                      {"max_model_len", served.model.context_tokens()}};
-  return {.body = dump(as_list ? Json{{"object", "list"}, {"data", Json::array({model})}} : model)};
+HttpResponse openai_models(std::span<const ListedModel> models, bool as_list) {
+  constexpr std::array statuses{"unloaded", "loading", "loaded"};
+  Json list = Json::array();
+  for (const ListedModel& model : models) {
+    list.push_back({{"id", model.name},
+                    {"object", "model"},
+                    {"created", std::chrono::system_clock::to_time_t(model.created)},
+                    {"owned_by", "ingot"},
+                    {"max_model_len", model.inspection.context_tokens},
+                    {"status", statuses.at(static_cast<size_t>(model.status))}});
+    if (model.inspection.task != Task::generate)
+      list.back()["task"] = model.inspection.task == Task::embed ? "embed" : "rerank";
+  }
+  return {.body = dump(as_list ? Json{{"object", "list"}, {"data", list}} : list[0])};
 }
 
 HttpResponse tokenize_response(const ServedModel& served, const TokenizeRequest& request) {

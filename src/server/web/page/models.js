@@ -5,7 +5,9 @@ class Models extends EventTarget {
   list = [];
 
   async refresh(options) {
-    this.list = (await (await request("v1/models", options)).json()).data;
+    const { data } = await (await request("v1/models", options)).json();
+    const chatting = data.filter(({ task }) => !task); // The others embed or rerank.
+    this.list = chatting.length ? chatting : data;
     this.dispatchEvent(new Event("change"));
   }
 
