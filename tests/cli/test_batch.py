@@ -220,7 +220,7 @@ def test_no_other_file_is_overwritten_or_added_to(tmp_path, out, model_copy):
         out.write_bytes(content)
         assert "not a result" in error("batch", MODEL, "in.txt", *BRIEF)
         assert out.read_bytes() == content
-    assert "not a result" in error("batch", MODEL, "in.txt", "--output", "in.txt")
+    assert "is the input" in error("batch", MODEL, "in.txt", "--output", "in.txt")
     assert (tmp_path / "in.txt").read_text() == "One\n"
 
 
