@@ -114,7 +114,7 @@ TEST(Encoder, FreeingTheModelEndsItsRequests) {
                                                                         ++calls;
                                                                       }});
   EXPECT_EQ(calls, 1);
-  EXPECT_ERROR(result.get(), ErrorCode::cancelled, "cancelled");
+  EXPECT_ERROR(static_cast<void>(result.get()), ErrorCode::cancelled, "cancelled");
 }
 
 TEST(Encoder, RefusesSettingsThatItWouldNotHonour) {
