@@ -219,8 +219,7 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
   inspection.tied_head = definition.tied_head;
   inspection.context_tokens = definition.context_tokens;
   inspection.layers = definition.layers;
-  if (definition.encoder)
-    inspection.task = definition.encoder->settings.scores_pairs ? Task::rerank : Task::embed;
+  if (definition.encoder) inspection.task = definition.encoder->settings.task();
   inspection.draft_layer = definition.draft_layer;
 
   const auto attempt = [&](const auto& step) {

@@ -15,7 +15,7 @@ class LoadedEncoder {
   LoadedEncoder(const EncoderDefinition& definition, EncoderInput input, EncoderLayout layout,
                 const EncoderWorker::Compile& compile, const Monitor& monitor);
 
-  Task task() const { return settings_.scores_pairs ? Task::rerank : Task::embed; }
+  Task task() const { return settings_.task(); }
   ModelStats stats() const { return worker_.stats(); }
   std::future<Embeddings> embed(std::span<const std::string> texts, const EmbedOptions& options);
   std::future<Relevance> rerank(std::string_view query, std::span<const std::string> documents,

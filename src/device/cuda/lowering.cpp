@@ -2,12 +2,12 @@
 #include "device/cuda/lowering.hpp"
 
 #include <algorithm>
-#include <numbers>
 #include <utility>
 
 #include "base/fail.hpp"
 #include "checkpoint/views.hpp"
 #include "device/cuda/constants.hpp"
+#include "device/cuda/mixer_lowering.hpp"
 #include "device/cuda/tower_lowering.hpp"
 
 namespace ingot::cuda {
@@ -470,93 +470,16 @@ class GraphLowering {
     steps_.back() = step;
   }
 
-  void lower(const op::Attention& op, const Node& node) {
-    const KvCache& cache = plan_.caches[op.cache];
-    const Rope& rope = plan_.ropes[op.rope];
-    if (rope.frequencies.size() % 2 != 0) {
-      fail(ErrorCode::unsupported, "CUDA needs RoPE to cover a multiple of 4 channels, not {}",
-           2 * rope.frequencies.size());
-    }
-    const Value input = node.inputs[0];
-    std::vector<float> axes(rope.axes.begin(), rope.axes.end());
-    axes.resize(rope.frequencies.size());
-    std::vector<float> frequencies = rope.frequencies;
-    std::ranges::copy(rope.frequencies_for(true), std::back_inserter(frequencies));
-    const Attention attention{
-        .cache = program_.caches[op.cache],
-        .heads = op.heads,
-        .head_size = cache.head_size,
-        .window = plan_.groups[cache.group].window,
-        .scale = op.scale * std::numbers::log2e_v<float>,
-        .query_norm = constants_.norm(op.query_norm),
-        .key_norm = constants_.norm(op.key_norm),
-        .value_norm = constants_.norm(op.value_norm),
-        .sinks = constants_.vector(op.sinks),
-        .stores = op.stores,
-        .sees_image = op.sees_image,
-        .gate_column = op.gated ? values_.width(input) - values_.width(node.output) : 0,
-        .frequencies = constants_.floats(std::move(frequencies)),
-        .axes = constants_.floats(std::move(axes)),
-        .frequency_count = static_cast<int>(rope.frequencies.size()),
-        .magnitude = rope.magnitude,
-        .growth = op.growth,
-        .input = bf16(input),
-        .input_stride = values_.stride(input),
-        .output = op.heads > 0 ? values_.define_bf16_with_zero_padding(node.output) : nullptr,
-        .output_stride = values_.stride(node.output)};
-    steps_.emplace_back(attention);
+  template <class Mixer>
+  void lower_mixer(const Mixer& op, const Node& node) {
+    const Bf16* input = bf16(node.inputs[0]);
+    steps_.emplace_back(MixerLowering{plan_, program_, constants_, values_, input}.lower(op, node));
   }
 
-  /// As [tap][channel].
-  const float* taps_of(const Convolution& convolution) {
-    const WeightPtr& weights = convolution.weights;
-    return constants_.vector(weights, {.period = weights->columns(), .stride = 1, .step = weights->rows()});
-  }
-
-  void lower(const op::GatedConvolution& op, const Node& node) {
-    const int channels = values_.width(node.output);
-    if (channels % 4 != 0 || op.convolution.weights->columns() < 2) {
-      fail(ErrorCode::unsupported,
-           "CUDA needs a convolution of at least 2 taps over channels that 4 divides, not {}", channels);
-    }
-    const GatedConvolution convolution{.channels = channels,
-                                       .taps = op.convolution.weights->columns(),
-                                       .weights = taps_of(op.convolution),
-                                       .bias = constants_.vector(op.convolution.bias),
-                                       .states = program_.states[op.state],
-                                       .input = bf16(node.inputs[0]),
-                                       .input_stride = values_.stride(node.inputs[0]),
-                                       .output = values_.define_bf16_with_zero_padding(node.output),
-                                       .output_stride = values_.stride(node.output)};
-    steps_.emplace_back(convolution);
-  }
-
-  void lower(const op::Mamba& op, const Node& node) { lower(op.recurrence, node, op.skip); }
-
-  void lower(const op::GatedDelta& op, const Node& node, const WeightPtr& skip = nullptr) {
-    const DeltaShape& sizes = op.shape;
-    if ((sizes.key_size != 32 && sizes.key_size != 64 && sizes.key_size != 128) ||
-        sizes.value_size % kDeltaColumns != 0) {
-      fail(ErrorCode::unsupported,
-           "CUDA needs a recurrent layer to have keys of 32, 64 or 128 and values that {} divides, not {} "
-           "and {}",
-           kDeltaColumns, sizes.key_size, sizes.value_size);
-    }
-    Delta delta{.sizes = sizes,
-                .convolution = taps_of(op.convolution),
-                .convolution_bias = constants_.vector(op.convolution.bias),
-                .skip = constants_.vector(skip),
-                .decay_log = constants_.vector(op.decay_log),
-                .decay_bias = constants_.vector(op.decay_bias),
-                .norm = constants_.norm(op.norm),
-                .states = program_.states[op.state],
-                .input = bf16(node.inputs[0]),
-                .input_stride = values_.stride(node.inputs[0]),
-                .output = values_.define_bf16_with_zero_padding(node.output),
-                .output_stride = values_.stride(node.output)};
-    delta.scratch = values_.take<float>(node.output, delta.scratch_stride());
-    steps_.emplace_back(delta);
-  }
+  void lower(const op::Attention& op, const Node& node) { lower_mixer(op, node); }
+  void lower(const op::GatedConvolution& op, const Node& node) { lower_mixer(op, node); }
+  void lower(const op::GatedDelta& op, const Node& node) { lower_mixer(op, node); }
+  void lower(const op::Mamba& op, const Node& node) { lower_mixer(op, node); }
 
   const Plan& plan_;
   const Graph& graph_;

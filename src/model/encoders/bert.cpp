@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "model/encoders/encoders.hpp"
+#include "model/towers/towers.hpp"
 #include "plan/builder.hpp"
 
 namespace ingot {
@@ -82,9 +83,7 @@ class BertWriter {
   }
 
   Value norm(Value x, const std::string& module) {
-    return b_.map(op::LayerNorm{binder_.vector(module + ".weight", {shape_.width}, 1),
-                                binder_.vector(module + ".bias", {shape_.width}, 0), shape_.epsilon},
-                  x);
+    return b_.map(bind_layer_norm(binder_, module, shape_.width, shape_.epsilon), x);
   }
 
   Value attention(Value x, const std::string& layer) {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "checkpoint/checkpoint.hpp"
+#include "ingot/embedding.hpp"
 
 namespace ingot {
 
@@ -22,6 +23,7 @@ struct SentenceSettings {
   std::map<std::string, std::string> prompts;  // by name
   std::optional<std::string> default_prompt_name;
 
+  Task task() const { return scores_pairs ? Task::rerank : Task::embed; }
   bool pools_all_tokens() const { return pooling == Pooling::mean || pooling == Pooling::max; }
 };
 

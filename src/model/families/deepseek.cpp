@@ -68,7 +68,7 @@ FeedForward deepseek_feed_forward(const Decoder& decoder, const Site& site) {
   if (shared == 0) return experts;
   const GatedMlp mlp =
       decoder.mlp(site.prefix + "mlp.shared_experts", site.norm, shared * experts.inner_width());
-  experts.shared = op::Experts::Shared{op::GatedLinear{mlp.gate, mlp.up, mlp.activation}, mlp.down};
+  experts.shared = shared_expert(mlp);
   return experts;
 }
 

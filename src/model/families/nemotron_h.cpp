@@ -90,8 +90,7 @@ FeedForward squared_experts(const Decoder& decoder, const Site& site) {
   const GatedMlp shared =
       squared_mlp(decoder, site, "mixer.shared_experts", "moe_shared_expert_intermediate_size");
   if (!latent) {
-    experts.shared =
-        op::Experts::Shared{op::GatedLinear{shared.gate, shared.up, shared.activation}, shared.down};
+    experts.shared = shared_expert(shared);
     return experts;
   }
   const bool bias = decoder.traits.mlp_bias;

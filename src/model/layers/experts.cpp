@@ -154,6 +154,10 @@ void score_by_sigmoid(const Decoder& decoder, const std::string& bias, Router& r
   if (scale != 1) router.scales = constant("routed_scaling_factor", 1, count, scale);
 }
 
+op::Experts::Shared shared_expert(const GatedMlp& mlp, const Projection& logit) {
+  return {op::GatedLinear{mlp.gate, mlp.up, mlp.activation}, mlp.down, logit};
+}
+
 BindFeedForward qwen_experts(const Decoder& decoder, bool renormalize, bool has_shared_expert) {
   const int step = decoder.config.integer("decoder_sparse_step", 1, kMaxLayers).value_or(1);
   std::vector<int64_t> dense = decoder.config.integers("mlp_only_layers").value_or(std::vector<int64_t>());
@@ -174,8 +178,7 @@ BindFeedForward qwen_experts(const Decoder& decoder, bool renormalize, bool has_
       const GatedMlp mlp = decoder.mlp(module, site.norm, decoder.size("shared_expert_intermediate_size"));
       const Projection logit = decoder.binder.projection(
           module + "_gate", {1, decoder.hidden}, {.input_gain = site.norm.weight, .role = Role::router});
-      experts.shared =
-          op::Experts::Shared{op::GatedLinear{mlp.gate, mlp.up, mlp.activation}, mlp.down, logit};
+      experts.shared = shared_expert(mlp, logit);
     }
     return experts;
   };

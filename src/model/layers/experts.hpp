@@ -37,6 +37,9 @@ op::Experts bind_experts(const Decoder& decoder, const ExpertTraits& traits, con
 /// tensor, unless it is empty.
 void score_by_sigmoid(const Decoder& decoder, const std::string& bias, Router& router);
 
+/// An MLP as the expert that every row takes. Without a `logit`, its weight is 1.
+op::Experts::Shared shared_expert(const GatedMlp& mlp, const Projection& logit = {});
+
 /// The feed-forwards of Qwen's routed models: experts, except in the layers that the config keeps dense.
 BindFeedForward qwen_experts(const Decoder& decoder, bool renormalize, bool has_shared_expert);
 

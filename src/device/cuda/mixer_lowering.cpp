@@ -1,0 +1,96 @@
+#include "device/cuda/mixer_lowering.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <numbers>
+
+#include "base/fail.hpp"
+
+namespace ingot::cuda {
+
+Attention MixerLowering::lower(const op::Attention& op, const Node& node) {
+  const KvCache& cache = plan.caches[op.cache];
+  const Rope& rope = plan.ropes[op.rope];
+  if (rope.frequencies.size() % 2 != 0) {
+    fail(ErrorCode::unsupported, "CUDA needs RoPE to cover a multiple of 4 channels, not {}",
+         2 * rope.frequencies.size());
+  }
+  std::vector<float> axes(rope.axes.begin(), rope.axes.end());
+  axes.resize(rope.frequencies.size());
+  std::vector<float> frequencies = rope.frequencies;
+  std::ranges::copy(rope.frequencies_for(true), std::back_inserter(frequencies));
+  return {.cache = program.caches[op.cache],
+          .heads = op.heads,
+          .head_size = cache.head_size,
+          .window = plan.groups[cache.group].window,
+          .scale = op.scale * std::numbers::log2e_v<float>,
+          .query_norm = constants.norm(op.query_norm),
+          .key_norm = constants.norm(op.key_norm),
+          .value_norm = constants.norm(op.value_norm),
+          .sinks = constants.vector(op.sinks),
+          .stores = op.stores,
+          .sees_image = op.sees_image,
+          .gate_column = op.gated ? values.width(node.inputs[0]) - values.width(node.output) : 0,
+          .frequencies = constants.floats(std::move(frequencies)),
+          .axes = constants.floats(std::move(axes)),
+          .frequency_count = static_cast<int>(rope.frequencies.size()),
+          .magnitude = rope.magnitude,
+          .growth = op.growth,
+          .input = input,
+          .input_stride = values.stride(node.inputs[0]),
+          .output = op.heads > 0 ? values.define_bf16_with_zero_padding(node.output) : nullptr,
+          .output_stride = values.stride(node.output)};
+}
+
+const float* MixerLowering::taps_of(const Convolution& convolution) {
+  const WeightPtr& weights = convolution.weights;
+  return constants.vector(weights, {.period = weights->columns(), .stride = 1, .step = weights->rows()});
+}
+
+GatedConvolution MixerLowering::lower(const op::GatedConvolution& op, const Node& node) {
+  const int channels = values.width(node.output);
+  if (channels % 4 != 0 || op.convolution.weights->columns() < 2) {
+    fail(ErrorCode::unsupported,
+         "CUDA needs a convolution of at least 2 taps over channels that 4 divides, not {}", channels);
+  }
+  return {.channels = channels,
+          .taps = op.convolution.weights->columns(),
+          .weights = taps_of(op.convolution),
+          .bias = constants.vector(op.convolution.bias),
+          .states = program.states[op.state],
+          .input = input,
+          .input_stride = values.stride(node.inputs[0]),
+          .output = values.define_bf16_with_zero_padding(node.output),
+          .output_stride = values.stride(node.output)};
+}
+
+Delta MixerLowering::lower(const op::Mamba& op, const Node& node) {
+  return lower(op.recurrence, node, op.skip);
+}
+
+Delta MixerLowering::lower(const op::GatedDelta& op, const Node& node, const WeightPtr& skip) {
+  const DeltaShape& sizes = op.shape;
+  if ((sizes.key_size != 32 && sizes.key_size != 64 && sizes.key_size != 128) ||
+      sizes.value_size % kDeltaColumns != 0) {
+    fail(ErrorCode::unsupported,
+         "CUDA needs a recurrent layer to have keys of 32, 64 or 128 and values that {} divides, not {} "
+         "and {}",
+         kDeltaColumns, sizes.key_size, sizes.value_size);
+  }
+  Delta delta{.sizes = sizes,
+              .convolution = taps_of(op.convolution),
+              .convolution_bias = constants.vector(op.convolution.bias),
+              .skip = constants.vector(skip),
+              .decay_log = constants.vector(op.decay_log),
+              .decay_bias = constants.vector(op.decay_bias),
+              .norm = constants.norm(op.norm),
+              .states = program.states[op.state],
+              .input = input,
+              .input_stride = values.stride(node.inputs[0]),
+              .output = values.define_bf16_with_zero_padding(node.output),
+              .output_stride = values.stride(node.output)};
+  delta.scratch = values.take<float>(node.output, delta.scratch_stride());
+  return delta;
+}
+
+}  // namespace ingot::cuda
