@@ -28,10 +28,9 @@ server::ServedModel announce(const Engine& engine, const Model& model, const ser
 Source source_of(const Engine& engine, ServingArguments arguments, const std::string& name) {
   Inspection inspection = arguments.inspect_on(engine);
   // Among several models, --context is a bound, which a model's own may be below.
-  if (const int bound = arguments.load.context_tokens; bound > 0 && !inspection.obstacles.empty()) {
-    arguments.load.context_tokens = 0;
-    if (Inspection own = arguments.inspect_on(engine); own.context_tokens < bound)
-      inspection = std::move(own);
+  if (inspection.context_tokens < arguments.load.context_tokens) {
+    arguments.load.context_tokens = inspection.context_tokens;
+    inspection = arguments.inspect_on(engine);
   }
   if (!inspection.obstacles.empty()) fail(ErrorCode::unsupported, "{}", inspection.obstacles.front());
   const std::filesystem::path folder =

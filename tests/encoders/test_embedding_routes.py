@@ -56,14 +56,15 @@ def test_openais_client(embedder: Server, options: dict[str, Any]) -> None:
 
 def test_ollamas_client(embedder: Server) -> None:
     api = ollama.Client(f"http://127.0.0.1:{embedder.port}")
-    reply = api.embed("any", EMBEDDED["texts"], keep_alive="5m", options={"temperature": 0})
+    reply = api.embed("any", EMBEDDED["texts"], truncate=True, keep_alive="5m", options={"temperature": 0})
     assert reply.embeddings == near(EMBEDDED["vectors"])
     assert reply.prompt_eval_count == sum(EMBEDDED["tokens"])
     assert [api.embeddings("any", TEXTS[0]).embedding] == near(EMBEDDED["vectors"][:1])
     assert api.embed("any").embeddings == api.embeddings("any").embedding == []
     assert api.show("any").capabilities == ["embedding"]
-    with pytest.raises(ollama.ResponseError, match="reads at most 80"):
-        api.embed("any", LONG, truncate=False)
+    for truncate in (False, None):
+        with pytest.raises(ollama.ResponseError, match="reads at most 80"):
+            api.embed("any", LONG, truncate=truncate)
 
 
 def test_ollamas_embed_normalizes_for_any_model() -> None:

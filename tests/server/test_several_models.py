@@ -179,6 +179,7 @@ def test_with_no_model_named_it_serves_those_of_the_cache_that_run(tmp_path):
         ([A, B, "--name", "x"], "--name needs exactly one MODEL"),
         ([A, B, "--draft", A], "--draft needs exactly one MODEL"),
         ([A, A], "is named twice"),
+        ([A, B, "--context", "4096", "--memory", "3M"], "for a context of 4096 tokens"),
         ([A, "./absent"], "cannot serve ./absent"),
         ([], "the cache holds no model"),
     ],
@@ -195,3 +196,8 @@ def test_the_server_truncates_if_told_to_unless_a_request_says_otherwise():
     with Server(A, EMBEDDER, "--truncate") as server:
         assert server.json("/v1/embeddings", body) == server.json("/v1/embeddings", body | {"truncate": True})
         assert "--truncate" in server.error("/v1/embeddings", body | {"truncate": False})["message"]
+
+
+def test_a_model_whose_own_context_is_shorter_than_the_option_keeps_it():
+    with Server(A, EMBEDDER, *SMALL) as server:
+        assert [model["max_model_len"] for model in server.json("/v1/models")["data"]] == [512, 80]

@@ -15,7 +15,7 @@ def test_a_question_is_answered_from_the_manual() -> None:
     pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     paragraphs = [text for page in pages for text in page.read_text("utf-8").split("\n\n")]
     prose = [text for text in paragraphs if re.match(r"[A-Za-z]", text)]
-    with Server(REAL_MODEL, EMBEDDER, RERANKER) as server:
+    with Server(REAL_MODEL, EMBEDDER, RERANKER, "--truncate") as server:
         address = f"http://127.0.0.1:{server.port}"
         index = InMemoryVectorStore.from_texts(prose, OllamaEmbeddings(model=EMBEDDER, base_url=address))
         found = [document.page_content for document in index.similarity_search(QUESTION, k=10)]

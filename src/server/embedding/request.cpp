@@ -61,7 +61,6 @@ EmbedRequest read_ollama_embed(const JsonField& body) {
   // A request without a text only asks for the model to be loaded.
   if (const JsonField input = body["input"]; input && !input.equals(R"("")"))
     request.texts = read_input_texts(input);
-  request.options.truncate = body["truncate"].boolean_or(true);
   request.options.normalize = request.options.normalize.value_or(true);
   ignore_ollama_options(body);
   return request;
