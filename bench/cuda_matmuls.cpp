@@ -26,9 +26,9 @@ class Search {
  public:
   Search(const Plan& plan, int most_rows)
       : loaded_(plan,
-                {.limits = {kMostRows, kMostRows, kMostRows},
-                 .context_tokens = kPosition + 1,
-                 .state_slots = most_rows},
+                {{.limits = {kMostRows, kMostRows, kMostRows},
+                  .context_tokens = kPosition + 1,
+                  .state_slots = most_rows}},
                 std::vector(plan.groups.size(), 1 + most_rows * kRowPages), {}) {
     launcher_.shape_of = [this](const Queue& queue, const Matmul& matmul, int rows) {
       const auto [entry, fresh] = choices_.try_emplace({matmul.outputs(), matmul.matrix.columns});

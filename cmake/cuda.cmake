@@ -62,7 +62,8 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # It does not know that nvcc has this dia
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 set(CMAKE_CUDA_STANDARD 20)
-add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+# Only `fmaf` fuses, so that a formula gives the same bits in every kernel that has it.
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--fmad=false>")
 if(INGOT_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
 endif()

@@ -26,6 +26,9 @@ struct EngineOptions {
   int threads = 0;           ///< CPU threads; 0 for one a core that this process may use.
   int64_t memory_bytes = 0;  ///< For the weights, caches and scratch of all models; 0 for what is free.
   int device_index = 0;      ///< Which of the visible CUDA GPUs. The other devices have only 0.
+  /// A request gets the same bits whatever runs beside it. The CPU always does so, CUDA is then slower, and
+  /// MLX refuses.
+  bool deterministic = false;
 };
 
 struct LoadOptions {

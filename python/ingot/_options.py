@@ -18,6 +18,7 @@ class LoadOptions(TypedDict, total=False):
     device_index: int | None
     threads: int | None
     memory_bytes: int | None
+    deterministic: bool
     quantize: Literal["int4", "int8", "fp8"] | None
     kv_type: Literal["auto", "int8"]
     context_tokens: int | None

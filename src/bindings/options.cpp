@@ -136,6 +136,7 @@ ModelOptions parse_model_options(std::string_view json) {
   read(given["device_index"], engine.device_index);
   read(given["threads"], engine.threads);
   read(given["memory_bytes"], engine.memory_bytes);
+  read(given["deterministic"], engine.deterministic);
   LoadOptions load;
   read(given["quantize"], load.quantize,
        {{"int4", Quantization::int4}, {"int8", Quantization::int8}, {"fp8", Quantization::fp8}});

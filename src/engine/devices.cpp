@@ -14,36 +14,38 @@
 namespace ingot {
 namespace {
 
-OpenedDevice open_cuda([[maybe_unused]] int index) {
+OpenedDevice open_cuda([[maybe_unused]] const EngineOptions& options) {
 #ifdef INGOT_HAS_CUDA
-  return {.device = make_cuda_device(index), .uses_host_memory = false};
+  return {.device = make_cuda_device(options.device_index, options.deterministic), .uses_host_memory = false};
 #else
   fail(ErrorCode::unsupported, "the cuda device is not in this build");
 #endif
 }
 
-OpenedDevice open_mlx([[maybe_unused]] int threads) {
+OpenedDevice open_mlx(const EngineOptions& options) {
+  if (options.deterministic)
+    fail(ErrorCode::unsupported, "the mlx device cannot be deterministic: choose the cpu device for that");
 #ifdef INGOT_HAS_MLX
-  return {.device = make_mlx_device(threads), .uses_host_memory = mlx_uses_host_memory()};
+  return {.device = make_mlx_device(options.threads), .uses_host_memory = mlx_uses_host_memory()};
 #else
   fail(ErrorCode::unsupported, "the mlx device is not in this build");
 #endif
 }
 
-OpenedDevice open_fastest(int threads) {
+OpenedDevice open_fastest(const EngineOptions& options) {
   std::string unused_gpu;
 #ifdef INGOT_HAS_MLX
-  if (mlx_has_metal()) return open_mlx(threads);
+  if (mlx_has_metal()) return open_mlx(options);
   if (kHasAppleGpu) unused_gpu = "MLX cannot reach it through Metal";
 #else
   if (kHasAppleGpu) unused_gpu = "the mlx device is not in this build";
 #endif
   try {
-    return open_cuda(0);
+    return open_cuda(options);
   } catch (const Error& error) {
     if (has_nvidia_gpu()) unused_gpu = error.what();
   }
-  return {.device = make_cpu_device(threads), .unused_gpu = unused_gpu};
+  return {.device = make_cpu_device(options.threads), .unused_gpu = unused_gpu};
 }
 
 }  // namespace
@@ -54,13 +56,13 @@ OpenedDevice open_device(const EngineOptions& options) {
     fail(ErrorCode::invalid_argument, "device_index is {}, but only the cuda device has more than 0", index);
   switch (options.device) {
     case DeviceKind::automatic:
-      return index == 0 ? open_fastest(options.threads) : open_cuda(index);
+      return index == 0 ? open_fastest(options) : open_cuda(options);
     case DeviceKind::cpu:
       return {make_cpu_device(options.threads)};
     case DeviceKind::cuda:
-      return open_cuda(index);
+      return open_cuda(options);
     case DeviceKind::mlx:
-      return open_mlx(options.threads);
+      return open_mlx(options);
   }
   fail(ErrorCode::invalid_argument, "there is no device of kind {}", static_cast<int>(options.device));
 }

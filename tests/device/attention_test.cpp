@@ -7,6 +7,7 @@
 #include "checkpoint/random_weight.hpp"
 #include "device/harness.hpp"
 #include "interpreter/interpreter.hpp"
+#include "support/expect_error.hpp"
 
 namespace ingot::test {
 namespace {
@@ -54,29 +55,21 @@ Steps across_pages() {
   return chunks_of({1, 1, 13, 1, 1, 14, 1, 1, 30, 1, 1, 7, 2, 1}, 8);
 }
 
-/// Queries pass a matrix for each head on their way to the latent, and results on their way back.
-Plan latent_plan(int heads, int turning, int latent) {
-  constexpr int kStill = 64;
-  constexpr int kValues = 40;
-  AttentionOptions options = attention_options(heads, 1, turning);
-  options.head_size = turning + latent;
-  options.latent = latent;
-  options.scale = 1 / std::sqrt(static_cast<float>(options.head_size));
-  PlanBuilder b;
-  const Value x = b.embed(table(kVocabulary, 64));
-  const Value queries = b.head_linear(b.linear(x, {projection(heads * (turning + kStill), 64)}),
-                                      {projection(heads * latent, kStill).weight, heads, turning});
-  const Value mixed =
-      b.attention(b.concat({queries, b.linear(x, {projection(turning + latent, 64)})}), options);
-  return finish(b, b.head_linear(mixed, {projection(heads * kValues, latent).weight, heads}),
-                heads * kValues);
-}
-
 TEST_P(AttentionTest, OverALatentThatIsKeyAndValue) {
-  if (GetParam().starts_with("cuda")) GTEST_SKIP() << "CUDA does not run latent attention";
-  expect_attends(device(), tolerances(), latent_plan(3, 6, 37), across_pages());
+  if (GetParam().starts_with("cuda")) {
+    EXPECT_ERROR(Driver(device(), latent_plan(3, 6, 37)), ErrorCode::unsupported, "multiples of 8");
+  } else {
+    expect_attends(device(), tolerances(), latent_plan(3, 6, 37), across_pages());
+  }
+  expect_attends(device(), tolerances(), latent_plan(3, 8, 136), across_pages());
   expect_attends(device(), tolerances(), latent_plan(50, 16, 64), across_pages());
   expect_attends(device(), tolerances(), latent_plan(5, 64, 512), chunks_of({250, 50, 1, 1, 5}, 4));
+}
+
+TEST_P(AttentionTest, OverALatentWithSplitKeys) {
+  Steps steps = chunks_of({250, 250, 1, 70, 1, 4}, 2);
+  steps.push_back({{0, 1}, {1, 1}, {2, 33, 2}});
+  expect_attends(device(), tolerances(), latent_plan(3, 16, 64), steps);
 }
 
 TEST_P(AttentionTest, LongSequencesHaveFrequenciesOfTheirOwn) {

@@ -103,7 +103,7 @@ TEST_P(DeviceTest, OddestShapesInFullSteps) {
   for (const Sizes& sizes : {Sizes{7, 5, attention_options(1, 1, 2, 1), 1, 1, 1, {1, 3, 1, 2, 2}},
                              {33, 17, attention_options(50, 1, 6), 33, 33, 3, {3, 7, 9, 33, 64}},
                              {19, 9, attention_options(1, 1, 1024), 600, 2, 2, {1, 300, 1, 5, 2}}}) {
-    if (GetParam() == "cuda") {
+    if (GetParam().starts_with("cuda")) {
       EXPECT_ERROR(Driver(device(), whole_plan(sizes)), ErrorCode::unsupported, "head size");
     } else {
       expect_runs_full_steps(device(), sizes, tolerances());

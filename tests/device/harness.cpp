@@ -31,6 +31,7 @@ constexpr int kSpareStates = 16;  // for forks
 std::vector<std::string> device_names() {
   std::vector<std::string> names = cpu_instruction_sets();
   names.emplace_back("cuda");
+  names.emplace_back("cuda_deterministic");
   names.emplace_back("mlx");
   return names;
 }
@@ -44,12 +45,12 @@ std::vector<std::string> attention_names() {
 }
 
 bool is_accelerator(const std::string& name) {
-  return name == "cuda" || name.starts_with("mlx");
+  return name.starts_with("cuda") || name.starts_with("mlx");
 }
 
 std::unique_ptr<Device> open_accelerator(const std::string& name) {
 #ifdef INGOT_TEST_CUDA
-  if (name == "cuda") return make_cuda_device();
+  if (name.starts_with("cuda")) return make_cuda_device(0, name == "cuda_deterministic");
 #endif
 #ifdef INGOT_HAS_MLX
   if (name == "mlx") return make_mlx_device(2);
@@ -90,7 +91,7 @@ void DeviceTest::SetUp() {
   try {
     device_ = open_accelerator(name);
   } catch (const Error& error) {
-    if (is_required(name)) throw;
+    if (is_required(name.substr(0, name.find('_')))) throw;
     GTEST_SKIP() << error.what();
   }
 }
@@ -158,6 +159,23 @@ Plan attention_plan(const AttentionOptions& options, WeightPtr embedding) {
   const int heads = (options.gated ? 2 : 1) * options.heads + 2 * options.kv_heads;
   const Value qkv = b.linear(b.embed(std::move(embedding)), {projection(heads * options.head_size, width)});
   return finish(b, b.attention(qkv, options), options.heads * options.head_size);
+}
+
+Plan latent_plan(int heads, int turning, int latent) {
+  constexpr int kStill = 64;
+  constexpr int kValues = 40;
+  AttentionOptions options = attention_options(heads, 1, turning);
+  options.head_size = turning + latent;
+  options.latent = latent;
+  options.scale = 1 / std::sqrt(static_cast<float>(options.head_size));
+  PlanBuilder b;
+  const Value x = b.embed(table(kVocabulary, 64));
+  const Value queries = b.head_linear(b.linear(x, {projection(heads * (turning + kStill), 64)}),
+                                      {projection(heads * latent, kStill).weight, heads, turning});
+  const Value mixed =
+      b.attention(b.concat({queries, b.linear(x, {projection(turning + latent, 64)})}), options);
+  return finish(b, b.head_linear(mixed, {projection(heads * kValues, latent).weight, heads}),
+                heads * kValues);
 }
 
 Plan model_plan(WeightFormat format) {

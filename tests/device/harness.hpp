@@ -30,7 +30,7 @@ struct Tolerances {
   double recurrent;   // one gated delta layer with float weights
 };
 
-/// Its parameter is "cuda", "mlx" or one of the CPU's instruction sets.
+/// Its parameter is "cuda", "cuda_deterministic", "mlx" or one of the CPU's instruction sets.
 class DeviceTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
@@ -65,6 +65,8 @@ Value delta_layer(PlanBuilder& builder, Value x, int width, const DeltaShape& si
 Plan finish(PlanBuilder& builder, Value x, int width);
 /// Embedding, projection, attention, head.
 Plan attention_plan(const AttentionOptions& options, WeightPtr embedding = table(kVocabulary, 64));
+/// Queries pass a matrix for each head on their way to the latent, and results on their way back.
+Plan latent_plan(int heads, int turning, int latent);
 /// Two whole layers, of which the first has a window of 40.
 Plan model_plan(WeightFormat format);
 

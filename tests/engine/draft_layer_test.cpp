@@ -9,7 +9,10 @@ const std::filesystem::path kDrafter = "tests/fixtures/qwen3_5_mtp";
 constexpr int kTokens = 48;
 
 std::vector<Target> drafters() {
-  return {{DeviceKind::cpu, kDrafter}, {DeviceKind::cuda, kDrafter}, {DeviceKind::mlx, kDrafter}};
+  return {{DeviceKind::cpu, kDrafter},
+          {DeviceKind::cuda, kDrafter},
+          {DeviceKind::cuda, kDrafter, true},
+          {DeviceKind::mlx, kDrafter}};
 }
 
 class DraftLayerTest : public TargetTest {

@@ -59,12 +59,18 @@ double distance_from_tie(const std::vector<ScoredToken>& a, const std::vector<Sc
 
 }  // namespace
 
+EngineOptions Target::engine_options(int64_t memory_bytes) const {
+  return {
+      .device = device, .threads = kThreads, .memory_bytes = memory_bytes, .deterministic = deterministic};
+}
+
 void PrintTo(const Target& target, std::ostream* stream) {
   std::string name = target.folder.filename().string();
   std::replace_if(
       name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
   const char* accelerator = target.device == DeviceKind::cuda ? "cuda_" : "mlx_";
-  *stream << (target.device == DeviceKind::cpu ? "cpu_" : accelerator) << name;
+  *stream << (target.device == DeviceKind::cpu ? "cpu_" : accelerator)
+          << (target.deterministic ? "deterministic_" : "") << name;
 }
 
 std::vector<Target> targets_in(const std::filesystem::path& parent) {
@@ -76,9 +82,8 @@ std::vector<Target> targets_in(const std::filesystem::path& parent) {
   std::vector<Target> targets;
   for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda, DeviceKind::mlx}) {
     for (const auto& folder : folders) {
-      const bool is_latent = folder.filename() == "deepseek_v3" || folder.filename() == "glm4_moe_lite";
-      if (device != DeviceKind::cuda || !is_latent)
-        targets.push_back({device, folder});  // CUDA refuses those.
+      targets.push_back({device, folder});
+      if (device == DeviceKind::cuda) targets.push_back({device, folder, true});
     }
   }
   return targets;
@@ -110,7 +115,7 @@ std::vector<Target> scheduling_targets() {
 
 void TargetTest::SetUp() {
   try {
-    engine.emplace(EngineOptions{.device = GetParam().device, .threads = kThreads});
+    engine.emplace(GetParam().engine_options());
   } catch (const Error& error) {
     const DeviceKind device = GetParam().device;
     if (device == DeviceKind::cpu || is_required(device == DeviceKind::cuda ? "cuda" : "mlx")) throw;
@@ -121,7 +126,7 @@ void TargetTest::SetUp() {
 
 double TargetTest::expect_same(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b,
                                const Draws& draws) const {
-  const bool exact = GetParam().device == DeviceKind::cpu;
+  const bool exact = GetParam().is_exact();
   EXPECT_EQ(a.size(), b.size());
   std::vector<double> errors;
   for (size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
@@ -145,8 +150,7 @@ Engine cpu_engine(int64_t memory_bytes) {
 
 int64_t least_budget(const Target& target, const LoadOptions& options) {
   const auto inspect = [&](int64_t bytes) {
-    return Engine({.device = target.device, .threads = kThreads, .memory_bytes = bytes})
-        .inspect(target.folder, options);
+    return Engine(target.engine_options(bytes)).inspect(target.folder, options);
   };
   const Inspection roomy = inspect(0);
   int64_t too_little = roomy.weight_bytes;

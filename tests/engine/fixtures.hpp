@@ -29,6 +29,11 @@ struct Expected {
 struct Target {
   DeviceKind device = DeviceKind::cpu;
   std::filesystem::path folder;
+  bool deterministic = false;
+
+  EngineOptions engine_options(int64_t memory_bytes = 0) const;
+  /// Whether a request has the same bits in every batch.
+  bool is_exact() const { return deterministic || device == DeviceKind::cpu; }
 };
 
 void PrintTo(const Target& target, std::ostream* stream);
@@ -52,8 +57,8 @@ class TargetTest : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override;
   Model load(const LoadOptions& options = {}) const { return engine->load(GetParam().folder, options); }
-  /// Two runs of one request must agree: bit for bit on the CPU, and elsewhere within the tolerance, until a
-  /// near-tie makes their histories differ. Returns the largest difference.
+  /// Two runs of one request must agree: bit for bit if the target `is_exact`, and elsewhere within the
+  /// tolerance, until a near-tie makes their histories differ. Returns the largest difference.
   double expect_same(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b,
                      const Draws& draws = {}) const;
 

@@ -88,8 +88,7 @@ TEST_P(ImageTest, TextWithAnImagesTokensSharesNothingWithIt) {
 
 TEST_P(ImageTest, TheLeastMemoryChangesNothing) {
   const LoadOptions options{.context_tokens = 200, .image_tokens = 40};
-  const Engine tight(
-      {.device = GetParam().device, .threads = 2, .memory_bytes = least_budget(GetParam(), options)});
+  const Engine tight(GetParam().engine_options(least_budget(GetParam(), options)));
   const Model cramped = tight.load(GetParam().folder, options);
   const Model roomy = load(options);
   const std::vector<Chat> chats = {ask({first, second}), ask({second}), ask({}), ask({first, first})};

@@ -203,9 +203,7 @@ class InvarianceTest : public TargetTest {
     // a second window, no second request would start.
     const Inspection sizes = engine->inspect(GetParam().folder, options);
     const Engine tight(
-        {.device = GetParam().device,
-         .threads = 2,
-         .memory_bytes = least_budget(GetParam(), options) + 64 * sizes.window_bytes_per_token});
+        GetParam().engine_options(least_budget(GetParam(), options) + 64 * sizes.window_bytes_per_token));
     const Model cramped = tight.load(GetParam().folder, options);
     cramped.generate(some_tokens(90, kRequests), greedy(0)).collect();
     EXPECT_GT(cramped.stats().total_steps, 1);

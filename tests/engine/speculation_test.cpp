@@ -33,11 +33,11 @@ class SpeculationTest : public TargetTest {
       SCOPED_TRACE(i);
       const Reply wanted = plain.generate(some_tokens(20 + i, i), requests[i]).collect();
       const Reply reply = generations[i].collect();
-      if (GetParam().device == DeviceKind::cpu || ids_of(reply.tokens) == ids_of(wanted.tokens)) {
+      if (GetParam().is_exact() || ids_of(reply.tokens) == ids_of(wanted.tokens)) {
         EXPECT_EQ(reply.text, wanted.text);
         EXPECT_EQ(reply.finish_reason, wanted.finish_reason);
       }
-      if (GetParam().device == DeviceKind::cpu || reply.tokens.size() == wanted.tokens.size())
+      if (GetParam().is_exact() || reply.tokens.size() == wanted.tokens.size())
         expect_same(wanted.tokens, reply.tokens, {requests[i].sampling, 20 + i});
     }
     EXPECT_EQ(plain.stats().total_drafted_tokens, 0);
@@ -87,7 +87,7 @@ TEST_P(SpeculationTest, AStopStringEndsAReplyAmongDrafts) {
 TEST_P(SpeculationTest, ABatchThatIsPreemptedStaysTheSame) {
   const LoadOptions options{.context_tokens = kContext, .max_running = 3, .image_tokens = 0};
   const int64_t least = least_budget(GetParam(), options);
-  const Engine tight({.device = GetParam().device, .threads = 2, .memory_bytes = least});
+  const Engine tight(GetParam().engine_options(least));
   const ModelStats stats =
       compare(options, {repetitive(220, 8, 1), repetitive(221, 8, 2), repetitive(222, 0)}, tight);
   EXPECT_GT(stats.total_accepted_tokens, 0);
@@ -99,7 +99,7 @@ TEST_P(SpeculationTest, AModelDraftsForItself) {
   GenerateOptions sampled = greedy(40);
   sampled.sampling = {.temperature = 1, .seed = 3};
   const LoadOptions options{.context_tokens = kContext, .max_running = 2, .draft = GetParam().folder};
-  const Engine shared({.device = GetParam().device, .threads = 2, .memory_bytes = 1 << 30});
+  const Engine shared(GetParam().engine_options(1 << 30));
   const ModelStats stats = compare(options, {sampled}, shared);
   // On a slow processor a row of experts can cost a whole step, and then it is right to draft nothing.
   const bool may_back_off = shared.inspect(GetParam().folder).expert_bytes > 0;

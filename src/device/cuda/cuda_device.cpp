@@ -17,10 +17,11 @@ constexpr int64_t kDriverBytes = 512 << 20;
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int index, std::string gpu) : index_(index), gpu_(std::move(gpu)) {}
+  CudaDevice(int index, std::string gpu, bool deterministic)
+      : index_(index), gpu_(std::move(gpu)), deterministic_(deterministic) {}
 
   std::string name() const override {
-    return fmt::format("cuda ({}{})", gpu_,
+    return fmt::format("cuda ({}{}{})", gpu_, deterministic_ ? ", deterministic" : "",
                        cuda::Blas::available() ? "" : "; no cuBLASLt, so prefill is slow");
   }
 
@@ -56,7 +57,8 @@ class CudaDevice final : public Device {
     if (!format.quantized())
       return format.type == FloatType::bf16 ? "bf16 tensor cores" : "bf16 tensor cores, rounded at load";
     const cuda::DeviceScope scope(index_);
-    if (layout.row_scaled && cuda::Queue::on(nullptr).fp8) return "fp8 tensor cores, or bf16 for few rows";
+    if (layout.row_scaled && !deterministic_ && cuda::Queue::on(nullptr).fp8)
+      return "fp8 tensor cores, or bf16 for few rows";
     const int bits = cuda::bits_of(layout.codes);
     return fmt::format("{}{} into bf16 tensor cores{}", format.has_byte_scales() ? "fp" : "int", bits,
                        bits == format.bits ? "" : ", widened at load");
@@ -64,7 +66,7 @@ class CudaDevice final : public Device {
 
   Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
     const cuda::DeviceScope scope(index_);
-    Footprint footprint = cuda::footprint_of(plan, options);
+    Footprint footprint = cuda::footprint_of(plan, {options, deterministic_});
     footprint.scratch_bytes += cuda::kInputBytes;
     return footprint;
   }
@@ -72,17 +74,18 @@ class CudaDevice final : public Device {
   std::unique_ptr<Executable> compile(const Plan& plan, const CompileOptions& options,
                                       const std::vector<int>& pages, const Monitor& monitor) const override {
     cuda::select_device(index_);  // The executable stays on this thread.
-    return cuda::compile(plan, options, pages, monitor);
+    return cuda::compile(plan, {options, deterministic_}, pages, monitor);
   }
 
  private:
   int index_;
   std::string gpu_;
+  bool deterministic_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_cuda_device(int index) {
+std::unique_ptr<Device> make_cuda_device(int index, bool deterministic) {
   const auto require = [](cudaError_t status) {
     if (status != cudaSuccess)
       fail(ErrorCode::unsupported, "no CUDA GPU can be used: {}", cudaGetErrorString(status));
@@ -98,7 +101,7 @@ std::unique_ptr<Device> make_cuda_device(int index) {
     fail(ErrorCode::unsupported, "the {} has compute capability {}.{}, and ingot needs 8.0 or later",
          gpu.name, gpu.major, gpu.minor);
   }
-  return std::make_unique<CudaDevice>(index, gpu.name);
+  return std::make_unique<CudaDevice>(index, gpu.name, deterministic);
 }
 
 }  // namespace ingot

@@ -7,6 +7,7 @@
 namespace ingot {
 
 /// One of the visible NVIDIA GPUs. Throws `ErrorCode::unsupported`, with the reason, if it cannot be used.
-std::unique_ptr<Device> make_cuda_device(int index = 0);
+/// If `deterministic`, no row's result depends on its batch.
+std::unique_ptr<Device> make_cuda_device(int index = 0, bool deterministic = false);
 
 }  // namespace ingot

@@ -36,7 +36,7 @@ void copy_to_host(const float* from, size_t count, float* to) {
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
+  CudaExecutable(const Plan& plan, const ProgramOptions& options, const std::vector<int>& pages,
                  const Monitor& monitor)
       : loaded_(plan, options, pages, monitor) {
     for (Flight& flight : flights_) {
@@ -223,7 +223,7 @@ class CudaExecutable final : public Executable {
 
 }  // namespace
 
-std::unique_ptr<Executable> compile(const Plan& plan, const CompileOptions& options,
+std::unique_ptr<Executable> compile(const Plan& plan, const ProgramOptions& options,
                                     const std::vector<int>& pages, const Monitor& monitor) {
   return std::make_unique<CudaExecutable>(plan, options, pages, monitor);
 }

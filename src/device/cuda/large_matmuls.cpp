@@ -13,7 +13,24 @@ bool is_small(const Matrix& matrix, int rows) {
          int64_t{rows} * matrix.rows * matrix.columns <= kMostMultiplications;
 }
 
+Gemm gemm_of(const Matmul& matmul) {
+  return {.matrix = matmul.matrix,
+          .input = matmul.input,
+          .bias = matmul.output.bias,
+          .gated = matmul.gated,
+          .activation = matmul.activation,
+          .soft_cap = matmul.output.soft_cap,
+          .f32 = matmul.output.f32,
+          .bf16 = matmul.output.bf16,
+          .skipped = matmul.skipped};
+}
+
 }  // namespace
+
+bool needs_pass(const Matmul& matmul) {
+  return !matmul.gated &&
+         (!matmul.in_place() || (matmul.output.soft_cap != 0 && matmul.output.f32 == nullptr));
+}
 
 LargeMatmuls::LargeMatmuls(const Program& program, const Queue& queue) : program_(program), queue_(queue) {
   if (Blas::available()) blas_.emplace(program.workspace, program.workspace_bytes);
@@ -25,9 +42,37 @@ void LargeMatmuls::multiply(const Matmul& matmul, int rows) {
   by_library(matmul, rows);
 }
 
+void LargeMatmuls::multiply_in_splits(const Matmul& matmul, int rows) const {
+  if (!queue_.wgmma || is_small(matmul.matrix, rows))
+    return cuda::multiply(queue_, matmul, rows, choose_shape(queue_, matmul, rows));
+  Gemm gemm = gemm_of(matmul);
+  if (matmul.input_squares != nullptr) {
+    float* factors = matmul.factors != nullptr ? matmul.factors : program_.factors;
+    find_factors(queue_, matmul, rows, factors);
+    gemm.factors = factors;
+  }
+  const Matrix& matrix = matmul.matrix;
+  const bool has_room = int64_t{2} * rows * matrix.rows * matrix.fixed_splits <= program_.raw_values;
+  const bool has_pass = needs_pass(matmul);
+  const GemmShape shape =
+      choose_fixed_gemm_shape(queue_, matrix, rows, has_pass && has_room && gemm.factors == nullptr);
+  if (!has_pass) return launch_gemm(gemm, rows, shape);
+  auto* raw = reinterpret_cast<float*>(program_.raw_result);
+  RowPass pass{.input = {.f32 = raw},
+               .stride = matrix.rows,
+               .output = matmul.output,
+               .terms = shape.splits,
+               .squares = matmul.squares};
+  (shape.splits > 1 ? gemm.bias : pass.output.bias) = nullptr;
+  launch_gemm({.matrix = matrix, .input = gemm.input, .factors = gemm.factors, .bias = gemm.bias, .f32 = raw},
+              rows, shape);
+  finish_rows(queue_, pass, nullptr, rows);
+}
+
 void LargeMatmuls::multiply(const Experts& experts, int rows) const {
   const Gemm inner{.matrix = experts.gate_up,
                    .input = experts.input,
+                   .factors = experts.factors,
                    .bias = experts.gate_up_bias,
                    .gated = true,
                    .activation = experts.activation,
@@ -63,24 +108,11 @@ void LargeMatmuls::by_streaming(const Matmul& matmul, int rows) const {
 }
 
 void LargeMatmuls::by_gemm(const Matmul& matmul, int rows, const GemmShape& shape) const {
-  const RowOutput& output = matmul.output;
-  if (shape.splits > 1 || output.residual.f32 != nullptr) {
+  if (shape.splits > 1 || needs_pass(matmul)) {
     launch_gemm({.matrix = matmul.matrix, .input = matmul.input, .bf16 = program_.raw_result}, rows, shape);
     return finish_raw(matmul, rows, shape.splits);
   }
-  const Gemm gemm{.matrix = matmul.matrix,
-                  .input = matmul.input,
-                  .bias = output.bias,
-                  .gated = matmul.gated,
-                  .activation = matmul.activation,
-                  .soft_cap = output.soft_cap,
-                  .f32 = output.f32,
-                  .bf16 = output.bf16,
-                  .skipped = matmul.skipped};
-  launch_gemm(gemm, rows, shape);
-  if (output.soft_cap == 0 || output.f32 != nullptr) return;
-  const RowOutput capped{.soft_cap = output.soft_cap, .bf16 = output.bf16};
-  finish_rows(queue_, {{.bf16 = output.bf16}, matmul.matrix.rows, capped}, nullptr, rows);
+  launch_gemm(gemm_of(matmul), rows, shape);
 }
 
 void LargeMatmuls::by_library(const Matmul& matmul, int rows) {

@@ -8,15 +8,21 @@
 
 namespace ingot::cuda {
 
-/// Chooses and launches the kernels for matmuls of many rows. Their inputs are already normed, and they
-/// leave no norm to the next matmul.
+/// Whether the wgmma kernel leaves some of the matmul's output to a pass over its rows.
+bool needs_pass(const Matmul& matmul);
+
+/// Chooses and launches the kernels for matmuls of many rows.
 class LargeMatmuls {
  public:
   LargeMatmuls(const Program& program, const Queue& queue);
 
   /// Whether `multiply` takes a `Matmul`.
   bool available() const { return blas_.has_value(); }
+  /// The input is already normed, and no norm is left to the next matmul.
   void multiply(const Matmul& matmul, int rows);
+  /// For a matrix with fixed splits. It gives the bits of the kernel for few rows, and treats norms as that
+  /// does.
+  void multiply_in_splits(const Matmul& matmul, int rows) const;
   /// Follows `route`, if `Routing::by_wgmma`.
   void multiply(const Experts& experts, int rows) const;
 

@@ -80,42 +80,39 @@ void Launcher::launch(const ExpertsStep& step, const StepInput& /*input*/, int r
   if (rows == 1) return launch_for_one_row(step);
   Experts experts = step.experts;
   if (!unfinished_.contains(step.input_squares)) experts.factors = nullptr;
-  experts.routing.wgmma &= experts.factors == nullptr;
   route(queue_, experts.routing, rows);
   experts.routing.by_wgmma(rows) ? large_.multiply(experts, rows) : multiply_experts(queue_, experts, rows);
-  finish_rows(queue_, step.sum, nullptr, rows);
-  unfinished_.erase(step.squares);
+  RowPass sum = step.sum;
+  if (program_.deterministic) sum.squares = step.squares;
+  finish_rows(queue_, sum, nullptr, rows);
+  note_norm(step.squares, sum.squares != nullptr);
 }
 
 // One row needs no sorting, and has too few matrix rows to fill the GPU unless warps share out their columns.
 void Launcher::launch_for_one_row(const ExpertsStep& step) {
-  const Experts& experts = step.experts;
-  const Matmul inner{.matrix = experts.gate_up,
-                     .input = experts.input,
-                     .gated = true,
-                     .activation = experts.activation,
-                     .limit = experts.limit,
-                     .output = {.bias = experts.gate_up_bias, .bf16 = experts.inner},
-                     .input_squares = unfinished_.contains(step.input_squares) ? step.input_squares : nullptr,
-                     .input_norm = step.input_norm,
-                     .routing = experts.routing};
-  Matmul down{.matrix = experts.down,
-              .input = experts.inner,
-              .output = {.bf16 = experts.results},
-              .routing = experts.routing};
+  auto [inner, down] = step.for_one_row();
+  if (unfinished_.contains(step.input_squares)) inner.routed_factor = step.experts.factors;
   RowPass rest = step.sum;
+  const bool ends_itself =
+      step.sum_is_plain() && (rest.output.norm.weight == nullptr || step.squares != nullptr);
+  down.output = ends_itself ? rest.output : RowOutput{.f32 = reinterpret_cast<float*>(step.experts.results)};
+  down.output.bias = step.experts.down_bias;
+  down.squares = step.squares;
+  for (const Matmul* matmul : {&inner, &down}) multiply(queue_, *matmul, 1, shape_of(queue_, *matmul, 1));
+  note_norm(step.squares, true);
+  if (ends_itself) return;
+  rest.input = {.f32 = down.output.f32};
   rest.terms = 1;
-  const RowOutput& output = rest.output;
-  const bool ends_itself = rest.gated_term.rows == nullptr && rest.normed_sum.norm.weight == nullptr &&
-                           rest.copies[0].weight == nullptr && output.inner_norm.weight == nullptr &&
-                           output.residual.bf16 == nullptr &&
-                           (output.norm.weight == nullptr || step.squares != nullptr);
-  if (ends_itself) down.output = output, down.squares = step.squares;
-  down.output.bias = experts.down_bias;
-  for (const Matmul& matmul : {inner, down}) multiply(queue_, matmul, 1, shape_of(queue_, matmul, 1));
-  if (!ends_itself) finish_rows(queue_, rest, nullptr, 1);
-  unfinished_.erase(step.squares);
-  if (down.squares != nullptr) unfinished_.insert(down.squares);
+  finish_rows(queue_, rest, nullptr, 1);
+}
+
+void Launcher::note_norm(const float* squares, bool unfinished) {
+  unfinished_.erase(squares);
+  if (squares != nullptr && unfinished) unfinished_.insert(squares);
+}
+
+void Launcher::launch(const HeadMatmul& matmul, const StepInput& /*input*/, int rows) const {
+  multiply_heads(queue_, matmul, rows);
 }
 
 void Launcher::launch(const Delta& delta, const StepInput& input, int rows) const {
@@ -129,20 +126,31 @@ void Launcher::launch(const GatedConvolution& convolution, const StepInput& inpu
 }
 
 void Launcher::launch(const Attention& attention, const StepInput& input, int rows) const {
-  const PrefillWork& prefill = input.prefill[attention.cache.group];
-  const DecodeWork& decode = input.decode[attention.cache.group];
+  const auto& [prefill, wgmma_tiles, decode, ordered] = input.attention[attention.cache.group];
   if (attention.heads == 0)
-    return store_heads(queue_, attention, input.draft_rows, rows, decode.tables, input.places);
-  if (prefill.tile_count > 0) attend_prefill(queue_, attention, prefill);
+    return store_heads(queue_, attention, input.draft_rows, rows, prefill.tables, input.places);
+  if (prefill.tile_count > 0) prepare_heads(queue_, attention, prefill);
+  if (program_.ordered_groups[attention.cache.group].kv_heads > 0) {
+    PrefillWork tall = prefill;
+    tall.tile_count = wgmma_tiles;
+    if (tall.tile_count > 0) attend_by_wgmma(queue_, attention, tall);
+    for (const OrderedWork& work : ordered) {
+      if (work.run_count > 0) attend_in_order(queue_, attention, work);
+    }
+    return;
+  }
+  const bool by_wgmma = queue_.wgmma && !prefill.split && suits_wgmma(attention.cache, attention.window);
+  if (prefill.tile_count > 0) (by_wgmma ? attend_by_wgmma : attend_prefill)(queue_, attention, prefill);
   if (decode.split_count > 0) attend_decode(queue_, attention, decode);
 }
 
 void Launcher::launch(Matmul matmul, const StepInput& /*input*/, int rows) {
   const Bf16* ready = std::exchange(ready_input_, nullptr);
   if (!unfinished_.contains(matmul.input_squares)) matmul.input_squares = nullptr;
-  unfinished_.erase(matmul.squares);
-  if (rows > program_.own_matmul_rows && large_.available()) return large_.multiply(matmul, rows);
-  if (matmul.squares != nullptr) unfinished_.insert(matmul.squares);
+  const bool is_fixed = matmul.matrix.fixed_splits > 0;
+  const bool is_large = rows > program_.own_matmul_rows && (is_fixed || large_.available());
+  note_norm(matmul.squares, is_fixed || !is_large);
+  if (is_large) return is_fixed ? large_.multiply_in_splits(matmul, rows) : large_.multiply(matmul, rows);
   const MatmulShape shape = shape_of(queue_, matmul, rows);
   multiply(queue_, matmul, rows, shape, matmul.input == ready && matmul.output.residual.f32 == nullptr);
   if (shape.alone) ready_input_ = matmul.input;

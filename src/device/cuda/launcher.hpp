@@ -24,6 +24,7 @@ class Launcher {
   void launch(const EmbedStep& step, const StepInput& input, int rows) const;
   void launch(const RowStep& step, const StepInput& input, int rows) const;
   void launch(Matmul matmul, const StepInput& input, int rows);
+  void launch(const HeadMatmul& matmul, const StepInput& input, int rows) const;
   void launch(const Attention& attention, const StepInput& input, int rows) const;
   void launch(const Gate& gate, const StepInput& input, int rows) const;
   void launch(const ExpertsStep& step, const StepInput& input, int rows);
@@ -38,6 +39,7 @@ class Launcher {
   void launch(const RowCopy& copy, const StepInput& input, int rows) const;
   void launch(const Pool& pool, const StepInput& input, int rows) const;
   void launch(const PatchAttention& attention, const StepInput& input, int rows) const;
+  void note_norm(const float* squares, bool unfinished);
   void launch_step(const Step& step, const StepInput& input, int rows);
 
   const Program& program_;

@@ -119,7 +119,7 @@ void upload(const Contents& contents, const Monitor& monitor) {
 
 }  // namespace
 
-LoadedProgram::LoadedProgram(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
+LoadedProgram::LoadedProgram(const Plan& plan, const ProgramOptions& options, const std::vector<int>& pages,
                              const Monitor& monitor) {
   // The first lowering only counts.
   Layout sizes;
@@ -133,7 +133,7 @@ LoadedProgram::LoadedProgram(const Plan& plan, const CompileOptions& options, co
   copy_to_device(program.device_caches, program.caches.data(), program.caches.size() * sizeof(PagedCache));
 }
 
-Footprint footprint_of(const Plan& plan, const CompileOptions& options) {
+Footprint footprint_of(const Plan& plan, const ProgramOptions& options) {
   Layout sizes;
   const Program program = lower(plan, options, std::vector<int>(plan.groups.size()), sizes);
   Footprint footprint{sizes.weights.used(), sizes.scratch.used(),

@@ -6,7 +6,7 @@ namespace ingot::cuda {
 
 /// A program and the memory that it points into, with the weights in place.
 struct LoadedProgram {
-  LoadedProgram(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
+  LoadedProgram(const Plan& plan, const ProgramOptions& options, const std::vector<int>& pages,
                 const Monitor& monitor);
 
   Buffer weights;
@@ -16,6 +16,6 @@ struct LoadedProgram {
 };
 
 /// What a `LoadedProgram` would allocate.
-Footprint footprint_of(const Plan& plan, const CompileOptions& options);
+Footprint footprint_of(const Plan& plan, const ProgramOptions& options);
 
 }  // namespace ingot::cuda

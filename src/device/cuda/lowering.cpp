@@ -2,6 +2,7 @@
 #include "device/cuda/lowering.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "base/fail.hpp"
@@ -156,7 +157,7 @@ class GraphLowering {
     if (norm != nullptr) {
       output.norm = norm == layer_norm ? constants_.norm(std::get<op::LayerNorm>(norm->op))
                                        : constants_.norm(norm_of(*norm));
-      output.bf16 = values_.define_bf16(norm->output);
+      std::tie(output.bf16, pass.bf16_stride) = values_.place_bf16(norm->output);
       ++next_;
       if (norm != layer_norm) take_in_later_norms(pass, value);
     }
@@ -242,6 +243,22 @@ class GraphLowering {
                              op.first_column, values_.define_bf16(node.output), values_.width(node.output)});
   }
 
+  bool in_tower() const { return plan_.tower && &graph_ == &plan_.tower->graph; }
+
+  /// The matmul's matrix, with fixed splits if the device is deterministic. A picture is a batch of its own.
+  Matrix settled(const Matmul& matmul) const {
+    Matrix matrix = matmul.matrix;
+    if (!program_.deterministic || in_tower()) return matrix;
+    matrix.fixed_splits = choose_splits(program_.gpu, matmul);
+    matrix.row_scaled = false;
+    return matrix;
+  }
+
+  void add_matmul(Matmul matmul) {
+    matmul.matrix = settled(matmul);
+    steps_.emplace_back(matmul);
+  }
+
   Matmul begin_matmul(Value input, const std::vector<PlacedProjection>& parts, int rows) {
     return {.matrix = constants_.matrix(parts, rows),
             .input = bf16(input),
@@ -266,20 +283,30 @@ class GraphLowering {
     return matmul;
   }
 
-  static void lower(const op::HeadLinear& /*op*/, const Node& /*node*/) {
-    fail(ErrorCode::unsupported, "CUDA has no product with a matrix for each head");
+  void lower(const op::HeadLinear& op, const Node& node) {
+    const int inputs = op.weight->columns();
+    const int outputs = op.weight->rows() / op.heads;
+    if (op.passed % 8 != 0 || inputs % 8 != 0 || outputs % 8 != 0) {
+      fail(ErrorCode::unsupported,
+           "CUDA needs the parts of a latent head to be multiples of 8, not {}, {} and {}", op.passed, inputs,
+           outputs);
+    }
+    const Bf16* input = bf16(node.inputs[0]);
+    const auto [output, stride] = values_.place_bf16(node.output, true);
+    steps_.emplace_back(HeadMatmul{
+        constants_.matrix({{{op.weight}, {0, false, outputs, padded(outputs)}}}, op.heads * padded(outputs)),
+        op.heads, op.passed, inputs, outputs, input, values_.stride(node.inputs[0]), output, stride});
   }
 
   void lower(const op::GatedLinear& op, const Node& node) {
     Matmul matmul = begin_gated(op, node.inputs[0]);
     matmul.output.bf16 = values_.define_bf16(node.output);
-    steps_.emplace_back(matmul);
+    add_matmul(matmul);
   }
 
   /// A matmul for each run of parts that have the same codes, so that none is widened for another's sake.
   void lower_in_runs(const op::Linear& op, const Node& node) {
-    const int stride = values_.stride(node.output);
-    Bf16* output = values_.define_bf16(node.output);
+    const auto [output, stride] = values_.place_bf16(node.output);
     std::vector<PlacedProjection> run;
     int first = 0;
     int rows = 0;
@@ -295,15 +322,16 @@ class GraphLowering {
       matmul.output.bf16 = output + first;
       matmul.skipped = stride - matmul.matrix.rows;
       matmul.matrix.row_scaled &= matmul.skipped == 0;
-      steps_.emplace_back(matmul);
+      add_matmul(matmul);
       first += std::exchange(rows, 0);
     }
   }
 
   void lower(const op::Linear& op, const Node& node) {
-    const bool in_tower = plan_.tower && &graph_ == &plan_.tower->graph;
     const Node* add = uses_[node.output] == 1 ? reader<op::Add>(node.output) : nullptr;
-    if (!in_tower && add == nullptr && !is_output(node.output) && op.soft_cap == 0)
+    const bool leaves_norm = !in_tower() && uses_[node.output] == 1 &&
+                             norm_for_matmuls(node.output) != nullptr && op.parts.size() == 1;
+    if (!in_tower() && add == nullptr && !leaves_norm && !is_output(node.output) && op.soft_cap == 0)
       return lower_in_runs(op, node);
     std::vector<PlacedProjection> parts;
     int first = 0;
@@ -313,15 +341,17 @@ class GraphLowering {
     }
     Matmul matmul = begin_matmul(node.inputs[0], parts, values_.stride(node.output));
     matmul.output.soft_cap = op.soft_cap;
-    if (in_tower && op.soft_cap == 0) return leave_bare(matmul, node.output);
+    if (in_tower() && op.soft_cap == 0) return leave_bare(matmul, node.output);
     if (add != nullptr) {
       fuse_sum(matmul, *add, node.output);
+    } else if (leaves_norm) {
+      fuse_norm(matmul, node.output);
     } else if (is_output(node.output)) {
       matmul.output.f32 = values_.define_f32(node.output);
     } else {
       matmul.output.bf16 = values_.define_bf16(node.output);
     }
-    steps_.emplace_back(matmul);
+    add_matmul(matmul);
   }
 
   /// A tower's matmuls are large, so their bias goes to whatever passes over the result next.
@@ -335,7 +365,7 @@ class GraphLowering {
     } else {
       matmul.output.bf16 = values_.take<Bf16>(own, stride);
     }
-    steps_.emplace_back(matmul);
+    add_matmul(matmul);
     if (bias != nullptr && !next_adds) {
       return finish_rows({{.bf16 = matmul.output.bf16}, stride, {.bias = bias}}, own, false);
     }
@@ -349,8 +379,18 @@ class GraphLowering {
     matmul.output.residual.f32 = f32(other_input(add, own));
     matmul.output.scale = std::get<op::Add>(add.op).scale;
     matmul.output.f32 = values_.define_f32(add.output);
-    const Node* norm = row_norm(add.output);
-    if (norm == nullptr || !only_matmuls_read(norm->output)) return;
+    fuse_norm(matmul, add.output);
+  }
+
+  /// The next node, if it norms whole rows of `value` and only matmuls read the result.
+  const Node* norm_for_matmuls(Value value) const {
+    const Node* norm = row_norm(value);
+    return norm != nullptr && only_matmuls_read(norm->output) ? norm : nullptr;
+  }
+
+  void fuse_norm(Matmul& matmul, Value result) {
+    const Node* norm = norm_for_matmuls(result);
+    if (norm == nullptr) return;
     ++next_;
     matmul.output.norm = constants_.norm(norm_of(*norm));
     matmul.output.bf16 = values_.define_bf16(norm->output);
@@ -381,8 +421,8 @@ class GraphLowering {
                       .input = inner.output.bf16,
                       .output = RowOutput{.bias = constants_.bias({{shared.down, {}}}, stride),
                                           .bf16 = values_.take<Bf16>(node.output, stride)}};
-    steps_.emplace_back(inner);
-    steps_.emplace_back(down);
+    add_matmul(inner);
+    add_matmul(down);
     return down.output.bf16;
   }
 
@@ -420,7 +460,7 @@ class GraphLowering {
     }
     router.output.f32 = values_.take<float>(owner, logit_stride);
     if (router.input_squares != nullptr) router.factors = values_.take<float>(owner, 1);
-    steps_.emplace_back(router);
+    add_matmul(router);
     GatedTerm shared;
     if (op.shared && !shares)
       shared = {lower_shared(*op.shared, node), router.output.f32 + count, logit_stride};
@@ -463,9 +503,14 @@ class GraphLowering {
                                  rule->epsilon};
     finish_rows({.input = {.bf16 = experts.results}, .stride = stride, .terms = chosen, .gated_term = shared},
                 owner, false);
-    ExpertsStep step{experts, router.input_squares, router.input_norm, std::get<RowStep>(steps_.back()).pass};
+    ExpertsStep step{experts, router.input_squares, std::get<RowStep>(steps_.back()).pass};
+    const auto [first, second] = step.for_one_row();
+    step.experts.gate_up = settled(first);
+    step.experts.down = settled(second);
+    step.experts.routing.splits = step.experts.gate_up.fixed_splits > 1 || step.experts.down.fixed_splits > 1;
     const Value last = graph_.nodes[next_ - 1].output;
-    if (step.sum.output.norm.weight != nullptr && only_matmuls_read(last))
+    if (step.sum_is_plain() && step.sum.output.norm.weight != nullptr &&
+        step.sum.output.norm.bias == nullptr && only_matmuls_read(last))
       step.squares = leave_norm(last, step.sum.output.norm);
     steps_.back() = step;
   }

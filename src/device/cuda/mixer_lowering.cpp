@@ -22,6 +22,8 @@ Attention MixerLowering::lower(const op::Attention& op, const Node& node) {
   return {.cache = program.caches[op.cache],
           .heads = op.heads,
           .head_size = cache.head_size,
+          .value_size = cache.value_size(),
+          .deterministic = program.deterministic,
           .window = plan.groups[cache.group].window,
           .scale = op.scale * std::numbers::log2e_v<float>,
           .query_norm = constants.norm(op.query_norm),
@@ -90,6 +92,7 @@ Delta MixerLowering::lower(const op::GatedDelta& op, const Node& node, const Wei
               .output = values.define_bf16_with_zero_padding(node.output),
               .output_stride = values.stride(node.output)};
   delta.scratch = values.take<float>(node.output, delta.scratch_stride());
+  delta.may_chunk = !delta.is_mamba() && !program.deterministic;
   return delta;
 }
 

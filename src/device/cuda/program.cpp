@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "device/cuda/kernels/sample.hpp"
+#include "device/cuda/large_matmuls.hpp"
 #include "device/cuda/lowering.hpp"
 
 namespace ingot::cuda {
@@ -16,15 +17,29 @@ constexpr int kOwnRowsQuantized = 128;
 constexpr int64_t kMostExpandedValues = 64 << 20;
 constexpr int64_t kMostWorkspaceBytes = 32 << 20;
 
-PagedCache place_cache(const KvCache& cache, bool int8, int pages, Arena& arena) {
-  if (cache.latent > 0)
-    fail(ErrorCode::unsupported, "CUDA does not run latent attention: choose the CPU as the device");
+int latent_channels_of(const KvCache& cache) {
+  const int turning = cache.head_size - cache.latent;
+  if (cache.latent > kLargestHead || cache.latent % 8 != 0 || turning > kLatentKeyChannels ||
+      turning % 8 != 0) {
+    fail(ErrorCode::unsupported,
+         "CUDA needs a latent of at most {} and at most {} channels of RoPE, both multiples of 8, not {} and "
+         "{}",
+         kLargestHead, kLatentKeyChannels, cache.latent, turning);
+  }
+  return kLatentKeyChannels + (cache.latent <= 128 ? 128 : kLargestHead);
+}
+
+int channels_of(const KvCache& cache) {
+  if (cache.latent > 0) return latent_channels_of(cache);
   if (cache.head_size > kLargestHead || cache.head_size % 4 != 0) {
     fail(ErrorCode::unsupported, "CUDA needs a head size of at most {} that 4 divides, not {}", kLargestHead,
          cache.head_size);
   }
-  const int channels = std::max(64, static_cast<int>(std::bit_ceil(static_cast<unsigned>(cache.head_size))));
-  PagedCache paged{nullptr, cache.kv_heads, channels, int8, cache.group, pages};
+  return std::max(64, static_cast<int>(std::bit_ceil(static_cast<unsigned>(cache.head_size))));
+}
+
+PagedCache place_cache(const KvCache& cache, bool int8, int pages, Arena& arena) {
+  PagedCache paged{nullptr, cache.kv_heads, channels_of(cache), int8, cache.group, pages};
   paged.data = arena.take(pages * paged.page_bytes());
   return paged;
 }
@@ -33,6 +48,18 @@ void place_state(const RecurrentState& state, int slots, Arena& arena, Program& 
   const int64_t floats = state.matrix_values() + state.history_values();
   program.states.push_back(arena.take<float>(slots * floats));
   program.state_bytes += floats * static_cast<int64_t>(sizeof(float));
+}
+
+void find_ordered_groups(const Plan& plan, Program& program) {
+  program.ordered_groups.resize(plan.groups.size());
+  for (const op::Attention* attention : plan.ops<op::Attention>()) {
+    const PagedCache& cache = program.caches[attention->cache];
+    OrderedGroup& group = program.ordered_groups[cache.group];
+    group.wgmma &= program.gpu.wgmma && suits_wgmma(cache, plan.groups[cache.group].window);
+    if (!program.deterministic && sides_of(cache.channels) == 2) continue;
+    group.kv_heads = std::max(group.kv_heads, cache.kv_heads);
+    group.sharers = std::max(group.sharers, attention->heads / cache.kv_heads);
+  }
 }
 
 void place_attention_scratch(Program& program, int rows, int segments, int context, Arena& scratch) {
@@ -56,8 +83,8 @@ void place_attention_scratch(Program& program, int rows, int segments, int conte
   program.target_splits = std::clamp(slots / blocks, 1, 64);
   program.target_tiles = std::min({slots / heads, 16, context / kLeastTileSplitKeys});
   program.queries = scratch.take<Bf16>(rows * queries);
-  program.partials = scratch.take<float>(
-      std::max(segments + program.target_splits, program.target_tiles * kPrefillRows) * partials);
+  program.partial_rows = std::max(segments + program.target_splits, program.target_tiles * kPrefillRows);
+  program.partials = scratch.take<float>(program.partial_rows * partials);
   program.arrivals =
       scratch.take<int32_t>(std::max(rows * blocks, program.target_tiles * heads * kMostTileBlocks));
 }
@@ -94,7 +121,13 @@ void place_matmul_scratch(Program& program, int rows, int readouts, int patches,
       if (matmul == nullptr) continue;
       const Matrix& matrix = matmul->matrix;
       const int64_t size = int64_t{matrix.rows} * matrix.columns;
-      if (!matmul->in_place()) raw_values = std::max(raw_values, int64_t{count} * matrix.rows);
+      if (matrix.fixed_splits > 0) {
+        // Room for two splits in f32. Steps of fewer rows may have more.
+        if (needs_pass(*matmul)) raw_values = std::max(raw_values, int64_t{4} * count * matrix.rows);
+        continue;
+      }
+      if (matmul->gated || needs_pass(*matmul))
+        raw_values = std::max(raw_values, int64_t{count} * matrix.rows);
       if (steps != &program.tower.steps) (matrix.quantized() ? quantized_values : float_values) += size;
       if (!matrix.quantized()) continue;
       const int64_t piece = std::max(kMostExpandedValues, int64_t{kPadding} * matrix.columns);
@@ -105,6 +138,7 @@ void place_matmul_scratch(Program& program, int rows, int readouts, int patches,
       quantized_values > float_values && !program.gpu.wgmma ? kOwnRowsQuantized : kOwnRows;
   program.raw_values = raw_values;
   program.raw_result = scratch.take<Bf16>(raw_values);
+  program.factors = scratch.take<float>(rows);
   program.expanded = scratch.take<Bf16>(program.expanded_values);
   program.workspace_bytes = std::min(kMostWorkspaceBytes, quantized_values + float_values);
   program.workspace = scratch.take(program.workspace_bytes);
@@ -112,12 +146,27 @@ void place_matmul_scratch(Program& program, int rows, int readouts, int patches,
 
 }  // namespace
 
-Program lower(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
+std::array<Matmul, 2> ExpertsStep::for_one_row() const {
+  return {Matmul{.matrix = experts.gate_up,
+                 .input = experts.input,
+                 .gated = true,
+                 .activation = experts.activation,
+                 .limit = experts.limit,
+                 .output = {.bias = experts.gate_up_bias, .bf16 = experts.inner},
+                 .routing = experts.routing},
+          Matmul{.matrix = experts.down, .input = experts.inner, .routing = experts.routing}};
+}
+
+Program lower(const Plan& plan, const ProgramOptions& options, const std::vector<int>& pages,
               Layout& layout) {
-  Program program{.gpu = Queue::on(nullptr), .groups = plan.groups, .vocabulary = plan.vocabulary_size()};
+  Program program{.gpu = Queue::on(nullptr),
+                  .deterministic = options.deterministic,
+                  .groups = plan.groups,
+                  .vocabulary = plan.vocabulary_size()};
   for (const KvCache& cache : plan.caches) {
     program.caches.push_back(place_cache(cache, options.int8_cache, pages[cache.group], layout.caches));
   }
+  find_ordered_groups(plan, program);
   for (const RecurrentState& state : plan.states)
     place_state(state, options.state_slots, layout.caches, program);
   // Row counts are rounded up when a step runs, never past a multiple of the padding.

@@ -4,11 +4,12 @@
 #include <variant>
 #include <vector>
 
-#include "device/cuda/kernels/attention.hpp"
+#include "device/cuda/kernels/attention_ordered.hpp"
 #include "device/cuda/kernels/convolution.hpp"
 #include "device/cuda/kernels/delta.hpp"
 #include "device/cuda/kernels/experts.hpp"
 #include "device/cuda/kernels/fp8.hpp"
+#include "device/cuda/kernels/head_matmul.hpp"
 #include "device/cuda/kernels/kept_rows.hpp"
 #include "device/cuda/kernels/matmul.hpp"
 #include "device/cuda/kernels/tower.hpp"
@@ -49,13 +50,23 @@ struct RowStep {
 struct ExpertsStep {
   Experts experts;
   const float* input_squares = nullptr;  // as in `Matmul`
-  Norm input_norm;
-  RowPass sum;               // of `experts.results`
-  float* squares = nullptr;  // set if those who read the sum's norm can finish it
+  RowPass sum;                           // of `experts.results`
+  float* squares = nullptr;  // set if a matmul can end the sum, and those who read its norm can finish that
+
+  /// Whether the second matmul of a single row can do all of `sum`, given that.
+  bool sum_is_plain() const {
+    const RowOutput& output = sum.output;
+    return sum.gated_term.rows == nullptr && sum.normed_sum.norm.weight == nullptr &&
+           sum.copies[0].weight == nullptr && output.inner_norm.weight == nullptr &&
+           output.residual.bf16 == nullptr;
+  }
+  /// The two matmuls of a single row. The second has no output yet.
+  std::array<Matmul, 2> for_one_row() const;
 };
 
-using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, ExpertsStep, Attention, Delta, GatedConvolution,
-                          ImageRows, PreviousRows, KeepRows, Patches, Locate, RowCopy, Pool, PatchAttention>;
+using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, HeadMatmul, ExpertsStep, Attention, Delta,
+                          GatedConvolution, ImageRows, PreviousRows, KeepRows, Patches, Locate, RowCopy, Pool,
+                          PatchAttention>;
 
 struct TowerProgram {
   PatchShape shape;
@@ -93,13 +104,26 @@ struct Layout {
   Contents contents;
 };
 
+struct ProgramOptions : CompileOptions {
+  bool deterministic = false;  // no row's result may depend on its batch
+};
+
+/// The widest attention over a cache group that `attend_in_order` serves. Any other group has no heads.
+struct OrderedGroup {
+  int kv_heads = 0;
+  int sharers = 0;    // query heads of each
+  bool wgmma = true;  // takes the tiles of many rows
+};
+
 struct Program {
-  Queue gpu;           // tells what the GPU can do, and has no stream
+  Queue gpu;  // tells what the GPU can do, and has no stream
+  bool deterministic = false;
   TowerProgram tower;  // without steps if the plan has none
   std::vector<Step> decoder;
   std::vector<Step> head;
   std::vector<Step> draft;  // empty if the plan has none
   std::vector<CacheGroup> groups;
+  std::vector<OrderedGroup> ordered_groups;  // one for each
   std::vector<PagedCache> caches;
   std::vector<float*> states;  // see Delta
   int64_t state_bytes = 0;     // of one slot, over all layers
@@ -117,12 +141,14 @@ struct Program {
   PagedCache* device_caches = nullptr;
   Bf16* queries = nullptr;  // see PrefillWork
   float* partials = nullptr;
+  int partial_rows = 0;
   int32_t* arrivals = nullptr;        // see DecodeWork
   int32_t* delta_arrivals = nullptr;  // see step_delta
   int32_t* routing_counts = nullptr;
   Bf16* raw_result =
       nullptr;  // a large matmul's result, before its gate, its residual or the sum of its splits
   int64_t raw_values = 0;
+  float* factors = nullptr;  // see find_factors
   Bf16* expanded = nullptr;  // a copy of a quantized matrix, for cuBLASLt to read
   int64_t expanded_values = 0;
   Fp8Rows rounded;  // a matmul's input
@@ -134,6 +160,6 @@ struct Program {
 };
 
 /// Throws `ErrorCode::unsupported` if the kernels cannot run the plan.
-Program lower(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages, Layout& layout);
+Program lower(const Plan& plan, const ProgramOptions& options, const std::vector<int>& pages, Layout& layout);
 
 }  // namespace ingot::cuda

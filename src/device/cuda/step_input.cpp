@@ -1,22 +1,17 @@
 #include "device/cuda/step_input.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
+
+#include "device/cuda/key_splits.hpp"
 
 namespace ingot::cuda {
 namespace {
 
 /// More streams have too many shapes of step to keep a graph for each, and their steps hide the launches.
 constexpr int kMostReplayedDrafters = 4;
-
-/// Shorter splits of a row's keys do not repay their merging.
-int least_split_chunks(const Program& program, size_t group) {
-  const auto is_widest = [&](const PagedCache& cache) {
-    return std::cmp_equal(cache.group, group) && cache.channels == kLargestHead;
-  };
-  return std::ranges::any_of(program.caches, is_widest) ? 4 : 8;
-}
 
 int bucket_of(int rows) {
   return round_up(rows, rows <= 8 ? 1 : rows <= 32 ? 4 : rows <= 64 ? 8 : 32);
@@ -57,73 +52,6 @@ class BlockWriter {
   Arena arena_;
   std::vector<std::byte>& bytes_;
 };
-
-/// Where a segment's rows and its table for one cache group start.
-struct Placed {
-  const Segment* segment;
-  int first_row;
-  int table;
-};
-
-/// Cuts the keys of the one-row segments into at most `target` splits more than there are such segments.
-std::vector<DecodeSplit> split_keys(const std::vector<Placed>& segments, int window, int target,
-                                    int least_chunks) {
-  std::vector<DecodeSplit> rows;
-  int64_t total = 0;
-  for (const auto& [segment, row, table] : segments) {
-    if (segment->length != 1) continue;
-    const int oldest = window > 0 ? std::max(0, segment->position - window + 1) : 0;
-    rows.push_back({row, segment->position, table, oldest / kChunkKeys, segment->position / kChunkKeys + 1});
-    total += rows.back().end_chunk - rows.back().first_chunk;
-  }
-  const auto least = static_cast<int>(std::max<int64_t>(least_chunks, ceil_div(total, target)));
-  std::vector<DecodeSplit> splits;
-  for (DecodeSplit split : rows) {
-    const int first = split.first_chunk;
-    const int chunks = split.end_chunk - first;
-    split.count = std::max(1, chunks / least);
-    for (; split.index < split.count; ++split.index) {
-      split.first_chunk = first + chunks * split.index / split.count;
-      split.end_chunk = first + chunks * (split.index + 1) / split.count;
-      splits.push_back(split);
-    }
-  }
-  return splits;
-}
-
-/// The longest-running first, so that the GPU does not end up waiting for one of them. Their keys are split
-/// while that makes no more than `target` entries.
-std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, int window, const Program& program) {
-  const int target = program.target_tiles;
-  std::vector<PrefillTile> tiles;
-  for (const Placed& placed : segments) {
-    const Segment& segment = *placed.segment;
-    if (segment.length == 1) continue;
-    int offset = 0;
-    const auto cut_up_to = [&](int end, int image_end) {
-      for (; offset < end; offset += tiles.back().rows) {
-        tiles.push_back({placed.first_row + offset, std::min(kPrefillRows, end - offset),
-                         segment.position + offset, placed.table, image_end});
-      }
-    };
-    for (const ImageRun& run : segment.images) {
-      if (!program.sees_images) break;
-      cut_up_to(run.offset, 0);
-      cut_up_to(run.offset + run.length, segment.position + run.offset + run.length);
-    }
-    cut_up_to(segment.length, 0);
-  }
-  std::sort(tiles.begin(), tiles.end(), [](const auto& a, const auto& b) { return a.position > b.position; });
-  std::vector<PrefillTile> entries;
-  for (PrefillTile tile : tiles) {
-    const int keys = window > 0 ? std::min(window, tile.position) : tile.position;
-    // A few rows, as drafts are, keep one warp busy and are cheap to merge.
-    const int least_keys = tile.rows <= 32 ? kPageTokens : kLeastTileSplitKeys;
-    tile.splits = std::max(1, std::min(target / static_cast<int>(tiles.size()), keys / least_keys));
-    for (; tile.split < tile.splits; ++tile.split) entries.push_back(tile);
-  }
-  return entries;
-}
 
 DeltaWork encode_delta(const Batch& batch, const StepInput& input, BlockWriter& writer) {
   std::vector<DeltaSegment> segments;
@@ -178,14 +106,67 @@ bool checks_few_streams(const Batch& batch) {
          std::ranges::all_of(batch.segments, decodes);
 }
 
+/// A step that is replayed has room for `places` tiles, and for a round number of further splits.
+OrderedWork encode_runs(const std::vector<PrefillTile>& tiles, int places, size_t group,
+                        const Program& program, StepInput& input, BlockWriter& writer) {
+  std::vector<KeyRun> runs = split_in_order(tiles, group, program);
+  const size_t further = runs.size() - tiles.size();
+  if (!input.shape.empty()) {
+    runs.resize(places + (further > 0 ? std::bit_ceil(further) : 0));
+    input.shape.push_back(static_cast<int>(runs.size()));
+  }
+  int most_rows = 0;
+  for (const PrefillTile& tile : tiles) most_rows = std::max(most_rows, tile.rows);
+  return {.runs = writer.append(runs),
+          .run_count = static_cast<int>(runs.size()),
+          .most_rows = most_rows,
+          .split = further > 0,
+          .places = input.places,
+          .partials = program.partials};
+}
+
+/// All but the page tables.
+AttentionWork encode_group(const std::vector<Placed>& placed, size_t group, const Program& program,
+                           StepInput& input, BlockWriter& writer) {
+  const auto is_single = [](const Placed& one) { return one.segment->length == 1; };
+  const int singles =
+      input.bucketed ? input.rows : static_cast<int>(std::ranges::count_if(placed, is_single));
+  const bool replays = !input.shape.empty();
+  std::vector<PrefillTile> tiles = tile_rows(placed, false, program);
+  AttentionWork work;
+  if (const OrderedGroup& ordered = program.ordered_groups[group]; ordered.kv_heads > 0) {
+    const auto rest = std::ranges::stable_partition(
+        tiles, [&](const PrefillTile& tile) { return ordered.wgmma && tile.rows > 1 + kMostDrafts; });
+    work.wgmma_tiles = static_cast<int>(tiles.size() - rest.size());
+    work.ordered = {
+        encode_runs({rest.begin(), rest.end()}, static_cast<int>(rest.size()), group, program, input, writer),
+        encode_runs(tile_rows(placed, true, program), singles, group, program, input, writer)};
+    work.ordered[0].queries = program.queries;
+  } else {
+    std::vector<DecodeSplit> splits = split_rows(placed, group, program);
+    if (replays && singles > 0) splits.resize(singles + program.target_splits);
+    work.decode = {
+        writer.append(splits), static_cast<int>(splits.size()), nullptr, input.places, program.partials,
+        program.arrivals};
+    tiles = split_tiles(tiles, group, program);
+  }
+  const bool split = std::ranges::any_of(tiles, [](const auto& tile) { return tile.splits > 1; });
+  work.prefill = {writer.append(tiles),
+                  static_cast<int>(tiles.size()),
+                  split,
+                  input.rows,
+                  nullptr,
+                  input.places,
+                  program.queries,
+                  program.partials,
+                  program.arrivals};
+  if (replays)
+    input.shape.insert(input.shape.end(), {singles, static_cast<int>(tiles.size()), split ? 1 : 0});
+  return work;
+}
+
 void encode_attention(const Batch& batch, const Program& program, const std::vector<int>& first_rows,
                       StepInput& input, BlockWriter& writer) {
-  const auto single = [](const Segment& segment) { return segment.length == 1; };
-  const auto singles =
-      input.bucketed ? input.rows
-                     : static_cast<int>(std::count_if(batch.segments.begin(), batch.segments.end(), single));
-  const bool replays = !input.shape.empty();
-  const int most_splits = singles + program.target_splits;
   std::vector<PageId> tables;  // of all groups
   for (size_t group = 0; group < program.groups.size(); ++group) {
     std::vector<Placed> placed;
@@ -194,26 +175,15 @@ void encode_attention(const Batch& batch, const Program& program, const std::vec
       placed.push_back({&batch.segments[i], first_rows[i], static_cast<int>(tables.size())});
       tables.insert(tables.end(), pages.begin(), pages.end());
     }
-    const int window = program.groups[group].window;
-    const auto splits = split_keys(placed, window, program.target_splits, least_split_chunks(program, group));
-    const bool pads = replays && singles > 0;
-    input.decode.push_back({writer.reserve<DecodeSplit>(most_splits),
-                            pads ? most_splits : static_cast<int>(splits.size()), nullptr, input.places,
-                            program.partials, program.arrivals});
-    writer.fill(input.decode.back().splits, splits);
-    const auto tiles = tile_rows(placed, window, program);
-    const bool split = std::ranges::any_of(tiles, [](const auto& tile) { return tile.splits > 1; });
-    input.prefill.push_back({writer.append(tiles), static_cast<int>(tiles.size()), split, input.rows, nullptr,
-                             input.places, program.queries, program.partials, program.arrivals});
-    if (replays)
-      input.shape.insert(input.shape.end(), {singles, static_cast<int>(tiles.size()), split ? 1 : 0});
+    input.attention.push_back(encode_group(placed, group, program, input, writer));
     if (!program.draft.empty() && std::cmp_equal(program.caches.back().group, group))
       input.draft_rows = writer.append(draft_rows_of(placed, input.rows));
   }
   // From here on sizes vary between steps of one shape.
   const PageId* device_tables = writer.append(tables);
-  for (DecodeWork& work : input.decode) work.tables = device_tables;
-  for (PrefillWork& work : input.prefill) work.tables = device_tables;
+  for (AttentionWork& work : input.attention)
+    work.prefill.tables = work.decode.tables = work.ordered[0].tables = work.ordered[1].tables =
+        device_tables;
 }
 
 void encode_readouts(const Batch& batch, const Program& program, const std::vector<int>& first_rows,

@@ -8,6 +8,14 @@
 
 namespace ingot::cuda {
 
+/// Of one cache group.
+struct AttentionWork {
+  PrefillWork prefill;
+  int wgmma_tiles = 0;  // in an `OrderedGroup`, the first so many of its tiles are in none of `ordered`
+  DecodeWork decode;    // in any other group
+  std::array<OrderedWork, 2> ordered;  // the tiles, and the segments of one row
+};
+
 /// Every pointer is into the block's place on the device.
 struct StepInput {
   /// Each segment is one row of text, and some have a readout. The counts are then rounded up to a bucket.
@@ -24,8 +32,7 @@ struct StepInput {
   const int32_t* readout_rows = nullptr;
   const DraftRow* draft_rows = nullptr;  // if the plan has a draft graph
   const SampleTask* tasks = nullptr;
-  std::vector<DecodeWork> decode;  // for each cache group
-  std::vector<PrefillWork> prefill;
+  std::vector<AttentionWork> attention;
   DeltaWork delta;
   const PageCopy* copies = nullptr;
   PatchGrid grid;  // all that a tower's steps read

@@ -32,7 +32,10 @@ void TowerLowering::lower(const op::Clamp& op, const Node& node) {
 
 void TowerLowering::lower(const op::Concat& /*op*/, const Node& node) {
   int column = 0;
-  for (const Value input : node.inputs) column += add_copy(input, node.output, column).width;
+  for (const Value input : node.inputs) {
+    if (!values.lies_in_whole(input)) add_copy(input, node.output, column);
+    column += values.width(input);
+  }
 }
 
 void TowerLowering::lower(const op::Join& /*op*/, const Node& node) {
@@ -81,7 +84,7 @@ RowCopy& TowerLowering::add_copy(Value input, Value output, int first_column) {
                      .input_stride = values.stride(input),
                      .width = values.width(input),
                      .bias = values[input].bias,
-                     .output = first_column == 0 ? values.define_bf16(output) : values[output].bf16,
+                     .output = values.is_defined(output) ? values[output].bf16 : values.define_bf16(output),
                      .output_stride = values.stride(output),
                      .first_column = first_column,
                      .end_column = end == values.width(output) ? values.stride(output) : end};

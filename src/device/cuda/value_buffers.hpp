@@ -10,8 +10,7 @@ namespace ingot::cuda {
 class ValueBuffers {
  public:
   /// `rows` has the most of each value.
-  ValueBuffers(const Graph& graph, std::vector<int> rows, Arena& scratch)
-      : widths_(graph.widths), rows_(std::move(rows)), scratch_(scratch), values_(widths_.size()) {}
+  ValueBuffers(const Graph& graph, std::vector<int> rows, Arena& scratch);
 
   /// A value has one form or both.
   struct Forms {
@@ -35,6 +34,10 @@ class ValueBuffers {
   Bf16* define_bf16(Value value) { return (*this)[value].bf16 = take<Bf16>(value, stride(value)); }
   /// For kernels that leave the padding alone.
   Bf16* define_bf16_with_zero_padding(Value value);
+  /// For kernels whose output has a stride of its own, which is the second result. If the value is only a
+  /// part of a `Concat`, and that lines up, its place there is the first.
+  std::pair<Bf16*, int> place_bf16(Value value, bool zero_padding = false);
+  bool lies_in_whole(Value value) const { return values_[value].placed; }
 
   /// `row_items` for each row, until `owner` is released.
   template <class T>
@@ -52,6 +55,9 @@ class ValueBuffers {
   struct Entry {
     Forms forms;
     std::vector<std::pair<Kind, std::byte*>> buffers;
+    Value whole = -1;  // that it can be written into, from `first_column` on
+    int first_column = 0;
+    bool placed = false;
   };
 
   std::byte* take_bytes(Value owner, Kind kind);

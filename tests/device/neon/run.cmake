@@ -23,4 +23,4 @@ endif()
 # Sampling runs no kernel.
 run(${qemu} -cpu neoverse-n1 ${BUILD}/bin/neon_tests --gtest_filter=*/neon:-*.Samples*)
 # This processor lacks the dot product, and must get by without it.
-run(${qemu} -cpu cortex-a53 ${BUILD}/bin/neon_tests --gtest_filter=*PartsOfMixedFormats*:*AnyEvenSize*:-*/cuda:*/mlx)
+run(${qemu} -cpu cortex-a53 ${BUILD}/bin/neon_tests --gtest_filter=*PartsOfMixedFormats*:*AnyEvenSize*:-*/cuda*:*/mlx)

@@ -1,6 +1,8 @@
 // The paged cache and the attention kernels.
 #pragma once
 
+#include <bit>
+
 #include "device/cuda/kernels/rowwise.hpp"
 #include "plan/batch.hpp"
 
@@ -17,18 +19,31 @@ constexpr int kLargestHead = 512;
 /// The output channels that a warp's registers hold. The two halves of a wider head each compute its scores.
 constexpr int kWidestOutput = 256;
 
+/// The most channels of a latent cache's key that are not its value too.
+constexpr int kLatentKeyChannels = 64;
+
+/// For `PagedCache::channels`: 1 if they are a latent's, which has no values beside its keys.
+constexpr int sides_of(int channels) {
+  return std::has_single_bit(static_cast<unsigned>(channels)) ? 2 : 1;
+}
+
+constexpr int value_channels_of(int channels) {
+  return sides_of(channels) == 2 ? channels : channels - kLatentKeyChannels;
+}
+
 /// The keys and values of one layer: [page][kv head][token][key | value], in bf16. In an int8 cache, each
 /// head's codes in a page are followed by their bf16 scales, in the same order.
 struct PagedCache {
   std::byte* data = nullptr;
   int kv_heads = 0;
-  int channels = 0;  // the head size, padded with zeros to 64, 128, 256 or 512
+  int channels =
+      0;  // the head size, padded with zeros to 64, 128, 256 or 512; or for a latent, to 192 or 576
   bool int8 = false;
   int group = 0;
   int pages = 0;
 
   constexpr int head_bytes() const {
-    return kPageTokens * 2 * (int8 ? channels + channels / kInt8Group * 2 : channels * 2);
+    return kPageTokens * sides_of(channels) * (int8 ? channels + channels / kInt8Group * 2 : channels * 2);
   }
   constexpr int64_t page_bytes() const { return int64_t{kv_heads} * head_bytes(); }
 };
@@ -37,6 +52,8 @@ struct Attention {
   PagedCache cache;
   int heads = 0;
   int head_size = 0;
+  int value_size = 0;  // less only for a latent, by a multiple of 8
+  bool deterministic = false;
   int window = 0;
   float scale = 0;  // of the scores, times log2(e)
   Norm query_norm;
@@ -105,6 +122,7 @@ struct alignas(16) PrefillTile {
   int32_t image_end = 0;  // the position after the image, if the rows are of one that they may see whole
   int32_t split = 0;
   int32_t splits = 1;
+  int32_t ends_segment = 0;
 };
 
 struct PrefillWork {
@@ -119,10 +137,17 @@ struct PrefillWork {
   int32_t* arrivals = nullptr;  // if split: [tile][head][kMostTileBlocks], zero between launches
 };
 
+/// Norms, applies RoPE, stores, and leaves the queries in their scratch.
+void prepare_heads(const Queue& queue, const Attention& attention, const PrefillWork& work);
+
+/// Follows `prepare_heads`.
 void attend_prefill(const Queue& queue, const Attention& attention, const PrefillWork& work);
 
-/// The second half of `attend_prefill` where there is `Queue::wgmma`, a bf16 cache, no split, and no window
-/// of a page or less. The queries are already scaled.
+constexpr bool suits_wgmma(const PagedCache& cache, int window) {
+  return !cache.int8 && sides_of(cache.channels) == 2 && (window == 0 || window > kPageTokens);
+}
+
+/// Follows `prepare_heads` instead, where there is `Queue::wgmma`, a cache that suits it, and no split.
 void attend_by_wgmma(const Queue& queue, const Attention& attention, const PrefillWork& work);
 
 }  // namespace ingot::cuda

@@ -52,7 +52,7 @@ struct Share {
 
 /// Puts the block's queries into shared memory. The row's last split also caches its key and value.
 template <class Layout, int Channels, bool Int8>
-__device__ void prepare_heads(const Attention& attention, const Share& share,
+__device__ void prepare_share(const Attention& attention, const Share& share,
                               const HeadTransform<Channels>& transform, std::byte* page_head,
                               std::byte* shared) {
   const int count = share.heads + (attention.stores && share.split.index == share.split.count - 1 ? 2 : 0);
@@ -68,12 +68,7 @@ __device__ void prepare_heads(const Attention& attention, const Share& share,
           .store(reinterpret_cast<Bf16*>(shared + Layout::kFreshAt) + half * Channels);
       return;
     }
-#pragma unroll
-    for (int part = 0; part < Head<Channels>::kParts; ++part) {
-      const int channel = Head<Channels>::channel(part);
-      *reinterpret_cast<uint32_t*>(shared + swizzled<Channels>(i, channel / 8) + channel % 8 * 2) =
-          head.pairs[part];
-    }
+    put_in_tile(head, shared, i);
   };
   for (int i = threadIdx.x / 32; i < count; i += 2 * Layout::kWarps) {
     const int other = i + Layout::kWarps;
@@ -153,7 +148,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8, Small>::kWar
     const HeadTransform<Channels> transform(attention, share.split.row, work.places[share.split.row]);
     std::byte* current = page_head(position);
     await_previous();
-    prepare_heads<Layout, Channels, Int8>(attention, share, transform, current, shared);
+    prepare_share<Layout, Channels, Int8>(attention, share, transform, current, shared);
   }
   __syncthreads();
 

@@ -7,12 +7,25 @@ namespace {
 
 constexpr int kThreads = 128;
 
+/// Zeroes the values from after `position` to the end of its chunk, which `attention_wgmma.cu` then fetches
+/// whole.
+template <int Channels>
+__device__ void clear_chunk(const PagedCache& cache, int page, int position) {
+  constexpr int kPieces = Channels / 8;
+  const int tokens = kChunkKeys - 1 - position % kChunkKeys;
+  for (int i = threadIdx.x; i < cache.kv_heads * tokens * kPieces; i += kThreads) {
+    const int token = position % kPageTokens + 1 + i / kPieces % tokens;
+    reinterpret_cast<uint4*>(
+        cached_head(cache, page, i / kPieces / tokens))[(2 * token + 1) * kPieces + i % kPieces] = {};
+  }
+}
+
 /// A block a row. Each warp keeps several heads in flight.
 template <int Channels, bool Int8>
 __global__ void __launch_bounds__(kThreads)
     prepare_kernel(const __grid_constant__ Attention attention, PrefillWork work) {
   constexpr int kWarps = kThreads / 32;
-  constexpr int kTogether = Channels == 64 ? 8 : Channels == 512 ? 2 : 4;
+  constexpr int kTogether = Channels == 64 ? 8 : Channels >= 512 ? 2 : 4;
   let_next_start();
   const PrefillTile tile = work.tiles[blockIdx.x / kPrefillRows];
   const int offset = blockIdx.x % kPrefillRows;
@@ -24,6 +37,10 @@ __global__ void __launch_bounds__(kThreads)
   await_previous();
   for (int head = threadIdx.x / 32; attention.stores && head < attention.cache.kv_heads; head += kWarps)
     store_head<Channels, Int8>(attention, transform, page, head, position);
+  if constexpr (!Int8 && sides_of(Channels) == 2) {
+    if (attention.deterministic && attention.stores && tile.ends_segment != 0 && offset == tile.rows - 1)
+      clear_chunk<Channels>(attention.cache, page, position);
+  }
   Bf16* queries = work.queries + int64_t{row} * attention.heads * Channels;
   for (int first = threadIdx.x / 32 * kTogether; first < attention.heads; first += kWarps * kTogether) {
     RawHead<Channels> raw[kTogether];
@@ -143,20 +160,23 @@ __global__ void __launch_bounds__(kThreads, 2)
       rows - warp_row, attention.head_size,
       [&](float largest, float total) { return final_factor(attention, head, largest, total); },
       [&](int row, int channel, float first, float second) {
-        write_pair(attention, first_row + warp_row + row, head * attention.head_size + channel, first,
-                   second);
+        write_pair(attention, first_row + warp_row + row, head * attention.head_size + channel,
+                   {first, second}, 1);
       });
 }
 
 }  // namespace
 
+void prepare_heads(const Queue& queue, const Attention& attention, const PrefillWork& work) {
+  with_layout<true>(attention.cache, [&]<int Channels, bool Int8>() {
+    launch<prepare_kernel<Channels, Int8>>(queue, work.tile_count * kPrefillRows, kThreads, 0, attention,
+                                           work);
+  });
+}
+
 void attend_prefill(const Queue& queue, const Attention& attention, const PrefillWork& work) {
   with_layout(attention.cache, [&]<int Channels, bool Int8>() {
     using Layout = PrefillLayout<Channels, Int8>;
-    launch<prepare_kernel<Channels, Int8>>(queue, work.tile_count * kPrefillRows, kThreads, 0, attention,
-                                           work);
-    const bool short_window = attention.window > 0 && attention.window <= kPageTokens;
-    if (queue.wgmma && !Int8 && !work.split && !short_window) return attend_by_wgmma(queue, attention, work);
     const dim3 grid(attention.heads, work.tile_count, kPrefillRows / Layout::kRows);
     launch<attend_kernel<Channels, Int8>>(queue, grid, kThreads, Layout::kBytes, attention, work);
   });

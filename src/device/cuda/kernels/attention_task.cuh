@@ -59,14 +59,17 @@ struct FlashTask {
   int window;  // never 0
   int oldest;  // of the keys that any row sees
   int end;
+  int first_key;  // of the first block
+  int grain;      // the keys are fetched in whole runs of so many, which keep their places in the sums
 
-  __device__ int first_key() const { return oldest / kPageTokens * kPageTokens; }
   /// How many rows further on a page's tokens lie in shared memory. Those that no row sees may be stale, and
   /// a NaN would survive its weight of zero. So a page at either end is copied from a box that overhangs it,
   /// where the copy engine makes up zeros. No page is at both ends, as the window is longer than a page.
   __device__ int shift(int page_start) const {
-    return page_start < oldest ? page_start - oldest
-                               : min(max(page_start + kPageTokens - end, 0), kPageTokens);
+    const int first = oldest & -grain;
+    return page_start < first
+               ? page_start - first
+               : min(max(page_start + kPageTokens - (end + grain - 1 & -grain), 0), kPageTokens);
   }
 };
 
@@ -89,6 +92,8 @@ __device__ void for_each_task(const Attention& attention, const PrefillWork& wor
                    .window = attention.window > 0 ? attention.window : INT_MAX / 2};
     task.oldest = max(0, task.position - task.window + 1);
     task.end = task.whole ? tile.image_end : task.position + task.rows;
+    task.first_key = task.oldest & -(attention.deterministic ? Layout::kKeys : kPageTokens);
+    task.grain = attention.deterministic ? kChunkKeys : 1;
     if (task.rows > 0) body(task);
   }
 }
@@ -109,7 +114,7 @@ __device__ void load_task(const FlashTask& task, const Attention& attention, con
   }
   rings.queries.advance();
   const int kv_head = task.head / attention.heads_per_kv();
-  for (int key = task.first_key(); key < task.end; key += Layout::kKeys) {
+  for (int key = task.first_key; key < task.end; key += Layout::kKeys) {
     int planes[Layout::kPages];
 #pragma unroll
     for (int page = 0; page < Layout::kPages; ++page) {

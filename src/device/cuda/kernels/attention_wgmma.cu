@@ -1,7 +1,9 @@
 // Prefill attention on Hopper, over a bf16 cache. A block stays on its multiprocessor and takes one head of
 // one tile after another. One thread copies pages to shared memory. Two warpgroups have 64 rows each, and
 // work out the softmax of a block of keys while the last block's values are summed.
+#include "device/cuda/kernels/attention_ordered.hpp"
 #include "device/cuda/kernels/attention_task.cuh"
+#include "device/cuda/kernels/bases.cuh"
 
 namespace ingot::cuda {
 namespace {
@@ -18,31 +20,17 @@ class FlashRows {
   __device__ FlashRows(const FlashTask& task, int group, Shared base, FlashRings<Layout>& rings)
       : task_(task), group_(group), base_(base), rings_(rings) {}
 
-  __device__ void attend() {
+  __device__ void attend(bool in_fixed_splits) {
+    EarlierSplits<kOutputs / 2> earlier;
     take_queries();
-    rings_.keys.await_full();
-    start_scores();
-    await_wgmma<0>();
-    weigh(task_.first_key());
-    round_weights();
-    for (int key = task_.first_key() + kKeys; key < task_.end; key += kKeys) {
-      rings_.keys.await_full();
-      start_scores();
-      start_values();
-      await_wgmma<1>();
-      const float2 shrink = weigh(key);
-      rings_.values
-          .await_full();  // It is. The branch keeps ptxas from moving the next wait before the softmax.
-      finish_values();
-      round_weights();
-      if (__any_sync(kWholeWarp, shrink.x != 1 || shrink.y != 1)) {
-#pragma unroll
-        for (int i = 0; i < kOutputs / 2; ++i) output_[i] *= i % 4 < 2 ? shrink.x : shrink.y;
-      }
+#pragma unroll 1
+    for (int key = task_.first_key;;) {
+      const int end = in_fixed_splits ? min(end_of_fixed_split(key), task_.end) : task_.end;
+      attend(key, end);
+      if (end == task_.end) return earlier.finish(sums_);
+      earlier.take(sums_);
+      key = end;
     }
-    if constexpr (!Layout::kHoldsQueries) release(rings_.queries);
-    start_values();
-    finish_values();
   }
 
   __device__ void write(const Attention& attention) const {
@@ -50,7 +38,7 @@ class FlashRows {
     const int first_channel = group_ % Layout::kHalves * kOutputs + threadIdx.x % 4 * 2;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float factor = final_factor(attention, task_.head, bases_[half], lane_sum<4>(total_[half]));
+      const float factor = final_factor(attention, task_.head, sums_.bases[half], sums_.totals[half]);
       if (row(half) >= task_.rows) continue;
       const int64_t step_row = task_.first_row + row(half);
       const int column = task_.head * attention.head_size + first_channel;
@@ -76,7 +64,7 @@ class FlashRows {
           const int at = 4 * (first + i) + 2 * half;
           if (real(i)) {
             *reinterpret_cast<uint32_t*>(to + 8 * (first + i)) =
-                make_pair(output_[at] * factors[i].x, output_[at + 1] * factors[i].y);
+                make_pair(sums_.output[at] * factors[i].x, sums_.output[at + 1] * factors[i].y);
           }
         }
       }
@@ -87,11 +75,6 @@ class FlashRows {
   static constexpr int kKeys = Layout::kKeys;
   static constexpr int kOutputs = Layout::kOutputs;
   static constexpr int kSteps = Layout::kChannels / 16;
-  /// A weight is 2 to the power of its score less the row's base. Floats are as exact at any size, so the
-  /// base is only raised once a score passes it by `kHeadroom`. While it can be zero, nothing is subtracted
-  /// at all.
-  static constexpr float kHeadroom = 60;
-  static constexpr float kNearZero = 40;
 
   __device__ int first_row() const {
     return group_ / Layout::kHalves * kBoxRows;
@@ -101,6 +84,32 @@ class FlashRows {
   }
   __device__ int row(int half) const {
     return warp_row() + threadIdx.x % 32 / 4 + 8 * half;
+  }
+
+  __device__ void attend(int first_key, int end) {
+    rings_.keys.await_full();
+    start_scores();
+    await_wgmma<0>();
+    weigh(first_key);
+    round_weights();
+    for (int key = first_key + kKeys; key < end; key += kKeys) {
+      rings_.keys.await_full();
+      start_scores();
+      start_values();
+      await_wgmma<1>();
+      const float2 shrink = weigh(key);
+      // It is full. The branch keeps ptxas from moving the next wait before the softmax.
+      rings_.values.await_full();
+      finish_values();
+      round_weights();
+      if (__any_sync(kWholeWarp, shrink.x != 1 || shrink.y != 1)) {
+#pragma unroll
+        for (int i = 0; i < kOutputs / 2; ++i) sums_.output[i] *= i % 4 < 2 ? shrink.x : shrink.y;
+      }
+    }
+    if (!Layout::kHoldsQueries && end == task_.end) release(rings_.queries);
+    start_values();
+    finish_values();
   }
 
   template <class Ring>
@@ -150,18 +159,18 @@ class FlashRows {
         base_ + Layout::kValuesAt + rings_.values.stage() * Layout::kStageBytes + skipped,
         kKeys * kLineBytes);
     rings_.values.await_full();
-    pin(output_);
+    pin(sums_.output);
     pin(weights_);
     begin_wgmma_group();
 #pragma unroll
     for (int step = 0; step < kKeys / 16; ++step)
-      wgmma<kOutputs, true, true>(output_, weights_[step], values.at(step * 16 * kLineBytes));
+      wgmma<kOutputs, true, true>(sums_.output, weights_[step], values.at(step * 16 * kLineBytes));
     end_wgmma_group();
   }
 
   __device__ void finish_values() {
     await_wgmma<0>();
-    pin(output_);
+    pin(sums_.output);
     release(rings_.values);
   }
 
@@ -192,20 +201,18 @@ class FlashRows {
       tops[i / 2 % 4] =
           __vimax3_s32(tops[i / 2 % 4], __float_as_int(scores_[i]), __float_as_int(scores_[i + 1]));
     const int top = max(__vimax3_s32(tops[0], tops[1], tops[2]), tops[3]);
-    return __all_sync(kWholeWarp, bases_[0] == 0 && bases_[1] == 0 && top <= __float_as_int(kHeadroom));
+    return __all_sync(kWholeWarp,
+                      sums_.bases[0] == 0 && sums_.bases[1] == 0 && top <= __float_as_int(kHeadroom));
   }
 
   /// Returns what earlier weights must be multiplied by.
-  __device__ float raise_base(int half) {
+  __device__ float rebase(int half) {
     float tops[2] = {scores_[2 * half], scores_[2 * half + 1]};
 #pragma unroll
     for (int i = 2; i < kKeys / 4; ++i)
       tops[i % 2] = fmaxf(tops[i % 2], scores_[i / 2 * 4 + 2 * half + i % 2]);
-    const float top = lane_max<4>(fmaxf(tops[0], tops[1]));
-    const float old = bases_[half];
-    if (top > old + kHeadroom) bases_[half] = fabsf(top) < kNearZero ? 0 : top;
-    const float shrink = fast_exp2(old - bases_[half]);
-    total_[half] *= shrink;
+    const float shrink = raise_base(sums_.bases[half], lane_max<4>(fmaxf(tops[0], tops[1])));
+    sums_.totals[half] *= shrink;
     return shrink;
   }
 
@@ -217,14 +224,16 @@ class FlashRows {
     if (key + kKeys > min(position + 1, task_.end) || position + kBoxRows - key > task_.window) mask(key);
     float2 shrink{1, 1};
     if (!fit_a_base_of_zero()) {
-      shrink = {raise_base(0), raise_base(1)};
+      shrink = {rebase(0), rebase(1)};
 #pragma unroll
-      for (int i = 0; i < kKeys / 2; ++i) scores_[i] -= bases_[i / 2 % 2];
+      for (int i = 0; i < kKeys / 2; ++i) scores_[i] -= sums_.bases[i / 2 % 2];
     }
 #pragma unroll
-    for (int i = 0; i < kKeys / 2; ++i) {
-      scores_[i] = fast_exp2(scores_[i]);
-      total_[i / 2 % 2] += scores_[i];
+    for (int i = 0; i < kKeys / 2; ++i) scores_[i] = fast_exp2(scores_[i]);
+#pragma unroll
+    for (int i = 0; i < kKeys / 8; ++i) {
+      const float* chunk = scores_ + i / 2 * 8 + i % 2 * 2;
+      sums_.totals[i % 2] += (chunk[0] + chunk[1]) + (chunk[4] + chunk[5]);
     }
     pin(scores_);
     return shrink;
@@ -244,9 +253,7 @@ class FlashRows {
   uint32_t queries_[Layout::kHoldsQueries ? kSteps : 1][4];
   float scores_[kKeys / 2];
   uint32_t weights_[kKeys / 16][4];
-  float output_[kOutputs / 2] = {};  // not yet divided by the total
-  float bases_[2] = {Softmax<64, 1>::kNoScore, Softmax<64, 1>::kNoScore};
-  float total_[2] = {};  // of this lane's weights only
+  WeightedSums<kOutputs / 2> sums_;
 };
 
 #endif
@@ -281,7 +288,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     claim_registers<(Channels <= 128 ? 232 : 240)>();
     for_each_task<Layout>(attention, work, [&](const FlashTask& task) {
       FlashRows<Layout> rows(task, group, base, rings);
-      rows.attend();
+      rows.attend(attention.deterministic);
       rows.write(attention);
     });
   }

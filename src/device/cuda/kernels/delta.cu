@@ -202,7 +202,7 @@ void launch_delta(const Queue& queue, const Delta& delta, const DeltaWork& work,
   launch<convolve_kernel<KeySize>>(
       queue, dim3(ceil_div(rows, block_rows), ceil_div(delta.sizes.channels(), 4 * kThreads)), kThreads, 0,
       delta, work, rows, block_rows);
-  const int longest = delta.is_mamba() && work.chunk_count > 0 ? kDeltaChunkTokens : work.longest_unchunked;
+  const int longest = !delta.may_chunk && work.chunk_count > 0 ? kDeltaChunkTokens : work.longest_unchunked;
   const int bytes = std::min(2 * kChunkTokens, longest) * static_cast<int>(sizeof(TokenInput<KeySize>));
   const dim3 grid(delta.columns() / kDeltaColumns, work.segment_count);
   if (delta.is_mamba()) {
@@ -211,7 +211,7 @@ void launch_delta(const Queue& queue, const Delta& delta, const DeltaWork& work,
                                       kThreads, 0, delta);
   }
   launch<recur_kernel<KeySize, true>>(queue, grid, kThreads, bytes, delta, work);
-  if (work.chunk_count > 0) recur_in_chunks(queue, delta, work);
+  if (delta.may_chunk && work.chunk_count > 0) recur_in_chunks(queue, delta, work);
   launch<gate_heads_kernel>(queue, dim3(rows, ceil_div(delta.sizes.value_heads, kThreads / 32)), kThreads, 0,
                             delta);
 }

@@ -37,10 +37,12 @@ struct Delta {
   /// [row][convolved channels | `DeltaGates` of each head | S^T q | each head's rows of T and M, in f16]. A
   /// chunked segment has its convolved channels in f16, and only it has T and M: see `delta_chunks.cu`.
   float* scratch = nullptr;
+  /// Otherwise even long segments go token by token, in f32: Mamba's state could overflow f16, and chunks
+  /// round by where they begin.
+  bool may_chunk = false;
 
   constexpr bool is_mamba() const { return skip != nullptr; }
-  /// Shorter segments go token by token, in f32. So do all of Mamba's, whose state could overflow f16.
-  constexpr bool chunks(int rows) const { return rows >= kDeltaChunkTokens && !is_mamba(); }
+  constexpr bool chunks(int rows) const { return rows >= kDeltaChunkTokens && may_chunk; }
   constexpr bool fits_one_kernel() const {
     return !is_mamba() && convolution_bias == nullptr && sizes.taps == kStepTaps && sizes.value_size <= 128;
   }

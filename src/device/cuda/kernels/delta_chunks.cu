@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < kTokens; ++i) {
     column[i] = i == lane ? own.strength : 0;
 #pragma unroll
-    for (int j = 0; j < i; ++j) column[i] -= lower[i][j] * column[j];
+    for (int j = 0; j < i; ++j) column[i] = fmaf(-lower[i][j], column[j], column[i]);
     if (i < chunk.rows) lines_of(i)[lane] = make_f16_pair(column[i], 0);
   }
 }
@@ -167,7 +167,7 @@ struct StateColumns {
       for (int i = 0; i < 8; ++i) {
         const float2 pair = split_f16_pair(values[i / 2]);
         const float decay = gates_of(n + i / 4, i).decay;
-        changes[n + i / 4][i % 4] = (i % 2 == 0 ? pair.x : pair.y) - decay * changes[n + i / 4][i % 4];
+        changes[n + i / 4][i % 4] = fmaf(-decay, changes[n + i / 4][i % 4], i % 2 == 0 ? pair.x : pair.y);
         results[n + i / 4][i % 4] *= decay;
       }
     }

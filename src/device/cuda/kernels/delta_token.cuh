@@ -7,7 +7,7 @@
 namespace ingot::cuda {
 
 __device__ inline float dot(float4 a, float4 b) {
-  return (a.x * b.x + a.y * b.y) + (a.z * b.z + a.w * b.w);
+  return fmaf(a.x, b.x, a.y * b.y) + fmaf(a.z, b.z, a.w * b.w);
 }
 
 __device__ inline float4 scaled(float4 a, float factor) {
@@ -15,7 +15,7 @@ __device__ inline float4 scaled(float4 a, float factor) {
 }
 
 __device__ inline float4 multiply_add(float4 a, float4 b, float4 c) {
-  return {a.x * b.x + c.x, a.y * b.y + c.y, a.z * b.z + c.z, a.w * b.w + c.w};
+  return {fmaf(a.x, b.x, c.x), fmaf(a.y, b.y, c.y), fmaf(a.z, b.z, c.z), fmaf(a.w, b.w, c.w)};
 }
 
 __device__ inline float4& quad(float* values) {
@@ -120,8 +120,9 @@ struct ColumnPair {
       key[i] = quad(token.key + channel(i)), query[i] = quad(token.query + channel(i));
     const float2 value = *reinterpret_cast<const float2*>(token.values + threadIdx.x / 8 * 2);
     const float2 recalled = Corrects ? read(key) : float2{};
-    const float changes[2] = {token.strength * (value.x - token.decay * recalled.x),
-                              token.strength * (value.y - token.decay * recalled.y)};
+    const float changes[2] = {
+        token.strength * (Corrects ? fmaf(-token.decay, recalled.x, value.x) : value.x),
+        token.strength * (Corrects ? fmaf(-token.decay, recalled.y, value.y) : value.y)};
 #pragma unroll
     for (int i = 0; i < 2 * kQuads; ++i) {
       const float change = changes[i % 2];

@@ -45,8 +45,8 @@ __device__ void stage_results(const Experts& experts, bool down, const ExpertGro
       if (line >= group.count) continue;
       const float weight = header.weights[line];
       const float factor = down ? shortfall_of(Kind) : shortfall_of(Kind) * weight;
-      const float upper = sums[tile][i / 2][i % 2] * factor + upper_bias;
-      const float lower = sums[tile][i / 2][2 + i % 2] * factor + lower_bias;
+      const float upper = fmaf(sums[tile][i / 2][i % 2], factor, upper_bias);
+      const float lower = fmaf(sums[tile][i / 2][2 + i % 2], factor, lower_bias);
       Bf16* to = results + line * Shape::kResultStride + lane / 4;
       if (down) {
         to[first] = make_pair(upper * weight, 0);
@@ -128,19 +128,30 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
 
   float sums[Shape::kTiles][Eights][4] = {};
   int vacant = (Shape::kStages - 1) * kStageBytes;
+  int left = units;
+  const auto multiply_units = [&](int count, float(&to)[Shape::kTiles][Eights][4]) {
 #pragma unroll 1
-  for (int left = units; left > 0; --left) {
-    await_copies<Shape::kStages - 2>();
-    __syncthreads();
-    if (left >= Shape::kStages) {
-      if (active) weights.fetch_next(weights_at + vacant);
-      fetch_input(vacant);
+    for (const int end = left - count; left > end; --left) {
+      await_copies<Shape::kStages - 2>();
+      __syncthreads();
+      if (left >= Shape::kStages) {
+        if (active) weights.fetch_next(weights_at + vacant);
+        fetch_input(vacant);
+      }
+      end_copy_group();
+      // Once it has been multiplied:
+      vacant = vacant == (Shape::kStages - 1) * kStageBytes ? 0 : vacant + kStageBytes;
+      if (active) weights.multiply(weights_at + vacant, lines_at + vacant, group.count, to);
     }
-    end_copy_group();
-    vacant = vacant == (Shape::kStages - 1) * kStageBytes
-                 ? 0
-                 : vacant + kStageBytes;  // once it has been multiplied
-    if (active) weights.multiply(weights_at + vacant, lines_at + vacant, group.count, sums);
+  };
+  if constexpr (Eights == 8) multiply_units(units, sums);  // Such groups are never split.
+#pragma unroll 1
+  for (int split = 0; Eights < 8 && left > 0; ++split) {
+    float part[Shape::kTiles][Eights][4] = {};
+    multiply_units(matrix.split_units(split), part);
+#pragma unroll
+    for (int i = 0; i < Shape::kTiles * Eights * 4; ++i)
+      sums[i / (4 * Eights)][i / 4 % Eights][i % 4] += part[i / (4 * Eights)][i / 4 % Eights][i % 4];
   }
 
   __syncthreads();

@@ -11,6 +11,8 @@ constexpr int kMostExperts = 512;
 constexpr int kMostChosen = 32;
 /// The most rows of the input that a block of `gemm.cu` takes at a time.
 constexpr int kGemmInputRows = 128;
+/// Or with fixed splits, when half of its registers hold the sum of the earlier ones.
+constexpr int kSplitGemmInputRows = 64;
 
 /// Choices of one expert that are multiplied together: `count` entries of `Routing::order` from `first` on.
 struct alignas(16) ExpertGroup {
@@ -43,14 +45,15 @@ struct Routing {
   ExpertGroup* groups = nullptr;
   int32_t* counts = nullptr;  // of each of kMostExperts, and then of finished blocks; zero between launches
 
-  bool wgmma = false;  // as in `Queue`
+  bool wgmma = false;   // as in `Queue`
+  bool splits = false;  // a matrix has several fixed splits
 
   /// Whether `gemm.cu` does the matmuls. Smaller groups only wait for their weights.
   constexpr bool by_wgmma(int rows) const { return wgmma && rows > 8 && rows * chosen > 12 * experts; }
   /// The most choices in a group.
   constexpr int group_size(int rows) const {
-    if (by_wgmma(rows)) return kGemmInputRows;
-    return rows <= 8 || rows * chosen <= 2 * experts ? 8 : rows * chosen <= 12 * experts ? 16 : 64;
+    if (by_wgmma(rows)) return splits ? kSplitGemmInputRows : kGemmInputRows;
+    return rows <= 8 || rows * chosen <= 2 * experts ? 8 : splits || rows * chosen <= 12 * experts ? 16 : 64;
   }
   constexpr int most_groups(int rows) const {
     return std::min(rows * chosen, rows * chosen / group_size(rows) + experts);

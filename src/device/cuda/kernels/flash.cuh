@@ -47,6 +47,14 @@ struct Seen {
   __device__ bool has(int token) const { return token >= first && token < end; }
 };
 
+/// Eight values of an int8 cache.
+__device__ inline uint4 widened(uint2 codes, uint32_t scale) {
+  const auto pair = [&](uint32_t word, uint32_t bytes) {
+    return pair_fma(pair_from_bytes(__byte_perm(word, 0, bytes)), scale * 0x10001, 0);
+  };
+  return {pair(codes.x, 0x0100), pair(codes.x, 0x0302), pair(codes.y, 0x0100), pair(codes.y, 0x0302)};
+}
+
 /// `Keys` tokens of one head, moved by `Threads` threads.
 template <int Channels, int Keys, bool Int8, int Threads>
 struct CacheTile {
@@ -96,12 +104,8 @@ struct CacheTile {
       const int piece = i % kRowPieces + thread % kRowPieces;
       const uint2 codes = reinterpret_cast<const uint2*>(fetched)[i + thread];
       const uint32_t stored = reinterpret_cast<const Bf16*>(fetched + kCodeBytes)[i / 4 + thread / 4];
-      const uint32_t scale = seen.has(row) ? stored * 0x10001 : 0;
-      const auto pair = [&](uint32_t word, uint32_t bytes) {
-        return pair_fma(pair_from_bytes(__byte_perm(word, 0, bytes)), scale, 0);
-      };
-      *reinterpret_cast<uint4*>(tile + swizzled<kRowValues>(row, piece)) = {
-          pair(codes.x, 0x0100), pair(codes.x, 0x0302), pair(codes.y, 0x0100), pair(codes.y, 0x0302)};
+      *reinterpret_cast<uint4*>(tile + swizzled<kRowValues>(row, piece)) =
+          widened(codes, seen.has(row) ? stored : 0);
     }
   }
 };
@@ -112,26 +116,27 @@ __device__ inline float final_factor(const Attention& attention, int head, float
          (attention.sinks != nullptr ? total + fast_exp2(attention.sinks[head] * kLog2E - largest) : total);
 }
 
-/// Writes two channels of the result, through their gates if there are any.
-__device__ inline void write_pair(const Attention& attention, int64_t row, int column, float first,
-                                  float second) {
+/// Writes two channels of the result, times `factor` and through their gates if there are any.
+__device__ inline void write_pair(const Attention& attention, int64_t row, int column, float2 pair,
+                                  float factor) {
+  float2 factors{factor, factor};
   if (attention.gate_column != 0) {
     const Bf16* gates = attention.input + row * attention.input_stride + attention.gate_column;
     const float2 gate = split_pair(*reinterpret_cast<const uint32_t*>(gates + column));
-    first *= sigmoid(gate.x);
-    second *= sigmoid(gate.y);
+    factors = {factor * sigmoid(gate.x), factor * sigmoid(gate.y)};
   }
   *reinterpret_cast<uint32_t*>(attention.output + row * attention.output_stride + column) =
-      make_pair(first, second);
+      make_pair(pair.x * factors.x, pair.y * factors.y);
 }
+
+/// Stands in for the largest score until a key has been seen. It is finite, so that no NaN arises.
+constexpr float kNoScore = -1e30F;
 
 /// A warp's running attention for `Sixteens` times 16 queries. Index `half` is the lane's row l / 4 or the
 /// one eight below.
 template <int Channels, int Sixteens>
 struct Softmax {
   static constexpr int kOutputs = std::min(Channels, kWidestOutput);
-  /// Stands in for the largest score until a key has been seen. It is finite, so that no NaN arises.
-  static constexpr float kNoScore = -1e30F;
 
   int first_channel;                             // of the output
   float output[Sixteens][kOutputs / 8][4] = {};  // not yet divided by the total

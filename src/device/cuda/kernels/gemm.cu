@@ -39,9 +39,9 @@ class GemmWarp {
       }
       GemmSums sums = {};
       if (count <= 32) {
-        multiply<32>(stages, sums);
+        multiply_in_splits<32>(stages, sums);
       } else if (count <= 64) {
-        multiply<64>(stages, sums);
+        multiply_in_splits<64>(stages, sums);
       } else if (count <= 96) {
         multiply<96>(stages, sums);
       } else {
@@ -106,9 +106,26 @@ class GemmWarp {
     }
   }
 
-  /// The first stage is full.
+  /// A task that has whole rows of the matrix takes its fixed splits in turn.
   template <int Rows>
-  __device__ void multiply(int stages, GemmSums& sums) {
+  __device__ void multiply_in_splits(int stages, GemmSums& sums) {
+    static_assert(Rows <= kSplitGemmInputRows);
+    const bool whole = stages == gemm_.matrix.units();
+#pragma unroll 1
+    for (int split = 0;; ++split) {
+      const int count = whole ? gemm_.matrix.split_units(split) : stages;
+      float part[Rows / 2] = {};
+      multiply<Rows>(count, part);
+#pragma unroll
+      for (int i = 0; i < Rows / 2; ++i) sums[i] += part[i];
+      if ((stages -= count) == 0) return;
+      await_stage();
+    }
+  }
+
+  /// The first stage is full.
+  template <int Rows, int Count>
+  __device__ void multiply(int stages, float (&sums)[Count]) {
 #pragma unroll 1
     for (;;) {
       Fragments fragments;

@@ -16,8 +16,9 @@ constexpr int kGemmRowStep = 32;
 /// `input * matrix^T + bias`.
 struct Gemm {
   Matrix matrix;
-  const Bf16* input = nullptr;  // [rows, matrix.columns]
-  Fp8Rows rounded;              // if set, it is read in place of `input`
+  const Bf16* input = nullptr;     // [rows, matrix.columns]
+  Fp8Rows rounded;                 // if set, it is read in place of `input`
+  const float* factors = nullptr;  // if set, each row of the input still lacks its own
   const float* bias = nullptr;
   bool gated = false;  // as in `Matmul`
   Activation activation = Activation::silu;
@@ -44,13 +45,17 @@ struct Gemm {
 struct GemmShape {
   int input_rows = kGemmInputRows;
   /// Split-K: the columns are cut into this many parts, and each input row gives as many consecutive output
-  /// rows, which are still to be summed. There is then no bias and no gate.
+  /// rows, which are still to be summed. There is then no bias, no factors and no gate. It is 1 or the
+  /// matrix's fixed splits, if it has any.
   int splits = 1;
 };
 
 /// The shape that ends soonest, or none if cuBLASLt is faster, even on an expanded matrix.
 std::optional<GemmShape> choose_gemm_shape(const Queue& queue, const Matrix& matrix, bool gated, int rows,
                                            int most_splits);
+
+/// Likewise where the matrix has fixed splits. If tasks may take one each, their sums are f32.
+GemmShape choose_fixed_gemm_shape(const Queue& queue, const Matrix& matrix, int rows, bool may_split);
 
 /// Needs `Queue::wgmma`.
 void multiply_by_wgmma(const Queue& queue, const Gemm& gemm, int rows, const GemmShape& shape = {});

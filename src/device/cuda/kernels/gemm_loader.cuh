@@ -81,14 +81,18 @@ class GemmLoader {
     const int choice = gemm_.routed() ? routing.order[sorted] : 0;
     const int source = gemm_.gathers() ? choice / routing.chosen : sorted;
     task.output_rows[line] = gemm_.scatters() ? choice : sorted * work_.shape.splits + split;
-    task.factors[line] = gemm_.scatters() ? routing.weights[choice] : 1;
+    task.factors[line] = gemm_.scatters()           ? routing.weights[choice]
+                         : gemm_.factors != nullptr ? gemm_.factors[source]
+                                                    : 1;
     if constexpr (Fp8) task.exponents[line] = gemm_.rounded.exponents[source];
     return source;
   }
 
   __device__ void load(GemmTask& task, const ExpertGroup& group, int first_output, int split) {
-    const int first = row_lines() * split / work_.shape.splits;
-    const int end = row_lines() * (split + 1) / work_.shape.splits;
+    const int shortest = row_lines() / work_.shape.splits;
+    const int longer = row_lines() % work_.shape.splits;
+    const int first = split * shortest + min(split, longer);
+    const int end = first + shortest + (split < longer ? 1 : 0);
     const int matrix_row = group.expert * gemm_.outputs() + first_output;
     if (threadIdx.x == 0) {
       task.count = group.count, task.stages = end - first;

@@ -35,6 +35,10 @@ class GemmResults {
           const uint32_t pair = *reinterpret_cast<const uint16_t*>(task_.exponents + line(first, i / 2));
           scale = {scale.x * __uint_as_float(pair % 256 << 23), scale.y * __uint_as_float(pair / 256 << 23)};
         }
+        if (gemm_.factors != nullptr) {
+          const float2 factors = *reinterpret_cast<const float2*>(task_.factors + line(first, i / 2));
+          scale = {scale.x * factors.x, scale.y * factors.y};
+        }
         values[i / 2][i % 2] = {fmaf(sums[first / 2 + 2 * i], scale.x, bias[i % 2]),
                                 fmaf(sums[first / 2 + 2 * i + 1], scale.y, bias[i % 2])};
       }
@@ -66,9 +70,6 @@ class GemmResults {
   }
 
   __device__ void write_f32(int first, const Values& values) const {
-    const float cap = gemm_.soft_cap;
-    const float slope = __fdividef(-2 * kLog2E, cap);
-    const auto capped = [&](float x) { return cap != 0 ? fmaf(2 * cap, logistic(slope * x), -cap) : x; };
     float* column = gemm_.f32 + task_.first_output + tile_ * kTileRows + threadIdx.x % 32 / 4;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -77,7 +78,8 @@ class GemmResults {
       if (own >= count_) continue;
 #pragma unroll
       for (int half = 0; half < 2; ++half)
-        to[8 * half] = capped(i % 2 == 0 ? values[i / 2][half].x : values[i / 2][half].y);
+        to[8 * half] =
+            soft_capped(i % 2 == 0 ? values[i / 2][half].x : values[i / 2][half].y, gemm_.soft_cap);
     }
   }
 
@@ -96,7 +98,9 @@ class GemmResults {
     uint32_t pairs[2][4];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const float2 factors = *reinterpret_cast<const float2*>(task_.factors + line(first, i / 2));
+      const float2 factors = gemm_.scatters()
+                                 ? *reinterpret_cast<const float2*>(task_.factors + line(first, i / 2))
+                                 : float2{1, 1};
       const float2 value = values[i / 2][i % 2];
       pairs[i % 2][i / 2] = make_pair(value.x * factors.x, value.y * factors.y);
     }

@@ -9,6 +9,7 @@ namespace {
 constexpr int kStageCyclesPerRow = 8;
 constexpr int kStageOverhead = 100;
 constexpr int kLeastStageCycles = 560;
+constexpr int kLeastBf16StageCycles = 800;
 constexpr int kTaskCyclesPerRow = 16;
 constexpr int kPassValuesPerCycle = 700;  // that the whole GPU writes and reads again
 
@@ -18,11 +19,13 @@ int stages_of(const Matrix& matrix) {
 
 int64_t own_cycles(const Queue& queue, const Matrix& matrix, int rows, const GemmShape& shape) {
   const int tasks = ceil_div(matrix.rows, kGemmMatrixRows) * shape.splits * ceil_div(rows, shape.input_rows);
-  const int64_t stage = std::max(kStageCyclesPerRow * shape.input_rows + kStageOverhead, kLeastStageCycles);
+  const int64_t stage = std::max(kStageCyclesPerRow * shape.input_rows + kStageOverhead,
+                                 matrix.quantized() ? kLeastStageCycles : kLeastBf16StageCycles);
   const int64_t task =
       ceil_div(stages_of(matrix), shape.splits) * stage + int64_t{kTaskCyclesPerRow} * shape.input_rows;
   const int64_t summed = shape.splits > 1 ? int64_t{shape.splits} * rows * matrix.rows : 0;
-  return ceil_div(tasks, queue.multiprocessors) * task + summed / kPassValuesPerCycle;
+  return ceil_div(tasks, queue.multiprocessors) * task +
+         summed * (matrix.fixed_splits > 0 ? 2 : 1) / kPassValuesPerCycle;
 }
 
 /// cuBLASLt has tiles of many sizes, and keeps every multiprocessor busy through a large matmul.
@@ -59,6 +62,18 @@ std::optional<GemmShape> choose_gemm_shape(const Queue& queue, const Matrix& mat
     }
   }
   return unless_slower(best);
+}
+
+GemmShape choose_fixed_gemm_shape(const Queue& queue, const Matrix& matrix, int rows, bool may_split) {
+  GemmShape best{.input_rows = kGemmRowStep};
+  const auto consider = [&](const GemmShape& shape) {
+    if (own_cycles(queue, matrix, rows, shape) < own_cycles(queue, matrix, rows, best)) best = shape;
+  };
+  for (int input_rows = kGemmInputRows; input_rows > 0; input_rows -= kGemmRowStep) {
+    if (matrix.fixed_splits == 1 || input_rows <= kSplitGemmInputRows) consider({input_rows, 1});
+    if (may_split) consider({input_rows, matrix.fixed_splits});
+  }
+  return best;
 }
 
 }  // namespace ingot::cuda

@@ -18,7 +18,7 @@ struct alignas(16) GemmTask {
   int first_output;
   int matrix_row;
   int32_t output_rows[kGemmInputRows];
-  float factors[kGemmInputRows];
+  float factors[kGemmInputRows];      // `Gemm::factors`, or where it scatters the weights of the choices
   uint8_t exponents[kGemmInputRows];  // of `Gemm::rounded`
 };
 

@@ -1,8 +1,7 @@
 // Takes a head from the projection to the form in which it attends or is cached. A warp holds one head.
 #pragma once
 
-#include "device/cuda/kernels/attention.hpp"
-#include "device/cuda/kernels/primitives.cuh"
+#include "device/cuda/kernels/flash.cuh"
 
 namespace ingot::cuda {
 
@@ -19,6 +18,17 @@ struct Head {
     for (int i = 0; i < kParts; ++i) *reinterpret_cast<uint32_t*>(to + channel(i)) = pairs[i];
   }
 };
+
+/// Makes the head a row of a swizzled tile in shared memory.
+template <int Channels>
+__device__ void put_in_tile(const Head<Channels>& head, std::byte* tile, int row) {
+#pragma unroll
+  for (int part = 0; part < Head<Channels>::kParts; ++part) {
+    const int channel = Head<Channels>::channel(part);
+    *reinterpret_cast<uint32_t*>(tile + swizzled<Channels>(row, channel / 8) + channel % 8 * 2) =
+        head.pairs[part];
+  }
+}
 
 /// A head as projected, and beside each channel the one that RoPE mixes it with.
 template <int Channels>
@@ -41,12 +51,11 @@ class HeadTransform {
       return static_cast<float>(axis == 0 ? where.place[0] : axis == 1 ? where.place[1] : where.place[2]);
     };
     const int count = attention.frequency_count;
-    float growth = 1;
     if (attention.growth.gain != 0)
-      growth +=
+      growth_ +=
           attention.growth.gain * __logf(static_cast<float>(1 + where.place[0] / attention.growth.period));
 #pragma unroll
-    for (int i = 0; i < kParts; ++i) {
+    for (int i = 0; i < kTurningParts; ++i) {
       const int channel = Head<Channels>::channel(i);
       float2 cosine{1, 1};
       float2 sine{0, 0};
@@ -59,8 +68,8 @@ class HeadTransform {
         rope_factors(along(axis.y), frequency.y, sign, cosine.y, sine.y);
       }
       partners_[i] = kept(partner_of(channel) - Head<Channels>::channel(0));
-      query_[i] = weigh(attention.query_norm, channel, {growth * cosine.x, growth * cosine.y},
-                        {growth * sine.x, growth * sine.y});
+      query_[i] = weigh(attention.query_norm, channel, {growth_ * cosine.x, growth_ * cosine.y},
+                        {growth_ * sine.x, growth_ * sine.y});
       key_[i] = weigh(attention.key_norm, channel, cosine, sine);
     }
   }
@@ -73,7 +82,7 @@ class HeadTransform {
     for (int i = 0; i < kParts; ++i) {
       if (Head<Channels>::channel(i) >= attention_.head_size) continue;
       raw.own.pairs[i] = *reinterpret_cast<const uint32_t*>(from + 64 * i);
-      raw.partner.pairs[i] = *reinterpret_cast<const uint32_t*>(from + partners_[i]);
+      if (i < kTurningParts) raw.partner.pairs[i] = *reinterpret_cast<const uint32_t*>(from + partners_[i]);
     }
     return raw;
   }
@@ -83,11 +92,13 @@ class HeadTransform {
     const bool value = kind == HeadKind::value;
     const Norm& norm = query ? attention_.query_norm : value ? attention_.value_norm : attention_.key_norm;
     if (value && norm.weight == nullptr) return raw.own;
+    if constexpr (sides_of(Channels) == 1)
+      return turned_latent(raw, query ? query_[0] : key_[0], scale * (query ? growth_ : 1), scale);
     float squares = 0;
 #pragma unroll
     for (const uint32_t pair : raw.own.pairs) {
       const float2 x = split_pair(pair);
-      squares += x.x * x.x + x.y * x.y;
+      squares = fmaf(x.x, x.x, fmaf(x.y, x.y, squares));
     }
     // With no branch, the sums of several heads overlap.
     const float inverse =
@@ -98,19 +109,36 @@ class HeadTransform {
     for (int i = 0; i < kParts; ++i) {
       float4 mix = query ? query_[i] : key_[i];
       if (value) mix = weigh(norm, Head<Channels>::channel(i), {1, 1}, {0, 0});
-      const float2 own = split_pair(raw.own.pairs[i]);
-      const float2 partner = split_pair(raw.partner.pairs[i]);
-      result.pairs[i] = make_pair(factor * (own.x * mix.x + partner.x * mix.z),
-                                  factor * (own.y * mix.y + partner.y * mix.w));
+      result.pairs[i] = mixed(raw, i, mix, factor);
     }
     return result;
   }
 
  private:
   static constexpr int kParts = Head<Channels>::kParts;
+  static constexpr int kTurningParts = sides_of(Channels) == 2 ? kParts : 1;
 
   __device__ static float2 load(const float* values, int index) {
     return *reinterpret_cast<const float2*>(values + index);
+  }
+
+  __device__ static uint32_t mixed(const RawHead<Channels>& raw, int part, float4 mix, float factor) {
+    const float2 own = split_pair(raw.own.pairs[part]);
+    const float2 partner = split_pair(raw.partner.pairs[part]);
+    return make_pair(factor * fmaf(own.x, mix.x, partner.x * mix.z),
+                     factor * fmaf(own.y, mix.y, partner.y * mix.w));
+  }
+
+  /// It has no norm, and RoPE reaches only its first part. The others are multiplied by `gain`.
+  __device__ static Head<Channels> turned_latent(const RawHead<Channels>& raw, float4 mix, float gain,
+                                                 float scale) {
+    Head<Channels> result{{mixed(raw, 0, mix, scale)}};
+#pragma unroll
+    for (int i = 1; i < kParts; ++i) {
+      const float2 own = split_pair(raw.own.pairs[i]);
+      result.pairs[i] = make_pair(gain * own.x, gain * own.y);
+    }
+    return result;
   }
 
   __device__ int partner_of(int channel) const {
@@ -136,6 +164,7 @@ class HeadTransform {
   const Attention& attention_;
   const Bf16* input_;     // the lane's first channel in the row
   int partners_[kParts];  // counted from there
+  float growth_ = 1;
   float4 query_[kParts];
   float4 key_[kParts];
 };
@@ -147,11 +176,11 @@ __device__ inline std::byte* cached_head(const PagedCache& cache, int page, int 
 /// Stores a key (`half` 0) or a value (1) at `page_head`, and returns it as it will be read back.
 template <int Channels, bool Int8>
 __device__ Head<Channels> cache_head(Head<Channels> head, std::byte* page_head, int position, int half) {
-  const int start = (position % kPageTokens * 2 + half) * Channels;
+  const int start = (position % kPageTokens * sides_of(Channels) + half) * Channels;
   if constexpr (!Int8) {
     head.store(reinterpret_cast<Bf16*>(page_head) + start);
   } else {
-    auto* scales = reinterpret_cast<Bf16*>(page_head + kPageTokens * 2 * Channels);
+    auto* scales = reinterpret_cast<Bf16*>(page_head + kPageTokens * sides_of(Channels) * Channels);
 #pragma unroll
     for (int i = 0; i < Head<Channels>::kParts; ++i) {
       const int index = start + Head<Channels>::channel(i);
@@ -170,16 +199,25 @@ __device__ Head<Channels> cache_head(Head<Channels> head, std::byte* page_head, 
   return head;
 }
 
-/// Calls `body.template operator()<Channels, Int8>()` for the cache's layout.
-template <class Body>
+/// Calls `body.template operator()<Channels>()` for the cache, which may be a latent's if `Latents`.
+template <bool Latents, class Body>
+void with_channels(const PagedCache& cache, Body body) {
+  if constexpr (Latents) {
+    if (cache.channels == 192) return body.template operator()<192>();
+    if (cache.channels == 576) return body.template operator()<576>();
+  }
+  if (cache.channels == 64) return body.template operator()<64>();
+  if (cache.channels == 128) return body.template operator()<128>();
+  if (cache.channels == 256) return body.template operator()<256>();
+  return body.template operator()<512>();
+}
+
+/// Likewise `body.template operator()<Channels, Int8>()`.
+template <bool Latents = false, class Body>
 void with_layout(const PagedCache& cache, Body body) {
-  const auto with_channels = [&]<bool Int8>() {
-    if (cache.channels == 64) return body.template operator()<64, Int8>();
-    if (cache.channels == 128) return body.template operator()<128, Int8>();
-    if (cache.channels == 256) return body.template operator()<256, Int8>();
-    return body.template operator()<512, Int8>();
-  };
-  cache.int8 ? with_channels.template operator()<true>() : with_channels.template operator()<false>();
+  with_channels<Latents>(cache, [&]<int Channels>() {
+    cache.int8 ? body.template operator()<Channels, true>() : body.template operator()<Channels, false>();
+  });
 }
 
 /// A warp caches the key and the value of one head of the transform's row.
@@ -187,10 +225,13 @@ template <int Channels, bool Int8>
 __device__ void store_head(const Attention& attention, const HeadTransform<Channels>& transform, int page,
                            int head, int position) {
   const RawHead<Channels> key = transform.read(attention.heads + head);
-  const RawHead<Channels> value = transform.read(attention.heads + attention.cache.kv_heads + head);
+  constexpr bool kHasValue = sides_of(Channels) == 2;
+  const RawHead<Channels> value =
+      kHasValue ? transform.read(attention.heads + attention.cache.kv_heads + head) : key;
   std::byte* page_head = cached_head(attention.cache, page, head);
   cache_head<Channels, Int8>(transform.apply(key, HeadKind::key), page_head, position, 0);
-  cache_head<Channels, Int8>(transform.apply(value, HeadKind::value), page_head, position, 1);
+  if constexpr (kHasValue)
+    cache_head<Channels, Int8>(transform.apply(value, HeadKind::value), page_head, position, 1);
 }
 
 }  // namespace ingot::cuda

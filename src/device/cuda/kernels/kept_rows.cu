@@ -56,7 +56,7 @@ void keep_rows(const Queue& queue, const KeepRows& step, const DraftRow* rows, i
 
 void store_heads(const Queue& queue, const Attention& attention, const DraftRow* rows, int count,
                  const int32_t* tables, const RowPlace* places) {
-  with_layout(attention.cache, [&]<int Channels, bool Int8>() {
+  with_layout<true>(attention.cache, [&]<int Channels, bool Int8>() {
     launch<store_kernel<Channels, Int8>>(queue, count, kRowThreads, 0, attention, rows, tables, places);
   });
 }

@@ -36,6 +36,7 @@ struct Spread {
   int row_blocks;  // that share them
   int tiles;       // that teams share out
   int sharers;     // the warps that take turns along the columns
+  int step;        // from one unit of a warp to its next: `sharers`, or 1 in fixed splits
   int units;       // that each of them has
   int longer;      // the first so many have one more
   int expert_tiles;
@@ -43,8 +44,10 @@ struct Spread {
   bool input_ready;
 };
 
-/// Without a branch.
+/// Without a branch, unless the ring may be `Deep`.
+template <bool Deep>
 __device__ void await_oldest(int stages) {
+  if (Deep && stages > 6) return stages == 8 ? await_copies<7>() : await_copies<11>();
   asm volatile(
       "{ .reg .pred two, three, four;\n"
       "setp.le.s32 two, %0, 2; setp.le.s32 three, %0, 3; setp.le.s32 four, %0, 4;\n"
@@ -74,8 +77,10 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   const int first_row = shares_weights ? team % spread.row_blocks * kBlockRows : 0;
   const int rows = Routed ? 1 : min(spread.rows - first_row, kBlockRows);
   const int rank = !Routed ? 0 : kSumsExperts ? warp / spread.sharers : first_tile / spread.expert_tiles;
-  const int first_unit = kSumsExperts ? warp - rank * spread.sharers : warp;
-  const int units = spread.units + (first_unit < spread.longer ? 1 : 0);
+  const int sharer = kSumsExperts ? warp - rank * spread.sharers : warp;
+  const int first_unit = spread.step == 1 ? sharer * spread.units + min(sharer, spread.longer) : sharer;
+  const int units = spread.units + (sharer < spread.longer ? 1 : 0);
+  const bool rounds_experts = kSumsExperts && matmul.matrix.fixed_splits > 0;
   std::byte* rings = block_shared + own_team * (blockDim.x / 32) * ring.bytes;
   const Shared own_ring = shared_address(rings) + warp * ring.bytes;
 
@@ -95,7 +100,7 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   }
   if (first_tile >= spread.tiles) return;
   using Weights = WeightStream<Kind, Tiles>;
-  Weights weights(matmul.matrix, matrix_tile, first_unit, spread.sharers, Eights == 1 ? rows : 8);
+  Weights weights(matmul.matrix, matrix_tile, first_unit, spread.step, Eights == 1 ? rows : 8);
   const int early = min(ring.stages, units);
 #pragma unroll 1
   for (int i = 0; i < early; ++i) weights.fetch_next(own_ring + i * ring.stage_bytes);
@@ -103,7 +108,8 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   OutputColumns<Tiles, Eights == 1 ? 1 : 4> output(matmul, kSumsExperts ? nullptr : bias, first_tile,
                                                    first_row, rows);
   float sums[Tiles][Eights][4] = {};
-  if (kSumsExperts && bias != nullptr && first_unit == 0) {
+  const float expert_bias = rounds_experts && bias != nullptr ? bias[lane % kTileRows] : 0;
+  if (kSumsExperts && !rounds_experts && bias != nullptr && sharer == 0) {
     sums[0][0][0] = bias[lane / 4] / shortfall_of(Kind);
     sums[0][0][2] = bias[lane / 4 + 8] / shortfall_of(Kind);
   }
@@ -111,7 +117,7 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   LineCopier<Routed ? 4 : kBlockRows> input(
       matmul.input + int64_t{kSumsExperts ? rank : first_row} * columns + first_unit * kUnitColumns, columns);
   const auto fetch_input = [&](Shared stage) {
-    input.fetch_next(stage + Weights::kBytes, rows, spread.sharers * kUnitColumns);
+    input.fetch_next(stage + Weights::kBytes, rows, spread.step * kUnitColumns);
   };
 
   if (!spread.input_ready) await_previous();
@@ -123,14 +129,15 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   if (spread.alone) let_next_start();
   output.load_residual();
   Squares<Eights> squares;
-  if (!kSumsExperts && matmul.input_squares != nullptr)
-    squares.load(matmul, first_row, rows, first_unit, spread.sharers);
+  if (!Routed && matmul.input_squares != nullptr)
+    squares.load(matmul, first_row, rows, sharer, spread.sharers);
+  if (kFollowsRouter) output.load_routed_factor();
 
   const Shared ring_end = own_ring + ring.stages * ring.stage_bytes;
   Shared stage = own_ring;
 #pragma unroll 1
   for (int left = units; left > 0; --left) {
-    await_oldest(ring.stages);
+    await_oldest<Kind == Codes::bf16>(ring.stages);
     __syncwarp();
     weights.multiply(stage, stage + Weights::kBytes, rows, sums);
     __syncwarp();
@@ -151,12 +158,32 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
     const int row = 8 * eight + lane % 4 * 2 + i % 2;
     const int column = tile * kTileRows + lane / 4 + i / 2 % 2 * 8;
     if (row < rows)
-      partials[row * sums_stride(Tiles) + column] = sums[tile][eight][i % 4] * (shortfall_of(Kind) * weight);
+      partials[row * sums_stride(Tiles) + column] =
+          sums[tile][eight][i % 4] * (shortfall_of(Kind) * (rounds_experts ? 1 : weight));
   }
   squares.store(partials + Tiles * kTileRows, sums_stride(Tiles), rows);
+  if (rounds_experts && lane <= kTileRows)
+    partials[kExpertBiasAt + lane] = lane < kTileRows ? expert_bias : weight;
   __syncthreads();
   if (spread.input_ready) await_previous();
-  output.write(rings, ring.bytes);
+  rounds_experts ? output.write_rounded_experts(rings, ring.bytes) : output.write(rings, ring.bytes);
+}
+
+/// A block takes eight rows, and its warps stand for those of a team.
+__global__ void factors_kernel(const __grid_constant__ Matmul matmul, int all_rows, float* factors) {
+  __shared__ float parts[kMostFixedSplits][8];
+  let_next_start();
+  await_previous();
+  const int first_row = 8 * blockIdx.x;
+  const int rows = min(all_rows - first_row, 8);
+  Squares<1> squares;
+  squares.load(matmul, first_row, rows, threadIdx.x / 32, matmul.matrix.fixed_splits);
+  squares.store(parts[threadIdx.x / 32], 1, rows);
+  __syncthreads();
+  if (threadIdx.x >= rows) return;
+  float sum = 0;
+  for (int warp = 0; warp < matmul.matrix.fixed_splits; ++warp) sum += parts[warp][threadIdx.x];
+  factors[first_row + threadIdx.x] = norm_factor(matmul.input_norm, sum);
 }
 
 template <Codes Kind, int Tiles, int Eights, bool Routed = false>
@@ -169,6 +196,7 @@ void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const Mat
                       .row_blocks = ceil_div(rows, shape.rows),
                       .tiles = matmul.outputs() / kTileRows,
                       .sharers = sharers,
+                      .step = matrix.fixed_splits > 0 ? 1 : sharers,
                       .units = matrix.units() / sharers,
                       .longer = matrix.units() % sharers,
                       .expert_tiles = Routed ? matrix.rows / kTileRows / matmul.routing.experts : 0,
@@ -193,6 +221,10 @@ auto launcher_for(int rows) {
 int shared_bytes_of(const Matrix& matrix, int rows, const MatmulShape& shape) {
   return shape.teams * shape.warps * Ring::of(matrix, rows, shape).bytes +
          32 * static_cast<int>(sizeof(Choice));
+}
+
+void find_factors(const Queue& queue, const Matmul& matmul, int rows, float* factors) {
+  launch<factors_kernel>(queue, ceil_div(rows, 8), 32 * matmul.matrix.fixed_splits, 0, matmul, rows, factors);
 }
 
 void multiply(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,

@@ -26,6 +26,7 @@ struct Matmul {
   /// If `gated`, the output is those of the chosen experts side by side. Otherwise the input is, and the
   /// result is their weighted sum.
   Routing routing;
+  const float* routed_factor = nullptr;  // of that row, from the router's `factors`
 
   constexpr bool routed() const { return routing.experts > 0; }
   constexpr bool sums_experts() const { return routed() && !gated; }
@@ -36,7 +37,7 @@ struct Matmul {
   /// From one row of results to the next, before any gate.
   constexpr int stride() const { return matrix.rows + skipped; }
   /// The output can hold the matmul's bare result.
-  bool in_place() const { return !gated && output.residual.f32 == nullptr; }
+  bool in_place() const { return !gated && output.residual.f32 == nullptr && output.norm.weight == nullptr; }
 };
 
 constexpr int kMostBlockRows = 64;
@@ -44,10 +45,10 @@ constexpr int kMostBlockRows = 64;
 /// How a matmul is spread over the GPU.
 struct MatmulShape {
   int tiles = 1;  // of 16 matrix rows, for a team: 2, or for bf16 also 1. A sum of experts has 1.
-  /// In a team. They share out the columns: an even number, at most 16, or 8 beyond 16 input rows. In a sum
+  /// In a team. They share out the columns: at most 16, or 8 beyond 16 input rows. In a sum
   /// of experts, each has as many, and they are at most 32.
   int warps = 4;
-  int stages = 2;  // units that each warp has on their way: 2, 3, 4 or 6
+  int stages = 2;  // units that each warp has on their way: 2, 3, 4 or 6, or for bf16 also 8 or 12
   int teams = 1;   // in a block
   /// No two blocks share a multiprocessor. Blocks that start while earlier kernels still run would otherwise
   /// pile up wherever there is room first. The next kernel then starts only once this one's input is
@@ -60,6 +61,13 @@ struct MatmulShape {
 int shared_bytes_of(const Matrix& matrix, int rows, const MatmulShape& shape);
 
 MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows);
+
+constexpr int kMostFixedSplits = 8;
+/// The `Matrix::fixed_splits` that suit a matmul at any number of rows.
+int choose_splits(const Queue& queue, const Matmul& matmul);
+
+/// Writes what `multiply` would take from `input_squares` for each row, where the splits are fixed.
+void find_factors(const Queue& queue, const Matmul& matmul, int rows, float* factors);
 
 /// In a block, by the registers that they take.
 constexpr int most_warps(int tiles, int rows) {

@@ -12,6 +12,13 @@ constexpr int sums_stride(int tiles) {
   return tiles * kTileRows + 4;
 }
 
+/// Where a warp of a sum of experts may leave its expert's bias, and then its weight.
+constexpr int kExpertBiasAt = sums_stride(1);
+
+__device__ inline float norm_factor(const Norm& norm, float squares) {
+  return rsqrtf(__fdividef(squares, static_cast<float>(norm.width)) + norm.epsilon);
+}
+
 /// A warp's part of the squares of `Eights` times 8 rows, which the previous matmul left. Four lanes take a
 /// row.
 template <int Eights>
@@ -75,6 +82,27 @@ class OutputColumns {
       residual_ = Floats::in(matmul_.output.residual.f32 + index(row));
   }
 
+  __device__ void load_routed_factor() {
+    if (matmul_.routed_factor != nullptr) factor_ = __ldcg(matmul_.routed_factor);
+  }
+
+  /// For a sum of experts, with the roundings that it has in a step of several rows.
+  __device__ void write_rounded_experts(const std::byte* rings, int ring_bytes) const {
+    if (threadIdx.x >= 32) return;
+    const int splits = matmul_.matrix.fixed_splits;
+    Floats total{};
+#pragma unroll 4
+    for (int rank = 0; rank < matmul_.routing.chosen; ++rank) {
+      const auto* first = reinterpret_cast<const float*>(rings + rank * splits * ring_bytes);
+      float sum = first[place()];
+#pragma unroll 1
+      for (int split = 1; split < splits; ++split) sum += first[split * ring_bytes / 4 + place()];
+      const float result = (sum + first[kExpertBiasAt + place()]) * first[kExpertBiasAt + kTileRows];
+      total.at[0] += split_pair(make_pair(result, 0)).x;
+    }
+    write_sums(total, residual_, threadIdx.x / kThreads);
+  }
+
   __device__ void write(const std::byte* rings, int ring_bytes) {
     const int row_step = blockDim.x / kThreads;
     // A warp may have several rows, and stays together for the shuffles.
@@ -114,14 +142,13 @@ class OutputColumns {
       for (int i = 0; i < Each; ++i) sums.at[i] += part.at[i];
       squares += own[Tiles * kTileRows];
     }
-    float factor = 1;
+    float factor = factor_;
     if (matmul_.input_squares != nullptr) {
-      const Norm& norm = matmul_.input_norm;
-      factor = rsqrtf(__fdividef(squares, static_cast<float>(norm.width)) + norm.epsilon);
+      factor = norm_factor(matmul_.input_norm, squares);
       if (matmul_.factors != nullptr && column_ == 0) matmul_.factors[first_row_ + row] = factor;
     }
 #pragma unroll
-    for (int i = 0; i < Each; ++i) sums.at[i] = sums.at[i] * factor + bias_.at[i];
+    for (int i = 0; i < Each; ++i) sums.at[i] = fmaf(sums.at[i], factor, bias_.at[i]);
     return sums;
   }
 
@@ -144,24 +171,26 @@ class OutputColumns {
   __device__ void write_sums(Floats x, const Floats& residual, int row) const {
     const RowOutput& out = matmul_.output;
     Halves results;
-    float squares = 0;
+    float squares[Each];
 #pragma unroll
     for (int i = 0; i < Each; ++i) {
       x.at[i] = (soft_capped(x.at[i], out.soft_cap) + residual.at[i]) * out.scale;
       results.at[i] = make_pair(matmul_.squares != nullptr ? x.at[i] * norm_weight_.at[i] : x.at[i], 0);
-      squares += x.at[i] * x.at[i];
+      squares[i] = x.at[i] * x.at[i];
     }
     if (row < rows_ && out.f32 != nullptr) Floats::in(out.f32 + index(row)) = x;
     if (row < rows_ && out.bf16 != nullptr) Halves::in(out.bf16 + index(row)) = results;
     if (matmul_.squares == nullptr) return;
-    squares = lane_sum<16 / Each>(squares);
-    if (row < rows_ && column_ % 16 == 0) matmul_.squares[index(row) / 16] = squares;
+    if constexpr (Each == 4) squares[0] = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+    const float of_tile = pairwise_sum<16 / Each>(squares[0]);
+    if (row < rows_ && column_ % 16 == 0) matmul_.squares[index(row) / 16] = of_tile;
   }
 
   const Matmul& matmul_;
   uint32_t column_;
   int first_row_;
   int rows_;
+  float factor_ = 1;
   Floats bias_{};
   Floats norm_weight_{};
   Floats residual_{};

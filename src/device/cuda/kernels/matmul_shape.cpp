@@ -1,5 +1,6 @@
 // The rules here follow what `bench/cuda_matmuls.cpp` finds on Hopper GPUs.
 #include <algorithm>
+#include <bit>
 
 #include "device/cuda/kernels/matmul.hpp"
 
@@ -69,7 +70,8 @@ MatmulShape loose_shape(const Queue& queue, const Matmul& matmul, int all_rows) 
 MatmulShape sum_shape(const Queue& queue, const Matmul& matmul) {
   const int chosen = matmul.routing.chosen;
   const int units = matmul.matrix.units();
-  const int sharers = std::clamp(18 / chosen, 1, ceil_div(units, 4));
+  const int fixed = matmul.matrix.fixed_splits;
+  const int sharers = fixed > 0 ? fixed : std::clamp(18 / chosen, 1, ceil_div(units, 4));
   MatmulShape shape{.tiles = 1, .warps = chosen * sharers, .stages = 6};
   while (shape.stages > 2 && (shape.stages - 2 >= ceil_div(units, sharers) ||
                               shared_bytes_of(matmul.matrix, 1, shape) > queue.shared_bytes / 3))
@@ -77,10 +79,7 @@ MatmulShape sum_shape(const Queue& queue, const Matmul& matmul) {
   return shape;
 }
 
-}  // namespace
-
-MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows) {
-  if (matmul.sums_experts()) return sum_shape(queue, matmul);
+MatmulShape free_shape(const Queue& queue, const Matmul& matmul, int rows) {
   const bool quantized = matmul.matrix.quantized();
   const int teams = matmul.outputs() / (2 * kTileRows);
   const int each = teams_each(queue, matmul, 2);
@@ -101,6 +100,43 @@ MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows) {
   // The experts' blocks would take a router's multiprocessors and wait there.
   shape.alone = is_few && teams <= 16;
   return shape;
+}
+
+/// The nearest shape that has a warp for each fixed split. Fewer warps take deeper rings.
+MatmulShape with_fixed_splits(const Queue& queue, const Matmul& matmul, int rows, MatmulShape shape) {
+  const Matrix& matrix = matmul.matrix;
+  if (shape.warps == matrix.fixed_splits) return shape;
+  if (shape.warps < matrix.fixed_splits && shape.teams > 1) shape.teams = 1, shape.alone = false;
+  shape.warps = matrix.fixed_splits;
+  const int blocks =
+      std::min(teams_each(queue, matmul, shape.tiles) / shape.teams, ceil_div(16, shape.warps));
+  const int budget = queue.shared_bytes * (matrix.quantized() ? 65 : 93) / 100 / blocks;
+  for (const int stages : {12, 8, 6, 4, 3, 2}) {
+    shape.stages = stages;
+    const int most = std::min(matrix.quantized() ? 6 : 12, matrix.split_units(0));
+    if (stages <= most && shared_bytes_of(matrix, rows, shape) <= budget) break;
+  }
+  while (shape.rows > 16 && shared_bytes_of(matrix, rows, shape) > queue.shared_bytes) shape.rows /= 2;
+  return shape;
+}
+
+}  // namespace
+
+MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows) {
+  if (matmul.sums_experts()) return sum_shape(queue, matmul);
+  const MatmulShape shape = free_shape(queue, matmul, rows);
+  return matmul.matrix.fixed_splits > 0 ? with_fixed_splits(queue, matmul, rows, shape) : shape;
+}
+
+int choose_splits(const Queue& queue, const Matmul& matmul) {
+  const Matrix& matrix = matmul.matrix;
+  if (matmul.sums_experts()) return sum_shape(queue, matmul).warps / matmul.routing.chosen;
+  // Splits slow a large bf16 matmul most, and one warp keeps up with a bf16 tile's share of the bandwidth.
+  const int wanted = matrix.quantized() ? free_shape(queue, matmul, 1).warps
+                                        : ceil_div(2 * queue.multiprocessors, matmul.outputs() / kTileRows);
+  return static_cast<int>(
+      std::min(std::bit_ceil(static_cast<unsigned>(wanted)),
+               std::bit_floor(static_cast<unsigned>(std::min(kMostFixedSplits, matrix.units())))));
 }
 
 }  // namespace ingot::cuda

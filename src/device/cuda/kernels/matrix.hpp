@@ -75,9 +75,16 @@ struct Matrix {
   Codes codes = Codes::bf16;
   int scale_words = 0;      // 0 for bf16, 4 for int2, else 1 or 2
   bool row_scaled = false;  // as in `WeightFormat`
+  /// If set, no result depends on which kernel multiplies. Each sums so many runs of consecutive units by
+  /// themselves, of which the first are one longer if need be, and then adds those sums in order.
+  int fixed_splits = 0;
 
   constexpr bool quantized() const { return codes != Codes::bf16; }
   constexpr int units() const { return columns / kUnitColumns; }
+  /// Of one of those runs, or of a whole row if there are none.
+  constexpr int split_units(int split) const {
+    return fixed_splits > 1 ? (units() + fixed_splits - 1 - split) / fixed_splits : units();
+  }
   constexpr int unit_bytes() const {
     return kTileRows * (kUnitColumns * bits_of(codes) / 8 + 4 * scale_words);
   }

@@ -24,10 +24,25 @@ __device__ void spill(const Softmax<Channels, Sixteens>& softmax, int queries, f
   }
 }
 
+/// Adds sums whose weights have different bases.
+struct Blend {
+  float base;
+  float earlier_factor;
+  float later_factor;
+
+  __device__ static Blend of(float earlier, float later) {
+    const float base = fmaxf(earlier, later);
+    return {base, fast_exp2(earlier - base), fast_exp2(later - base)};
+  }
+  __device__ float operator()(float earlier, float later) const {
+    return fmaf(earlier_factor, earlier, later_factor * later);
+  }
+};
+
 /// Four channels of a head's attention over some of the keys.
 struct Partial {
   float4 output{};
-  float largest = Softmax<64, 1>::kNoScore;
+  float largest = kNoScore;
   float total = 0;
 
   /// Merges `count` partials that lie `stride` floats apart.
@@ -53,20 +68,18 @@ struct Partial {
   }
 
   __device__ void add(const Partial& other) {
-    const float best = fmaxf(largest, other.largest);
-    const float a = fast_exp2(largest - best);
-    const float b = fast_exp2(other.largest - best);
-    output = {a * output.x + b * other.output.x, a * output.y + b * other.output.y,
-              a * output.z + b * other.output.z, a * output.w + b * other.output.w};
-    total = a * total + b * other.total;
-    largest = best;
+    const Blend blend = Blend::of(largest, other.largest);
+    output = {blend(output.x, other.output.x), blend(output.y, other.output.y),
+              blend(output.z, other.output.z), blend(output.w, other.output.w)};
+    total = blend(total, other.total);
+    largest = blend.base;
   }
 
   __device__ void write_result(const Attention& attention, int row, int head, int channel) const {
     const float factor = final_factor(attention, head, largest, total);
-    const int column = head * attention.head_size + channel;
-    write_pair(attention, row, column, output.x * factor, output.y * factor);
-    write_pair(attention, row, column + 2, output.z * factor, output.w * factor);
+    const int column = head * attention.value_size + channel;
+    write_pair(attention, row, column, {output.x, output.y}, factor);
+    write_pair(attention, row, column + 2, {output.z, output.w}, factor);
   }
 };
 

@@ -190,6 +190,14 @@ __device__ T lane_sum(T value) {
   return value;
 }
 
+/// Likewise, but neighbours are added first. A thread may then hold several of the terms.
+template <int Lanes>
+__device__ float pairwise_sum(float value, unsigned lanes = kWholeWarp) {
+#pragma unroll
+  for (int step = 1; step < Lanes; step *= 2) value += __shfl_xor_sync(lanes, value, step);
+  return value;
+}
+
 template <int Lanes = 32, class T>
 __device__ T lane_max(T value) {
 #pragma unroll
@@ -295,8 +303,9 @@ __device__ inline float activate(Activation activation, float gate, float x, flo
   return activation == Activation::sigmoid ? sigmoid(gate) * x : GatedActivation(activation, limit)(gate, x);
 }
 
+/// `cap * tanh(x / cap)`, unless the cap is 0.
 __device__ inline float soft_capped(float x, float cap) {
-  return cap != 0 ? cap * tanhf(x / cap) : x;
+  return cap != 0 ? fmaf(2 * cap, logistic(__fdividef(-2 * kLog2E, cap) * x), -cap) : x;
 }
 
 }  // namespace ingot::cuda

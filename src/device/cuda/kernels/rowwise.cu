@@ -43,9 +43,13 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
   for_each_run([&](Run& run, int column) {
     other_squares += Run::load(pass.normed_sum.other, to + column).squares();
     run = Run::load(pass.input, from + column);
-#pragma unroll 7
-    for (int term = 1; term < pass.terms; ++term)
-      run.add(Run::load(pass.input.bf16 + from + term * pass.stride + column));
+    const auto add_terms = [&]<int Together>(const auto* terms) {
+#pragma unroll Together
+      for (int term = 1; term < pass.terms; ++term)
+        run.add(Run::load(terms + from + term * pass.stride + column));
+    };
+    pass.input.f32 != nullptr ? add_terms.template operator()<3>(pass.input.f32)
+                              : add_terms.template operator()<7>(pass.input.bf16);
     if (const GatedTerm& gated = pass.gated_term; gated.rows != nullptr) {
       const Run term = Run::load(gated.rows + to + column);
       const float weight = sigmoid(gated.logits[row * gated.logit_stride]);
@@ -84,6 +88,9 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
     for (float& value : run.values) value *= out.scale;
     if (out.f32 != nullptr) run.store(out.f32 + to + column);
     squares += run.squares();
+    if (pass.squares == nullptr) return;
+    const float of_tile = pairwise_sum<2>(run.squares(), 3U << (threadIdx.x % 32 / 2 * 2));
+    if (column % kTileRows == 0) pass.squares[(to + column) / kTileRows] = of_tile;
   });
   if (out.bf16 == nullptr) return;
   if (out.norm.bias != nullptr) {
@@ -100,7 +107,8 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
       squares += run.squares();
     });
   }
-  const float factor = out.norm.weight != nullptr ? factor_of(out.norm, squares) : 1;
+  const float factor =
+      out.norm.weight != nullptr && pass.squares == nullptr ? factor_of(out.norm, squares) : 1;
   for_each_run([&](Run& run, int column) {
 #pragma unroll
     for (const NormedCopy& copy : pass.copies) {
@@ -112,7 +120,8 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
     if (out.norm.weight != nullptr)
       run.multiply(Runs == 1 ? first_weight : Run::load(out.norm.weight + column), factor);
     if (out.norm.bias != nullptr) run.add(Run::load(out.norm.bias + column));
-    run.store(out.bf16 + to + column);
+    run.store(out.bf16 + (pass.bf16_stride > 0 ? int64_t{blockIdx.x} * pass.bf16_stride + start : to) +
+              column);
   });
 }
 

@@ -62,7 +62,9 @@ struct RowPass {
   GatedTerm gated_term;  // one more term of x
   NormedSum normed_sum;  // comes before all of `output`
   std::array<NormedCopy, 2> copies{};
-  int skipped = 0;  // columns at the end of the stride that stay as they are
+  int skipped = 0;           // columns at the end of the stride that stay as they are
+  int bf16_stride = 0;       // of `output.bf16`, if it has its own
+  float* squares = nullptr;  // if set, `output.norm` is left to its readers, as in `Matmul`
 };
 
 /// Passes the first `rows` rows, or those that `chosen` lists.

@@ -49,11 +49,10 @@ struct Run {
     for (int i = 0; i < 8; ++i) values[i] *= factor * weight.values[i];
   }
 
+  /// In the order of `pairwise_sum`.
   __device__ float squares() const {
-    float sum = 0;
-#pragma unroll
-    for (const float value : values) sum += value * value;
-    return sum;
+    const auto pair = [&](int i) { return values[i] * values[i] + values[i + 1] * values[i + 1]; };
+    return (pair(0) + pair(2)) + (pair(4) + pair(6));
   }
 };
 

@@ -1,0 +1,125 @@
+// How a block of `attention_ordered.cu` brings its keys and values to shared memory.
+#pragma once
+
+#include "device/cuda/kernels/attention_ordered.hpp"
+#include "device/cuda/kernels/flash.cuh"
+#include "device/cuda/kernels/heads.cuh"
+
+namespace ingot::cuda {
+
+constexpr int kOrderedWarps = 8;
+constexpr int kOrderedThreads = 32 * kOrderedWarps;
+
+/// What a block works on. Its queries count through the heads of one row, and then through the rows.
+struct QueryBlock {
+  KeyRun run;
+  int sharers;  // query heads of the cached one
+  int kv_head;
+  int first_query;
+  int queries;
+  int window;  // never 0
+  bool whole;  // every row sees up to `end`
+  int oldest;  // of the keys that any query sees in this split
+  int end;
+
+  __device__ QueryBlock(const Attention& attention, const OrderedWork& work)
+      : run(work.runs[blockIdx.y]),
+        sharers(attention.heads_per_kv()),
+        kv_head(blockIdx.x % attention.cache.kv_heads),
+        first_query(blockIdx.x / attention.cache.kv_heads * kOrderedQueries),
+        queries(min(run.tile.rows * sharers - first_query, kOrderedQueries)),
+        window(attention.window > 0 ? attention.window : INT_MAX / 2),
+        whole(attention.sees_image && run.tile.image_end > 0),
+        oldest(max(run.first_key, position(0) - window + 1)),
+        end(min(run.end_key, whole ? run.tile.image_end : position(queries - 1) + 1)) {}
+
+  /// In the tile.
+  __device__ int row(int query) const { return (first_query + query) / sharers; }
+  __device__ int head(int query) const { return kv_head * sharers + (first_query + query) % sharers; }
+  __device__ int position(int query) const { return run.tile.position + row(query); }
+};
+
+/// Two or three slots, which take the keys of `Keys` tokens and then their values. A latent has only keys.
+/// Until the first `next`, the last slot is free for the queries.
+template <int Channels, int Keys>
+class KeyRing {
+ public:
+  static constexpr int kSlotBytes = Keys * Channels * 2;
+
+  __device__ KeyRing(const PagedCache& cache, const QueryBlock& block, const int32_t* tables,
+                     std::byte* shared, int slots)
+      : cache_(cache),
+        block_(block),
+        table_(tables + block.run.tile.table),
+        shared_(shared),
+        slots_(slots),
+        fetched_(first_key() / Keys * kSides) {}
+
+  __device__ int first_key() const { return block_.oldest / Keys * Keys; }
+  __device__ std::byte* last_slot() const { return shared_ + (slots_ - 1) * kSlotBytes; }
+
+  /// Starts filling the other slots, as far as their tokens come before `end`.
+  __device__ void start(int end = INT_MAX) {
+    while (slot_ < slots_ - 1 && (fetched_ / kSides + 1) * Keys <= end) fetch();
+  }
+
+  /// Waits for the oldest slot, and refills the one before it. It is a barrier for the block.
+  __device__ Shared next() {
+    slots_ == 3 ? await_copies<1>() : await_copies<0>();
+    __syncthreads();
+    fetch();
+    return shared_address(shared_) + slot_ * kSlotBytes;
+  }
+
+ private:
+  static constexpr int kSides = sides_of(Channels);
+  static constexpr int kTokensAtOnce = kOrderedThreads / 8;
+  static constexpr int kTokenValues = kSides * Channels;
+
+  /// What no query sees becomes zeros, since a stale NaN would survive its weight of zero.
+  __device__ void fetch() {
+    const int first = fetched_ / kSides * Keys;
+    if (first < block_.end) {
+#pragma unroll
+      for (int i = 0; i < Keys; i += kTokensAtOnce) {
+        const int token = i + threadIdx.x / 8;
+        const int key = first + token;
+        const std::byte* head =
+            cached_head(cache_, table_[min(first + i, block_.end - 1) / kPageTokens], block_.kv_head);
+        fetch_token(shared_ + slot_ * kSlotBytes + swizzled<Channels>(token, threadIdx.x % 8), head,
+                    key % kPageTokens * kTokenValues + fetched_ % kSides * Channels + threadIdx.x % 8 * 8,
+                    key >= block_.oldest && key < block_.end);
+      }
+    }
+    end_copy_group();
+    ++fetched_;
+    if (++slot_ == slots_) slot_ = 0;
+  }
+
+  /// A thread takes eight values of every 64, from the page's value `index` on.
+  __device__ void fetch_token(std::byte* to, const std::byte* head, int index, bool seen) const {
+    if (!cache_.int8) {
+#pragma unroll
+      for (int i = 0; i < Channels; i += 64)
+        copy_async_or_zero(shared_address(to) + 2 * i, head + 2 * (index + i), seen);
+      return;
+    }
+    const auto* scales = reinterpret_cast<const Bf16*>(head + kPageTokens * kTokenValues);
+#pragma unroll 4
+    for (int i = 0; i < Channels; i += 64) {
+      const uint2 codes = __ldcg(reinterpret_cast<const uint2*>(head + index + i));
+      const Bf16 scale = __ldcg(scales + (index + i) / kInt8Group);
+      *reinterpret_cast<uint4*>(to + 2 * i) = widened(codes, seen ? scale : 0);
+    }
+  }
+
+  const PagedCache& cache_;
+  const QueryBlock& block_;
+  const int32_t* table_;
+  std::byte* shared_;
+  int slots_;
+  int fetched_;   // counts through the sides of every `Keys` tokens
+  int slot_ = 0;  // the next to fill
+};
+
+}  // namespace ingot::cuda
