@@ -67,7 +67,7 @@ class CudaDevice final : public Device {
   Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
     const cuda::DeviceScope scope(index_);
     Footprint footprint = cuda::footprint_of(plan, {options, deterministic_});
-    footprint.scratch_bytes += cuda::kInputBytes;
+    footprint.scratch_bytes += 2 * cuda::kInputBytes;
     return footprint;
   }
 

@@ -23,7 +23,11 @@ struct Flight {
   };
 
   Owned<cudaEvent_t> done = make_event();
-  Buffer input = Buffer::on_host(kInputBytes);
+  Owned<cudaEvent_t> sent = make_event();
+  Buffer staged = Buffer::on_host(kInputBytes);
+  Buffer input = Buffer::on_device(kInputBytes);
+  /// By shape, and whether they sample. They point into `input`.
+  std::map<std::pair<std::vector<int>, bool>, Owned<cudaGraphExec_t>> graphs;
   Buffer results;
   Buffer logits;
   Buffer masks;
@@ -67,7 +71,7 @@ class CudaExecutable final : public Executable {
       launcher_.launch(input);
       if (masks.empty()) launcher_.launch_sampler(input);
     };
-    if (const Owned<cudaGraphExec_t>* graph = graph_for(input, masks.empty(), launch)) {
+    if (const Owned<cudaGraphExec_t>* graph = graph_for(flight, input, masks.empty(), launch)) {
       check(cudaGraphLaunch(graph->get(), queue_.stream), "launch a step");
     } else {
       launch();
@@ -127,11 +131,13 @@ class CudaExecutable final : public Executable {
   /// Null if the step is to be launched kernel by kernel. Steps with drafts have many shapes, of which only
   /// those that recur are captured, and only so many.
   template <class Launch>
-  const Owned<cudaGraphExec_t>* graph_for(const StepInput& input, bool samples, const Launch& launch) {
+  const Owned<cudaGraphExec_t>* graph_for(Flight& flight, const StepInput& input, bool samples,
+                                          const Launch& launch) {
     const auto key = std::pair(input.shape, samples);
-    if (input.shape.empty() || (!input.bucketed && !graphs_.contains(key) && graphs_.size() >= kMostShapes))
+    if (input.shape.empty() ||
+        (!input.bucketed && !flight.graphs.contains(key) && flight.graphs.size() >= kMostShapes))
       return nullptr;
-    const auto [entry, is_new] = graphs_.try_emplace(key);
+    const auto [entry, is_new] = flight.graphs.try_emplace(key);
     if (is_new && !input.bucketed) return nullptr;
     if (!entry->second) entry->second = capture(queue_, launch);
     return &entry->second;
@@ -171,21 +177,24 @@ class CudaExecutable final : public Executable {
   StepInput send_input(const Batch& batch, Flight& flight) {
     const auto encode = [&] {
       return encode_step(batch, program_,
-                         {flight.results.data<SampleResult>(), flight.masks.data<uint32_t>()}, input_.data(),
-                         bytes_);
+                         {flight.results.data<SampleResult>(), flight.masks.data<uint32_t>()},
+                         flight.input.data(), bytes_);
     };
     StepInput input = encode();
-    if (std::ssize(bytes_) > input_.bytes()) {
-      check(cudaStreamSynchronize(queue_.stream), "run a step");
-      graphs_.clear();  // They point into the old buffer.
-      input_ = Buffer::on_device(2 * std::ssize(bytes_));
+    if (std::ssize(bytes_) > flight.input.bytes()) {
+      flight.graphs.clear();
+      flight.staged = Buffer::on_host(2 * std::ssize(bytes_));
+      flight.input = Buffer::on_device(2 * std::ssize(bytes_));
       input = encode();
     }
-    if (flight.input.bytes() < input_.bytes()) flight.input = Buffer::on_host(input_.bytes());
-    std::memcpy(flight.input.data(), bytes_.data(), bytes_.size());
-    check(cudaMemcpyAsync(input_.data(), flight.input.data(), bytes_.size(), cudaMemcpyHostToDevice,
-                          queue_.stream),
-          "send a step's input");
+    std::memcpy(flight.staged.data(), bytes_.data(), bytes_.size());
+    // It travels while the step before still runs.
+    const char* action = "send a step's input";
+    check(cudaMemcpyAsync(flight.input.data(), flight.staged.data(), bytes_.size(), cudaMemcpyHostToDevice,
+                          input_stream_.get()),
+          action);
+    check(cudaEventRecord(flight.sent.get(), input_stream_.get()), action);
+    check(cudaStreamWaitEvent(queue_.stream, flight.sent.get()), action);
     return input;
   }
 
@@ -212,10 +221,8 @@ class CudaExecutable final : public Executable {
   Owned<cudaStream_t> stream_ = make_stream();
   Queue queue_ = Queue::on(stream_.get());
   Launcher launcher_{program_, queue_};
-  Buffer input_ = Buffer::on_device(kInputBytes);
+  Owned<cudaStream_t> input_stream_ = make_stream();
   std::vector<std::byte> bytes_;
-  /// By shape, and whether they sample.
-  std::map<std::pair<std::vector<int>, bool>, Owned<cudaGraphExec_t>> graphs_;
   Unsampled unsampled_;
   std::array<Flight, 2> flights_;
   Ticket last_ticket_ = 0;

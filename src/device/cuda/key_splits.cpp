@@ -46,8 +46,15 @@ std::vector<DecodeSplit> split_rows(const std::vector<Placed>& segments, size_t 
   return splits;
 }
 
-std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, bool singles,
+std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, bool singles, size_t group,
                                    const Program& program) {
+  // Where the wgmma kernel is deterministic, a window must start at a chunk. A tile too short for it leads
+  // there.
+  const auto most_rows = [&, window = program.groups[group].window](int position, int left) {
+    const int misfit = (window - 1 - position) & (kChunkKeys - 1);
+    const bool leads = program.deterministic && window > 0 && position + kPrefillRows > window && misfit > 0;
+    return leads && left > kMostShortRows ? misfit : std::min(kPrefillRows, left);
+  };
   std::vector<PrefillTile> tiles;
   for (const Placed& placed : segments) {
     const Segment& segment = *placed.segment;
@@ -55,7 +62,7 @@ std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, bool sin
     int offset = 0;
     const auto cut_up_to = [&](int end, int image_end) {
       for (; offset < end; offset += tiles.back().rows) {
-        tiles.push_back({placed.first_row + offset, std::min(kPrefillRows, end - offset),
+        tiles.push_back({placed.first_row + offset, most_rows(segment.position + offset, end - offset),
                          segment.position + offset, placed.table, image_end});
       }
     };

@@ -7,6 +7,9 @@
 
 namespace ingot::cuda {
 
+/// In an `OrderedGroup`, a tile of so few rows never takes the wgmma kernel.
+constexpr int kMostShortRows = 1 + kMostDrafts;
+
 /// Where a segment's rows and its table for one cache group start.
 struct Placed {
   const Segment* segment;
@@ -21,7 +24,8 @@ std::vector<DecodeSplit> split_rows(const std::vector<Placed>& segments, size_t 
 
 /// The rows of the one-row segments, or of the others. The longest-running come first, so that the GPU does
 /// not end up waiting for one of them.
-std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, bool singles, const Program& program);
+std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, bool singles, size_t group,
+                                   const Program& program);
 
 /// Splits the tiles' keys while that makes no more than `Program::target_tiles` entries.
 std::vector<PrefillTile> split_tiles(const std::vector<PrefillTile>& tiles, size_t group,

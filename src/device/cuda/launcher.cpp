@@ -17,7 +17,7 @@ void Launcher::launch(const StepInput& input) {
 void Launcher::launch_sampler(const StepInput& input) const {
   if (input.readouts == 0) return;
   sample(queue_, input.tasks, input.readouts, program_.logits_of(input.guesses), program_.vocabulary,
-         padded(program_.vocabulary), program_.last_samples, program_.best_logits);
+         padded(program_.vocabulary), program_.last_samples, program_.summaries);
 }
 
 void Launcher::launch_tower(const PatchGrid& grid) {
@@ -68,7 +68,8 @@ void Launcher::launch(const EmbedStep& step, const StepInput& input, int rows) c
   embed(queue_, step.table, input.tokens, program_.last_samples, rows, step.scale, step.output);
 }
 
-void Launcher::launch(const RowStep& step, const StepInput& input, int rows) const {
+void Launcher::launch(const RowStep& step, const StepInput& input, int rows) {
+  note_norm(step.pass.squares, true);
   finish_rows(queue_, step.pass, step.gathers ? input.readout_rows : nullptr, rows);
 }
 
@@ -77,33 +78,31 @@ void Launcher::launch(const Gate& gate, const StepInput& /*input*/, int rows) co
 }
 
 void Launcher::launch(const ExpertsStep& step, const StepInput& /*input*/, int rows) {
-  if (rows == 1) return launch_for_one_row(step);
+  if (step.experts.routing.takes_rows_apart(rows)) return launch_for_few_rows(step, rows);
   Experts experts = step.experts;
   if (!unfinished_.contains(step.input_squares)) experts.factors = nullptr;
   route(queue_, experts.routing, rows);
   experts.routing.by_wgmma(rows) ? large_.multiply(experts, rows) : multiply_experts(queue_, experts, rows);
-  RowPass sum = step.sum;
-  if (program_.deterministic) sum.squares = step.squares;
-  finish_rows(queue_, sum, nullptr, rows);
-  note_norm(step.squares, sum.squares != nullptr);
+  finish_rows(queue_, step.sum, nullptr, rows);
+  note_norm(step.squares, step.sum.squares != nullptr);
 }
 
-// One row needs no sorting, and has too few matrix rows to fill the GPU unless warps share out their columns.
-void Launcher::launch_for_one_row(const ExpertsStep& step) {
-  auto [inner, down] = step.for_one_row();
-  if (unfinished_.contains(step.input_squares)) inner.routed_factor = step.experts.factors;
+void Launcher::launch_for_few_rows(const ExpertsStep& step, int rows) {
+  auto [inner, down] = step.for_few_rows();
+  if (unfinished_.contains(step.input_squares)) inner.routed_factors = step.experts.factors;
   RowPass rest = step.sum;
   const bool ends_itself =
       step.sum_is_plain() && (rest.output.norm.weight == nullptr || step.squares != nullptr);
   down.output = ends_itself ? rest.output : RowOutput{.f32 = reinterpret_cast<float*>(step.experts.results)};
   down.output.bias = step.experts.down_bias;
-  down.squares = step.squares;
-  for (const Matmul* matmul : {&inner, &down}) multiply(queue_, *matmul, 1, shape_of(queue_, *matmul, 1));
+  if (ends_itself) down.squares = step.squares;
+  for (const Matmul* matmul : {&inner, &down})
+    multiply(queue_, *matmul, rows, shape_of(queue_, *matmul, rows));
   note_norm(step.squares, true);
   if (ends_itself) return;
   rest.input = {.f32 = down.output.f32};
   rest.terms = 1;
-  finish_rows(queue_, rest, nullptr, 1);
+  finish_rows(queue_, rest, nullptr, rows);
 }
 
 void Launcher::note_norm(const float* squares, bool unfinished) {
@@ -116,7 +115,7 @@ void Launcher::launch(const HeadMatmul& matmul, const StepInput& /*input*/, int 
 }
 
 void Launcher::launch(const Delta& delta, const StepInput& input, int rows) const {
-  if (input.delta.only_single_rows && delta.fits_one_kernel())
+  if (input.delta.only_short_segments() && delta.fits_one_kernel())
     return step_delta(queue_, delta, input.delta, program_.delta_arrivals);
   mix_delta(queue_, delta, input.delta, rows);
 }

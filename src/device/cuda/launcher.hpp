@@ -22,13 +22,13 @@ class Launcher {
 
  private:
   void launch(const EmbedStep& step, const StepInput& input, int rows) const;
-  void launch(const RowStep& step, const StepInput& input, int rows) const;
+  void launch(const RowStep& step, const StepInput& input, int rows);
   void launch(Matmul matmul, const StepInput& input, int rows);
   void launch(const HeadMatmul& matmul, const StepInput& input, int rows) const;
   void launch(const Attention& attention, const StepInput& input, int rows) const;
   void launch(const Gate& gate, const StepInput& input, int rows) const;
   void launch(const ExpertsStep& step, const StepInput& input, int rows);
-  void launch_for_one_row(const ExpertsStep& step);
+  void launch_for_few_rows(const ExpertsStep& step, int rows);
   void launch(const Delta& delta, const StepInput& input, int rows) const;
   void launch(const GatedConvolution& convolution, const StepInput& input, int rows) const;
   void launch(const ImageRows& step, const StepInput& input, int rows) const;

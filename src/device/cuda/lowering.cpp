@@ -160,6 +160,10 @@ class GraphLowering {
       std::tie(output.bf16, pass.bf16_stride) = values_.place_bf16(norm->output);
       ++next_;
       if (norm != layer_norm) take_in_later_norms(pass, value);
+      // A norm must round alike whether a matmul or this pass begins it, which an op between them can decide.
+      if (fixes_splits() && norm != layer_norm && pass.copies[0].weight == nullptr &&
+          only_matmuls_read(norm->output))
+        pass.squares = leave_norm(norm->output, output.norm);
     }
     steps_.emplace_back(RowStep{pass});
   }
@@ -245,10 +249,12 @@ class GraphLowering {
 
   bool in_tower() const { return plan_.tower && &graph_ == &plan_.tower->graph; }
 
-  /// The matmul's matrix, with fixed splits if the device is deterministic. A picture is a batch of its own.
+  /// A picture is a batch of its own.
+  bool fixes_splits() const { return program_.deterministic && !in_tower(); }
+
   Matrix settled(const Matmul& matmul) const {
     Matrix matrix = matmul.matrix;
-    if (!program_.deterministic || in_tower()) return matrix;
+    if (!fixes_splits()) return matrix;
     matrix.fixed_splits = choose_splits(program_.gpu, matmul);
     matrix.row_scaled = false;
     return matrix;
@@ -399,7 +405,10 @@ class GraphLowering {
 
   bool only_matmuls_read(Value value) const {
     const auto may_read = [&](const Node& node) {
-      return std::ranges::count(node.inputs, value) == 0 || std::holds_alternative<op::Linear>(node.op) ||
+      if (std::ranges::count(node.inputs, value) == 0) return true;
+      // The last norm must round as it does where a draft graph reads it too.
+      if (fixes_splits() && is_output(node.output)) return false;
+      return std::holds_alternative<op::Linear>(node.op) ||
              std::holds_alternative<op::GatedLinear>(node.op) ||
              (std::holds_alternative<op::Experts>(node.op) && node.inputs[0] == node.inputs[1]);
     };
@@ -497,19 +506,20 @@ class GraphLowering {
                     .input = bf16(node.inputs[0]),
                     .factors = router.factors,
                     .inner = values_.take<Bf16>(owner, chosen * inner),
-                    .results = values_.take<Bf16>(owner, chosen * stride)};
+                    .results = values_.take<Bf16>(owner, std::max(chosen, 2) * stride)};
     if (const auto& rule = op.router.sigmoid)
       experts.routing.sigmoid = {constants_.vector(rule->bias), rule->groups, rule->open_groups,
                                  rule->epsilon};
     finish_rows({.input = {.bf16 = experts.results}, .stride = stride, .terms = chosen, .gated_term = shared},
                 owner, false);
     ExpertsStep step{experts, router.input_squares, std::get<RowStep>(steps_.back()).pass};
-    const auto [first, second] = step.for_one_row();
+    const auto [first, second] = step.for_few_rows();
     step.experts.gate_up = settled(first);
     step.experts.down = settled(second);
     step.experts.routing.splits = step.experts.gate_up.fixed_splits > 1 || step.experts.down.fixed_splits > 1;
     const Value last = graph_.nodes[next_ - 1].output;
-    if (step.sum_is_plain() && step.sum.output.norm.weight != nullptr &&
+    step.squares = step.sum.squares;
+    if (step.squares == nullptr && step.sum_is_plain() && step.sum.output.norm.weight != nullptr &&
         step.sum.output.norm.bias == nullptr && only_matmuls_read(last))
       step.squares = leave_norm(last, step.sum.output.norm);
     steps_.back() = step;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "device/cuda/kernels/sample.hpp"
 #include "device/cuda/large_matmuls.hpp"
 #include "device/cuda/lowering.hpp"
 
@@ -146,7 +145,7 @@ void place_matmul_scratch(Program& program, int rows, int readouts, int patches,
 
 }  // namespace
 
-std::array<Matmul, 2> ExpertsStep::for_one_row() const {
+std::array<Matmul, 2> ExpertsStep::for_few_rows() const {
   return {Matmul{.matrix = experts.gate_up,
                  .input = experts.input,
                  .gated = true,
@@ -179,7 +178,7 @@ Program lower(const Plan& plan, const ProgramOptions& options, const std::vector
   lower_graphs(plan, rows, readouts, patches, layout, program);
 
   program.last_samples = layout.scratch.take<Token>(options.limits.segments);
-  program.best_logits = layout.scratch.take<uint64_t>(int64_t{readouts} * kSamplerThreads);
+  program.summaries = layout.scratch.take<LogitSummary>(int64_t{readouts} * kSamplerThreads);
   int heads = 0;
   for (const RecurrentState& state : plan.states) heads = std::max(heads, state.heads);
   program.delta_arrivals = layout.scratch.take<int32_t>(int64_t{heads} * padded(options.limits.segments));

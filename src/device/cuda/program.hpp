@@ -12,6 +12,7 @@
 #include "device/cuda/kernels/head_matmul.hpp"
 #include "device/cuda/kernels/kept_rows.hpp"
 #include "device/cuda/kernels/matmul.hpp"
+#include "device/cuda/kernels/sample.hpp"
 #include "device/cuda/kernels/tower.hpp"
 #include "plan/device.hpp"
 
@@ -51,17 +52,17 @@ struct ExpertsStep {
   Experts experts;
   const float* input_squares = nullptr;  // as in `Matmul`
   RowPass sum;                           // of `experts.results`
-  float* squares = nullptr;  // set if a matmul can end the sum, and those who read its norm can finish that
+  float* squares = nullptr;              // set if the sum's norm may be left to its readers
 
-  /// Whether the second matmul of a single row can do all of `sum`, given that.
+  /// The two matmuls for rows that each go by themselves. The second has no output yet.
+  std::array<Matmul, 2> for_few_rows() const;
+  /// Whether the second of those can do all of `sum`, but for finishing a norm.
   bool sum_is_plain() const {
     const RowOutput& output = sum.output;
     return sum.gated_term.rows == nullptr && sum.normed_sum.norm.weight == nullptr &&
            sum.copies[0].weight == nullptr && output.inner_norm.weight == nullptr &&
            output.residual.bf16 == nullptr;
   }
-  /// The two matmuls of a single row. The second has no output yet.
-  std::array<Matmul, 2> for_one_row() const;
 };
 
 using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, HeadMatmul, ExpertsStep, Attention, Delta,
@@ -137,7 +138,7 @@ struct Program {
   float* draft_logits = nullptr;  // likewise
   Bf16* kept = nullptr;           // the rows of `op::Keep`
   Token* last_samples = nullptr;
-  uint64_t* best_logits = nullptr;  // see sample
+  LogitSummary* summaries = nullptr;
   PagedCache* device_caches = nullptr;
   Bf16* queries = nullptr;  // see PrefillWork
   float* partials = nullptr;

@@ -82,7 +82,6 @@ DeltaWork encode_delta(const Batch& batch, const StepInput& input, BlockWriter& 
           .segment_count = static_cast<int>(segments.size()),
           .row_segments = writer.append(rows),
           .row_states = has_drafts ? writer.append(row_states) : nullptr,
-          .only_single_rows = batch.tokens.size() == batch.segments.size(),
           .longest_unchunked = longest_unchunked,
           .chunked = writer.append(chunked),
           .chunked_count = static_cast<int>(chunked.size()),
@@ -132,15 +131,15 @@ AttentionWork encode_group(const std::vector<Placed>& placed, size_t group, cons
   const int singles =
       input.bucketed ? input.rows : static_cast<int>(std::ranges::count_if(placed, is_single));
   const bool replays = !input.shape.empty();
-  std::vector<PrefillTile> tiles = tile_rows(placed, false, program);
+  std::vector<PrefillTile> tiles = tile_rows(placed, false, group, program);
   AttentionWork work;
   if (const OrderedGroup& ordered = program.ordered_groups[group]; ordered.kv_heads > 0) {
     const auto rest = std::ranges::stable_partition(
-        tiles, [&](const PrefillTile& tile) { return ordered.wgmma && tile.rows > 1 + kMostDrafts; });
+        tiles, [&](const PrefillTile& tile) { return ordered.wgmma && tile.rows > kMostShortRows; });
     work.wgmma_tiles = static_cast<int>(tiles.size() - rest.size());
     work.ordered = {
         encode_runs({rest.begin(), rest.end()}, static_cast<int>(rest.size()), group, program, input, writer),
-        encode_runs(tile_rows(placed, true, program), singles, group, program, input, writer)};
+        encode_runs(tile_rows(placed, true, group, program), singles, group, program, input, writer)};
     work.ordered[0].queries = program.queries;
   } else {
     std::vector<DecodeSplit> splits = split_rows(placed, group, program);

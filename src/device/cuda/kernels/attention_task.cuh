@@ -60,15 +60,15 @@ struct FlashTask {
   int oldest;  // of the keys that any row sees
   int end;
   int first_key;  // of the first block
-  int grain;      // the keys are fetched in whole runs of so many, which keep their places in the sums
+  int grain;  // `end` is fetched up to a multiple of this, which `oldest` is: keys then keep their places in
+              // a sum
 
   /// How many rows further on a page's tokens lie in shared memory. Those that no row sees may be stale, and
   /// a NaN would survive its weight of zero. So a page at either end is copied from a box that overhangs it,
   /// where the copy engine makes up zeros. No page is at both ends, as the window is longer than a page.
   __device__ int shift(int page_start) const {
-    const int first = oldest & -grain;
-    return page_start < first
-               ? page_start - first
+    return page_start < oldest
+               ? page_start - oldest
                : min(max(page_start + kPageTokens - (end + grain - 1 & -grain), 0), kPageTokens);
   }
 };

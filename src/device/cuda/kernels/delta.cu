@@ -1,7 +1,7 @@
 // Three kernels serve prefill and decode alike. The first and the last work on all rows at once. The middle
 // one runs the recurrence: the columns of S do not depend on each other, so a few lanes keep each in their
 // registers for the whole segment, while the tokens stream past through shared memory. Long segments leave
-// the recurrence to `delta_chunks.cu`, and steps of single rows take `delta_step.cu`.
+// the recurrence to `delta_chunks.cu`, and steps of only short ones take `delta_step.cu`.
 #include "device/cuda/kernels/delta_token.cuh"
 #include "device/cuda/kernels/f16.cuh"
 
@@ -128,16 +128,24 @@ __global__ void __launch_bounds__(kThreads)
     const Input* chunk = inputs + first % (2 * kChunkTokens);
     float* raw = scratch + int64_t{first} * delta.scratch_stride() + delta.raw_column() + column;
     const int count = min(kChunkTokens, segment.rows - first);
-#pragma unroll 4
-    for (int i = 0; i < count; ++i) {
+    const auto advance = [&](int i) {
       const float2 result = columns.template advance<Corrects>(chunk[i]);
       if (threadIdx.x % 8 == 0) *reinterpret_cast<float2*>(raw + i * delta.scratch_stride()) = result;
-      if (work.row_states == nullptr) continue;
-      if (const StateId slot = work.row_states[segment.first_row + first + i]; slot != kFreshState)
-        save_columns(slot);
+    };
+    // A warp has its scheduler to itself, so only with no branch between them do tokens hide each other's
+    // waits.
+    if (count == kChunkTokens && (work.row_states == nullptr || segment.rows > 1 + kMostDrafts)) {
+#pragma unroll 8
+      for (int i = 0; i < kChunkTokens; ++i) advance(i);
+      continue;
+    }
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      advance(i);
+      if (const StateId slot = work.state_after(segment, first + i); slot != kFreshState) save_columns(slot);
     }
   }
-  save_columns(segment.state_out);
+  if (segment.rows % kChunkTokens == 0) save_columns(segment.state_out);
 }
 
 /// A warp norms and gates one head of one row.

@@ -73,18 +73,26 @@ struct DeltaWork {
   /// If there are drafts: for each row but a segment's last, the slot for the state after it, or
   /// `kFreshState`.
   const StateId* row_states = nullptr;
-  bool only_single_rows = false;
-  int longest_unchunked = 0;  // this and the rest are for a layer that `chunks`
+  int longest_unchunked = 0;  // of the segments with fewer than `kDeltaChunkTokens` rows
   const DeltaSegment* chunked = nullptr;
   int chunked_count = 0;
   const DeltaChunk* chunks = nullptr;  // of those
   int chunk_count = 0;
+
+  /// The slot for the state after a row of the segment, or `kFreshState` for none.
+  constexpr StateId state_after(const DeltaSegment& segment, int row) const {
+    if (row == segment.rows - 1) return segment.state_out;
+    return row_states != nullptr ? row_states[segment.first_row + row] : kFreshState;
+  }
+  constexpr bool only_short_segments() const {
+    return chunk_count == 0 && longest_unchunked <= 1 + kMostDrafts;
+  }
 };
 
 void mix_delta(const Queue& queue, const Delta& delta, const DeltaWork& work, int rows);
 
-/// The same in one kernel, where there are `only_single_rows` and the layer `fits_one_kernel`. `arrivals` is
-/// [segment][key head], and zero between launches.
+/// The same in one kernel, where there are `only_short_segments` and the layer `fits_one_kernel`. `arrivals`
+/// is [segment][key head], and zero between launches.
 void step_delta(const Queue& queue, const Delta& delta, const DeltaWork& work, int32_t* arrivals);
 
 /// The part of `mix_delta` that runs the recurrence of the chunked segments.

@@ -1,22 +1,23 @@
-// Gated delta for a step of single rows, in one kernel.
+// Gated delta for a step of short segments, in one kernel.
 #include "device/cuda/kernels/delta_token.cuh"
 
 namespace ingot::cuda {
 namespace {
 
-/// A block takes one value head of one row. Its first three warps convolve the query, the key and the values,
-/// and the fourth works out the gates. All that a step does not write is loaded before the previous kernel
-/// ends.
-template <int KeySize>
-__global__ void __launch_bounds__(512, 2)
-    step_kernel(const __grid_constant__ Delta delta, const DeltaSegment* segments, int32_t* arrivals) {
+/// A block takes one value head through one segment. Its first three warps convolve the query, the key and
+/// the values, and the fourth works out the gates. All that a step does not write is loaded before the
+/// previous kernel ends.
+template <int KeySize, bool Single>
+__global__ void __launch_bounds__(512, Single ? 2 : 1)
+    step_kernel(const __grid_constant__ Delta delta, const __grid_constant__ DeltaWork work,
+                int32_t* arrivals) {
   using Columns = ColumnPair<KeySize>;
   __shared__ TokenInput<KeySize, 128> token;
   __shared__ __align__(16) float raw[128];
   __shared__ float4 history[kStepTaps - 1][96];
   __shared__ float4 taps[kStepTaps][96];
   const DeltaShape& sizes = delta.sizes;
-  const DeltaSegment segment = segments[blockIdx.y];
+  const DeltaSegment segment = work.segments[blockIdx.y];
   if (segment.rows == 0) return;
   const int head = blockIdx.x;
   const int sharers = sizes.value_heads / sizes.key_heads;
@@ -51,45 +52,60 @@ __global__ void __launch_bounds__(512, 2)
   if (warp == 3) prefetch(delta.norm.weight + place % width);
   await_previous();
 
-  const int64_t row = segment.first_row;
+  // The convolution's input, or for the fourth warp z.
   const int column = head * sizes.value_size + place % width;
-  uint2 z{};
-  if (warp < 3) {
-    const float4 newest = convolution_input(delta, segment, 0, channel);
-    float* saved = delta.states + segment.state_out * delta.state_floats() + delta.matrix_floats() + channel;
-    float4 x{};
+  const Bf16* inputs = delta.input + int64_t{segment.first_row} * delta.input_stride +
+                       (warp < 3 ? channel : sizes.channels() + column);
+  const int gated_row = segment.first_row + min(place / 4, segment.rows - 1);  // a lane for each
+  const DeltaGates gates = warp == 3 ? gates_of(delta, gated_row, head, rate, decay_bias) : DeltaGates{};
+#pragma unroll 1
+  for (int row = 0; row < (Single ? 1 : segment.rows); ++row, inputs += delta.input_stride) {
+    const StateId slot = Single ? segment.state_out : work.state_after(segment, row);
+    if (!Single && warp < 4 && row + 1 < segment.rows) prefetch(inputs + delta.input_stride);
+    uint2 z{};
+    if (warp < 3) {
+      const float4 newest = four_at(inputs);
+      float* saved = delta.states + slot * delta.state_floats() + delta.matrix_floats() + channel;
+      const bool saves = slot != kFreshState && place < width && (is_last || warp == 2);
+      float4 x{};
 #pragma unroll
-    for (int tap = 0; tap < kStepTaps; ++tap) {
-      const float4 input = tap < kStepTaps - 1 ? history[tap][threadIdx.x] : newest;
-      x = multiply_add(taps[tap][threadIdx.x], input, x);
-      if (tap > 0 && place < width && (is_last || warp == 2))
-        quad(saved + (tap - 1) * sizes.channels()) = input;
+      for (int tap = 0; tap < kStepTaps; ++tap) {
+        const float4 input = tap < kStepTaps - 1 ? history[tap][threadIdx.x] : newest;
+        x = multiply_add(taps[tap][threadIdx.x], input, x);
+        if (tap > 0 && !Single) history[tap - 1][threadIdx.x] = input;
+        if (tap > 0 && saves) quad(saved + (tap - 1) * sizes.channels()) = input;
+      }
+      x = activated<KeySize>(x, channel, key_channels);
+      if (place < width) quad((warp == 0 ? token.query : warp == 1 ? token.key : token.values) + place) = x;
+    } else if (warp == 3) {
+      z = *reinterpret_cast<const uint2*>(inputs);
+      if (place == 4 * row) token.decay = gates.decay, token.strength = gates.strength;
     }
-    x = activated<KeySize>(x, channel, key_channels);
-    if (place < width) quad((warp == 0 ? token.query : warp == 1 ? token.key : token.values) + place) = x;
-  } else if (warp == 3) {
-    z = *reinterpret_cast<const uint2*>(delta.input + row * delta.input_stride + sizes.channels() + column);
-    const DeltaGates gates = gates_of(delta, row, head, rate, decay_bias);
-    if (place == 0) token.decay = gates.decay, token.strength = gates.strength;
-  }
-  __syncthreads();
-  const float2 result = columns.advance(token);
-  if (threadIdx.x % 8 == 0) reinterpret_cast<float2*>(raw)[threadIdx.x / 8] = result;
+    __syncthreads();
+    const float2 result = columns.advance(token);
+    if (threadIdx.x % 8 == 0) reinterpret_cast<float2*>(raw)[threadIdx.x / 8] = result;
+    if (slot != kFreshState) {
 #pragma unroll
-  for (int i = 0; i < 2 * Columns::kQuads; ++i) stored(segment.state_out, i) = columns.quads[i % 2][i / 2];
-  __syncthreads();
-  if (warp != 3) return;
-  const float4 own = place < width ? quad(raw + place) : float4{};
-  const float factor = rsqrtf(lane_sum(dot(own, own)) / static_cast<float>(width) + delta.norm.epsilon);
-  if (place >= width) return;
-  *reinterpret_cast<uint2*>(delta.output + row * delta.output_stride + column) =
-      gated(multiply_add(scaled(own, factor), quad(delta.norm.weight + place), {}), z);
+      for (int i = 0; i < 2 * Columns::kQuads; ++i) stored(slot, i) = columns.quads[i % 2][i / 2];
+    }
+    __syncthreads();
+    if (warp != 3) continue;
+    const float4 own = place < width ? quad(raw + place) : float4{};
+    const float factor = rsqrtf(lane_sum(dot(own, own)) / static_cast<float>(width) + delta.norm.epsilon);
+    if (place >= width) continue;
+    *reinterpret_cast<uint2*>(delta.output + int64_t{segment.first_row + row} * delta.output_stride +
+                              column) =
+        gated(multiply_add(scaled(own, factor), quad(delta.norm.weight + place), {}), z);
+  }
 }
 
 template <int KeySize>
 void launch_step(const Queue& queue, const Delta& delta, const DeltaWork& work, int32_t* arrivals) {
-  launch<step_kernel<KeySize>>(queue, dim3(delta.sizes.value_heads, work.segment_count),
-                               4 * delta.sizes.value_size, 0, delta, work.segments, arrivals);
+  const dim3 grid(delta.sizes.value_heads, work.segment_count);
+  const int threads = 4 * delta.sizes.value_size;
+  if (work.longest_unchunked == 1)
+    return launch<step_kernel<KeySize, true>>(queue, grid, threads, 0, delta, work, arrivals);
+  launch<step_kernel<KeySize, false>>(queue, grid, threads, 0, delta, work, arrivals);
 }
 
 }  // namespace

@@ -48,6 +48,10 @@ struct Routing {
   bool wgmma = false;   // as in `Queue`
   bool splits = false;  // a matrix has several fixed splits
 
+  /// Rows that seldom choose the same expert need no sorting: see `Matmul::routing`.
+  constexpr bool takes_rows_apart(int rows) const {
+    return rows == 1 || (rows <= 8 && 2 * rows * chosen <= experts);
+  }
   /// Whether `gemm.cu` does the matmuls. Smaller groups only wait for their weights.
   constexpr bool by_wgmma(int rows) const { return wgmma && rows > 8 && rows * chosen > 12 * experts; }
   /// The most choices in a group.
@@ -74,7 +78,8 @@ struct Experts {
   const Bf16* input = nullptr;
   const float* factors = nullptr;  // if set, each row of the input still lacks its own
   Bf16* inner = nullptr;           // [choices in their sorted order, down.columns]
-  Bf16* results = nullptr;         // [choices, padded output width], weighted and still to be summed
+  Bf16* results = nullptr;  // [choices, padded output width], weighted and still to be summed; or [rows, that
+                            // width] in f32
 };
 
 /// Follows `route` directly.

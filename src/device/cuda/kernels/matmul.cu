@@ -40,6 +40,7 @@ struct Spread {
   int units;       // that each of them has
   int longer;      // the first so many have one more
   int expert_tiles;
+  int stride;
   bool alone;
   bool input_ready;
 };
@@ -74,7 +75,7 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   constexpr int kBlockRows = 8 * Eights;
   const bool shares_weights = Eights > 1 && spread.row_blocks > 1;
   const int first_tile = (shares_weights ? team / spread.row_blocks : team) * Tiles;
-  const int first_row = shares_weights ? team % spread.row_blocks * kBlockRows : 0;
+  const int first_row = Routed ? blockIdx.y : shares_weights ? team % spread.row_blocks * kBlockRows : 0;
   const int rows = Routed ? 1 : min(spread.rows - first_row, kBlockRows);
   const int rank = !Routed ? 0 : kSumsExperts ? warp / spread.sharers : first_tile / spread.expert_tiles;
   const int sharer = kSumsExperts ? warp - rank * spread.sharers : warp;
@@ -92,7 +93,7 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
     if (kFollowsRouter) await_previous();
     if (kFollowsRouter && !spread.alone) let_next_start();
     __shared__ Choice choices[32];
-    if (warp == 0 && own_team == 0) choices[lane] = choose(matmul.routing, 0);
+    if (warp == 0 && own_team == 0) choices[lane] = choose(matmul.routing, first_row);
     __syncthreads();
     const Choice choice = choices[min(rank, 31)];
     matrix_tile += (uniform(choice.expert) - (kSumsExperts ? 0 : rank)) * spread.expert_tiles;
@@ -106,7 +107,7 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   for (int i = 0; i < early; ++i) weights.fetch_next(own_ring + i * ring.stage_bytes);
   const float* bias = matmul.output.bias != nullptr ? matmul.output.bias + matrix_tile * kTileRows : nullptr;
   OutputColumns<Tiles, Eights == 1 ? 1 : 4> output(matmul, kSumsExperts ? nullptr : bias, first_tile,
-                                                   first_row, rows);
+                                                   first_row, rows, spread.stride);
   float sums[Tiles][Eights][4] = {};
   const float expert_bias = rounds_experts && bias != nullptr ? bias[lane % kTileRows] : 0;
   if (kSumsExperts && !rounds_experts && bias != nullptr && sharer == 0) {
@@ -115,7 +116,9 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   }
   const int columns = matmul.matrix.columns;
   LineCopier<Routed ? 4 : kBlockRows> input(
-      matmul.input + int64_t{kSumsExperts ? rank : first_row} * columns + first_unit * kUnitColumns, columns);
+      matmul.input + int64_t{kSumsExperts ? first_row * matmul.routing.chosen + rank : first_row} * columns +
+          first_unit * kUnitColumns,
+      columns);
   const auto fetch_input = [&](Shared stage) {
     input.fetch_next(stage + Weights::kBytes, rows, spread.step * kUnitColumns);
   };
@@ -191,7 +194,7 @@ void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const Mat
                    bool input_ready) {
   const Matrix& matrix = matmul.matrix;
   const int sharers = shape.warps / (matmul.sums_experts() ? matmul.routing.chosen : 1);
-  const Spread spread{.ring = Ring::of(matrix, rows, shape),
+  const Spread spread{.ring = Ring::of(matrix, Routed ? 1 : rows, shape),
                       .rows = rows,
                       .row_blocks = ceil_div(rows, shape.rows),
                       .tiles = matmul.outputs() / kTileRows,
@@ -200,11 +203,12 @@ void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const Mat
                       .units = matrix.units() / sharers,
                       .longer = matrix.units() % sharers,
                       .expert_tiles = Routed ? matrix.rows / kTileRows / matmul.routing.experts : 0,
+                      .stride = matmul.stride(),
                       .alone = shape.alone,
                       .input_ready = input_ready};
   const int least_bytes = shape.alone ? queue.shared_bytes / 2 + 1024 : 0;
   launch<matmul_kernel<Kind, Tiles, Eights, Routed>>(
-      queue, ceil_div(spread.tiles / Tiles * spread.row_blocks, shape.teams),
+      queue, dim3(ceil_div(spread.tiles / Tiles * spread.row_blocks, shape.teams), Routed ? rows : 1),
       dim3(32 * shape.warps, shape.teams),
       std::max(least_bytes, shape.teams * shape.warps * spread.ring.bytes), matmul, spread);
 }

@@ -22,11 +22,11 @@ struct Matmul {
   const float* input_squares = nullptr;
   Norm input_norm;           // that `input_squares` belongs to
   float* factors = nullptr;  // if set, receives what `input_squares` give for each row
-  /// If it has experts, the matrix is theirs and the input is one row, which every block routes for itself.
+  /// If it has experts, the matrix is theirs and a block takes one input row, which it routes for itself.
   /// If `gated`, the output is those of the chosen experts side by side. Otherwise the input is, and the
   /// result is their weighted sum.
   Routing routing;
-  const float* routed_factor = nullptr;  // of that row, from the router's `factors`
+  const float* routed_factors = nullptr;  // of the input rows: the router's `factors`
 
   constexpr bool routed() const { return routing.experts > 0; }
   constexpr bool sums_experts() const { return routed() && !gated; }
@@ -35,7 +35,7 @@ struct Matmul {
     return routed() ? matrix.rows / routing.experts * (gated ? routing.chosen : 1) : matrix.rows;
   }
   /// From one row of results to the next, before any gate.
-  constexpr int stride() const { return matrix.rows + skipped; }
+  constexpr int stride() const { return outputs() + skipped; }
   /// The output can hold the matmul's bare result.
   bool in_place() const { return !gated && output.residual.f32 == nullptr && output.norm.weight == nullptr; }
 };

@@ -71,8 +71,13 @@ struct alignas(Count * sizeof(T)) Neighbours {
 template <int Tiles, int Each>
 class OutputColumns {
  public:
-  __device__ OutputColumns(const Matmul& matmul, const float* bias, int first_tile, int first_row, int rows)
-      : matmul_(matmul), column_(first_tile * kTileRows + place()), first_row_(first_row), rows_(rows) {
+  __device__ OutputColumns(const Matmul& matmul, const float* bias, int first_tile, int first_row, int rows,
+                           int stride)
+      : matmul_(matmul),
+        column_(first_tile * kTileRows + place()),
+        first_row_(first_row),
+        rows_(rows),
+        stride_(stride) {
     if (bias != nullptr) bias_ = Floats::in(bias + place());
     if (matmul.squares != nullptr) norm_weight_ = Floats::in(matmul.output.norm.weight + column_);
   }
@@ -83,7 +88,7 @@ class OutputColumns {
   }
 
   __device__ void load_routed_factor() {
-    if (matmul_.routed_factor != nullptr) factor_ = __ldcg(matmul_.routed_factor);
+    if (matmul_.routed_factors != nullptr) factor_ = __ldcg(matmul_.routed_factors + first_row_);
   }
 
   /// For a sum of experts, with the roundings that it has in a step of several rows.
@@ -126,8 +131,7 @@ class OutputColumns {
   }
 
   __device__ uint64_t index(int row) const {
-    return uint64_t{static_cast<uint32_t>(first_row_ + row)} * static_cast<uint32_t>(matmul_.stride()) +
-           column_;
+    return uint64_t{static_cast<uint32_t>(first_row_ + row)} * stride_ + column_;
   }
 
   /// Also finishes the norm that the previous matmul began, and adds the bias.
@@ -190,6 +194,7 @@ class OutputColumns {
   uint32_t column_;
   int first_row_;
   int rows_;
+  uint32_t stride_;
   float factor_ = 1;
   Floats bias_{};
   Floats norm_weight_{};

@@ -66,12 +66,13 @@ MatmulShape loose_shape(const Queue& queue, const Matmul& matmul, int all_rows) 
   return shape;
 }
 
-/// A block for each tile, with about 16 warps.
-MatmulShape sum_shape(const Queue& queue, const Matmul& matmul) {
+/// A block for each tile, with about 16 warps if the registers then hold all blocks at once.
+MatmulShape sum_shape(const Queue& queue, const Matmul& matmul, int rows) {
   const int chosen = matmul.routing.chosen;
   const int units = matmul.matrix.units();
   const int fixed = matmul.matrix.fixed_splits;
-  const int sharers = fixed > 0 ? fixed : std::clamp(18 / chosen, 1, ceil_div(units, 4));
+  const int warps = std::min(18, 32 / (rows * teams_each(queue, matmul, 1)));
+  const int sharers = fixed > 0 ? fixed : std::clamp(warps / chosen, 1, ceil_div(units, 4));
   MatmulShape shape{.tiles = 1, .warps = chosen * sharers, .stages = 6};
   while (shape.stages > 2 && (shape.stages - 2 >= ceil_div(units, sharers) ||
                               shared_bytes_of(matmul.matrix, 1, shape) > queue.shared_bytes / 3))
@@ -123,14 +124,18 @@ MatmulShape with_fixed_splits(const Queue& queue, const Matmul& matmul, int rows
 }  // namespace
 
 MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows) {
-  if (matmul.sums_experts()) return sum_shape(queue, matmul);
+  if (matmul.sums_experts()) return sum_shape(queue, matmul, rows);
+  if (const Matrix& matrix = matmul.matrix; matmul.routed() && rows > 1) {
+    const int warps = matrix.fixed_splits > 0 ? matrix.fixed_splits : 4;
+    return {.tiles = 2, .warps = warps, .stages = matrix.quantized() ? 4 : 2};
+  }
   const MatmulShape shape = free_shape(queue, matmul, rows);
   return matmul.matrix.fixed_splits > 0 ? with_fixed_splits(queue, matmul, rows, shape) : shape;
 }
 
 int choose_splits(const Queue& queue, const Matmul& matmul) {
   const Matrix& matrix = matmul.matrix;
-  if (matmul.sums_experts()) return sum_shape(queue, matmul).warps / matmul.routing.chosen;
+  if (matmul.sums_experts()) return sum_shape(queue, matmul, 1).warps / matmul.routing.chosen;
   // Splits slow a large bf16 matmul most, and one warp keeps up with a bf16 tile's share of the bandwidth.
   const int wanted = matrix.quantized() ? free_shape(queue, matmul, 1).warps
                                         : ceil_div(2 * queue.multiprocessors, matmul.outputs() / kTileRows);

@@ -250,31 +250,44 @@ __device__ Token choose_adjusted(float* row, const Values& logits, const SampleT
   return token;
 }
 
-/// Finds the best logit of each thread of `sample_kernel`, which one multiprocessor would be slow to read. A
+/// Sums up the logits of each thread of `sample_kernel`, which one multiprocessor would be slow to read. A
 /// lane stands for one of them, and the warps share its runs.
 __global__ void __launch_bounds__(32 * kScanWarps)
-    scan_kernel(const float* all_logits, int vocabulary, int stride, uint64_t* bests) {
+    scan_kernel(const SampleTask* tasks, const float* all_logits, int vocabulary, int stride,
+                LogitSummary* summaries) {
   __shared__ Uint64 parts[kScanWarps][32];
+  __shared__ float totals[kScanWarps][32];
+  const bool wants_total = tasks[blockIdx.y].top >= 0;
   let_next_start();
   await_previous();
   const Values logits{all_logits + int64_t{blockIdx.y} * stride, vocabulary};
   const int thread = blockIdx.x * 32 + threadIdx.x;
-  Ranked best;
+  const auto for_each = [&](auto visit) {
 #pragma unroll 8
-  for (int first = 4 * (threadIdx.y * kThreads + thread); first < vocabulary;
-       first += 4 * kThreads * kScanWarps)
-    logits.visit_run(first, logits.run_at(first),
-                     [&](float logit, Token token) { best.raise(Ranked::of(logit, token)); });
+    for (int first = 4 * (threadIdx.y * kThreads + thread); first < vocabulary;
+         first += 4 * kThreads * kScanWarps)
+      logits.visit_run(first, logits.run_at(first), visit);
+  };
+  Ranked best;
+  for_each([&](float logit, Token token) { best.raise(Ranked::of(logit, token)); });
   parts[threadIdx.y][threadIdx.x] = best.key;
   __syncthreads();
-  if (threadIdx.y != 0) return;
 #pragma unroll
   for (const auto& part : parts) best.raise({part[threadIdx.x]});
-  bests[blockIdx.y * kThreads + thread] = best.key;
+  float total = 0;
+  if (wants_total) {
+    for_each(
+        [&](float logit, Token /*token*/) { total += logit > -INFINITY ? __expf(logit - best.value()) : 0; });
+    totals[threadIdx.y][threadIdx.x] = total;
+    __syncthreads();
+#pragma unroll
+    for (int warp = 1; warp < kScanWarps; ++warp) total += totals[warp][threadIdx.x];
+  }
+  if (threadIdx.y == 0) summaries[blockIdx.y * kThreads + thread] = {best.key, total};
 }
 
 __global__ void __launch_bounds__(kThreads)
-    sample_kernel(const SampleTask* tasks, const uint64_t* bests, float* all_logits, int vocabulary,
+    sample_kernel(const SampleTask* tasks, const LogitSummary* summaries, float* all_logits, int vocabulary,
                   int stride, Token* last_samples) {
   const SampleTask task = tasks[blockIdx.x];
   await_previous();
@@ -285,14 +298,14 @@ __global__ void __launch_bounds__(kThreads)
   const bool penalized =
       settings.repetition_penalty != 1 || settings.presence_penalty != 0 || settings.frequency_penalty != 0;
   const Token uncounted = penalized && task.counts_last_sample != 0 ? last_samples[task.slot] : kNoToken;
-  const Ranked own{bests[blockIdx.x * kThreads + threadIdx.x]};
+  const LogitSummary summary = summaries[blockIdx.x * kThreads + threadIdx.x];
+  const Ranked own{summary.best};
   const float largest = own.best_in_block().value();
   Token token = kNoToken;
   float normalizer = 0;
   if (isfinite(largest)) {
     if (task.top >= 0) {
-      float sum = 0;
-      logits.for_each([&](float logit, Token /*token*/) { sum += __expf(logit - largest); });
+      const float sum = summary.total > 0 ? summary.total * __expf(own.value() - largest) : 0;
       normalizer = largest + logf(block_sum(sum));
       write_top(logits, own, normalizer, task);
     }
@@ -312,10 +325,10 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void sample(const Queue& queue, const SampleTask* tasks, int task_count, float* logits, int vocabulary,
-            int stride, Token* last_samples, uint64_t* bests) {
-  launch<scan_kernel>(queue, dim3(kThreads / 32, task_count), dim3(32, kScanWarps), 0, logits, vocabulary,
-                      stride, bests);
-  launch<sample_kernel>(queue, task_count, kThreads, 0, tasks, bests, logits, vocabulary, stride,
+            int stride, Token* last_samples, LogitSummary* summaries) {
+  launch<scan_kernel>(queue, dim3(kThreads / 32, task_count), dim3(32, kScanWarps), 0, tasks, logits,
+                      vocabulary, stride, summaries);
+  launch<sample_kernel>(queue, task_count, kThreads, 0, tasks, summaries, logits, vocabulary, stride,
                         last_samples);
 }
 

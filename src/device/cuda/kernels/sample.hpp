@@ -28,9 +28,15 @@ struct SampleTask {
   const uint32_t* mask = nullptr;          // in pinned host memory
 };
 
+/// Of the logits that one thread of the sampler takes.
+struct alignas(16) LogitSummary {
+  uint64_t best;  // the largest, with its token
+  float total;    // of their weights beside that one's, if logprobs are wanted
+};
+
 /// `logits` is [tasks, stride], and ends as it began but for what masks rule out.
-/// `bests` is scratch, with `kSamplerThreads` items for each task.
+/// `summaries` is scratch, with `kSamplerThreads` items for each task.
 void sample(const Queue& queue, const SampleTask* tasks, int task_count, float* logits, int vocabulary,
-            int stride, Token* last_samples, uint64_t* bests);
+            int stride, Token* last_samples, LogitSummary* summaries);
 
 }  // namespace ingot::cuda
