@@ -22,7 +22,7 @@ constexpr const char* kUsage =
 constexpr int kPromptTokens = 128;
 constexpr int kMostTimed = 4;  // drafts in a step
 constexpr int kPlainSteps = 8;
-constexpr int kRounds = 9;
+constexpr int kRounds = 31;  // of which the first few capture graphs
 
 /// Sequences on an executable of their own, which go back to the end of their prompts after each timing.
 class Streams {

@@ -96,19 +96,18 @@ std::vector<PrefillTile> split_tiles(const std::vector<PrefillTile>& tiles, size
 std::vector<KeyRun> split_in_order(const std::vector<PrefillTile>& tiles, size_t group,
                                    const Program& program) {
   const OrderedGroup& ordered = program.ordered_groups[group];
+  const int grain = ordered.block_keys;
   std::vector<KeyRun> wholes;
   int64_t total = 0;  // keys, over all blocks
   for (const PrefillTile& tile : tiles) {
-    const int first = oldest_key(tile.position, program.groups[group]) / kMostBlockKeys * kMostBlockKeys;
+    const int first = oldest_key(tile.position, program.groups[group]) / grain * grain;
     const int end = std::max(tile.image_end, tile.position + tile.rows);
     wholes.push_back({tile, first, end});
     total += int64_t{end - first} * ordered.kv_heads * ceil_div(tile.rows * ordered.sharers, kOrderedQueries);
   }
-  const auto share =
-      static_cast<int>(round_up(total / program.gpu.multiprocessors + 1, int64_t{kMostBlockKeys}));
+  const auto share = static_cast<int>(round_up(total / program.gpu.multiprocessors + 1, int64_t{grain}));
   // Merging takes a kernel of its own.
-  const int most_unsplit =
-      std::max(share, program.deterministic ? end_of_fixed_split(0) : kLeastTileSplitKeys);
+  const int most_unsplit = std::max(share, program.deterministic ? end_of_fixed_split(0) : 2 * grain);
   std::vector<KeyRun> runs;
   std::vector<int> ends;
   int partials = 0;

@@ -55,6 +55,7 @@ void find_ordered_groups(const Plan& plan, Program& program) {
     const PagedCache& cache = program.caches[attention->cache];
     OrderedGroup& group = program.ordered_groups[cache.group];
     group.wgmma &= program.gpu.wgmma && suits_wgmma(cache, plan.groups[cache.group].window);
+    group.block_keys = std::max(group.block_keys, block_keys_of(cache.channels));
     if (!program.deterministic && sides_of(cache.channels) == 2) continue;
     group.kv_heads = std::max(group.kv_heads, cache.kv_heads);
     group.sharers = std::max(group.sharers, attention->heads / cache.kv_heads);

@@ -112,8 +112,9 @@ struct ProgramOptions : CompileOptions {
 /// The widest attention over a cache group that `attend_in_order` serves. Any other group has no heads.
 struct OrderedGroup {
   int kv_heads = 0;
-  int sharers = 0;    // query heads of each
-  bool wgmma = true;  // takes the tiles of many rows
+  int sharers = 0;     // query heads of each
+  int block_keys = 0;  // the most that a block takes at a time
+  bool wgmma = true;   // takes the tiles of many rows
 };
 
 struct Program {

@@ -20,6 +20,8 @@ struct DecodeLayout {
                                                                        : 3)
                                  : Channels == 64 ? 2
                                                   : 1;
+  /// In a short split, the chunks that a warp has L2 fetch while its one stage is in use.
+  static constexpr int kAsked = kStages == 1 ? 16 / kWarps - 1 : 0;
   static constexpr int kOutputs = Softmax<Channels, 1>::kOutputs;
   using Tile = CacheTile<Channels, kChunkKeys, Int8, 32>;
 
@@ -97,8 +99,8 @@ __device__ void merge_results(const Attention& attention, const DecodeWork& work
     merged.write_result(attention, split.row, share.first_head + head, share.half * kOutputs + channel);
   };
   for_each_piece([&](int head, int channel) {
-    const Partial merged = Partial::merge<kOutputs>(spilled + head * Layout::kPartialFloats, channel,
-                                                    Layout::kWarpBytes / 4, Layout::kWarps);
+    const Partial merged = Partial::merge<kOutputs, Layout::kWarps>(
+        spilled + head * Layout::kPartialFloats, channel, Layout::kWarpBytes / 4, Layout::kWarps);
     if (split.count == 1) return write(merged, head, channel);
     float* to = partials + head * Layout::kPartialFloats;
     *reinterpret_cast<float4*>(to + channel) = merged.output;
@@ -120,6 +122,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8, Small>::kWar
   constexpr int kKeyStep = Layout::kWarps * kChunkKeys;
   extern __shared__ __align__(128) std::byte shared[];
   let_next_start();
+  prefetch_constants(attention);
   const Share share(attention, work);
   if (share.split.count == 0) return;
   const int warp = threadIdx.x / 32;
@@ -140,14 +143,26 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8, Small>::kWar
                   {oldest - key, cached - key}, share.half);
     end_copy_group();
   };
+  // These loads go together, before any copy that they could not pass.
+  const RowPlace place = work.places[share.split.row];
+  std::byte* current = page_head(position);
+  const std::byte* early[Layout::kStages + Layout::kAsked];
+#pragma unroll
+  for (int i = 0; i < Layout::kStages + Layout::kAsked; ++i) early[i] = page_head(first_key + i * kKeyStep);
   if (!attention.stores) await_previous();  // Another layer writes the newest key in this step.
-  for (int stage = 0; stage < Layout::kStages; ++stage) {
-    fetch(stage, first_key + stage * kKeyStep, page_head(first_key + stage * kKeyStep));
+#pragma unroll
+  for (int i = 0; i < Layout::kStages + Layout::kAsked; ++i) {
+    const int key = first_key + i * kKeyStep;
+    if (i < Layout::kStages) {
+      fetch(i, key, early[i]);
+    } else if (key < end_key && end_key - first_key <= (Layout::kStages + Layout::kAsked) * kKeyStep) {
+      Tile::ask_for(early[i], key % kPageTokens);
+    }
   }
   {
-    const HeadTransform<Channels> transform(attention, share.split.row, work.places[share.split.row]);
-    std::byte* current = page_head(position);
+    const HeadTransform<Channels> transform(attention, share.split.row, place);
     await_previous();
+    prefetch_gates(attention, share.split.row, share.first_head, share.heads);
     prepare_share<Layout, Channels, Int8>(attention, share, transform, current, shared);
   }
   __syncthreads();

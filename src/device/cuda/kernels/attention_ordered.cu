@@ -175,21 +175,22 @@ class OrderedWarp {
 
 /// For a segment of one row: takes its queries to shared memory. The last split also caches its key and
 /// value.
-template <int Channels>
+template <int Channels, bool Int8, class Ring>
 __device__ void prepare_row(const Attention& attention, const OrderedWork& work, const QueryBlock& block,
-                            std::byte* queries) {
+                            Ring& ring) {
   const PrefillTile& tile = block.run.tile;
-  const HeadTransform<Channels> transform(attention, tile.first_row, work.places[tile.first_row]);
+  const RowPlace place = work.places[tile.first_row];
   const int page = work.tables[tile.table + tile.position / kPageTokens];
+  ring.start(tile.position);
+  if (tile.split == tile.splits - 1) ring.ask_for_rest();
+  const HeadTransform<Channels> transform(attention, tile.first_row, place);
   const int warp = threadIdx.x / 32;
   await_previous();
-  if (attention.stores && tile.split == tile.splits - 1 && warp == kOrderedWarps - 1) {
-    attention.cache.int8
-        ? store_head<Channels, true>(attention, transform, page, block.kv_head, tile.position)
-        : store_head<Channels, false>(attention, transform, page, block.kv_head, tile.position);
-  }
+  prefetch_gates(attention, tile.first_row, block.head(0), block.queries);
+  if (attention.stores && tile.split == tile.splits - 1 && warp == kOrderedWarps - 1)
+    store_head<Channels, Int8>(attention, transform, page, block.kv_head, tile.position);
   const auto finish = [&](const RawHead<Channels>& raw, int query) {
-    put_in_tile(transform.apply(raw, HeadKind::query, attention.scale), queries, query);
+    put_in_tile(transform.apply(raw, HeadKind::query, attention.scale), ring.last_slot(), query);
   };
   for (int query = warp; query < block.queries; query += 2 * kOrderedWarps) {
     const int other = query + kOrderedWarps;
@@ -226,47 +227,42 @@ __device__ float* partial_of(const Attention& attention, const OrderedWork& work
 template <class Warp>
 __device__ void write_sums(const Attention& attention, const OrderedWork& work, const QueryBlock& block,
                            const typename Warp::Sums& sums, int m) {
-  const int first_channel = Warp::first_channel() + threadIdx.x % 4 * 2;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int query = Warp::query(m, half);
-    if (query >= block.queries) continue;
+    if (query >= block.queries || Warp::first_channel() >= Warp::kValues) continue;
     const int row = block.row(query);
     const int head = block.head(query);
-    const bool is_whole = block.run.tile.splits == 1;
-    float* partial = partial_of<Warp::kValues>(attention, work, block.run, row, head);
-    if (!is_whole && first_channel == 0)
-      *reinterpret_cast<float2*>(partial + Warp::kValues) = {sums.bases[half], sums.totals[half]};
-    const float factor = final_factor(attention, head, sums.bases[half], sums.totals[half]);
+    if (block.run.tile.splits == 1) {
+      write_head(attention, block.run.tile.first_row + row, head, Warp::first_channel(), sums.output, half,
+                 final_factor(attention, head, sums.bases[half], sums.totals[half]));
+      continue;
+    }
+    auto* partial =
+        reinterpret_cast<float2*>(partial_of<Warp::kValues>(attention, work, block.run, row, head));
+    if (Warp::first_channel() == 0) partial[Warp::kValues / 2] = {sums.bases[half], sums.totals[half]};
 #pragma unroll
     for (int eight = 0; eight < Warp::kOutputs / 8; ++eight) {
-      const int channel = first_channel + 8 * eight;
-      const float2 pair{sums.output[4 * eight + 2 * half], sums.output[4 * eight + 2 * half + 1]};
-      if (channel >= attention.value_size) continue;
-      if (is_whole) {
-        write_pair(attention, block.run.tile.first_row + row, head * attention.value_size + channel, pair,
-                   factor);
-      } else {
-        *reinterpret_cast<float2*>(partial + channel) = pair;
-      }
+      partial[Warp::first_channel() / 2 + 4 * eight + threadIdx.x % 4] = {
+          sums.output[4 * eight + 2 * half], sums.output[4 * eight + 2 * half + 1]};
     }
   }
 }
 
-template <int Channels, int Keys>
+template <int Channels, int Keys, bool Int8>
 __global__ void __launch_bounds__(kOrderedThreads, Channels <= 128 ? 2 : 1)
     ordered_kernel(const __grid_constant__ Attention attention, const __grid_constant__ OrderedWork work,
                    int slots) {
-  using Ring = KeyRing<Channels, Keys>;
+  using Ring = KeyRing<Channels, Keys, Int8>;
   using Warp = OrderedWarp<Channels, Keys>;
   extern __shared__ __align__(128) std::byte shared[];
   let_next_start();
+  prefetch_constants(attention);
   const QueryBlock block(attention, work);
   if (block.queries <= 0) return;
   Ring ring(attention.cache, block, work.tables, shared, slots);
   if (work.queries == nullptr) {
-    ring.start(block.run.tile.position);
-    prepare_row<Channels>(attention, work, block, ring.last_slot());
+    prepare_row<Channels, Int8>(attention, work, block, ring);
   } else {
     fetch_queries<Channels>(attention, work, block, ring.last_slot());
   }
@@ -317,17 +313,17 @@ __global__ void merge_kernel(const __grid_constant__ Attention attention,
 }
 
 /// Returns false if two slots do not fit.
-template <int Channels, int Keys>
+template <int Channels, int Keys, bool Int8>
 bool launch_ordered(const Queue& queue, const Attention& attention, const OrderedWork& work) {
-  constexpr int kSlotBytes = KeyRing<Channels, Keys>::kSlotBytes;
+  constexpr int kSlotBytes = KeyRing<Channels, Keys, Int8>::kSlotBytes;
   constexpr int kOtherBytes = sizeof(Exchange<Keys>);
   constexpr int kValues = value_channels_of(Channels);
   const int slots = std::min(3, (queue.shared_bytes - kOtherBytes) / kSlotBytes);
   if (slots < 2) return false;
   const int blocks =
       attention.cache.kv_heads * ceil_div(work.most_rows * attention.heads_per_kv(), kOrderedQueries);
-  launch<ordered_kernel<Channels, Keys>>(queue, dim3(blocks, work.run_count), kOrderedThreads,
-                                         slots * kSlotBytes + kOtherBytes, attention, work, slots);
+  launch<ordered_kernel<Channels, Keys, Int8>>(queue, dim3(blocks, work.run_count), kOrderedThreads,
+                                               slots * kSlotBytes + kOtherBytes, attention, work, slots);
   if (work.split)
     launch<merge_kernel<kValues>>(queue, dim3(work.most_rows * attention.heads, work.run_count), kValues / 4,
                                   0, attention, work);
@@ -337,12 +333,11 @@ bool launch_ordered(const Queue& queue, const Attention& attention, const Ordere
 }  // namespace
 
 void attend_in_order(const Queue& queue, const Attention& attention, const OrderedWork& work) {
-  with_channels<true>(attention.cache, [&]<int Channels>() {
-    // As many keys as `attention_wgmma.cu` takes. A GPU that has no room for them has no wgmma.
-    const bool launched = launch_ordered < Channels,
-               Channels <= 128 ? kMostBlockKeys : 64 > (queue, attention, work);
+  with_layout<true>(attention.cache, [&]<int Channels, bool Int8>() {
+    // A GPU that has no room for so many keys has no wgmma kernel to agree with.
+    const bool launched = launch_ordered<Channels, block_keys_of(Channels), Int8>(queue, attention, work);
     if constexpr (Channels >= kLargestHead) {
-      if (!launched) launch_ordered<Channels, 32>(queue, attention, work);
+      if (!launched) launch_ordered<Channels, 32, Int8>(queue, attention, work);
     }
   });
 }

@@ -10,6 +10,11 @@ constexpr int kOrderedQueries =
     32;  // in a block: the heads that share a cached one, of one row after another
 constexpr int kMostBlockKeys = 128;  // that a block takes at a time
 
+/// As many as `attention_wgmma.cu` takes.
+constexpr int block_keys_of(int channels) {
+  return channels <= 128 ? kMostBlockKeys : 64;
+}
+
 /// Where attention is deterministic, the keys up to each of these ends are weighed by themselves, and the
 /// results are merged in order. So any of them may go to a block of its own.
 constexpr int end_of_fixed_split(int key) {
@@ -19,7 +24,7 @@ constexpr int end_of_fixed_split(int key) {
 /// A tile's rows with a split of their keys. The splits of a tile are neighbours in their list.
 struct alignas(16) KeyRun {
   PrefillTile tile;       // without rows in an unused entry
-  int32_t first_key = 0;  // a multiple of `kMostBlockKeys`
+  int32_t first_key = 0;  // a multiple of `block_keys_of`
   int32_t end_key = 0;
   int32_t first_partial = 0;  // if there are splits: that of the first one's first row
 };

@@ -156,13 +156,14 @@ __global__ void __launch_bounds__(kThreads, 2)
         [&](int q, int k) { return ahead + q - k < window && k <= (whole ? end - 1 - key : ahead + q); });
   }
   if (tile.splits > 1) return merge_splits<Layout>(softmax, attention, work, tile, rows);
-  softmax.write(
-      rows - warp_row, attention.head_size,
-      [&](float largest, float total) { return final_factor(attention, head, largest, total); },
-      [&](int row, int channel, float first, float second) {
-        write_pair(attention, first_row + warp_row + row, head * attention.head_size + channel,
-                   {first, second}, 1);
-      });
+#pragma unroll
+  for (int i = 0; i < 2 * Layout::kSixteens; ++i) {
+    const int row = warp_row + 8 * i + threadIdx.x % 32 / 4;
+    const float factor = final_factor(attention, head, softmax.largest[i / 2][i % 2],
+                                      lane_sum<4>(softmax.total[i / 2][i % 2]));
+    const auto& sums = reinterpret_cast<const float(&)[softmax.kOutputs / 2]>(softmax.output[i / 2]);
+    if (row < rows) write_head(attention, first_row + row, head, softmax.first_channel, sums, i % 2, factor);
+  }
 }
 
 }  // namespace

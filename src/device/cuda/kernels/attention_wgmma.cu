@@ -34,40 +34,12 @@ class FlashRows {
   }
 
   __device__ void write(const Attention& attention) const {
-    constexpr int kTogether = 8;  // gates in flight
-    const int first_channel = group_ % Layout::kHalves * kOutputs + threadIdx.x % 4 * 2;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float factor = final_factor(attention, task_.head, sums_.bases[half], sums_.totals[half]);
       if (row(half) >= task_.rows) continue;
-      const int64_t step_row = task_.first_row + row(half);
-      const int column = task_.head * attention.head_size + first_channel;
-      const Bf16* gates =
-          attention.input + step_row * attention.input_stride + attention.gate_column + column;
-      Bf16* to = attention.output + step_row * attention.output_stride + column;
-#pragma unroll
-      for (int first = 0; first < kOutputs / 8; first += kTogether) {
-        const auto real = [&](int i) { return first_channel + 8 * (first + i) < attention.head_size; };
-        float2 factors[kTogether];
-#pragma unroll
-        for (float2& pair : factors) pair = {factor, factor};
-        if (attention.gate_column != 0) {
-#pragma unroll
-          for (int i = 0; i < kTogether; ++i) {
-            const float2 gate =
-                split_pair(real(i) ? *reinterpret_cast<const uint32_t*>(gates + 8 * (first + i)) : 0);
-            factors[i] = {factor * sigmoid(gate.x), factor * sigmoid(gate.y)};
-          }
-        }
-#pragma unroll
-        for (int i = 0; i < kTogether; ++i) {
-          const int at = 4 * (first + i) + 2 * half;
-          if (real(i)) {
-            *reinterpret_cast<uint32_t*>(to + 8 * (first + i)) =
-                make_pair(sums_.output[at] * factors[i].x, sums_.output[at + 1] * factors[i].y);
-          }
-        }
-      }
+      write_head(attention, task_.first_row + row(half), task_.head, group_ % Layout::kHalves * kOutputs,
+                 sums_.output, half,
+                 final_factor(attention, task_.head, sums_.bases[half], sums_.totals[half]));
     }
   }
 

@@ -130,7 +130,8 @@ __global__ void __launch_bounds__(kThreads)
     const int count = min(kChunkTokens, segment.rows - first);
     const auto advance = [&](int i) {
       const float2 result = columns.template advance<Corrects>(chunk[i]);
-      if (threadIdx.x % 8 == 0) *reinterpret_cast<float2*>(raw + i * delta.scratch_stride()) = result;
+      // Eight lanes store the same, which spares a branch.
+      *reinterpret_cast<float2*>(raw + i * delta.scratch_stride()) = result;
     };
     // A warp has its scheduler to itself, so only with no branch between them do tokens hide each other's
     // waits.

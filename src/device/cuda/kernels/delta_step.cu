@@ -50,21 +50,29 @@ __global__ void __launch_bounds__(512, Single ? 2 : 1)
   const float rate = -__expf(delta.decay_log[head]);
   const float decay_bias = delta.decay_bias[head];
   if (warp == 3) prefetch(delta.norm.weight + place % width);
+  const int own_row = min(place / 4, segment.rows - 1);  // a lane looks after each
+  const StateId own_slot = Single ? segment.state_out : work.state_after(segment, own_row);
   await_previous();
 
   // The convolution's input, or for the fourth warp z.
   const int column = head * sizes.value_size + place % width;
   const Bf16* inputs = delta.input + int64_t{segment.first_row} * delta.input_stride +
                        (warp < 3 ? channel : sizes.channels() + column);
-  const int gated_row = segment.first_row + min(place / 4, segment.rows - 1);  // a lane for each
-  const DeltaGates gates = warp == 3 ? gates_of(delta, gated_row, head, rate, decay_bias) : DeltaGates{};
+  const auto input_at_row = [&](int row) {
+    return warp < 4
+               ? *reinterpret_cast<const uint2*>(inputs + min(row, segment.rows - 1) * delta.input_stride)
+               : uint2{};
+  };
+  uint2 next = input_at_row(0);
+  const DeltaGates gates =
+      warp == 3 ? gates_of(delta, segment.first_row + own_row, head, rate, decay_bias) : DeltaGates{};
 #pragma unroll 1
-  for (int row = 0; row < (Single ? 1 : segment.rows); ++row, inputs += delta.input_stride) {
-    const StateId slot = Single ? segment.state_out : work.state_after(segment, row);
-    if (!Single && warp < 4 && row + 1 < segment.rows) prefetch(inputs + delta.input_stride);
-    uint2 z{};
+  for (int row = 0; row < (Single ? 1 : segment.rows); ++row) {
+    const StateId slot = Single ? own_slot : __shfl_sync(kWholeWarp, own_slot, row);
+    const uint2 own_input = next;
+    if (!Single) next = input_at_row(row + 1);
     if (warp < 3) {
-      const float4 newest = four_at(inputs);
+      const float4 newest = four_of(own_input);
       float* saved = delta.states + slot * delta.state_floats() + delta.matrix_floats() + channel;
       const bool saves = slot != kFreshState && place < width && (is_last || warp == 2);
       float4 x{};
@@ -77,9 +85,8 @@ __global__ void __launch_bounds__(512, Single ? 2 : 1)
       }
       x = activated<KeySize>(x, channel, key_channels);
       if (place < width) quad((warp == 0 ? token.query : warp == 1 ? token.key : token.values) + place) = x;
-    } else if (warp == 3) {
-      z = *reinterpret_cast<const uint2*>(inputs);
-      if (place == 4 * row) token.decay = gates.decay, token.strength = gates.strength;
+    } else if (warp == 3 && place == 4 * row) {
+      token.decay = gates.decay, token.strength = gates.strength;
     }
     __syncthreads();
     const float2 result = columns.advance(token);
@@ -95,7 +102,7 @@ __global__ void __launch_bounds__(512, Single ? 2 : 1)
     if (place >= width) continue;
     *reinterpret_cast<uint2*>(delta.output + int64_t{segment.first_row + row} * delta.output_stride +
                               column) =
-        gated(multiply_add(scaled(own, factor), quad(delta.norm.weight + place), {}), z);
+        gated(multiply_add(scaled(own, factor), quad(delta.norm.weight + place), {}), own_input);
   }
 }
 

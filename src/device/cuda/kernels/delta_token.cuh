@@ -26,11 +26,14 @@ __device__ inline float4 quad(const float* values) {
   return *reinterpret_cast<const float4*>(values);
 }
 
-__device__ inline float4 four_at(const Bf16* values) {
-  const uint2 pairs = *reinterpret_cast<const uint2*>(values);
+__device__ inline float4 four_of(uint2 pairs) {
   const float2 first = split_pair(pairs.x);
   const float2 second = split_pair(pairs.y);
   return {first.x, first.y, second.x, second.y};
+}
+
+__device__ inline float4 four_at(const Bf16* values) {
+  return four_of(*reinterpret_cast<const uint2*>(values));
 }
 
 __device__ inline void store_four(Bf16* to, float4 x) {

@@ -95,6 +95,13 @@ struct CacheTile {
     }
   }
 
+  /// Has L2 fetch a bf16 tile.
+  __device__ static void ask_for(const std::byte* page_head, int token) {
+    const std::byte* from = page_head + token * kRowValues * 2 + threadIdx.x % Threads * 128;
+#pragma unroll
+    for (int i = 0; i < kBytes; i += 128 * Threads) prefetch_to_l2(from + i);
+  }
+
   __device__ static void widen(const std::byte* fetched, std::byte* tile, Seen seen) {
     constexpr int kRowPieces = kRowValues / 8;
     const int thread = threadIdx.x % Threads;
@@ -112,21 +119,48 @@ struct CacheTile {
 
 /// What a head's output is multiplied by at the end.
 __device__ inline float final_factor(const Attention& attention, int head, float largest, float total) {
-  return 1 /
-         (attention.sinks != nullptr ? total + fast_exp2(attention.sinks[head] * kLog2E - largest) : total);
+  return __fdividef(
+      1, attention.sinks != nullptr ? total + fast_exp2(attention.sinks[head] * kLog2E - largest) : total);
 }
 
-/// Writes two channels of the result, times `factor` and through their gates if there are any.
-__device__ inline void write_pair(const Attention& attention, int64_t row, int column, float2 pair,
-                                  float factor) {
-  float2 factors{factor, factor};
-  if (attention.gate_column != 0) {
-    const Bf16* gates = attention.input + row * attention.input_stride + attention.gate_column;
-    const float2 gate = split_pair(*reinterpret_cast<const uint32_t*>(gates + column));
-    factors = {factor * sigmoid(gate.x), factor * sigmoid(gate.y)};
+__device__ inline const Bf16* gates_of(const Attention& attention, int64_t row) {
+  return attention.input + row * attention.input_stride + attention.gate_column;
+}
+
+/// That factor for two channels, with their pair of gates.
+__device__ inline float2 gated_factors(uint32_t gates, float factor) {
+  const float2 gate = split_pair(gates);
+  return {factor * sigmoid(gate.x), factor * sigmoid(gate.y)};
+}
+
+/// Writes a lane's two channels of each eight from `first_channel` on, as the tensor cores leave them for its
+/// row `half`.
+template <int Count>
+__device__ void write_head(const Attention& attention, int64_t row, int head, int first_channel,
+                           const float (&sums)[Count], int half, float factor) {
+  constexpr int kTogether = std::min(Count / 4, 8);  // gates in flight
+  first_channel += threadIdx.x % 4 * 2;
+  const int column = head * attention.value_size + first_channel;
+  const auto* gates = reinterpret_cast<const uint32_t*>(gates_of(attention, row) + column);
+  auto* to = reinterpret_cast<uint32_t*>(attention.output + row * attention.output_stride + column);
+  const auto real = [&](int eight) { return first_channel + 8 * eight < attention.value_size; };
+#pragma unroll
+  for (int first = 0; first < Count / 4; first += kTogether) {
+    float2 factors[kTogether];
+#pragma unroll
+    for (float2& pair : factors) pair = {factor, factor};
+    if (attention.gate_column != 0) {
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i)
+        factors[i] = gated_factors(real(first + i) ? gates[4 * (first + i)] : 0, factor);
+    }
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      const int at = 4 * (first + i) + 2 * half;
+      if (real(first + i))
+        to[4 * (first + i)] = make_pair(sums[at] * factors[i].x, sums[at + 1] * factors[i].y);
+    }
   }
-  *reinterpret_cast<uint32_t*>(attention.output + row * attention.output_stride + column) =
-      make_pair(pair.x * factors.x, pair.y * factors.y);
 }
 
 /// Stands in for the largest score until a key has been seen. It is finite, so that no NaN arises.

@@ -40,6 +40,27 @@ struct RawHead {
 /// In the order of the input.
 enum class HeadKind { query, key, value };
 
+/// Asks for the small arrays of an attention, whose loads would otherwise each wait for the one before.
+__device__ inline void prefetch_constants(const Attention& attention) {
+  const int index = threadIdx.x % 32 * 32;
+  const auto ask = [&](const float* values, int count) {
+    if (values != nullptr && index < count) prefetch(values + index);
+  };
+  if (threadIdx.x >= 32) return;
+  ask(attention.frequencies, attention.frequency_count);
+  ask(attention.axes, attention.frequency_count);
+  ask(attention.query_norm.weight, attention.head_size);
+  ask(attention.key_norm.weight, attention.head_size);
+  ask(attention.value_norm.weight, attention.head_size);
+  ask(attention.sinks, attention.heads);
+}
+
+/// Likewise for the gates of some heads of a row, once they are there.
+__device__ inline void prefetch_gates(const Attention& attention, int row, int first_head, int heads) {
+  if (attention.gate_column != 0 && 64 * threadIdx.x < heads * attention.value_size)
+    prefetch(gates_of(attention, row) + first_head * attention.value_size + 64 * threadIdx.x);
+}
+
 /// The norms and the rotation of one row.
 template <int Channels>
 class HeadTransform {
@@ -199,25 +220,20 @@ __device__ Head<Channels> cache_head(Head<Channels> head, std::byte* page_head, 
   return head;
 }
 
-/// Calls `body.template operator()<Channels>()` for the cache, which may be a latent's if `Latents`.
-template <bool Latents, class Body>
-void with_channels(const PagedCache& cache, Body body) {
-  if constexpr (Latents) {
-    if (cache.channels == 192) return body.template operator()<192>();
-    if (cache.channels == 576) return body.template operator()<576>();
-  }
-  if (cache.channels == 64) return body.template operator()<64>();
-  if (cache.channels == 128) return body.template operator()<128>();
-  if (cache.channels == 256) return body.template operator()<256>();
-  return body.template operator()<512>();
-}
-
-/// Likewise `body.template operator()<Channels, Int8>()`.
+/// Calls `body.template operator()<Channels, Int8>()` for the cache, which may be a latent's if `Latents`.
 template <bool Latents = false, class Body>
 void with_layout(const PagedCache& cache, Body body) {
-  with_channels<Latents>(cache, [&]<int Channels>() {
-    cache.int8 ? body.template operator()<Channels, true>() : body.template operator()<Channels, false>();
-  });
+  const auto with_channels = [&]<bool Int8>() {
+    if constexpr (Latents) {
+      if (cache.channels == 192) return body.template operator()<192, Int8>();
+      if (cache.channels == 576) return body.template operator()<576, Int8>();
+    }
+    if (cache.channels == 64) return body.template operator()<64, Int8>();
+    if (cache.channels == 128) return body.template operator()<128, Int8>();
+    if (cache.channels == 256) return body.template operator()<256, Int8>();
+    return body.template operator()<512, Int8>();
+  };
+  cache.int8 ? with_channels.template operator()<true>() : with_channels.template operator()<false>();
 }
 
 /// A warp caches the key and the value of one head of the transform's row.

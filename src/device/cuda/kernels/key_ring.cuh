@@ -41,7 +41,7 @@ struct QueryBlock {
 
 /// Two or three slots, which take the keys of `Keys` tokens and then their values. A latent has only keys.
 /// Until the first `next`, the last slot is free for the queries.
-template <int Channels, int Keys>
+template <int Channels, int Keys, bool Int8>
 class KeyRing {
  public:
   static constexpr int kSlotBytes = Keys * Channels * 2;
@@ -60,7 +60,17 @@ class KeyRing {
 
   /// Starts filling the other slots, as far as their tokens come before `end`.
   __device__ void start(int end = INT_MAX) {
-    while (slot_ < slots_ - 1 && (fetched_ / kSides + 1) * Keys <= end) fetch();
+#pragma unroll 1
+    while (slot_ < slots_ - 1 && static_cast<int>(fetched_ / kSides + 1) * Keys <= end) fetch();
+  }
+
+  /// Has L2 fetch the tokens of the last two pages, most of which cannot be copied before the newest is
+  /// stored.
+  __device__ void ask_for_rest() const {
+    const int page = (block_.end - 1) / kPageTokens - threadIdx.x / 128;
+    if (page < block_.oldest / kPageTokens) return;
+    const std::byte* head = cached_head(cache_, table_[page], block_.kv_head);
+    for (int i = threadIdx.x % 128 * 128; i < kHeadBytes; i += 128 * 128) prefetch_to_l2(head + i);
   }
 
   /// Waits for the oldest slot, and refills the one before it. It is a barrier for the block.
@@ -75,19 +85,27 @@ class KeyRing {
   static constexpr int kSides = sides_of(Channels);
   static constexpr int kTokensAtOnce = kOrderedThreads / 8;
   static constexpr int kTokenValues = kSides * Channels;
+  static constexpr int kHeadBytes = PagedCache{.channels = Channels, .int8 = Int8}.head_bytes();
 
   /// What no query sees becomes zeros, since a stale NaN would survive its weight of zero.
   __device__ void fetch() {
     const int first = fetched_ / kSides * Keys;
     if (first < block_.end) {
+      constexpr int kPages = ceil_div(Keys, kPageTokens);
+      const std::byte* heads[kPages];
+#pragma unroll
+      for (int i = 0; i < kPages; ++i) {
+        const int64_t page = table_[min(first + i * kPageTokens, block_.end - 1) / kPageTokens];
+        heads[i] = cache_.data + (page * cache_.kv_heads + block_.kv_head) * kHeadBytes;
+      }
+      const int token = threadIdx.x / 8;
+      std::byte* to = shared_ + slot_ * kSlotBytes + swizzled<Channels>(token, threadIdx.x % 8);
+      const int index =
+          (first % kPageTokens + token) * kTokenValues + fetched_ % kSides * Channels + threadIdx.x % 8 * 8;
 #pragma unroll
       for (int i = 0; i < Keys; i += kTokensAtOnce) {
-        const int token = i + threadIdx.x / 8;
-        const int key = first + token;
-        const std::byte* head =
-            cached_head(cache_, table_[min(first + i, block_.end - 1) / kPageTokens], block_.kv_head);
-        fetch_token(shared_ + slot_ * kSlotBytes + swizzled<Channels>(token, threadIdx.x % 8), head,
-                    key % kPageTokens * kTokenValues + fetched_ % kSides * Channels + threadIdx.x % 8 * 8,
+        const int key = first + token + i;
+        fetch_token(to + i * Channels * 2, heads[i / kPageTokens], index + i % kPageTokens * kTokenValues,
                     key >= block_.oldest && key < block_.end);
       }
     }
@@ -98,18 +116,17 @@ class KeyRing {
 
   /// A thread takes eight values of every 64, from the page's value `index` on.
   __device__ void fetch_token(std::byte* to, const std::byte* head, int index, bool seen) const {
-    if (!cache_.int8) {
+    const auto* scales =
+        reinterpret_cast<const Bf16*>(head + kPageTokens * kTokenValues) + index / kInt8Group;
 #pragma unroll
-      for (int i = 0; i < Channels; i += 64)
-        copy_async_or_zero(shared_address(to) + 2 * i, head + 2 * (index + i), seen);
-      return;
-    }
-    const auto* scales = reinterpret_cast<const Bf16*>(head + kPageTokens * kTokenValues);
-#pragma unroll 4
     for (int i = 0; i < Channels; i += 64) {
-      const uint2 codes = __ldcg(reinterpret_cast<const uint2*>(head + index + i));
-      const Bf16 scale = __ldcg(scales + (index + i) / kInt8Group);
-      *reinterpret_cast<uint4*>(to + 2 * i) = widened(codes, seen ? scale : 0);
+      if constexpr (Int8) {
+        const uint2 codes = __ldcg(reinterpret_cast<const uint2*>(head + index + i));
+        const Bf16 scale = __ldcg(scales + i / kInt8Group);
+        *reinterpret_cast<uint4*>(to + 2 * i) = widened(codes, seen ? scale : 0);
+      } else {
+        copy_async_or_zero(shared_address(to) + 2 * i, head + 2 * index + 2 * i, seen);
+      }
     }
   }
 
@@ -118,8 +135,8 @@ class KeyRing {
   const int32_t* table_;
   std::byte* shared_;
   int slots_;
-  int fetched_;   // counts through the sides of every `Keys` tokens
-  int slot_ = 0;  // the next to fill
+  unsigned fetched_;  // counts through the sides of every `Keys` tokens
+  int slot_ = 0;      // the next to fill
 };
 
 }  // namespace ingot::cuda

@@ -45,10 +45,15 @@ struct Spread {
   bool input_ready;
 };
 
-/// Without a branch, unless the ring may be `Deep`.
-template <bool Deep>
+enum class Role : uint8_t {
+  plain,
+  deep,  // has so few warps that each takes several units at a time, to hide their waits behind each other
+  follows_router,
+  sums_experts,
+};
+
+/// Without a branch.
 __device__ void await_oldest(int stages) {
-  if (Deep && stages > 6) return stages == 8 ? await_copies<7>() : await_copies<11>();
   asm volatile(
       "{ .reg .pred two, three, four;\n"
       "setp.le.s32 two, %0, 2; setp.le.s32 three, %0, 3; setp.le.s32 four, %0, 4;\n"
@@ -59,12 +64,13 @@ __device__ void await_oldest(int stages) {
 
 /// `Eights` is the input rows of a block, over 8. The narrowest shapes keep to 64 registers, which leaves a
 /// multiprocessor room for the next kernel.
-template <Codes Kind, int Tiles, int Eights, bool Routed>
-__global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
+template <Codes Kind, int Tiles, int Eights, Role Its>
+__global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tiles, 8 * Eights), 1)
     matmul_kernel(const __grid_constant__ Matmul matmul, const __grid_constant__ Spread spread) {
   extern __shared__ __align__(128) std::byte block_shared[];
-  constexpr bool kSumsExperts = Routed && Tiles == 1;
-  constexpr bool kFollowsRouter = Routed && !kSumsExperts;
+  constexpr bool kSumsExperts = Its == Role::sums_experts;
+  constexpr bool kFollowsRouter = Its == Role::follows_router;
+  constexpr bool kRouted = kSumsExperts || kFollowsRouter;
   if (!spread.alone && !kFollowsRouter) let_next_start();
   const Ring& ring = spread.ring;
   const int lane = threadIdx.x % 32;
@@ -75,9 +81,9 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   constexpr int kBlockRows = 8 * Eights;
   const bool shares_weights = Eights > 1 && spread.row_blocks > 1;
   const int first_tile = (shares_weights ? team / spread.row_blocks : team) * Tiles;
-  const int first_row = Routed ? blockIdx.y : shares_weights ? team % spread.row_blocks * kBlockRows : 0;
-  const int rows = Routed ? 1 : min(spread.rows - first_row, kBlockRows);
-  const int rank = !Routed ? 0 : kSumsExperts ? warp / spread.sharers : first_tile / spread.expert_tiles;
+  const int first_row = kRouted ? blockIdx.y : shares_weights ? team % spread.row_blocks * kBlockRows : 0;
+  const int rows = kRouted ? 1 : min(spread.rows - first_row, kBlockRows);
+  const int rank = !kRouted ? 0 : kSumsExperts ? warp / spread.sharers : first_tile / spread.expert_tiles;
   const int sharer = kSumsExperts ? warp - rank * spread.sharers : warp;
   const int first_unit = spread.step == 1 ? sharer * spread.units + min(sharer, spread.longer) : sharer;
   const int units = spread.units + (sharer < spread.longer ? 1 : 0);
@@ -87,7 +93,7 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
 
   int matrix_tile = first_tile;
   float weight = 1;
-  if constexpr (Routed) {
+  if constexpr (kRouted) {
     // An expert's first matmul starts the second only once the router is done, so that one can load weights
     // early.
     if (kFollowsRouter) await_previous();
@@ -109,13 +115,14 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   OutputColumns<Tiles, Eights == 1 ? 1 : 4> output(matmul, kSumsExperts ? nullptr : bias, first_tile,
                                                    first_row, rows, spread.stride);
   float sums[Tiles][Eights][4] = {};
-  const float expert_bias = rounds_experts && bias != nullptr ? bias[lane % kTileRows] : 0;
+  const float expert_bias = rounds_experts && bias != nullptr ? bias[lane % (Tiles * kTileRows)] : 0;
   if (kSumsExperts && !rounds_experts && bias != nullptr && sharer == 0) {
-    sums[0][0][0] = bias[lane / 4] / shortfall_of(Kind);
-    sums[0][0][2] = bias[lane / 4 + 8] / shortfall_of(Kind);
+#pragma unroll
+    for (int i = 0; i < 2 * Tiles; ++i)
+      sums[i / 2][0][i % 2 * 2] = bias[lane / 4 + 8 * i] / shortfall_of(Kind);
   }
   const int columns = matmul.matrix.columns;
-  LineCopier<Routed ? 4 : kBlockRows> input(
+  LineCopier<kRouted ? 4 : kBlockRows> input(
       matmul.input + int64_t{kSumsExperts ? first_row * matmul.routing.chosen + rank : first_row} * columns +
           first_unit * kUnitColumns,
       columns);
@@ -132,23 +139,43 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
   if (spread.alone) let_next_start();
   output.load_residual();
   Squares<Eights> squares;
-  if (!Routed && matmul.input_squares != nullptr)
+  if (!kRouted && matmul.input_squares != nullptr)
     squares.load(matmul, first_row, rows, sharer, spread.sharers);
   if (kFollowsRouter) output.load_routed_factor();
 
   const Shared ring_end = own_ring + ring.stages * ring.stage_bytes;
   Shared stage = own_ring;
+  const auto refill = [&](Shared vacant, int left) {
+    if (left > ring.stages) {
+      weights.fetch_next(vacant);
+      fetch_input(vacant);
+    }
+    end_copy_group();
+  };
+  int left = units;
+  if constexpr (Its == Role::deep) {
+    constexpr int kTogether = Tiles * Eights == 1 ? 4 : 2;
 #pragma unroll 1
-  for (int left = units; left > 0; --left) {
-    await_oldest<Kind == Codes::bf16>(ring.stages);
+    for (; left >= kTogether; left -= kTogether) {
+      ring.stages == 8 ? await_copies<8 - kTogether>() : await_copies<12 - kTogether>();
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i)
+        weights.multiply(stage + i * ring.stage_bytes, stage + i * ring.stage_bytes + Weights::kBytes, rows,
+                         sums);
+      __syncwarp();
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i, stage += ring.stage_bytes) refill(stage, left - i);
+      if (stage == ring_end) stage = own_ring;
+    }
+  }
+#pragma unroll 1
+  for (; left > 0; --left) {
+    Its == Role::deep ? await_copies<0>() : await_oldest(ring.stages);
     __syncwarp();
     weights.multiply(stage, stage + Weights::kBytes, rows, sums);
     __syncwarp();
-    if (left > ring.stages) {
-      weights.fetch_next(stage);
-      fetch_input(stage);
-    }
-    end_copy_group();
+    refill(stage, left);
     stage += ring.stage_bytes;
     if (stage == ring_end) stage = own_ring;
   }
@@ -165,8 +192,7 @@ __global__ void __launch_bounds__(32 * most_warps(Tiles, 8 * Eights), 1)
           sums[tile][eight][i % 4] * (shortfall_of(Kind) * (rounds_experts ? 1 : weight));
   }
   squares.store(partials + Tiles * kTileRows, sums_stride(Tiles), rows);
-  if (rounds_experts && lane <= kTileRows)
-    partials[kExpertBiasAt + lane] = lane < kTileRows ? expert_bias : weight;
+  if (rounds_experts) output.leave_expert(partials, expert_bias, weight);
   __syncthreads();
   if (spread.input_ready) await_previous();
   rounds_experts ? output.write_rounded_experts(rings, ring.bytes) : output.write(rings, ring.bytes);
@@ -189,12 +215,12 @@ __global__ void factors_kernel(const __grid_constant__ Matmul matmul, int all_ro
   factors[first_row + threadIdx.x] = norm_factor(matmul.input_norm, sum);
 }
 
-template <Codes Kind, int Tiles, int Eights, bool Routed = false>
+template <Codes Kind, int Tiles, int Eights, Role Its>
 void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
                    bool input_ready) {
   const Matrix& matrix = matmul.matrix;
   const int sharers = shape.warps / (matmul.sums_experts() ? matmul.routing.chosen : 1);
-  const Spread spread{.ring = Ring::of(matrix, Routed ? 1 : rows, shape),
+  const Spread spread{.ring = Ring::of(matrix, matmul.routed() ? 1 : rows, shape),
                       .rows = rows,
                       .row_blocks = ceil_div(rows, shape.rows),
                       .tiles = matmul.outputs() / kTileRows,
@@ -202,22 +228,38 @@ void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const Mat
                       .step = matrix.fixed_splits > 0 ? 1 : sharers,
                       .units = matrix.units() / sharers,
                       .longer = matrix.units() % sharers,
-                      .expert_tiles = Routed ? matrix.rows / kTileRows / matmul.routing.experts : 0,
+                      .expert_tiles = matmul.routed() ? matrix.rows / kTileRows / matmul.routing.experts : 0,
                       .stride = matmul.stride(),
                       .alone = shape.alone,
                       .input_ready = input_ready};
   const int least_bytes = shape.alone ? queue.shared_bytes / 2 + 1024 : 0;
-  launch<matmul_kernel<Kind, Tiles, Eights, Routed>>(
-      queue, dim3(ceil_div(spread.tiles / Tiles * spread.row_blocks, shape.teams), Routed ? rows : 1),
+  launch<matmul_kernel<Kind, Tiles, Eights, Its>>(
+      queue,
+      dim3(ceil_div(spread.tiles / Tiles * spread.row_blocks, shape.teams), matmul.routed() ? rows : 1),
       dim3(32 * shape.warps, shape.teams),
       std::max(least_bytes, shape.teams * shape.warps * spread.ring.bytes), matmul, spread);
 }
 
-template <Codes Kind, int Tiles>
+template <Codes Kind, int Tiles, Role Its>
 auto launcher_for(int rows) {
-  if (rows <= 8) return launch_matmul<Kind, Tiles, 1>;
-  if (rows <= 16) return launch_matmul<Kind, Tiles, 2>;
-  return rows <= 32 ? launch_matmul<Kind, Tiles, 4> : launch_matmul<Kind, Tiles, 8>;
+  if (rows <= 8) return launch_matmul<Kind, Tiles, 1, Its>;
+  if (rows <= 16) return launch_matmul<Kind, Tiles, 2, Its>;
+  return rows <= 32 ? launch_matmul<Kind, Tiles, 4, Its> : launch_matmul<Kind, Tiles, 8, Its>;
+}
+
+template <Codes Kind>
+auto launcher_for(const Matmul& matmul, int rows, const MatmulShape& shape) {
+  if (matmul.sums_experts())
+    return shape.tiles == 1 ? launch_matmul<Kind, 1, 1, Role::sums_experts>
+                            : launch_matmul<Kind, 2, 1, Role::sums_experts>;
+  if (matmul.routed()) return launch_matmul<Kind, 2, 1, Role::follows_router>;
+  if constexpr (Kind == Codes::bf16) {
+    if (shape.stages > 6)
+      return shape.tiles == 1 ? launcher_for<Kind, 1, Role::deep>(rows)
+                              : launcher_for<Kind, 2, Role::deep>(rows);
+    if (shape.tiles == 1) return launcher_for<Kind, 1, Role::plain>(rows);
+  }
+  return launcher_for<Kind, 2, Role::plain>(rows);
 }
 
 }  // namespace
@@ -234,14 +276,7 @@ void find_factors(const Queue& queue, const Matmul& matmul, int rows, float* fac
 void multiply(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
               bool input_ready) {
   with_codes(matmul.matrix, [&]<Codes Kind>() {
-    if (matmul.sums_experts())
-      return launch_matmul<Kind, 1, 1, true>(queue, matmul, rows, shape, input_ready);
-    if (matmul.routed()) return launch_matmul<Kind, 2, 1, true>(queue, matmul, rows, shape, input_ready);
-    if constexpr (Kind == Codes::bf16) {
-      if (shape.tiles == 1)
-        return launcher_for<Kind, 1>(std::min(rows, shape.rows))(queue, matmul, rows, shape, input_ready);
-    }
-    launcher_for<Kind, 2>(std::min(rows, shape.rows))(queue, matmul, rows, shape, input_ready);
+    launcher_for<Kind>(matmul, std::min(rows, shape.rows), shape)(queue, matmul, rows, shape, input_ready);
   });
 }
 

@@ -44,11 +44,11 @@ constexpr int kMostBlockRows = 64;
 
 /// How a matmul is spread over the GPU.
 struct MatmulShape {
-  int tiles = 1;  // of 16 matrix rows, for a team: 2, or for bf16 also 1. A sum of experts has 1.
+  int tiles = 1;  // of 16 matrix rows, for a team: 2, or for bf16 and a sum of experts also 1
   /// In a team. They share out the columns: at most 16, or 8 beyond 16 input rows. In a sum
   /// of experts, each has as many, and they are at most 32.
   int warps = 4;
-  int stages = 2;  // units that each warp has on their way: 2, 3, 4 or 6, or for bf16 also 8 or 12
+  int stages = 2;  // units that each warp has on their way: 2, 3, 4 or 6, or for dense bf16 also 8 or 12
   int teams = 1;   // in a block
   /// No two blocks share a multiprocessor. Blocks that start while earlier kernels still run would otherwise
   /// pile up wherever there is room first. The next kernel then starts only once this one's input is

@@ -12,9 +12,6 @@ constexpr int sums_stride(int tiles) {
   return tiles * kTileRows + 4;
 }
 
-/// Where a warp of a sum of experts may leave its expert's bias, and then its weight.
-constexpr int kExpertBiasAt = sums_stride(1);
-
 __device__ inline float norm_factor(const Norm& norm, float squares) {
   return rsqrtf(__fdividef(squares, static_cast<float>(norm.width)) + norm.epsilon);
 }
@@ -91,6 +88,13 @@ class OutputColumns {
     if (matmul_.routed_factors != nullptr) factor_ = __ldcg(matmul_.routed_factors + first_row_);
   }
 
+  /// A warp of a sum of experts puts its expert's bias, a column a lane, and its weight after its partial
+  /// sums.
+  __device__ static void leave_expert(float* partials, float bias, float weight) {
+    partials[kExpertBiasAt + threadIdx.x % 32] = bias;
+    if (threadIdx.x % 32 == 0) partials[kExpertWeightAt] = weight;
+  }
+
   /// For a sum of experts, with the roundings that it has in a step of several rows.
   __device__ void write_rounded_experts(const std::byte* rings, int ring_bytes) const {
     if (threadIdx.x >= 32) return;
@@ -102,7 +106,7 @@ class OutputColumns {
       float sum = first[place()];
 #pragma unroll 1
       for (int split = 1; split < splits; ++split) sum += first[split * ring_bytes / 4 + place()];
-      const float result = (sum + first[kExpertBiasAt + place()]) * first[kExpertBiasAt + kTileRows];
+      const float result = (sum + first[kExpertBiasAt + place()]) * first[kExpertWeightAt];
       total.at[0] += split_pair(make_pair(result, 0)).x;
     }
     write_sums(total, residual_, threadIdx.x / kThreads);
@@ -125,6 +129,8 @@ class OutputColumns {
   using Floats = Neighbours<float, Each>;
   using Halves = Neighbours<Bf16, Each>;
   static constexpr int kThreads = Tiles * kTileRows / Each;  // of a row
+  static constexpr int kExpertBiasAt = sums_stride(Tiles);
+  static constexpr int kExpertWeightAt = kExpertBiasAt + 32;
 
   __device__ static int place() {
     return threadIdx.x % kThreads * Each;

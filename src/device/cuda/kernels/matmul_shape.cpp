@@ -8,8 +8,8 @@ namespace ingot::cuda {
 namespace {
 
 /// The most teams that one multiprocessor gets.
-int teams_each(const Queue& queue, const Matmul& matmul, int tiles) {
-  return ceil_div(matmul.outputs() / (kTileRows * tiles), queue.multiprocessors);
+int teams_each(const Queue& queue, const Matmul& matmul, int tiles, int row_blocks = 1) {
+  return ceil_div(matmul.outputs() / (kTileRows * tiles) * row_blocks, queue.multiprocessors);
 }
 
 /// The deepest rings that keep a block within `budget` bytes.
@@ -66,17 +66,19 @@ MatmulShape loose_shape(const Queue& queue, const Matmul& matmul, int all_rows) 
   return shape;
 }
 
-/// A block for each tile, with about 16 warps if the registers then hold all blocks at once.
+/// A block for each team, with about 16 warps if the registers then hold all blocks at once.
 MatmulShape sum_shape(const Queue& queue, const Matmul& matmul, int rows) {
   const int chosen = matmul.routing.chosen;
   const int units = matmul.matrix.units();
   const int fixed = matmul.matrix.fixed_splits;
-  const int warps = std::min(18, 32 / (rows * teams_each(queue, matmul, 1)));
+  const int tiles = rows == 1 ? 1 : 2;
+  const int warps = std::min(18, 32 / teams_each(queue, matmul, tiles, rows));
   const int sharers = fixed > 0 ? fixed : std::clamp(warps / chosen, 1, ceil_div(units, 4));
-  MatmulShape shape{.tiles = 1, .warps = chosen * sharers, .stages = 6};
+  MatmulShape shape{.tiles = tiles, .warps = chosen * sharers, .stages = 6};
   while (shape.stages > 2 && (shape.stages - 2 >= ceil_div(units, sharers) ||
                               shared_bytes_of(matmul.matrix, 1, shape) > queue.shared_bytes / 3))
     shape.stages -= 2;
+  if (shared_bytes_of(matmul.matrix, 1, shape) > queue.shared_bytes) shape.tiles = 1;
   return shape;
 }
 
@@ -114,7 +116,7 @@ MatmulShape with_fixed_splits(const Queue& queue, const Matmul& matmul, int rows
   const int budget = queue.shared_bytes * (matrix.quantized() ? 65 : 93) / 100 / blocks;
   for (const int stages : {12, 8, 6, 4, 3, 2}) {
     shape.stages = stages;
-    const int most = std::min(matrix.quantized() ? 6 : 12, matrix.split_units(0));
+    const int most = std::min(matrix.quantized() || matmul.routed() ? 6 : 12, matrix.split_units(0));
     if (stages <= most && shared_bytes_of(matrix, rows, shape) <= budget) break;
   }
   while (shape.rows > 16 && shared_bytes_of(matrix, rows, shape) > queue.shared_bytes) shape.rows /= 2;
@@ -126,8 +128,10 @@ MatmulShape with_fixed_splits(const Queue& queue, const Matmul& matmul, int rows
 MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows) {
   if (matmul.sums_experts()) return sum_shape(queue, matmul, rows);
   if (const Matrix& matrix = matmul.matrix; matmul.routed() && rows > 1) {
-    const int warps = matrix.fixed_splits > 0 ? matrix.fixed_splits : 4;
-    return {.tiles = 2, .warps = warps, .stages = matrix.quantized() ? 4 : 2};
+    const int warps = matrix.fixed_splits > 0                  ? matrix.fixed_splits
+                      : teams_each(queue, matmul, 2, rows) > 8 ? 2
+                                                               : 4;
+    return {.tiles = 2, .warps = warps, .stages = !matrix.quantized() ? 2 : warps == 2 ? 6 : 4};
   }
   const MatmulShape shape = free_shape(queue, matmul, rows);
   return matmul.matrix.fixed_splits > 0 ? with_fixed_splits(queue, matmul, rows, shape) : shape;

@@ -45,24 +45,20 @@ struct Partial {
   float largest = kNoScore;
   float total = 0;
 
-  /// Merges `count` partials that lie `stride` floats apart.
-  template <int Channels>
+  /// Merges `count` partials that lie `stride` floats apart, and loads `Together` at a time.
+  template <int Channels, int Together = 8>
   __device__ static Partial merge(const float* head, int channel, int stride, int count) {
-    constexpr int kTogether = 8;  // loads in flight
     Partial merged;
-    for (int first = 0; first < count; first += kTogether) {
-      Partial parts[kTogether];
+    for (int first = 0; first < count; first += Together) {
+      Partial parts[Together];
 #pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
-        if (first + i >= count) continue;
-        const float* part = head + (first + i) * stride;
+      for (int i = 0; i < Together; ++i) {
+        const float* part = head + min(first + i, count - 1) * stride;
         const float2 statistics = *reinterpret_cast<const float2*>(part + Channels);
-        parts[i] = {*reinterpret_cast<const float4*>(part + channel), statistics.x, statistics.y};
+        parts[i] = Partial{*reinterpret_cast<const float4*>(part + channel), statistics.x, statistics.y};
       }
 #pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
-        if (first + i < count) merged.add(parts[i]);
-      }
+      for (int i = 0; i < Together; ++i) merged.add(first + i < count ? parts[i] : Partial{});
     }
     return merged;
   }
@@ -78,8 +74,16 @@ struct Partial {
   __device__ void write_result(const Attention& attention, int row, int head, int channel) const {
     const float factor = final_factor(attention, head, largest, total);
     const int column = head * attention.value_size + channel;
-    write_pair(attention, row, column, {output.x, output.y}, factor);
-    write_pair(attention, row, column + 2, {output.z, output.w}, factor);
+    float4 factors{factor, factor, factor, factor};
+    if (attention.gate_column != 0) {
+      const uint2 gates = *reinterpret_cast<const uint2*>(gates_of(attention, row) + column);
+      const float2 first = gated_factors(gates.x, factor);
+      const float2 second = gated_factors(gates.y, factor);
+      factors = {first.x, first.y, second.x, second.y};
+    }
+    *reinterpret_cast<uint2*>(attention.output + int64_t{row} * attention.output_stride + column) = {
+        make_pair(output.x * factors.x, output.y * factors.y),
+        make_pair(output.z * factors.z, output.w * factors.w)};
   }
 };
 
