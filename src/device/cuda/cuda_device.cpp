@@ -48,7 +48,7 @@ class CudaDevice final : public Device {
 
   StepLimits preferred_limits() const override { return {.rows = 4096, .segments = 256, .readouts = 256}; }
   DraftCosts draft_costs(bool quantized) const override {
-    return {.row = 0.01, .step = quantized ? 0.5 : 0.25};
+    return {.row = 0.01, .step = quantized ? 0.25 : 0.12};
   }
 
   std::string kernel_for(const Weight& weight) const override {

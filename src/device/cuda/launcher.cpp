@@ -1,5 +1,6 @@
 #include "device/cuda/launcher.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace ingot::cuda {
@@ -7,6 +8,7 @@ namespace ingot::cuda {
 Launcher::Launcher(const Program& program, const Queue& queue) : program_(program), queue_(queue) {}
 
 void Launcher::launch(const StepInput& input) {
+  running_.clear();
   if (input.rows == 0) return;
   for (const Step& step : input.guesses ? program_.draft : program_.decoder)
     launch_step(step, input, input.rows);
@@ -23,13 +25,14 @@ void Launcher::launch_sampler(const StepInput& input) const {
 void Launcher::launch_tower(const PatchGrid& grid) {
   const TowerProgram& tower = program_.tower;
   const StepInput input{.grid = grid};
+  running_.clear();
   for (size_t i = 0; i < tower.steps.size(); ++i)
     launch_step(tower.steps[i], input, grid.patches() / tower.patches_per_row[i]);
 }
 
 void Launcher::launch_step(const Step& step, const StepInput& input, int rows) {
-  if (!std::holds_alternative<Matmul>(step)) ready_input_ = nullptr;
   std::visit([&](const auto& kind) { this->launch(kind, input, rows); }, step);
+  if (!std::holds_alternative<Matmul>(step)) running_.clear();
 }
 
 void Launcher::launch(const ImageRows& step, const StepInput& input, int rows) const {
@@ -96,13 +99,20 @@ void Launcher::launch_for_few_rows(const ExpertsStep& step, int rows) {
   down.output = ends_itself ? rest.output : RowOutput{.f32 = reinterpret_cast<float*>(step.experts.results)};
   down.output.bias = step.experts.down_bias;
   if (ends_itself) down.squares = step.squares;
-  for (const Matmul* matmul : {&inner, &down})
-    multiply(queue_, *matmul, rows, shape_of(queue_, *matmul, rows));
+  multiply(queue_, inner, rows, shape_of(queue_, inner, rows), is_ready(inner));
+  multiply(queue_, down, rows, shape_of(queue_, down, rows));
   note_norm(step.squares, true);
   if (ends_itself) return;
   rest.input = {.f32 = down.output.f32};
   rest.terms = 1;
   finish_rows(queue_, rest, nullptr, rows);
+}
+
+bool Launcher::is_ready(const Matmul& matmul) const {
+  const auto feeds = [&](const Matmul& earlier) {
+    return earlier.writes(matmul.input) || (matmul.routed() && earlier.output.f32 == matmul.routing.logits);
+  };
+  return !running_.empty() && matmul.output.residual.f32 == nullptr && std::ranges::none_of(running_, feeds);
 }
 
 void Launcher::note_norm(const float* squares, bool unfinished) {
@@ -144,15 +154,18 @@ void Launcher::launch(const Attention& attention, const StepInput& input, int ro
 }
 
 void Launcher::launch(Matmul matmul, const StepInput& /*input*/, int rows) {
-  const Bf16* ready = std::exchange(ready_input_, nullptr);
+  const bool ready = is_ready(matmul);
+  std::vector<Matmul> running = std::exchange(running_, {});
   if (!unfinished_.contains(matmul.input_squares)) matmul.input_squares = nullptr;
   const bool is_fixed = matmul.matrix.fixed_splits > 0;
   const bool is_large = rows > program_.own_matmul_rows && (is_fixed || large_.available());
   note_norm(matmul.squares, is_fixed || !is_large);
   if (is_large) return is_fixed ? large_.multiply_in_splits(matmul, rows) : large_.multiply(matmul, rows);
   const MatmulShape shape = shape_of(queue_, matmul, rows);
-  multiply(queue_, matmul, rows, shape, matmul.input == ready && matmul.output.residual.f32 == nullptr);
-  if (shape.alone) ready_input_ = matmul.input;
+  multiply(queue_, matmul, rows, shape, ready);
+  if (!shape.alone) return;
+  if (ready) running_ = std::move(running);
+  running_.push_back(matmul);
 }
 
 }  // namespace ingot::cuda

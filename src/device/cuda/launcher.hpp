@@ -39,13 +39,16 @@ class Launcher {
   void launch(const RowCopy& copy, const StepInput& input, int rows) const;
   void launch(const Pool& pool, const StepInput& input, int rows) const;
   void launch(const PatchAttention& attention, const StepInput& input, int rows) const;
+  /// Whether it may run beside the kernels before it.
+  bool is_ready(const Matmul& matmul) const;
   void note_norm(const float* squares, bool unfinished);
   void launch_step(const Step& step, const StepInput& input, int rows);
 
   const Program& program_;
   Queue queue_;
   LargeMatmuls large_{program_, queue_};
-  const Bf16* ready_input_ = nullptr;  // complete before the next kernel can start
+  /// If not empty, all kernels but these are complete by the time that the next can start.
+  std::vector<Matmul> running_;
   std::set<const float*> unfinished_;  // the squares of the norms that were left to their readers
 };
 

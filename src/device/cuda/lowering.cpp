@@ -161,8 +161,7 @@ class GraphLowering {
       ++next_;
       if (norm != layer_norm) take_in_later_norms(pass, value);
       // A norm must round alike whether a matmul or this pass begins it, which an op between them can decide.
-      if (fixes_splits() && norm != layer_norm && pass.copies[0].weight == nullptr &&
-          only_matmuls_read(norm->output))
+      if (fixes_splits() && norm != layer_norm && only_matmuls_read(norm->output))
         pass.squares = leave_norm(norm->output, output.norm);
     }
     steps_.emplace_back(RowStep{pass});
@@ -263,6 +262,18 @@ class GraphLowering {
   void add_matmul(Matmul matmul) {
     matmul.matrix = settled(matmul);
     steps_.emplace_back(matmul);
+  }
+
+  /// It goes before the matmuls that it does not wait for, so that the experts can run beside the last of
+  /// them.
+  void add_router(const Matmul& router) {
+    add_matmul(router);
+    const auto is_apart = [&](const Step& step) {
+      const auto* earlier = std::get_if<Matmul>(&step);
+      return earlier != nullptr && (earlier->gated || earlier->in_place()) && !earlier->writes(router.input);
+    };
+    std::rotate(steps_.rbegin(), steps_.rbegin() + 1,
+                std::find_if_not(steps_.rbegin() + 1, steps_.rend(), is_apart));
   }
 
   Matmul begin_matmul(Value input, const std::vector<PlacedProjection>& parts, int rows) {
@@ -467,9 +478,9 @@ class GraphLowering {
       logits.push_back({Projection{nullptr, constant("shared expert", 1, 1, 64)}, RowPlacement{count}});
       router.output.bias = constants_.bias(logits, logit_stride);
     }
-    router.output.f32 = values_.take<float>(owner, logit_stride);
-    if (router.input_squares != nullptr) router.factors = values_.take<float>(owner, 1);
-    add_matmul(router);
+    router.output.f32 = values_.take_early<float>(owner, logit_stride);
+    if (router.input_squares != nullptr) router.factors = values_.take_early<float>(owner, 1);
+    add_router(router);
     GatedTerm shared;
     if (op.shared && !shares)
       shared = {lower_shared(*op.shared, node), router.output.f32 + count, logit_stride};

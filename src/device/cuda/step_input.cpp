@@ -144,9 +144,13 @@ AttentionWork encode_group(const std::vector<Placed>& placed, size_t group, cons
   } else {
     std::vector<DecodeSplit> splits = split_rows(placed, group, program);
     if (replays && singles > 0) splits.resize(singles + program.target_splits);
-    work.decode = {
-        writer.append(splits), static_cast<int>(splits.size()), nullptr, input.places, program.partials,
-        program.arrivals};
+    work.decode = {writer.append(splits),
+                   static_cast<int>(splits.size()),
+                   nullptr,
+                   input.places,
+                   program.partials,
+                   program.arrivals,
+                   singles <= 2};
     tiles = split_tiles(tiles, group, program);
   }
   const bool split = std::ranges::any_of(tiles, [](const auto& tile) { return tile.splits > 1; });

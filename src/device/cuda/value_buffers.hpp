@@ -45,12 +45,18 @@ class ValueBuffers {
     return reinterpret_cast<T*>(
         take_bytes(owner, {rows_[owner] * row_items * static_cast<int64_t>(sizeof(T)), 0}));
   }
+  /// Likewise for a step that may be moved earlier, where other buffers could still be in use.
+  template <class T>
+  T* take_early(Value owner, int64_t row_items) {
+    return reinterpret_cast<T*>(
+        take_bytes(owner, {rows_[owner] * row_items * static_cast<int64_t>(sizeof(T)), -1}));
+  }
   void release(Value value);
   /// Gives the f32 form of a value that is no longer needed to another.
   float* hand_over(Value from, Value to);
 
  private:
-  /// A buffer's bytes, and the width past which nothing writes its rows, or 0.
+  /// A buffer's bytes, and the width past which nothing writes its rows, or 0; or -1 for `take_early`.
   using Kind = std::pair<int64_t, int>;
   struct Entry {
     Forms forms;

@@ -107,6 +107,7 @@ struct DecodeWork {
   const RowPlace* places = nullptr;
   float* partials = nullptr;    // [split][head][partial_floats]
   int32_t* arrivals = nullptr;  // [row][decode_blocks], zero between launches
+  bool few_rows = false;        // so it waits for single loads, and not for bandwidth
 };
 
 /// Norms, applies RoPE, stores and attends, all in one kernel.

@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8, Small>::kWar
   constexpr int kKeyStep = Layout::kWarps * kChunkKeys;
   extern __shared__ __align__(128) std::byte shared[];
   let_next_start();
-  prefetch_constants(attention);
+  if (work.few_rows) prefetch_constants(attention);
   const Share share(attention, work);
   if (share.split.count == 0) return;
   const int warp = threadIdx.x / 32;
@@ -155,7 +155,8 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8, Small>::kWar
     const int key = first_key + i * kKeyStep;
     if (i < Layout::kStages) {
       fetch(i, key, early[i]);
-    } else if (key < end_key && end_key - first_key <= (Layout::kStages + Layout::kAsked) * kKeyStep) {
+    } else if (work.few_rows && key < end_key &&
+               end_key - first_key <= (Layout::kStages + Layout::kAsked) * kKeyStep) {
       Tile::ask_for(early[i], key % kPageTokens);
     }
   }

@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(512, Single ? 2 : 1)
   const float rate = -__expf(delta.decay_log[head]);
   const float decay_bias = delta.decay_bias[head];
   if (warp == 3) prefetch(delta.norm.weight + place % width);
-  const int own_row = min(place / 4, segment.rows - 1);  // a lane looks after each
+  const int own_row = Single ? 0 : min(place / 4, segment.rows - 1);  // a lane looks after each
   const StateId own_slot = Single ? segment.state_out : work.state_after(segment, own_row);
   await_previous();
 
@@ -64,8 +64,10 @@ __global__ void __launch_bounds__(512, Single ? 2 : 1)
                : uint2{};
   };
   uint2 next = input_at_row(0);
-  const DeltaGates gates =
-      warp == 3 ? gates_of(delta, segment.first_row + own_row, head, rate, decay_bias) : DeltaGates{};
+  const auto find_gates = [&] {
+    return gates_of(delta, segment.first_row + own_row, head, rate, decay_bias);
+  };
+  DeltaGates gates = !Single && warp == 3 ? find_gates() : DeltaGates{};
 #pragma unroll 1
   for (int row = 0; row < (Single ? 1 : segment.rows); ++row) {
     const StateId slot = Single ? own_slot : __shfl_sync(kWholeWarp, own_slot, row);
@@ -85,8 +87,9 @@ __global__ void __launch_bounds__(512, Single ? 2 : 1)
       }
       x = activated<KeySize>(x, channel, key_channels);
       if (place < width) quad((warp == 0 ? token.query : warp == 1 ? token.key : token.values) + place) = x;
-    } else if (warp == 3 && place == 4 * row) {
-      token.decay = gates.decay, token.strength = gates.strength;
+    } else if (warp == 3) {
+      if (Single) gates = find_gates();
+      if (place == 4 * row) token.decay = gates.decay, token.strength = gates.strength;
     }
     __syncthreads();
     const float2 result = columns.advance(token);

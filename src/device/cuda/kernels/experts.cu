@@ -63,7 +63,7 @@ __device__ void stage_results(const Experts& experts, bool down, const ExpertGro
 
 constexpr int kHeaderBytes = sizeof(ChoiceHeader);
 
-template <Codes Kind, int Eights>
+template <Codes Kind, int Eights, bool Splits>
 __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
     experts_kernel(const __grid_constant__ Experts experts, bool down) {
   using Shape = ExpertShape<Kind, Eights>;
@@ -144,9 +144,9 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
       if (active) weights.multiply(weights_at + vacant, lines_at + vacant, group.count, to);
     }
   };
-  if constexpr (Eights == 8) multiply_units(units, sums);  // Such groups are never split.
+  if constexpr (!Splits) multiply_units(units, sums);
 #pragma unroll 1
-  for (int split = 0; Eights < 8 && left > 0; ++split) {
+  for (int split = 0; Splits && left > 0; ++split) {
     float part[Shape::kTiles][Eights][4] = {};
     multiply_units(matrix.split_units(split), part);
 #pragma unroll
@@ -171,14 +171,14 @@ __global__ void __launch_bounds__(ExpertShape<Kind, Eights>::kThreads, 2)
   }
 }
 
-template <Codes Kind, int Eights>
+template <Codes Kind, int Eights, bool Splits = false>
 void launch_experts(const Queue& queue, const Experts& experts, bool down, int rows) {
   using Shape = ExpertShape<Kind, Eights>;
   const Matrix& matrix = down ? experts.down : experts.gate_up;
   const dim3 grid(ceil_div(matrix.rows / experts.routing.experts, Shape::kMatrixRows),
                   experts.routing.most_groups(rows));
-  launch<experts_kernel<Kind, Eights>>(queue, grid, Shape::kThreads,
-                                       kHeaderBytes + Shape::kStages * Shape::kStageBytes, experts, down);
+  launch<experts_kernel<Kind, Eights, Splits>>(
+      queue, grid, Shape::kThreads, kHeaderBytes + Shape::kStages * Shape::kStageBytes, experts, down);
 }
 
 }  // namespace
@@ -189,9 +189,12 @@ void multiply_experts(const Queue& queue, const Experts& experts, int rows) {
     with_codes(down ? experts.down : experts.gate_up, [&]<Codes Kind>() {
       // Short rows leave a short block too little to do.
       const bool is_short = (down ? experts.down : experts.gate_up).units() <= 8 && rows > 8;
-      const auto launcher = size == 8 && !is_short ? launch_experts<Kind, 1>
-                            : size <= 16           ? launch_experts<Kind, 2>
-                                                   : launch_experts<Kind, 8>;
+      const bool is_small = size == 8 && !is_short;
+      const auto in_splits = is_small ? launch_experts<Kind, 1, true> : launch_experts<Kind, 2, true>;
+      const auto whole = is_small     ? launch_experts<Kind, 1>
+                         : size <= 16 ? launch_experts<Kind, 2>
+                                      : launch_experts<Kind, 8>;
+      const auto launcher = (down ? experts.down : experts.gate_up).fixed_splits > 1 ? in_splits : whole;
       launcher(queue, experts, down, rows);
     });
   }

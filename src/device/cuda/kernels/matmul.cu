@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   if constexpr (kRouted) {
     // An expert's first matmul starts the second only once the router is done, so that one can load weights
     // early.
-    if (kFollowsRouter) await_previous();
+    if (kFollowsRouter && !spread.input_ready) await_previous();
     if (kFollowsRouter && !spread.alone) let_next_start();
     __shared__ Choice choices[32];
     if (warp == 0 && own_team == 0) choices[lane] = choose(matmul.routing, first_row);

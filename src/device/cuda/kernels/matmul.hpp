@@ -36,6 +36,8 @@ struct Matmul {
   }
   /// From one row of results to the next, before any gate.
   constexpr int stride() const { return outputs() + skipped; }
+  /// Whether some of the bf16 rows that start here are its results.
+  bool writes(const Bf16* rows) const { return output.bf16 >= rows && output.bf16 < rows + stride(); }
   /// The output can hold the matmul's bare result.
   bool in_place() const { return !gated && output.residual.f32 == nullptr && output.norm.weight == nullptr; }
 };

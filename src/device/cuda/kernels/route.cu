@@ -5,7 +5,8 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr int kThreads = kMostExperts;
+constexpr int kThreads = 1024;  // so that one block routes a step of 32 rows
+static_assert(kThreads >= kMostExperts);
 constexpr int kWarps = kThreads / 32;
 
 /// The sum of the values of all threads before this one, and in `total` of all threads.
@@ -20,18 +21,19 @@ __device__ uint64_t sum_before(uint64_t value, uint64_t& total) {
   }
   if (lane == 31) warp_sums[threadIdx.x / 32] = sum;
   __syncthreads();
-  total = 0;
-#pragma unroll
-  for (int warp = 0; warp < kWarps; ++warp) {
-    if (warp == threadIdx.x / 32) sum += total;
-    total += warp_sums[warp];
-  }
+  const uint64_t own = warp_sums[lane];
+  total = lane_sum(own);
+  sum += lane_sum(lane < threadIdx.x / 32 ? own : 0);
   return sum - value;
+}
+
+__device__ int count_of_thread(const int* counts) {
+  return threadIdx.x < kMostExperts ? counts[threadIdx.x] : 0;
 }
 
 /// `count` is that of the thread's expert. `blocks` share the work.
 __device__ void sort_choices(const Routing& routing, int rows, int count, int block, int blocks) {
-  __shared__ int starts[kMostExperts];
+  __shared__ int starts[kThreads];
   const int expert = threadIdx.x;
   const int size = routing.group_size(rows);
   uint64_t total = 0;
@@ -55,7 +57,7 @@ __device__ void sort_choices(const Routing& routing, int rows, int count, int bl
 /// With `sorts`, the last block to finish does that.
 __global__ void __launch_bounds__(kThreads)
     route_kernel(const __grid_constant__ Routing routing, int rows, bool sorts) {
-  __shared__ int own_counts[kMostExperts];
+  __shared__ int own_counts[kThreads];
   let_next_start();
   own_counts[threadIdx.x] = 0;
   __syncthreads();
@@ -74,16 +76,17 @@ __global__ void __launch_bounds__(kThreads)
   } else if (!sorts || !arrives_last(routing.counts + kMostExperts, gridDim.x)) {
     return;
   }
-  const int count = counts[threadIdx.x];
-  counts[threadIdx.x] = 0;
+  const int count = count_of_thread(counts);
+  if (count > 0) counts[threadIdx.x] = 0;
   sort_choices(routing, rows, count, 0, 1);
 }
 
 __global__ void __launch_bounds__(kThreads) sort_kernel(const __grid_constant__ Routing routing, int rows) {
   let_next_start();
   await_previous();
-  sort_choices(routing, rows, routing.counts[threadIdx.x], blockIdx.x, gridDim.x);
-  if (arrives_last(routing.counts + kMostExperts, gridDim.x)) routing.counts[threadIdx.x] = 0;
+  sort_choices(routing, rows, count_of_thread(routing.counts), blockIdx.x, gridDim.x);
+  if (arrives_last(routing.counts + kMostExperts, gridDim.x) && threadIdx.x < kMostExperts)
+    routing.counts[threadIdx.x] = 0;
 }
 
 }  // namespace

@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
         run.add(Run::load(terms + from + term * pass.stride + column));
     };
     pass.input.f32 != nullptr ? add_terms.template operator()<3>(pass.input.f32)
-                              : add_terms.template operator()<7>(pass.input.bf16);
+                              : add_terms.template operator()<8>(pass.input.bf16);
     if (const GatedTerm& gated = pass.gated_term; gated.rows != nullptr) {
       const Run term = Run::load(gated.rows + to + column);
       const float weight = sigmoid(gated.logits[row * gated.logit_stride]);
@@ -107,8 +107,9 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
       squares += run.squares();
     });
   }
-  const float factor =
-      out.norm.weight != nullptr && pass.squares == nullptr ? factor_of(out.norm, squares) : 1;
+  const bool finishes = pass.squares == nullptr;
+  const bool needs_factor = out.norm.weight != nullptr && (finishes || pass.copies[0].weight != nullptr);
+  const float factor = needs_factor ? factor_of(out.norm, squares) : 1;
   for_each_run([&](Run& run, int column) {
 #pragma unroll
     for (const NormedCopy& copy : pass.copies) {
@@ -118,7 +119,7 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
       normed.store(copy.bf16 + to + column);
     }
     if (out.norm.weight != nullptr)
-      run.multiply(Runs == 1 ? first_weight : Run::load(out.norm.weight + column), factor);
+      run.multiply(Runs == 1 ? first_weight : Run::load(out.norm.weight + column), finishes ? factor : 1);
     if (out.norm.bias != nullptr) run.add(Run::load(out.norm.bias + column));
     run.store(out.bf16 + (pass.bf16_stride > 0 ? int64_t{blockIdx.x} * pass.bf16_stride + start : to) +
               column);
