@@ -30,6 +30,9 @@ def cut_config(config: Json, layers: int | None) -> Json:
         config = config | {"hybrid_override_pattern": ("ME*" * layers)[:layers]}
     if "num_dense_layers" in config:
         config = config | {"num_dense_layers": 1}
+    if "ple_layer_ids" in config:  # A table that fits in memory, in the first layer that can have one.
+        first = 1 + (layers or 2) % 2
+        config = config | {"ple_layer_ids": [first], "ngram_vocab_size_base": 20_000}
     if layers is None:
         is_plain = "layer_types" not in config and not expert_counts(config)[0]
         layers = config["num_hidden_layers"] if is_plain else 4 if shares else 2
@@ -58,6 +61,9 @@ def write_checkpoint(folder: Path, config: Json, seed: int) -> Any:
         initialiser = Initialiser(config, seed, device)
         for name, tensor in model.state_dict().items():
             if name == "lm_head.weight" and config["tie_word_embeddings"]:
+                continue
+            if not tensor.is_floating_point():  # It follows from the config.
+                stored[name] = tensor.cpu()
                 continue
             value = initialiser.tensor(name, tuple(tensor.shape))
             parts = published_form(config, name, value)

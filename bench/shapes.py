@@ -134,6 +134,24 @@ QWEN3_6_35B = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 10000000, "partial_rotary_factor": 0.25},
 }
 
+# transformers' default sizes, with one table of n-grams, which takes 82 GB.
+QWEN4 = QWEN3_6_35B | {
+    "architectures": ["Qwen4MoeForCausalLM"],
+    "model_type": "qwen4_moe_text",
+    "num_experts": 512,
+    "num_experts_per_tok": 10,
+    "hc_count": 4,
+    "hc_lowrank": 320,
+    "indexer_n_heads": 4,
+    "indexer_head_dim": 256,
+    "indexer_budget": 2048,
+    "indexer_compress_ratio": 4,
+    "ple_layer_ids": [2],
+    "ngram_vocab_size_base": 20_000_000,
+    "split_ngram_parts": 512,
+    "eos_token_id": 248044,
+}
+
 GLM_4_7_FLASH = {
     "architectures": ["Glm4MoeLiteForCausalLM"],
     "model_type": "glm4_moe_lite",
@@ -210,6 +228,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     "Qwen3-4B": qwen3(hidden=2560, inner=9728, layers=36, heads=32),
     "Qwen3-30B-A3B": QWEN3_30B,
     "Qwen3.6-35B-A3B": QWEN3_6_35B,
+    "Qwen4": QWEN4,
     "gpt-oss-20b": GPT_OSS_20B,
     "gemma-4-26B-A4B": GEMMA_4_26B,
     "gemma-4-E2B": GEMMA_4_E2B,

@@ -92,6 +92,16 @@ class StoredSource final : public WeightSource {
     return stored_weight(name, {count_values(shape)}, format, tensor);
   }
 
+  std::optional<std::vector<int64_t>> integers(const std::string& name, int64_t count) override {
+    if (!store_.contains(name)) return std::nullopt;
+    store_.expect_dtype(name, "I64");
+    const Tensor& tensor = store_.take(name, {count});
+    if (tensor.file->is_remote()) return std::nullopt;
+    std::vector<int64_t> values(count);
+    tensor.file->read(tensor.offset, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+
   bool has_own_values(const std::string& module, const std::string& original) override {
     const std::string name = module + ".weight";
     if (!store_.contains(name)) return is_packed(name);

@@ -150,8 +150,8 @@ class Rewritten final : public Weight {
 class StackedRows final : public Weight {
  public:
   StackedRows(std::string name, std::vector<WeightPtr> parts)
-      : Weight(std::move(name), parts[0]->rows() * static_cast<int>(parts.size()), parts[0]->columns(),
-               parts[0]->format()),
+      : Weight(std::move(name), parts[0]->rows() * static_cast<int>(parts.size() - 1) + parts.back()->rows(),
+               parts[0]->columns(), parts[0]->format()),
         parts_(std::move(parts)) {}
 
   void read(int first, int count, WeightRows& out) const override {

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,10 @@ class WeightSource {
   virtual WeightPtr matrix(const std::string& name, const Shape& shape, float spread) = 0;
   /// A norm's weight, a bias or the like, as one row. `typical` is the value that it has in a fresh model.
   virtual WeightPtr vector(const std::string& name, const Shape& shape, float typical) = 0;
+  /// So many integers of 64 bits, if they are stored and cost no request to read. They count as used.
+  virtual std::optional<std::vector<int64_t>> integers(const std::string& /*name*/, int64_t /*count*/) {
+    return std::nullopt;
+  }
   /// Whether the matrix `module` is stored, with other values than `original`. If it is a mere copy, it
   /// counts as used.
   virtual bool has_own_values(const std::string& module, const std::string& original) = 0;

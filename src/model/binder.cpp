@@ -68,7 +68,8 @@ std::optional<Binder> Binder::of_draft(WeightSource& source, int layers, Quantiz
     return binder;
   };
   for (const std::string outer : kOuterRoots) {
-    if (source.has(outer + "mtp.fc.weight", {})) return rooted({"mtp.", outer + "mtp."}, outer);
+    if (source.has(outer + "mtp.fc.weight", {}) || source.has(outer + "mtp.fc_hidden.weight", {}))
+      return rooted({"mtp.", outer + "mtp."}, outer);
   }
   const std::string after_last = fmt::format("{}layers.{}.", kRoot, layers);
   if (source.has(after_last + "eh_proj.weight", {})) return rooted({"mtp.layers.0.", after_last}, "");

@@ -24,7 +24,7 @@ enum class Role : uint8_t {
   plain,
   /// Small and sensitive, so it is quantized to 8 bits, as in mlx-lm.
   router,
-  /// A router that mlx-lm cannot quantize.
+  /// A router that mlx-lm cannot quantize, or an indexer, whose choices rounded inputs would change.
   float_router,
   /// An embedding or a head. It gets integers in place of FP8, which are more exact at the same size.
   vocabulary,
@@ -91,6 +91,9 @@ class Binder {
   // then adopted.
   WeightPtr stored_matrix(const std::string& name, const Shape& shape);
   WeightPtr stored_vector(const std::string& name, const Shape& shape);
+  std::optional<std::vector<int64_t>> stored_integers(const std::string& name, int64_t count) {
+    return source_.integers(stored_name(name), count);
+  }
   const Transposer& transposer() const { return transposer_; }
   WeightPtr adopt_matrix(const std::string& module, const Shape& shape, WeightPtr weight,
                          const MatrixOptions& options);

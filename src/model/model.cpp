@@ -45,6 +45,8 @@ constexpr std::array kFamilies = {
     Family{"qwen3_5_text", qwen3_5, true, nullptr, qwen3_5_draft},
     Family{"qwen3_5_moe", qwen3_5_moe, true, merging_tower, qwen3_5_moe_draft},
     Family{"qwen3_5_moe_text", qwen3_5_moe, true, nullptr, qwen3_5_moe_draft},
+    Family{"qwen4_moe", qwen4_moe, true, merging_tower},
+    Family{"qwen4_moe_text", qwen4_moe, true},
     Family{"gpt_oss", gpt_oss},
     Family{"deepseek_v3", deepseek, false, nullptr, deepseek_draft},
     Family{"glm4_moe", deepseek, false, nullptr, deepseek_draft},
@@ -99,7 +101,8 @@ void refuse_oversized(const ModelDefinition& model, const Checkpoint& checkpoint
          things, most);
   };
   int64_t keys = 0;
-  for (const KvCache& cache : model.plan.caches) keys += int64_t{cache.kv_heads} * cache.head_size;
+  for (const KvCache& cache : model.plan.caches)
+    keys += int64_t{cache.kv_heads} * cache.head_size + cache.index.key_size;
   int64_t values = 0;
   for (const RecurrentState& state : model.plan.states)
     values += state.matrix_values() + state.history_values();

@@ -17,7 +17,11 @@ struct PartInput {
 };
 
 Value lower_part(PlanBuilder& b, const SoftmaxAttention& attention, PartInput x) {
-  return b.linear(b.attention(b.linear(x.normed, attention.inputs), attention.options), {attention.output});
+  std::optional<Value> blocks;
+  if (const auto& indexer = attention.indexer)
+    blocks = b.choose_blocks(b.linear(x.normed, {indexer->input}), indexer->choose, attention.options);
+  const Value mixed = b.attention(b.linear(x.normed, attention.inputs), attention.options, blocks);
+  return b.linear(mixed, {attention.output});
 }
 
 /// Appends the parts of its key.
@@ -79,6 +83,56 @@ Value lower_branch(PlanBuilder& b, Value x, const RmsNorm& norm, const Part& par
   return output_norm.weight ? b.norm(y, output_norm) : y;
 }
 
+struct StreamsRead {
+  Value input = 0;
+  Value logits = 0;  // for `op::WriteStreams`
+};
+
+StreamsRead lower_read(PlanBuilder& b, Value x, int streams, const RmsNorm& norm, const StreamGates& gates) {
+  // One division of the norm's gain serves all three: that of each product, and that of the mean.
+  const WeightPtr gain = adjusted(norm.weight, 1 / static_cast<float>(streams), 0);
+  const Value normed = b.norm(x, {gain, norm.epsilon}, streams);
+  std::vector<Projection> parts{gates.down};
+  if (gates.inject.weight) parts.push_back(gates.inject);
+  const Value low = b.linear(normed, std::move(parts));
+  const Value inner = b.activate(low, {Activation::silu, gates.inject.weight ? streams : 0});
+  return {b.read_streams(b.linear(inner, {gates.up}), normed, streams), low};
+}
+
+/// Several residual streams `x` after a mixer or a feed-forward.
+template <class Part>
+Value lower_on_streams(PlanBuilder& b, Value x, int streams, const RmsNorm& norm, const StreamGates& gates,
+                       const Part& part) {
+  const StreamsRead read = lower_read(b, x, streams, norm, gates);
+  const Value y = std::visit([&](const auto& kind) { return lower_part(b, kind, {read.input, x}); }, part);
+  return b.write_streams(x, y, read.logits);
+}
+
+Value lower_ngrams(PlanBuilder& b, const NgramInput& ngrams, Value x, int streams) {
+  const Value rows = b.ngram_embed(ngrams.rows);
+  const Value keys = b.norm(b.linear(rows, {ngrams.keys}), ngrams.key_norm, streams);
+  const Value value = b.linear(rows, {ngrams.value});
+  const Value matched = b.match_streams(b.norm(x, ngrams.query_norm, streams), keys, value);
+  const Value normed = b.norm(matched, ngrams.convolution_norm, streams);
+  return b.add(x, b.add(matched, b.dilated_convolution(normed, ngrams.convolution, ngrams.dilation)));
+}
+
+/// The logits of a model with several residual streams, which each start as `embedded`.
+Value lower_streams(PlanBuilder& b, const ModelSpec& spec, Value embedded) {
+  const int streams = spec.streams;
+  Value x = b.concat(std::vector(streams, embedded));
+  for (const Layer& layer : spec.layers) {
+    if (layer.ngrams) x = lower_ngrams(b, *layer.ngrams, x, streams);
+    x = lower_on_streams(b, x, streams, layer.mixer_norm, layer.mixer_gates, layer.mixer);
+    if (&layer == &spec.layers.back()) x = b.to_head(x);
+    x = lower_on_streams(b, x, streams, layer.feed_forward_norm, layer.feed_forward_gates,
+                         layer.feed_forward);
+    b.end_layer();
+  }
+  const Value mixed = lower_read(b, x, streams, spec.final_norm, spec.final_gates).input;
+  return b.linear(mixed, {spec.head}, spec.soft_cap);
+}
+
 Value lower_layer_inputs(PlanBuilder& b, const LayerInputs& inputs, Value embedded) {
   const Value projected = b.norm(b.linear(embedded, {inputs.projection}), inputs.norm);
   const auto width = static_cast<float>(inputs.norm.weight->columns());
@@ -130,6 +184,8 @@ std::string describe_part(const SoftmaxAttention& attention) {
   if (options.query_norm.weight) text += ", query and key norms";
   if (options.sinks) text += ", sinks";
   if (options.gated) text += ", gated";
+  if (attention.indexer)
+    text += fmt::format(", the best {} blocks of {}", attention.indexer->choose.chosen, options.index.tokens);
   if (attention.inputs[0].bias) text += ", biases";
   return text + ")";
 }
@@ -187,19 +243,9 @@ Value lower_feed_forward(PlanBuilder& b, const Layer& layer, Value x, Value laye
   return b.add(x, y, layer.scale);
 }
 
-}  // namespace
-
-Projection select_outputs(const Projection& projection, int period, int first, int count) {
-  return {select_rows(projection.weight, period, first, count),
-          projection.bias ? select_columns(projection.bias, period, first, count) : nullptr};
-}
-
-Plan lower(const ModelSpec& spec) {
-  PlanBuilder b;
-  if (spec.tower) lower(b, *spec.tower);
-  Value x = b.embed(spec.embedding, spec.embedding_scale);
-  if (spec.tower) x = b.image_rows(x, {});
-  const Value embedded = x;
+/// The logits of a model with one residual stream, and then those of its draft graph if it has one.
+Value lower_layers(PlanBuilder& b, const ModelSpec& spec, Value embedded) {
+  Value x = embedded;
   Value layer_inputs = spec.layer_inputs ? lower_layer_inputs(b, *spec.layer_inputs, x) : 0;
   auto last_mixer = static_cast<int>(spec.layers.size()) - 1;
   while (last_mixer > 0 && !spec.layers[last_mixer].mixer_norm.weight) --last_mixer;
@@ -223,7 +269,22 @@ Plan lower(const ModelSpec& spec) {
     x = b.to_head(x);
   }
   const Value logits = b.linear(b.norm(x, spec.final_norm), {spec.head}, spec.soft_cap);
-  Plan plan = b.finish(spec.draft ? lower_draft(b, spec, *spec.draft, b.begin_draft(logits)) : logits);
+  return spec.draft ? lower_draft(b, spec, *spec.draft, b.begin_draft(logits)) : logits;
+}
+
+}  // namespace
+
+Projection select_outputs(const Projection& projection, int period, int first, int count) {
+  return {select_rows(projection.weight, period, first, count),
+          projection.bias ? select_columns(projection.bias, period, first, count) : nullptr};
+}
+
+Plan lower(const ModelSpec& spec) {
+  PlanBuilder b;
+  if (spec.tower) lower(b, *spec.tower);
+  Value x = b.embed(spec.embedding, spec.embedding_scale);
+  if (spec.tower) x = b.image_rows(x, {});
+  Plan plan = b.finish(spec.streams > 1 ? lower_streams(b, spec, x) : lower_layers(b, spec, x));
   plan.longest_short = spec.longest_short;
   return plan;
 }
@@ -233,6 +294,12 @@ std::string describe(const Layer& layer) {
   std::string text = layer.mixer_norm.weight ? std::visit(part, layer.mixer) : "";
   if (layer.feed_forward_norm.weight)
     text += (text.empty() ? "" : ", ") + std::visit(part, layer.feed_forward);
+  if (layer.ngrams) {
+    const Weight& table = *layer.ngrams->rows.table;
+    text += fmt::format(", n-grams ({} rows of {}, read from their file)", table.rows(), table.columns());
+  }
+  if (const WeightPtr& inject = layer.mixer_gates.inject.weight)
+    text += fmt::format(", {} residual streams", inject->rows());
   return layer.input_gate
              ? fmt::format("{}, per-layer input ({})", text, layer.input_gate->gate.weight->rows())
              : text;

@@ -12,10 +12,17 @@
 
 namespace ingot {
 
+/// Chooses the blocks of tokens that attention sees.
+struct Indexer {
+  Projection input;  // gives what `op::ChooseBlocks` takes
+  op::ChooseBlocks choose;
+};
+
 struct SoftmaxAttention {
   std::vector<Projection> inputs;  // side by side, they give what `op::Attention` takes
   Projection output;
   AttentionOptions options;
+  std::optional<Indexer> indexer;
 };
 
 /// All heads share one key: `[turning_key(x) | latent_norm(latent(x))]`, whose latent is the value too. So
@@ -96,6 +103,28 @@ struct LayerInputGate {
   RmsNorm norm;
 };
 
+/// How a part of a model with C residual streams reads and writes them. With n as the part's norm of each
+/// stream, it reads the mean over the streams of `sigmoid(up(silu(down(n) / C))) * n`. Stream c then gains
+/// its result times `2 * sigmoid(inject(n) / C)[c]`.
+struct StreamGates {
+  Projection down;
+  Projection up;
+  Projection inject;  // without a weight for the head
+};
+
+/// What hashed n-grams add to the residual streams x: `g + convolution(convolution_norm(g))`, where g is
+/// `op::MatchStreams` of `query_norm(x)`, `key_norm(keys(rows))` and `value(rows)`.
+struct NgramInput {
+  op::NgramEmbed rows;
+  Projection keys;
+  Projection value;
+  RmsNorm key_norm;
+  RmsNorm query_norm;
+  RmsNorm convolution_norm;
+  Convolution convolution;
+  int dilation = 1;
+};
+
 /// `x += mixer(mixer_norm(x))`, then `x += feed_forward(feed_forward_norm(x))`. A layer whose norm for
 /// one of the two has no weight lacks that part. The rest is optional.
 struct Layer {
@@ -107,6 +136,10 @@ struct Layer {
   RmsNorm feed_forward_output_norm;
   std::optional<LayerInputGate> input_gate;
   float scale = 1;  // of x, at the end
+  // With several streams, whose norms are as wide as all of them.
+  std::optional<NgramInput> ngrams;  // before the mixer
+  StreamGates mixer_gates;
+  StreamGates feed_forward_gates;
 };
 
 /// A multi-token-prediction layer. From a token, and the normed result of the row before it, it guesses the
@@ -126,7 +159,9 @@ struct ModelSpec {
   float embedding_scale = 1;
   std::optional<LayerInputs> layer_inputs;
   std::vector<Layer> layers;
+  int streams = 1;  // of the residual, which each start as the embedding
   RmsNorm final_norm;
+  StreamGates final_gates;
   Projection head;     // shares the embedding's `WeightPtr` if the two are tied
   float soft_cap = 0;  // of the logits
   int context_tokens = 0;

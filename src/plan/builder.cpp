@@ -21,8 +21,12 @@ Value PlanBuilder::embed(WeightPtr table, float scale) {
   return append(op::Embed{std::move(table), scale}, {}, width);
 }
 
-Value PlanBuilder::norm(Value x, RmsNorm norm) {
-  return append(op::Norm{std::move(norm)}, {x}, graph().widths[x]);
+Value PlanBuilder::norm(Value x, RmsNorm norm, int groups) {
+  return append(op::Norm{std::move(norm), groups}, {x}, graph().widths[x]);
+}
+
+Value PlanBuilder::activate(Value x, op::Activate activate) {
+  return append(activate, {x}, graph().widths[x] - activate.dropped);
 }
 
 Value PlanBuilder::linear(Value x, std::vector<Projection> parts, float soft_cap) {
@@ -51,11 +55,11 @@ Value PlanBuilder::experts(Value x, Value router_input, op::Experts experts) {
   return append(std::move(experts), {x, router_input}, width);
 }
 
-Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
+Value PlanBuilder::attention(Value qkv, const AttentionOptions& options, std::optional<Value> blocks) {
   const bool stores = options.shared_cache < 0;
   if (stores && !plan_.draft) {
-    plan_.caches.push_back(
-        {intern(plan_.groups, {options.window}), options.kv_heads, options.head_size, options.latent});
+    plan_.caches.push_back({intern(plan_.groups, {options.window}), options.kv_heads, options.head_size,
+                            options.latent, options.index});
   }
   const op::Attention attention{
       .heads = options.heads,
@@ -70,14 +74,42 @@ Value PlanBuilder::attention(Value qkv, const AttentionOptions& options) {
       .stores = stores,
       .sees_image = options.sees_image,
       .growth = options.growth};
-  return append(attention, {qkv}, options.heads * plan_.caches.at(attention.cache).value_size());
+  std::vector<Value> inputs{qkv};
+  if (blocks) inputs.push_back(*blocks);
+  return append(attention, std::move(inputs), options.heads * plan_.caches.at(attention.cache).value_size());
+}
+
+Value PlanBuilder::choose_blocks(Value input, op::ChooseBlocks choose, const AttentionOptions& options) {
+  constexpr int kPlaceAxes = 3;
+  choose.cache = static_cast<int>(plan_.caches.size());
+  choose.rope = intern(plan_.ropes, options.rope);
+  choose.state = declare_state({.heads = 1, .rows = 1, .columns = options.index.key_size + kPlaceAxes});
+  const int width = choose.chosen + 1;
+  return append(std::move(choose), {input}, width);
+}
+
+Value PlanBuilder::ngram_embed(op::NgramEmbed embed) {
+  const int earlier = static_cast<int>(embed.multipliers.size()) - 1;
+  embed.state = declare_state({.heads = 1, .rows = 1, .columns = earlier});
+  const int width = static_cast<int>(embed.heads.size()) * embed.table->columns();
+  return append(std::move(embed), {}, width);
+}
+
+Value PlanBuilder::dilated_convolution(Value x, Convolution convolution, int dilation) {
+  const int state = declare_state(
+      {.history_rows = (convolution.weights->columns() - 1) * dilation, .channels = graph().widths[x]});
+  return map(op::DilatedConvolution{state, std::move(convolution), dilation}, x);
+}
+
+int PlanBuilder::declare_state(const RecurrentState& state) {
+  plan_.states.push_back(state);
+  return static_cast<int>(plan_.states.size()) - 1;
 }
 
 int PlanBuilder::declare_state(op::GatedDelta& recurrence) {
   const DeltaShape& shape = recurrence.shape;
-  recurrence.state = static_cast<int>(plan_.states.size());
-  plan_.states.push_back(
-      {shape.value_heads, shape.key_size, shape.value_size, shape.taps - 1, shape.channels()});
+  recurrence.state =
+      declare_state({shape.value_heads, shape.key_size, shape.value_size, shape.taps - 1, shape.channels()});
   return shape.value_heads * shape.value_size;
 }
 
@@ -92,14 +124,27 @@ Value PlanBuilder::mamba(Value input, op::Mamba mamba) {
 }
 
 Value PlanBuilder::gated_convolution(Value input, Convolution convolution) {
-  const auto state = static_cast<int>(plan_.states.size());
   const int channels = convolution.weights->rows();
-  plan_.states.push_back({.history_rows = convolution.weights->columns() - 1, .channels = channels});
+  const int state = declare_state({.history_rows = convolution.weights->columns() - 1, .channels = channels});
   return append(op::GatedConvolution{state, std::move(convolution)}, {input}, channels);
 }
 
 Value PlanBuilder::add(Value a, Value b, float scale) {
   return append(op::Add{scale}, {a, b}, graph().widths[a]);
+}
+
+Value PlanBuilder::read_streams(Value gates, Value x, int streams) {
+  return append(op::ReadStreams{streams}, {gates, x}, graph().widths[x] / streams);
+}
+
+Value PlanBuilder::write_streams(Value x, Value y, Value logits) {
+  const int width = graph().widths[x];
+  return append(op::WriteStreams{width / graph().widths[y]}, {x, y, logits}, width);
+}
+
+Value PlanBuilder::match_streams(Value queries, Value keys, Value y) {
+  const int width = graph().widths[keys];
+  return append(op::MatchStreams{width / graph().widths[y]}, {queries, keys, y}, width);
 }
 
 Value PlanBuilder::previous(Value x) {

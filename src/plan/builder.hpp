@@ -20,6 +20,7 @@ struct AttentionOptions {
   bool sees_image = false;
   QueryGrowth growth;
   int latent = 0;  // as in `KvCache`
+  BlockIndex index;
 };
 
 /// Writes a plan op by op: any tower, then the decoder, then, from `to_head` on, the head, and last any
@@ -27,7 +28,8 @@ struct AttentionOptions {
 class PlanBuilder {
  public:
   Value embed(WeightPtr table, float scale = 1);
-  Value norm(Value x, RmsNorm norm);
+  Value norm(Value x, RmsNorm norm, int groups = 1);
+  Value activate(Value x, op::Activate activate);
   Value linear(Value x, std::vector<Projection> parts, float soft_cap = 0);
   Value head_linear(Value x, op::HeadLinear linear);
   Value gated_linear(Value x, Projection gate, Projection up, Activation activation);
@@ -35,12 +37,20 @@ class PlanBuilder {
   Value experts(Value x, Value router_input, op::Experts experts);
   /// Also declares the layer's cache, unless it shares one. Caches are numbered in that order. The draft
   /// graph takes the last.
-  Value attention(Value qkv, const AttentionOptions& options);
+  Value attention(Value qkv, const AttentionOptions& options, std::optional<Value> blocks = std::nullopt);
   // Each of these also declares the layer's state.
+  /// For the next `attention`, which has these options.
+  Value choose_blocks(Value input, op::ChooseBlocks choose, const AttentionOptions& options);
+  Value ngram_embed(op::NgramEmbed embed);
+  Value dilated_convolution(Value x, Convolution convolution, int dilation);
   Value gated_delta(Value input, op::GatedDelta delta);
   Value mamba(Value input, op::Mamba mamba);
   Value gated_convolution(Value input, Convolution convolution);
+
   Value add(Value a, Value b, float scale = 1);
+  Value read_streams(Value gates, Value x, int streams);
+  Value write_streams(Value x, Value y, Value logits);
+  Value match_streams(Value queries, Value keys, Value y);
 
   Value concat(std::vector<Value> parts);
   /// In the decoder: the row before each of `x`, whose last rows are kept.
@@ -69,6 +79,8 @@ class PlanBuilder {
 
  private:
   Graph& graph();
+  /// Returns its index.
+  int declare_state(const RecurrentState& state);
   /// Returns the width of its results.
   int declare_state(op::GatedDelta& recurrence);
   Value append(Op op, std::vector<Value> inputs, int width);

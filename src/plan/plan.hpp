@@ -111,9 +111,39 @@ struct Embed {
   float scale = 1;
 };
 
+/// Each head hashes a row's token and some of those before it to a row of the table. The result is those rows
+/// side by side. With t[i] as the token i places back, and n as the head's `tokens`, its row is
+///
+///     first_row + (t[0] * multipliers[0] ^ ... ^ t[n - 1] * multipliers[n - 1]) % rows
+///
+/// `end_token` stands for every token before the sequence's start, and before an earlier row's `end_token`.
+/// The state is one f32 for each of t[1] and on: the token plus 1, or 0 where `end_token` stands in.
+///
+/// The table may be larger than any memory. So it is none of `matrices_of`, and no device loads it.
+struct NgramEmbed {
+  struct Head {
+    int tokens = 0;
+    int first_row = 0;
+    int rows = 0;
+  };
+
+  WeightPtr table;
+  int state = 0;                      // indexes Plan::states
+  std::vector<uint64_t> multipliers;  // no product with a token reaches 2^63
+  std::vector<Head> heads;
+  int32_t end_token = 0;
+};
+
 /// Inputs: x. If the norm is narrower than x, each run of its width is normed by itself.
 struct Norm {
   RmsNorm norm;
+  int groups = 1;  // the mean is taken over each of so many equal parts of the norm's width
+};
+
+/// Inputs: x. With silu, gelu_tanh or gelu_erf.
+struct Activate {
+  Activation activation = Activation::gelu_tanh;
+  int dropped = 0;  // the result lacks so many of the last columns
 };
 
 /// Inputs: x. The results of the parts, side by side. Their formats may differ, and a weight may occur twice.
@@ -168,9 +198,32 @@ struct Experts {
   int output_width() const { return down.weight->rows() / count(); }
 };
 
+/// Inputs: [queries | key], as heads of `BlockIndex::key_size`. Chooses the blocks that a row attends to.
+///
+/// A block's last row stores its index key: the mean of its rows' keys, normed, with RoPE at the place of its
+/// first row. Queries are normed and take RoPE too. Each whole block up to a row, even one that the row ends,
+/// scores the sum over heads of `max(query . index key, 0)`. The `chosen` best are taken, with ties going to
+/// the earlier, and so is the row's own block if it is unfinished.
+///
+/// The result has `chosen + 1` columns: those blocks' numbers in rising order, and then -1. Only `Attention`
+/// reads it, so a device may hold it in any form. The state is the sum of the unfinished block's keys,
+/// and then the `Place` of its first row.
+struct ChooseBlocks {
+  int heads = 0;
+  int chosen = 0;
+  int cache = 0;  // indexes Plan::caches
+  int rope = 0;   // indexes Plan::ropes
+  int state = 0;  // indexes Plan::states
+  RmsNorm query_norm;
+  RmsNorm key_norm;
+};
+
 /// Inputs: [queries | keys | values | gates]. Norms each head, applies RoPE to queries and keys, stores the
 /// keys and values in the cache, and attends causally. Query head h reads cached head h / (heads / kv_heads).
 /// With no heads it only stores, and has no result. For a `KvCache::latent`, the input has no values.
+///
+/// For a cache with a `BlockIndex`, a second input comes from `ChooseBlocks`, and a row sees only those
+/// blocks.
 struct Attention {
   int heads = 0;
   int cache = 0;  // indexes Plan::caches, which has the head size and the window
@@ -195,14 +248,15 @@ struct Attention {
 ///     S *= exp(-exp(decay_log) * softplus(a + decay_bias))
 ///     S += k (x) sigmoid(b) * (v - S^T k)
 ///
-/// Its result is `norm(S^T q) * silu(z)`.
+/// Its result is `norm(S^T q) * gate(z)`.
 struct GatedDelta {
   DeltaShape shape;
   int state = 0;  // indexes Plan::states
   Convolution convolution;
-  WeightPtr decay_log;   // [1, value_heads]
-  WeightPtr decay_bias;  // [1, value_heads]
-  RmsNorm norm;          // of each head
+  WeightPtr decay_log;                 // [1, value_heads]
+  WeightPtr decay_bias;                // [1, value_heads]
+  RmsNorm norm;                        // of each head
+  Activation gate = Activation::silu;  // or sigmoid, but not in `Mamba`
 };
 
 /// Mamba-2. Inputs: [queries | keys | values | z | a], which its paper calls C, B, x, z and dt. It is
@@ -221,6 +275,32 @@ struct Mamba {
 struct GatedConvolution {
   int state = 0;  // indexes Plan::states
   Convolution convolution;
+};
+
+/// Inputs: x. `silu(convolution(x))`, where the taps lie `dilation` tokens apart.
+struct DilatedConvolution {
+  int state = 0;  // indexes Plan::states
+  Convolution convolution;
+  int dilation = 1;
+};
+
+// A model may have several residual streams, which lie side by side in one value. Below, x[c] is the part of
+// x for stream c.
+
+/// Inputs: gates, x. The sum over the streams of `sigmoid(gates[c]) * x[c]`.
+struct ReadStreams {
+  int streams = 0;
+};
+
+/// Inputs: x, y, logits. Stream c is `x[c] + 2 * sigmoid(l[c]) * y`, where l is the last `streams` logits.
+struct WriteStreams {
+  int streams = 0;
+};
+
+/// Inputs: queries, keys, y. With `s = queries[c] . keys[c] / sqrt(y's width)`, stream c is
+/// `sigmoid(sign(s) * sqrt(max(|s|, 1e-6))) * y`.
+struct MatchStreams {
+  int streams = 0;
 };
 
 /// Inputs: a, b. `(a + b) * scale`.
@@ -244,7 +324,8 @@ struct Previous {};
 /// Inputs: x. Keeps the rows that `Segment::kept_at` names, for a later step's `Previous`. It has no result.
 struct Keep {};
 
-// The rest occur only in a tower, which may also hold Norm, Linear, GatedLinear, Gate, Add and Concat.
+// The rest occur only in a tower, which may also hold Norm, Activate, Linear, GatedLinear, Gate, Add
+// and Concat.
 
 /// Each patch as (row, column, channel), with a byte p as `p * scale[channel] + offset[channel]`.
 struct Patches {
@@ -264,11 +345,6 @@ struct LayerNorm {
   WeightPtr weight;  // [1, width]
   WeightPtr bias;    // [1, width]
   float epsilon = 0;
-};
-
-/// Inputs: x. With gelu_tanh or gelu_erf.
-struct Activate {
-  Activation activation = Activation::gelu_tanh;
 };
 
 /// Inputs: x.
@@ -312,10 +388,12 @@ struct Pool {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Norm, op::Linear, op::HeadLinear, op::GatedLinear, op::Gate,
-                        op::Experts, op::Attention, op::GatedDelta, op::Mamba, op::GatedConvolution, op::Add,
-                        op::ImageRows, op::Concat, op::Previous, op::Keep, op::Patches, op::Locate,
-                        op::LayerNorm, op::Activate, op::Clamp, op::PatchAttention, op::Join, op::Pool>;
+using Op =
+    std::variant<op::Embed, op::Norm, op::Linear, op::HeadLinear, op::GatedLinear, op::Gate, op::Experts,
+                 op::Attention, op::GatedDelta, op::Mamba, op::GatedConvolution, op::Add, op::ImageRows,
+                 op::Concat, op::Previous, op::Keep, op::Patches, op::Locate, op::LayerNorm, op::Activate,
+                 op::Clamp, op::PatchAttention, op::Join, op::Pool, op::NgramEmbed, op::ChooseBlocks,
+                 op::DilatedConvolution, op::ReadStreams, op::WriteStreams, op::MatchStreams>;
 
 struct Node {
   Op op;
@@ -339,6 +417,17 @@ struct CacheGroup {
   bool operator==(const CacheGroup&) const = default;
 };
 
+/// One more key for each block of a cache's tokens, which lies in the same page. It is never held in int8.
+struct BlockIndex {
+  int tokens = 0;    // in a block; divides `kMostBlockTokens`, and is 0 if there is no index
+  int key_size = 0;  // a multiple of `tokens`
+
+  explicit operator bool() const { return tokens > 0; }
+};
+
+/// Divides the tokens in a page of every device.
+constexpr int kMostBlockTokens = 32;
+
 /// The keys and values of one layer.
 struct KvCache {
   int group = 0;  // indexes Plan::groups
@@ -347,6 +436,7 @@ struct KvCache {
   /// If not 0, no values are stored: the last so many channels of a key are its value too. RoPE turns none of
   /// them, and such attention has no norms, sinks, gates or window.
   int latent = 0;
+  BlockIndex index;  // only without a latent or a window
 
   int sides() const { return latent > 0 ? 1 : 2; }
   int value_size() const { return latent > 0 ? latent : head_size; }

@@ -368,6 +368,18 @@ void Driver::fill_pages(Token token) {
   }
 }
 
+double relative_error(const std::vector<float>& got, const std::vector<float>& expected) {
+  double error = 0;
+  double size = 0;
+  const float* actual = got.data();
+  for (const double value : expected) {
+    const double difference = *actual++ - value;
+    error += difference * difference;
+    size += value * value;
+  }
+  return std::sqrt(error / size);
+}
+
 void expect_same_bits(const Logits& got, const Logits& expected) {
   ASSERT_EQ(got.size(), expected.size());
   for (size_t row = 0; row < got.size(); ++row) {
@@ -380,15 +392,8 @@ void expect_close(const Logits& got, const Logits& expected, double tolerance) {
   ASSERT_FALSE(got.empty());
   for (size_t row = 0; row < got.size(); ++row) {
     ASSERT_EQ(got[row].size(), expected[row].size());
-    double error = 0;
-    double size = 0;
-    const float* actual = got[row].data();
-    for (const double value : expected[row]) {
-      const double difference = *actual++ - value;
-      error += difference * difference;
-      size += value * value;
-    }
-    ASSERT_LE(std::sqrt(error / size), tolerance) << "in readout " << row << " of " << got.size();
+    ASSERT_LE(relative_error(got[row], expected[row]), tolerance)
+        << "in readout " << row << " of " << got.size();
   }
 }
 

@@ -145,6 +145,8 @@ class Driver {
   std::deque<StateId> draft_states_;  // free ones, which go round
 };
 
+/// As in `Tolerances`.
+double relative_error(const std::vector<float>& got, const std::vector<float>& expected);
 void expect_same_bits(const Logits& got, const Logits& expected);
 void expect_close(const Logits& got, const Logits& expected, double tolerance);
 

@@ -76,6 +76,7 @@ std::vector<Target> targets_in(const std::filesystem::path& parent) {
   std::vector<Target> targets;
   for (const DeviceKind device : {DeviceKind::cpu, DeviceKind::cuda, DeviceKind::mlx}) {
     for (const auto& folder : folders) {
+      if (device == DeviceKind::cuda && folder.filename() == "qwen4_moe") continue;  // CUDA refuses it.
       const bool is_latent = folder.filename() == "deepseek_v3" || folder.filename() == "glm4_moe_lite";
       if (device != DeviceKind::cuda || !is_latent)
         targets.push_back({device, folder});  // CUDA refuses those.
@@ -97,9 +98,9 @@ std::vector<Target> scheduling_targets() {
 #else
   constexpr bool kSanitized = false;
 #endif
-  // Whole contexts, only windows, both with sinks, shared caches, recurrent state, and latents.
-  const std::set<std::string> kinds{"mlx_qwen3_4bit", "mistral",     "gpt_oss",
-                                    "gemma4_e",       "qwen3_5_moe", "deepseek_v3"};
+  // Whole contexts, only windows, both with sinks, shared caches, recurrent state, latents, and an index.
+  const std::set<std::string> kinds{"mlx_qwen3_4bit", "mistral",     "gpt_oss",  "gemma4_e",
+                                    "qwen3_5_moe",    "deepseek_v3", "qwen4_moe"};
   std::erase_if(targets, [&](const Target& target) {
     return (kSanitized || target.device == DeviceKind::mlx) &&
            !kinds.contains(target.folder.filename().string());

@@ -50,6 +50,29 @@ TEST(Quantize, WritesWhatQuantizingAtLoadGives) {
   }
 }
 
+TEST(Quantize, KeepsQwen4sTablesAndIndexerInFloats) {
+  const TempFolder target;
+  quantize(kFixtures / "qwen4_moe", target.path());
+  const ModelDefinition written = open_model(target.path());
+  const ModelDefinition loaded = open_model(kFixtures / "qwen4_moe", {.quantize_bits = 4});
+  EXPECT_EQ(written.layers, loaded.layers);
+  EXPECT_EQ(written.plan.ropes, loaded.plan.ropes);
+  const std::vector<WeightPtr> before = matrices_of(loaded.plan);
+  const std::vector<WeightPtr> after = matrices_of(written.plan);
+  ASSERT_EQ(after.size(), before.size());
+  for (size_t i = 0; i < after.size(); ++i) {
+    const bool stays =
+        after[i]->columns() % 64 != 0 || std::regex_search(after[i]->name(), std::regex("vision|indexer"));
+    EXPECT_EQ(after[i]->format().quantized(), !stays) << after[i]->name();
+    EXPECT_EQ(read_floats(*after[i]), read_floats(*before[i])) << after[i]->name();
+  }
+  const auto table_of = [](const ModelDefinition& model) {
+    return read_floats(*model.plan.ops<op::NgramEmbed>().at(1)->table);
+  };
+  EXPECT_EQ(table_of(written), table_of(open_model(kFixtures / "qwen4_moe")));
+  EXPECT_EQ(table_of(written), table_of(loaded));
+}
+
 TEST(Quantize, KeepsGemma3sNormsAndRope) {
   for (const char* name : {"gemma3_text", "gemma3_vision"}) {
     const TempFolder target;

@@ -20,6 +20,7 @@ class Interpretation final : public Executable {
       : plan_(std::move(plan)),
         page_tokens_(page_tokens),
         caches_(plan_.caches.size()),
+        index_keys_(plan_.caches.size()),
         states_(plan_.states.size()),
         last_samples_(options.limits.segments) {}
 
@@ -72,6 +73,7 @@ class Interpretation final : public Executable {
     Token token;
 
     int offset() const { return position - segment->position; }
+    Place place() const { return segment->place(offset()); }
     const ImageRun* image() const {
       for (const ImageRun& run : segment->images) {
         if (offset() >= run.offset && offset() < run.offset + run.length) return &run;
@@ -110,13 +112,14 @@ class Interpretation final : public Executable {
   void copy_pages(const std::vector<PageCopy>& copies) {
     for (size_t cache = 0; cache < caches_.size(); ++cache) {
       for (const PageCopy& copy : copies) {
-        if (copy.group == plan_.caches[cache].group) caches_[cache][copy.to] = caches_[cache][copy.from];
+        if (copy.group != plan_.caches[cache].group) continue;
+        for (Pages* pages : {&caches_[cache], &index_keys_[cache]}) (*pages)[copy.to] = (*pages)[copy.from];
       }
     }
   }
 
-  Row& cached(int cache, const Segment& segment, int position) {
-    Rows& page = caches_[cache][segment.pages[plan_.caches[cache].group][position / page_tokens_]];
+  Row& cached(std::vector<Pages>& store, int cache, const Segment& segment, int position) {
+    Rows& page = store[cache][segment.pages[plan_.caches[cache].group][position / page_tokens_]];
     page.resize(page_tokens_);
     return page[position % page_tokens_];
   }
@@ -206,16 +209,43 @@ class Interpretation final : public Executable {
     return out;
   }
 
+  template <class OnStreams>
+  requires requires(OnStreams op) { plain::apply(op, Row(), Row(), Row()); }
+  Rows apply(const OnStreams& op, std::vector<Rows>& inputs) const {
+    Rows out;
+    for (size_t r = 0; r < inputs[0].size(); ++r)
+      out.push_back(plain::apply(op, inputs[0][r], inputs[1][r], inputs[2][r]));
+    return out;
+  }
+
+  Rope rope_at(const Site& site, int index) const {
+    Rope rope = plan_.ropes[index];
+    rope.frequencies = rope.frequencies_for(site.segment->is_long);
+    return rope;
+  }
+
+  Rows apply(const op::ChooseBlocks& op, std::vector<Rows>& inputs) {
+    const BlockIndex& index = plan_.caches[op.cache].index;
+    return recur(op.state, [&](const Site& site, size_t row, plain::Recurrence& state) {
+      const Rope rope = rope_at(site, op.rope);
+      // An index key lies with the last token of its block.
+      cached(index_keys_, op.cache, *site.segment, site.position) =
+          plain::advance(op, index, rope, site.place(), inputs[0][row], state);
+      std::vector<const Row*> keys;
+      for (int last = index.tokens - 1; last <= site.position; last += index.tokens)
+        keys.push_back(&cached(index_keys_, op.cache, *site.segment, last));
+      return plain::choose(op, rope, site.place(), inputs[0][row], keys,
+                           (site.position + 1) % index.tokens != 0);
+    });
+  }
+
   Rows apply(const op::Attention& op, std::vector<Rows>& inputs) {
     const KvCache& cache = plan_.caches[op.cache];
     const int window = plan_.groups[cache.group].window;
     for (size_t r = 0; r < sites_.size(); ++r) {
       const Site& site = sites_[r];
-      Rope rope = plan_.ropes[op.rope];
-      rope.frequencies = rope.frequencies_for(site.segment->is_long);
-      const Row entry =
-          plain::prepare_heads(op, cache, rope, site.segment->place(site.offset()), inputs[0][r]);
-      if (op.stores) cached(op.cache, *site.segment, site.position) = entry;
+      const Row entry = plain::prepare_heads(op, cache, rope_at(site, op.rope), site.place(), inputs[0][r]);
+      if (op.stores) cached(caches_, op.cache, *site.segment, site.position) = entry;
     }
     if (op.heads == 0) return {};
     Rows out;
@@ -224,7 +254,11 @@ class Interpretation final : public Executable {
       const int end = run != nullptr ? site.segment->position + run->offset + run->length : site.position + 1;
       std::vector<const Row*> seen;
       for (int k = window > 0 ? std::max(0, site.position - window + 1) : 0; k < end; ++k) {
-        seen.push_back(&cached(op.cache, *site.segment, k));
+        const auto is_its_block = [&](float block) {
+          return static_cast<int>(block) == k / cache.index.tokens;
+        };
+        if (cache.index && std::ranges::none_of(inputs[1][out.size()], is_its_block)) continue;
+        seen.push_back(&cached(caches_, op.cache, *site.segment, k));
       }
       out.push_back(plain::attend(op, cache, inputs[0][out.size()], seen));
     }
@@ -238,9 +272,24 @@ class Interpretation final : public Executable {
   Rows apply(const op::GatedConvolution& op, std::vector<Rows>& inputs) {
     return recur(op, op.state, inputs);
   }
+  Rows apply(const op::DilatedConvolution& op, std::vector<Rows>& inputs) {
+    return recur(op, op.state, inputs);
+  }
+  Rows apply(const op::NgramEmbed& op, std::vector<Rows>& /*inputs*/) {
+    return recur(op.state, [&](const Site& site, size_t /*row*/, plain::Recurrence& state) {
+      return plain::advance(op, site.token, state);
+    });
+  }
 
   template <class Recurrent>
   Rows recur(const Recurrent& op, int layer, std::vector<Rows>& inputs) {
+    return recur(layer, [&](const Site& /*site*/, size_t row, plain::Recurrence& state) {
+      return plain::advance(op, inputs[0][row], state);
+    });
+  }
+
+  template <class Advance>
+  Rows recur(int layer, const Advance& advance) {
     std::map<StateId, plain::Recurrence>& slots = states_[layer];
     plain::Recurrence state;
     Rows out;
@@ -248,7 +297,7 @@ class Interpretation final : public Executable {
       const Segment& segment = *site.segment;
       if (site.offset() == 0)
         state = segment.state_in == kFreshState ? plain::Recurrence{} : slots.at(segment.state_in);
-      out.push_back(plain::advance(op, inputs[0][out.size()], state));
+      out.push_back(advance(site, out.size(), state));
       if (const StateId slot = segment.state_at(site.offset()); slot != kFreshState) slots[slot] = state;
     }
     return out;
@@ -257,6 +306,7 @@ class Interpretation final : public Executable {
   Plan plan_;
   int page_tokens_;
   std::vector<Pages> caches_;
+  std::vector<Pages> index_keys_;
   std::vector<std::map<StateId, plain::Recurrence>> states_;
   std::map<int32_t, Row> kept_;
   std::vector<Token> last_samples_;
@@ -282,6 +332,9 @@ class Interpreter final : public Device {
     for (const KvCache& cache : plan.caches) {
       footprint.pages[cache.group].bytes +=
           int64_t{4} * cache.sides() * cache.kv_heads * cache.head_size * page_tokens_;
+      if (cache.index)
+        footprint.pages[cache.group].bytes +=
+            int64_t{4} * cache.index.key_size / cache.index.tokens * page_tokens_;
     }
     for (const RecurrentState& state : plan.states)
       footprint.state_bytes += 4 * (state.matrix_values() + state.history_values());

@@ -52,14 +52,15 @@ void softmax(Row& x) {
   multiply(x, 1 / total);
 }
 
-/// Norms each run of the weight's width.
-void normalize(std::span<float> x, const RmsNorm& norm) {
+/// Norms each run of the weight's width, in so many groups.
+void normalize(std::span<float> x, const RmsNorm& norm, int groups = 1) {
   if (!norm.weight) return;
   const Row weight = read_floats(*norm.weight);
-  for (size_t first = 0; first < x.size(); first += weight.size()) {
-    const float mean = dot(&x[first], &x[first], weight.size()) / static_cast<float>(weight.size());
+  const size_t size = weight.size() / groups;
+  for (size_t first = 0; first < x.size(); first += size) {
+    const float mean = dot(&x[first], &x[first], size) / static_cast<float>(size);
     const float root = std::sqrt(mean + norm.epsilon);
-    for (size_t i = 0; i < weight.size(); ++i) x[first + i] *= weight[i] / root;
+    for (size_t i = first; i < first + size; ++i) x[i] *= weight[i % weight.size()] / root;
   }
 }
 
@@ -140,14 +141,14 @@ std::vector<std::pair<int, float>> route(const Router& router, const Row& logits
 }
 
 /// Of the first channels of `input`.
-Row convolve(const Convolution& convolution, const Row& input, Rows& inputs) {
+Row convolve(const Convolution& convolution, const Row& input, Rows& inputs, size_t dilation = 1) {
   const int taps = convolution.weights->columns();
   Row out = convolution.bias ? read_floats(*convolution.bias) : Row(convolution.weights->rows());
-  inputs.resize(taps - 1, Row(out.size()));
+  inputs.resize((taps - 1) * dilation, Row(out.size()));
   inputs.push_back(input);
   const Row weights = read_floats(*convolution.weights);
   for (size_t c = 0; c < out.size(); ++c) {
-    for (int tap = 0; tap < taps; ++tap) out[c] += weights[c * taps + tap] * inputs[tap][c];
+    for (int tap = 0; tap < taps; ++tap) out[c] += weights[c * taps + tap] * inputs[tap * dilation][c];
   }
   inputs.erase(inputs.begin());
   return out;
@@ -185,7 +186,36 @@ Row apply(const op::Embed& op, Token token) {
 
 Row apply(const op::Norm& op, const Row& x, const Row& /*same*/) {
   Row out = x;
-  normalize(out, op.norm);
+  normalize(out, op.norm, op.groups);
+  return out;
+}
+
+Row apply(const op::Activate& op, const Row& x, const Row& /*same*/) {
+  Row out(x.size() - op.dropped);
+  for (size_t i = 0; i < out.size(); ++i) out[i] = gated(op.activation, x[i], 1);
+  return out;
+}
+
+Row apply(const op::ReadStreams& op, const Row& gates, const Row& x) {
+  Row out(x.size() / op.streams);
+  for (size_t i = 0; i < x.size(); ++i) out[i % out.size()] += sigmoid(gates[i]) * x[i];
+  return out;
+}
+
+Row apply(const op::WriteStreams& op, Row x, const Row& y, const Row& logits) {
+  for (int c = 0; c < op.streams; ++c)
+    add_scaled(&x[c * y.size()], y.data(), 2 * sigmoid(logits[logits.size() - op.streams + c]), y.size());
+  return x;
+}
+
+Row apply(const op::MatchStreams& op, const Row& queries, const Row& keys, const Row& y) {
+  const size_t width = y.size();
+  Row out(op.streams * width);
+  for (size_t first = 0; first < out.size(); first += width) {
+    const float score = dot(&queries[first], &keys[first], width) / std::sqrt(static_cast<float>(width));
+    const float root = score == 0 ? 0 : std::copysign(std::sqrt(std::max(std::abs(score), 1e-6F)), score);
+    add_scaled(&out[first], y.data(), sigmoid(root), width);
+  }
   return out;
 }
 
@@ -336,13 +366,6 @@ Rows apply(const op::LayerNorm& op, Rows x, const PatchGrid& /*grid*/) {
   return x;
 }
 
-Rows apply(const op::Activate& op, Rows x, const PatchGrid& /*grid*/) {
-  for (Row& row : x) {
-    for (float& value : row) value = gated(op.activation, value, 1);
-  }
-  return x;
-}
-
 Rows apply(const op::Clamp& op, Rows x, const PatchGrid& /*grid*/) {
   for (Row& row : x) {
     for (float& value : row) value = std::min(std::max(value, op.low), op.high);
@@ -427,7 +450,7 @@ Row advance(const op::GatedDelta& op, const Row& input, Recurrence& state) {
     out[c] = dot(column.data(), query, size);
   }
   normalize(out, op.norm);
-  for (size_t c = 0; c < out.size(); ++c) out[c] = gated(Activation::silu, z[c], out[c]);
+  for (size_t c = 0; c < out.size(); ++c) out[c] = gated(op.gate, z[c], out[c]);
   return out;
 }
 
@@ -470,6 +493,61 @@ Row advance(const op::GatedConvolution& op, const Row& input, Recurrence& state)
   Row out = convolve(op.convolution, products, state.inputs);
   for (size_t c = 0; c < width; ++c) out[c] *= input[width + c];
   return out;
+}
+
+Row advance(const op::DilatedConvolution& op, const Row& input, Recurrence& state) {
+  Row out = convolve(op.convolution, input, state.inputs, op.dilation);
+  for (float& value : out) value *= sigmoid(value);
+  return out;
+}
+
+Row advance(const op::NgramEmbed& op, Token token, Recurrence& state) {
+  std::vector<Token>& tokens = state.tokens;
+  tokens.insert(tokens.begin(), token);
+  tokens.resize(op.multipliers.size(), op.end_token);
+  const size_t width = op.table->columns();
+  Row out(op.heads.size() * width);
+  for (size_t h = 0; h < op.heads.size(); ++h) {
+    const op::NgramEmbed::Head& head = op.heads[h];
+    uint64_t hash = 0;
+    for (int i = 0; i < head.tokens; ++i) hash ^= tokens[i] * op.multipliers[i];
+    read_floats(*op.table, head.first_row + static_cast<int>(hash % head.rows), 1, &out[h * width]);
+  }
+  if (token == op.end_token) tokens.clear();
+  return out;
+}
+
+Row advance(const op::ChooseBlocks& op, const BlockIndex& index, const Rope& rope, const Place& place,
+            const Row& input, Recurrence& state) {
+  if (state.inputs.empty()) state.first_place = place;
+  state.inputs.emplace_back(input.end() - index.key_size, input.end());
+  if (std::ssize(state.inputs) < index.tokens) return {};
+  Row mean(index.key_size);
+  for (const Row& key : state.inputs)
+    add_scaled(mean.data(), key.data(), 1 / static_cast<float>(index.tokens), key.size());
+  state.inputs.clear();
+  normalize(mean, op.key_norm);
+  rotate(mean, rope, state.first_place);
+  return mean;
+}
+
+Row choose(const op::ChooseBlocks& op, const Rope& rope, const Place& place, Row input,
+           const std::vector<const Row*>& keys, bool has_unfinished) {
+  const size_t size = input.size() / (op.heads + 1);
+  Row scores(keys.size());
+  for (int h = 0; h < op.heads; ++h) {
+    const auto query = std::span(input).subspan(h * size, size);
+    normalize(query, op.query_norm);
+    rotate(query, rope, place);
+    for (size_t k = 0; k < keys.size(); ++k)
+      scores[k] += std::max(dot(query.data(), keys[k]->data(), size), 0.0F);
+  }
+  const auto whole = static_cast<int>(keys.size());
+  std::vector<int> blocks = largest(scores, std::min(op.chosen, whole));
+  std::ranges::sort(blocks);
+  if (has_unfinished) blocks.push_back(whole);
+  blocks.resize(op.chosen + 1, -1);
+  return {blocks.begin(), blocks.end()};
 }
 
 }  // namespace ingot::plain

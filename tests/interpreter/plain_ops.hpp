@@ -17,6 +17,11 @@ Row apply(const op::Embed& op, Token token);
 Row apply(const op::Norm& op, const Row& x, const Row& same);
 Row apply(const op::Gate& op, const Row& gate, const Row& x);
 Row apply(const op::Add& op, const Row& a, const Row& b);
+Row apply(const op::ReadStreams& op, const Row& gates, const Row& x);
+Row apply(const op::Activate& op, const Row& x, const Row& same);
+
+Row apply(const op::WriteStreams& op, Row x, const Row& y, const Row& logits);
+Row apply(const op::MatchStreams& op, const Row& queries, const Row& keys, const Row& y);
 
 // These take all rows, so that each weight is decoded once.
 Rows apply(const op::Linear& op, const Rows& x);
@@ -36,7 +41,6 @@ Row attend(const op::Attention& op, const KvCache& cache, const Row& input,
 Rows apply(const op::Patches& op, const Picture& picture, const PatchShape& shape);
 Rows apply(const op::Locate& op, Rows x, const PatchGrid& grid);
 Rows apply(const op::LayerNorm& op, Rows x, const PatchGrid& grid);
-Rows apply(const op::Activate& op, Rows x, const PatchGrid& grid);
 Rows apply(const op::Clamp& op, Rows x, const PatchGrid& grid);
 Rows apply(const op::PatchAttention& op, Rows x, const PatchGrid& grid);
 Rows apply(const op::Join& op, Rows x, const PatchGrid& grid);
@@ -44,12 +48,22 @@ Rows apply(const op::Pool& op, Rows x, const PatchGrid& grid);
 
 /// One sequence's state in a recurrent layer. Empty stands for zeros.
 struct Recurrence {
-  Rows inputs;   // the last ones of the convolution, oldest first
-  Rows columns;  // of S, for each value head in turn
+  Rows inputs;                // the last ones of the convolution, oldest first
+  Rows columns;               // of S, for each value head in turn
+  std::vector<Token> tokens;  // since the last end token, newest first
+  Place first_place{};        // of the unfinished block, whose keys are the `inputs`
 };
 
 Row advance(const op::GatedDelta& op, const Row& input, Recurrence& state);
 Row advance(const op::Mamba& op, const Row& input, Recurrence& state);
 Row advance(const op::GatedConvolution& op, const Row& input, Recurrence& state);
+Row advance(const op::DilatedConvolution& op, const Row& input, Recurrence& state);
+Row advance(const op::NgramEmbed& op, Token token, Recurrence& state);
+/// Returns the index key of the block that this row ends, or nothing.
+Row advance(const op::ChooseBlocks& op, const BlockIndex& index, const Rope& rope, const Place& place,
+            const Row& input, Recurrence& state);
+/// `keys` are those of the whole blocks.
+Row choose(const op::ChooseBlocks& op, const Rope& rope, const Place& place, Row input,
+           const std::vector<const Row*>& keys, bool has_unfinished);
 
 }  // namespace ingot::plain

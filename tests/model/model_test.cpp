@@ -371,6 +371,45 @@ TEST_F(Checkpoints, WithExpertsOrMixedLayersAreRefusedByNameToo) {
   EXPECT_ERROR(open("gemma4_dense", R"({"hidden_activation": "gelu"})"), unsupported, "hidden_activation");
 }
 
+TEST_F(Checkpoints, OfQwen4MatchTheReferenceWhereMostBlocksAreDropped) {
+  const PlainJson prompt =
+      PlainJson::parse(read_text_file(kFixtures / "qwen4_moe/expected.json"))["prompts"][2];
+  const ModelDefinition model = open_model(kFixtures / "qwen4_moe");
+  const std::vector<Token> tokens = prompt["ids"];
+  ASSERT_GT(tokens.size(),
+            5 * model.plan.ops<op::ChooseBlocks>().at(0)->chosen * model.plan.caches[0].index.tokens);
+  ASSERT_GT(std::ranges::count(tokens, model.plan.ops<op::NgramEmbed>().at(0)->end_token), 1);
+  const std::vector<float> logprobs = score(model.plan, tokens);
+  for (size_t i = 0; i < logprobs.size(); ++i)
+    ASSERT_NEAR(logprobs[i], prompt["logprobs"][i + 1].get<float>(), 0.001) << "at " << i;
+}
+
+TEST_F(Checkpoints, OfQwen4AreRefusedByNameToo) {
+  const PlainJson text = PlainJson::parse(read_text_file(kFixtures / "qwen4_moe/config.json"))["text_config"];
+  const auto open = [&](const char* changes) {
+    PlainJson changed = text;
+    changed.update(PlainJson::parse(changes));
+    open_model(variant("qwen4_moe", PlainJson{{"text_config", changed}}.dump().c_str()));
+  };
+  EXPECT_NO_THROW(open(R"({"layer_types": ["linear_attention", "linear_attention", "indexed_attention"]})"));
+  EXPECT_NO_THROW(open(R"({"ple_layer_ids": [2, 1, 2], "output_gate_type": null})"));
+  EXPECT_ERROR(open(R"({"output_gate_type": "tanh"})"), unsupported, "output_gate_type is \"tanh\"");
+  EXPECT_ERROR(open(R"({"hc_count": 1})"), bad_checkpoint, "hc_count is 1");
+  EXPECT_ERROR(open(R"({"indexer_kv_heads": 2})"), unsupported, "indexer_kv_heads is 2");
+  EXPECT_ERROR(open(R"({"indexer_n_heads": null})"), bad_checkpoint, "indexer_n_heads is null");
+  EXPECT_ERROR(open(R"({"indexer_compress_ratio": 3})"), unsupported, "indexer_compress_ratio is 3");
+  EXPECT_ERROR(open(R"({"indexer_budget": 50})"), bad_checkpoint, "indexer_budget is 50");
+  EXPECT_ERROR(open(R"({"indexer_head_dim": 8})"), bad_checkpoint, "RoPE turns 16 channels");
+  EXPECT_ERROR(open(R"({"ple_layer_ids": [3]})"), bad_checkpoint, "layer 3, counted from 1");
+  EXPECT_ERROR(open(R"({"ple_layer_ids": [0]})"), bad_checkpoint, "ple_layer_ids");
+  EXPECT_ERROR(open(R"({"ple_layer_ids": [1]})"), bad_checkpoint, "has no place");
+  EXPECT_ERROR(open(R"({"ple_embed_dim": 62})"), bad_checkpoint, "ple_embed_dim is 62");
+  EXPECT_ERROR(open(R"({"eos_token_id": null})"), bad_checkpoint, "eos_token_id");
+  EXPECT_ERROR(open(R"({"ngram_vocab_size_base": 1000000000})"), unsupported, "ngram_vocab_size_base");
+  EXPECT_ERROR(open(R"({"seed": 78})"), unsupported, "layer_multipliers differs");
+  EXPECT_ERROR(open(R"({"split_ngram_parts": 2})"), bad_checkpoint, "shard_0.weight has shape");
+}
+
 const op::Experts& first_experts(const Plan& plan) {
   const auto routes = [](const Node& node) { return std::holds_alternative<op::Experts>(node.op); };
   return std::get<op::Experts>(

@@ -21,9 +21,9 @@ namespace fs = std::filesystem;
 using PlainJson = nlohmann::json;
 
 const fs::path kVisionFixtures = "tests/fixtures";
-constexpr std::array kSeeing = {"gemma4_vision",  "gemma4_e_vision", "qwen3_5_vision",
-                                "qwen3_vl",       "qwen3_vl_moe",    "gemma3_vision",
-                                "gemma4_unified", "idefics3",        "mistral3"};
+constexpr std::array kSeeing = {"qwen4_moe", "gemma4_vision", "gemma4_e_vision", "qwen3_5_vision",
+                                "qwen3_vl",  "qwen3_vl_moe",  "gemma3_vision",   "gemma4_unified",
+                                "idefics3",  "mistral3"};
 
 PlainJson read_json(const fs::path& file) {
   return PlainJson::parse(read_text_file(file));

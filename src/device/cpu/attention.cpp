@@ -1,6 +1,7 @@
 #include "device/cpu/attention.hpp"
 
 #include <array>
+#include <bit>
 #include <cmath>
 
 namespace ingot::cpu {
@@ -38,11 +39,22 @@ void merge(const float* span, int head_size, float* merged) {
 
 }  // namespace
 
-/// One attention step on one batch.
+void write_rotation(const Rope& rope, bool is_long, const Place& place, float* out) {
+  const size_t pairs = rope.frequencies.size();
+  const std::vector<float>& frequencies = rope.frequencies_for(is_long);
+  for (size_t i = 0; i < pairs; ++i) {
+    const float angle = static_cast<float>(place[rope.axes.empty() ? 0 : rope.axes[i]]) * frequencies[i];
+    out[i] = std::cos(angle) * rope.magnitude;
+    out[i + pairs] = std::sin(angle) * rope.magnitude;
+  }
+}
+
+/// One attention step on one batch. With chosen blocks, a tile is one row, whose keys are numbered as if the
+/// other blocks did not exist.
 class AttentionRunner::Layer {
  public:
   Layer(AttentionRunner& runner, const Context& context, const PagePools& pools, const step::Attention& step,
-        Rows qkv, Rows out)
+        Rows qkv, Rows blocks, Rows out)
       : runner_(runner),
         context_(context),
         pools_(pools),
@@ -53,7 +65,9 @@ class AttentionRunner::Layer {
         sharing_(step.heads / cache_.kv_heads),
         size_(cache_.head_size),
         stride_(result_stride(size_)),
+        query_stride_(cache_.index ? round_up(size_, kBlock) : size_),
         qkv_(qkv),
+        blocks_(blocks),
         out_(out) {}
 
   void store() const {
@@ -83,9 +97,7 @@ class AttentionRunner::Layer {
   /// Applies the norm and RoPE to a query or a key.
   void prepare_head(int row, int head, const Norm& norm, float* out) const {
     context_.normalize(norm, qkv_[row] + head * size_, cache_.head_size, out);
-    const auto pairs = std::ssize(runner_.ropes_[step_.rope].frequencies);
-    const float* cosines = runner_.rotations_[step_.rope] + 2 * pairs * row;
-    context_.kernels.rotate(cosines, cosines + pairs, static_cast<int>(pairs), out, out + pairs);
+    runner_.rotate(context_, step_.rope, row, out);
   }
 
   std::byte* cached(const Segment& segment, int position, int kv_head) const {
@@ -111,6 +123,8 @@ class AttentionRunner::Layer {
   /// Just past the last key that a row sees. It never falls from one row of a segment to the next.
   int end_key(int row) const {
     const RowPlace& place = places_[row];
+    if (const int block = cache_.index.tokens; block > 0)
+      return std::min((place.position + 1) / block, blocks_.width - 1) * block + (place.position + 1) % block;
     if (!step_.sees_image || place.image == nullptr) return place.position + 1;
     return place.segment->position + place.image->offset + place.image->length;
   }
@@ -122,7 +136,7 @@ class AttentionRunner::Layer {
     for (int row = 0; row < qkv_.count;) {
       const RowPlace& place = places_[row];
       const int left = place.segment->position + place.segment->length - place.position;
-      const int rows = std::clamp(kTileQueries / sharing_, 1, left);
+      const int rows = cache_.index ? 1 : std::clamp(kTileQueries / sharing_, 1, left);
       const int first_span = first_key(row) / kSpanTokens;
       const int spans = ceil_div(end_key(row + rows - 1), kSpanTokens) - first_span;
       runner_.tiles_.push_back({row, rows, first_span, spans, slots});
@@ -138,14 +152,33 @@ class AttentionRunner::Layer {
       const float scale =
           step_.scale *
           (step_.growth.gain == 0 ? 1 : step_.growth.at(place.segment->place(place.offset())[0]));
-      float* query = scratch.queries + q * size_;
+      float* query = scratch.queries + q * query_stride_;
       prepare_head(tile.first_row + q / sharing_, kv_head * sharing_ + q % sharing_, step_.query_norm, query);
       for (int64_t i = 0; i < size_; ++i) query[i] *= scale;
+      std::fill(query + size_, query + query_stride_, 0.0F);
     }
+  }
+
+  void attend_chosen(int row, int kv_head, int start, const ThreadScratch& scratch, float* out) const {
+    const int block = cache_.index.tokens;
+    const int count = std::min(end_key(row) - start, kSpanTokens);
+    const int64_t bytes = PagePools::entry_bytes(cache_.head_size, pools_.int8());
+    std::array<const std::byte*, kSpanTokens + kEntriesAhead> keys;
+    for (int first = 0; first < count; first += block) {
+      const int position = std::bit_cast<int32_t>(blocks_[row][(start + first) / block]) * block;
+      const std::byte* key =
+          cached(*places_[row].segment, position, kv_head) + position % kPageTokens * bytes;
+      for (int i = 0; i < block; ++i) keys[first + i] = key + i * bytes;
+    }
+    std::fill_n(&keys[count], kEntriesAhead, keys[count - 1]);
+    const Entries entries{keys.data(), count, static_cast<int>(query_stride_), pools_.int8()};
+    context_.kernels.attend_entries(
+        {{entries, sharing_, scratch.queries, scratch.scores}, kPageTokens * bytes, out, stride_});
   }
 
   void attend_span(const Tile& tile, int kv_head, int span, const ThreadScratch& scratch, float* out) const {
     const int start = (tile.first_span + span) * kSpanTokens;
+    if (cache_.index) return attend_chosen(tile.first_row, kv_head, start, scratch, out);
     const int count = tile.rows * sharing_;
     for (int q = 0; q < count; ++q) {
       const int row = tile.first_row + q / sharing_;
@@ -227,7 +260,9 @@ class AttentionRunner::Layer {
   int sharing_;  // query heads for each cached one
   int64_t size_;
   int64_t stride_;
+  int64_t query_stride_;
   Rows qkv_;
+  Rows blocks_;
   Rows out_;
 };
 
@@ -268,21 +303,21 @@ void AttentionRunner::begin(const Context& context, const std::vector<RowPlace>&
     const Place place = places[row].segment->place(places[row].offset());
     for (size_t index = 0; index < ropes_.size(); ++index) {
       const Rope& rope = ropes_[index];
-      const size_t pairs = rope.frequencies.size();
-      const std::vector<float>& frequencies = rope.frequencies_for(places[row].segment->is_long);
-      float* rotation = rotations_[index] + 2 * pairs * row;
-      for (size_t i = 0; i < pairs; ++i) {
-        const float angle = static_cast<float>(place[rope.axes.empty() ? 0 : rope.axes[i]]) * frequencies[i];
-        rotation[i] = std::cos(angle) * rope.magnitude;
-        rotation[i + pairs] = std::sin(angle) * rope.magnitude;
-      }
+      write_rotation(rope, places[row].segment->is_long, place,
+                     rotations_[index] + 2 * rope.frequencies.size() * row);
     }
   });
 }
 
+void AttentionRunner::rotate(const Context& context, int rope, int row, float* head) const {
+  const auto pairs = std::ssize(ropes_[rope].frequencies);
+  const float* cosines = rotations_[rope] + 2 * pairs * row;
+  context.kernels.rotate(cosines, cosines + pairs, static_cast<int>(pairs), head, head + pairs);
+}
+
 void AttentionRunner::run(const Context& context, const PagePools& pools, const step::Attention& attention,
-                          Rows qkv, Rows out) {
-  const Layer layer(*this, context, pools, attention, qkv, out);
+                          Rows qkv, Rows blocks, Rows out) {
+  const Layer layer(*this, context, pools, attention, qkv, blocks, out);
   if (attention.stores) layer.store();
   if (attention.heads > 0) layer.attend();
 }

@@ -16,6 +16,9 @@ struct RowPlace {
   int offset() const { return position - segment->position; }
 };
 
+/// Writes [cosines, sines][frequencies] for a row at this place.
+void write_rotation(const Rope& rope, bool is_long, const Place& place, float* out);
+
 /// Runs attention steps: first the threads store keys and values, then they share out tiles of queries.
 class AttentionRunner {
  public:
@@ -23,8 +26,11 @@ class AttentionRunner {
 
   /// Prepares for the rows of a batch, which `places` must outlive.
   void begin(const Context& context, const std::vector<RowPlace>& places);
+  /// Applies RoPE to one head of a row.
+  void rotate(const Context& context, int rope, int row, float* head) const;
+  /// `blocks` come from `IndexRunner`, if the cache has an index.
   void run(const Context& context, const PagePools& pools, const step::Attention& attention, Rows qkv,
-           Rows out);
+           Rows blocks, Rows out);
 
  private:
   class Layer;

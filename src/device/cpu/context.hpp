@@ -70,8 +70,10 @@ struct Context {
       kernels.standardize(x, vectors[norm.weight].data(), vectors[norm.bias].data(), norm.epsilon, count,
                           out);
     } else if (norm.weight != kNoVector) {
-      for (int first = 0; first < count; first += norm.width)
-        kernels.normalize(x + first, vectors[norm.weight].data(), norm.epsilon, norm.width, out + first);
+      const int size = norm.width / norm.groups;
+      for (int first = 0; first < count; first += size)
+        kernels.normalize(x + first, &vectors[norm.weight][first % norm.width], norm.epsilon, size,
+                          out + first);
     } else if (out != x) {
       std::copy_n(x, count, out);
     }

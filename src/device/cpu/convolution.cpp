@@ -1,6 +1,21 @@
 #include "device/cpu/convolution.hpp"
 
 namespace ingot::cpu {
+namespace {
+
+template <class Body>
+void for_each_task(const Context& context, std::span<const Segment> segments, std::span<const int> first_rows,
+                   int channels, const Body& body) {
+  constexpr int kTaskChannels = 128;
+  const auto count = static_cast<int>(segments.size());
+  context.pool.run(count * ceil_div(channels, kTaskChannels), [&](int index, int thread) {
+    const int column = index / count * kTaskChannels;
+    body(ConvolutionRunner::Task{segments[index % count], first_rows[index % count], column,
+                                 std::min(kTaskChannels, channels - column), thread});
+  });
+}
+
+}  // namespace
 
 ConvolutionRunner::ConvolutionRunner(const Plan& plan, int rows, int threads, Arena& arena) {
   int channels = 0;
@@ -20,7 +35,7 @@ std::span<const float> ConvolutionRunner::convolve(const Context& context, const
   const auto& [segment, first_row, column, count, thread] = task;
   const auto [inputs, squares] = threads_[thread];
   const int64_t channels = step.channels;
-  const int kept = step.taps - 1;
+  const int kept = (step.taps - 1) * step.dilation;
   // The history, and then the rows of the segment.
   const float* history = slots.history(step.state, segment.state_in) + column;
   for (int i = 0; i < kept; ++i) inputs[i] = history + i * channels;
@@ -28,6 +43,7 @@ std::span<const float> ConvolutionRunner::convolve(const Context& context, const
   for (int i = 0; i < segment.length; ++i) {
     squares[i] = context.kernels.convolve(
         {.inputs = inputs + i,
+         .dilation = step.dilation,
          .weights = &context.vectors[step.weights][column],
          .weight_stride = channels,
          .bias = step.bias == kNoVector ? nullptr : &context.vectors[step.bias][column],
@@ -48,20 +64,24 @@ std::span<const float> ConvolutionRunner::convolve(const Context& context, const
 void ConvolutionRunner::run(const Context& context, const StateSlots& slots,
                             const step::GatedConvolution& step, std::span<const Segment> segments,
                             std::span<const int> first_rows, Rows x, Rows out) const {
-  constexpr int kTaskChannels = 128;
   const int64_t width = out.width;
   const Rows products = scratch(x.count, out.width);
-  const auto count = static_cast<int>(segments.size());
-  context.pool.run(count * ceil_div(out.width, kTaskChannels), [&](int index, int thread) {
-    const int column = index / count * kTaskChannels;
-    const Task task{segments[index % count], first_rows[index % count], column,
-                    std::min(kTaskChannels, out.width - column), thread};
+  for_each_task(context, segments, first_rows, out.width, [&](const Task& task) {
+    const int column = task.column;
     const int end = task.first_row + task.segment.length;
     for (int row = task.first_row; row < end; ++row)
       context.kernels.times(x[row] + column, x[row] + 2 * width + column, task.count, products[row] + column);
     convolve(context, slots, step.convolution, task, /*activates=*/false, products, out);
     for (int row = task.first_row; row < end; ++row)
       context.kernels.times(out[row] + column, x[row] + width + column, task.count, out[row] + column);
+  });
+}
+
+void ConvolutionRunner::run(const Context& context, const StateSlots& slots,
+                            const step::DilatedConvolution& step, std::span<const Segment> segments,
+                            std::span<const int> first_rows, Rows x, Rows out) const {
+  for_each_task(context, segments, first_rows, out.width, [&](const Task& task) {
+    convolve(context, slots, step.convolution, task, /*activates=*/true, x, out);
   });
 }
 

@@ -36,6 +36,8 @@ class ConvolutionRunner {
   /// `first_rows` has an entry for each segment.
   void run(const Context& context, const StateSlots& slots, const step::GatedConvolution& step,
            std::span<const Segment> segments, std::span<const int> first_rows, Rows x, Rows out) const;
+  void run(const Context& context, const StateSlots& slots, const step::DilatedConvolution& step,
+           std::span<const Segment> segments, std::span<const int> first_rows, Rows x, Rows out) const;
 
  private:
   struct ThreadScratch {

@@ -9,7 +9,9 @@
 #include "device/cpu/experts.hpp"
 #include "device/cpu/gated_delta.hpp"
 #include "device/cpu/head_linear.hpp"
+#include "device/cpu/index.hpp"
 #include "device/cpu/linear.hpp"
+#include "device/cpu/ngrams.hpp"
 #include "device/cpu/picture_runner.hpp"
 #include "device/cpu/row_steps.hpp"
 #include "plan/sampler.hpp"
@@ -41,6 +43,8 @@ struct Scratch {
         head_linear(plan, options.limits.rows, threads, arena),
         experts(plan, options.limits.rows, threads, arena),
         attention(plan, options, threads, arena),
+        index(plan, attention, options, threads, arena),
+        ngrams(plan, options.limits.rows, arena),
         convolutions(plan, options.limits.rows, threads, arena),
         delta(convolutions, options.limits.rows, threads, arena),
         head(program.head, std::min(kHeadRows, options.limits.readouts), arena),
@@ -55,6 +59,8 @@ struct Scratch {
   HeadLinearRunner head_linear;
   ExpertsRunner experts;
   AttentionRunner attention;
+  IndexRunner index;
+  NgramRunner ngrams;
   ConvolutionRunner convolutions;
   DeltaRunner delta;
   Values head;
@@ -271,7 +277,19 @@ class CpuExecutable final : public Executable {
   }
 
   void apply(const step::Attention& attention, const Operands& on) {
-    scratch_.attention.run(context_, pools_, attention, on.x, on.out);
+    scratch_.attention.run(context_, pools_, attention, on.x, on.other, on.out);
+  }
+
+  void apply(const step::ChooseBlocks& choose, const Operands& on) {
+    scratch_.index.run(context_, pools_, states_, choose, places_, first_rows_, on.x, on.out);
+  }
+
+  void apply(const step::DilatedConvolution& convolution, const Operands& on) const {
+    scratch_.convolutions.run(context_, states_, convolution, segments_, first_rows_, on.x, on.out);
+  }
+
+  void apply(const step::NgramEmbed& embed, const Operands& on) const {
+    scratch_.ngrams.run(context_, states_, embed, segments_, tokens_, on.out);
   }
 
   void apply(const step::Patches& patches, const Operands& on) const {
@@ -308,10 +326,9 @@ class CpuExecutable final : public Executable {
 
 Footprint footprint_of(const Plan& plan, const CompileOptions& options, int threads) {
   for (const KvCache& cache : plan.caches) {
-    if (cache.head_size > kMaxHeadSize) {
+    if (const int size = std::max(cache.head_size, cache.index.key_size); size > kMaxHeadSize) {
       fail(ErrorCode::unsupported,
-           "the CPU device takes heads of up to {} channels, and this model's have {}", kMaxHeadSize,
-           cache.head_size);
+           "the CPU device takes heads of up to {} channels, and this model's have {}", kMaxHeadSize, size);
     }
   }
   ProgramWeights weights;

@@ -78,8 +78,7 @@ class DeltaRunner::Layer {
       } else {
         context_.normalize(step_.norm, out, sizes_.value_size, out);
       }
-      context_.kernels.gate(Activation::silu, x_[row] + sizes_.channels() + column, out, sizes_.value_size,
-                            out);
+      context_.kernels.gate(step_.gate, x_[row] + sizes_.channels() + column, out, sizes_.value_size, out);
     }
   }
 

@@ -1,7 +1,8 @@
 // The micro-kernels of one instruction set, and the layouts that they read.
 //
 // Every product puts its outputs across the lanes of a vector and walks the inputs in order. No sum crosses
-// lanes, so a result does not depend on the tile, the thread or the batch that computed it.
+// lanes, so a result does not depend on the tile, the thread or the batch that computed it. The scores of
+// `Entries` do sum across lanes, but in one order.
 //
 // The kernels are compiled with wider instructions than the rest, so this header defines no function: the
 // linker could pick their copy of it for everyone.
@@ -120,6 +121,33 @@ struct AttentionSpan {
   int64_t out_stride;
 };
 
+/// Keys or values that may lie anywhere. Each is `size` f16 values, or as many int8 codes and then an f32
+/// scale for each block of them.
+struct Entries {
+  const std::byte* const* at;  // [count + kEntriesAhead]; those beyond the count repeat any of the others
+  int count;                   // up to kSpanTokens
+  int size;                    // in whole blocks
+  bool int8;
+};
+
+constexpr int kEntriesAhead = 32;
+
+/// Some queries against some keys.
+struct EntryScores {
+  Entries keys;
+  int count;
+  const float* queries;  // [count][keys.size]
+  float* scores;         // [count][kScoreStride]
+};
+
+/// As `AttentionSpan`, where every query sees all the keys.
+struct EntrySpan {
+  EntryScores scoring;
+  int64_t value_offset;  // in bytes, from a key
+  float* out;
+  int64_t out_stride;
+};
+
 constexpr int kScoreStride = kSpanTokens + 16;  // not a power of two, so that rows spread over cache sets
 constexpr int kMaxHeadSize = 1024;
 
@@ -138,8 +166,9 @@ struct PatchQueries {
 
 /// Some channels of one token in a causal convolution.
 struct ConvolutionRun {
-  const float* const* inputs;  // [taps], oldest first
-  const float* weights;        // [taps][weight_stride]
+  const float* const* inputs;  // oldest first; a tap meets every `dilation`th
+  int64_t dilation;
+  const float* weights;  // [taps][weight_stride]
   int64_t weight_stride;
   const float* bias;  // or null
   bool activates;     // with silu
@@ -199,7 +228,12 @@ struct Kernels {
   void (*finish)(const Epilogue& epilogue);
   /// `activation(gate) * x`, where a null `x` stands for ones. `out` may be either.
   void (*gate)(Activation activation, const float* gate, const float* x, int count, float* out);
+  /// `out += sigmoid(gate) * x`.
+  void (*add_gated)(const float* gate, const float* x, int count, float* out);
+  float (*dot)(const float* a, const float* b, int count);
   void (*attend)(const AttentionSpan& span);
+  void (*score_entries)(const EntryScores& scoring);
+  void (*attend_entries)(const EntrySpan& span);
   void (*attend_patches)(const PatchQueries& tile);
   /// Returns the sum of the squares of what it writes.
   float (*convolve)(const ConvolutionRun& run);

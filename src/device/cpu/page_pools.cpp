@@ -14,7 +14,21 @@ constexpr int64_t kOverreadBytes = int64_t{2} * kPanelWidth;
 
 int64_t head_bytes(const KvCache& cache, bool int8) {
   const int size = cache.head_size;
+  if (cache.index) return PagePools::entry_bytes(size, int8) * 2 * kPageTokens;
   return int64_t{cache.sides()} * kPageTokens * (int8 ? size + 2 * ceil_div(size, kBlock) : 2 * size);
+}
+
+int64_t layer_bytes(const KvCache& cache, bool int8) {
+  const int blocks = cache.index ? kPageTokens / cache.index.tokens : 0;
+  return cache.kv_heads * head_bytes(cache, int8) +
+         blocks * PagePools::entry_bytes(cache.index.key_size, false);
+}
+
+void store_entry(const Kernels& kernels, const float* x, int padded, bool int8, std::byte* entry) {
+  if (!int8) return kernels.narrow(x, padded, reinterpret_cast<uint16_t*>(entry));
+  std::array<float, kMaxHeadSize / kBlock * kActivationBlockBytes / 4> row;  // an entry is the start of this
+  kernels.quantize(x, padded, reinterpret_cast<std::byte*>(row.data()));
+  std::memcpy(entry, row.data(), PagePools::entry_bytes(padded, int8));
 }
 
 template <class T>
@@ -41,14 +55,14 @@ PagePools::PagePools(const Plan& plan, bool int8, const std::vector<int>& pages)
   std::vector<int64_t> offsets(shapes_.size());
   for (const KvCache& cache : plan.caches) {
     layers_.push_back({cache.group, offsets[cache.group], head_bytes(cache, int8)});
-    offsets[cache.group] += cache.kv_heads * layers_.back().head_bytes;
+    offsets[cache.group] += layer_bytes(cache, int8);
   }
 }
 
 std::vector<PageShape> PagePools::shapes(const Plan& plan, bool int8) {
   std::vector<PageShape> shapes(plan.groups.size(), {.tokens = kPageTokens});
   for (const KvCache& cache : plan.caches) {
-    shapes[cache.group].bytes += cache.kv_heads * head_bytes(cache, int8);
+    shapes[cache.group].bytes += layer_bytes(cache, int8);
   }
   return shapes;
 }
@@ -68,6 +82,12 @@ void PagePools::copy(const PageCopy& copy) const {
 void PagePools::store(const Kernels& kernels, std::byte* head, const KvCache& cache, int token,
                       const float* key, const float* value) const {
   const int padded = round_up(cache.head_size, kBlock);
+  if (cache.index) {
+    const int64_t bytes = entry_bytes(padded, int8_);
+    store_entry(kernels, key, padded, int8_, head + token * bytes);
+    store_entry(kernels, value, padded, int8_, head + (kPageTokens + token) * bytes);
+    return;
+  }
   if (!int8_) {
     std::array<std::array<uint16_t, kMaxHeadSize>, 2> halves;
     kernels.narrow(key, padded, halves[0].data());
@@ -98,6 +118,16 @@ const std::byte* PagePools::values(const std::byte* head, const KvCache& cache, 
 
 int64_t PagePools::value_bytes(const KvCache& cache) {
   return cache.latent > 0 ? int64_t{2} * kPageTokens * cache.head_size + kOverreadBytes : 0;
+}
+
+int64_t PagePools::entry_bytes(int size, bool int8) {
+  return int64_t{ceil_div(size, kBlock)} * (int8 ? kBlock + 4 : 2 * kBlock);
+}
+
+std::byte* PagePools::index_key(int cache, const KvCache& sizes, const Segment& segment, int block) const {
+  const int per_page = kPageTokens / sizes.index.tokens;
+  return head(cache, segment.pages[sizes.group][block / per_page], sizes.kv_heads) +
+         block % per_page * entry_bytes(sizes.index.key_size, false);
 }
 
 }  // namespace ingot::cpu

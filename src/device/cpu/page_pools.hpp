@@ -10,6 +10,9 @@ namespace ingot::cpu {
 
 /// The keys and values of every layer, laid out as `AttentionSpan` says. All layers of a page lie together,
 /// so it takes memory only once it is used, and one copy moves it.
+///
+/// A cache with a `BlockIndex` is read a few tokens at a time. So each of its heads is the `Entries` of a
+/// page's keys and then those of its values, and the index keys follow the last head.
 class PagePools {
  public:
   PagePools(const Plan& plan, bool int8, const std::vector<int>& pages);
@@ -27,6 +30,10 @@ class PagePools {
   /// `value_bytes`.
   const std::byte* values(const std::byte* head, const KvCache& cache, std::byte* scratch) const;
   static int64_t value_bytes(const KvCache& cache);
+  /// Of one of the `Entries` with so many channels.
+  static int64_t entry_bytes(int size, bool int8);
+  /// `block` counts from the sequence's start.
+  std::byte* index_key(int cache, const KvCache& sizes, const Segment& segment, int block) const;
 
  private:
   struct Layer {

@@ -19,11 +19,11 @@ class Translator {
   using Work = decltype(Step::work);
 
   Work operator()(const op::Embed& op) { return step::Embed{matrix(op.table), op.scale}; }
-  Work operator()(const op::Norm& op) { return step::Normalize{norm(op.norm)}; }
+  Work operator()(const op::Norm& op) { return step::Normalize{norm(op.norm, op.groups)}; }
   Work operator()(const op::Locate& op) { return step::Locate{matrix(op.table), op.side, op.square}; }
   Work operator()(const op::Pool& op) { return step::Pool{op.scale, vector(op.shift), vector(op.gain)}; }
 
-  /// An op without weights is its own step.
+  /// An op without weights to load is its own step.
   template <std::convertible_to<Work> Weightless>
   Work operator()(const Weightless& op) {
     return op;
@@ -86,6 +86,15 @@ class Translator {
                            .growth = op.growth};
   }
 
+  Work operator()(const op::ChooseBlocks& op) {
+    return step::ChooseBlocks{op.heads, op.chosen,           op.cache,         op.rope,
+                              op.state, norm(op.query_norm), norm(op.key_norm)};
+  }
+
+  Work operator()(const op::DilatedConvolution& op) {
+    return step::DilatedConvolution{convolution(op.convolution, op.state, op.dilation)};
+  }
+
   Work operator()(const op::GatedDelta& op) { return recurrence(op, nullptr); }
   Work operator()(const op::Mamba& op) { return recurrence(op.recurrence, op.skip); }
 
@@ -106,8 +115,8 @@ class Translator {
     return static_cast<VectorId>(weights_.vectors.size()) - 1;
   }
 
-  Norm norm(const RmsNorm& norm) {
-    return {vector(norm.weight), norm.weight ? norm.weight->columns() : 0, norm.epsilon};
+  Norm norm(const RmsNorm& norm, int groups = 1) {
+    return {vector(norm.weight), norm.weight ? norm.weight->columns() : 0, norm.epsilon, kNoVector, groups};
   }
 
   Part part(const Projection& projection) { return {matrix(projection.weight), vector(projection.bias)}; }
@@ -118,8 +127,8 @@ class Translator {
     return linear;
   }
 
-  step::Convolution convolution(const Convolution& op, int state) {
-    return {state, op.weights->columns(), op.weights->rows(), vector(op.weights), vector(op.bias)};
+  step::Convolution convolution(const Convolution& op, int state, int dilation = 1) {
+    return {state, op.weights->columns(), op.weights->rows(), vector(op.weights), vector(op.bias), dilation};
   }
 
   step::GatedDelta recurrence(const op::GatedDelta& op, const WeightPtr& skip) {
@@ -128,7 +137,8 @@ class Translator {
             vector(op.decay_log),
             vector(op.decay_bias),
             norm(op.norm),
-            vector(skip)};
+            vector(skip),
+            op.gate};
   }
 
   ProgramWeights& weights_;
@@ -169,7 +179,9 @@ void add_steps(const Graph& graph, Translator& translator, Routine& routine) {
 /// The input that a step can overwrite with its result, if it is the last to read it.
 std::optional<Value> overwritable(const Step& step) {
   const auto is = [&]<class... Kind>() { return (std::holds_alternative<Kind>(step.work) || ...); };
-  if (is.operator()<step::ImageRows, step::Locate, step::Activate, step::Clamp>()) return step.inputs[0];
+  if (is.operator()<step::ImageRows, step::Locate, step::Clamp, step::WriteStreams>()) return step.inputs[0];
+  if (is.operator()<step::Activate>() && std::get<step::Activate>(step.work).dropped == 0)
+    return step.inputs[0];
   const bool has_residual = is.operator()<step::Linear>() && step.inputs.size() == 2;
   if (has_residual && step.inputs[1] != step.inputs[0]) return step.inputs[1];
   return std::nullopt;

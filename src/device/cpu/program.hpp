@@ -21,6 +21,7 @@ struct Norm {
   int width = 0;
   float epsilon = 0;
   VectorId bias = kNoVector;  // makes it a layer norm, of whole rows
+  int groups = 1;
 };
 
 struct Part {
@@ -80,6 +81,16 @@ struct Experts {
   std::optional<Shared> shared;
 };
 
+struct ChooseBlocks {
+  int heads = 0;
+  int chosen = 0;
+  int cache = 0;
+  int rope = 0;
+  int state = 0;
+  Norm query_norm;
+  Norm key_norm;
+};
+
 struct Attention {
   int heads = 0;
   int cache = 0;
@@ -101,9 +112,14 @@ struct Convolution {
   int channels = 0;
   VectorId weights = kNoVector;
   VectorId bias = kNoVector;
+  int dilation = 1;
 };
 
 struct GatedConvolution {
+  Convolution convolution;
+};
+
+struct DilatedConvolution {
   Convolution convolution;
 };
 
@@ -115,13 +131,18 @@ struct GatedDelta {
   VectorId decay_bias = kNoVector;
   Norm norm;
   VectorId skip = kNoVector;
+  Activation gate = Activation::silu;
 };
 
 using op::Add;
 using op::ImageRows;
 using op::Keep;
+using op::MatchStreams;
+using op::NgramEmbed;
 using op::Patches;
 using op::Previous;
+using op::ReadStreams;
+using op::WriteStreams;
 
 struct Locate {
   int matrix = 0;
@@ -158,7 +179,9 @@ struct Step {
   std::variant<step::Embed, step::Normalize, step::Linear, step::HeadLinear, step::Gate, step::Experts,
                step::Attention, step::GatedDelta, step::GatedConvolution, step::Add, step::ImageRows,
                step::Previous, step::Keep, step::Patches, step::Locate, step::Activate, step::Clamp,
-               step::Concat, step::PatchAttention, step::Join, step::Pool>
+               step::Concat, step::PatchAttention, step::Join, step::Pool, step::NgramEmbed,
+               step::ChooseBlocks, step::DilatedConvolution, step::ReadStreams, step::WriteStreams,
+               step::MatchStreams>
       work;
   std::vector<Value> inputs;
   Value output = 0;
@@ -179,7 +202,7 @@ struct Routine {
   std::vector<Value> outputs;
 };
 
-/// It refers to no weight, only to the lists in `ProgramWeights`.
+/// It refers to no weight but n-gram tables, only to the lists in `ProgramWeights`.
 struct Program {
   Routine decoder;
   Routine head;

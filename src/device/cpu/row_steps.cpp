@@ -1,6 +1,15 @@
 #include "device/cpu/row_steps.hpp"
 
+#include <cmath>
+
 namespace ingot::cpu {
+namespace {
+
+float logistic(float x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+}  // namespace
 
 void run_rows(const Context& context, const step::Normalize& normalize, const Operands& on) {
   context.for_each_row(on.out.count, [&](int row, int /*thread*/) {
@@ -67,6 +76,40 @@ void run_rows(const Context& context, const step::Pool& pool, const Operands& on
     const float* shift = context.vectors[pool.shift].data();
     const float* gain = context.vectors[pool.gain].data();
     for (int i = 0; i < width; ++i) out[i] = (out[i] - shift[i]) * gain[i];
+  });
+}
+
+void run_rows(const Context& context, const step::ReadStreams& read, const Operands& on) {
+  const int width = on.out.width;
+  context.for_each_row(on.out.count, [&](int row, int /*thread*/) {
+    std::fill_n(on.out[row], width, 0.0F);
+    for (int first = 0; first < read.streams * width; first += width)
+      context.kernels.add_gated(on.x[row] + first, on.other[row] + first, width, on.out[row]);
+  });
+}
+
+void run_rows(const Context& context, const step::WriteStreams& write, const Operands& on) {
+  const int width = on.other.width;
+  const Rows logits = on.input(2);
+  context.for_each_row(on.out.count, [&](int row, int /*thread*/) {
+    const float* logit = logits[row] + logits.width - write.streams;
+    for (int first = 0; first < on.out.width; first += width, ++logit)
+      context.kernels.combine(on.x[row] + first, on.other[row], 2 * logistic(*logit), 1, width,
+                              on.out[row] + first);
+  });
+}
+
+void run_rows(const Context& context, const step::MatchStreams& match, const Operands& on) {
+  const Rows y = on.input(2);
+  context.for_each_row(on.out.count, [&](int row, int /*thread*/) {
+    std::fill_n(on.out[row], on.out.width, 0.0F);
+    for (int first = 0; first < match.streams * y.width; first += y.width) {
+      const float score = context.kernels.dot(on.x[row] + first, on.other[row] + first, y.width) /
+                          std::sqrt(static_cast<float>(y.width));
+      const float root = score == 0 ? 0 : std::copysign(std::sqrt(std::max(std::abs(score), 1e-6F)), score);
+      float* out = on.out[row] + first;
+      context.kernels.combine(out, y[row], logistic(root), 1, y.width, out);
+    }
   });
 }
 

@@ -13,5 +13,8 @@ void run_rows(const Context& context, const step::Clamp& clamp, const Operands& 
 void run_rows(const Context& context, const step::Concat& concat, const Operands& on);
 void run_rows(const Context& context, const step::Join& join, const Operands& on);
 void run_rows(const Context& context, const step::Pool& pool, const Operands& on);
+void run_rows(const Context& context, const step::ReadStreams& read, const Operands& on);
+void run_rows(const Context& context, const step::WriteStreams& write, const Operands& on);
+void run_rows(const Context& context, const step::MatchStreams& match, const Operands& on);
 
 }  // namespace ingot::cpu

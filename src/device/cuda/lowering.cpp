@@ -481,6 +481,14 @@ class GraphLowering {
   void lower(const op::GatedDelta& op, const Node& node) { lower_mixer(op, node); }
   void lower(const op::Mamba& op, const Node& node) { lower_mixer(op, node); }
 
+  // `refuse_missing_ops` has turned these away.
+  void lower(const op::NgramEmbed& /*op*/, const Node& /*node*/) {}
+  void lower(const op::ChooseBlocks& /*op*/, const Node& /*node*/) {}
+  void lower(const op::DilatedConvolution& /*op*/, const Node& /*node*/) {}
+  void lower(const op::ReadStreams& /*op*/, const Node& /*node*/) {}
+  void lower(const op::WriteStreams& /*op*/, const Node& /*node*/) {}
+  void lower(const op::MatchStreams& /*op*/, const Node& /*node*/) {}
+
   const Plan& plan_;
   const Graph& graph_;
   const Program& program_;
@@ -492,6 +500,23 @@ class GraphLowering {
   std::vector<Value> step_values_;
   size_t next_ = 0;  // the first node not yet lowered
 };
+
+void refuse_missing_ops(const Plan& plan) {
+  const auto refuse = [](bool is_used, const char* what) {
+    if (is_used) fail(ErrorCode::unsupported, "CUDA does not run {}: choose the CPU as the device", what);
+  };
+  refuse(!plan.ops<op::ReadStreams>().empty() || !plan.ops<op::WriteStreams>().empty() ||
+             !plan.ops<op::MatchStreams>().empty(),
+         "several residual streams");
+  refuse(!plan.ops<op::ChooseBlocks>().empty(), "indexed attention");
+  refuse(!plan.ops<op::NgramEmbed>().empty(), "n-gram tables");
+  refuse(!plan.ops<op::DilatedConvolution>().empty(), "a dilated convolution");
+  for (const op::Norm* norm : plan.ops<op::Norm>()) refuse(norm->groups > 1, "a norm in groups");
+  for (const op::Activate* activate : plan.ops<op::Activate>())
+    refuse(activate->dropped > 0, "an activation of part of a row");
+  for (const op::GatedDelta* delta : plan.ops<op::GatedDelta>())
+    refuse(delta->gate != Activation::silu, "gated delta with a sigmoid gate");
+}
 
 void lower_tower(const Plan& plan, const Tower& tower, int patches, Constants& constants, Arena& scratch,
                  Program& program) {
@@ -510,6 +535,7 @@ void lower_tower(const Plan& plan, const Tower& tower, int patches, Constants& c
 }  // namespace
 
 void lower_graphs(const Plan& plan, int rows, int readouts, int patches, Layout& layout, Program& program) {
+  refuse_missing_ops(plan);
   Constants constants(layout);
   if (plan.tower) {
     const int width = plan.tower->feature_width();

@@ -34,6 +34,14 @@ PassRules rules_of(const Plan& plan, const KvCache& cache, const CompileOptions&
           static_cast<int>(std::min<int64_t>(gathered, kHidden))};
 }
 
+BlockRules block_rules_of(const Plan& plan, int cache, const CompileOptions& options) {
+  for (const op::ChooseBlocks* choose : plan.ops<op::ChooseBlocks>()) {
+    if (choose->cache == cache)
+      return {plan.caches[cache].index.tokens, choose->chosen, choose->heads, options.context_tokens};
+  }
+  return {};
+}
+
 Pool::Writes writes_of(const Batch& batch, int group) {
   std::vector<int32_t> places;
   for (const Segment& segment : batch.segments) {
@@ -98,7 +106,9 @@ int64_t Caches::scratch_bytes(const Plan& plan, const CompileOptions& options) {
     const int64_t scores = 6 * std::min(pairs * attention->heads, options.limits.rows * kScoresPerRow);
     const int64_t masks = (rules.window > 0 ? 3 * pairs : 0) + (attention->sees_image ? 3 * pairs : 0);
     const int64_t paged = PagedRows::scratch_bytes(cache, attention->heads, options);
-    most = std::max(most, gathered + scores + masks + paged);
+    const int64_t choosing = ChoosingRows::scratch_bytes(
+        cache, block_rules_of(plan, attention->cache, options), options.limits.rows);
+    most = std::max(most, gathered + scores + masks + paged + choosing);
   }
   return most;
 }
@@ -106,18 +116,28 @@ int64_t Caches::scratch_bytes(const Plan& plan, const CompileOptions& options) {
 Caches::Caches(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages, mx::Dtype type,
                std::shared_ptr<PagedKernels> kernels)
     : most_scores_(options.limits.rows * kScoresPerRow),
+      type_(type),
       int8_(options.int8_cache),
       kernels_(std::move(kernels)) {
   for (const KvCache& cache : plan.caches) {
+    const BlockRules blocks = block_rules_of(plan, static_cast<int>(pools_.size()), options);
     const auto alike = [&](const Kind& kind) {
       const KvCache& other = plan.caches[kind.caches.front()];
       return other.group == cache.group && other.kv_heads == cache.kv_heads &&
-             other.head_size == cache.head_size && other.latent == cache.latent;
+             other.head_size == cache.head_size && other.latent == cache.latent && kind.blocks == blocks;
     };
     kind_of_.push_back(std::find_if(kinds_.begin(), kinds_.end(), alike) - kinds_.begin());
-    if (kind_of_.back() == kinds_.size()) kinds_.push_back({rules_of(plan, cache, options)});
+    if (kind_of_.back() == kinds_.size())
+      kinds_.push_back({.rules = rules_of(plan, cache, options), .blocks = blocks});
     kinds_[kind_of_.back()].caches.push_back(static_cast<int>(pools_.size()));
     pools_.emplace_back(cache, pages[cache.group], type, options.int8_cache);
+  }
+  for (size_t i = 0; i < plan.caches.size(); ++i) {
+    index_pool_of_.push_back(static_cast<int>(pools_.size()));
+    const KvCache& cache = plan.caches[i];
+    if (!cache.index) continue;
+    kinds_[kind_of_[i]].index_pools.push_back(index_pool_of_.back());
+    pools_.emplace_back(index_cache(cache), pages[cache.group], type, /*int8=*/false);
   }
 }
 
@@ -130,6 +150,7 @@ Caches::Step Caches::begin(const Batch& batch, const mx::array& positions) {
   for (const Kind& kind : kinds_) {
     const int pages = pages_named(batch, kind.rules.group);
     for (const int cache : kind.caches) pools_[cache].reserve(pages);
+    for (const int pool : kind.index_pools) pools_[pool].reserve(pages);
     step.layouts.push_back(lay_out(kind, batch, positions));
   }
   return step;
@@ -155,6 +176,18 @@ Caches::Layout Caches::lay_out(const Kind& kind, const Batch& batch, const mx::a
   std::vector<int32_t> order(batch.tokens.size());
   int32_t place = 0;
   std::vector<Reader> readers = readers_of(batch.segments, kind.rules);
+  if (kind.blocks.tokens > 0) {
+    layout.sums.emplace(batch.segments, kind.rules.group, kind.blocks.tokens);
+    // The others see every block, as without an index.
+    const auto sees_all = [&](const Reader& reader) {
+      return reader.keys / kind.blocks.tokens <= kind.blocks.chosen;
+    };
+    const auto first = std::stable_partition(readers.begin(), readers.end(), sees_all);
+    const std::vector<Reader> choosing(first, readers.end());
+    readers.erase(first, readers.end());
+    for (const int32_t row : rows_of(choosing)) order[row] = place++;
+    if (!choosing.empty()) layout.choosing.emplace(choosing, kind.blocks);
+  }
   if (const std::vector<Reader> paged = take_paged(readers); !paged.empty()) {
     for (const int32_t row : rows_of(paged)) order[row] = place++;
     layout.paged.emplace(paged, kind.rules.window, pool);
@@ -181,13 +214,25 @@ void Caches::store(Step& step, int cache, const mx::array& entries) const {
   step.written[cache] = pools_[cache].write(entries, step.layouts[kind_of_[cache]].writes);
 }
 
+mx::array Caches::choose(Step& step, int cache, const mx::array& keys, const mx::array& queries) const {
+  const Layout& layout = step.layouts[kind_of_[cache]];
+  const int index = index_pool_of_[cache];
+  const mx::array& places = sums(step, cache).places();
+  const mx::array entries = mx::reshape(mx::astype(keys, type_), {places.shape(0), 1, 1, 1, -1});
+  step.written[index] =
+      pools_[index].write(entries, {places, layout.writes.copy_from, layout.writes.copy_to});
+  return layout.choosing ? layout.choosing->choose(step.written[index][0], queries)
+                         : keys;  // which nothing reads
+}
+
 mx::array Caches::attend(const Step& step, int cache, const mx::array& queries, const Scoring& scoring,
-                         bool sees_image) const {
+                         bool sees_image, const std::optional<mx::array>& blocks) const {
   const Pool& pool = pools_[cache];
   const Layout& layout = step.layouts[kind_of_[cache]];
   const Arrays& planes = step.written[cache];
   const int window = kinds_[kind_of_[cache]].rules.window;
   Arrays results;
+  if (layout.choosing) layout.choosing->attend(pool, planes, queries, blocks.value(), scoring, results);
   if (layout.paged) results.push_back(layout.paged->attend(*kernels_, planes, queries, scoring));
   for (const Call& call : layout.calls) {
     // cuDNN takes about 70 ms to plan for strides that it has not seen, and a pool's change as it grows.

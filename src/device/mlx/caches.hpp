@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/mlx/attend.hpp"
+#include "device/mlx/blocks.hpp"
 #include "device/mlx/paged_attention.hpp"
 #include "device/mlx/pool.hpp"
 #include "plan/device.hpp"
@@ -22,7 +23,9 @@ class Caches {
     Pool::Writes writes;
     std::optional<PagedRows> paged;
     std::vector<Call> calls;
-    std::optional<RowChoice> order;  // from the paged rows, and those of each call, to those of the batch
+    std::optional<BlockSums> sums;  // if the layers have an index
+    std::optional<ChoosingRows> choosing;
+    std::optional<RowChoice> order;  // from the choosing rows, the paged ones and each call's to the batch's
   };
 
  public:
@@ -49,9 +52,14 @@ class Caches {
   /// Grows the pools to hold the batch. `positions` has that of each row.
   Step begin(const Batch& batch, const mx::array& positions);
   void store(Step& step, int cache, const mx::array& entries) const;
+  const BlockSums& sums(const Step& step, int cache) const {
+    return step.layouts[kind_of_[cache]].sums.value();
+  }
+  /// Stores the index keys of the blocks that end in this step, and returns what `attend` takes as `blocks`.
+  mx::array choose(Step& step, int cache, const mx::array& keys, const mx::array& queries) const;
   /// From [rows, heads, head_size] to [rows, heads * head_size], once this step's entries are stored.
   mx::array attend(const Step& step, int cache, const mx::array& queries, const Scoring& scoring,
-                   bool sees_image) const;
+                   bool sees_image, const std::optional<mx::array>& blocks = std::nullopt) const;
   /// Throws unless the step, which has been scheduled, writes to the pools themselves.
   void check_in_place(const Step& step) const;
 
@@ -60,6 +68,8 @@ class Caches {
   struct Kind {
     PassRules rules;
     std::vector<int> caches;
+    BlockRules blocks;
+    std::vector<int> index_pools;
   };
 
   Layout lay_out(const Kind& kind, const Batch& batch, const mx::array& positions) const;
@@ -67,11 +77,13 @@ class Caches {
   std::vector<Reader> take_paged(std::vector<Reader>& readers) const;
 
   int64_t most_scores_;
+  mx::Dtype type_;
   bool int8_;
   std::shared_ptr<PagedKernels> kernels_;
-  std::vector<Pool> pools_;
+  std::vector<Pool> pools_;         // those of the caches, and then those of their index keys
+  std::vector<int> index_pool_of_;  // for each cache
   std::vector<Kind> kinds_;
-  std::vector<size_t> kind_of_;  // for each pool
+  std::vector<size_t> kind_of_;  // for each cache
 };
 
 }  // namespace ingot::mlx_device

@@ -12,10 +12,12 @@ Arrays silu(const Arrays& in) {
 
 }  // namespace
 
-CausalConvolution::CausalConvolution(const Convolution& convolution, int layer, Weights& weights)
+CausalConvolution::CausalConvolution(const Convolution& convolution, int layer, Weights& weights,
+                                     int dilation)
     : layer_(layer),
       channels_(convolution.weights->rows()),
       taps_(convolution.weights->columns()),
+      dilation_(dilation),
       weights_(weights.vector(convolution.weights)),
       bias_(weights.vector(convolution.bias)) {}
 
@@ -27,10 +29,11 @@ mx::array CausalConvolution::operator()(const mx::array& input, const States::Ru
   int end = 0;
   for (const mx::array& out : run.outs) {
     end += run.stride();
-    histories = mx::scatter(histories, out, mx::expand_dims(narrow(window, 1, end, taps_ - 1), 1), 0);
+    histories =
+        mx::scatter(histories, out, mx::expand_dims(narrow(window, 1, end, (taps_ - 1) * dilation_), 1), 0);
   }
   const mx::array result =
-      mx::conv1d(window, mx::reshape(**weights_, {channels_, taps_, 1}), 1, 0, 1, channels_);
+      mx::conv1d(window, mx::reshape(**weights_, {channels_, taps_, 1}), 1, 0, dilation_, channels_);
   return *bias_ ? result + **bias_ : result;
 }
 
@@ -43,6 +46,12 @@ mx::array GatedConvolution::operator()(const mx::array& input, States::Step& ste
   const Arrays parts = mx::split(input, 3, 1);
   return parts[1] * step.map_runs(parts[0] * parts[2], [&](const mx::array& rows, const States::Run& run) {
     return convolve_(rows, run, step);
+  });
+}
+
+mx::array DilatedConvolution::operator()(const mx::array& input, States::Step& step) const {
+  return step.map_runs(input, [&](const mx::array& rows, const States::Run& run) {
+    return mx::astype(convolve_.activated(rows, run, step), rows.dtype());
   });
 }
 

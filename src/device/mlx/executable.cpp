@@ -60,9 +60,13 @@ class MlxExecutable final : public Executable {
 
   Ticket submit(const Batch& batch) override try {
     if (!steps_.empty() && !steps_.back().abandoned) sample(steps_.back());
-    with_mlx([&] {
+    Step step = with_mlx([&] {
       if (spoiled_) start_afresh();
-      Step step = build(batch);
+      return build(batch);
+    });
+    // This may wait for the step before, which has run while the graph was built.
+    with_own_errors([&] { ngrams_.look_up(batch, last_samples_, std::exchange(step.lookups, {})); });
+    with_mlx([&] {
       const auto masked = [](const Readout& readout) { return readout.mask != nullptr; };
       if (step.unsampled && std::none_of(batch.readouts.begin(), batch.readouts.end(), masked))
         add_readouts(step);
@@ -127,6 +131,7 @@ class MlxExecutable final : public Executable {
   struct Step {
     Caches::Step caches;
     States::Step states;
+    std::vector<Ngrams::Lookup> lookups;
     std::optional<Unsampled> unsampled;  // until its masks may be asked for
     std::optional<Readouts> readouts;
     Arrays outputs;
@@ -163,6 +168,7 @@ class MlxExecutable final : public Executable {
                             caches_,
                             step.caches,
                             step.states,
+                            step.lookups,
                             kept ? &*kept : nullptr};
     const Arrays results = (batch.guesses ? programs_.draft.value() : programs_.decoder).run(inputs);
     if (!batch.readouts.empty()) step.unsampled = run_head(batch, first_rows, inputs, results);
@@ -247,7 +253,8 @@ class MlxExecutable final : public Executable {
   Programs programs_;
   Caches caches_;
   States states_;
-  mx::array last_samples_;  // for each slot; the host never reads it
+  Ngrams ngrams_;
+  mx::array last_samples_;  // for each slot; the host reads it only for n-grams
   mx::array kept_;          // see `KeptRows`
   PatchShape patch_shape_;
   int feature_width_;
@@ -266,6 +273,8 @@ Footprint footprint_of(const Plan& plan, const CompileOptions& options) {
                       .state_bytes = States::slot_bytes(plan, activation_type(plan))};
   for (const KvCache& cache : plan.caches) {
     footprint.pages[cache.group].bytes += Pool::page_bytes(cache, options.int8_cache);
+    if (cache.index)
+      footprint.pages[cache.group].bytes += Pool::page_bytes(index_cache(cache), /*int8=*/false);
   }
   return footprint;
 }

@@ -29,6 +29,7 @@ GatedDelta::GatedDelta(const op::GatedDelta& op, Weights& weights)
       decay_bias_(weights.vector(op.decay_bias, FloatType::f32)),
       norm_(weights.vector(op.norm.weight, FloatType::f32)),
       epsilon_(op.norm.epsilon),
+      gate_(op.gate),
       query_weight_(upload(std::vector(sizes_.key_size, 1 / static_cast<float>(sizes_.key_size)))),
       key_weight_(upload(std::vector(sizes_.key_size, 1 / std::sqrt(static_cast<float>(sizes_.key_size))))) {}
 
@@ -61,7 +62,7 @@ mx::array GatedDelta::operator()(const mx::array& input, States::Step& step) con
       input, [&](const mx::array& rows, const States::Run& run) { return advance(rows, run, step); });
   if (*norm_) result = mx::fast::rms_norm(result, *norm_, epsilon_);
   const mx::array z = narrow(input, 1, sizes_.channels(), sizes_.value_heads * sizes_.value_size);
-  return gated(Activation::silu, z, mx::flatten(result, 1, 2));
+  return gated(gate_, z, mx::flatten(result, 1, 2));
 }
 
 }  // namespace ingot::mlx_device

@@ -22,6 +22,7 @@ class GatedDelta {
   const Vector* decay_bias_;
   const Vector* norm_;
   float epsilon_;
+  Activation gate_;
   mx::array query_weight_;  // these two turn an RMS norm into the op's own
   mx::array key_weight_;
 };

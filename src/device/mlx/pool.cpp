@@ -117,14 +117,28 @@ void Pool::check_in_place(const Arrays& planes) const {
   check_same_buffers(planes, planes_);
 }
 
+mx::array Pool::indices_of(const mx::array& runs, int tokens) const {
+  const int per_head = pages() * (kPageTokens / tokens);
+  const mx::array heads = mx::arange(0, sides_ * kv_heads_ * per_head, per_head);
+  return mx::reshape(heads, {sides_, 1, kv_heads_, 1}) + mx::expand_dims(runs, 1);
+}
+
 mx::array Pool::page_indices(const Pass& pass) const {
   const int width = static_cast<int>(pass.pages.size()) / pass.sequences;
-  const mx::array heads =
-      mx::reshape(mx::arange(0, sides_ * kv_heads_ * pages(), pages()), {sides_, 1, kv_heads_, 1});
-  return heads + upload(pass.pages, {pass.sequences, 1, width});
+  return indices_of(upload(pass.pages, {pass.sequences, width}), kPageTokens);
 }
 
 Arrays Pool::read(const Arrays& planes, const Pass& pass, const std::optional<mx::array>& indices) const {
+  return read(planes, pass, indices, kPageTokens);
+}
+
+Arrays Pool::read_blocks(const Arrays& planes, const mx::array& blocks, int tokens) const {
+  const Pass all{.sequences = blocks.shape(0), .count = blocks.shape(1) * tokens};
+  return read(planes, all, indices_of(blocks, tokens), tokens);
+}
+
+Arrays Pool::read(const Arrays& planes, const Pass& pass, const std::optional<mx::array>& indices,
+                  int run_tokens) const {
   const int sequences = pass.sequences;
   const int first = pass.first + (pass.in_place ? pass.pages.front() * kPageTokens : 0);
   Arrays sides[2];
@@ -132,7 +146,7 @@ Arrays Pool::read(const Arrays& planes, const Pass& pass, const std::optional<mx
     const int width = plane.shape(3);
     if (indices) {
       // Whole rows of a matrix are Metal's fastest gather, and attention takes this layout without a copy.
-      const mx::array pages = mx::take(mx::reshape(plane, {-1, kPageTokens * width}), *indices, 0);
+      const mx::array pages = mx::take(mx::reshape(plane, {-1, run_tokens * width}), *indices, 0);
       plane = mx::reshape(pages, {sides_ * sequences, kv_heads_, -1, width});
     }
     for (int side = 0; side < sides_; ++side) {

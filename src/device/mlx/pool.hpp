@@ -46,8 +46,15 @@ class Pool {
   mx::array page_indices(const Pass& pass) const;
   /// The keys and the values of a pass, each [sequences, kv_heads, count, head_size].
   Arrays read(const Arrays& planes, const Pass& pass, const std::optional<mx::array>& indices) const;
+  /// Likewise of [sequences, n] blocks of so many tokens, which count from the pool's start.
+  Arrays read_blocks(const Arrays& planes, const mx::array& blocks, int tokens) const;
 
  private:
+  /// From [sequences, n] runs of so many tokens to those of each side and head.
+  mx::array indices_of(const mx::array& runs, int tokens) const;
+  Arrays read(const Arrays& planes, const Pass& pass, const std::optional<mx::array>& indices,
+              int run_tokens) const;
+
   int sides_;
   int kv_heads_;
   int latent_;

@@ -10,6 +10,7 @@
 #include "device/mlx/heads.hpp"
 #include "device/mlx/mamba.hpp"
 #include "device/mlx/norm.hpp"
+#include "device/mlx/streams.hpp"
 #include "device/mlx/tower_ops.hpp"
 
 namespace ingot::mlx_device {
@@ -66,12 +67,14 @@ class Attention {
         heads_(op, plan.caches[op.cache], plan.ropes[op.rope], weights),
         sinks_(weights.vector(op.sinks)) {}
 
-  mx::array operator()(const mx::array& input, const StepInputs& step) const {
+  mx::array operator()(const Arrays& inputs, const StepInputs& step) const {
+    const mx::array& input = inputs[0];
+    const auto blocks = inputs.size() > 1 ? std::optional(inputs[1]) : std::nullopt;
     const auto [queries, entries] = heads_(input, step.places, step.caches.kernels());
     if (entries) step.caches.store(step.cache_step, index_, *entries);
     if (!queries) return input;  // which nothing reads
     mx::array result = mx::astype(step.caches.attend(step.cache_step, index_, grown(*queries, step.places),
-                                                     {scale_, *sinks_}, sees_image_),
+                                                     {scale_, *sinks_}, sees_image_, blocks),
                                   input.dtype());
     if (!gated_) return result;
     return gated(Activation::sigmoid, narrow(input, 1, input.shape(1) - result.shape(1), result.shape(1)),
@@ -94,6 +97,38 @@ class Attention {
   bool sees_image_;
   Heads heads_;
   const Vector* sinks_;
+};
+
+/// It works in f32, but for the cache.
+class BlockChoice {
+ public:
+  BlockChoice(const op::ChooseBlocks& op, const Plan& plan, Weights& weights)
+      : heads_(op.heads),
+        cache_(op.cache),
+        state_(op.state),
+        index_(plan.caches[op.cache].index),
+        query_norm_(op.query_norm, weights),
+        key_norm_(op.key_norm, weights),
+        rotate_(plan.ropes[op.rope], index_.key_size) {}
+
+  mx::array operator()(const mx::array& input, const StepInputs& step) const {
+    const mx::array all = mx::unflatten(mx::astype(input, mx::float32), 1, {heads_ + 1, -1});
+    const auto [sums, places] =
+        step.caches.sums(step.cache_step, cache_)
+            .advance(mx::squeeze(narrow(all, 1, heads_, 1), 1), step.places, state_, step.state_step);
+    const mx::array means = mx::expand_dims(sums / static_cast<float>(index_.tokens), 1);
+    return step.caches.choose(step.cache_step, cache_, rotate_(key_norm_(means), places),
+                              rotate_(query_norm_(narrow(all, 1, 0, heads_)), step.places));
+  }
+
+ private:
+  int heads_;
+  int cache_;
+  int state_;
+  BlockIndex index_;
+  Norm query_norm_;
+  Norm key_norm_;
+  Rotation rotate_;
 };
 
 /// Inputs: a, b, scale.
@@ -145,8 +180,32 @@ struct Lowering {
   }
 
   Function operator()(const op::Norm& op) const {
-    return [norm = Norm(op.norm, weights)](const Arrays& inputs, const RunInputs& /*run*/) {
+    return [norm = Norm(op.norm, weights, op.groups)](const Arrays& inputs, const RunInputs& /*run*/) {
       return norm(inputs[0]);
+    };
+  }
+
+  Function operator()(const op::NgramEmbed& op) const {
+    return [op, type = dtype_of(weights.activations())](const Arrays& /*inputs*/, const RunInputs& run) {
+      return mx::astype(run.step->lookups.emplace_back(op, run.step->tokens.shape(0)).result, type);
+    };
+  }
+
+  Function operator()(const op::Activate& op) const {
+    return [op](const Arrays& inputs, const RunInputs& /*run*/) {
+      return gated(op.activation, narrow(inputs[0], 1, 0, inputs[0].shape(1) - op.dropped), mx::array(1.0F));
+    };
+  }
+
+  template <class OnStreams>
+  requires requires(OnStreams op) { on_streams(op, Arrays()); }
+  Function operator()(const OnStreams& op) const {
+    return [op](const Arrays& inputs, const RunInputs& /*run*/) { return on_streams(op, inputs); };
+  }
+
+  Function operator()(const op::ChooseBlocks& op) const {
+    return [choice = BlockChoice(op, plan, weights)](const Arrays& inputs, const RunInputs& run) {
+      return choice(inputs[0], *run.step);
     };
   }
 
@@ -203,7 +262,7 @@ struct Lowering {
 
   Function operator()(const op::Attention& op) const {
     return [attention = Attention(op, plan, weights)](const Arrays& inputs, const RunInputs& run) {
-      return attention(inputs[0], *run.step);
+      return attention(inputs, *run.step);
     };
   }
 
@@ -211,6 +270,9 @@ struct Lowering {
   Function operator()(const op::Mamba& op) const { return recurrent(Mamba(op, weights)); }
   Function operator()(const op::GatedConvolution& op) const {
     return recurrent(GatedConvolution(op, weights));
+  }
+  Function operator()(const op::DilatedConvolution& op) const {
+    return recurrent(DilatedConvolution(op, weights));
   }
 
   template <class Layer>

@@ -4,6 +4,7 @@
 
 #include "device/mlx/caches.hpp"
 #include "device/mlx/kept_rows.hpp"
+#include "device/mlx/ngrams.hpp"
 #include "device/mlx/rotation.hpp"
 #include "device/mlx/states.hpp"
 
@@ -27,6 +28,7 @@ struct StepInputs {
   const Caches& caches;
   Caches::Step& cache_step;
   States::Step& state_step;
+  std::vector<Ngrams::Lookup>& lookups;
   KeptRows* kept;  // if the plan has a draft graph
 };
 

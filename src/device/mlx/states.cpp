@@ -8,15 +8,10 @@
 namespace ingot::mlx_device {
 namespace {
 
-/// Where `States` keeps a slot.
-int32_t index_of(StateId slot) {
-  return slot - kFreshState;
-}
-
 States::Run run_of(std::span<const Segment> segments, int first_row) {
   const auto indices = [&](const auto& slot_of) {
     std::vector<int32_t> all;
-    for (const Segment& segment : segments) all.push_back(index_of(slot_of(segment)));
+    for (const Segment& segment : segments) all.push_back(States::index_of(slot_of(segment)));
     return all;
   };
   const int tokens = segments[0].length;
@@ -32,7 +27,7 @@ States::Run run_of(std::span<const Segment> segments, int first_row) {
 int64_t States::slot_bytes(const Plan& plan, FloatType activations) {
   int64_t bytes = 0;
   for (const RecurrentState& state : plan.states) {
-    if (state.history_rows < 1)
+    if (state.channels > 0 && state.history_rows < 1)
       fail(ErrorCode::unsupported, "the mlx device needs a convolution of at least 2 taps");
     bytes += state.history_values() * size_of(activations) + 4 * state.matrix_values();
   }
@@ -41,7 +36,9 @@ int64_t States::slot_bytes(const Plan& plan, FloatType activations) {
 
 States::States(const Plan& plan, int slots, FloatType activations) : most_slots_(index_of(slots)) {
   for (const RecurrentState& state : plan.states) {
-    layers_.push_back({mx::zeros({0, state.history_rows, state.channels}, dtype_of(activations))});
+    layers_.emplace_back();
+    if (state.channels > 0)
+      layers_.back().push_back(mx::zeros({0, state.history_rows, state.channels}, dtype_of(activations)));
     if (state.heads > 0)
       layers_.back().push_back(mx::zeros({0, static_cast<int>(state.matrix_values())}, mx::float32));
   }

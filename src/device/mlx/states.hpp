@@ -7,9 +7,9 @@
 
 namespace ingot::mlx_device {
 
-/// The `RecurrentState` of each layer, as [slots, history_rows, channels] and, if it has matrices, [slots,
-/// matrix values]. They grow with use. The first slot is one more than the runtime has, and holds the fresh
-/// state.
+/// The `RecurrentState` of each layer, as [slots, history_rows, channels] and then [slots, matrix values],
+/// where it has each. They grow with use. The first slot is one more than the runtime has, and holds the
+/// fresh state.
 class States {
  public:
   /// Segments of one length that run together: those of one row, those with as many drafts, or one chunk.
@@ -58,6 +58,8 @@ class States {
     }
   };
 
+  /// Where the stores keep a slot.
+  static int32_t index_of(StateId slot) { return slot - kFreshState; }
   static int64_t slot_bytes(const Plan& plan, FloatType activations);
 
   States(const Plan& plan, int slots, FloatType activations);

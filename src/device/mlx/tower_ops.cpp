@@ -1,6 +1,5 @@
 #include "device/mlx/tower_ops.hpp"
 
-#include "device/mlx/activation.hpp"
 #include "device/mlx/attend.hpp"
 #include "device/mlx/norm.hpp"
 
@@ -115,12 +114,6 @@ Function lower(const op::LayerNorm& op, Weights& weights) {
   return [weight = weights.vector(op.weight), bias = weights.vector(op.bias), epsilon = op.epsilon](
              const Arrays& inputs, const RunInputs& /*run*/) {
     return mx::fast::layer_norm(inputs[0], *weight, *bias, epsilon);
-  };
-}
-
-Function lower(const op::Activate& op, Weights& /*weights*/) {
-  return [op](const Arrays& inputs, const RunInputs& /*run*/) {
-    return gated(op.activation, inputs[0], mx::array(1.0F));
   };
 }
 

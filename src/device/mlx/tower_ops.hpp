@@ -11,7 +11,6 @@ constexpr int64_t kPatchScores = 1 << 25;
 Program::Function lower(const op::Patches& op, Weights& weights);
 Program::Function lower(const op::Locate& op, Weights& weights);
 Program::Function lower(const op::LayerNorm& op, Weights& weights);
-Program::Function lower(const op::Activate& op, Weights& weights);
 Program::Function lower(const op::Clamp& op, Weights& weights);
 Program::Function lower(const op::Concat& op, Weights& weights);
 Program::Function lower(const op::PatchAttention& op, Weights& weights);

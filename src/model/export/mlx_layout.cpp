@@ -195,7 +195,8 @@ Json mlx_config(const JsonField& original, const ModelDefinition& model, const T
   if (model.nested && !has_text_config) config = nest(config, model.family);
   Json& text = model.nested || has_text_config ? config["text_config"] : config;
   add_family_settings(text_config(original), model, text);
-  if (!model.family.starts_with("qwen3_5") && text.value("model_type", Json()) != "ministral3")
+  if (!model.family.starts_with("qwen3_5") && !model.family.starts_with("qwen4") &&
+      text.value("model_type", Json()) != "ministral3")
     respell_rope(text);
   // mlx-lm's defaults are not those of transformers. `text` is first, as adding to `config` may move it.
   for (Json* level : {&text, &config}) {

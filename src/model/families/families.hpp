@@ -29,6 +29,7 @@ ModelSpec qwen3_vl_moe(const JsonField& config, Binder& binder);
 ModelSpec qwen3_5(const JsonField& config, Binder& binder);
 ModelSpec qwen3_5_moe(const JsonField& config, Binder& binder);
 ModelSpec qwen3_next(const JsonField& config, Binder& binder);
+ModelSpec qwen4_moe(const JsonField& config, Binder& binder);
 
 // The layers that predict further tokens.
 DraftLayer deepseek_draft(const JsonField& config, Binder& binder);

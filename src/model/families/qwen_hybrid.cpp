@@ -1,34 +1,10 @@
 // Qwen3.5, Qwen3.6 and Qwen3-Next: gated delta in most layers, and gated attention in the rest.
 #include "model/families/families.hpp"
 #include "model/layers/experts.hpp"
-#include "model/layers/recurrent.hpp"
+#include "model/layers/gated_delta.hpp"
 
 namespace ingot {
 namespace {
-
-DeltaShape read_state(const JsonField& config) {
-  const DeltaShape state{.key_heads = config.integer("linear_num_key_heads", 1, kMaxHeads).value_or(16),
-                         .key_size = config.integer("linear_key_head_dim", 1, kMaxHeadSize).value_or(128),
-                         .value_heads = config.integer("linear_num_value_heads", 1, kMaxHeads).value_or(32),
-                         .value_size = config.integer("linear_value_head_dim", 1, kMaxHeadSize).value_or(128),
-                         .taps = config.integer("linear_conv_kernel_dim", 2, kMaxTaps).value_or(4)};
-  if (state.value_heads % state.key_heads != 0) {
-    config.refuse(ErrorCode::bad_checkpoint, "linear_num_value_heads",
-                  "it must be a multiple of linear_num_key_heads");
-  }
-  return state;
-}
-
-/// No key says whether norms are stored with their 1 added. But mlx-lm adds it exactly where it turns the
-/// convolutions.
-bool is_converted(const JsonField& config, const Binder& binder) {
-  const DeltaShape state = read_state(config);
-  for (int i = 0; i < config.integer("num_hidden_layers", 1, kMaxLayers).value_or(0); ++i) {
-    if (binder.has(layer_prefix(i) + "linear_attn.conv1d.weight", {state.channels(), state.taps, 1}))
-      return true;
-  }
-  return false;
-}
 
 Decoder make_decoder(const JsonField& whole_config, Binder& binder, int default_kv_heads) {
   const JsonField config = text_config(whole_config);
@@ -42,82 +18,15 @@ Decoder make_decoder(const JsonField& whole_config, Binder& binder, int default_
            .output_bias = bias,
            .head_norms = true,
            .gated_attention = true,
-           .zero_centred = !is_converted(config, binder)},
+           .zero_centred = !has_ones_added(config, binder)},
           binder};
 }
 
-using BindInputs = std::vector<Projection> (*)(const Decoder&, const Site&, const DeltaShape&);
-
-Projection input_projection(const Decoder& decoder, const Site& site, const char* name, int outputs) {
-  return decoder.binder.projection(site.prefix + "linear_attn.in_proj_" + name, {outputs, decoder.hidden},
-                                   {site.norm.weight});
-}
-
-std::vector<Projection> separate_inputs(const Decoder& decoder, const Site& site, const DeltaShape& state) {
-  return {input_projection(decoder, site, "qkv", state.channels()),
-          input_projection(decoder, site, "z", state.value_heads * state.value_size),
-          input_projection(decoder, site, "b", state.value_heads),
-          input_projection(decoder, site, "a", state.value_heads)};
-}
-
-/// Qwen3-Next has [q | k | v | z] for one key head after another, and likewise [b | a]. GGUF files have the
-/// first of these sorted out.
-std::vector<Projection> grouped_inputs(const Decoder& decoder, const Site& site, const DeltaShape& state) {
-  const int heads = state.value_heads / state.key_heads;
-  const int key = state.key_size;
-  const int values = heads * state.value_size;
-  const int group = 2 * (key + values);
-  const auto has = [&](const char* name) {
-    return decoder.binder.has(site.prefix + "linear_attn.in_proj_" + name);
-  };
-  std::vector<Projection> inputs;
-  if (has("qkv.weight") && !has("qkvz.weight")) {
-    inputs = {input_projection(decoder, site, "qkv", state.channels()),
-              input_projection(decoder, site, "z", state.key_heads * values)};
-  } else {
-    const Projection qkvz = input_projection(decoder, site, "qkvz", state.key_heads * group);
-    inputs = {select_outputs(qkvz, group, 0, key), select_outputs(qkvz, group, key, key),
-              select_outputs(qkvz, group, 2 * key, values),
-              select_outputs(qkvz, group, 2 * key + values, values)};
-  }
-  const Projection ba = input_projection(decoder, site, "ba", 2 * state.value_heads);
-  inputs.push_back(select_outputs(ba, 2 * heads, 0, heads));
-  inputs.push_back(select_outputs(ba, 2 * heads, heads, heads));
-  return inputs;
-}
-
-DeltaMixer bind_delta(const Decoder& decoder, const Site& site, BindInputs bind_inputs) {
-  Binder& binder = decoder.binder;
-  const DeltaShape state = read_state(decoder.config);
-  const std::string prefix = site.prefix + "linear_attn.";
-  return {
-      .inputs = bind_inputs(decoder, site, state),
-      .delta = op::GatedDelta{.shape = state,
-                              .convolution = bind_causal_convolution(binder, prefix + "conv1d",
-                                                                     state.channels(), state.taps, false),
-                              .decay_log = binder.vector(prefix + "A_log", {state.value_heads}, -2),
-                              .decay_bias = binder.vector(prefix + "dt_bias", {state.value_heads}, 0),
-                              // The one norm that is not centred on zero.
-                              .norm = RmsNorm{binder.vector(prefix + "norm.weight", {state.value_size}, 1),
-                                              decoder.epsilon}},
-      .output = binder.projection(prefix + "out_proj",
-                                  {decoder.hidden, int64_t{state.value_heads} * state.value_size},
-                                  {.role = Role::mixer_output})};
-}
-
-std::vector<bool> delta_layers(const Decoder& decoder) {
-  if (auto listed = decoder.layers_of_kind("linear_attention")) return std::move(*listed);
-  const int interval = decoder.config.integer("full_attention_interval", 1, kMaxLayers).value_or(4);
-  std::vector<bool> is_delta(decoder.layers);
-  for (int i = 0; i < decoder.layers; ++i) is_delta[i] = (i + 1) % interval != 0;
-  return is_delta;
-}
-
-ModelSpec hybrid_model(const Decoder& decoder, BindInputs bind_inputs, const BindFeedForward& feed_forward) {
+ModelSpec hybrid_model(const Decoder& decoder, DeltaInputs inputs, const BindFeedForward& feed_forward) {
   const std::vector<bool> is_delta = delta_layers(decoder);
   const BindMixer attention = decoder.attention_layers(std::vector<int>(decoder.layers));
   const auto mixer = [&](const Site& site) {
-    return is_delta[site.layer] ? bind_delta(decoder, site, bind_inputs) : attention(site);
+    return is_delta[site.layer] ? bind_delta(decoder, site, inputs) : attention(site);
   };
   return decoder.assemble(mixer, feed_forward);
 }
@@ -148,7 +57,7 @@ BindFeedForward next_experts(const Decoder& decoder) {
 
 ModelSpec qwen3_5(const JsonField& config, Binder& binder) {
   const Decoder decoder = make_decoder(config, binder, 4);
-  return hybrid_model(decoder, separate_inputs, plain_mlp(decoder));
+  return hybrid_model(decoder, DeltaInputs::separate, plain_mlp(decoder));
 }
 
 DraftLayer qwen3_5_draft(const JsonField& config, Binder& binder) {
@@ -158,7 +67,7 @@ DraftLayer qwen3_5_draft(const JsonField& config, Binder& binder) {
 
 ModelSpec qwen3_5_moe(const JsonField& config, Binder& binder) {
   const Decoder decoder = make_decoder(config, binder, 2);
-  return hybrid_model(decoder, separate_inputs,
+  return hybrid_model(decoder, DeltaInputs::separate,
                       qwen_experts(decoder, /*renormalize=*/true, /*has_shared_expert=*/true));
 }
 
@@ -169,7 +78,7 @@ DraftLayer qwen3_5_moe_draft(const JsonField& config, Binder& binder) {
 
 ModelSpec qwen3_next(const JsonField& config, Binder& binder) {
   const Decoder decoder = make_decoder(config, binder, 2);
-  return hybrid_model(decoder, grouped_inputs, next_experts(decoder));
+  return hybrid_model(decoder, DeltaInputs::grouped, next_experts(decoder));
 }
 
 DraftLayer qwen3_next_draft(const JsonField& config, Binder& binder) {

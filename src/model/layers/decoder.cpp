@@ -73,7 +73,7 @@ int Decoder::size(const std::string& key, int most, std::optional<int> absent) c
   return absent && !config.contains(key) ? *absent : config[key].integer(1, most);
 }
 
-std::optional<std::vector<bool>> Decoder::layers_of_kind(const std::string& kind) const {
+std::optional<std::vector<bool>> Decoder::layers_of_kind(const std::string& kind, const char* full) const {
   const auto types = config.texts("layer_types");
   if (!types) return std::nullopt;
   if (std::ssize(*types) != layers) {
@@ -81,7 +81,7 @@ std::optional<std::vector<bool>> Decoder::layers_of_kind(const std::string& kind
   }
   std::vector<bool> matches;
   for (const std::string& type : *types) {
-    if (type != kind && type != "full_attention") {
+    if (type != kind && type != "full_attention" && (full == nullptr || type != full)) {
       config.refuse(ErrorCode::unsupported, "layer_types", printable(type) + " is not supported");
     }
     matches.push_back(type == kind);
@@ -136,6 +136,10 @@ RmsNorm Decoder::norm(const std::string& module, int width, float typical) const
           epsilon};
 }
 
+RmsNorm Decoder::residual_norm(const std::string& module) const {
+  return traits.residual_norms ? norm(module, hidden) : RmsNorm{};
+}
+
 SoftmaxAttention Decoder::attention(const Site& site, AttentionOptions options, bool keys_as_values) const {
   const std::string prefix = site.prefix + traits.names.attention;
   const bool stores = options.shared_cache < 0;
@@ -181,7 +185,7 @@ GatedMlp Decoder::mlp(const Site& site) const {
 ModelSpec Decoder::ends() const {
   const std::string embedding = traits.names.embedding;
   const bool tied = tie_ && binder.can_tie("lm_head", embedding);
-  ModelSpec spec{.final_norm = norm(traits.names.final_norm, hidden), .context_tokens = max_positions};
+  ModelSpec spec{.final_norm = residual_norm(traits.names.final_norm), .context_tokens = max_positions};
   spec.head = binder.projection(tied ? embedding : "lm_head", {vocabulary, hidden},
                                 {.input_gain = spec.final_norm.weight, .role = Role::vocabulary});
   spec.embedding =
@@ -205,9 +209,9 @@ BindMixer Decoder::attention_layers(const std::vector<int>& layer_windows) const
 Layer Decoder::layer(int index, const std::string& prefix, const BindMixer& mixer,
                      const BindFeedForward& feed_forward) const {
   Layer bound;
-  bound.mixer_norm = norm(prefix + traits.names.mixer_norm, hidden);
+  bound.mixer_norm = residual_norm(prefix + traits.names.mixer_norm);
   bound.mixer = mixer({index, prefix, bound.mixer_norm});
-  bound.feed_forward_norm = norm(prefix + traits.names.feed_forward_norm, hidden);
+  bound.feed_forward_norm = residual_norm(prefix + traits.names.feed_forward_norm);
   bound.feed_forward = feed_forward({index, prefix, bound.feed_forward_norm});
   return bound;
 }

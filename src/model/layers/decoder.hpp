@@ -48,6 +48,7 @@ struct Traits {
   bool head_norms = false;       // of each query and key head
   bool gated_attention = false;  // q_proj gives each head's query and then its gate
   bool zero_centred = false;     // norms multiply by 1 + w
+  bool residual_norms = true;    // if not, the family binds what precedes each mixer, feed-forward and head
   Activation activation = Activation::silu;
   int window = 0;                        // of the sliding layers; 0 if there can be none
   int first_window_layer = 0;            // where those start, unless `layer_types` lists them,
@@ -74,8 +75,8 @@ class Decoder {
   /// A key from 1 to `most`. It is required unless there is a value for when it is `absent`.
   int size(const std::string& key, int most = kMaxWidth, std::optional<int> absent = std::nullopt) const;
   /// For each layer, whether `layer_types` makes it a `kind` rather than full attention; nothing if that key
-  /// is absent.
-  std::optional<std::vector<bool>> layers_of_kind(const std::string& kind) const;
+  /// is absent. `full` is another name for full attention.
+  std::optional<std::vector<bool>> layers_of_kind(const std::string& kind, const char* full = nullptr) const;
   /// The window of each layer.
   std::vector<int> windows() const;
   /// The heads, without RoPE, norms or a window. What `overrides` has wins over the config.
@@ -108,6 +109,8 @@ class Decoder {
   const float epsilon;
 
  private:
+  RmsNorm residual_norm(const std::string& module) const;
+
   bool tie_;
 };
 

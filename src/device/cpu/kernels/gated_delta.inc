@@ -7,7 +7,7 @@ float convolve(const ConvolutionRun& run) {
     Floats sum = c.bias != nullptr ? load_first(c.bias + i, c.count - i) : Floats{};
     for (int tap = 0; tap < c.taps; ++tap) {
       sum = multiply_add(load_first(c.weights + tap * c.weight_stride + i, c.count - i),
-                         load_first(c.inputs[tap] + i, c.count - i), sum);
+                         load_first(c.inputs[tap * c.dilation] + i, c.count - i), sum);
     }
     const Floats result = c.activates ? times_sigmoid(sum, sum) : sum;
     store_first(c.out + i, result, c.count - i);

@@ -144,6 +144,21 @@ void apply_gate(Activation activation, const float* gate, const float* x, int co
   }
 }
 
+void add_gated(const float* gate, const float* x, int count, float* out) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int left = count - i;
+    const Floats added = times_sigmoid(load_first(x + i, left), load_first(gate + i, left));
+    store_first(out + i, load_first(out + i, left) + added, left);
+  }
+}
+
+float dot(const float* a, const float* b, int count) {
+  Floats sum{};
+  for (int i = 0; i < count; i += kLanes)
+    sum = multiply_add(load_first(a + i, count - i), load_first(b + i, count - i), sum);
+  return lane_sum(sum)[0];
+}
+
 void finish(const Epilogue& epilogue) {
   const Epilogue e = epilogue;
   for (int64_t row = 0; row < e.rows; ++row) {

@@ -15,6 +15,7 @@ namespace {
 #include "device/cpu/kernels/quantized_matmul.inc"
 #include "device/cpu/kernels/fp8_matmul.inc"
 #include "device/cpu/kernels/attention.inc"
+#include "device/cpu/kernels/entries.inc"
 #include "device/cpu/kernels/patch_attention.inc"
 #include "device/cpu/kernels/gated_delta.inc"
 // clang-format on
@@ -30,7 +31,8 @@ void multiply(const Panel& panel, const Activations& x, std::byte* scratch, floa
 
 consteval Kernels make_table(const char* name) {
   return {name,     kLanes, normalize,  standardize, combine, times, clamp,    rotate, quantize, narrow,
-          multiply, finish, apply_gate, attend,      attend_patches, convolve, recur,  checksum};
+          multiply, finish, apply_gate, add_gated, dot, attend, score_entries, attend_entries, attend_patches,
+          convolve, recur, checksum};
 }
 
 }  // namespace

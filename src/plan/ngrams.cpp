@@ -1,0 +1,25 @@
+#include "plan/ngrams.hpp"
+
+#include <algorithm>
+
+namespace ingot {
+
+void hash_ngrams(const op::NgramEmbed& embed, Token token, std::span<float> state, std::span<int32_t> rows) {
+  for (size_t index = 0; index < rows.size(); ++index) {
+    const op::NgramEmbed::Head& head = embed.heads[index];
+    uint64_t hash = token * embed.multipliers[0];
+    for (int back = 1; back < head.tokens; ++back) {
+      const auto kept = static_cast<Token>(state[back - 1]);
+      hash ^= (kept == 0 ? embed.end_token : kept - 1) * embed.multipliers[back];
+    }
+    rows[index] = head.first_row + static_cast<int32_t>(hash % head.rows);
+  }
+  if (token == embed.end_token) {
+    std::ranges::fill(state, 0.0F);
+  } else {
+    std::shift_right(state.begin(), state.end(), 1);
+    state[0] = static_cast<float>(token + 1);
+  }
+}
+
+}  // namespace ingot
