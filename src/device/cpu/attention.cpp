@@ -173,7 +173,7 @@ class AttentionRunner::Layer {
     std::fill_n(&keys[count], kEntriesAhead, keys[count - 1]);
     const Entries entries{keys.data(), count, static_cast<int>(query_stride_), pools_.int8()};
     context_.kernels.attend_entries(
-        {{entries, sharing_, scratch.queries, scratch.scores}, kPageTokens * bytes, out, stride_});
+        {EntryScores{entries, sharing_, scratch.queries, scratch.scores}, kPageTokens * bytes, out, stride_});
   }
 
   void attend_span(const Tile& tile, int kv_head, int span, const ThreadScratch& scratch, float* out) const {

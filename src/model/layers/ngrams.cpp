@@ -112,7 +112,7 @@ op::NgramEmbed bind_ngram_embed(const Decoder& decoder, const std::string& modul
 
 void add_ngram_inputs(const Decoder& decoder, ModelSpec& spec) {
   const JsonField& config = decoder.config;
-  config.refuse_null({"ngram_size"});
+  config.refuse_null({"ngram_size", "ple_conv_kernel_size"});
   const std::vector<int64_t> listed = config.integers("ple_layer_ids").value_or(std::vector<int64_t>());
   const int all = spec.streams * decoder.hidden;
   const int width = config.integer("ple_embed_dim", 1, kMaxWidth).value_or(decoder.hidden);
