@@ -22,4 +22,22 @@ void hash_ngrams(const op::NgramEmbed& embed, Token token, std::span<float> stat
   }
 }
 
+std::vector<int32_t> NgramStates::advance(const op::NgramEmbed& embed, const Batch& batch,
+                                          const Token* last_samples) {
+  const size_t heads = embed.heads.size();
+  std::vector<int32_t> found(batch.tokens.size() * heads);
+  size_t row = 0;
+  for (const Segment& segment : batch.segments) {
+    std::vector<float> state = states_[{embed.state, segment.state_in}];
+    state.resize(embed.multipliers.size() - 1);
+    for (int offset = 0; offset < segment.length; ++offset, ++row) {
+      const Token token = batch.tokens[row] == kLastSample ? last_samples[segment.slot] : batch.tokens[row];
+      hash_ngrams(embed, token, state, std::span(found).subspan(row * heads, heads));
+      if (const StateId slot = segment.state_at(offset); slot != kFreshState)
+        states_[{embed.state, slot}] = state;
+    }
+  }
+  return found;
+}
+
 }  // namespace ingot

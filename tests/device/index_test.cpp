@@ -7,8 +7,6 @@
 namespace ingot::test {
 namespace {
 
-constexpr const char* kNoIndexOnCuda = "CUDA refuses indexed attention";
-
 struct IndexedShape {
   int heads = 4;
   int kv_heads = 2;
@@ -48,7 +46,6 @@ Plan indexed_plan(const IndexedShape& shape, bool exact = true) {
 }
 
 TEST_P(AttentionTest, IndexedInEveryKindOfSegment) {
-  if (GetParam() == "cuda") GTEST_SKIP() << kNoIndexOnCuda;
   const Plan plan = indexed_plan({});
   for (const auto story : {run_every_kind_of_segment, read_snapshots})
     expect_same_story(device(), plan, tolerances().attention, story);
@@ -57,7 +54,6 @@ TEST_P(AttentionTest, IndexedInEveryKindOfSegment) {
 }
 
 TEST_P(AttentionTest, IndexedAtAwkwardSizes) {
-  if (GetParam() == "cuda") GTEST_SKIP() << kNoIndexOnCuda;
   for (const IndexedShape& shape :
        {IndexedShape{7, 1, 40, {1, 19}, 1, 5}, IndexedShape{3, 3, 72, {2, 38}, 17, 1},
         IndexedShape{16, 2, 256, {32, 96}, 5, 2}}) {
@@ -70,7 +66,6 @@ TEST_P(AttentionTest, IndexedAtAwkwardSizes) {
 }
 
 TEST_P(AttentionTest, IndexedOverSeveralSpansOfKeysAndOfBlocks) {
-  if (GetParam() == "cuda") GTEST_SKIP() << kNoIndexOnCuda;
   Steps steps = chunks_of({250, 13, 1, 1, 250, 100, 1}, 8);
   steps.push_back({{0, 1}, {1, 255, 1}});
   steps.push_back({{0, 1}, {1, 9}});
@@ -78,8 +73,14 @@ TEST_P(AttentionTest, IndexedOverSeveralSpansOfKeysAndOfBlocks) {
   expect_matches(device(), indexed_plan({.index = {2, 32}, .chosen = 129}), steps, tolerances().attention);
 }
 
+TEST_P(AttentionTest, IndexedOverThousandsOfBlocks) {
+  Steps steps = chunks_of(std::vector(17, 250), 1);
+  steps.insert(steps.end(), {{{0, 1}}, {{0, 3}}, {{0, 1}, {1, 1}}});
+  expect_matches(device(), indexed_plan({2, 1, 32, {1, 8}, 2, 70}), steps, tolerances().attention,
+                 {.tokens = 4400});
+}
+
 TEST_P(AttentionTest, IndexedTurnsABlockByItsFirstPlace) {
-  if (GetParam() == "cuda") GTEST_SKIP() << kNoIndexOnCuda;
   const Plan plan = indexed_plan({}, /*exact=*/false);
   const auto story = [](Driver& driver) {
     Logits logits;

@@ -3,15 +3,22 @@
 
 #include "checkpoint/random_weight.hpp"
 #include "device/stories.hpp"
+#include "support/expect_error.hpp"
 
 namespace ingot::test {
 namespace {
 
 constexpr Token kNgramEnd = 7;
-constexpr const char* kNoStreamsOnCuda = "CUDA refuses these ops";
 
 /// Their number, and the width of each.
 constexpr auto kStreamShapes = std::to_array<std::pair<int, int>>({{2, 1}, {3, 37}, {4, 64}, {5, 200}});
+
+/// Whether it is a size that CUDA does not take, which it must then say.
+bool is_refused(const std::string& name, const Device& device, const Plan& plan, int size, int multiple) {
+  if (!name.starts_with("cuda") || size % multiple == 0) return false;
+  EXPECT_ERROR(Driver(device, plan), ErrorCode::unsupported, "not " + std::to_string(size));
+  return true;
+}
 
 Plan ngram_plan(int tokens, int heads_per_ngram, int width, WeightFormat format) {
   op::NgramEmbed embed{.end_token = kNgramEnd};
@@ -40,7 +47,6 @@ Logits run_with_end_tokens(Driver& driver) {
 }
 
 TEST_P(DeviceTest, StreamsAreNormedReadAndWritten) {
-  if (GetParam() == "cuda") GTEST_SKIP() << kNoStreamsOnCuda;
   constexpr int kRank = 13;
   for (const auto& [streams, width] : kStreamShapes) {
     SCOPED_TRACE(testing::Message() << streams << " streams of " << width);
@@ -52,24 +58,25 @@ TEST_P(DeviceTest, StreamsAreNormedReadAndWritten) {
     const Value gates = b.linear(b.activate(low, {Activation::silu, streams}), {projection(all, kRank)});
     const Value written = b.write_streams(x, b.read_streams(gates, normed, streams), low);
     const Plan plan = finish(b, b.concat({written, normed}), 2 * all);
+    if (is_refused(GetParam(), device(), plan, width, 8)) continue;
     expect_matches(device(), plan, chunks_of({1, 9, 70}), tolerances().floats);
   }
 }
 
 TEST_P(DeviceTest, StreamsAreMatched) {
-  if (GetParam() == "cuda") GTEST_SKIP() << kNoStreamsOnCuda;
   for (const auto& [streams, width] : kStreamShapes) {
     SCOPED_TRACE(testing::Message() << streams << " streams of " << width);
     PlanBuilder b;
     const Value queries = b.embed(table(kVocabulary, streams * width));
     const Value keys = b.embed(table(kVocabulary, streams * width));
     const Value matched = b.match_streams(queries, keys, b.embed(table(kVocabulary, width)));
-    expect_matches(device(), finish(b, matched, streams * width), chunks_of({1, 9, 70}), tolerances().floats);
+    const Plan plan = finish(b, matched, streams * width);
+    if (is_refused(GetParam(), device(), plan, width, 8)) continue;
+    expect_matches(device(), plan, chunks_of({1, 9, 70}), tolerances().floats);
   }
 }
 
 TEST_P(DeviceTest, NgramsInEveryKindOfSegment) {
-  if (GetParam() == "cuda") GTEST_SKIP() << kNoStreamsOnCuda;
   for (const Plan& plan :
        {ngram_plan(2, 1, 33, kBf16), ngram_plan(3, 8, 5, kBf16), ngram_plan(5, 3, 64, kInt4)}) {
     for (const auto story : {run_every_kind_of_segment, read_snapshots, run_with_end_tokens})
@@ -78,21 +85,21 @@ TEST_P(DeviceTest, NgramsInEveryKindOfSegment) {
 }
 
 TEST_P(DeviceTest, DilatedConvolutionInEveryKindOfSegment) {
-  if (GetParam() == "cuda") GTEST_SKIP() << kNoStreamsOnCuda;
-  for (const auto& [channels, taps, dilation] : {std::tuple(64, 4, 3), {37, 2, 5}, {261, 3, 1}}) {
+  for (const auto& [channels, taps, dilation] :
+       {std::tuple(64, 4, 3), {37, 2, 5}, {261, 3, 1}, {516, 2, 5}}) {
     SCOPED_TRACE(testing::Message() << channels << " channels, " << taps << " taps, " << dilation
                                     << " apart");
     PlanBuilder b;
     const Convolution convolution{random_weight("taps", channels, taps, kBf16, {0.3F, 0.4F})};
     const Value x = b.dilated_convolution(b.embed(table(kVocabulary, channels)), convolution, dilation);
     const Plan plan = finish(b, x, channels);
+    if (is_refused(GetParam(), device(), plan, channels, 4)) continue;
     for (const auto story : {run_every_kind_of_segment, read_snapshots})
       expect_same_story(device(), plan, tolerances().recurrent, story);
   }
 }
 
 TEST_P(DeviceTest, DeltaWithASigmoidGate) {
-  if (GetParam() == "cuda") GTEST_SKIP() << kNoStreamsOnCuda;
   PlanBuilder b;
   Plan plan = finish(b, delta_layer(b, b.embed(table(kVocabulary, 32)), 32, {1, 32, 3, 32, 4}), 96);
   std::get<op::GatedDelta>(plan.decoder.nodes.back().op).gate = Activation::sigmoid;

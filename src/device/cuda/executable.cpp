@@ -9,6 +9,7 @@
 #include "device/cuda/kernels/memory.hpp"
 #include "device/cuda/launcher.hpp"
 #include "device/cuda/loaded_program.hpp"
+#include "device/cuda/ngram_feed.hpp"
 
 namespace ingot::cuda {
 namespace {
@@ -31,6 +32,7 @@ struct Flight {
   Buffer results;
   Buffer logits;
   Buffer masks;
+  NgramFeed::Order ngrams;
   std::vector<Wanted> wanted;  // by each readout
 };
 
@@ -42,7 +44,7 @@ class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Plan& plan, const ProgramOptions& options, const std::vector<int>& pages,
                  const Monitor& monitor)
-      : loaded_(plan, options, pages, monitor) {
+      : loaded_(plan, options, pages, monitor), ngrams_(program_, options.limits) {
     for (Flight& flight : flights_) {
       flight.results = Buffer::on_host(options.limits.readouts * static_cast<int64_t>(sizeof(SampleResult)));
     }
@@ -62,6 +64,7 @@ class CudaExecutable final : public Executable {
     const int64_t mask_bytes = std::ssize(masks) * program_.mask_words() * int64_t{sizeof(uint32_t)};
     if (flight.masks.bytes() < mask_bytes) flight.masks = Buffer::on_host(2 * mask_bytes);
     StepInput input = send_input(batch, flight);
+    if (!program_.ngrams.empty() && !batch.guesses) ngrams_.send(queue_, batch, flight.ngrams);
     if (input.has_images) place_features(batch);
     if (!batch.copies.empty()) {
       copy_pages(queue_, input.copies, static_cast<int>(batch.copies.size()), program_.device_caches,
@@ -87,8 +90,9 @@ class CudaExecutable final : public Executable {
 
   StepResult wait(Ticket ticket) override {
     if (ticket == last_ticket_) sample_masked();
-    const Flight& flight = flights_[ticket % flights_.size()];
+    Flight& flight = flights_[ticket % flights_.size()];
     check(cudaEventSynchronize(flight.done.get()), "run a step");
+    if (flight.ngrams.failure) std::rethrow_exception(std::exchange(flight.ngrams.failure, nullptr));
     StepResult step;
     const SampleResult* result = flight.results.data<SampleResult>();
     const float* logits = flight.logits.data<float>();
@@ -220,6 +224,7 @@ class CudaExecutable final : public Executable {
   const Program& program_ = loaded_.program;
   Owned<cudaStream_t> stream_ = make_stream();
   Queue queue_ = Queue::on(stream_.get());
+  NgramFeed ngrams_;
   Launcher launcher_{program_, queue_};
   Owned<cudaStream_t> input_stream_ = make_stream();
   std::vector<std::byte> bytes_;

@@ -93,6 +93,25 @@ std::vector<PrefillTile> split_tiles(const std::vector<PrefillTile>& tiles, size
   return entries;
 }
 
+bool chooses_keys(const PrefillTile& tile, const OrderedGroup& group) {
+  const int end = tile.position + tile.rows;
+  return group.keys_of(end - 1) < end;
+}
+
+std::vector<PrefillTile> rows_apart_if_choosing(const std::vector<PrefillTile>& tiles,
+                                                const OrderedGroup& group) {
+  std::vector<PrefillTile> parts;
+  for (const PrefillTile& tile : tiles) {
+    if (!chooses_keys(tile, group)) {
+      parts.push_back(tile);
+      continue;
+    }
+    for (int row = 0; row < tile.rows; ++row)
+      parts.push_back({tile.first_row + row, 1, tile.position + row, tile.table});
+  }
+  return parts;
+}
+
 std::vector<KeyRun> split_in_order(const std::vector<PrefillTile>& tiles, size_t group,
                                    const Program& program) {
   const OrderedGroup& ordered = program.ordered_groups[group];
@@ -101,7 +120,7 @@ std::vector<KeyRun> split_in_order(const std::vector<PrefillTile>& tiles, size_t
   int64_t total = 0;  // keys, over all blocks
   for (const PrefillTile& tile : tiles) {
     const int first = oldest_key(tile.position, program.groups[group]) / grain * grain;
-    const int end = std::max(tile.image_end, tile.position + tile.rows);
+    const int end = std::max(tile.image_end, ordered.keys_of(tile.position + tile.rows - 1));
     wholes.push_back({tile, first, end});
     total += int64_t{end - first} * ordered.kv_heads * ceil_div(tile.rows * ordered.sharers, kOrderedQueries);
   }

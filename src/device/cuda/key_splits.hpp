@@ -31,6 +31,12 @@ std::vector<PrefillTile> tile_rows(const std::vector<Placed>& segments, bool sin
 std::vector<PrefillTile> split_tiles(const std::vector<PrefillTile>& tiles, size_t group,
                                      const Program& program);
 
+/// Whether a row of the tile leaves out some blocks of keys.
+bool chooses_keys(const PrefillTile& tile, const OrderedGroup& group);
+/// Such tiles become one for each row.
+std::vector<PrefillTile> rows_apart_if_choosing(const std::vector<PrefillTile>& tiles,
+                                                const OrderedGroup& group);
+
 /// Splits the keys of those tiles that the rest of the GPU would wait for.
 std::vector<KeyRun> split_in_order(const std::vector<PrefillTile>& tiles, size_t group,
                                    const Program& program);

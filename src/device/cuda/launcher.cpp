@@ -76,6 +76,23 @@ void Launcher::launch(const RowStep& step, const StepInput& input, int rows) {
   finish_rows(queue_, step.pass, step.gathers ? input.readout_rows : nullptr, rows);
 }
 
+void Launcher::launch(const Indexer& indexer, const StepInput& input, int rows) const {
+  choose_blocks(queue_, indexer, input.attention[indexer.keys.group].index, input.delta,
+                program_.block_scores, rows);
+}
+
+void Launcher::launch(const StreamsRead& step, const StepInput& /*input*/, int rows) const {
+  read_streams(queue_, step, rows);
+}
+
+void Launcher::launch(const StreamsWrite& step, const StepInput& /*input*/, int rows) const {
+  write_streams(queue_, step, rows);
+}
+
+void Launcher::launch(const StreamsMatch& step, const StepInput& /*input*/, int rows) const {
+  match_streams(queue_, step, rows);
+}
+
 void Launcher::launch(const Gate& gate, const StepInput& /*input*/, int rows) const {
   gate_rows(queue_, gate, rows);
 }
@@ -130,12 +147,12 @@ void Launcher::launch(const Delta& delta, const StepInput& input, int rows) cons
   mix_delta(queue_, delta, input.delta, rows);
 }
 
-void Launcher::launch(const GatedConvolution& convolution, const StepInput& input, int rows) const {
-  convolve_gated(queue_, convolution, input.delta, rows);
+void Launcher::launch(const ShortConvolution& convolution, const StepInput& input, int rows) const {
+  convolve(queue_, convolution, input.delta, rows);
 }
 
 void Launcher::launch(const Attention& attention, const StepInput& input, int rows) const {
-  const auto& [prefill, wgmma_tiles, decode, ordered] = input.attention[attention.cache.group];
+  const auto& [prefill, wgmma_tiles, decode, index, ordered] = input.attention[attention.cache.group];
   if (attention.heads == 0)
     return store_heads(queue_, attention, input.draft_rows, rows, prefill.tables, input.places);
   if (prefill.tile_count > 0) prepare_heads(queue_, attention, prefill);

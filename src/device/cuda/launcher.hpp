@@ -26,11 +26,15 @@ class Launcher {
   void launch(Matmul matmul, const StepInput& input, int rows);
   void launch(const HeadMatmul& matmul, const StepInput& input, int rows) const;
   void launch(const Attention& attention, const StepInput& input, int rows) const;
+  void launch(const Indexer& indexer, const StepInput& input, int rows) const;
+  void launch(const StreamsRead& step, const StepInput& input, int rows) const;
+  void launch(const StreamsWrite& step, const StepInput& input, int rows) const;
+  void launch(const StreamsMatch& step, const StepInput& input, int rows) const;
   void launch(const Gate& gate, const StepInput& input, int rows) const;
   void launch(const ExpertsStep& step, const StepInput& input, int rows);
   void launch_for_few_rows(const ExpertsStep& step, int rows);
   void launch(const Delta& delta, const StepInput& input, int rows) const;
-  void launch(const GatedConvolution& convolution, const StepInput& input, int rows) const;
+  void launch(const ShortConvolution& convolution, const StepInput& input, int rows) const;
   void launch(const ImageRows& step, const StepInput& input, int rows) const;
   void launch(const PreviousRows& step, const StepInput& input, int rows) const;
   void launch(const KeepRows& step, const StepInput& input, int rows) const;

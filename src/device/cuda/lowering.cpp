@@ -9,6 +9,7 @@
 #include "checkpoint/views.hpp"
 #include "device/cuda/constants.hpp"
 #include "device/cuda/mixer_lowering.hpp"
+#include "device/cuda/stream_lowering.hpp"
 #include "device/cuda/tower_lowering.hpp"
 
 namespace ingot::cuda {
@@ -16,7 +17,7 @@ namespace {
 
 class GraphLowering {
  public:
-  GraphLowering(const Plan& plan, const Graph& graph, std::vector<int> rows, const Program& program,
+  GraphLowering(const Plan& plan, const Graph& graph, std::vector<int> rows, Program& program,
                 Constants& constants, Arena& scratch)
       : plan_(plan),
         graph_(graph),
@@ -99,6 +100,7 @@ class GraphLowering {
   /// Whether the node norms whole rows, and no earlier pass has taken it in.
   bool is_row_norm(const Node& node) const {
     return std::holds_alternative<op::Norm>(node.op) && !values_.is_defined(node.output) &&
+           std::get<op::Norm>(node.op).groups == 1 &&
            norm_of(node).weight->columns() == values_.width(node.output);
   }
 
@@ -220,6 +222,10 @@ class GraphLowering {
 
   void lower(const op::Norm& op, const Node& node) {
     if (values_.is_defined(node.output)) return;  // An earlier pass took it in.
+    if (op.groups > 1) {
+      steps_.emplace_back(streams().lower(op, node));
+      return;
+    }
     const int width = op.norm.weight->columns();
     if (width == values_.width(node.output)) return begin_rows(node);
     if (width % 8 != 0 || width > 8192) {
@@ -547,17 +553,28 @@ class GraphLowering {
   void lower(const op::GatedDelta& op, const Node& node) { lower_mixer(op, node); }
   void lower(const op::Mamba& op, const Node& node) { lower_mixer(op, node); }
 
-  // `refuse_missing_ops` has turned these away.
-  void lower(const op::NgramEmbed& /*op*/, const Node& /*node*/) {}
-  void lower(const op::ChooseBlocks& /*op*/, const Node& /*node*/) {}
-  void lower(const op::DilatedConvolution& /*op*/, const Node& /*node*/) {}
-  void lower(const op::ReadStreams& /*op*/, const Node& /*node*/) {}
-  void lower(const op::WriteStreams& /*op*/, const Node& /*node*/) {}
-  void lower(const op::MatchStreams& /*op*/, const Node& /*node*/) {}
+  void lower(const op::DilatedConvolution& op, const Node& node) { lower_mixer(op, node); }
+  void lower(const op::ChooseBlocks& op, const Node& node) { lower_mixer(op, node); }
+
+  void lower(const op::NgramEmbed& op, const Node& node) {
+    program_.ngrams.push_back({op, values_.define_f32_for_good(node.output), values_.stride(node.output)});
+  }
+
+  StreamLowering streams() { return {constants_, values_}; }
+  void lower(const op::ReadStreams& op, const Node& node) { steps_.emplace_back(streams().lower(op, node)); }
+  void lower(const op::MatchStreams& op, const Node& node) { steps_.emplace_back(streams().lower(op, node)); }
+
+  void lower(const op::WriteStreams& op, const Node& node) {
+    StreamsWrite step = streams().lower(op, node);
+    const Node* norm = reader<op::Norm>(node.output);
+    if (norm != nullptr && std::get<op::Norm>(norm->op).groups == op.streams)
+      streams().add_norm(step, graph_.nodes[next_++]);
+    steps_.emplace_back(step);
+  }
 
   const Plan& plan_;
   const Graph& graph_;
-  const Program& program_;
+  Program& program_;
   Constants& constants_;
   ValueBuffers values_;
   std::vector<int> last_uses_;
@@ -566,23 +583,6 @@ class GraphLowering {
   std::vector<Value> step_values_;
   size_t next_ = 0;  // the first node not yet lowered
 };
-
-void refuse_missing_ops(const Plan& plan) {
-  const auto refuse = [](bool is_used, const char* what) {
-    if (is_used) fail(ErrorCode::unsupported, "CUDA does not run {}: choose the CPU as the device", what);
-  };
-  refuse(!plan.ops<op::ReadStreams>().empty() || !plan.ops<op::WriteStreams>().empty() ||
-             !plan.ops<op::MatchStreams>().empty(),
-         "several residual streams");
-  refuse(!plan.ops<op::ChooseBlocks>().empty(), "indexed attention");
-  refuse(!plan.ops<op::NgramEmbed>().empty(), "n-gram tables");
-  refuse(!plan.ops<op::DilatedConvolution>().empty(), "a dilated convolution");
-  for (const op::Norm* norm : plan.ops<op::Norm>()) refuse(norm->groups > 1, "a norm in groups");
-  for (const op::Activate* activate : plan.ops<op::Activate>())
-    refuse(activate->dropped > 0, "an activation of part of a row");
-  for (const op::GatedDelta* delta : plan.ops<op::GatedDelta>())
-    refuse(delta->gate != Activation::silu, "gated delta with a sigmoid gate");
-}
 
 void lower_tower(const Plan& plan, const Tower& tower, int patches, Constants& constants, Arena& scratch,
                  Program& program) {
@@ -601,7 +601,6 @@ void lower_tower(const Plan& plan, const Tower& tower, int patches, Constants& c
 }  // namespace
 
 void lower_graphs(const Plan& plan, int rows, int readouts, int patches, Layout& layout, Program& program) {
-  refuse_missing_ops(plan);
   Constants constants(layout);
   if (plan.tower) {
     const int width = plan.tower->feature_width();

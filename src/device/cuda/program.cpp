@@ -16,6 +16,10 @@ constexpr int kOwnRowsQuantized = 128;
 constexpr int64_t kMostExpandedValues = 64 << 20;
 constexpr int64_t kMostWorkspaceBytes = 32 << 20;
 
+int padded_head(int size) {
+  return std::max(64, static_cast<int>(std::bit_ceil(static_cast<unsigned>(size))));
+}
+
 int latent_channels_of(const KvCache& cache) {
   const int turning = cache.head_size - cache.latent;
   if (cache.latent > kLargestHead || cache.latent % 8 != 0 || turning > kLatentKeyChannels ||
@@ -34,13 +38,34 @@ int channels_of(const KvCache& cache) {
     fail(ErrorCode::unsupported, "CUDA needs a head size of at most {} that 4 divides, not {}", kLargestHead,
          cache.head_size);
   }
-  return std::max(64, static_cast<int>(std::bit_ceil(static_cast<unsigned>(cache.head_size))));
+  return padded_head(cache.head_size);
 }
 
 PagedCache place_cache(const KvCache& cache, bool int8, int pages, Arena& arena) {
   PagedCache paged{nullptr, cache.kv_heads, channels_of(cache), int8, cache.group, pages};
   paged.data = arena.take(pages * paged.page_bytes());
   return paged;
+}
+
+PagedCache place_index(const KvCache& cache, int pages, Arena& arena) {
+  if (cache.index.key_size > kLargestHead)
+    fail(ErrorCode::unsupported, "CUDA needs index keys of at most {} channels, not {}", kLargestHead,
+         cache.index.key_size);
+  PagedCache paged{nullptr,     1,     padded_head(cache.index.key_size), false,
+                   cache.group, pages, kPageTokens / cache.index.tokens};
+  paged.data = arena.take(pages * paged.page_bytes());
+  return paged;
+}
+
+BlockScores place_block_scores(const Program& program, int rows, int context, Arena& scratch) {
+  constexpr int kMostScores = 32 << 20;
+  int stride = 0;
+  for (const OrderedGroup& group : program.ordered_groups) {
+    if (group.block_tokens > 0) stride = std::max(stride, round_up(context / group.block_tokens + 1, 16));
+  }
+  if (stride == 0) return {};
+  rows = std::clamp(kMostScores / stride, 1, rows);
+  return {scratch.take<float>(int64_t{rows} * stride), rows, stride};
 }
 
 void place_state(const RecurrentState& state, int slots, Arena& arena, Program& program) {
@@ -51,12 +76,24 @@ void place_state(const RecurrentState& state, int slots, Arena& arena, Program& 
 
 void find_ordered_groups(const Plan& plan, Program& program) {
   program.ordered_groups.resize(plan.groups.size());
+  const auto refuse_if = [](bool differs) {
+    if (differs)
+      fail(ErrorCode::unsupported, "CUDA needs all attention without a window to choose its blocks alike");
+  };
+  for (const op::ChooseBlocks* choose : plan.ops<op::ChooseBlocks>()) {
+    const KvCache& cache = plan.caches[choose->cache];
+    OrderedGroup& group = program.ordered_groups[cache.group];
+    refuse_if(group.block_tokens > 0 && group.chosen_blocks != choose->chosen);
+    group.block_tokens = cache.index.tokens;
+    group.chosen_blocks = choose->chosen;
+  }
   for (const op::Attention* attention : plan.ops<op::Attention>()) {
     const PagedCache& cache = program.caches[attention->cache];
     OrderedGroup& group = program.ordered_groups[cache.group];
     group.wgmma &= program.gpu.wgmma && suits_wgmma(cache, plan.groups[cache.group].window);
     group.block_keys = std::max(group.block_keys, block_keys_of(cache.channels));
-    if (!program.deterministic && sides_of(cache.channels) == 2) continue;
+    refuse_if(plan.caches[attention->cache].index.tokens != group.block_tokens);
+    if (!program.deterministic && sides_of(cache.channels) == 2 && group.block_tokens == 0) continue;
     group.kv_heads = std::max(group.kv_heads, cache.kv_heads);
     group.sharers = std::max(group.sharers, attention->heads / cache.kv_heads);
   }
@@ -166,6 +203,10 @@ Program lower(const Plan& plan, const ProgramOptions& options, const std::vector
   for (const KvCache& cache : plan.caches) {
     program.caches.push_back(place_cache(cache, options.int8_cache, pages[cache.group], layout.caches));
   }
+  if (plan.draft) program.draft_group = plan.caches.back().group;
+  for (const KvCache& cache : plan.caches) {
+    if (cache.index) program.caches.push_back(place_index(cache, pages[cache.group], layout.caches));
+  }
   find_ordered_groups(plan, program);
   for (const RecurrentState& state : plan.states)
     place_state(state, options.state_slots, layout.caches, program);
@@ -186,6 +227,7 @@ Program lower(const Plan& plan, const ProgramOptions& options, const std::vector
   program.device_caches = layout.scratch.take<PagedCache>(std::ssize(program.caches));
   place_attention_scratch(program, rows, padded(options.limits.segments), options.context_tokens,
                           layout.scratch);
+  program.block_scores = place_block_scores(program, rows, options.context_tokens, layout.scratch);
   place_matmul_scratch(program, rows, readouts, patches, layout.scratch);
   place_rounded_inputs(program, std::max(rows, readouts), layout.scratch);
   return program;

@@ -10,9 +10,10 @@
 #include "device/cuda/kernels/experts.hpp"
 #include "device/cuda/kernels/fp8.hpp"
 #include "device/cuda/kernels/head_matmul.hpp"
-#include "device/cuda/kernels/kept_rows.hpp"
+#include "device/cuda/kernels/indexer.hpp"
 #include "device/cuda/kernels/matmul.hpp"
 #include "device/cuda/kernels/sample.hpp"
+#include "device/cuda/kernels/streams.hpp"
 #include "device/cuda/kernels/tower.hpp"
 #include "plan/device.hpp"
 
@@ -66,8 +67,8 @@ struct ExpertsStep {
 };
 
 using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, HeadMatmul, ExpertsStep, Attention, Delta,
-                          GatedConvolution, ImageRows, PreviousRows, KeepRows, Patches, Locate, RowCopy, Pool,
-                          PatchAttention>;
+                          ShortConvolution, Indexer, StreamsRead, StreamsWrite, StreamsMatch, ImageRows,
+                          PreviousRows, KeepRows, Patches, Locate, RowCopy, Pool, PatchAttention>;
 
 struct TowerProgram {
   PatchShape shape;
@@ -78,6 +79,13 @@ struct TowerProgram {
   const float* result = nullptr;  // [tokens, padded width]
   int width = 0;
   float* features = nullptr;  // for the decoder: [rows of a step, width]
+};
+
+/// It has no step: `NgramFeed` fills its rows.
+struct NgramTable {
+  op::NgramEmbed op;
+  float* rows = nullptr;
+  int stride = 0;
 };
 
 struct Part {
@@ -112,9 +120,18 @@ struct ProgramOptions : CompileOptions {
 /// The widest attention over a cache group that `attend_in_order` serves. Any other group has no heads.
 struct OrderedGroup {
   int kv_heads = 0;
-  int sharers = 0;     // query heads of each
-  int block_keys = 0;  // the most that a block takes at a time
-  bool wgmma = true;   // takes the tiles of many rows
+  int sharers = 0;       // query heads of each
+  int block_keys = 0;    // the most that a block takes at a time
+  bool wgmma = true;     // takes the tiles of many rows
+  int block_tokens = 0;  // if its caches are indexed
+  int chosen_blocks = 0;
+
+  /// Those that the row at a position sees, but for a window.
+  int keys_of(int position) const {
+    return block_tokens == 0
+               ? position + 1
+               : std::min(position + 1, chosen_blocks * block_tokens + (position + 1) % block_tokens);
+  }
 };
 
 struct Program {
@@ -126,7 +143,9 @@ struct Program {
   std::vector<Step> draft;  // empty if the plan has none
   std::vector<CacheGroup> groups;
   std::vector<OrderedGroup> ordered_groups;  // one for each
-  std::vector<PagedCache> caches;
+  std::vector<PagedCache> caches;            // the plan's, and then their indexes
+  int draft_group = 0;
+  std::vector<NgramTable> ngrams;
   std::vector<float*> states;  // see Delta
   int64_t state_bytes = 0;     // of one slot, over all layers
   int vocabulary = 0;
@@ -146,6 +165,7 @@ struct Program {
   int partial_rows = 0;
   int32_t* arrivals = nullptr;        // see DecodeWork
   int32_t* delta_arrivals = nullptr;  // see step_delta
+  BlockScores block_scores;
   int32_t* routing_counts = nullptr;
   Bf16* raw_result =
       nullptr;  // a large matmul's result, before its gate, its residual or the sum of its splits

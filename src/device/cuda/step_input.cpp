@@ -110,12 +110,12 @@ OrderedWork encode_runs(const std::vector<PrefillTile>& tiles, int places, size_
                         const Program& program, StepInput& input, BlockWriter& writer) {
   std::vector<KeyRun> runs = split_in_order(tiles, group, program);
   const size_t further = runs.size() - tiles.size();
-  if (!input.shape.empty()) {
-    runs.resize(places + (further > 0 ? std::bit_ceil(further) : 0));
-    input.shape.push_back(static_cast<int>(runs.size()));
-  }
   int most_rows = 0;
   for (const PrefillTile& tile : tiles) most_rows = std::max(most_rows, tile.rows);
+  if (!input.shape.empty()) {
+    runs.resize(places + (further > 0 ? std::bit_ceil(further) : 0));
+    input.shape.insert(input.shape.end(), {places, static_cast<int>(runs.size()), most_rows});
+  }
   return {.runs = writer.append(runs),
           .run_count = static_cast<int>(runs.size()),
           .most_rows = most_rows,
@@ -134,12 +134,21 @@ AttentionWork encode_group(const std::vector<Placed>& placed, size_t group, cons
   std::vector<PrefillTile> tiles = tile_rows(placed, false, group, program);
   AttentionWork work;
   if (const OrderedGroup& ordered = program.ordered_groups[group]; ordered.kv_heads > 0) {
-    const auto rest = std::ranges::stable_partition(
-        tiles, [&](const PrefillTile& tile) { return ordered.wgmma && tile.rows > kMostShortRows; });
+    const std::vector<PrefillTile> alone = tile_rows(placed, true, group, program);
+    const auto rest = std::ranges::stable_partition(tiles, [&](const PrefillTile& tile) {
+      return ordered.wgmma && tile.rows > kMostShortRows && !chooses_keys(tile, ordered);
+    });
     work.wgmma_tiles = static_cast<int>(tiles.size() - rest.size());
-    work.ordered = {
-        encode_runs({rest.begin(), rest.end()}, static_cast<int>(rest.size()), group, program, input, writer),
-        encode_runs(tile_rows(placed, true, group, program), singles, group, program, input, writer)};
+    const std::vector<PrefillTile> others = rows_apart_if_choosing({rest.begin(), rest.end()}, ordered);
+    work.ordered = {encode_runs(others, static_cast<int>(others.size()), group, program, input, writer),
+                    encode_runs(alone, singles, group, program, input, writer)};
+    if (ordered.block_tokens > 0) {
+      std::vector<PrefillTile> all = tiles;
+      all.insert(all.end(), alone.begin(), alone.end());
+      all.resize(tiles.size() + singles);
+      work.index = {writer.append(draft_rows_of(placed, input.rows)), writer.append(all),
+                    static_cast<int>(all.size()), nullptr, input.places};
+    }
     work.ordered[0].queries = program.queries;
   } else {
     std::vector<DecodeSplit> splits = split_rows(placed, group, program);
@@ -179,14 +188,14 @@ void encode_attention(const Batch& batch, const Program& program, const std::vec
       tables.insert(tables.end(), pages.begin(), pages.end());
     }
     input.attention.push_back(encode_group(placed, group, program, input, writer));
-    if (!program.draft.empty() && std::cmp_equal(program.caches.back().group, group))
+    if (!program.draft.empty() && std::cmp_equal(program.draft_group, group))
       input.draft_rows = writer.append(draft_rows_of(placed, input.rows));
   }
   // From here on sizes vary between steps of one shape.
   const PageId* device_tables = writer.append(tables);
   for (AttentionWork& work : input.attention)
-    work.prefill.tables = work.decode.tables = work.ordered[0].tables = work.ordered[1].tables =
-        device_tables;
+    work.index.tables = work.prefill.tables = work.decode.tables = work.ordered[0].tables =
+        work.ordered[1].tables = device_tables;
 }
 
 void encode_readouts(const Batch& batch, const Program& program, const std::vector<int>& first_rows,

@@ -13,6 +13,7 @@ struct AttentionWork {
   PrefillWork prefill;
   int wgmma_tiles = 0;  // in an `OrderedGroup`, the first so many of its tiles are in none of `ordered`
   DecodeWork decode;    // in any other group
+  IndexWork index;      // if its caches are indexed
   std::array<OrderedWork, 2> ordered;  // the tiles, and the segments of one row
 };
 

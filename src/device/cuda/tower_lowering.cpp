@@ -21,7 +21,10 @@ void TowerLowering::lower(const op::Locate& op, const Node& node) {
 }
 
 void TowerLowering::lower(const op::Activate& op, const Node& node) {
-  add_copy(node.inputs[0], node.output).activation = op.activation;
+  RowCopy& copy = add_copy(node.inputs[0], node.output);
+  copy.activation = op.activation;
+  copy.width = values.width(node.output);
+  copy.end_column = copy.output_stride;
 }
 
 void TowerLowering::lower(const op::Clamp& op, const Node& node) {

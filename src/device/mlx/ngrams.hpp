@@ -1,10 +1,7 @@
 #pragma once
 
-#include <map>
-
 #include "device/mlx/backend.hpp"
-#include "plan/batch.hpp"
-#include "plan/plan.hpp"
+#include "plan/ngrams.hpp"
 
 namespace ingot::mlx_device {
 
@@ -24,7 +21,7 @@ class Ngrams {
   void look_up(const Batch& batch, mx::array last_samples, std::vector<Lookup> lookups);
 
  private:
-  std::map<std::pair<int, StateId>, std::vector<float>> states_;  // by layer and slot
+  NgramStates states_;
 };
 
 }  // namespace ingot::mlx_device

@@ -41,8 +41,10 @@ struct PagedCache {
   bool int8 = false;
   int group = 0;
   int pages = 0;
+  int index_keys = 0;  // if set, a page has only so many keys of an `Indexer`
 
   constexpr int head_bytes() const {
+    if (index_keys > 0) return index_keys * channels * 2;
     return kPageTokens * sides_of(channels) * (int8 ? channels + channels / kInt8Group * 2 : channels * 2);
   }
   constexpr int64_t page_bytes() const { return int64_t{kv_heads} * head_bytes(); }
@@ -68,6 +70,10 @@ struct Attention {
   int frequency_count = 0;             // even
   float magnitude = 1;
   QueryGrowth growth;
+  /// If set, a row sees only the blocks at these places, as an `Indexer` leaves them.
+  const int32_t* chosen = nullptr;
+  int chosen_stride = 0;
+  int block_tokens = 0;
   const Bf16* input = nullptr;  // [rows][queries | keys | values | gates]
   int input_stride = 0;
   Bf16* output = nullptr;

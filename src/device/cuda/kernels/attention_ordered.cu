@@ -181,8 +181,8 @@ __device__ void prepare_row(const Attention& attention, const OrderedWork& work,
   const PrefillTile& tile = block.run.tile;
   const RowPlace place = work.places[tile.first_row];
   const int page = work.tables[tile.table + tile.position / kPageTokens];
-  ring.start(tile.position);
-  if (tile.split == tile.splits - 1) ring.ask_for_rest();
+  if (!block.gathers) ring.start(tile.position);
+  if (!block.gathers && tile.split == tile.splits - 1) ring.ask_for_rest();
   const HeadTransform<Channels> transform(attention, tile.first_row, place);
   const int warp = threadIdx.x / 32;
   await_previous();
@@ -260,7 +260,7 @@ __global__ void __launch_bounds__(kOrderedThreads, Channels <= 128 ? 2 : 1)
   prefetch_constants(attention);
   const QueryBlock block(attention, work);
   if (block.queries <= 0) return;
-  Ring ring(attention.cache, block, work.tables, shared, slots);
+  Ring ring(attention, block, work.tables, shared, slots);
   if (work.queries == nullptr) {
     prepare_row<Channels, Int8>(attention, work, block, ring);
   } else {

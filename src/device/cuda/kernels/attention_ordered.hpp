@@ -1,5 +1,5 @@
-// Attention that sums a row's keys in one order, whatever else is in the step. It serves latent caches, and
-// every cache where the device is deterministic.
+// Attention that sums a row's keys in one order, whatever else is in the step. It serves latent and indexed
+// caches, and every cache where the device is deterministic.
 #pragma once
 
 #include "device/cuda/kernels/attention.hpp"
@@ -22,6 +22,7 @@ constexpr int end_of_fixed_split(int key) {
 }
 
 /// A tile's rows with a split of their keys. The splits of a tile are neighbours in their list.
+/// Where a tile has one row and its attention has chosen blocks, keys are counted through those alone.
 struct alignas(16) KeyRun {
   PrefillTile tile;       // without rows in an unused entry
   int32_t first_key = 0;  // a multiple of `block_keys_of`

@@ -9,12 +9,12 @@ constexpr int kConvolutionThreads = 128;
 /// A thread takes four channels of a row. That of a segment's first row also takes the others that read the
 /// state, and then writes it, so that it may be replaced in place.
 __global__ void __launch_bounds__(kConvolutionThreads)
-    gated_convolution_kernel(const __grid_constant__ GatedConvolution op, DeltaWork work) {
+    convolution_kernel(const __grid_constant__ ShortConvolution op, DeltaWork work) {
   let_next_start();
   const DeltaSegment segment = work.row_segments[blockIdx.x];
   const int channel = 4 * (blockIdx.y * kConvolutionThreads + threadIdx.x);
   const int own = blockIdx.x - segment.first_row;
-  const int kept = op.taps - 1;
+  const int kept = (op.taps - 1) * op.dilation;
   await_previous();
   if (segment.rows == 0 || channel >= op.channels || (own > 0 && own < kept)) return;
   const auto input = [&](int offset, int part) {
@@ -26,16 +26,18 @@ __global__ void __launch_bounds__(kConvolutionThreads)
     return quad(op.states + ((slot + int64_t{1}) * kept + offset) * op.channels + channel);
   };
   const auto product = [&](int offset) -> float4 {
-    if (offset >= 0) return multiply_add(input(offset, 0), input(offset, 2), {});
+    if (offset >= 0)
+      return op.gated ? multiply_add(input(offset, 0), input(offset, 2), {}) : input(offset, 0);
     return segment.state_in == kFreshState ? float4{} : stored(segment.state_in, offset);
   };
   for (int offset = own; offset < (own == 0 ? min(kept, segment.rows) : own + 1); ++offset) {
     float4 x = op.bias != nullptr ? quad(op.bias + channel) : float4{};
 #pragma unroll 3
     for (int tap = 0; tap < op.taps; ++tap)
-      x = multiply_add(quad(op.weights + tap * op.channels + channel), product(offset + tap - kept), x);
+      x = multiply_add(quad(op.weights + tap * op.channels + channel),
+                       product(offset + tap * op.dilation - kept), x);
     store_four(op.output + int64_t{segment.first_row + offset} * op.output_stride + channel,
-               multiply_add(x, input(offset, 1), {}));
+               op.gated ? multiply_add(x, input(offset, 1), {}) : silu(x));
   }
   if (own > 0) return;
   // The state after the first row goes last, and each from its oldest entry.
@@ -50,10 +52,9 @@ __global__ void __launch_bounds__(kConvolutionThreads)
 
 }  // namespace
 
-void convolve_gated(const Queue& queue, const GatedConvolution& convolution, const DeltaWork& work,
-                    int rows) {
-  launch<gated_convolution_kernel>(queue, dim3(rows, ceil_div(convolution.channels, 4 * kConvolutionThreads)),
-                                   kConvolutionThreads, 0, convolution, work);
+void convolve(const Queue& queue, const ShortConvolution& convolution, const DeltaWork& work, int rows) {
+  launch<convolution_kernel>(queue, dim3(rows, ceil_div(convolution.channels, 4 * kConvolutionThreads)),
+                             kConvolutionThreads, 0, convolution, work);
 }
 
 }  // namespace ingot::cuda

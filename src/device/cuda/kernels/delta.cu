@@ -169,7 +169,8 @@ __global__ void __launch_bounds__(kThreads) gate_heads_kernel(const __grid_const
     const float4 x = multiply_add(scaled(quad(raw + i), factor),
                                   i == first ? first_weight : quad(delta.norm.weight + i), {});
     const uint2 gates = i == first ? first_gates : *reinterpret_cast<const uint2*>(z + i);
-    *reinterpret_cast<uint2*>(delta.output + row * delta.output_stride + head * size + i) = gated(x, gates);
+    *reinterpret_cast<uint2*>(delta.output + row * delta.output_stride + head * size + i) =
+        gated(delta, x, gates);
   }
 }
 

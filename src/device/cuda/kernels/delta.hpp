@@ -29,7 +29,8 @@ struct Delta {
   const float* decay_log = nullptr;
   const float* decay_bias = nullptr;
   Norm norm;
-  float* states = nullptr;  // [slot][S as [value head][column][key channel] | [taps - 1][channel]]
+  bool sigmoid_gate = false;  // or else silu
+  float* states = nullptr;    // [slot][S as [value head][column][key channel] | [taps - 1][channel]]
   const Bf16* input = nullptr;
   int input_stride = 0;
   Bf16* output = nullptr;

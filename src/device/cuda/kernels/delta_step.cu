@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(512, Single ? 2 : 1)
     if (place >= width) continue;
     *reinterpret_cast<uint2*>(delta.output + int64_t{segment.first_row + row} * delta.output_stride +
                               column) =
-        gated(multiply_add(scaled(own, factor), quad(delta.norm.weight + place), {}), own_input);
+        gated(delta, multiply_add(scaled(own, factor), quad(delta.norm.weight + place), {}), own_input);
   }
 }
 

@@ -78,11 +78,12 @@ __device__ inline DeltaGates gates_of(const Delta& delta, int row, int head, flo
 }
 
 /// Four results, from their normed values and two pairs of z.
-__device__ inline uint2 gated(float4 x, uint2 gates) {
-  const float2 first = split_pair(gates.x);
-  const float2 second = split_pair(gates.y);
-  return {make_pair(activate(Activation::silu, first.x, x.x), activate(Activation::silu, first.y, x.y)),
-          make_pair(activate(Activation::silu, second.x, x.z), activate(Activation::silu, second.y, x.w))};
+__device__ inline uint2 gated(const Delta& delta, float4 x, uint2 gates) {
+  const auto one = [&](float z, float value) {
+    return sigmoid(z) * (delta.sigmoid_gate ? value : z * value);
+  };
+  const float4 z = four_of(gates);
+  return {make_pair(one(z.x, x.x), one(z.y, x.y)), make_pair(one(z.z, x.z), one(z.w, x.w))};
 }
 
 /// What a block needs of one token.

@@ -10,6 +10,10 @@ namespace ingot::cuda {
 constexpr int kOrderedWarps = 8;
 constexpr int kOrderedThreads = 32 * kOrderedWarps;
 
+__device__ inline int log2_of(int power_of_two) {
+  return __ffs(power_of_two) - 1;
+}
+
 /// What a block works on. Its queries count through the heads of one row, and then through the rows.
 struct QueryBlock {
   KeyRun run;
@@ -17,9 +21,10 @@ struct QueryBlock {
   int kv_head;
   int first_query;
   int queries;
-  int window;  // never 0
-  bool whole;  // every row sees up to `end`
-  int oldest;  // of the keys that any query sees in this split
+  int window;    // never 0
+  bool gathers;  // the keys of chosen blocks
+  bool whole;    // every row sees up to `end`
+  int oldest;    // of the keys that any query sees in this split
   int end;
 
   __device__ QueryBlock(const Attention& attention, const OrderedWork& work)
@@ -29,9 +34,10 @@ struct QueryBlock {
         first_query(blockIdx.x / attention.cache.kv_heads * kOrderedQueries),
         queries(min(run.tile.rows * sharers - first_query, kOrderedQueries)),
         window(attention.window > 0 ? attention.window : INT_MAX / 2),
-        whole(attention.sees_image && run.tile.image_end > 0),
+        gathers(attention.chosen != nullptr && run.tile.rows == 1),
+        whole(gathers || (attention.sees_image && run.tile.image_end > 0)),
         oldest(max(run.first_key, position(0) - window + 1)),
-        end(min(run.end_key, whole ? run.tile.image_end : position(queries - 1) + 1)) {}
+        end(min(run.end_key, whole ? run.end_key : position(queries - 1) + 1)) {}
 
   /// In the tile.
   __device__ int row(int query) const { return (first_query + query) / sharers; }
@@ -46,11 +52,13 @@ class KeyRing {
  public:
   static constexpr int kSlotBytes = Keys * Channels * 2;
 
-  __device__ KeyRing(const PagedCache& cache, const QueryBlock& block, const int32_t* tables,
+  __device__ KeyRing(const Attention& attention, const QueryBlock& block, const int32_t* tables,
                      std::byte* shared, int slots)
-      : cache_(cache),
+      : cache_(attention.cache),
         block_(block),
-        table_(tables + block.run.tile.table),
+        table_(block.gathers ? attention.chosen + int64_t{block.run.tile.first_row} * attention.chosen_stride
+                             : tables + block.run.tile.table),
+        shift_(log2_of(block.gathers ? attention.block_tokens : kPageTokens)),
         shared_(shared),
         slots_(slots),
         fetched_(first_key() / Keys * kSides) {}
@@ -91,22 +99,22 @@ class KeyRing {
   __device__ void fetch() {
     const int first = fetched_ / kSides * Keys;
     if (first < block_.end) {
-      constexpr int kPages = ceil_div(Keys, kPageTokens);
-      const std::byte* heads[kPages];
-#pragma unroll
-      for (int i = 0; i < kPages; ++i) {
-        const int64_t page = table_[min(first + i * kPageTokens, block_.end - 1) / kPageTokens];
-        heads[i] = cache_.data + (page * cache_.kv_heads + block_.kv_head) * kHeadBytes;
-      }
       const int token = threadIdx.x / 8;
-      std::byte* to = shared_ + slot_ * kSlotBytes + swizzled<Channels>(token, threadIdx.x % 8);
-      const int index =
-          (first % kPageTokens + token) * kTokenValues + fetched_ % kSides * Channels + threadIdx.x % 8 * 8;
+      unsigned places[Keys / kTokensAtOnce];  // among the tokens of all pages
 #pragma unroll
-      for (int i = 0; i < Keys; i += kTokensAtOnce) {
-        const int key = first + token + i;
-        fetch_token(to + i * Channels * 2, heads[i / kPageTokens], index + i % kPageTokens * kTokenValues,
-                    key >= block_.oldest && key < block_.end);
+      for (int i = 0; i < Keys / kTokensAtOnce; ++i) {
+        const int key = min(first + token + i * kTokensAtOnce, block_.end - 1);
+        places[i] = table_[key >> shift_] << shift_ | (key & ((1 << shift_) - 1));
+      }
+      std::byte* to = shared_ + slot_ * kSlotBytes + swizzled<Channels>(token, threadIdx.x % 8);
+#pragma unroll
+      for (int i = 0; i < Keys / kTokensAtOnce; ++i) {
+        const int key = first + token + i * kTokensAtOnce;
+        const uint64_t head = places[i] / kPageTokens * cache_.kv_heads + block_.kv_head;
+        fetch_token(
+            to + i * kTokensAtOnce * Channels * 2, cache_.data + head * kHeadBytes,
+            places[i] % kPageTokens * kTokenValues + fetched_ % kSides * Channels + threadIdx.x % 8 * 8,
+            key >= block_.oldest && key < block_.end);
       }
     }
     end_copy_group();
@@ -132,7 +140,8 @@ class KeyRing {
 
   const PagedCache& cache_;
   const QueryBlock& block_;
-  const int32_t* table_;
+  const int32_t* table_;  // of pages, or of the places of blocks
+  int shift_;             // from a key to its entry there
   std::byte* shared_;
   int slots_;
   unsigned fetched_;  // counts through the sides of every `Keys` tokens

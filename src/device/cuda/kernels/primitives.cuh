@@ -227,6 +227,25 @@ __device__ T block_sum(T value) {
   return over_block(value, [](T x) { return lane_sum(x); });
 }
 
+/// In a block of 1,024 threads: the sum of the values of all threads before this one, and in `total` of all
+/// threads.
+__device__ inline uint64_t sum_before(uint64_t value, uint64_t& total) {
+  __shared__ uint64_t warp_sums[32];
+  const int lane = threadIdx.x % 32;
+  uint64_t sum = value;
+#pragma unroll
+  for (int step = 1; step < 32; step *= 2) {
+    const uint64_t earlier = __shfl_up_sync(kWholeWarp, sum, step);
+    if (lane >= step) sum += earlier;
+  }
+  if (lane == 31) warp_sums[threadIdx.x / 32] = sum;
+  __syncthreads();
+  const uint64_t own = warp_sums[lane];
+  total = lane_sum(own);
+  sum += lane_sum(lane < threadIdx.x / 32 ? own : 0);
+  return sum - value;
+}
+
 /// Maps floats to integers of the same order, with NaN above all.
 __device__ inline uint32_t ordinal_of(float value) {
   const uint32_t bits = __float_as_uint(value + 0.0F);  // The sum makes every NaN and zero positive.

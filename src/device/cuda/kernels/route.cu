@@ -9,24 +9,6 @@ constexpr int kThreads = 1024;  // so that one block routes a step of 32 rows
 static_assert(kThreads >= kMostExperts);
 constexpr int kWarps = kThreads / 32;
 
-/// The sum of the values of all threads before this one, and in `total` of all threads.
-__device__ uint64_t sum_before(uint64_t value, uint64_t& total) {
-  __shared__ uint64_t warp_sums[kWarps];
-  const int lane = threadIdx.x % 32;
-  uint64_t sum = value;
-#pragma unroll
-  for (int step = 1; step < 32; step *= 2) {
-    const uint64_t earlier = __shfl_up_sync(kWholeWarp, sum, step);
-    if (lane >= step) sum += earlier;
-  }
-  if (lane == 31) warp_sums[threadIdx.x / 32] = sum;
-  __syncthreads();
-  const uint64_t own = warp_sums[lane];
-  total = lane_sum(own);
-  sum += lane_sum(lane < threadIdx.x / 32 ? own : 0);
-  return sum - value;
-}
-
 __device__ int count_of_thread(const int* counts) {
   return threadIdx.x < kMostExperts ? counts[threadIdx.x] : 0;
 }

@@ -82,7 +82,7 @@ __global__ void copy_kernel(const __grid_constant__ RowCopy copy, int rows) {
     for (float& x : run.values) x *= normcdff(x);
   } else if (copy.activation) {
 #pragma unroll
-    for (float& x : run.values) x = activate(Activation::gelu_tanh, x, 1);
+    for (float& x : run.values) x = activate(*copy.activation, x, 1);
   }
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
