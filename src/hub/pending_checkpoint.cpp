@@ -5,6 +5,7 @@
 #include "checkpoint/folder/folder_checkpoint.hpp"
 #include "checkpoint/formats/stored_formats.hpp"
 #include "checkpoint/gguf/gguf_checkpoint.hpp"
+#include "checkpoint/safetensors/safetensors.hpp"
 #include "checkpoint/weight_source.hpp"
 
 namespace ingot {
@@ -32,6 +33,12 @@ class PendingCheckpoint final : public Checkpoint {
     // failure of the network must not pass for that, so it has to come here.
     with_settings();
     return make_stored_source(name(), formats, tensors);
+  }
+
+  std::unique_ptr<WeightSource> draft_weights() const override {
+    if (!snapshot_->has_draft_file()) return nullptr;
+    return make_stored_source(name(), StoredFormats(config()),
+                              read_safetensors(snapshot_->open(kMtpFileName)));
   }
 
   TokenizerSource tokenizer() const override {

@@ -69,6 +69,7 @@ void PendingSnapshot::choose_files() {
     fail(ErrorCode::bad_checkpoint, "{} names {}, which the model does not have", kIndexFileName,
          printable(name));
   }
+  has_draft_file_ = names().contains(kMtpFileName);
   unchecked_ = choose_text_files(names());
 }
 
@@ -129,8 +130,11 @@ std::vector<RemoteFile> PendingSnapshot::missing_small_files(const std::set<std:
 const std::vector<RemoteFile>& PendingSnapshot::missing_weights() {
   if (missing_weights_) return *missing_weights_;
   std::vector<RemoteFile> missing;
+  std::vector<std::string> wanted(weights_.begin(), weights_.end());
+  // It comes first, as a model that lacks it looks whole. An index may name it too.
+  if (has_draft_file_ && !weights_.contains(kMtpFileName)) wanted.insert(wanted.begin(), kMtpFileName);
   downloading(id_, [&] {
-    for (const std::string& name : weights_) {
+    for (const std::string& name : wanted) {
       RemoteFile file = remote_->describe(name);
       const std::optional<int64_t> bytes = size_on_disk(folder_ / name);
       if (bytes == file.bytes && !looks_cut(folder_ / name)) continue;

@@ -36,6 +36,9 @@ class PendingSnapshot {
   /// From the headers of the safetensors alone.
   const Tensors& tensors();
 
+  /// Whether the draft layer has a file of its own, which is fetched with the weights.
+  bool has_draft_file() const { return has_draft_file_; }
+
   /// Of the weights.
   int64_t bytes_to_download();
   /// Throws unless the disk has room for those.
@@ -57,6 +60,7 @@ class PendingSnapshot {
   std::filesystem::path folder_;
   std::optional<GgufFiles> gguf_;
   std::set<std::string> weights_;
+  bool has_draft_file_ = false;
   std::set<std::string> unchecked_;  // small files that `folder_` may yet lack
   std::optional<std::vector<RemoteFile>> missing_weights_;
   std::optional<Tensors> tensors_;
