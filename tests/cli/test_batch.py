@@ -58,6 +58,20 @@ def run_prompts(*options):
     assert output("batch", MODEL, "in.txt", *BRIEF, *options) == ""
 
 
+def test_a_line_that_repeats_an_id_fails_even_in_a_later_run(tmp_path, out):
+    lines = [request(name, prompt="a", max_tokens=1) for name in ["a", "b", "a", "c", "b"]]
+    for count in [3, 5]:
+        (tmp_path / "in.jsonl").write_text("\n".join(lines[:count]))
+        assert ingot("batch", MODEL, "in.jsonl").returncode == 1
+    assert [result["error"] and result["error"]["message"] for result in results(out)] == [
+        None,
+        None,
+        "line 3: 'custom_id' must be unique, but line 1 has the same",
+        None,
+        "line 5: 'custom_id' must be unique, but line 2 has the same",
+    ]
+
+
 def test_requests_get_the_servers_answers_in_their_order(tmp_path, out):
     hello = [{"role": "user", "content": "Hello"}]
     schema = {"type": "json_schema", "json_schema": {"schema": {"enum": ["yes"]}}}
@@ -142,17 +156,19 @@ def test_a_bad_line_fails_alone(tmp_path, out):
         b'{"custom_id": 7}': "'body' is required",
         good.replace(b"POST", b"GET"): "'method'",
         request("a", "/api/pull").encode(): "'url'",
-        request("a", "/v1/other").encode(): "no route",
-        request("a", prompt="a", stream=True).encode(): "'body.stream'",
-        request("a", prompt="a", top_p=3).encode(): "top_p",
+        request("b", "/v1/other").encode(): "no route",
+        request("c", prompt="a", stream=True).encode(): "'body.stream'",
+        request("d", prompt="a", top_p=3).encode(): "top_p",
         request("long", prompt="~" * 9000).encode(): "the context holds",
     }
-    (tmp_path / "in.jsonl").write_bytes(b"".join(line + b"\n" + good + b"\n" for line in bad))
+    names = [f"good {index}" for index in range(len(bad))]
+    pairs = [(line, good.replace(b"good", name.encode())) for line, name in zip(bad, names, strict=True)]
+    (tmp_path / "in.jsonl").write_bytes(b"".join(b"%s\n%s\n" % pair for pair in pairs))
     for _ in range(2):  # The second run has nothing to do, and tells of the same failures.
         result = ingot("batch", MODEL, "in.jsonl")
         assert result.returncode == 1 and b"11 of 22 requests failed, first line 1: " in result.stderr
     failed, served = results(out)[::2], results(out)[1::2]
-    assert [(result["custom_id"], result["error"]) for result in served] == [("good", None)] * len(bad)
+    assert [(result["custom_id"], result["error"]) for result in served] == [(name, None) for name in names]
     for i, (result, words) in enumerate(zip(failed, bad.values(), strict=True)):
         assert result["error"]["message"].startswith(f"line {2 * i + 1}: ")
         assert words in result["error"]["message"]

@@ -49,8 +49,10 @@ class BatchInput {
   struct Line {
     size_t number;
     std::string_view text;
+    size_t repeats = 0;  // The number of an earlier line with the same `custom_id`.
   };
 
+  void find_repeated_ids();
   std::string prompt_body(std::string_view prompt) const;
 
   BatchSettings settings_;
