@@ -33,6 +33,8 @@ struct RerankOptions {
   bool truncate = false;  ///< Cut the longer text of a pair that is too long, and do not refuse it.
   CancelToken cancel;
   std::function<void()> on_ready;  ///< As in `EmbedOptions`.
+  /// What makes a document relevant, for a model whose template takes that. If unset, the model's own.
+  std::optional<std::string> instruction;
 };
 
 struct Relevance {

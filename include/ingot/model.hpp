@@ -17,6 +17,8 @@
 
 namespace ingot {
 
+struct Inspection;
+
 /// A snapshot of a model's work. Totals count from its loading.
 struct ModelStats {
   std::string failure;  ///< Why the model can serve no more requests; empty while it is healthy.
@@ -71,6 +73,8 @@ class Model {
   int context_tokens() const;
   /// Its share of the engine's budget.
   int64_t memory_bytes() const;
+  /// What `Engine::inspect` gives, for the model as it was loaded. It has no notices.
+  const Inspection& inspection() const;
   ModelStats stats() const;
 
  private:

@@ -79,9 +79,12 @@ class Model:
         }
         return list(self._model.embed(_list_texts(texts), to_json(options)))
 
-    def rerank(self, query: str, documents: Sequence[str], *, truncate: bool = False) -> list[float]:
+    def rerank(
+        self, query: str, documents: Sequence[str], *, instruction: str | None = None, truncate: bool = False
+    ) -> list[float]:
         """A score for each document, in order, from a reranker. Higher is better."""
-        return list(self._model.rerank(query, _list_texts(documents), to_json({"truncate": truncate})))
+        options = {"instruction": instruction, "truncate": truncate}
+        return list(self._model.rerank(query, _list_texts(documents), to_json(options)))
 
     def session(self, *, cache_scope: str = "") -> Session:
         return Session(self._model.open_session(cache_scope))

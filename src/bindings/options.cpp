@@ -203,6 +203,7 @@ EmbedOptions parse_embed_options(std::string_view json) {
 RerankOptions parse_rerank_options(std::string_view json) {
   const JsonField given = parse_options(json);
   RerankOptions options;
+  read(given["instruction"], options.instruction);
   read(given["truncate"], options.truncate);
   refuse_unknown(given);
   return options;

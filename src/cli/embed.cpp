@@ -15,6 +15,7 @@ struct EmbedArguments {
   std::vector<std::string> texts;
   std::string file;
   std::optional<std::string> query;
+  std::optional<std::string> instruction;
   EmbedOptions options;
 };
 
@@ -34,12 +35,14 @@ void embed_texts(EmbedArguments& arguments) {
     fail(ErrorCode::invalid_argument, "give texts or --file, but not both");
   if (arguments.query && (options.prompt_name || options.dimensions != 0 || options.normalize))
     fail(ErrorCode::invalid_argument, "--prompt-name, --dimensions and --normalize do not go with --query");
+  if (arguments.instruction && !arguments.query)
+    fail(ErrorCode::invalid_argument, "--instruction needs --query");
   if (arguments.texts.empty())
     arguments.texts = read_text_lines(arguments.file.empty() ? "-" : arguments.file);
   const Model model = arguments.model.open();
   if (arguments.query) {
-    const Relevance result =
-        model.rerank(*arguments.query, arguments.texts, {.truncate = options.truncate}).get();
+    const RerankOptions asked{.truncate = options.truncate, .instruction = arguments.instruction};
+    const Relevance result = model.rerank(*arguments.query, arguments.texts, asked).get();
     for (const float score : result.scores) write_output(fmt::format("{}\n", score));
     return;
   }
@@ -67,6 +70,8 @@ Command embed_command() {
            Option::Count::repeated},
           {"--file", "FILE", "Read a text from each line; - for standard input", text(arguments->file)},
           {"--query", "TEXT", "With a reranker: score each text for this query", text(arguments->query)},
+          {"--instruction", "TEXT", "With --query: what makes a text relevant, if the model takes that",
+           text(arguments->instruction)},
           {"--prompt-name", "NAME", "Put this prompt of the model's before each text",
            text(options.prompt_name)},
           {"--dimensions", "N", "Keep the first N values of each vector", integer(options.dimensions, 1)},

@@ -72,10 +72,9 @@ std::vector<Source> cached_sources(const Engine& engine, ServingArguments argume
 }  // namespace
 
 ServedModels serve_one(const Engine& engine, const ServingArguments& arguments, const std::string& name) {
-  const server::ListedModel listed{name, arguments.inspect_on(engine),
-                                   is_gpu(engine)};  // While the budget is whole.
-  return {std::make_unique<server::ModelPool>(announce(engine, arguments.load_on(engine), listed, arguments),
-                                              listed)};
+  const Model model = arguments.load_on(engine);
+  const server::ListedModel listed{name, model.inspection(), is_gpu(engine)};
+  return {std::make_unique<server::ModelPool>(announce(engine, model, listed, arguments), listed)};
 }
 
 ServedModels serve_several(const Engine& engine, const ServingArguments& arguments,

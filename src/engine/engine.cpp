@@ -10,6 +10,7 @@
 #include "engine/checks.hpp"
 #include "engine/devices.hpp"
 #include "engine/fitting.hpp"
+#include "engine/inspection.hpp"
 #include "engine/internals.hpp"
 #include "engine/model_impl.hpp"
 #include "engine/opening.hpp"
@@ -100,6 +101,18 @@ void lease_memory(LoadedModel& model, const OpenedModel& opened, const std::opti
   }
 }
 
+Inspection inspect_loaded(const LoadedModel& model, const OpenedModel& opened) {
+  const Device& device = *model.machine->device;
+  Inspection inspection;
+  set_shape(inspection, opened);
+  set_kernels(inspection, opened, device);
+  set_sizes(inspection, opened.definition, model.memory->plan());
+  set_needs(inspection, opened, device, model.memory->plan(),
+            model.draft_memory ? model.draft_memory->plan().total_bytes() : 0);
+  set_abilities(inspection, model.text);
+  return inspection;
+}
+
 void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions& options,
           const Monitor& monitor) {
   const Machine& machine = *model.machine;
@@ -138,63 +151,9 @@ void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions&
     model.images = ModelImages(definition, model.memory->plan().image_tokens, opened.memory.budget_bytes,
                                model.text.has_tokenizer() ? &model.text.tokenizer() : nullptr);
   }
+  model.inspection = inspect_loaded(model, opened);
   files.check_unchanged();
   if (monitor.cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
-}
-
-std::vector<Inspection::WeightGroup> group_weights(const ModelDefinition& definition, const Device& device) {
-  std::vector<Inspection::WeightGroup> groups;
-  for (const WeightPtr& weight : matrices_of(definition.plan)) {
-    std::string format = describe(weight->format());
-    if (const auto stored = stored_type_of(definition, *weight))
-      format = fmt::format("{} as {}", *stored, format);
-    const Inspection::WeightGroup key{format, device.kernel_for(*weight)};
-    auto group = std::find_if(groups.begin(), groups.end(), [&](const Inspection::WeightGroup& other) {
-      return other.format == key.format && other.kernel == key.kernel;
-    });
-    if (group == groups.end()) group = groups.insert(group, key);
-    ++group->tensors;
-    group->parameters += int64_t{weight->rows()} * weight->columns();
-  }
-  return groups;
-}
-
-void set_sizes(Inspection& inspection, const MemoryPlan& memory) {
-  inspection.context_tokens = memory.options.context_tokens;
-  inspection.image_tokens = memory.image_tokens;
-  inspection.weight_bytes = memory.weight_bytes;
-  inspection.scratch_bytes = memory.scratch_bytes;
-  inspection.state_bytes = memory.state_bytes;
-  inspection.cache_bytes_per_token = inspection.window_bytes_per_token = inspection.window_tokens = 0;
-  for (const GroupLayout& group : memory.groups) {
-    const int64_t token_bytes = group.page_bytes / group.page_tokens;
-    if (memory.holds_context(group)) {
-      inspection.cache_bytes_per_token += token_bytes;
-    } else {
-      inspection.window_bytes_per_token += token_bytes;
-      inspection.window_tokens = std::max(inspection.window_tokens, group.window);
-    }
-  }
-}
-
-/// Divides `weight_bytes` in proportion to the sizes that the matrices have in a checkpoint.
-void set_partly_read(Inspection& inspection, const ModelDefinition& definition) {
-  const StoredBytes stored = stored_bytes(definition);
-  const auto held = static_cast<double>(inspection.weight_bytes);
-  inspection.lookup_bytes = static_cast<int64_t>(held * stored.tables / stored.all);
-  inspection.expert_bytes = static_cast<int64_t>(held * stored.experts / stored.all);
-  inspection.expert_share = stored.expert_share;
-}
-
-void set_abilities(Inspection& inspection, const ModelText& text) {
-  if (!text.has_tokenizer() || inspection.task != Task::generate) return;
-  inspection.can_infill = text.tokenizer().can_infill();
-  inspection.can_reason = text.can_reason();
-  try {
-    inspection.can_chat = !text.encode(Chat().add("user", "a")).tokens.empty();
-  } catch (const Error&) {
-    inspection.can_chat = false;
-  }
 }
 
 Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, const LoadOptions& options) {
@@ -211,16 +170,8 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
     return inspection;
   }
   const ModelDefinition& definition = opened.definition;
-  inspection.budget_bytes = opened.memory.budget_bytes;
-  inspection.family = definition.family;
-  inspection.parameters = definition.parameters;
-  inspection.hidden_size = definition.hidden_size;
-  inspection.vocabulary_size = definition.vocabulary_size;
-  inspection.tied_head = definition.tied_head;
-  inspection.context_tokens = definition.context_tokens;
-  inspection.layers = definition.layers;
-  if (definition.encoder) inspection.task = definition.encoder->settings.task();
-  inspection.draft_layer = definition.draft_layer;
+  const Device& device = *machine.device;
+  set_shape(inspection, opened);
 
   const auto attempt = [&](const auto& step) {
     try {
@@ -233,25 +184,25 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
     }
   };
   attempt([&] {
-    inspection.weights = group_weights(definition, *machine.device);
-    inspection.attention = machine.device->attention_for(definition.plan, opened.memory.int8_cache);
+    set_kernels(inspection, opened, device);
     check_context(definition, options);
     MemoryRequest request = opened.memory;
-    set_sizes(inspection, unbounded_memory_plan(*machine.device, definition.plan, request));
-    if (const std::optional<OpenedModel> draft = open_draft(*machine.device, opened, checkpoints, options)) {
-      request.budget_bytes -=
-          plan_memory(*machine.device, draft->definition.plan, draft->memory).total_bytes();
-    }
-    const MemoryPlan memory = plan_memory(*machine.device, definition.plan, request);
-    set_sizes(inspection, memory);
-    // An encoder has no cache to give up.
-    inspection.needed_bytes =
-        opened.memory.budget_bytes - request.budget_bytes +
-        (definition.encoder ? memory.total_bytes() : modest_bytes(*machine.device, definition.plan, request));
+    set_sizes(inspection, definition, unbounded_memory_plan(device, definition.plan, request));
+    if (const std::optional<OpenedModel> draft = open_draft(device, opened, checkpoints, options))
+      request.budget_bytes -= plan_memory(device, draft->definition.plan, draft->memory).total_bytes();
+    const MemoryPlan memory = plan_memory(device, definition.plan, request);
+    set_sizes(inspection, definition, memory);
+    set_needs(inspection, opened, device, memory, opened.memory.budget_bytes - request.budget_bytes);
     machine.note_shortfalls(opened.memory, memory, monitor);
   });
-  set_partly_read(inspection, definition);
-  attempt([&] { set_abilities(inspection, load_text(*checkpoints.model, definition, options)); });
+  attempt([&] {
+    const ModelText text = load_text(*checkpoints.model, definition, options);
+    set_abilities(inspection, text);
+    if (definition.encoder) {  // It throws if the tokenizer or the template does not suit the model.
+      const EncoderInput input(*definition.encoder, text.tokenizer(), definition.vocabulary_size,
+                               inspection.context_tokens);
+    }
+  });
   return inspection;
 }
 

@@ -122,7 +122,7 @@ std::future<Relevance> LoadedEncoder::rerank(std::string_view query, std::span<c
     result.scores[index] = sigmoid ? 1 / (1 + std::exp(-logit)) : logit;
   };
   return start(Relevance{std::vector<float>(documents.size())},
-               input_.pairs(query, documents, options.truncate, options.cancel), options, take);
+               input_.pairs(find_prompt({}), query, documents, options), options, take);
 }
 
 }  // namespace ingot

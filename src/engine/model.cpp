@@ -117,6 +117,10 @@ int64_t Model::memory_bytes() const {
   return impl_->memory->plan().total_bytes() + (draft ? draft->plan().total_bytes() : 0);
 }
 
+const Inspection& Model::inspection() const {
+  return impl_->inspection;
+}
+
 int Model::context_tokens() const {
   return impl_->context_tokens();
 }

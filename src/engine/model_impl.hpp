@@ -9,7 +9,7 @@
 #include "engine/machine.hpp"
 #include "engine/model_images.hpp"
 #include "engine/model_text.hpp"
-#include "ingot/model.hpp"
+#include "ingot/engine.hpp"
 #include "model/generation_config.hpp"
 #include "runtime/worker.hpp"
 
@@ -28,6 +28,7 @@ struct LoadedModel {
   ReplyDefaults reply_defaults;
   ModelText text;
   ModelImages images;
+  Inspection inspection;
   std::atomic<SessionId> last_session = kNoSession;
   std::optional<Worker> worker;
   std::optional<LoadedEncoder> encoder;

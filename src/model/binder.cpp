@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "base/encodings.hpp"
+#include "base/fail.hpp"
+
 namespace ingot {
 namespace {
 
@@ -155,6 +158,15 @@ std::vector<std::string> Binder::unused() const {
 std::string Binder::stored_name(const std::string& name) const {
   const Root& root = name.starts_with(roots_[0].first) ? roots_[0] : roots_[1];
   return root.second + name.substr(root.first.size());
+}
+
+void refuse_unused(std::vector<std::string> names, const std::string& checkpoint) {
+  // Old versions of transformers saved the frequencies, which follow from the config.
+  std::erase_if(names, [](const std::string& name) { return name.ends_with("rotary_emb.inv_freq"); });
+  if (names.empty()) return;
+  fail(ErrorCode::bad_checkpoint, "{}: tensor {}{} has no place in the model that its config describes",
+       checkpoint, printable(names[0]),
+       names.size() > 1 ? fmt::format(" (and {} more)", names.size() - 1) : "");
 }
 
 }  // namespace ingot

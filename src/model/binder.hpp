@@ -118,4 +118,7 @@ class Binder {
   int64_t parameters_ = 0;
 };
 
+/// Throws if there are any `names`: a tensor that has no role would have had one where the model was trained.
+void refuse_unused(std::vector<std::string> names, const std::string& checkpoint);
+
 }  // namespace ingot

@@ -4,7 +4,6 @@
 #include <array>
 #include <string_view>
 
-#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "model/encoders/encoders.hpp"
 #include "model/families/families.hpp"
@@ -81,16 +80,6 @@ void ignore_other_parts(WeightSource& source) {
   }
 }
 
-/// A tensor that has no role would have had one where the model was trained.
-void refuse_unused(std::vector<std::string> names, const Checkpoint& checkpoint) {
-  // Old versions of transformers saved the frequencies, which follow from the config.
-  std::erase_if(names, [](const std::string& name) { return name.ends_with("rotary_emb.inv_freq"); });
-  if (names.empty()) return;
-  fail(ErrorCode::bad_checkpoint, "{}: tensor {}{} has no place in the model that its config describes",
-       checkpoint.name(), printable(names[0]),
-       names.size() > 1 ? fmt::format(" (and {} more)", names.size() - 1) : "");
-}
-
 /// Sizes that are each within their own limit can still multiply to an absurd model.
 void refuse_oversized(const ModelDefinition& model, const Checkpoint& checkpoint) {
   const auto check = [&](int64_t count, int64_t most, const char* things) {
@@ -126,7 +115,7 @@ void add_tower(const Family& family, const Checkpoint& checkpoint, WeightSource&
                           options.random_weights ? std::nullopt : std::optional(checkpoint.image_processor()),
                           *binder, options.image_tokens},
                          spec);
-  refuse_unused(binder->unused(), checkpoint);
+  refuse_unused(binder->unused(), checkpoint.name());
 
   spec.tower = std::move(vision.tower);
   for (Layer& layer : spec.layers) {
@@ -227,7 +216,7 @@ ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& opt
     model.draft_layer = fmt::format("not used: {}", obstacle.what());
   }
   ignore_other_parts(*source);
-  refuse_unused(source->unused(), checkpoint);
+  refuse_unused(source->unused(), checkpoint.name());
   model.plan = lower(model.spec);
   refuse_oversized(model, checkpoint);
   for (const Layer& layer : model.spec.layers) model.layers.push_back(describe(layer));

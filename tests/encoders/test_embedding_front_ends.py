@@ -61,6 +61,17 @@ def test_python() -> None:
     assert caught.value.code == "context_length_exceeded"
 
 
+def test_an_instruction() -> None:
+    judge = RERANKER.with_name("qwen3_reranker")
+    judged = json.loads((judge / "expected.json").read_text())
+    instruction, wanted = judged["instruction"], near(judged["instructed_scores"][0])
+    assert (
+        ingot.load(judge, device="cpu").rerank(QUERY, TEXTS, instruction=instruction, truncate=True) == wanted
+    )
+    assert embed(judge, *TEXTS, "--query", QUERY, "--instruction", instruction, "--truncate") == wanted
+    assert "needs --query" in error("embed", judge, "a", "--instruction", instruction)
+
+
 class Matrix(ctypes.Structure):
     _fields_ = [("values", POINTER(c_float)), ("rows", c_size_t), ("columns", c_size_t)]
 

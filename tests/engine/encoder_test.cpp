@@ -59,10 +59,22 @@ TEST_P(EncoderReference, MatchesSentenceTransformers) {
   const nlohmann::json reference = reference_of(GetParam().folder);
   const Texts texts = reference["texts"];
   if (reference.contains("scores")) {
-    Vectors scores;
-    for (const std::string& query : reference["queries"].get<Texts>())
-      scores.push_back(model.rerank(query, texts, {.truncate = true}).get().scores);
-    return expect_near(scores, reference["scores"]);
+    const auto expect_scores = [&](const std::optional<std::string>& instruction, const Vectors& wanted) {
+      Vectors scores;
+      for (const std::string& query : reference["queries"].get<Texts>())
+        scores.push_back(
+            model.rerank(query, texts, {.truncate = true, .instruction = instruction}).get().scores);
+      if (!reference.contains("own_error")) return expect_near(scores, wanted);
+      // A decoder may give all documents one score near 0, so its error is measured against the library's
+      // own.
+      const float bound =
+          2 * reference["own_error"][device == DeviceKind::cpu ? "f16_cache" : "bf16"].get<float>();
+      for (size_t i = 0; i < wanted.size(); ++i)
+        EXPECT_THAT(scores.at(i), testing::Pointwise(testing::FloatNear(bound), wanted[i])) << "query " << i;
+    };
+    if (reference.contains("instruction"))
+      expect_scores(reference["instruction"].get<std::string>(), reference["instructed_scores"]);
+    return expect_scores(std::nullopt, reference["scores"]);
   }
   const Embeddings plain = model.embed(texts, {.truncate = true}).get();
   expect_near(plain.vectors, reference["vectors"]);
@@ -139,11 +151,53 @@ TEST(Encoder, RefusesSettingsThatItWouldNotHonour) {
       {"qwen3", "sentence_bert_config.json", R"({"modality_config": {"message": {}}})", "chat template"},
       {"bert_reranker", "config.json", R"({"id2label": {"1": "b"}})", "this classifier has 2"},
       {"bert_reranker", "config_sentence_transformers.json", R"({"activation_fn": "a.Tanh"})", "a.Tanh"},
+      {"bert_reranker", "config_sentence_transformers.json", R"({"default_prompt_name": "query"})",
+       "default_prompt_name"},
+      {"qwen3_classifier", "config.json", R"({"id2label": {"1": "b"}})", "this classifier has 2"},
+      {"qwen3_reranker", "1_LogitScore/config.json", R"({"module_input_name": "a"})", "module_input_name"},
+      {"qwen3_reranker", "sentence_bert_config.json",
+       R"({"modality_config": {"message": {"format": "structured"}}})", "format"},
   };
   for (const auto& each : cases)
     EXPECT_ERROR(load_with(each[0], each[1], each[2]), ErrorCode::unsupported, each[3]);
   EXPECT_ERROR(load_with("bert", "config.json", R"({"num_hidden_layers": 1})"), ErrorCode::bad_checkpoint,
                "has no place");
+  EXPECT_ERROR(load_with("qwen3_reranker", "1_LogitScore/config.json", R"({"true_token_id": 120})"),
+               ErrorCode::bad_checkpoint, "true_token_id");
+  EXPECT_ERROR(load_with("qwen3_reranker", "config.json", R"({"tie_word_embeddings": false})"),
+               ErrorCode::bad_checkpoint, "lm_head");
+}
+
+TEST(Encoder, ARerankersTemplateMustShowWhatItIsGiven) {
+  const TempFolder folder;
+  std::filesystem::copy(kEncoders / "qwen3_classifier", folder.path());
+  const Engine engine = cpu_engine();
+  EXPECT_ERROR(engine.load(folder.path(), {.context_tokens = 4}), ErrorCode::invalid_argument, "too short");
+  EXPECT_ERROR(engine.load(folder.path())
+                   .rerank("a", Texts{"b"}, {.truncate = true, .instruction = std::string(999, 'a')}),
+               ErrorCode::context_length_exceeded, "the instruction and the template have");
+  folder.write("chat_template.jinja",
+               "{% for m in messages if m.role != 'system' %}{{ m.content }}{% endfor %}");
+  for (const std::filesystem::path& path : {folder.path(), kEncoders / "bert_reranker"}) {
+    EXPECT_ERROR(engine.load(path).rerank("a", Texts{"b"}, {.instruction = "c"}), ErrorCode::invalid_argument,
+                 "takes no instruction");
+  }
+  folder.write("chat_template.jinja",
+               "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}");
+  EXPECT_ERROR(engine.load(folder.path()), ErrorCode::unsupported, "'query' and 'document'");
+  EXPECT_THAT(engine.inspect(folder.path()).obstacles, testing::ElementsAre(testing::HasSubstr("'query'")));
+}
+
+TEST(Encoder, ALoadedModelKnowsWhatInspectingItFinds) {
+  for (const std::filesystem::path& folder : {std::filesystem::path(kLlama), kEncoders / "qwen3_reranker"}) {
+    const Engine engine({.device = DeviceKind::cpu, .threads = 2, .memory_bytes = 64 << 20});
+    const auto facts = [](const Inspection& of) {
+      return std::tuple(of.family, of.parameters, of.task, of.context_tokens, of.layers, of.weights.size(),
+                        of.weight_bytes, of.lookup_bytes, of.needed_bytes, of.budget_bytes, of.can_chat);
+    };
+    const Inspection before = engine.inspect(folder);
+    EXPECT_EQ(facts(engine.load(folder).inspection()), facts(before));
+  }
 }
 
 }  // namespace

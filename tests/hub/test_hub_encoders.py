@@ -20,6 +20,21 @@ def test_the_files_of_sentence_transformers_are_fetched_and_kept(user: User, hub
         assert vector == pytest.approx(expected["vectors"][0], abs=2**-8)
 
 
+def test_the_tokens_of_a_decoders_score_are_fetched(user: User, hub: Hub) -> None:
+    judge = ENCODER.with_name("qwen3_reranker")
+    contents = {
+        str(file.relative_to(judge)): file.read_bytes() for file in judge.rglob("*") if file.is_file()
+    }
+    hub.publish(contents)
+    expected = json.loads(contents["expected.json"])
+    command = ["embed", REPO, expected["texts"][0], "--query", expected["queries"][0], "--device", "cpu"]
+    assert float(user.ok(*command)) == pytest.approx(expected["scores"][0][0], abs=2**-9)
+    (user.snapshot() / "1_LogitScore/config.json").unlink()
+    assert "`ingot pull` fetches it" in user.fails(*command)
+    user.ok("pull", REPO)
+    user.ok(*command)
+
+
 def test_a_copied_list_of_modules_is_whole_unless_it_is_cut(user: User) -> None:
     """A cache without links has no checksums to go by."""
     shutil.copytree(ENCODER, user.repo / "snapshots" / ("0" * 40))

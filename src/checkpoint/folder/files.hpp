@@ -31,10 +31,11 @@ inline constexpr std::array kTextFiles = {
 /// Likewise for an encoder, by sentence-transformers.
 inline constexpr const char* kModulesFileName = "modules.json";
 inline constexpr const char* kPoolingFileName = "1_Pooling/config.json";
+inline constexpr const char* kLogitScoreFileName = "1_LogitScore/config.json";
 inline constexpr const char* kSentenceEncoderFileName = "sentence_bert_config.json";
 inline constexpr const char* kSentenceModelFileName = "config_sentence_transformers.json";
-inline constexpr std::array kSentenceFiles = {kModulesFileName, kPoolingFileName, kSentenceEncoderFileName,
-                                              kSentenceModelFileName};
+inline constexpr std::array kSentenceFiles = {kModulesFileName, kPoolingFileName, kLogitScoreFileName,
+                                              kSentenceEncoderFileName, kSentenceModelFileName};
 inline constexpr const char* kTemplateFolder = "additional_chat_templates";
 
 /// Follows the name of a folder or a repository that has an adapter in place of a model.

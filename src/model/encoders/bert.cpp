@@ -121,15 +121,6 @@ class BertWriter {
   PlanBuilder b_;
 };
 
-void check_one_label(const JsonField& config) {
-  const std::optional<JsonField> names = config.object("id2label");
-  const int64_t labels =
-      names ? std::ssize(names->keys()) : config.integer("num_labels", 1, INT32_MAX).value_or(2);
-  if (labels == 1) return;
-  config.refuse(ErrorCode::unsupported, "architectures",
-                fmt::format("a reranker has one label, and this classifier has {}", labels));
-}
-
 }  // namespace
 
 ModelDefinition open_bert(const Checkpoint& checkpoint, WeightSource& source, QuantizeTo target) {
@@ -138,9 +129,8 @@ ModelDefinition open_bert(const Checkpoint& checkpoint, WeightSource& source, Qu
   EncoderDefinition encoder{.width = shape.width};
   if (shape.is_roberta)
     encoder.padding_token = config.integer("pad_token_id", 0, shape.positions - 2).value_or(1);
-  encoder.settings =
-      read_sentence_settings(checkpoint, shape.positions - encoder.padding_token.value_or(-1) - 1);
-  if (encoder.settings.scores_pairs) check_one_label(config);
+  encoder.settings = read_sentence_settings(
+      checkpoint, shape.positions - encoder.padding_token.value_or(-1) - 1, /*is_decoder=*/false);
 
   Binder binder(source, target, /*nested=*/false);
   std::string root = shape.is_roberta ? "roberta." : "bert.";

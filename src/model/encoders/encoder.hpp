@@ -19,6 +19,8 @@ struct EncoderDefinition {
   /// Set for RoBERTa. This token has the position of its own id, and the others count on from there. All
   /// tokens then have type 0.
   std::optional<int> padding_token;
+  /// Set for a decoder with a classifier, which reads the last token that is not this one.
+  std::optional<int> skipped_last_token;
 };
 
 }  // namespace ingot

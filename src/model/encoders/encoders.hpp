@@ -15,7 +15,7 @@ ModelDefinition open_encoder(const Checkpoint& checkpoint, const ModelOptions& o
 
 /// BERT, and RoBERTa and XLM-RoBERTa, which differ from it only in their positions and their tensors' names.
 ModelDefinition open_bert(const Checkpoint& checkpoint, WeightSource& source, QuantizeTo target);
-/// Qwen3's decoder without its head.
-ModelDefinition open_qwen3_embedding(const Checkpoint& checkpoint, WeightSource& source, QuantizeTo target);
+/// Qwen3's decoder without its head, or with one that gives only a score.
+ModelDefinition open_qwen3_encoder(const Checkpoint& checkpoint, WeightSource& source, QuantizeTo target);
 
 }  // namespace ingot

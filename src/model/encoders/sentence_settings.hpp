@@ -13,8 +13,20 @@ namespace ingot {
 
 enum class Pooling : uint8_t { first, last, mean, max };
 
+/// A language model scores a pair with its logit for one token, less that for another.
+struct ScoreTokens {
+  int yes = 0;
+  std::optional<int> no;
+};
+
+/// A chat template that writes a query and a document as one text.
+struct PairSource {
+  ChatSource chat;
+  SpecialTokens special_tokens;
+};
+
 struct SentenceSettings {
-  bool scores_pairs = false;  // It is a cross-encoder, whose one result is that of its first token.
+  bool scores_pairs = false;  // It is a cross-encoder, whose one result is that of the token that it pools.
   bool sigmoid = false;       // of that score
   Pooling pooling = Pooling::first;
   bool normalizes = false;
@@ -22,12 +34,17 @@ struct SentenceSettings {
   int most_tokens = 0;
   std::map<std::string, std::string> prompts;  // by name
   std::optional<std::string> default_prompt_name;
+  std::optional<ScoreTokens> score_tokens;  // unless it has a classifier
+  std::optional<PairSource> pair_source;    // unless the tokenizer joins a pair
 
   Task task() const { return scores_pairs ? Task::rerank : Task::embed; }
   bool pools_all_tokens() const { return pooling == Pooling::mean || pooling == Pooling::max; }
 };
 
+/// Whether it has a classifier, or modules that take a score from its logits.
+bool is_cross_encoder(const Checkpoint& checkpoint);
+
 /// `positions` is the most tokens that the weights allow. Refuses by name what it does not implement.
-SentenceSettings read_sentence_settings(const Checkpoint& checkpoint, int positions);
+SentenceSettings read_sentence_settings(const Checkpoint& checkpoint, int positions, bool is_decoder);
 
 }  // namespace ingot

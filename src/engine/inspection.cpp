@@ -1,0 +1,97 @@
+#include "engine/inspection.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+
+namespace ingot {
+namespace {
+
+std::vector<Inspection::WeightGroup> group_weights(const ModelDefinition& definition, const Device& device) {
+  std::vector<Inspection::WeightGroup> groups;
+  for (const WeightPtr& weight : matrices_of(definition.plan)) {
+    std::string format = describe(weight->format());
+    if (const auto stored = stored_type_of(definition, *weight))
+      format = fmt::format("{} as {}", *stored, format);
+    const Inspection::WeightGroup key{format, device.kernel_for(*weight)};
+    auto group = std::find_if(groups.begin(), groups.end(), [&](const Inspection::WeightGroup& other) {
+      return other.format == key.format && other.kernel == key.kernel;
+    });
+    if (group == groups.end()) group = groups.insert(group, key);
+    ++group->tensors;
+    group->parameters += int64_t{weight->rows()} * weight->columns();
+  }
+  return groups;
+}
+
+/// Divides `weight_bytes` in proportion to the sizes that the matrices have in a checkpoint.
+void set_partly_read(Inspection& inspection, const ModelDefinition& definition) {
+  const StoredBytes stored = stored_bytes(definition);
+  const auto held = static_cast<double>(inspection.weight_bytes);
+  inspection.lookup_bytes = static_cast<int64_t>(held * stored.tables / stored.all);
+  inspection.expert_bytes = static_cast<int64_t>(held * stored.experts / stored.all);
+  inspection.expert_share = stored.expert_share;
+}
+
+}  // namespace
+
+void set_shape(Inspection& inspection, const OpenedModel& model) {
+  const ModelDefinition& definition = model.definition;
+  inspection.budget_bytes = model.memory.budget_bytes;
+  inspection.family = definition.family;
+  inspection.parameters = definition.parameters;
+  inspection.hidden_size = definition.hidden_size;
+  inspection.vocabulary_size = definition.vocabulary_size;
+  inspection.tied_head = definition.tied_head;
+  inspection.context_tokens = definition.context_tokens;
+  inspection.layers = definition.layers;
+  if (definition.encoder) inspection.task = definition.encoder->settings.task();
+  inspection.draft_layer = definition.draft_layer;
+}
+
+void set_kernels(Inspection& inspection, const OpenedModel& model, const Device& device) {
+  inspection.weights = group_weights(model.definition, device);
+  inspection.attention = device.attention_for(model.definition.plan, model.memory.int8_cache);
+}
+
+void set_sizes(Inspection& inspection, const ModelDefinition& definition, const MemoryPlan& memory) {
+  inspection.context_tokens = memory.options.context_tokens;
+  inspection.image_tokens = memory.image_tokens;
+  inspection.weight_bytes = memory.weight_bytes;
+  inspection.scratch_bytes = memory.scratch_bytes;
+  inspection.state_bytes = memory.state_bytes;
+  inspection.cache_bytes_per_token = inspection.window_bytes_per_token = inspection.window_tokens = 0;
+  for (const GroupLayout& group : memory.groups) {
+    const int64_t token_bytes = group.page_bytes / group.page_tokens;
+    if (memory.holds_context(group)) {
+      inspection.cache_bytes_per_token += token_bytes;
+    } else {
+      inspection.window_bytes_per_token += token_bytes;
+      inspection.window_tokens = std::max(inspection.window_tokens, group.window);
+    }
+  }
+  set_partly_read(inspection, definition);
+}
+
+void set_needs(Inspection& inspection, const OpenedModel& model, const Device& device,
+               const MemoryPlan& memory, int64_t draft_bytes) {
+  MemoryRequest request = model.memory;
+  request.budget_bytes -= draft_bytes;
+  // An encoder has no cache to give up.
+  inspection.needed_bytes =
+      draft_bytes + (model.definition.encoder ? memory.total_bytes()
+                                              : modest_bytes(device, model.definition.plan, request));
+}
+
+void set_abilities(Inspection& inspection, const ModelText& text) {
+  if (!text.has_tokenizer() || inspection.task != Task::generate) return;
+  inspection.can_infill = text.tokenizer().can_infill();
+  inspection.can_reason = text.can_reason();
+  try {
+    inspection.can_chat = !text.encode(Chat().add("user", "a")).tokens.empty();
+  } catch (const Error&) {
+    inspection.can_chat = false;
+  }
+}
+
+}  // namespace ingot
