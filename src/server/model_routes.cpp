@@ -249,11 +249,15 @@ HttpResponse ModelRoutes::rerank(Call& call) {
 }
 
 HttpResponse ModelRoutes::api_embed(Call& call) {
-  return encode(call, Task::embed, read_ollama_embed);
+  return encode(call, Task::embed, [&](const JsonField& body) {
+    return read_ollama_embed(body, served_.model.context_tokens());
+  });
 }
 
 HttpResponse ModelRoutes::api_embeddings(Call& call) {
-  return encode(call, Task::embed, read_ollama_embeddings);
+  return encode(call, Task::embed, [&](const JsonField& body) {
+    return read_ollama_embeddings(body, served_.model.context_tokens());
+  });
 }
 
 }  // namespace ingot::server

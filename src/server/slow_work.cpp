@@ -5,6 +5,8 @@
 #include <exception>
 #include <utility>
 
+#include "server/ready_signal.hpp"
+
 namespace ingot::server {
 namespace {
 
@@ -13,20 +15,18 @@ constexpr size_t max_fetching_requests = 32;
 /// What a task shares with the thread that fetches for it.
 struct Fetch {
   CancelToken cancel;
-  std::mutex mutex;
-  std::function<void()> wake;
-  bool over = false;
+  std::once_flag ending;
+  ReadySignal over;
   std::vector<std::string> files;
   std::exception_ptr error;
 
   /// The first call counts.
   void end(std::vector<std::string> fetched, std::exception_ptr failure) {
-    const std::lock_guard lock(mutex);
-    if (over) return;
-    over = true;
-    files = std::move(fetched);
-    error = std::move(failure);
-    if (wake) wake();
+    std::call_once(ending, [&] {
+      files = std::move(fetched);
+      error = std::move(failure);
+      over.raise();
+    });
   }
 };
 
@@ -37,24 +37,14 @@ class SlowTask : public HttpTask {
 
   ~SlowTask() override {
     fetch_->cancel.cancel();
-    const std::lock_guard lock(fetch_->mutex);
-    fetch_->wake = nullptr;
+    fetch_->over.listen(nullptr);
   }
 
   bool streams() const override { return false; }
   bool is_slow() const override { return true; }
   void interrupt() override { fetch_->end({}, std::make_exception_ptr(Refusal(shutdown_error()))); }
-
-  void on_ready(const std::function<void()>& wake) override {
-    const std::lock_guard lock(fetch_->mutex);
-    fetch_->wake = wake;
-    wake();
-  }
-
-  bool advance(std::string& /*body*/) override {
-    const std::lock_guard lock(fetch_->mutex);
-    return fetch_->over;
-  }
+  void on_ready(const std::function<void()>& wake) override { fetch_->over.listen(wake); }
+  bool advance(std::string& /*body*/) override { return fetch_->over.is_raised(); }
 
   HttpResponse result() override {
     try {

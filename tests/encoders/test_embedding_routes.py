@@ -111,6 +111,35 @@ def test_documents_come_best_first(reranker: Server, path: str) -> None:
     assert reranker.json(path, body)["results"] == best
 
 
+def test_a_decoder_reranks_under_its_own_instruction_or_the_requests() -> None:
+    judged = json.loads((MODELS / "qwen3_reranker/expected.json").read_text())
+    body = {"query": judged["queries"][0], "documents": judged["texts"]}
+    with Server(MODELS / "qwen3_reranker") as server:
+        for key, instruction in [("scores", None), ("instructed_scores", judged["instruction"])]:
+            results = server.json("/v1/rerank", body | {"instruction": instruction, "truncate": True})[
+                "results"
+            ]
+            results.sort(key=lambda result: result["index"])
+            assert [result["relevance_score"] for result in results] == near(judged[key][0])
+        assert "the query with document" in server.error("/v1/rerank", body)["message"]
+        assert "cannot generate" in server.error("/v1/chat/completions", {"messages": HELLO})["message"]
+
+
+def test_ollamas_errors_name_the_field(embedder: Server) -> None:
+    def refusal(path: str, **body: Any) -> str:
+        return embedder.json(path, body, 400)["error"]
+
+    assert refusal("/api/embed", prompt="a").endswith("/api/embeddings; this route takes 'input'")
+    assert refusal("/api/embeddings", input="a").endswith("/api/embed; this route takes 'prompt'")
+    assert refusal("/api/embed", input=3) == "'input' must be a string or a list of strings"
+    assert "'options.num_ctx' is 8" in refusal("/api/embed", input="a", truncate=True, options={"num_ctx": 8})
+    for truncate, tokens in [(False, 8), (True, 2048)]:
+        reply = embedder.json(
+            "/api/embed", {"input": TEXTS, "truncate": truncate, "options": {"num_ctx": tokens}}
+        )
+        assert reply["embeddings"] == near(EMBEDDED["vectors"][:-1])
+
+
 def test_bad_reranking_is_refused(reranker: Server) -> None:
     def refusal(**fields: Any) -> str:
         return reranker.error("/v1/rerank", {"query": "a", "documents": ["b"], **fields})["message"]
@@ -118,6 +147,7 @@ def test_bad_reranking_is_refused(reranker: Server) -> None:
     assert "the query with document 2 of 2 has" in refusal(documents=["b", LONG])
     assert "documents[0].text" in refusal(documents=[{"title": "b"}])
     assert "max_tokens_per_doc" in refusal(max_tokens_per_doc=5)
+    assert "takes no instruction" in refusal(instruction="c")
     assert "top_n" in refusal(top_n=0)
     assert reranker.json("/v1/rerank", {"query": "a", "documents": []})["results"] == []
 

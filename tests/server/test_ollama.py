@@ -147,7 +147,13 @@ def test_think(scripted, server, seeing):
     assert chat(seeing, HELLO, options=BRIEF).message.thinking
     assert not chat(seeing, HELLO, options=BRIEF, think=False).message.thinking
     assert chat(server, HELLO, options=BRIEF, think=False).message.content
-    assert "reason" in refusal(chat, server, HELLO, think=True)
+    for think in [True, "low"]:
+        assert "'think' asks for thinking" in refusal(chat, server, HELLO, think=think)
+        assert "'think' asks for thinking" in refusal(client(server).generate, "any", "a", think=think)
+    assert (
+        "'think' must be true, false or a level"
+        in scripted.json(CHAT, {"messages": HELLO, "think": 3}, 400)["error"]
+    )
     assert "'think'" in refusal(chat, scripted, HELLO, think="hard")
 
 
@@ -213,7 +219,7 @@ def test_every_option_of_the_package_is_honoured_refused_or_only_tunes_the_runne
         assert response.status == 200, response.read()
         return response.headers["X-Ignored-Fields"]
 
-    honoured = {"seed", "num_predict", "top_k", "top_p", "temperature", "stop"}
+    honoured = {"seed", "num_predict", "top_k", "top_p", "temperature", "stop", "num_ctx"}
     honoured |= {"repeat_penalty", "presence_penalty", "frequency_penalty"}
     neutral = {"typical_p": 1, "tfs_z": 1, "mirostat": 0, "penalize_newline": True, "repeat_last_n": -1}
     asking = {"typical_p": 0.7, "tfs_z": 2, "mirostat": 2, "penalize_newline": False, "repeat_last_n": 33}
@@ -223,6 +229,30 @@ def test_every_option_of_the_package_is_honoured_refused_or_only_tunes_the_runne
         assert f"'options.{name}' is not supported" in refusal(chat, server, HELLO, options={name: value})
     assert ignored(repeat_last_n=64, novelty=1) == "options.repeat_last_n, options.novelty"
     assert "did you mean 'temperature'" in refusal(chat, server, HELLO, options={"temprature": 0})
+
+
+def test_other_apis_words_among_the_options_are_honoured_or_refused(server):
+    limited = chat(server, HELLO, options={"temperature": 0, "max_tokens": 3})
+    assert (limited.eval_count, limited.done_reason) == (3, "length")
+    assert chat(server, HELLO, options=BRIEF | {"max_tokens": 8}).eval_count == 8
+    for name, value in {"max_tokens": 3, "max_new_tokens": 3, "think": False, "repeat_penalty": 0}.items():
+        assert f"'options.{name}'" in refusal(chat, server, HELLO, options=BRIEF | {name: value})
+
+
+@both_ways
+def test_a_prompt_that_ollama_would_cut_to_num_ctx_is_refused(server, stream):
+    free = chat(server, HELLO, options=BRIEF)
+    tokens = free.prompt_eval_count
+    for enough in [-1, 0, tokens, 10**9]:
+        assert chat(server, HELLO, stream, options=BRIEF | {"num_ctx": enough}).message == free.message
+    error = refusal(chat, server, HELLO, stream, options={"num_ctx": tokens - 1})
+    assert f"{tokens} tokens, but 'options.num_ctx' is {tokens - 1}" in error
+    assert "'options.num_ctx' must be" in refusal(chat, server, HELLO, options={"num_ctx": "large"})
+
+
+def test_the_field_of_the_other_route_is_named(server):
+    assert server.json(CHAT, {"prompt": "a"}, 400)["error"].endswith("this route takes 'messages'")
+    assert server.json(GENERATE, {"messages": HELLO}, 400)["error"].endswith("this route takes 'prompt'")
 
 
 def test_a_window_of_zero_turns_penalties_off_and_a_limit_of_zero_is_none(server, scripted):

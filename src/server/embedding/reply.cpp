@@ -9,33 +9,10 @@
 
 #include "base/encodings.hpp"
 #include "base/json_text.hpp"
+#include "server/ready_signal.hpp"
 
 namespace ingot::server {
 namespace {
-
-/// Carries the news that a result is ready from the model's thread to the transport.
-class ReadySignal {
- public:
-  void raise() {
-    const std::lock_guard lock(mutex_);
-    is_raised_ = true;
-    if (wake_) wake_();
-  }
-  bool is_raised() {
-    const std::lock_guard lock(mutex_);
-    return is_raised_;
-  }
-  void listen(std::function<void()> wake) {
-    const std::lock_guard lock(mutex_);
-    wake_ = std::move(wake);
-    if (wake_) wake_();
-  }
-
- private:
-  std::mutex mutex_;
-  std::function<void()> wake_;
-  bool is_raised_ = false;
-};
 
 /// Waits for a result without holding a thread.
 template <class Result>
@@ -143,7 +120,9 @@ size_t bytes_to_hold(const ServedModel& served, const EmbedRequest& request) {
 }
 
 size_t bytes_to_hold(const ServedModel& served, const RerankRequest& request) {
-  return token_bytes_of(served, request.documents, request.query.size());
+  constexpr size_t template_bytes = 64;  // They count for more tokens than Qwen3-Reranker's template has.
+  const size_t instruction_bytes = request.options.instruction.value_or("").size();
+  return token_bytes_of(served, request.documents, template_bytes + instruction_bytes + request.query.size());
 }
 
 HttpResponse start_encoding(const ServedModel& served, EmbedRequest request, SlowWork::Refuse refuse) {

@@ -29,9 +29,9 @@ struct RerankRequest {
 
 EmbedRequest read_openai_embeddings(const JsonField& body);
 /// /api/embed.
-EmbedRequest read_ollama_embed(const JsonField& body);
+EmbedRequest read_ollama_embed(const JsonField& body, int context_tokens);
 /// /api/embeddings, which is older and takes one text.
-EmbedRequest read_ollama_embeddings(const JsonField& body);
+EmbedRequest read_ollama_embeddings(const JsonField& body, int context_tokens);
 RerankRequest read_rerank_request(const JsonField& body);
 
 }  // namespace ingot::server

@@ -28,17 +28,6 @@ ModelPool::Ticket::~Ticket() {
   if (!pool_.queue_.empty() || entry_.is_leaving) pool_.changed_.notify_one();
 }
 
-bool ModelPool::Ticket::is_settled() const {
-  const std::lock_guard lock(pool_.mutex_);
-  return is_admitted_ || error_;
-}
-
-void ModelPool::Ticket::on_settled(std::function<void()> wake) {
-  const std::lock_guard lock(pool_.mutex_);
-  wake_ = std::move(wake);
-  if (wake_) wake_();
-}
-
 const ServedModel& ModelPool::Ticket::served() const {
   if (error_) throw Refusal(*error_);
   return entry_.served.value();
@@ -147,7 +136,7 @@ void ModelPool::admit_waiting(Entry& entry) {
     ticket->is_admitted_ = true;
     ++entry.users;
     entry.tenant.last_use = ++uses_;
-    if (ticket->wake_) ticket->wake_();
+    ticket->settled_.raise();
   }
   entry.waiting.clear();
 }
@@ -241,7 +230,7 @@ void ModelPool::load(Entry& entry, int64_t budget_bytes) {
   }
   for (Ticket* ticket : std::exchange(entry.waiting, {})) {
     ticket->error_ = error;
-    if (ticket->wake_) ticket->wake_();
+    ticket->settled_.raise();
   }
 }
 

@@ -14,6 +14,7 @@
 #include "server/completion.hpp"
 #include "server/models/listed_model.hpp"
 #include "server/models/room.hpp"
+#include "server/ready_signal.hpp"
 
 namespace ingot::server {
 
@@ -37,9 +38,9 @@ class ModelPool {
     ~Ticket();
 
     /// Whether it was admitted, or the load failed.
-    bool is_settled() const;
+    bool is_settled() const { return settled_.is_raised(); }
     /// `wake` runs now, and on any thread when it is settled.
-    void on_settled(std::function<void()> wake);
+    void on_settled(std::function<void()> wake) { settled_.listen(std::move(wake)); }
     /// Only once it is settled. Throws if the load failed.
     const ServedModel& served() const;
     Latencies& latencies() const;
@@ -51,7 +52,7 @@ class ModelPool {
     Entry& entry_;
     bool is_admitted_ = false;
     std::optional<ApiError> error_;
-    std::function<void()> wake_;
+    ReadySignal settled_;
   };
 
   /// One model, which stays loaded.

@@ -39,12 +39,23 @@ class OllamaWriter : public ReplyWriter {
   OllamaWriter(const ServedModel& served, const OllamaRequest& request)
       : tokenizer_(served.model.tokenizer()),
         model_(ollama_name(served.name)),
+        window_tokens_(request.window_tokens),
         is_chat_(request.is_chat),
         gives_context_(request.gives_context),
         stream_(request.completion.stream),
         logprobs_(request.completion.options.logprobs.has_value()) {}
 
   void begin(const PreparedRequest& request) override {
+    // Ollama would cut the prompt to fit.
+    if (const size_t tokens = request.prompt_tokens(0).size();
+        window_tokens_ > 0 && tokens > window_tokens_) {
+      throw Refusal(
+          {400,
+           fmt::format("the prompt has {} tokens, but 'options.num_ctx' is {}, and nothing is cut here: "
+                       "raise it or leave it out",
+                       tokens, window_tokens_),
+           "context_length_exceeded", "options.num_ctx"});
+    }
     if (gives_context_) context_.assign(request.prompt_tokens(0).begin(), request.prompt_tokens(0).end());
   }
 
@@ -127,6 +138,7 @@ class OllamaWriter : public ReplyWriter {
 
   const Tokenizer& tokenizer_;
   std::string model_;
+  size_t window_tokens_;
   bool is_chat_;
   bool gives_context_;
   bool stream_;

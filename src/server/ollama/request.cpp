@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/encodings.hpp"
+#include "server/ollama/fields.hpp"
 #include "server/request/common_fields.hpp"
 #include "server/request/gap.hpp"
 
@@ -31,18 +32,21 @@ void read_penalty_window(const JsonField& window, int context_tokens, Sampling& 
 void read_model_options(const JsonField& given, const Model& model, GenerateOptions& options) {
   options.sampling = read_sampling(given, options.sampling);
   read_penalty_window(given["repeat_last_n"], model.context_tokens(), options.sampling);
-  // Ollama's Go types cannot tell 0 from a limit that is left out.
-  if (const JsonField limit = given["num_predict"]; !limit.equals("0"))
-    options.max_tokens = read_token_limit(limit);
+  for (const char* name : {"num_predict", "max_tokens"}) {
+    const JsonField field = given[name];
+    const int limit = read_token_limit(field).value_or(0);
+    if (limit == 0) continue;  // Ollama's Go types cannot tell 0 from a limit that is left out.
+    if (options.max_tokens.value_or(limit) != limit) field.refuse("contradicts 'options.num_predict'");
+    options.max_tokens = limit;
+  }
   if (const JsonField stop = given["stop"]) options.stop = read_stops(stop);
   for (const char* name : {"typical_p", "tfs_z"}) given[name].allow_only("1");
   given["mirostat"].allow_only("0");
   given["penalize_newline"].allow_only("true");
   given.skip({"mirostat_eta", "mirostat_tau"});
-  // These set up Ollama's runner. The first two say where it cuts a long prompt, which is refused here.
-  given.skip({"num_ctx", "num_keep", "num_batch", "num_gpu", "main_gpu", "num_thread", "draft_num_predict",
-              "numa", "low_vram", "f16_kv", "use_mmap", "use_mlock", "logits_all", "vocab_only",
-              "embedding_only"});
+  // These set up Ollama's runner. The first says where it cuts a long prompt, which is refused here.
+  given.skip({"num_keep", "num_batch", "num_gpu", "main_gpu", "num_thread", "draft_num_predict", "numa",
+              "low_vram", "f16_kv", "use_mmap", "use_mlock", "logits_all", "vocab_only", "embedding_only"});
 }
 
 /// What both routes read.
@@ -53,6 +57,7 @@ OllamaRequest read_shared_fields(const JsonField& body, const Model& model) {
   GenerateOptions& options = request.completion.options;
   options.sampling = read_sampling(body);
   if (const JsonField given = body["options"]) read_model_options(given, model, options);
+  request.window_tokens = read_num_ctx(body);
   if (const JsonField format = body["format"]; format.is_object()) {
     options.json_schema = format.json();
   } else if (format.equals(R"("json")")) {
@@ -68,11 +73,19 @@ OllamaRequest read_shared_fields(const JsonField& body, const Model& model) {
   return request;
 }
 
-/// In this API a model that can think does so unless it is told not to.
-std::string read_think(const JsonField& think, bool by_default) {
-  if (!think) return by_default ? default_effort : "";
-  if (think.is_string()) return read_effort(think);
-  return think.boolean() ? default_effort : "none";
+/// In this API a model that can think does so unless it is told not to. A message that is continued keeps to
+/// what it has begun.
+std::string read_think(const JsonField& think, const Model& model, bool continues) {
+  if (!think) return model.can_reason() && !continues ? default_effort : "";
+  if (think.equals("false") || think.equals(R"("none")")) return "none";
+  if (!think.equals("true") && !think.is_string())
+    think.refuse(R"(must be true, false or a level such as "low")", JsonFault::wrong_type);
+  std::string effort = think.is_string() ? read_effort(think) : default_effort;
+  if (!model.can_reason()) {
+    think.refuse("asks for thinking, but this model does not reason: leave it out, or set it to false",
+                 JsonFault::unsupported_value);
+  }
+  return effort;
 }
 
 /// The images come first, as in Ollama. They are bare base64, so none can name a file or a host.
@@ -183,11 +196,12 @@ void refuse_chat_fields(const JsonField& body, std::string_view cause) {
 OllamaRequest read_ollama_chat(const JsonField& body, const Model& model) {
   OllamaRequest request = read_shared_fields(body, model);
   request.is_chat = true;
+  refuse_in_place_of(body, "prompt", "messages", "/api/generate");
   Conversation conversation;
   const bool continues = read_turns(body["messages"], conversation);
   ChatInput chat = std::move(conversation).finish(read_offered_tools(body["tools"]));
   if (continues) chat.variables["continue_final_message"] = "true";
-  chat.reasoning_effort = read_think(body["think"], model.can_reason() && !continues);
+  chat.reasoning_effort = read_think(body["think"], model, continues);
   if (body.enabled("messages")) request.chat = std::move(chat);
   return request;
 }
@@ -195,6 +209,7 @@ OllamaRequest read_ollama_chat(const JsonField& body, const Model& model) {
 OllamaRequest read_ollama_generate(const JsonField& body, const ServedModel& served) {
   const Model& model = served.model;
   OllamaRequest request = read_shared_fields(body, model);
+  refuse_in_place_of(body, "messages", "prompt", "/api/chat");
   const std::string prompt = body["prompt"].string_or("");
   // Go's templates are not run. This one is how some editors ask for the prompt as it is.
   const JsonField form = body["template"];
@@ -220,7 +235,7 @@ OllamaRequest read_ollama_generate(const JsonField& body, const ServedModel& ser
   conversation.begin("user");
   add_images_and_text(body["images"], prompt, conversation);
   ChatInput chat = std::move(conversation).finish({});
-  chat.reasoning_effort = read_think(body["think"], model.can_reason());
+  chat.reasoning_effort = read_think(body["think"], model, /*continues=*/false);
   if (const JsonField context = body["context"]) request.context = context.tokens();
   // The prompt is then bare tokens, which carry no image, and whose reply is not parsed.
   const bool thinks = model.can_reason() && chat.reasoning_effort != "none";

@@ -14,6 +14,7 @@ struct OllamaRequest {
   std::optional<ChatInput> chat;
   CompletionRequest completion;
   std::vector<Token> context;  // What an earlier reply gave, to go before the chat.
+  int window_tokens = 0;       // `num_ctx`, or 0 if there is none.
   bool is_chat = false;        // Or else it is for /api/generate.
   bool gives_context = false;
 };

@@ -36,6 +36,9 @@ Sampling read_sampling(const JsonField& body, Sampling sampling) {
   if (const JsonField value = body["top_k"]) sampling.top_k = std::max(value.integer(-1, INT_MAX), 0);
   if (const JsonField value = body["top_p"]) sampling.top_p = value.f32();
   if (const JsonField value = body["min_p"]) sampling.min_p = value.f32();
+  // The library's error would call it by the other name.
+  if (const JsonField value = body["repeat_penalty"]; value && value.number() <= 0)
+    value.refuse("must be above 0");
   for (const char* name : {"repeat_penalty", "repetition_penalty"}) {
     if (const JsonField value = body[name]) sampling.repetition_penalty = value.f32();
   }

@@ -188,7 +188,8 @@ HttpHeaders UnreadFields::review(const JsonField& body) {
     const NearMisses near_misses = candidates(object, known);
     object.for_each_member([&](const std::string& key, const JsonField& member) {
       if (!member || std::ranges::binary_search(known, key)) return;
-      if (object.name().empty() && check_foreign(key, member)) return;
+      // Ollama has its sampling in `options`, so other APIs' words for that end up there.
+      if ((object.name().empty() || object.name() == "options") && check_foreign(key, member)) return;
       if (const std::string_view meant = near_misses.find(key); !meant.empty())
         refuse_field(member, fmt::format("is not a known field; did you mean '{}'?", meant),
                      "unknown_parameter");
