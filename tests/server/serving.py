@@ -17,6 +17,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 INGOT = os.environ.get("INGOT", str(ROOT / "build" / "bin" / "ingot"))
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # Downloaded if it is not cached.
 PATIENCE_SECONDS = 300  # Only so that a hang fails.
+UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 HELLO = [{"role": "user", "content": "Hello there"}]
 GREEDY = {"temperature": 0, "ignore_eos": True}
 ENDLESS = {"prompt": [1, 2, 3], "max_tokens": None, **GREEDY}  # On the `long_context` checkpoint.
@@ -160,3 +161,11 @@ class Server:
     def metric(self, name):
         found = re.search(rf"^ingot_{re.escape(name)} (\S+)$", self.request("/metrics").read().decode(), re.M)
         return float(found[1]) if found else 0
+
+
+def budget_for_two(*models_and_options):
+    """A value of --memory that holds any two of three models, and not all."""
+    with Server(*models_and_options) as server:
+        needs = [float(n) * UNITS[unit] for n, unit in re.findall(r"needs ([\d.]+) (\w+)", server.log())]
+    assert len(needs) == 3
+    return f"{int(sum(needs) - min(needs) / 2) >> 10}K"

@@ -1,5 +1,6 @@
 """Keeps a server under a crowd of clients, some of which hang up or send nonsense, and checks what is left.
 
+With three models, it gives them a budget that holds two.
 Options that are not listed go to `ingot serve`. The binary is $INGOT, or the one in build/bin.
 """
 
@@ -16,8 +17,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from serving import Server, read_response, wait_until
-from traffic import TEXT, canonical, greedy_request, malformed_request, wire
+from serving import Server, budget_for_two, read_response, wait_until
+from traffic import TEXT, canonical, malformed_request, request_for, wire
 
 MIB = 1 << 20
 
@@ -25,13 +26,22 @@ MIB = 1 << 20
 class Soak:
     """Greedy requests come from a fixed set, whose solo replies are known. All others are new."""
 
-    def __init__(self, model, options, distinct, images):
+    def __init__(self, models, options, distinct, images):
         self.images = images
-        self.requests = [wire(*greedy_request(seed, images)) for seed in range(distinct)]
-        with Server(model, *options, "--max-running", "1", "--no-speculate") as solo, solo.socket() as sock:
-            self.wanted = [self.ask(sock, request) for request in self.requests]
+        self.known = {}
+        with Server(*models, *options, "--max-running", "1", "--no-speculate") as solo, solo.socket() as sock:
+            self.listed = {model["id"]: model for model in solo.json("/v1/models")["data"]}
+            for model in self.listed:
+                requests = [wire(*self.request(model, seed)) for seed in range(distinct)]
+                self.known[model] = [(request, self.ask(sock, request)) for request in requests]
         self.counts = collections.Counter()
         self.lock = threading.Lock()
+
+    def task(self, model):
+        return self.listed[model].get("task", "generate")
+
+    def request(self, model, seed):
+        return request_for(model, self.task(model), seed, self.images)
 
     @staticmethod
     def ask(sock, request):
@@ -45,17 +55,18 @@ class Soak:
 
     def act(self, server, kept, rng):
         """Sends one request, on the connection `kept` if it is a good one. Returns what came of it."""
+        model = rng.choice(list(self.listed))
         roll = rng.random()
         if roll < 0.6:
-            index = rng.randrange(len(self.requests))
-            return "equal" if self.ask(kept, self.requests[index]) == self.wanted[index] else "different"
-        path, body = greedy_request(rng.random(), self.images)
-        if roll < 0.7:
+            request, wanted = rng.choice(self.known[model])
+            return "equal" if self.ask(kept, request) == wanted else "different"
+        path, body = self.request(model, rng.random())
+        if roll < 0.7 and self.task(model) == "generate":
             self.ask(kept, wire(path, body | {"temperature": 1, "top_p": 0.9}))
             return "sampled"
         with server.socket() as sock:
             if roll < 0.8:
-                request = malformed_request(rng, self.context)
+                request = malformed_request(rng, model, self.listed[model]["max_model_len"])
                 sock.sendall(request)
                 response = read_response(sock)
                 assert 400 <= response.status < 500 and json.loads(response.read())["error"], request
@@ -65,7 +76,6 @@ class Soak:
 
     def run(self, server, clients, goes_on):
         """Each client acts for as long as `goes_on()`, and no other has failed."""
-        self.context = server.json("/v1/models")["data"][0]["max_model_len"]
         failed = threading.Event()
 
         def client(seed):
@@ -84,11 +94,27 @@ class Soak:
             list(pool.map(client, range(clients)))
 
     def check_nothing_is_held(self, server):
-        wait_until(lambda: server.metric("requests_running") + server.metric("requests_waiting") == 0)
-        wait_until(lambda: server.metric("cache_used_bytes") == 0)
-        server.json(TEXT, {"prompt": [7] * (self.context - 1), "max_tokens": 1})
+        wait_until(lambda: total(server, "requests_running") + total(server, "requests_waiting") == 0)
+        wait_until(lambda: total(server, "cache_used_bytes") == 0)
+        # A model that some request still held could not make way for the next.
+        for model, listed in self.listed.items():
+            if self.task(model) == "generate":
+                prompt = [7] * (listed["max_model_len"] - 1)
+                server.json(TEXT, {"model": model, "prompt": prompt, "max_tokens": 1})
+            else:
+                assert server.request(*self.request(model, 0)).status == 200
         server.json("/health")
         assert not re.search(r'responses_total\{status="5', server.request("/metrics").read().decode())
+
+
+def total(server, name):
+    """A metric, over all models."""
+    metrics = server.request("/metrics").read().decode()
+    return sum(map(float, re.findall(rf"^ingot_{name}(?:{{.*}})? (\S+)$", metrics, re.M)))
+
+
+def count_loads(server):
+    return len(re.findall(r" serving .* with a context of ", server.log()))
 
 
 def hang_up(sock, request, rng):
@@ -126,17 +152,22 @@ def watch(server, seconds, peaks):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("model")
+    parser.add_argument("models", nargs="+", metavar="model")
     parser.add_argument("--seconds", type=int, default=600)
     parser.add_argument("--clients", type=int, default=64)
-    parser.add_argument("--distinct", type=int, default=500, help="greedy requests, each run solo first")
-    parser.add_argument("--images", action="store_true", help="the model reads images")
+    parser.add_argument(
+        "--distinct", type=int, default=500, help="greedy requests for each model, run solo first"
+    )
+    parser.add_argument("--images", action="store_true", help="the models that generate read images")
     arguments, options = parser.parse_known_args()
 
-    soak = Soak(arguments.model, options, arguments.distinct, arguments.images)
+    models = arguments.models
+    soak = Soak(models, options, arguments.distinct, arguments.images)
+    if len(models) == 3 and "--memory" not in options:
+        options += ["--memory", budget_for_two(*models, *options)]
     # A small store of responses is full within the first half.
-    with Server(arguments.model, "--response-store", "256K", *options) as server:
-        print(server.log().splitlines()[0])
+    with Server(*models, "--response-store", "256K", *options) as server:
+        print(server.log(), end="")
         _, _, files = held_by(server)
         peaks = []
         watcher = threading.Thread(target=watch, args=(server, arguments.seconds, peaks), daemon=True)
@@ -146,7 +177,9 @@ def main():
         wait_until(lambda: held_by(server)[2] <= files)
         names = ["prompt_tokens", "cached_tokens", "generated_tokens", "accepted_tokens", "preemptions"]
         print("requests:", dict(soak.counts))
-        print("server:", {name: int(server.metric(f"{name}_total")) for name in names})
+        if len(models) == 1:  # These start again with each load.
+            print("server:", {name: int(total(server, f"{name}_total")) for name in names})
+        print("loads:", count_loads(server))
         print("peak resident MiB in each tenth:", *(f"{peak / MIB:.1f}" for peak in peaks))
         print("no page or file is held; threads:", held_by(server)[1])
     grew = max(peaks[8:]) > 1.03 * max(peaks[:5])

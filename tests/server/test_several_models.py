@@ -10,12 +10,22 @@ from random import Random
 
 import ollama
 import pytest
-from serving import FIXTURES, GREEDY, INGOT, ROOT, Server, copy_fixture, prompt_of, wait_until
+from serving import (
+    FIXTURES,
+    GREEDY,
+    INGOT,
+    ROOT,
+    UNITS,
+    Server,
+    budget_for_two,
+    copy_fixture,
+    prompt_of,
+    wait_until,
+)
 
 A, B, C = (str(FIXTURES / name) for name in ("llama", "qwen3", "qwen2"))
 EMBEDDER = str(ROOT / "tests/encoders/models/xlm_roberta")
 SMALL = ["--threads", "2", "--context", "512", "--max-running", "2"]
-UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 
 
 def statuses(server):
@@ -28,14 +38,6 @@ def loaded(server):
 
 def text_of(server, model, seed=1):
     return server.choice(prompt_of(20, seed), model=model, max_tokens=8)["text"]
-
-
-def budget_for_two(*models_and_options):
-    """Too little for all three."""
-    with Server(*models_and_options) as server:
-        needs = [float(n) * UNITS[unit] for n, unit in re.findall(r"needs ([\d.]+) (\w+)", server.log())]
-    assert len(needs) == 3
-    return f"{int(sum(needs) - min(needs) / 2) >> 10}K"
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ WORDS = "the a river stone light under went she of small and to house green slow
 CHAT, TEXT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses"
 # These differ from run to run, or say how much was cached.
 VOLATILE = {"id", "item_id", "call_id", "created", "created_at", "completed_at", "sequence_number", "usage"}
+VOLATILE |= {"total_duration"}
 
 
 def words(rng, most):
@@ -74,14 +75,28 @@ def greedy_request(seed, images):
     return CHAT, body | {"messages": messages, "logprobs": kind == "chat"}
 
 
+def request_for(model, task, seed, images):
+    """A path and a body whose reply is the same in every run, for a model with this task."""
+    rng = random.Random(seed)
+    texts = [words(rng, 60) for _ in range(rng.choice([1, 3, 40]))]
+    if task == "embed":
+        path, body = rng.choice(["/v1/embeddings", "/api/embed"]), {"input": texts, "truncate": True}
+    elif task == "rerank":
+        path, body = "/v1/rerank", {"query": words(rng, 6), "documents": texts, "truncate": True}
+    else:
+        path, body = greedy_request(seed, images)
+    return path, body | {"model": model}
+
+
 def wire(path, body):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     return f"POST {path} HTTP/1.1\r\nHost: soak\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
 
 
-def malformed_request(rng, context):
+def malformed_request(rng, model, context):
     """The bytes of a request that must get a 4xx."""
-    path, body = greedy_request(rng.random(), images=False)
+    path, body = request_for(model, "generate", rng.random(), images=False)
+    named = {"model": model}
     text = json.dumps(body).encode()
     bad_image = [{"type": "image_url", "image_url": {"url": png_uri(rng)[:150]}}]
     bad_schema = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"$ref": "#/nowhere"}}}
@@ -95,10 +110,12 @@ def malformed_request(rng, context):
             wire(path, body | {"temperature": rng.choice(["hot", -1, [], {}])}),
             wire(path, body | {rng.choice(["temprature", "guided_grammar"]): 1}),
             wire(f"/v1/{rng.random()}", body),
-            wire(TEXT, {"prompt": [1] * (context + 1)}),
-            wire(TEXT, {"prompt": [1, rng.choice([-1, 2**31, 10**8])]}),
-            wire(CHAT, {"messages": [{"role": "user", "content": bad_image}]}),
-            wire(CHAT, {"messages": [{"role": "user", "content": "Hi"}], "response_format": bad_schema}),
+            wire(TEXT, named | {"prompt": [1] * (context + 1)}),
+            wire(TEXT, named | {"prompt": [1, rng.choice([-1, 2**31, 10**8])]}),
+            wire(CHAT, named | {"messages": [{"role": "user", "content": bad_image}]}),
+            wire(
+                CHAT, named | {"messages": [{"role": "user", "content": "Hi"}], "response_format": bad_schema}
+            ),
             head + b"Content-Length: 99999999999\r\n\r\n",
             head + b"Transfer-Encoding: chunked\r\n\r\nzz\r\n",
             b"\x16\x03\x01 not HTTP\r\n\r\n",
