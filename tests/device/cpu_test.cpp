@@ -51,6 +51,25 @@ TEST_P(CpuTest, BitsOfEachFamilyDoNotDependOnChunksBatchesOrThreads) {
   expect_steady_bits(GetParam(), hybrid_plan(kMxfp8), false);
 }
 
+/// Many rows take a kernel that has the bias, the activation and the residual in it.
+TEST_P(CpuTest, FloatProductsOfManyRowsMatchThoseOfFew) {
+  for (const FloatType type : {FloatType::f32, FloatType::f16, FloatType::bf16}) {
+    for (const Activation activation : {Activation::gelu_erf, Activation::gelu_tanh}) {
+      SCOPED_TRACE(testing::Message() << name_of(type) << ", activation " << static_cast<int>(activation));
+      PlanBuilder b;
+      Value x = b.embed(table(kVocabulary, 77));
+      const Value inner = b.map(op::Activate{activation}, b.linear(x, {projection(101, 77, {type}, true)}));
+      x = b.add(x, b.linear(inner, {projection(77, 101, {type}, true)}));
+      x = b.linear(x, {projection(40, 77, {type}), projection(64, 77, {type}, true)});
+      x = b.map(op::Activate{activation}, b.linear(x, {projection(120, 104, {type})}, /*soft_cap=*/2));
+      // Its head is no wider than its input, so it takes all rows at once.
+      const Plan plan = b.finish(b.linear(b.to_head(x), {projection(70, 120, {type})}));
+      expect_matches(*make_cpu_device(3, GetParam()), plan, chunks_of({35, 36, 37, 97, 151}), 2e-5);
+      expect_steady_bits(GetParam(), plan, false);
+    }
+  }
+}
+
 /// Integers, with 127 in each block: rounding them to int8 loses nothing.
 class Int8Table final : public Weight {
  public:

@@ -59,8 +59,9 @@ class AttentionRunner::Layer {
   void store() const {
     const int chunks = ceil_div(qkv_.count, kPageTokens);
     context_.pool.run(cache_.kv_heads * chunks, [&](int task, int /*thread*/) {
-      const int first = task % chunks * kPageTokens;
-      for (int row = first; row < std::min(first + kPageTokens, qkv_.count); ++row) store(row, task / chunks);
+      const int first = task / cache_.kv_heads * kPageTokens;
+      for (int row = first; row < std::min(first + kPageTokens, qkv_.count); ++row)
+        store(row, task % cache_.kv_heads);
     });
   }
 
@@ -74,8 +75,11 @@ class AttentionRunner::Layer {
                        count == qkv_.count && slots * sharing_ * stride_ <= runner_.split_floats_;
     if (split)
       context_.pool.run(static_cast<int>(slots), [&](int slot, int thread) { fill_slot(slot, thread); });
+    // Threads take neighbouring tasks. With long texts those should share keys, and with short ones rows.
+    const bool by_rows = slots == tasks;
     context_.pool.run(tasks, [&](int task, int thread) {
-      attend_tile(tiles[task % count], task / count, split, runner_.threads_[thread]);
+      attend_tile(tiles[by_rows ? task / cache_.kv_heads : task % count],
+                  by_rows ? task % cache_.kv_heads : task / count, split, runner_.threads_[thread]);
     });
   }
 
@@ -188,9 +192,13 @@ class AttentionRunner::Layer {
   void attend_tile(const Tile& tile, int kv_head, bool split, const ThreadScratch& scratch) const {
     const int count = tile.rows * sharing_;
     const int64_t total_at = round_up(size_, kPanelWidth) + 1;
-    for (int q = 0; q < count; ++q) scratch.merged[q * stride_ + total_at] = 0;
-    if (!split) load_queries(tile, kv_head, scratch);
-    for (int span = 0; span < tile.spans; ++span) {
+    if (split) {
+      for (int q = 0; q < count; ++q) scratch.merged[q * stride_ + total_at] = 0;
+    } else {
+      load_queries(tile, kv_head, scratch);
+      attend_span(tile, kv_head, 0, scratch, scratch.merged);  // Merging into nothing would only copy it.
+    }
+    for (int span = split ? 0 : 1; span < tile.spans; ++span) {
       float* results =
           split ? slot_results(tile.first_slot + int64_t{kv_head} * tile.spans + span) : scratch.span_results;
       if (!split) attend_span(tile, kv_head, span, scratch, results);

@@ -20,6 +20,14 @@ namespace {
 /// The head runs on this many rows at a time: the logits of a row can take more than half a megabyte.
 constexpr int kHeadRows = 24;
 
+/// How many rows the head takes at once. An encoder's gives no more than it is given, so it has room for
+/// enough rows to keep its products from waiting for their weights.
+int head_rows(const Routine& head, const StepLimits& limits) {
+  constexpr int kNarrowHeadRows = 288;
+  const bool is_narrow = head.placements[head.outputs[0]].width <= head.placements[head.inputs[0]].width;
+  return std::min(is_narrow ? kNarrowHeadRows : kHeadRows, limits.readouts);
+}
+
 /// A tower's products take this many patches at a time, which stay in the cache while the weights pass.
 constexpr int kTowerRows = 240;
 
@@ -43,7 +51,7 @@ struct Scratch {
         attention(plan, options, threads, arena),
         convolutions(plan, options.limits.rows, threads, arena),
         delta(convolutions, options.limits.rows, threads, arena),
-        head(program.head, std::min(kHeadRows, options.limits.readouts), arena),
+        head(program.head, head_rows(program.head, options.limits), arena),
         draft(program.draft, std::min(kMostGuessers, options.limits.segments), arena),
         kept{.count = plan.draft ? options.limits.segments * kKeptRows : 0, .width = plan.kept_width} {
     kept.data = arena.take<float>(kept.count * kept.stride());
@@ -92,6 +100,7 @@ class CpuExecutable final : public Executable {
         states_(plan, options.state_slots),
         context_{kernels, *pool_, PackedWeights(weights.matrices, kernels.lanes, *pool_, monitor),
                  read_vectors(weights.vectors)},
+        head_rows_(head_rows(program_.head, options.limits)),
         last_samples_(options.limits.segments) {}
 
   int depth() const override { return 1; }
@@ -106,10 +115,12 @@ class CpuExecutable final : public Executable {
     run(batch.guesses ? program_.draft.steps : program_.decoder.steps,
         batch.guesses ? scratch_.draft : scratch_.decoder, rows);
     result_.assign(batch.readouts.size(), {});
-    for (int first = 0; first < std::ssize(result_); first += kHeadRows) {
+    for (int first = 0; first < std::ssize(result_); first += head_rows_) {
       const auto readouts = std::span(batch.readouts).subspan(first);
-      const auto some = readouts.first(std::min<size_t>(kHeadRows, readouts.size()));
-      answer(batch, first, batch.guesses ? guessed_logits(first, some) : run_head(some));
+      const auto some = readouts.first(std::min<size_t>(head_rows_, readouts.size()));
+      const Rows logits = batch.guesses ? guessed_logits(first, some) : run_head(some);
+      for (int row = 0; row < logits.count; row += kHeadRows)
+        answer(batch, first + row, {logits[row], std::min(kHeadRows, logits.count - row), logits.width});
     }
     return ++last_ticket_;
   }
@@ -293,6 +304,7 @@ class CpuExecutable final : public Executable {
   PagePools pools_;
   StateSlots states_;
   Context context_;
+  int head_rows_;
   std::vector<Token> last_samples_;  // of each slot
   std::vector<Token> tokens_;        // of each row of the running step
   std::vector<RowPlace> places_;

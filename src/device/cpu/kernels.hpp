@@ -72,7 +72,8 @@ struct Finish {
   Activation activation = Activation::silu;  // of a gate; relu needs none
   float limit = 0;
   float soft_cap = 0;
-  float scale = 1;  // of the sum with a residual
+  float scale = 1;         // of the sum with a residual
+  bool activates = false;  // Without a gate, `activation` applies to the product itself.
 };
 
 /// What turns the products of a panel into results. All but `sums` and `out` may be null.
@@ -197,6 +198,8 @@ struct Kernels {
   /// groups of 16.
   void (*multiply)(const Panel& panel, const Activations& x, std::byte* scratch, float* out);
   void (*finish)(const Epilogue& epilogue);
+  /// `multiply` and then `finish`, for many rows, a panel of floats and no gate. It has `sums` of its own.
+  void (*project)(const Panel& panel, const Activations& x, const Epilogue& epilogue);
   /// `activation(gate) * x`, where a null `x` stands for ones. `out` may be either.
   void (*gate)(Activation activation, const float* gate, const float* x, int count, float* out);
   void (*attend)(const AttentionSpan& span);

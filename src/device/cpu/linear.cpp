@@ -1,7 +1,36 @@
 #include "device/cpu/linear.hpp"
 
+#include <array>
+
 namespace ingot::cpu {
 namespace {
+
+/// With this many rows, a product takes long enough to fetch the next panel meanwhile.
+constexpr int kManyRows = 36;
+/// Matrices of up to this many values stay in the cache that the threads share, so each may read all of one.
+constexpr int64_t kSmallMatrix = 1 << 22;
+constexpr int kMostRowGroups = 8;
+
+/// The groups in which rows meet a step's matrices. Threads that have rows of their own keep them in their
+/// caches from step to step. Where the matrices are small, that saves more than sharing out panels does.
+std::span<const RowGroup> split_rows(const Context& context, const step::Linear& linear, Rows x,
+                                     std::array<RowGroup, kMostRowGroups>& groups) {
+  constexpr int kRun = 12;  // Of rows, so that only the last group has a short tile on AVX2.
+  int64_t values = 0;
+  bool projects = !linear.gate;
+  for (const Part& part : linear.parts) {
+    values += int64_t{context.matrices[part.matrix].rows()} * x.width;
+    projects = projects && !context.matrices[part.matrix].panel(0).format.quantized();
+  }
+  const int most = projects && values <= kSmallMatrix ? std::min(context.pool.size(), kMostRowGroups) : 1;
+  const int count = std::clamp(x.count / (kManyRows + kRun), 1, most);
+  for (int index = 0, first = 0; index < count; ++index) {
+    const int end = index + 1 == count ? x.count : (x.count * (index + 1) / count + kRun / 2) / kRun * kRun;
+    groups[index] = {0, first, end - first};
+    first = end;
+  }
+  return std::span(groups).first(count);
+}
 
 int64_t quantized_row_bytes(int columns) {
   return 4 * Rows::stride_for(ceil_div(columns, kBlock) * kActivationBlockBytes / 4);
@@ -74,22 +103,24 @@ void LinearRunner::multiply(const Context& context, const step::Linear& linear,
     const int outputs = context.matrices[part->matrix].rows();
     const int first = panel * kPanelWidth;
     const ThreadScratch& scratch = threads_[thread];
+    const auto panel_of = [&](const PackedMatrix& matrix) {
+      return matrix.panel(group.matrix * matrix.panels() + panel);
+    };
+    const auto inputs_of = [&](const PackedMatrix& matrix) -> Activations {
+      const Activations& x = matrix.takes_int8() ? inputs.quantized : inputs.floats;
+      return {x.data + group.first * x.row_bytes, x.row_bytes, group.count};
+    };
     const auto product = [&](const Part& by, float* sums) -> const float* {
       const PackedMatrix& matrix = context.matrices[by.matrix];
-      const Activations& x = matrix.takes_int8() ? inputs.quantized : inputs.floats;
-      context.kernels.multiply(matrix.panel(group.matrix * matrix.panels() + panel),
-                               {x.data + group.first * x.row_bytes, x.row_bytes, group.count}, scratch.strip,
-                               sums);
+      context.kernels.multiply(panel_of(matrix), inputs_of(matrix), scratch.strip, sums);
       return sums;
     };
     const auto bias_of = [&](const Part& of) {
       return of.bias == kNoVector ? nullptr : &context.vectors[of.bias][group.matrix * outputs + first];
     };
     const int64_t at = group.first * out.stride() + column + first;
-    context.kernels.finish({
-        .sums = product(*part, scratch.sums),
+    Epilogue epilogue{
         .bias = bias_of(*part),
-        .gate = linear.gate ? product(*linear.gate, scratch.gate) : nullptr,
         .gate_bias = linear.gate ? bias_of(*linear.gate) : nullptr,
         .residual = residual != nullptr ? residual + at : nullptr,
         .out = out.data + at,
@@ -97,16 +128,24 @@ void LinearRunner::multiply(const Context& context, const step::Linear& linear,
         .rows = group.count,
         .width = std::min(kPanelWidth, outputs - first),
         .finish = linear.finish,
-    });
+    };
+    const PackedMatrix& matrix = context.matrices[part->matrix];
+    if (const Panel weights = panel_of(matrix);
+        group.count >= kManyRows && !linear.gate && !weights.format.quantized())
+      return context.kernels.project(weights, inputs_of(matrix), epilogue);
+    epilogue.sums = product(*part, scratch.sums);
+    if (linear.gate) epilogue.gate = product(*linear.gate, scratch.gate);
+    context.kernels.finish(epilogue);
   });
 }
 
 void LinearRunner::run(const Context& context, const step::Linear& linear, Rows x, const float* residual,
                        Rows out) const {
   for (int first = 0; first < x.count; first += rows_) {
-    const RowGroup block{0, 0, std::min(rows_, x.count - first)};
-    const Inputs inputs = prepare(context, linear, {x[first], block.count, x.width}, nullptr, block.count);
-    multiply(context, linear, {&block, 1}, inputs,
+    const Rows block{x[first], std::min(rows_, x.count - first), x.width};
+    const Inputs inputs = prepare(context, linear, block, nullptr, block.count);
+    std::array<RowGroup, kMostRowGroups> groups;
+    multiply(context, linear, split_rows(context, linear, block, groups), inputs,
              residual != nullptr ? residual + first * out.stride() : nullptr,
              {out[first], block.count, out.width});
   }

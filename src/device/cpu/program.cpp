@@ -135,6 +135,12 @@ class Translator {
   std::unordered_map<WeightPtr, int> indices_;  // in `weights_.matrices`
 };
 
+/// Whether its result is the product with its bias, and no more.
+bool is_plain(const step::Linear& linear) {
+  const Finish& finish = linear.finish;
+  return !linear.gate && !finish.activates && finish.activation != Activation::relu && finish.soft_cap == 0;
+}
+
 /// Makes `last` do the work of `next` too, if it can. Only `next` reads its result.
 bool fuse(Step& last, Step& next) {
   const auto* normalize = std::get_if<step::Normalize>(&last.work);
@@ -145,6 +151,10 @@ bool fuse(Step& last, Step& next) {
              std::holds_alternative<step::Add>(next.work)) {
     std::get<step::Linear>(last.work).finish.scale = std::get<step::Add>(next.work).scale;
     last.inputs.push_back(next.inputs[next.inputs[0] == last.output ? 1 : 0]);
+  } else if (auto* product = std::get_if<step::Linear>(&last.work);
+             product != nullptr && std::holds_alternative<step::Activate>(next.work) &&
+             last.inputs.size() == 1 && is_plain(*product)) {
+    product->finish = {.activation = std::get<step::Activate>(next.work).activation, .activates = true};
   } else {
     return false;
   }

@@ -57,15 +57,18 @@ template <int Rows, int Strips, class Source>
   }
 }
 
+template <int Rows, class Source>
+INGOT_INLINE void float_rows(const Source& source, const FloatMatmul& product, int row) {
+  // Few rows take the whole panel at once, or there would be too few sums to hide the latency of each.
+  constexpr int kStrips = Rows <= 2 ? kPanelStrips : kFloatTileStrips;
+  for (int strip = 0; strip < kPanelStrips; strip += kStrips)
+    float_tile<Rows, kStrips>(source, product, row, strip);
+}
+
 template <class Source>
 void float_matmul(const Source& source, const FloatMatmul& product) {
-  for_each_tile<kFloatTileRows>(0, product.rows, [&]<int Rows>(int row) {
-    // Few rows take the whole panel at once, or there would be too few sums to hide the latency of each.
-    constexpr int kStrips = Rows <= 2 ? kPanelStrips : kFloatTileStrips;
-    for (int strip = 0; strip < kPanelStrips; strip += kStrips) {
-      float_tile<Rows, kStrips>(source, product, row, strip);
-    }
-  });
+  for_each_tile<kFloatTileRows>(0, product.rows,
+                                [&]<int Rows>(int row) { float_rows<Rows>(source, product, row); });
 }
 
 /// With several tiles of rows, it pays to widen a costly source once for all of them.

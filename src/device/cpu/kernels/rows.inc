@@ -10,14 +10,25 @@ void normalize(const float* x, const float* weight, float epsilon, int count, fl
   for (int i = 0; i < count; ++i) out[i] = x[i] * factor * weight[i];
 }
 
+/// Of `term(x[i])`. Four sums at once hide the latency of each.
+template <class Term>
+INGOT_INLINE float mean_of(const float* x, int count, const Term& term) {
+  Floats sums[4] = {};
+  int i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    INGOT_UNROLL for (int v = 0; v < 4; ++v) sums[v] += term(load<Floats>(x + i + v * kLanes));
+  }
+  float sum = lane_sum(sums[0] + sums[1] + (sums[2] + sums[3]))[0];
+  for (; i < count; ++i) sum += term(x[i]);
+  return sum / static_cast<float>(count);
+}
+
 void standardize(const float* x, const float* weight, const float* bias, float epsilon, int count,
                  float* out) {
-  Floats sum{};
-  for (int i = 0; i < count; i += kLanes) sum += load_first(x + i, count - i);
-  const float mean = lane_sum(sum)[0] / static_cast<float>(count);
-  for (int i = 0; i < count; ++i) out[i] = x[i] - mean;
-  normalize(out, weight, epsilon, count, out);
-  for (int i = 0; i < count; ++i) out[i] += bias[i];
+  const float mean = mean_of(x, count, [](auto value) { return value; });
+  const float variance = mean_of(x, count, [&](auto value) { return (value - mean) * (value - mean); });
+  const float factor = 1 / __builtin_sqrtf(variance + epsilon);
+  for (int i = 0; i < count; ++i) out[i] = (x[i] - mean) * factor * weight[i] + bias[i];
 }
 
 void combine(const float* a, const float* b, float weight, float scale, int count, float* out) {
@@ -104,15 +115,20 @@ INGOT_INLINE Floats times_sigmoid(Floats x, Floats t) {
   return x / (1.0F + exponential(smaller(splat(88), -t)));
 }
 
-/// The standard normal distribution function, within 1e-7: formula 7.1.26 of Abramowitz and Stegun.
+/// The standard normal distribution function, within 3e-7: 1/2 + x * P(x * x) / Q(x * x), fitted for the least
+/// largest error up to |x| = 5.6. Beyond that the ratio is held, so the result runs into its bounds.
 INGOT_INLINE Floats normal_share(Floats x) {
-  const Floats t = 1.0F / multiply_add(larger(x, -x), splat(0.2316418883F), splat(1));
-  Floats series = multiply_add(splat(1.061405429F), t, splat(-1.453152027F));
-  series = multiply_add(series, t, splat(1.421413741F));
-  series = multiply_add(series, t, splat(-0.284496736F));
-  series = multiply_add(series, t, splat(0.254829592F));
-  const Floats tail = 0.5F * series * t * exponential(-0.5F * x * x);
-  return x < 0.0F ? tail : 1.0F - tail;
+  constexpr float kP[] = {2.21453043e-8F, 6.35654169e-6F, 1.73851367e-4F,
+                          4.70726332e-3F, 3.4376163e-2F,  0.398942232F};
+  constexpr float kQ[] = {1.18021239e-6F, 7.51021507e-5F, 1.91298162e-3F, 2.89401207e-2F, 0.252833962F, 1};
+  const Floats square = smaller(x * x, splat(5.6F * 5.6F));
+  Floats p = splat(kP[0]);
+  Floats q = splat(kQ[0]);
+  INGOT_UNROLL for (int i = 1; i < 6; ++i) {
+    p = multiply_add(p, square, splat(kP[i]));
+    q = multiply_add(q, square, splat(kQ[i]));
+  }
+  return smaller(splat(1), larger(Floats{}, multiply_add(x, p / q, splat(0.5F))));
 }
 
 /// `activation(gate) * x`.
@@ -154,6 +170,8 @@ void finish(const Epilogue& epilogue) {
         auto gate = load<Floats>(e.gate + row * kPanelWidth + i);
         if (e.gate_bias != nullptr) gate += load<Floats>(e.gate_bias + i);
         result = gated(e.finish.activation, gate, result, e.finish.limit);
+      } else if (e.finish.activates) {
+        result = gated(e.finish.activation, result, splat(1), 0);
       } else if (e.finish.activation == Activation::relu) {
         result = result * larger(Floats{}, result);
       }

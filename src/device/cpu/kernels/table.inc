@@ -11,6 +11,7 @@ namespace {
 #include "device/cpu/kernels/vectors.inc"
 #include "device/cpu/kernels/rows.inc"
 #include "device/cpu/kernels/float_matmul.inc"
+#include "device/cpu/kernels/projection.inc"
 #include "device/cpu/kernels/quantized_strip.inc"
 #include "device/cpu/kernels/quantized_matmul.inc"
 #include "device/cpu/kernels/fp8_matmul.inc"
@@ -30,7 +31,7 @@ void multiply(const Panel& panel, const Activations& x, std::byte* scratch, floa
 
 consteval Kernels make_table(const char* name) {
   return {name,     kLanes, normalize,  standardize, combine, times, clamp,    rotate, quantize, narrow,
-          multiply, finish, apply_gate, attend,      attend_patches, convolve, recur,  checksum};
+          multiply, finish, project,    apply_gate,  attend,  attend_patches, convolve, recur,  checksum};
 }
 
 }  // namespace
