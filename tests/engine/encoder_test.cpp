@@ -65,8 +65,7 @@ TEST_P(EncoderReference, MatchesSentenceTransformers) {
         scores.push_back(
             model.rerank(query, texts, {.truncate = true, .instruction = instruction}).get().scores);
       if (!reference.contains("own_error")) return expect_near(scores, wanted);
-      // A decoder may give all documents one score near 0, so its error is measured against the library's
-      // own.
+      // A decoder may give all documents one score near 0, so the bound comes from the reference's error.
       const float bound =
           2 * reference["own_error"][device == DeviceKind::cpu ? "f16_cache" : "bf16"].get<float>();
       for (size_t i = 0; i < wanted.size(); ++i)

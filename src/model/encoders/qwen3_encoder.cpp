@@ -8,8 +8,7 @@
 namespace ingot {
 namespace {
 
-/// The one row of a head that gives the score. It is made of the rows as they are stored, and is never
-/// quantized.
+/// The one row of a head that gives the score. It is never quantized.
 WeightPtr score_row(const WeightPtr& head, ScoreTokens tokens) {
   return computed(head->name(), 1, head->columns(), FloatType::f32, [=] {
     std::vector<float> yes(head->columns());

@@ -93,8 +93,7 @@ ScoreTokens read_score_tokens(const Checkpoint& checkpoint) {
   return {(*file)["true_token_id"].integer(0, last), file->integer("false_token_id", 0, last)};
 }
 
-/// A model that sentence-transformers saved says whether it uses its template. Any other uses one if it has
-/// one.
+/// A model that sentence-transformers saved says whether it uses its template. Any other does, if it has one.
 std::optional<PairSource> read_pair_source(const Checkpoint& checkpoint,
                                            const std::optional<JsonField>& message, bool has_modules) {
   if (has_modules && !message) return std::nullopt;

@@ -1,5 +1,7 @@
 #include "server/ollama/reply.hpp"
 
+#include <fmt/core.h>
+
 #include <utility>
 
 #include "base/json.hpp"

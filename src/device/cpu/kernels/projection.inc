@@ -1,5 +1,5 @@
-// A product of many rows with a panel of floats, together with its epilogue. Its sums are those of `multiply`,
-// in the same order, but it hides the waits for memory behind them.
+// A product of many rows with a panel of floats, together with its epilogue. Its sums are those of
+// `multiply`, in the same order, but it hides the waits for memory behind them.
 
 /// A panel that is in the cache already. Each read prefetches `ahead_bytes` more of the panel after it.
 template <FloatType Type>
@@ -39,8 +39,8 @@ void finish_tile(const Epilogue& tile) {
   const bool is_linear = !how.activates && how.activation != Activation::relu;
   if (tile.width < kPanelWidth || how.soft_cap != 0) return finish(tile);
   if (is_linear && residual == nullptr) return write_tile(tile, [](Floats x, int64_t /*at*/) { return x; });
-  if (is_linear)
-    return write_tile(tile, [&](Floats x, int64_t at) { return (x + load<Floats>(residual + at)) * how.scale; });
+  const auto add = [&](Floats x, int64_t at) { return (x + load<Floats>(residual + at)) * how.scale; };
+  if (is_linear) return write_tile(tile, add);
   if (how.activation == Activation::gelu_erf && residual == nullptr)
     return write_tile(tile, [](Floats x, int64_t /*at*/) { return x * normal_share(x); });
   finish(tile);

@@ -115,8 +115,8 @@ INGOT_INLINE Floats times_sigmoid(Floats x, Floats t) {
   return x / (1.0F + exponential(smaller(splat(88), -t)));
 }
 
-/// The standard normal distribution function, within 3e-7: 1/2 + x * P(x * x) / Q(x * x), fitted for the least
-/// largest error up to |x| = 5.6. Beyond that the ratio is held, so the result runs into its bounds.
+/// The standard normal distribution function, within 3e-7: 1/2 + x * P(x * x) / Q(x * x), fitted for the
+/// least largest error up to |x| = 5.6. Beyond that the ratio is held, so the result runs into its bounds.
 INGOT_INLINE Floats normal_share(Floats x) {
   constexpr float kP[] = {2.21453043e-8F, 6.35654169e-6F, 1.73851367e-4F,
                           4.70726332e-3F, 3.4376163e-2F,  0.398942232F};

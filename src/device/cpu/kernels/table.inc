@@ -30,8 +30,9 @@ void multiply(const Panel& panel, const Activations& x, std::byte* scratch, floa
 }
 
 consteval Kernels make_table(const char* name) {
-  return {name,     kLanes, normalize,  standardize, combine, times, clamp,    rotate, quantize, narrow,
-          multiply, finish, project,    apply_gate,  attend,  attend_patches, convolve, recur,  checksum};
+  return {name,     kLanes,   normalize, standardize, combine, times,      clamp,  rotate,
+          quantize, narrow,   multiply,  finish,      project, apply_gate, attend, attend_patches,
+          convolve, recur,    checksum};
 }
 
 }  // namespace
