@@ -41,13 +41,17 @@ TEST_P(EncoderReference, MatchesSentenceTransformers) {
   const DeviceKind device = GetParam().device;
   std::optional<Engine> engine;
   try {
-    engine.emplace(EngineOptions{.device = device, .threads = 2});
+    engine.emplace(GetParam().engine_options());
   } catch (const Error& error) {
     ASSERT_FALSE(device == DeviceKind::cpu || is_required(device == DeviceKind::cuda ? "cuda" : "mlx"));
     GTEST_SKIP() << error.what();
   }
-  // Four roundings of the keys and values, which the CPU keeps in f16 and the other devices in bf16.
-  const double tolerance = 4 * std::exp2(device == DeviceKind::cpu ? -11 : -8);
+  const nlohmann::json reference = reference_of(GetParam().folder);
+  // Four roundings of the keys and values, which the CPU keeps in f16 and the other devices in bf16. CUDA
+  // rounds all of a decoder's activations, and must do no worse than the reference does in bf16.
+  const double of_cache = 4 * std::exp2(device == DeviceKind::cpu ? -11 : -8);
+  const double tolerance =
+      device == DeviceKind::cuda ? reference.value("own_bf16_error", of_cache) : of_cache;
   const auto expect_near = [&](const Vectors& found, const Vectors& wanted) {
     ASSERT_EQ(found.size(), wanted.size());
     for (size_t i = 0; i < wanted.size(); ++i) {
@@ -56,7 +60,6 @@ TEST_P(EncoderReference, MatchesSentenceTransformers) {
     }
   };
   const Model model = engine->load(GetParam().folder);
-  const nlohmann::json reference = reference_of(GetParam().folder);
   const Texts texts = reference["texts"];
   if (reference.contains("scores")) {
     const auto expect_scores = [&](const std::optional<std::string>& instruction, const Vectors& wanted) {

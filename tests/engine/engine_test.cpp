@@ -12,6 +12,13 @@ namespace {
 
 constexpr int64_t kMiB = 1 << 20;
 
+TEST(Engine, IsDeterministicOrRefuses) {
+  EXPECT_THAT(Engine({.device = DeviceKind::cpu, .deterministic = true}).device_name(),
+              testing::StartsWith("cpu"));
+  EXPECT_ERROR(Engine({.device = DeviceKind::mlx, .deterministic = true}), ErrorCode::unsupported,
+               "cannot be deterministic");
+}
+
 TEST(Engine, RefusesBadOptions) {
 #ifdef INGOT_HAS_MLX
   EXPECT_EQ(Engine().device_name().starts_with("mlx"), mlx_has_metal());

@@ -176,11 +176,6 @@ class Interpretation final : public Executable {
     return {};
   }
 
-  /// An encoder has it outside any tower.
-  static Rows apply(const op::Activate& op, std::vector<Rows>& inputs) {
-    return plain::apply(op, inputs[0], PatchGrid());
-  }
-
   Rows apply(const op::Patches& op, std::vector<Rows>& /*inputs*/) const {
     return plain::apply(op, *picture_, plan_.tower.value().shape);
   }

@@ -163,7 +163,8 @@ bool fuse(Step& last, Step& next) {
     last.inputs.push_back(next.inputs[next.inputs[0] == last.output ? 1 : 0]);
   } else if (auto* product = std::get_if<step::Linear>(&last.work);
              product != nullptr && std::holds_alternative<step::Activate>(next.work) &&
-             last.inputs.size() == 1 && is_plain(*product)) {
+             std::get<step::Activate>(next.work).dropped == 0 && last.inputs.size() == 1 &&
+             is_plain(*product)) {
     product->finish = {.activation = std::get<step::Activate>(next.work).activation, .activates = true};
   } else {
     return false;

@@ -352,9 +352,10 @@ class GraphLowering {
 
   void lower(const op::Linear& op, const Node& node) {
     const Node* add = uses_[node.output] == 1 ? reader<op::Add>(node.output) : nullptr;
+    const bool stays_f32 = is_output(node.output) || reader<op::ChooseBlocks>(node.output) != nullptr;
     const bool leaves_norm = !in_tower() && uses_[node.output] == 1 &&
                              norm_for_matmuls(node.output) != nullptr && op.parts.size() == 1;
-    if (!in_tower() && add == nullptr && !leaves_norm && !is_output(node.output) && op.soft_cap == 0)
+    if (!in_tower() && add == nullptr && !leaves_norm && !stays_f32 && op.soft_cap == 0)
       return lower_in_runs(op, node);
     std::vector<PlacedProjection> parts;
     int first = 0;
@@ -369,7 +370,7 @@ class GraphLowering {
       fuse_sum(matmul, *add, node.output);
     } else if (leaves_norm) {
       fuse_norm(matmul, node.output);
-    } else if (is_output(node.output)) {
+    } else if (stays_f32) {
       matmul.output.f32 = values_.define_f32(node.output);
     } else {
       matmul.output.bf16 = values_.define_bf16(node.output);
@@ -459,9 +460,9 @@ class GraphLowering {
       return own.weight->format() == all.weight->format() &&
              own.weight->rows() * op.count() == all.weight->rows();
     };
-    return op.shared && op.count() < kMostExperts && op.router.chosen < kMostChosen &&
-           op.shared->inner.activation == op.activation && alike(op.shared->inner.gate, op.gate) &&
-           alike(op.shared->inner.up, op.up) && alike(op.shared->down, op.down);
+    return op.shared && op.router.chosen < kMostChosen && op.shared->inner.activation == op.activation &&
+           alike(op.shared->inner.gate, op.gate) && alike(op.shared->inner.up, op.up) &&
+           alike(op.shared->down, op.down);
   }
 
   void lower(const op::Experts& op, const Node& node) {
@@ -554,7 +555,11 @@ class GraphLowering {
   void lower(const op::Mamba& op, const Node& node) { lower_mixer(op, node); }
 
   void lower(const op::DilatedConvolution& op, const Node& node) { lower_mixer(op, node); }
-  void lower(const op::ChooseBlocks& op, const Node& node) { lower_mixer(op, node); }
+
+  void lower(const op::ChooseBlocks& op, const Node& node) {
+    f32(node.inputs[0]);
+    steps_.emplace_back(MixerLowering{plan_, program_, constants_, values_, nullptr}.lower(op, node));
+  }
 
   void lower(const op::NgramEmbed& op, const Node& node) {
     program_.ngrams.push_back({op, values_.define_f32_for_good(node.output), values_.stride(node.output)});

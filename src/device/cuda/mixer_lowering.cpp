@@ -66,7 +66,7 @@ Indexer MixerLowering::lower(const op::ChooseBlocks& op, const Node& node) {
                            .query_norm = constants.norm(op.query_norm),
                            .key_norm = constants.norm(op.key_norm),
                            .states = program.states[op.state],
-                           .input = input,
+                           .input = values[node.inputs[0]].f32,
                            .input_stride = values.stride(node.inputs[0]),
                            .queries = values.take<Bf16>(node.output, int64_t{op.heads} * keys.channels),
                            .output = reinterpret_cast<int32_t*>(values.define_f32(node.output))},

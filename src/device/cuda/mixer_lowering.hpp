@@ -14,6 +14,7 @@ struct MixerLowering {
   const Bf16* input;  // of the op
 
   Attention lower(const op::Attention& op, const Node& node);
+  /// Its input is in f32.
   Indexer lower(const op::ChooseBlocks& op, const Node& node);
   ShortConvolution lower(const op::GatedConvolution& op, const Node& node);
   ShortConvolution lower(const op::DilatedConvolution& op, const Node& node);

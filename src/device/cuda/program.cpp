@@ -213,7 +213,7 @@ Program lower(const Plan& plan, const ProgramOptions& options, const std::vector
   // Row counts are rounded up when a step runs, never past a multiple of the padding.
   const int rows = padded(options.limits.rows);
   const int readouts = padded(options.limits.readouts);
-  program.routing_counts = layout.scratch.take<int32_t>(kMostExperts + 1);
+  program.routing_counts = layout.scratch.take<int32_t>(kExpertSlots + 1);
   const int patches = plan.tower ? options.image_tokens * plan.tower->shape.patches_per_token() : 0;
   program.kept =
       layout.scratch.take<Bf16>(int64_t{options.limits.segments} * kKeptRows * padded(plan.kept_width));

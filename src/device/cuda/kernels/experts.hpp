@@ -8,6 +8,7 @@
 namespace ingot::cuda {
 
 constexpr int kMostExperts = 512;
+constexpr int kExpertSlots = 1024;  // room for a shared one too
 constexpr int kMostChosen = 32;
 /// The most rows of the input that a block of `gemm.cu` takes at a time.
 constexpr int kGemmInputRows = 128;
@@ -39,11 +40,11 @@ struct Routing {
   } sigmoid;
 
   int32_t* tickets =
-      nullptr;  // of each choice: its place in its expert's queue, times kMostExperts, plus the expert
+      nullptr;  // of each choice: its place in its expert's queue, times kExpertSlots, plus the expert
   float* weights = nullptr;  // of each choice
   int32_t* order = nullptr;  // the choices, sorted by expert
   ExpertGroup* groups = nullptr;
-  int32_t* counts = nullptr;  // of each of kMostExperts, and then of finished blocks; zero between launches
+  int32_t* counts = nullptr;  // of each of kExpertSlots, and then of finished blocks; zero between launches
 
   bool wgmma = false;   // as in `Queue`
   bool splits = false;  // a matrix has several fixed splits

@@ -1,7 +1,7 @@
 // One kernel prepares the queries and stores the keys of blocks that end. The next scores every block on the
 // tensor cores, and the last finds the lowest score that is taken by bisection.
+#include "device/cuda/kernels/f16.cuh"
 #include "device/cuda/kernels/indexer.hpp"
-#include "device/cuda/kernels/primitives.cuh"
 
 namespace ingot::cuda {
 namespace {
@@ -17,7 +17,7 @@ __device__ int place_of_block(const Indexer& indexer, const IndexWork& work, int
 
 /// A warp norms a vector in shared memory, applies RoPE, and writes it with its padding.
 __device__ void finish_vector(const Indexer& indexer, const float* vector, const Norm& norm,
-                              const Place& place, int is_long, Bf16* to) {
+                              const Place& place, int is_long, F16* to) {
   __syncwarp();
   float squares = 0;
   for (int i = threadIdx.x % 32; i < indexer.key_size; i += 32) squares = fmaf(vector[i], vector[i], squares);
@@ -38,7 +38,7 @@ __device__ void finish_vector(const Indexer& indexer, const float* vector, const
                                   indexer.frequencies[is_long * count + pair]);
       x = (x * turn.x + (i < count ? -normed(i + count) : normed(pair)) * turn.y) * indexer.magnitude;
     }
-    to[i] = make_pair(x, 0);
+    to[i] = make_f16_pair(x, 0);
   }
   __syncwarp();
 }
@@ -65,7 +65,7 @@ class SegmentKeys {
     const int64_t at =
         place_of_block(indexer_, work_, first_.table, (first_.position + offset) / indexer_.block_tokens());
     finish_vector(indexer_, vector_, indexer_.key_norm, place, work_.places[segment_.first_row].is_long,
-                  reinterpret_cast<Bf16*>(indexer_.keys.data) + at * indexer_.keys.channels);
+                  reinterpret_cast<F16*>(indexer_.keys.data) + at * indexer_.keys.channels);
   }
 
   /// A state in which no block is unfinished is never read.
@@ -89,13 +89,13 @@ class SegmentKeys {
   __device__ Place sum_up_to(int offset, float factor) const {
     const int start = offset - before(offset);
     const float* earlier = start < 0 && segment_.state_in != kFreshState ? state(segment_.state_in) : nullptr;
-    const Bf16* keys = indexer_.input + int64_t{segment_.first_row} * indexer_.input_stride +
-                       indexer_.heads * indexer_.key_size;
+    const float* keys = indexer_.input + int64_t{segment_.first_row} * indexer_.input_stride +
+                        indexer_.heads * indexer_.key_size;
 #pragma unroll 4
     for (int i = threadIdx.x % 32; i < indexer_.key_size; i += 32) {
       float sum = earlier != nullptr ? earlier[i] : 0;
       for (int row = max(start, 0); row <= offset; ++row)
-        sum += split_pair(keys[int64_t{row} * indexer_.input_stride + i]).x;
+        sum += keys[int64_t{row} * indexer_.input_stride + i];
       vector_[i] = sum * factor;
     }
     if (earlier == nullptr) return work_.places[segment_.first_row + max(start, 0)].place;
@@ -125,9 +125,9 @@ __global__ void __launch_bounds__(32 * kWarps)
   if (segment.rows == 0) return;
   if (warp < kWarps - 1) {
     for (int head = warp; head < indexer.heads; head += kWarps - 1) {
-      const Bf16* query = indexer.input + row * indexer.input_stride + head * indexer.key_size;
+      const float* query = indexer.input + row * indexer.input_stride + head * indexer.key_size;
 #pragma unroll 8
-      for (int i = threadIdx.x % 32; i < indexer.key_size; i += 32) vectors[warp][i] = split_pair(query[i]).x;
+      for (int i = threadIdx.x % 32; i < indexer.key_size; i += 32) vectors[warp][i] = query[i];
       finish_vector(indexer, vectors[warp], indexer.query_norm, place.place, place.is_long,
                     indexer.queries + (row * indexer.heads + head) * indexer.keys.channels);
     }
@@ -180,8 +180,8 @@ __global__ void __launch_bounds__(32 * kWarps)
 #pragma unroll
         for (int i = 0; i < Channels / 32; ++i) {
           const uint4 own = query[4 * i];
-          multiply_add(sums[0], {keys[0][i].x, keys[1][i].x, keys[0][i].y, keys[1][i].y}, own.x, own.y);
-          multiply_add(sums[1], {keys[0][i].z, keys[1][i].z, keys[0][i].w, keys[1][i].w}, own.z, own.w);
+          multiply_add_f16(sums[0], {keys[0][i].x, keys[1][i].x, keys[0][i].y, keys[1][i].y}, own.x, own.y);
+          multiply_add_f16(sums[1], {keys[0][i].z, keys[1][i].z, keys[0][i].w, keys[1][i].w}, own.z, own.w);
         }
 #pragma unroll
         for (int i = 0; i < 4; ++i) totals[i] += fmaxf(sums[0][i] + sums[1][i], 0);
@@ -196,18 +196,46 @@ __global__ void __launch_bounds__(32 * kWarps)
   }
 }
 
-/// The highest floor that `wanted` scores reach. They are not negative, and so have the order of their bits.
-__device__ uint32_t floor_of_best(const uint32_t* scores, int count, int wanted) {
+/// A thread's consecutive scores of a row. They are not negative, and so have the order of their bits.
+class OwnScores {
+ public:
+  __device__ OwnScores(const float* row, int count) : row_(reinterpret_cast<const uint32_t*>(row)) {
+    const int each = 4 * ceil_div(count, 4 * kChooserThreads);
+    first_ = threadIdx.x * each;
+    count_ = min(each, count - first_);
+#pragma unroll
+    for (int i = 0; i < kHeld; i += 4) {
+      if (i < count_) reinterpret_cast<uint4&>(held_[i]) = *reinterpret_cast<const uint4*>(row_ + first_ + i);
+    }
+  }
+
+  /// Calls `visit(score, block)`.
+  template <class Visit>
+  __device__ void for_each(Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      if (i % 4 == 0 && i >= count_) return;
+      if (i < count_) visit(held_[i], first_ + i);
+    }
+    for (int i = kHeld; i < count_; ++i) visit(row_[first_ + i], first_ + i);
+  }
+
+ private:
+  static constexpr int kHeld = 36;  // in registers: enough for 128K tokens in blocks of 4
+
+  const uint32_t* row_;
+  int first_;
+  int count_;
+  alignas(16) uint32_t held_[kHeld];
+};
+
+/// The highest floor that `wanted` scores reach.
+__device__ uint32_t floor_of_best(const OwnScores& scores, int wanted) {
   uint32_t floor = 0;
   for (uint32_t bit = 1U << 30; bit != 0; bit /= 2) {
     const uint32_t tried = floor | bit;
     int reaching = 0;
-#pragma unroll 4
-    for (int i = 4 * threadIdx.x; i < count; i += 4 * kChooserThreads) {
-      const uint4 four = *reinterpret_cast<const uint4*>(scores + i);
-      reaching += (four.x >= tried) + (four.y >= tried && i + 1 < count) +
-                  (four.z >= tried && i + 2 < count) + (four.w >= tried && i + 3 < count);
-    }
+    scores.for_each([&](uint32_t score, int /*block*/) { reaching += score >= tried ? 1 : 0; });
     reaching = over_block(reaching, [](int x) { return __reduce_add_sync(kWholeWarp, x); });
     if (reaching >= wanted) floor = tried;
     if (reaching == wanted) break;  // No higher floor would take other blocks.
@@ -234,24 +262,22 @@ __global__ void __launch_bounds__(kChooserThreads)
     for (int block = threadIdx.x; block < blocks; block += kChooserThreads) take(block, block);
     return;
   }
-  const auto* own = reinterpret_cast<const uint32_t*>(scores.values + int64_t{blockIdx.x} * scores.stride);
-  const uint32_t floor = floor_of_best(own, blocks, indexer.chosen);
-  // A thread takes consecutive blocks. It counts those above the floor in the low half, and those at it in
-  // the high.
-  const int each = ceil_div(blocks, kChooserThreads);
-  const int first = threadIdx.x * each;
-  const int end = min(first + each, blocks);
-  uint64_t counts = 0;
-  for (int block = first; block < end; ++block)
-    counts += own[block] > floor ? 1 : own[block] == floor ? uint64_t{1} << 32 : 0;
+  const OwnScores own(scores.values + int64_t{blockIdx.x} * scores.stride, blocks);
+  const uint32_t floor = floor_of_best(own, indexer.chosen);
+  uint64_t counts = 0;  // of those above the floor, and in the high half of those at it
+  own.for_each([&](uint32_t score, int /*block*/) {
+    counts += score > floor ? 1 : score == floor ? uint64_t{1} << 32 : 0;
+  });
   uint64_t total = 0;
   const uint64_t before = sum_before(counts, total);
   const int tied_wanted = indexer.chosen - static_cast<int>(total & 0xffffffff);
   int tied = static_cast<int>(before >> 32);
   int index = static_cast<int>(before & 0xffffffff) + min(tied, tied_wanted);
-  for (int block = first; block < end; ++block) {
-    if (own[block] > floor || (own[block] == floor && tied++ < tied_wanted)) take(index++, block);
-  }
+  own.for_each([&](uint32_t score, int block) {
+    if (score > floor || (score == floor && tied++ < tied_wanted)) output[index++] = block;
+  });
+  __syncthreads();
+  for (int i = threadIdx.x; i < indexer.chosen; i += kChooserThreads) take(i, output[i]);
 }
 
 template <int Channels>

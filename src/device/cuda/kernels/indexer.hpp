@@ -8,6 +8,7 @@
 namespace ingot::cuda {
 
 /// See `op::ChooseBlocks`. A block's "place" is its page times the blocks in a page, plus its number there.
+/// Queries and keys are f16, as the rounding of bf16 would change many choices.
 struct Indexer {
   PagedCache keys;  // [place][channel]
   int heads = 0;
@@ -20,10 +21,10 @@ struct Indexer {
   int frequency_count = 0;
   float magnitude = 1;
   float* states = nullptr;
-  const Bf16* input = nullptr;
+  const float* input = nullptr;
   int input_stride = 0;
-  Bf16* queries = nullptr;    // scratch, [row][head][channel]
-  int32_t* output = nullptr;  // [row][chosen + 1]: places, of which only those that the row has are written
+  uint16_t* queries = nullptr;  // scratch, [row][head][channel]
+  int32_t* output = nullptr;    // [row][chosen + 1]: places, of which only those that the row has are written
 
   constexpr int block_tokens() const { return kPageTokens / keys.index_keys; }
 };

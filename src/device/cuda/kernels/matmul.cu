@@ -72,6 +72,7 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   constexpr bool kFollowsRouter = Its == Role::follows_router;
   constexpr bool kRouted = kSumsExperts || kFollowsRouter;
   if (!spread.alone && !kFollowsRouter) let_next_start();
+  fetch_parameters(matmul, spread);
   const Ring& ring = spread.ring;
   const int lane = threadIdx.x % 32;
   const int warp = uniform(threadIdx.x / 32);
@@ -96,10 +97,16 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   if constexpr (kRouted) {
     // An expert's first matmul starts the second only once the router is done, so that one can load weights
     // early.
-    if (kFollowsRouter && !spread.input_ready) await_previous();
-    if (kFollowsRouter && !spread.alone) let_next_start();
+    // Meanwhile it goes through the choice once on stale logits, as fetching that code takes as long as
+    // running it.
     __shared__ Choice choices[32];
-    if (warp == 0 && own_team == 0) choices[lane] = choose(matmul.routing, first_row);
+#pragma unroll 1
+    for (bool rehearses = kFollowsRouter && !spread.input_ready;; rehearses = false) {
+      if (kFollowsRouter && !spread.alone && !rehearses) let_next_start();
+      if (warp == 0 && own_team == 0) choices[lane] = choose(matmul.routing, first_row);
+      if (!rehearses) break;
+      await_previous();
+    }
     __syncthreads();
     const Choice choice = choices[min(rank, 31)];
     matrix_tile += (uniform(choice.expert) - (kSumsExperts ? 0 : rank)) * spread.expert_tiles;
@@ -195,7 +202,8 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   if (rounds_experts) output.leave_expert(partials, expert_bias, weight);
   __syncthreads();
   if (spread.input_ready) await_previous();
-  rounds_experts ? output.write_rounded_experts(rings, ring.bytes) : output.write(rings, ring.bytes);
+  if (__builtin_expect(rounds_experts, false)) return output.write_rounded_experts(rings, ring.bytes);
+  output.write(rings, ring.bytes);
 }
 
 /// A block takes eight rows, and its warps stand for those of a team.

@@ -5,13 +5,8 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr int kThreads = 1024;  // so that one block routes a step of 32 rows
-static_assert(kThreads >= kMostExperts);
+constexpr int kThreads = kExpertSlots;
 constexpr int kWarps = kThreads / 32;
-
-__device__ int count_of_thread(const int* counts) {
-  return threadIdx.x < kMostExperts ? counts[threadIdx.x] : 0;
-}
 
 /// `count` is that of the thread's expert. `blocks` share the work.
 __device__ void sort_choices(const Routing& routing, int rows, int count, int block, int blocks) {
@@ -32,7 +27,7 @@ __device__ void sort_choices(const Routing& routing, int rows, int count, int bl
 #pragma unroll 4
   for (int i = block * kThreads + threadIdx.x; i < rows * routing.chosen; i += blocks * kThreads) {
     const int ticket = routing.tickets[i];
-    routing.order[starts[ticket % kMostExperts] + ticket / kMostExperts] = i;
+    routing.order[starts[ticket % kExpertSlots] + ticket / kExpertSlots] = i;
   }
 }
 
@@ -50,25 +45,24 @@ __global__ void __launch_bounds__(kThreads)
     if (const int rank = threadIdx.x % 32; rank < routing.chosen) {
       routing.weights[row * routing.chosen + rank] = choice.weight;
       routing.tickets[row * routing.chosen + rank] =
-          atomicAdd(counts + choice.expert, 1) * kMostExperts + choice.expert;
+          atomicAdd(counts + choice.expert, 1) * kExpertSlots + choice.expert;
     }
   }
   if (gridDim.x == 1) {
     __syncthreads();
-  } else if (!sorts || !arrives_last(routing.counts + kMostExperts, gridDim.x)) {
+  } else if (!sorts || !arrives_last(routing.counts + kExpertSlots, gridDim.x)) {
     return;
   }
-  const int count = count_of_thread(counts);
-  if (count > 0) counts[threadIdx.x] = 0;
+  const int count = counts[threadIdx.x];
+  counts[threadIdx.x] = 0;
   sort_choices(routing, rows, count, 0, 1);
 }
 
 __global__ void __launch_bounds__(kThreads) sort_kernel(const __grid_constant__ Routing routing, int rows) {
   let_next_start();
   await_previous();
-  sort_choices(routing, rows, count_of_thread(routing.counts), blockIdx.x, gridDim.x);
-  if (arrives_last(routing.counts + kMostExperts, gridDim.x) && threadIdx.x < kMostExperts)
-    routing.counts[threadIdx.x] = 0;
+  sort_choices(routing, rows, routing.counts[threadIdx.x], blockIdx.x, gridDim.x);
+  if (arrives_last(routing.counts + kExpertSlots, gridDim.x)) routing.counts[threadIdx.x] = 0;
 }
 
 }  // namespace
