@@ -66,7 +66,8 @@ void ModelArguments::declare_common(Command& command) {
           {"--context", "N", "The most tokens in a prompt and its reply", integer(load.context_tokens, 1)},
           {"--memory", "SIZE", "Budget for weights, caches and scratch, such as 512M (default: what is free)",
            set_memory},
-          {"--deterministic", "", "Give a request the same bits whatever runs beside it (slower on CUDA)",
+          {"--deterministic", "",
+           "Give a request the same bits whatever runs beside it (slower on CUDA, not on MLX)",
            flag(engine.deterministic)},
       });
 }

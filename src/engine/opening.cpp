@@ -190,6 +190,8 @@ OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, 
     }
   }
   model.definition.draft_layer = draft_layer;
+  if (!draft_layer.empty() && !model.definition.plan.draft)
+    notify(monitor, "the model's draft layer is {}", draft_layer);
   if (options.budget_bytes == 0) model.memory.spare_bytes = machine.spare_bytes();
   return model;
 }

@@ -1,4 +1,6 @@
 // A trained model drafts with its own layer: most guesses stand, and no reply changes.
+#include <gmock/gmock.h>
+
 #include "engine/fixtures.hpp"
 #include "support/temp_folder.hpp"
 
@@ -86,6 +88,7 @@ TEST(DraftLayer, GivesWayToOptionsAndToAShortBudget) {
   const Inspection tight = cpu_engine(least).inspect(kDrafter, {.context_tokens = 256});
   EXPECT_EQ(tight.obstacles, std::vector<std::string>());
   EXPECT_EQ(tight.draft_layer, "not used: the memory budget has no room for it");
+  EXPECT_THAT(tight.notices, testing::Contains(testing::HasSubstr("draft layer is not used")));
 }
 
 }  // namespace

@@ -91,6 +91,9 @@ std::unique_ptr<Device> make_cuda_device(int index, bool deterministic) {
       fail(ErrorCode::unsupported, "no CUDA GPU can be used: {}", cudaGetErrorString(status));
   };
   int count = 0;
+  int driver = 0;
+  require(cudaDriverGetVersion(&driver));
+  if (driver == 0) fail(ErrorCode::unsupported, "no CUDA GPU can be used: no NVIDIA driver is installed");
   require(cudaGetDeviceCount(&count));
   count = std::min(count, cuda::kMostDevices);
   if (index < 0 || index >= count)

@@ -352,7 +352,8 @@ class GraphLowering {
 
   void lower(const op::Linear& op, const Node& node) {
     const Node* add = uses_[node.output] == 1 ? reader<op::Add>(node.output) : nullptr;
-    const bool stays_f32 = is_output(node.output) || reader<op::ChooseBlocks>(node.output) != nullptr;
+    const bool stays_f32 = is_output(node.output) || reader<op::ChooseBlocks>(node.output) != nullptr ||
+                           reader<op::WriteStreams>(node.output) != nullptr;
     const bool leaves_norm = !in_tower() && uses_[node.output] == 1 &&
                              norm_for_matmuls(node.output) != nullptr && op.parts.size() == 1;
     if (!in_tower() && add == nullptr && !leaves_norm && !stays_f32 && op.soft_cap == 0)

@@ -123,7 +123,6 @@ __global__ void __launch_bounds__(32 * DecodeLayout<Channels, Int8, Small>::kWar
   extern __shared__ __align__(128) std::byte shared[];
   let_next_start();
   if (work.few_rows) prefetch_constants(attention);
-  fetch_parameters(attention, work);
   const Share share(attention, work);
   if (share.split.count == 0) return;
   const int warp = threadIdx.x / 32;

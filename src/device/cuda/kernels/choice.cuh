@@ -48,13 +48,16 @@ __device__ void close_groups(const Routing& routing, int candidates, uint32_t (&
 /// Turns the ordinals of the logits into those of what a sigmoid router chooses by.
 template <int Each>
 __device__ void find_merits(const Routing& routing, int candidates, uint32_t (&ordinals)[Each]) {
+  const int first = Each * (threadIdx.x % 32);
+  float biases[Each] = {};
+  if (routing.sigmoid.bias != nullptr) {
 #pragma unroll
-  for (int i = 0; i < Each; ++i) {
-    const int expert = Each * (threadIdx.x % 32) + i;
-    if (expert >= candidates) continue;
-    const float bias = routing.sigmoid.bias != nullptr ? routing.sigmoid.bias[expert] : 0;
-    ordinals[i] = ordinal_of(sigmoid(from_ordinal(ordinals[i])) + bias);
+    for (int i = 0; i < Each; ++i) biases[i] = routing.sigmoid.bias[min(first + i, candidates - 1)];
   }
+#pragma unroll
+  for (int i = 0; i < Each; ++i)
+    ordinals[i] =
+        ordinal_of(sigmoid(from_ordinal(ordinals[i])) + biases[i]) * (first + i < candidates ? 1 : 0);
   if (routing.sigmoid.open_groups < routing.sigmoid.groups) close_groups(routing, candidates, ordinals);
 }
 

@@ -16,7 +16,6 @@ __global__ void __launch_bounds__(512, Single ? 2 : 1)
   __shared__ __align__(16) float raw[128];
   __shared__ float4 history[kStepTaps - 1][96];
   __shared__ float4 taps[kStepTaps][96];
-  fetch_parameters(delta);
   const DeltaShape& sizes = delta.sizes;
   const DeltaSegment segment = work.segments[blockIdx.y];
   if (segment.rows == 0) return;

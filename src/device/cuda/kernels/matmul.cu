@@ -72,7 +72,6 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   constexpr bool kFollowsRouter = Its == Role::follows_router;
   constexpr bool kRouted = kSumsExperts || kFollowsRouter;
   if (!spread.alone && !kFollowsRouter) let_next_start();
-  fetch_parameters(matmul, spread);
   const Ring& ring = spread.ring;
   const int lane = threadIdx.x % 32;
   const int warp = uniform(threadIdx.x / 32);
@@ -97,16 +96,10 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   if constexpr (kRouted) {
     // An expert's first matmul starts the second only once the router is done, so that one can load weights
     // early.
-    // Meanwhile it goes through the choice once on stale logits, as fetching that code takes as long as
-    // running it.
+    if (kFollowsRouter && !spread.input_ready) await_previous();
+    if (kFollowsRouter && !spread.alone) let_next_start();
     __shared__ Choice choices[32];
-#pragma unroll 1
-    for (bool rehearses = kFollowsRouter && !spread.input_ready;; rehearses = false) {
-      if (kFollowsRouter && !spread.alone && !rehearses) let_next_start();
-      if (warp == 0 && own_team == 0) choices[lane] = choose(matmul.routing, first_row);
-      if (!rehearses) break;
-      await_previous();
-    }
+    if (warp == 0 && own_team == 0) choices[lane] = choose(matmul.routing, first_row);
     __syncthreads();
     const Choice choice = choices[min(rank, 31)];
     matrix_tile += (uniform(choice.expert) - (kSumsExperts ? 0 : rank)) * spread.expert_tiles;

@@ -51,22 +51,6 @@ __device__ inline void await_previous() {
 #endif
 }
 
-/// Brings a kernel's parameters into the constant cache, where each line would otherwise be missed at its
-/// first use.
-template <class... Parameters>
-__device__ void fetch_parameters(const Parameters&... parameters) {
-  constexpr int kLineWords = 16;
-  uint32_t all = ~0U;
-  const auto touch = [&](const auto& parameter) {
-#pragma unroll
-    for (size_t i = 0; i < sizeof parameter / 4; i += kLineWords)
-      all &= reinterpret_cast<const uint32_t*>(&parameter)[i];
-  };
-  (touch(parameters), ...);
-  asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0xffffffff; @p nanosleep.u32 0; }" ::"r"(
-      all));  // It keeps the loads.
-}
-
 /// An address in shared memory.
 using Shared = uint32_t;
 

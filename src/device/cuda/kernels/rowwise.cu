@@ -13,7 +13,6 @@ template <int Runs>
 __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
     finish_kernel(const __grid_constant__ RowPass pass, const int32_t* chosen, int block_width) {
   let_next_start();
-  fetch_parameters(pass);
   const int start = static_cast<int>(blockIdx.y) * block_width;
   const int width = min(block_width, pass.stride - pass.skipped - start);
   const RowOutput& out = pass.output;
