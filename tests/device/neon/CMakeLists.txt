@@ -14,7 +14,8 @@ add_link_options(-Wl,--gc-sections)
 
 file(GLOB plan CONFIGURE_DEPENDS ${root}/src/plan/*.cpp)
 add_library(ingot_plan STATIC ${plan} ${root}/src/base/fail.cpp ${root}/src/base/numbers.cpp
-            ${root}/src/base/system.cpp ${root}/src/checkpoint/weight.cpp ${root}/src/checkpoint/random_weight.cpp)
+            ${root}/src/base/system.cpp ${root}/src/checkpoint/weight.cpp ${root}/src/checkpoint/random_weight.cpp
+            ${root}/src/checkpoint/views.cpp)
 add_subdirectory(${root}/src/device/cpu cpu)
 target_compile_options(ingot_plan PRIVATE -O1)
 add_subdirectory(${root}/tests/interpreter interpreter)
