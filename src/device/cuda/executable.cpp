@@ -14,7 +14,8 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr size_t kMostShapes = 256;
+/// For each of the two flights. Graphs take memory that no budget counts.
+constexpr size_t kMostShapes = 128;
 
 /// What a step needs on the host until it has been waited for.
 struct Flight {
