@@ -39,7 +39,7 @@ NgramFeed::NgramFeed(const Program& program, const StepLimits& limits)
 
 void NgramFeed::send(const Queue& queue, const Batch& batch, Order& order) {
   constexpr const char* kAction = "look up n-grams";
-  order = {this, {.tokens = batch.tokens, .segments = batch.segments}};
+  order = {this, Batch{.tokens = batch.tokens, .segments = batch.segments}};
   check(cudaMemcpyAsync(last_samples_.data(), program_.last_samples, last_samples_.bytes(),
                         cudaMemcpyDeviceToHost, queue.stream),
         kAction);
