@@ -33,6 +33,8 @@ constexpr int kKeptRows = kMostDrafts + 2;
 constexpr int kMostGuessers = 64;
 /// As the kept row that a segment reads: all zeros.
 constexpr int32_t kNoRow = -1;
+/// As a segment's adapter: the base model.
+constexpr int32_t kNoAdapter = -1;
 
 /// What RoPE rotates a row by: its time, and its row and column if it is part of an image.
 using Place = std::array<int32_t, 3>;
@@ -92,8 +94,9 @@ struct Segment {
   /// Where the plan has a draft graph: rows among the `kKeptRows` for each of `StepLimits::segments`.
   int32_t kept_in = kNoRow;
   int32_t kept_out = 0;
-  bool is_long =
-      false;  // its sequence has more tokens than `Plan::longest_short`, and so had its cached rows
+  /// Its sequence has more tokens than `Plan::longest_short`, and so had its cached rows.
+  bool is_long = false;
+  int32_t adapter = kNoAdapter;  // below Plan::adapters
 
   /// The slot that gets the state after one of its rows, or `kFreshState` if none does.
   StateId state_at(int row) const {

@@ -16,10 +16,21 @@ namespace ingot {
 /// indexes `Graph::widths`.
 using Value = int32_t;
 
-/// `x * weight^T + bias`.
+/// What a LoRA adapter adds to a projection: `x * down^T * up^T`. Both are floats, and `up` holds the scale.
+struct LowRank {
+  int adapter = 0;  // below Plan::adapters
+  WeightPtr down;   // [rank, in]
+  WeightPtr up;     // [out, rank]
+};
+
+constexpr int kMostRank = 256;
+
+/// `x * weight^T + bias`, plus the update for the adapter of the row's segment, if there is one.
 struct Projection {
   WeightPtr weight;  // [out, in]
   WeightPtr bias;    // [1, out] floats, or null
+  /// At most one for each adapter. Only in the nodes `Linear` and `GatedLinear` of the decoder and the head.
+  std::vector<LowRank> updates;
 };
 
 /// `x / sqrt(mean(x^2) + epsilon) * weight`.
@@ -481,6 +492,7 @@ struct Plan {
   std::vector<Rope> ropes;
   int longest_short = 0;  // a sequence of more tokens takes the ropes' long frequencies in all its rows; or 0
   std::vector<RecurrentState> states;
+  int adapters = 0;
 
   int vocabulary_size() const { return head.widths[head.outputs[0]]; }
   std::vector<const Graph*> graphs() const;
