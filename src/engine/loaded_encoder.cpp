@@ -12,25 +12,11 @@ namespace ingot {
 namespace {
 
 EncoderLayout with_model(EncoderLayout layout, const EncoderDefinition& definition) {
-  if (definition.settings.pooling == Pooling::last) layout.wanted = WantedRows::last;
-  if (definition.settings.pools_all_tokens()) layout.wanted = WantedRows::all;
+  layout.reads_first_row = definition.settings.pooling == Pooling::first;
   if (!definition.positions) return layout;
   layout.feature_width = definition.width;
   layout.features = EncoderInput::read_features(definition);
   return layout;
-}
-
-/// Of the first `width` columns.
-std::vector<float> pool_rows(std::span<const ReadoutResult> rows, Pooling pooling, int width) {
-  std::vector<float> pooled(rows[0].logits.begin(), rows[0].logits.begin() + width);
-  for (const ReadoutResult& row : rows.subspan(1)) {
-    for (int i = 0; i < width; ++i)
-      pooled[i] = pooling == Pooling::max ? std::max(pooled[i], row.logits[i]) : pooled[i] + row.logits[i];
-  }
-  if (pooling == Pooling::mean) {
-    for (float& value : pooled) value /= static_cast<float>(rows.size());
-  }
-  return pooled;
 }
 
 void scale_to_unit_length(std::vector<float>& vector) {
@@ -66,8 +52,8 @@ std::future<Result> LoadedEncoder::start(Result result, std::vector<EncoderText>
   for (const EncoderText& text : texts) result.tokens += std::ssize(text.tokens);
   const auto pending = std::make_shared<Pending>(Pending{std::move(result)});
   std::future<Result> future = pending->promise.get_future();
-  const auto take_text = [pending, take](size_t index, std::span<const ReadoutResult> rows) {
-    take(pending->result, index, rows);
+  const auto take_text = [pending, take](size_t index, std::span<const float> values) {
+    take(pending->result, index, values);
   };
   const auto end = [pending, on_ready = options.on_ready](const std::optional<Error>& error) {
     if (error) {
@@ -100,11 +86,11 @@ std::string_view LoadedEncoder::find_prompt(const std::optional<std::string>& na
 std::future<Embeddings> LoadedEncoder::embed(std::span<const std::string> texts,
                                              const EmbedOptions& options) {
   if (options.dimensions != 0) check_between("dimensions", options.dimensions, 1, width_);
-  const auto take = [pooling = settings_.pooling,
-                     width = options.dimensions != 0 ? options.dimensions : width_,
+  const auto take = [width = options.dimensions != 0 ? options.dimensions : width_,
                      normalizes = options.normalize.value_or(settings_.normalizes)](
-                        Embeddings& result, size_t index, std::span<const ReadoutResult> rows) {
-    std::vector<float>& vector = result.vectors[index] = pool_rows(rows, pooling, width);
+                        Embeddings& result, size_t index, std::span<const float> values) {
+    std::vector<float>& vector = result.vectors[index];
+    vector.assign(values.begin(), values.begin() + width);
     check_finite(vector, index);
     if (normalizes) scale_to_unit_length(vector);
   };
@@ -116,9 +102,9 @@ std::future<Embeddings> LoadedEncoder::embed(std::span<const std::string> texts,
 std::future<Relevance> LoadedEncoder::rerank(std::string_view query, std::span<const std::string> documents,
                                              const RerankOptions& options) {
   const auto take = [sigmoid = settings_.sigmoid](Relevance& result, size_t index,
-                                                  std::span<const ReadoutResult> rows) {
-    check_finite(rows[0].logits, index);
-    const float logit = rows[0].logits[0];
+                                                  std::span<const float> values) {
+    check_finite(values, index);
+    const float logit = values[0];
     result.scores[index] = sigmoid ? 1 / (1 + std::exp(-logit)) : logit;
   };
   return start(Relevance{std::vector<float>(documents.size())},

@@ -35,8 +35,7 @@ OpenedModel open_checked(int64_t budget_bytes, const Checkpoint& checkpoint, con
                   .int8_cache = options.kv_type == KvType::int8,
                   .image_tokens = model.definition.image_tokens,
                   .images_may_shrink = !options.image_tokens,
-                  .whole_texts = encoder.has_value(),
-                  .reads_all_rows = encoder && encoder->settings.pools_all_tokens()};
+                  .whole_texts = encoder.has_value()};
   return model;
 }
 

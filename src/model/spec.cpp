@@ -24,19 +24,17 @@ Value lower_part(PlanBuilder& b, const SoftmaxAttention& attention, PartInput x)
   return b.linear(mixed, {attention.output});
 }
 
-/// The parts of its key.
-std::vector<Value> latent_key(PlanBuilder& b, const LatentAttention& attention, Value x) {
-  const Value turning = b.linear(x, {attention.turning_key});
-  return {turning, b.norm(b.linear(x, {attention.latent}), attention.latent_norm)};
+Value latent_key(PlanBuilder& b, const LatentAttention& attention, Value x) {
+  return b.linear(x, {attention.turning_key, attention.latent});
 }
 
 Value lower_part(PlanBuilder& b, const LatentAttention& attention, PartInput x) {
   // The projections of x are neighbours, so that a GPU can run them together.
   Value y = x.normed;
   if (attention.query_latent.weight) y = b.norm(b.linear(y, {attention.query_latent}), attention.query_norm);
-  const std::vector<Value> key = latent_key(b, attention, x.normed);
+  const Value key = latent_key(b, attention, x.normed);
   y = b.head_linear(b.linear(y, {attention.queries}), attention.to_latent);
-  y = b.attention(b.concat({y, key[0], key[1]}), attention.options);
+  y = b.attention(b.concat({y, key}), attention.options);
   return b.linear(b.head_linear(y, attention.to_values), {attention.output});
 }
 
@@ -159,7 +157,7 @@ void lower_draft_cache(PlanBuilder& b, const DraftLayer& draft, Value normed, Va
     b.attention(entries, options);
   };
   if (const auto* latent = std::get_if<LatentAttention>(&draft.layer.mixer))
-    return store(b.concat(latent_key(b, *latent, x)), latent->options);
+    return store(latent_key(b, *latent, x), latent->options);
   const auto& attention = std::get<SoftmaxAttention>(draft.layer.mixer);
   store(b.linear(x, {attention.inputs[1], attention.inputs[2]}), attention.options);
 }

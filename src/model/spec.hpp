@@ -25,7 +25,7 @@ struct SoftmaxAttention {
   std::optional<Indexer> indexer;
 };
 
-/// All heads share one key: `[turning_key(x) | latent_norm(latent(x))]`, whose latent is the value too. So
+/// All heads share one key: `[turning_key(x) | value_norm(latent(x))]`, whose latent is the value too. So
 /// each query is first mapped into the latent's space, and each result back out of it.
 struct LatentAttention {
   Projection query_latent;  // If it has a weight, `queries` reads its result under `query_norm`, and not x.
@@ -34,7 +34,6 @@ struct LatentAttention {
   op::HeadLinear to_latent;
   Projection turning_key;
   Projection latent;
-  RmsNorm latent_norm;
   op::HeadLinear to_values;
   Projection output;
   AttentionOptions options;

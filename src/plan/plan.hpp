@@ -445,7 +445,7 @@ struct KvCache {
   int kv_heads = 0;
   int head_size = 0;
   /// If not 0, no values are stored: the last so many channels of a key are its value too. RoPE turns none of
-  /// them, and such attention has no norms, sinks, gates or window.
+  /// them, and they alone pass `value_norm`. Such attention has no other norms, sinks, gates or window.
   int latent = 0;
   BlockIndex index;  // only without a latent or a window
 
@@ -475,6 +475,10 @@ struct Tower {
   int feature_width() const { return graph.widths[graph.outputs[0]]; }
 };
 
+/// What the head takes of a decoder's output: the readout's row, or the mean or the maximum of each column
+/// over the segment's rows up to that one.
+enum class Gathering : uint8_t { row, mean, max };
+
 struct Plan {
   std::optional<Tower> tower;
   /// Runs on every row of a batch, starting from its tokens.
@@ -483,6 +487,7 @@ struct Plan {
   /// output is the logits. It holds whatever follows the last op that mixes rows, so no `Embed`,
   /// `ImageRows`, `Attention` or op with recurrent state.
   Graph head;
+  Gathering gathering = Gathering::row;
   /// Guesses the token after a row that the decoder has yet to run, from that row's token and a kept row. Its
   /// one output is the logits. It attends over a cache of its own, which the decoder fills for its rows.
   std::optional<Graph> draft;

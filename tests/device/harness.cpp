@@ -167,6 +167,7 @@ Plan latent_plan(int heads, int turning, int latent) {
   AttentionOptions options = attention_options(heads, 1, turning);
   options.head_size = turning + latent;
   options.latent = latent;
+  options.value_norm = norm(latent);
   options.scale = 1 / std::sqrt(static_cast<float>(options.head_size));
   PlanBuilder b;
   const Value x = b.embed(table(kVocabulary, 64));

@@ -97,6 +97,17 @@ TEST_P(DeviceTest, NormsAroundSums) {
                  2 * tolerances().floats);
 }
 
+TEST_P(DeviceTest, TheHeadPoolsItsSegment) {
+  for (const Gathering gathering : {Gathering::mean, Gathering::max}) {
+    PlanBuilder b;
+    const Value x = b.linear(b.embed(table(kVocabulary, 64)), {projection(136, 64)});
+    Plan plan = b.finish(b.to_head(x));
+    plan.gathering = gathering;
+    const Steps steps{{{0, 1}, {1, 1}, {2, 1}}, {{3, 1}, {4, 7}, {5, 33, 2}, {6, 150, 1}}};
+    expect_matches(device(), plan, steps, tolerances().floats);
+  }
+}
+
 TEST_P(DeviceTest, OrdersThatDoNotFuse) {
   PlanBuilder b;
   const Value x = b.embed(table(kVocabulary, 64));

@@ -63,6 +63,25 @@ TEST_P(DeviceTest, StreamsAreNormedReadAndWritten) {
   }
 }
 
+TEST_P(DeviceTest, StreamsPassSeveralLayers) {
+  for (const auto& [streams, width, rank, format] :
+       {std::tuple(4, 2048, 320, kInt4), {3, 320, 70, kBf16}, {2, 64, 64, kInt8}}) {
+    SCOPED_TRACE(testing::Message() << streams << " streams of " << width);
+    const int all = streams * width;
+    PlanBuilder b;
+    Value x = b.embed(table(kVocabulary, all));
+    for (int layer = 0; layer < 3; ++layer) {
+      const Value normed = b.norm(x, norm(all), streams);
+      const Value low = b.linear(normed, {projection(rank, all, format),
+                                          projection(streams, all, format.quantized() ? kInt8 : kBf16)});
+      const Value gates =
+          b.linear(b.activate(low, {Activation::silu, streams}), {projection(all, rank, format)});
+      x = b.write_streams(x, b.read_streams(gates, normed, streams), low);
+    }
+    expect_matches(device(), finish(b, x, all), chunks_of({1, 3, 8, 9}), tolerances().model);
+  }
+}
+
 TEST_P(DeviceTest, StreamsAreMatched) {
   for (const auto& [streams, width] : kStreamShapes) {
     SCOPED_TRACE(testing::Message() << streams << " streams of " << width);

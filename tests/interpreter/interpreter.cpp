@@ -95,7 +95,7 @@ class Interpretation final : public Executable {
     for (const Rows& all : run(plan_.decoder, {})) {
       Rows& rows = chosen.emplace_back();
       for (const Readout& readout : batch.readouts)
-        rows.push_back(all[first_rows[readout.segment] + readout.offset]);
+        rows.push_back(gather(plan_.gathering, {&all[first_rows[readout.segment]], readout.offset + 1UL}));
     }
     return run(plan_.head, std::move(chosen))[0];
   }

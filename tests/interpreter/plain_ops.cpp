@@ -291,6 +291,17 @@ Rows apply(const op::HeadLinear& op, const Rows& x) {
   return out;
 }
 
+Row gather(Gathering gathering, std::span<const Row> rows) {
+  Row out = rows.back();
+  if (gathering == Gathering::row) return out;
+  for (const Row& row : rows.first(rows.size() - 1)) {
+    for (size_t i = 0; i < out.size(); ++i)
+      out[i] = gathering == Gathering::max ? std::max(out[i], row[i]) : out[i] + row[i];
+  }
+  if (gathering == Gathering::mean) multiply(out, 1 / static_cast<float>(rows.size()));
+  return out;
+}
+
 Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rope, const Place& place,
                   Row& input) {
   const size_t size = cache.head_size;
@@ -299,6 +310,7 @@ Row prepare_heads(const op::Attention& op, const KvCache& cache, const Rope& rop
     const auto head = std::span(input).subspan(h * size, size);
     const bool value = h >= op.heads + kv_heads;
     normalize(head, value ? op.value_norm : h < op.heads ? op.query_norm : op.key_norm);
+    if (h >= op.heads && cache.latent > 0) normalize(head.last(cache.latent), op.value_norm);
     if (!value) rotate(head, rope, place);
     if (h < op.heads) multiply(head, op.growth.at(place[0]));
   }

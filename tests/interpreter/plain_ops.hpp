@@ -46,6 +46,9 @@ Rows apply(const op::PatchAttention& op, Rows x, const PatchGrid& grid);
 Rows apply(const op::Join& op, Rows x, const PatchGrid& grid);
 Rows apply(const op::Pool& op, Rows x, const PatchGrid& grid);
 
+/// What the head takes for a readout at the last of a segment's `rows`.
+Row gather(Gathering gathering, std::span<const Row> rows);
+
 /// One sequence's state in a recurrent layer. Empty stands for zeros.
 struct Recurrence {
   Rows inputs;                // the last ones of the convolution, oldest first

@@ -14,7 +14,7 @@ namespace {
 using testing::ElementsAre;
 
 EncoderRequest request_of_lengths(std::initializer_list<int> lengths) {
-  EncoderRequest request{.take = [](size_t, std::span<const ReadoutResult>) {}};
+  EncoderRequest request{.take = [](size_t, std::span<const float>) {}};
   for (const int length : lengths) request.texts.push_back({std::vector(length, 1), std::vector(length, 0)});
   return request;
 }

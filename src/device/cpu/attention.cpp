@@ -115,6 +115,9 @@ class AttentionRunner::Layer {
     if (cache_.latent == 0) {
       context_.normalize(step_.value_norm, qkv_[row] + (step_.heads + cache_.kv_heads + kv_head) * size_,
                          cache_.head_size, value.data());
+    } else {
+      float* latent = &key[size_ - cache_.latent];
+      context_.normalize(step_.value_norm, latent, cache_.latent, latent);
     }
     for (int64_t i = size_; i < round_up(size_, kBlock); ++i) key[i] = value[i] = 0;
     const RowPlace& place = places_[row];

@@ -22,14 +22,6 @@ namespace {
 /// The head runs on this many rows at a time: the logits of a row can take more than half a megabyte.
 constexpr int kHeadRows = 24;
 
-/// How many rows the head takes at once. An encoder's gives no more than it is given, so it has room for
-/// enough rows to keep its products from waiting for their weights.
-int head_rows(const Routine& head, const StepLimits& limits) {
-  constexpr int kNarrowHeadRows = 288;
-  const bool is_narrow = head.placements[head.outputs[0]].width <= head.placements[head.inputs[0]].width;
-  return std::min(is_narrow ? kNarrowHeadRows : kHeadRows, limits.readouts);
-}
-
 /// A tower's products take this many patches at a time, which stay in the cache while the weights pass.
 constexpr int kTowerRows = 240;
 
@@ -55,7 +47,7 @@ struct Scratch {
         ngrams(plan, options.limits.rows, arena),
         convolutions(plan, options.limits.rows, threads, arena),
         delta(convolutions, options.limits.rows, threads, arena),
-        head(program.head, head_rows(program.head, options.limits), arena),
+        head(program.head, std::min(kHeadRows, options.limits.readouts), arena),
         draft(program.draft, std::min(kMostGuessers, options.limits.segments), arena),
         kept{.count = plan.draft ? options.limits.segments * kKeptRows : 0, .width = plan.kept_width} {
     kept.data = arena.take<float>(kept.count * kept.stride());
@@ -106,7 +98,6 @@ class CpuExecutable final : public Executable {
         states_(plan, options.state_slots),
         context_{kernels, *pool_, PackedWeights(weights.matrices, kernels.lanes, *pool_, monitor),
                  read_vectors(weights.vectors)},
-        head_rows_(head_rows(program_.head, options.limits)),
         last_samples_(options.limits.segments) {}
 
   int depth() const override { return 1; }
@@ -121,12 +112,10 @@ class CpuExecutable final : public Executable {
     run(batch.guesses ? program_.draft.steps : program_.decoder.steps,
         batch.guesses ? scratch_.draft : scratch_.decoder, rows);
     result_.assign(batch.readouts.size(), {});
-    for (int first = 0; first < std::ssize(result_); first += head_rows_) {
+    for (int first = 0; first < std::ssize(result_); first += kHeadRows) {
       const auto readouts = std::span(batch.readouts).subspan(first);
-      const auto some = readouts.first(std::min<size_t>(head_rows_, readouts.size()));
-      const Rows logits = batch.guesses ? guessed_logits(first, some) : run_head(some);
-      for (int row = 0; row < logits.count; row += kHeadRows)
-        answer(batch, first + row, {logits[row], std::min(kHeadRows, logits.count - row), logits.width});
+      const auto some = readouts.first(std::min<size_t>(kHeadRows, readouts.size()));
+      answer(batch, first, batch.guesses ? guessed_logits(first, some) : run_head(some));
     }
     return ++last_ticket_;
   }
@@ -169,14 +158,26 @@ class CpuExecutable final : public Executable {
 
   int row_of(const Readout& readout) const { return first_rows_[readout.segment] + readout.offset; }
 
+  void gather(const Rows& all, const Readout& readout, float* out) const {
+    const int last = row_of(readout);
+    std::copy_n(all[last], all.width, out);
+    if (program_.gathering == Gathering::row) return;
+    const auto fold = [&](auto combine) {
+      for (int row = last - readout.offset; row < last; ++row)
+        std::transform(out, out + all.width, all[row], out, combine);
+    };
+    if (program_.gathering == Gathering::max) return fold([](float a, float b) { return std::max(a, b); });
+    fold(std::plus());
+    for (float& sum : std::span(out, all.width)) sum /= static_cast<float>(readout.offset + 1);
+  }
+
   Rows run_head(std::span<const Readout> readouts) {
     const auto count = static_cast<int>(readouts.size());
     const Routine& head = program_.head;
     for (size_t input = 0; input < head.inputs.size(); ++input) {
       const Rows all = scratch_.decoder.of(program_.decoder.outputs[input], static_cast<int>(places_.size()));
       const Rows chosen = scratch_.head.of(head.inputs[input], count);
-      for (int index = 0; index < count; ++index)
-        std::copy_n(all[row_of(readouts[index])], all.width, chosen[index]);
+      for (int index = 0; index < count; ++index) gather(all, readouts[index], chosen[index]);
     }
     run(head.steps, scratch_.head, count);
     return scratch_.head.of(head.outputs[0], count);
@@ -322,7 +323,6 @@ class CpuExecutable final : public Executable {
   PagePools pools_;
   StateSlots states_;
   Context context_;
-  int head_rows_;
   std::vector<Token> last_samples_;  // of each slot
   std::vector<Token> tokens_;        // of each row of the running step
   std::vector<RowPlace> places_;

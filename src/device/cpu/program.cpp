@@ -255,6 +255,7 @@ Program lower(const Plan& plan, ProgramWeights& weights) {
   weights = {};
   Translator translator(plan, weights);
   Program program{routine_of(plan.decoder, translator), routine_of(plan.head, translator)};
+  program.gathering = plan.gathering;
   if (plan.draft) program.draft = routine_of(*plan.draft, translator);
   if (plan.tower) {
     program.tower = routine_of(plan.tower->graph, translator, patches_per_row(*plan.tower));

@@ -209,6 +209,7 @@ struct Program {
   Routine draft;  // empty if the plan has none
   Routine tower;  // likewise
   PatchShape patch_shape;
+  Gathering gathering = Gathering::row;
 };
 
 struct ProgramWeights {

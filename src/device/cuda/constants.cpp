@@ -84,6 +84,38 @@ const float* Constants::bias(const std::vector<PlacedProjection>& parts, int row
   return biases.empty() ? nullptr : floats(std::vector<float>(rows), std::move(biases));
 }
 
+LowRanks Constants::updates(const std::vector<PlacedProjection>& parts, const Matrix& matrix, int adapters) {
+  LowRanks all{.parts = static_cast<int>(parts.size())};
+  std::vector<LowRankPart> table((adapters + 1) * parts.size());
+  for (int index = 0; index < all.parts; ++index) {
+    const auto& [projection, placement] = parts[index];
+    const int end = index + 1 < all.parts ? parts[index + 1].second.first : matrix.rows;
+    const int rows = placement.alternating ? matrix.rows / 2 : end - placement.first;
+    all.most_rows = std::max(all.most_rows, rows);
+    for (int adapter = 0; adapter <= adapters; ++adapter)
+      table[adapter * all.parts + index] = {.rows = rows, .placement = placement};
+    for (const LowRank& update : projection.updates) {
+      LowRankPart& part = table[(update.adapter + 1) * all.parts + index];
+      part.rank = round_up(update.down->rows(), kRankStep);
+      part.down = plain_matrix(update.down, part.rank, matrix.columns);
+      part.up = plain_matrix(update.up, round_up(rows, kUpRowStep), part.rank);
+      all.most_rank = std::max(all.most_rank, part.rank);
+    }
+  }
+  if (all.most_rank == 0) return {};
+  auto* to = arena_.take<LowRankPart>(std::ssize(table));
+  contents_.low_ranks.emplace_back(to, std::move(table));
+  all.table = to;
+  return all;
+}
+
+const Bf16* Constants::plain_matrix(const WeightPtr& weight, int rows, int columns) {
+  Matrix matrix{.rows = rows, .columns = columns};
+  matrix.data = arena_.take(matrix.bytes());
+  contents_.matrices.emplace_back(matrix, std::vector<Part>{{weight, {}}});
+  return reinterpret_cast<const Bf16*>(matrix.data);
+}
+
 const float* Constants::floats(std::vector<float> values, std::vector<Part> parts) {
   auto* to = arena_.take<float>(std::ssize(values));
   contents_.floats.push_back({to, std::move(values), std::move(parts)});

@@ -18,6 +18,8 @@ class Constants {
   Matrix matrix(const std::vector<PlacedProjection>& parts, int rows);
   /// Their biases as one vector, or null if they have none.
   const float* bias(const std::vector<PlacedProjection>& parts, int rows);
+  /// What adapters add to them.
+  LowRanks updates(const std::vector<PlacedProjection>& parts, const Matrix& matrix, int adapters);
   const float* floats(std::vector<float> values, std::vector<Part> parts = {});
   /// Padded with zeros. Null for a null weight.
   const float* vector(const WeightPtr& weight, RowPlacement placement = {});
@@ -25,6 +27,9 @@ class Constants {
   Norm norm(const op::LayerNorm& op);
 
  private:
+  /// In bf16, padded with zeros to these sizes.
+  const Bf16* plain_matrix(const WeightPtr& weight, int rows, int columns);
+
   Arena& arena_;
   Contents& contents_;
   std::map<std::pair<std::vector<const Weight*>, bool>, Matrix> matrices_;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <map>
 #include <utility>
 
+#include "device/cuda/graph_cache.hpp"
 #include "device/cuda/kernels/memory.hpp"
 #include "device/cuda/launcher.hpp"
 #include "device/cuda/loaded_program.hpp"
@@ -13,9 +13,6 @@
 
 namespace ingot::cuda {
 namespace {
-
-/// For each of the two flights. Graphs take memory that no budget counts.
-constexpr size_t kMostShapes = 128;
 
 /// What a step needs on the host until it has been waited for.
 struct Flight {
@@ -28,8 +25,7 @@ struct Flight {
   Owned<cudaEvent_t> sent = make_event();
   Buffer staged = Buffer::on_host(kInputBytes);
   Buffer input = Buffer::on_device(kInputBytes);
-  /// By shape, and whether they sample. They point into `input`.
-  std::map<std::pair<std::vector<int>, bool>, Owned<cudaGraphExec_t>> graphs;
+  GraphCache graphs;  // They point into `input` and `ngrams`.
   Buffer results;
   Buffer logits;
   Buffer masks;
@@ -40,6 +36,35 @@ struct Flight {
 void copy_to_host(const float* from, size_t count, float* to) {
   check(cudaMemcpy(to, from, count * sizeof(float), cudaMemcpyDeviceToHost), "fetch a picture's features");
 }
+
+/// Queues copies of floats. One that goes on where the last ended, on both sides, joins it.
+class CopyJoiner {
+ public:
+  CopyJoiner(const Queue& queue, const char* action) : queue_(queue), action_(action) {}
+
+  void add(float* to, const float* from, int64_t count) {
+    if (to != to_ + count_ || from != from_ + count_) {
+      send();
+      to_ = to;
+      from_ = from;
+    }
+    count_ += count;
+  }
+
+  /// Must follow the last `add`.
+  void send() {
+    if (count_ == 0) return;
+    const size_t bytes = std::exchange(count_, 0) * sizeof(float);
+    check(cudaMemcpyAsync(to_, from_, bytes, cudaMemcpyDefault, queue_.stream), action_);
+  }
+
+ private:
+  const Queue& queue_;
+  const char* action_;
+  float* to_ = nullptr;
+  const float* from_ = nullptr;
+  int64_t count_ = 0;
+};
 
 class CudaExecutable final : public Executable {
  public:
@@ -65,7 +90,11 @@ class CudaExecutable final : public Executable {
     const int64_t mask_bytes = std::ssize(masks) * program_.mask_words() * int64_t{sizeof(uint32_t)};
     if (flight.masks.bytes() < mask_bytes) flight.masks = Buffer::on_host(2 * mask_bytes);
     StepInput input = send_input(batch, flight);
-    if (!program_.ngrams.empty() && !batch.guesses) ngrams_.send(queue_, batch, flight.ngrams);
+    if (!program_.ngrams.empty() && !batch.guesses) {
+      ngrams_.send(queue_, batch, flight.ngrams);
+      input.ngram_rows = flight.ngrams.rows.data<float>();
+      input.ngrams_filled = flight.ngrams.filled.get();
+    }
     if (input.has_images) place_features(batch);
     if (!batch.copies.empty()) {
       copy_pages(queue_, input.copies, static_cast<int>(batch.copies.size()), program_.device_caches,
@@ -75,10 +104,11 @@ class CudaExecutable final : public Executable {
       launcher_.launch(input);
       if (masks.empty()) launcher_.launch_sampler(input);
     };
-    if (const Owned<cudaGraphExec_t>* graph = graph_for(flight, input, masks.empty(), launch)) {
-      check(cudaGraphLaunch(graph->get(), queue_.stream), "launch a step");
-    } else {
+    if (input.shape.empty()) {
       launch();
+    } else {
+      input.shape.push_back(masks.empty() ? 1 : 0);
+      flight.graphs.launch(queue_, input.shape, input.bucketed ? 0 : 2, launch);
     }
     request_results(batch, flight);
     if (masks.empty()) {
@@ -133,21 +163,6 @@ class CudaExecutable final : public Executable {
     std::vector<std::function<TokenMask()>> masks;
   };
 
-  /// Null if the step is to be launched kernel by kernel. Steps with drafts have many shapes, of which only
-  /// those that recur are captured, and only so many.
-  template <class Launch>
-  const Owned<cudaGraphExec_t>* graph_for(Flight& flight, const StepInput& input, bool samples,
-                                          const Launch& launch) {
-    const auto key = std::pair(input.shape, samples);
-    if (input.shape.empty() ||
-        (!input.bucketed && !flight.graphs.contains(key) && flight.graphs.size() >= kMostShapes))
-      return nullptr;
-    const auto [entry, is_new] = flight.graphs.try_emplace(key);
-    if (is_new && !input.bucketed) return nullptr;
-    if (!entry->second) entry->second = capture(queue_, launch);
-    return &entry->second;
-  }
-
   void sample_masked() {
     if (unsampled_.masks.empty()) return;
     const Flight& flight = flights_[last_ticket_ % flights_.size()];
@@ -169,14 +184,14 @@ class CudaExecutable final : public Executable {
   void place_features(const Batch& batch) const {
     const TowerProgram& tower = program_.tower;
     int64_t row = 0;
+    CopyJoiner copies(queue_, "place a picture's features");
     for (const Segment& segment : batch.segments) {
-      for (const ImageRun& run : segment.images) {
-        check(cudaMemcpyAsync(tower.features + (row + run.offset) * tower.width, run.features,
-                              sizeof(float) * run.length * tower.width, cudaMemcpyDefault, queue_.stream),
-              "place a picture's features");
-      }
+      for (const ImageRun& run : segment.images)
+        copies.add(tower.features + (row + run.offset) * tower.width, run.features,
+                   int64_t{run.length} * tower.width);
       row += segment.length;
     }
+    copies.send();
   }
 
   StepInput send_input(const Batch& batch, Flight& flight) {
@@ -212,25 +227,27 @@ class CudaExecutable final : public Executable {
       if (readout.logits) bytes += row_bytes;
     }
     if (flight.logits.bytes() < bytes) flight.logits = Buffer::on_host(bytes);
-    std::byte* to = flight.logits.data();
+    auto* to = flight.logits.data<float>();
+    CopyJoiner copies(queue_, "fetch logits");
     for (size_t i = 0; i < flight.wanted.size(); ++i) {
       if (!flight.wanted[i].logits) continue;
-      const float* from = program_.logits_of(batch.guesses) + i * padded(program_.vocabulary);
-      check(cudaMemcpyAsync(to, from, row_bytes, cudaMemcpyDeviceToHost, queue_.stream), "fetch logits");
-      to += row_bytes;
+      copies.add(to, program_.logits_of(batch.guesses) + i * padded(program_.vocabulary),
+                 program_.vocabulary);
+      to += program_.vocabulary;
     }
+    copies.send();
   }
 
   LoadedProgram loaded_;
   const Program& program_ = loaded_.program;
   Owned<cudaStream_t> stream_ = make_stream();
   Queue queue_ = Queue::on(stream_.get());
-  NgramFeed ngrams_;
   Launcher launcher_{program_, queue_};
   Owned<cudaStream_t> input_stream_ = make_stream();
   std::vector<std::byte> bytes_;
   Unsampled unsampled_;
   std::array<Flight, 2> flights_;
+  NgramFeed ngrams_;  // It may still work for the flights, and so ends before them.
   Ticket last_ticket_ = 0;
 };
 

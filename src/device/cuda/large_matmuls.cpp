@@ -16,6 +16,7 @@ bool is_small(const Matrix& matrix, int rows) {
 Gemm gemm_of(const Matmul& matmul) {
   return {.matrix = matmul.matrix,
           .input = matmul.input,
+          .addend = matmul.addend,
           .bias = matmul.output.bias,
           .gated = matmul.gated,
           .activation = matmul.activation,
@@ -62,9 +63,16 @@ void LargeMatmuls::multiply_in_splits(const Matmul& matmul, int rows) const {
                .stride = matrix.rows,
                .output = matmul.output,
                .terms = shape.splits,
-               .squares = matmul.squares};
+               .squares = matmul.squares,
+               .addend = matmul.addend};
   (shape.splits > 1 ? gemm.bias : pass.output.bias) = nullptr;
-  launch_gemm({.matrix = matrix, .input = gemm.input, .factors = gemm.factors, .bias = gemm.bias, .f32 = raw},
+  (shape.splits > 1 ? gemm.addend : pass.addend) = nullptr;
+  launch_gemm({.matrix = matrix,
+               .input = gemm.input,
+               .factors = gemm.factors,
+               .addend = gemm.addend,
+               .bias = gemm.bias,
+               .f32 = raw},
               rows, shape);
   finish_rows(queue_, pass, nullptr, rows);
 }
@@ -102,7 +110,10 @@ std::optional<GemmShape> LargeMatmuls::gemm_shape(const Matmul& matmul, int rows
 void LargeMatmuls::by_streaming(const Matmul& matmul, int rows) const {
   Matmul bare = matmul;
   bare.squares = nullptr;
-  if (matmul.squares != nullptr) bare.output = {.bf16 = program_.raw_result};
+  if (matmul.squares != nullptr) {
+    bare.output = {.bf16 = program_.raw_result};
+    bare.addend = nullptr;
+  }
   cuda::multiply(queue_, bare, rows, choose_shape(queue_, bare, rows));
   if (matmul.squares != nullptr) finish_raw(matmul, rows);
 }
@@ -120,22 +131,28 @@ void LargeMatmuls::by_library(const Matmul& matmul, int rows) {
   if (matmul.in_place()) {
     const bool f32 = output.f32 != nullptr;
     launch_library(matmul, rows, f32 ? static_cast<void*>(output.f32) : output.bf16, f32);
-    if (output.bias == nullptr && output.soft_cap == 0) return;
+    if (output.bias == nullptr && output.soft_cap == 0 && matmul.addend == nullptr) return;
     const RowPass pass{.input = {output.f32, output.bf16},
                        .stride = matmul.stride(),
                        .output = output,
-                       .skipped = matmul.skipped};
+                       .skipped = matmul.skipped,
+                       .addend = matmul.addend};
     return finish_rows(queue_, pass, nullptr, rows);
   }
   launch_library(matmul, rows, program_.raw_result, false);
   if (!matmul.gated) return finish_raw(matmul, rows);
   const int stride = matmul.matrix.rows / (matmul.activation == Activation::relu ? 1 : 2);
-  activate_pairs(queue_, matmul.activation, program_.raw_result, output.bias, rows, stride, output.bf16);
+  activate_pairs(queue_, matmul.activation, program_.raw_result, matmul.addend, output.bias, rows, stride,
+                 output.bf16);
 }
 
 void LargeMatmuls::finish_raw(const Matmul& matmul, int rows, int terms) const {
-  finish_rows(queue_, {{.bf16 = program_.raw_result}, matmul.matrix.rows, matmul.output, terms}, nullptr,
-              rows);
+  const RowPass pass{.input = {.bf16 = program_.raw_result},
+                     .stride = matmul.matrix.rows,
+                     .output = matmul.output,
+                     .terms = terms,
+                     .addend = matmul.addend};
+  finish_rows(queue_, pass, nullptr, rows);
 }
 
 void LargeMatmuls::launch_gemm(Gemm gemm, int rows, const GemmShape& shape) const {

@@ -10,10 +10,40 @@ Launcher::Launcher(const Program& program, const Queue& queue) : program_(progra
 void Launcher::launch(const StepInput& input) {
   running_.clear();
   if (input.rows == 0) return;
-  for (const Step& step : input.guesses ? program_.draft : program_.decoder)
-    launch_step(step, input, input.rows);
+  adapted_ = input.adapted_rows;
+  launch_steps(input.guesses ? program_.draft : program_.decoder, input, input.rows);
   if (input.guesses || input.readouts == 0) return;
-  for (const Step& step : program_.head) launch_step(step, input, input.readouts);
+  adapted_ = input.adapted_readouts;
+  launch_steps(program_.head, input, input.readouts);
+}
+
+void Launcher::launch_steps(std::span<const Step> steps, const StepInput& input, int rows) {
+  while (!steps.empty()) {
+    size_t count = launch_together(steps, input, rows);
+    if (count > 0) {
+      running_.clear();
+    } else {
+      launch_step(steps[count++], input, rows);
+    }
+    steps = steps.subspan(count);
+  }
+}
+
+size_t Launcher::launch_together(std::span<const Step> steps, const StepInput& input, int rows) const {
+  if (const auto* mix = std::get_if<StreamsMix>(steps.data());
+      mix != nullptr && rows <= StreamsMix::kMostRows) {
+    mix_streams(queue_, *mix, rows);
+    return 1 + StreamsMix::kSteps;
+  }
+  const auto* attention = std::get_if<Attention>(steps.data());
+  const auto* matmul =
+      attention != nullptr && steps.size() > 1 ? std::get_if<HeadMatmul>(&steps[1]) : nullptr;
+  if (matmul == nullptr || !matmul->may_merge || rows > 1) return 0;
+  const OrderedWork& work = input.attention[attention->cache.group].ordered[1];
+  if (!work.split) return 0;
+  attend_in_order(queue_, *attention, work, /*merges=*/false);
+  multiply_split_heads(queue_, *matmul, work);
+  return 2;
 }
 
 void Launcher::launch_sampler(const StepInput& input) const {
@@ -33,6 +63,16 @@ void Launcher::launch_tower(const PatchGrid& grid) {
 void Launcher::launch_step(const Step& step, const StepInput& input, int rows) {
   std::visit([&](const auto& kind) { this->launch(kind, input, rows); }, step);
   if (!std::holds_alternative<Matmul>(step)) running_.clear();
+}
+
+void Launcher::launch(const NgramStep& step, const StepInput& input, int rows) const {
+  await_event(queue_, input.ngrams_filled);
+  finish_rows(queue_, {{.f32 = input.ngram_rows + step.first}, step.stride, {.bf16 = step.output}}, nullptr,
+              rows);
+}
+
+void Launcher::launch(const SegmentPool& pool, const StepInput& input, int rows) const {
+  pool_segments(queue_, pool, input.readout_rows, input.readout_offsets, rows);
 }
 
 void Launcher::launch(const ImageRows& step, const StepInput& input, int rows) const {
@@ -171,8 +211,16 @@ void Launcher::launch(const Attention& attention, const StepInput& input, int ro
 }
 
 void Launcher::launch(Matmul matmul, const StepInput& /*input*/, int rows) {
-  const bool ready = is_ready(matmul);
+  const bool adapts = matmul.updates.table != nullptr && adapted_.count > 0;
+  const bool ready = adapts || is_ready(matmul);
   std::vector<Matmul> running = std::exchange(running_, {});
+  if (adapts) {
+    matmul.addend = program_.addend;
+    matmul.matrix.row_scaled = false;
+    multiply_low_ranks(
+        queue_, {matmul.updates, matmul.input, matmul.matrix.columns, program_.addend, matmul.stride()},
+        adapted_);
+  }
   if (!unfinished_.contains(matmul.input_squares)) matmul.input_squares = nullptr;
   const bool is_fixed = matmul.matrix.fixed_splits > 0;
   const bool is_large = rows > program_.own_matmul_rows && (is_fixed || large_.available());
@@ -180,7 +228,7 @@ void Launcher::launch(Matmul matmul, const StepInput& /*input*/, int rows) {
   if (is_large) return is_fixed ? large_.multiply_in_splits(matmul, rows) : large_.multiply(matmul, rows);
   const MatmulShape shape = shape_of(queue_, matmul, rows);
   multiply(queue_, matmul, rows, shape, ready);
-  if (!shape.alone) return;
+  if (!shape.alone || adapts) return;
   if (ready) running_ = std::move(running);
   running_.push_back(matmul);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <set>
+#include <span>
 
 #include "device/cuda/large_matmuls.hpp"
 #include "device/cuda/step_input.hpp"
@@ -30,6 +31,10 @@ class Launcher {
   void launch(const StreamsRead& step, const StepInput& input, int rows) const;
   void launch(const StreamsWrite& step, const StepInput& input, int rows) const;
   void launch(const StreamsMatch& step, const StepInput& input, int rows) const;
+  /// For more rows than it takes, the steps after it do the work.
+  void launch(const StreamsMix& /*mix*/, const StepInput& /*input*/, int /*rows*/) const {}
+  void launch(const NgramStep& step, const StepInput& input, int rows) const;
+  void launch(const SegmentPool& pool, const StepInput& input, int rows) const;
   void launch(const Gate& gate, const StepInput& input, int rows) const;
   void launch(const ExpertsStep& step, const StepInput& input, int rows);
   void launch_for_few_rows(const ExpertsStep& step, int rows);
@@ -46,6 +51,9 @@ class Launcher {
   /// Whether it may run beside the kernels before it.
   bool is_ready(const Matmul& matmul) const;
   void note_norm(const float* squares, bool unfinished);
+  void launch_steps(std::span<const Step> steps, const StepInput& input, int rows);
+  /// Where so few rows have kernels that do the work of the first steps together, returns how many.
+  size_t launch_together(std::span<const Step> steps, const StepInput& input, int rows) const;
   void launch_step(const Step& step, const StepInput& input, int rows);
 
   const Program& program_;
@@ -53,6 +61,7 @@ class Launcher {
   LargeMatmuls large_{program_, queue_};
   /// If not empty, all kernels but these are complete by the time that the next can start.
   std::vector<Matmul> running_;
+  AdapterTiles adapted_;               // of the graph that is being launched
   std::set<const float*> unfinished_;  // the squares of the norms that were left to their readers
 };
 

@@ -87,6 +87,8 @@ void upload_floats(const Contents::Floats& floats) {
 /// Reads weights a few rows at a time, on several threads, and has the GPU pack them into zeroed memory.
 void upload(const Contents& contents, const Monitor& monitor) {
   for (const Contents::Floats& floats : contents.floats) upload_floats(floats);
+  for (const auto& [to, table] : contents.low_ranks)
+    copy_to_device(to, table.data(), table.size() * sizeof(LowRankPart));
 
   const std::vector<Piece> pieces = cut_into_pieces(contents);
   int64_t total = 0;

@@ -7,6 +7,16 @@
 #include "base/fail.hpp"
 
 namespace ingot::cuda {
+namespace {
+
+Norm value_norm_of(const op::Attention& op, Constants& constants, const KvCache& cache, int channels) {
+  const RmsNorm& norm = op.value_norm;
+  if (cache.latent == 0 || !norm.weight) return constants.norm(norm);
+  return {constants.floats(std::vector<float>(channels), {{norm.weight, {cache.head_size - cache.latent}}}),
+          cache.latent, norm.epsilon};
+}
+
+}  // namespace
 
 template <class Turning>
 Turning MixerLowering::with_rope(Turning step, const Rope& rope) {
@@ -37,7 +47,7 @@ Attention MixerLowering::lower(const op::Attention& op, const Node& node) {
                       .scale = op.scale * std::numbers::log2e_v<float>,
                       .query_norm = constants.norm(op.query_norm),
                       .key_norm = constants.norm(op.key_norm),
-                      .value_norm = constants.norm(op.value_norm),
+                      .value_norm = value_norm_of(op, constants, cache, program.caches[op.cache].channels),
                       .sinks = constants.vector(op.sinks),
                       .stores = op.stores,
                       .sees_image = op.sees_image,

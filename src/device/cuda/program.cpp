@@ -146,6 +146,18 @@ void place_rounded_inputs(Program& program, int rows, Arena& scratch) {
   program.rounded = {scratch.take<uint8_t>(codes), scratch.take<uint8_t>(exponents)};
 }
 
+void place_addend(Program& program, int rows, int readouts, Arena& scratch) {
+  int64_t values = 0;
+  for (const auto& [steps, count] : {std::pair{&program.decoder, rows}, std::pair{&program.head, readouts}}) {
+    for (const Step& step : *steps) {
+      const auto* matmul = std::get_if<Matmul>(&step);
+      if (matmul != nullptr && matmul->updates.table != nullptr)
+        values = std::max(values, int64_t{count} * matmul->stride());
+    }
+  }
+  program.addend = scratch.take<Bf16>(values);
+}
+
 void place_matmul_scratch(Program& program, int rows, int readouts, int patches, Arena& scratch) {
   int64_t raw_values = 0;
   int64_t float_values = 0;
@@ -229,6 +241,7 @@ Program lower(const Plan& plan, const ProgramOptions& options, const std::vector
                           layout.scratch);
   program.block_scores = place_block_scores(program, rows, options.context_tokens, layout.scratch);
   place_matmul_scratch(program, rows, readouts, patches, layout.scratch);
+  place_addend(program, rows, readouts, layout.scratch);
   place_rounded_inputs(program, std::max(rows, readouts), layout.scratch);
   return program;
 }

@@ -13,7 +13,8 @@
 #include "device/cuda/kernels/indexer.hpp"
 #include "device/cuda/kernels/matmul.hpp"
 #include "device/cuda/kernels/sample.hpp"
-#include "device/cuda/kernels/streams.hpp"
+#include "device/cuda/kernels/segment_pool.hpp"
+#include "device/cuda/kernels/stream_mix.hpp"
 #include "device/cuda/kernels/tower.hpp"
 #include "plan/device.hpp"
 
@@ -48,6 +49,13 @@ struct RowStep {
   bool gathers = false;  // takes the rows that have a readout
 };
 
+/// Fetches the rows of an `NgramTable`.
+struct NgramStep {
+  int64_t first = 0;
+  int stride = 0;
+  Bf16* output = nullptr;
+};
+
 /// Follows its router's matmul.
 struct ExpertsStep {
   Experts experts;
@@ -67,8 +75,9 @@ struct ExpertsStep {
 };
 
 using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, HeadMatmul, ExpertsStep, Attention, Delta,
-                          ShortConvolution, Indexer, StreamsRead, StreamsWrite, StreamsMatch, ImageRows,
-                          PreviousRows, KeepRows, Patches, Locate, RowCopy, Pool, PatchAttention>;
+                          ShortConvolution, Indexer, StreamsRead, StreamsWrite, StreamsMatch, StreamsMix,
+                          NgramStep, SegmentPool, ImageRows, PreviousRows, KeepRows, Patches, Locate, RowCopy,
+                          Pool, PatchAttention>;
 
 struct TowerProgram {
   PatchShape shape;
@@ -81,10 +90,9 @@ struct TowerProgram {
   float* features = nullptr;  // for the decoder: [rows of a step, width]
 };
 
-/// It has no step: `NgramFeed` fills its rows.
 struct NgramTable {
   op::NgramEmbed op;
-  float* rows = nullptr;
+  int64_t first = 0;  // where its rows start among the floats that `NgramFeed` fills for a step
   int stride = 0;
 };
 
@@ -103,6 +111,7 @@ struct Contents {
 
   std::vector<std::pair<Matrix, std::vector<Part>>> matrices;
   std::vector<Floats> floats;
+  std::vector<std::pair<LowRankPart*, std::vector<LowRankPart>>> low_ranks;
 };
 
 /// The memory that a program is laid out in.
@@ -146,6 +155,7 @@ struct Program {
   std::vector<PagedCache> caches;            // the plan's, and then their indexes
   int draft_group = 0;
   std::vector<NgramTable> ngrams;
+  int64_t ngram_floats = 0;
   std::vector<float*> states;  // see Delta
   int64_t state_bytes = 0;     // of one slot, over all layers
   int vocabulary = 0;
@@ -167,8 +177,9 @@ struct Program {
   int32_t* delta_arrivals = nullptr;  // see step_delta
   BlockScores block_scores;
   int32_t* routing_counts = nullptr;
-  Bf16* raw_result =
-      nullptr;  // a large matmul's result, before its gate, its residual or the sum of its splits
+  Bf16* addend = nullptr;  // see Matmul
+  /// A large matmul's result, before its gate, its residual or the sum of its splits.
+  Bf16* raw_result = nullptr;
   int64_t raw_values = 0;
   float* factors = nullptr;  // see find_factors
   Bf16* expanded = nullptr;  // a copy of a quantized matrix, for cuBLASLt to read

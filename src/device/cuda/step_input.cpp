@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <map>
 #include <utility>
 
 #include "device/cuda/key_splits.hpp"
@@ -97,6 +98,27 @@ std::vector<DraftRow> draft_rows_of(const std::vector<Placed>& segments, int cou
                              segment->kept_at(i)};
   }
   return rows;
+}
+
+/// `adapters` has that of each row.
+AdapterTiles encode_adapters(const std::vector<int32_t>& adapters, StepInput& input, BlockWriter& writer) {
+  std::vector<AdapterTile> tiles;
+  std::map<int32_t, size_t> latest;  // each adapter's tile
+  if (!input.guesses && std::ranges::any_of(adapters, [](int32_t own) { return own != kNoAdapter; })) {
+    for (int32_t row = 0; row < std::ssize(adapters); ++row) {
+      size_t& index = latest.try_emplace(adapters[row], tiles.size()).first->second;
+      if (index == tiles.size() || tiles[index].count == kAdapterTileRows) {
+        index = tiles.size();
+        tiles.push_back({.adapter = adapters[row]});
+      }
+      tiles[index].rows[tiles[index].count++] = row;
+    }
+  }
+  if (!input.shape.empty()) {
+    tiles.resize(tiles.size() <= 2 ? tiles.size() : round_up(tiles.size(), size_t{4}));
+    input.shape.push_back(static_cast<int>(tiles.size()));
+  }
+  return {writer.append(tiles), static_cast<int>(tiles.size())};
 }
 
 bool checks_few_streams(const Batch& batch) {
@@ -201,10 +223,12 @@ void encode_attention(const Batch& batch, const Program& program, const std::vec
 void encode_readouts(const Batch& batch, const Program& program, const std::vector<int>& first_rows,
                      SamplerMemory memory, const StepInput& input, BlockWriter& writer) {
   std::vector<int32_t> rows;
+  std::vector<int32_t> offsets;
   std::vector<SampleTask> tasks;
   for (const Readout& readout : batch.readouts) {
     const Segment& segment = batch.segments[readout.segment];
     rows.push_back(first_rows[readout.segment] + readout.offset);
+    offsets.push_back(readout.offset);
     tasks.push_back({.result = memory.results + tasks.size(),
                      .settings = readout.sampler,
                      .slot = segment.slot,
@@ -218,6 +242,7 @@ void encode_readouts(const Batch& batch, const Program& program, const std::vect
     if (readout.mask) memory.masks += program.mask_words();
   }
   writer.fill(input.readout_rows, rows);
+  writer.fill(input.readout_offsets, offsets);
   writer.fill(input.tasks, tasks);
 }
 
@@ -243,9 +268,11 @@ StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory 
   std::vector<Token> tokens = batch.tokens;
   std::vector<int> first_rows;
   std::vector<RowPlace> places;
+  std::vector<int32_t> adapters;
   int row = 0;
   for (const Segment& segment : batch.segments) {
     first_rows.push_back(row);
+    adapters.insert(adapters.end(), segment.length, segment.adapter);
     if (tokens[row] == kLastSample) tokens[row] = -1 - segment.slot;
     for (int i = 0; i < segment.length; ++i)
       places.push_back({segment.place(i), 0, static_cast<int16_t>(segment.is_long)});
@@ -259,9 +286,14 @@ StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory 
   input.tokens = writer.reserve<Token>(input.rows);
   input.places = writer.reserve<RowPlace>(input.rows);
   input.readout_rows = writer.reserve<int32_t>(input.readouts);
+  input.readout_offsets = writer.reserve<int32_t>(input.readouts);
   input.tasks = writer.reserve<SampleTask>(input.readouts);
   writer.fill(input.tokens, tokens);
   writer.fill(input.places, places);
+  input.adapted_rows = encode_adapters(adapters, input, writer);
+  adapters.clear();
+  for (const Readout& readout : batch.readouts) adapters.push_back(batch.segments[readout.segment].adapter);
+  input.adapted_readouts = encode_adapters(adapters, input, writer);
   if (!program.states.empty() && !batch.guesses) input.delta = encode_delta(batch, input, writer);
   encode_attention(batch, program, first_rows, input, writer);
   encode_readouts(batch, program, first_rows, memory, input, writer);

@@ -17,7 +17,7 @@ struct AttentionWork {
   std::array<OrderedWork, 2> ordered;  // the tiles, and the segments of one row
 };
 
-/// Every pointer is into the block's place on the device.
+/// But for the n-grams, every pointer is into the block's place on the device.
 struct StepInput {
   /// Each segment is one row of text, and some have a readout. The counts are then rounded up to a bucket.
   bool bucketed = false;
@@ -31,6 +31,11 @@ struct StepInput {
   const Token* tokens = nullptr;
   const RowPlace* places = nullptr;
   const int32_t* readout_rows = nullptr;
+  const int32_t* readout_offsets = nullptr;  // in their segments
+  AdapterTiles adapted_rows;
+  AdapterTiles adapted_readouts;
+  const float* ngram_rows = nullptr;  // on the host, once `ngrams_filled` has happened
+  cudaEvent_t ngrams_filled = nullptr;
   const DraftRow* draft_rows = nullptr;  // if the plan has a draft graph
   const SampleTask* tasks = nullptr;
   std::vector<AttentionWork> attention;

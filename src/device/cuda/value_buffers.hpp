@@ -22,6 +22,7 @@ class ValueBuffers {
   };
 
   Forms& operator[](Value value) { return values_[value].forms; }
+  int rows(Value value) const { return rows_[value]; }
   int width(Value value) const { return widths_[value]; }
   int stride(Value value) const { return padded(widths_[value]); }
   bool is_defined(Value value) const {
@@ -32,10 +33,6 @@ class ValueBuffers {
 
   float* define_f32(Value value) { return (*this)[value].f32 = take<float>(value, stride(value)); }
   Bf16* define_bf16(Value value) { return (*this)[value].bf16 = take<Bf16>(value, stride(value)); }
-  /// In a buffer that no other value ever has, so that it may be filled before the graph runs.
-  float* define_f32_for_good(Value value) {
-    return (*this)[value].f32 = scratch_.take<float>(int64_t{rows_[value]} * stride(value));
-  }
   /// For kernels that leave the padding alone.
   Bf16* define_bf16_with_zero_padding(Value value);
   /// For kernels whose output has a stride of its own, which is the second result. If the value is only a

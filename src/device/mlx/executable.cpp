@@ -34,6 +34,18 @@ int64_t total_bytes(const Footprint& footprint, const std::vector<int>& pages, i
   return bytes;
 }
 
+/// `rows` has the row of `x` for each readout.
+mx::array pooled(Gathering gathering, const mx::array& x, const std::vector<Readout>& readouts,
+                 const std::vector<int32_t>& rows) {
+  const mx::array all = mx::astype(x, mx::float32);
+  Arrays results;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const mx::array own = narrow(all, 0, rows[i] - readouts[i].offset, readouts[i].offset + 1);
+    results.push_back(gathering == Gathering::max ? mx::max(own, 0) : mx::mean(own, 0));
+  }
+  return mx::stack(results);
+}
+
 class MlxExecutable final : public Executable {
  public:
   MlxExecutable(const Plan& plan, const CompileOptions& options, const std::vector<int>& pages,
@@ -45,7 +57,8 @@ class MlxExecutable final : public Executable {
         last_samples_(upload(std::vector<Token>(options.limits.segments))),
         kept_(KeptRows::empty(options.limits.segments, plan.kept_width, dtype_of(activation_type(plan)))),
         patch_shape_(plan.tower ? plan.tower->shape : PatchShape{}),
-        feature_width_(plan.tower ? plan.tower->feature_width() : 0) {}
+        feature_width_(plan.tower ? plan.tower->feature_width() : 0),
+        gathering_(plan.gathering) {}
 
   ~MlxExecutable() override {
     try {
@@ -213,7 +226,9 @@ class MlxExecutable final : public Executable {
       slots.push_back(segment.slot);
     }
     const RowChoice chosen(indices);
-    for (mx::array& value : hidden) value = chosen.of(value);
+    for (mx::array& value : hidden)
+      value = gathering_ == Gathering::row ? chosen.of(value)
+                                           : pooled(gathering_, value, batch.readouts, indices);
     const mx::array logits = batch.guesses ? hidden[0] : programs_.head.run(inputs, hidden)[0];
     return {mx::astype(logits, mx::float32), chosen.of(inputs.tokens), batch.readouts, std::move(rows),
             std::move(slots)};
@@ -258,6 +273,7 @@ class MlxExecutable final : public Executable {
   mx::array kept_;          // see `KeptRows`
   PatchShape patch_shape_;
   int feature_width_;
+  Gathering gathering_;
   Program::Values tower_values_;  // between the stages of a picture
   std::deque<Step> steps_;
   Ticket last_ticket_ = 0;

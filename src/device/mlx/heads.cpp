@@ -23,8 +23,9 @@ std::vector<Weights::Piece> settings_of(const op::Attention& op, int stored_head
   fields.push_back(rope.magnitude);
   std::vector<Weights::Piece> pieces(1);
   for (const RmsNorm* norm : {&op.query_norm, &op.key_norm, &op.value_norm}) {
-    fields.push_back(norm->weight ? norm->epsilon : -1);
-    pieces.push_back({norm->weight ? norm->weight : constant("ones", 1, size, 1), size});
+    const bool applies = norm->weight && norm->weight->columns() == size;  // It never meets a latent.
+    fields.push_back(applies ? norm->epsilon : -1);
+    pieces.push_back({applies ? norm->weight : constant("ones", 1, size, 1), size});
   }
   pieces[0] = {row_of(fields), static_cast<int>(fields.size())};
   if (!rope.frequencies.empty())
@@ -58,10 +59,14 @@ Heads::Prepared Heads::operator()(const mx::array& input, const Places& places, 
   if (heads_ > 0) prepared.queries = rotate_(query_norm_(narrow(all, 1, 0, heads_)), places);
   if (stored_heads_ == 0) return prepared;
   const mx::array keys = rotate_(key_norm_(narrow(all, 1, heads_, stored_heads_)), places);
+  if (latent_ == 0) {
+    const mx::array values = value_norm_(narrow(all, 1, heads_ + stored_heads_, stored_heads_));
+    prepared.entries = Pool::entries_of(keys, values, cache_type_);
+    return prepared;
+  }
+  const Arrays parts = mx::split(keys, mx::Shape{size_ - latent_}, 2);
   prepared.entries =
-      latent_ > 0 ? Pool::entries_of(keys, latent_, cache_type_)
-                  : Pool::entries_of(keys, value_norm_(narrow(all, 1, heads_ + stored_heads_, stored_heads_)),
-                                     cache_type_);
+      Pool::entries_of(mx::concatenate({parts[0], value_norm_(parts[1])}, 2), latent_, cache_type_);
   return prepared;
 }
 

@@ -57,16 +57,12 @@ class BertWriter {
         root_ + "embeddings.word_embeddings", {shape_.vocabulary, shape_.width}, {.role = Role::vocabulary});
     Value x = b_.image_rows(b_.embed(words.weight), {.adds = true});
     x = norm(x, root_ + "embeddings.LayerNorm");
-    // Where only one row is wanted, the others skip the last feed-forward.
-    const bool reads_all = settings.pools_all_tokens();
     for (int index = 0; index < shape_.layers; ++index) {
       const std::string layer = fmt::format("{}encoder.layer.{}.", root_, index);
-      const bool is_last = index + 1 == shape_.layers;
       x = b_.add(x, attention(x, layer));
-      if (is_last && !reads_all) x = b_.to_head(x);
+      if (index + 1 == shape_.layers) x = b_.to_head(x);
       x = norm(x, layer + "attention.output.LayerNorm");
       x = b_.add(x, feed_forward(x, layer));
-      if (is_last && reads_all) x = b_.to_head(x);
       x = norm(x, layer + "output.LayerNorm");
       b_.end_layer();
     }

@@ -7,7 +7,7 @@
 
 namespace ingot {
 
-/// What running an encoder's plan takes. A text is one segment, and the head gives a token's last hidden
+/// What running an encoder's plan takes. A text is one segment, and the head gives its pooled hidden
 /// state, or in a cross-encoder the score.
 struct EncoderDefinition {
   SentenceSettings settings;

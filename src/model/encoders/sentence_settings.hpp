@@ -38,7 +38,6 @@ struct SentenceSettings {
   std::optional<PairSource> pair_source;    // unless the tokenizer joins a pair
 
   Task task() const { return scores_pairs ? Task::rerank : Task::embed; }
-  bool pools_all_tokens() const { return pooling == Pooling::mean || pooling == Pooling::max; }
 };
 
 /// Whether it has a classifier, or modules that take a score from its logits.

@@ -107,7 +107,8 @@ BindMixer latent_attention_layers(const Decoder& decoder) {
     const WeightPtr key = reorder_rows(stored, 0, 1, sizes.turning_first(sizes.latent));
     attention.turning_key = {select_rows(key, cached, 0, sizes.turning)};
     attention.latent = {select_rows(stored, cached, 0, sizes.latent)};
-    attention.latent_norm = {decoder.norm(prefix + "kv_a_layernorm", sizes.latent).weight, kLatentEpsilon};
+    attention.options.value_norm = {decoder.norm(prefix + "kv_a_layernorm", sizes.latent).weight,
+                                    kLatentEpsilon};
     bind_head_maps(binder, prefix, sizes, attention);
     attention.output =
         binder.projection(prefix + "o_proj", {decoder.hidden, int64_t{sizes.heads} * sizes.value},

@@ -8,6 +8,19 @@
 #include "runtime/progress_relay.hpp"
 
 namespace ingot {
+namespace {
+
+void hand_out(std::span<const TextQueue::Choice> chosen, const StepResult& results) {
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    try {
+      chosen[i].entry->request.take(chosen[i].index, results[i].logits);
+    } catch (...) {
+      chosen[i].entry->error = current_error();
+    }
+  }
+}
+
+}  // namespace
 
 EncoderWorker::EncoderWorker(EncoderLayout layout, const Compile& compile, const Monitor& monitor)
     : layout_(std::move(layout)) {
@@ -111,24 +124,10 @@ Batch EncoderWorker::lay_out(std::span<TextQueue::Choice> chosen) {
     for (const int32_t row : choice.text().feature_rows)
       features = std::copy_n(&layout_.features[row * width], width, features);
     // With a target, nothing is sampled.
-    const int32_t end = layout_.wanted == WantedRows::first ? 1 : length;
-    for (int32_t row = layout_.wanted == WantedRows::all ? 0 : end - 1; row < end; ++row)
-      batch.readouts.push_back({.segment = slot, .offset = row, .target = 0, .logits = true});
+    batch.readouts.push_back(
+        {.segment = slot, .offset = layout_.reads_first_row ? 0 : length - 1, .target = 0, .logits = true});
   }
   return batch;
-}
-
-void EncoderWorker::hand_out(std::span<const TextQueue::Choice> chosen,
-                             std::span<const ReadoutResult> results) const {
-  for (const TextQueue::Choice& choice : chosen) {
-    const size_t rows = layout_.wanted == WantedRows::all ? choice.text().tokens.size() : 1;
-    try {
-      choice.entry->request.take(choice.index, results.first(rows));
-    } catch (...) {
-      choice.entry->error = current_error();
-    }
-    results = results.subspan(rows);
-  }
 }
 
 }  // namespace ingot

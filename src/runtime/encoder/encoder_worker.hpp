@@ -10,17 +10,14 @@
 
 namespace ingot {
 
-/// The rows of a text whose results are wanted.
-enum class WantedRows : uint8_t { first, last, all };
-
 struct EncoderLayout {
   int step_rows = 0;  // that a step is filled to
   int step_texts = 0;
   int page_tokens = 0;
   int max_waiting = 0;
-  WantedRows wanted = WantedRows::first;
-  int feature_width = 0;        // 0 if texts are no image runs
-  std::vector<float> features;  // [rows, feature_width]
+  bool reads_first_row = false;  // of a text, and not the last
+  int feature_width = 0;         // 0 if texts are no image runs
+  std::vector<float> features;   // [rows, feature_width]
 };
 
 /// The thread that compiles, runs and destroys an encoder's executable. A step holds whole texts of any
@@ -44,7 +41,6 @@ class EncoderWorker {
   void run(Executable& executable);
   void run_step(Executable& executable, std::unique_lock<std::mutex>& lock);
   Batch lay_out(std::span<TextQueue::Choice> chosen);
-  void hand_out(std::span<const TextQueue::Choice> chosen, std::span<const ReadoutResult> results) const;
 
   const EncoderLayout layout_;
   const Error cancelled_{ErrorCode::cancelled, "cancelled"};

@@ -23,8 +23,8 @@ struct EncoderText {
 struct EncoderRequest {
   std::vector<EncoderText> texts;  // at least one
   CancelToken cancel;
-  /// Takes the results of one text's rows. If it throws, the request ends with that error.
-  std::function<void(size_t text, std::span<const ReadoutResult> rows)> take;
+  /// Takes the head's result for one text. If it throws, the request ends with that error.
+  std::function<void(size_t text, std::span<const float> values)> take;
   /// Called once, after the last text or with an error. It must not throw.
   std::function<void(const std::optional<Error>&)> end;
 };

@@ -58,7 +58,6 @@ MemoryPlan least_plan(const Device& device, const Plan& plan, const MemoryReques
   if (image_layout(plan).whole)
     options.limits.rows = std::max(limits.rows, options.image_tokens + limits.segments);
   if (request.whole_texts) options.limits.rows = std::max(limits.rows, context);
-  if (request.reads_all_rows) options.limits.readouts = options.limits.rows;
   const Footprint footprint = device.footprint(plan, options);
   MemoryPlan result{options, footprint.weight_bytes, footprint.scratch_bytes + feature_bytes(plan, options)};
   result.image_tokens = request.image_tokens;

@@ -21,7 +21,6 @@ struct MemoryRequest {
   int64_t spare_bytes =
       0;  // of the budget, to leave unspent; no more than a third of what the least plan leaves
   bool whole_texts = false;  // A step holds whole sequences, and nothing is kept from one step to the next.
-  bool reads_all_rows = false;  // Each row of a step has a readout.
 };
 
 struct MemoryPlan {

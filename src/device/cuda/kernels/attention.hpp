@@ -60,7 +60,7 @@ struct Attention {
   float scale = 0;  // of the scores, times log2(e)
   Norm query_norm;
   Norm key_norm;
-  Norm value_norm;
+  Norm value_norm;  // for a latent, its weights lie where its channels do in a padded key
   const float* sinks = nullptr;
   bool stores = true;
   bool sees_image = false;

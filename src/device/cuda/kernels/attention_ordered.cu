@@ -187,17 +187,19 @@ __device__ void prepare_row(const Attention& attention, const OrderedWork& work,
   const int warp = threadIdx.x / 32;
   await_previous();
   prefetch_gates(attention, tile.first_row, block.head(0), block.queries);
+  // All loads go first, so that they wait together.
+  RawHead<Channels> raw[kOrderedQueries / kOrderedWarps];
+#pragma unroll
+  for (int i = 0; i < kOrderedQueries / kOrderedWarps; ++i) {
+    if (const int query = warp + i * kOrderedWarps; query < block.queries)
+      raw[i] = transform.read(block.head(query));
+  }
   if (attention.stores && tile.split == tile.splits - 1 && warp == kOrderedWarps - 1)
     store_head<Channels, Int8>(attention, transform, page, block.kv_head, tile.position);
-  const auto finish = [&](const RawHead<Channels>& raw, int query) {
-    put_in_tile(transform.apply(raw, HeadKind::query, attention.scale), ring.last_slot(), query);
-  };
-  for (int query = warp; query < block.queries; query += 2 * kOrderedWarps) {
-    const int other = query + kOrderedWarps;
-    const RawHead<Channels> first = transform.read(block.head(query));
-    const RawHead<Channels> second = transform.read(block.head(min(other, block.queries - 1)));
-    finish(first, query);
-    if (other < block.queries) finish(second, other);
+#pragma unroll
+  for (int i = 0; i < kOrderedQueries / kOrderedWarps; ++i) {
+    if (const int query = warp + i * kOrderedWarps; query < block.queries)
+      put_in_tile(transform.apply(raw[i], HeadKind::query, attention.scale), ring.last_slot(), query);
   }
 }
 
@@ -314,7 +316,7 @@ __global__ void merge_kernel(const __grid_constant__ Attention attention,
 
 /// Returns false if two slots do not fit.
 template <int Channels, int Keys, bool Int8>
-bool launch_ordered(const Queue& queue, const Attention& attention, const OrderedWork& work) {
+bool launch_ordered(const Queue& queue, const Attention& attention, const OrderedWork& work, bool merges) {
   constexpr int kSlotBytes = KeyRing<Channels, Keys, Int8>::kSlotBytes;
   constexpr int kOtherBytes = sizeof(Exchange<Keys>);
   constexpr int kValues = value_channels_of(Channels);
@@ -324,7 +326,7 @@ bool launch_ordered(const Queue& queue, const Attention& attention, const Ordere
       attention.cache.kv_heads * ceil_div(work.most_rows * attention.heads_per_kv(), kOrderedQueries);
   launch<ordered_kernel<Channels, Keys, Int8>>(queue, dim3(blocks, work.run_count), kOrderedThreads,
                                                slots * kSlotBytes + kOtherBytes, attention, work, slots);
-  if (work.split)
+  if (work.split && merges)
     launch<merge_kernel<kValues>>(queue, dim3(work.most_rows * attention.heads, work.run_count), kValues / 4,
                                   0, attention, work);
   return true;
@@ -332,12 +334,13 @@ bool launch_ordered(const Queue& queue, const Attention& attention, const Ordere
 
 }  // namespace
 
-void attend_in_order(const Queue& queue, const Attention& attention, const OrderedWork& work) {
+void attend_in_order(const Queue& queue, const Attention& attention, const OrderedWork& work, bool merges) {
   with_layout<true>(attention.cache, [&]<int Channels, bool Int8>() {
     // A GPU that has no room for so many keys has no wgmma kernel to agree with.
-    const bool launched = launch_ordered<Channels, block_keys_of(Channels), Int8>(queue, attention, work);
+    const bool launched =
+        launch_ordered<Channels, block_keys_of(Channels), Int8>(queue, attention, work, merges);
     if constexpr (Channels >= kLargestHead) {
-      if (!launched) launch_ordered<Channels, 32, Int8>(queue, attention, work);
+      if (!launched) launch_ordered<Channels, 32, Int8>(queue, attention, work, merges);
     }
   });
 }

@@ -41,6 +41,8 @@ struct OrderedWork {
   float* partials = nullptr;      // [split and row][head][value channels | base, total, padding]
 };
 
-void attend_in_order(const Queue& queue, const Attention& attention, const OrderedWork& work);
+/// Unless it `merges`, the results of split keys stay in `partials`.
+void attend_in_order(const Queue& queue, const Attention& attention, const OrderedWork& work,
+                     bool merges = true);
 
 }  // namespace ingot::cuda

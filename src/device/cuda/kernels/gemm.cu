@@ -47,8 +47,10 @@ class GemmWarp {
       } else {
         multiply<128>(stages, sums);
       }
-      GemmResults(gemm_, task, count, tile_, shared_ + Layout::kResultsAt + tile_ / 4 * kResultBytes)
-          .template write<Fp8>(sums, scales);
+      const GemmResults results(gemm_, task, count, tile_,
+                                shared_ + Layout::kResultsAt + tile_ / 4 * kResultBytes);
+      if (!Fp8 && gemm_.addend != nullptr) results.add_addend(sums, shortfall_of(Kind));
+      results.template write<Fp8>(sums, scales);
     }
   }
 

@@ -19,6 +19,7 @@ struct Gemm {
   const Bf16* input = nullptr;     // [rows, matrix.columns]
   Fp8Rows rounded;                 // if set, it is read in place of `input`
   const float* factors = nullptr;  // if set, each row of the input still lacks its own
+  const Bf16* addend = nullptr;    // as in `Matmul`, and never with `rounded`
   const float* bias = nullptr;
   bool gated = false;  // as in `Matmul`
   Activation activation = Activation::silu;
@@ -45,7 +46,7 @@ struct Gemm {
 struct GemmShape {
   int input_rows = kGemmInputRows;
   /// Split-K: the columns are cut into this many parts, and each input row gives as many consecutive output
-  /// rows, which are still to be summed. There is then no bias, no factors and no gate. It is 1 or the
+  /// rows, which are still to be summed. There is then no bias, addend, factors or gate. It is 1 or the
   /// matrix's fixed splits, if it has any.
   int splits = 1;
 };

@@ -16,6 +16,19 @@ class GemmResults {
   __device__ GemmResults(const Gemm& gemm, const GemmTask& task, int count, int tile, std::byte* area)
       : gemm_(gemm), task_(task), count_(count), tile_(tile), area_(area) {}
 
+  /// The sums fall short by a power of two, so this rounds as it does in `matmul.cu`.
+  __device__ void add_addend(GemmSums& sums, float shortfall) const {
+    const Bf16* column = gemm_.addend + task_.first_output + tile_ * kTileRows + threadIdx.x % 32 / 4;
+    const int64_t stride = gemm_.matrix.rows + gemm_.skipped;
+#pragma unroll
+    for (int i = 0; i < kGemmInputRows / 2; ++i) {
+      if (i % 16 == 0 && 2 * i >= count_) return;
+      const int own = min(line(0, i / 4) + i % 2, count_ - 1);
+      sums[i] =
+          fmaf(split_pair(column[task_.output_rows[own] * stride + i / 2 % 2 * 8]).x, 1 / shortfall, sums[i]);
+    }
+  }
+
   /// `scales` are those of the lane's two matrix rows.
   template <bool Fp8>
   __device__ void write(const GemmSums& sums, const float (&scales)[2]) const {

@@ -1,6 +1,7 @@
 // A block takes some input rows and some matrix rows of one head. Each warp has matrix rows of its own, and
 // all share the input.
 #include "device/cuda/kernels/head_matmul.hpp"
+#include "device/cuda/kernels/partial.cuh"
 #include "device/cuda/kernels/weight_stream.cuh"
 
 namespace ingot::cuda {
@@ -30,9 +31,24 @@ __device__ void copy_pieces(Bf16* to, int to_stride, const Bf16* from, int from_
   }
 }
 
+/// Four channels of a head, as `attention_ordered.cu` would have merged them. Others are zeros.
+__device__ uint2 merged_channels(const HeadMatmul& matmul, const OrderedWork& work, int splits, int channel) {
+  if (channel >= matmul.inputs) return {};
+  const auto merge = [&]<int Values>() {
+    return Partial::merge<Values>(work.partials + blockIdx.y * (Values + 4), channel,
+                                  matmul.heads * (Values + 4), splits);
+  };
+  const Partial all = matmul.inputs <= 128 ? merge.operator()<128>() : merge.operator()<kLargestHead>();
+  const float factor = __fdividef(1, all.total);
+  return {make_pair(all.output.x * factor, all.output.y * factor),
+          make_pair(all.output.z * factor, all.output.w * factor)};
+}
+
+/// With `split.runs`, the input is their partial results.
 template <Codes Kind, int Eights>
 __global__ void __launch_bounds__(kThreads)
-    head_kernel(const __grid_constant__ HeadMatmul matmul, int all_rows) {
+    head_kernel(const __grid_constant__ HeadMatmul matmul, int all_rows,
+                const __grid_constant__ OrderedWork split) {
   using Shape = HeadShape<Kind, Eights>;
   extern __shared__ __align__(128) std::byte shared[];
   let_next_start();
@@ -64,9 +80,16 @@ __global__ void __launch_bounds__(kThreads)
   };
 #pragma unroll 1
   for (int unit = 0; unit < Shape::kStages - 1; ++unit) fetch_weights(unit);
+  const int splits = Eights == 1 && split.runs != nullptr ? split.runs->tile.splits : 0;
   await_previous();
+  if (splits > 0) {
+    static_assert(4 * kThreads == kLargestHead &&
+                  (Eights > 1 || kLargestHead / kUnitColumns < Shape::kStages));
+    *reinterpret_cast<uint2*>(shared + threadIdx.x / 16 * Shape::kStageBytes + Shape::kLinesAt +
+                              threadIdx.x % 16 * 8) = merged_channels(matmul, split, splits, 4 * threadIdx.x);
+  }
 #pragma unroll 1
-  for (int unit = 0; unit < Shape::kStages - 1; ++unit) fetch_input(unit);
+  for (int unit = 0; unit < Shape::kStages - 1; ++unit) fetch_input(splits > 0 ? units : unit);
   Bf16* output = matmul.output + first_row * matmul.output_stride + head * (matmul.passed + matmul.outputs);
   if (blockIdx.x == 0)
     copy_pieces(output, matmul.output_stride, input, matmul.input_stride, rows, matmul.passed);
@@ -99,18 +122,23 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <Codes Kind, int Eights>
-void launch_heads(const Queue& queue, const HeadMatmul& matmul, int rows) {
+void launch_heads(const Queue& queue, const HeadMatmul& matmul, int rows, const OrderedWork& split) {
   using Shape = HeadShape<Kind, Eights>;
   const dim3 grid(ceil_div(matmul.outputs, Shape::kMatrixRows), matmul.heads, ceil_div(rows, 8 * Eights));
-  launch<head_kernel<Kind, Eights>>(queue, grid, kThreads, Shape::kStages * Shape::kStageBytes, matmul, rows);
+  launch<head_kernel<Kind, Eights>>(queue, grid, kThreads, Shape::kStages * Shape::kStageBytes, matmul, rows,
+                                    split);
 }
 
 }  // namespace
 
 void multiply_heads(const Queue& queue, const HeadMatmul& matmul, int rows) {
   with_codes(matmul.matrix, [&]<Codes Kind>() {
-    (rows <= 32 ? launch_heads<Kind, 1> : launch_heads<Kind, 8>)(queue, matmul, rows);
+    (rows <= 32 ? launch_heads<Kind, 1> : launch_heads<Kind, 8>)(queue, matmul, rows, {});
   });
+}
+
+void multiply_split_heads(const Queue& queue, const HeadMatmul& matmul, const OrderedWork& work) {
+  with_codes(matmul.matrix, [&]<Codes Kind>() { launch_heads<Kind, 1>(queue, matmul, 1, work); });
 }
 
 }  // namespace ingot::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/cuda/kernels/matrix.hpp"
+#include "device/cuda/kernels/attention_ordered.hpp"
 
 namespace ingot::cuda {
 
@@ -15,8 +15,12 @@ struct HeadMatmul {
   int input_stride = 0;
   Bf16* output = nullptr;
   int output_stride = 0;
+  bool may_merge = false;  // it is the only reader of the step before, which is attention over a latent
 };
 
 void multiply_heads(const Queue& queue, const HeadMatmul& matmul, int rows);
+
+/// For one row whose attention has left its splits unmerged.
+void multiply_split_heads(const Queue& queue, const HeadMatmul& matmul, const OrderedWork& work);
 
 }  // namespace ingot::cuda

@@ -113,8 +113,10 @@ class HeadTransform {
     const bool value = kind == HeadKind::value;
     const Norm& norm = query ? attention_.query_norm : value ? attention_.value_norm : attention_.key_norm;
     if (value && norm.weight == nullptr) return raw.own;
-    if constexpr (sides_of(Channels) == 1)
-      return turned_latent(raw, query ? query_[0] : key_[0], scale * (query ? growth_ : 1), scale);
+    if constexpr (sides_of(Channels) == 1) {
+      return query ? turned_latent(raw, query_[0], scale * growth_, scale)
+                   : with_normed_latent(turned_latent(raw, key_[0], 1, 1));
+    }
     float squares = 0;
 #pragma unroll
     for (const uint32_t pair : raw.own.pairs) {
@@ -148,6 +150,28 @@ class HeadTransform {
     const float2 partner = split_pair(raw.partner.pairs[part]);
     return make_pair(factor * fmaf(own.x, mix.x, partner.x * mix.z),
                      factor * fmaf(own.y, mix.y, partner.y * mix.w));
+  }
+
+  __device__ Head<Channels> with_normed_latent(Head<Channels> key) const {
+    const Norm& norm = attention_.value_norm;
+    if (norm.weight == nullptr) return key;
+    const bool starts_latent = Head<Channels>::channel(0) >= attention_.head_size - attention_.value_size;
+    float2 weights[kParts];
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) {
+      weights[i] = load(norm.weight, Head<Channels>::channel(i));
+      const float2 x = split_pair(i > 0 || starts_latent ? key.pairs[i] : 0);
+      squares = fmaf(x.x, x.x, fmaf(x.y, x.y, squares));
+    }
+    const float factor = rsqrtf(__fdividef(lane_sum(squares), static_cast<float>(norm.width)) + norm.epsilon);
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) {
+      const float2 x = split_pair(key.pairs[i]);
+      if (i > 0 || starts_latent)
+        key.pairs[i] = make_pair(x.x * factor * weights[i].x, x.y * factor * weights[i].y);
+    }
+    return key;
   }
 
   /// It has no norm, and RoPE reaches only its first part. The others are multiplied by `gain`.

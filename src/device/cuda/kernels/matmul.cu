@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
     end_copy_group();
   }
   if (spread.alone) let_next_start();
-  output.load_residual();
+  if (!spread.input_ready) output.load_residual();
   Squares<Eights> squares;
   if (!kRouted && matmul.input_squares != nullptr)
     squares.load(matmul, first_row, rows, sharer, spread.sharers);
@@ -194,7 +194,10 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   squares.store(partials + Tiles * kTileRows, sums_stride(Tiles), rows);
   if (rounds_experts) output.leave_expert(partials, expert_bias, weight);
   __syncthreads();
-  if (spread.input_ready) await_previous();
+  if (spread.input_ready) {
+    await_previous();
+    output.load_residual();
+  }
   if (__builtin_expect(rounds_experts, false)) return output.write_rounded_experts(rings, ring.bytes);
   output.write(rings, ring.bytes);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/cuda/kernels/experts.hpp"
+#include "device/cuda/kernels/low_rank.hpp"
 
 namespace ingot::cuda {
 
@@ -27,6 +28,9 @@ struct Matmul {
   /// result is their weighted sum.
   Routing routing;
   const float* routed_factors = nullptr;  // of the input rows: the router's `factors`
+  LowRanks updates;
+  /// [rows, stride()]: what `updates` give, if a row of the step has an adapter. It joins the bare result.
+  const Bf16* addend = nullptr;
 
   constexpr bool routed() const { return routing.experts > 0; }
   constexpr bool sums_experts() const { return routed() && !gated; }
@@ -76,8 +80,8 @@ constexpr int most_warps(int tiles, int rows) {
   return tiles * ceil_div(rows, 8) <= 2 ? 32 : rows <= 16 ? 16 : 8;
 }
 
-/// `input_ready` promises that all it reads was complete before it could start, so that it may run beside the
-/// previous kernel.
+/// `input_ready` promises that all it reads but its addend was complete before it could start, so that it may
+/// run beside the previous kernel.
 void multiply(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
               bool input_ready = false);
 

@@ -34,7 +34,8 @@ struct Squares {
       for (int i = 0; i < Eights * kTogether; ++i) {
         const int own = unit + i % kTogether * 4 * step;
         const bool wanted = i / kTogether * 8 + lane / 4 < rows && own < units;
-        parts[i / kTogether][i % kTogether] = wanted ? from[i / kTogether * 8 * units + own] : float4{};
+        parts[i / kTogether][i % kTogether] =
+            wanted ? __ldcg(from + i / kTogether * 8 * units + own) : float4{};
       }
 #pragma unroll
       for (int i = 0; i < Eights * kTogether; ++i) {
@@ -144,6 +145,8 @@ class OutputColumns {
   __device__ Floats sum_of_warps(const std::byte* partials, int ring_bytes, int row) const {
     Floats sums{};
     float squares = 0;
+    Halves addend{};
+    if (matmul_.addend != nullptr) addend = Halves::in(matmul_.addend + index(row));
 #pragma unroll 4
     for (int warp = 0; warp < blockDim.x / 32; ++warp) {
       const auto* own = reinterpret_cast<const float*>(partials + warp * ring_bytes);
@@ -158,7 +161,8 @@ class OutputColumns {
       if (matmul_.factors != nullptr && column_ == 0) matmul_.factors[first_row_ + row] = factor;
     }
 #pragma unroll
-    for (int i = 0; i < Each; ++i) sums.at[i] = fmaf(sums.at[i], factor, bias_.at[i]);
+    for (int i = 0; i < Each; ++i)
+      sums.at[i] = fmaf(sums.at[i] + split_pair(addend.at[i]).x, factor, bias_.at[i]);
     return sums;
   }
 

@@ -88,7 +88,9 @@ struct Matrix {
   constexpr int unit_bytes() const {
     return kTileRows * (kUnitColumns * bits_of(codes) / 8 + 4 * scale_words);
   }
-  constexpr int64_t bytes() const { return int64_t{rows / kTileRows} * units() * unit_bytes(); }
+  constexpr int64_t bytes() const {
+    return int64_t{rows / kTileRows} * columns * unit_bytes() / kUnitColumns;
+  }
 };
 
 constexpr int most_unit_bytes(Codes codes) {

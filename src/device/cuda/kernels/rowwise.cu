@@ -56,6 +56,7 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
 #pragma unroll
       for (int i = 0; i < 8; ++i) run.values[i] += weight * term.values[i];
     }
+    if (pass.addend != nullptr) run.add(Run::load(pass.addend + to + column));
     if (out.bias != nullptr) run.add(Run::load(out.bias + start + column));
     if (out.soft_cap != 0) {
 #pragma unroll
@@ -126,26 +127,27 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
   });
 }
 
-__global__ void activate_kernel(Activation activation, const Bf16* input, const float* bias, int stride,
-                                Bf16* out) {
+__global__ void activate_kernel(Activation activation, const Bf16* input, const Bf16* addend,
+                                const float* bias, int stride, Bf16* out) {
   let_next_start();
   await_previous();
   const int column = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * 8;
   if (column >= stride) return;
   const int64_t index = int64_t{blockIdx.x} * stride + column;
+  const auto load = [&](int64_t at, int bias_at) {
+    Run run = Run::load(input + at);
+    if (addend != nullptr) run.add(Run::load(addend + at));
+    if (bias != nullptr) run.add(Run::load(bias + bias_at));
+    return run;
+  };
   if (activation == Activation::relu) {
-    Run own = Run::load(input + index);
-    if (bias != nullptr) own.add(Run::load(bias + column));
+    Run own = load(index, column);
 #pragma unroll
     for (float& value : own.values) value = squared_relu(value);
     return own.store(out + index);
   }
-  Run gate = Run::load(input + 2 * index);
-  Run up = Run::load(input + 2 * index + 8);
-  if (bias != nullptr) {
-    gate.add(Run::load(bias + 2 * column));
-    up.add(Run::load(bias + 2 * column + 8));
-  }
+  const Run gate = load(2 * index, 2 * column);
+  Run up = load(2 * index + 8, 2 * column + 8);
 #pragma unroll
   for (int i = 0; i < 8; ++i) up.values[i] = activate(activation, gate.values[i], up.values[i]);
   up.store(out + index);
@@ -189,10 +191,10 @@ void finish_rows(const Queue& queue, const RowPass& pass, const int32_t* chosen,
   launch<finish_kernel<1>>(queue, dim3(rows, ceil_div(width, 4096)), 512, 0, pass, chosen, 4096);
 }
 
-void activate_pairs(const Queue& queue, Activation activation, const Bf16* input, const float* bias, int rows,
-                    int stride, Bf16* out) {
+void activate_pairs(const Queue& queue, Activation activation, const Bf16* input, const Bf16* addend,
+                    const float* bias, int rows, int stride, Bf16* out) {
   launch<activate_kernel>(queue, dim3(rows, ceil_div(stride, 8 * kThreads)), kThreads, 0, activation, input,
-                          bias, stride, out);
+                          addend, bias, stride, out);
 }
 
 void gate_rows(const Queue& queue, const Gate& gate, int rows) {

@@ -62,18 +62,19 @@ struct RowPass {
   GatedTerm gated_term;  // one more term of x
   NormedSum normed_sum;  // comes before all of `output`
   std::array<NormedCopy, 2> copies{};
-  int skipped = 0;           // columns at the end of the stride that stay as they are
-  int bf16_stride = 0;       // of `output.bf16`, if it has its own
-  float* squares = nullptr;  // if set, `output.norm` is left to its readers, as in `Matmul`
+  int skipped = 0;               // columns at the end of the stride that stay as they are
+  int bf16_stride = 0;           // of `output.bf16`, if it has its own
+  float* squares = nullptr;      // if set, `output.norm` is left to its readers, as in `Matmul`
+  const Bf16* addend = nullptr;  // one more term of x, as in `Matmul`
 };
 
 /// Passes the first `rows` rows, or those that `chosen` lists.
 void finish_rows(const Queue& queue, const RowPass& pass, const int32_t* chosen, int rows);
 
-/// `input` is [rows, 2 * stride], with gate and up values alternating in runs of eight, as in `bias`. For
-/// relu it is [rows, stride].
-void activate_pairs(const Queue& queue, Activation activation, const Bf16* input, const float* bias, int rows,
-                    int stride, Bf16* out);
+/// `input` is [rows, 2 * stride], with gate and up values alternating in runs of eight, as in `bias` and
+/// any `addend`. For relu it is [rows, stride].
+void activate_pairs(const Queue& queue, Activation activation, const Bf16* input, const Bf16* addend,
+                    const float* bias, int rows, int stride, Bf16* out);
 
 /// See `op::Gate`.
 struct Gate {
