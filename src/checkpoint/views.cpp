@@ -273,6 +273,26 @@ WeightPtr computed_rows(std::string name, int rows, int columns, FloatType type,
   return std::make_shared<Computed>(std::move(name), rows, columns, type, std::move(compute));
 }
 
+WeightPtr assembled(std::string name, int rows, int columns, FloatType type,
+                    std::vector<PlacedWeight> parts) {
+  return computed_rows(
+      std::move(name), rows, columns, type, [columns, parts = std::move(parts)](int first, int count) {
+        std::vector<float> values(int64_t{count} * columns);
+        std::vector<float> piece;
+        for (const auto& [weight, top, left] : parts) {
+          const int from = std::max(first, top);
+          const int end = std::min(first + count, top + weight->rows());
+          if (from >= end) continue;
+          const int64_t width = weight->columns();
+          piece.resize((end - from) * width);
+          read_floats(*weight, from - top, end - from, piece.data());
+          for (int64_t row = from; row < end; ++row)
+            std::copy_n(&piece[(row - from) * width], width, &values[(row - first) * columns + left]);
+        }
+        return values;
+      });
+}
+
 WeightPtr computed(std::string name, int rows, int columns, FloatType type,
                    std::function<std::vector<float>()> compute) {
   return std::make_shared<Computed>(std::move(name), rows, columns, type,

@@ -34,6 +34,16 @@ WeightPtr stack_rows(std::string name, std::vector<WeightPtr> parts);
 WeightPtr computed_rows(std::string name, int rows, int columns, FloatType type,
                         std::function<std::vector<float>(int first, int count)> compute);
 
+/// A weight, and where its first value lies in a larger matrix.
+struct PlacedWeight {
+  WeightPtr weight;
+  int row = 0;
+  int column = 0;
+};
+
+/// A matrix of floats that has zeros wherever it has none of the `parts`.
+WeightPtr assembled(std::string name, int rows, int columns, FloatType type, std::vector<PlacedWeight> parts);
+
 /// A small array of floats that `compute` gives, row after row, whenever it is read.
 WeightPtr computed(std::string name, int rows, int columns, FloatType type,
                    std::function<std::vector<float>()> compute);

@@ -227,6 +227,7 @@ Driver::Driver(const Device& device, const Plan& plan, const DriverOptions& opti
   }
   for (size_t slot = 0; slot < sequences_.size(); ++slot) {
     sequences_[slot].slot = static_cast<int>(slot);
+    sequences_[slot].adapter = options.adapters[slot % options.adapters.size()];
     sequences_[slot].pages.resize(groups_.size());
     if (!plan.states.empty()) sequences_[slot].state_out = options.limits.segments - ++used_states_;
   }

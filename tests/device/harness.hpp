@@ -95,6 +95,7 @@ struct DriverOptions {
   bool shuffled = true;  // else pages go out lowest first
   bool places = false;   // an image is laid out in rows of 5, and later places lag behind their positions
   int image_tokens = 64;
+  std::vector<int32_t> adapters{kNoAdapter};  // which the sequences take in turn
 };
 
 /// Compiles a plan, and does the runtime's bookkeeping: pages come in a shuffled order, and give way to the

@@ -31,8 +31,10 @@ class Interpretation final : public Executable {
     copy_pages(batch.copies);
     std::vector<int> first_rows;
     sites_.clear();
+    adapters_.clear();
     for (const Segment& segment : batch.segments) {
       first_rows.push_back(static_cast<int>(sites_.size()));
+      adapters_.insert(adapters_.end(), segment.length, segment.adapter);
       for (int i = 0; i < segment.length; ++i) {
         const Token token = batch.tokens[sites_.size()];
         sites_.push_back(
@@ -97,6 +99,9 @@ class Interpretation final : public Executable {
       for (const Readout& readout : batch.readouts)
         rows.push_back(all[first_rows[readout.segment] + readout.offset]);
     }
+    adapters_.clear();
+    for (const Readout& readout : batch.readouts)
+      adapters_.push_back(batch.segments[readout.segment].adapter);
     return run(plan_.head, std::move(chosen))[0];
   }
 
@@ -192,12 +197,14 @@ class Interpretation final : public Executable {
     return out;
   }
 
-  static Rows apply(const op::Linear& op, std::vector<Rows>& inputs) { return plain::apply(op, inputs[0]); }
+  Rows apply(const op::Linear& op, std::vector<Rows>& inputs) const {
+    return plain::apply(op, inputs[0], adapters_);
+  }
   static Rows apply(const op::HeadLinear& op, std::vector<Rows>& inputs) {
     return plain::apply(op, inputs[0]);
   }
-  static Rows apply(const op::GatedLinear& op, std::vector<Rows>& inputs) {
-    return plain::apply(op, inputs[0]);
+  Rows apply(const op::GatedLinear& op, std::vector<Rows>& inputs) const {
+    return plain::apply(op, inputs[0], adapters_);
   }
   static Rows apply(const op::Experts& op, std::vector<Rows>& inputs) {
     return plain::apply(op, inputs[0], inputs[1]);
@@ -311,6 +318,7 @@ class Interpretation final : public Executable {
   std::map<int32_t, Row> kept_;
   std::vector<Token> last_samples_;
   std::vector<Site> sites_;           // of each row of the running step
+  std::vector<int32_t> adapters_;     // of each row of the running graph
   const Picture* picture_ = nullptr;  // that the tower is reading
   std::vector<Unsampled> unsampled_;
   std::map<Ticket, StepResult> results_;

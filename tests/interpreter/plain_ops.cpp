@@ -92,6 +92,18 @@ Rows project(const Rows& x, const Projection& projection, int index = 0, int cou
   return out;
 }
 
+/// Likewise, with the update for each row's adapter.
+Rows project_adapted(const Rows& x, const Projection& projection, const std::vector<int32_t>& adapters) {
+  Rows out = project(x, projection);
+  for (const LowRank& update : projection.updates) {
+    const Rows changes = project(project(x, {update.down}), {update.up});
+    for (size_t r = 0; r < x.size(); ++r) {
+      if (adapters.at(r) == update.adapter) add_scaled(out[r].data(), changes[r].data(), 1, out[r].size());
+    }
+  }
+  return out;
+}
+
 /// The indices of so many of the largest, best first. Ties go to the lower one.
 std::vector<int> largest(const Row& values, int count) {
   std::vector<int> order(values.size());
@@ -166,13 +178,19 @@ float softplus(float x) {
 }
 
 /// `activation(gate(x)) * up(x)`, with the matrices `index` of `count`.
-Rows project_gated(const Rows& x, const op::GatedLinear& op, float limit = 0, int index = 0, int count = 1) {
-  Rows up = project(x, op.up, index, count);
-  const Rows gate = op.gate.weight ? project(x, op.gate, index, count) : up;
+/// `product` gives the results of a projection.
+template <class Product>
+Rows combine_gated(const op::GatedLinear& op, float limit, const Product& product) {
+  Rows up = product(op.up);
+  const Rows gate = op.gate.weight ? product(op.gate) : up;
   for (size_t r = 0; r < up.size(); ++r) {
     for (size_t i = 0; i < up[r].size(); ++i) up[r][i] = gated(op.activation, gate[r][i], up[r][i], limit);
   }
   return up;
+}
+
+Rows project_gated(const Rows& x, const op::GatedLinear& op, float limit = 0, int index = 0, int count = 1) {
+  return combine_gated(op, limit, [&](const Projection& part) { return project(x, part, index, count); });
 }
 
 }  // namespace
@@ -232,10 +250,10 @@ Row apply(const op::Add& op, const Row& a, const Row& b) {
   return out;
 }
 
-Rows apply(const op::Linear& op, const Rows& x) {
+Rows apply(const op::Linear& op, const Rows& x, const std::vector<int32_t>& adapters) {
   Rows out(x.size());
   for (const Projection& part : op.parts) {
-    const Rows results = project(x, part);
+    const Rows results = project_adapted(x, part, adapters);
     for (size_t r = 0; r < x.size(); ++r) {
       for (const float z : results[r])
         out[r].push_back(op.soft_cap != 0 ? op.soft_cap * std::tanh(z / op.soft_cap) : z);
@@ -244,8 +262,8 @@ Rows apply(const op::Linear& op, const Rows& x) {
   return out;
 }
 
-Rows apply(const op::GatedLinear& op, const Rows& x) {
-  return project_gated(x, op);
+Rows apply(const op::GatedLinear& op, const Rows& x, const std::vector<int32_t>& adapters) {
+  return combine_gated(op, 0, [&](const Projection& part) { return project_adapted(x, part, adapters); });
 }
 
 Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
@@ -266,7 +284,7 @@ Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input) {
     }
   }
   if (op.shared) {
-    const Rows results = project(apply(op.shared->inner, x), op.shared->down);
+    const Rows results = project(project_gated(x, op.shared->inner), op.shared->down);
     const Rows logit = op.shared->logit.weight ? project(router_input, op.shared->logit) : Rows();
     for (size_t r = 0; r < x.size(); ++r)
       add_scaled(out[r].data(), results[r].data(), logit.empty() ? 1 : sigmoid(logit[r][0]), out[r].size());

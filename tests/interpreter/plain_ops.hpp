@@ -23,10 +23,10 @@ Row apply(const op::Activate& op, const Row& x, const Row& same);
 Row apply(const op::WriteStreams& op, Row x, const Row& y, const Row& logits);
 Row apply(const op::MatchStreams& op, const Row& queries, const Row& keys, const Row& y);
 
-// These take all rows, so that each weight is decoded once.
-Rows apply(const op::Linear& op, const Rows& x);
+// These take all rows, so that each weight is decoded once. `adapters` has that of each row.
+Rows apply(const op::Linear& op, const Rows& x, const std::vector<int32_t>& adapters);
 Rows apply(const op::HeadLinear& op, const Rows& x);
-Rows apply(const op::GatedLinear& op, const Rows& x);
+Rows apply(const op::GatedLinear& op, const Rows& x, const std::vector<int32_t>& adapters);
 Rows apply(const op::Experts& op, const Rows& x, const Rows& router_input);
 
 /// Applies the norms and RoPE to the heads of `input` in place, and returns its cache entry, [keys | values],

@@ -48,6 +48,7 @@ struct Scratch {
           const CompileOptions& options, int threads, Arena&& arena)
       : decoder(program.decoder, options.limits.rows, arena),
         linear(weights.matrices, std::max(options.limits.rows, plan.tower ? kTowerRows : 0), threads, arena),
+        updates(program, weights.matrices, options.limits.rows, threads, arena),
         head_linear(plan, options.limits.rows, threads, arena),
         experts(plan, options.limits.rows, threads, arena),
         attention(plan, options, threads, arena),
@@ -64,6 +65,7 @@ struct Scratch {
 
   Values decoder;
   LinearRunner linear;
+  UpdateRunner updates;
   HeadLinearRunner head_linear;
   ExpertsRunner experts;
   AttentionRunner attention;
@@ -118,13 +120,14 @@ class CpuExecutable final : public Executable {
     segments_ = batch.segments;
     const int rows = static_cast<int>(places_.size());
     scratch_.attention.begin(context_, places_);
+    scratch_.updates.begin(AdapterRows(batch));
     run(batch.guesses ? program_.draft.steps : program_.decoder.steps,
         batch.guesses ? scratch_.draft : scratch_.decoder, rows);
     result_.assign(batch.readouts.size(), {});
     for (int first = 0; first < std::ssize(result_); first += head_rows_) {
       const auto readouts = std::span(batch.readouts).subspan(first);
       const auto some = readouts.first(std::min<size_t>(head_rows_, readouts.size()));
-      const Rows logits = batch.guesses ? guessed_logits(first, some) : run_head(some);
+      const Rows logits = batch.guesses ? guessed_logits(first, some) : run_head(batch, some);
       for (int row = 0; row < logits.count; row += kHeadRows)
         answer(batch, first + row, {logits[row], std::min(kHeadRows, logits.count - row), logits.width});
     }
@@ -169,7 +172,7 @@ class CpuExecutable final : public Executable {
 
   int row_of(const Readout& readout) const { return first_rows_[readout.segment] + readout.offset; }
 
-  Rows run_head(std::span<const Readout> readouts) {
+  Rows run_head(const Batch& batch, std::span<const Readout> readouts) {
     const auto count = static_cast<int>(readouts.size());
     const Routine& head = program_.head;
     for (size_t input = 0; input < head.inputs.size(); ++input) {
@@ -178,6 +181,7 @@ class CpuExecutable final : public Executable {
       for (int index = 0; index < count; ++index)
         std::copy_n(all[row_of(readouts[index])], all.width, chosen[index]);
     }
+    scratch_.updates.begin({batch, readouts});
     run(head.steps, scratch_.head, count);
     return scratch_.head.of(head.outputs[0], count);
   }
@@ -267,8 +271,9 @@ class CpuExecutable final : public Executable {
     }
   }
 
-  void apply(const step::Linear& linear, const Operands& on) const {
-    scratch_.linear.run(context_, linear, on.x, on.other.data, on.out);
+  void apply(const step::Linear& linear, const Operands& on) {
+    const bool updated = scratch_.updates.reduce(context_, linear, on.x);
+    scratch_.linear.run(context_, linear, on.x, on.other.data, on.out, updated ? &scratch_.updates : nullptr);
   }
 
   void apply(const step::HeadLinear& linear, const Operands& on) {

@@ -226,6 +226,8 @@ struct Kernels {
   /// Writes [rows][kPanelWidth]. For a quantized panel, `scratch` has room for a strip of 8 bits, and f32 in
   /// groups of 16.
   void (*multiply)(const Panel& panel, const Activations& x, std::byte* scratch, float* out);
+  /// Adds row r of the product with a panel of floats to row `places[r]` of `sums`, [rows][kPanelWidth].
+  void (*add_product)(const Panel& panel, const Activations& x, const int* places, float* sums);
   void (*finish)(const Epilogue& epilogue);
   /// `multiply` and then `finish`, for many rows, a panel of floats and no gate. It has `sums` of its own.
   void (*project)(const Panel& panel, const Activations& x, const Epilogue& epilogue);

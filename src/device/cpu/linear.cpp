@@ -87,7 +87,7 @@ LinearRunner::Inputs LinearRunner::prepare(const Context& context, const step::L
 
 void LinearRunner::multiply(const Context& context, const step::Linear& linear,
                             std::span<const RowGroup> groups, const Inputs& inputs, const float* residual,
-                            Rows out) const {
+                            Rows out, const UpdateRunner* updates) const {
   int panels = 0;
   for (const Part& part : linear.parts) panels += context.matrices[part.matrix].panels();
 
@@ -113,6 +113,7 @@ void LinearRunner::multiply(const Context& context, const step::Linear& linear,
     const auto product = [&](const Part& by, float* sums) -> const float* {
       const PackedMatrix& matrix = context.matrices[by.matrix];
       context.kernels.multiply(panel_of(matrix), inputs_of(matrix), scratch.strip, sums);
+      if (updates != nullptr) updates->expand(context, by, panel, sums);
       return sums;
     };
     const auto bias_of = [&](const Part& of) {
@@ -131,7 +132,7 @@ void LinearRunner::multiply(const Context& context, const step::Linear& linear,
     };
     const PackedMatrix& matrix = context.matrices[part->matrix];
     if (const Panel weights = panel_of(matrix);
-        group.count >= kManyRows && !linear.gate && !weights.format.quantized())
+        group.count >= kManyRows && !linear.gate && updates == nullptr && !weights.format.quantized())
       return context.kernels.project(weights, inputs_of(matrix), epilogue);
     epilogue.sums = product(*part, scratch.sums);
     if (linear.gate) epilogue.gate = product(*linear.gate, scratch.gate);
@@ -140,14 +141,15 @@ void LinearRunner::multiply(const Context& context, const step::Linear& linear,
 }
 
 void LinearRunner::run(const Context& context, const step::Linear& linear, Rows x, const float* residual,
-                       Rows out) const {
+                       Rows out, const UpdateRunner* updates) const {
   for (int first = 0; first < x.count; first += rows_) {
     const Rows block{x[first], std::min(rows_, x.count - first), x.width};
     const Inputs inputs = prepare(context, linear, block, nullptr, block.count);
-    std::array<RowGroup, kMostRowGroups> groups;
-    multiply(context, linear, split_rows(context, linear, block, groups), inputs,
-             residual != nullptr ? residual + first * out.stride() : nullptr,
-             {out[first], block.count, out.width});
+    std::array<RowGroup, kMostRowGroups> groups{RowGroup{0, 0, block.count}};
+    multiply(context, linear,
+             updates != nullptr ? std::span(groups).first(1) : split_rows(context, linear, block, groups),
+             inputs, residual != nullptr ? residual + first * out.stride() : nullptr,
+             {out[first], block.count, out.width}, updates);
   }
 }
 

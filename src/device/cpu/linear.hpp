@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "device/cpu/context.hpp"
+#include "device/cpu/updates.hpp"
 
 namespace ingot::cpu {
 
@@ -19,8 +20,10 @@ class LinearRunner {
  public:
   LinearRunner(const std::vector<Stack>& matrices, int rows, int threads, Arena& arena);
 
-  /// Takes any number of rows, `rows` at a time. `residual` is null, or laid out as `out` is.
-  void run(const Context& context, const step::Linear& linear, Rows x, const float* residual, Rows out) const;
+  /// Takes any number of rows, `rows` at a time. `residual` is null, or laid out as `out` is. Any `updates`
+  /// have reduced x, which then has no more than `rows`.
+  void run(const Context& context, const step::Linear& linear, Rows x, const float* residual, Rows out,
+           const UpdateRunner* updates = nullptr) const;
   /// With stacks of matrices. Row r of `out` comes from row `sources[r]` of x, or from row r if that is null.
   void run_groups(const Context& context, const step::Linear& linear, std::span<const RowGroup> groups,
                   Rows x, const int* sources, Rows out) const;
@@ -41,7 +44,8 @@ class LinearRunner {
   Inputs prepare(const Context& context, const step::Linear& linear, Rows x, const int* sources,
                  int rows) const;
   void multiply(const Context& context, const step::Linear& linear, std::span<const RowGroup> groups,
-                const Inputs& inputs, const float* residual, Rows out) const;
+                const Inputs& inputs, const float* residual, Rows out,
+                const UpdateRunner* updates = nullptr) const;
 
   int rows_;
   float* normed_;

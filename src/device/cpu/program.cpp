@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "device/cpu/context.hpp"
+#include "plan/updates.hpp"
 
 namespace ingot::cpu {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 /// Turns each op into a step of its own.
 class Translator {
  public:
-  Translator(const Plan& plan, ProgramWeights& weights) : weights_(weights) {
+  Translator(const Plan& plan, ProgramWeights& weights) : weights_(weights), adapters_(plan.adapters) {
     for (const WeightPtr& weight : matrices_of(plan)) matrix(weight);  // They will lie in order of use.
   }
 
@@ -41,7 +42,10 @@ class Translator {
 
   Work operator()(const op::Linear& op) {
     step::Linear linear{.finish = {.soft_cap = op.soft_cap}};
+    PartPairs parts;
     for (const Projection& projection : op.parts) linear.parts.push_back(part(projection));
+    for (size_t i = 0; i < op.parts.size(); ++i) parts.emplace_back(&op.parts[i], &linear.parts[i]);
+    linear.downs = add_updates(parts);
     return linear;
   }
 
@@ -103,6 +107,8 @@ class Translator {
   }
 
  private:
+  using PartPairs = std::vector<std::pair<const Projection*, Part*>>;
+
   int matrix(const WeightPtr& weight) {
     const auto [entry, is_new] = indices_.try_emplace(weight, static_cast<int>(weights_.matrices.size()));
     if (is_new) weights_.matrices.push_back({weight});
@@ -123,8 +129,26 @@ class Translator {
 
   step::Linear gated(const op::GatedLinear& op, float limit = 0) {
     step::Linear linear{.parts = {part(op.up)}, .finish = {op.activation, limit}};
-    if (op.gate.weight) linear.gate = part(op.gate);
+    PartPairs parts{{&op.up, linear.parts.data()}};
+    if (op.gate.weight) parts.emplace_back(&op.gate, &linear.gate.emplace(part(op.gate)));
+    linear.downs = add_updates(parts);
     return linear;
+  }
+
+  /// Gives the parts of one step their projections' updates, and returns its `downs`.
+  std::vector<int> add_updates(const PartPairs& parts) {
+    if (std::ranges::all_of(parts, [](const auto& pair) { return pair.first->updates.empty(); })) return {};
+    std::vector<JoinedDowns> joined(adapters_);
+    for (const auto& [projection, part] : parts) {
+      part->updates.resize(adapters_);
+      for (const LowRank& update : projection->updates)
+        part->updates[update.adapter] = {matrix(update.up), joined[update.adapter].add(update.down)};
+    }
+    std::vector<int> downs(adapters_, kNoMatrix);
+    for (int adapter = 0; adapter < adapters_; ++adapter) {
+      if (joined[adapter].rank() > 0) downs[adapter] = matrix(joined[adapter].weight());
+    }
+    return downs;
   }
 
   step::Convolution convolution(const Convolution& op, int state, int dilation = 1) {
@@ -142,6 +166,7 @@ class Translator {
   }
 
   ProgramWeights& weights_;
+  int adapters_;
   std::unordered_map<WeightPtr, int> indices_;  // in `weights_.matrices`
 };
 

@@ -24,9 +24,18 @@ struct Norm {
   int groups = 1;
 };
 
+constexpr int kNoMatrix = -1;
+
+/// What one adapter adds to a part: the product of some of a row's low-rank values with a matrix.
+struct Update {
+  int up = kNoMatrix;
+  int first = 0;  // of those values
+};
+
 struct Part {
   int matrix = 0;  // indexes `ProgramWeights::matrices`
   VectorId bias = kNoVector;
+  std::vector<Update> updates;  // for each adapter, if the step has `downs`
 };
 
 namespace step {
@@ -46,6 +55,9 @@ struct Linear {
   std::vector<Part> parts;
   std::optional<Part> gate;  // of the only part
   Finish finish;
+  /// For each adapter, the matrix that gives a row's low-rank values for all parts, or `kNoMatrix`. Empty if
+  /// no part has an update.
+  std::vector<int> downs;
 };
 
 struct HeadLinear {

@@ -170,7 +170,8 @@ class MlxExecutable final : public Executable {
                             step.states,
                             step.lookups,
                             kept ? &*kept : nullptr};
-    const Arrays results = (batch.guesses ? programs_.draft.value() : programs_.decoder).run(inputs);
+    const auto updated = UpdatedRows::of(AdapterRows(batch), static_cast<int>(positions.size()));
+    const Arrays results = (batch.guesses ? programs_.draft.value() : programs_.decoder).run(inputs, updated);
     if (!batch.readouts.empty()) step.unsampled = run_head(batch, first_rows, inputs, results);
     if (kept) step.outputs.push_back(kept_ = kept->rows());
     for (const auto* layers : {&step.caches.written, &step.states.written}) {
@@ -214,7 +215,8 @@ class MlxExecutable final : public Executable {
     }
     const RowChoice chosen(indices);
     for (mx::array& value : hidden) value = chosen.of(value);
-    const mx::array logits = batch.guesses ? hidden[0] : programs_.head.run(inputs, hidden)[0];
+    const auto updated = UpdatedRows::of({batch, batch.readouts}, static_cast<int>(indices.size()));
+    const mx::array logits = batch.guesses ? hidden[0] : programs_.head.run(inputs, updated, hidden)[0];
     return {mx::astype(logits, mx::float32), chosen.of(inputs.tokens), batch.readouts, std::move(rows),
             std::move(slots)};
   }

@@ -28,7 +28,7 @@ bool starts_run(const WeightFormat& format, int rows, const Weight& next) {
 /// Projections side by side: one product for each run of one format.
 class Linear {
  public:
-  Linear(const std::vector<Projection>& parts, Weights& weights) {
+  Linear(const std::vector<Projection>& parts, Weights& weights, int adapters = 0) {
     std::vector<WeightPtr> run;
     std::vector<Weights::Piece> biases;
     int rows = 0;
@@ -42,18 +42,21 @@ class Linear {
       }
     }
     bias_ = weights.vector(std::move(biases));
+    updates_ = Updates::of(parts, adapters, weights);
   }
 
-  mx::array operator()(const mx::array& x) const {
+  mx::array operator()(const mx::array& x, const std::optional<UpdatedRows>& updated = {}) const {
     Arrays products;
     for (const Matrix* matrix : matrices_) products.push_back(matrix->multiply(x));
-    const mx::array product = mx::concatenate(std::move(products), 1);
+    mx::array product = mx::concatenate(std::move(products), 1);
+    if (updates_ && updated) product = product + (*updates_)(x, *updated);
     return *bias_ ? product + **bias_ : product;
   }
 
  private:
   std::vector<const Matrix*> matrices_;
   const Vector* bias_;
+  std::optional<Updates> updates_;
 };
 
 class Attention {
@@ -210,9 +213,10 @@ struct Lowering {
   }
 
   Function operator()(const op::Linear& op) const {
-    return [linear = Linear(op.parts, weights), cap = op.soft_cap](const Arrays& inputs,
-                                                                   const RunInputs& /*run*/) {
-      return cap == 0 ? linear(inputs[0]) : fused(soft_capped, {linear(inputs[0]), mx::array(cap)});
+    return [linear = Linear(op.parts, weights, plan.adapters), cap = op.soft_cap](const Arrays& inputs,
+                                                                                  const RunInputs& run) {
+      const mx::array product = linear(inputs[0], run.updated);
+      return cap == 0 ? product : fused(soft_capped, {product, mx::array(cap)});
     };
   }
 
@@ -229,9 +233,9 @@ struct Lowering {
 
   Function operator()(const op::GatedLinear& op) const {
     const std::vector<Projection> parts = op.gate.weight ? std::vector{op.gate, op.up} : std::vector{op.up};
-    return [linear = Linear(parts, weights), count = static_cast<int>(parts.size()),
-            activation = op.activation](const Arrays& inputs, const RunInputs& /*run*/) {
-      const Arrays halves = mx::split(linear(inputs[0]), count, 1);
+    return [linear = Linear(parts, weights, plan.adapters), count = static_cast<int>(parts.size()),
+            activation = op.activation](const Arrays& inputs, const RunInputs& run) {
+      const Arrays halves = mx::split(linear(inputs[0], run.updated), count, 1);
       return gated(activation, halves.front(), halves.back());
     };
   }
@@ -324,10 +328,11 @@ void Program::advance(const RunInputs& inputs, int first, int end, Values& value
   }
 }
 
-Arrays Program::run(const StepInputs& step, const Arrays& inputs) const {
+Arrays Program::run(const StepInputs& step, const std::optional<UpdatedRows>& updated,
+                    const Arrays& inputs) const {
   Values values(last_uses_.size());
   for (size_t i = 0; i < inputs.size(); ++i) values[inputs_[i]] = inputs[i];
-  advance({.step = &step}, 0, static_cast<int>(instructions_.size()), values);
+  advance({.step = &step, .updated = updated}, 0, static_cast<int>(instructions_.size()), values);
   Arrays outputs;
   for (const Value output : outputs_) outputs.push_back(*values[output]);
   return outputs;

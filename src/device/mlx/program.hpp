@@ -7,6 +7,7 @@
 #include "device/mlx/ngrams.hpp"
 #include "device/mlx/rotation.hpp"
 #include "device/mlx/states.hpp"
+#include "device/mlx/updates.hpp"
 
 namespace ingot::mlx_device {
 
@@ -37,6 +38,7 @@ struct RunInputs {
   const StepInputs* step = nullptr;
   const Picture* picture = nullptr;
   PatchGrid grid;
+  std::optional<UpdatedRows> updated;
 };
 
 /// One graph of a plan, as functions that add its ops to a lazy MLX graph.
@@ -46,7 +48,8 @@ class Program {
   Program(const Plan& plan, const Graph& graph, Weights& weights);
 
   /// From the graph's inputs to its outputs.
-  Arrays run(const StepInputs& step, const Arrays& inputs = {}) const;
+  Arrays run(const StepInputs& step, const std::optional<UpdatedRows>& updated,
+             const Arrays& inputs = {}) const;
 
   /// Those of a graph's values that are still to be read.
   using Values = std::vector<std::optional<mx::array>>;

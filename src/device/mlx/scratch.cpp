@@ -17,8 +17,23 @@ constexpr int64_t kBytesPerLogit = 48;
 /// Likewise in a tower, whose layers are waited for one by one.
 constexpr int64_t kBytesPerTowerActivation = 10;
 
+/// The low-rank values and the updates of a row.
+int64_t updates_width(const std::vector<Projection>& parts) {
+  int64_t width = 0;
+  bool any = false;
+  for (const Projection& part : parts) {
+    int rank = 0;
+    for (const LowRank& update : part.updates) rank = std::max(rank, update.down->rows());
+    if (part.weight) width += rank + part.weight->rows();
+    any |= rank > 0;
+  }
+  return any ? width : 0;
+}
+
 /// The numbers for each row that an op holds besides its result.
 int64_t inner_width(const Op& op) {
+  if (const auto* linear = std::get_if<op::Linear>(&op)) return updates_width(linear->parts);
+  if (const auto* gated = std::get_if<op::GatedLinear>(&op)) return updates_width({gated->gate, gated->up});
   if (const auto* experts = std::get_if<op::Experts>(&op)) {
     const int shared =
         experts->shared ? experts->shared->down.weight->columns() + 3 * experts->output_width() : 0;

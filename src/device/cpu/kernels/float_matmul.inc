@@ -107,3 +107,31 @@ void multiply_floats(const Panel& panel, const Activations& x, float* out) {
                  .out_stride = kPanelWidth,
                  .accumulate = false});
 }
+
+template <FloatType Type>
+void add_float_product(const Panel& panel, const Activations& x, const int* places, float* sums) {
+  const FloatSource<Type> source{panel.data, kStripBytes<Type>, panel.strip_bytes, kPrefetchBytes};
+  alignas(kLineBytes) float tile[kFloatTileRows * kPanelWidth];
+  for_each_tile<kFloatTileRows>(0, x.rows, [&]<int Rows>(int row) {
+    const FloatMatmul product{.x = reinterpret_cast<const float*>(x.data + row * x.row_bytes),
+                              .x_stride = x.row_bytes / 4,
+                              .rows = Rows,
+                              .first = 0,
+                              .end = panel.columns,
+                              .out = tile,
+                              .out_stride = kPanelWidth,
+                              .accumulate = false};
+    float_rows<Rows>(source, product, 0);
+    for (int64_t r = 0; r < Rows; ++r) {
+      float* sum = sums + int64_t{places[row + r]} * kPanelWidth;
+      INGOT_UNROLL for (int i = 0; i < kPanelWidth; i += kLanes)
+          store(sum + i, load<Floats>(sum + i) + load<Floats>(tile + r * kPanelWidth + i));
+    }
+  });
+}
+
+void add_product(const Panel& panel, const Activations& x, const int* places, float* sums) {
+  if (panel.format.type == FloatType::bf16) return add_float_product<FloatType::bf16>(panel, x, places, sums);
+  if (panel.format.type == FloatType::f16) return add_float_product<FloatType::f16>(panel, x, places, sums);
+  add_float_product<FloatType::f32>(panel, x, places, sums);
+}

@@ -32,8 +32,8 @@ void multiply(const Panel& panel, const Activations& x, std::byte* scratch, floa
 
 consteval Kernels make_table(const char* name) {
   return {name,     kLanes,   normalize, standardize, combine, times,      clamp,     rotate,
-          quantize, narrow,   multiply,  finish,      project, apply_gate, add_gated, dot,
-          attend,   score_entries, attend_entries, attend_patches, convolve, recur, checksum};
+          quantize, narrow,   multiply,  add_product, finish,  project,    apply_gate, add_gated,
+          dot,      attend,   score_entries, attend_entries, attend_patches, convolve, recur, checksum};
 }
 
 }  // namespace
