@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ingot/adapter.hpp"
 #include "ingot/hub.hpp"
 #include "ingot/model.hpp"
 #include "ingot/progress.hpp"
@@ -43,8 +44,9 @@ struct LoadOptions {
   bool speculate = true;        ///< Guess tokens ahead, and check them in one step. The reply stays the same.
   std::filesystem::path draft;  ///< A smaller model with the same tokenizer, to guess with.
   bool random_weights = false;  ///< For benchmarks: the path is a config file, and there is no tokenizer.
-  int64_t budget_bytes =
-      0;  ///< The most of the engine's budget that the model takes; 0 for all that is left.
+  /// The most of the engine's budget that the model takes; 0 for all that is left.
+  int64_t budget_bytes = 0;
+  std::vector<Adapter> adapters;  ///< A request runs with one of them, or with the base model.
 };
 
 /// What loading a model would take, found without reading a weight.
@@ -89,9 +91,10 @@ struct Inspection {
   /// the options name one.
   int64_t needed_bytes = 0;
   Task task = Task::generate;
-  bool can_chat = false;    ///< Whether it has a chat template that works.
-  bool can_reason = false;  ///< As `Model::can_reason`.
-  bool can_infill = false;  ///< As `Tokenizer::can_infill`.
+  bool can_chat = false;              ///< Whether it has a chat template that works.
+  bool can_reason = false;            ///< As `Model::can_reason`.
+  bool can_infill = false;            ///< As `Tokenizer::can_infill`.
+  std::vector<std::string> adapters;  ///< A description of each of `LoadOptions::adapters`.
 };
 
 /// A device and a memory budget. Copies share them.

@@ -45,6 +45,7 @@ struct GenerateOptions {
 
   /// The reply ends before the first of these tokens, even with `ignore_eos`.
   std::vector<Token> stop_token_ids;
+  std::string adapter;  ///< The name of one of `LoadOptions::adapters`; empty for the base model.
 };
 
 /// Later releases may add reasons.

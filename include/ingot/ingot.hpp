@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ingot/adapter.hpp"
 #include "ingot/chat.hpp"
 #include "ingot/embedding.hpp"
 #include "ingot/engine.hpp"

@@ -52,8 +52,8 @@ class Model {
   PreparedRequest prepare(std::span<const Prompt> prompts, int samples = 1,
                           const GenerateOptions& options = {}) const;
 
-  /// See `GenerateOptions::cache_scope`. Forks inherit it.
-  Session open_session(std::string_view cache_scope = {}) const;
+  /// See `GenerateOptions::cache_scope` and `GenerateOptions::adapter`. Forks inherit both.
+  Session open_session(std::string_view cache_scope = {}, std::string_view adapter = {}) const;
 
   /// Starts to turn each text into a vector. A request that is wrong throws here, and the future throws any
   /// later error. The future does not keep the model loaded: freeing the model cancels the work.

@@ -6,6 +6,7 @@
 #include "base/current_error.hpp"
 #include "base/fail.hpp"
 #include "base/system.hpp"
+#include "checkpoint/adapter/adapter.hpp"
 #include "checkpoint/checkpoint_watch.hpp"
 #include "engine/checks.hpp"
 #include "engine/devices.hpp"
@@ -120,6 +121,10 @@ void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions&
   CheckpointWatch files;
   checkpoints.model->add_files_to(files);
   if (checkpoints.draft) checkpoints.draft->add_files_to(files);
+  for (const Adapter& adapter : options.adapters) {
+    model.adapters.push_back(adapter.name);
+    add_adapter_files(adapter.folder, files);
+  }
   const OpenedModel opened = open_within(machine, checkpoints, options, monitor);
   const ModelDefinition& definition = opened.definition;
   check_context(definition, options);

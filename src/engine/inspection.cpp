@@ -47,6 +47,7 @@ void set_shape(Inspection& inspection, const OpenedModel& model) {
   inspection.layers = definition.layers;
   if (definition.encoder) inspection.task = definition.encoder->settings.task();
   inspection.draft_layer = definition.draft_layer;
+  for (const AppliedAdapter& adapter : definition.adapters) inspection.adapters.push_back(describe(adapter));
 }
 
 void set_kernels(Inspection& inspection, const OpenedModel& model, const Device& device) {

@@ -1,6 +1,10 @@
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <bit>
 
 #include "base/context_overflow.hpp"
+#include "base/encodings.hpp"
 #include "base/fail.hpp"
 #include "engine/chat.hpp"
 #include "engine/checks.hpp"
@@ -28,6 +32,14 @@ void LoadedModel::require(Task wanted) const {
     return of == Task::embed ? "give embeddings" : "rerank documents";
   };
   fail(ErrorCode::unsupported, "this model cannot {}; it can only {}", verb(wanted), verb(task()));
+}
+
+int32_t LoadedModel::adapter_named(std::string_view name) const {
+  if (name.empty()) return kNoAdapter;
+  if (const auto found = std::ranges::find(adapters, name); found != adapters.end())
+    return static_cast<int32_t>(found - adapters.begin());
+  fail(ErrorCode::invalid_argument, "there is no adapter {}; the model was loaded with {}", printable(name),
+       adapters.empty() ? "none" : fmt::format("{}", fmt::join(adapters, ", ")));
 }
 
 EncodedPrompt LoadedModel::encode_chat(const Chat& chat, std::optional<int> context) const {
@@ -79,9 +91,9 @@ PreparedRequest Model::prepare(std::span<const Prompt> prompts, int samples,
   return prepare_request(impl_, prompts, samples, options);
 }
 
-Session Model::open_session(std::string_view cache_scope) const {
+Session Model::open_session(std::string_view cache_scope, std::string_view adapter) const {
   impl_->require(Task::generate);
-  return make_session(impl_, scope_named(cache_scope));
+  return make_session(impl_, scope_named(cache_scope), impl_->adapter_named(adapter));
 }
 
 std::future<Embeddings> Model::embed(std::span<const std::string> texts, const EmbedOptions& options) const {

@@ -29,6 +29,7 @@ struct LoadedModel {
   ModelText text;
   ModelImages images;
   Inspection inspection;
+  std::vector<std::string> adapters;  // their names
   std::atomic<SessionId> last_session = kNoSession;
   std::optional<Worker> worker;
   std::optional<LoadedEncoder> encoder;
@@ -37,6 +38,8 @@ struct LoadedModel {
   /// Throws unless the model is for this.
   void require(Task wanted) const;
   int context_tokens() const { return memory->plan().options.context_tokens; }
+  /// As `Segment::adapter`. Throws if the name is neither empty nor an adapter's.
+  int32_t adapter_named(std::string_view name) const;
   /// As `ModelText::encode`.
   EncodedPrompt encode_chat(const Chat& chat, std::optional<int> context) const;
   /// Throws unless a prompt fits the context, with room for a reply if it `needs_reply`.
@@ -53,6 +56,6 @@ CacheScope scope_named(std::string_view name);
 PreparedRequest prepare_request(std::shared_ptr<LoadedModel> model, std::span<const Prompt> prompts,
                                 int samples, const GenerateOptions& options);
 Generation make_generation(std::shared_ptr<LoadedModel> model, std::shared_ptr<EventQueue> events);
-Session make_session(std::shared_ptr<LoadedModel> model, const CacheScope& scope);
+Session make_session(std::shared_ptr<LoadedModel> model, const CacheScope& scope, int32_t adapter);
 
 }  // namespace ingot

@@ -1,8 +1,10 @@
 #include "engine/opening.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/fail.hpp"
+#include "checkpoint/folder/folder_checkpoint.hpp"
 #include "engine/checks.hpp"
 
 namespace ingot {
@@ -20,7 +22,8 @@ OpenedModel open_checked(int64_t budget_bytes, const Checkpoint& checkpoint, con
   check_at_least("image_tokens", options.image_tokens.value_or(0), 0);
   ModelOptions model_options{.random_weights = options.random_weights,
                              .image_tokens = options.image_tokens,
-                             .draft_layer = draft_layer};
+                             .draft_layer = draft_layer,
+                             .adapters = options.adapters};
   if (options.quantize != Quantization::none) {
     model_options.quantize_bits = options.quantize == Quantization::int4 ? 4 : 8;
     model_options.quantize_fp8 = options.quantize == Quantization::fp8;
@@ -69,6 +72,7 @@ OpenedModel open_beside(const Device& device, const OpenedModel& model, const Ch
                         LoadOptions options) {
   options.context_tokens = 0;
   options.image_tokens = 0;
+  options.adapters.clear();
   OpenedModel draft = open_checked(0, checkpoint, options);
   draft.memory.context_tokens = std::min(draft.memory.context_tokens, model.memory.context_tokens);
   draft.memory.budget_bytes = draft_budget(device, model, draft);
@@ -117,6 +121,26 @@ bool crowds_out(const Device& device, const OpenedModel& model) {
   }
 }
 
+/// Empty if it has none that can be read.
+std::string chat_template_of(const std::function<ChatSources()>& read) {
+  try {
+    return read().main.text;
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+/// Trainers save the tokenizer's files beside an adapter, mostly as they found them.
+void note_other_templates(const Checkpoint& model, const LoadOptions& options, const Monitor& monitor) {
+  for (const Adapter& adapter : options.adapters) {
+    if (adapter.folder.empty() || !monitor.on_notice) continue;
+    const std::string own = chat_template_of(
+        [&] { return open_folder(adapter.folder, /*may_be_config=*/false)->chat_templates(); });
+    if (own.empty() || own == chat_template_of([&] { return model.chat_templates(); })) continue;
+    notify(monitor, "adapter {} has a chat template of its own, which is not used", adapter.name);
+  }
+}
+
 }  // namespace
 
 Checkpoints::Checkpoints(const std::filesystem::path& path, const LoadOptions& options)
@@ -139,6 +163,9 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
     bytes.all += size(weight);
     if (weight->format().quantized()) bytes.quantized += size(weight);
   }
+  for (const AppliedAdapter& adapter : definition.adapters)
+    bytes.adapters += static_cast<double>(adapter.bytes);
+  bytes.all += bytes.adapters;
   for (const WeightPtr& weight : matrices_of({.tower = plan.tower})) bytes.tower += size(weight);
   if (plan.draft) {
     for (const WeightPtr& weight : matrices_of({.draft = plan.draft})) {
@@ -192,6 +219,7 @@ OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, 
   model.definition.draft_layer = draft_layer;
   if (!draft_layer.empty() && !model.definition.plan.draft)
     notify(monitor, "the model's draft layer is {}", draft_layer);
+  note_other_templates(*checkpoints.model, options, monitor);
   if (options.budget_bytes == 0) model.memory.spare_bytes = machine.spare_bytes();
   return model;
 }
@@ -228,7 +256,8 @@ std::optional<OpenedModel> open_draft(const Device& device, const OpenedModel& m
 DraftOptions draft_options(const Device& device, const ModelDefinition& definition,
                            const LoadOptions& options) {
   const StoredBytes bytes = stored_bytes(definition);
-  DraftCosts costs = device.draft_costs(bytes.quantized > (bytes.all - bytes.tower - bytes.tables) / 2);
+  DraftCosts costs =
+      device.draft_costs(bytes.quantized > (bytes.all - bytes.tower - bytes.adapters - bytes.tables) / 2);
   const double fresh = kFreshExperts * (1 - bytes.expert_share);
   costs.row += (1 - costs.row) * fresh * bytes.experts * bytes.expert_share / bytes.per_token();
   // The recurrent state is written after each draft.

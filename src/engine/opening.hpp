@@ -34,13 +34,14 @@ struct StoredBytes {
   double all = 0;
   double quantized = 0;
   double tower = 0;
+  double adapters = 0;
   double draft = 0;      // that only the draft layer reads
   double per_guess = 0;  // that it reads for one guess, the head included
   double tables = 0;     // of which a token reads only its own row
   double experts = 0;
   double expert_share = 0;  // that one token chooses
 
-  double per_token() const { return all - tower - draft - tables - experts * (1 - expert_share); }
+  double per_token() const { return all - tower - adapters - draft - tables - experts * (1 - expert_share); }
 };
 
 StoredBytes stored_bytes(const ModelDefinition& definition);

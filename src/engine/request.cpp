@@ -109,6 +109,7 @@ struct PreparedRequest::Impl {
   GenerateOptions options;
   int samples = 0;
   CacheScope scope{};
+  int32_t adapter = kNoAdapter;
   Request sampling;  // the sampler and the biases, which all prompts have in common
   std::vector<PreparedPrompt> prompts;
   int64_t held_bytes = 0;
@@ -143,6 +144,7 @@ struct PreparedRequest::Impl {
   void add_samples(const PreparedPrompt& prompt, std::vector<Request>& requests) const {
     Request request = prompt.request;
     request.scope = scope;
+    request.adapter = adapter;
     request.images = model->images.decode(prompt.images, scope, options.cancel);
     request.adjustments = sampling.adjustments;
     if (has_penalties(sampling.sampler)) request.adjustments.add_prompt(request.tokens);
@@ -166,6 +168,7 @@ PreparedRequest prepare_request(std::shared_ptr<LoadedModel> model, std::span<co
   if (options.stop.empty() && model->text.has_tokenizer()) impl->options.stop = model->reply_defaults.stop;
   impl->samples = samples;
   impl->scope = scope_named(options.cache_scope);
+  impl->adapter = model->adapter_named(options.adapter);
   impl->sampling = model->make_request(options.sampling, [] { return Adjustments(); });
   impl->model = std::move(model);
   const ReplyStops stops(impl->model->text, impl->options);

@@ -50,6 +50,7 @@ void add_history(Adjustments& history, std::span<const Token> tokens, bool is_re
 struct Session::Impl {
   std::shared_ptr<LoadedModel> model;
   CacheScope scope{};
+  int32_t adapter = kNoAdapter;
   std::vector<Token> tokens;
   Adjustments history;
   SessionId id = kNoSession;  // set while the runtime knows `tokens`
@@ -94,6 +95,7 @@ struct Session::Impl {
     }
     request.session = id;
     request.scope = scope;
+    request.adapter = adapter;
     request.tokens.insert(request.tokens.end(), added.begin(), added.end());
     const auto events = std::make_shared<StepEvents>(monitor);
     request.listener = events;
@@ -102,10 +104,11 @@ struct Session::Impl {
   }
 };
 
-Session make_session(std::shared_ptr<LoadedModel> model, const CacheScope& scope) {
+Session make_session(std::shared_ptr<LoadedModel> model, const CacheScope& scope, int32_t adapter) {
   auto impl = std::make_unique<Internals::Impl<Session>>();
   impl->model = std::move(model);
   impl->scope = scope;
+  impl->adapter = adapter;
   return Internals::wrap<Session>(std::move(impl));
 }
 
@@ -125,7 +128,7 @@ Prediction Session::decode(Token token, const StepOptions& options) {
 
 Session Session::fork() const {
   impl_->model->worker->share(impl_->id);
-  Session twin = make_session(impl_->model, impl_->scope);
+  Session twin = make_session(impl_->model, impl_->scope, impl_->adapter);
   twin.impl_->tokens = impl_->tokens;
   twin.impl_->history = impl_->history;
   return twin;

@@ -4,6 +4,7 @@
 
 #include "base/encodings.hpp"
 #include "base/fail.hpp"
+#include "model/adapters.hpp"
 
 namespace ingot {
 namespace {
@@ -44,7 +45,8 @@ std::string find_root(const WeightSource& source, const std::string& likeliest) 
 
 }  // namespace
 
-Binder::Binder(WeightSource& source, QuantizeTo target, bool nested) : source_(source), target_(target) {
+Binder::Binder(WeightSource& source, QuantizeTo target, bool nested, Adapters* adapters)
+    : source_(source), target_(target), adapters_(adapters) {
   const std::string root = find_root(source, std::string(nested ? kNest : "") + kRoot);
   roots_ = {Root(kRoot, root), Root("", root.starts_with(kNest) ? kNest : "")};
   // Nemotron's decoder is bound as "backbone", which transformers 5 may save as "model".
@@ -101,15 +103,22 @@ WeightPtr Binder::zero_centred_gain(const std::string& name, int width) {
 
 Projection Binder::projection(const std::string& module, const Shape& shape, const MatrixOptions& options) {
   const float spread = options.role == Role::mixer_output ? kFaintSpread : kSpread;
-  WeightPtr stored = source_.matrix(stored_name(module + ".weight"), shape, spread);
-  return {adopt_matrix(module, shape, std::move(stored), options),
-          options.bias ? vector(module + ".bias", {shape.begin(), shape.end() - 1}, 0) : nullptr};
+  const WeightPtr stored = source_.matrix(stored_name(module + ".weight"), shape, spread);
+  return {adopt_matrix(module, shape, stored, options),
+          options.bias ? vector(module + ".bias", {shape.begin(), shape.end() - 1}, 0) : nullptr,
+          updates(module, shape, stored)};
 }
 
 Projection Binder::renamed_projection(const std::string& published, const std::string& module,
                                       const Shape& shape, const MatrixOptions& options) {
-  if (has(module + ".weight")) return projection(module, shape, options);
-  return {adopt_matrix(module, shape, stored_matrix(published + ".weight", shape), options)};
+  const WeightPtr stored = stored_matrix((has(module + ".weight") ? module : published) + ".weight", shape);
+  return {
+      adopt_matrix(module, shape, stored, options), nullptr,
+      adapters_ != nullptr ? adapters_->take({module, published}, shape, stored) : std::vector<LowRank>()};
+}
+
+std::vector<LowRank> Binder::updates(const std::string& module, const Shape& shape, const WeightPtr& base) {
+  return adapters_ != nullptr ? adapters_->take({module}, shape, base) : std::vector<LowRank>();
 }
 
 bool Binder::can_tie(const std::string& head, const std::string& embedding) {
@@ -118,6 +127,7 @@ bool Binder::can_tie(const std::string& head, const std::string& embedding) {
 
 void Binder::skip(const std::string& module, const Shape& shape) {
   ignore(module + ".");
+  if (adapters_ != nullptr) adapters_->skip(module);
   const std::string name = module + ".weight";
   WeightPtr weight;
   if (has(name, shape)) weight = shape.size() > 1 ? stored_matrix(name, shape) : stored_vector(name, shape);

@@ -13,6 +13,8 @@
 
 namespace ingot {
 
+class Adapters;
+
 /// Where checkpoints keep the parts beside their decoder.
 inline constexpr std::array kOuterRoots = {"", "model.", "language_model.", "model.language_model."};
 /// The modules there that serve images, by mlx-vlm's names.
@@ -58,8 +60,9 @@ struct BoundWeight {
 /// text-only model, such as "model.layers.0.mlp.up_proj", wherever the checkpoint keeps its decoder.
 class Binder {
  public:
-  /// `nested` is whether this family's decoder is likeliest to lie under "language_model".
-  Binder(WeightSource& source, QuantizeTo target, bool nested);
+  /// `nested` is whether this family's decoder is likeliest to lie under "language_model". Projections get
+  /// the updates that `adapters` have for them.
+  Binder(WeightSource& source, QuantizeTo target, bool nested, Adapters* adapters = nullptr);
   /// For the vision tower, if there is one. Its names are mlx-vlm's, such as "vision_tower.merger.norm" and
   /// "embed_vision.embedding_projection". It quantizes nothing.
   static std::optional<Binder> of_tower(WeightSource& source);
@@ -79,6 +82,10 @@ class Binder {
   /// The same for a matrix without a bias that mlx-lm renames, and that may be stored under either name.
   Projection renamed_projection(const std::string& published, const std::string& module, const Shape& shape,
                                 const MatrixOptions& options = {});
+  /// The adapters' updates to a module that the checkpoint stores in other parts, or under another name.
+  /// `base` is its matrix, if there is one.
+  std::vector<LowRank> updates(const std::string& module, const Shape& shape,
+                               const WeightPtr& base = nullptr);
   /// Whether a config that ties `head` to `embedding` is to be believed. As in transformers, it is not if
   /// the checkpoint stores a head with other values.
   bool can_tie(const std::string& head, const std::string& embedding);
@@ -114,6 +121,7 @@ class Binder {
 
   WeightSource& source_;
   QuantizeTo target_;
+  Adapters* adapters_ = nullptr;
   bool keeps_quantized_ = false;
   std::array<Root, 2> roots_;  // the second is for any name that the first does not fit
   Transposer transposer_;

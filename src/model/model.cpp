@@ -194,8 +194,9 @@ ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& opt
   const Family& family = family_of(config);
   const std::unique_ptr<WeightSource> source =
       options.random_weights ? make_random_source(config) : checkpoint.weights();
-  Binder binder(*source, {options.quantize_bits, options.quantize_group, options.quantize_fp8},
-                family.nested);
+  Adapters adapters(options.adapters);
+  Binder binder(*source, {options.quantize_bits, options.quantize_group, options.quantize_fp8}, family.nested,
+                &adapters);
   const ModelSpec spec = family.build(config, binder);
   ModelDefinition model{.family = std::string(family.model_type),
                         .nested = family.nested,
@@ -221,6 +222,8 @@ ModelDefinition open_model(const Checkpoint& checkpoint, const ModelOptions& opt
   ignore_other_parts(*source);
   refuse_unused(source->unused(), checkpoint.name());
   model.plan = lower(model.spec);
+  model.plan.adapters = static_cast<int>(options.adapters.size());
+  model.adapters = adapters.check_applied(model.plan);
   refuse_oversized(model, checkpoint);
   for (const Layer& layer : model.spec.layers) model.layers.push_back(describe(layer));
   add_end_tokens(config, model.vocabulary_size, model.end_tokens);

@@ -8,6 +8,7 @@
 
 #include "checkpoint/checkpoint.hpp"
 #include "ingot/sampling.hpp"
+#include "model/adapters.hpp"
 #include "model/binder.hpp"
 #include "model/encoders/encoder.hpp"
 #include "model/generation_config.hpp"
@@ -23,6 +24,7 @@ struct ModelOptions {
   bool quantize_fp8 = false;        // with 8 bits
   std::optional<int> image_tokens;  // as in `LoadOptions`
   bool draft_layer = false;         // to bind the checkpoint's, if it has one
+  std::vector<Adapter> adapters;
 };
 
 /// A model whose config and tensors were found consistent. Its weights keep their files open.
@@ -52,6 +54,7 @@ struct ModelDefinition {
   /// Those of the config and the generation config, each once, all within the vocabulary.
   std::vector<Token> end_tokens;
   std::optional<EncoderDefinition> encoder;  // if it embeds or reranks, and does not generate
+  std::vector<AppliedAdapter> adapters;
 };
 
 /// Reads configs and tensor headers, but no weights beyond single numbers and a few samples of a stored head

@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <utility>
 
 #include "checkpoint/views.hpp"
 
@@ -56,8 +59,19 @@ Value lower_part(PlanBuilder& b, const GatedMlp& mlp, PartInput x) {
   return b.linear(b.gated_linear(x.normed, mlp.gate, mlp.up, mlp.activation), {mlp.down});
 }
 
+bool has_updates(const op::Experts::Shared& shared) {
+  return std::ranges::any_of(std::array{&shared.inner.gate, &shared.inner.up, &shared.down, &shared.logit},
+                             [](const Projection* part) { return !part->updates.empty(); });
+}
+
 Value lower_part(PlanBuilder& b, const op::Experts& experts, PartInput x) {
-  return b.experts(x.normed, x.normed, experts);
+  if (!experts.shared || !has_updates(*experts.shared)) return b.experts(x.normed, x.normed, experts);
+  // Only ops of its own can update the shared expert.
+  op::Experts routed = experts;
+  const auto [inner, down, logit] = *std::exchange(routed.shared, std::nullopt);
+  Value shared = lower_part(b, GatedMlp{inner.gate, inner.up, down, inner.activation}, x);
+  if (logit.weight) shared = b.gate(b.linear(x.normed, {logit}), shared, Activation::sigmoid);
+  return b.add(shared, b.experts(x.normed, x.normed, routed));
 }
 
 Value lower_part(PlanBuilder& b, const MlpBesideExperts& both, PartInput x) {
@@ -172,7 +186,8 @@ Value lower_draft(PlanBuilder& b, const ModelSpec& spec, const DraftLayer& draft
   x = b.add(x, lower_branch(b, x, layer.feed_forward_norm, layer.feed_forward, {}));
   const Value normed = b.norm(x, draft.norm);
   b.keep(normed);
-  return b.linear(normed, {spec.head}, spec.soft_cap);
+  // It guesses without adapters.
+  return b.linear(normed, {{spec.head.weight, spec.head.bias}}, spec.soft_cap);
 }
 
 std::string describe_part(const SoftmaxAttention& attention) {
@@ -272,11 +287,25 @@ Value lower_layers(PlanBuilder& b, const ModelSpec& spec, Value embedded) {
   return spec.draft ? lower_draft(b, spec, *spec.draft, b.begin_draft(logits)) : logits;
 }
 
+/// Passes each matrix that has a row for each output through `view`.
+template <class View>
+Projection with_rows(Projection projection, const View& view) {
+  if (projection.weight) projection.weight = view(projection.weight);
+  for (LowRank& update : projection.updates) update.up = view(update.up);
+  return projection;
+}
+
 }  // namespace
 
 Projection select_outputs(const Projection& projection, int period, int first, int count) {
-  return {select_rows(projection.weight, period, first, count),
-          projection.bias ? select_columns(projection.bias, period, first, count) : nullptr};
+  Projection selected =
+      with_rows(projection, [&](const WeightPtr& rows) { return select_rows(rows, period, first, count); });
+  if (projection.bias) selected.bias = select_columns(projection.bias, period, first, count);
+  return selected;
+}
+
+Projection reorder_outputs(const Projection& projection, const std::vector<int>& order) {
+  return with_rows(projection, [&](const WeightPtr& rows) { return reorder_rows(rows, 0, 1, order); });
 }
 
 Plan lower(const ModelSpec& spec) {

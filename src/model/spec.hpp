@@ -171,6 +171,8 @@ struct ModelSpec {
 
 /// Of every `period` outputs, the `count` from `first` on.
 Projection select_outputs(const Projection& projection, int period, int first, int count);
+/// In each run of `order.size()` outputs, output i becomes that which was `order[i]`. There is no bias.
+Projection reorder_outputs(const Projection& projection, const std::vector<int>& order);
 
 Plan lower(const ModelSpec& spec);
 

@@ -105,7 +105,8 @@ struct Request {
   /// If set, `max_tokens` is 1, and `tokens` follow those of the session's earlier requests. A request that
   /// fails or is cancelled ends its session.
   SessionId session = kNoSession;
-  CacheScope scope{};  // the same in all steps of a session
+  CacheScope scope{};            // the same in all steps of a session
+  int32_t adapter = kNoAdapter;  // likewise
   std::shared_ptr<Listener> listener;
 };
 

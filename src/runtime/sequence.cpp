@@ -49,6 +49,7 @@ void Sequence::follow(Sequence& previous) {
 CacheScope Sequence::scope() const {
   CacheScope scope = request_.scope;
   if (is_long_) scope[0] = ~scope[0];
+  scope[1] ^= request_.adapter - kNoAdapter;
   return scope;
 }
 
@@ -197,6 +198,7 @@ void Sequence::add_segment(int rows, Cache& cache, Batch& batch) {
   ++steps_;
   Segment& added = batch.segments.emplace_back(Segment{slot, position, rows + drafts});
   added.is_long = is_long_;
+  added.adapter = request_.adapter;
   added.has_drafts = drafts > 0;
   added.kept_out = slot * kKeptRows;
   added.kept_in = std::exchange(kept_, added.kept_out);

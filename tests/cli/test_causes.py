@@ -52,9 +52,9 @@ def test_an_empty_template_is_named(model):
 def test_an_adapter_is_told_from_a_model(model):
     (model / "model.safetensors").rename(model / "adapter_model.safetensors")
     (model / "adapter_config.json").write_text("{}")
-    assert "merge it into its base model" in error("run", model, "Hi")
+    assert "give this folder as --lora" in error("run", model, "Hi")
     (model / "config.json").unlink()
-    assert "merge it into its base model" in error("run", model, "Hi")
+    assert "give this folder as --lora" in error("run", model, "Hi")
 
 
 def test_an_old_tokenizer_is_named(model):

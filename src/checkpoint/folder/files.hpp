@@ -40,8 +40,8 @@ inline constexpr const char* kTemplateFolder = "additional_chat_templates";
 
 /// Follows the name of a folder or a repository that has an adapter in place of a model.
 inline constexpr const char* kIsAnAdapter =
-    "holds an adapter, such as a LoRA, and not a whole model; merge it into its base model, with PEFT's "
-    "merge_and_unload or mlx_lm.fuse, and load the result";
+    "holds an adapter, such as a LoRA, and not a whole model; load its base model, and give this "
+    "folder as --lora";
 
 /// The shard of each tensor, which lies inside `folder`; empty if there is no index.
 std::map<std::string, std::filesystem::path> read_shard_index(const std::filesystem::path& folder);

@@ -14,6 +14,9 @@ bool is_encoder(const Checkpoint& checkpoint) {
 
 ModelDefinition open_encoder(const Checkpoint& checkpoint, const ModelOptions& options) {
   if (options.random_weights) fail(ErrorCode::unsupported, "an encoder cannot have random weights");
+  if (!options.adapters.empty())
+    fail(ErrorCode::unsupported, "adapter {}: a model that embeds or reranks takes no adapters",
+         options.adapters[0].name);
   const std::string type = checkpoint.config()["model_type"].string();
   const std::unique_ptr<WeightSource> source = checkpoint.weights();
   ModelDefinition model = (type == "qwen3" ? open_qwen3_encoder : open_bert)(

@@ -126,7 +126,8 @@ op::Experts bind_experts(const Decoder& decoder, const ExpertTraits& traits, con
   const int channels = traits.channels.value_or(decoder.hidden);
   const Shape up{count, width, channels};
   const auto parts = bind_parts(decoder.binder, traits, site, {up, up, Shape{count, channels, width}});
-  return {.router = Router{.logits = router, .chosen = chosen},
+  // A router takes no updates, so an adapter that has one is refused.
+  return {.router = Router{.logits = Projection{router.weight, router.bias}, .chosen = chosen},
           .gate = parts[0],
           .up = parts[1],
           .down = parts[2],

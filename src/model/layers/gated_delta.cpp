@@ -1,5 +1,7 @@
 #include "model/layers/gated_delta.hpp"
 
+#include <span>
+
 #include "model/layers/recurrent.hpp"
 
 namespace ingot {
@@ -30,6 +32,18 @@ std::vector<Projection> separate_inputs(const Decoder& decoder, const Site& site
           input_projection(decoder, site, "a", state.value_heads)};
 }
 
+/// Gives the `parts` q, k, v and z, which have only updates, their rows of the sorted matrices.
+std::vector<Projection> with_weights(std::vector<Projection> parts, const WeightPtr& qkv,
+                                     const WeightPtr& z) {
+  int first = 0;
+  for (Projection& part : std::span(parts).first(3)) {
+    part.weight = select_rows(qkv, qkv->rows(), first, part.updates[0].up->rows());
+    first += part.weight->rows();
+  }
+  parts.back().weight = z;
+  return parts;
+}
+
 /// Qwen3-Next has [q | k | v | z] for one key head after another, and likewise [b | a]. GGUF files have the
 /// first of these sorted out.
 std::vector<Projection> grouped_inputs(const Decoder& decoder, const Site& site, const DeltaShape& state) {
@@ -40,15 +54,22 @@ std::vector<Projection> grouped_inputs(const Decoder& decoder, const Site& site,
   const auto has = [&](const char* name) {
     return decoder.binder.has(site.prefix + "linear_attn.in_proj_" + name);
   };
+  const auto sorted_out = [&](const Projection& qkvz) {
+    return std::vector{select_outputs(qkvz, group, 0, key), select_outputs(qkvz, group, key, key),
+                       select_outputs(qkvz, group, 2 * key, values),
+                       select_outputs(qkvz, group, 2 * key + values, values)};
+  };
   std::vector<Projection> inputs;
   if (has("qkv.weight") && !has("qkvz.weight")) {
     inputs = {input_projection(decoder, site, "qkv", state.channels()),
               input_projection(decoder, site, "z", state.key_heads * values)};
+    // An adapter knows only the grouped matrix.
+    const Projection qkvz{.updates =
+                              decoder.binder.updates(site.prefix + "linear_attn.in_proj_qkvz",
+                                                     {int64_t{state.key_heads} * group, decoder.hidden})};
+    if (!qkvz.updates.empty()) inputs = with_weights(sorted_out(qkvz), inputs[0].weight, inputs[1].weight);
   } else {
-    const Projection qkvz = input_projection(decoder, site, "qkvz", state.key_heads * group);
-    inputs = {select_outputs(qkvz, group, 0, key), select_outputs(qkvz, group, key, key),
-              select_outputs(qkvz, group, 2 * key, values),
-              select_outputs(qkvz, group, 2 * key + values, values)};
+    inputs = sorted_out(input_projection(decoder, site, "qkvz", state.key_heads * group));
   }
   const Projection ba = input_projection(decoder, site, "ba", 2 * state.value_heads);
   inputs.push_back(select_outputs(ba, 2 * heads, 0, heads));

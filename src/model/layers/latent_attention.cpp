@@ -53,7 +53,7 @@ void bind_latent_queries(const Decoder& decoder, const Site& site, const LatentS
   } else {
     queries = binder.projection(prefix + "q_proj", {width, decoder.hidden}, {.input_gain = site.norm.weight});
   }
-  attention.queries = {reorder_rows(queries.weight, 0, 1, sizes.turning_first(sizes.still))};
+  attention.queries = reorder_outputs(queries, sizes.turning_first(sizes.still));
 }
 
 /// Publishers store the maps from the latent to each head's key and value as one matrix. mlx-lm and GGUF
@@ -100,13 +100,11 @@ BindMixer latent_attention_layers(const Decoder& decoder) {
     const std::string prefix = site.prefix + "self_attn.";
     LatentAttention attention{.options = options};
     bind_latent_queries(decoder, site, sizes, attention);
-    const WeightPtr stored = binder
-                                 .projection(prefix + "kv_a_proj_with_mqa", {cached, decoder.hidden},
-                                             {.input_gain = site.norm.weight})
-                                 .weight;
-    const WeightPtr key = reorder_rows(stored, 0, 1, sizes.turning_first(sizes.latent));
-    attention.turning_key = {select_rows(key, cached, 0, sizes.turning)};
-    attention.latent = {select_rows(stored, cached, 0, sizes.latent)};
+    const Projection stored = binder.projection(prefix + "kv_a_proj_with_mqa", {cached, decoder.hidden},
+                                                {.input_gain = site.norm.weight});
+    const Projection key = reorder_outputs(stored, sizes.turning_first(sizes.latent));
+    attention.turning_key = select_outputs(key, cached, 0, sizes.turning);
+    attention.latent = select_outputs(stored, cached, 0, sizes.latent);
     attention.latent_norm = {decoder.norm(prefix + "kv_a_layernorm", sizes.latent).weight, kLatentEpsilon};
     bind_head_maps(binder, prefix, sizes, attention);
     attention.output =
