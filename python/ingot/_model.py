@@ -86,8 +86,8 @@ class Model:
         options = {"instruction": instruction, "truncate": truncate}
         return list(self._model.rerank(query, _list_texts(documents), to_json(options)))
 
-    def session(self, *, cache_scope: str = "") -> Session:
-        return Session(self._model.open_session(cache_scope))
+    def session(self, *, cache_scope: str = "", adapter: str | None = None) -> Session:
+        return Session(self._model.open_session(cache_scope, adapter or ""))
 
     def encode(self, text: str, *, add_special: bool = True) -> list[int]:
         """`add_special` adds what the tokenizer puts around a text, such as a start token."""

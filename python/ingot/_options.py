@@ -28,6 +28,7 @@ class LoadOptions(TypedDict, total=False):
     image_tokens: int | None
     speculate: bool
     draft: str | os.PathLike[str] | None
+    adapters: Mapping[str, str | os.PathLike[str]] | None
 
 
 class Sampling(TypedDict, total=False):
@@ -59,6 +60,7 @@ class GenerateOptions(Sampling, total=False):
     choice: Sequence[str] | None
     regex: str | None
     cache_scope: str | None
+    adapter: str | None
 
 
 class ChatOptions(GenerateOptions, total=False):

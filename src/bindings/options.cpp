@@ -87,6 +87,12 @@ void convert(const JsonField& field, std::map<Token, float>& target) {
   });
 }
 
+void convert(const JsonField& field, std::vector<Adapter>& target) {
+  field.object().for_each_member([&](const std::string& name, const JsonField& folder) {
+    target.push_back({name, folder.string()});
+  });
+}
+
 template <class Value>
 void convert(const JsonField& field, std::optional<Value>& target) {
   convert(field, target.emplace());
@@ -148,6 +154,7 @@ ModelOptions parse_model_options(std::string_view json) {
   read(given["image_tokens"], load.image_tokens);
   read(given["speculate"], load.speculate);
   read(given["draft"], load.draft);
+  read(given["adapters"], load.adapters);
   refuse_unknown(given);
   return {engine, load};
 }
@@ -171,6 +178,7 @@ GenerateOptions parse_generate_options(std::string_view json) {
   }
   read(given["regex"], options.regex);
   read(given["cache_scope"], options.cache_scope);
+  read(given["adapter"], options.adapter);
   read(given["reasoning_budget"], options.reasoning_budget);
   read(given["tool_choice"], options.tool_choice,
        {{"auto", ToolChoice::automatic}, {"none", ToolChoice::none}, {"required", ToolChoice::required}});

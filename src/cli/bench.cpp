@@ -3,6 +3,7 @@
 #include <cmath>
 #include <memory>
 #include <random>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -78,10 +79,23 @@ void time_decoding(std::vector<Stream>& streams, Clock::time_point start, size_t
   }
 }
 
+/// The streams take the adapters in turn, so neighbours in a batch differ. Without adapters they are one
+/// request: started one by one, the first could end before the last had begun.
+std::vector<PreparedRequest> prepare_streams(const Model& model, std::span<const Prompt> prompts,
+                                             GenerateOptions options, const std::vector<Adapter>& adapters) {
+  if (adapters.empty()) return {model.prepare(prompts, 1, options)};
+  std::vector<PreparedRequest> requests;
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    options.adapter = adapters[i % adapters.size()].name;
+    requests.push_back(model.prepare(prompts.subspan(i, 1), 1, options));
+  }
+  return requests;
+}
+
 /// Submits prompts of one length together. Prefill is timed until the last of them has its first token, and
 /// decoding over the `generate - 1` steps after that, in which every stream decodes.
 Round run_round(const Model& model, const std::vector<std::vector<Token>>& prompts, int generate,
-                const Sampling& sampling, const CancelToken& cancel) {
+                const Sampling& sampling, const std::vector<Adapter>& adapters, const CancelToken& cancel) {
   const int64_t length = std::ssize(prompts[0]);
   const int64_t prompt_tokens = length * std::ssize(prompts);
   // The first streams decode while the others' prompts are read, and must still be going when those end.
@@ -92,13 +106,13 @@ Round run_round(const Model& model, const std::vector<std::vector<Token>>& promp
       .max_tokens = static_cast<int>(std::min<int64_t>(generate + head_start, model.context_tokens())),
       .ignore_eos = true,
       .cancel = cancel};
-  // Started one by one, the first could end before the last had begun.
   const std::vector<Prompt> together(prompts.begin(), prompts.end());
   std::vector<Stream> streams;
   const auto submitted = Clock::now();
   streams.reserve(prompts.size());
-  for (Generation& generation : model.prepare(together, 1, options).start())
-    streams.push_back({std::move(generation)});
+  for (const PreparedRequest& request : prepare_streams(model, together, options, adapters)) {
+    for (Generation& generation : request.start()) streams.push_back({std::move(generation)});
+  }
   auto all_started = submitted;
   for (Stream& stream : streams) {
     stream.read(1, cancel);
@@ -123,6 +137,8 @@ struct BenchArguments {
   int generate = 128;
   int streams = 1;
   int repeats = 3;
+  int random_adapters = 0;
+  int adapter_rank = 16;
   bool json = false;
 };
 
@@ -168,7 +184,8 @@ std::vector<Round> run_rounds(const Model& model, int vocabulary_size, const Ben
   for (int i = 0; i <= arguments.repeats; ++i) {
     bar.show("measuring", i, arguments.repeats + 1, "rounds");
     rounds.push_back(run_round(model, prompts.make(arguments.streams, arguments.prompt, arguments.shared),
-                               generate, arguments.sampling, interrupt.token()));
+                               generate, arguments.sampling, arguments.model.load.adapters,
+                               interrupt.token()));
     interrupt.check();
   }
   if (model.stats().total_preemptions > 0) {
@@ -230,6 +247,7 @@ void report(const BenchArguments& arguments, const std::string& device, const In
          {"shared", arguments.shared},
          {"generate", arguments.generate},
          {"streams", arguments.streams},
+         {"adapters", model.adapters},
          {"prefill_tokens_per_second", median(prefills)},
          {"decode_tokens_per_second", if_decoded(median(decodes))},
          {"bandwidth_bytes_per_second", bandwidth > 0 ? Json(bandwidth) : Json()},
@@ -254,6 +272,8 @@ void bench(BenchArguments& arguments) {
          arguments.shared, arguments.prompt);
   }
   LoadOptions& load = arguments.model.load;
+  for (int i = 0; i < arguments.random_adapters; ++i)
+    load.adapters.push_back({.name = fmt::format("random-{}", i), .random_rank = arguments.adapter_rank});
   load.max_running = load.max_waiting = arguments.streams;
   const Engine engine(arguments.model.engine);
   const Inspection inspection = arguments.model.inspect_on(engine);
@@ -269,6 +289,7 @@ Command bench_command() {
   const auto arguments = std::make_shared<BenchArguments>();
   Command command{"bench", "Measure prefill and decode speed", {}, [arguments] { bench(*arguments); }};
   arguments->model.declare_plain(command);
+  arguments->model.declare_adapters(command, "A LoRA adapter to spread the streams over; may be repeated");
   command.options.insert(
       command.options.end(),
       {
@@ -282,6 +303,9 @@ Command bench_command() {
            integer(arguments->repeats, 0, 1000)},
           {"--random-weights", "", "MODEL is a config file, and the weights are made up",
            flag(arguments->model.load.random_weights)},
+          {"--random-adapters", "N", "Spread the streams over N made-up LoRA adapters",
+           integer(arguments->random_adapters, 0, 4096)},
+          {"--adapter-rank", "N", "Their rank (default: 16)", integer(arguments->adapter_rank, 1)},
           {"--json", "", "Print JSON", flag(arguments->json)},
       });
   declare_sampling(command, arguments->sampling);

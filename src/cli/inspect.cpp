@@ -31,6 +31,7 @@ Json to_json(const Inspection& model, const std::string& device) {
           {"image_tokens", model.image_tokens},
           {"layers", model.layers},
           {"draft_layer", model.draft_layer},
+          {"adapters", model.adapters},
           {"device", device},
           {"weights", weights},
           {"attention", model.attention},
@@ -80,6 +81,7 @@ std::string describe_model(const Inspection& model) {
   if (model.image_tokens > 0) rows += row("images", fmt::format("up to {} tokens each", model.image_tokens));
   rows += describe_layers(model.layers);
   if (!model.draft_layer.empty()) rows += row("draft layer", model.draft_layer);
+  for (const std::string& adapter : model.adapters) rows += row("adapter", adapter);
   for (const auto& group : model.weights) {
     rows +=
         row("weights", fmt::format("{} in {} tensor{}, {}; kernel: {}", format_count(group.parameters),
@@ -132,6 +134,7 @@ Command inspect_command() {
                   {},
                   [arguments] { inspect(*arguments); }};
   arguments->model.declare(command);
+  arguments->model.declare_adapters(command, "A LoRA adapter to check and count too; may be repeated");
   command.options.push_back({"--json", "", "Print JSON", flag(arguments->json)});
   return command;
 }

@@ -1,6 +1,8 @@
 #include "cli/model_arguments.hpp"
 
 #include <cstdlib>
+#include <filesystem>
+#include <utility>
 
 #include "cli/progress_bar.hpp"
 #include "cli/values.hpp"
@@ -22,6 +24,19 @@ Option device_option(EngineOptions& engine) {
     engine.device_index = colon == std::string::npos ? 0 : parse_integer(value.substr(colon + 1), 0, INT_MAX);
   };
   return option;
+}
+
+/// NAME=FOLDER, or a folder that is its own name. Those of training runs often have a '=' in them.
+Adapter parse_adapter(const std::string& value) {
+  const size_t divide = value.find('=');
+  std::error_code absent;
+  const bool has_name = divide != std::string::npos && !std::filesystem::is_directory(value, absent);
+  Adapter adapter{has_name ? value.substr(0, divide) : value, has_name ? value.substr(divide + 1) : value};
+  if (adapter.name.empty() || adapter.folder.empty())
+    fail(ErrorCode::invalid_argument, "expected NAME=FOLDER, such as sql=adapters/sql, found '{}'", value);
+  while (!has_name && adapter.name.size() > 1 && adapter.name.ends_with('/')) adapter.name.pop_back();
+  checked_utf8(adapter.name, "the name");
+  return adapter;
 }
 
 }  // namespace
@@ -48,6 +63,20 @@ void ModelArguments::declare_plain(Command& command) {
   declare_common(command);
   load.image_tokens = 0;
   load.speculate = false;
+}
+
+void ModelArguments::declare_adapters(Command& command, std::string help) {
+  const auto add = [this](const std::string& value) { load.adapters.push_back(parse_adapter(value)); };
+  command.options.push_back({"--lora", "NAME=FOLDER", std::move(help), add, Option::Count::repeated});
+}
+
+void ModelArguments::declare_adapter(Command& command, std::string& chosen) {
+  const auto set = [this, &chosen](const std::string& value) {
+    if (!chosen.empty()) fail(ErrorCode::invalid_argument, "this command runs with one adapter");
+    chosen = load.adapters.emplace_back(parse_adapter(value)).name;
+  };
+  command.options.push_back(
+      {"--lora", "FOLDER", "Run with this LoRA adapter, from peft or mlx-lm", set, Option::Count::repeated});
 }
 
 void ModelArguments::declare_common(Command& command) {

@@ -24,6 +24,11 @@ struct ModelArguments {
   /// The same for a command that measures the decoder: it loads no tower and makes no guesses.
   void declare_plain(Command& command);
 
+  /// Adds --lora, for a command that takes any number of adapters.
+  void declare_adapters(Command& command, std::string help);
+  /// Likewise for a command that runs with one, whose name it stores in `chosen`.
+  void declare_adapter(Command& command, std::string& chosen);
+
   /// Downloads no weights.
   Inspection inspect_on(const Engine& device) const;
   /// Downloads the model if need be and if it would run, with a progress bar.

@@ -17,6 +17,7 @@ constexpr int default_window_tokens = 2048;
 struct PerplexityArguments {
   ModelArguments model;
   std::string file;
+  std::string adapter;
   bool json = false;
 };
 
@@ -39,10 +40,12 @@ std::vector<Token> encode_file(const Tokenizer& tokenizer, std::string_view text
 }
 
 /// Scores consecutive windows that share nothing. The first token of each is given, not scored.
-Score score_windows(const Model& model, std::span<const Token> tokens, size_t window_tokens) {
+Score score_windows(const Model& model, std::span<const Token> tokens, size_t window_tokens,
+                    const std::string& adapter) {
   const Interrupt interrupt;
   ProgressBar bar;
-  const GenerateOptions options{.max_tokens = 0, .prompt_logprobs = true, .cancel = interrupt.token()};
+  const GenerateOptions options{
+      .max_tokens = 0, .prompt_logprobs = true, .cancel = interrupt.token(), .adapter = adapter};
   Score score;
   for (size_t begin = 0; begin + 1 < tokens.size(); begin += window_tokens, ++score.windows) {
     Generation window =
@@ -76,7 +79,7 @@ void measure(const PerplexityArguments& arguments) {
   const Model model = open_for_one_window(arguments.model);
   const std::vector<Token> tokens = encode_file(model.tokenizer(), text, arguments.file);
   const int window_tokens = model.context_tokens();
-  const Score score = score_windows(model, tokens, window_tokens);
+  const Score score = score_windows(model, tokens, window_tokens, arguments.adapter);
   const double perplexity = std::exp(-score.logprob / static_cast<double>(score.tokens));
   if (arguments.json) {
     write_json({{"perplexity", perplexity},
@@ -100,6 +103,7 @@ Command perplexity_command() {
                   {},
                   [arguments] { measure(*arguments); }};
   arguments->model.declare_plain(command);
+  arguments->model.declare_adapter(command, arguments->adapter);
   command.options.push_back(
       {"FILE", "", "A UTF-8 text; - for standard input", text(arguments->file), Option::Count::required});
   command.options.push_back({"--json", "", "Print JSON", flag(arguments->json)});

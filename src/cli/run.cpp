@@ -82,6 +82,7 @@ void run(RunArguments& arguments) {
   ChatSetup setup{.conversation = open_conversation(arguments),
                   .file = arguments.chat_file.value_or(""),
                   .logprobs = options.logprobs,
+                  .adapter = options.adapter,
                   .markdown = !arguments.no_markdown && !arguments.raw,
                   .history = !arguments.no_history};
   for (const std::string& file : arguments.image_files) setup.images.push_back(Image::load(file));
@@ -102,6 +103,7 @@ void run(RunArguments& arguments) {
     conversation.resume_on(model, arguments.model.model, setup.file);
     options = conversation.settings.options();
     options.logprobs = setup.logprobs;
+    options.adapter = setup.adapter;
   }
   conversation.model = arguments.model.model;
   if (is_chat) return run_chat(model, std::move(setup));
@@ -120,6 +122,7 @@ Command run_command() {
   };
   Command command{"run", "Answer a prompt or piped text, or chat", {}, [arguments] { run(*arguments); }};
   arguments->model.declare(command);
+  arguments->model.declare_adapter(command, arguments->reply.options.adapter);
   command.options.insert(
       command.options.end(),
       {

@@ -154,6 +154,9 @@ Command serve_command() {
         serve(*arguments);
       }};
   arguments->model.declare(command);
+  arguments->model.declare_adapters(command,
+                                    "A LoRA adapter that requests pick as their model; with several bases, "
+                                    "NAME=FOLDER@MODEL; may be repeated");
   Option& named = command.options.front();
   named.help += "; may be repeated (default: all in the cache)";
   named.set = [&models = arguments->models](const std::string& model) { models.push_back(model); };

@@ -23,6 +23,12 @@ ChatInput thinking_if_able(ChatInput input, const Model& model) {
 
 }  // namespace
 
+ModelRoutes::ModelRoutes(std::shared_ptr<ModelPool::Ticket> ticket, std::string adapter,
+                         SharedByRoutes& shared)
+    : ticket_(std::move(ticket)), served_(ticket_->served()), adapter_(std::move(adapter)), shared_(shared) {
+  if (!adapter_.empty()) served_.name = adapter_;
+}
+
 template <class Read>
 auto ModelRoutes::read_body(Call& call, const Read& read) {
   auto result = read(call.open_body());
@@ -182,7 +188,8 @@ HttpResponse ModelRoutes::start(OpenAiRequest request) {
                [&] { return make_openai_writer(served_, std::move(request.style), request.completion); });
 }
 
-HttpResponse ModelRoutes::start(const CompletionRequest& request, const MakeWriter& make_writer) {
+HttpResponse ModelRoutes::start(CompletionRequest& request, const MakeWriter& make_writer) {
+  request.options.adapter = adapter_;
   return start_completion(served_.model, request, make_writer, ticket_->latencies(), shared_.timeout);
 }
 

@@ -24,9 +24,8 @@ struct SharedByRoutes {
 /// tasks.
 class ModelRoutes {
  public:
-  /// The ticket is settled. Throws if its model did not load.
-  ModelRoutes(std::shared_ptr<ModelPool::Ticket> ticket, SharedByRoutes& shared)
-      : ticket_(std::move(ticket)), served_(ticket_->served()), shared_(shared) {}
+  /// The ticket is settled. Throws if its model did not load. `adapter` may be empty.
+  ModelRoutes(std::shared_ptr<ModelPool::Ticket> ticket, std::string adapter, SharedByRoutes& shared);
 
   HttpResponse chat(Call& call);
   HttpResponse complete(Call& call);
@@ -66,11 +65,12 @@ class ModelRoutes {
   HttpResponse start(const Call& call, OllamaRequest request);
   HttpResponse start(ResponsesRequest request);
   HttpResponse start(OpenAiRequest request);
-  HttpResponse start(const CompletionRequest& request, const MakeWriter& make_writer);
+  HttpResponse start(CompletionRequest& request, const MakeWriter& make_writer);
   HttpResponse render(const HttpRequest& request, ChatInput input);
 
   std::shared_ptr<ModelPool::Ticket> ticket_;
-  const ServedModel& served_;
+  ServedModel served_;  // With the name of the adapter, if there is one. It must not outlive the ticket.
+  std::string adapter_;
   SharedByRoutes& shared_;
 };
 

@@ -147,10 +147,11 @@ HttpResponse Routes::handle(const HttpRequest& request) {
 }
 
 HttpResponse Routes::with_model(Call& call, OfModel serve) {
-  const size_t index = models_->size() == 1 ? 0 : models_->find(call.open_body()["model"].string_or(""));
-  const std::shared_ptr<ModelPool::Ticket> ticket = models_->ask_for(index);
-  const auto run = [this, ticket, serve](Call& own) {
-    const auto routes = std::make_shared<ModelRoutes>(ticket, shared_);
+  const ModelPool::Choice choice =
+      models_->find(models_->has_one_name() ? "" : call.open_body()["model"].string_or(""));
+  const std::shared_ptr<ModelPool::Ticket> ticket = models_->ask_for(choice.index);
+  const auto run = [this, ticket, adapter = choice.adapter, serve](Call& own) {
+    const auto routes = std::make_shared<ModelRoutes>(ticket, adapter, shared_);
     return holding(routes, (*routes.*serve)(own));
   };
   if (ticket->is_settled()) return run(call);
@@ -210,8 +211,8 @@ HttpResponse Routes::list_models(Call& call) {
 
 HttpResponse Routes::show_model(Call& call) {
   const std::string name = percent_decode(call.request.path.substr(std::string_view("/v1/models/").size()));
-  const ListedModel model = models_->list().at(models_->find(name));
-  if (models_->size() == 1 && name != model.name)
+  const ListedModel model = models_->describe(models_->find(name));
+  if (models_->has_one_name() && name != model.name)
     throw Refusal(
         {404, fmt::format("the model here is '{}', not '{}'", model.name, name), "model_not_found"});
   return (speaks_anthropic(call.request) ? anthropic_models : openai_models)({&model, 1}, /*as_list=*/false);
@@ -222,9 +223,9 @@ HttpResponse Routes::api_tags(Call& /*call*/) {
 }
 
 HttpResponse Routes::api_show(Call& call) {
-  const size_t index = models_->find(read_shown_name(call.open_body()));
+  const ModelPool::Choice choice = models_->find(read_shown_name(call.open_body()));
   call.headers = shared_.unread.review(call.open_body());
-  return ollama_show(models_->list().at(index));
+  return ollama_show(models_->describe(choice));
 }
 
 HttpResponse Routes::api_ps(Call& /*call*/) {

@@ -9,6 +9,7 @@
 #include "cli/commands.hpp"
 #include "cli/model_arguments.hpp"
 #include "cli/reply_arguments.hpp"
+#include "cli/served_models.hpp"
 #include "cli/values.hpp"
 
 namespace ingot::cli {
@@ -23,7 +24,7 @@ struct BatchArguments {
 };
 
 /// The options as the fields of a chat completion. They go into the ids of results, so keep their order.
-std::string request_fields(const ReplyArguments& reply) {
+Json request_fields(const ReplyArguments& reply) {
   const GenerateOptions& options = reply.options;
   const Sampling& sampling = options.sampling;
   Json fields = Json::object();
@@ -51,7 +52,7 @@ std::string request_fields(const ReplyArguments& reply) {
     fields["response_format"] = {{"type", "json_schema"},
                                  {"schema", read_json(*options.json_schema, "--json-schema", {})}};
   }
-  return dump(fields);
+  return fields;
 }
 
 /// A bad option would otherwise fill the output with one error for each prompt.
@@ -61,6 +62,18 @@ void check_reply_options(const Model& model, const ReplyArguments& reply) {
   if (!reply.reasoning_effort.empty()) chat.set_reasoning_effort(reply.reasoning_effort);
   const Prompt prompt = chat.add("user", "a");
   model.prepare({&prompt, 1}, 1, reply.options);
+}
+
+/// Plain prompts go to the adapter, if there is just one.
+BatchSettings settings_of(const BatchArguments& arguments, const std::string& name) {
+  const ReplyArguments& reply = arguments.reply;
+  const std::vector<Adapter>& adapters = arguments.model.load.adapters;
+  Json fields = request_fields(reply);
+  if (adapters.size() == 1) fields["model"] = adapters[0].name;
+  std::string model = name;
+  for (const Adapter& adapter : adapters)
+    model += fmt::format("\n{}={}", adapter.name, (adapter.folder / "").lexically_normal().string());
+  return {model, reply.system.value_or(""), dump(fields), reply.options.json_schema.has_value()};
 }
 
 std::string output_of(const BatchArguments& arguments) {
@@ -74,10 +87,12 @@ void batch(BatchArguments& arguments) {
   reply.settle();
   std::string name = arguments.model.model;
   while (name.size() > 1 && name.ends_with('/')) name.pop_back();  // Shells add it to a folder.
-  const BatchSettings settings{name, reply.system.value_or(""), request_fields(reply),
-                               reply.options.json_schema.has_value()};
-  const BatchInput input(arguments.file, arguments.format, settings);
-  if (!input.has_prompts() && (reply.system || settings.fields != "{}")) {
+  const std::vector<Adapter>& adapters = arguments.model.load.adapters;
+  const std::vector<std::string> adapter_names = checked_adapter_names(adapters, {name});
+  const BatchInput input(arguments.file, arguments.format, settings_of(arguments, name));
+  if (input.has_prompts() && adapters.size() > 1)
+    fail(ErrorCode::invalid_argument, "plain prompts take one --lora; only a request can pick among several");
+  if (!input.has_prompts() && (reply.system || !request_fields(reply).empty())) {
     fail(ErrorCode::invalid_argument,
          "options of the reply are for plain prompts, but {} has requests: put them in each line's body, or "
          "give "
@@ -95,7 +110,7 @@ void batch(BatchArguments& arguments) {
       print_note(fmt::format("resuming after {} of {} requests", output.size(), input.size()));
     const Model model = arguments.model.open();
     if (input.has_prompts()) check_reply_options(model, reply);
-    run_requests(model, name, input, output);
+    run_requests(model, {.name = name, .adapters = adapter_names}, input, output);
     output.sync();
   }
   if (path != "-") print_note(fmt::format("all {} results are in {}", output.size(), path));
@@ -115,6 +130,8 @@ Command batch_command() {
   Command command{
       "batch", "Answer a file of prompts or OpenAI batch requests", {}, [arguments] { batch(*arguments); }};
   arguments->model.declare(command);
+  arguments->model.declare_adapters(
+      command, "A LoRA adapter for plain prompts, or that a request picks as its model; may be repeated");
   command.options.insert(
       command.options.end(),
       {

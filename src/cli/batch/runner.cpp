@@ -21,11 +21,13 @@ constexpr size_t most_unwritten_bytes = size_t{64} << 20;
 /// Takes the place of the server's transport.
 class BatchRunner {
  public:
-  BatchRunner(const Model& model, const std::string& name, const BatchInput& input, BatchOutput& output)
+  BatchRunner(const Model& model, const server::ListedModel& listed, const BatchInput& input,
+              BatchOutput& output)
       : model_(model),
         input_(input),
         output_(output),
-        routes_({model, name}, {}, {}, std::chrono::hours(1), /*store_bytes=*/0),
+        routes_(std::make_unique<server::ModelPool>(server::ServedModel{model, listed.name}, listed), {}, {},
+                std::chrono::hours(1), /*store_bytes=*/0),
         most_jobs_(2 * model.stats().max_running),  // So that a slot never waits for this thread.
         next_(output.size()) {}
 
@@ -118,8 +120,9 @@ class BatchRunner {
 
 }  // namespace
 
-void run_requests(const Model& model, const std::string& name, const BatchInput& input, BatchOutput& output) {
-  BatchRunner(model, name, input, output).run();
+void run_requests(const Model& model, const server::ListedModel& listed, const BatchInput& input,
+                  BatchOutput& output) {
+  BatchRunner(model, listed, input, output).run();
 }
 
 }  // namespace ingot::cli

@@ -155,6 +155,7 @@ class ChatLoop {
     const Interrupt interrupt;
     GenerateOptions options = asked.settings.options();
     options.logprobs = setup_.logprobs;
+    options.adapter = setup_.adapter;
     options.cancel = interrupt.token();
     write_diagnostic("\n");
     TimedReply reply = print_reply(model_, asked.chat(), options, setup_.markdown);

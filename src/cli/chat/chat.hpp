@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "cli/chat/conversation.hpp"
@@ -14,6 +15,7 @@ struct ChatSetup {
   std::filesystem::path file;  // Where the conversation came from, if it is resumed.
   std::vector<Image> images;   // For the first message.
   std::optional<int> logprobs;
+  std::string adapter;
   bool markdown = true;
   bool history = true;
 };

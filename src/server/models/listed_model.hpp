@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <string>
+#include <vector>
 
 #include "ingot/engine.hpp"
 
@@ -16,6 +17,8 @@ struct ListedModel {
   bool is_on_gpu = false;
   Status status = Status::unloaded;
   std::chrono::system_clock::time_point created = std::chrono::system_clock::now();
+  std::vector<std::string> adapters;  // Their names.
+  std::string base;                   // If this is one of a model's adapters, the name of that model.
 };
 
 }  // namespace ingot::server

@@ -68,15 +68,24 @@ ModelPool::~ModelPool() {
   }
 }
 
-size_t ModelPool::find(std::string_view name) const {
-  if (entries_.size() == 1) return 0;
+ModelPool::Choice ModelPool::find(std::string_view name) const {
+  if (has_one_name() || (entries_.size() == 1 && name.empty())) return {};
   std::vector<std::string_view> names;
-  for (const Entry& entry : entries_) names.emplace_back(entry.source.listed.name);
+  std::vector<size_t> indices;
+  for (size_t index = 0; index < entries_.size(); ++index) {
+    const ListedModel& listed = entries_[index].source.listed;
+    names.emplace_back(listed.name);
+    names.insert(names.end(), listed.adapters.begin(), listed.adapters.end());
+    indices.resize(names.size(), index);
+  }
   auto found = std::ranges::find(names, name);
   // Ollama's clients add this to a name that has no tag.
   if (constexpr std::string_view tag = ":latest"; found == names.end() && name.ends_with(tag))
     found = std::ranges::find(names, name.substr(0, name.size() - tag.size()));
-  if (found != names.end()) return found - names.begin();
+  if (found != names.end()) {
+    const size_t index = indices[found - names.begin()];
+    return {index, std::string(*found == entries_[index].source.listed.name ? "" : *found)};
+  }
   const std::string list = fmt::to_string(fmt::join(names, ", "));
   if (name.empty())
     throw Refusal({400, "'model' must name one of " + list, "missing_required_parameter", "model"});
@@ -103,10 +112,25 @@ std::vector<ListedModel> ModelPool::list() const {
   const std::lock_guard lock(mutex_);
   std::vector<ListedModel> models;
   for (const Entry& entry : entries_) {
-    models.push_back(entry.source.listed);
-    if (!entry.served && !entry.waiting.empty()) models.back().status = Status::loading;
+    models.push_back(listing(entry, ""));
+    for (const std::string& adapter : entry.source.listed.adapters) models.push_back(listing(entry, adapter));
   }
   return models;
+}
+
+ListedModel ModelPool::describe(const Choice& choice) const {
+  const std::lock_guard lock(mutex_);
+  return listing(entries_.at(choice.index), choice.adapter);
+}
+
+ListedModel ModelPool::listing(const Entry& entry, const std::string& adapter) {
+  ListedModel listed = entry.source.listed;
+  if (!entry.served && !entry.waiting.empty()) listed.status = Status::loading;
+  if (adapter.empty()) return listed;
+  listed.base = std::exchange(listed.name, adapter);
+  listed.adapters.clear();
+  listed.inspection.adapters.clear();
+  return listed;
 }
 
 std::vector<ModelFigures> ModelPool::figures() const {

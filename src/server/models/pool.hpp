@@ -29,6 +29,12 @@ class ModelPool {
     std::function<ServedModel(int64_t budget_bytes, const CancelToken&)> load;
   };
 
+  /// What a name stands for.
+  struct Choice {
+    size_t index = 0;
+    std::string adapter;  // Empty for the model itself.
+  };
+
   /// A request's place in the queue for a model. Once admitted, it keeps that model loaded.
   class Ticket {
    public:
@@ -63,11 +69,15 @@ class ModelPool {
   /// No ticket may be left.
   ~ModelPool();
 
-  size_t size() const { return entries_.size(); }
-  /// If there is only one model, any name finds it. Otherwise an unknown name throws a 404 with the list.
-  size_t find(std::string_view name) const;
+  /// Whether there is only one model, with no adapters.
+  bool has_one_name() const { return entries_.size() == 1 && entries_[0].source.listed.adapters.empty(); }
+  /// If there is only one name, any finds it, and an empty one finds the only model. Otherwise an unknown
+  /// name throws a 404 with the list.
+  Choice find(std::string_view name) const;
   std::shared_ptr<Ticket> ask_for(size_t index);
+  /// Each model, followed by its adapters.
   std::vector<ListedModel> list() const;
+  ListedModel describe(const Choice& choice) const;
   std::vector<ModelFigures> figures() const;
   /// Empty unless all the loaded models have failed.
   std::string failure() const;
@@ -90,6 +100,7 @@ class ModelPool {
   };
 
   // All of these hold the mutex, but for the time of a load or an unload.
+  static ListedModel listing(const Entry& entry, const std::string& adapter);
   void manage();
   bool unload_one(std::unique_lock<std::mutex>& lock);
   void start_loads();

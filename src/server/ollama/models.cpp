@@ -32,7 +32,7 @@ std::string main_format(const Inspection& inspection) {
 
 Json model_details(const ListedModel& model) {
   const Inspection& inspection = model.inspection;
-  return {{"parent_model", ""},
+  return {{"parent_model", model.base.empty() ? "" : ollama_name(model.base)},
           {"format", ""},
           {"family", inspection.family},
           {"families", Json::array({inspection.family})},

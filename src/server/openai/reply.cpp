@@ -356,6 +356,7 @@ HttpResponse openai_models(std::span<const ListedModel> models, bool as_list) {
                     {"owned_by", "ingot"},
                     {"max_model_len", model.inspection.context_tokens},
                     {"status", statuses.at(static_cast<size_t>(model.status))}});
+    if (!model.base.empty()) list.back()["parent"] = model.base;
     if (model.inspection.task != Task::generate)
       list.back()["task"] = model.inspection.task == Task::embed ? "embed" : "rerank";
   }
