@@ -97,7 +97,7 @@ class Interpretation final : public Executable {
     for (const Rows& all : run(plan_.decoder, {})) {
       Rows& rows = chosen.emplace_back();
       for (const Readout& readout : batch.readouts)
-        rows.push_back(gather(plan_.gathering, {&all[first_rows[readout.segment]], readout.offset + 1UL}));
+        rows.push_back(plain::gather(plan_.gathering, {&all[first_rows[readout.segment]], readout.offset + 1UL}));
     }
     adapters_.clear();
     for (const Readout& readout : batch.readouts)

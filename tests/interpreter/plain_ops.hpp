@@ -1,6 +1,7 @@
 // What each op means, in plain f32 with no thought of speed.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "plan/batch.hpp"
