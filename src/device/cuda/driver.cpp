@@ -139,14 +139,6 @@ Owned<cudaGraphExec_t> capture(const Queue& queue, const std::function<void()>& 
   return Owned<cudaGraphExec_t>(instance);
 }
 
-void await_event(const Queue& queue, cudaEvent_t event) {
-  cudaStreamCaptureStatus status{};
-  check(cudaStreamIsCapturing(queue.stream, &status), "query a stream");
-  const unsigned flags =
-      status == cudaStreamCaptureStatusActive ? cudaEventWaitExternal : cudaEventWaitDefault;
-  check(cudaStreamWaitEvent(queue.stream, event, flags), "wait for an event");
-}
-
 bool prepare_kernel(const void* kernel, const Queue& queue) {
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");

@@ -91,9 +91,6 @@ double shortest_time(const Queue& queue, int repeats, const std::function<void()
 /// A graph of what `launch` puts on the queue, which does not run now.
 Owned<cudaGraphExec_t> capture(const Queue& queue, const std::function<void()>& launch);
 
-/// Later work on the queue waits for an event of another queue. If that is captured, it does at each replay.
-void await_event(const Queue& queue, cudaEvent_t event);
-
 /// Lets a kernel use all shared memory, and tells whether it was compiled to overlap its predecessor.
 bool prepare_kernel(const void* kernel, const Queue& queue);
 

@@ -25,11 +25,11 @@ struct Flight {
   Owned<cudaEvent_t> sent = make_event();
   Buffer staged = Buffer::on_host(kInputBytes);
   Buffer input = Buffer::on_device(kInputBytes);
-  GraphCache graphs;  // They point into `input` and `ngrams`.
+  GraphCache graphs;  // They point into `input` and `ngram_rows`.
   Buffer results;
   Buffer logits;
   Buffer masks;
-  NgramFeed::Order ngrams;
+  Buffer ngram_rows;
   std::vector<Wanted> wanted;  // by each readout
 };
 
@@ -73,6 +73,7 @@ class CudaExecutable final : public Executable {
       : loaded_(plan, options, pages, monitor), ngrams_(program_, options.limits) {
     for (Flight& flight : flights_) {
       flight.results = Buffer::on_host(options.limits.readouts * static_cast<int64_t>(sizeof(SampleResult)));
+      flight.ngram_rows = Buffer::on_host(program_.ngram_floats * int64_t{sizeof(float)});
     }
   }
 
@@ -91,9 +92,8 @@ class CudaExecutable final : public Executable {
     if (flight.masks.bytes() < mask_bytes) flight.masks = Buffer::on_host(2 * mask_bytes);
     StepInput input = send_input(batch, flight);
     if (!program_.ngrams.empty() && !batch.guesses) {
-      ngrams_.send(queue_, batch, flight.ngrams);
-      input.ngram_rows = flight.ngrams.rows.data<float>();
-      input.ngrams_filled = flight.ngrams.filled.get();
+      ngrams_.look_up(queue_, batch, flight.ngram_rows.data<float>());
+      input.ngram_rows = flight.ngram_rows.data<float>();
     }
     if (input.has_images) place_features(batch);
     if (!batch.copies.empty()) {
@@ -123,7 +123,6 @@ class CudaExecutable final : public Executable {
     if (ticket == last_ticket_) sample_masked();
     Flight& flight = flights_[ticket % flights_.size()];
     check(cudaEventSynchronize(flight.done.get()), "run a step");
-    if (flight.ngrams.failure) std::rethrow_exception(std::exchange(flight.ngrams.failure, nullptr));
     StepResult step;
     const SampleResult* result = flight.results.data<SampleResult>();
     const float* logits = flight.logits.data<float>();
@@ -247,7 +246,7 @@ class CudaExecutable final : public Executable {
   std::vector<std::byte> bytes_;
   Unsampled unsampled_;
   std::array<Flight, 2> flights_;
-  NgramFeed ngrams_;  // It may still work for the flights, and so ends before them.
+  NgramFeed ngrams_;
   Ticket last_ticket_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include "device/cuda/tuning.hpp"
 
 namespace ingot::cuda {
 
@@ -22,6 +23,15 @@ void Launcher::launch_steps(std::span<const Step> steps, const StepInput& input,
     size_t count = launch_together(steps, input, rows);
     if (count > 0) {
       running_.clear();
+    } else if (steps.size() > 1 && steps[0].index() == 3 && steps[1].index() == 3 && tuning(5, 0) > 0 &&
+               std::get<Matmul>(steps[1]).gated) {  // TEMP
+      Matmul m = std::get<Matmul>(steps[0]);
+      const Matrix& n = std::get<Matmul>(steps[1]).matrix;  // TEMP
+      m.next = n.data;
+      m.next_all = n.bytes();
+      m.next_bytes = std::min<int64_t>(n.bytes(), tuning(5, 0) << 20);
+      launch(m, input, rows);
+      count = 1;  // TEMP
     } else {
       launch_step(steps[count++], input, rows);
     }
@@ -66,7 +76,6 @@ void Launcher::launch_step(const Step& step, const StepInput& input, int rows) {
 }
 
 void Launcher::launch(const NgramStep& step, const StepInput& input, int rows) const {
-  await_event(queue_, input.ngrams_filled);
   finish_rows(queue_, {{.f32 = input.ngram_rows + step.first}, step.stride, {.bf16 = step.output}}, nullptr,
               rows);
 }
@@ -212,7 +221,7 @@ void Launcher::launch(const Attention& attention, const StepInput& input, int ro
 
 void Launcher::launch(Matmul matmul, const StepInput& /*input*/, int rows) {
   const bool adapts = matmul.updates.table != nullptr && adapted_.count > 0;
-  const bool ready = adapts || is_ready(matmul);
+  const bool ready = adapts ? !tuning(2, 0) : is_ready(matmul);
   std::vector<Matmul> running = std::exchange(running_, {});
   if (adapts) {
     matmul.addend = program_.addend;

@@ -34,8 +34,7 @@ struct StepInput {
   const int32_t* readout_offsets = nullptr;  // in their segments
   AdapterTiles adapted_rows;
   AdapterTiles adapted_readouts;
-  const float* ngram_rows = nullptr;  // on the host, once `ngrams_filled` has happened
-  cudaEvent_t ngrams_filled = nullptr;
+  const float* ngram_rows = nullptr;     // on the host
   const DraftRow* draft_rows = nullptr;  // if the plan has a draft graph
   const SampleTask* tasks = nullptr;
   std::vector<AttentionWork> attention;

@@ -181,25 +181,37 @@ __device__ void prepare_row(const Attention& attention, const OrderedWork& work,
   const PrefillTile& tile = block.run.tile;
   const RowPlace place = work.places[tile.first_row];
   const int page = work.tables[tile.table + tile.position / kPageTokens];
-  if (!block.gathers) ring.start(tile.position);
+  const bool stores = attention.stores && tile.split == tile.splits - 1;
+  // The newest token may be fetched before it is stored, since it is then put in its slots too.
+  if (!block.gathers) ring.start(attention.stores ? INT_MAX : tile.position);
   if (!block.gathers && tile.split == tile.splits - 1) ring.ask_for_rest();
   const HeadTransform<Channels> transform(attention, tile.first_row, place);
   const int warp = threadIdx.x / 32;
+  const bool patches = stores && ring.slot_of(tile.position, 0) != nullptr;
+  if (patches) {
+    await_copies<0>();
+    __syncthreads();
+  }
   await_previous();
   prefetch_gates(attention, tile.first_row, block.head(0), block.queries);
-  // All loads go first, so that they wait together.
-  RawHead<Channels> raw[kOrderedQueries / kOrderedWarps];
-#pragma unroll
-  for (int i = 0; i < kOrderedQueries / kOrderedWarps; ++i) {
-    if (const int query = warp + i * kOrderedWarps; query < block.queries)
-      raw[i] = transform.read(block.head(query));
+  // The last warp stores, and the others take the queries.
+  constexpr int kQueryWarps = kOrderedWarps - 1;
+  if (warp == kQueryWarps) {
+    if (!stores) return;
+    store_head<Channels, Int8>(attention, transform, page, block.kv_head, tile.position,
+                               [&](const Head<Channels>& head, int side) {
+                                 if (std::byte* slot = ring.slot_of(tile.position, side))
+                                   put_in_tile(head, slot, tile.position % Ring::kKeys);
+                               });
+    return;
   }
-  if (attention.stores && tile.split == tile.splits - 1 && warp == kOrderedWarps - 1)
-    store_head<Channels, Int8>(attention, transform, page, block.kv_head, tile.position);
-#pragma unroll
-  for (int i = 0; i < kOrderedQueries / kOrderedWarps; ++i) {
-    if (const int query = warp + i * kOrderedWarps; query < block.queries)
-      put_in_tile(transform.apply(raw[i], HeadKind::query, attention.scale), ring.last_slot(), query);
+  const int first_head = block.head(0);
+  RawHead<Channels> next = transform.read(first_head + min(warp, block.queries - 1));
+#pragma unroll 1
+  for (int query = warp; query < block.queries; query += kQueryWarps) {
+    const RawHead<Channels> raw = next;
+    next = transform.read(first_head + min(query + kQueryWarps, block.queries - 1));
+    put_in_tile(transform.apply(raw, HeadKind::query, attention.scale), ring.last_slot(), query);
   }
 }
 

@@ -5,11 +5,6 @@
 
 namespace ingot::cuda {
 
-struct Choice {
-  int expert;
-  float weight;
-};
-
 /// Takes the experts of all but the open groups out of the choice. Lane g judges group g.
 template <int Each>
 __device__ void close_groups(const Routing& routing, int candidates, uint32_t (&ordinals)[Each]) {
@@ -45,80 +40,110 @@ __device__ void close_groups(const Routing& routing, int candidates, uint32_t (&
   for (int i = 0; i < Each; ++i) ordinals[i] = (open >> groups[i] % 32 & 1) != 0 ? ordinals[i] : 0;
 }
 
-/// Turns the ordinals of the logits into those of what a sigmoid router chooses by.
+/// What a router chooses by, as ordinals. Those that may not be chosen are 0. It reads the logits past L1,
+/// which may still hold an earlier layer's.
 template <int Each>
-__device__ void find_merits(const Routing& routing, int candidates, uint32_t (&ordinals)[Each]) {
+__device__ void find_merits(const Routing& routing, int row, uint32_t (&ordinals)[Each]) {
   const int first = Each * (threadIdx.x % 32);
-  float biases[Each] = {};
-  if (routing.sigmoid.bias != nullptr) {
+  const int candidates = routing.experts - routing.shares;
+  const float* bias = routing.sigmoid.bias;
+  float merits[Each];
+  float biases[Each];
 #pragma unroll
-    for (int i = 0; i < Each; ++i) biases[i] = routing.sigmoid.bias[min(first + i, candidates - 1)];
+  for (int i = 0; i < Each; ++i) {
+    const int expert = min(first + i, candidates - 1);
+    merits[i] = __ldcg(routing.logits + row * routing.logit_stride + expert);
+    biases[i] = bias != nullptr ? bias[expert] : 0;
+  }
+  if (routing.sigmoid.groups > 0) {
+#pragma unroll
+    for (int i = 0; i < Each; ++i) merits[i] = sigmoid(merits[i]) + biases[i];
   }
 #pragma unroll
-  for (int i = 0; i < Each; ++i)
-    ordinals[i] =
-        ordinal_of(sigmoid(from_ordinal(ordinals[i])) + biases[i]) * (first + i < candidates ? 1 : 0);
+  for (int i = 0; i < Each; ++i) ordinals[i] = first + i < candidates ? ordinal_of(merits[i]) : 0;
   if (routing.sigmoid.open_groups < routing.sigmoid.groups) close_groups(routing, candidates, ordinals);
 }
 
-/// A lane looks at `Each` consecutive logits.
+/// A bit for each of the lane's ordinals that is among the warp's `count` largest. Ties go to the first.
 template <int Each>
-__device__ Choice choose_among(const Routing& routing, int row) {
-  const int lane = threadIdx.x % 32;
-  const float* logits = routing.logits + row * routing.logit_stride;
-  const int candidates = routing.experts - routing.shares;
-  const int ranks = routing.chosen - routing.shares;
-  const float shared_logit = routing.shares ? __ldcg(logits + candidates) : 0;
-  uint32_t ordinals[Each];  // 0 once taken, or past the last expert
-#pragma unroll
-  for (int i = 0; i < Each; ++i)
-    ordinals[i] = Each * lane + i < candidates ? ordinal_of(__ldcg(logits + Each * lane + i)) : 0;
-  const bool by_sigmoid = routing.sigmoid.groups > 0;
-  if (by_sigmoid) find_merits(routing, candidates, ordinals);
-
-  // Lane r ends up with the expert of rank r.
-  int expert = 0;
-  float logit = -INFINITY;
+__device__ uint32_t mark_largest(const uint32_t (&ordinals)[Each], int count) {
+  // Each round goes down to the next value. The subtraction wraps, which puts those below the last on top.
+  uint32_t least = 0;
+  uint32_t marks = 0;
+  int left = count;
 #pragma unroll 1
-  for (int rank = 0; rank < ranks; ++rank) {
+  for (;;) {
     uint32_t own = 0;
 #pragma unroll
-    for (const uint32_t ordinal : ordinals) own = max(own, ordinal);
-    const uint32_t best = __reduce_max_sync(kWholeWarp, own);
-    int index = 0;
+    for (const uint32_t ordinal : ordinals) own = max(own, ordinal - least);
+    const uint32_t next = least + __reduce_max_sync(kWholeWarp, own);
+    if (left < count && next >= least) break;
+    least = next;
+    if (--left == 0) break;
+  }
 #pragma unroll
-    for (int i = Each - 1; i >= 0; --i) index = ordinals[i] == own ? i : index;
-    const int winner = __ffs(__ballot_sync(kWholeWarp, own == best)) - 1;
+  for (int i = 0; i < Each; ++i) marks |= ordinals[i] >= least ? 1 << i : 0;
+    // Ties leave too many, so the last of the smallest go again.
+#pragma unroll 1
+  for (int extra = __reduce_add_sync(kWholeWarp, __popc(marks)) - count; extra > 0; --extra) {
+    uint32_t own = UINT32_MAX;
+    int place = -1;
 #pragma unroll
     for (int i = 0; i < Each; ++i) {
-      if (lane == winner && i == index) ordinals[i] = 0;
+      if ((marks >> i & 1) != 0 && ordinals[i] <= own)
+        own = ordinals[i], place = Each * (threadIdx.x % 32) + i;
     }
-    const int chosen = Each * winner + __shfl_sync(kWholeWarp, index, winner);
-    if (lane == rank) expert = chosen, logit = from_ordinal(best);
+    const bool has_smallest = own == __reduce_min_sync(kWholeWarp, own);
+    if (place == __reduce_max_sync(kWholeWarp, has_smallest ? place : -1)) marks &= ~(1 << place % Each);
   }
-
-  const float largest = __shfl_sync(kWholeWarp, logit, 0);
-  const float weight = !by_sigmoid    ? __expf(logit - largest)
-                       : lane < ranks ? sigmoid(__ldcg(logits + expert))
-                                      : 0;
-  float total = weight;
-  if (!routing.renormalize && !by_sigmoid) {
-#pragma unroll
-    for (const uint32_t ordinal : ordinals)
-      total += ordinal != 0 ? __expf(from_ordinal(ordinal) - largest) : 0;
-  }
-  total = by_sigmoid && !routing.renormalize ? 1 : lane_sum(total) + routing.sigmoid.epsilon;
-  if (routing.shares && lane == ranks) return {candidates, sigmoid(shared_logit)};
-  return {expert, weight / total * (routing.scales != nullptr ? routing.scales[expert] : 1)};
+  return marks;
 }
 
-/// A warp routes one row, and lane r gets the choice of rank r. It reads the logits past L1, which may still
-/// hold an earlier layer's.
-__device__ inline Choice choose(const Routing& routing, int row) {
+/// A lane looks at `Each` consecutive experts.
+template <int Each>
+__device__ void choose_among(const Routing& routing, int row, int32_t* chosen) {
+  const int lane = threadIdx.x % 32;
+  const int count = routing.chosen - routing.shares;
+  uint32_t ordinals[Each];
+  find_merits(routing, row, ordinals);
+  uint32_t marks = mark_largest(ordinals, count);
+  int place = 0;
+#pragma unroll
+  for (int bit = 1; bit <= Each; bit *= 2)
+    place += bit * __popc(__ballot_sync(kWholeWarp, (__popc(marks) & bit) != 0) & ((1U << lane) - 1));
+#pragma unroll 1
+  for (; marks != 0; marks &= marks - 1) chosen[place++] = Each * lane + __ffs(marks) - 1;
+  if (routing.shares && lane == 0) chosen[count] = routing.experts - 1;
+  __syncwarp();
+}
+
+/// A warp writes the experts of one row to shared memory, in rising order.
+__device__ inline void choose_experts(const Routing& routing, int row, int32_t* chosen) {
   const int candidates = routing.experts - routing.shares;
-  if (candidates <= 32) return choose_among<1>(routing, row);
-  if (candidates <= 128) return choose_among<4>(routing, row);
-  return candidates <= 256 ? choose_among<8>(routing, row) : choose_among<kMostExperts / 32>(routing, row);
+  if (candidates <= 32) return choose_among<1>(routing, row, chosen);
+  if (candidates <= 128) return choose_among<4>(routing, row, chosen);
+  if (candidates <= 256) return choose_among<8>(routing, row, chosen);
+  choose_among<kMostExperts / 32>(routing, row, chosen);
+}
+
+/// By a warp whose lane r has the row's choice r, or any expert if it is past them.
+__device__ inline float weigh_expert(const Routing& routing, int row, int expert) {
+  const int lane = threadIdx.x % 32;
+  const float* logits = routing.logits + row * routing.logit_stride;
+  const bool is_routed = lane < routing.chosen - routing.shares;
+  const float logit = __ldcg(logits + expert);
+  const float scale = routing.scales != nullptr && is_routed ? routing.scales[expert] : 1;
+  const bool by_sigmoid = routing.sigmoid.groups > 0;
+  const float largest = lane_max(is_routed ? logit : -INFINITY);
+  const float weight = by_sigmoid || !is_routed ? sigmoid(logit) : __expf(logit - largest);
+  float total = is_routed && routing.renormalize ? weight : 0;
+  if (!routing.renormalize && !by_sigmoid) {
+#pragma unroll 4
+    for (int i = lane; i < routing.experts - routing.shares; i += 32)
+      total += __expf(__ldcg(logits + i) - largest);
+  }
+  total = lane_sum(total) + routing.sigmoid.epsilon;
+  return (is_routed && (routing.renormalize || !by_sigmoid) ? weight / total : weight) * scale;
 }
 
 }  // namespace ingot::cuda

@@ -260,18 +260,24 @@ void with_layout(const PagedCache& cache, Body body) {
   cache.int8 ? with_channels.template operator()<true>() : with_channels.template operator()<false>();
 }
 
-/// A warp caches the key and the value of one head of the transform's row.
-template <int Channels, bool Int8>
+struct IgnoreHead {
+  template <class Any>
+  __device__ void operator()(const Any& /*head*/, int /*side*/) const {}
+};
+
+/// A warp caches the key and the value of one head of the transform's row. `take` gets each as it will be
+/// read back, with its side.
+template <int Channels, bool Int8, class Take = IgnoreHead>
 __device__ void store_head(const Attention& attention, const HeadTransform<Channels>& transform, int page,
-                           int head, int position) {
+                           int head, int position, Take take = {}) {
   const RawHead<Channels> key = transform.read(attention.heads + head);
   constexpr bool kHasValue = sides_of(Channels) == 2;
   const RawHead<Channels> value =
       kHasValue ? transform.read(attention.heads + attention.cache.kv_heads + head) : key;
   std::byte* page_head = cached_head(attention.cache, page, head);
-  cache_head<Channels, Int8>(transform.apply(key, HeadKind::key), page_head, position, 0);
+  take(cache_head<Channels, Int8>(transform.apply(key, HeadKind::key), page_head, position, 0), 0);
   if constexpr (kHasValue)
-    cache_head<Channels, Int8>(transform.apply(value, HeadKind::value), page_head, position, 1);
+    take(cache_head<Channels, Int8>(transform.apply(value, HeadKind::value), page_head, position, 1), 1);
 }
 
 }  // namespace ingot::cuda

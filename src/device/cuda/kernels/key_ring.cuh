@@ -50,6 +50,7 @@ struct QueryBlock {
 template <int Channels, int Keys, bool Int8>
 class KeyRing {
  public:
+  static constexpr int kKeys = Keys;
   static constexpr int kSlotBytes = Keys * Channels * 2;
 
   __device__ KeyRing(const Attention& attention, const QueryBlock& block, const int32_t* tables,
@@ -72,8 +73,13 @@ class KeyRing {
     while (slot_ < slots_ - 1 && static_cast<int>(fetched_ / kSides + 1) * Keys <= end) fetch();
   }
 
-  /// Has L2 fetch the tokens of the last two pages, most of which cannot be copied before the newest is
-  /// stored.
+  /// Before the first `next`: the slot that `start` has filled with a side of this token, or null.
+  __device__ std::byte* slot_of(int position, int side) const {
+    const int slot = (position - first_key()) / Keys * kSides + side;
+    return slot < slot_ ? shared_ + slot * kSlotBytes : nullptr;
+  }
+
+  /// Has L2 fetch the tokens of the last two pages, for which there may be no slot yet.
   __device__ void ask_for_rest() const {
     const int page = (block_.end - 1) / kPageTokens - threadIdx.x / 128;
     if (page < block_.oldest / kPageTokens) return;

@@ -1,5 +1,5 @@
-// A block takes one tile of rows through one part's `down`, and then through a slice of its `up`. Blocks of
-// the same part repeat the first product, which costs less than waiting for each other.
+// A few blocks take one tile of rows through one part's `down`, and then each through a slice of its `up`. On
+// Hopper they are a cluster, and share out the columns of `down`. Elsewhere each repeats that product.
 //
 // Both operands go from memory straight to registers, and leave the shared memory to the matmul beside them.
 // A lane loads neighbouring columns of each, so the tensor cores see the columns in another order, which
@@ -13,15 +13,56 @@
 namespace ingot::cuda {
 namespace {
 
+constexpr int kLowRankWarps = 8;
 constexpr int kPartialFloats = kAdapterTileRows * kRankStep;  // of a warp
+static_assert(kPartialFloats == 32 * kLowRankWarps);
+constexpr int kClusterBlocks = 8;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+#define INGOT_CLUSTER __cluster_dims__(kClusterBlocks, 1, 1)
+constexpr int kSharers = kClusterBlocks;
+
+/// Of each thread's value over the blocks of the cluster, in their order. `leave_cluster` must follow.
+__device__ float cluster_sum(float value) {
+  __shared__ float values[kPartialFloats];
+  values[threadIdx.x] = value;
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  float sum = 0;
+#pragma unroll
+  for (int block = 0; block < kClusterBlocks; ++block)
+    sum += *static_cast<const float*>(__cluster_map_shared_rank(values + threadIdx.x, block));
+  asm volatile("barrier.cluster.arrive;" ::: "memory");
+  return sum;
+}
+
+/// Waits until no other block reads this one's values.
+__device__ void leave_cluster() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+}
+
+#else
+
+#define INGOT_CLUSTER
+[[maybe_unused]] constexpr int kSharers = 1;
+
+__device__ float cluster_sum(float value) {
+  return value;
+}
+
+__device__ void leave_cluster() {}
+
+#endif
 
 /// The 4 keeps the loads of different rows off each other's banks.
 constexpr int low_stride_of(int most_rank) {
   return most_rank + 4;
 }
 
-__device__ void ask_for_values(const Bf16* values, int count) {
-  for (int i = 64 * threadIdx.x; i < count; i += 64 * blockDim.x) prefetch_to_l2(values + i);
+/// The block asks L2 for every `step`-th line, from line `first` on.
+__device__ void ask_for_values(const Bf16* values, int count, int first = 0, int step = 1) {
+  for (int i = 64 * (first + step * threadIdx.x); i < count; i += 64 * step * blockDim.x)
+    prefetch_to_l2(values + i);
 }
 
 /// A warp's share of the products of a tile with 16 rows of `down`. `inputs` are the lane's two rows, or
@@ -32,7 +73,8 @@ __device__ void multiply_down(const Bf16* const (&inputs)[2], const Bf16* down, 
   const Bf16* weights = down + lane / 4 * columns;
   float sums[2][4] = {};
 #pragma unroll 1
-  for (int column = threadIdx.x / 32 * 64 + lane % 4 * 8; column < columns; column += 2 * blockDim.x) {
+  for (int column = (threadIdx.x / 32 * kSharers + blockIdx.x % kSharers) * 64 + lane % 4 * 8;
+       column < columns; column += kLowRankWarps * kSharers * 64) {
     uint4 x[2][2];
     uint4 w[2][2];
 #pragma unroll
@@ -58,22 +100,35 @@ __device__ void multiply_down(const Bf16* const (&inputs)[2], const Bf16* down, 
   }
 }
 
-/// A warp multiplies the tile's `low` by 32 rows of `up`. The lane gets eight neighbours for each of its
-/// rows.
-__device__ void multiply_up(const Bf16* low, int low_stride, const Bf16* up, int rank, Run (&results)[2]) {
-  const int lane = threadIdx.x % 32;
-  const Bf16* weights = up + (lane / 8 * 8 + lane / 4 % 2) * rank;
+/// A lane's share of 32 rows and 16 columns of `up`.
+struct UpFragments {
+  uint2 at[4] = {};
+
+  /// It stays zero for rows from `end` on.
+  __device__ UpFragments(const LowRankPart& part, int row, int end, int column) {
+    if (row >= end || column >= part.rank) return;
+    const int lane = threadIdx.x % 32;
+    const Bf16* from =
+        part.up + int64_t{row + lane / 8 * 8 + lane / 4 % 2} * part.rank + column + lane % 4 * 4;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) at[i] = __ldcg(reinterpret_cast<const uint2*>(from + 2 * i * part.rank));
+  }
+};
+
+/// A warp multiplies the tile's `low` by 32 rows of `up`, whose first columns are in `weights` already. The
+/// lane gets eight neighbours for each of its rows.
+__device__ void multiply_up(const Bf16* low, int low_stride, const LowRankPart& part, int row,
+                            UpFragments weights, Run (&results)[2]) {
+  const Bf16* own = low + threadIdx.x % 32 / 4 * low_stride + threadIdx.x % 4 * 4;
   float sums[4][4] = {};
 #pragma unroll 1
-  for (int column = lane % 4 * 4; column < rank; column += kRankStep) {
-    const uint2 upper = *reinterpret_cast<const uint2*>(low + lane / 4 * low_stride + column);
-    const uint2 lower = *reinterpret_cast<const uint2*>(low + (lane / 4 + 8) * low_stride + column);
-    uint2 w[4];
+  for (int column = 0; column < part.rank; column += kRankStep) {
+    const uint2 upper = *reinterpret_cast<const uint2*>(own + column);
+    const uint2 lower = *reinterpret_cast<const uint2*>(own + 8 * low_stride + column);
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      w[i] = __ldcg(reinterpret_cast<const uint2*>(weights + 2 * i * rank + column));
-#pragma unroll
-    for (int i = 0; i < 4; ++i) multiply_add(sums[i], {upper.x, lower.x, upper.y, lower.y}, w[i].x, w[i].y);
+      multiply_add(sums[i], {upper.x, lower.x, upper.y, lower.y}, weights.at[i].x, weights.at[i].y);
+    weights = UpFragments(part, row, INT_MAX, column + kRankStep);
   }
 #pragma unroll
   for (int i = 0; i < 16; ++i) results[i / 8].values[i % 8] = sums[i % 8 / 2][i / 8 * 2 + i % 2];
@@ -89,16 +144,17 @@ __device__ void write_update(const Run& results, const LowRankPart& part, int fi
   }
 }
 
-__global__ void __launch_bounds__(512, 2)
-    low_rank_kernel(const __grid_constant__ LowRankMatmul matmul, const AdapterTile* tiles) {
-  extern __shared__ __align__(16) float warp_partials[];
-  const int warps = blockDim.x / 32;
+__global__ void INGOT_CLUSTER __launch_bounds__(32 * kLowRankWarps, 4)
+    low_rank_kernel(const __grid_constant__ LowRankMatmul matmul, const AdapterTile* tiles, int early) {
+  extern __shared__ __align__(16) Bf16 low[];
+  __shared__ __align__(16) float partials[kLowRankWarps][kPartialFloats];
+  if (early) let_next_start();
   const int lane = threadIdx.x % 32;
-  const AdapterTile& tile = tiles[blockIdx.x];
+  const AdapterTile& tile = tiles[blockIdx.z];
   const LowRankPart part = matmul.updates.table[(tile.adapter + 1) * matmul.updates.parts + blockIdx.y];
-  const int slice_rows = round_up(ceil_div(part.rows, static_cast<int>(gridDim.z)), kUpRowStep);
-  const int first = blockIdx.z * slice_rows;
-  const int end = tile.count > 0 ? min(first + slice_rows, part.rows) : 0;
+  const int slice_rows = round_up(ceil_div(part.rows, static_cast<int>(gridDim.x)), kUpRowStep);
+  const int first = blockIdx.x * slice_rows;
+  const int end = min(first + slice_rows, part.rows);
   const Bf16* inputs[2] = {};
   Bf16* outputs[2] = {};
 #pragma unroll
@@ -109,50 +165,56 @@ __global__ void __launch_bounds__(512, 2)
     outputs[half] = matmul.output + row * matmul.stride;
   }
   // A full tile is mostly one of many that read the same weights.
-  if (first < end && tile.count < kAdapterTileRows) {
-    if (first == 0) ask_for_values(part.down, part.rank * matmul.columns);
+  if (tile.count > 0 && tile.count < kAdapterTileRows) {
+    ask_for_values(part.down, part.rank * matmul.columns, blockIdx.x, gridDim.x);
     ask_for_values(part.up + int64_t{first} * part.rank, (end - first) * part.rank);
   }
   await_previous();
   let_next_start();
-  if (first >= end) return;
+  if (tile.count == 0) return;
 
-  Bf16* low = reinterpret_cast<Bf16*>(warp_partials + warps * kPartialFloats);
+  // Once the matmul beside it has started, a load takes long. So those of `up` are two rounds ahead.
+  constexpr int kRoundRows = kLowRankWarps * kUpRowStep;
+  int row = first + threadIdx.x / 32 * kUpRowStep;
+  UpFragments next(part, row, end, 0);
   const int low_stride = low_stride_of(matmul.updates.most_rank);
   for (int rank = 0; rank < part.rank; rank += kRankStep) {
     multiply_down(inputs, part.down + int64_t{rank} * matmul.columns, matmul.columns,
-                  warp_partials + threadIdx.x / 32 * kPartialFloats);
+                  partials[threadIdx.x / 32]);
     __syncthreads();
-    for (int i = threadIdx.x; i < kPartialFloats; i += blockDim.x) {
-      float sum = 0;
-#pragma unroll 4
-      for (int warp = 0; warp < warps; ++warp) sum += warp_partials[warp * kPartialFloats + i];
-      low[i / kRankStep * low_stride + rank + i % kRankStep] = make_pair(sum, 0);
-    }
+    float sum = 0;
+#pragma unroll
+    for (const auto& of_warp : partials) sum += of_warp[threadIdx.x];
+    if (rank > 0) leave_cluster();
+    low[threadIdx.x / kRankStep * low_stride + rank + threadIdx.x % kRankStep] =
+        make_pair(cluster_sum(sum), 0);
     __syncthreads();
   }
-  for (int row = first + threadIdx.x / 32 * kUpRowStep; row < end; row += warps * kUpRowStep) {
+  UpFragments after(part, row + kRoundRows, end, 0);
+  for (; row < end; row += kRoundRows) {
+    const UpFragments own = next;
+    next = after;
+    after = UpFragments(part, row + 2 * kRoundRows, end, 0);
     Run results[2];
-    multiply_up(low, low_stride, part.up + int64_t{row} * part.rank, part.rank, results);
+    multiply_up(low, low_stride, part, row, own, results);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (outputs[half] != nullptr) write_update(results[half], part, row + lane % 4 * 8, outputs[half]);
     }
   }
+  if (part.rank > 0) leave_cluster();
 }
 
 }  // namespace
 
 void multiply_low_ranks(const Queue& queue, const LowRankMatmul& matmul, const AdapterTiles& tiles) {
   const LowRanks& updates = matmul.updates;
-  // The order of the sums follows the warps, so their number may not depend on the step.
-  const int warps = tuning(0, matmul.columns > 4096 ? 16 : 8);
-  const int slices = std::clamp(queue.multiprocessors / (tiles.count * updates.parts), 1,
-                                ceil_div(updates.most_rows, tuning(1, 2) * warps * kUpRowStep));
-  const size_t bytes = warps * kPartialFloats * sizeof(float) +
-                       kAdapterTileRows * low_stride_of(updates.most_rank) * sizeof(Bf16);
-  launch<low_rank_kernel>(queue, dim3(tiles.count, updates.parts, slices), 32 * warps,
-                          static_cast<int>(bytes), matmul, tiles.tiles);
+  const int slices =
+      queue.wgmma ? kClusterBlocks
+                  : std::clamp(queue.multiprocessors / (tiles.count * updates.parts), 1, kClusterBlocks);
+  const int bytes = kAdapterTileRows * low_stride_of(updates.most_rank) * static_cast<int>(sizeof(Bf16));
+  launch<low_rank_kernel>(queue, dim3(slices, updates.parts, tiles.count), 32 * kLowRankWarps, bytes, matmul,
+                          tiles.tiles, tuning(2, 0));
 }
 
 }  // namespace ingot::cuda

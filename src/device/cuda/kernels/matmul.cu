@@ -62,6 +62,23 @@ __device__ void await_oldest(int stages) {
       : "memory");
 }
 
+/// By the whole block of the experts' first matmul. Lane r gets the row's choice r, and the row's first block
+/// leaves them for the second matmul.
+__device__ int choose_for_both(const Routing& routing, int row, bool router_done) {
+  __shared__ int32_t chosen[kMostChosen];
+  const int rank = min(static_cast<int>(threadIdx.x % 32), routing.chosen - 1);
+  const bool chooses = threadIdx.x < 32 && threadIdx.y == 0;
+  if (chooses && routing.sigmoid.bias != nullptr && 32 * threadIdx.x < routing.experts - routing.shares)
+    prefetch_to_l2(routing.sigmoid.bias + 32 * threadIdx.x);
+  if (!router_done) await_previous();
+  if (chooses) {
+    choose_experts(routing, row, chosen);
+    if (blockIdx.x == 0) routing.tickets[row * routing.chosen + rank] = chosen[rank];
+  }
+  __syncthreads();
+  return chosen[rank];
+}
+
 /// `Eights` is the input rows of a block, over 8. The narrowest shapes keep to 64 registers, which leaves a
 /// multiprocessor room for the next kernel.
 template <Codes Kind, int Tiles, int Eights, Role Its>
@@ -91,26 +108,30 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   std::byte* rings = block_shared + own_team * (blockDim.x / 32) * ring.bytes;
   const Shared own_ring = shared_address(rings) + warp * ring.bytes;
 
-  int matrix_tile = first_tile;
-  float weight = 1;
-  if constexpr (kRouted) {
-    // An expert's first matmul starts the second only once the router is done, so that one can load weights
-    // early.
-    if (kFollowsRouter && !spread.input_ready) await_previous();
-    if (kFollowsRouter && !spread.alone) let_next_start();
-    __shared__ Choice choices[32];
-    if (warp == 0 && own_team == 0) choices[lane] = choose(matmul.routing, first_row);
-    __syncthreads();
-    const Choice choice = choices[min(rank, 31)];
-    matrix_tile += (uniform(choice.expert) - (kSumsExperts ? 0 : rank)) * spread.expert_tiles;
-    if (kSumsExperts) weight = choice.weight;
-  }
-  if (first_tile >= spread.tiles) return;
+  // For experts, it is the tile in the first of them until the choice is known.
+  int matrix_tile = first_tile - (kFollowsRouter ? rank * spread.expert_tiles : 0);
   using Weights = WeightStream<Kind, Tiles>;
   Weights weights(matmul.matrix, matrix_tile, first_unit, spread.step, Eights == 1 ? rows : 8);
+  int experts = 0;  // Lane r has the row's choice r.
+  if constexpr (kRouted) {
+    experts = kFollowsRouter ? choose_for_both(matmul.routing, first_row, spread.input_ready)
+                             : __ldcg(matmul.routing.tickets + first_row * matmul.routing.chosen +
+                                      min(lane, matmul.routing.chosen - 1));
+    const int skipped = __shfl_sync(kWholeWarp, experts, rank) * spread.expert_tiles;
+    matrix_tile += skipped;
+    weights.skip_tiles(matmul.matrix, skipped);
+  }
+  if (first_tile >= spread.tiles) return;
   const int early = min(ring.stages, units);
 #pragma unroll 1
   for (int i = 0; i < early; ++i) weights.fetch_next(own_ring + i * ring.stage_bytes);
+  // The second matmul of experts reads their choice as it starts.
+  if (kFollowsRouter && (blockIdx.x > 0 || (warp == 0 && own_team == 0))) {
+    if (blockIdx.x == 0) __threadfence();
+    let_next_start();
+  }
+  const float weight =
+      kSumsExperts ? __shfl_sync(kWholeWarp, weigh_expert(matmul.routing, first_row, experts), rank) : 1;
   const float* bias = matmul.output.bias != nullptr ? matmul.output.bias + matrix_tile * kTileRows : nullptr;
   OutputColumns<Tiles, Eights == 1 ? 1 : 4> output(matmul, kSumsExperts ? nullptr : bias, first_tile,
                                                    first_row, rows, spread.stride);
@@ -136,7 +157,7 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
     if (i < early) fetch_input(own_ring + i * ring.stage_bytes);
     end_copy_group();
   }
-  if (spread.alone) let_next_start();
+  if (spread.alone && !kFollowsRouter) let_next_start();
   if (!spread.input_ready) output.load_residual();
   Squares<Eights> squares;
   if (!kRouted && matmul.input_squares != nullptr)
@@ -180,6 +201,13 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
     if (stage == ring_end) stage = own_ring;
   }
 
+  if (!kRouted && matmul.next_bytes > 0 && lane == 0) {
+    const int each = matmul.next_bytes / (gridDim.x * blockDim.y * (blockDim.x / 32)) / 16 * 16;
+    const int spacing = matmul.next_all / (gridDim.x * blockDim.y * (blockDim.x / 32)) / 16 * 16;
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
+                     matmul.next + int64_t{team * (blockDim.x / 32) + warp} * spacing),
+                 "r"(each));
+  }
   auto* partials = reinterpret_cast<float*>(rings + warp * ring.bytes);
 #pragma unroll
   for (int i = 0; i < Tiles * Eights * 4; ++i) {
@@ -270,7 +298,7 @@ auto launcher_for(const Matmul& matmul, int rows, const MatmulShape& shape) {
 
 int shared_bytes_of(const Matrix& matrix, int rows, const MatmulShape& shape) {
   return shape.teams * shape.warps * Ring::of(matrix, rows, shape).bytes +
-         32 * static_cast<int>(sizeof(Choice));
+         kMostChosen * static_cast<int>(sizeof(int32_t));
 }
 
 void find_factors(const Queue& queue, const Matmul& matmul, int rows, float* factors) {

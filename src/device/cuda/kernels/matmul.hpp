@@ -23,11 +23,14 @@ struct Matmul {
   const float* input_squares = nullptr;
   Norm input_norm;           // that `input_squares` belongs to
   float* factors = nullptr;  // if set, receives what `input_squares` give for each row
-  /// If it has experts, the matrix is theirs and a block takes one input row, which it routes for itself.
-  /// If `gated`, the output is those of the chosen experts side by side. Otherwise the input is, and the
-  /// result is their weighted sum.
+  /// If it has experts, the matrix is theirs and a block takes one input row. The first matmul of two chooses
+  /// its experts, and leaves them in `tickets`. If `gated`, the output is those of the chosen experts side by
+  /// side. Otherwise the input is, and the result is their weighted sum.
   Routing routing;
   const float* routed_factors = nullptr;  // of the input rows: the router's `factors`
+  const std::byte* next = nullptr;
+  int next_bytes = 0;
+  int next_all = 0;  // TEMP
   LowRanks updates;
   /// [rows, stride()]: what `updates` give, if a row of the step has an adapter. It joins the bare result.
   const Bf16* addend = nullptr;

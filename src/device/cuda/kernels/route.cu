@@ -35,17 +35,22 @@ __device__ void sort_choices(const Routing& routing, int rows, int count, int bl
 __global__ void __launch_bounds__(kThreads)
     route_kernel(const __grid_constant__ Routing routing, int rows, bool sorts) {
   __shared__ int own_counts[kThreads];
+  __shared__ int32_t chosen[kWarps][kMostChosen];
   let_next_start();
   own_counts[threadIdx.x] = 0;
   __syncthreads();
   int* counts = gridDim.x == 1 ? own_counts : routing.counts;
   await_previous();
   if (const int row = blockIdx.x * kWarps + threadIdx.x / 32; row < rows) {
-    const Choice choice = choose(routing, row);
-    if (const int rank = threadIdx.x % 32; rank < routing.chosen) {
-      routing.weights[row * routing.chosen + rank] = choice.weight;
-      routing.tickets[row * routing.chosen + rank] =
-          atomicAdd(counts + choice.expert, 1) * kExpertSlots + choice.expert;
+    int32_t* own = chosen[threadIdx.x / 32];
+    choose_experts(routing, row, own);
+    const int rank = threadIdx.x % 32;
+    const int expert = own[min(rank, routing.chosen - 1)];
+    const int ticket = rank < routing.chosen ? atomicAdd(counts + expert, 1) * kExpertSlots + expert : 0;
+    const float weight = weigh_expert(routing, row, expert);
+    if (rank < routing.chosen) {
+      routing.weights[row * routing.chosen + rank] = weight;
+      routing.tickets[row * routing.chosen + rank] = ticket;
     }
   }
   if (gridDim.x == 1) {

@@ -28,6 +28,10 @@ class LineCopier {
     next_ += step;
   }
 
+  __device__ void skip(int64_t values) {
+    next_ += values;
+  }
+
  private:
   __device__ static int lane() {
     return threadIdx.x % 32;
@@ -66,6 +70,11 @@ class WeightStream {
 #pragma unroll
     for (int i = 0; i < 4; ++i)
       scales_at_[i] = kept(scale_offset(Kind, words, lane / 4 + i / 2 * 8, 0) + 4 * (i % 2) * (words - 1));
+  }
+
+  __device__ void skip_tiles(const Matrix& matrix, int count) {
+    rows_.skip(int64_t{count * kTileRows} * matrix.columns);
+    next_ += int64_t{count} * tile_bytes_;
   }
 
   __device__ void fetch_next(Shared stage) {
