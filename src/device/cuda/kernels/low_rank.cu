@@ -214,7 +214,7 @@ void multiply_low_ranks(const Queue& queue, const LowRankMatmul& matmul, const A
                   : std::clamp(queue.multiprocessors / (tiles.count * updates.parts), 1, kClusterBlocks);
   const int bytes = kAdapterTileRows * low_stride_of(updates.most_rank) * static_cast<int>(sizeof(Bf16));
   launch<low_rank_kernel>(queue, dim3(slices, updates.parts, tiles.count), 32 * kLowRankWarps, bytes, matmul,
-                          tiles.tiles, tuning(2, 0));
+                          tiles.tiles, tuning(2, 1));
 }
 
 }  // namespace ingot::cuda

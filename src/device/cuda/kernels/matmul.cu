@@ -29,6 +29,8 @@ struct Ring {
   }
 };
 
+constexpr int kAddendTileBytes = kTileRows * sizeof(Bf16);  // of one input row
+
 /// What the host works out, since a kernel's first instructions are on the step's critical path.
 struct Spread {
   Ring ring;
@@ -41,6 +43,7 @@ struct Spread {
   int longer;      // the first so many have one more
   int expert_tiles;
   int stride;
+  int addend_at;  // in shared memory, after the rings; 0 if there is none
   bool alone;
   bool input_ready;
 };
@@ -62,8 +65,17 @@ __device__ void await_oldest(int stages) {
       : "memory");
 }
 
-/// By the whole block of the experts' first matmul. Lane r gets the row's choice r, and the row's first block
-/// leaves them for the second matmul.
+/// A team starts to copy its tiles of some rows.
+template <int Tiles>
+__device__ void fetch_addend(const Bf16* from, int stride, int rows, std::byte* to) {
+  constexpr int kPieces = Tiles * kAddendTileBytes / 16;  // of a row
+#pragma unroll 1
+  for (int i = threadIdx.x; i < rows * kPieces; i += blockDim.x)
+    copy_async(shared_address(to) + 16 * i, from + i / kPieces * stride + i % kPieces * 8);
+}
+
+/// By the whole block of the experts' first matmul. Lane r gets the row's choice r. The row's last block has
+/// no tiles: it leaves the choices for the second matmul, which cannot start before it has ended.
 __device__ int choose_for_both(const Routing& routing, int row, bool router_done) {
   __shared__ int32_t chosen[kMostChosen];
   const int rank = min(static_cast<int>(threadIdx.x % 32), routing.chosen - 1);
@@ -73,7 +85,10 @@ __device__ int choose_for_both(const Routing& routing, int row, bool router_done
   if (!router_done) await_previous();
   if (chooses) {
     choose_experts(routing, row, chosen);
-    if (blockIdx.x == 0) routing.tickets[row * routing.chosen + rank] = chosen[rank];
+    if (blockIdx.x + 1 == gridDim.x) {
+      routing.tickets[row * routing.chosen + rank] = chosen[rank];
+      __threadfence();
+    }
   }
   __syncthreads();
   return chosen[rank];
@@ -125,11 +140,7 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   const int early = min(ring.stages, units);
 #pragma unroll 1
   for (int i = 0; i < early; ++i) weights.fetch_next(own_ring + i * ring.stage_bytes);
-  // The second matmul of experts reads their choice as it starts.
-  if (kFollowsRouter && (blockIdx.x > 0 || (warp == 0 && own_team == 0))) {
-    if (blockIdx.x == 0) __threadfence();
-    let_next_start();
-  }
+  if (kFollowsRouter) let_next_start();
   const float weight =
       kSumsExperts ? __shfl_sync(kWholeWarp, weigh_expert(matmul.routing, first_row, experts), rank) : 1;
   const float* bias = matmul.output.bias != nullptr ? matmul.output.bias + matrix_tile * kTileRows : nullptr;
@@ -151,14 +162,22 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
     input.fetch_next(stage + Weights::kBytes, rows, spread.step * kUnitColumns);
   };
 
+  // While weights stream, a load takes microseconds. So the addend comes with the first inputs.
+  const bool adds = !kRouted && spread.addend_at > 0;
+  std::byte* addend =
+      adds ? block_shared + spread.addend_at + own_team * rows * Tiles * kAddendTileBytes : nullptr;
+
   if (!spread.input_ready) await_previous();
+  if (adds)
+    fetch_addend<Tiles>(matmul.addend + int64_t{first_row} * spread.stride + first_tile * kTileRows,
+                        spread.stride, rows, addend);
 #pragma unroll 1
   for (int i = 0; i < ring.stages; ++i) {
     if (i < early) fetch_input(own_ring + i * ring.stage_bytes);
     end_copy_group();
   }
   if (spread.alone && !kFollowsRouter) let_next_start();
-  if (!spread.input_ready) output.load_residual();
+  output.load_residual();
   Squares<Eights> squares;
   if (!kRouted && matmul.input_squares != nullptr)
     squares.load(matmul, first_row, rows, sharer, spread.sharers);
@@ -221,13 +240,11 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   }
   squares.store(partials + Tiles * kTileRows, sums_stride(Tiles), rows);
   if (rounds_experts) output.leave_expert(partials, expert_bias, weight);
+  if (adds) await_copies<0>();
   __syncthreads();
-  if (spread.input_ready) {
-    await_previous();
-    output.load_residual();
-  }
+  if (spread.input_ready) await_previous();
   if (__builtin_expect(rounds_experts, false)) return output.write_rounded_experts(rings, ring.bytes);
-  output.write(rings, ring.bytes);
+  output.write(rings, ring.bytes, reinterpret_cast<const Bf16*>(addend));
 }
 
 /// A block takes eight rows, and its warps stand for those of a team.
@@ -252,7 +269,11 @@ void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const Mat
                    bool input_ready) {
   const Matrix& matrix = matmul.matrix;
   const int sharers = shape.warps / (matmul.sums_experts() ? matmul.routing.chosen : 1);
-  const Spread spread{.ring = Ring::of(matrix, matmul.routed() ? 1 : rows, shape),
+  const Ring ring = Ring::of(matrix, matmul.routed() ? 1 : rows, shape);
+  const int ring_bytes = shape.teams * shape.warps * ring.bytes;
+  const int addend_bytes =
+      matmul.addend != nullptr ? shape.teams * std::min(rows, shape.rows) * Tiles * kAddendTileBytes : 0;
+  const Spread spread{.ring = ring,
                       .rows = rows,
                       .row_blocks = ceil_div(rows, shape.rows),
                       .tiles = matmul.outputs() / kTileRows,
@@ -262,14 +283,16 @@ void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const Mat
                       .longer = matrix.units() % sharers,
                       .expert_tiles = matmul.routed() ? matrix.rows / kTileRows / matmul.routing.experts : 0,
                       .stride = matmul.stride(),
+                      .addend_at = addend_bytes > 0 ? ring_bytes : 0,
                       .alone = shape.alone,
                       .input_ready = input_ready};
   const int least_bytes = shape.alone ? queue.shared_bytes / 2 + 1024 : 0;
   launch<matmul_kernel<Kind, Tiles, Eights, Its>>(
       queue,
-      dim3(ceil_div(spread.tiles / Tiles * spread.row_blocks, shape.teams), matmul.routed() ? rows : 1),
-      dim3(32 * shape.warps, shape.teams),
-      std::max(least_bytes, shape.teams * shape.warps * spread.ring.bytes), matmul, spread);
+      dim3(ceil_div(spread.tiles / Tiles * spread.row_blocks, shape.teams) +
+               (Its == Role::follows_router ? 1 : 0),
+           matmul.routed() ? rows : 1),
+      dim3(32 * shape.warps, shape.teams), std::max(least_bytes, ring_bytes + addend_bytes), matmul, spread);
 }
 
 template <Codes Kind, int Tiles, Role Its>

@@ -69,7 +69,7 @@ struct MatmulShape {
 /// The shared memory that a block of this shape takes.
 int shared_bytes_of(const Matrix& matrix, int rows, const MatmulShape& shape);
 
-MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows);
+MatmulShape choose_shape(const Queue& gpu, const Matmul& matmul, int rows);
 
 constexpr int kMostFixedSplits = 8;
 /// The `Matrix::fixed_splits` that suit a matmul at any number of rows.
@@ -83,7 +83,7 @@ constexpr int most_warps(int tiles, int rows) {
   return tiles * ceil_div(rows, 8) <= 2 ? 32 : rows <= 16 ? 16 : 8;
 }
 
-/// `input_ready` promises that all it reads but its addend was complete before it could start, so that it may
+/// `input_ready` promises that all it reads was complete before it could start, so that it may
 /// run beside the previous kernel.
 void multiply(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
               bool input_ready = false);

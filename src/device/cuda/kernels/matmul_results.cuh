@@ -34,8 +34,7 @@ struct Squares {
       for (int i = 0; i < Eights * kTogether; ++i) {
         const int own = unit + i % kTogether * 4 * step;
         const bool wanted = i / kTogether * 8 + lane / 4 < rows && own < units;
-        parts[i / kTogether][i % kTogether] =
-            wanted ? __ldcg(from + i / kTogether * 8 * units + own) : float4{};
+        parts[i / kTogether][i % kTogether] = wanted ? from[i / kTogether * 8 * units + own] : float4{};
       }
 #pragma unroll
       for (int i = 0; i < Eights * kTogether; ++i) {
@@ -113,7 +112,8 @@ class OutputColumns {
     write_sums(total, residual_, threadIdx.x / kThreads);
   }
 
-  __device__ void write(const std::byte* rings, int ring_bytes) {
+  /// `addend` is the team's part of it, or null.
+  __device__ void write(const std::byte* rings, int ring_bytes, const Bf16* addend) {
     const int row_step = blockDim.x / kThreads;
     // A warp may have several rows, and stays together for the shuffles.
 #pragma unroll 1
@@ -121,7 +121,8 @@ class OutputColumns {
       const Floats residual = residual_;
       load_residual(row + row_step);
       const int summed = min(row, rows_ - 1);
-      const Floats x = sum_of_warps(rings + summed * sums_stride(Tiles) * sizeof(float), ring_bytes, summed);
+      const Floats x =
+          sum_of_warps(rings + summed * sums_stride(Tiles) * sizeof(float), ring_bytes, summed, addend);
       matmul_.gated ? write_gated(x, row) : write_sums(x, residual, row);
     }
   }
@@ -142,11 +143,12 @@ class OutputColumns {
   }
 
   /// Also finishes the norm that the previous matmul began, and adds the bias.
-  __device__ Floats sum_of_warps(const std::byte* partials, int ring_bytes, int row) const {
+  __device__ Floats sum_of_warps(const std::byte* partials, int ring_bytes, int row,
+                                 const Bf16* addend) const {
     Floats sums{};
     float squares = 0;
-    Halves addend{};
-    if (matmul_.addend != nullptr) addend = Halves::in(matmul_.addend + index(row));
+    Halves added{};
+    if (addend != nullptr) added = Halves::in(addend + row * Tiles * kTileRows + place());
 #pragma unroll 4
     for (int warp = 0; warp < blockDim.x / 32; ++warp) {
       const auto* own = reinterpret_cast<const float*>(partials + warp * ring_bytes);
@@ -162,7 +164,7 @@ class OutputColumns {
     }
 #pragma unroll
     for (int i = 0; i < Each; ++i)
-      sums.at[i] = fmaf(sums.at[i] + split_pair(addend.at[i]).x, factor, bias_.at[i]);
+      sums.at[i] = fmaf(sums.at[i] + split_pair(added.at[i]).x, factor, bias_.at[i]);
     return sums;
   }
 

@@ -125,7 +125,10 @@ MatmulShape with_fixed_splits(const Queue& queue, const Matmul& matmul, int rows
 
 }  // namespace
 
-MatmulShape choose_shape(const Queue& queue, const Matmul& matmul, int rows) {
+MatmulShape choose_shape(const Queue& gpu, const Matmul& matmul, int rows) {
+  constexpr int kMostAddendBytes = 4096;  // of a block
+  Queue queue = gpu;
+  if (matmul.addend != nullptr) queue.shared_bytes -= kMostAddendBytes;
   if (matmul.sums_experts()) return sum_shape(queue, matmul, rows);
   if (const Matrix& matrix = matmul.matrix; matmul.routed() && rows > 1) {
     const int warps = matrix.fixed_splits > 0                  ? matrix.fixed_splits
