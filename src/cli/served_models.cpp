@@ -145,8 +145,8 @@ std::vector<std::string> checked_adapter_names(const std::vector<Adapter>& adapt
 
 ServedModels serve_one(const Engine& engine, ServingArguments arguments, const std::string& name) {
   for (Adapter& adapter : arguments.load.adapters) take_base(adapter, arguments.model);
-  server::ListedModel listed =
-      listing(engine, name, {}, arguments.load);  // A clash of names costs no loading.
+  // First, so that a clash of names costs no loading.
+  server::ListedModel listed = listing(engine, name, {}, arguments.load);
   const Model model = arguments.load_on(engine);
   listed.inspection = model.inspection();
   return {std::make_unique<server::ModelPool>(announce(engine, model, listed, arguments), listed)};

@@ -128,22 +128,18 @@ std::set<const Weight*> applied_in(const Plan& plan) {
   return applied;
 }
 
-/// `is_bound` is whether the model has that module as a projection.
-[[noreturn]] void refuse_update(const std::string& module, bool is_bound) {
+[[noreturn]] void refuse_update(const std::string& module, std::string_view part) {
+  fail(ErrorCode::unsupported, "it updates {}, but updates to {} are not supported", printable(module), part);
+}
+
+/// Throws if its name shows that a module is none of the decoder's projections.
+void check_module(const std::string& module) {
   const auto has = [&](auto... parts) { return ((module.find(parts) != std::string::npos) || ...); };
-  const char* part = has("vision", "visual.", "audio", "multi_modal", "connector.") ? "a tower"
-                     : has("embed_tokens", "embeddings")                            ? "an embedding"
-                     : has(".experts", ".switch_")                                  ? "routed experts"
-                     : has("kv_b_proj") ? "the matrix that latent attention absorbs"
-                     : has("mtp.")      ? "a draft layer"
-                     : is_bound         ? "a router"
-                                        : nullptr;
-  if (part != nullptr)
-    fail(ErrorCode::unsupported, "it updates {}, but updates to {} are not supported", printable(module),
-         part);
-  fail(ErrorCode::invalid_argument,
-       "it updates {}, but the model has no such projection; it may have been made for another base model",
-       printable(module));
+  if (has("vision", "visual.", "audio", "multi_modal", "connector.")) refuse_update(module, "a tower");
+  if (has("embed_tokens", "embeddings")) refuse_update(module, "an embedding");
+  if (has(".experts", ".switch_")) refuse_update(module, "routed experts");
+  if (has("kv_b_proj")) refuse_update(module, "the matrix that latent attention absorbs");
+  if (has("mtp.")) refuse_update(module, "a draft layer");
 }
 
 void check_origin(const Adapter& adapter) {
@@ -176,6 +172,7 @@ Adapters::Adapters(const std::vector<Adapter>& adapters) {
       check_origin(adapter);
       if (adapter.folder.empty()) return;
       for (const StoredUpdate& update : read_adapter(adapter.folder)) {
+        check_module(update.module);
         if (!source.left.emplace(within_decoder(update.module), update).second)
           fail(ErrorCode::bad_checkpoint, "it updates {} twice", printable(within_decoder(update.module)));
       }
@@ -218,11 +215,16 @@ std::vector<AppliedAdapter> Adapters::check_applied(const Plan& plan) const {
   for (const Source& source : sources_) {
     AppliedAdapter& summary = summaries.emplace_back(AppliedAdapter{source.adapter.name});
     for_adapter(summary.name, [&] {
-      if (!source.left.empty()) refuse_update(source.left.begin()->second.module, /*is_bound=*/false);
+      if (!source.left.empty()) {
+        fail(ErrorCode::invalid_argument,
+             "it updates {}, but the model has no such projection; it may have been made for another base "
+             "model",
+             printable(source.left.begin()->second.module));
+      }
       for (const auto& [module, update] : source.taken) {
         if (!applied.contains(update.down.get())) {
           if (source.adapter.random_rank > 0) continue;
-          refuse_update(module, /*is_bound=*/true);
+          refuse_update(module, "a router");
         }
         summary.least_rank = std::min(summary.least_rank, update.down->rows());
         summary.most_rank = std::max(summary.most_rank, update.down->rows());

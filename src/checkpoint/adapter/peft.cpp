@@ -92,6 +92,10 @@ void check_peft_config(const JsonField& config) {
                   "an adapter that also changes its base's weights is not supported; save it with "
                   "path_initial_model_for_weight_conversion");
   }
+  // peft itself puts routed experts there when their names are among the target_modules.
+  if (config.enabled("target_parameters"))
+    config.refuse(ErrorCode::unsupported, "target_parameters",
+                  "updates to routed experts and routers are not supported");
   for (const std::string& key : config.keys()) {
     if (config.enabled(key) && !is_among(kAppliedOptions, key) && !is_among(kIdleOptions, key))
       config.refuse(ErrorCode::unsupported, key, "that option is not supported");

@@ -188,6 +188,7 @@ ModelSpec Decoder::ends() const {
   ModelSpec spec{.final_norm = residual_norm(traits.names.final_norm), .context_tokens = max_positions};
   spec.head = binder.projection(tied ? embedding : "lm_head", {vocabulary, hidden},
                                 {.input_gain = spec.final_norm.weight, .role = Role::vocabulary});
+  // An update to a tied head leaves the embedding alone.
   if (tied) spec.head.updates = binder.updates("lm_head", {vocabulary, hidden}, spec.head.weight);
   spec.embedding =
       tied ? spec.head.weight
