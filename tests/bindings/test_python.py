@@ -16,7 +16,7 @@ from pathlib import Path
 
 import ingot
 import pytest
-from assistant import CITY, OTHER_PHOTO, PHOTO, make_assistant
+from assistant import ADAPTER, CITY, OTHER_PHOTO, PHOTO, make_assistant
 from ingot import _environment
 from ingot_command import MODEL, TIMEOUT, output
 
@@ -90,6 +90,20 @@ def test_scopes_share_no_prefix(model):
     model.session(cache_scope="a").prefill(prompt)
     cached = [model.complete(prompt, max_tokens=1, cache_scope=scope).usage.cached_tokens for scope in "ba"]
     assert cached[0] == 0 and cached[1] > 0
+
+
+def test_a_request_and_a_session_pick_an_adapter(folder):
+    model = ingot.load(folder, device="cpu", threads=1, context_tokens=512, adapters={"sql": ADAPTER})
+    prompt = json.loads((ADAPTER / "expected.json").read_text())["prompts"][0]
+    token, logprob = prompt["steps"][0]["top"][0]
+    [tuned] = model.complete(prompt["ids"], adapter="sql", max_tokens=1, temperature=0, logprobs=0).tokens
+    assert (tuned.token, tuned.logprob) == (token, pytest.approx(logprob, abs=0.02))
+    assert model.session(adapter="sql").prefill(prompt["ids"], temperature=0).logprob == tuned.logprob
+    assert model.session().prefill(prompt["ids"], temperature=0).logprob != tuned.logprob
+    with pytest.raises(ingot.Error, match="no adapter other"):
+        model.complete("Hi", adapter="other")
+    with pytest.raises(ingot.Error, match="adapters must be"):
+        ingot.load(folder, adapters=[ADAPTER])
 
 
 def test_notices_become_warnings():

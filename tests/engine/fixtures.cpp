@@ -65,7 +65,7 @@ EngineOptions Target::engine_options(int64_t memory_bytes) const {
 }
 
 void PrintTo(const Target& target, std::ostream* stream) {
-  std::string name = target.folder.filename().string();
+  std::string name = (target.adapter.empty() ? target.folder : target.adapter).filename().string();
   std::replace_if(
       name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
   const char* accelerator = target.device == DeviceKind::cuda ? "cuda_" : "mlx_";
@@ -92,6 +92,16 @@ std::vector<Target> targets_in(const std::filesystem::path& parent) {
 std::vector<Target> all_targets() {
   const char* chosen = std::getenv("INGOT_FIXTURES");
   return targets_in(chosen != nullptr ? chosen : "tests/fixtures");
+}
+
+std::vector<Target> adapter_targets() {
+  std::vector<Target> targets = targets_in("tests/adapters");
+  for (Target& target : targets) {
+    target.adapter = target.folder;
+    target.folder =
+        nlohmann::json::parse(read_text_file(target.adapter / "expected.json")).at("base").get<std::string>();
+  }
+  return targets;
 }
 
 std::vector<Target> scheduling_targets() {
@@ -121,7 +131,12 @@ void TargetTest::SetUp() {
     if (device == DeviceKind::cpu || is_required(device == DeviceKind::cuda ? "cuda" : "mlx")) throw;
     GTEST_SKIP() << error.what();
   }
-  expected = read_expected(GetParam().folder);
+  expected = read_expected(GetParam().adapter.empty() ? GetParam().folder : GetParam().adapter);
+}
+
+Model TargetTest::load(LoadOptions options) const {
+  if (!GetParam().adapter.empty()) options.adapters.push_back({kAdapter, GetParam().adapter});
+  return engine->load(GetParam().folder, options);
 }
 
 double TargetTest::expect_same(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b,

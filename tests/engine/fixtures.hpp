@@ -26,10 +26,13 @@ struct Expected {
   double outlier_share = 0;
 };
 
+inline const std::string kAdapter = "tuned";
+
 struct Target {
   DeviceKind device = DeviceKind::cpu;
   std::filesystem::path folder;
   bool deterministic = false;
+  std::filesystem::path adapter;  // if set, it is loaded as `kAdapter`, and has the `expected.json`
 
   EngineOptions engine_options(int64_t memory_bytes = 0) const;
   /// Whether a request has the same bits in every batch.
@@ -42,6 +45,8 @@ void PrintTo(const Target& target, std::ostream* stream);
 std::vector<Target> targets_in(const std::filesystem::path& parent);
 /// Each checkpoint in tests/fixtures, or in the folder that `INGOT_FIXTURES` names, on each device.
 std::vector<Target> all_targets();
+/// Each adapter in tests/adapters on its base, on each device.
+std::vector<Target> adapter_targets();
 /// For tests that take thousands of steps. On MLX's slow CPU build, it leaves one checkpoint for each kind of
 /// cache.
 std::vector<Target> scheduling_targets();
@@ -56,7 +61,7 @@ struct Draws {
 class TargetTest : public testing::TestWithParam<Target> {
  protected:
   void SetUp() override;
-  Model load(const LoadOptions& options = {}) const { return engine->load(GetParam().folder, options); }
+  Model load(LoadOptions options = {}) const;
   /// Two runs of one request must agree: bit for bit if the target `is_exact`, and elsewhere within the
   /// tolerance, until a near-tie makes their histories differ. Returns the largest difference.
   double expect_same(const std::vector<ScoredToken>& a, const std::vector<ScoredToken>& b,

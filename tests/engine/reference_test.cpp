@@ -41,6 +41,7 @@ class ReferenceTest : public TargetTest {
 
   static Generation start(const Model& model, const Probe& probe) {
     GenerateOptions options = greedy(static_cast<int>(probe.steps.size()));
+    if (!GetParam().adapter.empty()) options.adapter = kAdapter;
     options.prompt_logprobs = !probe.logprobs.empty();
     return probe.chat ? model.generate(*probe.chat, options) : model.generate(probe.prompt, options);
   }
@@ -105,7 +106,8 @@ class ReferenceTest : public TargetTest {
   }
 
  private:
-  const std::vector<ImageChat> chats_ = read_image_chats(GetParam().folder);
+  const std::vector<ImageChat> chats_ =
+      read_image_chats(GetParam().adapter.empty() ? GetParam().folder : GetParam().adapter);
   double median_ = 0;
   double largest_ = 0;
 };
@@ -148,6 +150,40 @@ INSTANTIATE_FOR(targets_in("tests/packed"), PackedReferenceTest);
 
 TEST_P(PackedReferenceTest, MatchesTogether) {
   run_together(load());
+}
+
+class AdapterReferenceTest : public ReferenceTest {};
+
+INSTANTIATE_FOR(adapter_targets(), AdapterReferenceTest);
+
+TEST_P(AdapterReferenceTest, MatchesBesideTheBaseAndAnotherAdapterOnTheSamePrompts) {
+  const Model model = load({.adapters = {{.name = "other", .random_rank = 5}}});
+  const Expected::Prompt& prompt = expected.prompts.at(1);
+  GenerateOptions options = greedy(60);
+  options.prompt_logprobs = true;
+  Generation base = model.generate(prompt.tokens, options);
+  options.adapter = "other";
+  Generation other = model.generate(prompt.tokens, options);
+  run_together(model);
+  EXPECT_GT(model.stats().total_cached_tokens, 0);
+  EXPECT_EQ(other.collect().tokens.size(), 60);
+
+  // The base is as it is alone, and as without adapters, where a shared expert is summed in another order.
+  const Reply reply = base.collect();
+  options.adapter.clear();
+  options.max_tokens = 0;
+  expect_same(reply.prompt, model.generate(prompt.tokens, options).collect().prompt);
+  const Reply plain = engine->load(GetParam().folder).generate(prompt.tokens, options).collect();
+  Errors errors;
+  for (size_t i = 0; i < prompt.logprobs.size(); ++i)
+    errors.push_back({std::abs(reply.prompt.at(i).logprob - plain.prompt.at(i).logprob)});
+  judge(errors);
+
+  // It would not pass for the adapter.
+  double largest = 0;
+  for (size_t i = 0; i < prompt.logprobs.size(); ++i)
+    largest = std::max<double>(largest, std::abs(reply.prompt[i].logprob - prompt.logprobs[i]));
+  EXPECT_GT(largest, 2 * expected.each_tolerance);
 }
 
 /// The same requests must give the same logprobs.

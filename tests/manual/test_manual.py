@@ -11,7 +11,7 @@ import subprocess
 import sys
 
 import pytest
-from assistant import PHOTO, make_assistant
+from assistant import ADAPTER, PHOTO, make_assistant
 from ingot_command import INGOT, ROOT, TIMEOUT
 
 BUILD = INGOT.parents[1]
@@ -55,6 +55,7 @@ def home(tmp_path, monkeypatch):
     make_assistant(tmp_path / FOLDER)
     for name, model in ENCODERS.items():
         shutil.copytree(ROOT / "tests/encoders/models" / model, tmp_path / name)
+    shutil.copytree(ADAPTER, tmp_path / "adapters/sql")
     shutil.copy(PHOTO, tmp_path / "photo.jpg")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -25,12 +25,14 @@ using enum ErrorCode;
 const fs::path kFixtures = "tests/fixtures";
 
 /// The logprob of each token after the first.
-std::vector<float> score(const Plan& plan, const std::vector<Token>& tokens) {
+std::vector<float> score(const Plan& plan, const std::vector<Token>& tokens, int32_t adapter = kNoAdapter) {
   const int length = static_cast<int>(tokens.size());
   std::vector<PageId> pages(length);
   std::iota(pages.begin(), pages.end(), 1);
-  Batch batch{.tokens = tokens,
-              .segments = {{.length = length, .pages = {plan.groups.size(), pages}, .state_out = 0}}};
+  Batch batch{
+      .tokens = tokens,
+      .segments = {
+          {.length = length, .pages = {plan.groups.size(), pages}, .state_out = 0, .adapter = adapter}}};
   for (int i = 0; i + 1 < length; ++i)
     batch.readouts.push_back({.offset = i, .target = tokens[i + 1], .top = 0});
   const auto executable = make_interpreter(length)->compile(plan, {.limits = {length, 1, length}}, {}, {});
@@ -53,6 +55,26 @@ TEST(Families, MatchTheReferenceLogprobs) {
     ++checked;
   }
   EXPECT_GE(checked, 18);
+}
+
+TEST(Families, MatchTheReferenceLogprobsWithAdapters) {
+  int checked = 0;
+  for (const fs::directory_entry& folder : fs::directory_iterator("tests/adapters")) {
+    const PlainJson expected = PlainJson::parse(read_text_file(folder.path() / "expected.json"));
+    if (expected["base"] == "tests/packed/awq")
+      continue;  // Its own offsets are rounded to f16 as they are read.
+    const PlainJson& prompt = expected["prompts"][1];
+    const ModelOptions options{.draft_layer = true,
+                               .adapters = {{.name = "other", .random_rank = 3}, {"tuned", folder.path()}}};
+    const std::vector<float> logprobs =
+        score(open_model(expected["base"].get<std::string>(), options).plan, prompt["ids"], 1);
+    ASSERT_GT(logprobs.size(), 60);
+    for (size_t i = 0; i < logprobs.size(); ++i) {
+      ASSERT_NEAR(logprobs[i], prompt["logprobs"][i + 1].get<float>(), 0.001) << folder.path() << " at " << i;
+    }
+    ++checked;
+  }
+  EXPECT_GE(checked, 19);
 }
 
 /// `ingot quantize` of the first release wrote these, and they are never written again.

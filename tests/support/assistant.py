@@ -8,6 +8,7 @@ from ingot_command import FIXTURES
 
 PHOTO = FIXTURES / "qwen3_vl/one_image_0.png"
 OTHER_PHOTO = FIXTURES / "qwen3_vl/other_pixels_0.png"
+ADAPTER = FIXTURES.parent / "adapters/qwen3_vl"
 CITY = {
     "type": "object",
     "properties": {"place": {"enum": ["Oslo", "Lima"]}, "day": {"const": 1}},
