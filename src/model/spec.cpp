@@ -186,8 +186,7 @@ Value lower_draft(PlanBuilder& b, const ModelSpec& spec, const DraftLayer& draft
   x = b.add(x, lower_branch(b, x, layer.feed_forward_norm, layer.feed_forward, {}));
   const Value normed = b.norm(x, draft.norm);
   b.keep(normed);
-  // It guesses without adapters.
-  return b.linear(normed, {{spec.head.weight, spec.head.bias}}, spec.soft_cap);
+  return b.linear(normed, {spec.head}, spec.soft_cap);
 }
 
 std::string describe_part(const SoftmaxAttention& attention) {
@@ -315,6 +314,8 @@ Plan lower(const ModelSpec& spec) {
   if (spec.tower) x = b.image_rows(x, {});
   Plan plan = b.finish(spec.streams > 1 ? lower_streams(b, spec, x) : lower_layers(b, spec, x));
   plan.longest_short = spec.longest_short;
+  // The draft graph shares the head, but guesses without adapters.
+  if (plan.draft) std::get<op::Linear>(plan.draft->nodes.back().op).parts[0].updates.clear();
   return plan;
 }
 
