@@ -91,6 +91,7 @@ LowRanks Constants::updates(const std::vector<PlacedProjection>& parts, const Ma
     const auto& [projection, placement] = parts[index];
     const int end = index + 1 < all.parts ? parts[index + 1].second.first : matrix.rows;
     const int rows = placement.alternating ? matrix.rows / 2 : end - placement.first;
+    all.most_rows = std::max(all.most_rows, rows);
     for (int adapter = 0; adapter <= adapters; ++adapter)
       table[adapter * all.parts + index] = {.rows = rows, .placement = placement};
     for (const LowRank& update : projection.updates) {

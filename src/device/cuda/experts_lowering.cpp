@@ -93,7 +93,7 @@ void lower_op(GraphWalk& g, const op::Experts& op, const Node& node) {
                               .renormalize = op.router.renormalize,
                               .scales = g.constants.vector(op.router.scales),
                               .tickets = g.values.take_early<int32_t>(owner, chosen),
-                              .weights = g.values.take<float>(owner, chosen),
+                              .weights = g.values.take_early<float>(owner, chosen),
                               .order = g.values.take<int32_t>(owner, chosen),
                               .groups = g.values.take<ExpertGroup>(owner, chosen),
                               .counts = g.program.routing_counts,

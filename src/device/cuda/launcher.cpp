@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <utility>
-#include "device/cuda/tuning.hpp"
 
 namespace ingot::cuda {
 
@@ -23,15 +22,6 @@ void Launcher::launch_steps(std::span<const Step> steps, const StepInput& input,
     size_t count = launch_together(steps, input, rows);
     if (count > 0) {
       running_.clear();
-    } else if (steps.size() > 1 && steps[0].index() == 3 && steps[1].index() == 3 &&
-               tuning(5 + !std::get<Matmul>(steps[1]).gated, 0) > 0) {  // TEMP
-      Matmul m = std::get<Matmul>(steps[0]);
-      const Matrix& n = std::get<Matmul>(steps[1]).matrix;  // TEMP
-      m.next = n.data;
-      m.next_all = n.bytes();
-      m.next_bytes = std::min<int64_t>(n.bytes(), tuning(5 + !std::get<Matmul>(steps[1]).gated, 0) << 20);
-      launch(m, input, rows);
-      count = 1;  // TEMP
     } else {
       launch_step(steps[count++], input, rows);
     }
@@ -221,7 +211,7 @@ void Launcher::launch(const Attention& attention, const StepInput& input, int ro
 
 void Launcher::launch(Matmul matmul, const StepInput& /*input*/, int rows) {
   const bool adapts = matmul.updates.table != nullptr && adapted_.count > 0;
-  const bool ready = !adapts && is_ready(matmul);
+  const bool ready = adapts || is_ready(matmul);
   std::vector<Matmul> running = std::exchange(running_, {});
   if (adapts) {
     matmul.addend = program_.addend;
@@ -237,7 +227,7 @@ void Launcher::launch(Matmul matmul, const StepInput& /*input*/, int rows) {
   if (is_large) return is_fixed ? large_.multiply_in_splits(matmul, rows) : large_.multiply(matmul, rows);
   const MatmulShape shape = shape_of(queue_, matmul, rows);
   multiply(queue_, matmul, rows, shape, ready);
-  if (!shape.alone) return;
+  if (!shape.alone || adapts) return;
   if (ready) running_ = std::move(running);
   running_.push_back(matmul);
 }

@@ -5,6 +5,12 @@
 
 namespace ingot::cuda {
 
+/// The expert that a lane looks at in its turn `index`. Every block reads the same logits, and L2 keeps up
+/// with that only if each load takes whole lines.
+__device__ inline int expert_at(int index) {
+  return 32 * index + static_cast<int>(threadIdx.x % 32);
+}
+
 /// Takes the experts of all but the open groups out of the choice. Lane g judges group g.
 template <int Each>
 __device__ void close_groups(const Routing& routing, int candidates, uint32_t (&ordinals)[Each]) {
@@ -12,7 +18,7 @@ __device__ void close_groups(const Routing& routing, int candidates, uint32_t (&
   const int size = candidates / routing.sigmoid.groups;
   int groups[Each];
 #pragma unroll
-  for (int i = 0; i < Each; ++i) groups[i] = (Each * lane + i) / size;
+  for (int i = 0; i < Each; ++i) groups[i] = expert_at(i) / size;
   uint32_t sum = 0;
 #pragma unroll 1
   for (int group = 0; group < routing.sigmoid.groups; ++group) {
@@ -44,14 +50,13 @@ __device__ void close_groups(const Routing& routing, int candidates, uint32_t (&
 /// which may still hold an earlier layer's.
 template <int Each>
 __device__ void find_merits(const Routing& routing, int row, uint32_t (&ordinals)[Each]) {
-  const int first = Each * (threadIdx.x % 32);
   const int candidates = routing.experts - routing.shares;
   const float* bias = routing.sigmoid.bias;
   float merits[Each];
   float biases[Each];
 #pragma unroll
   for (int i = 0; i < Each; ++i) {
-    const int expert = min(first + i, candidates - 1);
+    const int expert = min(expert_at(i), candidates - 1);
     merits[i] = __ldcg(routing.logits + row * routing.logit_stride + expert);
     biases[i] = bias != nullptr ? bias[expert] : 0;
   }
@@ -60,7 +65,7 @@ __device__ void find_merits(const Routing& routing, int row, uint32_t (&ordinals
     for (int i = 0; i < Each; ++i) merits[i] = sigmoid(merits[i]) + biases[i];
   }
 #pragma unroll
-  for (int i = 0; i < Each; ++i) ordinals[i] = first + i < candidates ? ordinal_of(merits[i]) : 0;
+  for (int i = 0; i < Each; ++i) ordinals[i] = expert_at(i) < candidates ? ordinal_of(merits[i]) : 0;
   if (routing.sigmoid.open_groups < routing.sigmoid.groups) close_groups(routing, candidates, ordinals);
 }
 
@@ -90,16 +95,15 @@ __device__ uint32_t mark_largest(const uint32_t (&ordinals)[Each], int count) {
     int place = -1;
 #pragma unroll
     for (int i = 0; i < Each; ++i) {
-      if ((marks >> i & 1) != 0 && ordinals[i] <= own)
-        own = ordinals[i], place = Each * (threadIdx.x % 32) + i;
+      if ((marks >> i & 1) != 0 && ordinals[i] <= own) own = ordinals[i], place = expert_at(i);
     }
     const bool has_smallest = own == __reduce_min_sync(kWholeWarp, own);
-    if (place == __reduce_max_sync(kWholeWarp, has_smallest ? place : -1)) marks &= ~(1 << place % Each);
+    if (place == __reduce_max_sync(kWholeWarp, has_smallest ? place : -1)) marks &= ~(1 << place / 32);
   }
   return marks;
 }
 
-/// A lane looks at `Each` consecutive experts.
+/// A lane looks at `Each` experts.
 template <int Each>
 __device__ void choose_among(const Routing& routing, int row, int32_t* chosen) {
   const int lane = threadIdx.x % 32;
@@ -112,12 +116,12 @@ __device__ void choose_among(const Routing& routing, int row, int32_t* chosen) {
   for (int bit = 1; bit <= Each; bit *= 2)
     place += bit * __popc(__ballot_sync(kWholeWarp, (__popc(marks) & bit) != 0) & ((1U << lane) - 1));
 #pragma unroll 1
-  for (; marks != 0; marks &= marks - 1) chosen[place++] = Each * lane + __ffs(marks) - 1;
+  for (; marks != 0; marks &= marks - 1) chosen[place++] = expert_at(__ffs(marks) - 1);
   if (routing.shares && lane == 0) chosen[count] = routing.experts - 1;
   __syncwarp();
 }
 
-/// A warp writes the experts of one row to shared memory, in rising order.
+/// A warp writes the experts of one row to shared memory, in an order that depends only on which they are.
 __device__ inline void choose_experts(const Routing& routing, int row, int32_t* chosen) {
   const int candidates = routing.experts - routing.shares;
   if (candidates <= 32) return choose_among<1>(routing, row, chosen);

@@ -128,25 +128,21 @@ __global__ void __launch_bounds__(kThreads)
     const Input* chunk = inputs + first % (2 * kChunkTokens);
     float* raw = scratch + int64_t{first} * delta.scratch_stride() + delta.raw_column() + column;
     const int count = min(kChunkTokens, segment.rows - first);
-    const auto advance = [&](int i) { return columns.template advance<Corrects>(chunk[i]); };
-    const auto result = [&](int i) -> float2& {
-      return *reinterpret_cast<float2*>(raw + i * delta.scratch_stride());
+    const auto advance = [&](int i) {
+      const float2 result = columns.template advance<Corrects>(chunk[i]);
+      // Eight lanes store the same, which spares a branch.
+      *reinterpret_cast<float2*>(raw + i * delta.scratch_stride()) = result;
     };
     // A warp has its scheduler to itself, so only with no branch between them do tokens hide each other's
     // waits.
     if (count == kChunkTokens && (work.row_states == nullptr || segment.rows > 1 + kMostDrafts)) {
-#pragma unroll 1
-      for (int eight = 0; eight < kChunkTokens; eight += 8) {
-        float2 parts[8];
-#pragma unroll
-        for (int i = 0; i < 8; ++i) parts[i] = advance(eight + i);
-        result(eight + threadIdx.x % 8) = Columns::own_total(parts);
-      }
+#pragma unroll 8
+      for (int i = 0; i < kChunkTokens; ++i) advance(i);
       continue;
     }
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      result(i) = Columns::total(advance(i));  // Eight lanes store the same, which spares a branch.
+      advance(i);
       if (const StateId slot = work.state_after(segment, first + i); slot != kFreshState) save_columns(slot);
     }
   }

@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(512, Single ? 2 : 1)
       if (place == 4 * row) token.decay = gates.decay, token.strength = gates.strength;
     }
     __syncthreads();
-    const float2 result = columns.total(columns.advance(token));
+    const float2 result = columns.advance(token);
     if (threadIdx.x % 8 == 0) reinterpret_cast<float2*>(raw)[threadIdx.x / 8] = result;
     if (slot != kFreshState) {
 #pragma unroll

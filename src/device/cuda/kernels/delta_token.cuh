@@ -104,38 +104,17 @@ struct ColumnPair {
 
   __device__ static int channel(int index) { return 32 * index + threadIdx.x % 8 * 4; }
 
-  /// The lane's part in the dot products of both columns with `vector`.
+  /// The dot products of both columns with `vector`.
   __device__ float2 read(const float4 (&vector)[kQuads]) const {
     float4 sums[2] = {};
 #pragma unroll
     for (int i = 0; i < 2 * kQuads; ++i)
       sums[i % 2] = multiply_add(quads[i % 2][i / 2], vector[i / 2], sums[i % 2]);
-    const auto part = [](float4 sum) { return (sum.x + sum.y) + (sum.z + sum.w); };
-    return {part(sums[0]), part(sums[1])};
+    const auto total = [](float4 sum) { return lane_sum<8>((sum.x + sum.y) + (sum.z + sum.w)); };
+    return {total(sums[0]), total(sums[1])};
   }
 
-  __device__ static float2 total(float2 part) {
-    return {lane_sum<8>(part.x), lane_sum<8>(part.y)};
-  }
-
-  /// Lane l of the eight gets the `total` of `parts[l]`, with the same bits but a third of the shuffles.
-  __device__ static float2 own_total(float2 (&parts)[8]) {
-#pragma unroll
-    for (int step = 4; step > 0; step /= 2) {
-      const bool is_upper = (threadIdx.x & step) != 0;
-#pragma unroll
-      for (int i = 0; i < step; ++i) {
-        const float2 own = is_upper ? parts[i + step] : parts[i];
-        const float2 other = is_upper ? parts[i] : parts[i + step];
-        parts[i] = {own.x + __shfl_xor_sync(kWholeWarp, other.x, step),
-                    own.y + __shfl_xor_sync(kWholeWarp, other.y, step)};
-      }
-    }
-    return parts[0];
-  }
-
-  /// Returns the lane's part in the results. Unless it `Corrects`, as for Mamba, what the state recalls for
-  /// the key is not taken from the value.
+  /// Unless it `Corrects`, as for Mamba, what the state recalls for the key is not taken from the value.
   template <bool Corrects = true, int Columns>
   __device__ float2 advance(const TokenInput<KeySize, Columns>& token) {
     float4 key[kQuads];
@@ -144,7 +123,7 @@ struct ColumnPair {
     for (int i = 0; i < kQuads; ++i)
       key[i] = quad(token.key + channel(i)), query[i] = quad(token.query + channel(i));
     const float2 value = *reinterpret_cast<const float2*>(token.values + threadIdx.x / 8 * 2);
-    const float2 recalled = Corrects ? total(read(key)) : float2{};
+    const float2 recalled = Corrects ? read(key) : float2{};
     const float changes[2] = {
         token.strength * (Corrects ? fmaf(-token.decay, recalled.x, value.x) : value.x),
         token.strength * (Corrects ? fmaf(-token.decay, recalled.y, value.y) : value.y)};

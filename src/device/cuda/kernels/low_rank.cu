@@ -1,95 +1,150 @@
 // A few blocks take one tile of rows through one part's `down`, and then each through a slice of its `up`. On
 // Hopper they are a cluster, and share out the columns of `down`. Elsewhere each repeats that product.
 //
-// Both operands go from memory straight to registers, and leave the shared memory to the matmul beside them.
-// A lane loads neighbouring columns of each, so the tensor cores see the columns in another order, which
-// changes no sum.
+// Both operands go to registers without `ldmatrix`. A lane loads neighbouring columns of each, so the tensor
+// cores see the columns in another order, which changes no sum.
 #include <algorithm>
+#include <cstdio> //TEMP
+#include <vector> //TEMP
 
 #include "device/cuda/kernels/low_rank.hpp"
 #include "device/cuda/kernels/run.cuh"
-#include "device/cuda/tuning.hpp"
+#include "device/cuda/tuning.hpp" //TEMP
 
 namespace ingot::cuda {
 namespace {
 
 constexpr int kLowRankWarps = 8;
-constexpr int kPartialFloats = kAdapterTileRows * kRankStep;  // of a warp
-static_assert(kPartialFloats == 32 * kLowRankWarps);
+constexpr int kLowRankThreads = 32 * kLowRankWarps;
+static_assert(kLowRankThreads == kAdapterTileRows * kRankStep);
 constexpr int kClusterBlocks = 8;
+__device__ unsigned lr_trace[8192][8]; __device__ unsigned lr_at; //TEMP
+#define MARK(i) if (threadIdx.x==0 && (flags&4)) { unsigned t; asm volatile("mov.u32 %0, %%globaltimer_lo;":"=r"(t)::"memory"); marks[i]=t; } //TEMP
+void lr_dump(){ if (!getenv("LTRACE")) return; std::vector<unsigned> h(8192*8); cudaMemcpyFromSymbol(h.data(),lr_trace,8192*32); FILE*f=fopen(getenv("LTRACE"),"w"); fwrite(h.data(),32,8192,f); fclose(f);} //TEMP
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 #define INGOT_CLUSTER __cluster_dims__(kClusterBlocks, 1, 1)
 constexpr int kSharers = kClusterBlocks;
 
-/// Of each thread's value over the blocks of the cluster, in their order. `leave_cluster` must follow.
-__device__ float cluster_sum(float value) {
-  __shared__ float values[kPartialFloats];
-  values[threadIdx.x] = value;
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-  float sum = 0;
-#pragma unroll
-  for (int block = 0; block < kClusterBlocks; ++block)
-    sum += *static_cast<const float*>(__cluster_map_shared_rank(values + threadIdx.x, block));
-  asm volatile("barrier.cluster.arrive;" ::: "memory");
-  return sum;
-}
+/// Adds each thread's value over the blocks of the cluster. They send their values to each other, since a
+/// barrier that orders memory takes microseconds while weights stream.
+class ClusterSum {
+ public:
+  __device__ ClusterSum() {
+    __shared__ float inbox[kClusterBlocks][kLowRankThreads];
+    __shared__ uint64_t barrier;
+    inbox_ = &inbox[0][threadIdx.x];
+    barrier_ = shared_address(&barrier);
+    if (threadIdx.x == 0) {
+      asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(barrier_) : "memory");
+    }
+  }
 
-/// Waits until no other block reads this one's values.
-__device__ void leave_cluster() {
-  asm volatile("barrier.cluster.wait;" ::: "memory");
-}
+  /// Comes before each `add`, and after a barrier that follows the last.
+  __device__ static void open() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+
+  /// Only the first `count` threads have a value.
+  __device__ float add(float value, int count) {
+    asm volatile("barrier.cluster.wait;" ::: "memory");
+    if (threadIdx.x == 0) {
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier_), "r"(4 * kClusterBlocks * count) : "memory");
+    }
+    if (threadIdx.x >= count) return 0;
+#pragma unroll
+    for (int block = 0; block < kClusterBlocks; ++block) {
+      asm volatile(
+          "{ .reg .u32 to, barrier;\n"
+          "mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2;\n"
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %3, [barrier]; }" ::"r"(
+              shared_address(inbox_ + blockIdx.x * kLowRankThreads)),
+          "r"(barrier_), "r"(block), "f"(value)
+          : "memory");
+    }
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done bra again; }" ::"r"(barrier_), "r"(phase_)
+        : "memory");
+    phase_ ^= 1;
+    float sum = 0;
+#pragma unroll
+    for (int block = 0; block < kClusterBlocks; ++block) sum += inbox_[block * kLowRankThreads];
+    return sum;
+  }
+
+ private:
+  float* inbox_;
+  Shared barrier_;
+  int phase_ = 0;
+};
 
 #else
 
 #define INGOT_CLUSTER
 [[maybe_unused]] constexpr int kSharers = 1;
 
-__device__ float cluster_sum(float value) {
-  return value;
-}
-
-__device__ void leave_cluster() {}
+struct ClusterSum {
+  __device__ static void open() {}
+  __device__ static float add(float value, int /*count*/) { return value; }
+};
 
 #endif
 
-/// The 4 keeps the loads of different rows off each other's banks.
+/// Of the tile's products with `down`. The 4 keeps the loads of different rows off each other's banks.
 constexpr int low_stride_of(int most_rank) {
   return most_rank + 4;
 }
 
-/// The block asks L2 for every `step`-th line, from line `first` on.
-__device__ void ask_for_values(const Bf16* values, int count, int first = 0, int step = 1) {
-  for (int i = 64 * (first + step * threadIdx.x); i < count; i += 64 * step * blockDim.x)
-    prefetch_to_l2(values + i);
-}
+/// Some rows of a matrix, in any memory.
+struct Slice {
+  const Bf16* data;
+  int stride;
+  int rows;
+  int columns;
 
-/// A warp's share of the products of a tile with 16 rows of `down`. `inputs` are the lane's two rows, or
-/// null.
-__device__ void multiply_down(const Bf16* const (&inputs)[2], const Bf16* down, int columns,
-                              float* partials) {
+  /// If the slice fits before `end`, the block starts to copy it to `room`, and moves that on.
+  __device__ void stage(Bf16*& room, const Bf16* end) {
+    const int own_stride = columns % 64 == 0 ? columns + 32 : columns;  // spreads rows over the banks
+    if (room + int64_t{rows} * own_stride > end) return;
+    const int pieces = columns / 8;
+    for (int i = threadIdx.x; i < rows * pieces; i += kLowRankThreads) {
+      const int row = i / pieces;
+      const int column = i % pieces * 8;
+      copy_async(shared_address(room + row * own_stride + column), data + row * stride + column);
+    }
+    data = room;
+    stride = own_stride;
+    room += rows * own_stride;
+  }
+
+  template <class Piece>
+  __device__ Piece at(int row, int column) const {
+    return *reinterpret_cast<const Piece*>(data + row * stride + column);
+  }
+};
+
+/// A warp's share of the products of a tile with 16 rows of `down`. `inputs` are the lane's two rows, or null.
+__device__ void multiply_down(const Bf16* const (&inputs)[2], const Slice& down, int first, float* partials) {
+  constexpr int kTogether = 5;  // turns whose inputs are on their way
+  constexpr int kTurnColumns = 32 * kLowRankWarps;
   const int lane = threadIdx.x % 32;
-  const Bf16* weights = down + lane / 4 * columns;
   float sums[2][4] = {};
 #pragma unroll 1
-  for (int column = (threadIdx.x / 32 * kSharers + blockIdx.x % kSharers) * 64 + lane % 4 * 8;
-       column < columns; column += kLowRankWarps * kSharers * 64) {
-    uint4 x[2][2];
-    uint4 w[2][2];
+  for (int start = threadIdx.x / 32 * 32 + lane % 4 * 8; start < down.columns; start += kTogether * kTurnColumns) {
+    uint4 x[kTogether][2] = {};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int at = column + i / 2 * 32;
-      w[i / 2][i % 2] = __ldcg(reinterpret_cast<const uint4*>(weights + i % 2 * 8 * columns + at));
-      x[i / 2][i % 2] =
-          inputs[i % 2] != nullptr ? __ldcg(reinterpret_cast<const uint4*>(inputs[i % 2] + at)) : uint4{};
+    for (int i = 0; i < 2 * kTogether; ++i) {
+      if (const int column = start + i / 2 * kTurnColumns; column < down.columns && inputs[i % 2] != nullptr)
+        x[i / 2][i % 2] = __ldcg(reinterpret_cast<const uint4*>(inputs[i % 2] + column));
     }
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
+    for (int i = 0; i < 2 * kTogether; ++i) {
+      const int column = start + i / 2 * kTurnColumns;
+      if (column >= down.columns) break;
       const auto& [upper, lower] = x[i / 2];
-      const uint4& own = w[i / 2][i % 2];
-      multiply_add(sums[i % 2], {upper.x, lower.x, upper.y, lower.y}, own.x, own.y);
-      multiply_add(sums[i % 2], {upper.z, lower.z, upper.w, lower.w}, own.z, own.w);
+      const auto weights = down.at<uint4>(first + i % 2 * 8 + lane / 4, column);
+      multiply_add(sums[i % 2], {upper.x, lower.x, upper.y, lower.y}, weights.x, weights.y);
+      multiply_add(sums[i % 2], {upper.z, lower.z, upper.w, lower.w}, weights.z, weights.w);
     }
   }
 #pragma unroll
@@ -100,35 +155,19 @@ __device__ void multiply_down(const Bf16* const (&inputs)[2], const Bf16* down, 
   }
 }
 
-/// A lane's share of 32 rows and 16 columns of `up`.
-struct UpFragments {
-  uint2 at[4] = {};
-
-  /// It stays zero for rows from `end` on.
-  __device__ UpFragments(const LowRankPart& part, int row, int end, int column) {
-    if (row >= end || column >= part.rank) return;
-    const int lane = threadIdx.x % 32;
-    const Bf16* from =
-        part.up + int64_t{row + lane / 8 * 8 + lane / 4 % 2} * part.rank + column + lane % 4 * 4;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) at[i] = __ldcg(reinterpret_cast<const uint2*>(from + 2 * i * part.rank));
-  }
-};
-
-/// A warp multiplies the tile's `low` by 32 rows of `up`, whose first columns are in `weights` already. The
-/// lane gets eight neighbours for each of its rows.
-__device__ void multiply_up(const Bf16* low, int low_stride, const LowRankPart& part, int row,
-                            UpFragments weights, Run (&results)[2]) {
-  const Bf16* own = low + threadIdx.x % 32 / 4 * low_stride + threadIdx.x % 4 * 4;
+/// A warp multiplies the tile's `low` by 32 rows of `up`. The lane gets eight neighbours for each of its rows.
+__device__ void multiply_up(const Bf16* low, int low_stride, const Slice& up, int first, Run (&results)[2]) {
+  const int lane = threadIdx.x % 32;
   float sums[4][4] = {};
 #pragma unroll 1
-  for (int column = 0; column < part.rank; column += kRankStep) {
-    const uint2 upper = *reinterpret_cast<const uint2*>(own + column);
-    const uint2 lower = *reinterpret_cast<const uint2*>(own + 8 * low_stride + column);
+  for (int column = lane % 4 * 4; column < up.columns; column += kRankStep) {
+    const uint2 upper = *reinterpret_cast<const uint2*>(low + lane / 4 * low_stride + column);
+    const uint2 lower = *reinterpret_cast<const uint2*>(low + (lane / 4 + 8) * low_stride + column);
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      multiply_add(sums[i], {upper.x, lower.x, upper.y, lower.y}, weights.at[i].x, weights.at[i].y);
-    weights = UpFragments(part, row, INT_MAX, column + kRankStep);
+    for (int i = 0; i < 4; ++i) {
+      const auto weights = up.at<uint2>(first + lane / 8 * 8 + 2 * i + lane / 4 % 2, column);
+      multiply_add(sums[i], {upper.x, lower.x, upper.y, lower.y}, weights.x, weights.y);
+    }
   }
 #pragma unroll
   for (int i = 0; i < 16; ++i) results[i / 8].values[i % 8] = sums[i % 8 / 2][i / 8 * 2 + i % 2];
@@ -144,77 +183,80 @@ __device__ void write_update(const Run& results, const LowRankPart& part, int fi
   }
 }
 
-__global__ void INGOT_CLUSTER __launch_bounds__(32 * kLowRankWarps, 4)
-    low_rank_kernel(const __grid_constant__ LowRankMatmul matmul, const AdapterTile* tiles, int early) {
+/// Its shared memory holds `low`, and then up to `room_end` whatever weights fit.
+__global__ void INGOT_CLUSTER __launch_bounds__(kLowRankThreads, 3)
+    low_rank_kernel(const __grid_constant__ LowRankMatmul matmul, const AdapterTile* tiles, int room_end, int flags) {
   extern __shared__ __align__(16) Bf16 low[];
-  __shared__ __align__(16) float partials[kLowRankWarps][kPartialFloats];
-  if (early) let_next_start();
-  const int lane = threadIdx.x % 32;
+  __shared__ __align__(16) float partials[kLowRankWarps][kLowRankThreads];
+  __shared__ unsigned marks[8]; MARK(0) //TEMP
+  ClusterSum cluster;
   const AdapterTile& tile = tiles[blockIdx.z];
   const LowRankPart part = matmul.updates.table[(tile.adapter + 1) * matmul.updates.parts + blockIdx.y];
+  const int share = round_up(ceil_div(matmul.columns, kSharers), 32);
+  const int first_column = blockIdx.x % kSharers * share;
   const int slice_rows = round_up(ceil_div(part.rows, static_cast<int>(gridDim.x)), kUpRowStep);
-  const int first = blockIdx.x * slice_rows;
-  const int end = min(first + slice_rows, part.rows);
+  const int first_row = blockIdx.x * slice_rows;
+  Slice down{part.down + first_column, matmul.columns, part.rank, max(0, min(share, matmul.columns - first_column))};
+  Slice up{part.up + int64_t{first_row} * part.rank, part.rank, max(0, min(slice_rows, round_up(part.rows, kUpRowStep) - first_row)), part.rank};
+  const int low_stride = low_stride_of(matmul.updates.most_rank);
+  if (tile.count > 0 && part.rank > 0) {
+    cluster.open();
+    Bf16* room = low + kAdapterTileRows * low_stride;
+    up.stage(room, low + room_end);
+    down.stage(room, low + room_end);
+  }
+  end_copy_group();
   const Bf16* inputs[2] = {};
   Bf16* outputs[2] = {};
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if (lane / 4 + 8 * half >= tile.count) continue;
-    const int64_t row = tile.rows[lane / 4 + 8 * half];
-    inputs[half] = matmul.input + row * matmul.columns;
-    outputs[half] = matmul.output + row * matmul.stride;
+    const int own = threadIdx.x % 32 / 4 + 8 * half;
+    if (own >= tile.count) continue;
+    inputs[half] = matmul.input + int64_t{tile.rows[own]} * matmul.columns + first_column;
+    outputs[half] = matmul.output + int64_t{tile.rows[own]} * matmul.stride;
   }
-  // A full tile is mostly one of many that read the same weights.
-  if (tile.count > 0 && tile.count < kAdapterTileRows) {
-    ask_for_values(part.down, part.rank * matmul.columns, blockIdx.x, gridDim.x);
-    ask_for_values(part.up + int64_t{first} * part.rank, (end - first) * part.rank);
-  }
+  MARK(1) //TEMP
   await_previous();
+  MARK(2) //TEMP
   let_next_start();
   if (tile.count == 0) return;
+  await_copies<0>();
+  __syncthreads();
 
-  // Once the matmul beside it has started, a load takes long. So those of `up` are two rounds ahead.
-  constexpr int kRoundRows = kLowRankWarps * kUpRowStep;
-  int row = first + threadIdx.x / 32 * kUpRowStep;
-  UpFragments next(part, row, end, 0);
-  const int low_stride = low_stride_of(matmul.updates.most_rank);
   for (int rank = 0; rank < part.rank; rank += kRankStep) {
-    multiply_down(inputs, part.down + int64_t{rank} * matmul.columns, matmul.columns,
-                  partials[threadIdx.x / 32]);
+    multiply_down(inputs, down, rank, partials[threadIdx.x / 32]);
     __syncthreads();
+    MARK(3) //TEMP
     float sum = 0;
 #pragma unroll
     for (const auto& of_warp : partials) sum += of_warp[threadIdx.x];
-    if (rank > 0) leave_cluster();
-    low[threadIdx.x / kRankStep * low_stride + rank + threadIdx.x % kRankStep] =
-        make_pair(cluster_sum(sum), 0);
+    low[threadIdx.x / kRankStep * low_stride + rank + threadIdx.x % kRankStep] = make_pair(cluster.add(sum, tile.count * kRankStep), 0);
     __syncthreads();
+    if (rank + kRankStep < part.rank) cluster.open();
   }
-  UpFragments after(part, row + kRoundRows, end, 0);
-  for (; row < end; row += kRoundRows) {
-    const UpFragments own = next;
-    next = after;
-    after = UpFragments(part, row + 2 * kRoundRows, end, 0);
+  MARK(4) //TEMP
+#pragma unroll 2
+  for (int row = threadIdx.x / 32 * kUpRowStep; row < up.rows; row += kLowRankWarps * kUpRowStep) {
     Run results[2];
-    multiply_up(low, low_stride, part, row, own, results);
+    multiply_up(low, low_stride, up, row, results);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (outputs[half] != nullptr) write_update(results[half], part, row + lane % 4 * 8, outputs[half]);
+      if (outputs[half] != nullptr) write_update(results[half], part, first_row + row + threadIdx.x % 4 * 8, outputs[half]);
     }
   }
-  if (part.rank > 0) leave_cluster();
+  MARK(5) //TEMP
+  MARK(6) if (threadIdx.x==0 && (flags&4)) { unsigned* to=lr_trace[atomicAdd(&lr_at,1)%8192]; for(int i=0;i<7;++i)to[i]=marks[i]; to[7]=matmul.columns*8+gridDim.y; } //TEMP
 }
 
 }  // namespace
 
 void multiply_low_ranks(const Queue& queue, const LowRankMatmul& matmul, const AdapterTiles& tiles) {
+  static int once = atexit(lr_dump); (void)once; //TEMP
   const LowRanks& updates = matmul.updates;
-  const int slices =
-      queue.wgmma ? kClusterBlocks
-                  : std::clamp(queue.multiprocessors / (tiles.count * updates.parts), 1, kClusterBlocks);
-  const int bytes = kAdapterTileRows * low_stride_of(updates.most_rank) * static_cast<int>(sizeof(Bf16));
-  launch<low_rank_kernel>(queue, dim3(slices, updates.parts, tiles.count), 32 * kLowRankWarps, bytes, matmul,
-                          tiles.tiles, tuning(2, 1));
+  const int slices = queue.wgmma ? kClusterBlocks : std::clamp(queue.multiprocessors / (tiles.count * updates.parts), 1, kClusterBlocks);
+  const int64_t weights = int64_t{updates.most_rank} * (matmul.columns / (queue.wgmma ? kClusterBlocks : 1) + 64 + updates.most_rows / slices + kUpRowStep);
+  const int room_end = kAdapterTileRows * low_stride_of(updates.most_rank) + static_cast<int>(std::min<int64_t>(weights, tuning(3, 56) * 512));
+  launch<low_rank_kernel>(queue, dim3(slices, updates.parts, tiles.count), kLowRankThreads, room_end * static_cast<int>(sizeof(Bf16)), matmul, tiles.tiles, room_end, tuning(2, 1));
 }
 
 }  // namespace ingot::cuda

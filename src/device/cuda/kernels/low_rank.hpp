@@ -23,6 +23,7 @@ struct LowRanks {
   const LowRankPart* table = nullptr;  // [the base, and then each adapter][part]; null if there are none
   int parts = 0;
   int most_rank = 0;
+  int most_rows = 0;
 };
 
 /// Some rows of a step that have the same adapter.

@@ -65,33 +65,36 @@ __device__ void await_oldest(int stages) {
       : "memory");
 }
 
-/// A team starts to copy its tiles of some rows.
+/// A warp starts to copy its team's tiles of some rows.
 template <int Tiles>
 __device__ void fetch_addend(const Bf16* from, int stride, int rows, std::byte* to) {
   constexpr int kPieces = Tiles * kAddendTileBytes / 16;  // of a row
 #pragma unroll 1
-  for (int i = threadIdx.x; i < rows * kPieces; i += blockDim.x)
+  for (int i = threadIdx.x; i < rows * kPieces; i += 32)
     copy_async(shared_address(to) + 16 * i, from + i / kPieces * stride + i % kPieces * 8);
 }
 
-/// By the whole block of the experts' first matmul. Lane r gets the row's choice r. The row's last block has
-/// no tiles: it leaves the choices for the second matmul, which cannot start before it has ended.
-__device__ int choose_for_both(const Routing& routing, int row, bool router_done) {
+/// By the whole block of the experts' first matmul: one of the row's choices. The row's last block has no
+/// tiles. It leaves the choices and their weights for the second matmul, which cannot start before it has
+/// ended.
+__device__ int choose_for_both(const Routing& routing, int row, int rank, bool router_done) {
   __shared__ int32_t chosen[kMostChosen];
-  const int rank = min(static_cast<int>(threadIdx.x % 32), routing.chosen - 1);
   const bool chooses = threadIdx.x < 32 && threadIdx.y == 0;
   if (chooses && routing.sigmoid.bias != nullptr && 32 * threadIdx.x < routing.experts - routing.shares)
     prefetch_to_l2(routing.sigmoid.bias + 32 * threadIdx.x);
   if (!router_done) await_previous();
-  if (chooses) {
-    choose_experts(routing, row, chosen);
-    if (blockIdx.x + 1 == gridDim.x) {
-      routing.tickets[row * routing.chosen + rank] = chosen[rank];
-      __threadfence();
+  if (chooses) choose_experts(routing, row, chosen);
+  if (chooses && blockIdx.x + 1 == gridDim.x) {
+    const int own = min(static_cast<int>(threadIdx.x), routing.chosen - 1);
+    const float weight = weigh_expert(routing, row, chosen[own]);
+    if (own == threadIdx.x) {
+      routing.tickets[row * routing.chosen + own] = chosen[own];
+      routing.weights[row * routing.chosen + own] = weight;
     }
+    __threadfence();
   }
   __syncthreads();
-  return chosen[rank];
+  return chosen[min(rank, kMostChosen - 1)];
 }
 
 /// `Eights` is the input rows of a block, over 8. The narrowest shapes keep to 64 registers, which leaves a
@@ -127,12 +130,12 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   int matrix_tile = first_tile - (kFollowsRouter ? rank * spread.expert_tiles : 0);
   using Weights = WeightStream<Kind, Tiles>;
   Weights weights(matmul.matrix, matrix_tile, first_unit, spread.step, Eights == 1 ? rows : 8);
-  int experts = 0;  // Lane r has the row's choice r.
+  const int choice = first_row * matmul.routing.chosen + rank;
+  const float weight = kSumsExperts ? __ldcg(matmul.routing.weights + choice) : 1;
   if constexpr (kRouted) {
-    experts = kFollowsRouter ? choose_for_both(matmul.routing, first_row, spread.input_ready)
-                             : __ldcg(matmul.routing.tickets + first_row * matmul.routing.chosen +
-                                      min(lane, matmul.routing.chosen - 1));
-    const int skipped = __shfl_sync(kWholeWarp, experts, rank) * spread.expert_tiles;
+    const int expert = kSumsExperts ? __ldcg(matmul.routing.tickets + choice)
+                                    : choose_for_both(matmul.routing, first_row, rank, spread.input_ready);
+    const int skipped = uniform(expert) * spread.expert_tiles;
     matrix_tile += skipped;
     weights.skip_tiles(matmul.matrix, skipped);
   }
@@ -141,8 +144,6 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
 #pragma unroll 1
   for (int i = 0; i < early; ++i) weights.fetch_next(own_ring + i * ring.stage_bytes);
   if (kFollowsRouter) let_next_start();
-  const float weight =
-      kSumsExperts ? __shfl_sync(kWholeWarp, weigh_expert(matmul.routing, first_row, experts), rank) : 1;
   const float* bias = matmul.output.bias != nullptr ? matmul.output.bias + matrix_tile * kTileRows : nullptr;
   OutputColumns<Tiles, Eights == 1 ? 1 : 4> output(matmul, kSumsExperts ? nullptr : bias, first_tile,
                                                    first_row, rows, spread.stride);
@@ -155,22 +156,19 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   }
   const int columns = matmul.matrix.columns;
   LineCopier<kRouted ? 4 : kBlockRows> input(
-      matmul.input + int64_t{kSumsExperts ? first_row * matmul.routing.chosen + rank : first_row} * columns +
-          first_unit * kUnitColumns,
+      matmul.input + int64_t{kSumsExperts ? choice : first_row} * columns + first_unit * kUnitColumns,
       columns);
   const auto fetch_input = [&](Shared stage) {
     input.fetch_next(stage + Weights::kBytes, rows, spread.step * kUnitColumns);
   };
 
-  // While weights stream, a load takes microseconds. So the addend comes with the first inputs.
+  // The kernel before may still be making the addend, so it follows the last weights through the ring's
+  // groups.
   const bool adds = !kRouted && spread.addend_at > 0;
   std::byte* addend =
       adds ? block_shared + spread.addend_at + own_team * rows * Tiles * kAddendTileBytes : nullptr;
 
   if (!spread.input_ready) await_previous();
-  if (adds)
-    fetch_addend<Tiles>(matmul.addend + int64_t{first_row} * spread.stride + first_tile * kTileRows,
-                        spread.stride, rows, addend);
 #pragma unroll 1
   for (int i = 0; i < ring.stages; ++i) {
     if (i < early) fetch_input(own_ring + i * ring.stage_bytes);
@@ -189,6 +187,10 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
     if (left > ring.stages) {
       weights.fetch_next(vacant);
       fetch_input(vacant);
+    } else if (adds && warp == 0 && left == early) {
+      await_previous();
+      fetch_addend<Tiles>(matmul.addend + int64_t{first_row} * spread.stride + first_tile * kTileRows,
+                          spread.stride, rows, addend);
     }
     end_copy_group();
   };
@@ -220,13 +222,6 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
     if (stage == ring_end) stage = own_ring;
   }
 
-  if (!kRouted && matmul.next_bytes > 0 && lane == 0) {
-    const int each = matmul.next_bytes / (gridDim.x * blockDim.y * (blockDim.x / 32)) / 16 * 16;
-    const int spacing = matmul.next_all / (gridDim.x * blockDim.y * (blockDim.x / 32)) / 16 * 16;
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
-                     matmul.next + int64_t{team * (blockDim.x / 32) + warp} * spacing),
-                 "r"(each));
-  }
   auto* partials = reinterpret_cast<float*>(rings + warp * ring.bytes);
 #pragma unroll
   for (int i = 0; i < Tiles * Eights * 4; ++i) {

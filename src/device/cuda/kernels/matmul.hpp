@@ -28,9 +28,6 @@ struct Matmul {
   /// side. Otherwise the input is, and the result is their weighted sum.
   Routing routing;
   const float* routed_factors = nullptr;  // of the input rows: the router's `factors`
-  const std::byte* next = nullptr;
-  int next_bytes = 0;
-  int next_all = 0;  // TEMP
   LowRanks updates;
   /// [rows, stride()]: what `updates` give, if a row of the step has an adapter. It joins the bare result.
   const Bf16* addend = nullptr;
@@ -83,7 +80,7 @@ constexpr int most_warps(int tiles, int rows) {
   return tiles * ceil_div(rows, 8) <= 2 ? 32 : rows <= 16 ? 16 : 8;
 }
 
-/// `input_ready` promises that all it reads was complete before it could start, so that it may
+/// `input_ready` promises that all it reads but its addend was complete before it could start, so that it may
 /// run beside the previous kernel.
 void multiply(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
               bool input_ready = false);
