@@ -55,6 +55,13 @@ struct Inspection {
     int tensors = 0;
     int64_t parameters = 0;
   };
+  struct DraftModel {
+    std::string family;
+    int64_t parameters = 0;
+    int context_tokens = 0;  ///< Longer requests get none of its guesses.
+    int64_t weight_bytes = 0;
+    int64_t memory_bytes = 0;  ///< Its part of the budget: weights, scratch and cache.
+  };
 
   std::string family;
   int64_t parameters = 0;
@@ -92,6 +99,10 @@ struct Inspection {
   bool can_chat = false;    ///< Whether it has a chat template that works.
   bool can_reason = false;  ///< As `Model::can_reason`.
   bool can_infill = false;  ///< As `Tokenizer::can_infill`.
+  /// Of `cache_bytes_per_token`, the keys and values of which a token reads at most `indexed_tokens`.
+  int64_t indexed_bytes_per_token = 0;
+  int indexed_tokens = 0;
+  std::optional<DraftModel> draft_model;  ///< If the options name one, and it can run.
 };
 
 /// A device and a memory budget. Copies share them.

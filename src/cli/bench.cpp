@@ -195,7 +195,10 @@ double median(std::vector<double> values) {
 double step_bytes(const Inspection& model, int streams, double context_tokens) {
   const double unread = static_cast<double>(model.lookup_bytes) +
                         static_cast<double>(model.expert_bytes) * std::pow(1 - model.expert_share, streams);
-  const double stream_bytes = static_cast<double>(model.cache_bytes_per_token) * context_tokens +
+  const double passed_over = static_cast<double>(model.indexed_bytes_per_token) *
+                             std::max(context_tokens - model.indexed_tokens, 0.0);
+  const double stream_bytes = static_cast<double>(model.cache_bytes_per_token) * context_tokens -
+                              passed_over +
                               static_cast<double>(model.window_bytes_per_token) *
                                   std::min<double>(context_tokens, model.window_tokens) +
                               static_cast<double>(model.state_bytes);

@@ -14,6 +14,14 @@ struct InspectArguments {
   bool json = false;
 };
 
+Json to_json(const Inspection::DraftModel& draft) {
+  return {{"family", draft.family},
+          {"parameters", draft.parameters},
+          {"context_tokens", draft.context_tokens},
+          {"weight_bytes", draft.weight_bytes},
+          {"memory_bytes", draft.memory_bytes}};
+}
+
 Json to_json(const Inspection& model, const std::string& device) {
   Json weights = Json::array();
   for (const auto& group : model.weights) {
@@ -31,6 +39,7 @@ Json to_json(const Inspection& model, const std::string& device) {
           {"image_tokens", model.image_tokens},
           {"layers", model.layers},
           {"draft_layer", model.draft_layer},
+          {"draft_model", model.draft_model ? to_json(*model.draft_model) : Json()},
           {"device", device},
           {"weights", weights},
           {"attention", model.attention},
@@ -40,6 +49,8 @@ Json to_json(const Inspection& model, const std::string& device) {
           {"expert_share", model.expert_share},
           {"scratch_bytes", model.scratch_bytes},
           {"cache_bytes_per_token", model.cache_bytes_per_token},
+          {"indexed_bytes_per_token", model.indexed_bytes_per_token},
+          {"indexed_tokens", model.indexed_tokens},
           {"window_bytes_per_token", model.window_bytes_per_token},
           {"window_tokens", model.window_tokens},
           {"state_bytes", model.state_bytes},
@@ -96,7 +107,15 @@ std::string describe_model(const Inspection& model) {
   }
   if (model.state_bytes > 0)
     cache += fmt::format(", {} of state a sequence", format_bytes(model.state_bytes));
-  return rows + row("cache", cache);
+  rows += row("cache", cache);
+  if (const auto& draft = model.draft_model) {
+    rows += row("draft model", fmt::format("{}, {} parameters, a context of {} tokens", draft->family,
+                                           format_count(draft->parameters), draft->context_tokens));
+    rows += row("draft memory",
+                fmt::format("{} of weights, {} with scratch and cache", format_bytes(draft->weight_bytes),
+                            format_bytes(draft->memory_bytes)));
+  }
+  return rows;
 }
 
 std::string describe_verdict(const Inspection& model) {
@@ -106,9 +125,20 @@ std::string describe_verdict(const Inspection& model) {
   return rows;
 }
 
+/// With `--json`, a damaged file is an obstacle too, so that a script gets an answer for every model.
+Inspection inspect_on(const Engine& engine, const InspectArguments& arguments) {
+  try {
+    return arguments.model.inspect_on(engine);
+  } catch (const Error& error) {
+    if (arguments.json && error.code() == ErrorCode::bad_checkpoint)
+      write_json(to_json(Inspection{.obstacles = {error.what()}}, engine.device_name()));
+    throw;
+  }
+}
+
 void inspect(const InspectArguments& arguments) {
   const Engine engine(arguments.model.engine);
-  const Inspection model = arguments.model.inspect_on(engine);
+  const Inspection model = inspect_on(engine, arguments);
   if (arguments.json) {
     write_json(to_json(model, engine.device_name()));
   } else {

@@ -101,15 +101,16 @@ void lease_memory(LoadedModel& model, const OpenedModel& opened, const std::opti
   }
 }
 
-Inspection inspect_loaded(const LoadedModel& model, const OpenedModel& opened) {
+/// All but its abilities, which take trial renderings.
+Inspection inspect_loaded(const LoadedModel& model, const OpenedModel& opened,
+                          const std::optional<OpenedModel>& draft) {
   const Device& device = *model.machine->device;
   Inspection inspection;
   set_shape(inspection, opened);
   set_kernels(inspection, opened, device);
   set_sizes(inspection, opened.definition, model.memory->plan());
-  set_needs(inspection, opened, device, model.memory->plan(),
-            model.draft_memory ? model.draft_memory->plan().total_bytes() : 0);
-  set_abilities(inspection, model.text);
+  if (draft) set_draft_model(inspection, draft->definition, model.draft_memory->plan());
+  set_needs(inspection, opened, device, model.memory->plan());
   return inspection;
 }
 
@@ -151,7 +152,7 @@ void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions&
     model.images = ModelImages(definition, model.memory->plan().image_tokens, opened.memory.budget_bytes,
                                model.text.has_tokenizer() ? &model.text.tokenizer() : nullptr);
   }
-  model.inspection = inspect_loaded(model, opened);
+  model.inspection = inspect_loaded(model, opened, draft);
   files.check_unchanged();
   if (monitor.cancel.cancelled()) fail(ErrorCode::cancelled, "cancelled");
 }
@@ -188,11 +189,14 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
     check_context(definition, options);
     MemoryRequest request = opened.memory;
     set_sizes(inspection, definition, unbounded_memory_plan(device, definition.plan, request));
-    if (const std::optional<OpenedModel> draft = open_draft(device, opened, checkpoints, options))
-      request.budget_bytes -= plan_memory(device, draft->definition.plan, draft->memory).total_bytes();
+    if (const std::optional<OpenedModel> draft = open_draft(device, opened, checkpoints, options)) {
+      const MemoryPlan own = plan_memory(device, draft->definition.plan, draft->memory);
+      set_draft_model(inspection, draft->definition, own);
+      request.budget_bytes -= own.total_bytes();
+    }
     const MemoryPlan memory = plan_memory(device, definition.plan, request);
     set_sizes(inspection, definition, memory);
-    set_needs(inspection, opened, device, memory, opened.memory.budget_bytes - request.budget_bytes);
+    set_needs(inspection, opened, device, memory);
     machine.note_shortfalls(opened.memory, memory, monitor);
   });
   attempt([&] {

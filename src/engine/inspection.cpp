@@ -33,6 +33,18 @@ void set_partly_read(Inspection& inspection, const ModelDefinition& definition) 
   inspection.expert_share = stored.expert_share;
 }
 
+/// A model that has an index has it in all its attention.
+void set_indexed(Inspection& inspection, const Plan& plan) {
+  int64_t index_bytes = 0;  // for each token; an index key has 16 bits on every device
+  for (const op::ChooseBlocks* choose : plan.ops<op::ChooseBlocks>()) {
+    if (choose->heads == 0) continue;
+    const BlockIndex& index = plan.caches[choose->cache].index;
+    index_bytes += 2 * index.key_size / index.tokens;
+    inspection.indexed_tokens = std::max(inspection.indexed_tokens, (choose->chosen + 1) * index.tokens - 1);
+  }
+  if (index_bytes > 0) inspection.indexed_bytes_per_token = inspection.cache_bytes_per_token - index_bytes;
+}
+
 }  // namespace
 
 void set_shape(Inspection& inspection, const OpenedModel& model) {
@@ -70,11 +82,21 @@ void set_sizes(Inspection& inspection, const ModelDefinition& definition, const 
       inspection.window_tokens = std::max(inspection.window_tokens, group.window);
     }
   }
+  set_indexed(inspection, definition.plan);
   set_partly_read(inspection, definition);
 }
 
+void set_draft_model(Inspection& inspection, const ModelDefinition& draft, const MemoryPlan& memory) {
+  inspection.draft_model = {.family = draft.family,
+                            .parameters = draft.parameters,
+                            .context_tokens = memory.options.context_tokens,
+                            .weight_bytes = memory.weight_bytes,
+                            .memory_bytes = memory.total_bytes()};
+}
+
 void set_needs(Inspection& inspection, const OpenedModel& model, const Device& device,
-               const MemoryPlan& memory, int64_t draft_bytes) {
+               const MemoryPlan& memory) {
+  const int64_t draft_bytes = inspection.draft_model ? inspection.draft_model->memory_bytes : 0;
   MemoryRequest request = model.memory;
   request.budget_bytes -= draft_bytes;
   // An encoder has no cache to give up.

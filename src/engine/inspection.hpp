@@ -10,9 +10,10 @@ void set_shape(Inspection& inspection, const OpenedModel& model);
 /// Throws if the device cannot run it.
 void set_kernels(Inspection& inspection, const OpenedModel& model, const Device& device);
 void set_sizes(Inspection& inspection, const ModelDefinition& definition, const MemoryPlan& memory);
-/// `memory` is the model's own plan, beside a draft model that takes `draft_bytes`.
+void set_draft_model(Inspection& inspection, const ModelDefinition& draft, const MemoryPlan& memory);
+/// After that. `memory` is the model's own plan.
 void set_needs(Inspection& inspection, const OpenedModel& model, const Device& device,
-               const MemoryPlan& memory, int64_t draft_bytes);
+               const MemoryPlan& memory);
 void set_abilities(Inspection& inspection, const ModelText& text);
 
 }  // namespace ingot

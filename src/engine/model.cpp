@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "engine/chat.hpp"
 #include "engine/checks.hpp"
+#include "engine/inspection.hpp"
 #include "engine/model_impl.hpp"
 #include "image/digest.hpp"
 #include "text/chat/request.hpp"
@@ -118,6 +119,7 @@ int64_t Model::memory_bytes() const {
 }
 
 const Inspection& Model::inspection() const {
+  std::call_once(impl_->abilities_found, [&] { set_abilities(impl_->inspection, impl_->text); });
   return impl_->inspection;
 }
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "engine/event_queue.hpp"
@@ -28,7 +29,8 @@ struct LoadedModel {
   ReplyDefaults reply_defaults;
   ModelText text;
   ModelImages images;
-  Inspection inspection;
+  Inspection inspection;  // whose abilities are found when it is first asked for
+  std::once_flag abilities_found;
   std::atomic<SessionId> last_session = kNoSession;
   std::optional<Worker> worker;
   std::optional<LoadedEncoder> encoder;

@@ -7,7 +7,7 @@ import statistics
 import subprocess
 
 import pytest
-from ingot_command import FIXTURES, MODEL, TIMEOUT, always, command, error, ingot, output
+from ingot_command import FIXTURES, MODEL, ROOT, TIMEOUT, always, command, error, ingot, output
 
 
 def test_tokenize_needs_only_its_file_and_adds_the_start_token_unless_asked(tmp_path):
@@ -51,6 +51,28 @@ def test_memory_sizes(size, count):
     assert json.loads(output("inspect", MODEL, "--json", "--memory", size))["budget_bytes"] == count
 
 
+def test_inspect_shows_the_draft_model():
+    draft = FIXTURES / "llama"
+    alone = json.loads(output("inspect", draft, "--json"))
+    assert alone["draft_model"] is None
+    shown = json.loads(output("inspect", MODEL, "--draft", draft, "--json"))["draft_model"]
+    for key in ("family", "parameters", "weight_bytes"):
+        assert shown[key] == alone[key]
+    assert shown["memory_bytes"] > shown["weight_bytes"] and shown["context_tokens"] > 0
+    assert "draft model   llama, " in output("inspect", MODEL, "--draft", draft)
+
+
+@pytest.mark.parametrize(
+    "source", [MODEL / "model.safetensors", MODEL / "config.json", ROOT / "tests/gguf/qwen3/model.gguf"]
+)
+def test_inspect_prints_json_for_a_truncated_file(tmp_path, source):
+    model = shutil.copytree(source.parent, tmp_path / "model")
+    (model / source.name).write_bytes(source.read_bytes()[:-100])
+    result = ingot("inspect", model, "--json")
+    [obstacle] = json.loads(result.stdout)["obstacles"]
+    assert result.returncode == 1 and source.name in obstacle and obstacle in result.stderr.decode()
+
+
 def test_inspect_names_an_obstacle_and_fails():
     result = ingot("inspect", MODEL, "--json", "--memory", "1K")
     [obstacle] = json.loads(result.stdout)["obstacles"]
@@ -86,6 +108,18 @@ def test_bench_reports_medians_of_its_rounds():
         assert len(result[f"{phase}_rounds"]) == 3
         assert result[f"{phase}_tokens_per_second"] == statistics.median(result[f"{phase}_rounds"]) > 0
     assert result["decode_bandwidth_share"] > 0
+
+
+def test_bench_counts_only_the_chosen_blocks_and_the_index_keys_as_read():
+    def bytes_per_step(prompt):
+        options = ("--prompt", prompt, "--generate", 2, "--repeats", 1, "--device", "cpu", "--json")
+        result = json.loads(output("bench", FIXTURES / "qwen4_moe", *options))
+        speed = result["decode_bandwidth_share"] * result["bandwidth_bytes_per_second"]
+        return speed / result["decode_tokens_per_second"]
+
+    config = json.loads((FIXTURES / "qwen4_moe/config.json").read_text())["text_config"]
+    index_bytes = 2 * config["indexer_head_dim"] / config["indexer_compress_ratio"]  # in its one such layer
+    assert bytes_per_step(1100) - bytes_per_step(100) == pytest.approx(1000 * index_bytes)
 
 
 def test_fp8_changes_the_perplexity_little(tmp_path):

@@ -1,7 +1,6 @@
 #include "cli/batch/input.hpp"
 
 #include <filesystem>
-#include <unordered_map>
 #include <utility>
 
 #include "base/encodings.hpp"
@@ -69,16 +68,6 @@ BatchInput::BatchInput(const std::string& file, Format format, BatchSettings set
     fail(ErrorCode::invalid_argument, "{} is a JSON array, but a batch has one request on each line", file);
   const Json all = Json::array({settings_.model, has_prompts_, settings_.system, verbatim(settings_.fields)});
   id_start_ = "batch_req_" + server::sha256_hex(dump(all)).substr(0, 8);
-  if (!has_prompts_) find_repeated_ids();
-}
-
-/// All lines are read for it, so a run that resumes finds the same.
-void BatchInput::find_repeated_ids() {
-  std::unordered_map<std::string, size_t> numbers;
-  for (size_t index = 0; index < lines_.size(); ++index) {
-    const auto [first, is_new] = numbers.try_emplace(request(index).custom_id, lines_[index].number);
-    if (!is_new) lines_[index].repeats = first->second;
-  }
 }
 
 std::string BatchInput::result_id(size_t index) const {
@@ -94,9 +83,6 @@ BatchRequest BatchInput::request(size_t index) const {
       request.body = prompt_body(checked_utf8(std::string(line.text), "the prompt"));
     } else {
       read_request_line(line.text, request);
-      if (line.repeats != 0)
-        fail(ErrorCode::invalid_argument, "'custom_id' must be unique, but line {} has the same",
-             line.repeats);
     }
   } catch (const Error& error) {
     request.fault = within_line(error.what());
@@ -110,6 +96,21 @@ std::string BatchInput::prompt_body(std::string_view prompt) const {
   if (!settings_.system.empty()) messages.push_back({{"role", "system"}, {"content", settings_.system}});
   messages.push_back({{"role", "user"}, {"content", prompt}});
   return dump(body);
+}
+
+BatchReader::BatchReader(const BatchInput& input, size_t first)
+    : input_(input), index_(input.has_prompts() ? first : 0) {
+  while (index_ < first) next();
+}
+
+BatchRequest BatchReader::next() {
+  const size_t number = input_.line_number(index_);
+  BatchRequest request = input_.request(index_++);
+  if (input_.has_prompts()) return request;
+  const auto [first, is_new] = first_lines_.try_emplace(request.custom_id, number);
+  if (!is_new && request.fault.empty())
+    request.fault = fmt::format("'custom_id' must be unique, but line {} has the same", first->second);
+  return request;
 }
 
 }  // namespace ingot::cli

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 namespace ingot::cli {
@@ -49,10 +50,8 @@ class BatchInput {
   struct Line {
     size_t number;
     std::string_view text;
-    size_t repeats = 0;  // The number of an earlier line with the same `custom_id`.
   };
 
-  void find_repeated_ids();
   std::string prompt_body(std::string_view prompt) const;
 
   BatchSettings settings_;
@@ -60,6 +59,22 @@ class BatchInput {
   std::string text_;
   std::vector<Line> lines_;
   bool has_prompts_ = false;
+};
+
+/// Reads the requests in order, and fails those that repeat an earlier `custom_id`.
+class BatchReader {
+ public:
+  /// The lines before `first` are read for their ids, so a run that resumes fails the same ones.
+  BatchReader(const BatchInput& input, size_t first);
+
+  /// Of the next request.
+  size_t index() const { return index_; }
+  BatchRequest next();
+
+ private:
+  const BatchInput& input_;
+  size_t index_;
+  std::unordered_map<std::string, size_t> first_lines_;  // By `custom_id`.
 };
 
 }  // namespace ingot::cli

@@ -27,7 +27,7 @@ class BatchRunner {
         output_(output),
         routes_({model, name}, {}, {}, std::chrono::hours(1), /*store_bytes=*/0),
         most_jobs_(2 * model.stats().max_running),  // So that a slot never waits for this thread.
-        next_(output.size()) {}
+        reader_(input, output.size()) {}
 
   void run() {
     const Interrupt interrupt;
@@ -35,8 +35,9 @@ class BatchRunner {
     while (output_.size() < input_.size()) {
       interrupt.check();
       bar.show("", std::ssize(output_) + std::ssize(unwritten_), std::ssize(input_), "requests");
-      if (next_ < input_.size() && jobs_.size() < most_jobs_ && unwritten_bytes_ < most_unwritten_bytes) {
-        start(next_++);
+      if (reader_.index() < input_.size() && jobs_.size() < most_jobs_ &&
+          unwritten_bytes_ < most_unwritten_bytes) {
+        start_next();
       } else {
         wait();
         jobs_.remove_if([&](Job& job) { return advance(job); });
@@ -51,8 +52,8 @@ class BatchRunner {
     server::HttpResponse response;
   };
 
-  void start(size_t index) {
-    Job job{index, input_.request(index), server::HttpResponse()};
+  void start_next() {
+    Job job{reader_.index(), reader_.next(), server::HttpResponse()};
     if (job.request.fault.empty()) {
       const server::HttpRequest http{
           .method = "POST", .path = job.request.url, .body = std::exchange(job.request.body, {})};
@@ -107,7 +108,7 @@ class BatchRunner {
   BatchOutput& output_;
   server::Routes routes_;
   size_t most_jobs_;
-  size_t next_;
+  BatchReader reader_;
   std::map<size_t, BatchResult> unwritten_;  // By index.
   size_t unwritten_bytes_ = 0;
   std::mutex mutex_;
