@@ -1,5 +1,7 @@
-// A BMP file is rows of raw pixels. No library reads them here: those that both Debian and Homebrew carry
-// either refuse the bit fields of screenshots and of all files with alpha, or bring a window system along.
+// A BMP file is rows of raw pixels. No library that both Debian and Homebrew carry suits it. Leptonica, libgd
+// and TurboJPEG refuse the bit fields of screenshots and of all files with alpha. SDL brings a window system
+// along. gdk-pixbuf keeps its reader in a module that it looks up at run time, which no wheel would hold, and
+// like SDL it rounds colours of 16 bits otherwise than Pillow.
 #include <algorithm>
 #include <array>
 #include <bit>
