@@ -70,6 +70,7 @@ class StoredSource final : public WeightSource {
 
   WeightPtr matrix(const std::string& name, const Shape& shape, float /*spread*/) override {
     if (name.ends_with("_blocks")) return blocks_matrix(name, shape);
+    if (WeightPtr shard = fp8_shard(name, shape)) return shard;
     if (std::optional<Imported> imported = formats_.import_matrix(store_, name, shape))
       return adopt(std::move(*imported));
     if (!store_.contains(name) && is_packed(name))
@@ -95,7 +96,9 @@ class StoredSource final : public WeightSource {
   std::optional<std::vector<int64_t>> integers(const std::string& name, int64_t count) override {
     if (!store_.contains(name)) return std::nullopt;
     store_.expect_dtype(name, "I64");
-    const Tensor& tensor = store_.take(name, {count});
+    const Tensor& tensor = store_.find(name);
+    if (tensor.shape != Shape{count}) store_.refuse(name, fmt::format("must hold {} numbers", count));
+    store_.ignore(name);  // No weight stands for them, so an export copies them.
     if (tensor.file->is_remote()) return std::nullopt;
     std::vector<int64_t> values(count);
     tensor.file->read(tensor.offset, std::as_writable_bytes(std::span(values)));
@@ -132,6 +135,18 @@ class StoredSource final : public WeightSource {
   WeightPtr adopt(Imported imported) {
     stored_types_[imported.weight->name()] = std::move(imported.stored_type);
     return std::move(imported.weight);
+  }
+
+  /// The shards of a table in FP8 share one scale, whatever packed the rest. Null for any other matrix.
+  WeightPtr fp8_shard(const std::string& name, const Shape& shape) {
+    const size_t shard = name.rfind(".shard_");
+    if (shard == std::string::npos || !store_.contains(name) || store_.find(name).dtype != "F8_E4M3")
+      return nullptr;
+    const std::string scale = name.substr(0, shard) + ".weight_scale";
+    if (!store_.contains(scale)) return nullptr;
+    if (count_values(store_.find(scale).shape) != 1) store_.refuse(scale, "must be a single number");
+    return floats_of(take_float_codes(store_, name, shape, name, take_block_values(store_, scale, shape)),
+                     FloatType::bf16);
   }
 
   /// An nvfp4 matrix with a second scale, as mlx-lm names it and as mlx-vlm keeps those of other packers.

@@ -149,22 +149,25 @@ class Rewritten final : public Weight {
 
 class StackedRows final : public Weight {
  public:
-  StackedRows(std::string name, std::vector<WeightPtr> parts)
-      : Weight(std::move(name), parts[0]->rows() * static_cast<int>(parts.size() - 1) + parts.back()->rows(),
-               parts[0]->columns(), parts[0]->format()),
-        parts_(std::move(parts)) {}
+  StackedRows(std::string name, std::vector<WeightPtr> parts, std::vector<int> starts)
+      : Weight(std::move(name), starts.back(), parts[0]->columns(), parts[0]->format()),
+        parts_(std::move(parts)),
+        starts_(std::move(starts)) {}
 
   void read(int first, int count, WeightRows& out) const override {
     clear(out);
     WeightRows piece;
-    for_each_run(first, count, parts_[0]->rows(), [&](int part, int row, int taken) {
-      parts_[part]->read(row, taken, taken == count ? out : piece);
+    auto part = std::ranges::upper_bound(starts_, first) - starts_.begin() - 1;
+    for (int row = first; row < first + count; row = starts_[++part]) {
+      const int taken = std::min(first + count, starts_[part + 1]) - row;
+      parts_[part]->read(row - starts_[part], taken, taken == count ? out : piece);
       append(out, piece);
-    });
+    }
   }
 
  private:
   std::vector<WeightPtr> parts_;
+  std::vector<int> starts_;  // the first row of each part, and then the number of all rows
 };
 
 class Computed final : public Weight {
@@ -260,12 +263,14 @@ WeightPtr select_columns(const WeightPtr& source, int period, int first, int cou
 }
 
 WeightPtr stack_rows(std::string name, std::vector<WeightPtr> parts) {
+  std::vector<int> starts{0};
   for (const WeightPtr& part : parts) {
+    starts.push_back(starts.back() + part->rows());
     if (part->format() == parts[0]->format()) continue;
     fail(ErrorCode::unsupported, "{} is {} and {} is {}, but they must have one format", parts[0]->name(),
          describe(parts[0]->format()), part->name(), describe(part->format()));
   }
-  return std::make_shared<StackedRows>(std::move(name), std::move(parts));
+  return std::make_shared<StackedRows>(std::move(name), std::move(parts), std::move(starts));
 }
 
 WeightPtr computed_rows(std::string name, int rows, int columns, FloatType type,

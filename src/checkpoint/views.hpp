@@ -26,8 +26,7 @@ WeightPtr reorder_columns(WeightPtr source, std::vector<int> order);
 /// With its floats, or its scales and offsets, rounded to another type.
 WeightPtr retyped(WeightPtr source, FloatType type);
 
-/// Matrices of one shape, one below the other, though the last may be shorter. They are refused if their
-/// formats differ.
+/// Matrices of one width, one below the other. They are refused if their formats differ.
 WeightPtr stack_rows(std::string name, std::vector<WeightPtr> parts);
 
 /// A matrix of floats, of which `compute` gives so many rows from a first one.

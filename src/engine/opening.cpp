@@ -240,7 +240,8 @@ DraftOptions draft_options(const Device& device, const ModelDefinition& definiti
                                  costs.step / static_cast<double>(definition.layers.size()),
                     .context_tokens = definition.context_tokens,
                     .vocabulary_size = definition.vocabulary_size,
-                    .is_layer = true};
+                    .is_layer = true,
+                    .has_state = definition.plan.draft_has_state()};
   }
   return drafts;
 }

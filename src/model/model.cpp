@@ -44,8 +44,10 @@ constexpr std::array kFamilies = {
     Family{"qwen3_5_text", qwen3_5, true, nullptr, qwen3_5_draft},
     Family{"qwen3_5_moe", qwen3_5_moe, true, merging_tower, qwen3_5_moe_draft},
     Family{"qwen3_5_moe_text", qwen3_5_moe, true, nullptr, qwen3_5_moe_draft},
-    Family{"qwen4_moe", qwen4_moe, true, merging_tower},
-    Family{"qwen4_moe_text", qwen4_moe, true},
+    Family{"qwen4_exp", qwen4_moe, true, merging_tower, qwen4_moe_draft},
+    Family{"qwen4_exp_text", qwen4_moe, true, nullptr, qwen4_moe_draft},
+    Family{"qwen4_moe", qwen4_moe, true, merging_tower, qwen4_moe_draft},
+    Family{"qwen4_moe_text", qwen4_moe, true, nullptr, qwen4_moe_draft},
     Family{"gpt_oss", gpt_oss},
     Family{"deepseek_v3", deepseek, false, nullptr, deepseek_draft},
     Family{"glm4_moe", deepseek, false, nullptr, deepseek_draft},
@@ -154,7 +156,7 @@ void add_draft(const Family& family, const Checkpoint& checkpoint, WeightSource&
   const JsonField config = checkpoint.config();
   const JsonField text = text_config(config);
   if (options.random_weights && !text.enabled("mtp_num_hidden_layers") &&
-      !text.enabled("num_nextn_predict_layers"))
+      !text.enabled("num_nextn_predict_layers") && !text.enabled("num_mtp_layers"))
     return;
   const std::unique_ptr<WeightSource> apart = options.random_weights ? nullptr : checkpoint.draft_weights();
   std::optional<Binder> binder = Binder::of_draft(

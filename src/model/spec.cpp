@@ -117,22 +117,6 @@ Value lower_ngrams(PlanBuilder& b, const NgramInput& ngrams, Value x, int stream
   return b.add(x, b.add(matched, b.dilated_convolution(normed, ngrams.convolution, ngrams.dilation)));
 }
 
-/// The logits of a model with several residual streams, which each start as `embedded`.
-Value lower_streams(PlanBuilder& b, const ModelSpec& spec, Value embedded) {
-  const int streams = spec.streams;
-  Value x = b.concat(std::vector(streams, embedded));
-  for (const Layer& layer : spec.layers) {
-    if (layer.ngrams) x = lower_ngrams(b, *layer.ngrams, x, streams);
-    x = lower_on_streams(b, x, streams, layer.mixer_norm, layer.mixer_gates, layer.mixer);
-    if (&layer == &spec.layers.back()) x = b.to_head(x);
-    x = lower_on_streams(b, x, streams, layer.feed_forward_norm, layer.feed_forward_gates,
-                         layer.feed_forward);
-    b.end_layer();
-  }
-  const Value mixed = lower_read(b, x, streams, spec.final_norm, spec.final_gates).input;
-  return b.linear(mixed, {spec.head}, spec.soft_cap);
-}
-
 Value lower_layer_inputs(PlanBuilder& b, const LayerInputs& inputs, Value embedded) {
   const Value projected = b.norm(b.linear(embedded, {inputs.projection}), inputs.norm);
   const auto width = static_cast<float>(inputs.norm.weight->columns());
@@ -150,17 +134,23 @@ Value lower_draft_input(PlanBuilder& b, const DraftLayer& draft, Value previous,
   return b.linear(b.concat({b.norm(embedded, draft.embedding_norm), hidden}), {draft.projection});
 }
 
-/// All that the draft layer must do for the decoder's rows: cache their keys and values.
-void lower_draft_cache(PlanBuilder& b, const DraftLayer& draft, Value normed, Value embedded) {
-  const Value x = b.norm(lower_draft_input(b, draft, b.previous(normed), embedded), draft.layer.mixer_norm);
+/// All that the draft layer must do for the decoder's rows: fill its cache. `x` is what its mixer reads.
+void lower_draft_cache(PlanBuilder& b, const Mixer& mixer, Value x) {
   const auto store = [&](Value entries, AttentionOptions options) {
     options.heads = 0;
     options.gated = false;
     b.attention(entries, options);
   };
-  if (const auto* latent = std::get_if<LatentAttention>(&draft.layer.mixer))
+  if (const auto* latent = std::get_if<LatentAttention>(&mixer))
     return store(b.concat(latent_key(b, *latent, x)), latent->options);
-  const auto& attention = std::get<SoftmaxAttention>(draft.layer.mixer);
+  const auto& attention = std::get<SoftmaxAttention>(mixer);
+  if (const auto& indexer = attention.indexer) {
+    const int outputs = indexer->input.weight->rows();
+    const int size = attention.options.index.key_size;
+    const Value key = b.linear(x, {select_outputs(indexer->input, outputs, outputs - size, size)});
+    b.choose_blocks(key, {.chosen = indexer->choose.chosen, .key_norm = indexer->choose.key_norm},
+                    attention.options);
+  }
   store(b.linear(x, {attention.inputs[1], attention.inputs[2]}), attention.options);
 }
 
@@ -173,6 +163,72 @@ Value lower_draft(PlanBuilder& b, const ModelSpec& spec, const DraftLayer& draft
   const Value normed = b.norm(x, draft.norm);
   b.keep(normed);
   return b.linear(normed, {spec.head}, spec.soft_cap);
+}
+
+/// Lowers the draft layer of a model with several residual streams. The decoder and the draft graph share
+/// its weights.
+class DraftOnStreams {
+ public:
+  DraftOnStreams(const ModelSpec& spec, const DraftLayer& draft)
+      : spec_(spec),
+        draft_(draft),
+        by_stream_{
+            stack_rows(draft.hidden_projection->name(), std::vector(spec.streams, draft.hidden_projection)),
+            spec.streams} {}
+
+  /// `x` is the last layer's result.
+  void fill_cache(PlanBuilder& b, Value x, Value embedded) const {
+    const Layer& layer = draft_.layer;
+    const Value streams = start(b, b.previous(x), embedded);
+    const StreamGates gates{layer.mixer_gates.down, layer.mixer_gates.up};
+    lower_draft_cache(b, layer.mixer, lower_read(b, streams, spec_.streams, layer.mixer_norm, gates).input);
+  }
+
+  Value logits(PlanBuilder& b, Value previous) const {
+    const Layer& layer = draft_.layer;
+    const int streams = spec_.streams;
+    Value x = start(b, previous, b.embed(spec_.embedding, spec_.embedding_scale));
+    x = lower_on_streams(b, x, streams, layer.mixer_norm, layer.mixer_gates, layer.mixer);
+    x = lower_on_streams(b, x, streams, layer.feed_forward_norm, layer.feed_forward_gates,
+                         layer.feed_forward);
+    const Value mixed = lower_read(b, x, streams, draft_.norm, draft_.gates).input;
+    b.keep(x);
+    return b.linear(mixed, {spec_.head}, spec_.soft_cap);
+  }
+
+ private:
+  Value start(PlanBuilder& b, Value previous, Value embedded) const {
+    const Value token = b.linear(b.norm(embedded, draft_.embedding_norm), {draft_.projection});
+    const Value tokens = b.concat(std::vector(spec_.streams, token));
+    const Value hidden = b.norm(previous, draft_.hidden_norm, draft_.hidden_norm_groups);
+    return b.add(b.head_linear(hidden, by_stream_), tokens);
+  }
+
+  const ModelSpec& spec_;
+  const DraftLayer& draft_;
+  op::HeadLinear by_stream_;
+};
+
+/// As `lower_layers`, for a model with several residual streams, which each start as `embedded`.
+Value lower_streams(PlanBuilder& b, const ModelSpec& spec, Value embedded) {
+  const int streams = spec.streams;
+  Value x = b.concat(std::vector(streams, embedded));
+  for (const Layer& layer : spec.layers) {
+    if (layer.ngrams) x = lower_ngrams(b, *layer.ngrams, x, streams);
+    x = lower_on_streams(b, x, streams, layer.mixer_norm, layer.mixer_gates, layer.mixer);
+    if (&layer == &spec.layers.back() && !spec.draft) x = b.to_head(x);
+    x = lower_on_streams(b, x, streams, layer.feed_forward_norm, layer.feed_forward_gates,
+                         layer.feed_forward);
+    b.end_layer();
+  }
+  std::optional<DraftOnStreams> draft;
+  if (spec.draft) {
+    draft.emplace(spec, *spec.draft).fill_cache(b, x, embedded);
+    x = b.to_head(x);
+  }
+  const Value mixed = lower_read(b, x, streams, spec.final_norm, spec.final_gates).input;
+  const Value logits = b.linear(mixed, {spec.head}, spec.soft_cap);
+  return draft ? draft->logits(b, b.begin_draft(logits)) : logits;
 }
 
 std::string describe_part(const SoftmaxAttention& attention) {
@@ -264,8 +320,9 @@ Value lower_layers(PlanBuilder& b, const ModelSpec& spec, Value embedded) {
     }
     b.end_layer();
   }
-  if (spec.draft) {
-    lower_draft_cache(b, *spec.draft, b.norm(x, spec.final_norm), embedded);
+  if (const auto& draft = spec.draft) {
+    const Value input = lower_draft_input(b, *draft, b.previous(b.norm(x, spec.final_norm)), embedded);
+    lower_draft_cache(b, draft->layer.mixer, b.norm(input, draft->layer.mixer_norm));
     x = b.to_head(x);
   }
   const Value logits = b.linear(b.norm(x, spec.final_norm), {spec.head}, spec.soft_cap);

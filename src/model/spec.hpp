@@ -145,12 +145,20 @@ struct Layer {
 /// A multi-token-prediction layer. From a token, and the normed result of the row before it, it guesses the
 /// next: `head(norm(layer(projection([embedding_norm(embedding) | hidden_norm(that row)]))))`. Its own normed
 /// result stands in for that row in the next guess.
+///
+/// With several streams, that row is all of them, as the last layer leaves them, and so is its own result.
+/// The layer's stream c then starts as `projection(embedding_norm(embedding)) +
+/// hidden_projection(hidden_norm(that row)[c])`, and the head reads them through `gates`.
 struct DraftLayer {
   RmsNorm embedding_norm;
   RmsNorm hidden_norm;
   Projection projection;
   Layer layer;  // with attention; unless that is latent, its second and third inputs are keys and values
   RmsNorm norm;
+  // With several streams.
+  int hidden_norm_groups = 1;  // as in `op::Norm`
+  WeightPtr hidden_projection;
+  StreamGates gates;
 };
 
 struct ModelSpec {

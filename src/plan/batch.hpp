@@ -164,8 +164,8 @@ struct Batch {
   std::vector<Segment> segments;  // those of one row come first
   std::vector<PageCopy> copies;
   std::vector<Readout> readouts;  // in the order of their rows
-  /// The draft graph runs in place of the decoder and the head. Each segment is one row, has one readout
-  /// without a mask, and leaves its recurrent state alone.
+  /// The draft graph runs in place of the decoder and the head. Each segment is one row, and has one readout
+  /// without a mask. Of its `state_out`, only the part that the draft graph itself has is written.
   bool guesses = false;
 };
 

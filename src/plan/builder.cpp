@@ -81,9 +81,10 @@ Value PlanBuilder::attention(Value qkv, const AttentionOptions& options, std::op
 
 Value PlanBuilder::choose_blocks(Value input, op::ChooseBlocks choose, const AttentionOptions& options) {
   constexpr int kPlaceAxes = 3;
-  choose.cache = static_cast<int>(plan_.caches.size());
+  if (!plan_.draft) declare_state({.heads = 1, .rows = 1, .columns = options.index.key_size + kPlaceAxes});
+  choose.cache = static_cast<int>(plan_.caches.size()) - (plan_.draft ? 1 : 0);
   choose.rope = intern(plan_.ropes, options.rope);
-  choose.state = declare_state({.heads = 1, .rows = 1, .columns = options.index.key_size + kPlaceAxes});
+  choose.state = static_cast<int>(plan_.states.size()) - 1;
   const int width = choose.chosen + 1;
   return append(std::move(choose), {input}, width);
 }

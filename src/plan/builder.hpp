@@ -39,7 +39,7 @@ class PlanBuilder {
   /// graph takes the last.
   Value attention(Value qkv, const AttentionOptions& options, std::optional<Value> blocks = std::nullopt);
   // Each of these also declares the layer's state.
-  /// For the next `attention`, which has these options.
+  /// For the next `attention`, which has these options. The draft graph takes the last state.
   Value choose_blocks(Value input, op::ChooseBlocks choose, const AttentionOptions& options);
   Value ngram_embed(op::NgramEmbed embed);
   Value dilated_convolution(Value x, Convolution convolution, int dilation);

@@ -1,5 +1,6 @@
 #include "plan/plan.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <unordered_set>
 
@@ -33,6 +34,11 @@ std::vector<const Graph*> Plan::graphs() const {
   if (draft) all.push_back(&*draft);
   if (tower) all.push_back(&tower->graph);
   return all;
+}
+
+bool Plan::draft_has_state() const {
+  const auto chooses = [](const Node& node) { return std::holds_alternative<op::ChooseBlocks>(node.op); };
+  return draft && std::ranges::any_of(draft->nodes, chooses);
 }
 
 std::vector<WeightPtr> matrices_of(const Plan& plan) {

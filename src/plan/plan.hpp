@@ -218,7 +218,7 @@ struct Experts {
 ///
 /// The result has `chosen + 1` columns: those blocks' numbers in rising order, and then -1. Only `Attention`
 /// reads it, so a device may hold it in any form. The state is the sum of the unfinished block's keys,
-/// and then the `Place` of its first row.
+/// and then the `Place` of its first row. With no heads it only stores, and nothing may read its result.
 struct ChooseBlocks {
   int heads = 0;
   int chosen = 0;
@@ -233,8 +233,8 @@ struct ChooseBlocks {
 /// keys and values in the cache, and attends causally. Query head h reads cached head h / (heads / kv_heads).
 /// With no heads it only stores, and has no result. For a `KvCache::latent`, the input has no values.
 ///
-/// For a cache with a `BlockIndex`, a second input comes from `ChooseBlocks`, and a row sees only those
-/// blocks.
+/// If it has heads and its cache has a `BlockIndex`, a second input comes from `ChooseBlocks`, and a row sees
+/// only those blocks.
 struct Attention {
   int heads = 0;
   int cache = 0;  // indexes Plan::caches, which has the head size and the window
@@ -496,6 +496,8 @@ struct Plan {
 
   int vocabulary_size() const { return head.widths[head.outputs[0]]; }
   std::vector<const Graph*> graphs() const;
+  /// Whether the draft graph chooses blocks, and so carries on a recurrent state of the decoder.
+  bool draft_has_state() const;
 
   /// Each op of one kind, in all the graphs.
   template <class Kind>

@@ -57,6 +57,10 @@ TEST(Views, StackMatricesOfOneFormat) {
     std::vector<WeightPtr> parts;
     for (const char* name : {"a", "b", "c"}) parts.push_back(random_weight(name, 3, 64, format, {}));
     expect_rows(*stack_rows("all", parts), [&](int row) { return rows_of(*parts[row / 3], row % 3, 1); });
+    const WeightPtr whole = random_weight("whole", 12, 64, format, {});
+    const WeightPtr uneven = stack_rows(
+        "uneven", {select_rows(whole, 12, 0, 2), select_rows(whole, 12, 2, 7), select_rows(whole, 12, 9, 3)});
+    expect_rows(*uneven, [&](int row) { return rows_of(*whole, row, 1); });
     parts.push_back(random_weight("odd", 3, 64, {FloatType::f16}, {}));
     EXPECT_ERROR(stack_rows("all", parts), ErrorCode::unsupported, "odd is f16");
   }

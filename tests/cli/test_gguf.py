@@ -18,6 +18,7 @@ FOLDER = ROOT / "tests/gguf/qwen3"
 FILE = FOLDER / "model.gguf"
 PARTS = ROOT / "tests/gguf/llama_every_type"
 GGML_TYPES = ROOT / "tests/gguf/llama_ggml_types"
+QWEN4 = ROOT / "tests/gguf/qwen4_exp/model.gguf"
 ASK = ["Name a metal.", "--max-tokens", 20, "--device", "cpu"]
 
 
@@ -37,7 +38,8 @@ def changed(folder, keys=None, tensors=None, source=FILE):
     writer = gguf.GGUFWriter(folder / "changed.gguf", values.pop("general.architecture"))
     for key, value in values.items():
         if value is not None:
-            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+            item_type = gguf.GGUFValueType.UINT64 if key.endswith("multipliers") else None
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value), item_type)
     stored = {tensor.name: (tensor.data, tensor.tensor_type) for tensor in reader.tensors}
     for name, tensor in (stored | (tensors or {})).items():
         if tensor is not None:
@@ -288,6 +290,47 @@ def test_fused_attention_gives_the_same_logprobs(tmp_path, name):
     assert output("run", changed(tmp_path, tensors=tensors, source=source), *ask) == output(
         "run", source, *ask
     )
+
+
+def changed_qwen4(folder, keys=None, tensors=None):
+    return changed(folder, {f"qwen4exp.{key}": value for key, value in (keys or {}).items()}, tensors, QWEN4)
+
+
+def test_qwen4s_gates_may_be_apart_and_its_indexer_of_two_types(tmp_path):
+    stored = {tensor.name: tensor for tensor in gguf.GGUFReader(QWEN4).tensors}
+    tensors = {}
+    for name in [name for name in stored if "down_inject" in name]:
+        data, kind = stored[name].data, stored[name].tensor_type
+        down, inject = (name.replace("down_inject", part) for part in ("down", "inject"))
+        tensors |= {name: None, down: (data[:-3], kind), inject: (data[-3:], kind)}
+    assert tensors
+    ask = [*ASK, "--logprobs", 3]
+    assert output("run", changed_qwen4(tmp_path, tensors=tensors), *ask) == output("run", QWEN4, *ask)
+
+    keys = stored["blk.2.indexer.k_proj.weight"]
+    floats = {keys.name: (gguf.dequantize(keys.data, keys.tensor_type), Type.F32)}
+    assert keys.tensor_type != Type.F32
+    assert output("run", changed_qwen4(tmp_path, tensors=floats), *ASK) == output("run", QWEN4, *ASK)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [
+        ("ple.layers", [0, 1], "only one layer"),
+        ("ple.layers", [2], "is no linear_attention layer"),
+        ("ple.layer_multipliers", [3, 5], "must have 3 numbers"),
+        ("ple.layer_multipliers", [3, 5, 1 << 62], "must have 3 numbers"),
+        ("ple.head_vocab_sizes", [53, 59, 61, 66], "ngram_heads_vocab_sizes"),
+        ("ple.head_offsets", [0, 53, 112, 500], "ngram_heads_offsets"),
+        ("ple.eos_token_id", 512, "eos_token_id"),
+        ("attention.compress_ratios", [0, 8, 4], "must have the same one"),
+        ("attention.compress_ratios", [0, 0, 0], "above 0"),
+        ("hyper_connection.count", None, "hyper_connection.count"),
+        ("hyper_connection.sinkhorn_iterations", 20, "that setting is not supported"),
+    ],
+)
+def test_qwen4s_settings_are_refused_by_name(tmp_path, key, value, words):
+    assert words in error("run", changed_qwen4(tmp_path, {key: value}), *ASK)
 
 
 def test_keys_of_publishers_and_settings_that_are_off_change_nothing(tmp_path, answer):

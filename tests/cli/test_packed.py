@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from ingot_command import ROOT, error, output
+from ingot_command import FIXTURES, ROOT, error, output
 
 PACKED = ROOT / "tests/packed"
 ASK = ["--raw", "Iron is", "--max-tokens", 3, "--temperature", 0, "--logprobs", 3, "--device", "cpu"]
@@ -24,12 +24,12 @@ def read_tensors(file):
     }
 
 
-def changed(folder, name, settings=None, tensors=None):
+def changed(folder, name, settings=None, tensors=None, parent=PACKED):
     """A copy. `tensors` gives changes to the stored ones. What is given as None is left out."""
-    model = shutil.copytree(PACKED / name, folder / name)
+    model = shutil.copytree(parent / name, folder / name)
     config = json.loads((model / "config.json").read_text())
     config["quantization_config"] = (
-        None if settings is False else config["quantization_config"] | (settings or {})
+        None if settings is False else config.get("quantization_config", {}) | (settings or {})
     )
     (model / "config.json").write_text(json.dumps(config))
     stored = read_tensors(model / "model.safetensors")
@@ -157,3 +157,32 @@ def test_packed_weights_are_not_quantized_again_or_made_up(tmp_path):
     assert not (tmp_path / "out").exists()
     assert "already quantized" in error("run", PACKED / "fp8", *ASK, "--quantize", "int4")
     assert "quantization_config" in error("bench", PACKED / "awq", "--random-weights")
+
+
+def test_the_fp8_shards_of_a_table_of_ngrams_share_a_scale(tmp_path):
+    def tables(stored, fp8):
+        changes = {}
+        for name, (_, shape, _) in stored.items():
+            if ".shard_" not in name:
+                continue
+            sign, exponent, fraction = np.random.default_rng(0).integers([0, 1, 0], [2, 15, 8], [*shape, 3]).T
+            codes = sign << 7 | exponent << 3 | fraction
+            values = (1 - 2 * sign) * 2.0 ** (exponent - 7) * (1 + fraction / 8) * 3 / 256
+            stored_as = ("F8_E4M3", codes.astype(np.uint8)) if fp8 else ("F32", values.astype(np.float32))
+            changes[name] = (stored_as[0], shape, stored_as[1].tobytes())
+            if fp8:
+                changes[name.partition("shard_")[0] + "weight_scale"] = (
+                    "F32",
+                    [1],
+                    np.float32(3 / 256).tobytes(),
+                )
+        return changes
+
+    settings = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    packed = changed(tmp_path / "a", "qwen4_moe", settings, lambda stored: tables(stored, True), FIXTURES)
+    floats = changed(tmp_path / "b", "qwen4_moe", False, lambda stored: tables(stored, False), FIXTURES)
+    assert (
+        output("run", packed, *ASK)
+        == output("run", floats, *ASK)
+        != output("run", FIXTURES / "qwen4_moe", *ASK)
+    )

@@ -33,6 +33,43 @@ Plan drafting_plan(const DeltaShape& sizes, int head_size) {
   return b.finish(b.linear(y, {head}));
 }
 
+/// A draft layer on three streams, which sees three blocks of four tokens. Its choices are exact.
+Plan indexed_drafting_plan() {
+  constexpr int kStreams = 3;
+  constexpr int kAll = kStreams * kWidth;
+  constexpr int kSize = 32;
+  const WeightPtr embedding = table(kVocabulary, kAll);
+  const WeightPtr index_keys = small_integers(kSize);
+  const RmsNorm hidden_norm = norm(kAll);
+  const op::HeadLinear by_stream{table(kAll, kWidth), kStreams};
+  const Projection keys_and_values = projection(4 * kSize, kAll);
+  const Projection head = projection(kVocabulary, kAll);
+  AttentionOptions options = attention_options(0, 2, kSize);
+  options.index = {.tokens = 4, .key_size = kSize};
+  const AttentionOptions of_index{.index = options.index};
+
+  PlanBuilder b;
+  const auto start = [&](Value previous) {
+    const Value hidden = b.head_linear(b.norm(previous, hidden_norm), by_stream);
+    return b.norm(b.add(hidden, b.embed(embedding)), hidden_norm, kStreams);
+  };
+  const Value x = b.embed(table(kVocabulary, kAll));
+  const Value entries = b.linear(start(b.previous(x)), {keys_and_values});
+  b.choose_blocks(b.embed(index_keys), {.chosen = 3}, of_index);
+  b.attention(entries, options);
+
+  const Value y = start(b.begin_draft(b.linear(b.to_head(x), {head})));
+  const Value indexed = b.concat({b.embed(small_integers(2 * kSize)), b.embed(index_keys)});
+  const Value blocks = b.choose_blocks(indexed, {.heads = 2, .chosen = 3}, of_index);
+  options.heads = 4;
+  const Value seen =
+      b.attention(b.linear(y, {projection(4 * kSize, kAll), keys_and_values}), options, blocks);
+  const Value result =
+      b.write_streams(y, b.linear(seen, {projection(kWidth, 4 * kSize)}), b.linear(y, {projection(8, kAll)}));
+  b.keep(result);
+  return b.finish(b.linear(result, {head}));
+}
+
 void append(Logits& all, const Logits& more) {
   all.insert(all.end(), more.begin(), more.end());
 }
@@ -69,6 +106,18 @@ TEST_P(AttentionTest, GuessesFollowWhicheverDraftWasAcceptedLast) {
       expect_close(speculate(driver), speculate(reference),
                    int8_cache ? tolerances().int8_cache : tolerances().attention);
     }
+  }
+}
+
+TEST_P(AttentionTest, GuessesChooseAmongBlocksThatTheDecoderAndEarlierGuessesEnded) {
+  const Plan plan = indexed_drafting_plan();
+  for (const bool int8_cache : {false, true}) {
+    Driver driver(device(), plan, {.int8_cache = int8_cache});
+    Driver reference(*make_interpreter(), plan);
+    expect_close(speculate(driver), speculate(reference),
+                 int8_cache ? tolerances().int8_cache : tolerances().attention);
+    // Each guess reads the result of the last, so these are nine layers deep.
+    expect_close(driver.guess({1, 3}, 9), reference.guess({1, 3}, 9), tolerances().model);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "checkpoint/random_weight.hpp"
+#include "checkpoint/views.hpp"
 #include "device/cpu/cpu_device.hpp"
 #include "device/emulated_kernels.hpp"
 #include "ingot/error.hpp"
@@ -102,6 +103,14 @@ Tolerances DeviceTest::tolerances() const {
 
 WeightPtr table(int rows, int columns, WeightFormat format) {
   return random_weight(fresh_name(), rows, columns, format, {.spread = 1});
+}
+
+WeightPtr small_integers(int columns) {
+  return computed("integers", kVocabulary, columns, FloatType::bf16, [columns] {
+    std::vector<float> values(static_cast<size_t>(kVocabulary) * columns);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(mix_bits(i + 1) % 3) - 1;
+    return values;
+  });
 }
 
 Projection projection(int rows, int columns, WeightFormat format, bool bias) {
@@ -343,6 +352,8 @@ Logits Driver::guess(const std::vector<int>& sequences, int count) {
       segment.length = 1;
       segment.kept_out = (segment.slot + 1) * kKeptRows - 1;
       if (i > 0) segment.kept_in = segment.kept_out;
+      if (!draft_states_.empty()) segment.state_out = draft_states_.at(batch.segments.size());
+      if (i > 0) segment.state_in = segment.state_out;
       add_rows(segment, 1, batch);
     }
     for (ReadoutResult& result : submit(batch)) logits.push_back(std::move(result.logits));

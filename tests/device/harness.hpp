@@ -50,6 +50,8 @@ class CpuTest : public testing::TestWithParam<std::string> {};
 
 // Weights, scaled so that rows of unit variance stay so.
 WeightPtr table(int rows, int columns, WeightFormat format = kBf16);
+/// A table of -1, 0 and 1, whose products no device rounds.
+WeightPtr small_integers(int columns);
 Projection projection(int rows, int columns, WeightFormat format = kBf16, bool bias = false);
 RmsNorm norm(int width);
 AttentionOptions attention_options(int heads, int kv_heads, int head_size, int window = 0);

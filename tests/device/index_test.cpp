@@ -23,11 +23,6 @@ Plan indexed_plan(const IndexedShape& shape, bool exact = true) {
   options.gated = true;
   options.index = shape.index;
   const int width = (shape.index_heads + 1) * shape.index.key_size;
-  const WeightPtr integers = computed("integers", kVocabulary, width, FloatType::bf16, [width] {
-    std::vector<float> values(static_cast<size_t>(kVocabulary) * width);
-    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(mix_bits(i + 1) % 3) - 1;
-    return values;
-  });
   op::ChooseBlocks choose{.heads = shape.index_heads, .chosen = shape.chosen};
   AttentionOptions of_index = options;
   if (exact) {
@@ -41,7 +36,7 @@ Plan indexed_plan(const IndexedShape& shape, bool exact = true) {
   const int inputs = 2 * (shape.heads + shape.kv_heads) * shape.head_size;
   const Value qkv = b.linear(b.embed(table(kVocabulary, 64)), {projection(inputs, 64)});
   const Value blocks =
-      b.choose_blocks(b.embed(exact ? integers : table(kVocabulary, width)), choose, of_index);
+      b.choose_blocks(b.embed(exact ? small_integers(width) : table(kVocabulary, width)), choose, of_index);
   return finish(b, b.attention(qkv, options, blocks), shape.heads * shape.head_size);
 }
 

@@ -11,10 +11,12 @@ const std::filesystem::path kDrafter = "tests/fixtures/qwen3_5_mtp";
 constexpr int kTokens = 48;
 
 std::vector<Target> drafters() {
-  return {{DeviceKind::cpu, kDrafter},
-          {DeviceKind::cuda, kDrafter},
-          {DeviceKind::cuda, kDrafter, true},
-          {DeviceKind::mlx, kDrafter}};
+  std::vector<Target> targets = targets_in("tests/drafters");
+  targets.insert(targets.end(), {{DeviceKind::cpu, kDrafter},
+                                 {DeviceKind::cuda, kDrafter},
+                                 {DeviceKind::cuda, kDrafter, true},
+                                 {DeviceKind::mlx, kDrafter}});
+  return targets;
 }
 
 class DraftLayerTest : public TargetTest {
@@ -50,12 +52,12 @@ class DraftLayerTest : public TargetTest {
 INSTANTIATE_FOR(drafters(), DraftLayerTest);
 
 TEST_P(DraftLayerTest, MostGuessesStandAtAnyTemperature) {
-  for (const uint64_t seed : {0, 1, 2}) expect_good_guesses(compare(kDrafter, {story(seed)}));
+  for (const uint64_t seed : {0, 1, 2}) expect_good_guesses(compare(GetParam().folder, {story(seed)}));
 }
 
 TEST_P(DraftLayerTest, TheyStandInABatchThatSharesItsPrompt) {
   const ModelStats stats = compare(
-      kDrafter, {story(3), story(4)},
+      GetParam().folder, {story(3), story(4)},
       " The user leaves tin in the yard. Look at yard, weigh tin and wait before user. The model leaves");
   EXPECT_GT(stats.total_cached_tokens, 0);
   expect_good_guesses(stats);
@@ -64,15 +66,18 @@ TEST_P(DraftLayerTest, TheyStandInABatchThatSharesItsPrompt) {
 TEST_P(DraftLayerTest, TheyStandUnderAConstraint) {
   GenerateOptions request = story(5);
   request.regex = "( [A-Za-z]+[,.]?){100}";
-  expect_good_guesses(compare(kDrafter, {request}));
+  expect_good_guesses(compare(GetParam().folder, {request}));
 }
 
 TEST_P(DraftLayerTest, AQuantizedCopyKeepsTheLayer) {
   const TempFolder temp;
-  quantize(kDrafter, temp.path() / "copy", {.bits = 8});
+  quantize(GetParam().folder, temp.path() / "copy", {.bits = 8});
   const Inspection inspection = engine->inspect(temp.path() / "copy");
-  EXPECT_EQ(inspection.draft_layer, engine->inspect(kDrafter).draft_layer);
-  for (const Inspection::WeightGroup& group : inspection.weights) EXPECT_NE(group.format, "bf16");
+  EXPECT_EQ(inspection.draft_layer, engine->inspect(GetParam().folder).draft_layer);
+  // Qwen4's indexers stay in floats, and so do its gates, whose rank is less than a group.
+  const int64_t most_floats = inspection.family.starts_with("qwen4") ? inspection.parameters / 5 : 0;
+  for (const Inspection::WeightGroup& group : inspection.weights)
+    EXPECT_LE(group.format == "bf16" ? group.parameters : 0, most_floats);
   expect_good_guesses(compare(temp.path() / "copy", {story(6)}));
 }
 

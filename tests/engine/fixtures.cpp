@@ -96,6 +96,8 @@ std::vector<Target> all_targets() {
 
 std::vector<Target> scheduling_targets() {
   std::vector<Target> targets = all_targets();
+  // Rounding changes their choices of blocks and experts after random tokens, and with those their answers.
+  std::ranges::copy_if(targets_in("tests/drafters"), std::back_inserter(targets), &Target::is_exact);
 #ifndef __APPLE__
 #ifdef INGOT_SANITIZED
   constexpr bool kSanitized = true;

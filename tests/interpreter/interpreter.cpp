@@ -231,6 +231,7 @@ class Interpretation final : public Executable {
       // An index key lies with the last token of its block.
       cached(index_keys_, op.cache, *site.segment, site.position) =
           plain::advance(op, index, rope, site.place(), inputs[0][row], state);
+      if (op.heads == 0) return Row();
       std::vector<const Row*> keys;
       for (int last = index.tokens - 1; last <= site.position; last += index.tokens)
         keys.push_back(&cached(index_keys_, op.cache, *site.segment, last));

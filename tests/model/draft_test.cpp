@@ -12,6 +12,7 @@ namespace ingot {
 namespace {
 
 const std::filesystem::path kDrafter = "tests/fixtures/qwen3_5_mtp";
+const std::filesystem::path kQwen4Drafter = "tests/drafters/qwen4_exp_mtp";
 
 /// Runs all but the last of `tokens` in two steps, and then makes greedy guesses.
 std::vector<ScoredToken> guesses_after(const Plan& plan, const std::vector<Token>& tokens, int count) {
@@ -37,21 +38,35 @@ std::vector<ScoredToken> guesses_after(const Plan& plan, const std::vector<Token
   return guesses;
 }
 
-TEST(DraftLayer, GuessesAsTheReferenceDoes) {
-  const auto cases = nlohmann::json::parse(read_text_file(kDrafter / "guesses.json"));
-  for (const std::filesystem::path& path : {kDrafter, std::filesystem::path("tests/gguf/qwen3_5_mtp")}) {
-    const ModelDefinition model = open_model(path, {.draft_layer = true});
-    ASSERT_TRUE(model.plan.draft.has_value()) << model.draft_layer;
-    for (const auto& one : cases) {
-      const std::vector<ScoredToken> guesses = guesses_after(model.plan, one["ids"], 3);
-      for (size_t i = 0; i < guesses.size(); ++i) {
-        SCOPED_TRACE(testing::Message() << path << ", guess " << i << " after " << one["ids"].size());
-        EXPECT_EQ(guesses[i].token, one["guesses"][i][0][0]);
-        for (size_t rank = 0; rank < 5; ++rank)
-          EXPECT_NEAR(guesses[i].top.at(rank).logprob, one["guesses"][i][rank][1].get<float>(), 0.001);
-      }
+void expect_guesses(const std::filesystem::path& path, const std::filesystem::path& reference) {
+  const ModelDefinition model = open_model(path, {.draft_layer = true});
+  ASSERT_TRUE(model.plan.draft.has_value()) << model.draft_layer;
+  for (const auto& one : nlohmann::json::parse(read_text_file(reference))) {
+    const std::vector<ScoredToken> guesses = guesses_after(model.plan, one["ids"], 3);
+    for (size_t i = 0; i < guesses.size(); ++i) {
+      SCOPED_TRACE(testing::Message() << path << ", guess " << i << " after " << one["ids"].size());
+      EXPECT_EQ(guesses[i].token, one["guesses"][i][0][0]);
+      for (size_t rank = 0; rank < 5; ++rank)
+        EXPECT_NEAR(guesses[i].top.at(rank).logprob, one["guesses"][i][rank][1].get<float>(), 0.001);
     }
   }
+}
+
+TEST(DraftLayer, GuessesAsTheReferenceDoes) {
+  for (const auto& [folder, twin] : {std::pair(kDrafter, "tests/gguf/qwen3_5_mtp"),
+                                     {kQwen4Drafter, "tests/drafters/gguf/qwen4_exp_mtp"}}) {
+    expect_guesses(folder, folder / "guesses.json");
+    expect_guesses(twin, folder / "guesses.json");
+  }
+}
+
+TEST(DraftLayer, OfQwen4MoeNormsEachStreamByItself) {
+  const TempFolder folder;
+  std::filesystem::copy(kQwen4Drafter, folder.path());
+  auto config = nlohmann::json::parse(read_text_file(kQwen4Drafter / "config.json"));
+  config["model_type"] = "qwen4_moe_text";
+  folder.write("config.json", config.dump());
+  expect_guesses(folder.path(), kQwen4Drafter / "guesses_by_stream.json");
 }
 
 TEST(DraftLayer, IsBoundOnlyIfAskedForAndPresent) {
@@ -59,7 +74,8 @@ TEST(DraftLayer, IsBoundOnlyIfAskedForAndPresent) {
   const ModelDefinition without = open_model("tests/fixtures/qwen3_next", {.draft_layer = true});
   EXPECT_FALSE(without.plan.draft.has_value());
   EXPECT_EQ(without.draft_layer, "");
-  EXPECT_TRUE(open_model(kDrafter, {.random_weights = true, .draft_layer = true}).plan.draft.has_value());
+  for (const std::filesystem::path& folder : {kDrafter, kQwen4Drafter})
+    EXPECT_TRUE(open_model(folder, {.random_weights = true, .draft_layer = true}).plan.draft.has_value());
 }
 
 TEST(DraftLayer, OneThatIsDamagedLeavesAModelThatRunsAndSaysWhy) {

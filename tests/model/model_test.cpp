@@ -371,17 +371,22 @@ TEST_F(Checkpoints, WithExpertsOrMixedLayersAreRefusedByNameToo) {
   EXPECT_ERROR(open("gemma4_dense", R"({"hidden_activation": "gelu"})"), unsupported, "hidden_activation");
 }
 
-TEST_F(Checkpoints, OfQwen4MatchTheReferenceWhereMostBlocksAreDropped) {
-  const PlainJson prompt =
-      PlainJson::parse(read_text_file(kFixtures / "qwen4_moe/expected.json"))["prompts"][2];
-  const ModelDefinition model = open_model(kFixtures / "qwen4_moe");
-  const std::vector<Token> tokens = prompt["ids"];
-  ASSERT_GT(tokens.size(),
-            5 * model.plan.ops<op::ChooseBlocks>().at(0)->chosen * model.plan.caches[0].index.tokens);
-  ASSERT_GT(std::ranges::count(tokens, model.plan.ops<op::NgramEmbed>().at(0)->end_token), 1);
-  const std::vector<float> logprobs = score(model.plan, tokens);
-  for (size_t i = 0; i < logprobs.size(); ++i)
-    ASSERT_NEAR(logprobs[i], prompt["logprobs"][i + 1].get<float>(), 0.001) << "at " << i;
+TEST_F(Checkpoints, OfQwen4MatchTheReferenceInEachLayoutWhereMostBlocksAreDropped) {
+  for (const auto& [path, table_bits] : {std::pair<fs::path, int>(kFixtures / "qwen4_moe", 0),
+                                         {"tests/gguf/qwen4_exp", 8},
+                                         {"tests/packed/mlx_vlm_qwen4", 4}}) {
+    const PlainJson prompt = PlainJson::parse(read_text_file(path / "expected.json"))["prompts"][2];
+    const ModelDefinition model = open_model(path);
+    const op::NgramEmbed& ngrams = *model.plan.ops<op::NgramEmbed>().at(0);
+    EXPECT_EQ(ngrams.table->format().bits, table_bits);
+    const std::vector<Token> tokens = prompt["ids"];
+    ASSERT_GT(tokens.size(),
+              5 * model.plan.ops<op::ChooseBlocks>().at(0)->chosen * model.plan.caches[0].index.tokens);
+    ASSERT_GT(std::ranges::count(tokens, ngrams.end_token), 1);
+    const std::vector<float> logprobs = score(model.plan, tokens);
+    for (size_t i = 0; i < logprobs.size(); ++i)
+      ASSERT_NEAR(logprobs[i], prompt["logprobs"][i + 1].get<float>(), 0.001) << path << " at " << i;
+  }
 }
 
 TEST_F(Checkpoints, OfQwen4AreRefusedByNameToo) {
@@ -392,6 +397,8 @@ TEST_F(Checkpoints, OfQwen4AreRefusedByNameToo) {
     open_model(variant("qwen4_moe", PlainJson{{"text_config", changed}}.dump().c_str()));
   };
   EXPECT_NO_THROW(open(R"({"layer_types": ["linear_attention", "linear_attention", "indexed_attention"]})"));
+  EXPECT_NO_THROW(
+      open(R"({"layer_types": ["linear_attention", "linear_attention", "qwen_sparse_attention"]})"));
   EXPECT_NO_THROW(open(R"({"ple_layer_ids": [2, 1, 2], "output_gate_type": null})"));
   EXPECT_ERROR(open(R"({"output_gate_type": "tanh"})"), unsupported, "output_gate_type is \"tanh\"");
   EXPECT_ERROR(open(R"({"hc_count": 1})"), bad_checkpoint, "hc_count is 1");

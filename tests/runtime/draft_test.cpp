@@ -143,6 +143,21 @@ TEST_P(DraftTest, APerfectDraftLayerIsRightInABatchAndAfterACacheHit) {
   }
 }
 
+TEST_P(DraftTest, ALayerWithStateCarriesItThroughItsGuessesInABorrowedSlot) {
+  // With four slots, there is a spare one for only one of three streams.
+  for (const auto& [slots, least_accepted] : {std::pair(40, 80), {4, 20}}) {
+    SchedulerOptions options = with_layer(guessing({.row = 0.02}), slots);
+    options.drafts.model->has_state = true;
+    start(options);
+    run(fake_tokens(40, 0), 30);
+    for (int i = 0; i < 3; ++i) add({.tokens = fake_tokens(40, i), .max_tokens = 30 + i});
+    harness->drain();
+    EXPECT_GT(stats().total_accepted_tokens, least_accepted);
+    EXPECT_GT(stats().total_accepted_tokens, stats().total_drafted_tokens * 9 / 10);
+    EXPECT_EQ(stats().cache_used_bytes, 0);
+  }
+}
+
 TEST_P(DraftTest, GuessesThatDoNotPayStop) {
   for (const SchedulerOptions& options :
        {with_model(guessing({.row = 0.3})), with_layer(guessing({.row = 0.3}))}) {

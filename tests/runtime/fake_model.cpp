@@ -134,7 +134,7 @@ FakeExecutable::FakeExecutable(SchedulerOptions options, int depth)
 Ticket FakeExecutable::submit(const Batch& batch) {
   require(std::ssize(batches_) < depth_, "too many tickets");
   check_shape(batch);
-  if (!states_.empty() && !batch.guesses) check_states(batch);
+  if (!states_.empty() && uses_state(batch.guesses)) check_states(batch);
   if (depth_ == 2 && !batches_.empty()) fetch_masks(batches_.back());
   batches_.push_back(batch);
   if (depth_ == 1) fetch_masks(batches_.back());
@@ -245,7 +245,7 @@ Features FakeExecutable::encode(const Picture& picture, int stage) {
 }
 
 uint64_t FakeExecutable::state_before(const Segment& segment, bool guesses) const {
-  const bool has_state = !guesses && segment.state_in != kFreshState;
+  const bool has_state = uses_state(guesses) && segment.state_in != kFreshState;
   if (segment.kept_in == kNoRow) {
     require(!guesses, "a guess follows a kept row");
     return has_state ? states_.at(segment.state_in) : 0;
@@ -267,7 +267,7 @@ std::vector<uint64_t> FakeExecutable::run_segment(const Segment& segment, std::s
   }
   if (const uint64_t state = state_before(segment, guesses); !states_.empty()) recur(state, rows);
   for (int i = 0; i < segment.length; ++i) {
-    if (!guesses && !states_.empty() && segment.state_at(i) != kFreshState)
+    if (uses_state(guesses) && !states_.empty() && segment.state_at(i) != kFreshState)
       states_.at(segment.state_at(i)) = rows[i];
     if (segment.kept_at(i) != kNoRow) kept_.at(segment.kept_at(i)) = {segment.position + i, rows[i]};
   }

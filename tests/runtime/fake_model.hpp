@@ -45,6 +45,7 @@ class FakeExecutable : public Executable {
   void check_writes(const Batch& batch) const;
   void check_states(const Batch& batch) const;
   std::vector<uint64_t> run_segment(const Segment& segment, std::span<const Token> tokens, bool guesses);
+  bool uses_state(bool guesses) const { return !guesses || options_.drafts.model.value().has_state; }
   uint64_t state_before(const Segment& segment, bool guesses) const;
 
   struct KeptRow {

@@ -42,6 +42,8 @@ SchedulerOptions pick_options() {
                             .context_tokens = kShortContext,
                             .vocabulary_size = kFakeVocabulary,
                             .is_layer = !one_in(3)};
+    options.drafts.model->has_state =
+        options.drafts.model->is_layer && options.states.slots > 0 && !one_in(3);
   }
   return options;
 }

@@ -157,10 +157,14 @@ WeightPtr weight_of(ScaledCodes matrix) {
   const bool is_nvfp4 = matrix.kind == ScaledCodes::Kind::fp4 && matrix.scales.as_fp8 && matrix.factors &&
                         matrix.scales.group == kNvfp4.group && !matrix.zeros && !matrix.column_groups;
   if (is_nvfp4 && columns % kNvfp4.group == 0) return std::make_shared<Nvfp4Codes>(std::move(matrix));
+  return in_8_bits(floats_of(std::move(matrix), FloatType::f32));
+}
+
+WeightPtr floats_of(ScaledCodes matrix, FloatType type) {
   const std::string name = matrix.name;
   const int rows = count_rows(matrix.shape);
-  return in_8_bits(
-      computed_rows(name, rows, columns, FloatType::f32, std::bind_front(decode_rows, std::move(matrix))));
+  const int columns = columns_of(matrix);
+  return computed_rows(name, rows, columns, type, std::bind_front(decode_rows, std::move(matrix)));
 }
 
 int block_length(int64_t extent, int64_t count, std::span<const int> likely) {

@@ -39,6 +39,8 @@ struct ScaledCodes {
 /// NVFP4, and integers in runs of 32 columns or more, keep their codes. Any other matrix is rounded to 8
 /// bits.
 WeightPtr weight_of(ScaledCodes matrix);
+/// Its values, rounded to `type`.
+WeightPtr floats_of(ScaledCodes matrix, FloatType type);
 
 /// The length of the blocks that cut `extent` into `count`: one of `likely`, or else a power of two. It is 0
 /// if there is none.

@@ -39,11 +39,11 @@ class Settings {
       object[name] = read_floats(*weight_of(tensor, found->second));
   }
   /// For a key that may have a value for each layer.
-  int size_in_layer(const std::string& key, int layer) {
+  int size_in_layer(const std::string& key, int layer, int least = 1) {
     const JsonField value = (*this)[key];
     if (!value.is_array()) return size(key);
     if (static_cast<size_t>(layer) >= value.size()) value.refuse("must have an item for each layer");
-    return value.item(layer).integer(1, kMaxSize);
+    return value.item(layer).integer(least, kMaxSize);
   }
   /// For one that the family has in one way only.
   void expect(const std::string& key, const Json& only) {
@@ -86,6 +86,14 @@ Json layer_types_of(const JsonField& flags, int layers, const char* kind) {
   Json types = Json::array();
   for (int i = 0; i < layers; ++i) types.push_back(flags.item(i).boolean() ? kind : "full_attention");
   return types;
+}
+
+/// For a key that lists a size for each layer, and 0 for those that lack the part.
+int size_where_used(Settings& settings, const std::string& key) {
+  if (!settings[key].is_array()) return settings.size(key);
+  int size = 1;
+  for (const JsonField& item : settings[key].items()) size = std::max(size, item.integer(0, kMaxSize));
+  return size;
 }
 
 Json rope_of(Settings& settings) {
@@ -214,6 +222,49 @@ void add_hybrid_qwen(Settings& settings, Json& config) {
   if (settings.count("expert_count") > 0) add_routed_qwen(settings, config);
 }
 
+/// A file has one table. The padding of its rows is of no account.
+void add_ngrams(Settings& settings, Json& config) {
+  const JsonField layers = settings["ple.layers"];
+  if (!layers || layers.size() == 0) return;
+  if (layers.size() > 1) settings.refuse("ple.layers", "a file holds the n-grams of only one layer");
+  const JsonField sizes = settings["ple.head_vocab_sizes"];
+  if (sizes.size() == 0) sizes.refuse("must have an item for each head");
+  config.update({{"ple_layer_ids", {layers.item(0).integer(0, kMaxBlocks) + 1}},
+                 {"ngram_size", settings.size("ple.ngram_size")},
+                 {"heads_per_ngram", settings.size("ple.heads_per_ngram")},
+                 {"ple_conv_kernel_size", settings.size("ple.conv_kernel")},
+                 {"ple_embed_dim", sizes.size() * settings.size("embedding_length_per_layer_input")},
+                 {"eos_token_id", settings["ple.eos_token_id"].integer(0, kMaxSize)},
+                 {"layer_multipliers", settings["ple.layer_multipliers"].integers()},
+                 {"ngram_heads_offsets", settings["ple.head_offsets"].integers()},
+                 {"ngram_heads_vocab_sizes", sizes.integers()},
+                 {"ngram_vocab_size_base", sizes.item(0).integer(1, kMaxSize)},
+                 {"make_ngram_vocab_size_divisible_by", 1}});
+  settings["ple.image_token_id"];  // The rows of an image have that token anyway.
+}
+
+void add_qwen4(Settings& settings, Json& config) {
+  add_hybrid_qwen(settings, config);
+  add_ngrams(settings, config);
+  const std::string ratios = "attention.compress_ratios";
+  const int ratio = size_where_used(settings, ratios);
+  Json types = Json::array();
+  for (int i = 0; i < layers_in(config); ++i) {
+    const bool recurs = settings.has_tensor(fmt::format("blk.{}.ssm_out.weight", i));
+    if (!recurs && settings.size_in_layer(ratios, i, /*least=*/0) != ratio)
+      settings.refuse(ratios, "every layer of attention must have the same one, above 0");
+    types.push_back(recurs ? "linear_attention" : "full_attention");
+  }
+  config.update({{"layer_types", types},
+                 {"output_gate_type", "sigmoid"},  // A file has no place for another.
+                 {"hc_count", settings.size("hyper_connection.count")},
+                 {"hc_lowrank", settings.size("hyper_connection.low_rank")},
+                 {"indexer_n_heads", settings.size("attention.indexer.head_count")},
+                 {"indexer_head_dim", settings.size("attention.indexer.key_length")},
+                 {"indexer_budget", settings.size("attention.indexer.top_k")},
+                 {"indexer_compress_ratio", ratio}});
+}
+
 void add_sigmoid_experts(Settings& settings, Json& config, bool renormalizes) {
   constexpr int kSigmoid = 2;
   config["num_experts"] = settings.size("expert_count");
@@ -255,14 +306,6 @@ void add_deepseek(Settings& settings, Json& config) {
     const double gain = 10 * tenth.number(0, 100);
     config["rope_parameters"].update({{"mscale", gain}, {"mscale_all_dim", gain}});
   }
-}
-
-/// For a key that lists a size for each layer, and 0 for those that lack the part.
-int size_where_used(Settings& settings, const std::string& key) {
-  if (!settings[key].is_array()) return settings.size(key);
-  int size = 1;
-  for (const JsonField& item : settings[key].items()) size = std::max(size, item.integer(0, kMaxSize));
-  return size;
 }
 
 void add_lfm2(Settings& settings, Json& config) {
@@ -404,6 +447,7 @@ constexpr std::array kArchitectures = {
     Architecture{"qwen3next", "qwen3_next", add_hybrid_qwen},
     Architecture{"qwen35", "qwen3_5", add_hybrid_qwen},
     Architecture{"qwen35moe", "qwen3_5_moe", add_hybrid_qwen},
+    Architecture{"qwen4exp", "qwen4_exp", add_qwen4},
     Architecture{"gpt-oss", "gpt_oss", add_gpt_oss},
     Architecture{"deepseek2", "deepseek_v3", add_deepseek},
     Architecture{"glm4moe", "glm4_moe", add_glm},

@@ -29,6 +29,24 @@ bool is_of_decoder(const std::string& name, int layers, int further_layers) {
   return layer < layers || layer - layers >= further_layers;
 }
 
+WeightPtr columns_as_floats(const WeightPtr& weight, int first, int count, FloatType type) {
+  return remade_rows(weight, weight->rows(), count, type,
+                     [=](const float* in, float* out) { std::copy_n(in + first, count, out); });
+}
+
+/// The converter adds 1 to the weights of these.
+bool is_zero_centred(const std::string& name, const std::string& family) {
+  if (family.starts_with("gemma3")) return name.ends_with("norm.weight");
+  return family == "qwen4_exp" && name.find("norm") != std::string::npos &&
+         !name.ends_with("ssm_norm.weight");
+}
+
+Entry entry_of(const std::string& name, const Tensor& tensor, const JsonField& config) {
+  Entry entry{tensor.shape, weight_of(name, tensor)};
+  if (is_zero_centred(name, config["model_type"].string())) restore_zero_centred(entry);
+  return entry;
+}
+
 /// The tensors of one layer.
 class Block {
  public:
@@ -54,6 +72,34 @@ class Block {
     };
     entries_[prefix_ + first] = part(0, first_rows);
     entries_[prefix_ + second] = part(first_rows, second_rows);
+    entries_.erase(prefix_ + whole);
+  }
+
+  /// The reverse, for one matrix. Parts of two formats become floats.
+  void join(const std::string& whole, const std::string& first, int64_t first_rows, const std::string& second,
+            int64_t second_rows) const {
+    const Entry* top = find(first, first_rows);
+    const Entry* bottom = find(second, second_rows);
+    if (top == nullptr || bottom == nullptr || top->weight->columns() != bottom->weight->columns()) return;
+    std::vector parts{top->weight, bottom->weight};
+    if (parts[0]->format() != parts[1]->format()) {
+      for (WeightPtr& part : parts) part = columns_as_floats(part, 0, part->columns(), FloatType::f32);
+    }
+    entries_[prefix_ + whole] = {{first_rows + second_rows, parts[0]->columns()},
+                                 stack_rows(parts[0]->name(), parts)};
+    entries_.erase(prefix_ + first);
+    entries_.erase(prefix_ + second);
+  }
+
+  /// `whole` is two square matrices side by side.
+  void split_columns(const std::string& whole, int size, const std::string& left,
+                     const std::string& right) const {
+    const Entry* merged = find(whole, size);
+    if (merged == nullptr || merged->weight->columns() != 2 * size) return;
+    const WeightFormat& format = merged->weight->format();
+    const FloatType type = format.quantized() ? FloatType::bf16 : format.type;
+    entries_[prefix_ + left] = {{size, size}, columns_as_floats(merged->weight, 0, size, type)};
+    entries_[prefix_ + right] = {{size, size}, columns_as_floats(merged->weight, size, size, type)};
     entries_.erase(prefix_ + whole);
   }
 
@@ -141,7 +187,7 @@ void restore_delta(const Block& block, const JsonField& config) {
               delta.values);
   block.split("ssm_beta_alpha.weight", 1, "ssm_beta.weight", delta.heads, "ssm_alpha.weight", delta.heads);
   if (config["model_type"].string() != "qwen3_next") restore_value_heads(block, delta);
-  // This shape tells the family that the norms have their 1 added, as they do here.
+  // This shape tells Qwen3.5's family that the norms have their 1 added, as they do here.
   if (Entry* convolution = block.find("ssm_conv1d.weight", delta.keys + delta.values))
     convolution->shape.push_back(1);
   restore_decay_logs(block, delta.heads);
@@ -155,6 +201,32 @@ void restore_mamba(const Block& block, const JsonField& config) {
     norm->shape = {count_values(norm->shape)};
 }
 
+void restore_qwen4(const Block& block, const JsonField& config) {
+  for (const std::string part : {"hc_attn_", "hc_ffn_"}) {
+    block.split(part + "down_inject.weight", 1, part + "down.weight", size_in(config, "hc_lowrank"),
+                part + "inject.weight", size_in(config, "hc_count"));
+  }
+  const int64_t size = size_in(config, "indexer_head_dim");
+  block.join("indexer.qk_proj.weight", "indexer.q_proj.weight", size_in(config, "indexer_n_heads") * size,
+             "indexer.k_proj.weight", size);
+  block.split_columns("nextn.eh_proj.weight", size_in(config, "hidden_size"), "nextn.e_proj.weight",
+                      "nextn.h_proj.weight");
+}
+
+/// The table of n-grams goes to its layer, without the rows that pad it.
+void restore_ngram_table(Entries& entries, const JsonField& config) {
+  auto node = entries.extract("per_layer_token_embd.weight");
+  if (!node) return;
+  int64_t rows = 0;
+  for (const JsonField& size : config["ngram_heads_vocab_sizes"].items()) rows += size.integer(1, INT32_MAX);
+  Entry& table = node.mapped();
+  if (rows < table.weight->rows()) {
+    table = {{rows, table.weight->columns()},
+             select_rows(table.weight, table.weight->rows(), 0, static_cast<int>(rows))};
+  }
+  entries[fmt::format("blk.{}.{}", config["ple_layer_ids"].integers()[0] - 1, node.key())] = table;
+}
+
 void restore_block(const Block& block, const JsonField& config) {
   const std::string family = config["model_type"].string();
   if (family == "nemotron_h") return restore_mamba(block, config);
@@ -164,6 +236,7 @@ void restore_block(const Block& block, const JsonField& config) {
   if (family == "llama" || family == "idefics3" || family == "ministral3" || family == "mistral3")
     restore_halves(block, config);
   if (config.contains("linear_num_key_heads")) restore_delta(block, config);
+  if (family == "qwen4_exp") restore_qwen4(block, config);
   if (config.contains("moe_intermediate_size")) {
     const int width = size_in(config, "moe_intermediate_size");
     block.split("ffn_gate_up_exps.weight", size_in(config, "num_experts"), "ffn_gate_exps.weight", width,
@@ -177,7 +250,7 @@ Entries draft_entries(const Tensors& tensors, const JsonField& config) try {
   const std::string prefix = fmt::format("blk.{}.", layer);
   Entries stored;
   for (const auto& [name, tensor] : tensors) {
-    if (name.starts_with(prefix)) stored[name] = {tensor.shape, weight_of(name, tensor)};
+    if (name.starts_with(prefix)) stored[name] = entry_of(name, tensor, config);
   }
   restore_block(Block(stored, layer), config);
   Entries renamed;
@@ -204,13 +277,11 @@ void restore_zero_centred(Entry& norm) {
 Entries restore_layout(const Tensors& tensors, const JsonField& config) {
   const int layers = size_in(config, "num_hidden_layers");
   const int further_layers = config["mtp_num_hidden_layers"].integer(0, INT32_MAX);
-  const std::string family = config["model_type"].string();
   Entries entries;
   for (const auto& [name, tensor] : tensors) {
-    if (!is_of_decoder(name, layers, further_layers)) continue;
-    entries[name] = {tensor.shape, weight_of(name, tensor)};
-    if (family.starts_with("gemma3") && name.ends_with("norm.weight")) restore_zero_centred(entries[name]);
+    if (is_of_decoder(name, layers, further_layers)) entries[name] = entry_of(name, tensor, config);
   }
+  if (config.contains("ple_layer_ids")) restore_ngram_table(entries, config);
   for (int layer = 0; layer < layers; ++layer) restore_block(Block(entries, layer), config);
   if (further_layers > 0) entries.merge(draft_entries(tensors, config));
   return entries;

@@ -21,7 +21,7 @@ using Entries = std::map<std::string, Entry>;
 /// The order that turns a [height, width] grid of places into a [width, height] one.
 std::vector<int> turned_grid(int height, int width);
 
-/// The converter adds 1 to the weights of Gemma 3's norms.
+/// The converter adds 1 to the weights of Gemma 3's and Qwen4's norms.
 void restore_zero_centred(Entry& norm);
 
 /// The decoder's tensors, still under GGUF's names, but apart where the converter has merged them, and with

@@ -255,6 +255,7 @@ void add_pixtral_tower(TowerParts& parts) {
 constexpr std::array kTowerKinds = {
     TowerKind{"qwen3vl_merger", "qwen3_vl", add_merging_tower},
     TowerKind{"qwen3vl_merger", "qwen3_5", add_merging_tower},
+    TowerKind{"qwen3vl_merger", "qwen4", add_merging_tower},
     TowerKind{"gemma4v", "gemma4", add_pooled_tower},
     TowerKind{"gemma4uv", "gemma4", add_unified_tower},
     TowerKind{"gemma3", "gemma3", add_gemma3_tower},

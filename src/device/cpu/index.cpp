@@ -192,7 +192,7 @@ void IndexRunner::run(const Context& context, const PagePools& pools, const Stat
   const Layer layer(*this, context, pools, choose, places, x, out);
   context.pool.run(static_cast<int>(first_rows.size()),
                    [&](int segment, int /*thread*/) { layer.store_keys(slots, first_rows[segment]); });
-  for (int first = 0; first < x.count; first += kWaveRows)
+  for (int first = 0; choose.heads > 0 && first < x.count; first += kWaveRows)
     layer.choose_wave(first, std::min(kWaveRows, x.count - first));
 }
 

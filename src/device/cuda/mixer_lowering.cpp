@@ -47,7 +47,7 @@ Attention MixerLowering::lower(const op::Attention& op, const Node& node) {
                       .input_stride = values.stride(node.inputs[0]),
                       .output = op.heads > 0 ? values.define_bf16_with_zero_padding(node.output) : nullptr,
                       .output_stride = values.stride(node.output)};
-  if (cache.index) {
+  if (cache.index && op.heads > 0) {
     attention.chosen = reinterpret_cast<const int32_t*>(values[node.inputs[1]].f32);
     attention.chosen_stride = values.width(node.inputs[1]);
     attention.block_tokens = cache.index.tokens;

@@ -262,7 +262,7 @@ StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory 
   input.tasks = writer.reserve<SampleTask>(input.readouts);
   writer.fill(input.tokens, tokens);
   writer.fill(input.places, places);
-  if (!program.states.empty() && !batch.guesses) input.delta = encode_delta(batch, input, writer);
+  if (!program.states.empty()) input.delta = encode_delta(batch, input, writer);
   encode_attention(batch, program, first_rows, input, writer);
   encode_readouts(batch, program, first_rows, memory, input, writer);
   input.copies = writer.append(batch.copies);

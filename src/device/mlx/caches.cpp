@@ -36,7 +36,7 @@ PassRules rules_of(const Plan& plan, const KvCache& cache, const CompileOptions&
 
 BlockRules block_rules_of(const Plan& plan, int cache, const CompileOptions& options) {
   for (const op::ChooseBlocks* choose : plan.ops<op::ChooseBlocks>()) {
-    if (choose->cache == cache)
+    if (choose->cache == cache && choose->heads > 0)
       return {plan.caches[cache].index.tokens, choose->chosen, choose->heads, options.context_tokens};
   }
   return {};
@@ -214,15 +214,19 @@ void Caches::store(Step& step, int cache, const mx::array& entries) const {
   step.written[cache] = pools_[cache].write(entries, step.layouts[kind_of_[cache]].writes);
 }
 
-mx::array Caches::choose(Step& step, int cache, const mx::array& keys, const mx::array& queries) const {
+void Caches::store_index(Step& step, int cache, const mx::array& keys) const {
   const Layout& layout = step.layouts[kind_of_[cache]];
   const int index = index_pool_of_[cache];
   const mx::array& places = sums(step, cache).places();
   const mx::array entries = mx::reshape(mx::astype(keys, type_), {places.shape(0), 1, 1, 1, -1});
   step.written[index] =
       pools_[index].write(entries, {places, layout.writes.copy_from, layout.writes.copy_to});
-  return layout.choosing ? layout.choosing->choose(step.written[index][0], queries)
-                         : keys;  // which nothing reads
+}
+
+mx::array Caches::choose(const Step& step, int cache, const mx::array& queries) const {
+  const Layout& layout = step.layouts[kind_of_[cache]];
+  return layout.choosing ? layout.choosing->choose(step.written[index_pool_of_[cache]][0], queries)
+                         : queries;  // which nothing reads
 }
 
 mx::array Caches::attend(const Step& step, int cache, const mx::array& queries, const Scoring& scoring,

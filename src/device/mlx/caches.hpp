@@ -55,8 +55,10 @@ class Caches {
   const BlockSums& sums(const Step& step, int cache) const {
     return step.layouts[kind_of_[cache]].sums.value();
   }
-  /// Stores the index keys of the blocks that end in this step, and returns what `attend` takes as `blocks`.
-  mx::array choose(Step& step, int cache, const mx::array& keys, const mx::array& queries) const;
+  /// Stores the index keys of the blocks that end in this step.
+  void store_index(Step& step, int cache, const mx::array& keys) const;
+  /// After that: what `attend` takes as `blocks`.
+  mx::array choose(const Step& step, int cache, const mx::array& queries) const;
   /// From [rows, heads, head_size] to [rows, heads * head_size], once this step's entries are stored.
   mx::array attend(const Step& step, int cache, const mx::array& queries, const Scoring& scoring,
                    bool sees_image, const std::optional<mx::array>& blocks = std::nullopt) const;

@@ -117,7 +117,9 @@ class BlockChoice {
         step.caches.sums(step.cache_step, cache_)
             .advance(mx::squeeze(narrow(all, 1, heads_, 1), 1), step.places, state_, step.state_step);
     const mx::array means = mx::expand_dims(sums / static_cast<float>(index_.tokens), 1);
-    return step.caches.choose(step.cache_step, cache_, rotate_(key_norm_(means), places),
+    step.caches.store_index(step.cache_step, cache_, rotate_(key_norm_(means), places));
+    if (heads_ == 0) return input;  // which nothing reads
+    return step.caches.choose(step.cache_step, cache_,
                               rotate_(query_norm_(narrow(all, 1, 0, heads_)), step.places));
   }
 

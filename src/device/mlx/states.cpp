@@ -34,7 +34,8 @@ int64_t States::slot_bytes(const Plan& plan, FloatType activations) {
   return bytes;
 }
 
-States::States(const Plan& plan, int slots, FloatType activations) : most_slots_(index_of(slots)) {
+States::States(const Plan& plan, int slots, FloatType activations)
+    : most_slots_(index_of(slots)), draft_has_state_(plan.draft_has_state()) {
   for (const RecurrentState& state : plan.states) {
     layers_.emplace_back();
     if (state.channels > 0)
@@ -63,7 +64,7 @@ void States::reserve(int slots) {
 }
 
 States::Step States::begin(const Batch& batch) {
-  if (layers_.empty() || batch.guesses) return {};
+  if (layers_.empty() || (batch.guesses && !draft_has_state_)) return {};
   StateId highest = kFreshState;
   for (const Segment& segment : batch.segments) {
     highest = std::max({highest, segment.state_in, segment.state_out});

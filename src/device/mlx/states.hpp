@@ -75,6 +75,7 @@ class States {
   void reserve(int slots);
 
   int most_slots_;
+  bool draft_has_state_;
   std::vector<Arrays> layers_;
 };
 

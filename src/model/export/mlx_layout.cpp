@@ -15,10 +15,14 @@
 namespace ingot {
 namespace {
 
-enum class Part : uint8_t { vision_tower, audio_tower, prediction_layers, head, other };
+enum class Part : uint8_t { vision_tower, audio_tower, prediction_layers, head, hashing, other };
 
-/// The part of the model that a tensor belongs to, and mlx-vlm's name for it if that is a tower.
+/// The part of the model that a tensor belongs to, and mlx-vlm's name for it if that is a tower or
+/// the hashing of n-grams.
 std::pair<Part, std::string> identify(const std::string& stored) {
+  if (const size_t layer = stored.find("layers.");
+      layer < stored.size() && stored.find(".ple_embedding.") < stored.size())
+    return {Part::hashing, "language_model.model." + stored.substr(layer)};
   for (const std::string root : kOuterRoots) {
     if (!stored.starts_with(root)) continue;
     const std::string name = stored.substr(root.size());
@@ -72,8 +76,8 @@ void keep_other_tensors(const JsonField& config, const ModelDefinition& model, E
       exported.omissions["a copy of the embedding"].insert(stored);
       continue;
     }
-    const bool in_shards =
-        part == Part::vision_tower || (part == Part::audio_tower && model.family.starts_with("gemma4"));
+    const bool in_shards = part == Part::vision_tower || part == Part::hashing ||
+                           (part == Part::audio_tower && model.family.starts_with("gemma4"));
     const std::string& name = in_shards ? tower_name : stored;
     if (name.ends_with(".scales")) {
       const WeightFormat format = formats.format_of(module_of(stored), FloatType::bf16);
@@ -221,8 +225,8 @@ WeightSet mlx_weights(const ModelDefinition& model, QuantizeTo target) {
     const std::string name = mlx_name(model, bound.name);
     const bool is_matrix = bound.shape.size() > 1;
     WeightPtr weight = bound.weight;
-    if (bound.use == BoundWeight::Use::plus_one && !model.family.starts_with("gemma3")) {
-      weight = adjusted(weight, 1, 1, weight->format().type);  // For Qwen, mlx-lm stores the sum, rounded.
+    if (bound.use == BoundWeight::Use::plus_one && model.family.starts_with("qwen3")) {
+      weight = adjusted(weight, 1, 1, weight->format().type);  // For these, mlx-lm stores the sum, rounded.
     } else if (bound.use == BoundWeight::Use::skipped) {
       // mlx-lm wants such a module all the same: as the checkpoint has it, or else as zeros.
       const auto columns = static_cast<int>(bound.shape.back());

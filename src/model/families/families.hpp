@@ -36,5 +36,6 @@ DraftLayer deepseek_draft(const JsonField& config, Binder& binder);
 DraftLayer qwen3_5_draft(const JsonField& config, Binder& binder);
 DraftLayer qwen3_5_moe_draft(const JsonField& config, Binder& binder);
 DraftLayer qwen3_next_draft(const JsonField& config, Binder& binder);
+DraftLayer qwen4_moe_draft(const JsonField& config, Binder& binder);
 
 }  // namespace ingot

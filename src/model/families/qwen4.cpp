@@ -1,9 +1,8 @@
 // Qwen4: Qwen3.5's routed model with several residual streams, indexed attention and hashed n-grams.
-#include <fmt/core.h>
-
 #include "model/families/families.hpp"
 #include "model/layers/experts.hpp"
 #include "model/layers/gated_delta.hpp"
+#include "model/layers/indexed_attention.hpp"
 #include "model/layers/ngrams.hpp"
 
 namespace ingot {
@@ -19,45 +18,14 @@ Activation read_output_gate(const JsonField& config) {
   return name == "silu" ? Activation::silu : Activation::sigmoid;
 }
 
-BlockIndex read_index(const Decoder& decoder, const Rope& rope) {
-  const JsonField& config = decoder.config;
-  const BlockIndex index{.tokens = decoder.size("indexer_compress_ratio", kMaxWidth, 4),
-                         .key_size = decoder.size("indexer_head_dim", kMaxHeadSize, 256)};
-  if (decoder.size("indexer_kv_heads", kMaxHeads, 1) != 1)
-    config.refuse(ErrorCode::unsupported, "indexer_kv_heads", "an indexer has one key head");
-  if (kMostBlockTokens % index.tokens != 0 || index.key_size % index.tokens != 0) {
-    config.refuse(ErrorCode::unsupported, "indexer_compress_ratio",
-                  fmt::format("it must divide {} and indexer_head_dim", kMostBlockTokens));
-  }
-  if (const auto turned = 2 * std::ssize(rope.frequencies); turned > index.key_size) {
-    config.refuse(ErrorCode::bad_checkpoint, "indexer_head_dim",
-                  fmt::format("RoPE turns {} channels of each head", turned));
-  }
-  return index;
-}
-
-void add_indexer(const Decoder& decoder, const std::string& module, SoftmaxAttention& attention) {
-  const BlockIndex index = attention.options.index = read_index(decoder, attention.options.rope);
-  const int heads = decoder.size("indexer_n_heads", kMaxHeads, 4);
-  const int budget = decoder.size("indexer_budget", kMaxWidth, 2048);
-  if (budget % index.tokens != 0) {
-    decoder.config.refuse(ErrorCode::bad_checkpoint, "indexer_budget",
-                          "it must be a multiple of indexer_compress_ratio");
-  }
-  const Shape shape{int64_t{heads + 1} * index.key_size, decoder.hidden};
-  const Projection input =
-      decoder.binder.projection(module + "index_qk_proj", shape, {.role = Role::float_router});
-  const op::ChooseBlocks choose{.heads = heads,
-                                .chosen = budget / index.tokens,
-                                .query_norm = decoder.norm(module + "q_layernorm", index.key_size),
-                                .key_norm = decoder.norm(module + "k_layernorm", index.key_size)};
-  attention.indexer = Indexer{input, choose};
+int count_streams(const Decoder& decoder) {
+  return decoder.config.integer("hc_count", 2, kMaxStreams).value_or(4);
 }
 
 /// Also binds the `norm` that goes with them.
-StreamGates bind_gates(const Decoder& decoder, const std::string& module, int streams, bool injects,
-                       RmsNorm& norm) {
+StreamGates bind_gates(const Decoder& decoder, const std::string& module, bool injects, RmsNorm& norm) {
   Binder& binder = decoder.binder;
+  const int streams = count_streams(decoder);
   const int all = streams * decoder.hidden;
   const int rank = decoder.size("hc_lowrank", kMaxWidth, 320);
   norm = decoder.norm(module + ".hc_norm", all);
@@ -70,51 +38,73 @@ StreamGates bind_gates(const Decoder& decoder, const std::string& module, int st
   return gates;
 }
 
+void add_gates(const Decoder& decoder, const std::string& prefix, Layer& layer) {
+  layer.mixer_gates = bind_gates(decoder, prefix + "attn_hyper_connection", true, layer.mixer_norm);
+  layer.feed_forward_gates =
+      bind_gates(decoder, prefix + "mlp_hyper_connection", true, layer.feed_forward_norm);
+}
+
+/// Unlike Qwen3.5's, its norms lack their 1 in MLX's layout too.
+Decoder make_decoder(const JsonField& whole_config, Binder& binder) {
+  const JsonField config = text_config(whole_config);
+  config.refuse_null({"norm_topk_prob", "hc_count"});
+  const bool bias = config.flag("attention_bias").value_or(false);
+  return {whole_config,
+          {.default_max_positions = 32768,
+           .default_kv_heads = 2,
+           .default_head_size = 256,
+           .rope = RopeTraits{.default_fraction = 1, .has_image_axes = true},
+           .qkv_bias = bias,
+           .output_bias = bias,
+           .head_norms = true,
+           .gated_attention = true,
+           .zero_centred = true,
+           .residual_norms = false},
+          binder};
+}
+
+BindFeedForward experts_of(const Decoder& decoder) {
+  const bool renormalize = decoder.config.flag("norm_topk_prob").value_or(true);
+  return qwen_experts(decoder, renormalize, /*has_shared_expert=*/true);
+}
+
 }  // namespace
 
-ModelSpec qwen4_moe(const JsonField& whole_config, Binder& binder) {
-  const JsonField config = text_config(whole_config);
-  const bool bias = config.flag("attention_bias").value_or(false);
-  const Decoder decoder(whole_config,
-                        {.default_max_positions = 32768,
-                         .default_kv_heads = 2,
-                         .default_head_size = 256,
-                         .rope = RopeTraits{.default_fraction = 1, .has_image_axes = true},
-                         .qkv_bias = bias,
-                         .output_bias = bias,
-                         .head_norms = true,
-                         .gated_attention = true,
-                         .zero_centred = !has_ones_added(config, binder),
-                         .residual_norms = false},
-                        binder);
-  const std::vector<bool> is_delta = delta_layers(decoder, "indexed_attention");
-  const BindMixer attention = decoder.attention_layers(std::vector<int>(decoder.layers));
+ModelSpec qwen4_moe(const JsonField& config, Binder& binder) {
+  const Decoder decoder = make_decoder(config, binder);
+  const std::vector<bool> is_delta = delta_layers(decoder, {"indexed_attention", "qwen_sparse_attention"});
+  const BindMixer attention = indexed_attention(decoder);
   const auto mixer = [&](const Site& site) -> Mixer {
-    if (is_delta[site.layer]) {
-      DeltaMixer delta = bind_delta(decoder, site, DeltaInputs::separate);
-      delta.delta.gate = read_output_gate(config);
-      return delta;
-    }
-    auto indexed = std::get<SoftmaxAttention>(attention(site));
-    add_indexer(decoder, site.prefix + "self_attn.indexer.", indexed);
-    return indexed;
+    if (!is_delta[site.layer]) return attention(site);
+    DeltaMixer delta = bind_delta(decoder, site, DeltaInputs::separate);
+    delta.delta.gate = read_output_gate(decoder.config);
+    return delta;
   };
-  config.refuse_null({"norm_topk_prob", "hc_count"});
-  const bool renormalize = config.flag("norm_topk_prob").value_or(true);
-  ModelSpec spec = decoder.assemble(mixer, qwen_experts(decoder, renormalize, /*has_shared_expert=*/true));
-
-  const int streams = spec.streams = config.integer("hc_count", 2, kMaxStreams).value_or(4);
-  for (int i = 0; i < decoder.layers; ++i) {
-    Layer& layer = spec.layers[i];
-    const std::string prefix = layer_prefix(i);
-    layer.mixer_gates =
-        bind_gates(decoder, prefix + "attn_hyper_connection", streams, true, layer.mixer_norm);
-    layer.feed_forward_gates =
-        bind_gates(decoder, prefix + "mlp_hyper_connection", streams, true, layer.feed_forward_norm);
-  }
-  spec.final_gates = bind_gates(decoder, "model.hyper_connection_mixer", streams, false, spec.final_norm);
+  ModelSpec spec = decoder.assemble(mixer, experts_of(decoder));
+  spec.streams = count_streams(decoder);
+  for (int i = 0; i < decoder.layers; ++i) add_gates(decoder, layer_prefix(i), spec.layers[i]);
+  spec.final_gates = bind_gates(decoder, "model.hyper_connection_mixer", false, spec.final_norm);
   add_ngram_inputs(decoder, spec);
   return spec;
+}
+
+/// Of several such layers only the first is bound, and it makes every guess.
+DraftLayer qwen4_moe_draft(const JsonField& config, Binder& binder) {
+  const Decoder decoder = make_decoder(config, binder);
+  const int hidden = decoder.hidden;
+  const int streams = count_streams(decoder);
+  DraftLayer draft;
+  draft.embedding_norm = decoder.norm("mtp.pre_fc_norm_embedding", hidden);
+  draft.hidden_norm = decoder.norm("mtp.pre_fc_norm_hidden", streams * hidden);
+  // vLLM and SGLang define the layer of qwen4_exp, and norm its streams as one. transformers defines that of
+  // qwen4_moe, and norms each.
+  draft.hidden_norm_groups = config["model_type"].string().starts_with("qwen4_exp") ? 1 : streams;
+  draft.projection = binder.projection("mtp.fc_embedding", {hidden, hidden});
+  draft.hidden_projection = binder.projection("mtp.fc_hidden", {hidden, hidden}).weight;
+  draft.layer = decoder.layer(0, "mtp.layers.0.", indexed_attention(decoder), experts_of(decoder));
+  add_gates(decoder, "mtp.layers.0.", draft.layer);
+  draft.gates = bind_gates(decoder, "mtp.hyper_connection_mixer", false, draft.norm);
+  return draft;
 }
 
 }  // namespace ingot

@@ -73,7 +73,8 @@ int Decoder::size(const std::string& key, int most, std::optional<int> absent) c
   return absent && !config.contains(key) ? *absent : config[key].integer(1, most);
 }
 
-std::optional<std::vector<bool>> Decoder::layers_of_kind(const std::string& kind, const char* full) const {
+std::optional<std::vector<bool>> Decoder::layers_of_kind(const std::string& kind,
+                                                         const std::vector<std::string>& full) const {
   const auto types = config.texts("layer_types");
   if (!types) return std::nullopt;
   if (std::ssize(*types) != layers) {
@@ -81,7 +82,7 @@ std::optional<std::vector<bool>> Decoder::layers_of_kind(const std::string& kind
   }
   std::vector<bool> matches;
   for (const std::string& type : *types) {
-    if (type != kind && type != "full_attention" && (full == nullptr || type != full)) {
+    if (type != kind && type != "full_attention" && std::ranges::count(full, type) == 0) {
       config.refuse(ErrorCode::unsupported, "layer_types", printable(type) + " is not supported");
     }
     matches.push_back(type == kind);

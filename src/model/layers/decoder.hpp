@@ -75,8 +75,9 @@ class Decoder {
   /// A key from 1 to `most`. It is required unless there is a value for when it is `absent`.
   int size(const std::string& key, int most = kMaxWidth, std::optional<int> absent = std::nullopt) const;
   /// For each layer, whether `layer_types` makes it a `kind` rather than full attention; nothing if that key
-  /// is absent. `full` is another name for full attention.
-  std::optional<std::vector<bool>> layers_of_kind(const std::string& kind, const char* full = nullptr) const;
+  /// is absent. `full` has other names for full attention.
+  std::optional<std::vector<bool>> layers_of_kind(const std::string& kind,
+                                                  const std::vector<std::string>& full = {}) const;
   /// The window of each layer.
   std::vector<int> windows() const;
   /// The heads, without RoPE, norms or a window. What `overrides` has wins over the config.

@@ -86,7 +86,7 @@ DeltaMixer bind_delta(const Decoder& decoder, const Site& site, DeltaInputs inpu
                                   {.role = Role::mixer_output})};
 }
 
-std::vector<bool> delta_layers(const Decoder& decoder, const char* attention) {
+std::vector<bool> delta_layers(const Decoder& decoder, const std::vector<std::string>& attention) {
   if (auto listed = decoder.layers_of_kind("linear_attention", attention)) return std::move(*listed);
   const int interval = decoder.config.integer("full_attention_interval", 1, kMaxLayers).value_or(4);
   std::vector<bool> is_delta(decoder.layers);

@@ -14,7 +14,7 @@ bool has_ones_added(const JsonField& config, const Binder& binder);
 
 DeltaMixer bind_delta(const Decoder& decoder, const Site& site, DeltaInputs inputs);
 
-/// Whether each layer is one. `attention` is another name that `layer_types` may have for the rest.
-std::vector<bool> delta_layers(const Decoder& decoder, const char* attention = nullptr);
+/// Whether each layer is one. `attention` has other names that `layer_types` may have for the rest.
+std::vector<bool> delta_layers(const Decoder& decoder, const std::vector<std::string>& attention = {});
 
 }  // namespace ingot

@@ -36,6 +36,20 @@ std::vector<uint64_t> draw_multipliers(const Decoder& decoder, int count, int ta
   return multipliers;
 }
 
+/// A GGUF file has these in place of their seed.
+std::optional<std::vector<uint64_t>> listed_multipliers(const Decoder& decoder, int count) {
+  const std::string key = "layer_multipliers";
+  const std::optional<std::vector<int64_t>> listed = decoder.config.integers(key);
+  if (!listed) return std::nullopt;
+  const int64_t most = INT64_MAX / decoder.vocabulary;
+  const auto fits = [&](int64_t multiplier) { return multiplier > 0 && multiplier <= most; };
+  if (std::ssize(*listed) != count || !std::ranges::all_of(*listed, fits)) {
+    decoder.config.refuse(ErrorCode::bad_checkpoint, key,
+                          fmt::format("it must have {} numbers from 1 to {}", count, most));
+  }
+  return std::vector<uint64_t>(listed->begin(), listed->end());
+}
+
 int32_t read_end_token(const Decoder& decoder) {
   const auto ids = decoder.config.integers("eos_token_id").value_or(std::vector<int64_t>());
   if (ids.empty() || ids[0] < 0 || ids[0] >= decoder.vocabulary) {
@@ -45,9 +59,12 @@ int32_t read_end_token(const Decoder& decoder) {
   return static_cast<int32_t>(ids[0]);
 }
 
-/// transformers saves what it derives from the config, and would believe the saved copy.
+/// transformers saves what it derives from the config, and would believe the saved copy. A GGUF file has
+/// that copy among its settings.
 void check_saved_hashing(const Decoder& decoder, const std::string& module, const op::NgramEmbed& embed) {
   const auto check = [&](const char* name, const std::vector<int64_t>& derived, const char* key) {
+    if (decoder.config.integers(name).value_or(derived) != derived)
+      decoder.config.refuse(ErrorCode::unsupported, name, fmt::format("it differs from what {} gives", key));
     if (decoder.binder.stored_integers(module + name, std::ssize(derived)).value_or(derived) == derived)
       return;
     fail(ErrorCode::unsupported, "tensor {}{} differs from what the config's {} gives", module, name, key);
@@ -63,20 +80,32 @@ void check_saved_hashing(const Decoder& decoder, const std::string& module, cons
   check("ngram_heads_offsets", offsets, "ngram_vocab_size_base");
 }
 
-/// It is stored whole or in shards, and stays in its format: only the rows that are looked up are ever read.
-WeightPtr bind_ngram_table(const Decoder& decoder, const std::string& module, int64_t rows, int width) {
-  Binder& binder = decoder.binder;
-  const auto bind = [&](const std::string& name, const Shape& shape) {
-    return binder.adopt_vector(name, shape, binder.stored_matrix(name, shape));
-  };
-  if (binder.has(module + ".weight")) return bind(module + ".weight", {rows, width});
-  const int64_t shard_rows = ceil_div(rows, int64_t{decoder.size("split_ngram_parts", kMaxShards, 512)});
+/// The table as it is stored: whole, in transformers' shards, or in mlx-vlm's, whose rows are `even`.
+WeightPtr take_ngram_table(Binder& binder, const std::string& module, const Shape& shape,
+                           const std::vector<int>& even) {
+  if (binder.has(module + ".weight")) return binder.stored_matrix(module + ".weight", shape);
+  const bool is_converted = binder.has(module + ".shards.0.weight");
+  const std::string start = module + (is_converted ? ".shards." : ".shard_");
   std::vector<WeightPtr> shards;
-  for (int64_t first = 0; first < rows; first += shard_rows) {
-    shards.push_back(bind(fmt::format("{}.shard_{}.weight", module, shards.size()),
-                          {std::min(shard_rows, rows - first), width}));
+  for (int64_t left = shape[0]; left > 0; left -= shards.back()->rows()) {
+    const int64_t rows = std::min<int64_t>(even[is_converted ? shards.size() : 0], left);
+    shards.push_back(
+        binder.stored_matrix(fmt::format("{}{}.weight", start, shards.size()), {rows, shape[1]}));
   }
-  return stack_rows(module + ".shard_*.weight", std::move(shards));
+  return stack_rows(start + "*.weight", std::move(shards));
+}
+
+/// It stays in its format: only the rows that are looked up are ever read.
+WeightPtr bind_ngram_table(const Decoder& decoder, const std::string& module, int rows, int width) {
+  const int parts = std::min(decoder.size("split_ngram_parts", kMaxShards, 512), rows);
+  std::vector<int> even(parts, rows / parts);
+  std::fill_n(even.begin(), rows % parts, rows / parts + 1);
+  WeightPtr table = take_ngram_table(decoder.binder, module, {rows, width}, even);
+  for (int part = 0, first = 0; part < parts; first += even[part++]) {
+    decoder.binder.adopt_vector(fmt::format("{}.shards.{}.weight", module, part), {even[part], width},
+                                select_rows(table, rows, first, even[part]));
+  }
+  return table;
 }
 
 /// Each head of each table has the next prime for its number of rows. `prime` is the last one taken.
@@ -90,8 +119,9 @@ op::NgramEmbed bind_ngram_embed(const Decoder& decoder, const std::string& modul
                           fmt::format("the {} heads of the n-grams must divide {}", heads, width));
   }
   const int64_t multiple = decoder.size("make_ngram_vocab_size_divisible_by", kMaxWidth, 128);
-  op::NgramEmbed embed{.multipliers = draw_multipliers(decoder, tokens, table),
-                       .end_token = read_end_token(decoder)};
+  op::NgramEmbed embed{
+      .multipliers = listed_multipliers(decoder, tokens).value_or(draw_multipliers(decoder, tokens, table)),
+      .end_token = read_end_token(decoder)};
   int64_t rows = 0;
   for (int head = 0; head < heads; ++head) {
     prime = prime_after(prime);
@@ -103,8 +133,8 @@ op::NgramEmbed bind_ngram_embed(const Decoder& decoder, const std::string& modul
     rows += prime;
   }
   check_saved_hashing(decoder, module, embed);
-  embed.table =
-      bind_ngram_table(decoder, module + "ngram_embedding", round_up(rows, multiple), width / heads);
+  embed.table = bind_ngram_table(decoder, module + "ngram_embedding",
+                                 static_cast<int>(round_up(rows, multiple)), width / heads);
   return embed;
 }
 

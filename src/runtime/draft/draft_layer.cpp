@@ -27,6 +27,13 @@ struct ChainProgress {
 
 }  // namespace
 
+void GuessChain::carry_state_in(StateId slot) {
+  for (Segment& segment : segments) {
+    if (&segment != &segments.front()) segment.state_in = slot;
+    segment.state_out = slot;
+  }
+}
+
 void run_chains(std::span<GuessChain> chains, Pipeline& pipeline) {
   std::vector<ChainProgress> all;
   for (GuessChain& chain : chains) all.push_back({&chain});

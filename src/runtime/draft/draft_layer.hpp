@@ -16,6 +16,9 @@ struct GuessChain {
   Readout readout;
   std::shared_ptr<ModelGuesser> guesser;
   std::vector<Segment> segments;  // for each guess that may be made
+
+  /// The first guess reads the sequence's state. From then on it lies in `slot`.
+  void carry_state_in(StateId slot);
 };
 
 /// Makes guesses, all chains in one batch, for as long as their guessers want more. The pipeline is empty

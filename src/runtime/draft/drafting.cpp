@@ -89,15 +89,25 @@ std::vector<GuessChain> Drafting::chains(Running running, Cache& cache) const {
   const auto streams = static_cast<int>(running.size());
   // No more are made than a step could check.
   const int room = ceil_div(std::min(cache.draft_room(), limits_.readouts - streams), std::max(streams, 1));
+  // A chain with state borrows a draft's slot for it, as the sequence's own must stay as it is.
+  const bool borrows = options_.model->has_state;
+  const int most_chains = borrows ? cache.draft_room() : streams;
   std::vector<GuessChain> chains;
   for (const auto& sequence : running) {
-    if (!asks_model(*sequence, streams)) continue;
+    if (std::ssize(chains) == most_chains || !asks_model(*sequence, streams)) continue;
     const int most = std::clamp(std::min(room, sequence->draft_room()), 1, ModelGuesser::kMostGuesses);
     std::optional<GuessChain> chain = sequence->chain(most, cache);
-    if (!chain) continue;
+    // Its own next segment may have taken the last slot.
+    if (!chain || (borrows && cache.draft_room() == 0)) continue;
+    if (borrows) {
+      cache.reserve_drafts(sequence->tables, 1);
+      chain->carry_state_in(sequence->tables.state.value().drafts[0]);
+    }
     chain->guesser->begin(model_price(streams));
     chains.push_back(std::move(*chain));
   }
+  // No other step writes those slots before the chains have run.
+  for (const auto& sequence : running) cache.drop_drafts(sequence->tables, 0);
   return chains;
 }
 

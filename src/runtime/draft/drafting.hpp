@@ -15,6 +15,7 @@ struct DraftModelTraits {
   int context_tokens = 0;
   int vocabulary_size = 0;  // of the tokens that both models have
   bool is_layer = false;    // the plan's draft graph, and no other model
+  bool has_state = false;   // as `Plan::draft_has_state`
 };
 
 struct DraftOptions {

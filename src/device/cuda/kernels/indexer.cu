@@ -293,6 +293,7 @@ void launch_scores(const Queue& queue, const Indexer& indexer, const IndexWork& 
 void choose_blocks(const Queue& queue, const Indexer& indexer, const IndexWork& work,
                    const DeltaWork& segments, const BlockScores& scores, int rows) {
   launch<index_kernel>(queue, rows, 32 * kWarps, 0, indexer, work, segments);
+  if (indexer.heads == 0) return;
   const int channels = indexer.keys.channels;
   const auto score = channels == 64    ? launch_scores<64>
                      : channels == 128 ? launch_scores<128>
