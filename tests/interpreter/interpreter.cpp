@@ -97,7 +97,8 @@ class Interpretation final : public Executable {
     for (const Rows& all : run(plan_.decoder, {})) {
       Rows& rows = chosen.emplace_back();
       for (const Readout& readout : batch.readouts)
-        rows.push_back(plain::gather(plan_.gathering, {&all[first_rows[readout.segment]], readout.offset + 1UL}));
+        rows.push_back(
+            plain::gather(plan_.gathering, {&all[first_rows[readout.segment]], readout.offset + 1UL}));
     }
     adapters_.clear();
     for (const Readout& readout : batch.readouts)
@@ -238,6 +239,7 @@ class Interpretation final : public Executable {
       // An index key lies with the last token of its block.
       cached(index_keys_, op.cache, *site.segment, site.position) =
           plain::advance(op, index, rope, site.place(), inputs[0][row], state);
+      if (op.heads == 0) return Row();
       std::vector<const Row*> keys;
       for (int last = index.tokens - 1; last <= site.position; last += index.tokens)
         keys.push_back(&cached(index_keys_, op.cache, *site.segment, last));

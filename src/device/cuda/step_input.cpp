@@ -294,7 +294,7 @@ StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory 
   adapters.clear();
   for (const Readout& readout : batch.readouts) adapters.push_back(batch.segments[readout.segment].adapter);
   input.adapted_readouts = encode_adapters(adapters, input, writer);
-  if (!program.states.empty() && !batch.guesses) input.delta = encode_delta(batch, input, writer);
+  if (!program.states.empty()) input.delta = encode_delta(batch, input, writer);
   encode_attention(batch, program, first_rows, input, writer);
   encode_readouts(batch, program, first_rows, memory, input, writer);
   input.copies = writer.append(batch.copies);

@@ -74,9 +74,8 @@ __device__ void fetch_addend(const Bf16* from, int stride, int rows, std::byte* 
     copy_async(shared_address(to) + 16 * i, from + i / kPieces * stride + i % kPieces * 8);
 }
 
-/// By the whole block of the experts' first matmul: one of the row's choices. The row's last block has no
-/// tiles. It leaves the choices and their weights for the second matmul, which cannot start before it has
-/// ended.
+/// By the whole block of the experts' first matmul: one of the row's choices. The row's last block, which has
+/// the fewest tiles, leaves the choices and their weights for the second matmul before it lets that start.
 __device__ int choose_for_both(const Routing& routing, int row, int rank, bool router_done) {
   __shared__ int32_t chosen[kMostChosen];
   const bool chooses = threadIdx.x < 32 && threadIdx.y == 0;
@@ -111,7 +110,7 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   const int lane = threadIdx.x % 32;
   const int warp = uniform(threadIdx.x / 32);
   const int own_team = uniform(threadIdx.y);
-  const int team = blockIdx.x * blockDim.y + own_team;
+  const int team = kFollowsRouter ? own_team * gridDim.x + blockIdx.x : blockIdx.x * blockDim.y + own_team;
   // Blocks that read the same weights are neighbours, so that the later ones find them in L2.
   constexpr int kBlockRows = 8 * Eights;
   const bool shares_weights = Eights > 1 && spread.row_blocks > 1;
@@ -281,13 +280,16 @@ void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const Mat
                       .addend_at = addend_bytes > 0 ? ring_bytes : 0,
                       .alone = shape.alone,
                       .input_ready = input_ready};
-  const int least_bytes = shape.alone ? queue.shared_bytes / 2 + 1024 : 0;
+  int blocks = ceil_div(spread.tiles / Tiles * spread.row_blocks, shape.teams);
+  int least_bytes = shape.alone ? queue.shared_bytes / 2 + 1024 : 0;
+  // The experts' first matmul takes every multiprocessor, and leaves room on each for one block of the
+  // second.
+  if (Its == Role::follows_router) blocks = shape.alone ? queue.multiprocessors : blocks + 1;
+  if (Its == Role::sums_experts && blocks * rows <= queue.multiprocessors)
+    least_bytes = queue.shared_bytes / 4 + 1024;
   launch<matmul_kernel<Kind, Tiles, Eights, Its>>(
-      queue,
-      dim3(ceil_div(spread.tiles / Tiles * spread.row_blocks, shape.teams) +
-               (Its == Role::follows_router ? 1 : 0),
-           matmul.routed() ? rows : 1),
-      dim3(32 * shape.warps, shape.teams), std::max(least_bytes, ring_bytes + addend_bytes), matmul, spread);
+      queue, dim3(blocks, matmul.routed() ? rows : 1), dim3(32 * shape.warps, shape.teams),
+      std::max(least_bytes, ring_bytes + addend_bytes), matmul, spread);
 }
 
 template <Codes Kind, int Tiles, Role Its>
