@@ -104,13 +104,16 @@ struct Slice {
 
   /// If the slice fits before `end`, the block starts to copy it to `room`, and moves that on.
   __device__ void stage(Bf16*& room, const Bf16* end) {
-    const int own_stride = columns % 64 == 0 ? columns + 32 : columns;  // spreads rows over the banks
+    const bool is_whole = stride == columns;
+    const int own_stride = is_whole ? stride : columns | 32;  // That spreads rows over the banks.
     if (room + int64_t{rows} * own_stride > end) return;
-    const int pieces = columns / 8;
-    for (int i = threadIdx.x; i < rows * pieces; i += kLowRankThreads) {
-      const int row = i / pieces;
-      const int column = i % pieces * 8;
-      copy_async(shared_address(room + row * own_stride + column), data + row * stride + column);
+    const auto copy = [&](int to, int from) { copy_async(shared_address(room + to), data + from); };
+    if (is_whole) {
+      for (int i = 8 * threadIdx.x; i < rows * columns; i += 8 * kLowRankThreads) copy(i, i);
+    } else {
+      for (int row = threadIdx.x / 32; row < rows; row += kLowRankWarps) {
+        for (int i = threadIdx.x % 32 * 8; i < columns; i += 32 * 8) copy(row * own_stride + i, row * stride + i);
+      }
     }
     data = room;
     stride = own_stride;
@@ -218,7 +221,7 @@ __global__ void INGOT_CLUSTER __launch_bounds__(kLowRankThreads, 3)
   MARK(1) //TEMP
   await_previous();
   MARK(2) //TEMP
-  let_next_start();
+  if (flags % 4 == 0) let_next_start();
   if (tile.count == 0) return;
   await_copies<0>();
   __syncthreads();
@@ -226,7 +229,7 @@ __global__ void INGOT_CLUSTER __launch_bounds__(kLowRankThreads, 3)
   for (int rank = 0; rank < part.rank; rank += kRankStep) {
     multiply_down(inputs, down, rank, partials[threadIdx.x / 32]);
     __syncthreads();
-    MARK(3) //TEMP
+    MARK(3) if (flags % 4 == 1) let_next_start(); //TEMP
     float sum = 0;
 #pragma unroll
     for (const auto& of_warp : partials) sum += of_warp[threadIdx.x];
@@ -234,7 +237,7 @@ __global__ void INGOT_CLUSTER __launch_bounds__(kLowRankThreads, 3)
     __syncthreads();
     if (rank + kRankStep < part.rank) cluster.open();
   }
-  MARK(4) //TEMP
+  MARK(4) if (flags % 4 == 2) let_next_start(); //TEMP
 #pragma unroll 2
   for (int row = threadIdx.x / 32 * kUpRowStep; row < up.rows; row += kLowRankWarps * kUpRowStep) {
     Run results[2];
@@ -256,7 +259,7 @@ void multiply_low_ranks(const Queue& queue, const LowRankMatmul& matmul, const A
   const int slices = queue.wgmma ? kClusterBlocks : std::clamp(queue.multiprocessors / (tiles.count * updates.parts), 1, kClusterBlocks);
   const int64_t weights = int64_t{updates.most_rank} * (matmul.columns / (queue.wgmma ? kClusterBlocks : 1) + 64 + updates.most_rows / slices + kUpRowStep);
   const int room_end = kAdapterTileRows * low_stride_of(updates.most_rank) + static_cast<int>(std::min<int64_t>(weights, tuning(3, 56) * 512));
-  launch<low_rank_kernel>(queue, dim3(slices, updates.parts, tiles.count), kLowRankThreads, room_end * static_cast<int>(sizeof(Bf16)), matmul, tiles.tiles, room_end, tuning(2, 1));
+  launch<low_rank_kernel>(queue, dim3(slices, updates.parts, tiles.count), kLowRankThreads, room_end * static_cast<int>(sizeof(Bf16)), matmul, tiles.tiles, room_end, tuning(2, 0) + tuning(5 + updates.parts, 0));
 }
 
 }  // namespace ingot::cuda

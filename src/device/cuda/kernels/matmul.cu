@@ -43,7 +43,7 @@ struct Spread {
   int longer;      // the first so many have one more
   int expert_tiles;
   int stride;
-  int addend_at;  // in shared memory, after the rings; 0 if there is none
+  int addend_at;  // in shared memory, after the rings
   bool alone;
   bool input_ready;
 };
@@ -51,6 +51,7 @@ struct Spread {
 enum class Role : uint8_t {
   plain,
   deep,  // has so few warps that each takes several units at a time, to hide their waits behind each other
+  adds,  // is plain but for its addend, whose few instructions would slow the others by 2%
   follows_router,
   sums_experts,
 };
@@ -161,11 +162,8 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
     input.fetch_next(stage + Weights::kBytes, rows, spread.step * kUnitColumns);
   };
 
-  // The kernel before may still be making the addend, so it follows the last weights through the ring's
-  // groups.
-  const bool adds = !kRouted && spread.addend_at > 0;
-  std::byte* addend =
-      adds ? block_shared + spread.addend_at + own_team * rows * Tiles * kAddendTileBytes : nullptr;
+  constexpr bool kAdds = Its == Role::adds;
+  std::byte* addend = block_shared + spread.addend_at + own_team * rows * Tiles * kAddendTileBytes;
 
   if (!spread.input_ready) await_previous();
 #pragma unroll 1
@@ -186,7 +184,8 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
     if (left > ring.stages) {
       weights.fetch_next(vacant);
       fetch_input(vacant);
-    } else if (adds && warp == 0 && left == early) {
+    } else if (kAdds && warp == 0 && left == early) {
+      // The kernel before makes the addend meanwhile, so that comes after the last weights.
       await_previous();
       fetch_addend<Tiles>(matmul.addend + int64_t{first_row} * spread.stride + first_tile * kTileRows,
                           spread.stride, rows, addend);
@@ -234,11 +233,11 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   }
   squares.store(partials + Tiles * kTileRows, sums_stride(Tiles), rows);
   if (rounds_experts) output.leave_expert(partials, expert_bias, weight);
-  if (adds) await_copies<0>();
+  if (kAdds) await_copies<0>();
   __syncthreads();
   if (spread.input_ready) await_previous();
   if (__builtin_expect(rounds_experts, false)) return output.write_rounded_experts(rings, ring.bytes);
-  output.write(rings, ring.bytes, reinterpret_cast<const Bf16*>(addend));
+  output.template write<kAdds>(rings, ring.bytes, reinterpret_cast<const Bf16*>(addend));
 }
 
 /// A block takes eight rows, and its warps stand for those of a team.
@@ -277,7 +276,7 @@ void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const Mat
                       .longer = matrix.units() % sharers,
                       .expert_tiles = matmul.routed() ? matrix.rows / kTileRows / matmul.routing.experts : 0,
                       .stride = matmul.stride(),
-                      .addend_at = addend_bytes > 0 ? ring_bytes : 0,
+                      .addend_at = ring_bytes,
                       .alone = shape.alone,
                       .input_ready = input_ready};
   int blocks = ceil_div(spread.tiles / Tiles * spread.row_blocks, shape.teams);
@@ -305,6 +304,10 @@ auto launcher_for(const Matmul& matmul, int rows, const MatmulShape& shape) {
     return shape.tiles == 1 ? launch_matmul<Kind, 1, 1, Role::sums_experts>
                             : launch_matmul<Kind, 2, 1, Role::sums_experts>;
   if (matmul.routed()) return launch_matmul<Kind, 2, 1, Role::follows_router>;
+  if constexpr (Kind == Codes::bf16) {
+    if (matmul.addend != nullptr && shape.tiles == 1) return launcher_for<Kind, 1, Role::adds>(rows);
+  }
+  if (matmul.addend != nullptr) return launcher_for<Kind, 2, Role::adds>(rows);
   if constexpr (Kind == Codes::bf16) {
     if (shape.stages > 6)
       return shape.tiles == 1 ? launcher_for<Kind, 1, Role::deep>(rows)

@@ -112,7 +112,8 @@ class OutputColumns {
     write_sums(total, residual_, threadIdx.x / kThreads);
   }
 
-  /// `addend` is the team's part of it, or null.
+  /// `addend` is the team's part of it.
+  template <bool Adds>
   __device__ void write(const std::byte* rings, int ring_bytes, const Bf16* addend) {
     const int row_step = blockDim.x / kThreads;
     // A warp may have several rows, and stays together for the shuffles.
@@ -122,7 +123,7 @@ class OutputColumns {
       load_residual(row + row_step);
       const int summed = min(row, rows_ - 1);
       const Floats x =
-          sum_of_warps(rings + summed * sums_stride(Tiles) * sizeof(float), ring_bytes, summed, addend);
+          sum_of_warps<Adds>(rings + summed * sums_stride(Tiles) * sizeof(float), ring_bytes, summed, addend);
       matmul_.gated ? write_gated(x, row) : write_sums(x, residual, row);
     }
   }
@@ -143,12 +144,11 @@ class OutputColumns {
   }
 
   /// Also finishes the norm that the previous matmul began, and adds the bias.
+  template <bool Adds>
   __device__ Floats sum_of_warps(const std::byte* partials, int ring_bytes, int row,
                                  const Bf16* addend) const {
     Floats sums{};
     float squares = 0;
-    Halves added{};
-    if (addend != nullptr) added = Halves::in(addend + row * Tiles * kTileRows + place());
 #pragma unroll 4
     for (int warp = 0; warp < blockDim.x / 32; ++warp) {
       const auto* own = reinterpret_cast<const float*>(partials + warp * ring_bytes);
@@ -157,14 +157,18 @@ class OutputColumns {
       for (int i = 0; i < Each; ++i) sums.at[i] += part.at[i];
       squares += own[Tiles * kTileRows];
     }
+    if constexpr (Adds) {
+      const Halves added = Halves::in(addend + row * Tiles * kTileRows + place());
+#pragma unroll
+      for (int i = 0; i < Each; ++i) sums.at[i] += split_pair(added.at[i]).x;
+    }
     float factor = factor_;
     if (matmul_.input_squares != nullptr) {
       factor = norm_factor(matmul_.input_norm, squares);
       if (matmul_.factors != nullptr && column_ == 0) matmul_.factors[first_row_ + row] = factor;
     }
 #pragma unroll
-    for (int i = 0; i < Each; ++i)
-      sums.at[i] = fmaf(sums.at[i] + split_pair(added.at[i]).x, factor, bias_.at[i]);
+    for (int i = 0; i < Each; ++i) sums.at[i] = fmaf(sums.at[i], factor, bias_.at[i]);
     return sums;
   }
 

@@ -116,7 +116,8 @@ MatmulShape with_fixed_splits(const Queue& queue, const Matmul& matmul, int rows
   const int budget = queue.shared_bytes * (matrix.quantized() ? 65 : 93) / 100 / blocks;
   for (const int stages : {12, 8, 6, 4, 3, 2}) {
     shape.stages = stages;
-    const int most = std::min(matrix.quantized() || matmul.routed() ? 6 : 12, matrix.split_units(0));
+    const int most = std::min(matrix.quantized() || matmul.routed() || matmul.addend != nullptr ? 6 : 12,
+                              matrix.split_units(0));
     if (stages <= most && shared_bytes_of(matrix, rows, shape) <= budget) break;
   }
   while (shape.rows > 16 && shared_bytes_of(matrix, rows, shape) > queue.shared_bytes) shape.rows /= 2;
