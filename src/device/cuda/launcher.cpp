@@ -11,6 +11,7 @@ void Launcher::launch(const StepInput& input) {
   running_.clear();
   if (input.rows == 0) return;
   adapted_ = input.adapted_rows;
+  next_flag_ = input.done_flags;
   launch_steps(input.guesses ? program_.draft : program_.decoder, input, input.rows);
   if (input.guesses || input.readouts == 0) return;
   adapted_ = input.adapted_readouts;
@@ -211,13 +212,15 @@ void Launcher::launch(const Attention& attention, const StepInput& input, int ro
 
 void Launcher::launch(Matmul matmul, const StepInput& /*input*/, int rows) {
   const bool adapts = matmul.updates.table != nullptr && adapted_.count > 0;
-  const bool ready = adapts || is_ready(matmul);
+  const bool ready = !adapts && is_ready(matmul);
   std::vector<Matmul> running = std::exchange(running_, {});
   if (adapts) {
     matmul.addend = program_.addend;
+    matmul.input_done = next_flag_;
     matmul.matrix.row_scaled = false;
     multiply_low_ranks(
-        queue_, {matmul.updates, matmul.input, matmul.matrix.columns, program_.addend, matmul.stride()},
+        queue_,
+        {matmul.updates, matmul.input, matmul.matrix.columns, program_.addend, matmul.stride(), next_flag_++},
         adapted_);
   }
   if (!unfinished_.contains(matmul.input_squares)) matmul.input_squares = nullptr;

@@ -61,6 +61,7 @@ class Launcher {
   LargeMatmuls large_{program_, queue_};
   /// If not empty, all kernels but these are complete by the time that the next can start.
   std::vector<Matmul> running_;
+  int32_t* next_flag_ = nullptr;
   AdapterTiles adapted_;               // of the graph that is being launched
   std::set<const float*> unfinished_;  // the squares of the norms that were left to their readers
 };

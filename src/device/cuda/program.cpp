@@ -151,8 +151,9 @@ void place_addend(Program& program, int rows, int readouts, Arena& scratch) {
   for (const auto& [steps, count] : {std::pair{&program.decoder, rows}, std::pair{&program.head, readouts}}) {
     for (const Step& step : *steps) {
       const auto* matmul = std::get_if<Matmul>(&step);
-      if (matmul != nullptr && matmul->updates.table != nullptr)
-        values = std::max(values, int64_t{count} * matmul->stride());
+      if (matmul == nullptr || matmul->updates.table == nullptr) continue;
+      values = std::max(values, int64_t{count} * matmul->stride());
+      ++program.adapted_matmuls;
     }
   }
   program.addend = scratch.take<Bf16>(values);

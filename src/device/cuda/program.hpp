@@ -159,6 +159,7 @@ struct Program {
   std::vector<float*> states;  // see Delta
   int64_t state_bytes = 0;     // of one slot, over all layers
   int vocabulary = 0;
+  int adapted_matmuls = 0;
   bool sees_images = false;  // some attention sees whole images
   int own_matmul_rows = 0;   // steps with more rows take the kernels for large matmuls
   int target_splits = 0;     // of the keys of all decoding rows: as many as fill the GPU

@@ -287,6 +287,7 @@ StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory 
   input.places = writer.reserve<RowPlace>(input.rows);
   input.readout_rows = writer.reserve<int32_t>(input.readouts);
   input.readout_offsets = writer.reserve<int32_t>(input.readouts);
+  input.done_flags = writer.reserve<int32_t>(program.adapted_matmuls);
   input.tasks = writer.reserve<SampleTask>(input.readouts);
   writer.fill(input.tokens, tokens);
   writer.fill(input.places, places);

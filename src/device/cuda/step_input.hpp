@@ -33,6 +33,7 @@ struct StepInput {
   const int32_t* readout_rows = nullptr;
   const int32_t* readout_offsets = nullptr;  // in their segments
   AdapterTiles adapted_rows;
+  int32_t* done_flags = nullptr;  // zeros: a `Matmul::input_done` for each matmul with updates
   AdapterTiles adapted_readouts;
   const float* ngram_rows = nullptr;     // on the host
   const DraftRow* draft_rows = nullptr;  // if the plan has a draft graph

@@ -1,15 +1,14 @@
 // A few blocks take one tile of rows through one part's `down`, and then each through a slice of its `up`. On
 // Hopper they are a cluster, and share out the columns of `down`. Elsewhere each repeats that product.
+// The matrix's own matmul runs beside this kernel, and makes every load slow. So a block has its weights in
+// shared memory before the input is there.
 //
 // Both operands go to registers without `ldmatrix`. A lane loads neighbouring columns of each, so the tensor
 // cores see the columns in another order, which changes no sum.
 #include <algorithm>
-#include <cstdio> //TEMP
-#include <vector> //TEMP
 
 #include "device/cuda/kernels/low_rank.hpp"
 #include "device/cuda/kernels/run.cuh"
-#include "device/cuda/tuning.hpp" //TEMP
 
 namespace ingot::cuda {
 namespace {
@@ -18,9 +17,6 @@ constexpr int kLowRankWarps = 8;
 constexpr int kLowRankThreads = 32 * kLowRankWarps;
 static_assert(kLowRankThreads == kAdapterTileRows * kRankStep);
 constexpr int kClusterBlocks = 8;
-__device__ unsigned lr_trace[8192][8]; __device__ unsigned lr_at; //TEMP
-#define MARK(i) if (threadIdx.x==0 && (flags&4)) { unsigned t; asm volatile("mov.u32 %0, %%globaltimer_lo;":"=r"(t)::"memory"); marks[i]=t; } //TEMP
-void lr_dump(){ if (!getenv("LTRACE")) return; std::vector<unsigned> h(8192*8); cudaMemcpyFromSymbol(h.data(),lr_trace,8192*32); FILE*f=fopen(getenv("LTRACE"),"w"); fwrite(h.data(),32,8192,f); fclose(f);} //TEMP
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -37,7 +33,8 @@ class ClusterSum {
     inbox_ = &inbox[0][threadIdx.x];
     barrier_ = shared_address(&barrier);
     if (threadIdx.x == 0) {
-      asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(barrier_) : "memory");
+      asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(barrier_)
+                   : "memory");
     }
   }
 
@@ -48,7 +45,9 @@ class ClusterSum {
   __device__ float add(float value, int count) {
     asm volatile("barrier.cluster.wait;" ::: "memory");
     if (threadIdx.x == 0) {
-      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier_), "r"(4 * kClusterBlocks * count) : "memory");
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier_),
+                   "r"(4 * kClusterBlocks * count)
+                   : "memory");
     }
     if (threadIdx.x >= count) return 0;
 #pragma unroll
@@ -63,7 +62,8 @@ class ClusterSum {
     }
     asm volatile(
         "{ .reg .pred done;\n"
-        "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done bra again; }" ::"r"(barrier_), "r"(phase_)
+        "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done bra again; }" ::"r"(barrier_),
+        "r"(phase_)
         : "memory");
     phase_ ^= 1;
     float sum = 0;
@@ -112,7 +112,8 @@ struct Slice {
       for (int i = 8 * threadIdx.x; i < rows * columns; i += 8 * kLowRankThreads) copy(i, i);
     } else {
       for (int row = threadIdx.x / 32; row < rows; row += kLowRankWarps) {
-        for (int i = threadIdx.x % 32 * 8; i < columns; i += 32 * 8) copy(row * own_stride + i, row * stride + i);
+        for (int i = threadIdx.x % 32 * 8; i < columns; i += 32 * 8)
+          copy(row * own_stride + i, row * stride + i);
       }
     }
     data = room;
@@ -126,14 +127,16 @@ struct Slice {
   }
 };
 
-/// A warp's share of the products of a tile with 16 rows of `down`. `inputs` are the lane's two rows, or null.
+/// A warp's share of the products of a tile with 16 rows of `down`. `inputs` are the lane's two rows, or
+/// null.
 __device__ void multiply_down(const Bf16* const (&inputs)[2], const Slice& down, int first, float* partials) {
   constexpr int kTogether = 5;  // turns whose inputs are on their way
   constexpr int kTurnColumns = 32 * kLowRankWarps;
   const int lane = threadIdx.x % 32;
   float sums[2][4] = {};
 #pragma unroll 1
-  for (int start = threadIdx.x / 32 * 32 + lane % 4 * 8; start < down.columns; start += kTogether * kTurnColumns) {
+  for (int start = threadIdx.x / 32 * 32 + lane % 4 * 8; start < down.columns;
+       start += kTogether * kTurnColumns) {
     uint4 x[kTogether][2] = {};
 #pragma unroll
     for (int i = 0; i < 2 * kTogether; ++i) {
@@ -158,7 +161,8 @@ __device__ void multiply_down(const Bf16* const (&inputs)[2], const Slice& down,
   }
 }
 
-/// A warp multiplies the tile's `low` by 32 rows of `up`. The lane gets eight neighbours for each of its rows.
+/// A warp multiplies the tile's `low` by 32 rows of `up`. The lane gets eight neighbours for each of its
+/// rows.
 __device__ void multiply_up(const Bf16* low, int low_stride, const Slice& up, int first, Run (&results)[2]) {
   const int lane = threadIdx.x % 32;
   float sums[4][4] = {};
@@ -188,10 +192,10 @@ __device__ void write_update(const Run& results, const LowRankPart& part, int fi
 
 /// Its shared memory holds `low`, and then up to `room_end` whatever weights fit.
 __global__ void INGOT_CLUSTER __launch_bounds__(kLowRankThreads, 3)
-    low_rank_kernel(const __grid_constant__ LowRankMatmul matmul, const AdapterTile* tiles, int room_end, int flags) {
+    low_rank_kernel(const __grid_constant__ LowRankMatmul matmul, const AdapterTile* tiles, int room_end) {
   extern __shared__ __align__(16) Bf16 low[];
   __shared__ __align__(16) float partials[kLowRankWarps][kLowRankThreads];
-  __shared__ unsigned marks[8]; MARK(0) //TEMP
+  let_next_start();
   ClusterSum cluster;
   const AdapterTile& tile = tiles[blockIdx.z];
   const LowRankPart part = matmul.updates.table[(tile.adapter + 1) * matmul.updates.parts + blockIdx.y];
@@ -199,8 +203,10 @@ __global__ void INGOT_CLUSTER __launch_bounds__(kLowRankThreads, 3)
   const int first_column = blockIdx.x % kSharers * share;
   const int slice_rows = round_up(ceil_div(part.rows, static_cast<int>(gridDim.x)), kUpRowStep);
   const int first_row = blockIdx.x * slice_rows;
-  Slice down{part.down + first_column, matmul.columns, part.rank, max(0, min(share, matmul.columns - first_column))};
-  Slice up{part.up + int64_t{first_row} * part.rank, part.rank, max(0, min(slice_rows, round_up(part.rows, kUpRowStep) - first_row)), part.rank};
+  Slice down{part.down + first_column, matmul.columns, part.rank,
+             max(0, min(share, matmul.columns - first_column))};
+  Slice up{part.up + int64_t{first_row} * part.rank, part.rank,
+           max(0, min(slice_rows, round_up(part.rows, kUpRowStep) - first_row)), part.rank};
   const int low_stride = low_stride_of(matmul.updates.most_rank);
   if (tile.count > 0 && part.rank > 0) {
     cluster.open();
@@ -218,10 +224,9 @@ __global__ void INGOT_CLUSTER __launch_bounds__(kLowRankThreads, 3)
     inputs[half] = matmul.input + int64_t{tile.rows[own]} * matmul.columns + first_column;
     outputs[half] = matmul.output + int64_t{tile.rows[own]} * matmul.stride;
   }
-  MARK(1) //TEMP
   await_previous();
-  MARK(2) //TEMP
-  if (flags % 4 == 0) let_next_start();
+  if (threadIdx.x + blockIdx.x + blockIdx.y + blockIdx.z == 0)
+    asm volatile("st.relaxed.gpu.u32 [%0], 1;" ::"l"(matmul.input_done) : "memory");
   if (tile.count == 0) return;
   await_copies<0>();
   __syncthreads();
@@ -229,37 +234,41 @@ __global__ void INGOT_CLUSTER __launch_bounds__(kLowRankThreads, 3)
   for (int rank = 0; rank < part.rank; rank += kRankStep) {
     multiply_down(inputs, down, rank, partials[threadIdx.x / 32]);
     __syncthreads();
-    MARK(3) if (flags % 4 == 1) let_next_start(); //TEMP
     float sum = 0;
 #pragma unroll
     for (const auto& of_warp : partials) sum += of_warp[threadIdx.x];
-    low[threadIdx.x / kRankStep * low_stride + rank + threadIdx.x % kRankStep] = make_pair(cluster.add(sum, tile.count * kRankStep), 0);
+    low[threadIdx.x / kRankStep * low_stride + rank + threadIdx.x % kRankStep] =
+        make_pair(cluster.add(sum, tile.count * kRankStep), 0);
     __syncthreads();
     if (rank + kRankStep < part.rank) cluster.open();
   }
-  MARK(4) if (flags % 4 == 2) let_next_start(); //TEMP
 #pragma unroll 2
   for (int row = threadIdx.x / 32 * kUpRowStep; row < up.rows; row += kLowRankWarps * kUpRowStep) {
     Run results[2];
     multiply_up(low, low_stride, up, row, results);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (outputs[half] != nullptr) write_update(results[half], part, first_row + row + threadIdx.x % 4 * 8, outputs[half]);
+      if (outputs[half] != nullptr)
+        write_update(results[half], part, first_row + row + threadIdx.x % 4 * 8, outputs[half]);
     }
   }
-  MARK(5) //TEMP
-  MARK(6) if (threadIdx.x==0 && (flags&4)) { unsigned* to=lr_trace[atomicAdd(&lr_at,1)%8192]; for(int i=0;i<7;++i)to[i]=marks[i]; to[7]=matmul.columns*8+gridDim.y; } //TEMP
 }
 
 }  // namespace
 
 void multiply_low_ranks(const Queue& queue, const LowRankMatmul& matmul, const AdapterTiles& tiles) {
-  static int once = atexit(lr_dump); (void)once; //TEMP
+  constexpr int kMostStagedValues = 28 << 10;  // More would crowd out the matmul beside it.
   const LowRanks& updates = matmul.updates;
-  const int slices = queue.wgmma ? kClusterBlocks : std::clamp(queue.multiprocessors / (tiles.count * updates.parts), 1, kClusterBlocks);
-  const int64_t weights = int64_t{updates.most_rank} * (matmul.columns / (queue.wgmma ? kClusterBlocks : 1) + 64 + updates.most_rows / slices + kUpRowStep);
-  const int room_end = kAdapterTileRows * low_stride_of(updates.most_rank) + static_cast<int>(std::min<int64_t>(weights, tuning(3, 56) * 512));
-  launch<low_rank_kernel>(queue, dim3(slices, updates.parts, tiles.count), kLowRankThreads, room_end * static_cast<int>(sizeof(Bf16)), matmul, tiles.tiles, room_end, tuning(2, 0) + tuning(5 + updates.parts, 0));
+  const int slices =
+      queue.wgmma ? kClusterBlocks
+                  : std::clamp(queue.multiprocessors / (tiles.count * updates.parts), 1, kClusterBlocks);
+  const int down_columns = matmul.columns / (queue.wgmma ? kClusterBlocks : 1) + 64;  // as they are staged
+  const int up_rows = updates.most_rows / slices + kUpRowStep;
+  const int64_t weights = int64_t{updates.most_rank} * (down_columns + up_rows);
+  const int room_end = kAdapterTileRows * low_stride_of(updates.most_rank) +
+                       static_cast<int>(std::min<int64_t>(weights, kMostStagedValues));
+  launch<low_rank_kernel>(queue, dim3(slices, updates.parts, tiles.count), kLowRankThreads,
+                          room_end * static_cast<int>(sizeof(Bf16)), matmul, tiles.tiles, room_end);
 }
 
 }  // namespace ingot::cuda

@@ -44,9 +44,9 @@ struct LowRankMatmul {
   int columns = 0;
   Bf16* output = nullptr;  // gets zeros where there is no update
   int stride = 0;
+  int32_t* input_done = nullptr;  // see `Matmul`
 };
 
-/// The next kernel starts only once the input is complete, so the matrix's own matmul can run beside this.
 void multiply_low_ranks(const Queue& queue, const LowRankMatmul& matmul, const AdapterTiles& tiles);
 
 }  // namespace ingot::cuda

@@ -66,6 +66,11 @@ __device__ void await_oldest(int stages) {
       : "memory");
 }
 
+__device__ void await_flag(const int32_t* flag) {
+  for (int value = 0; value == 0;)
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+}
+
 /// A warp starts to copy its team's tiles of some rows.
 template <int Tiles>
 __device__ void fetch_addend(const Bf16* from, int stride, int rows, std::byte* to) {
@@ -165,7 +170,11 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   constexpr bool kAdds = Its == Role::adds;
   std::byte* addend = block_shared + spread.addend_at + own_team * rows * Tiles * kAddendTileBytes;
 
-  if (!spread.input_ready) await_previous();
+  if constexpr (kAdds) {
+    await_flag(matmul.input_done);
+  } else if (!spread.input_ready) {
+    await_previous();
+  }
 #pragma unroll 1
   for (int i = 0; i < ring.stages; ++i) {
     if (i < early) fetch_input(own_ring + i * ring.stage_bytes);
@@ -235,7 +244,7 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   if (rounds_experts) output.leave_expert(partials, expert_bias, weight);
   if (kAdds) await_copies<0>();
   __syncthreads();
-  if (spread.input_ready) await_previous();
+  if (kAdds || spread.input_ready) await_previous();
   if (__builtin_expect(rounds_experts, false)) return output.write_rounded_experts(rings, ring.bytes);
   output.template write<kAdds>(rings, ring.bytes, reinterpret_cast<const Bf16*>(addend));
 }

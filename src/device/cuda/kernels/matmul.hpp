@@ -31,6 +31,8 @@ struct Matmul {
   LowRanks updates;
   /// [rows, stride()]: what `updates` give, if a row of the step has an adapter. It joins the bare result.
   const Bf16* addend = nullptr;
+  /// With an addend: the kernel before, which makes that, sets this to 1 once all else is complete.
+  const int32_t* input_done = nullptr;
 
   constexpr bool routed() const { return routing.experts > 0; }
   constexpr bool sums_experts() const { return routed() && !gated; }
@@ -80,7 +82,7 @@ constexpr int most_warps(int tiles, int rows) {
   return tiles * ceil_div(rows, 8) <= 2 ? 32 : rows <= 16 ? 16 : 8;
 }
 
-/// `input_ready` promises that all it reads but its addend was complete before it could start, so that it may
+/// `input_ready` promises that all it reads was complete before it could start, so that it may
 /// run beside the previous kernel.
 void multiply(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
               bool input_ready = false);
