@@ -118,7 +118,8 @@ std::map<std::string, std::vector<Adapter>> share_out(std::vector<Adapter> adapt
         std::ranges::find_if(names, [&](const std::string& name) { return take_base(adapter, name); });
     if (base == names.end() && generating.size() != 1) {
       fail(ErrorCode::invalid_argument,
-           "adapter {} needs its base: write --lora NAME=FOLDER@MODEL, where MODEL is one of {}",
+           "adapter {} needs its base among the served models: write --lora NAME=FOLDER@MODEL, where MODEL "
+           "is exactly one of {}",
            adapter.name, fmt::join(names, ", "));
     }
     by_base[base != names.end() ? *base : generating[0]].push_back(adapter);

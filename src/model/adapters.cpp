@@ -37,6 +37,10 @@ auto for_adapter(const std::string& name, const Work& work) {
   }
 }
 
+std::string trained_on(const std::string& base) {
+  return base.empty() ? "" : ", trained on " + printable(base);
+}
+
 std::vector<float> read_finite(const Weight& weight, int first, int count) {
   std::vector<float> values(int64_t{count} * weight.columns());
   read_floats(weight, first, count, values.data());
@@ -88,12 +92,12 @@ WeightPtr scaled_factor(const std::string& adapter, const WeightPtr& factor, flo
       [=](int first, int count) { return for_adapter(adapter, [&] { return read(first, count); }); });
 }
 
-LowRank fitted(int index, const std::string& adapter, const StoredUpdate& stored, const Shape& shape,
-               const WeightPtr& base) {
+LowRank fitted(int index, const std::string& adapter, const std::string& base_name,
+               const StoredUpdate& stored, const Shape& shape, const WeightPtr& base) {
   if (const Shape own{stored.up->rows(), stored.down->columns()}; own != shape) {
-    fail(ErrorCode::invalid_argument,
-         "its update to {} has shape {}, but the model's matrix has {}; it was made for another base model",
-         printable(stored.module), describe(own), describe(shape));
+    fail(ErrorCode::unsupported,
+         "its update to {} has shape {}, but the model's matrix has {}; it is for another base model{}",
+         printable(stored.module), describe(own), describe(shape), trained_on(base_name));
   }
   if (stored.down->rows() > kMostRank) {
     fail(ErrorCode::unsupported, "its update to {} has a rank of {}, but the limit is {}",
@@ -155,8 +159,9 @@ std::string describe(const AppliedAdapter& adapter) {
   const std::string ranks = adapter.least_rank < adapter.most_rank
                                 ? fmt::format("ranks {} to {}", adapter.least_rank, adapter.most_rank)
                                 : fmt::format("rank {}", adapter.most_rank);
-  return fmt::format("{}: {} on {} projection{}, {}", adapter.name, ranks, adapter.projections,
-                     adapter.projections == 1 ? "" : "s", format_bytes(adapter.bytes));
+  return fmt::format("{}: {} on {} projection{}, {}{}", adapter.name, ranks, adapter.projections,
+                     adapter.projections == 1 ? "" : "s", format_bytes(adapter.bytes),
+                     trained_on(adapter.base));
 }
 
 Adapters::Adapters(const std::vector<Adapter>& adapters) {
@@ -171,7 +176,9 @@ Adapters::Adapters(const std::vector<Adapter>& adapters) {
     for_adapter(adapter.name, [&] {
       check_origin(adapter);
       if (adapter.folder.empty()) return;
-      for (const StoredUpdate& update : read_adapter(adapter.folder)) {
+      const StoredAdapter stored = read_adapter(adapter.folder);
+      source.base = stored.base;
+      for (const StoredUpdate& update : stored.updates) {
         check_module(update.module);
         if (!source.left.emplace(within_decoder(update.module), update).second)
           fail(ErrorCode::bad_checkpoint, "it updates {} twice", printable(within_decoder(update.module)));
@@ -193,7 +200,8 @@ std::vector<LowRank> Adapters::take(const std::vector<std::string>& names, const
         source.taken.push_back({module, made_up(index, adapter, module, shape)});
       } else if (const auto stored = source.left.extract(module)) {
         source.taken.push_back({stored.mapped().module, for_adapter(adapter.name, [&] {
-                                  return fitted(index, adapter.name, stored.mapped(), shape, base);
+                                  return fitted(index, adapter.name, source.base, stored.mapped(), shape,
+                                                base);
                                 })});
       } else {
         continue;
@@ -213,13 +221,12 @@ std::vector<AppliedAdapter> Adapters::check_applied(const Plan& plan) const {
   const std::set<const Weight*> applied = applied_in(plan);
   std::vector<AppliedAdapter> summaries;
   for (const Source& source : sources_) {
-    AppliedAdapter& summary = summaries.emplace_back(AppliedAdapter{source.adapter.name});
+    AppliedAdapter& summary = summaries.emplace_back(AppliedAdapter{source.adapter.name, source.base});
     for_adapter(summary.name, [&] {
       if (!source.left.empty()) {
-        fail(ErrorCode::invalid_argument,
-             "it updates {}, but the model has no such projection; it may have been made for another base "
-             "model",
-             printable(source.left.begin()->second.module));
+        fail(ErrorCode::unsupported,
+             "it updates {}, but the model has no such projection; it may be for another base model{}",
+             printable(source.left.begin()->second.module), trained_on(source.base));
       }
       for (const auto& [module, update] : source.taken) {
         if (!applied.contains(update.down.get())) {

@@ -15,13 +15,14 @@ namespace ingot {
 /// How much of a model one adapter changes.
 struct AppliedAdapter {
   std::string name;
+  std::string base;  // as in `StoredAdapter`
   int least_rank = kMostRank;
   int most_rank = 0;
   int projections = 0;
   int64_t bytes = 0;
 };
 
-/// Such as "sql: rank 16 on 196 projections, 38.50 MiB".
+/// Such as "sql: rank 16 on 196 projections, 38.50 MiB, trained on Qwen/Qwen3-4B".
 std::string describe(const AppliedAdapter& adapter);
 
 /// Hands out updates while a model is bound. Errors name the adapter.
@@ -47,6 +48,7 @@ class Adapters {
 
   struct Source {
     Adapter adapter;
+    std::string base;
     std::map<std::string, StoredUpdate> left;  // by the name within the decoder
     std::vector<Taken> taken;
   };

@@ -108,6 +108,28 @@ def test_plain_prompts_take_one_adapter_and_resume_only_with_it(tmp_path):
         assert "in.results.jsonl" in error(*command, *others)
 
 
+def test_a_batch_does_not_resume_once_its_adapter_is_trained_again(tmp_path):
+    (tmp_path / "in.txt").write_text("Hello\n")
+    command = ["batch", MODEL, "in.txt", *BRIEF, "--lora", shutil.copytree(ADAPTER, tmp_path / "tuned")]
+    assert ingot(*command).returncode == 0
+    shutil.copytree(SECOND, tmp_path / "tuned", dirs_exist_ok=True)
+    assert "or adapters" in error(*command)
+
+
+def test_the_base_that_an_adapter_names_is_shown(tmp_path):
+    config = shutil.copytree(ADAPTER, tmp_path / "tuned") / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": "owner/base"}))
+    assert "trained on owner/base" in output("inspect", MODEL, "--lora", "tuned")
+    result = ingot("inspect", ROOT / "tests/fixtures/phi3", "--lora", "tuned", "--json")
+    assert "trained on owner/base" in json.loads(result.stdout)["obstacles"][0]
+
+
+def test_the_folder_of_a_training_run_points_to_its_checkpoint(tmp_path):
+    shutil.copytree(ADAPTER, tmp_path / "run/checkpoint-10")
+    assert "run/checkpoint-10" in error("run", MODEL, "Hi", "--lora", "run")
+    assert "give its folder" in error("run", MODEL, "Hi", "--lora", ADAPTER / "adapter_model.safetensors")
+
+
 def test_inspect_describes_an_adapter_or_names_what_is_not_applied(tmp_path):
     assert "adapter       sql: ranks 1 to 7 on 14 projections" in output(
         "inspect", MODEL, "--lora", f"sql={ADAPTER}"

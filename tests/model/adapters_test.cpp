@@ -125,11 +125,12 @@ TEST_F(AdapterFolders, ModulesThatAreNotUpdatedAreRefusedByName) {
 }
 
 TEST_F(AdapterFolders, AnAdapterOfAnotherBaseIsRefused) {
-  EXPECT_ERROR(open_peft(update_to(query, 8, 8)), kMistaken, "q_proj has shape [8, 8], but the model's");
-  EXPECT_ERROR(open_peft(update_to("model.layers.90.mlp.up_proj", 8, 8)), kMistaken,
+  EXPECT_ERROR(open_peft(update_to(query, 8, 8)), ErrorCode::unsupported,
+               "q_proj has shape [8, 8], but the model's");
+  EXPECT_ERROR(open_peft(update_to("model.layers.90.mlp.up_proj", 8, 8)), ErrorCode::unsupported,
                "layers.90.mlp.up_proj, but the model has no");
-  EXPECT_ERROR(open_model(kBases / "qwen3", {.adapters = {{"a", kAdapters / "phi3"}}}), kMistaken,
-               "another base model");
+  EXPECT_ERROR(open_model(kBases / "qwen3", {.adapters = {{"a", kAdapters / "phi3"}}}),
+               ErrorCode::unsupported, "another base model");
 }
 
 TEST_F(AdapterFolders, ARankHasALimit) {

@@ -104,7 +104,9 @@ def test_a_request_can_only_pick_from_the_list(tuned):
     for name in ("sq1", str(FOLDERS["sql"])):
         error = tuned.error("/v1/completions", {"model": name, "prompt": "a"}, status=404)
         assert error["message"].endswith("there are base, sql, head")
-    assert "lora_path" in tuned.error("/v1/completions", {"prompt": "a", "lora_path": "sql"})["message"]
+    for field in ("adapter", "adapters", "lora_path", "lora_request"):
+        message = tuned.error("/v1/completions", {"prompt": "a", field: "sql"})["message"]
+        assert field in message and "as `model`" in message
     assert tuned.complete("a", max_tokens=1)["model"] == "base"
     assert tuned.json("/tokenize", {"model": "sql", "prompt": "a"}) == tuned.json(
         "/tokenize", {"prompt": "a"}

@@ -20,6 +20,18 @@ bool is_there(const std::filesystem::path& path) {
   return std::filesystem::exists(path, error) || error;  // Reading it then gives the reason.
 }
 
+std::string why_no_adapter(const std::filesystem::path& path) {
+  if (!is_there(path)) return "does not exist; an adapter is a folder on this machine";
+  std::error_code error;
+  if (!std::filesystem::is_directory(path, error))
+    return "is a file; for an adapter in safetensors, give its folder";
+  for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
+    if (std::filesystem::exists(entry.path() / kAdapterFileName, error))
+      return fmt::format("has no {}, but {} has", kAdapterFileName, entry.path().string());
+  }
+  return fmt::format("has no {}", kAdapterFileName);
+}
+
 /// What a tensor that belongs to no update is.
 const char* kind_of_stray(const std::string& name) {
   const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
@@ -43,11 +55,9 @@ WeightPtr take_factor(TensorStore& store, const std::string& name, int axis, int
   return stored_weight(name, shape, format, store.take(name, shape));
 }
 
-std::vector<StoredUpdate> read_adapter(const std::filesystem::path& folder) {
-  if (!is_there(folder / kAdapterFileName)) {
-    fail(ErrorCode::not_found, "{} {}", folder.string(),
-         is_there(folder) ? fmt::format("is no folder with an {}", kAdapterFileName) : "does not exist");
-  }
+StoredAdapter read_adapter(const std::filesystem::path& folder) {
+  if (!is_there(folder / kAdapterFileName))
+    fail(ErrorCode::not_found, "{} {}", folder.string(), why_no_adapter(folder));
   const JsonField config = JsonField::read(folder / kAdapterFileName);
   const bool is_mlx = config.contains("lora_parameters") || config.contains("fine_tune_type");
   (is_mlx ? check_mlx_config : check_peft_config)(config);
@@ -63,7 +73,8 @@ std::vector<StoredUpdate> read_adapter(const std::filesystem::path& folder) {
          printable(strays[0]), kind_of_stray(strays[0]));
   }
   if (updates.empty()) fail(ErrorCode::bad_checkpoint, "{} holds no tensors", file.string());
-  return updates;
+  const JsonField base = config[is_mlx ? "model" : "base_model_name_or_path"];
+  return {base.is_string() ? base.string() : "", std::move(updates)};
 }
 
 void add_adapter_files(const std::filesystem::path& folder, CheckpointWatch& watch) {

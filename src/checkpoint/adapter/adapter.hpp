@@ -20,8 +20,13 @@ struct StoredUpdate {
   WeightPtr base;  // the matrix that it was trained on, if the adapter holds that too
 };
 
+struct StoredAdapter {
+  std::string base;  // the model that its config says it was trained on, or empty
+  std::vector<StoredUpdate> updates;
+};
+
 /// Reads the config and the tensors' headers. Any option or tensor but those of plain LoRA is refused.
-std::vector<StoredUpdate> read_adapter(const std::filesystem::path& folder);
+StoredAdapter read_adapter(const std::filesystem::path& folder);
 
 void add_adapter_files(const std::filesystem::path& folder, CheckpointWatch& watch);
 

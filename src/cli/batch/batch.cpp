@@ -1,9 +1,13 @@
+#include <fmt/format.h>
+
 #include <climits>
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "base/fail.hpp"
+#include "base/files.hpp"
 #include "base/json.hpp"
 #include "cli/batch/runner.hpp"
 #include "cli/commands.hpp"
@@ -11,6 +15,7 @@
 #include "cli/reply_arguments.hpp"
 #include "cli/served_models.hpp"
 #include "cli/values.hpp"
+#include "server/digest.hpp"
 
 namespace ingot::cli {
 namespace {
@@ -64,6 +69,18 @@ void check_reply_options(const Model& model, const ReplyArguments& reply) {
   model.prepare({&prompt, 1}, 1, reply.options);
 }
 
+/// Training writes to the same folder again, so an adapter is known by what its files hold. Loading reports
+/// one that is missing.
+std::string digest_of(const Adapter& adapter) {
+  std::set<std::string> digests;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(adapter.folder, absent)) {
+    if (entry.is_regular_file(absent) && entry.path().filename().string().starts_with("adapter"))
+      digests.insert(server::sha256_hex(read_file(entry.path(), SIZE_MAX)));
+  }
+  return fmt::format("{}", fmt::join(digests, ""));
+}
+
 /// Plain prompts go to the adapter, if there is just one.
 BatchSettings settings_of(const BatchArguments& arguments, const std::string& name) {
   const ReplyArguments& reply = arguments.reply;
@@ -71,8 +88,7 @@ BatchSettings settings_of(const BatchArguments& arguments, const std::string& na
   Json fields = request_fields(reply);
   if (adapters.size() == 1) fields["model"] = adapters[0].name;
   std::string model = name;
-  for (const Adapter& adapter : adapters)
-    model += fmt::format("\n{}={}", adapter.name, (adapter.folder / "").lexically_normal().string());
+  for (const Adapter& adapter : adapters) model += fmt::format("\n{}={}", adapter.name, digest_of(adapter));
   return {model, reply.system.value_or(""), dump(fields), reply.options.json_schema.has_value()};
 }
 

@@ -109,7 +109,8 @@ void BatchOutput::count_stored(const Json& result, size_t line_number) {
   const Json* member = find_member(result, "id");
   const std::string id = member != nullptr && member->is_string() ? member->get<std::string>() : "";
   if (!id.starts_with("batch_req_")) refuse(fmt::format("its line {} is not a result", line_number));
-  if (!input_.shares_settings(id)) refuse("it has the results of another MODEL, or of other options");
+  if (!input_.shares_settings(id))
+    refuse("it has the results of another MODEL, or of other options or adapters");
   if (size_ == input_.size() || id != input_.result_id(size_))
     refuse(fmt::format("its line {} is the result of another input", line_number));
   count(error_member(result, "message"));

@@ -56,12 +56,12 @@ const std::map<std::string_view, std::string_view>& unimplemented_fields() {
       {"structural_tag", none}, {"structured_outputs", none}, {"truncate_prompt_tokens", none},
       {"use_beam_search", "false"}, {"vllm_xargs", "{}"}, {"watermarking", "false"},
       // SGLang. Routers add the neutral values.
-      {"custom_logit_processor", none}, {"ebnf", none}, {"json_schema", none}, {"lora_path", none},
+      {"custom_logit_processor", none}, {"ebnf", none}, {"json_schema", none},
       {"no_stop_trim", "false"}, {"regex", none}, {"return_hidden_states", "false"},
       {"separate_reasoning", "true"}, {"stop_regex", none}, {"stream_reasoning", "true"},
       // llama.cpp. Chat front ends send the neutral values to any local server.
       {"adaptive_target", "-1"}, {"dry_multiplier", "0"}, {"dynatemp_range", "0"}, {"grammar", R"("")"},
-      {"lora", "[]"}, {"min_keep", "0"}, {"mirostat", "0"}, {"mirostat_mode", "0"}, {"n_cmpl", "1"},
+      {"min_keep", "0"}, {"mirostat", "0"}, {"mirostat_mode", "0"}, {"n_cmpl", "1"},
       {"n_indent", "0"}, {"n_predict", "-1"}, {"n_probs", "0"}, {"post_sampling_probs", "false"},
       {"reasoning_format", R"("auto")"}, {"repeat_last_n", "-1"}, {"response_fields", "[]"},
       {"return_progress", "false"}, {"return_tokens", "false"}, {"samplers", none}, {"t_max_predict_ms", "0"},
@@ -73,6 +73,9 @@ const std::map<std::string_view, std::string_view>& unimplemented_fields() {
       {"min_new_tokens", "0"}, {"no_repeat_ngram_size", "0"}, {"num_beams", "1"}, {"num_predict", "-1"},
       {"num_return_sequences", "1"}, {"options", "{}"}, {"penalty_alpha", "0"}, {"random_seed", none},
       {"smoothing_factor", "0"}, {"temp", none}, {"top_a", "0"},
+      // Other ways to pick an adapter.
+      {"adapter", none}, {"adapter_id", none}, {"adapters", "[]"}, {"lora", "[]"}, {"lora_path", none},
+      {"lora_request", none},
       // An argument of the Python clients, which merge it into the body.
       {"extra_body", "{}"},
   };
@@ -155,6 +158,8 @@ NearMisses candidates(const JsonField& object, const std::vector<std::string>& k
 bool check_foreign(std::string_view key, const JsonField& member) {
   const auto found = unimplemented_fields().find(key);
   if (found == unimplemented_fields().end()) return harmless_fields().contains(key);
+  if ((key.starts_with("adapter") || key.starts_with("lora")) && member && !member.equals(found->second))
+    member.refuse("is not supported: give an adapter's name as `model`");
   const auto is_given = [&](const auto& neutral) {
     return neutral.first == key && member.equals(neutral.second);
   };

@@ -202,16 +202,17 @@ class FlashRows {
     }
 #pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) scores_[i] = fast_exp2(scores_[i]);
+    pin(scores_);
+    return shrink;
+  }
+
+  /// Also adds them up. Among the powers, each sum would wait for the last of them.
+  __device__ void round_weights() {
 #pragma unroll
     for (int i = 0; i < kKeys / 8; ++i) {
       const float* chunk = scores_ + i / 2 * 8 + i % 2 * 2;
       sums_.totals[i % 2] += (chunk[0] + chunk[1]) + (chunk[4] + chunk[5]);
     }
-    pin(scores_);
-    return shrink;
-  }
-
-  __device__ void round_weights() {
 #pragma unroll
     for (int i = 0; i < kKeys / 4; ++i)
       weights_[i / 4][i % 4] = make_pair(scores_[2 * i], scores_[2 * i + 1]);
