@@ -30,6 +30,10 @@ struct EngineOptions {
   /// A request gets the same bits whatever runs beside it. The CPU always does so, CUDA is then slower, and
   /// MLX refuses.
   bool deterministic = false;
+  /// If set, the prefix caches of all models are also kept under this folder, where later loads find them.
+  /// Destroying a model waits for what it has yet to write.
+  std::filesystem::path cache_dir;
+  int64_t cache_dir_bytes = 0;  ///< The most that they take there; 0 for 16 GiB.
 };
 
 struct LoadOptions {

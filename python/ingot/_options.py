@@ -19,6 +19,8 @@ class LoadOptions(TypedDict, total=False):
     threads: int | None
     memory_bytes: int | None
     deterministic: bool
+    cache_dir: str | os.PathLike[str] | None
+    cache_dir_bytes: int | None
     quantize: Literal["int4", "int8", "fp8"] | None
     kv_type: Literal["auto", "int8"]
     context_tokens: int | None

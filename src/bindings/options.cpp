@@ -143,6 +143,8 @@ ModelOptions parse_model_options(std::string_view json) {
   read(given["threads"], engine.threads);
   read(given["memory_bytes"], engine.memory_bytes);
   read(given["deterministic"], engine.deterministic);
+  read(given["cache_dir"], engine.cache_dir);
+  read(given["cache_dir_bytes"], engine.cache_dir_bytes);
   LoadOptions load;
   read(given["quantize"], load.quantize,
        {{"int4", Quantization::int4}, {"int8", Quantization::int8}, {"fp8", Quantization::fp8}});

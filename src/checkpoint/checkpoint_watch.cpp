@@ -2,11 +2,13 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 #include <tuple>
 
 #include "base/fail.hpp"
+#include "checkpoint/file.hpp"
 
 namespace ingot {
 namespace {
@@ -19,6 +21,26 @@ constexpr std::chrono::milliseconds kFileClockTick(20);
 int64_t nanoseconds_of(const timespec& time) {
   // Wraps around for dates past 2262, which are only compared.
   return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+}
+
+/// Pieces from all over a file, or all of a small one. Images of file systems may date every file alike.
+std::string samples_of(const fs::path& path) {
+  constexpr int64_t kSamples = 16;
+  constexpr int64_t kSampleBytes = 4096;
+  try {
+    const File file(path, File::Mode::read);
+    const int64_t size = file.size();
+    const int64_t stride = std::max(size / kSamples, kSampleBytes);
+    std::string samples;
+    for (int64_t offset = 0; offset < size; offset += stride) {
+      std::string sample(std::min(kSampleBytes, size - offset), '\0');
+      file.read(offset, std::as_writable_bytes(std::span(sample)));
+      samples += sample;
+    }
+    return samples;
+  } catch (const Error&) {
+    return {};  // Whoever needs the file says what is wrong with it.
+  }
 }
 
 }  // namespace
@@ -70,6 +92,20 @@ void CheckpointWatch::check_unchanged() const {
     fail(ErrorCode::io, "{} changed while the checkpoint was read: try again once nothing writes to it",
          file.string());
   }
+}
+
+std::string CheckpointWatch::fingerprint() const {
+  std::string result;
+  for (const auto& [file, stamp] : stamps_) {
+    if (!stamp) continue;
+    std::error_code unknown;
+    // A device's number is left out, as it may change when the machine starts.
+    result +=
+        fmt::format("{} {} {} {} {} {}\n", file.filename().string(), fs::canonical(file, unknown).string(),
+                    stamp->inode, stamp->bytes, stamp->written_nanoseconds, stamp->changed_nanoseconds);
+    result += samples_of(file);
+  }
+  return result;
 }
 
 }  // namespace ingot

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <string>
 
 namespace ingot {
 
@@ -16,6 +17,9 @@ class CheckpointWatch {
 
   /// Throws `ErrorCode::io`, with the name of a file that has changed since it was added.
   void check_unchanged() const;
+  /// Bytes that are the same in a later process, unless a file was written, replaced, made or removed. It
+  /// reads only samples of the files.
+  std::string fingerprint() const;
 
  private:
   struct Stamp {

@@ -79,6 +79,21 @@ void ModelArguments::declare_adapter(Command& command, std::string& chosen) {
       {"--lora", "FOLDER", "Run with this LoRA adapter, from peft or mlx-lm", set, Option::Count::repeated});
 }
 
+void ModelArguments::declare_cache_dir(Command& command) {
+  const auto set_folder = [this](const std::string& value) {
+    if (value.empty()) fail(ErrorCode::invalid_argument, "expected a folder, found nothing");
+    engine.cache_dir = value;
+  };
+  const auto set_size = [this](const std::string& value) { engine.cache_dir_bytes = parse_size(value); };
+  command.options.insert(
+      command.options.end(),
+      {
+          {"--cache-dir", "DIR", "Keep what was computed for prompts here, for later runs (default: nowhere)",
+           set_folder},
+          {"--cache-dir-size", "SIZE", "The most that --cache-dir holds (default: 16G)", set_size},
+      });
+}
+
 void ModelArguments::declare_common(Command& command) {
   const auto set_memory = [this](const std::string& value) { engine.memory_bytes = parse_size(value); };
   command.options.insert(

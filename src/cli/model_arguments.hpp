@@ -29,6 +29,9 @@ struct ModelArguments {
   /// Likewise for a command that runs with one, whose name it stores in `chosen`.
   void declare_adapter(Command& command, std::string& chosen);
 
+  /// Adds --cache-dir and its size.
+  void declare_cache_dir(Command& command);
+
   /// Downloads no weights.
   Inspection inspect_on(const Engine& device) const;
   /// Downloads the model if need be and if it would run, with a progress bar.

@@ -122,6 +122,7 @@ Command run_command() {
   };
   Command command{"run", "Answer a prompt or piped text, or chat", {}, [arguments] { run(*arguments); }};
   arguments->model.declare(command);
+  arguments->model.declare_cache_dir(command);
   arguments->model.declare_adapter(command, arguments->reply.options.adapter);
   command.options.insert(
       command.options.end(),

@@ -154,6 +154,7 @@ Command serve_command() {
         serve(*arguments);
       }};
   arguments->model.declare(command);
+  arguments->model.declare_cache_dir(command);
   arguments->model.declare_adapters(command,
                                     "A LoRA adapter that requests pick as their model; with several bases, "
                                     "NAME=FOLDER@MODEL; may be repeated");

@@ -8,6 +8,7 @@
 #include "base/system.hpp"
 #include "checkpoint/adapter/adapter.hpp"
 #include "checkpoint/checkpoint_watch.hpp"
+#include "engine/cache_identity.hpp"
 #include "engine/checks.hpp"
 #include "engine/devices.hpp"
 #include "engine/fitting.hpp"
@@ -21,6 +22,7 @@ namespace ingot {
 namespace {
 
 constexpr int kMostThreads = 1024;
+constexpr int64_t kDefaultCacheDirBytes = int64_t{16} << 30;
 
 /// Runs `work`, which takes memory and threads from the system.
 template <class Work>
@@ -50,7 +52,7 @@ SchedulerOptions scheduler_options(const Plan& plan, const MemoryPlan& memory) {
           .longest_short = plan.longest_short};
 }
 
-void start_worker(LoadedModel& model, const ModelDefinition& definition,
+void start_worker(LoadedModel& model, const Checkpoints& checkpoints, const ModelDefinition& definition,
                   const std::optional<OpenedModel>& draft, const LoadOptions& options,
                   const Monitor& monitor) {
   const Device& device = *model.machine->device;
@@ -64,6 +66,14 @@ void start_worker(LoadedModel& model, const ModelDefinition& definition,
     scheduling.drafts.model = draft_traits(draft->definition, memory, definition, scheduling.drafts.costs);
     guessing = {scheduler_options(draft->definition.plan, memory),
                 compiler(device, draft->definition.plan, memory)};
+  }
+  if (const auto& folder = model.machine->cache_folder) {
+    scheduling.disk = {folder, cache_identity(device, *checkpoints.model, options.adapters, options,
+                                              definition.plan, model.memory->plan())};
+    if (draft) {
+      guessing->options.disk = {folder, cache_identity(device, *checkpoints.draft, {}, options,
+                                                       draft->definition.plan, model.draft_memory->plan())};
+    }
   }
   model.worker.emplace(scheduling, compiler(device, definition.plan, model.memory->plan()), monitor,
                        guessing);
@@ -151,7 +161,7 @@ void fill(LoadedModel& model, const Checkpoints& checkpoints, const LoadOptions&
     model.text = text.get();
     start_encoder(model, definition, options, {watch, monitor.cancel});
   } else {
-    start_worker(model, definition, draft, options, {watch, monitor.cancel});
+    start_worker(model, checkpoints, definition, draft, options, {watch, monitor.cancel});
     model.text = text.get();
     model.images = ModelImages(definition, model.memory->plan().image_tokens, opened.memory.budget_bytes,
                                model.text.has_tokenizer() ? &model.text.tokenizer() : nullptr);
@@ -214,13 +224,20 @@ Inspection inspect_on(const Machine& machine, const Checkpoints& checkpoints, co
 }  // namespace
 
 struct Engine::Impl : Machine {
-  explicit Impl(const EngineOptions& options) : Machine(open_device(options), options.memory_bytes) {}
+  explicit Impl(const EngineOptions& options) : Machine(open_device(options), options.memory_bytes) {
+    if (options.cache_dir.empty()) return;
+    cache_folder = std::make_shared<EntryFolder>(
+        options.cache_dir, options.cache_dir_bytes > 0 ? options.cache_dir_bytes : kDefaultCacheDirBytes);
+  }
 };
 
 Engine::Engine(const EngineOptions& options) {
   check_between("threads", options.threads, 0, kMostThreads);
   check_at_least("memory_bytes", options.memory_bytes, 0);
   check_at_least("device_index", options.device_index, 0);
+  check_at_least("cache_dir_bytes", options.cache_dir_bytes, 0);
+  if (options.cache_dir_bytes > 0 && options.cache_dir.empty())
+    fail(ErrorCode::invalid_argument, "a size was given for the prefix cache on disk, but no folder");
   fit_malloc_to_address_limit();
   impl_ = with_resources([&] { return std::make_shared<Impl>(options); });
 }

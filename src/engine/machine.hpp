@@ -7,6 +7,7 @@
 #include "base/system.hpp"
 #include "engine/devices.hpp"
 #include "ingot/engine.hpp"
+#include "runtime/disk/entry_folder.hpp"
 #include "runtime/memory/budget.hpp"
 
 namespace ingot {
@@ -35,6 +36,7 @@ class Machine {
 
   std::unique_ptr<Device> device;
   Budget budget;
+  std::shared_ptr<const EntryFolder> cache_folder;  // null unless prefixes are kept on disk
 
  private:
   bool uses_host_memory_;

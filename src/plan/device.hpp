@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,15 @@ struct DraftCosts {
   double step = 0;  // for having any: the host cannot run ahead, and the step is no plain decode
 };
 
+/// As the group of a `CacheCell`: the slots of recurrent state.
+constexpr int32_t kStateGroup = -1;
+
+/// A page of a cache group, or a state slot, in all its layers.
+struct CacheCell {
+  int32_t group = 0;
+  int32_t id = 0;  // a `PageId` or a `StateId`
+};
+
 using Ticket = uint64_t;
 
 /// A plan with its weights, caches and scratch on a device. It is compiled, run and destroyed on one thread.
@@ -67,6 +77,12 @@ class Executable {
   /// Runs one layer of the tower. A picture's stages come in order, and steps may run between them; stage 0
   /// abandons any earlier picture. The last stage returns the features, and the others nothing.
   virtual Features encode(const Picture& picture, int stage);
+  /// Copies a cell that has been written to the host, in a layout of the device's own. `bytes` has the size
+  /// that `Footprint` gives. No step is in flight.
+  virtual void save(const CacheCell& cell, std::span<std::byte> bytes);
+  /// The reverse, into any cell of that group, in any executable of the same plan and type of cache. If it
+  /// throws, it leaves the caches as `submit` would.
+  virtual void restore(const CacheCell& cell, std::span<const std::byte> bytes);
 };
 
 class Device {
@@ -75,6 +91,8 @@ class Device {
 
   /// Such as "cpu (avx2, 2 threads)".
   virtual std::string name() const = 0;
+  /// Two devices of one build for which this is equal compute the same values.
+  virtual std::string arithmetic() const { return name(); }
   virtual int64_t free_bytes() const = 0;
   /// Bytes a second, measured now.
   virtual double measure_bandwidth() const = 0;

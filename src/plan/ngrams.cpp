@@ -40,4 +40,10 @@ std::vector<int32_t> NgramStates::advance(const op::NgramEmbed& embed, const Bat
   return found;
 }
 
+std::span<std::byte> NgramStates::bytes_of(int state, int64_t floats, StateId slot) {
+  std::vector<float>& values = states_[{state, slot}];
+  values.resize(floats);
+  return std::as_writable_bytes(std::span(values));
+}
+
 }  // namespace ingot

@@ -23,6 +23,14 @@ Features Executable::encode(const Picture& /*picture*/, int /*stage*/) {
   fail(ErrorCode::unsupported, "this device reads no images");
 }
 
+void Executable::save(const CacheCell& /*cell*/, std::span<std::byte> /*bytes*/) {
+  fail(ErrorCode::unsupported, "this device cannot save its caches");
+}
+
+void Executable::restore(const CacheCell& /*cell*/, std::span<const std::byte> /*bytes*/) {
+  fail(ErrorCode::unsupported, "this device cannot restore its caches");
+}
+
 float QueryGrowth::at(int time) const {
   const int periods = time / period;
   return 1 + gain * std::log1p(static_cast<float>(periods));

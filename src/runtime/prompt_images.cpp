@@ -36,6 +36,12 @@ void PromptImages::set_keys(std::span<RowKey> keys, ImageKeys& numbers) const {
   }
 }
 
+std::map<RowKey, ImageKeys::Digest> PromptImages::digests(std::span<const RowKey> keys) const {
+  std::map<RowKey, ImageKeys::Digest> found;
+  for (const Entry& image : images_) found[keys[image.position]] = image.digest;
+  return found;
+}
+
 bool PromptImages::covers(int position) const {
   const size_t index = first_from(position);
   return index < images_.size() && images_[index].position <= position;

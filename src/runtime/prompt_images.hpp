@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -29,6 +30,8 @@ class PromptImages {
   bool empty() const { return images_.empty(); }
   /// Replaces the keys of the images' rows.
   void set_keys(std::span<RowKey> keys, ImageKeys& numbers) const;
+  /// By the `keys` that they were given.
+  std::map<RowKey, ImageKeys::Digest> digests(std::span<const RowKey> keys) const;
   /// Whether the row at any `position` belongs to an image.
   bool covers(int position) const;
   /// The last place, up to any `position`, at which a segment may end.

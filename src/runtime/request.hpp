@@ -108,6 +108,7 @@ struct Request {
   CacheScope scope{};            // the same in all steps of a session
   int32_t adapter = kNoAdapter;  // likewise
   std::shared_ptr<Listener> listener;
+  bool searches_disk = true;  // unless an earlier request has, for nearly the same tokens
 };
 
 }  // namespace ingot

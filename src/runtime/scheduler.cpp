@@ -44,6 +44,8 @@ Scheduler::Scheduler(const SchedulerOptions& options)
       images_(options.images),
       drafting_(options.drafts, limits_),
       cache_(options.groups, options.states, limits_.rows) {
+  if (options.disk.folder)
+    disk_ = std::make_unique<DiskCache>(options.disk, options.groups, options.states, limits_.segments);
   running_.reserve(limits_.segments);
   free_all_slots();
 }
@@ -86,6 +88,7 @@ void Scheduler::add_group(std::span<Request> requests) {
         *made.emplace_back(std::make_unique<Sequence>(std::move(request), ++events_, images_, image_keys_));
     added.group = group;
     added.longest_short = longest_short_;
+    added.disk = disk_.get();
     added.most_unread = cache_.rewinds() ? kMostUnreadTokens : 0;
     if (added.masks) added.masks->group = group->turn;
     drafting_.equip(added);
@@ -141,6 +144,20 @@ std::vector<GuessChain> Scheduler::guess_chains() {
   if (damaged_ || !drafting_.has_layer()) return {};
   retire_ended();
   return drafting_.chains(running_, cache_);
+}
+
+void Scheduler::poll_disk() {
+  if (disk_) try_to([&] { disk_->poll(cache_); });
+}
+
+Transfer Scheduler::next_transfer(bool saves) {
+  Transfer transfer;
+  if (disk_) try_to([&] { transfer = disk_->next_transfer(cache_, saves); });
+  return transfer;
+}
+
+void Scheduler::stop_restoring() {
+  if (disk_) disk_->drop_restores();
 }
 
 std::vector<std::shared_ptr<MaskSource>> Scheduler::due_masks() {
@@ -232,6 +249,10 @@ void Scheduler::restart() {
   while (!running_.empty()) preempt(*running_.back());
   free_all_slots();
   retire_ended();
+  if (disk_) {
+    disk_->drop_restores();
+    disk_->drop_saves();
+  }
   cache_ = cache_.emptied();
   crowded_out_ = 0;
   damaged_ = false;
@@ -264,7 +285,7 @@ Sequence* Scheduler::next_to_encode() const {
   int held_rows = 0;
   for (const auto& sequence : running_) {
     const PromptImages& images = sequence->images();
-    if (images.empty() || sequence->ended()) continue;
+    if (images.empty() || sequence->ended() || sequence->awaits_disk()) continue;
     if (images.stage() > 0) return sequence.get();
     held_rows += images.held_rows();
     const int ready = images.encoded_until(sequence->scheduled()) - sequence->scheduled();
@@ -280,6 +301,7 @@ void Scheduler::retire_ended() {
     const CloseGaps close_gaps{*sequences};
     for (auto& sequence : *sequences) {
       if (sequence->cancelled()) sequence->finish(FinishReason::cancelled);
+      if (!sequence->ended()) sequence->settle_restore(cache_, totals_);
       if (!sequence->ended()) sequence->settle_drafts(cache_);
       if (!sequence->ended() && !sequence->in_flight()) sequence->turn_long(cache_);
       if (!sequence->ended() || sequence->in_flight()) continue;
@@ -353,7 +375,7 @@ Sequence* Scheduler::next_to_preempt() const {
 }
 
 void Scheduler::start(Sequence& sequence) {
-  sequence.start(totals_);
+  sequence.start(cache_, totals_);
   sequence.set_running(true);
   if (sequence.seniority == 0) sequence.seniority = ++events_;
   sequence.slot = free_slots_.back();
@@ -366,7 +388,7 @@ bool Scheduler::wait_for_leader(const Sequence& sequence) {
   const auto [seniority, common] = sequence.leader;
   Sequence* leader = find_running(seniority);
   if (leader == nullptr || std::ssize(leader->written()) >= common) return false;
-  if (leader->blocked() && !leader->in_flight()) return false;
+  if (leader->blocked() && !leader->in_flight() && !leader->awaits_disk()) return false;
   leader->tables.marks.insert(common);
   if (leader->awaited <= leader->scheduled() || common < leader->awaited) leader->awaited = common;
   return true;

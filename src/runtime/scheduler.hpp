@@ -23,6 +23,7 @@ struct SchedulerOptions {
   ImageLayout images;
   DraftOptions drafts;
   int longest_short = 0;  // as in `Plan`
+  DiskOptions disk;
 };
 
 /// One stage of the tower, for one request's next image.
@@ -70,6 +71,14 @@ class Scheduler {
   std::vector<Request> draft_requests() { return drafting_.model_requests(running_); }
   /// Likewise for the plan's draft graph.
   std::vector<GuessChain> guess_chains();
+
+  /// Null without a cache on disk. Its tasks' results are taken up by `poll_disk` and `next_transfer`.
+  const DiskCache* disk() const { return disk_.get(); }
+  /// These two are as in `DiskCache`.
+  void poll_disk();
+  Transfer next_transfer(bool saves);
+  /// For the end of its life: only what is to be written stays due.
+  void stop_restoring();
 
   /// The masks to make before the next step, and before the device asks for those of the step in flight.
   /// Takes up the slow ones that are finished.
@@ -138,6 +147,7 @@ class Scheduler {
   ImageKeys image_keys_;
   Drafting drafting_;
   Cache cache_;
+  std::unique_ptr<DiskCache> disk_;
   // Each of the two has the capacity for a sequence to move there.
   Sequences waiting_;                                        // by arrival
   Sequences running_;                                        // by seniority

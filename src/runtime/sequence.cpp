@@ -10,6 +10,8 @@ namespace {
 
 /// A snapshot that costs no step still takes a slot, so it must save this many tokens.
 constexpr int kWorthASlot = 128;
+/// After so many rows, a sequence that goes on has them written to disk.
+constexpr int kRowsBetweenSaves = 512;
 
 bool is_void(const ReadoutResult& result) {
   return result.token.token == kNoToken;
@@ -41,6 +43,8 @@ void Sequence::follow(Sequence& previous) {
   keys_ = std::move(previous.keys_);
   tables = std::exchange(previous.tables, {});
   is_long_ = previous.is_long_;
+  resumed_ = previous.resumed_;
+  saved_ = previous.saved_;
   prompt_length_ = length();
   reported_ = previous.prompt_length_;
   seek(previous.committed_);
@@ -73,7 +77,7 @@ int Sequence::final_length() const {
 }
 
 int Sequence::ready_rows() const {
-  if (ended() || awaits_listener() || unsettled_ > 0 || length() > most_rows()) return 0;
+  if (ended() || awaits_listener() || awaits_disk() || unsettled_ > 0 || length() > most_rows()) return 0;
   if (scheduled_ < length()) {
     const int end = masks && !masks->ready() ? length() - 1 : length();  // the last row needs its mask
     return std::min(end, images_.encoded_until(scheduled_)) - scheduled_;
@@ -105,8 +109,8 @@ int Sequence::readouts_for(int rows) const {
 }
 
 int Sequence::draft_room() const {
-  return ngrams && !ended() && usage_.generated_tokens > 0 ? std::min(final_length(), most_rows()) - length()
-                                                           : 0;
+  if (!ngrams || ended() || awaits_disk() || usage_.generated_tokens == 0) return 0;
+  return std::min(final_length(), most_rows()) - length();
 }
 
 int Sequence::set_drafts(std::span<const Guess> guesses, int64_t& mask_steps) {
@@ -118,13 +122,14 @@ int Sequence::set_drafts(std::span<const Guess> guesses, int64_t& mask_steps) {
   return static_cast<int>(drafts_.size());
 }
 
-Request Sequence::continuation() const {
+Request Sequence::continuation() {
   return {.tokens = tokens_,
           .min_tokens = request_.min_tokens - usage_.generated_tokens,
           .end_tokens = request_.end_tokens,
           .sampler = request_.sampler,
           .adjustments = request_.adjustments,
-          .scope = request_.scope};
+          .scope = request_.scope,
+          .searches_disk = !std::exchange(continued_, true)};
 }
 
 std::optional<GuessChain> Sequence::chain(int most, Cache& cache) {
@@ -145,14 +150,24 @@ std::optional<GuessChain> Sequence::chain(int most, Cache& cache) {
   return chain;
 }
 
-void Sequence::attach(Cache& cache) {
-  seek(cache.attach(tables, scope(), skippable(), [&](int position) { return images_.last_cut(position); }));
+void Sequence::attach(Cache& cache, int most) {
+  const std::span<const RowKey> wanted = skippable().first(std::min<size_t>(most, skippable().size()));
+  seek(cache.attach(tables, scope(), wanted, [&](int position) { return images_.last_cut(position); }));
+  resumed_ = saved_ = committed_;
   tables.marks.insert(request_.boundaries.begin(), request_.boundaries.end());
   // A repeat must run the last row itself. A session rests at its end, and scores are never cached.
   if (session() == kNoSession && request_.max_tokens > 0) tables.marks.insert(prompt_length_ - 1);
 }
 
+void Sequence::reattach(Cache& cache, int most) {
+  Marks marks = tables.marks;
+  release(cache);
+  attach(cache, most);
+  tables.marks.merge(marks);
+}
+
 void Sequence::release(Cache& cache) {
+  save_if_due(/*leaves=*/true);
   cache.release(tables, written());
   forget_cache();
 }
@@ -164,11 +179,46 @@ void Sequence::forget_cache() {
   unsettled_ = 0;
   kept_ = kNoRow;
   steps_ = 0;
+  restore_ = nullptr;
+  resumed_ = saved_ = 0;
   if (masks) masks->missed();
   seek(0);
 }
 
-void Sequence::start(ModelStats& totals) {
+void Sequence::start(Cache& cache, ModelStats& totals) {
+  std::shared_ptr<const DiskCache::Restore> restore;
+  if (disk != nullptr && std::ssize(skippable()) - committed_ >= kWorthDisk)
+    restore = disk->restore(prefix_of(skippable()), committed_, request_.searches_disk);
+  if (!restore) return count_prompt(totals);
+  // Holding nothing, it has a claim to room for all that may come: a pool need not fit two of its windows.
+  reattach(cache, 0);
+  restore_ = std::move(restore);
+}
+
+void Sequence::settle_restore(Cache& cache, ModelStats& totals) {
+  if (!awaits_disk() || !restore_->done()) return;
+  const int restored = restore_->position();
+  reattach(cache, length());
+  // The prefix tree follows the longest match, even to an evicted page beside the partial one that has come.
+  if (committed_ < restored) reattach(cache, restored);
+  count_prompt(totals);
+}
+
+KeyedPrefix Sequence::prefix_of(std::span<const RowKey> rows) const {
+  return {scope(), {rows.begin(), rows.end()}, images_.digests(keys_)};
+}
+
+void Sequence::save_if_due(bool leaves) {
+  if (disk == nullptr || committed_ - resumed_ < kWorthDisk) return;
+  const int enough = committed_ == prompt_length_ ? kWorthDisk : kRowsBetweenSaves;
+  if (!leaves && committed_ - saved_ < enough && !tables.marks.contains(committed_)) return;
+  Marks points(tables.marks.lower_bound(kWorthDisk), tables.marks.upper_bound(committed_));
+  if (leaves) points.insert(committed_);
+  disk->save(arrival_, prefix_of(written()), std::move(points), committed_ - resumed_);
+  saved_ = committed_;
+}
+
+void Sequence::count_prompt(ModelStats& totals) {
   if (std::exchange(started_, true)) return;
   usage_.cached_tokens = std::max(committed_ - reported_, 0);
   totals.total_prompt_tokens += usage_.prompt_tokens;
@@ -259,6 +309,7 @@ void Sequence::commit(int rows, std::span<ReadoutResult> results, Cache& cache, 
   if (in_prompt) cache.publish_tail(tables, written());
   images_.drop_features(committed_);
   if (ended()) return;
+  save_if_due(/*leaves=*/false);
 
   if (const std::optional<Error> failure = masks ? masks->failure() : std::nullopt) return fail(*failure);
   if (std::ranges::any_of(results, is_void)) return fail(no_token());
@@ -300,6 +351,7 @@ void Sequence::settle_drafts(Cache& cache) {
   seek(committed_ + accepted);
   kept_ += accepted;
   cache.commit(tables, written());
+  save_if_due(/*leaves=*/false);
 }
 
 /// Returns the results that are left.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/cache/cache.hpp"
+#include "runtime/disk/disk_cache.hpp"
 #include "runtime/draft/draft_layer.hpp"
 #include "runtime/draft/guessers.hpp"
 #include "runtime/masks.hpp"
@@ -54,8 +55,11 @@ class Sequence {
   bool awaits_listener() const {
     return request_.stops_on_text && !ended() && request_.listener->unread_tokens() > most_unread;
   }
-  /// Whether it can do nothing until another thread has read its tokens or finished its mask.
-  bool blocked() const { return awaits_listener() || (masks && masks->pending() && ready_rows() == 0); }
+  bool awaits_disk() const { return restore_ != nullptr; }
+  /// Whether it can do nothing until another thread has read its tokens or its prefix, or finished its mask.
+  bool blocked() const {
+    return awaits_listener() || awaits_disk() || (masks && masks->pending() && ready_rows() == 0);
+  }
   /// How many ready rows must run before this sequence, or one that waits for it, can go on.
   int rows_to_goal() const { return awaited > scheduled_ ? awaited - scheduled_ : ready_rows(); }
   /// The shortest segment that could run next: one row, or a whole image.
@@ -76,19 +80,22 @@ class Sequence {
   int set_drafts(std::span<const Guess> guesses, int64_t& mask_steps);
   bool has_drafts() const { return !drafts_.empty(); }
   /// A request that would go on from its last token as it does, given a length and a listener.
-  Request continuation() const;
+  Request continuation();
   /// What the draft graph needs to make up to `most` guesses. Nothing unless it `may_draft`, the row before
   /// is kept, and there are pages.
   std::optional<GuessChain> chain(int most, Cache& cache);
 
-  /// Starts from what the cache has of its tokens.
-  void attach(Cache& cache);
+  /// Starts from what the cache has of its tokens, or of the first `most`.
+  void attach(Cache& cache, int most = std::numeric_limits<int>::max());
   /// Leaves what it has written to the prefix cache, and holds nothing more.
   void release(Cache& cache);
   /// The same without a word to the cache, which is being replaced. Its steps in flight are never committed.
   void forget_cache();
-  /// Counts the prompt in `totals`, unless it has run before.
-  void start(ModelStats& totals);
+  /// Once it is attached and has a place. If the disk may have more of its tokens, it sits out until those
+  /// have come.
+  void start(Cache& cache, ModelStats& totals);
+  /// Ends that wait, if they have.
+  void settle_restore(Cache& cache, ModelStats& totals);
   /// Takes the result of a stage of the tower for its next image.
   void commit_stage(Features features, ModelStats& totals);
   /// Appends its next `rows`, and its drafts, to `batch`. Its tables cover them.
@@ -116,6 +123,7 @@ class Sequence {
   int slot = 0;                                 // while it runs
   int most_unread = 0;                          // see `awaits_listener`
   int longest_short = 0;                        // as in `Plan`
+  DiskCache* disk = nullptr;                    // if there is one
   std::optional<NgramGuesser> ngrams;           // if it may have drafts
   std::shared_ptr<ModelGuesser> model_guesser;  // if there is a draft model or layer too
 
@@ -134,6 +142,13 @@ class Sequence {
   }
   /// Goes on from `position`, where its tables end.
   void seek(int position) { scheduled_ = committed_ = position; }
+  /// Lets go of its tables, and attaches again with the marks that it had.
+  void reattach(Cache& cache, int most);
+  KeyedPrefix prefix_of(std::span<const RowKey> rows) const;
+  /// Has its rows written to disk from time to time, at its marks, and when it `leaves` the cache.
+  void save_if_due(bool leaves);
+  /// Counts the prompt in `totals`, unless it has run before.
+  void count_prompt(ModelStats& totals);
   /// Whether the row at `position` has the next token of the prompt as its target.
   bool scores(int position) const;
   /// Whether the row after `position` is no part of an image, and so could be predicted.
@@ -156,17 +171,21 @@ class Sequence {
   std::vector<TokenMask> draft_masks_;  // for the row of each, if it is constrained
   int unsettled_ = 0;                   // accepted drafts that the cache has yet to move past
   int32_t kept_ = kNoRow;               // where the device keeps its last scheduled row
+  std::shared_ptr<const DiskCache::Restore> restore_;
   PromptImages images_;
   std::vector<ScoredToken> scores_;
   Usage usage_;
   int prompt_length_;  // with the earlier steps of a session, unlike `usage_`
   int scheduled_ = 0;  // rows that are cached or submitted
   int committed_ = 0;  // rows that are cached
+  int resumed_ = 0;    // rows that it found in the cache
+  int saved_ = 0;      // rows that it found, or has had written to disk
   int scored_ = 0;     // rows whose target has come back
   int reported_ = 0;   // rows that the listener knows of
   int steps_ = 0;      // in flight
   bool is_long_ = false;
   bool started_ = false;
+  bool continued_ = false;  // it has given a `continuation`
   bool running_ = false;
 };
 

@@ -22,6 +22,11 @@ constexpr int kMaskGraceDivisor = 16;
 /// The tower runs for this long, or one stage if that is longer, before the streams get their next step.
 constexpr std::chrono::milliseconds kTowerTurn{50};
 
+/// Copies to and from the disk's threads run for as long as a step took, up to this, before the next step.
+constexpr std::chrono::milliseconds kLongestDiskTurn{50};
+/// While requests run, saving gets this part of the steps' time. What is left over waits for a pause.
+constexpr int kSavingDivisor = 64;
+
 template <class Work>
 auto unlocked(std::unique_lock<std::mutex>& lock, const Work& work) {
   struct Relock {
@@ -45,7 +50,10 @@ Error as_fatal(const Error& cause) {
 
 Worker::Worker(const SchedulerOptions& options, const Compile& compile, const Monitor& monitor,
                const std::optional<Draft>& draft)
-    : scheduler_(options), replies_(mutex_, [this](bool stopped) {
+    : disk_threads_(options.disk.folder ? std::make_unique<DiskThreads>([this] { wake_after([] {}); })
+                                        : nullptr),
+      scheduler_(with_disk_threads(options)),
+      replies_(mutex_, [this](bool stopped) {
         if (stopped) scheduler_.retire_cancelled();
         changed_.notify_one();
       }) {
@@ -55,7 +63,8 @@ Worker::Worker(const SchedulerOptions& options, const Compile& compile, const Mo
     std::unique_ptr<DraftModel> draft_model;
     const auto compile_all = [&](const Monitor& inner) {
       executable = compile(inner);
-      if (draft) draft_model = std::make_unique<DraftModel>(draft->options, draft->compile(inner));
+      if (draft)
+        draft_model = std::make_unique<DraftModel>(with_disk_threads(draft->options), draft->compile(inner));
     };
     if (relay->run(compile_all)) run(*executable, draft_model.get());
   });
@@ -121,8 +130,9 @@ void Worker::run(Executable& executable, DraftModel* draft) {
   std::unique_lock lock(mutex_);
   try {
     for (;;) {
-      changed_.wait(lock, [&] { return stopping_ || scheduler_.busy() || scheduler_.damaged(); });
-      if (stopping_ && pipeline.empty()) return;
+      changed_.wait(
+          lock, [&] { return stopping_ || scheduler_.busy() || scheduler_.damaged() || disk_is_due(draft); });
+      if (stopping_ && pipeline.empty()) return finish_saving(executable, draft, lock);
       try {
         run_step(executable, pipeline, draft, lock);
       } catch (...) {
@@ -141,6 +151,8 @@ void Worker::run(Executable& executable, DraftModel* draft) {
 
 void Worker::run_step(Executable& executable, Pipeline& pipeline, DraftModel* draft,
                       std::unique_lock<std::mutex>& lock) {
+  scheduler_.poll_disk();
+  if (pipeline.empty() && disk_threads_) run_transfers(executable, draft, lock);
   if (pipeline.empty()) encode_images(executable, lock);
   if (pipeline.empty() && draft != nullptr) ask_for_guesses(*draft, lock);
   if (mask_thread_) make_masks(/*may_wait=*/pipeline.empty(), lock);
@@ -149,20 +161,75 @@ void Worker::run_step(Executable& executable, Pipeline& pipeline, DraftModel* dr
     if (!chains.empty()) unlocked(lock, [&] { run_chains(chains, pipeline); });
   }
   const Clock::time_point start = Clock::now();
-  // Running ahead would split sessions into two crowds that take turns.
-  while (!stopping_ && (stepping_.empty() ? !pipeline.full() : pipeline.empty())) {
+  // Running ahead would split sessions into two crowds that take turns, and a transfer needs the pipeline
+  // empty.
+  const bool awaits_transfer = disk_threads_ && scheduler_.disk()->has_transfer(may_save());
+  while (!stopping_ && (stepping_.empty() && !awaits_transfer ? !pipeline.full() : pipeline.empty())) {
     const std::optional<Batch> batch = scheduler_.schedule();
     if (!batch) break;
     unlocked(lock, [&] { pipeline.submit(*batch); });
   }
   if (pipeline.empty()) {
-    if (!stopping_ && !scheduler_.damaged() && scheduler_.blocked()) changed_.wait(lock);
+    if (!stopping_ && !scheduler_.damaged() && scheduler_.blocked() && !disk_is_due(draft))
+      changed_.wait(lock);
     return;
   }
   scheduler_.commit(unlocked(lock, [&] { return pipeline.wait(); }));
   step_time_ = Clock::now() - start;
+  saving_time_ = std::min<Clock::duration>(saving_time_ + step_time_ / kSavingDivisor, kLongestDiskTurn);
   await_listeners(lock);
   if (!stepping_.empty()) await_sessions(lock);
+}
+
+SchedulerOptions Worker::with_disk_threads(SchedulerOptions options) const {
+  options.disk.tasks = disk_threads_.get();
+  return options;
+}
+
+bool Worker::may_save() const {
+  return !scheduler_.busy() || saving_time_ > Clock::duration::zero();
+}
+
+bool Worker::disk_is_due(const DraftModel* draft) const {
+  const auto is_due = [&](const DiskCache* disk) { return disk != nullptr && disk->due(may_save()); };
+  return is_due(scheduler_.disk()) || (draft != nullptr && is_due(draft->disk()));
+}
+
+/// False if none is ready.
+bool Worker::run_transfer(Executable& executable, DraftModel* draft, bool saves,
+                          std::unique_lock<std::mutex>& lock) {
+  const Transfer transfer = scheduler_.next_transfer(saves);
+  if (!transfer) return draft != nullptr && unlocked(lock, [&] { return draft->transfer(saves); });
+  unlocked(lock, [&] { transfer(executable); });
+  return true;
+}
+
+void Worker::run_transfers(Executable& executable, DraftModel* draft, std::unique_lock<std::mutex>& lock) {
+  const Clock::time_point end = Clock::now() + std::min<Clock::duration>(step_time_, kLongestDiskTurn);
+  while (!stopping_ && run_transfer(executable, draft, /*saves=*/false, lock)) {
+    if (Clock::now() >= end) return;
+  }
+  while (!stopping_ && may_save()) {
+    const bool delays_steps = scheduler_.busy();
+    const Clock::time_point start = Clock::now();
+    if (!run_transfer(executable, draft, /*saves=*/true, lock)) return;
+    if (delays_steps) saving_time_ -= Clock::now() - start;
+  }
+}
+
+void Worker::finish_saving(Executable& executable, DraftModel* draft, std::unique_lock<std::mutex>& lock) {
+  if (!disk_threads_) return;
+  scheduler_.retire_cancelled();
+  scheduler_.stop_restoring();
+  if (draft != nullptr) draft->stop_restoring();
+  const auto finish = [&](const DiskCache* disk, DraftModel* its_model) {
+    while (disk != nullptr && disk->saving() && !scheduler_.damaged()) {
+      changed_.wait(lock, [&] { return disk->due(/*saves=*/true); });
+      run_transfer(executable, its_model, /*saves=*/true, lock);
+    }
+  };
+  finish(scheduler_.disk(), nullptr);
+  if (draft != nullptr) finish(draft->disk(), draft);
 }
 
 void Worker::encode_images(Executable& executable, std::unique_lock<std::mutex>& lock) {

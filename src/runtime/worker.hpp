@@ -30,7 +30,8 @@ class Worker {
   /// Returns when `compile` has, and throws what it threw. `monitor` is called on this thread.
   Worker(const SchedulerOptions& options, const Compile& compile, const Monitor& monitor,
          const std::optional<Draft>& draft = {});
-  /// Waits for the steps in flight. Requests that have not ended hear no more.
+  /// Waits for the steps in flight, and for what is to be written to disk. Requests that have not ended hear
+  /// no more.
   ~Worker();
 
   /// These five are as in `Scheduler`.
@@ -50,6 +51,13 @@ class Worker {
   void run(Executable& executable, DraftModel* draft);
   void run_step(Executable& executable, Pipeline& pipeline, DraftModel* draft,
                 std::unique_lock<std::mutex>& lock);
+  SchedulerOptions with_disk_threads(SchedulerOptions options) const;
+  bool may_save() const;
+  bool disk_is_due(const DraftModel* draft) const;
+  bool run_transfer(Executable& executable, DraftModel* draft, bool saves,
+                    std::unique_lock<std::mutex>& lock);
+  void run_transfers(Executable& executable, DraftModel* draft, std::unique_lock<std::mutex>& lock);
+  void finish_saving(Executable& executable, DraftModel* draft, std::unique_lock<std::mutex>& lock);
   void encode_images(Executable& executable, std::unique_lock<std::mutex>& lock);
   void make_masks(bool may_wait, std::unique_lock<std::mutex>& lock);
   void ask_for_guesses(DraftModel& draft, std::unique_lock<std::mutex>& lock);
@@ -58,9 +66,11 @@ class Worker {
 
   mutable std::mutex mutex_;  // guards what follows; held while the device works only to recover
   std::condition_variable changed_;
+  std::unique_ptr<DiskThreads> disk_threads_;  // if there is a cache on disk
   Scheduler scheduler_;
   std::map<std::thread::id, SessionId> stepping_;  // the session that each thread stepped last, lately
   Clock::duration step_time_{};                    // of the last step
+  Clock::duration saving_time_{};                  // that the steps have earned, less what was spent
   bool stopping_ = false;
   std::optional<MaskThread> mask_thread_;  // from the first constrained request on
   ReplyThread replies_;

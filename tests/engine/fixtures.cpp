@@ -94,6 +94,14 @@ std::vector<Target> all_targets() {
   return targets_in(chosen != nullptr ? chosen : "tests/fixtures");
 }
 
+std::vector<Target> seeing_targets() {
+  std::vector<Target> targets = all_targets();
+  std::erase_if(targets, [](const Target& target) {
+    return read_text_file(target.folder / "expected.json").find("one_image") == std::string::npos;
+  });
+  return targets;
+}
+
 std::vector<Target> adapter_targets() {
   std::vector<Target> targets = targets_in("tests/adapters");
   for (Target& target : targets) {

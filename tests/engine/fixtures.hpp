@@ -45,6 +45,8 @@ void PrintTo(const Target& target, std::ostream* stream);
 std::vector<Target> targets_in(const std::filesystem::path& parent);
 /// Each checkpoint in tests/fixtures, or in the folder that `INGOT_FIXTURES` names, on each device.
 std::vector<Target> all_targets();
+/// Those of them that read images.
+std::vector<Target> seeing_targets();
 /// Each adapter in tests/adapters on its base, on each device.
 std::vector<Target> adapter_targets();
 /// For tests that take thousands of steps. On MLX's slow CPU build, it leaves one checkpoint for each kind of

@@ -24,14 +24,6 @@ Chat ask(const std::vector<Image>& images, std::string_view question = "What is 
   return Chat().add("user", question, images);
 }
 
-std::vector<Target> seeing_targets() {
-  std::vector<Target> targets = all_targets();
-  std::erase_if(targets, [](const Target& target) {
-    return read_text_file(target.folder / "expected.json").find("one_image") == std::string::npos;
-  });
-  return targets;
-}
-
 class ImageTest : public TargetTest {
  protected:
   static Reply answer(const Model& model, const Chat& chat) {

@@ -119,6 +119,14 @@ std::vector<std::vector<float>> fake_logits(const SchedulerOptions& options, std
   return logits;
 }
 
+SchedulerOptions with_disk(SchedulerOptions options, const DiskOptions& disk) {
+  for (GroupLayout& group : options.groups)
+    group.page_bytes = int64_t{kLayersPerGroup * sizeof(uint64_t)} * group.page_tokens;
+  options.states.slot_bytes = sizeof(uint64_t);
+  options.disk = disk;
+  return options;
+}
+
 FakeExecutable::FakeExecutable(SchedulerOptions options, int depth)
     : options_(std::move(options)),
       depth_(depth),
@@ -242,6 +250,35 @@ Features FakeExecutable::encode(const Picture& picture, int stage) {
   picture_ = &picture;
   stage_ = stage;
   return stage == options_.images.stages - 1 ? features_of(picture) : std::vector<float>();
+}
+
+std::vector<std::span<std::byte>> FakeExecutable::layers_of(const CacheCell& cell, size_t bytes) {
+  require(batches_.empty(), "cells move between steps");
+  std::vector<std::span<std::byte>> layers;
+  if (cell.group == kStateGroup) {
+    layers.emplace_back(std::as_writable_bytes(std::span(&states_.at(cell.id), 1)));
+  } else {
+    const size_t size = options_.groups.at(cell.group).page_tokens;
+    require(cell.id > kNullPage && cell.id < options_.groups[cell.group].pages, "a cell is in the pool");
+    for (size_t i = 0; i < kLayersPerGroup; ++i)
+      layers.push_back(std::as_writable_bytes(
+          std::span(layers_[cell.group * kLayersPerGroup + i]).subspan(cell.id * size, size)));
+  }
+  require(layers.size() * layers[0].size() == bytes, "a cell moves whole");
+  return layers;
+}
+
+void FakeExecutable::save(const CacheCell& cell, std::span<std::byte> bytes) {
+  auto out = bytes.begin();
+  for (const std::span<std::byte> layer : layers_of(cell, bytes.size()))
+    out = std::ranges::copy(layer, out).out;
+}
+
+void FakeExecutable::restore(const CacheCell& cell, std::span<const std::byte> bytes) {
+  for (const std::span<std::byte> layer : layers_of(cell, bytes.size())) {
+    std::ranges::copy(bytes.first(layer.size()), layer.begin());
+    bytes = bytes.subspan(layer.size());
+  }
 }
 
 uint64_t FakeExecutable::state_before(const Segment& segment, bool guesses) const {

@@ -28,6 +28,9 @@ inline int end_of(const PromptImage& image) {
   return image.position + image.picture->width * image.picture->height;
 }
 
+/// `options` with a cache on disk, and with the true sizes of pages and slots.
+SchedulerOptions with_disk(SchedulerOptions options, const DiskOptions& disk);
+
 /// Runs the model through page tables, as late as it may, but asks for masks as early as it may.
 /// Throws `std::logic_error` if a batch breaks a rule. Its draft graph is the model itself, on the state that
 /// it finds in the kept row.
@@ -39,8 +42,12 @@ class FakeExecutable : public Executable {
   Ticket submit(const Batch& batch) override;
   StepResult wait(Ticket ticket) override;
   Features encode(const Picture& picture, int stage) override;
+  /// The sizes of cells must be those that `with_disk` gives.
+  void save(const CacheCell& cell, std::span<std::byte> bytes) override;
+  void restore(const CacheCell& cell, std::span<const std::byte> bytes) override;
 
  private:
+  std::vector<std::span<std::byte>> layers_of(const CacheCell& cell, size_t bytes);
   void check_shape(const Batch& batch) const;
   void check_writes(const Batch& batch) const;
   void check_states(const Batch& batch) const;

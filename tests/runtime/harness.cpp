@@ -209,11 +209,26 @@ std::unique_ptr<Executable> fake_draft(const SchedulerOptions& options, int dept
 
 SchedulerOptions without_drafts(SchedulerOptions options) {
   options.drafts = {};
+  options.disk.identity[0] ^= 1;
   return options;
+}
+
+bool FakeDiskTasks::run_some() {
+  if (stalls || (readings.empty() && writings.empty())) return false;
+  if (!readings.empty()) {
+    readings.back()();
+    readings.pop_back();
+  }
+  if (!writings.empty()) {
+    writings.front()();
+    writings.pop_front();
+  }
+  return true;
 }
 
 Harness::Harness(const SchedulerOptions& options, int depth, int flaw)
     : scheduler(options),
+      disk_tasks_(static_cast<FakeDiskTasks*>(options.disk.tasks)),
       executable_(std::make_unique<FlawedExecutable>(options, depth, flaw, /*is_draft_model=*/false)) {
   if (options.drafts.model && !options.drafts.model->is_layer)
     draft_.emplace(without_drafts(options), fake_draft(options, depth, flaw));
@@ -243,7 +258,23 @@ bool Harness::make_masks() {
   return has_slow || !due.empty();
 }
 
+bool Harness::serve_disk() {
+  if (disk_tasks_ == nullptr) return false;
+  const bool ran = disk_tasks_->run_some();
+  const bool is_due =
+      scheduler.disk()->due(/*saves=*/true) || (draft_ && draft_->disk()->due(/*saves=*/true));
+  scheduler.poll_disk();
+  if (!tickets_.empty()) return ran || is_due;
+  if (const Transfer transfer = scheduler.next_transfer(/*saves=*/true)) {
+    transfer(*executable_);
+    ++transfers;
+  }
+  if (draft_ && draft_->transfer(/*saves=*/true)) ++draft_transfers;
+  return ran || is_due;
+}
+
 bool Harness::step() {
+  const bool used_disk = serve_disk();
   const std::optional<TowerStage> next = tickets_.empty() ? scheduler.next_stage() : std::nullopt;
   if (next) {
     scheduler.commit_stage(*next, executable_->encode(*next->picture, next->stage));
@@ -261,14 +292,18 @@ bool Harness::step() {
     Pipeline pipeline(*executable_);
     run_chains(chains, pipeline);
   }
-  while (std::ssize(tickets_) < executable_->depth()) {
+  const bool awaits_transfer = disk_tasks_ != nullptr && scheduler.disk()->has_transfer(/*saves=*/true);
+  while (std::ssize(tickets_) < (awaits_transfer ? 1 : executable_->depth())) {
     std::optional<Batch> batch = scheduler.schedule();
     if (!batch) break;
     tickets_.push_back(executable_->submit(*batch));
     rows += static_cast<int>(batch->tokens.size());
     batches.push_back(std::move(*batch));
   }
-  if (tickets_.empty()) return next.has_value() || masked;
+  if (tickets_.empty()) {
+    const bool has_tasks = disk_tasks_ != nullptr && !disk_tasks_->stalls && !disk_tasks_->readings.empty();
+    return next.has_value() || masked || used_disk || has_tasks;
+  }
   scheduler.commit(executable_->wait(tickets_.front()));
   tickets_.pop_front();
   return true;

@@ -64,9 +64,22 @@ std::unique_ptr<Executable> fake_draft(const SchedulerOptions& options, int dept
 /// `options` as those of a draft model.
 SchedulerOptions without_drafts(SchedulerOptions options);
 
+/// Keeps the disk's tasks until a `Harness` runs them.
+struct FakeDiskTasks : DiskTasks {
+  void add_reading(Task task) override { readings.push_back(std::move(task)); }
+  void add_writing(Task task) override { writings.push_back(std::move(task)); }
+  /// One of each kind, and of the readings the newest. False if none ran.
+  bool run_some();
+
+  std::deque<Task> readings;
+  std::deque<Task> writings;
+  bool stalls = false;  // none runs
+};
+
 class Harness {
  public:
   /// If `options` have a draft model, it is the `fake_draft` with this `flaw`. A draft layer has it too.
+  /// The tasks of a cache on disk must be `FakeDiskTasks`.
   explicit Harness(const SchedulerOptions& options, int depth = 1, int flaw = 0);
 
   std::shared_ptr<Recorder> add(Request request, std::vector<Token> before = {});
@@ -84,11 +97,15 @@ class Harness {
   int draft_requests = 0;         // likewise
   int stages = 0;                 // likewise
   int rows = 0;                   // likewise
+  int transfers = 0;              // likewise
+  int draft_transfers = 0;        // likewise
   bool holds_slow_masks = false;  // they get no slices
 
  private:
   bool make_masks();
+  bool serve_disk();
 
+  FakeDiskTasks* disk_tasks_;
   std::vector<std::shared_ptr<MaskSource>> slow_masks_;
   std::unique_ptr<Executable> executable_;
   std::optional<DraftModel> draft_;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "runtime/harness.hpp"
+#include "support/temp_folder.hpp"
 
 namespace ingot {
 namespace {
@@ -49,7 +50,8 @@ SchedulerOptions pick_options() {
 /// Clients that arrive, cancel, and step, fork and close sessions, between the scheduler's steps.
 class Crowd {
  public:
-  Crowd() : options_(pick_options()), harness_(options_, pick(1, 3), /*flaw=*/pick(0, 6)) {}
+  Crowd()
+      : options_(perhaps_with_disk(pick_options())), harness_(options_, pick(1, 3), /*flaw=*/pick(0, 6)) {}
 
   void act() {
     const int action = pick(0, 11);
@@ -59,7 +61,8 @@ class Crowd {
     if (action >= 8) {
       for (int steps = pick(1, 12); steps > 0; --steps) step();
     }
-    if (one_in(40)) {
+    disk_tasks_.stalls = one_in(5);
+    if (one_in(folder_ ? 10 : 40)) {
       harness_.run_out_of_memory();
       ++faults_;
     }
@@ -70,6 +73,7 @@ class Crowd {
       harness_.scheduler.fail(Error(ErrorCode::device, "broken"));
     } else {
       for (const auto& recorder : recorders_) recorder->lags = false;
+      disk_tasks_.stalls = false;
       harness_.drain();
     }
     for (const auto& recorder : recorders_) {
@@ -83,6 +87,7 @@ class Crowd {
     RC_ASSERT(stats.cache_used_bytes == 0);
     RC_ASSERT(stats.running + stats.waiting == 0);
     RC_CLASSIFY(stats.total_encoded_images > 0, "images");
+    RC_CLASSIFY(harness_.transfers > 0, "on disk");
     RC_CLASSIFY(stats.total_accepted_tokens > 0, "drafted");
     RC_CLASSIFY(stats.total_preemptions > 0, "preempted");
     RC_CLASSIFY(stats.total_cached_tokens > 0, options_.states.slots > 0 ? "restored" : "cached");
@@ -97,6 +102,13 @@ class Crowd {
   template <class T>
   static T& any_of(std::vector<T>& items) {
     return items[pick(0, static_cast<int>(items.size()) - 1)];
+  }
+
+  SchedulerOptions perhaps_with_disk(const SchedulerOptions& options) {
+    if (!one_in(3)) return options;
+    const int64_t most_bytes = EntryFolder::file_bytes(1) * (one_in(3) ? pick(1, 50) : 10000);
+    return with_disk(options,
+                     {std::make_shared<EntryFolder>(folder_.emplace().path(), most_bytes), {}, &disk_tasks_});
   }
 
   /// Listeners that lag catch up now and then.
@@ -208,6 +220,8 @@ class Crowd {
     sessions_.push_back({id, recorders_.back()});
   }
 
+  std::optional<TempFolder> folder_;
+  FakeDiskTasks disk_tasks_;
   SchedulerOptions options_;
   Harness harness_;
   std::vector<std::shared_ptr<Recorder>> recorders_;

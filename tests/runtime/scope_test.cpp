@@ -60,7 +60,7 @@ TEST_P(ScopeTest, ARequestWaitsOnlyForALeaderOfItsScope) {
 
 TEST(Scopes, ReachTheDraftModel) {
   ImageKeys keys;
-  const Sequence sequence({.tokens = {1}, .scope = kAlice}, 1, {}, keys);
+  Sequence sequence({.tokens = {1}, .scope = kAlice}, 1, {}, keys);
   EXPECT_EQ(sequence.continuation().scope, kAlice);
 }
 

@@ -55,6 +55,8 @@ class CpuDevice final : public Device {
     return fmt::format("cpu ({}, {} thread{})", instructions(), pool_->size(), pool_->size() == 1 ? "" : "s");
   }
 
+  std::string arithmetic() const override { return fmt::format("cpu ({})", instructions()); }
+
   int64_t free_bytes() const override { return free_memory_bytes(); }
 
   /// The best of a few passes over a buffer that is larger than most caches.

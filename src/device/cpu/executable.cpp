@@ -143,7 +143,19 @@ class CpuExecutable final : public Executable {
     return features;
   }
 
+  void save(const CacheCell& cell, std::span<std::byte> bytes) override {
+    std::copy_n(start_of(cell), bytes.size(), bytes.begin());
+  }
+
+  void restore(const CacheCell& cell, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, start_of(cell));
+  }
+
  private:
+  std::byte* start_of(const CacheCell& cell) const {
+    return cell.group == kStateGroup ? states_.start(cell.id) : pools_.start(cell.group, cell.id);
+  }
+
   void place_rows(const Batch& batch) {
     places_.clear();
     first_rows_.clear();

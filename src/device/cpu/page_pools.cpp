@@ -69,14 +69,11 @@ std::vector<PageShape> PagePools::shapes(const Plan& plan, bool int8) {
 
 std::byte* PagePools::head(int cache, PageId page, int kv_head) const {
   const Layer& layer = layers_[cache];
-  return pools_[layer.group].data() + page * shapes_[layer.group].bytes + layer.offset +
-         kv_head * layer.head_bytes;
+  return start(layer.group, page) + layer.offset + kv_head * layer.head_bytes;
 }
 
 void PagePools::copy(const PageCopy& copy) const {
-  std::byte* pool = pools_[copy.group].data();
-  const int64_t bytes = shapes_[copy.group].bytes;
-  std::memmove(pool + copy.to * bytes, pool + copy.from * bytes, bytes);
+  std::memmove(start(copy.group, copy.to), start(copy.group, copy.from), shapes_[copy.group].bytes);
 }
 
 void PagePools::store(const Kernels& kernels, std::byte* head, const KvCache& cache, int token,

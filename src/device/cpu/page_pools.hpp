@@ -21,6 +21,9 @@ class PagePools {
 
   bool int8() const { return int8_; }
   std::byte* head(int cache, PageId page, int kv_head) const;
+  std::byte* start(int group, PageId page) const {
+    return pools_[group].data() + page * shapes_[group].bytes;
+  }
   void copy(const PageCopy& copy) const;
 
   /// Stores one token of a head. `key` and `value` are padded with zeros to whole blocks.

@@ -27,7 +27,7 @@ int64_t StateSlots::slot_bytes(const Plan& plan) {
 }
 
 float* StateSlots::head(int layer, StateId slot, int index) const {
-  auto* floats = reinterpret_cast<float*>(memory_.data() + (slot - kFreshState) * slot_bytes_);
+  auto* floats = reinterpret_cast<float*>(start(slot));
   return floats + offsets_[layer] + index * head_floats(layers_[layer]);
 }
 

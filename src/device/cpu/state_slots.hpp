@@ -15,6 +15,7 @@ class StateSlots {
 
   static int64_t slot_bytes(const Plan& plan);
 
+  std::byte* start(StateId slot) const { return memory_.data() + (slot - kFreshState) * slot_bytes_; }
   /// The matrix of a head, laid out as `DeltaRun` says.
   float* head(int layer, StateId slot, int index) const;
   /// The last inputs of the convolution, [history_rows][channels].

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "device/cuda/cell_copier.hpp"
 #include "device/cuda/graph_cache.hpp"
 #include "device/cuda/kernels/memory.hpp"
 #include "device/cuda/launcher.hpp"
@@ -70,7 +71,9 @@ class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Plan& plan, const ProgramOptions& options, const std::vector<int>& pages,
                  const Monitor& monitor)
-      : loaded_(plan, options, pages, monitor), ngrams_(program_, options.limits) {
+      : loaded_(plan, options, pages, monitor),
+        ngrams_(program_, options.limits),
+        cells_(plan, program_, queue_, ngrams_.states()) {
     for (Flight& flight : flights_) {
       flight.results = Buffer::on_host(options.limits.readouts * static_cast<int64_t>(sizeof(SampleResult)));
       flight.ngram_rows = Buffer::on_host(program_.ngram_floats * int64_t{sizeof(float)});
@@ -153,6 +156,11 @@ class CudaExecutable final : public Executable {
           "keep a picture's features");
     check(cudaStreamSynchronize(queue_.stream), "encode a picture");
     return {{buffer, buffer->data<float>()}, tokens * tower.width, copy_to_host};
+  }
+
+  void save(const CacheCell& cell, std::span<std::byte> bytes) override { cells_.save(cell, bytes); }
+  void restore(const CacheCell& cell, std::span<const std::byte> bytes) override {
+    cells_.restore(cell, bytes);
   }
 
  private:
@@ -247,6 +255,7 @@ class CudaExecutable final : public Executable {
   Unsampled unsampled_;
   std::array<Flight, 2> flights_;
   NgramFeed ngrams_;
+  CellCopier cells_;
   Ticket last_ticket_ = 0;
 };
 

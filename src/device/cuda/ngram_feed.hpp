@@ -13,6 +13,7 @@ class NgramFeed {
   /// Fills `rows` as `NgramTable::first` lays them out. If a token is still being sampled, it waits for the
   /// queue: a callback on that queue takes longer to wake than this thread takes to launch.
   void look_up(const Queue& queue, const Batch& batch, float* rows);
+  NgramStates& states() { return states_; }
 
  private:
   const Program& program_;

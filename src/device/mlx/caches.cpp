@@ -145,6 +145,16 @@ void Caches::clear() {
   for (Pool& pool : pools_) pool.clear();
 }
 
+std::vector<CellPart> Caches::parts_of(int group, PageId page) {
+  std::vector<CellPart> parts;
+  for (const Kind& kind : kinds_) {
+    if (kind.rules.group != group) continue;
+    for (const int cache : kind.caches) pools_[cache].add_parts(page, parts);
+    for (const int pool : kind.index_pools) pools_[pool].add_parts(page, parts);
+  }
+  return parts;
+}
+
 Caches::Step Caches::begin(const Batch& batch, const mx::array& positions) {
   Step step{.written = std::vector<Arrays>(pools_.size())};
   for (const Kind& kind : kinds_) {

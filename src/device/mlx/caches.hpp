@@ -49,6 +49,8 @@ class Caches {
   PagedKernels* kernels() const { return kernels_.get(); }
   /// Gives the pools' memory back.
   void clear();
+  /// Grows the pools to hold a page, and says where it lies.
+  std::vector<CellPart> parts_of(int group, PageId page);
   /// Grows the pools to hold the batch. `positions` has that of each row.
   Step begin(const Batch& batch, const mx::array& positions);
   void store(Step& step, int cache, const mx::array& entries) const;

@@ -131,6 +131,20 @@ class MlxExecutable final : public Executable {
     return std::vector(features->data<float>(), features->data<float>() + features->size());
   }
 
+  void save(const CacheCell& cell, std::span<std::byte> bytes) override {
+    with_mlx([&] { save_parts(parts_of(cell), bytes); });
+  }
+
+  void restore(const CacheCell& cell, std::span<const std::byte> bytes) override try {
+    with_mlx([&] {
+      if (spoiled_) start_afresh();
+      restore_parts(parts_of(cell), bytes);
+    });
+  } catch (...) {
+    spoil();
+    throw;
+  }
+
  private:
   /// What sampling needs of a batch.
   struct Unsampled {
@@ -163,6 +177,11 @@ class MlxExecutable final : public Executable {
     last_samples_ = upload(std::vector<Token>(last_samples_.size()));
     kept_ = mx::zeros_like(kept_);
     spoiled_ = false;
+  }
+
+  std::vector<CellPart> parts_of(const CacheCell& cell) {
+    return cell.group == kStateGroup ? states_.parts_of(cell.id, ngrams_.states())
+                                     : caches_.parts_of(cell.group, cell.id);
   }
 
   Step build(const Batch& batch) {

@@ -19,6 +19,7 @@ class Ngrams {
 
   /// Fills the results. It waits for `last_samples` if the batch takes any, so callers hold no lock.
   void look_up(const Batch& batch, mx::array last_samples, std::vector<Lookup> lookups);
+  NgramStates& states() { return states_; }
 
  private:
   NgramStates states_;

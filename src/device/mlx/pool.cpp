@@ -78,6 +78,11 @@ void Pool::reserve(int pages) {
   for (mx::array& plane : planes_) grow(plane, 2, length);
 }
 
+void Pool::add_parts(PageId page, std::vector<CellPart>& parts) {
+  reserve(page + 1);
+  for (const mx::array& plane : planes_) parts.push_back({plane, 2, page * kPageTokens, kPageTokens});
+}
+
 void Pool::clear() {
   for (mx::array& plane : planes_) plane = mx::zeros({sides_, kv_heads_, 0, plane.shape(3)}, plane.dtype());
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/mlx/backend.hpp"
+#include "device/mlx/cells.hpp"
 #include "device/mlx/passes.hpp"
 #include "plan/plan.hpp"
 
@@ -32,6 +33,8 @@ class Pool {
   int kv_heads() const { return kv_heads_; }
   /// What the planes have room for.
   int pages() const { return planes_.back().shape(2) / kPageTokens; }
+  /// Makes room for a page, and adds where it lies.
+  void add_parts(PageId page, std::vector<CellPart>& parts);
 
   /// From two arrays of [rows, kv_heads, head_size] to one of [rows, 2, kv_heads, 1, head_size].
   static mx::array entries_of(const mx::array& keys, const mx::array& values, mx::Dtype type);

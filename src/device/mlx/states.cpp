@@ -34,7 +34,9 @@ int64_t States::slot_bytes(const Plan& plan, FloatType activations) {
   return bytes;
 }
 
-States::States(const Plan& plan, int slots, FloatType activations) : most_slots_(index_of(slots)) {
+States::States(const Plan& plan, int slots, FloatType activations)
+    : most_slots_(index_of(slots)), is_of_ngrams_(plan.states.size()) {
+  for (const op::NgramEmbed* embed : plan.ops<op::NgramEmbed>()) is_of_ngrams_[embed->state] = true;
   for (const RecurrentState& state : plan.states) {
     layers_.emplace_back();
     if (state.channels > 0)
@@ -60,6 +62,18 @@ void States::reserve(int slots) {
       if (store.shape(0) < slots) grow(store, 0, with_headroom(slots, most_slots_));
     }
   }
+}
+
+std::vector<CellPart> States::parts_of(StateId slot, NgramStates& ngrams) {
+  reserve(index_of(slot) + 1);
+  std::vector<CellPart> parts;
+  for (int layer = 0; layer < std::ssize(layers_); ++layer) {
+    for (const mx::array& store : layers_[layer]) {
+      parts.push_back({store, 0, index_of(slot), 1});
+      if (is_of_ngrams_[layer]) parts.back().on_host = ngrams.bytes_of(layer, store.shape(1), slot);
+    }
+  }
+  return parts;
 }
 
 States::Step States::begin(const Batch& batch) {

@@ -1,8 +1,10 @@
 // The slots that hold recurrent state.
 #pragma once
 
+#include "device/mlx/cells.hpp"
 #include "device/mlx/weights.hpp"
 #include "plan/batch.hpp"
+#include "plan/ngrams.hpp"
 #include "plan/plan.hpp"
 
 namespace ingot::mlx_device {
@@ -66,6 +68,8 @@ class States {
 
   /// Gives the slots' memory back.
   void clear();
+  /// Grows the slots to hold this one, and says where it lies.
+  std::vector<CellPart> parts_of(StateId slot, NgramStates& ngrams);
   /// Grows the slots to hold the batch.
   Step begin(const Batch& batch);
   /// Throws unless the step, which has been scheduled, writes to the slots themselves.
@@ -76,6 +80,7 @@ class States {
 
   int most_slots_;
   std::vector<Arrays> layers_;
+  std::vector<bool> is_of_ngrams_;  // for each layer; the host keeps such a state
 };
 
 }  // namespace ingot::mlx_device

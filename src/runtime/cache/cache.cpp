@@ -6,6 +6,14 @@
 #include "base/numbers.hpp"
 
 namespace ingot {
+namespace {
+
+std::optional<CacheCell> cell_if_any(int32_t group, int32_t id) {
+  if (id == (group == kStateGroup ? kFreshState : kNullPage)) return std::nullopt;
+  return CacheCell{group, id};
+}
+
+}  // namespace
 
 int Tables::next_stop() const {
   // The first mark that lies ahead, and far enough from the last snapshot.
@@ -99,6 +107,18 @@ void Cache::release(Tables& tables, std::span<const RowKey> written) {
   for (size_t g = 0; g < tables.pages.size(); ++g) groups_[g].release(tables.pages[g]);
   if (tables.state) states_.release(*tables.state, written);
   tables = {};
+}
+
+std::optional<CacheCell> Cache::locate(int32_t group, const CacheScope& scope,
+                                       std::span<const RowKey> tokens) {
+  return cell_if_any(
+      group, group == kStateGroup ? states_.locate({scope, tokens}) : groups_[group].locate(scope, tokens));
+}
+
+std::optional<CacheCell> Cache::adopt(int32_t group, const CacheScope& scope,
+                                      std::span<const RowKey> tokens) {
+  return cell_if_any(
+      group, group == kStateGroup ? states_.adopt({scope, tokens}) : groups_[group].adopt(scope, tokens));
 }
 
 bool Cache::rewinds() const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ingot/model.hpp"
+#include "plan/device.hpp"
 #include "runtime/cache/group_cache.hpp"
 #include "runtime/cache/state_cache.hpp"
 
@@ -63,6 +64,10 @@ class Cache {
   void publish_tail(const Tables& tables, std::span<const RowKey> written);
   /// Leaves what was written to the prefix cache. No step in flight may use the pages.
   void release(Tables& tables, std::span<const RowKey> written);
+
+  /// These two are as in `GroupCache`, for a group's page or the snapshot after `tokens`.
+  std::optional<CacheCell> locate(int32_t group, const CacheScope& scope, std::span<const RowKey> tokens);
+  std::optional<CacheCell> adopt(int32_t group, const CacheScope& scope, std::span<const RowKey> tokens);
 
   /// Whether a prompt can resume anywhere in a sequence that has ended. State and windows keep only its end.
   bool rewinds() const;

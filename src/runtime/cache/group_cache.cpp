@@ -98,11 +98,7 @@ int GroupCache::demand(const PageTable& table, int tokens, int rows) const {
 bool GroupCache::grow(PageTable& table, int tokens) {
   while (std::ssize(table.pages) * layout_.page_tokens < tokens) {
     if (available_pages() == 0) return false;
-    if (pool_.available() == 0) forget(pages_[kNullPage].newer);  // the oldest idle page
-    const PageId page = pool_.take(table.pages.empty() ? kNullPage : table.pages.back());
-    if (page >= std::ssize(pages_)) pages_.resize(page + 1);
-    pages_[page].holders = 1;
-    table.pages.push_back(page);
+    table.pages.push_back(take(table.pages.empty() ? kNullPage : table.pages.back()));
   }
   return true;
 }
@@ -149,6 +145,38 @@ void GroupCache::release(const PageTable& table) {
   }
   --table.tip->pins;
   tree_.prune(table.tip);
+}
+
+PageId GroupCache::locate(const CacheScope& scope, std::span<const RowKey> tokens) {
+  const Path path = find(scope, tokens);
+  return path.tokens == std::ssize(tokens) ? path.nodes.back()->page : kNullPage;
+}
+
+PageId GroupCache::adopt(const CacheScope& scope, std::span<const RowKey> tokens) {
+  if (const PageId known = locate(scope, tokens); known != kNullPage) {
+    hold(known);
+    drop(known);
+    return kNullPage;
+  }
+  if (available_pages() == 0) return kNullPage;
+  const size_t page_tokens = layout_.page_tokens;
+  PrefixTree::Node* parent = tree_.add_scope(scope);
+  for (; tokens.size() > page_tokens; tokens = tokens.subspan(page_tokens))
+    parent = tree_.child(parent, tokens.first(page_tokens));
+  ++parent->pins;
+  const PageId page = take(parent->page);
+  publish(parent, tokens, page);
+  --parent->pins;
+  drop(page);
+  return page;
+}
+
+PageId GroupCache::take(PageId previous) {
+  if (pool_.available() == 0) forget(pages_[kNullPage].newer);  // the oldest idle page
+  const PageId page = pool_.take(previous);
+  if (page >= std::ssize(pages_)) pages_.resize(page + 1);
+  pages_[page].holders = 1;
+  return page;
 }
 
 /// `parent` is pinned. If another sequence holds a page for these tokens, `page` stays private.

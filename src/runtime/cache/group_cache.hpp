@@ -97,6 +97,12 @@ class GroupCache {
   void publish_tail(const PageTable& table, std::span<const RowKey> written);
   void release(const PageTable& table);
 
+  /// The page that holds the last of `tokens`, or the null page.
+  PageId locate(const CacheScope& scope, std::span<const RowKey> tokens);
+  /// Publishes an idle page for the last of `tokens`, which the caller must fill before the next step.
+  /// Returns the null page if there is one already, which counts as a use of it, or if none is available.
+  PageId adopt(const CacheScope& scope, std::span<const RowKey> tokens);
+
  private:
   /// Idle pages form a ring through the null page's entry, from the oldest to the newest.
   struct Page {
@@ -106,6 +112,8 @@ class GroupCache {
     PageId newer = kNullPage;
   };
 
+  /// One must be available.
+  PageId take(PageId previous);
   PrefixTree::Node* publish(PrefixTree::Node* parent, std::span<const RowKey> tokens, PageId page);
   void replace(PrefixTree::Node* node, PageId page);
   bool is_needed(int index, const Marks& marks) const;

@@ -105,6 +105,24 @@ void StateCache::release(StateTable& table, std::span<const RowKey> written) {
   drop(table.slot);
 }
 
+StateId StateCache::locate(const Prefix& prefix) const {
+  const auto found = snapshots_.find(prefix);
+  return found == snapshots_.end() ? kFreshState : found->second;
+}
+
+StateId StateCache::adopt(const Prefix& prefix) {
+  if (const StateId known = locate(prefix); known != kFreshState) {
+    hold(known);
+    drop(known);
+    return kFreshState;
+  }
+  if (used_slots() == layout_.slots) return kFreshState;
+  StateTable table{.slot = take(), .scope = prefix.scope};
+  keep(table, prefix.tokens);
+  drop(table.slot);
+  return table.slot;
+}
+
 StateId StateCache::take() {
   StateId id = kFreshState;
   if (free_.empty()) {

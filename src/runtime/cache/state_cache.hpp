@@ -71,6 +71,10 @@ class StateCache {
   /// Keeps the state if it is that after `written`, and not after a token that nobody took.
   void release(StateTable& table, std::span<const RowKey> written);
 
+  /// These two are as in `GroupCache`, for the snapshot after `prefix`. `kFreshState` stands for none.
+  StateId locate(const Prefix& prefix) const;
+  StateId adopt(const Prefix& prefix);
+
  private:
   struct Slot {
     int holders = 0;

@@ -19,12 +19,23 @@ DraftModel::DraftModel(SchedulerOptions options, std::unique_ptr<Executable> exe
       scheduler_(for_rounds(std::move(options))),
       executable_(std::move(executable)) {}
 
+void DraftModel::recover() {
+  if (!std::exchange(interrupted_, true) && !scheduler_.damaged()) return;
+  pipeline_.drain();
+  scheduler_.restart();
+  scheduler_.cancel();
+}
+
+bool DraftModel::transfer(bool saves) {
+  recover();
+  const Transfer next = scheduler_.next_transfer(saves);
+  if (next) next(*executable_);
+  interrupted_ = false;
+  return next != nullptr;
+}
+
 void DraftModel::run(std::vector<Request> requests) {
-  if (std::exchange(interrupted_, true) || scheduler_.damaged()) {
-    pipeline_.drain();
-    scheduler_.restart();
-    scheduler_.cancel();
-  }
+  recover();
   int64_t rows_left = round_rows_;
   for (Request& request : requests) {
     rows_left += request.max_tokens - 1;

@@ -18,12 +18,23 @@ class DraftModel {
   /// several rounds, while its stream goes on without guesses.
   void run(std::vector<Request> requests);
 
+  /// These two are as in `Scheduler`, for use between rounds.
+  const DiskCache* disk() const { return scheduler_.disk(); }
+  void stop_restoring() { scheduler_.stop_restoring(); }
+  /// Runs the next transfer of its cache on disk, if there is one, counting those from the device only if it
+  /// `saves`.
+  bool transfer(bool saves);
+
  private:
+  /// Starts afresh if what came before was cut short. Until `interrupted_` is cleared, so counts what
+  /// follows.
+  void recover();
+
   int round_rows_;
   Scheduler scheduler_;
   std::unique_ptr<Executable> executable_;
   Pipeline pipeline_{*executable_};
-  bool interrupted_ = false;  // the last round ended in an exception
+  bool interrupted_ = false;  // the last round or transfer ended in an exception
 };
 
 }  // namespace ingot
