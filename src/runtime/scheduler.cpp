@@ -147,7 +147,13 @@ std::vector<GuessChain> Scheduler::guess_chains() {
 }
 
 void Scheduler::poll_disk() {
-  if (disk_) try_to([&] { disk_->poll(cache_); });
+  if (!disk_) return;
+  try_to([&] {
+    disk_->poll(cache_);
+    for (const auto& sequence : running_) {
+      if (!sequence->ended()) sequence->settle_restore(cache_, totals_);
+    }
+  });
 }
 
 Transfer Scheduler::next_transfer(bool saves) {
@@ -375,7 +381,7 @@ Sequence* Scheduler::next_to_preempt() const {
 }
 
 void Scheduler::start(Sequence& sequence) {
-  sequence.start(cache_, totals_);
+  sequence.start(totals_);
   sequence.set_running(true);
   if (sequence.seniority == 0) sequence.seniority = ++events_;
   sequence.slot = free_slots_.back();

@@ -185,20 +185,25 @@ void Sequence::forget_cache() {
   seek(0);
 }
 
-void Sequence::start(Cache& cache, ModelStats& totals) {
-  std::shared_ptr<const DiskCache::Restore> restore;
+void Sequence::start(ModelStats& totals) {
   if (disk != nullptr && std::ssize(skippable()) - committed_ >= kWorthDisk)
-    restore = disk->restore(prefix_of(skippable()), committed_, request_.searches_disk);
-  if (!restore) return count_prompt(totals);
-  // Holding nothing, it has a claim to room for all that may come: a pool need not fit two of its windows.
-  reattach(cache, 0);
-  restore_ = std::move(restore);
+    restore_ = disk->restore(prefix_of(skippable()), committed_, request_.searches_disk);
+  if (!awaits_disk()) count_prompt(totals);
 }
 
 void Sequence::settle_restore(Cache& cache, ModelStats& totals) {
-  if (!awaits_disk() || !restore_->done()) return;
-  const int restored = restore_->position();
-  reattach(cache, length());
+  if (!awaits_disk()) return;
+  const std::shared_ptr<const DiskCache::Restore> restore = restore_;
+  const int restored = restore->position();
+  if (!restore->done()) {
+    // Once the disk is known to have more, it lets go of what it holds: a pool need not fit two of its
+    // windows.
+    if (committed_ > 0 && committed_ < restored) reattach(cache, 0);
+    restore_ = restore;
+    return;
+  }
+  restore_ = nullptr;
+  if (committed_ < restored) reattach(cache, length());
   // The prefix tree follows the longest match, even to an evicted page beside the partial one that has come.
   if (committed_ < restored) reattach(cache, restored);
   count_prompt(totals);

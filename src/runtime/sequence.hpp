@@ -93,8 +93,8 @@ class Sequence {
   void forget_cache();
   /// Once it is attached and has a place. If the disk may have more of its tokens, it sits out until those
   /// have come.
-  void start(Cache& cache, ModelStats& totals);
-  /// Ends that wait, if they have.
+  void start(ModelStats& totals);
+  /// Makes room for them while they come, and ends that wait once they have.
   void settle_restore(Cache& cache, ModelStats& totals);
   /// Takes the result of a stage of the tower for its next image.
   void commit_stage(Features features, ModelStats& totals);

@@ -188,6 +188,32 @@ TEST_P(DiskTest, AStalledDiskHoldsUpOnlyThoseWhoWaitForIt) {
   EXPECT_EQ(waiting.usage.cached_tokens, 149);
 }
 
+TEST_P(DiskTest, ASearchDoesNotCostWhatMemoryHolds) {
+  begin(kinds()[3]);
+  run(prompt);
+  tasks.stalls = true;
+  const Recorder& next_turn = add({.tokens = joined(prompt, fake_tokens(60, 2)), .max_tokens = 1});
+  for (int seed = 10; seed < 30; ++seed)
+    steps_until_end(add({.tokens = fake_tokens(20, seed), .max_tokens = 1}));
+  EXPECT_EQ(next_turn.ends, 0);
+  tasks.stalls = false;
+  harness->drain();
+  EXPECT_EQ(next_turn.usage.cached_tokens, 150);
+}
+
+TEST_P(DiskTest, ALongerPrefixOnDiskReplacesAShorterOneInMemory) {
+  for (SchedulerOptions options : kinds()) {
+    options.limits.rows = 8;
+    for (GroupLayout& group : options.groups) group.pages = group.least_pool(160, options.limits.rows);
+    begin(options);
+    run(prompt);
+    reload(options);
+    run(fake_tokens(40, 1));
+    // The prompt's last step starts from a snapshot, and none is taken so soon after that.
+    EXPECT_EQ(cached({.tokens = prompt}), options.states.slots > 0 ? 144 : 149);
+  }
+}
+
 TEST_P(DiskTest, ChoicesReadTheirPromptOnceAndWriteNothingTwice) {
   begin(kinds()[3]);
   add_choices({.tokens = prompt, .max_tokens = 1}, 3);

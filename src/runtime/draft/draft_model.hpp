@@ -26,8 +26,8 @@ class DraftModel {
   bool transfer(bool saves);
 
  private:
-  /// Starts afresh if what came before was cut short. Until `interrupted_` is cleared, so counts what
-  /// follows.
+  /// Starts afresh if the last work was cut short. It sets `interrupted_`, which the caller clears at its
+  /// end.
   void recover();
 
   int round_rows_;
