@@ -1,18 +1,14 @@
 #include "server/digest.hpp"
 
 #include <fmt/core.h>
-#include <openssl/sha.h>
 
-#include <array>
-#include <new>
+#include "base/sha256.hpp"
 
 namespace ingot::server {
 
 std::string sha256(std::string_view text) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  if (SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data()) == nullptr)
-    throw std::bad_alloc();
-  return {digest.begin(), digest.end()};
+  const Sha256 digest = sha256_of({std::as_bytes(std::span(text))});
+  return {reinterpret_cast<const char*>(digest.data()), sizeof digest};
 }
 
 std::string sha256_hex(std::string_view text) {
