@@ -193,9 +193,12 @@ class CudaExecutable final : public Executable {
     int64_t row = 0;
     CopyJoiner copies(queue_, "place a picture's features");
     for (const Segment& segment : batch.segments) {
-      for (const ImageRun& run : segment.images)
+      for (const ImageRun& run : segment.images) {
         copies.add(tower.features + (row + run.offset) * tower.width, run.features,
                    int64_t{run.length} * tower.width);
+        // Each picture has an allocation of its own, and no copy may span two.
+        if (!tower.steps.empty()) copies.send();
+      }
       row += segment.length;
     }
     copies.send();

@@ -88,9 +88,9 @@ __device__ uint32_t mark_largest(const uint32_t (&ordinals)[Each], int count) {
   }
 #pragma unroll
   for (int i = 0; i < Each; ++i) marks |= ordinals[i] >= least ? 1 << i : 0;
-    // Ties leave too many, so the last of the smallest go again.
 #pragma unroll 1
   for (int extra = __reduce_add_sync(kWholeWarp, __popc(marks)) - count; extra > 0; --extra) {
+    // Ties have left too many, so the last of the smallest goes again.
     uint32_t own = UINT32_MAX;
     int place = -1;
 #pragma unroll
