@@ -101,9 +101,11 @@ Round run_round(const Model& model, const std::vector<std::vector<Token>>& promp
   // The first streams decode while the others' prompts are read, and must still be going when those end.
   const int64_t head_start =
       generate > 1 && prompts.size() > 1 ? prompt_tokens / least_chunk_tokens + std::ssize(prompts) : 0;
+  // Requests that start one by one can be any number of steps apart, so they go on until they are dropped.
+  const int64_t most = adapters.empty() || head_start == 0 ? generate + head_start : model.context_tokens();
   const GenerateOptions options{
       .sampling = sampling,
-      .max_tokens = static_cast<int>(std::min<int64_t>(generate + head_start, model.context_tokens())),
+      .max_tokens = static_cast<int>(std::min<int64_t>(most, model.context_tokens())),
       .ignore_eos = true,
       .cancel = cancel};
   const std::vector<Prompt> together(prompts.begin(), prompts.end());
