@@ -47,9 +47,11 @@ TEST_P(EncoderReference, MatchesSentenceTransformers) {
     GTEST_SKIP() << error.what();
   }
   const nlohmann::json reference = reference_of(GetParam().folder);
-  // Four roundings of the keys and values, which the CPU keeps in f16 and the other devices in bf16. CUDA
-  // rounds all of a decoder's activations, and must do no worse than the reference does in bf16.
-  const double of_cache = 4 * std::exp2(device == DeviceKind::cpu ? -11 : -8);
+  // Four roundings of the keys and values, which are in f16 on the CPU and for an encoder on MLX, and else in
+  // bf16. CUDA rounds all of a decoder's activations, and must do no worse than the reference does in bf16.
+  const bool is_decoder = reference.contains("own_bf16_error") || reference.contains("own_error");
+  const bool has_f16_cache = device == DeviceKind::cpu || (device == DeviceKind::mlx && !is_decoder);
+  const double of_cache = 4 * std::exp2(has_f16_cache ? -11 : -8);
   const double tolerance =
       device == DeviceKind::cuda ? reference.value("own_bf16_error", of_cache) : of_cache;
   const auto expect_near = [&](const Vectors& found, const Vectors& wanted) {

@@ -35,10 +35,6 @@ class Caches {
     std::vector<Arrays> written;  // for each pool; the step must evaluate them
   };
 
-  /// Caches have 16 bits even where activations have 32.
-  static mx::Dtype type_for(FloatType activations) {
-    return activations == FloatType::f16 ? mx::float16 : mx::bfloat16;
-  }
   /// The most that the temporaries of attention take.
   static int64_t scratch_bytes(const Plan& plan, const CompileOptions& options);
 

@@ -16,7 +16,9 @@ namespace {
 /// A plan's graphs and their weights.
 struct Programs {
   explicit Programs(const Plan& plan)
-      : weights(activation_type(plan)), decoder(plan, plan.decoder, weights), head(plan, plan.head, weights) {
+      : weights(activation_type(plan), cache_type(plan)),
+        decoder(plan, plan.decoder, weights),
+        head(plan, plan.head, weights) {
     if (plan.draft) draft.emplace(plan, *plan.draft, weights);
     if (plan.tower) tower.emplace(plan, plan.tower->graph, weights);
   }
@@ -52,7 +54,7 @@ class MlxExecutable final : public Executable {
                 const Footprint& footprint, std::shared_ptr<PagedKernels> kernels)
       : share_(total_bytes(footprint, pages, options.state_slots), footprint.scratch_bytes),
         programs_(plan),
-        caches_(plan, options, pages, Caches::type_for(activation_type(plan)), std::move(kernels)),
+        caches_(plan, options, pages, dtype_of(cache_type(plan)), std::move(kernels)),
         states_(plan, options.state_slots, activation_type(plan)),
         last_samples_(upload(std::vector<Token>(options.limits.segments))),
         kept_(KeptRows::empty(options.limits.segments, plan.kept_width, dtype_of(activation_type(plan)))),

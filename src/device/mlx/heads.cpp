@@ -1,7 +1,7 @@
 #include "device/mlx/heads.hpp"
 
 #include "checkpoint/views.hpp"
-#include "device/mlx/caches.hpp"
+#include "device/mlx/pool.hpp"
 
 namespace ingot::mlx_device {
 namespace {
@@ -40,7 +40,7 @@ Heads::Heads(const op::Attention& op, const KvCache& cache, const Rope& rope, We
       stored_heads_(op.stores ? cache.kv_heads : 0),
       size_(cache.head_size),
       latent_(cache.latent),
-      cache_type_(Caches::type_for(weights.activations())),
+      cache_type_(dtype_of(weights.cache())),
       query_norm_(op.query_norm, weights),
       key_norm_(op.key_norm, weights),
       value_norm_(op.value_norm, weights),

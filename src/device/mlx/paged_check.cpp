@@ -18,12 +18,14 @@ constexpr float kMostError = 0.03F;
 struct Case {
   PagedShape shape;
   FloatType activations = FloatType::bf16;
+  FloatType cache = FloatType::bf16;
   bool int8 = false;
   bool sinks = false;
 
   std::string name() const {
-    return fmt::format("{} heads of {} on {}{}, in {}{}", shape.heads, shape.size, shape.kv_heads,
-                       sinks ? " with sinks" : "", name_of(activations), int8 ? " and int8" : "");
+    return fmt::format("{} heads of {} on {}{}, in {} with a cache in {}", shape.heads, shape.size,
+                       shape.kv_heads, sinks ? " with sinks" : "", name_of(activations),
+                       int8 ? "int8" : name_of(cache));
   }
 };
 
@@ -35,7 +37,7 @@ mx::array run_case(const Case& one, std::shared_ptr<PagedKernels> kernels) {
   const int size = one.shape.size;
   const Plan plan{.groups = {{.window = 70}}, .caches = {{0, kv_heads, size}}};
   const CompileOptions options{{256, 3, 3}, 128, one.int8};
-  Caches caches(plan, options, {9}, Caches::type_for(one.activations), std::move(kernels));
+  Caches caches(plan, options, {9}, dtype_of(one.cache), std::move(kernels));
   const auto vector = [&](const char* name) {
     return random_weight(name, 1, size, {FloatType::f32}, {.mean = 1, .spread = 0.3F});
   };
@@ -45,7 +47,7 @@ mx::array run_case(const Case& one, std::shared_ptr<PagedKernels> kernels) {
   Rope rope{.magnitude = 1.1F};
   for (int pair = 0; pair < size * 3 / 8; ++pair)
     rope.frequencies.push_back(std::exp(-0.1F * static_cast<float>(pair)));
-  Weights weights(one.activations);
+  Weights weights(one.activations, one.cache);
   const Heads prepare(op, plan.caches[0], rope, weights);
   weights.load(1, {});
   uint64_t seed = 0;
@@ -105,6 +107,7 @@ std::string check_paged_kernels(const std::shared_ptr<PagedKernels>& kernels, co
     if (cache.latent > 0) return "the paged kernel does not read a latent cache";
     const Case one{{attention->heads, cache.kv_heads, cache.head_size},
                    activation_type(plan),
+                   cache_type(plan),
                    int8,
                    attention->sinks != nullptr};
     auto verdict = kernels->verdicts.find(one.name());

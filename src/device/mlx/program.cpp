@@ -307,6 +307,13 @@ FloatType activation_type(const Plan& plan) {
                                                                                         : type;
 }
 
+FloatType cache_type(const Plan& plan) {
+  const FloatType activations = activation_type(plan);
+  if (activations != FloatType::f32) return activations;
+  const auto is_layer_norm = [](const Node& node) { return std::holds_alternative<op::LayerNorm>(node.op); };
+  return std::ranges::any_of(plan.decoder.nodes, is_layer_norm) ? FloatType::f16 : FloatType::bf16;
+}
+
 Program::Program(const Plan& plan, const Graph& graph, Weights& weights)
     : last_uses_(last_uses(graph)),
       layer_ends_(graph.layer_ends),

@@ -14,6 +14,9 @@ namespace ingot::mlx_device {
 /// The type of a plan's activations: that of its embedding table. But f16 beside norms in f32, as in every
 /// GGUF file, only stores the weights of a model that may overflow it, and gives way to bf16.
 FloatType activation_type(const Plan& plan);
+/// Keys and values have 16 bits even where activations have 32. Those of encoders, which have LayerNorm after
+/// every layer, are too small to overflow, and take f16 for its three more bits.
+FloatType cache_type(const Plan& plan);
 
 /// The rows of a step that stand for images.
 struct ImageInputs {

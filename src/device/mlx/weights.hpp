@@ -29,7 +29,7 @@ using Vector = std::optional<mx::array>;
 /// Notes what a program asks for, and reads it all in `load`. What it hands out is empty until then.
 class Weights {
  public:
-  explicit Weights(FloatType activations) : activations_(activations) {}
+  Weights(FloatType activations, FloatType cache) : activations_(activations), cache_(cache) {}
 
   const Matrix* matrix(const std::vector<WeightPtr>& parts);
   /// A row of `width` floats, or zeros if `weight` is null.
@@ -45,6 +45,7 @@ class Weights {
   }
 
   FloatType activations() const { return activations_; }
+  FloatType cache() const { return cache_; }
   int64_t bytes() const;
   void load(int threads, const Monitor& monitor);
 
@@ -60,6 +61,7 @@ class Weights {
   };
 
   FloatType activations_;
+  FloatType cache_;
   std::deque<Stack> stacks_;
   std::map<std::vector<WeightPtr>, const Matrix*> known_;  // of each stack's parts
   std::deque<Row> rows_;
