@@ -41,7 +41,7 @@ def test_stop_ends_the_request_and_keeps_what_came(tab, web_server):
     tab.configure(ENDLESS)
     tab.begin("Hello")
     expect(tab.figures).to_contain_text("tokens/s")
-    expect(tab.answer).to_contain_text("Good day")
+    expect(tab.answer).to_contain_text("to you.")
     tab.box.fill("typed meanwhile")
     tab.page.keyboard.press("Escape")
     expect(tab.figures).to_contain_text("Stopped")
@@ -169,10 +169,11 @@ def test_a_server_that_stops_in_mid_reply_leaves_the_part_that_came(visit, talke
         tab = visit(server)
         tab.configure(ENDLESS)
         tab.begin("Hello")
-        expect(tab.answer).to_contain_text("Good day")
+        expect(tab.answer).to_contain_text("to you.")
     expect(tab.problem).to_contain_text("The server is shutting down.")
     expect(tab.figures).to_contain_text("Cut short by an error")
-    expect(tab.answer).to_contain_text("Good day")
+    # These words read the same if the reply has outgrown the time for parsing its Markdown.
+    expect(tab.answer).to_contain_text("to you.")
 
 
 def test_a_full_context_offers_a_shorter_copy(visit, talker):
