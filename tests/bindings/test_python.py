@@ -266,3 +266,15 @@ def test_the_systems_certificates_are_found_unless_the_user_names_some(tmp_path,
     assert _environment.environment()["SSL_CERT_FILE"] == bytes(tmp_path / "bundle")
     monkeypatch.setenv("SSL_CERT_FILE", "mine")
     assert _environment.environment()["SSL_CERT_FILE"] == b"mine"
+
+
+def test_a_prompt_is_read_from_the_cache_on_disk(folder, tmp_path):
+    def complete():
+        loaded = ingot.load(folder, device="cpu", cache_dir=tmp_path, cache_dir_bytes=1 << 24)
+        return loaded.complete(list(range(10, 210)), max_tokens=4, temperature=0)
+
+    cold, warm = complete(), complete()
+    assert cold.usage.cached_tokens == 0 and warm.usage.cached_tokens >= 192
+    assert warm.tokens == cold.tokens
+    with pytest.raises(ingot.Error, match="no folder"):
+        ingot.load(folder, device="cpu", cache_dir_bytes=1 << 24)
