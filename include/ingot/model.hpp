@@ -36,6 +36,7 @@ struct ModelStats {
   int64_t total_accepted_tokens = 0;  ///< Of the drafted ones.
   int64_t total_encoded_images = 0;
   int max_running = 0;  ///< How many replies can run in one step.
+  int64_t total_failed_disk_writes = 0;  ///< Of entries for `EngineOptions::cache_dir`.
 };
 
 /// A loaded model. Copies share it, any thread may call it, and concurrent requests are batched. It stays

@@ -270,6 +270,7 @@ ModelStats Scheduler::stats() const {
   stats.running = static_cast<int>(std::ranges::count_if(running_, kIsLive));
   stats.max_running = limits_.segments;
   stats.waiting = static_cast<int>(waiting_.size());
+  if (disk_) stats.total_failed_disk_writes = disk_->failed_writes();
   cache_.measure(stats);
   return stats;
 }

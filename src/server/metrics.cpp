@@ -80,6 +80,8 @@ std::string Metrics::render(std::span<const ModelFigures> models) const {
   add_stat("drafted_tokens_total", "Tokens guessed ahead.", &ModelStats::total_drafted_tokens);
   add_stat("accepted_tokens_total", "Guessed tokens that were right.", &ModelStats::total_accepted_tokens);
   add_stat("encoded_images_total", "Images run through the vision tower.", &ModelStats::total_encoded_images);
+  add_stat("failed_disk_writes_total", "Entries of the prefix cache that could not be written to disk.",
+           &ModelStats::total_failed_disk_writes);
   add_histogram("time_to_first_token_seconds", "From submitting a request to its first token.",
                 &Latencies::first_token);
   add_histogram("request_duration_seconds", "From submitting a request to its last token.",

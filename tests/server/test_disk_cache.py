@@ -95,8 +95,10 @@ def test_a_full_disk_loses_nothing_but_cache(tmp_path, cold):
     with keeping(
         tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
     ) as server:
+        assert server.metric("failed_disk_writes_total") == 0
         assert ask(server, 2) == (0, cold[2])
         assert ask(server, 1) == (LENGTH - 1, cold[1])
+        wait_until(lambda: server.metric("failed_disk_writes_total") > 0)
     assert entries(tmp_path) == before and not (tmp_path / "ingot-prefixes/unfinished").exists()
 
 

@@ -45,6 +45,7 @@ std::span<const RowKey> rows_of(const KeyedPrefix& prefix, int end) {
 struct DiskCache::Backlog {
   std::atomic<int64_t> bytes = 0;    // copied from the device, and not yet written
   std::atomic<bool> failed = false;  // since the last survey, so the rest of that save is given up
+  std::atomic<int64_t> failed_writes = 0;
 };
 
 DiskCache::DiskCache(const DiskOptions& options, const std::vector<GroupLayout>& groups,
@@ -144,6 +145,10 @@ void DiskCache::drop_saves() {
   saves_.clear();
 }
 
+int64_t DiskCache::failed_writes() const {
+  return backlog_->failed_writes;
+}
+
 /// The restore with the least left goes first, so that a long one holds up no other.
 void DiskCache::read_ahead() {
   while (reading_bytes_ < kMostReadingBytes) {
@@ -215,7 +220,10 @@ Transfer DiskCache::take_save(Cache& cache) {
       std::vector<std::byte> bytes(size);
       executable.save(cell, bytes);
       tasks.add_writing([entry, space, backlog, bytes = std::move(bytes)] {
-        if (!backlog->failed && !space->folder->write(entry.name, bytes, entry.date)) backlog->failed = true;
+        if (!backlog->failed && !space->folder->write(entry.name, bytes, entry.date)) {
+          backlog->failed = true;
+          ++backlog->failed_writes;
+        }
         backlog->bytes -= std::ssize(bytes);
       });
     } catch (...) {

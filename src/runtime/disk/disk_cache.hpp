@@ -74,6 +74,7 @@ class DiskCache {
   bool saving() const { return save_ || !saves_.empty(); }
   void drop_restores();
   void drop_saves();
+  int64_t failed_writes() const;
 
  private:
   struct Read {
