@@ -109,6 +109,31 @@ TEST_P(CpuTest, BitsOfGgufFormatsDoNotDependOnChunks) {
   }
 }
 
+/// One product of every row of a step, whose results are the logits.
+Plan product_plan(const WeightPtr& inputs, WeightFormat format) {
+  PlanBuilder b;
+  return b.finish(b.to_head(b.linear(b.embed(inputs), {projection(45, inputs->columns(), format, true)})));
+}
+
+/// Vectors take few rows, and a matrix unit takes 16 or more, with several blocks of columns under way at
+/// once.
+TEST_P(CpuTest, MatrixUnitsGiveTheBitsOfVectors) {
+  std::vector<WeightFormat> formats{kMxfp4, kNvfp4, kFactoredNvfp4, kInt4, {FloatType::f32, 8, 128}};
+  for (const int bits : {2, 3, 4, 5, 6, 8}) formats.push_back({FloatType::f16, bits, 32});
+  formats.insert(formats.end(), kGgufFormats.begin(), kGgufFormats.end());
+  const auto device = make_cpu_device(2, GetParam());
+  for (const WeightFormat& format : formats) {
+    for (const int groups : {1, 2, 3, 4, 7}) {
+      SCOPED_TRACE(testing::Message() << describe(format) << ", " << groups << " groups");
+      // Only nvfp4 may end in half a block.
+      const int columns = groups * (format.codec == Codec::nvfp4 ? format.group : std::max(format.group, 32));
+      const Plan plan = product_plan(table(kVocabulary, columns), format);
+      expect_same_bits(logits_of(*device, plan, false, {16, 17, 31, 35}),
+                       logits_of(*device, plan, false, std::vector(11, 9)));
+    }
+  }
+}
+
 TEST_P(CpuTest, ExpertsAndDeltaOfAnySize) {
   const auto device = make_cpu_device(2, GetParam());
   for (const auto& [format, width, inner_width] : {std::tuple(kBf16, 50, 45), {kNvfp4, 48, 80}}) {

@@ -59,7 +59,7 @@ class Arena {
 };
 
 struct Context {
-  const Kernels& kernels;
+  Kernels kernels;
   ThreadPool& pool;
   PackedWeights matrices;
   std::vector<std::vector<float>> vectors;  // a panel of zeros follows each

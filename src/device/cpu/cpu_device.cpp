@@ -1,11 +1,5 @@
 #include "device/cpu/cpu_device.hpp"
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
-
 #include <algorithm>
 #include <chrono>
 #include <cstring>
@@ -13,6 +7,7 @@
 #include "base/fail.hpp"
 #include "base/system.hpp"
 #include "device/cpu/executable.hpp"
+#include "device/cpu/instruction_sets.hpp"
 #include "device/cpu/packed_matrix.hpp"
 
 namespace ingot {
@@ -21,30 +16,6 @@ namespace {
 using cpu::Kernels;
 
 constexpr int kMaxThreads = 1024;
-
-/// Fastest first.
-std::vector<const Kernels*> usable_kernels() {
-  std::vector<const Kernels*> usable;
-#if defined(__x86_64__)
-  __builtin_cpu_init();
-  unsigned unused = 0;
-  unsigned features = 0;
-  __get_cpuid(1, &unused, &unused, &features, &unused);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (features & bit_F16C) != 0) {
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
-      usable.push_back(&cpu::kAvx512Kernels);
-    }
-    usable.push_back(&cpu::kAvx2Kernels);
-  }
-#elif defined(__aarch64__) && defined(__linux__)
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) usable.push_back(&cpu::kNeonKernels);
-#elif defined(__aarch64__) && defined(__APPLE__)
-  usable.push_back(&cpu::kNeonKernels);  // Every Mac with Apple silicon has the dot product.
-#endif
-  usable.push_back(&cpu::kPortableKernels);
-  return usable;
-}
 
 class CpuDevice final : public Device {
  public:
@@ -79,7 +50,7 @@ class CpuDevice final : public Device {
   StepLimits preferred_limits() const override { return {.rows = 264, .segments = 64, .readouts = 264}; }
 
   DraftCosts draft_costs(bool quantized) const override {
-    if (&kernels_ == &cpu::kPortableKernels) return {.row = 0.9};
+    if (is_portable()) return {.row = 0.9};
 #if defined(__x86_64__)
     // Its vector units are half as wide as its instructions.
     if (__builtin_cpu_is("znver1")) return {.row = quantized ? 0.5 : 0.22};
@@ -107,11 +78,10 @@ class CpuDevice final : public Device {
   }
 
  private:
-  std::string instructions() const {
-    return &kernels_ == &cpu::kPortableKernels ? "portable slow path" : kernels_.name;
-  }
+  bool is_portable() const { return kernels_.multiply == cpu::kPortableKernels.multiply; }
+  std::string instructions() const { return is_portable() ? "portable slow path" : kernels_.name; }
 
-  const Kernels& kernels_;
+  Kernels kernels_;
   std::shared_ptr<cpu::ThreadPool> pool_;
 };
 
@@ -119,7 +89,7 @@ class CpuDevice final : public Device {
 
 std::vector<std::string> cpu_instruction_sets() {
   std::vector<std::string> names;
-  for (const Kernels* kernels : usable_kernels()) names.emplace_back(kernels->name);
+  for (const Kernels& kernels : cpu::usable_kernels()) names.emplace_back(kernels.name);
   return names;
 }
 
@@ -128,9 +98,9 @@ std::unique_ptr<Device> make_cpu_device(int threads, const std::string& instruct
     fail(ErrorCode::invalid_argument, "threads must be from 1 to {}, or 0 for one a core, not {}",
          kMaxThreads, threads);
   }
-  for (const Kernels* kernels : usable_kernels()) {
-    if (instruction_set.empty() || instruction_set == kernels->name) {
-      return std::make_unique<CpuDevice>(*kernels, threads > 0 ? threads : usable_cores());
+  for (const Kernels& kernels : cpu::usable_kernels()) {
+    if (instruction_set.empty() || instruction_set == kernels.name) {
+      return std::make_unique<CpuDevice>(kernels, threads > 0 ? threads : usable_cores());
     }
   }
   fail(ErrorCode::unsupported, "this processor does not run the instruction set '{}'", instruction_set);

@@ -8,8 +8,8 @@
 
 namespace ingot {
 
-/// The instruction sets that this machine runs, fastest first: some of "avx512", "avx2" and "neon", and then
-/// "portable".
+/// The instruction sets that this machine runs, fastest first: some of "avx512", "avx2", "neon_i8mm" and
+/// "neon", and then "portable".
 std::vector<std::string> cpu_instruction_sets();
 
 /// `threads` is 0 for one a usable core, and `instruction_set` is empty for the fastest. Executables share

@@ -202,6 +202,15 @@ struct DeltaRun {
   bool corrects;  // what the state recalls for a key is taken from its value; not in Mamba
 };
 
+/// Faster matmuls than those that every instruction set shares. What they lack is null.
+struct MatrixKernels {
+  const char* name;
+  /// As `Kernels::multiply` and with the same bits, for int8 activations of `kMatrixRows` rows or more.
+  void (*multiply_codes)(const Panel& panel, const Activations& x, std::byte* scratch, float* out);
+};
+
+constexpr int kMatrixRows = 16;
+
 struct Kernels {
   const char* name;
   int lanes;
@@ -245,11 +254,15 @@ struct Kernels {
   void (*recur)(const DeltaRun& run);
   /// Reads memory as fast as a core can. `bytes` is a multiple of 64.
   uint32_t (*checksum)(const std::byte* data, int64_t bytes);
+
+  MatrixKernels matrix{};
 };
 
 extern const Kernels kAvx2Kernels;
 extern const Kernels kAvx512Kernels;
 extern const Kernels kNeonKernels;
 extern const Kernels kPortableKernels;
+
+extern const MatrixKernels kNeonI8mmKernels;
 
 }  // namespace ingot::cpu

@@ -36,6 +36,13 @@ int64_t quantized_row_bytes(int columns) {
   return 4 * Rows::stride_for(ceil_div(columns, kBlock) * kActivationBlockBytes / 4);
 }
 
+void multiply_panel(const Kernels& kernels, bool takes_int8, const Panel& panel, const Activations& x,
+                    std::byte* scratch, float* out) {
+  if (takes_int8 && x.rows >= kMatrixRows && kernels.matrix.multiply_codes != nullptr)
+    return kernels.matrix.multiply_codes(panel, x, scratch, out);
+  kernels.multiply(panel, x, scratch, out);
+}
+
 }  // namespace
 
 LinearRunner::LinearRunner(const std::vector<Stack>& matrices, int rows, int threads, Arena& arena)
@@ -112,7 +119,8 @@ void LinearRunner::multiply(const Context& context, const step::Linear& linear,
     };
     const auto product = [&](const Part& by, float* sums) -> const float* {
       const PackedMatrix& matrix = context.matrices[by.matrix];
-      context.kernels.multiply(panel_of(matrix), inputs_of(matrix), scratch.strip, sums);
+      multiply_panel(context.kernels, matrix.takes_int8(), panel_of(matrix), inputs_of(matrix), scratch.strip,
+                     sums);
       if (updates != nullptr) updates->expand(context, by, panel, sums);
       return sums;
     };

@@ -59,7 +59,8 @@ class BlockDot {
   }
   void start(Ints starts) { sum_ = __m256i(starts); }
 
-  void add(Ints codes, Ints x) {
+  void add(Ints codes, int32_t inputs) {
+    const Ints x = Ints{} + inputs;
     if constexpr (Bits <= 4) {
       sum_ = _mm256_add_epi16(sum_, _mm256_maddubs_epi16(__m256i(codes), __m256i(x)));
     } else if constexpr (Bits < 8) {

@@ -56,9 +56,9 @@ class BlockDot {
   static uint32_t start_of(int first, int second) { return first + second; }
   void start(Ints starts) { sum_ = starts; }
 
-  void add(Ints codes, Ints x) {
+  void add(Ints codes, int32_t x) {
     // GCC 12 copies the sum to another register and back around each use of the intrinsic.
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum_) : "v"(codes), "v"(x));
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum_) : "v"(codes), "v"(Ints{} + x));
   }
 
   Ints total() const { return sum_; }

@@ -66,7 +66,8 @@ class BlockDot {
   static uint32_t start_of(int first, int second) { return first + second; }
   void start(Ints starts) { sum_ = starts; }
 
-  void add(Ints codes, Ints x) {
+  void add(Ints codes, int32_t inputs) {
+    const Ints x = Ints{} + inputs;
     add_products((Halves(codes) & 0xff) * (Halves(Ints(Unsigned(x) << 8)) >> 8));
     add_products(Halves(Unsigned(codes) >> 8) * (Halves(x) >> 8));
   }

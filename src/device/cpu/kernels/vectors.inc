@@ -126,6 +126,13 @@ INGOT_INLINE Strip load_strip(const std::byte* from) {
   }
 }
 
+/// Calls `tile(first)` for whole tiles that cover `rows`, which is at least `Rows`. The last one may go over
+/// some rows of the one before again.
+template <int Rows, class Tile>
+INGOT_INLINE void for_each_whole_tile(int rows, const Tile& tile) {
+  for (int first = 0; first < rows; first += Rows) tile(smaller(first, rows - Rows));
+}
+
 /// Calls `tile.operator()<N>(first)` over rows [first, rows): N is `Rows` while that fits, then all that
 /// are left. So the few rows that verify drafts pass over the weights once, or twice at most.
 template <int Rows, class Tile>
