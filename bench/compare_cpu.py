@@ -10,7 +10,7 @@ import json
 import statistics
 import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from commands import run_json
 from shapes import SHAPES
@@ -44,19 +44,11 @@ def time_ingot(args: argparse.Namespace, model: list[object]) -> Rates:
     return Rates(long["prefill_tokens_per_second"], short[decode], long[decode])
 
 
-def cut_shape(config: dict[str, Any], layers: int | None) -> dict[str, Any]:
-    """The vocabulary shrinks with the layers, so that the head keeps its share of the time."""
-    if layers is None:
-        return config
-    vocabulary = config["vocab_size"] * layers // config["num_hidden_layers"] // 128 * 128
-    return config | {"num_hidden_layers": layers, "vocab_size": vocabulary}
-
-
 def write_shape(args: argparse.Namespace, folder: Path) -> tuple[list[object], Path]:
     """Gives ingot's arguments, and the peer's file."""
     from write_gguf import write_gguf
 
-    shape = cut_shape(SHAPES[args.shape], args.layers)
+    shape = SHAPES[args.shape]
     config, file = folder / "config.json", folder / "model.gguf"
     config.write_text(json.dumps(shape))
     write_gguf(shape, PEER_FORMATS[args.format], file)
@@ -64,8 +56,7 @@ def write_shape(args: argparse.Namespace, folder: Path) -> tuple[list[object], P
 
 
 def print_table(args: argparse.Namespace, ours: list[Rates], theirs: list[Rates]) -> None:
-    shape = args.shape if args.layers is None else f"{args.shape} cut to {args.layers} layers"
-    model = args.file.name if args.file else f"{shape}, {args.format} beside {PEER_FORMATS[args.format]}"
+    model = args.file.name if args.file else f"{args.shape}, {args.format} beside {PEER_FORMATS[args.format]}"
     print(f"{model}, {args.threads} threads: tok/s, medians of {args.rounds} rounds")
     print(f"{'':20}{'ingot':>8}{'ik':>10}{'ratio':>8}  in each round")
     for index, label in enumerate((f"prefill {args.prompt}", "decode", f"decode after {args.prompt}")):
@@ -80,7 +71,6 @@ def main() -> None:
     parser.add_argument("--ingot", type=Path, default=Path(__file__).resolve().parents[1] / "build/bin/ingot")
     parser.add_argument("--file", type=Path, help="a GGUF file that both run, in place of a shape")
     parser.add_argument("--shape", choices=SHAPES, default="Qwen3-0.6B")
-    parser.add_argument("--layers", type=int, help="time only this many layers, for a quicker ratio")
     parser.add_argument("--format", choices=PEER_FORMATS, default="int4")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--prompt", type=int, default=512)
@@ -89,10 +79,6 @@ def main() -> None:
     args = parser.parse_args()
     if min(args.threads, args.prompt, args.generate - 1, args.rounds) < 1:
         parser.error("--threads, --prompt and --rounds must be at least 1, and --generate at least 2")
-    if args.layers is not None and args.layers < 1:
-        parser.error("--layers must be at least 1")
-    if args.file and args.layers:
-        parser.error("--layers cuts a shape, and not a file")
     args.llama_bench, args.ingot = args.llama_bench.resolve(), args.ingot.resolve()
 
     ours, theirs = [], []
