@@ -179,9 +179,11 @@ TEST_F(DiskCacheIdentityTest, ADraftModelHasEntriesOfItsOwn) {
   const Reply alone = reply_with({});
   const size_t before = entries();
   quantize(model, files.path() / "draft", {.bits = 4});
-  for (int round = 0; round < 2; ++round)
-    EXPECT_EQ(ids_of(reply_with(files.path() / "draft").tokens), ids_of(alone.tokens));
+  const auto drafted = [&] { return ids_of(reply_with(files.path() / "draft").tokens); };
+  // A reply does not wait for the draft model's search of the disk, so it may end before that model has run.
+  for (int round = 0; round < 100 && entries() == before; ++round) EXPECT_EQ(drafted(), ids_of(alone.tokens));
   EXPECT_GT(entries(), before);
+  EXPECT_EQ(drafted(), ids_of(alone.tokens));
 }
 
 TEST(DiskCacheOptions, ASizeNeedsAFolder) {
