@@ -108,7 +108,8 @@ struct Request {
   CacheScope scope{};            // the same in all steps of a session
   int32_t adapter = kNoAdapter;  // likewise
   std::shared_ptr<Listener> listener;
-  bool searches_disk = true;  // unless an earlier request has, for nearly the same tokens
+  /// An earlier request for nearly the same tokens has searched the disk, and renewed their entries.
+  bool follows_up = false;
 };
 
 }  // namespace ingot

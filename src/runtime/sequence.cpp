@@ -129,7 +129,7 @@ Request Sequence::continuation() {
           .sampler = request_.sampler,
           .adjustments = request_.adjustments,
           .scope = request_.scope,
-          .searches_disk = !std::exchange(continued_, true)};
+          .follows_up = std::exchange(continued_, true)};
 }
 
 std::optional<GuessChain> Sequence::chain(int most, Cache& cache) {
@@ -187,7 +187,7 @@ void Sequence::forget_cache() {
 
 void Sequence::start(ModelStats& totals) {
   if (disk != nullptr && std::ssize(skippable()) - committed_ >= kWorthDisk)
-    restore_ = disk->restore(prefix_of(skippable()), committed_, request_.searches_disk);
+    restore_ = disk->restore(prefix_of(skippable()), committed_, !request_.follows_up);
   if (!awaits_disk()) count_prompt(totals);
 }
 
@@ -214,7 +214,9 @@ KeyedPrefix Sequence::prefix_of(std::span<const RowKey> rows) const {
 }
 
 void Sequence::save_if_due(bool leaves) {
-  if (disk == nullptr || committed_ - resumed_ < kWorthDisk) return;
+  if (disk == nullptr || committed_ == resumed_) return;
+  // In the end the rows that it found count too: they may have come in short turns, or aged on the disk.
+  if ((leaves && !request_.follows_up ? committed_ : committed_ - resumed_) < kWorthDisk) return;
   const int enough = committed_ == prompt_length_ ? kWorthDisk : kRowsBetweenSaves;
   if (!leaves && committed_ - saved_ < enough && !tables.marks.contains(committed_)) return;
   Marks points(tables.marks.lower_bound(kWorthDisk), tables.marks.upper_bound(committed_));

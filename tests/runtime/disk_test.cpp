@@ -4,6 +4,7 @@
 #include "base/folder.hpp"
 #include "runtime/scheduler_fixture.hpp"
 #include "runtime/worker.hpp"
+#include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
 
 namespace ingot {
@@ -234,6 +235,44 @@ TEST_P(DiskTest, APromptOverTheLimitKeepsItsBeginning) {
   EXPECT_LE(files().size(), 16);
   reload(kinds()[0]);
   EXPECT_EQ(cached({.tokens = prompt}), 14 * 8);
+}
+
+TEST_P(DiskTest, ALimitThatHoldsNoPrefixIsRefusedAndRemovesNothing) {
+  begin(kinds()[0]);
+  run(prompt);
+  const auto all = files();
+  disk.folder = std::make_shared<EntryFolder>(temp.path(), 16);
+  EXPECT_ERROR(Harness(with_disk(kinds()[0], disk), GetParam()), ErrorCode::invalid_argument, "too small");
+  harness->drain();
+  EXPECT_EQ(files(), all);
+}
+
+TEST_P(DiskTest, AChatOfShortTurnsIsKeptWhole) {
+  for (const SchedulerOptions& options : kinds()) {
+    begin(options);
+    std::vector<Token> chat;
+    for (int turn = 0; turn < 10; ++turn) {
+      chat = joined(chat, fake_tokens(10, turn));
+      const Recorder& recorder = add({.tokens = chat, .max_tokens = 5});
+      harness->drain();
+      for (const ScoredToken& scored : recorder.reply) chat.push_back(scored.token);
+    }
+    reload(options);
+    EXPECT_EQ(cached({.tokens = joined(chat, {1, 2})}), 149);
+  }
+}
+
+TEST_P(DiskTest, AHitInMemoryRenewsItsEntries) {
+  begin(kinds()[0]);
+  run(prompt);
+  const auto all = files();
+  const auto yesterday = EntryFolder::Date::clock::now() - std::chrono::hours(24);
+  for (const auto& file : all) std::filesystem::last_write_time(file, yesterday);
+  std::filesystem::remove(all.front());
+  run(prompt);
+  ASSERT_EQ(files(), all);
+  for (const auto& file : all)
+    EXPECT_GT(std::filesystem::last_write_time(file), yesterday + std::chrono::hours(1));
 }
 
 TEST_P(DiskTest, ASessionIsKeptOnceItCloses) {

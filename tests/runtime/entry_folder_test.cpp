@@ -77,6 +77,14 @@ TEST_F(EntryFolderTest, AFolderThatOthersCanOpenIsNotUsed) {
   EXPECT_ERROR(EntryFolder(temp.write("file", ""), limit), ErrorCode::io, "cannot keep the prefix cache in");
 }
 
+TEST_F(EntryFolderTest, ALinkThatItCannotUseIsRefusedAsSuch) {
+  fs::create_directory(temp.path() / "other");
+  fs::create_directory_symlink(own, temp.path() / "other" / own.filename());
+  EXPECT_ERROR(EntryFolder(temp.path() / "other", limit), ErrorCode::io, "not a link");
+  fs::create_directory_symlink("absent", temp.path() / "broken");
+  EXPECT_ERROR(EntryFolder(temp.path() / "broken", limit), ErrorCode::io, "Not a directory");
+}
+
 TEST_F(EntryFolderTest, ADamagedOrMisnamedEntryIsAMissAndIsRemoved) {
   ASSERT_TRUE(put(folder, 1) && put(folder, 2));
   const std::string sound = read_file(file_of(1), SIZE_MAX);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/current_error.hpp"
+#include "base/fail.hpp"
 
 namespace ingot {
 namespace {
@@ -40,6 +41,16 @@ std::span<const RowKey> rows_of(const KeyedPrefix& prefix, int end) {
   return std::span(prefix.keys).first(end);
 }
 
+void check_room(const EntrySpace& space) {
+  int64_t least = space.states.slots > 0 ? EntryFolder::file_bytes(space.states.slot_bytes) : 0;
+  for (const GroupLayout& group : space.groups) least += EntryFolder::file_bytes(group.page_bytes);
+  if (least <= space.folder->safe_bytes()) return;
+  fail(ErrorCode::invalid_argument,
+       "the size of the prefix cache on disk, {}, is too small: it must be well over the {} that this "
+       "model's shortest prefix takes",
+       format_bytes(space.folder->most_bytes()), format_bytes(least));
+}
+
 }  // namespace
 
 struct DiskCache::Backlog {
@@ -54,6 +65,7 @@ DiskCache::DiskCache(const DiskOptions& options, const std::vector<GroupLayout>&
       tasks_(*options.tasks),
       most_restores_(size_t{2} * running),  // A restore goes on after its request is cancelled.
       backlog_(std::make_shared<Backlog>()) {
+  check_room(*space_);  // First, or a mistyped size would empty the folder.
   tasks_.add_writing([folder = options.folder] { folder->tidy(); });
 }
 

@@ -13,7 +13,7 @@
 
 namespace ingot {
 
-/// Fewer new rows than this are neither looked for on disk nor written. A draft model's round has fewer.
+/// Fewer rows than this are neither looked for on disk nor written. A draft model's round adds fewer.
 constexpr int kWorthDisk = 48;
 
 struct DiskOptions {
@@ -49,7 +49,7 @@ class DiskCache {
     int position_ = 0;
   };
 
-  /// `running` is the most sequences that run at once.
+  /// `running` is the most sequences that run at once. Throws if the folder is too small for any prefix.
   DiskCache(const DiskOptions& options, const std::vector<GroupLayout>& groups, const StateLayout& states,
             int running);
 

@@ -41,7 +41,7 @@ Sha256 checksum_of(const Sha256& name, std::span<const std::byte> bytes) {
 int make_private_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder.parent_path(), error);
-  if (error) return error.value();
+  if (error) return error == std::errc::file_exists ? ENOTDIR : error.value();  // as for a broken link
   if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) return errno;
   return access(folder.c_str(), W_OK) == 0 ? 0 : errno;
 }
@@ -146,7 +146,8 @@ void EntryFolder::check_private() const {
   if (lstat(folder_.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid() ||
       (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
     fail(ErrorCode::io,
-         "cannot keep the prefix cache in {}: it must be a folder that only this user can open",
+         "cannot keep the prefix cache in {}: it must be a folder, and not a link, that only this user can "
+         "open (mode 700)",
          folder_.string());
   }
 }

@@ -25,6 +25,7 @@ class EntryFolder {
 
   /// What an entry counts for against the limit.
   static int64_t file_bytes(int64_t entry_bytes);
+  int64_t most_bytes() const { return most_bytes_; }
   /// The newest files are safe from removal while they count for no more than this.
   int64_t safe_bytes() const { return most_bytes_ - most_bytes_ / 8; }
 
