@@ -68,6 +68,7 @@ void start_worker(LoadedModel& model, const Checkpoints& checkpoints, const Mode
                 compiler(device, draft->definition.plan, memory)};
   }
   if (const auto& folder = model.machine->cache_folder) {
+    check_folder_size(*folder, scheduling.groups, scheduling.states);
     scheduling.disk = {folder, cache_identity(device, *checkpoints.model, options.adapters, options,
                                               definition.plan, model.memory->plan())};
     if (draft) {

@@ -186,6 +186,13 @@ TEST_F(DiskCacheIdentityTest, ADraftModelHasEntriesOfItsOwn) {
   EXPECT_EQ(drafted(), ids_of(alone.tokens));
 }
 
+TEST_F(DiskCacheIdentityTest, ASizeThatHoldsNoPrefixIsRefusedAndRemovesNothing) {
+  EXPECT_EQ(cached_with({}), 0);
+  EXPECT_ERROR(engine_keeping(cache, {.device = DeviceKind::cpu, .cache_dir_bytes = 16}).load(model),
+               ErrorCode::invalid_argument, "too small");
+  EXPECT_EQ(cached_with({}), 99);
+}
+
 TEST(DiskCacheOptions, ASizeNeedsAFolder) {
   EXPECT_ERROR(Engine({.cache_dir_bytes = 1 << 20}), ErrorCode::invalid_argument, "but no folder");
   EXPECT_ERROR(Engine({.cache_dir = "unused", .cache_dir_bytes = -1}), ErrorCode::invalid_argument,

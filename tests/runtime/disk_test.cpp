@@ -4,7 +4,6 @@
 #include "base/folder.hpp"
 #include "runtime/scheduler_fixture.hpp"
 #include "runtime/worker.hpp"
-#include "support/expect_error.hpp"
 #include "support/temp_folder.hpp"
 
 namespace ingot {
@@ -235,16 +234,6 @@ TEST_P(DiskTest, APromptOverTheLimitKeepsItsBeginning) {
   EXPECT_LE(files().size(), 16);
   reload(kinds()[0]);
   EXPECT_EQ(cached({.tokens = prompt}), 14 * 8);
-}
-
-TEST_P(DiskTest, ALimitThatHoldsNoPrefixIsRefusedAndRemovesNothing) {
-  begin(kinds()[0]);
-  run(prompt);
-  const auto all = files();
-  disk.folder = std::make_shared<EntryFolder>(temp.path(), 16);
-  EXPECT_ERROR(Harness(with_disk(kinds()[0], disk), GetParam()), ErrorCode::invalid_argument, "too small");
-  harness->drain();
-  EXPECT_EQ(files(), all);
 }
 
 TEST_P(DiskTest, AChatOfShortTurnsIsKeptWhole) {

@@ -41,17 +41,18 @@ std::span<const RowKey> rows_of(const KeyedPrefix& prefix, int end) {
   return std::span(prefix.keys).first(end);
 }
 
-void check_room(const EntrySpace& space) {
-  int64_t least = space.states.slots > 0 ? EntryFolder::file_bytes(space.states.slot_bytes) : 0;
-  for (const GroupLayout& group : space.groups) least += EntryFolder::file_bytes(group.page_bytes);
-  if (least <= space.folder->safe_bytes()) return;
+}  // namespace
+
+void check_folder_size(const EntryFolder& folder, const std::vector<GroupLayout>& groups,
+                       const StateLayout& states) {
+  int64_t least = states.slots > 0 ? EntryFolder::file_bytes(states.slot_bytes) : 0;
+  for (const GroupLayout& group : groups) least += EntryFolder::file_bytes(group.page_bytes);
+  if (least <= folder.safe_bytes()) return;
   fail(ErrorCode::invalid_argument,
        "the size of the prefix cache on disk, {}, is too small: it must be well over the {} that this "
        "model's shortest prefix takes",
-       format_bytes(space.folder->most_bytes()), format_bytes(least));
+       format_bytes(folder.most_bytes()), format_bytes(least));
 }
-
-}  // namespace
 
 struct DiskCache::Backlog {
   std::atomic<int64_t> bytes = 0;    // copied from the device, and not yet written
@@ -65,7 +66,6 @@ DiskCache::DiskCache(const DiskOptions& options, const std::vector<GroupLayout>&
       tasks_(*options.tasks),
       most_restores_(size_t{2} * running),  // A restore goes on after its request is cancelled.
       backlog_(std::make_shared<Backlog>()) {
-  check_room(*space_);  // First, or a mistyped size would empty the folder.
   tasks_.add_writing([folder = options.folder] { folder->tidy(); });
 }
 

@@ -22,6 +22,10 @@ struct DiskOptions {
   DiskTasks* tasks = nullptr;                 // A `Worker` brings its own.
 };
 
+/// Throws if `folder` can hold no prefix. Without this check, a mistyped size would only empty it.
+void check_folder_size(const EntryFolder& folder, const std::vector<GroupLayout>& groups,
+                       const StateLayout& states);
+
 /// Copies one cell between the device and the host.
 using Transfer = std::function<void(Executable&)>;
 
@@ -49,7 +53,7 @@ class DiskCache {
     int position_ = 0;
   };
 
-  /// `running` is the most sequences that run at once. Throws if the folder is too small for any prefix.
+  /// `running` is the most sequences that run at once.
   DiskCache(const DiskOptions& options, const std::vector<GroupLayout>& groups, const StateLayout& states,
             int running);
 
