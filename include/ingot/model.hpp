@@ -35,7 +35,7 @@ struct ModelStats {
   int64_t total_drafted_tokens = 0;
   int64_t total_accepted_tokens = 0;  ///< Of the drafted ones.
   int64_t total_encoded_images = 0;
-  int max_running = 0;  ///< How many replies can run in one step.
+  int max_running = 0;                   ///< How many replies can run in one step.
   int64_t total_failed_disk_writes = 0;  ///< Of entries for `EngineOptions::cache_dir`.
 };
 

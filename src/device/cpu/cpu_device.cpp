@@ -78,8 +78,12 @@ class CpuDevice final : public Device {
   }
 
  private:
-  bool is_portable() const { return kernels_.multiply == cpu::kPortableKernels.multiply; }
-  std::string instructions() const { return is_portable() ? "portable slow path" : kernels_.name; }
+  bool is_portable() const {
+    return kernels_.multiply == cpu::kPortableKernels.multiply;
+  }
+  std::string instructions() const {
+    return is_portable() ? "portable slow path" : kernels_.name;
+  }
 
   Kernels kernels_;
   std::shared_ptr<cpu::ThreadPool> pool_;
