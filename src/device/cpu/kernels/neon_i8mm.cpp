@@ -1,6 +1,6 @@
 // Products of int8 activations and codes with `smmla`, which multiplies eight bytes of two rows by eight of
 // two outputs. That is twice the work of a dot product.
-#ifdef __aarch64__
+#if defined(__aarch64__) && defined(__linux__)
 
 #include <arm_neon.h>
 
