@@ -2,7 +2,7 @@
 set(ingot_instruction_sets_x86_64 avx2 avx512)
 set(ingot_instruction_sets_amd64 avx2 avx512)
 set(ingot_instruction_sets_aarch64 neon neon_i8mm)
-set(ingot_instruction_sets_arm64 neon)
+set(ingot_instruction_sets_arm64 neon neon_i8mm)
 
 set(ingot_flags_avx2 -mavx2 -mfma -mf16c)
 set(ingot_flags_avx512 ${ingot_flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
