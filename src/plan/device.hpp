@@ -39,7 +39,11 @@ struct Footprint {
   int64_t scratch_bytes = 0;
   std::vector<PageShape> pages;  // for each cache group
   int64_t state_bytes = 0;       // of one state slot; 0 if the plan has no recurrent state
+  int64_t host_bytes = 0;        // beside the others, for the experts that are placed on the CPU
 };
+
+/// What a device does with `op::Experts::on_cpu`.
+enum class CpuExperts : uint8_t { never, always, as_placed };
 
 /// What drafted tokens add to a step, in parts of the time that a dense model takes for one row.
 struct DraftCosts {
@@ -100,6 +104,7 @@ class Device {
   virtual StepLimits preferred_limits() const = 0;
   /// The default suits a device whose arithmetic keeps up with its memory for only a few rows.
   virtual DraftCosts draft_costs(bool quantized) const { return {.row = quantized ? 0.25 : 0.15}; }
+  virtual CpuExperts cpu_experts() const { return CpuExperts::never; }
   /// What multiplies by this matrix, in a few words. A slow path says so.
   virtual std::string kernel_for(const Weight& weight) const = 0;
   /// How decoding rows attend, if that depends on the machine. It may run a small case to find out.

@@ -203,6 +203,7 @@ struct Experts {
   Activation activation = Activation::silu;
   float limit = 0;  // of clamped_swiglu
   std::optional<Shared> shared;
+  bool on_cpu = false;  // A GPU leaves `gate`, `up` and `down` in the host's memory. See placement.hpp.
 
   int count() const { return router.logits.weight->rows(); }
   int inner_width() const { return up.weight->rows() / count(); }

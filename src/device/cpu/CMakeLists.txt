@@ -8,7 +8,7 @@ if(INGOT_SANITIZE)
   set(vector_options -fno-sanitize=undefined)
 else()
   set(vector_options -O3)
-  set_source_files_properties(kernels/portable.cpp attention.cpp experts.cpp gated_delta.cpp packed_matrix.cpp
+  set_source_files_properties(kernels/portable.cpp attention.cpp chosen_experts.cpp experts.cpp gated_delta.cpp packed_matrix.cpp
                               PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 foreach(set ${ingot_instruction_sets_${CMAKE_SYSTEM_PROCESSOR}})

@@ -59,6 +59,12 @@ class Arena {
 };
 
 struct Context {
+  /// Reads the weights.
+  Context(const Kernels& instructions, ThreadPool& threads, const ProgramWeights& weights,
+          const Monitor& monitor);
+
+  static int64_t bytes_for(const ProgramWeights& weights);
+
   Kernels kernels;
   ThreadPool& pool;
   PackedWeights matrices;

@@ -1,5 +1,7 @@
 #include "device/cpu/cpu_device.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstring>
@@ -17,6 +19,15 @@ using cpu::Kernels;
 
 constexpr int kMaxThreads = 1024;
 
+/// 0 if the system does not say.
+int64_t last_cache_bytes() {
+#ifdef _SC_LEVEL3_CACHE_SIZE
+  return std::max<int64_t>(sysconf(_SC_LEVEL3_CACHE_SIZE), 0);
+#else
+  return 0;
+#endif
+}
+
 class CpuDevice final : public Device {
  public:
   CpuDevice(const Kernels& kernels, int threads)
@@ -30,10 +41,11 @@ class CpuDevice final : public Device {
 
   int64_t free_bytes() const override { return free_memory_bytes(); }
 
-  /// The best of a few passes over a buffer that is larger than most caches.
+  /// The best of a few passes over a buffer that no cache holds.
   double measure_bandwidth() const override {
     constexpr int64_t kTaskBytes = 1 << 20;
-    const auto tasks = static_cast<int>(std::clamp<int64_t>(free_bytes() / 4 / kTaskBytes, 1, 256));
+    const int64_t bytes = std::min(std::max<int64_t>(8 * last_cache_bytes(), 256 << 20), free_bytes() / 4);
+    const auto tasks = static_cast<int>(std::max<int64_t>(bytes / kTaskBytes, 1));
     const LazyMemory memory(tasks * kTaskBytes);
     const auto data = [&](int task) { return memory.data() + task * kTaskBytes; };
     pool_->run(tasks, [&](int task, int /*thread*/) { std::memset(data(task), 1, kTaskBytes); });
@@ -58,8 +70,14 @@ class CpuDevice final : public Device {
     return Device::draft_costs(quantized);
   }
 
+  CpuExperts cpu_experts() const override {
+    return CpuExperts::always;
+  }
+
   std::string kernel_for(const Weight& weight) const override {
     const WeightFormat& format = weight.format();
+    if (cpu::input_form(kernels_, weight) == cpu::InputForm::split)
+      return fmt::format("bf16 x two bf16, {}", instructions());
     if (!format.quantized()) return fmt::format("{} x f32, {}", name_of(format.type), instructions());
     if (format.has_byte_scales() || format == kIq4) {
       return fmt::format("{} x {}, {}", describe(format), cpu::takes_int8(format) ? "int8" : "f32",
@@ -69,7 +87,7 @@ class CpuDevice final : public Device {
   }
 
   Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
-    return cpu::footprint_of(plan, options, pool_->size());
+    return cpu::footprint_of(kernels_, plan, options, pool_->size());
   }
 
   std::unique_ptr<Executable> compile(const Plan& plan, const CompileOptions& options,
@@ -97,6 +115,10 @@ std::vector<std::string> cpu_instruction_sets() {
   return names;
 }
 
+std::unique_ptr<Device> make_cpu_device(int threads, const Kernels& kernels) {
+  return std::make_unique<CpuDevice>(kernels, threads);
+}
+
 std::unique_ptr<Device> make_cpu_device(int threads, const std::string& instruction_set) {
   if (threads < 0 || threads > kMaxThreads) {
     fail(ErrorCode::invalid_argument, "threads must be from 1 to {}, or 0 for one a core, not {}",
@@ -104,7 +126,7 @@ std::unique_ptr<Device> make_cpu_device(int threads, const std::string& instruct
   }
   for (const Kernels& kernels : cpu::usable_kernels()) {
     if (instruction_set.empty() || instruction_set == kernels.name) {
-      return std::make_unique<CpuDevice>(kernels, threads > 0 ? threads : usable_cores());
+      return make_cpu_device(threads > 0 ? threads : usable_cores(), kernels);
     }
   }
   fail(ErrorCode::unsupported, "this processor does not run the instruction set '{}'", instruction_set);

@@ -36,13 +36,14 @@ struct Encoding {
 };
 
 struct Scratch {
-  Scratch(const Plan& plan, const Program& program, const ProgramWeights& weights,
+  Scratch(const Kernels& kernels, const Plan& plan, const Program& program, const ProgramWeights& weights,
           const CompileOptions& options, int threads, Arena&& arena)
       : decoder(program.decoder, options.limits.rows, arena),
-        linear(weights.matrices, std::max(options.limits.rows, plan.tower ? kTowerRows : 0), threads, arena),
+        linear(kernels, weights.matrices, std::max(options.limits.rows, plan.tower ? kTowerRows : 0), threads,
+               arena),
         updates(program, weights.matrices, options.limits.rows, threads, arena),
-        head_linear(plan, options.limits.rows, threads, arena),
-        experts(plan, options.limits.rows, threads, arena),
+        head_linear(kernels, plan, options.limits.rows, threads, arena),
+        experts(kernels, plan, options.limits.rows, threads, arena),
         attention(plan, options, threads, arena),
         index(plan, attention, options, threads, arena),
         ngrams(plan, options.limits.rows, arena),
@@ -71,22 +72,6 @@ struct Scratch {
   int64_t bytes;
 };
 
-int padded_size(const Weight& vector) {
-  return vector.rows() * vector.columns() + kPanelWidth;
-}
-
-std::vector<std::vector<float>> read_vectors(const std::vector<WeightPtr>& weights) {
-  std::vector<std::vector<float>> vectors;
-  for (const WeightPtr& weight : weights) {
-    const std::vector<float> values = read_floats(*weight);
-    float* out = vectors.emplace_back(padded_size(*weight)).data();
-    for (int column = 0; column < weight->columns(); ++column) {
-      for (size_t at = column; at < values.size(); at += weight->columns()) *out++ = values[at];
-    }
-  }
-  return vectors;
-}
-
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(const Kernels& kernels, std::shared_ptr<ThreadPool> pool, const Plan& plan, Program program,
@@ -94,12 +79,11 @@ class CpuExecutable final : public Executable {
                 const Monitor& monitor)
       : pool_(std::move(pool)),
         program_(std::move(program)),
-        memory_(Scratch(plan, program_, weights, options, pool_->size(), Arena()).bytes),
-        scratch_(plan, program_, weights, options, pool_->size(), Arena(memory_.data())),
+        memory_(Scratch(kernels, plan, program_, weights, options, pool_->size(), Arena()).bytes),
+        scratch_(kernels, plan, program_, weights, options, pool_->size(), Arena(memory_.data())),
         pools_(plan, options.int8_cache, pages),
         states_(plan, options.state_slots),
-        context_{kernels, *pool_, PackedWeights(weights.matrices, kernels.lanes, *pool_, monitor),
-                 read_vectors(weights.vectors)},
+        context_(kernels, *pool_, weights, monitor),
         last_samples_(options.limits.segments) {}
 
   int depth() const override { return 1; }
@@ -231,6 +215,7 @@ class CpuExecutable final : public Executable {
 
   void run(std::span<const Step> steps, const Values& values, int rows) {
     for (const Step& step : steps) {
+      later_steps_ = steps.subspan(&step - steps.data() + 1);
       const Operands operands{values, rows, step.inputs, values.of(step.output, rows)};
       std::visit([&](const auto& work) { this->apply(work, operands); }, step.work);
     }
@@ -286,7 +271,16 @@ class CpuExecutable final : public Executable {
 
   void apply(const step::Linear& linear, const Operands& on) {
     const bool updated = scratch_.updates.reduce(context_, linear, on.x);
-    scratch_.linear.run(context_, linear, on.x, on.other.data, on.out, updated ? &scratch_.updates : nullptr);
+    scratch_.linear.run(context_, linear, on.x, on.out,
+                        {on.other.data, updated ? &scratch_.updates : nullptr, next_linear()});
+  }
+
+  const step::Linear* next_linear() const {
+    for (const Step& step : later_steps_) {
+      if (const auto* linear = std::get_if<step::Linear>(&step.work)) return linear;
+      if (const auto* experts = std::get_if<step::Experts>(&step.work)) return &experts->router;
+    }
+    return nullptr;
   }
 
   void apply(const step::HeadLinear& linear, const Operands& on) {
@@ -344,7 +338,8 @@ class CpuExecutable final : public Executable {
   std::vector<Token> tokens_;        // of each row of the running step
   std::vector<RowPlace> places_;
   std::span<const Segment> segments_;
-  std::vector<int> first_rows_;  // of each segment
+  std::span<const Step> later_steps_;  // than the running one
+  std::vector<int> first_rows_;        // of each segment
   std::optional<Encoding> encoding_;
   const Picture* picture_ = nullptr;  // during a stage
   StepResult result_;
@@ -353,7 +348,7 @@ class CpuExecutable final : public Executable {
 
 }  // namespace
 
-Footprint footprint_of(const Plan& plan, const CompileOptions& options, int threads) {
+Footprint footprint_of(const Kernels& kernels, const Plan& plan, const CompileOptions& options, int threads) {
   for (const KvCache& cache : plan.caches) {
     if (const int size = std::max(cache.head_size, cache.index.key_size); size > kMaxHeadSize) {
       fail(ErrorCode::unsupported,
@@ -362,11 +357,11 @@ Footprint footprint_of(const Plan& plan, const CompileOptions& options, int thre
   }
   ProgramWeights weights;
   const Program program = lower(plan, weights);
-  Footprint footprint{.weight_bytes = PackedWeights::bytes_for(weights.matrices),
-                      .scratch_bytes = Scratch(plan, program, weights, options, threads, Arena()).bytes,
-                      .pages = PagePools::shapes(plan, options.int8_cache),
-                      .state_bytes = StateSlots::slot_bytes(plan)};
-  for (const WeightPtr& vector : weights.vectors) footprint.weight_bytes += int64_t{4} * padded_size(*vector);
+  Footprint footprint{
+      .weight_bytes = Context::bytes_for(weights),
+      .scratch_bytes = Scratch(kernels, plan, program, weights, options, threads, Arena()).bytes,
+      .pages = PagePools::shapes(plan, options.int8_cache),
+      .state_bytes = StateSlots::slot_bytes(plan)};
   if (plan.tower) {
     const int block = plan.tower->shape.block;
     const PatchGrid largest{{options.image_tokens * block, block}, block};

@@ -9,7 +9,7 @@
 
 namespace ingot::cpu {
 
-Footprint footprint_of(const Plan& plan, const CompileOptions& options, int threads);
+Footprint footprint_of(const Kernels& kernels, const Plan& plan, const CompileOptions& options, int threads);
 
 std::unique_ptr<Executable> make_executable(const Kernels& kernels, std::shared_ptr<ThreadPool> pool,
                                             const Plan& plan, const CompileOptions& options,

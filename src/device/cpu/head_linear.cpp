@@ -24,12 +24,14 @@ struct HeadLinearRunner::Sizes {
   int outputs = 0;
 };
 
-HeadLinearRunner::HeadLinearRunner(const Plan& plan, int rows, int threads, Arena& arena)
-    : HeadLinearRunner(Sizes(plan), std::min(rows, kMostSortedRows), threads, arena) {}
+HeadLinearRunner::HeadLinearRunner(const Kernels& kernels, const Plan& plan, int rows, int threads,
+                                   Arena& arena)
+    : HeadLinearRunner(kernels, Sizes(plan), std::min(rows, kMostSortedRows), threads, arena) {}
 
-HeadLinearRunner::HeadLinearRunner(const Sizes& sizes, int rows, int threads, Arena& arena)
+HeadLinearRunner::HeadLinearRunner(const Kernels& kernels, const Sizes& sizes, int rows, int threads,
+                                   Arena& arena)
     : rows_(rows),
-      matmuls_(sizes.matrices, rows * sizes.heads, threads, arena),
+      matmuls_(kernels, sizes.matrices, rows * sizes.heads, threads, arena),
       inputs_(arena.take<float>(Rows::stride_for(sizes.inputs) * rows * sizes.heads)),
       results_(arena.take<float>(Rows::stride_for(sizes.outputs) * rows * sizes.heads)) {}
 

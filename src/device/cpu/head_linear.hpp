@@ -7,14 +7,14 @@ namespace ingot::cpu {
 /// Sorts a few rows at a time by head, so that each head's matrix meets consecutive rows.
 class HeadLinearRunner {
  public:
-  HeadLinearRunner(const Plan& plan, int rows, int threads, Arena& arena);
+  HeadLinearRunner(const Kernels& kernels, const Plan& plan, int rows, int threads, Arena& arena);
 
   void run(const Context& context, const step::HeadLinear& step, Rows x, Rows out);
 
  private:
   struct Sizes;
 
-  HeadLinearRunner(const Sizes& sizes, int rows, int threads, Arena& arena);
+  HeadLinearRunner(const Kernels& kernels, const Sizes& sizes, int rows, int threads, Arena& arena);
 
   int rows_;
   LinearRunner matmuls_;

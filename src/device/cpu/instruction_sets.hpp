@@ -10,4 +10,6 @@ namespace ingot::cpu {
 /// Fastest first. The last are the portable ones.
 std::vector<Kernels> usable_kernels();
 
+Kernels with_matrix_unit(Kernels vectors, const MatrixKernels& matrix);
+
 }  // namespace ingot::cpu

@@ -30,6 +30,7 @@ constexpr int kSpanTokens = 256;
 ///   the others: [groups][W] scales, padded to kScaleRun bytes a row, then any [W] f32 factors, then such
 ///   words, or for FP8 [columns][W] codes
 /// A run of W bf16 values alternates between the strip's two vectors, so that a shift or a mask widens them.
+/// For `MatrixKernels::multiply_pairs`, bf16 values lie as [columns / 2][W][2] instead.
 ///
 /// A block is 8 steps of 4 codes, one in each byte of a word. A code is split into a low part of
 /// `kLowBits<bits>` and the rest. Parts of n bits fill n words: step s is in word s * n / 8, from bit
@@ -49,8 +50,17 @@ constexpr int kLevelCentre = 32;
 template <int Bits>
 constexpr int kLowBits = Bits == 8 ? 8 : Bits / 4 * 2 + 2;
 
-/// Rows of activations. For a float or FP8 panel they are floats. For any other, with B = columns / kBlock,
-/// each is int8 [columns], and then the `BlockNumbers`.
+/// The forms of a row of activations, with B = columns / kBlock.
+enum class InputForm : uint8_t {
+  floats,     // for a panel of floats or FP8
+  int8,       // for other codes: int8 [columns], and then the `BlockNumbers`
+  wide_int8,  // the same, where each two blocks have the same scale
+  split,      // for bf16 in pairs: [B][each value rounded to bf16, what that lacks][kBlock] in bf16
+};
+
+constexpr int kInputForms = 4;
+
+/// Rows in one such form.
 struct Activations {
   const std::byte* data;
   int64_t row_bytes;
@@ -207,6 +217,14 @@ struct MatrixKernels {
   const char* name;
   /// As `Kernels::multiply` and with the same bits, for int8 activations of `kMatrixRows` rows or more.
   void (*multiply_codes)(const Panel& panel, const Activations& x, std::byte* scratch, float* out);
+  /// As `Kernels::multiply`, for `InputForm::wide_int8`, and affine codes of 4 or 8 bits in groups of 64 or
+  /// more.
+  void (*multiply_wide)(const Panel& panel, const Activations& x, std::byte* scratch, float* out);
+  /// Writes one row of `InputForm::split`. `count` is a multiple of kBlock.
+  void (*split)(const float* x, int count, std::byte* out);
+  /// Writes [count][rows][kPanelWidth], for panels of bf16 in pairs that have the same columns. Its sums
+  /// round otherwise than those of vectors, so it takes any number of rows.
+  void (*multiply_pairs)(const Panel* panels, int count, const Activations& x, float* out);
 };
 
 constexpr int kMatrixRows = 16;
@@ -229,7 +247,8 @@ struct Kernels {
   /// Rotates each pair `(a[i], b[i])` in place.
   void (*rotate)(const float* cosines, const float* sines, int count, float* a, float* b);
   /// Writes one row of quantized `Activations`. `count` is a multiple of half a block; zeros fill the rest.
-  void (*quantize)(const float* x, int count, std::byte* out);
+  /// If `wide`, it is a multiple of two blocks.
+  void (*quantize)(const float* x, int count, bool wide, std::byte* out);
   /// To f16, saturating. `count` is a multiple of kBlock.
   void (*narrow)(const float* x, int count, uint16_t* out);
   /// Writes [rows][kPanelWidth]. For a quantized panel, `scratch` has room for a strip of 8 bits, and f32 in
@@ -263,6 +282,7 @@ extern const Kernels kAvx512Kernels;
 extern const Kernels kNeonKernels;
 extern const Kernels kPortableKernels;
 
+extern const MatrixKernels kAmxKernels;
 extern const MatrixKernels kNeonI8mmKernels;
 
 }  // namespace ingot::cpu

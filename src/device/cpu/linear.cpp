@@ -1,6 +1,7 @@
 #include "device/cpu/linear.hpp"
 
 #include <array>
+#include <bitset>
 
 namespace ingot::cpu {
 namespace {
@@ -10,6 +11,12 @@ constexpr int kManyRows = 36;
 /// Matrices of up to this many values stay in the cache that the threads share, so each may read all of one.
 constexpr int64_t kSmallMatrix = 1 << 22;
 constexpr int kMostRowGroups = 8;
+/// Tiles outrun the shared cache, so a task takes its rows through several panels while it has them.
+constexpr int kMostTaskPanels = 3;
+
+constexpr size_t index_of(InputForm form) {
+  return static_cast<size_t>(form);
+}
 
 /// The groups in which rows meet a step's matrices. Threads that have rows of their own keep them in their
 /// caches from step to step. Where the matrices are small, that saves more than sharing out panels does.
@@ -32,138 +39,252 @@ std::span<const RowGroup> split_rows(const Context& context, const step::Linear&
   return std::span(groups).first(count);
 }
 
-int64_t quantized_row_bytes(int columns) {
-  return 4 * Rows::stride_for(ceil_div(columns, kBlock) * kActivationBlockBytes / 4);
+int64_t row_bytes_of(InputForm form, int columns) {
+  const bool is_int8 = form == InputForm::int8 || form == InputForm::wide_int8;
+  return 4 * Rows::stride_for(is_int8 ? ceil_div(columns, kBlock) * kActivationBlockBytes / 4 : columns);
 }
 
-void multiply_panel(const Kernels& kernels, bool takes_int8, const Panel& panel, const Activations& x,
-                    std::byte* scratch, float* out) {
-  if (takes_int8 && x.rows >= kMatrixRows && kernels.matrix.multiply_codes != nullptr)
-    return kernels.matrix.multiply_codes(panel, x, scratch, out);
-  kernels.multiply(panel, x, scratch, out);
+/// The kernel for one panel, in any form but `split`.
+decltype(Kernels::multiply) multiplier(const Kernels& kernels, InputForm form, int rows) {
+  if (form == InputForm::wide_int8) return kernels.matrix.multiply_wide;
+  const bool suits_unit =
+      form == InputForm::int8 && rows >= kMatrixRows && kernels.matrix.multiply_codes != nullptr;
+  return suits_unit ? kernels.matrix.multiply_codes : kernels.multiply;
+}
+
+int count_panels(const Context& context, const step::Linear& linear) {
+  int panels = 0;
+  for (const Part& part : linear.parts) panels += context.matrices[part.matrix].panels();
+  return panels;
+}
+
+struct PanelPlace {
+  const Part* part;
+  int panel;   // in one of its matrices
+  int column;  // where the part starts in the output
+};
+
+/// `index` counts through the panels of all parts.
+PanelPlace locate_panel(const Context& context, const step::Linear& linear, int index) {
+  PanelPlace place{linear.parts.data(), index, 0};
+  for (; place.panel >= context.matrices[place.part->matrix].panels(); ++place.part) {
+    place.panel -= context.matrices[place.part->matrix].panels();
+    place.column += context.matrices[place.part->matrix].rows();
+  }
+  return place;
+}
+
+/// Where a thread's own stretch of the step's tasks begins to read.
+ThreadPool::Streams first_weights(const Context& context, const step::Linear& linear,
+                                  std::span<const RowGroup> groups, int thread) {
+  const int panels = count_panels(context, linear);
+  const auto task = static_cast<int>(std::ssize(groups) * panels * thread / context.pool.size());
+  const PanelPlace place = locate_panel(context, linear, task % panels);
+  const auto start_of = [&](const Part& part) {
+    const PackedMatrix& matrix = context.matrices[part.matrix];
+    return matrix.panel(groups[task / panels].matrix * matrix.panels() + place.panel).data;
+  };
+  return {start_of(*place.part), linear.gate ? start_of(*linear.gate) : nullptr};
+}
+
+/// As many as leave each thread the same number of tasks.
+int panels_per_task(int panels, int threads) {
+  const int per_thread = ceil_div(panels, threads);
+  return ceil_div(per_thread, ceil_div(per_thread, kMostTaskPanels));
 }
 
 }  // namespace
 
-LinearRunner::LinearRunner(const std::vector<Stack>& matrices, int rows, int threads, Arena& arena)
+LinearRunner::LinearRunner(const Kernels& kernels, const std::vector<Stack>& matrices, int rows, int threads,
+                           Arena& arena)
     : rows_(rows) {
-  int float_columns = 0;
-  int quantized_columns = 0;
+  std::array<int, kInputForms> widest{};
   for (const Stack& stack : matrices) {
-    int& columns = takes_int8(stack.weight->format()) ? quantized_columns : float_columns;
+    int& columns = widest[index_of(input_form(kernels, stack))];
     columns = std::max(columns, round_up(stack.weight->columns(), kBlock));
   }
-  quantized_ = arena.take<std::byte>(rows * quantized_row_bytes(quantized_columns));
+  for (int form = 0; form < kInputForms; ++form)
+    prepared_[form] =
+        arena.take<std::byte>(widest[form] > 0 ? rows * row_bytes_of(InputForm(form), widest[form]) : 0);
+  const int int8_columns =
+      std::max(widest[index_of(InputForm::int8)], widest[index_of(InputForm::wide_int8)]);
+  const int split_columns = widest[index_of(InputForm::split)];
+  const int64_t panel_sums = int64_t{rows} * kPanelWidth;
   for (int thread = 0; thread < threads; ++thread) {
     threads_.push_back({
-        .row = arena.take<float>(quantized_columns),
-        .strip = arena.take<std::byte>(int64_t{kPanelWidth} * (quantized_columns / kBlock) * (kBlock + 16)),
-        .sums = arena.take<float>(int64_t{rows} * kPanelWidth),
-        .gate = arena.take<float>(int64_t{rows} * kPanelWidth),
+        .row = arena.take<float>(std::max(int8_columns, split_columns)),
+        .strip = arena.take<std::byte>(int64_t{kPanelWidth} * (int8_columns / kBlock) * (kBlock + 16)),
+        .sums = arena.take<float>(panel_sums),
+        .gate = arena.take<float>(panel_sums),
+        .pair_sums = arena.take<float>(split_columns > 0 ? panel_sums * 2 * kMostTaskPanels : 0),
     });
   }
-  normed_ = arena.take<float>(rows * Rows::stride_for(float_columns));
 }
 
 LinearRunner::Inputs LinearRunner::prepare(const Context& context, const step::Linear& linear, Rows x,
                                            const int* sources, int rows) const {
-  bool any_floats = false;
-  bool any_quantized = false;
-  const auto note = [&](const Part& part) {
-    (context.matrices[part.matrix].takes_int8() ? any_quantized : any_floats) = true;
-  };
-  for (const Part& part : linear.parts) note(part);
-  if (linear.gate) note(*linear.gate);
-
+  std::bitset<kInputForms> written;
+  for (const Part& part : linear.parts) written.set(index_of(context.matrices[part.matrix].input()));
+  if (linear.gate) written.set(index_of(context.matrices[linear.gate->matrix].input()));
+  Inputs inputs;
+  for (int form = 0; form < kInputForms; ++form)
+    inputs[form] = {prepared_[form], row_bytes_of(InputForm(form), x.width), rows};
   const bool has_norm = linear.norm.weight != kNoVector;
-  const bool copies = any_floats && (has_norm || sources != nullptr);
-  const Rows floats = copies ? Rows{normed_, rows, x.width} : x;
-  const int64_t row_bytes = quantized_row_bytes(x.width);
-  if (copies || any_quantized) {
-    context.for_each_row(rows, [&](int row, int thread) {
-      float* source = x[sources != nullptr ? sources[row] : row];
-      float* values = has_norm ? threads_[thread].row : source;
-      if (copies) values = floats[row];
-      context.normalize(linear.norm, source, x.width, values);
-      if (any_quantized) context.kernels.quantize(values, x.width, quantized_ + row * row_bytes);
-    });
+  if (!has_norm && sources == nullptr) {
+    written.reset(index_of(InputForm::floats));
+    inputs[index_of(InputForm::floats)].data = reinterpret_cast<const std::byte*>(x.data);
   }
-  return {.floats = {reinterpret_cast<const std::byte*>(floats.data), 4 * floats.stride(), rows},
-          .quantized = {quantized_, row_bytes, rows}};
+  if (written.none()) return inputs;
+
+  const Kernels& kernels = context.kernels;
+  context.for_each_row(rows, [&](int row, int thread) {
+    const auto place = [&](InputForm form) {
+      const size_t index = index_of(form);
+      return written[index] ? prepared_[index] + row * inputs[index].row_bytes : nullptr;
+    };
+    float* source = x[sources != nullptr ? sources[row] : row];
+    float* values = has_norm ? threads_[thread].row : source;
+    if (std::byte* copy = place(InputForm::floats)) values = reinterpret_cast<float*>(copy);
+    context.normalize(linear.norm, source, x.width, values);
+    if (std::byte* out = place(InputForm::int8)) kernels.quantize(values, x.width, /*wide=*/false, out);
+    if (std::byte* out = place(InputForm::wide_int8)) kernels.quantize(values, x.width, /*wide=*/true, out);
+    if (std::byte* out = place(InputForm::split)) kernels.matrix.split(values, x.width, out);
+  });
+  return inputs;
 }
 
-void LinearRunner::multiply(const Context& context, const step::Linear& linear,
-                            std::span<const RowGroup> groups, const Inputs& inputs, const float* residual,
-                            Rows out, const UpdateRunner* updates) const {
-  int panels = 0;
-  for (const Part& part : linear.parts) panels += context.matrices[part.matrix].panels();
+/// One group of rows against consecutive panels.
+class LinearRunner::Task {
+ public:
+  Task(const Context& context, const step::Linear& linear, const RowGroup& group, const Inputs& inputs,
+       const ThreadScratch& scratch, const UpdateRunner* updates)
+      : context_(context),
+        linear_(linear),
+        group_(group),
+        inputs_(inputs),
+        scratch_(scratch),
+        updates_(updates) {}
 
-  context.pool.run(static_cast<int>(groups.size()) * panels, [&](int task, int thread) {
-    const RowGroup& group = groups[task / panels];
-    int panel = task % panels;
-    const Part* part = linear.parts.data();
-    int column = 0;
-    for (; panel >= context.matrices[part->matrix].panels(); ++part) {
-      panel -= context.matrices[part->matrix].panels();
-      column += context.matrices[part->matrix].rows();
+  void run(int first, int end, const float* residual, Rows out) {
+    if (context_.kernels.matrix.multiply_pairs != nullptr) multiply_pairs(first, end);
+    for (int index = first; index < end; ++index)
+      write(locate_panel(context_, linear_, index), residual, out);
+  }
+
+ private:
+  const PackedMatrix& matrix_of(const Part& part) const { return context_.matrices[part.matrix]; }
+
+  Panel panel_of(const Part& part, int panel) const {
+    return matrix_of(part).panel(group_.matrix * matrix_of(part).panels() + panel);
+  }
+
+  Activations inputs_in(InputForm form) const {
+    const Activations& x = inputs_[index_of(form)];
+    return {x.data + group_.first * x.row_bytes, x.row_bytes, group_.count};
+  }
+
+  /// Leaves their sums in the order in which `product` is asked for them.
+  void multiply_pairs(int first, int end) const {
+    std::array<Panel, size_t{2} * kMostTaskPanels> panels;
+    int count = 0;
+    for (int index = first; index < end; ++index) {
+      const PanelPlace place = locate_panel(context_, linear_, index);
+      for (const Part* part : {place.part, linear_.gate ? &*linear_.gate : nullptr}) {
+        if (part != nullptr && matrix_of(*part).input() == InputForm::split)
+          panels[count++] = panel_of(*part, place.panel);
+      }
     }
-    const int outputs = context.matrices[part->matrix].rows();
-    const int first = panel * kPanelWidth;
-    const ThreadScratch& scratch = threads_[thread];
-    const auto panel_of = [&](const PackedMatrix& matrix) {
-      return matrix.panel(group.matrix * matrix.panels() + panel);
-    };
-    const auto inputs_of = [&](const PackedMatrix& matrix) -> Activations {
-      const Activations& x = matrix.takes_int8() ? inputs.quantized : inputs.floats;
-      return {x.data + group.first * x.row_bytes, x.row_bytes, group.count};
-    };
-    const auto product = [&](const Part& by, float* sums) -> const float* {
-      const PackedMatrix& matrix = context.matrices[by.matrix];
-      multiply_panel(context.kernels, matrix.takes_int8(), panel_of(matrix), inputs_of(matrix), scratch.strip,
-                     sums);
-      if (updates != nullptr) updates->expand(context, by, panel, sums);
-      return sums;
-    };
+    if (count > 0)
+      context_.kernels.matrix.multiply_pairs(panels.data(), count, inputs_in(InputForm::split),
+                                             scratch_.pair_sums);
+  }
+
+  /// It lies in `sums`, unless it was made before.
+  const float* product(const Part& part, int panel, float* sums) {
+    const InputForm form = matrix_of(part).input();
+    if (form == InputForm::split) {
+      sums = scratch_.pair_sums + int64_t{pairs_taken_++} * group_.count * kPanelWidth;
+    } else {
+      multiplier(context_.kernels, form, group_.count)(panel_of(part, panel), inputs_in(form), scratch_.strip,
+                                                       sums);
+    }
+    if (updates_ != nullptr) updates_->expand(context_, part, panel, sums);
+    return sums;
+  }
+
+  void write(const PanelPlace& place, const float* residual, Rows out) {
+    const Part& part = *place.part;
+    const int outputs = matrix_of(part).rows();
+    const int first = place.panel * kPanelWidth;
     const auto bias_of = [&](const Part& of) {
-      return of.bias == kNoVector ? nullptr : &context.vectors[of.bias][group.matrix * outputs + first];
+      return of.bias == kNoVector ? nullptr : &context_.vectors[of.bias][group_.matrix * outputs + first];
     };
-    const int64_t at = group.first * out.stride() + column + first;
+    const int64_t at = group_.first * out.stride() + place.column + first;
     Epilogue epilogue{
-        .bias = bias_of(*part),
-        .gate_bias = linear.gate ? bias_of(*linear.gate) : nullptr,
+        .bias = bias_of(part),
+        .gate_bias = linear_.gate ? bias_of(*linear_.gate) : nullptr,
         .residual = residual != nullptr ? residual + at : nullptr,
         .out = out.data + at,
         .out_stride = out.stride(),
-        .rows = group.count,
+        .rows = group_.count,
         .width = std::min(kPanelWidth, outputs - first),
-        .finish = linear.finish,
+        .finish = linear_.finish,
     };
-    const PackedMatrix& matrix = context.matrices[part->matrix];
-    if (const Panel weights = panel_of(matrix);
-        group.count >= kManyRows && !linear.gate && updates == nullptr && !weights.format.quantized())
-      return context.kernels.project(weights, inputs_of(matrix), epilogue);
-    epilogue.sums = product(*part, scratch.sums);
-    if (linear.gate) epilogue.gate = product(*linear.gate, scratch.gate);
-    context.kernels.finish(epilogue);
+    if (group_.count >= kManyRows && !linear_.gate && updates_ == nullptr && matrix_of(part).is_plain())
+      return context_.kernels.project(panel_of(part, place.panel), inputs_in(InputForm::floats), epilogue);
+    epilogue.sums = product(part, place.panel, scratch_.sums);
+    if (linear_.gate) epilogue.gate = product(*linear_.gate, place.panel, scratch_.gate);
+    context_.kernels.finish(epilogue);
+  }
+
+  const Context& context_;
+  const step::Linear& linear_;
+  const RowGroup& group_;
+  const Inputs& inputs_;
+  const ThreadScratch& scratch_;
+  const UpdateRunner* updates_;
+  int pairs_taken_ = 0;
+};
+
+void LinearRunner::multiply(const Context& context, const step::Linear& linear,
+                            std::span<const RowGroup> groups, const Inputs& inputs, Rows out,
+                            const LinearExtras& extras) const {
+  const int panels = count_panels(context, linear);
+  const auto group_count = static_cast<int>(groups.size());
+  const bool shares_rows = context.matrices[linear.parts[0].matrix].input() == InputForm::split &&
+                           out.count >= kManyRows * group_count;
+  const int task_panels = shares_rows ? panels_per_task(group_count * panels, context.pool.size()) : 1;
+  const int group_tasks = ceil_div(panels, task_panels);
+  context.pool.run(group_count * group_tasks, [&](int task, int thread) {
+    const int first = task % group_tasks * task_panels;
+    Task(context, linear, groups[task / group_tasks], inputs, threads_[thread], extras.updates)
+        .run(first, std::min(first + task_panels, panels), extras.residual, out);
+    if (extras.next != nullptr) ThreadPool::read_ahead(first_weights(context, *extras.next, groups, thread));
   });
 }
 
-void LinearRunner::run(const Context& context, const step::Linear& linear, Rows x, const float* residual,
-                       Rows out, const UpdateRunner* updates) const {
+void LinearRunner::run(const Context& context, const step::Linear& linear, Rows x, Rows out,
+                       LinearExtras extras) const {
+  const float* residual = extras.residual;
   for (int first = 0; first < x.count; first += rows_) {
     const Rows block{x[first], std::min(rows_, x.count - first), x.width};
     const Inputs inputs = prepare(context, linear, block, nullptr, block.count);
     std::array<RowGroup, kMostRowGroups> groups{RowGroup{0, 0, block.count}};
-    multiply(context, linear,
-             updates != nullptr ? std::span(groups).first(1) : split_rows(context, linear, block, groups),
-             inputs, residual != nullptr ? residual + first * out.stride() : nullptr,
-             {out[first], block.count, out.width}, updates);
+    if (residual != nullptr) extras.residual = residual + first * out.stride();
+    multiply(
+        context, linear,
+        extras.updates != nullptr ? std::span(groups).first(1) : split_rows(context, linear, block, groups),
+        inputs, {out[first], block.count, out.width}, extras);
   }
 }
 
 void LinearRunner::run_groups(const Context& context, const step::Linear& linear,
-                              std::span<const RowGroup> groups, Rows x, const int* sources, Rows out) const {
-  multiply(context, linear, groups, prepare(context, linear, x, sources, out.count), nullptr, out);
+                              std::span<const RowGroup> groups, Rows x, const int* sources, Rows out,
+                              const step::Linear* next) const {
+  const bool repeats = x.count == 1;  // Every row then reads the same bytes.
+  Inputs inputs = prepare(context, linear, x, repeats ? nullptr : sources, repeats ? 1 : out.count);
+  for (Activations& form : inputs) form.row_bytes = repeats ? 0 : form.row_bytes;
+  multiply(context, linear, groups, inputs, out, {.next = next});
 }
 
 }  // namespace ingot::cpu

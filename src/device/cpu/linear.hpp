@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -15,18 +16,27 @@ struct RowGroup {
   int count;
 };
 
-/// Runs linear steps: first each row is normed and quantized, then the threads share out the panels.
+/// What a step does beside its products.
+struct LinearExtras {
+  const float* residual = nullptr;        // laid out as the output is
+  const UpdateRunner* updates = nullptr;  // which have reduced the input
+  /// A step that follows with the same groups of rows. Threads that wait fetch its first weights.
+  const step::Linear* next = nullptr;
+};
+
+/// Runs linear steps: first each row is normed and put in the forms that its matrices take, then the threads
+/// share out the panels.
 class LinearRunner {
  public:
-  LinearRunner(const std::vector<Stack>& matrices, int rows, int threads, Arena& arena);
+  LinearRunner(const Kernels& kernels, const std::vector<Stack>& matrices, int rows, int threads,
+               Arena& arena);
 
-  /// Takes any number of rows, `rows` at a time. `residual` is null, or laid out as `out` is. Any `updates`
-  /// have reduced x, which then has no more than `rows`.
-  void run(const Context& context, const step::Linear& linear, Rows x, const float* residual, Rows out,
-           const UpdateRunner* updates = nullptr) const;
+  /// Takes any number of rows, `rows` at a time. With updates, x has no more than `rows`.
+  void run(const Context& context, const step::Linear& linear, Rows x, Rows out,
+           LinearExtras extras = {}) const;
   /// With stacks of matrices. Row r of `out` comes from row `sources[r]` of x, or from row r if that is null.
   void run_groups(const Context& context, const step::Linear& linear, std::span<const RowGroup> groups,
-                  Rows x, const int* sources, Rows out) const;
+                  Rows x, const int* sources, Rows out, const step::Linear* next = nullptr) const;
 
  private:
   struct ThreadScratch {
@@ -34,22 +44,20 @@ class LinearRunner {
     std::byte* strip;
     float* sums;
     float* gate;
+    float* pair_sums;  // of all the panels in pairs that a task has
   };
 
-  struct Inputs {
-    Activations floats;
-    Activations quantized;
-  };
+  /// Indexed by `InputForm`.
+  using Inputs = std::array<Activations, kInputForms>;
+  class Task;
 
   Inputs prepare(const Context& context, const step::Linear& linear, Rows x, const int* sources,
                  int rows) const;
   void multiply(const Context& context, const step::Linear& linear, std::span<const RowGroup> groups,
-                const Inputs& inputs, const float* residual, Rows out,
-                const UpdateRunner* updates = nullptr) const;
+                const Inputs& inputs, Rows out, const LinearExtras& extras) const;
 
   int rows_;
-  float* normed_;
-  std::byte* quantized_;
+  std::array<std::byte*, kInputForms> prepared_;  // room for the rows in each form
   std::vector<ThreadScratch> threads_;
 };
 

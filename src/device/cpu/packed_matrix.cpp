@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 
 #include "base/fail.hpp"
@@ -26,24 +25,6 @@ int64_t packed_scale_bytes(const Weight& weight) {
 int64_t packed_row_bytes(const Weight& weight) {
   if (!weight.format().quantized()) return weight.row_bytes();
   return packed_scale_bytes(weight) + round_up(int64_t{weight.columns()}, kBlock) * weight.format().bits / 8;
-}
-
-/// Where the low or the high part of a step's codes lies among the words of a block.
-struct CodePart {
-  int word;
-  int shift;
-  uint32_t mask;
-  int place;  // in the code
-};
-
-constexpr std::array<CodePart, 2> parts_of(int bits, int step) {
-  const int low = static_cast<int>(std::bit_floor(static_cast<unsigned>(bits)));
-  const auto part = [&](int width, int place) {
-    const int first_word = width > 0 ? place : 0;
-    return CodePart{first_word + step * width / 8, step * width % 8, 0x01010101U * ((1U << width) - 1),
-                    first_word};
-  };
-  return {part(low, 0), part(bits - low, low)};
 }
 
 /// Moves nibbles 0 to 3 to the low half of each byte, and 4 to 7 to the high half.
@@ -87,88 +68,91 @@ void copy_strided(const std::byte* from, int64_t step, int64_t count, void* to) 
 
 }  // namespace
 
-PackedMatrix::PackedMatrix(const Stack& stack, int lanes, std::byte* data)
+InputForm input_form(const Kernels& kernels, const Weight& weight) {
+  const WeightFormat& format = weight.format();
+  if (takes_int8(format)) {
+    const bool suits_wide = format.affine() && format.bits % 4 == 0 && format.group >= 2 * kBlock;
+    return suits_wide && kernels.matrix.multiply_wide != nullptr ? InputForm::wide_int8 : InputForm::int8;
+  }
+  const bool suits_tiles =
+      !format.quantized() && format.type == FloatType::bf16 && weight.columns() % kBlock == 0;
+  return suits_tiles && kernels.matrix.multiply_pairs != nullptr ? InputForm::split : InputForm::floats;
+}
+
+InputForm input_form(const Kernels& kernels, const Stack& stack) {
+  return stack.by_vectors ? InputForm::floats : input_form(kernels, *stack.weight);
+}
+
+PackedMatrix::PackedMatrix(const Stack& stack, const Kernels& kernels, std::byte* data)
     : data_(data),
       rows_(stack.rows()),
       columns_(stack.weight->columns()),
       groups_(stack.weight->groups_per_row()),
-      format_(stack.weight->format()),
-      lanes_(lanes),
-      scale_bytes_(packed_scale_bytes(*stack.weight)),
-      strip_bytes_(strip_width() * packed_row_bytes(*stack.weight)) {}
+      layout_{stack.weight->format(), input_form(kernels, stack), 2 * kernels.lanes,
+              packed_scale_bytes(*stack.weight), packed_row_bytes(*stack.weight) * 2 * kernels.lanes} {}
 
 int64_t PackedMatrix::bytes_for(const Stack& stack) {
   return stack.count * round_up(int64_t{stack.rows()}, kPanelWidth) * packed_row_bytes(*stack.weight);
 }
 
 Panel PackedMatrix::panel(int index) const {
-  const int columns = format_.quantized() ? round_up(columns_, kBlock) : columns_;
-  return {strip_of(index * kPanelWidth), strip_bytes_, columns, format_};
-}
-
-int PackedMatrix::float_place(int lane) const {
-  return format_.type == FloatType::bf16 ? lane % lanes_ * 2 + lane / lanes_ : lane;
-}
-
-std::byte* PackedMatrix::floats_of(int row) const {
-  return strip_of(row) + int64_t{float_place(row % strip_width())} * size_of(format_.type);
-}
-
-std::byte* PackedMatrix::codes_of(int row) const {
-  const int64_t size = takes_int8() ? 4 : 1;
-  return strip_of(row) + scale_bytes_ * strip_width() + size * (row % strip_width());
-}
-
-std::byte* PackedMatrix::factor_of(int row) const {
-  return codes_of(row) - sizeof(float) * strip_width();
+  const int columns = layout_.format.quantized() ? round_up(columns_, kBlock) : columns_;
+  return {strip_of(index * kPanelWidth), layout_.bytes, columns, layout_.format};
 }
 
 void PackedMatrix::pack(int panel, int count, const WeightRows& source) const {
-  const int size = size_of(format_.type);
-  const int64_t width = strip_width();
-  const int64_t row_bytes = int64_t{columns_} * (format_.quantized() ? format_.bits : 8 * size) / 8;
+  const WeightFormat& format = layout_.format;
+  const int size = size_of(format.type);
+  const int64_t width = layout_.width;
+  const int64_t row_bytes = int64_t{columns_} * (format.quantized() ? format.bits : 8 * size) / 8;
   const std::vector<std::byte> zeros(count % width != 0 ? row_bytes : 0);
   std::vector<const std::byte*> rows(width);
   std::vector<uint32_t> words;
-  for (int first = 0; first < count; first += strip_width()) {
-    const int row = panel * kPanelWidth + first;
+  for (int first = 0; first < count; first += layout_.width) {
+    std::byte* strip = strip_of(panel * kPanelWidth + first);
+    std::byte* codes = strip + layout_.codes_at();
     const auto point_at = [&](const std::vector<std::byte>& part, int64_t stride, bool floats) {
       for (int lane = 0; lane < width; ++lane)
-        rows[floats ? float_place(lane) : lane] =
+        rows[floats ? layout_.float_place(lane) : lane] =
             first + lane < count ? &part[(first + lane) * stride] : zeros.data();
     };
     const auto pack_floats = [&](const std::vector<std::byte>& part, int values, std::byte* to, int runs) {
       point_at(part, int64_t{values} * size, true);
       (size == 2 ? transpose<uint16_t> : transpose<uint32_t>)(rows, values, to, runs * width * size, {});
     };
-    if (!format_.quantized()) {
-      pack_floats(source.data, columns_, floats_of(row), 1);
+    if (input() == InputForm::split) {
+      point_at(source.data, row_bytes, false);
+      transpose<uint32_t>(rows, columns_ / 2, codes, 4 * width);
       continue;
     }
-    if (format_.has_byte_scales()) {
+    if (!format.quantized()) {
+      pack_floats(source.data, columns_, strip, 1);
+      continue;
+    }
+    if (format.has_byte_scales()) {
       point_at(source.scales, groups_, false);
-      transpose<uint8_t>(rows, groups_, scale_bytes_of(row), width);
-      if (format_.has_factors) {
-        std::memcpy(factor_of(row), &source.factors[first * sizeof(float)],
-                    std::min(count - first, strip_width()) * sizeof(float));
+      transpose<uint8_t>(rows, groups_, strip, width);
+      if (format.has_factors) {
+        std::memcpy(strip + layout_.factor_at(0), &source.factors[first * sizeof(float)],
+                    std::min(count - first, layout_.width) * sizeof(float));
       }
     } else {
-      pack_floats(source.scales, groups_, floats_of(row), format_.affine() ? 2 : 1);
-      if (format_.affine()) pack_floats(source.offsets, groups_, floats_of(row) + width * size, 2);
+      pack_floats(source.scales, groups_, strip, format.affine() ? 2 : 1);
+      if (format.affine()) pack_floats(source.offsets, groups_, strip + width * size, 2);
     }
     point_at(source.data, row_bytes, false);
     const int64_t row_words = row_bytes / 4;
-    if (!takes_int8()) {
-      transpose<uint8_t>(rows, columns_, codes_of(row), width);
-    } else if (format_.bits == 4) {
-      transpose<uint32_t>(rows, row_words, codes_of(row), 4 * width, kInterleaveNibbles);
+    if (input() == InputForm::floats) {
+      transpose<uint8_t>(rows, columns_, codes, width);
+    } else if (format.bits == 4) {
+      transpose<uint32_t>(rows, row_words, codes, 4 * width, kInterleaveNibbles);
     } else {
-      words.resize(format_.bits == 8 ? 0 : width * row_words);
+      words.resize(format.bits == 8 ? 0 : width * row_words);
       for (int lane = 0; lane < width && !words.empty(); ++lane) {
-        arrange_codes(rows[lane], format_.bits, std::span(words).subspan(lane * row_words, row_words));
+        arrange_codes(rows[lane], format.bits, std::span(words).subspan(lane * row_words, row_words));
         rows[lane] = reinterpret_cast<const std::byte*>(&words[lane * row_words]);
       }
-      transpose<uint32_t>(rows, row_words, codes_of(row), 4 * width);
+      transpose<uint32_t>(rows, row_words, codes, 4 * width);
     }
   }
 }
@@ -177,50 +161,37 @@ void PackedMatrix::copy_panel(int from, int to) const {
   std::copy(strip_of(from * kPanelWidth), strip_of((from + 1) * kPanelWidth), strip_of(to * kPanelWidth));
 }
 
-std::vector<uint8_t> PackedMatrix::read_codes(int row) const {
-  std::vector<uint8_t> codes(round_up(columns_, kBlock));
-  if (!takes_int8()) {
-    copy_strided<1>(codes_of(row), strip_width(), columns_, codes.data());
-    return codes;
-  }
-  std::vector<uint32_t> words(codes.size() / kBlock * format_.bits);
-  copy_strided<4>(codes_of(row), strip_width(), std::ssize(words), words.data());
-  for (int step = 0; step < kSteps; ++step) {
-    const auto parts = parts_of(format_.bits, step);
-    for (int64_t column = int64_t{4} * step; column < columns_; column += kBlock) {
-      const uint32_t* block = &words[column / kBlock * format_.bits];
-      uint32_t four = 0;
-      for (const CodePart& part : parts) four |= (block[part.word] >> part.shift & part.mask) << part.place;
-      std::memcpy(&codes[column], &four, 4);
-    }
-  }
-  return codes;
+void PackedMatrix::read_floats(int row, int count, float* out) const {
+  const FloatType type = layout_.format.type;
+  const bool in_pairs = input() == InputForm::split;
+  std::vector<std::byte> stored(int64_t{count} * size_of(type));
+  (size_of(type) == 2 && !in_pairs
+       ? copy_strided<2>
+       : copy_strided<4>)(strip_of(row) + layout_.float_at(row % layout_.width, 0), layout_.width,
+                          in_pairs ? count / 2 : count, stored.data());
+  to_floats(type, stored.data(), count, out);
 }
 
 void PackedMatrix::read_row(int row, float* out) const {
-  const auto read_values = [&](int count, float* values) {
-    std::vector<std::byte> stored(int64_t{count} * size_of(format_.type));
-    (size_of(format_.type) == 2 ? copy_strided<2> : copy_strided<4>)(floats_of(row), strip_width(), count,
-                                                                     stored.data());
-    to_floats(format_.type, stored.data(), count, values);
-  };
-  if (!format_.quantized()) return read_values(columns_, out);
+  const WeightFormat& format = layout_.format;
+  if (!format.quantized()) return read_floats(row, columns_, out);
 
-  const int runs = format_.affine() ? 2 : 1;
+  const std::byte* strip = strip_of(row);
+  const int lane = row % layout_.width;
+  const int runs = format.affine() ? 2 : 1;
   std::vector<float> lines(int64_t{runs} * groups_);  // the scale of each group, and its offset
-  if (!format_.has_byte_scales()) read_values(runs * groups_, lines.data());
-  const std::vector<uint8_t> codes = read_codes(row);
-  const std::array<float, 256> levels = levels_of(format_);
+  if (!format.has_byte_scales()) read_floats(row, runs * groups_, lines.data());
+  const std::array<float, 256> levels = levels_of(format);
   float factor = 1;
-  if (format_.has_factors) std::memcpy(&factor, factor_of(row), sizeof factor);
-  for (int64_t g = 0; g < groups_; ++g) {
+  if (format.has_factors) std::memcpy(&factor, strip + layout_.factor_at(lane), sizeof factor);
+  for (int64_t g = 0, column = 0; g < groups_; ++g) {
     const float scale =
-        format_.has_byte_scales()
-            ? factor * scale_of(format_.codec, static_cast<uint8_t>(scale_bytes_of(row)[g * strip_width()]))
+        format.has_byte_scales()
+            ? factor * scale_of(format.codec, static_cast<uint8_t>(strip[layout_.scale_byte_at(lane, g)]))
             : lines[runs * g];
-    const float offset = format_.affine() ? lines[2 * g + 1] : 0;
-    for (int64_t i = g * format_.group; i < (g + 1) * format_.group; ++i)
-      out[i] = levels[codes[i]] * scale + offset;
+    const float offset = format.affine() ? lines[2 * g + 1] : 0;
+    for (; column < (g + 1) * format.group; ++column)
+      out[column] = levels[layout_.code(strip, lane, static_cast<int>(column))] * scale + offset;
   }
 }
 
@@ -230,9 +201,9 @@ int64_t PackedWeights::bytes_for(const std::vector<Stack>& stacks) {
   return bytes;
 }
 
-PackedWeights::PackedWeights(const std::vector<Stack>& stacks, int lanes, ThreadPool& pool,
+PackedWeights::PackedWeights(const std::vector<Stack>& stacks, const Kernels& kernels, ThreadPool& pool,
                              const Monitor& monitor)
-    : memory_(bytes_for(stacks)) {
+    : bytes_(bytes_for(stacks)), memory_(bytes_) {
   struct Task {
     size_t stack;
     int panel;   // the first
@@ -241,7 +212,7 @@ PackedWeights::PackedWeights(const std::vector<Stack>& stacks, int lanes, Thread
   };
   std::vector<Task> tasks;
   std::vector<WeightRows> buffers(pool.size());
-  Progress progress{.stage = Progress::Stage::load, .total = bytes_for(stacks)};
+  Progress progress{.stage = Progress::Stage::load, .total = bytes_};
   int64_t queued = 0;
   const auto run_round = [&] {
     pool.run(static_cast<int>(tasks.size()), [&](int index, int thread) {
@@ -263,7 +234,7 @@ PackedWeights::PackedWeights(const std::vector<Stack>& stacks, int lanes, Thread
 
   report(monitor, progress);
   for (const Stack& stack : stacks) {
-    const int panels = matrices_.emplace_back(stack, lanes, memory_.data() + queued).panels();
+    const int panels = matrices_.emplace_back(stack, kernels, memory_.data() + queued).panels();
     const int64_t panel_bytes = kPanelWidth * packed_row_bytes(*stack.weight);
     const auto task_panels = static_cast<int>(ceil_div(kTaskBytes, panel_bytes));
     int period = 0;

@@ -1,11 +1,12 @@
 // Weight matrices in the layout of `Panel`.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/system.hpp"
 #include "checkpoint/weight.hpp"
-#include "device/cpu/kernels.hpp"
+#include "device/cpu/strip_layout.hpp"
 #include "device/cpu/thread_pool.hpp"
 #include "ingot/progress.hpp"
 
@@ -15,6 +16,7 @@ namespace ingot::cpu {
 struct Stack {
   WeightPtr weight;
   int count = 1;
+  bool by_vectors = false;  // It goes to `Kernels::multiply` or `add_product` directly.
 
   int rows() const { return weight->rows() / count; }
 };
@@ -24,17 +26,27 @@ inline bool takes_int8(const WeightFormat& format) {
   return format.quantized() && format.codec != Codec::mxfp8;
 }
 
+/// What products with it read.
+InputForm input_form(const Kernels& kernels, const Weight& weight);
+InputForm input_form(const Kernels& kernels, const Stack& stack);
+
 /// A view of a stack. Rows of zeros fill the last panel of each matrix.
 class PackedMatrix {
  public:
-  PackedMatrix(const Stack& stack, int lanes, std::byte* data);
+  PackedMatrix(const Stack& stack, const Kernels& kernels, std::byte* data);
 
   static int64_t bytes_for(const Stack& stack);
 
   /// Of one matrix.
   int rows() const { return rows_; }
   int panels() const { return ceil_div(rows_, kPanelWidth); }
-  bool takes_int8() const { return cpu::takes_int8(format_); }
+  int columns() const { return columns_; }
+  int64_t matrix_bytes() const { return panels() * kPanelWidth / layout_.width * layout_.bytes; }
+
+  const StripLayout& layout() const { return layout_; }
+  InputForm input() const { return layout_.input; }
+  /// Whether it is floats that vectors multiply.
+  bool is_plain() const { return !layout_.format.quantized() && input() == InputForm::floats; }
   /// Panels are numbered through the whole stack.
   Panel panel(int index) const;
 
@@ -44,39 +56,31 @@ class PackedMatrix {
   void read_row(int row, float* out) const;
 
  private:
-  int strip_width() const { return 2 * lanes_; }
-  std::byte* strip_of(int row) const { return data_ + row / strip_width() * strip_bytes_; }
-  /// Where a row's value lies in each run of floats of its strip.
-  int float_place(int lane) const;
-  std::byte* floats_of(int row) const;
-  /// Likewise among its scale bytes.
-  std::byte* scale_bytes_of(int row) const { return strip_of(row) + row % strip_width(); }
-  /// Likewise among its codes, which are words, or bytes for FP8.
-  std::byte* codes_of(int row) const;
-  std::byte* factor_of(int row) const;
-  std::vector<uint8_t> read_codes(int row) const;
+  std::byte* strip_of(int row) const { return data_ + row / layout_.width * layout_.bytes; }
+  /// The first `count` of a row's floats.
+  void read_floats(int row, int count, float* out) const;
 
   std::byte* data_;
   int rows_;
   int columns_;
   int groups_;
-  WeightFormat format_;
-  int lanes_;
-  int64_t scale_bytes_;  // of a row, with its offsets or padding
-  int64_t strip_bytes_;
+  StripLayout layout_;
 };
 
 /// The matrices of a model, in one mapping and in order of use.
 class PackedWeights {
  public:
-  PackedWeights(const std::vector<Stack>& stacks, int lanes, ThreadPool& pool, const Monitor& monitor);
+  PackedWeights(const std::vector<Stack>& stacks, const Kernels& kernels, ThreadPool& pool,
+                const Monitor& monitor);
 
   static int64_t bytes_for(const std::vector<Stack>& stacks);
 
   /// By index in `stacks`.
   const PackedMatrix& operator[](int index) const { return matrices_[index]; }
+  std::span<std::byte> memory() const { return {memory_.data(), static_cast<size_t>(bytes_)}; }
 
  private:
+  int64_t bytes_;
   LazyMemory memory_;
   std::vector<PackedMatrix> matrices_;
 };

@@ -27,7 +27,7 @@ int64_t layer_bytes(const KvCache& cache, bool int8) {
 void store_entry(const Kernels& kernels, const float* x, int padded, bool int8, std::byte* entry) {
   if (!int8) return kernels.narrow(x, padded, reinterpret_cast<uint16_t*>(entry));
   std::array<float, kMaxHeadSize / kBlock * kActivationBlockBytes / 4> row;  // an entry is the start of this
-  kernels.quantize(x, padded, reinterpret_cast<std::byte*>(row.data()));
+  kernels.quantize(x, padded, /*wide=*/false, reinterpret_cast<std::byte*>(row.data()));
   std::memcpy(entry, row.data(), PagePools::entry_bytes(padded, int8));
 }
 
@@ -95,8 +95,8 @@ void PagePools::store(const Kernels& kernels, std::byte* head, const KvCache& ca
   std::array<std::array<float, kMaxHeadSize / kBlock * kActivationBlockBytes / 4>, 2>
       rows;  // quantized `Activations`
   const auto codes = [&](int index) { return reinterpret_cast<std::byte*>(rows[index].data()); };
-  kernels.quantize(key, padded, codes(0));
-  kernels.quantize(value, padded, codes(1));
+  kernels.quantize(key, padded, /*wide=*/false, codes(0));
+  kernels.quantize(value, padded, /*wide=*/false, codes(1));
   place(codes(0), codes(1), cache, token, head);
   auto* scales =
       reinterpret_cast<uint16_t*>(head + int64_t{cache.sides()} * kPageTokens * cache.head_size) + token;

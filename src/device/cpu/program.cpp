@@ -56,14 +56,19 @@ class Translator {
 
   Work operator()(const op::GatedLinear& op) { return gated(op); }
 
-  Work operator()(const op::Experts& op) {
+  step::ExpertStacks stacks(const op::Experts& op) {
     for (const Projection* stacked : {&op.gate, &op.up, &op.down}) {
-      if (stacked->weight) weights_.matrices[matrix(stacked->weight)].count = op.count();
+      if (!stacked->weight) continue;
+      const int index = matrix(stacked->weight);
+      weights_.matrices[index].count = op.count();
     }
+    return {gated({op.gate, op.up, op.activation}, op.limit), step::Linear{.parts = {part(op.down)}},
+            op.count(), op.router.chosen};
+  }
+
+  Work operator()(const op::Experts& op) {
     step::Experts experts{.router = step::Linear{.parts = {part(op.router.logits)}},
-                          .inner = gated({op.gate, op.up, op.activation}, op.limit),
-                          .down = step::Linear{.parts = {part(op.down)}},
-                          .chosen = op.router.chosen,
+                          .stacks = stacks(op),
                           .renormalize = op.router.renormalize,
                           .scales = vector(op.router.scales)};
     if (const auto& rule = op.router.sigmoid)
@@ -135,6 +140,12 @@ class Translator {
     return linear;
   }
 
+  int low_rank(const WeightPtr& weight) {
+    const int index = matrix(weight);
+    weights_.matrices[index].by_vectors = true;
+    return index;
+  }
+
   /// Gives the parts of one step their projections' updates, and returns its `downs`.
   std::vector<int> add_updates(const PartPairs& parts) {
     if (std::ranges::all_of(parts, [](const auto& pair) { return pair.first->updates.empty(); })) return {};
@@ -142,11 +153,11 @@ class Translator {
     for (const auto& [projection, part] : parts) {
       part->updates.resize(adapters_);
       for (const LowRank& update : projection->updates)
-        part->updates[update.adapter] = {matrix(update.up), joined[update.adapter].add(update.down)};
+        part->updates[update.adapter] = {low_rank(update.up), joined[update.adapter].add(update.down)};
     }
     std::vector<int> downs(adapters_, kNoMatrix);
     for (int adapter = 0; adapter < adapters_; ++adapter) {
-      if (joined[adapter].rank() > 0) downs[adapter] = matrix(joined[adapter].weight());
+      if (joined[adapter].rank() > 0) downs[adapter] = low_rank(joined[adapter].weight());
     }
     return downs;
   }
@@ -275,6 +286,10 @@ Routine routine_of(const Graph& graph, Translator& translator, const std::vector
 }
 
 }  // namespace
+
+step::ExpertStacks lower_stacks(const op::Experts& op, ProgramWeights& weights) {
+  return Translator({}, weights).stacks(op);
+}
 
 Program lower(const Plan& plan, ProgramWeights& weights) {
   weights = {};

@@ -68,6 +68,14 @@ struct HeadLinear {
 
 using op::Gate;
 
+/// The matrices of all the experts that a router chooses among.
+struct ExpertStacks {
+  Linear inner;
+  Linear down;
+  int count = 0;
+  int chosen = 0;
+};
+
 /// Inputs: x, and what the router reads.
 struct Experts {
   struct Shared {
@@ -84,9 +92,7 @@ struct Experts {
   };
 
   Linear router;  // its second part gives the shared expert's logit, if there is one
-  Linear inner;
-  Linear down;
-  int chosen = 0;
+  ExpertStacks stacks;
   bool renormalize = true;
   VectorId scales = kNoVector;
   std::optional<Sigmoid> sigmoid;
@@ -231,5 +237,7 @@ struct ProgramWeights {
 
 /// Lists the weights, and reads none.
 Program lower(const Plan& plan, ProgramWeights& weights);
+/// Likewise, without the router and any shared expert.
+step::ExpertStacks lower_stacks(const op::Experts& op, ProgramWeights& weights);
 
 }  // namespace ingot::cpu

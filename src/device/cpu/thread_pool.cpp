@@ -15,7 +15,29 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::microseconds kYieldAfter(30);
 constexpr std::chrono::microseconds kSleepAfter(500);
 
+/// What a thread reads ahead. A wait seldom lasts for more, and most cores have this much cache of their own.
+constexpr int kReadAheadBytes = 512 << 10;
+
+struct ReadAhead {
+  ThreadPool::Streams streams{};
+  int offset = 0;
+  int end = 0;
+};
+
+thread_local ReadAhead ahead;
+
+/// Passes a fraction of a microsecond.
 void relax() {
+  constexpr int kLineBytes = 64;
+  constexpr int kLinesAtOnce = 8;
+  if (ahead.offset < ahead.end) {
+    for (int line = 0; line < kLinesAtOnce; ++line, ahead.offset += kLineBytes) {
+      for (const std::byte* stream : ahead.streams) {
+        if (stream != nullptr) __builtin_prefetch(stream + ahead.offset, 0, 2);
+      }
+    }
+    return;
+  }
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -63,6 +85,10 @@ ThreadPool::ThreadPool(int threads) : stretches_(threads) {
 
 ThreadPool::~ThreadPool() {
   stop();
+}
+
+void ThreadPool::read_ahead(const Streams& streams) {
+  ahead = {streams, 0, streams[1] != nullptr ? kReadAheadBytes / 2 : kReadAheadBytes};
 }
 
 void ThreadPool::stop() {

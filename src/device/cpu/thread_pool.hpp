@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -30,6 +31,13 @@ class ThreadPool {
     run(count, &body,
         [](const void* erased, int task, int thread) { (*static_cast<const Body*>(erased))(task, thread); });
   }
+
+  /// Memory that is read from its start, in one stream or two side by side.
+  using Streams = std::array<const std::byte*, 2>;
+
+  /// Has the calling thread fetch the first part of these into its cache whenever it waits, so that the
+  /// memory stays busy between loops. They may be null, or be freed meanwhile.
+  static void read_ahead(const Streams& streams);
 
  private:
   using Call = void (*)(const void* body, int task, int thread);

@@ -9,6 +9,7 @@ struct Coding {
   int bits;
   int parts = 1;             // groups in a block
   bool is_unpacked = false;  // each code is the byte that is multiplied, and scales are f32
+  int span = 1;              // blocks whose integer sums are scaled together; 2 needs 4 or 8 bits
 
   consteval int stored_bits() const { return is_unpacked ? 8 : bits; }
   consteval bool has_offsets() const { return codec == Codec::affine; }
@@ -20,7 +21,7 @@ struct Coding {
     return has_small_levels() || bits <= 4 ? 4 : 6;
   }
   /// Codings that are alike once unpacked share their code.
-  consteval Coding unpacked() const { return {has_offsets() ? codec : Codec::centred, dot_bits(), parts, true}; }
+  consteval Coding unpacked() const { return {has_offsets() ? codec : Codec::centred, dot_bits(), parts, true, span}; }
 };
 
 /// 2^-127 is read as 0.
@@ -64,11 +65,6 @@ INGOT_INLINE Ints step_bytes(const std::byte* block, int step, int half) {
   if constexpr (Code.is_fp4() || Code.codec == Codec::iq4) return look_up(level_table<Code.codec>(), Ints(codes));
   if constexpr (Code.has_small_levels() && !Code.is_unpacked) codes += 0x01010101U * (kLevelCentre - (1 << (kBits - 1)));
   return Ints(codes);
-}
-
-template <int Bytes>
-INGOT_INLINE void prefetch_after(const std::byte* data) {
-  INGOT_UNROLL for (int i = 0; i < Bytes; i += kLineBytes) __builtin_prefetch(data + kPrefetchBytes + i);
 }
 
 template <Coding Code>

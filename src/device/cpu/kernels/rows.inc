@@ -63,7 +63,7 @@ INGOT_INLINE uint32_t level_start(Words pairs) {
   return BlockDot<4>::start_of(-kLevelCentre * Ints(pairs)[0], -kLevelCentre * Ints(pairs)[2]);
 }
 
-void quantize(const float* x, int count, std::byte* out) {
+void quantize(const float* x, int count, bool wide, std::byte* out) {
   constexpr int kVectors = kBlock / kLanes;
   const int blocks = ceil_to(count, kBlock) / kBlock;
   auto* scales = reinterpret_cast<float*>(out + blocks * kBlock);
@@ -77,6 +77,8 @@ void quantize(const float* x, int count, std::byte* out) {
       values[v] = 2 * v < kVectors || count >= kBlock ? load<Floats>(x + v * kLanes) : Floats{};
       magnitudes = larger(magnitudes, Ints(values[v]) & 0x7fffffff);
     }
+    for (int v = 0; v < kVectors && wide; ++v)
+        magnitudes = larger(magnitudes, load<Ints>(x + (b % 2 == 0 ? kBlock : -kBlock) + v * kLanes) & 0x7fffffff);
     const float largest = Floats(lane_max(magnitudes))[0];
     const Floats factor = splat(127 / larger(1e-30F, largest));
     Words halves[2] = {};
@@ -176,8 +178,12 @@ float dot(const float* a, const float* b, int count) {
 }
 
 void finish(const Epilogue& epilogue) {
+  constexpr int kRowsAhead = 16;
   const Epilogue e = epilogue;
   for (int64_t row = 0; row < e.rows; ++row) {
+    // Other cores last read these lines, and a store would wait for each in turn.
+    for (int i = 0; i < kPanelWidth && row + kRowsAhead < e.rows; i += kLineBytes / 4)
+      __builtin_prefetch(e.out + (row + kRowsAhead) * e.out_stride + i, 1);
     for (int i = 0; i < e.width; i += kLanes) {
       auto result = load<Floats>(e.sums + row * kPanelWidth + i);
       if (e.bias != nullptr) result += load<Floats>(e.bias + i);
@@ -204,7 +210,7 @@ void finish(const Epilogue& epilogue) {
 uint32_t checksum(const std::byte* data, int64_t bytes) {
   Words sum{};
   for (const std::byte* end = data + bytes; data < end; data += kLineBytes) {
-    __builtin_prefetch(data + kPrefetchBytes);
+    prefetch_after<kLineBytes>(data);
     for (int i = 0; i < kLineBytes; i += sizeof(Words)) sum += load<Words>(data + i);
   }
   return lane_sum(sum)[0];

@@ -14,6 +14,7 @@ namespace {
 #include "device/cpu/kernels/projection.inc"
 #include "device/cpu/kernels/quantized_strip.inc"
 #include "device/cpu/kernels/quantized_sums.inc"
+#include "device/cpu/kernels/quantized_tile.inc"
 #include "device/cpu/kernels/quantized_matmul.inc"
 #include "device/cpu/kernels/fp8_matmul.inc"
 #include "device/cpu/kernels/attention.inc"

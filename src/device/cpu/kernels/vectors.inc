@@ -9,8 +9,11 @@ constexpr int kLanes = sizeof(Floats) / sizeof(float);
 constexpr int kStripWidth = 2 * kLanes;
 constexpr int kPanelStrips = kPanelWidth / kStripWidth;
 constexpr int kLineBytes = 64;
-/// How far ahead of a stream of weights its cache lines are asked for. Twice this read more slowly on Zen.
-constexpr int kPrefetchBytes = 1024;
+/// How far ahead of a stream of weights its cache lines are asked for. Twice 1024 reads more slowly on Zen
+/// without AVX-512, and a tenth faster on Zen 5.
+constexpr int kPrefetchBytes = kLanes == 16 ? 2048 : 1024;
+/// Likewise into the second-level cache, or 0. Memory is so far from a Xeon's cores that this gains an eighth.
+constexpr int kFarPrefetchBytes = kLanes == 16 ? 8192 : 0;
 constexpr float kInfinity = __builtin_inff();
 /// Adding this to a small float leaves the nearest integer in its low bits.
 constexpr float kRounder = 0x1.8p23F;
@@ -25,6 +28,15 @@ INGOT_INLINE T load(const void* from) {
 template <class T>
 INGOT_INLINE void store(void* to, T value) {
   __builtin_memcpy(to, &value, sizeof(T));
+}
+
+/// For so many bytes of a stream.
+template <int Bytes>
+INGOT_INLINE void prefetch_after(const std::byte* data) {
+  INGOT_UNROLL for (int i = 0; i < Bytes; i += kLineBytes) {
+    __builtin_prefetch(data + kPrefetchBytes + i);
+    if constexpr (kFarPrefetchBytes > 0) __builtin_prefetch(data + kFarPrefetchBytes + i, 0, 2);
+  }
 }
 
 /// Lanes from `count` on are zero, and their memory is not touched.
