@@ -51,6 +51,9 @@ struct LoadOptions {
   /// The most of the engine's budget that the model takes; 0 for all that is left.
   int64_t budget_bytes = 0;
   std::vector<Adapter> adapters;  ///< A request runs with one of them, or with the base model.
+  /// On CUDA, the experts of the first so many routed layers stay in the host's memory, and the CPU runs
+  /// them. If unset, as few as let the model fit the budget.
+  std::optional<int> cpu_experts;
 };
 
 /// What loading a model would take, found without reading a weight.
@@ -110,6 +113,9 @@ struct Inspection {
   int indexed_tokens = 0;
   std::optional<DraftModel> draft_model;  ///< If the options name one, and it can run.
   std::vector<std::string> adapters;      ///< A description of each of `LoadOptions::adapters`.
+  int cpu_experts = 0;                    ///< The layers whose experts a GPU leaves to the CPU.
+  int64_t cpu_expert_bytes = 0;           ///< Their matrices, which are no part of `weight_bytes`.
+  int64_t host_bytes = 0;  ///< What they take of the host's memory, scratch included. No budget counts it.
 };
 
 /// A device and a memory budget. Copies share them.
@@ -118,7 +124,8 @@ class Engine {
   explicit Engine(const EngineOptions& options = {});
 
   /// Loads the checkpoint in a folder. `locate` turns a hub id into one. The monitor gets a notice if the
-  /// model runs on the CPU beside a GPU, or with less memory, context or image tokens than expected.
+  /// model runs on the CPU beside a GPU, wholly or in part, or with less memory, context or image tokens than
+  /// expected.
   Model load(const std::filesystem::path& folder, const LoadOptions& options = {},
              const Monitor& monitor = {}) const;
   Inspection inspect(const std::filesystem::path& folder, const LoadOptions& options = {}) const;

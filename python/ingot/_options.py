@@ -31,6 +31,7 @@ class LoadOptions(TypedDict, total=False):
     speculate: bool
     draft: str | os.PathLike[str] | None
     adapters: Mapping[str, str | os.PathLike[str]] | None
+    cpu_experts: int | None
 
 
 class Sampling(TypedDict, total=False):

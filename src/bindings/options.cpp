@@ -157,6 +157,7 @@ ModelOptions parse_model_options(std::string_view json) {
   read(given["speculate"], load.speculate);
   read(given["draft"], load.draft);
   read(given["adapters"], load.adapters);
+  read(given["cpu_experts"], load.cpu_experts);
   refuse_unknown(given);
   return {engine, load};
 }

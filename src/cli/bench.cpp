@@ -231,14 +231,29 @@ std::string describe_formats(const Inspection& model) {
   return formats;
 }
 
-/// `bandwidth` is 0 if it was not measured.
+/// In bytes a second. Each is 0 if it was not measured.
+struct Bandwidths {
+  double device = 0;
+  double host = 0;  // only if experts run on the CPU beside a GPU
+};
+
+/// The least time for one decode step. It reads the two memories in turn.
+double step_floor(const Inspection& model, const Bandwidths& bandwidths, int streams, double context_tokens) {
+  const double on_host =
+      static_cast<double>(model.cpu_expert_bytes) * (1 - std::pow(1 - model.expert_share, streams));
+  return step_bytes(model, streams, context_tokens) / bandwidths.device +
+         (on_host > 0 ? on_host / bandwidths.host : 0);
+}
+
 void report(const BenchArguments& arguments, const std::string& device, const Inspection& model,
-            double bandwidth, const std::vector<Round>& rounds) {
+            const Bandwidths& bandwidths, const std::vector<Round>& rounds) {
   const std::vector<double> prefills = column(rounds, &Round::prefill_tokens_per_second);
   const std::vector<double> decodes = column(rounds, &Round::decode_tokens_per_second);
   const double context_tokens = median(column(rounds, &Round::decode_context_tokens));
-  const double read_bytes =
-      median(decodes) / arguments.streams * step_bytes(model, arguments.streams, context_tokens);
+  const bool measured = bandwidths.device > 0;
+  const double share = measured ? median(decodes) / arguments.streams *
+                                      step_floor(model, bandwidths, arguments.streams, context_tokens)
+                                : 0;
   const bool decoded = arguments.generate > 1;
   if (arguments.json) {
     const auto if_decoded = [&](Json value) { return decoded ? std::move(value) : Json(); };
@@ -248,6 +263,7 @@ void report(const BenchArguments& arguments, const std::string& device, const In
          {"weights", describe_formats(model)},
          {"attention", model.attention},
          {"weight_bytes", model.weight_bytes},
+         {"cpu_experts", model.cpu_experts},
          {"prompt", arguments.prompt},
          {"shared", arguments.shared},
          {"generate", arguments.generate},
@@ -255,8 +271,9 @@ void report(const BenchArguments& arguments, const std::string& device, const In
          {"adapters", model.adapters},
          {"prefill_tokens_per_second", median(prefills)},
          {"decode_tokens_per_second", if_decoded(median(decodes))},
-         {"bandwidth_bytes_per_second", bandwidth > 0 ? Json(bandwidth) : Json()},
-         {"decode_bandwidth_share", bandwidth > 0 ? if_decoded(read_bytes / bandwidth) : Json()},
+         {"bandwidth_bytes_per_second", measured ? Json(bandwidths.device) : Json()},
+         {"host_bandwidth_bytes_per_second", bandwidths.host > 0 ? Json(bandwidths.host) : Json()},
+         {"decode_bandwidth_share", measured ? if_decoded(share) : Json()},
          {"prefill_rounds", prefills},
          {"decode_rounds", if_decoded(decodes)}});
   }
@@ -264,11 +281,12 @@ void report(const BenchArguments& arguments, const std::string& device, const In
                            device, format_bytes(model.weight_bytes), describe_formats(model),
                            median(prefills), arguments.streams, arguments.prompt));
   if (!decoded) return;
-  const std::string share = bandwidth > 0 ? fmt::format(", {:.0f}% of the measured {:.1f} GB/s",
-                                                        100 * read_bytes / bandwidth, bandwidth / 1e9)
-                                          : "";
+  std::string limit =
+      measured ? fmt::format(", {:.0f}% of the measured {:.1f} GB/s", 100 * share, bandwidths.device / 1e9)
+               : "";
+  if (bandwidths.host > 0) limit += fmt::format(" and the host's {:.1f}", bandwidths.host / 1e9);
   write_output(fmt::format("decode   {:.1f} tokens/s ({} x {} tokens){}\n", median(decodes),
-                           arguments.streams, arguments.generate, share));
+                           arguments.streams, arguments.generate, limit));
 }
 
 void bench(BenchArguments& arguments) {
@@ -283,9 +301,11 @@ void bench(BenchArguments& arguments) {
   const Engine engine(arguments.model.engine);
   const Inspection inspection = arguments.model.inspect_on(engine);
   // This takes memory, so it cannot run beside the model. Right after a full GPU is freed, it reads 16% low.
-  const double bandwidth = arguments.repeats > 0 ? engine.measure_bandwidth() : 0;
+  Bandwidths bandwidths{arguments.repeats > 0 ? engine.measure_bandwidth() : 0};
+  if (arguments.repeats > 0 && inspection.cpu_experts > 0)
+    bandwidths.host = Engine({DeviceKind::cpu, arguments.model.engine.threads}).measure_bandwidth();
   const auto rounds = run_rounds(arguments.model.load_on(engine), inspection.vocabulary_size, arguments);
-  report(arguments, engine.device_name(), inspection, bandwidth, rounds);
+  report(arguments, engine.device_name(), inspection, bandwidths, rounds);
 }
 
 }  // namespace

@@ -48,6 +48,9 @@ Json to_json(const Inspection& model, const std::string& device) {
           {"lookup_bytes", model.lookup_bytes},
           {"expert_bytes", model.expert_bytes},
           {"expert_share", model.expert_share},
+          {"cpu_experts", model.cpu_experts},
+          {"cpu_expert_bytes", model.cpu_expert_bytes},
+          {"host_bytes", model.host_bytes},
           {"scratch_bytes", model.scratch_bytes},
           {"cache_bytes_per_token", model.cache_bytes_per_token},
           {"indexed_bytes_per_token", model.indexed_bytes_per_token},
@@ -102,6 +105,10 @@ std::string describe_model(const Inspection& model) {
   if (model.weight_bytes == 0) return rows;
   rows += row("memory", fmt::format("{} of weights, {} of scratch", format_bytes(model.weight_bytes),
                                     format_bytes(model.scratch_bytes)));
+  if (model.cpu_experts > 0) {
+    rows += row("host memory", fmt::format("{} for the experts of {} layer{}", format_bytes(model.host_bytes),
+                                           model.cpu_experts, model.cpu_experts == 1 ? "" : "s"));
+  }
   std::string cache = fmt::format("{} a token", format_bytes(model.cache_bytes_per_token));
   if (model.window_tokens > 0) {
     cache += fmt::format(", {} for each of the last {}", format_bytes(model.window_bytes_per_token),

@@ -96,6 +96,9 @@ void ModelArguments::declare_cache_dir(Command& command) {
 
 void ModelArguments::declare_common(Command& command) {
   const auto set_memory = [this](const std::string& value) { engine.memory_bytes = parse_size(value); };
+  const auto set_cpu_experts = [this](const std::string& value) {
+    load.cpu_experts = value == "all" ? INT_MAX : parse_integer(value, 0, INT_MAX);
+  };
   command.options.insert(
       command.options.end(),
       {
@@ -110,6 +113,8 @@ void ModelArguments::declare_common(Command& command) {
           {"--context", "N", "The most tokens in a prompt and its reply", integer(load.context_tokens, 1)},
           {"--memory", "SIZE", "Budget for weights, caches and scratch, such as 512M (default: what is free)",
            set_memory},
+          {"--cpu-experts", "N|all", "Beside CUDA, run N layers' experts on the CPU (default: as few as fit)",
+           set_cpu_experts},
           {"--deterministic", "",
            "Give a request the same bits whatever runs beside it (slower on CUDA, not on MLX)",
            flag(engine.deterministic)},

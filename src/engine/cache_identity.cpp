@@ -4,6 +4,8 @@
 #include "base/fail.hpp"
 #include "checkpoint/adapter/adapter.hpp"
 #include "checkpoint/checkpoint_watch.hpp"
+#include "device/cpu/cpu_device.hpp"
+#include "plan/placement.hpp"
 
 namespace ingot {
 
@@ -17,6 +19,8 @@ Sha256 cache_identity(const Device& device, const Checkpoint& checkpoint, std::s
     fail(ErrorCode::unsupported, "cannot keep the prefix cache on disk: this build of ingot has no id");
   add(build);
   add(device.arithmetic());
+  if (const size_t layers = experts_on_cpu(plan).size(); layers > 0)
+    add(fmt::format("cpu experts {} {}", layers, cpu_instruction_sets().front()));
 
   CheckpointWatch files;
   checkpoint.add_files_to(files);

@@ -16,7 +16,8 @@ namespace {
 
 OpenedDevice open_cuda([[maybe_unused]] const EngineOptions& options) {
 #ifdef INGOT_HAS_CUDA
-  return {.device = make_cuda_device(options.device_index, options.deterministic), .uses_host_memory = false};
+  return {.device = make_cuda_device(options.device_index, options.deterministic, options.threads),
+          .uses_host_memory = false};
 #else
   fail(ErrorCode::unsupported, "the cuda device is not in this build");
 #endif

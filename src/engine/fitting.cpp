@@ -101,6 +101,8 @@ std::vector<std::string> suggest_fits(const Machine& machine, const Checkpoints&
   };
   // Those that leave the replies as they are come first.
   add(trials.suggest_budget(options));
+  if (options.cpu_experts && trials.context_with(with(&LoadOptions::cpu_experts, std::nullopt)))
+    add("no --cpu-experts");
   if (checkpoints.draft && trials.fits_without_draft(options)) add("no --draft");
   if (options.context_tokens > 0) add(trials.suggest("", options));
   if (options.image_tokens > 0) add(trials.suggest("--image-tokens 0", with(&LoadOptions::image_tokens, 0)));

@@ -1,19 +1,28 @@
 #include "engine/inspection.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.hpp"
+#include "device/cpu/cpu_device.hpp"
+#include "plan/placement.hpp"
 
 namespace ingot {
 namespace {
 
 std::vector<Inspection::WeightGroup> group_weights(const ModelDefinition& definition, const Device& device) {
   std::vector<Inspection::WeightGroup> groups;
+  std::set<WeightPtr> on_cpu;
+  for (const op::Experts* op : experts_on_cpu(definition.plan))
+    on_cpu.insert({op->gate.weight, op->up.weight, op->down.weight});
+  const std::unique_ptr<Device> cpu = on_cpu.empty() ? nullptr : make_cpu_device(1);
   for (const WeightPtr& weight : matrices_of(definition.plan)) {
     std::string format = describe(weight->format());
     if (const auto stored = stored_type_of(definition, *weight))
       format = fmt::format("{} as {}", *stored, format);
-    const Inspection::WeightGroup key{format, device.kernel_for(*weight)};
+    const Inspection::WeightGroup key{format, on_cpu.contains(weight)
+                                                  ? cpu->kernel_for(*weight) + ", on the CPU"
+                                                  : device.kernel_for(*weight)};
     auto group = std::find_if(groups.begin(), groups.end(), [&](const Inspection::WeightGroup& other) {
       return other.format == key.format && other.kernel == key.kernel;
     });
@@ -28,8 +37,10 @@ std::vector<Inspection::WeightGroup> group_weights(const ModelDefinition& defini
 void set_partly_read(Inspection& inspection, const ModelDefinition& definition) {
   const StoredBytes stored = stored_bytes(definition);
   const auto held = static_cast<double>(inspection.weight_bytes);
-  inspection.lookup_bytes = static_cast<int64_t>(held * stored.tables / stored.all);
-  inspection.expert_bytes = static_cast<int64_t>(held * stored.experts / stored.all);
+  const double on_device = stored.all - stored.cpu_experts;
+  inspection.lookup_bytes = static_cast<int64_t>(held * stored.tables / on_device);
+  inspection.expert_bytes = static_cast<int64_t>(held * (stored.experts - stored.cpu_experts) / on_device);
+  inspection.cpu_expert_bytes = static_cast<int64_t>(stored.cpu_experts);
   inspection.expert_share = stored.expert_share;
 }
 
@@ -58,6 +69,7 @@ void set_shape(Inspection& inspection, const OpenedModel& model) {
   inspection.context_tokens = definition.context_tokens;
   inspection.layers = definition.layers;
   if (definition.encoder) inspection.task = definition.encoder->settings.task();
+  inspection.cpu_experts = static_cast<int>(experts_on_cpu(definition.plan).size());
   inspection.draft_layer = definition.draft_layer;
   for (const AppliedAdapter& adapter : definition.adapters) inspection.adapters.push_back(describe(adapter));
 }
@@ -72,6 +84,7 @@ void set_sizes(Inspection& inspection, const ModelDefinition& definition, const 
   inspection.image_tokens = memory.image_tokens;
   inspection.weight_bytes = memory.weight_bytes;
   inspection.scratch_bytes = memory.scratch_bytes;
+  inspection.host_bytes = memory.host_bytes;
   inspection.state_bytes = memory.state_bytes;
   inspection.cache_bytes_per_token = inspection.window_bytes_per_token = inspection.window_tokens = 0;
   for (const GroupLayout& group : memory.groups) {

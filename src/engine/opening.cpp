@@ -6,6 +6,8 @@
 #include "base/fail.hpp"
 #include "checkpoint/folder/folder_checkpoint.hpp"
 #include "engine/checks.hpp"
+#include "engine/expert_placement.hpp"
+#include "plan/placement.hpp"
 
 namespace ingot {
 namespace {
@@ -13,6 +15,8 @@ namespace {
 constexpr int kMostRunning = 1 << 16;
 /// Of the experts that a draft chooses, about this part are not read for the rows before it anyway.
 constexpr double kFreshExperts = 0.75;
+/// About how many times as fast a GPU reads its memory as a CPU does.
+constexpr double kCpuSlowness = 15;
 
 OpenedModel open_checked(int64_t budget_bytes, const Checkpoint& checkpoint, const LoadOptions& options,
                          bool draft_layer = false) {
@@ -20,6 +24,7 @@ OpenedModel open_checked(int64_t budget_bytes, const Checkpoint& checkpoint, con
   check_between("max_running", options.max_running, 0, kMostRunning);
   check_at_least("max_waiting", options.max_waiting, 0);
   check_at_least("image_tokens", options.image_tokens.value_or(0), 0);
+  check_at_least("cpu_experts", options.cpu_experts.value_or(0), 0);
   ModelOptions model_options{.random_weights = options.random_weights,
                              .image_tokens = options.image_tokens,
                              .draft_layer = draft_layer,
@@ -120,6 +125,23 @@ bool crowds_out(const Device& device, const OpenedModel& model) {
   }
 }
 
+/// Places experts on the CPU if the options leave that open, and sizes steps for those that are there.
+void settle_experts(const Device& device, OpenedModel& model, const Checkpoints& checkpoints,
+                    const LoadOptions& options) {
+  if (device.cpu_experts() != CpuExperts::as_placed || routed_layers(model.definition.plan) == 0) return;
+  try {
+    int64_t budget_bytes = model.memory.budget_bytes;
+    if (checkpoints.draft) {
+      const OpenedModel draft = open_beside(device, model, *checkpoints.draft, options);
+      budget_bytes -= modest_bytes(device, draft.definition.plan, draft.memory);
+    }
+    if (!options.cpu_experts) place_experts_to_fit(device, model, budget_bytes);
+    ask_for_large_steps(device, model, budget_bytes);
+  } catch (const Error&) {
+    return;  // The caller meets the error again.
+  }
+}
+
 /// Empty if it has none that can be read.
 std::string chat_template_of(const std::function<ChatSources()>& read) {
   try {
@@ -182,6 +204,7 @@ StoredBytes stored_bytes(const ModelDefinition& definition) {
         if (!is_head) bytes.tables += size(embed->table);
       } else if (const auto* routed = std::get_if<op::Experts>(&node.op)) {
         bytes.experts += size_of_experts(*routed);
+        if (routed->on_cpu) bytes.cpu_experts += size_of_experts(*routed);
         bytes.expert_share = share_of(*routed);
       }
     }
@@ -194,23 +217,31 @@ OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, 
   check_at_least("budget_bytes", options.budget_bytes, 0);
   const int64_t most_bytes =
       std::min(machine.budget.left_bytes(), options.budget_bytes > 0 ? options.budget_bytes : INT64_MAX);
-  OpenedModel model = open_checked(most_bytes, *checkpoints.model, options,
-                                   /*draft_layer=*/options.speculate && !checkpoints.draft);
+  const Device& device = *machine.device;
+  const auto open = [&](int64_t bytes, const LoadOptions& chosen, bool draft_layer = false) {
+    OpenedModel opened = open_checked(bytes, *checkpoints.model, chosen, draft_layer);
+    place_experts(device, opened, options.cpu_experts.value_or(0));
+    opened.memory.host_budget_bytes = less_margin(machine.spare_host_bytes());
+    return opened;
+  };
+  OpenedModel model = open(most_bytes, options, /*draft_layer=*/options.speculate && !checkpoints.draft);
   const int64_t budget_bytes =
       options.budget_bytes > 0 ? most_bytes : budget_for(machine, model, checkpoints, options);
   model.memory.budget_bytes = budget_bytes;
   std::string draft_layer = model.definition.draft_layer;
-  if (model.definition.plan.draft && crowds_out(*machine.device, model)) {
-    model = open_checked(budget_bytes, *checkpoints.model, options);
+  if (model.definition.plan.draft && crowds_out(device, model)) {
+    model = open(budget_bytes, options);
     draft_layer = "not used: the memory budget has no room for it";
   }
+  settle_experts(device, model, checkpoints, options);
   if (model.definition.plan.tower && !model.definition.encoder && !options.image_tokens &&
-      lacks_memory(*machine.device, model, checkpoints, options)) {
+      lacks_memory(device, model, checkpoints, options)) {
     LoadOptions blind = options;
     blind.image_tokens = 0;
-    model = open_checked(budget_bytes, *checkpoints.model, blind);
+    model = open(budget_bytes, blind);
+    settle_experts(device, model, checkpoints, options);
     model.definition.no_images = "the memory budget has no room for its vision tower";
-    if (!lacks_memory(*machine.device, model, checkpoints, options)) {
+    if (!lacks_memory(device, model, checkpoints, options)) {
       notify(monitor, "the model reads no images, as its vision tower does not fit a memory budget of {}{}",
              format_bytes(budget_bytes), machine.budget_cause());
     }
@@ -218,6 +249,11 @@ OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, 
   model.definition.draft_layer = draft_layer;
   if (!draft_layer.empty() && !model.definition.plan.draft)
     notify(monitor, "the model's draft layer is {}", draft_layer);
+  if (const size_t moved = experts_on_cpu(model.definition.plan).size();
+      moved > 0 && !options.cpu_experts && !lacks_memory(device, model, checkpoints, options)) {
+    notify(monitor, "the experts of {} of {} layers run on the CPU, to fit a memory budget of {}", moved,
+           routed_layers(model.definition.plan), format_bytes(budget_bytes));
+  }
   note_other_templates(*checkpoints.model, options, monitor);
   if (options.budget_bytes == 0) model.memory.spare_bytes = machine.spare_bytes();
   return model;
@@ -258,7 +294,9 @@ DraftOptions draft_options(const Device& device, const ModelDefinition& definiti
   DraftCosts costs =
       device.draft_costs(bytes.quantized > (bytes.all - bytes.tower - bytes.adapters - bytes.tables) / 2);
   const double fresh = kFreshExperts * (1 - bytes.expert_share);
-  costs.row += (1 - costs.row) * fresh * bytes.experts * bytes.expert_share / bytes.per_token();
+  const double slower = (kCpuSlowness - 1) * bytes.cpu_experts * bytes.expert_share;
+  costs.row +=
+      (1 - costs.row) * fresh * (bytes.experts * bytes.expert_share + slower) / (bytes.per_token() + slower);
   // The recurrent state is written after each draft.
   for (const RecurrentState& state : definition.plan.states)
     costs.row += static_cast<double>(sizeof(float) * state.matrix_values()) / bytes.per_token();

@@ -39,6 +39,7 @@ struct StoredBytes {
   double per_guess = 0;  // that it reads for one guess, the head included
   double tables = 0;     // of which a token reads only its own row
   double experts = 0;
+  double cpu_experts = 0;   // of those
   double expert_share = 0;  // that one token chooses
 
   double per_token() const { return all - tower - adapters - draft - tables - experts * (1 - expert_share); }
@@ -46,8 +47,9 @@ struct StoredBytes {
 
 StoredBytes stored_bytes(const ModelDefinition& definition);
 
-/// Checks `options`. A draft layer is left out if the budget does not hold it. So is a tower that nobody
-/// asked for, if it does not fit beside any draft model, and then `monitor` is told.
+/// Checks `options`. Where the budget is short, a draft layer is left out first. Then experts go to the CPU.
+/// Last, a tower that nobody asked for is left out if it does not fit beside any draft model. `monitor` is
+/// told of each.
 OpenedModel open_within(const Machine& machine, const Checkpoints& checkpoints, const LoadOptions& options,
                         const Monitor& monitor);
 void check_context(const ModelDefinition& definition, const LoadOptions& options);

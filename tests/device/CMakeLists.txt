@@ -1,4 +1,8 @@
 ingot_tests(device ingot_cpu interpreter failing_new)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
+  include(${PROJECT_SOURCE_DIR}/src/device/cpu/kernels/flags.cmake)
+  set_source_files_properties(emulated_amx.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off;-fno-sanitize=undefined;${ingot_flags_amx}")
+endif()
 if(TARGET ingot_cuda)
   target_link_libraries(device_tests PRIVATE ingot_cuda)
   target_compile_definitions(device_tests PRIVATE INGOT_TEST_CUDA)

@@ -27,12 +27,12 @@ Logits logits_of(const Device& device, const Plan& plan, bool int8_cache, const 
 }
 
 void expect_steady_bits(const std::string& instruction_set, const Plan& plan, bool int8_cache) {
-  const Logits whole = logits_of(*make_cpu_device(1, instruction_set), plan, int8_cache, {250, 50});
+  const Logits whole = logits_of(*open_cpu(1, instruction_set), plan, int8_cache, {250, 50});
   std::vector<int> lengths{1, 2, 3, 5, 7, 13, 33, 70, 119};
   lengths.resize(lengths.size() + 47, 1);
-  expect_same_bits(logits_of(*make_cpu_device(2, instruction_set), plan, int8_cache, lengths), whole);
-  expect_same_bits(
-      logits_of(*make_cpu_device(5, instruction_set), plan, int8_cache, {1, 240, 30, 1, 1, 27}, true), whole);
+  expect_same_bits(logits_of(*open_cpu(2, instruction_set), plan, int8_cache, lengths), whole);
+  expect_same_bits(logits_of(*open_cpu(5, instruction_set), plan, int8_cache, {1, 240, 30, 1, 1, 27}, true),
+                   whole);
 }
 
 TEST_P(CpuTest, BitsDoNotDependOnChunksBatchesOrThreads) {
@@ -64,7 +64,7 @@ TEST_P(CpuTest, FloatProductsOfManyRowsMatchThoseOfFew) {
       x = b.map(op::Activate{activation}, b.linear(x, {projection(120, 104, {type})}, /*soft_cap=*/2));
       // Its head is no wider than its input, so it takes all rows at once.
       const Plan plan = b.finish(b.linear(b.to_head(x), {projection(70, 120, {type})}));
-      expect_matches(*make_cpu_device(3, GetParam()), plan, chunks_of({35, 36, 37, 97, 151}), 2e-5);
+      expect_matches(*open_cpu(3, GetParam()), plan, chunks_of({35, 36, 37, 97, 151}), 2e-5);
       expect_steady_bits(GetParam(), plan, false);
     }
   }
@@ -93,12 +93,12 @@ TEST_P(CpuTest, QuantizedProductsLoseOnlyTheRoundingOfTheirInputs) {
     PlanBuilder b;
     const Value x = b.to_head(b.embed(std::make_shared<Int8Table>()));
     const Plan plan = b.finish(b.linear(x, {projection(kVocabulary, 160, format)}));
-    expect_matches(*make_cpu_device(2, GetParam()), plan, chunks_of({1, 7, 23}), 1e-5);
+    expect_matches(*open_cpu(2, GetParam()), plan, chunks_of({1, 7, 23}), 1e-5);
   }
 }
 
 TEST_P(CpuTest, BitsOfGgufFormatsDoNotDependOnChunks) {
-  const auto device = make_cpu_device(2, GetParam());
+  const auto device = open_cpu(2, GetParam());
   for (const WeightFormat& format : kGgufFormats) {
     SCOPED_TRACE(describe(format));
     PlanBuilder b;
@@ -115,27 +115,51 @@ Plan product_plan(const WeightPtr& inputs, WeightFormat format) {
   return b.finish(b.to_head(b.linear(b.embed(inputs), {projection(45, inputs->columns(), format, true)})));
 }
 
-/// Vectors take few rows, and a matrix unit takes 16 or more, with several blocks of columns under way at
+/// Vectors take few rows, and a matrix unit takes many, with several blocks of columns under way at
 /// once.
 TEST_P(CpuTest, MatrixUnitsGiveTheBitsOfVectors) {
-  std::vector<WeightFormat> formats{kMxfp4, kNvfp4, kFactoredNvfp4, kInt4, {FloatType::f32, 8, 128}};
+  std::vector<WeightFormat> formats{kMxfp4,
+                                    kNvfp4,
+                                    kFactoredNvfp4,
+                                    kInt4,
+                                    {FloatType::f32, 8, 128},
+                                    {FloatType::f16, 4, 128},
+                                    {FloatType::f16, 6, 64}};
   for (const int bits : {2, 3, 4, 5, 6, 8}) formats.push_back({FloatType::f16, bits, 32});
   formats.insert(formats.end(), kGgufFormats.begin(), kGgufFormats.end());
-  const auto device = make_cpu_device(2, GetParam());
+  const auto device = open_cpu(2, GetParam());
   for (const WeightFormat& format : formats) {
-    for (const int groups : {1, 2, 3, 4, 7}) {
+    for (const int groups : {1, 2, 3, 4, 7, 19}) {
       SCOPED_TRACE(testing::Message() << describe(format) << ", " << groups << " groups");
       // Only nvfp4 may end in half a block.
       const int columns = groups * (format.codec == Codec::nvfp4 ? format.group : std::max(format.group, 32));
       const Plan plan = product_plan(table(kVocabulary, columns), format);
-      expect_same_bits(logits_of(*device, plan, false, {16, 17, 31, 35}),
+      expect_same_bits(logits_of(*device, plan, false, {12, 13, 16, 23, 35}),
                        logits_of(*device, plan, false, std::vector(11, 9)));
     }
   }
 }
 
+/// AMX goes through slices of the columns, rounds of two tiles of rows, and several panels in a task.
+TEST_P(CpuTest, Bf16ProductsOfLongRowsAndSeveralParts) {
+  for (const int columns : {32, 96, 1120}) {
+    SCOPED_TRACE(columns);
+    PlanBuilder b;
+    Value x = b.embed(table(kVocabulary, columns, {FloatType::f32}));
+    x = b.linear(x, {projection(200, columns), projection(21, columns, {FloatType::f32}, true),
+                     projection(99, columns, kBf16, true)});
+    x = b.gated_linear(x, projection(352, 320, {FloatType::f16}), projection(352, 320), Activation::silu);
+    x = b.gated_linear(x, projection(416, 352), projection(416, 352), Activation::silu);
+    const Plan plan = finish(b, x, 416);
+    const auto device = open_cpu(2, GetParam());
+    expect_matches(*device, plan, chunks_of({1, 16, 17, 32, 33, 49}), 2e-5);
+    expect_same_bits(logits_of(*device, plan, false, {1, 2, 15, 17, 48}),
+                     logits_of(*device, plan, false, {83}));
+  }
+}
+
 TEST_P(CpuTest, ExpertsAndDeltaOfAnySize) {
-  const auto device = make_cpu_device(2, GetParam());
+  const auto device = open_cpu(2, GetParam());
   for (const auto& [format, width, inner_width] : {std::tuple(kBf16, 50, 45), {kNvfp4, 48, 80}}) {
     SCOPED_TRACE(describe(format));
     PlanBuilder b;
@@ -164,7 +188,7 @@ TEST(CpuDevice, FillsAllOfALargePlaceholder) {
 TEST_P(CpuTest, BitsDoNotDependOnSplittingKeys) {
   for (const int window : {0, 300}) {
     const Plan plan = attention_plan(attention_options(3, 1, 32, window));
-    const auto device = make_cpu_device(4, GetParam());
+    const auto device = open_cpu(4, GetParam());
     expect_same_bits(logits_of(*device, plan, false, {255, 255, 1, 1, 1, 1, 39, 1, 1, 1, 1, 210, 1, 1, 1}),
                      logits_of(*device, plan, false, {110, 110, 110, 110, 110, 110, 110}));
   }
@@ -176,14 +200,14 @@ TEST_P(CpuTest, HeadsOfAnyEvenSize) {
     AttentionOptions options = attention_options(6, 3, head_size);
     options.key_norm = norm(head_size);
     const Plan plan = attention_plan(options);
-    const auto device = make_cpu_device(2, GetParam());
+    const auto device = open_cpu(2, GetParam());
     expect_matches(*device, plan, chunks_of({1, 40, 1, 30}), 0.003);
     expect_matches(*device, plan, chunks_of({1, 40, 1, 30}), 0.03, {.int8_cache = true});
   }
 }
 
 TEST_P(CpuTest, ModelsShareTheThreadsAndOutliveTheDevice) {
-  auto device = make_cpu_device(3, GetParam());
+  auto device = open_cpu(3, GetParam());
   const Plan plan = model_plan(kInt4);
   Driver first(*device, plan);
   Driver second(*device, plan);

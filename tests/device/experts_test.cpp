@@ -18,7 +18,7 @@ double tolerance_for(const Tolerances& tolerances, const WeightFormat& format) {
   return 2 * (format.quantized() ? tolerances.quantized : tolerances.floats);
 }
 
-TEST_P(DeviceTest, ExpertCounts) {
+TEST_P(ExpertsTest, ExpertCounts) {
   for (const auto& [count, chosen] : {std::pair(4, 1), {4, 4}, {7, 3}, {32, 4}, {128, 8}, {256, 10}}) {
     SCOPED_TRACE(testing::Message() << chosen << " of " << count);
     expect_matches(device(), experts_plan(experts(count, chosen, 64, 32)), chunks_of({1, 2, 7, 70}),
@@ -26,7 +26,7 @@ TEST_P(DeviceTest, ExpertCounts) {
   }
 }
 
-TEST_P(DeviceTest, SigmoidRouters) {
+TEST_P(ExpertsTest, SigmoidRouters) {
   struct Case {
     int count, chosen, groups, open_groups;
     bool biased, renormalize;
@@ -46,7 +46,7 @@ TEST_P(DeviceTest, SigmoidRouters) {
   }
 }
 
-TEST_P(DeviceTest, ExpertsWithoutGatesAndASharedOneWithoutALogit) {
+TEST_P(ExpertsTest, ExpertsWithoutGatesAndASharedOneWithoutALogit) {
   for (const WeightFormat& format : {kBf16, kInt4}) {
     for (const auto& [has_gates, shared_width] : {std::pair(false, 192), {false, 64}, {true, 192}}) {
       SCOPED_TRACE(testing::Message()
@@ -65,7 +65,7 @@ TEST_P(DeviceTest, ExpertsWithoutGatesAndASharedOneWithoutALogit) {
   }
 }
 
-TEST_P(DeviceTest, ExpertRowCounts) {
+TEST_P(ExpertsTest, ExpertRowCounts) {
   for (const WeightFormat& format : {kBf16, kInt4, kMxfp4}) {
     SCOPED_TRACE(describe(format));
     expect_matches(device(), experts_plan(experts(8, 2, 128, 64, format)),
@@ -73,7 +73,7 @@ TEST_P(DeviceTest, ExpertRowCounts) {
   }
 }
 
-TEST_P(DeviceTest, ExpertsInEveryFormat) {
+TEST_P(ExpertsTest, ExpertsInEveryFormat) {
   std::vector<WeightFormat> formats{{FloatType::f16},
                                     {FloatType::f32},
                                     kInt4,
@@ -98,7 +98,7 @@ TEST_P(DeviceTest, ExpertsInEveryFormat) {
 }
 
 /// More groups than a GPU has multiprocessors, of sizes from none to several tiles.
-TEST_P(DeviceTest, ExpertsWithUnevenLoads) {
+TEST_P(ExpertsTest, ExpertsWithUnevenLoads) {
   for (const WeightFormat& format : {kBf16, kInt4, kNvfp4, kFp8, kQ6K}) {
     SCOPED_TRACE(describe(format));
     op::Experts op = experts(72, 6, 64, 192, format, true);
@@ -109,7 +109,7 @@ TEST_P(DeviceTest, ExpertsWithUnevenLoads) {
   }
 }
 
-TEST_P(DeviceTest, ExpertsOfMixedFormats) {
+TEST_P(ExpertsTest, ExpertsOfMixedFormats) {
   for (const auto& [inner, down] : {std::pair(kInt4, kInt8), {kMxfp4, kBf16}, {kBf16, kInt4}}) {
     SCOPED_TRACE(describe(inner) + ", then " + describe(down));
     op::Experts op = experts(4, 2, 128, 64, inner);
@@ -121,7 +121,7 @@ TEST_P(DeviceTest, ExpertsOfMixedFormats) {
   expect_matches(device(), experts_plan(op), chunks_of({1, 5, 40}), tolerance_for(tolerances(), kInt4));
 }
 
-TEST_P(DeviceTest, ExpertsWithLongRows) {
+TEST_P(ExpertsTest, ExpertsWithLongRows) {
   for (const WeightFormat& format : {kInt4, kMxfp4}) {
     SCOPED_TRACE(describe(format));
     const op::Experts op = experts(2, 1, 2880, 64, format);
@@ -129,13 +129,13 @@ TEST_P(DeviceTest, ExpertsWithLongRows) {
   }
 }
 
-TEST_P(DeviceTest, QuantizedRouter) {
+TEST_P(ExpertsTest, QuantizedRouter) {
   op::Experts op = experts(5, 5, 128, 32);  // All are chosen, so only their weights can differ.
   op.router.logits = projection(5, 128, kInt8, true);
   expect_matches(device(), experts_plan(op), chunks_of({1, 5, 40}), tolerance_for(tolerances(), kInt8));
 }
 
-TEST_P(DeviceTest, ExpertWeights) {
+TEST_P(ExpertsTest, ExpertWeights) {
   for (const bool renormalize : {false, true}) {
     for (const bool scaled : {false, true}) {
       SCOPED_TRACE(testing::Message() << "renormalize " << renormalize << ", scaled " << scaled);
@@ -150,7 +150,7 @@ TEST_P(DeviceTest, ExpertWeights) {
 
 /// A GPU keeps such a shared expert among the others. In small steps it leaves each norm to the matmuls that
 /// read it, and in a step of one row it sums the experts as it multiplies.
-TEST_P(DeviceTest, ExpertsWithASharedOneOfTheirShape) {
+TEST_P(ExpertsTest, ExpertsWithASharedOneOfTheirShape) {
   for (const auto& [count, chosen, inner, format] :
        {std::tuple(3, 3, 45, kBf16), {5, 5, 640, kInt4}, {8, 8, 192, kQ6K}}) {
     SCOPED_TRACE(describe(format));
@@ -169,7 +169,7 @@ TEST_P(DeviceTest, ExpertsWithASharedOneOfTheirShape) {
   }
 }
 
-TEST_P(DeviceTest, SharedExperts) {
+TEST_P(ExpertsTest, SharedExperts) {
   // With 128 experts, the shared one's logit lies past the others' padding.
   for (const auto& [count, shared_width, format, shared_format] : {std::tuple(7, 45, kBf16, kBf16),
                                                                    {128, 64, kInt4, kInt4},
@@ -187,7 +187,7 @@ TEST_P(DeviceTest, SharedExperts) {
   }
 }
 
-TEST_P(DeviceTest, ClampedExperts) {
+TEST_P(ExpertsTest, ClampedExperts) {
   for (const WeightFormat& format : {kBf16, kMxfp4}) {
     for (const float limit : {0.75F, 7.0F}) {
       SCOPED_TRACE(testing::Message() << describe(format) << ", limit " << limit);
@@ -199,7 +199,7 @@ TEST_P(DeviceTest, ClampedExperts) {
   }
 }
 
-TEST_P(DeviceTest, SameExpertsTakeEveryRow) {
+TEST_P(ExpertsTest, SameExpertsTakeEveryRow) {
   for (const WeightFormat& format : {kBf16, kInt4}) {
     SCOPED_TRACE(describe(format));
     op::Experts op = experts(40, format.quantized() ? 1 : 3, 64, 64, format);
@@ -210,7 +210,7 @@ TEST_P(DeviceTest, SameExpertsTakeEveryRow) {
   }
 }
 
-TEST_P(DeviceTest, ExpertsBetweenANormAndASum) {
+TEST_P(ExpertsTest, ExpertsBetweenANormAndASum) {
   for (const bool in_head : {false, true}) {
     for (const WeightFormat& format : {kBf16, kInt4}) {
       SCOPED_TRACE(describe(format) + (in_head ? ", in the head" : ", in the decoder"));
@@ -227,7 +227,23 @@ TEST_P(DeviceTest, ExpertsBetweenANormAndASum) {
   }
 }
 
-TEST_P(DeviceTest, RouterReadsItsOwnInput) {
+/// Beside a GPU, the layers share one place that their matrices are fetched to. Decoding steps replay a
+/// graph, with rows that only fill a bucket.
+TEST_P(ExpertsTest, LayersOfUnlikeExpertsInStepsOfEverySize) {
+  PlanBuilder b;
+  const Value routed_by = b.embed(table(kVocabulary, 96));
+  Value x = routed_by;
+  for (const auto& [count, inner, format] : {std::tuple(4, 160, kCentred8), {12, 45, kBf16}, {6, 32, kMxfp4}})
+    x = b.add(x, b.experts(b.norm(x, norm(96)), routed_by, experts(count, 2, 96, inner, format, true)));
+  Steps steps = chunks_of({1, 120, 1, 40, 60, 1});
+  for (const int streams : {3, 3, 3, 4, 33, 33, 33, 1}) {
+    steps.emplace_back();
+    for (int stream = 0; stream < streams; ++stream) steps.back().push_back({stream, 1});
+  }
+  expect_matches(device(), finish(b, x, 96), steps, tolerances().model);
+}
+
+TEST_P(ExpertsTest, RouterReadsItsOwnInput) {
   PlanBuilder b;
   const Value x = b.embed(table(kVocabulary, 64));
   const Value other = b.embed(table(kVocabulary, 64));

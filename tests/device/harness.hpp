@@ -45,8 +45,14 @@ class DeviceTest : public testing::TestWithParam<std::string> {
 /// It may also be "mlx_paged": MLX with its paged kernels emulated.
 class AttentionTest : public DeviceTest {};
 
+/// It may also be one of CUDA's with "_cpu_experts", which places all experts on the CPU.
+class ExpertsTest : public DeviceTest {};
+
 /// Its parameter is an instruction set.
 class CpuTest : public testing::TestWithParam<std::string> {};
+
+/// Also takes "amx_emulated", which is among the parameters wherever AVX-512 runs.
+std::unique_ptr<Device> open_cpu(int threads, const std::string& instruction_set);
 
 // Weights, scaled so that rows of unit variance stay so.
 WeightPtr table(int rows, int columns, WeightFormat format = kBf16);

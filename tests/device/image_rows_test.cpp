@@ -125,7 +125,7 @@ TEST_P(CpuTest, BitsOfImageRowsDoNotDependOnChunksBatchesOrThreads) {
   options.sees_image = true;
   const Plan plan = seeing_plan(options);
   const auto run = [&](int threads, const Steps& steps) {
-    return Driver(*make_cpu_device(threads, GetParam()), plan, {.places = true}).run(steps);
+    return Driver(*open_cpu(threads, GetParam()), plan, {.places = true}).run(steps);
   };
   expect_same_bits(
       run(4, {{{0, 230}}, {{1, 1, 0}, {0, 40, -1, {{0, 40}}}, {2, 9, 0, {{1, 7}}}}, {{0, 1}}, {{0, 9}}}),

@@ -103,8 +103,8 @@ TEST_P(CpuTest, IndexedAttentionIsTheSameInAnyChunksAndThreads) {
   const Plan plan = indexed_plan({.index = {2, 38}, .chosen = 140}, /*exact=*/false);
   std::vector<int> lengths{3, 200, 101, 31, 200};
   lengths.resize(lengths.size() + 5, 1);
-  expect_same_bits(Driver(*make_cpu_device(3, GetParam()), plan).run(chunks_of(lengths)),
-                   Driver(*make_cpu_device(1, GetParam()), plan).run(chunks_of({256, 256, 28})));
+  expect_same_bits(Driver(*open_cpu(3, GetParam()), plan).run(chunks_of(lengths)),
+                   Driver(*open_cpu(1, GetParam()), plan).run(chunks_of({256, 256, 28})));
 }
 
 }  // namespace

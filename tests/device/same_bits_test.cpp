@@ -2,6 +2,7 @@
 #include <array>
 
 #include "device/harness.hpp"
+#include "plan/placement.hpp"
 
 namespace ingot::test {
 namespace {
@@ -81,6 +82,15 @@ TEST_P(SameBitsTest, InMatmuls) {
     SCOPED_TRACE(describe(format));
     expect_steady(feed_forward_plan(format, 192, 320));
     expect_steady(feed_forward_plan(format, 1344, 4288));
+  }
+}
+
+TEST_P(SameBitsTest, InExpertsOnTheCpu) {
+  for (const WeightFormat& format : {kBf16, kInt4}) {
+    SCOPED_TRACE(describe(format));
+    Plan plan = routed_plan(format, 9, 3, 576);
+    place_experts_on_cpu(plan, format == kBf16 ? 1 : 2);
+    expect_steady(plan);
   }
 }
 

@@ -346,8 +346,8 @@ TEST_P(CpuTest, BitsOfFeaturesDoNotDependOnThreadsLimitsOrEarlierPictures) {
   for (const Plan& plan : {merging_plan({}), pooling_plan({2, 64, 192, 8, kInt4})}) {
     const Tower& tower = *plan.tower;
     const Picture picture = picture_of(tower.shape, 11, 7);
-    Driver alone(*make_cpu_device(1, GetParam()), plan, {.limits = {8, 2, 8}, .image_tokens = 77});
-    Driver busy(*make_cpu_device(5, GetParam()), plan, {.image_tokens = 200});
+    Driver alone(*open_cpu(1, GetParam()), plan, {.limits = {8, 2, 8}, .image_tokens = 77});
+    Driver busy(*open_cpu(5, GetParam()), plan, {.image_tokens = 200});
     features_of(busy, tower, picture_of(tower.shape, 9, 10));
     expect_same_bits(features_of(busy, tower, picture), features_of(alone, tower, picture));
   }

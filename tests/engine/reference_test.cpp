@@ -1,5 +1,6 @@
 // Checkpoints on every device: against the reference, and against themselves however they are scheduled.
 #include <algorithm>
+#include <climits>
 #include <cmath>
 #include <iostream>
 
@@ -51,6 +52,20 @@ class ReferenceTest : public TargetTest {
     std::vector<Generation> generations;
     for (const Probe& probe : all) generations.push_back(start(model, probe));
     for (size_t i = 0; i < all.size(); ++i) compare(all[i], generations[i].collect());
+  }
+
+  /// On CUDA, runs again with the experts of some layers on the CPU, and then with all.
+  void run_with_cpu_experts(LoadOptions options = {}) {
+    for (const int layers : {1, INT_MAX}) {
+      options.cpu_experts = layers;
+      if (GetParam().device != DeviceKind::cuda ||
+          engine->inspect(GetParam().folder, options).cpu_experts == 0)
+        return;
+      SCOPED_TRACE("with experts on the CPU");
+      const Model model = load(options);
+      run_together(model);
+      for (const Probe& probe : probes()) compare(probe, start(model, probe).collect());
+    }
   }
 
   void compare(const Probe& probe, const Reply& reply) {
@@ -124,6 +139,7 @@ TEST_P(ReferenceTest, MatchesTogetherColdAndWarm) {
   const Model model = load();
   run_together(model);
   run_together(model);
+  run_with_cpu_experts();
 }
 
 TEST_P(ReferenceTest, MatchesWithAnInt8CacheOfAboutHalfTheSize) {
@@ -142,6 +158,7 @@ TEST_P(GgufReferenceTest, MatchesTogether) {
   const bool is_pooled = GetParam().folder.filename().string().starts_with("gemma4");
   const LoadOptions options{.image_tokens = is_pooled ? std::optional(70) : std::nullopt};
   if (lacks_ggml([&] { run_together(load(options)); })) GTEST_SKIP() << "no libggml-base";
+  run_with_cpu_experts(options);
 }
 
 class PackedReferenceTest : public ReferenceTest {};
@@ -150,6 +167,7 @@ INSTANTIATE_FOR(targets_in("tests/packed"), PackedReferenceTest);
 
 TEST_P(PackedReferenceTest, MatchesTogether) {
   run_together(load());
+  run_with_cpu_experts();
 }
 
 class AdapterReferenceTest : public ReferenceTest {};

@@ -42,7 +42,29 @@ Matrix common_layout(const std::vector<const Weight*>& weights) {
   return weights[0]->columns() % 32 == 0 ? integer_layout(bits, group) : Matrix{};
 }
 
+std::vector<const Weight*> weights_of(const std::vector<PlacedProjection>& parts) {
+  std::vector<const Weight*> weights;
+  for (const PlacedProjection& part : parts) weights.push_back(part.first.weight.get());
+  return weights;
+}
+
+/// Whether the weight's codes can be packed into the matrix without widening them first.
+bool fits_into(const Matrix& matrix, const Weight& weight) {
+  return !matrix.quantized() || layout_of(weight.format()).codes == matrix.codes ||
+         is_plain_integer(weight.format());
+}
+
 }  // namespace
+
+Matrix unplaced_matrix(const std::vector<PlacedProjection>& parts, int rows) {
+  const std::vector<const Weight*> weights = weights_of(parts);
+  Matrix matrix = common_layout(weights);
+  if (!std::ranges::all_of(weights, [&](const Weight* weight) { return fits_into(matrix, *weight); }))
+    matrix = {};
+  matrix.rows = rows;
+  matrix.columns = padded(weights[0]->columns());
+  return matrix;
+}
 
 Matrix layout_of(const WeightFormat& format) {
   if (!format.quantized()) return {};
@@ -55,8 +77,7 @@ Matrix layout_of(const WeightFormat& format) {
 }
 
 Matrix Constants::matrix(const std::vector<PlacedProjection>& parts, int rows) {
-  std::vector<const Weight*> weights;
-  for (const PlacedProjection& part : parts) weights.push_back(part.first.weight.get());
+  const std::vector<const Weight*> weights = weights_of(parts);
   const auto [entry, fresh] =
       matrices_.try_emplace({weights, parts[0].second.alternating}, common_layout(weights));
   Matrix& matrix = entry->second;
@@ -66,9 +87,7 @@ Matrix Constants::matrix(const std::vector<PlacedProjection>& parts, int rows) {
     matrix.data = arena_.take(matrix.bytes());
     std::vector<Part> placed;
     for (const auto& [projection, placement] : parts) {
-      const WeightFormat& format = projection.weight->format();
-      const bool fits =
-          !matrix.quantized() || layout_of(format).codes == matrix.codes || is_plain_integer(format);
+      const bool fits = fits_into(matrix, *projection.weight);
       placed.push_back({fits ? projection.weight : in_8_bits(projection.weight), placement});
     }
     contents_.matrices.emplace_back(matrix, std::move(placed));

@@ -35,6 +35,9 @@ class Constants {
   std::map<std::pair<std::vector<const Weight*>, bool>, Matrix> matrices_;
 };
 
+/// What `Constants::matrix` would give, without a place, for parts that are packed as they are stored.
+Matrix unplaced_matrix(const std::vector<PlacedProjection>& parts, int rows);
+
 /// Its codes and scale words.
 Matrix layout_of(const WeightFormat& format);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/system.hpp"
 #include "device/cuda/blas.hpp"
 #include "device/cuda/constants.hpp"
 #include "device/cuda/executable.hpp"
@@ -17,8 +18,8 @@ constexpr int64_t kDriverBytes = 512 << 20;
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int index, std::string gpu, bool deterministic)
-      : index_(index), gpu_(std::move(gpu)), deterministic_(deterministic) {}
+  CudaDevice(int index, std::string gpu, bool deterministic, int cpu_threads)
+      : index_(index), gpu_(std::move(gpu)), deterministic_(deterministic), cpu_threads_(cpu_threads) {}
 
   std::string name() const override {
     return fmt::format("cuda ({}{}{})", gpu_, deterministic_ ? ", deterministic" : "",
@@ -51,6 +52,8 @@ class CudaDevice final : public Device {
     return {.row = 0.01, .step = quantized ? 0.25 : 0.12};
   }
 
+  CpuExperts cpu_experts() const override { return CpuExperts::as_placed; }
+
   std::string kernel_for(const Weight& weight) const override {
     const WeightFormat& format = weight.format();
     const cuda::Matrix layout = cuda::layout_of(format);
@@ -66,7 +69,7 @@ class CudaDevice final : public Device {
 
   Footprint footprint(const Plan& plan, const CompileOptions& options) const override {
     const cuda::DeviceScope scope(index_);
-    Footprint footprint = cuda::footprint_of(plan, {options, deterministic_});
+    Footprint footprint = cuda::footprint_of(plan, {options, deterministic_, cpu_threads_});
     footprint.scratch_bytes += 2 * cuda::kInputBytes;
     return footprint;
   }
@@ -74,18 +77,19 @@ class CudaDevice final : public Device {
   std::unique_ptr<Executable> compile(const Plan& plan, const CompileOptions& options,
                                       const std::vector<int>& pages, const Monitor& monitor) const override {
     cuda::select_device(index_);  // The executable stays on this thread.
-    return cuda::compile(plan, {options, deterministic_}, pages, monitor);
+    return cuda::compile(plan, {options, deterministic_, cpu_threads_}, pages, monitor);
   }
 
  private:
   int index_;
   std::string gpu_;
   bool deterministic_;
+  int cpu_threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_cuda_device(int index, bool deterministic) {
+std::unique_ptr<Device> make_cuda_device(int index, bool deterministic, int cpu_threads) {
   const auto require = [](cudaError_t status) {
     if (status != cudaSuccess)
       fail(ErrorCode::unsupported, "no CUDA GPU can be used: {}", cudaGetErrorString(status));
@@ -104,7 +108,8 @@ std::unique_ptr<Device> make_cuda_device(int index, bool deterministic) {
     fail(ErrorCode::unsupported, "the {} has compute capability {}.{}, and ingot needs 8.0 or later",
          gpu.name, gpu.major, gpu.minor);
   }
-  return std::make_unique<CudaDevice>(index, gpu.name, deterministic);
+  return std::make_unique<CudaDevice>(index, gpu.name, deterministic,
+                                      cpu_threads > 0 ? cpu_threads : usable_cores());
 }
 
 }  // namespace ingot

@@ -75,6 +75,8 @@ class CudaExecutable final : public Executable {
         ngrams_(program_, options.limits),
         cells_(plan, program_, queue_, ngrams_.states()) {
     for (Flight& flight : flights_) {
+      // A thread that spun while it waited would take a core from the experts.
+      if (loaded_.cpu) flight.done = make_event(cudaEventDisableTiming | cudaEventBlockingSync);
       flight.results = Buffer::on_host(options.limits.readouts * static_cast<int64_t>(sizeof(SampleResult)));
       flight.ngram_rows = Buffer::on_host(program_.ngram_floats * int64_t{sizeof(float)});
     }
@@ -94,6 +96,7 @@ class CudaExecutable final : public Executable {
     const int64_t mask_bytes = std::ssize(masks) * program_.mask_words() * int64_t{sizeof(uint32_t)};
     if (flight.masks.bytes() < mask_bytes) flight.masks = Buffer::on_host(2 * mask_bytes);
     StepInput input = send_input(batch, flight);
+    if (loaded_.cpu) call_on_cpu(input);
     if (!program_.ngrams.empty() && !batch.guesses) {
       ngrams_.look_up(queue_, batch, flight.ngram_rows.data<float>());
       input.ngram_rows = flight.ngram_rows.data<float>();
@@ -119,6 +122,7 @@ class CudaExecutable final : public Executable {
     } else {
       unsampled_ = {std::move(input), std::move(masks)};
     }
+    is_cut_short_ = false;
     return ++last_ticket_;
   }
 
@@ -126,6 +130,7 @@ class CudaExecutable final : public Executable {
     if (ticket == last_ticket_) sample_masked();
     Flight& flight = flights_[ticket % flights_.size()];
     check(cudaEventSynchronize(flight.done.get()), "run a step");
+    if (loaded_.cpu && ticket == last_ticket_ && !is_cut_short_) loaded_.cpu->service.set_watching(false);
     StepResult step;
     const SampleResult* result = flight.results.data<SampleResult>();
     const float* logits = flight.logits.data<float>();
@@ -169,6 +174,18 @@ class CudaExecutable final : public Executable {
     StepInput input;
     std::vector<std::function<TokenMask()>> masks;
   };
+
+  /// Prepares a step that may use the CPU's experts.
+  void call_on_cpu(StepInput& input) {
+    ExpertService& service = loaded_.cpu->service;
+    service.set_watching(true);
+    if (std::exchange(is_cut_short_, true)) service.await(queue_);
+    if (input.rows > program_.most_posted_rows)
+      input.shape.clear();  // A graph could not copy from unpinned memory.
+    // It would spin until the last step is done.
+    if (!program_.ngrams.empty())
+      check(cudaEventSynchronize(flights_[last_ticket_ % flights_.size()].done.get()), "run a step");
+  }
 
   void sample_masked() {
     if (unsampled_.masks.empty()) return;
@@ -252,7 +269,7 @@ class CudaExecutable final : public Executable {
   const Program& program_ = loaded_.program;
   Owned<cudaStream_t> stream_ = make_stream();
   Queue queue_ = Queue::on(stream_.get());
-  Launcher launcher_{program_, queue_};
+  Launcher launcher_{program_, queue_, loaded_.cpu.get()};
   Owned<cudaStream_t> input_stream_ = make_stream();
   std::vector<std::byte> bytes_;
   Unsampled unsampled_;
@@ -260,6 +277,7 @@ class CudaExecutable final : public Executable {
   NgramFeed ngrams_;
   CellCopier cells_;
   Ticket last_ticket_ = 0;
+  bool is_cut_short_ = false;  // The last `submit` threw, and may have left a request to the CPU open.
 };
 
 }  // namespace

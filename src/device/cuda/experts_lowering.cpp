@@ -41,9 +41,31 @@ bool shared_is_alike(const op::Experts& op) {
     return own.weight->format() == all.weight->format() &&
            own.weight->rows() * op.count() == all.weight->rows();
   };
-  return op.shared && op.router.chosen < kMostChosen && op.shared->inner.activation == op.activation &&
-         alike(op.shared->inner.gate, op.gate) && alike(op.shared->inner.up, op.up) &&
-         alike(op.shared->down, op.down);
+  return op.shared && !op.on_cpu && op.router.chosen < kMostChosen &&
+         op.shared->inner.activation == op.activation && alike(op.shared->inner.gate, op.gate) &&
+         alike(op.shared->inner.up, op.up) && alike(op.shared->down, op.down);
+}
+
+/// Returns its number. Its fetch goes right after the experts that were last in the same memory.
+int add_cpu_layer(GraphWalk& g, const Experts& experts, const std::vector<PlacedProjection>& gate_up,
+                  const PlacedProjection& down) {
+  // With so many rows for each expert, 16 Xeon cores take about as long as PCIe 5.
+  constexpr int kFetchRowsPerExpert = 16;
+  CpuLayer& layer = g.program.cpu_layers.emplace_back(
+      CpuLayer{.experts = experts.routing.experts, .matrices = {experts.gate_up, experts.down}});
+  // The two round differently, so a row's bits would depend on the size of its step.
+  if (!g.program.deterministic)
+    layer.fetch_rows = ceil_div(kFetchRowsPerExpert * layer.experts, experts.routing.chosen);
+  for (const PlacedProjection& part : gate_up) layer.placements.push_back(part.second);
+  layer.placements.push_back(down.second);
+
+  const int index = static_cast<int>(g.program.cpu_layers.size()) - 1;
+  const auto uses_cpu_layer = [](const Step& step) {
+    const auto* routed = std::get_if<ExpertsStep>(&step);
+    return routed != nullptr && routed->cpu_layer != kOnGpu;
+  };
+  g.steps.emplace(std::find_if(g.steps.rbegin(), g.steps.rend(), uses_cpu_layer).base(), FetchStep{index});
+  return index;
 }
 
 }  // namespace
@@ -71,10 +93,15 @@ void lower_op(GraphWalk& g, const op::Experts& op, const Node& node) {
   router.output.f32 = g.values.take_early<float>(owner, logit_stride);
   if (router.input_squares != nullptr) router.factors = g.values.take_early<float>(owner, 1);
   add_router(g, router);
+  if (op.on_cpu) g.bf16(node.inputs[0]);  // Any conversion must come before the post.
+  const auto post_place = std::ssize(g.steps);
   GatedTerm shared;
   if (op.shared && !shares)
     shared = {lower_shared(g, *op.shared, node), router.output.f32 + count, logit_stride};
 
+  const auto matrix = [&](const std::vector<PlacedProjection>& parts, int rows) {
+    return op.on_cpu ? unplaced_matrix(parts, rows) : g.constants.matrix(parts, rows);
+  };
   const int inner = padded(op.inner_width());
   const int stride = g.values.stride(owner);
   const int inner_rows = op.gate.weight ? 2 * inner : inner;
@@ -98,8 +125,8 @@ void lower_op(GraphWalk& g, const op::Experts& op, const Node& node) {
                               .groups = g.values.take<ExpertGroup>(owner, chosen),
                               .counts = g.program.routing_counts,
                               .wgmma = g.program.gpu.wgmma},
-                  .gate_up = g.constants.matrix(gate_up, slots * inner_rows),
-                  .down = g.constants.matrix(down, slots * stride),
+                  .gate_up = matrix(gate_up, slots * inner_rows),
+                  .down = matrix(down, slots * stride),
                   .gate_up_bias = g.constants.bias(gate_up, slots * inner_rows),
                   .down_bias = g.constants.bias(down, slots * stride),
                   .activation = op.activation,
@@ -111,9 +138,20 @@ void lower_op(GraphWalk& g, const op::Experts& op, const Node& node) {
   if (const auto& rule = op.router.sigmoid)
     experts.routing.sigmoid = {g.constants.vector(rule->bias), rule->groups, rule->open_groups,
                                rule->epsilon};
+  int cpu_layer = kOnGpu;
+  if (op.on_cpu) {
+    const Posting posting{.routing = experts.routing,
+                          .input = experts.input,
+                          .width = op.up.weight->columns(),
+                          .factors = experts.factors,
+                          .layer = static_cast<int>(g.program.cpu_layers.size())};
+    g.steps.emplace(g.steps.begin() + post_place, PostStep{posting, router.input_squares});
+    cpu_layer = add_cpu_layer(g, experts, gate_up, down[0]);
+  }
   end_pass(g, {.input = {.bf16 = experts.results}, .stride = stride, .terms = chosen, .gated_term = shared},
            owner, false);
   ExpertsStep step{experts, router.input_squares, std::get<RowStep>(g.steps.back()).pass};
+  step.cpu_layer = cpu_layer;
   const auto [first, second] = step.for_few_rows();
   step.experts.gate_up = settled(g, first);
   step.experts.down = settled(g, second);

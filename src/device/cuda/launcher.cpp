@@ -5,16 +5,19 @@
 
 namespace ingot::cuda {
 
-Launcher::Launcher(const Program& program, const Queue& queue) : program_(program), queue_(queue) {}
+Launcher::Launcher(const Program& program, const Queue& queue, const CpuShare* cpu)
+    : program_(program), queue_(queue), cpu_(cpu) {}
 
 void Launcher::launch(const StepInput& input) {
   running_.clear();
   if (input.rows == 0) return;
   adapted_ = input.adapted_rows;
+  used_rows_ = input.used_counts;
   next_flag_ = input.done_flags;
   launch_steps(input.guesses ? program_.draft : program_.decoder, input, input.rows);
   if (input.guesses || input.readouts == 0) return;
   adapted_ = input.adapted_readouts;
+  used_rows_ = input.used_counts + 1;
   launch_steps(program_.head, input, input.readouts);
 }
 
@@ -137,7 +140,36 @@ void Launcher::launch(const Gate& gate, const StepInput& /*input*/, int rows) co
   gate_rows(queue_, gate, rows);
 }
 
+void Launcher::launch(const FetchStep& step, const StepInput& /*input*/, int rows) const {
+  if (program_.fetches(step.cpu_layer, rows)) cpu_->fetcher.value().fetch(queue_, step.cpu_layer);
+}
+
+void Launcher::launch(const PostStep& step, const StepInput& /*input*/, int rows) const {
+  Posting posting = step.posting;
+  if (program_.fetches(posting.layer, rows)) return;
+  if (!unfinished_.contains(step.input_squares)) posting.factors = nullptr;
+  posting.used_rows = used_rows_;
+  cpu_->service.post(queue_, posting, rows);
+}
+
 void Launcher::launch(const ExpertsStep& step, const StepInput& /*input*/, int rows) {
+  if (step.cpu_layer == kOnGpu) return launch_on_gpu(step, rows);
+  ExpertsStep own = step;
+  if (program_.fetches(step.cpu_layer, rows)) {
+    const auto [gate_up, down] = program_.cpu_layers[step.cpu_layer].matrices_at(program_.fetched);
+    own.experts.gate_up = gate_up;
+    own.experts.down = down;
+    cpu_->fetcher.value().await(queue_);
+    running_.clear();
+    return launch_on_gpu(own, rows);
+  }
+  own.sum.input = {.f32 = cpu_->service.await(queue_)};
+  own.sum.terms = 1;
+  finish_rows(queue_, own.sum, nullptr, rows);
+  note_norm(step.squares, step.sum.squares != nullptr);
+}
+
+void Launcher::launch_on_gpu(const ExpertsStep& step, int rows) {
   if (step.experts.routing.takes_rows_apart(rows)) return launch_for_few_rows(step, rows);
   Experts experts = step.experts;
   if (!unfinished_.contains(step.input_squares)) experts.factors = nullptr;

@@ -3,6 +3,7 @@
 #include <set>
 #include <span>
 
+#include "device/cuda/cpu_share.hpp"
 #include "device/cuda/large_matmuls.hpp"
 #include "device/cuda/step_input.hpp"
 
@@ -11,7 +12,8 @@ namespace ingot::cuda {
 /// Puts the kernels of a program's steps on a queue.
 class Launcher {
  public:
-  Launcher(const Program& program, const Queue& queue);
+  /// `cpu` is null if the program has no `CpuLayer`.
+  Launcher(const Program& program, const Queue& queue, const CpuShare* cpu = nullptr);
 
   /// The decoder and the head, or the draft graph.
   void launch(const StepInput& input);
@@ -37,6 +39,9 @@ class Launcher {
   void launch(const SegmentPool& pool, const StepInput& input, int rows) const;
   void launch(const Gate& gate, const StepInput& input, int rows) const;
   void launch(const ExpertsStep& step, const StepInput& input, int rows);
+  void launch(const FetchStep& step, const StepInput& input, int rows) const;
+  void launch(const PostStep& step, const StepInput& input, int rows) const;
+  void launch_on_gpu(const ExpertsStep& step, int rows);
   void launch_for_few_rows(const ExpertsStep& step, int rows);
   void launch(const Delta& delta, const StepInput& input, int rows) const;
   void launch(const ShortConvolution& convolution, const StepInput& input, int rows) const;
@@ -58,12 +63,14 @@ class Launcher {
 
   const Program& program_;
   Queue queue_;
+  const CpuShare* cpu_;
   LargeMatmuls large_{program_, queue_};
   /// If not empty, all kernels but these are complete by the time that the next can start.
   std::vector<Matmul> running_;
   int32_t* next_flag_ = nullptr;
-  AdapterTiles adapted_;               // of the graph that is being launched
-  std::set<const float*> unfinished_;  // the squares of the norms that were left to their readers
+  AdapterTiles adapted_;                // of the graph that is being launched
+  const int32_t* used_rows_ = nullptr;  // likewise
+  std::set<const float*> unfinished_;   // the squares of the norms that were left to their readers
 };
 
 }  // namespace ingot::cuda

@@ -119,6 +119,17 @@ void upload(const Contents& contents, const Monitor& monitor) {
   report(monitor, {Progress::Stage::load, total, total});
 }
 
+/// For work whose progress is the stretch from `first` to `end` of a larger one. `whole` must outlive it.
+Monitor part_of(const Monitor& whole, int64_t first, int64_t end, int64_t total) {
+  const auto pass_on = [=, &whole](const Progress& part) {
+    const double share =
+        part.total > 0 ? static_cast<double>(part.done) / static_cast<double>(part.total) : 1;
+    report(whole,
+           {part.stage, first + static_cast<int64_t>(share * static_cast<double>(end - first)), total});
+  };
+  return {pass_on, whole.cancel};
+}
+
 }  // namespace
 
 LoadedProgram::LoadedProgram(const Plan& plan, const ProgramOptions& options, const std::vector<int>& pages,
@@ -131,7 +142,14 @@ LoadedProgram::LoadedProgram(const Plan& plan, const ProgramOptions& options, co
   caches = Buffer::on_device(sizes.caches.used());
   Layout layout{Arena(weights.data()), Arena(scratch.data()), Arena(caches.data())};
   program = lower(plan, options, pages, layout);
-  upload(layout.contents, monitor);
+  if (program.cpu_layers.empty()) {
+    upload(layout.contents, monitor);
+  } else {
+    const int64_t total = weights.bytes() + CpuShare::bytes_for(plan, program, options.cpu_threads);
+    upload(layout.contents, part_of(monitor, 0, weights.bytes(), total));
+    cpu = std::make_unique<CpuShare>(plan, program, options.cpu_threads,
+                                     part_of(monitor, weights.bytes(), total, total));
+  }
   copy_to_device(program.device_caches, program.caches.data(), program.caches.size() * sizeof(PagedCache));
 }
 
@@ -141,6 +159,7 @@ Footprint footprint_of(const Plan& plan, const ProgramOptions& options) {
   Footprint footprint{sizes.weights.used(), sizes.scratch.used(),
                       std::vector<PageShape>(plan.groups.size(), {kPageTokens, 0}), program.state_bytes};
   for (const PagedCache& cache : program.caches) footprint.pages[cache.group].bytes += cache.page_bytes();
+  footprint.host_bytes = CpuShare::bytes_for(plan, program, options.cpu_threads);
   return footprint;
 }
 

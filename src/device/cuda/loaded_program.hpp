@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+
+#include "device/cuda/cpu_share.hpp"
 #include "device/cuda/program.hpp"
 
 namespace ingot::cuda {
@@ -13,6 +16,7 @@ struct LoadedProgram {
   Buffer scratch;
   Buffer caches;
   Program program;
+  std::unique_ptr<CpuShare> cpu;  // null if the plan places nothing there
 };
 
 /// What a `LoadedProgram` would allocate.

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "device/cpu/packed_matrix.hpp"
 #include "device/cuda/large_matmuls.hpp"
 #include "device/cuda/lowering.hpp"
+#include "plan/placement.hpp"
 
 namespace ingot::cuda {
 namespace {
@@ -194,7 +196,34 @@ void place_matmul_scratch(Program& program, int rows, int readouts, int patches,
   program.workspace = scratch.take(program.workspace_bytes);
 }
 
+void place_fetched_experts(const Plan& plan, Program& program, int rows, Arena& scratch) {
+  constexpr int64_t kUsualPieceBytes = 16 << 20;
+  const std::vector<const op::Experts*> ops = experts_on_cpu(plan);
+  int64_t bytes = 0;
+  for (size_t index = 0; index < ops.size(); ++index) {
+    const CpuLayer& layer = program.cpu_layers[index];
+    program.most_posted_rows = std::max(program.most_posted_rows, std::min(rows, layer.fetch_rows - 1));
+    if (rows < layer.fetch_rows) continue;
+    bytes = std::max(bytes, layer.bytes());
+    for (const Projection* part : {&ops[index]->gate, &ops[index]->up, &ops[index]->down}) {
+      if (!part->weight) continue;
+      const int64_t all = cpu::PackedMatrix::bytes_for({part->weight, layer.experts});
+      const int64_t piece = std::clamp(kUsualPieceBytes, all / layer.experts, all);
+      program.piece_bytes = std::max(program.piece_bytes, round_up(piece, 256));
+    }
+  }
+  program.fetched = scratch.take(bytes);
+  program.pieces = scratch.take(kFetchLanes * program.piece_bytes);
+}
+
 }  // namespace
+
+std::array<Matrix, 2> CpuLayer::matrices_at(std::byte* memory) const {
+  std::array<Matrix, 2> placed = matrices;
+  placed[0].data = memory;
+  placed[1].data = memory + down_offset();
+  return placed;
+}
 
 std::array<Matmul, 2> ExpertsStep::for_few_rows() const {
   return {Matmul{.matrix = experts.gate_up,
@@ -244,6 +273,7 @@ Program lower(const Plan& plan, const ProgramOptions& options, const std::vector
   place_matmul_scratch(program, rows, readouts, patches, layout.scratch);
   place_addend(program, rows, readouts, layout.scratch);
   place_rounded_inputs(program, std::max(rows, readouts), layout.scratch);
+  place_fetched_experts(plan, program, std::max(rows, readouts), layout.scratch);
   return program;
 }
 

@@ -7,6 +7,7 @@
 #include "device/cuda/kernels/attention_ordered.hpp"
 #include "device/cuda/kernels/convolution.hpp"
 #include "device/cuda/kernels/delta.hpp"
+#include "device/cuda/kernels/exchange.hpp"
 #include "device/cuda/kernels/experts.hpp"
 #include "device/cuda/kernels/fp8.hpp"
 #include "device/cuda/kernels/head_matmul.hpp"
@@ -56,12 +57,40 @@ struct NgramStep {
   Bf16* output = nullptr;
 };
 
+constexpr int kOnGpu = -1;
+constexpr int kFetchLanes = 2;
+
+/// A layer whose routed experts lie in the host's memory.
+struct CpuLayer {
+  int experts = 0;
+  int fetch_rows =
+      INT32_MAX;  // a step with so many fetches them, and a smaller one posts its rows to the CPU
+  std::array<Matrix, 2> matrices;        // `gate_up` and `down` once fetched, without their data
+  std::vector<RowPlacement> placements;  // in those, of the gate if there is one, and of up and down
+
+  int64_t down_offset() const { return round_up(matrices[0].bytes(), 256); }
+  int64_t bytes() const { return down_offset() + matrices[1].bytes(); }
+  std::array<Matrix, 2> matrices_at(std::byte* memory) const;
+};
+
+/// Starts to fetch a `CpuLayer`, as soon as the one before has been used.
+struct FetchStep {
+  int cpu_layer = 0;
+};
+
+/// Follows the router of a `CpuLayer`, so that a shared expert runs while the CPU works.
+struct PostStep {
+  Posting posting;
+  const float* input_squares = nullptr;  // as in `Matmul`
+};
+
 /// Follows its router's matmul.
 struct ExpertsStep {
   Experts experts;
   const float* input_squares = nullptr;  // as in `Matmul`
   RowPass sum;                           // of `experts.results`
   float* squares = nullptr;              // set if the sum's norm may be left to its readers
+  int cpu_layer = kOnGpu;
 
   /// The two matmuls for rows that each go by themselves. The second has no output yet.
   std::array<Matmul, 2> for_few_rows() const;
@@ -74,10 +103,10 @@ struct ExpertsStep {
   }
 };
 
-using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, HeadMatmul, ExpertsStep, Attention, Delta,
-                          ShortConvolution, Indexer, StreamsRead, StreamsWrite, StreamsMatch, StreamsMix,
-                          NgramStep, SegmentPool, ImageRows, PreviousRows, KeepRows, Patches, Locate, RowCopy,
-                          Pool, PatchAttention>;
+using Step = std::variant<EmbedStep, RowStep, Gate, Matmul, HeadMatmul, ExpertsStep, FetchStep, PostStep,
+                          Attention, Delta, ShortConvolution, Indexer, StreamsRead, StreamsWrite,
+                          StreamsMatch, StreamsMix, NgramStep, SegmentPool, ImageRows, PreviousRows, KeepRows,
+                          Patches, Locate, RowCopy, Pool, PatchAttention>;
 
 struct TowerProgram {
   PatchShape shape;
@@ -124,6 +153,7 @@ struct Layout {
 
 struct ProgramOptions : CompileOptions {
   bool deterministic = false;  // no row's result may depend on its batch
+  int cpu_threads = 1;
 };
 
 /// The widest attention over a cache group that `attend_in_order` serves. Any other group has no heads.
@@ -189,6 +219,13 @@ struct Program {
   std::byte* workspace = nullptr;
   int64_t workspace_bytes = 0;
 
+  std::vector<CpuLayer> cpu_layers;
+  int most_posted_rows = 0;
+  std::byte* fetched = nullptr;  // the matrices of one of them
+  std::byte* pieces = nullptr;   // [kFetchLanes, piece_bytes]: parts of those, as they arrive
+  int64_t piece_bytes = 0;       // 0 if no step is large enough to fetch
+
+  bool fetches(int cpu_layer, int rows) const { return rows >= cpu_layers[cpu_layer].fetch_rows; }
   float* logits_of(bool guesses) const { return guesses ? draft_logits : logits; }
   int mask_words() const { return ceil_div(vocabulary, 32); }
 };

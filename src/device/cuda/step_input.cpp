@@ -283,6 +283,7 @@ StepInput encode_step(const Batch& batch, const Program& program, SamplerMemory 
   }
 
   BlockWriter writer(device, bytes);
+  input.used_counts = writer.append(std::vector{row, static_cast<int32_t>(batch.readouts.size())});
   input.tokens = writer.reserve<Token>(input.rows);
   input.places = writer.reserve<RowPlace>(input.rows);
   input.readout_rows = writer.reserve<int32_t>(input.readouts);

@@ -27,6 +27,7 @@ struct StepInput {
   bool guesses = false;
   int rows = 0;
   int readouts = 0;
+  const int32_t* used_counts = nullptr;  // those two, before any rounding
   bool has_images = false;
   const Token* tokens = nullptr;
   const RowPlace* places = nullptr;

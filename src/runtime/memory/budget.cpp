@@ -3,15 +3,11 @@
 #include <algorithm>
 
 namespace ingot {
-namespace {
 
-/// Leaves room for what the budget does not count: tokenizers, requests, drivers and other programs.
 int64_t less_margin(int64_t free_bytes) {
   constexpr int64_t kLeastMargin = 256 << 20;
   return free_bytes - std::min(std::max(free_bytes / 16, kLeastMargin), free_bytes / 4);
 }
-
-}  // namespace
 
 Budget::Budget(const Device& device, int64_t bytes) : device_(device), left_bytes_(bytes) {
   const int64_t free_bytes = device.free_bytes();

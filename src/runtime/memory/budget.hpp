@@ -7,6 +7,9 @@
 
 namespace ingot {
 
+/// Leaves room for what no budget counts: tokenizers, requests, drivers and other programs.
+int64_t less_margin(int64_t free_bytes);
+
 /// The memory that the models of one device may take together. Any thread may call it.
 class Budget {
  public:

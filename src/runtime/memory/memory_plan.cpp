@@ -61,6 +61,7 @@ MemoryPlan least_plan(const Device& device, const Plan& plan, const MemoryReques
   const Footprint footprint = device.footprint(plan, options);
   MemoryPlan result{options, footprint.weight_bytes, footprint.scratch_bytes + feature_bytes(plan, options)};
   result.image_tokens = request.image_tokens;
+  result.host_bytes = footprint.host_bytes;
   result.state_bytes = footprint.state_bytes;
   if (footprint.state_bytes > 0) result.options.state_slots = kLeastSlots;
   for (size_t g = 0; g < plan.groups.size(); ++g) {
@@ -211,7 +212,7 @@ int64_t modest_bytes(const Device& device, const Plan& plan, MemoryRequest reque
   constexpr int kModestRows = 256;
   constexpr int kUsualImageTokens = 1024;
   StepLimits limits = preferred_limits(device, request.max_running);
-  while (limits.rows > kModestRows) limits = halve(limits);
+  while (limits.rows > std::max(kModestRows, request.wanted_rows)) limits = halve(limits);
   if (request.images_may_shrink) request.image_tokens = std::min(request.image_tokens, kUsualImageTokens);
   const int context =
       request.context_may_shrink ? std::min(request.context_tokens, kUsualTokens) : request.context_tokens;
@@ -229,6 +230,11 @@ MemoryPlan plan_memory(const Device& device, const Plan& plan, MemoryRequest req
   if (request.images_may_shrink)
     request.image_tokens = fitting_image_tokens(device, plan, request, sizes.back(), least_context);
   const MemoryPlan least = least_plan(device, plan, request, sizes.back(), least_context);
+  if (least.host_bytes > request.host_budget_bytes) {
+    fail(ErrorCode::out_of_memory,
+         "the experts that go to the CPU need at least {} of the host's memory, but it has {} to spare",
+         format_bytes(least.host_bytes), format_bytes(request.host_budget_bytes));
+  }
   request.budget_bytes -= std::clamp<int64_t>((request.budget_bytes - least.total_bytes()) / kSpareDivisor, 0,
                                               request.spare_bytes);
   const int64_t room = request.budget_bytes - least.weight_bytes - least.scratch_bytes;
@@ -236,7 +242,8 @@ MemoryPlan plan_memory(const Device& device, const Plan& plan, MemoryRequest req
     std::optional<MemoryPlan> fit = longest_fit(device, plan, request, limits, least_context);
     if (!fit) continue;
     const MemoryPlan smallest = least_plan(device, plan, request, sizes.back(), fit->options.context_tokens);
-    if (&limits != &sizes.back() && fit->scratch_bytes - smallest.scratch_bytes > room / kScratchDivisor)
+    if (&limits != &sizes.back() && limits.rows > request.wanted_rows &&
+        fit->scratch_bytes - smallest.scratch_bytes > room / kScratchDivisor)
       continue;
     if (request.whole_texts) return *fit;
     MemoryPlan memory = fill_budget(*fit, request.budget_bytes);

@@ -21,6 +21,8 @@ struct MemoryRequest {
   int64_t spare_bytes =
       0;  // of the budget, to leave unspent; no more than a third of what the least plan leaves
   bool whole_texts = false;  // A step holds whole sequences, and nothing is kept from one step to the next.
+  int wanted_rows = 0;       // Steps keep this size even if their scratch then shortens the context.
+  int64_t host_budget_bytes = INT64_MAX;  // for `Footprint::host_bytes`
 };
 
 struct MemoryPlan {
@@ -30,6 +32,7 @@ struct MemoryPlan {
   std::vector<GroupLayout> groups;
   int64_t state_bytes = 0;  // of one slot
   int image_tokens = 0;     // to scale images to; `options` has less if the context is shorter
+  int64_t host_bytes = 0;   // which are no part of the total
 
   StateLayout states() const { return {options.state_slots, state_bytes}; }
   /// Whether a sequence keeps all its tokens in `group`, rather than a window.

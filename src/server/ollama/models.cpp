@@ -59,7 +59,7 @@ Json listed_model(const ListedModel& model) {
   const Json details = model_details(model);
   return {{"name", name},
           {"model", name},
-          {"size", model.inspection.weight_bytes},
+          {"size", model.inspection.weight_bytes + model.inspection.cpu_expert_bytes},
           {"digest", sha256_hex(name + dump(details))},
           {"details", details}};
 }
