@@ -52,7 +52,7 @@ struct LoadOptions {
   int64_t budget_bytes = 0;
   std::vector<Adapter> adapters;  ///< A request runs with one of them, or with the base model.
   /// On CUDA, the experts of the first so many routed layers stay in the host's memory, and the CPU runs
-  /// them. If unset, as few as let the model fit the budget.
+  /// them. If unset, as few as let the model fit the budget, or none if the engine is deterministic.
   std::optional<int> cpu_experts;
 };
 

@@ -8,6 +8,8 @@ namespace {
 
 /// Each step of a long prompt fetches all of the CPU's experts, so the prompt's speed grows with its steps.
 constexpr int kFetchingRows = 2048;
+/// Moving even one layer slows a model so much that a context of this length is preferred.
+constexpr int kTolerableTokens = 4096;
 
 /// The first count from `least` up to `end` that `passes`, as all later ones do. `end` if there is none.
 template <class Test>
@@ -23,13 +25,13 @@ int first_count(int least, int end, const Test& passes) {
   return least;
 }
 
-bool can_be_planned(const Device& device, const Plan& plan, MemoryRequest request, int64_t budget_bytes) {
+/// The context that a load would get, or 0 if it would be refused.
+int context_within(const Device& device, const Plan& plan, MemoryRequest request, int64_t budget_bytes) {
   request.budget_bytes = budget_bytes;
   try {
-    plan_memory(device, plan, request);
-    return true;
+    return plan_memory(device, plan, request).options.context_tokens;
   } catch (const Error&) {
-    return false;
+    return 0;
   }
 }
 
@@ -52,8 +54,8 @@ void place_experts(const Device& device, OpenedModel& model, int layers) {
 void place_experts_to_fit(const Device& device, OpenedModel& model, int64_t budget_bytes) {
   Plan& plan = model.definition.plan;
   const int layers = routed_layers(plan);
-  if (layers == 0 || device.cpu_experts() != CpuExperts::as_placed) return;
-  if (modest_bytes(device, plan, model.memory) <= budget_bytes) return;
+  const int tolerable = std::min(kTolerableTokens, model.memory.context_tokens);
+  if (layers == 0 || context_within(device, plan, model.memory, budget_bytes) >= tolerable) return;
   const int too_many = first_count(1, layers + 1, [&](int count) {
     place_experts_on_cpu(plan, count);
     return unbounded_memory_plan(device, plan, model.memory).host_bytes > model.memory.host_budget_bytes;
@@ -64,7 +66,7 @@ void place_experts_to_fit(const Device& device, OpenedModel& model, int64_t budg
   });
   place_experts_on_cpu(plan, std::min(enough, too_many - 1));
   // One layer too many has the load's error name the host, which is then what is short.
-  if (enough == too_many && !can_be_planned(device, plan, model.memory, budget_bytes))
+  if (enough == too_many && context_within(device, plan, model.memory, budget_bytes) == 0)
     place_experts_on_cpu(plan, too_many);
 }
 

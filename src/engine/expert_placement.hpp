@@ -8,8 +8,8 @@ namespace ingot {
 /// Places so many, or all that the model has. Throws if the device cannot.
 void place_experts(const Device& device, OpenedModel& model, int layers);
 
-/// Places the fewest with which the model is of use in `budget_bytes`. If no number is enough, it places as
-/// many as the host holds.
+/// If the model would be refused in `budget_bytes`, or left a very short context, places the fewest with
+/// which it has a usual one and large steps. If no number is enough, it places as many as the host holds.
 void place_experts_to_fit(const Device& device, OpenedModel& model, int64_t budget_bytes);
 
 /// Asks for large steps if experts have been placed, and `budget_bytes` has room for them.

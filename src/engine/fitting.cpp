@@ -6,6 +6,8 @@
 #include "base/fail.hpp"
 #include "base/numbers.hpp"
 #include "checkpoint/byte_source.hpp"
+#include "engine/expert_placement.hpp"
+#include "plan/placement.hpp"
 
 namespace ingot {
 namespace {
@@ -61,6 +63,17 @@ class Trials {
     return std::nullopt;
   }
 
+  /// If the device moves experts only when it is asked to.
+  std::optional<std::string> suggest_cpu_experts(LoadOptions options) const {
+    if (machine_.device->cpu_experts() != CpuExperts::if_asked) return std::nullopt;
+    options.cpu_experts.reset();
+    OpenedModel model = open_within(machine_, checkpoints_, options, {});
+    place_experts_to_fit(*machine_.device, model, model.memory.budget_bytes);
+    const auto layers = static_cast<int>(experts_on_cpu(model.definition.plan).size());
+    options.cpu_experts = layers;
+    return layers > 0 ? suggest(fmt::format("--cpu-experts {}", layers), options) : std::nullopt;
+  }
+
   bool fits_without_draft(const LoadOptions& options) const {
     try {
       const OpenedModel model = open_within(machine_, checkpoints_, options, {});
@@ -103,6 +116,7 @@ std::vector<std::string> suggest_fits(const Machine& machine, const Checkpoints&
   add(trials.suggest_budget(options));
   if (options.cpu_experts && trials.context_with(with(&LoadOptions::cpu_experts, std::nullopt)))
     add("no --cpu-experts");
+  add(trials.suggest_cpu_experts(options));
   if (checkpoints.draft && trials.fits_without_draft(options)) add("no --draft");
   if (options.context_tokens > 0) add(trials.suggest("", options));
   if (options.image_tokens > 0) add(trials.suggest("--image-tokens 0", with(&LoadOptions::image_tokens, 0)));

@@ -128,14 +128,15 @@ bool crowds_out(const Device& device, const OpenedModel& model) {
 /// Places experts on the CPU if the options leave that open, and sizes steps for those that are there.
 void settle_experts(const Device& device, OpenedModel& model, const Checkpoints& checkpoints,
                     const LoadOptions& options) {
-  if (device.cpu_experts() != CpuExperts::as_placed || routed_layers(model.definition.plan) == 0) return;
+  if (device.cpu_experts() < CpuExperts::if_asked || routed_layers(model.definition.plan) == 0) return;
   try {
     int64_t budget_bytes = model.memory.budget_bytes;
     if (checkpoints.draft) {
       const OpenedModel draft = open_beside(device, model, *checkpoints.draft, options);
       budget_bytes -= modest_bytes(device, draft.definition.plan, draft.memory);
     }
-    if (!options.cpu_experts) place_experts_to_fit(device, model, budget_bytes);
+    if (!options.cpu_experts && device.cpu_experts() == CpuExperts::if_needed)
+      place_experts_to_fit(device, model, budget_bytes);
     ask_for_large_steps(device, model, budget_bytes);
   } catch (const Error&) {
     return;  // The caller meets the error again.

@@ -42,8 +42,13 @@ struct Footprint {
   int64_t host_bytes = 0;        // beside the others, for the experts that are placed on the CPU
 };
 
-/// What a device does with `op::Experts::on_cpu`.
-enum class CpuExperts : uint8_t { never, always, as_placed };
+/// When a device has the CPU run experts. In the last two cases it follows `op::Experts::on_cpu`.
+enum class CpuExperts : uint8_t {
+  never,
+  always,
+  if_asked,  // Its bits must not depend on how much memory happens to be free.
+  if_needed,
+};
 
 /// What drafted tokens add to a step, in parts of the time that a dense model takes for one row.
 struct DraftCosts {

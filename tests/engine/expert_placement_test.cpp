@@ -50,7 +50,7 @@ class AccountingGpu final : public Device {
 };
 
 struct Placing {
-  CpuExperts help = CpuExperts::as_placed;
+  CpuExperts help = CpuExperts::if_needed;
   int64_t host_layer_bytes = 1;
   const char* folder = kRouted;
   std::vector<std::string> notices;
@@ -101,6 +101,12 @@ TEST(ExpertPlacement, AGivenCountIsKept) {
   EXPECT_ERROR(placing.moved(2.5, {.cpu_experts = 0}), ErrorCode::out_of_memory, "no --cpu-experts");
   EXPECT_ERROR(placing.moved(1.5, {.cpu_experts = 1}), ErrorCode::out_of_memory, "no --cpu-experts");
   EXPECT_ERROR(placing.moved(4.5, {.cpu_experts = -1}), ErrorCode::invalid_argument, "cpu_experts");
+}
+
+TEST(ExpertPlacement, ADeterministicDeviceOnlySuggestsACount) {
+  Placing placing{.help = CpuExperts::if_asked};
+  EXPECT_ERROR(placing.moved(1.5), ErrorCode::out_of_memory, "with --cpu-experts 2");
+  EXPECT_EQ(placing.moved(1.5, {.cpu_experts = 2}), 2);
 }
 
 TEST(ExpertPlacement, TakesNoMoreThanTheHostHolds) {

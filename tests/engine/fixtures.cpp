@@ -183,7 +183,8 @@ int64_t least_budget(const Target& target, const LoadOptions& options) {
                    8 * roomy.state_bytes;
   while (enough - too_little > 8 * token_bytes(roomy)) {
     const int64_t middle = (too_little + enough) / 2;
-    (inspect(middle).obstacles.empty() ? enough : too_little) = middle;
+    const Inspection tried = inspect(middle);
+    (tried.obstacles.empty() && tried.cpu_experts == 0 ? enough : too_little) = middle;
   }
   return enough;
 }

@@ -52,7 +52,9 @@ class CudaDevice final : public Device {
     return {.row = 0.01, .step = quantized ? 0.25 : 0.12};
   }
 
-  CpuExperts cpu_experts() const override { return CpuExperts::as_placed; }
+  CpuExperts cpu_experts() const override {
+    return deterministic_ ? CpuExperts::if_asked : CpuExperts::if_needed;
+  }
 
   std::string kernel_for(const Weight& weight) const override {
     const WeightFormat& format = weight.format();

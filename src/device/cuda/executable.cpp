@@ -180,9 +180,10 @@ class CudaExecutable final : public Executable {
     ExpertService& service = loaded_.cpu->service;
     service.set_watching(true);
     if (std::exchange(is_cut_short_, true)) service.await(queue_);
-    if (input.rows > program_.most_posted_rows)
-      input.shape.clear();  // A graph could not copy from unpinned memory.
-    // It would spin until the last step is done.
+    const auto is_fetched = [&](const CpuLayer& layer) { return input.rows >= layer.fetch_rows; };
+    // A graph could not copy from unpinned memory.
+    if (std::ranges::any_of(program_.cpu_layers, is_fetched)) input.shape.clear();
+    // Looking up n-grams would spin until the last step is done.
     if (!program_.ngrams.empty())
       check(cudaEventSynchronize(flights_[last_ticket_ % flights_.size()].done.get()), "run a step");
   }
