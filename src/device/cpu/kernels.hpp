@@ -217,7 +217,7 @@ struct MatrixKernels {
   const char* name;
   /// As `Kernels::multiply` and with the same bits, for int8 activations of `kMatrixRows` rows or more.
   void (*multiply_codes)(const Panel& panel, const Activations& x, std::byte* scratch, float* out);
-  /// As `Kernels::multiply`, for `InputForm::wide_int8`, and affine codes of 4 or 8 bits in groups of 64 or
+  /// As `Kernels::multiply`, for `InputForm::wide_int8`, and affine codes of 4 bits in groups of 64 or
   /// more.
   void (*multiply_wide)(const Panel& panel, const Activations& x, std::byte* scratch, float* out);
   /// Writes one row of `InputForm::split`. `count` is a multiple of kBlock.

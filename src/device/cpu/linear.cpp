@@ -1,7 +1,6 @@
 #include "device/cpu/linear.hpp"
 
 #include <array>
-#include <bitset>
 
 namespace ingot::cpu {
 namespace {
@@ -13,10 +12,6 @@ constexpr int64_t kSmallMatrix = 1 << 22;
 constexpr int kMostRowGroups = 8;
 /// Tiles outrun the shared cache, so a task takes its rows through several panels while it has them.
 constexpr int kMostTaskPanels = 3;
-
-constexpr size_t index_of(InputForm form) {
-  return static_cast<size_t>(form);
-}
 
 /// The groups in which rows meet a step's matrices. Threads that have rows of their own keep them in their
 /// caches from step to step. Where the matrices are small, that saves more than sharing out panels does.
@@ -37,11 +32,6 @@ std::span<const RowGroup> split_rows(const Context& context, const step::Linear&
     first = end;
   }
   return std::span(groups).first(count);
-}
-
-int64_t row_bytes_of(InputForm form, int columns) {
-  const bool is_int8 = form == InputForm::int8 || form == InputForm::wide_int8;
-  return 4 * Rows::stride_for(is_int8 ? ceil_div(columns, kBlock) * kActivationBlockBytes / 4 : columns);
 }
 
 /// The kernel for one panel, in any form but `split`.
@@ -87,76 +77,34 @@ ThreadPool::Streams first_weights(const Context& context, const step::Linear& li
   return {start_of(*place.part), linear.gate ? start_of(*linear.gate) : nullptr};
 }
 
-/// As many as leave each thread the same number of tasks.
-int panels_per_task(int panels, int threads) {
-  const int per_thread = ceil_div(panels, threads);
-  return ceil_div(per_thread, ceil_div(per_thread, kMostTaskPanels));
+/// Of one group, if a task takes several panels: about as many as give each thread the same number.
+int count_wide_tasks(int panels, int groups, int threads) {
+  return std::min(panels, ceil_div(round_up(groups * ceil_div(panels, kMostTaskPanels), threads), groups));
 }
 
 }  // namespace
 
 LinearRunner::LinearRunner(const Kernels& kernels, const std::vector<Stack>& matrices, int rows, int threads,
                            Arena& arena)
-    : rows_(rows) {
-  std::array<int, kInputForms> widest{};
-  for (const Stack& stack : matrices) {
-    int& columns = widest[index_of(input_form(kernels, stack))];
-    columns = std::max(columns, round_up(stack.weight->columns(), kBlock));
-  }
-  for (int form = 0; form < kInputForms; ++form)
-    prepared_[form] =
-        arena.take<std::byte>(widest[form] > 0 ? rows * row_bytes_of(InputForm(form), widest[form]) : 0);
-  const int int8_columns =
-      std::max(widest[index_of(InputForm::int8)], widest[index_of(InputForm::wide_int8)]);
-  const int split_columns = widest[index_of(InputForm::split)];
+    : rows_(rows), inputs_(kernels, matrices, rows, threads, arena) {
+  const auto widest = [&](InputForm form) { return widest_input(kernels, matrices, form); };
+  const int int8_columns = std::max(widest(InputForm::int8), widest(InputForm::wide_int8));
+  const bool has_pairs = widest(InputForm::split) > 0;
   const int64_t panel_sums = int64_t{rows} * kPanelWidth;
   for (int thread = 0; thread < threads; ++thread) {
     threads_.push_back({
-        .row = arena.take<float>(std::max(int8_columns, split_columns)),
         .strip = arena.take<std::byte>(int64_t{kPanelWidth} * (int8_columns / kBlock) * (kBlock + 16)),
         .sums = arena.take<float>(panel_sums),
         .gate = arena.take<float>(panel_sums),
-        .pair_sums = arena.take<float>(split_columns > 0 ? panel_sums * 2 * kMostTaskPanels : 0),
+        .pair_sums = arena.take<float>(has_pairs ? panel_sums * 2 * kMostTaskPanels : 0),
     });
   }
-}
-
-LinearRunner::Inputs LinearRunner::prepare(const Context& context, const step::Linear& linear, Rows x,
-                                           const int* sources, int rows) const {
-  std::bitset<kInputForms> written;
-  for (const Part& part : linear.parts) written.set(index_of(context.matrices[part.matrix].input()));
-  if (linear.gate) written.set(index_of(context.matrices[linear.gate->matrix].input()));
-  Inputs inputs;
-  for (int form = 0; form < kInputForms; ++form)
-    inputs[form] = {prepared_[form], row_bytes_of(InputForm(form), x.width), rows};
-  const bool has_norm = linear.norm.weight != kNoVector;
-  if (!has_norm && sources == nullptr) {
-    written.reset(index_of(InputForm::floats));
-    inputs[index_of(InputForm::floats)].data = reinterpret_cast<const std::byte*>(x.data);
-  }
-  if (written.none()) return inputs;
-
-  const Kernels& kernels = context.kernels;
-  context.for_each_row(rows, [&](int row, int thread) {
-    const auto place = [&](InputForm form) {
-      const size_t index = index_of(form);
-      return written[index] ? prepared_[index] + row * inputs[index].row_bytes : nullptr;
-    };
-    float* source = x[sources != nullptr ? sources[row] : row];
-    float* values = has_norm ? threads_[thread].row : source;
-    if (std::byte* copy = place(InputForm::floats)) values = reinterpret_cast<float*>(copy);
-    context.normalize(linear.norm, source, x.width, values);
-    if (std::byte* out = place(InputForm::int8)) kernels.quantize(values, x.width, /*wide=*/false, out);
-    if (std::byte* out = place(InputForm::wide_int8)) kernels.quantize(values, x.width, /*wide=*/true, out);
-    if (std::byte* out = place(InputForm::split)) kernels.matrix.split(values, x.width, out);
-  });
-  return inputs;
 }
 
 /// One group of rows against consecutive panels.
 class LinearRunner::Task {
  public:
-  Task(const Context& context, const step::Linear& linear, const RowGroup& group, const Inputs& inputs,
+  Task(const Context& context, const step::Linear& linear, const RowGroup& group, const PreparedRows& inputs,
        const ThreadScratch& scratch, const UpdateRunner* updates)
       : context_(context),
         linear_(linear),
@@ -179,7 +127,7 @@ class LinearRunner::Task {
   }
 
   Activations inputs_in(InputForm form) const {
-    const Activations& x = inputs_[index_of(form)];
+    const Activations& x = inputs_[form];
     return {x.data + group_.first * x.row_bytes, x.row_bytes, group_.count};
   }
 
@@ -240,25 +188,24 @@ class LinearRunner::Task {
   const Context& context_;
   const step::Linear& linear_;
   const RowGroup& group_;
-  const Inputs& inputs_;
+  const PreparedRows& inputs_;
   const ThreadScratch& scratch_;
   const UpdateRunner* updates_;
   int pairs_taken_ = 0;
 };
 
 void LinearRunner::multiply(const Context& context, const step::Linear& linear,
-                            std::span<const RowGroup> groups, const Inputs& inputs, Rows out,
+                            std::span<const RowGroup> groups, const PreparedRows& inputs, Rows out,
                             const LinearExtras& extras) const {
   const int panels = count_panels(context, linear);
   const auto group_count = static_cast<int>(groups.size());
   const bool shares_rows = context.matrices[linear.parts[0].matrix].input() == InputForm::split &&
                            out.count >= kManyRows * group_count;
-  const int task_panels = shares_rows ? panels_per_task(group_count * panels, context.pool.size()) : 1;
-  const int group_tasks = ceil_div(panels, task_panels);
+  const int group_tasks = shares_rows ? count_wide_tasks(panels, group_count, context.pool.size()) : panels;
   context.pool.run(group_count * group_tasks, [&](int task, int thread) {
-    const int first = task % group_tasks * task_panels;
+    const auto first_of = [&](int64_t index) { return static_cast<int>(index * panels / group_tasks); };
     Task(context, linear, groups[task / group_tasks], inputs, threads_[thread], extras.updates)
-        .run(first, std::min(first + task_panels, panels), extras.residual, out);
+        .run(first_of(task % group_tasks), first_of(task % group_tasks + 1), extras.residual, out);
     if (extras.next != nullptr) ThreadPool::read_ahead(first_weights(context, *extras.next, groups, thread));
   });
 }
@@ -268,7 +215,7 @@ void LinearRunner::run(const Context& context, const step::Linear& linear, Rows 
   const float* residual = extras.residual;
   for (int first = 0; first < x.count; first += rows_) {
     const Rows block{x[first], std::min(rows_, x.count - first), x.width};
-    const Inputs inputs = prepare(context, linear, block, nullptr, block.count);
+    const PreparedRows inputs = inputs_.prepare(context, linear, block, nullptr, block.count);
     std::array<RowGroup, kMostRowGroups> groups{RowGroup{0, 0, block.count}};
     if (residual != nullptr) extras.residual = residual + first * out.stride();
     multiply(
@@ -282,8 +229,9 @@ void LinearRunner::run_groups(const Context& context, const step::Linear& linear
                               std::span<const RowGroup> groups, Rows x, const int* sources, Rows out,
                               const step::Linear* next) const {
   const bool repeats = x.count == 1;  // Every row then reads the same bytes.
-  Inputs inputs = prepare(context, linear, x, repeats ? nullptr : sources, repeats ? 1 : out.count);
-  for (Activations& form : inputs) form.row_bytes = repeats ? 0 : form.row_bytes;
+  PreparedRows inputs =
+      inputs_.prepare(context, linear, x, repeats ? nullptr : sources, repeats ? 1 : out.count);
+  if (repeats) inputs.repeat_first();
   multiply(context, linear, groups, inputs, out, {.next = next});
 }
 

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <array>
 #include <span>
 #include <vector>
 
-#include "device/cpu/context.hpp"
+#include "device/cpu/linear_inputs.hpp"
 #include "device/cpu/updates.hpp"
 
 namespace ingot::cpu {
@@ -40,24 +39,19 @@ class LinearRunner {
 
  private:
   struct ThreadScratch {
-    float* row;
     std::byte* strip;
     float* sums;
     float* gate;
     float* pair_sums;  // of all the panels in pairs that a task has
   };
 
-  /// Indexed by `InputForm`.
-  using Inputs = std::array<Activations, kInputForms>;
   class Task;
 
-  Inputs prepare(const Context& context, const step::Linear& linear, Rows x, const int* sources,
-                 int rows) const;
   void multiply(const Context& context, const step::Linear& linear, std::span<const RowGroup> groups,
-                const Inputs& inputs, Rows out, const LinearExtras& extras) const;
+                const PreparedRows& inputs, Rows out, const LinearExtras& extras) const;
 
   int rows_;
-  std::array<std::byte*, kInputForms> prepared_;  // room for the rows in each form
+  RowPreparer inputs_;
   std::vector<ThreadScratch> threads_;
 };
 

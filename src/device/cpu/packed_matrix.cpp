@@ -71,7 +71,8 @@ void copy_strided(const std::byte* from, int64_t step, int64_t count, void* to) 
 InputForm input_form(const Kernels& kernels, const Weight& weight) {
   const WeightFormat& format = weight.format();
   if (takes_int8(format)) {
-    const bool suits_wide = format.affine() && format.bits % 4 == 0 && format.group >= 2 * kBlock;
+    // It raises the perplexity by 0.2 to 0.4%, which more bits than 4 would not hide.
+    const bool suits_wide = format.affine() && format.bits == 4 && format.group >= 2 * kBlock;
     return suits_wide && kernels.matrix.multiply_wide != nullptr ? InputForm::wide_int8 : InputForm::int8;
   }
   const bool suits_tiles =

@@ -77,6 +77,5 @@ void multiply_wide(const Panel& panel, const Activations& x, std::byte* scratch,
       quantized_tile<Code, Rows>(strip, x.data + row * x.row_bytes, x.row_bytes, sums + row * kPanelWidth);
     });
   };
-  multiply_as_one_of<Coding{.codec = Codec::affine, .bits = 4, .span = 2}, Coding{.codec = Codec::affine, .bits = 8, .span = 2}>(
-      panel, x.rows, out, multiply);
+  multiply_strips_of<Coding{.codec = Codec::affine, .bits = 4, .span = 2}>(panel, x.rows, out, multiply);
 }
