@@ -39,6 +39,13 @@ Adapter parse_adapter(const std::string& value) {
   return adapter;
 }
 
+int parse_layers(const std::string& value) {
+  if (value == "all") return INT_MAX;
+  if (value.empty() || value.find_first_not_of("0123456789") != std::string::npos)
+    fail(ErrorCode::invalid_argument, "expected a number of layers or 'all', found '{}'", value);
+  return parse_integer(value, 0, INT_MAX);
+}
+
 }  // namespace
 
 HubOptions hub_from_environment() {
@@ -96,9 +103,7 @@ void ModelArguments::declare_cache_dir(Command& command) {
 
 void ModelArguments::declare_common(Command& command) {
   const auto set_memory = [this](const std::string& value) { engine.memory_bytes = parse_size(value); };
-  const auto set_cpu_experts = [this](const std::string& value) {
-    load.cpu_experts = value == "all" ? INT_MAX : parse_integer(value, 0, INT_MAX);
-  };
+  const auto set_cpu_experts = [this](const std::string& value) { load.cpu_experts = parse_layers(value); };
   command.options.insert(
       command.options.end(),
       {
@@ -113,7 +118,7 @@ void ModelArguments::declare_common(Command& command) {
           {"--context", "N", "The most tokens in a prompt and its reply", integer(load.context_tokens, 1)},
           {"--memory", "SIZE", "Budget for weights, caches and scratch, such as 512M (default: what is free)",
            set_memory},
-          {"--cpu-experts", "N|all", "Beside CUDA, run N layers' experts on the CPU (default: as few as fit)",
+          {"--cpu-experts", "N|all", "Beside CUDA, run N layers' experts on the CPU (default: as needed)",
            set_cpu_experts},
           {"--deterministic", "",
            "Give a request the same bits whatever runs beside it (slower on CUDA, not on MLX)",

@@ -19,7 +19,9 @@ Sha256 cache_identity(const Device& device, const Checkpoint& checkpoint, std::s
     fail(ErrorCode::unsupported, "cannot keep the prefix cache on disk: this build of ingot has no id");
   add(build);
   add(device.arithmetic());
-  if (const size_t layers = experts_on_cpu(plan).size(); layers > 0)
+  // Where their number follows the free memory, rounding varies from step to step anyway.
+  if (const size_t layers = experts_on_cpu(plan).size();
+      layers > 0 && device.cpu_experts() == CpuExperts::if_asked)
     add(fmt::format("cpu experts {} {}", layers, cpu_instruction_sets().front()));
 
   CheckpointWatch files;

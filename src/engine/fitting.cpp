@@ -63,15 +63,17 @@ class Trials {
     return std::nullopt;
   }
 
-  /// If the device moves experts only when it is asked to.
+  /// The count that would be chosen, if it was not left open.
   std::optional<std::string> suggest_cpu_experts(LoadOptions options) const {
-    if (machine_.device->cpu_experts() != CpuExperts::if_asked) return std::nullopt;
-    options.cpu_experts.reset();
+    const CpuExperts help = machine_.device->cpu_experts();
+    if (help < CpuExperts::if_asked || (help == CpuExperts::if_needed && !options.cpu_experts))
+      return std::nullopt;
+    const int asked = std::exchange(options.cpu_experts, 0).value_or(0);
     OpenedModel model = open_within(machine_, checkpoints_, options, {});
     place_experts_to_fit(*machine_.device, model, model.memory.budget_bytes);
     const auto layers = static_cast<int>(experts_on_cpu(model.definition.plan).size());
     options.cpu_experts = layers;
-    return layers > 0 ? suggest(fmt::format("--cpu-experts {}", layers), options) : std::nullopt;
+    return layers != asked ? suggest(fmt::format("--cpu-experts {}", layers), options) : std::nullopt;
   }
 
   bool fits_without_draft(const LoadOptions& options) const {
@@ -114,8 +116,6 @@ std::vector<std::string> suggest_fits(const Machine& machine, const Checkpoints&
   };
   // Those that leave the replies as they are come first.
   add(trials.suggest_budget(options));
-  if (options.cpu_experts && trials.context_with(with(&LoadOptions::cpu_experts, std::nullopt)))
-    add("no --cpu-experts");
   add(trials.suggest_cpu_experts(options));
   if (checkpoints.draft && trials.fits_without_draft(options)) add("no --draft");
   if (options.context_tokens > 0) add(trials.suggest("", options));

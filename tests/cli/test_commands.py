@@ -173,6 +173,7 @@ def test_list_is_empty_at_first():
         (["run", MODEL, "Hi", "--memory", "0"], "--memory"),
         (["run", MODEL, "Hi", "--max-tokens", "-3"], "--max-tokens"),
         (["run", MODEL, "Hi", "--threads", "1.5"], "--threads"),
+        (["run", MODEL, "Hi", "--cpu-experts", "ALL"], "a number of layers or 'all'"),
         (["run", MODEL, "Hi", "--temperature", "0,7"], "0,7"),
         (["run", MODEL, "Hi", "--logit-bias", "7"], "ID=BIAS"),
         (["quantize", MODEL, "out", "--bits", "7"], "--bits"),

@@ -98,9 +98,13 @@ TEST(ExpertPlacement, AGivenCountIsKept) {
   EXPECT_EQ(placing.moved(4.5, {.cpu_experts = 2}), 2);
   EXPECT_THAT(placing.notices, testing::IsEmpty());
   EXPECT_EQ(placing.moved(4.5, {.cpu_experts = INT_MAX}), 3);
-  EXPECT_ERROR(placing.moved(2.5, {.cpu_experts = 0}), ErrorCode::out_of_memory, "no --cpu-experts");
-  EXPECT_ERROR(placing.moved(1.5, {.cpu_experts = 1}), ErrorCode::out_of_memory, "no --cpu-experts");
+  EXPECT_ERROR(placing.moved(2.5, {.cpu_experts = 0}), ErrorCode::out_of_memory, "with --cpu-experts 1");
+  EXPECT_ERROR(placing.moved(1.5, {.cpu_experts = 1}), ErrorCode::out_of_memory, "with --cpu-experts 2");
   EXPECT_ERROR(placing.moved(4.5, {.cpu_experts = -1}), ErrorCode::invalid_argument, "cpu_experts");
+}
+
+TEST(ExpertPlacement, ARefusalSaysThatExpertsHaveMoved) {
+  EXPECT_ERROR(Placing().moved(0.0001), ErrorCode::out_of_memory, "of experts on the CPU");
 }
 
 TEST(ExpertPlacement, ADeterministicDeviceOnlySuggestsACount) {

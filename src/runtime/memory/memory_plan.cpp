@@ -217,6 +217,8 @@ int64_t modest_bytes(const Device& device, const Plan& plan, MemoryRequest reque
   const int context =
       request.context_may_shrink ? std::min(request.context_tokens, kUsualTokens) : request.context_tokens;
   const MemoryPlan least = least_plan(device, plan, request, limits, context);
+  if (request.wanted_rows > 0)
+    return least.total_bytes() + (request.context_may_shrink ? reserve_for_others(least) : 0);
   // `plan_memory` gives larger steps their part before the context has its own.
   const int64_t cache_bytes = least.cache_bytes() + reserve_for_others(least);
   return least.weight_bytes + least.scratch_bytes + cache_bytes * kScratchDivisor / (kScratchDivisor - 1);
@@ -252,9 +254,12 @@ MemoryPlan plan_memory(const Device& device, const Plan& plan, MemoryRequest req
   }
   fail(ErrorCode::out_of_memory,
        "the model needs {} of memory ({} of weights, {} of scratch, {} of cache for a context of {} tokens), "
-       "but the budget has {}",
+       "but the budget has {}{}",
        format_bytes(least.total_bytes()), format_bytes(least.weight_bytes), format_bytes(least.scratch_bytes),
-       format_bytes(least.cache_bytes()), least_context, format_bytes(request.budget_bytes));
+       format_bytes(least.cache_bytes()), least_context, format_bytes(request.budget_bytes),
+       least.host_bytes > 0
+           ? fmt::format(", even with {} of experts on the CPU", format_bytes(least.host_bytes))
+           : "");
 }
 
 }  // namespace ingot
