@@ -52,7 +52,7 @@ int add_cpu_layer(GraphWalk& g, const Experts& experts, const std::vector<Placed
   // With so many rows for each expert, 16 Xeon cores take about as long as PCIe 5.
   constexpr int kFetchRowsPerExpert = 16;
   CpuLayer& layer = g.program.cpu_layers.emplace_back(
-      CpuLayer{.experts = experts.routing.experts, .matrices = {experts.gate_up, experts.down}});
+      CpuLayer{.experts = experts.routing.experts, .matrices = std::array{experts.gate_up, experts.down}});
   // The two round differently, so a row's bits would depend on the size of its step.
   if (!g.program.deterministic)
     layer.fetch_rows = ceil_div(kFetchRowsPerExpert * layer.experts, experts.routing.chosen);
