@@ -178,8 +178,8 @@ int64_t least_budget(const Target& target, const LoadOptions& options) {
     return Engine(target.engine_options(bytes)).inspect(target.folder, options);
   };
   const Inspection roomy = inspect(0);
-  int64_t too_little = roomy.weight_bytes;
-  int64_t enough = too_little + roomy.scratch_bytes + 2 * token_bytes(roomy) * roomy.context_tokens +
+  int64_t too_little = 0;  // A load may leave out a tower or a draft layer.
+  int64_t enough = roomy.weight_bytes + roomy.scratch_bytes + 2 * token_bytes(roomy) * roomy.context_tokens +
                    8 * roomy.state_bytes;
   while (enough - too_little > 8 * token_bytes(roomy)) {
     const int64_t middle = (too_little + enough) / 2;
