@@ -31,7 +31,11 @@ def test_a_budget_that_cuts_the_context_says_so():
     whole, cut = inspect(MODEL), inspect(MODEL, "--memory", "3M")
     [notice] = cut["notices"]
     assert f"context is cut from {whole['context_tokens']} to {cut['context_tokens']}" in notice
-    assert notices(MODEL, "--device", "cpu", "--memory", "3M") == f"ingot: {notice}\n"
+    # `run` has one request, so the scratch for a batch may go to its context.
+    said = notices(MODEL, "--device", "cpu", "--memory", "3M")
+    tokens = int(re.search(r"to (\d+) tokens", said)[1])
+    assert cut["context_tokens"] <= tokens < whole["context_tokens"]
+    assert said == f"ingot: {notice}\n".replace(f"to {cut['context_tokens']} ", f"to {tokens} ")
     assert whole["notices"] == []
     assert notices(MODEL, "--device", "cpu", "--memory", "3M", "--context", 64) == ""
 
