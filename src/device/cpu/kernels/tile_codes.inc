@@ -5,7 +5,7 @@
 constexpr int kCodeTileRows = 12;
 /// Room for the integer sums of the parts that are on their way.
 constexpr int kRingParts = 8;
-/// By how many parts the vectors follow the tiles. Stored sums take some 200 cycles to arrive.
+/// By how many parts the vectors follow the tiles. From 2 to 4 measure alike, and 6 is slower.
 constexpr int kLagParts = 3;
 
 template <Coding Code>
