@@ -37,6 +37,7 @@ void apply_modes() {
   modes.c_lflag &= ~(ECHO | ECHONL);
   if (is_chat) {
     modes.c_lflag &= ~(ICANON | IEXTEN);
+    modes.c_lflag |= NOFLSH;  // Or Ctrl-C would drop what a slow terminal has yet to read.
     modes.c_iflag &= ~(ICRNL | INLCR | IGNCR);
     modes.c_cc[VMIN] = 1;
     modes.c_cc[VTIME] = 0;
@@ -106,6 +107,7 @@ int TerminalMode::resumptions() {
 
 void TerminalMode::restore() {
   if (!may_change_modes()) return;
+  if (is_chat) tcflush(STDIN_FILENO, TCIFLUSH);  // What was typed for the chat must not reach the shell.
   if (marks_pastes) send_sequence("\x1B[?2004l");
   tcsetattr(STDIN_FILENO, TCSANOW, &original_modes);
 }

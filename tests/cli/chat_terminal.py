@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import time
 
 import pyte
 from ingot_command import MODEL, TIMEOUT, Terminal, always
@@ -53,6 +54,10 @@ class Chat(Terminal):
         """What is printed up to the next prompt, without escape sequences."""
         self.type(keys + "\r")
         return re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]|\r", "", self.expect(PROMPT))
+
+    def fall_behind(self):
+        """Reads nothing for a while, as a terminal at the end of a slow link may."""
+        time.sleep(1)
 
     def rows(self):
         """All that the terminal holds, with what has scrolled away."""

@@ -250,8 +250,20 @@ def test_ctrl_c_keeps_the_part_that_was_said(tmp_path, file):
     with Chat(*scripted(tmp_path / "model", "word ", 150_000)) as chat:
         chat.type("Hi\r")
         chat.expect("word word")
+        chat.fall_behind()
         chat.type("\x03")
         assert "stopped" in chat.expect(PROMPT)
         [_, reply] = said(chat, file)
         assert chat.leave() == 0
     assert reply.split() == " ".join(chat.rows()).partition("> Hi")[2].partition("stopped")[0].split()
+
+
+def test_what_is_typed_during_a_reply_outlasts_ctrl_c_but_not_ctrl_z(tmp_path):
+    with Chat(*scripted(tmp_path / "model", "word ", 150_000)) as chat:
+        chat.type("Hi\r")
+        chat.expect("word word")
+        chat.type("not for the shell\x1a")
+        chat.expect(PROMPT)  # With no shell to stop for, the chat takes the terminal back at once.
+        chat.type("next\x03")
+        chat.expect("stopped")
+        chat.wait_for_cursor("> next", "")
