@@ -268,7 +268,8 @@ TEST(MlxDevice, GoesOnAfterAStepThatLacksMemory) {
   const Ticket running = driver.executable().submit(driver.batch({{1, 5}}));
   const Batch batch = driver.batch({{2, 3}});
   const auto starved = [&] {
-    const FailingNew failing(0, true);
+    // MLX's thread is still at the step before, and would abort if it could not allocate an error's text.
+    const FailingNew failing(0, /*lasting=*/true, {.other_threads = true});
     driver.executable().submit(batch);
   };
   EXPECT_ANY_THROW(starved());

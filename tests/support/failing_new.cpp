@@ -14,10 +14,16 @@ std::atomic<bool> keeps_failing = false;
 std::atomic<int64_t> left = 0;  // allocations before the one that fails
 int64_t first_left = 0;
 std::atomic<size_t> least_bytes = 0;
-thread_local bool is_spared = false;
+std::atomic<bool> spares_own_thread = false;
+std::atomic<bool> spares_other_threads = false;
+thread_local bool is_own_thread = false;
+
+bool is_spared(size_t bytes) {
+  return bytes < least_bytes || (is_own_thread ? spares_own_thread : spares_other_threads);
+}
 
 void* allocate(size_t bytes, size_t alignment = alignof(std::max_align_t)) {
-  if (armed && !is_spared && bytes >= least_bytes) {
+  if (armed && !is_spared(bytes)) {
     const int64_t before = left--;
     if (before == 0 || (before < 0 && keeps_failing)) return nullptr;
   }
@@ -33,7 +39,9 @@ void* or_throw(void* memory) {
 }  // namespace
 
 FailingNew::FailingNew(int64_t allowed, bool lasting, Spared spared) {
-  is_spared = spared.this_thread;
+  is_own_thread = true;
+  spares_own_thread = spared.this_thread;
+  spares_other_threads = spared.other_threads;
   least_bytes = spared.below_bytes;
   left = first_left = allowed;
   keeps_failing = lasting;
@@ -41,7 +49,7 @@ FailingNew::FailingNew(int64_t allowed, bool lasting, Spared spared) {
 }
 
 FailingNew::~FailingNew() {
-  armed = is_spared = false;
+  armed = is_own_thread = false;
 }
 
 bool FailingNew::failed() {

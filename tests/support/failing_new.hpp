@@ -13,6 +13,7 @@ class FailingNew {
   /// Allocations that neither count nor fail.
   struct Spared {
     bool this_thread;
+    bool other_threads;
     size_t below_bytes;
   };
 
