@@ -33,7 +33,7 @@ constexpr int kSpanTokens = 256;
 /// For `MatrixKernels::multiply_pairs`, bf16 values lie as [columns / 2][W][2] instead.
 ///
 /// A block is 8 steps of 4 codes, one in each byte of a word. A code is split into a low part of
-/// `kLowBits<bits>` and the rest. Parts of n bits fill n words: step s is in word s * n / 8, from bit
+/// `low_bits(bits)` and the rest. Parts of n bits fill n words: step s is in word s * n / 8, from bit
 /// s * n % 8 of each byte. The words of the low parts come first.
 struct Panel {
   const std::byte* data;
@@ -47,8 +47,9 @@ constexpr int kScaleRun = 4;
 /// A small level is multiplied as an unsigned byte, with this added. That of an FP4 code is doubled first.
 constexpr int kLevelCentre = 32;
 
-template <int Bits>
-constexpr int kLowBits = Bits == 8 ? 8 : Bits / 4 * 2 + 2;
+constexpr int low_bits(int bits) {
+  return bits == 8 ? 8 : bits / 4 * 2 + 2;
+}
 
 /// The forms of a row of activations, with B = columns / kBlock.
 enum class InputForm : uint8_t {

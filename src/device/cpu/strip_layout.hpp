@@ -16,7 +16,7 @@ struct CodePart {
 };
 
 constexpr std::array<CodePart, 2> parts_of(int bits, int step) {
-  const int low = bits == 8 ? 8 : bits / 4 * 2 + 2;
+  const int low = low_bits(bits);
   const auto part = [&](int width, int place) {
     const int first_word = width > 0 ? place : 0;
     return CodePart{first_word + step * width / 8, step * width % 8, 0x01010101U * ((1U << width) - 1),

@@ -58,7 +58,7 @@ INGOT_INLINE Ints level_table() {
 template <Coding Code>
 INGOT_INLINE Ints step_bytes(const std::byte* block, int step, int half) {
   constexpr int kBits = Code.stored_bits();
-  constexpr int kLow = kLowBits<kBits>;
+  constexpr int kLow = low_bits(kBits);
   block += half * sizeof(Words);
   Words codes = code_parts<kLow>(block, step);
   if constexpr (kBits > kLow) codes |= code_parts<kBits - kLow>(block + kLow * kWordRowBytes, step) << kLow;
