@@ -40,6 +40,28 @@ TEST_P(DeviceTest, BranchesThatNormOneValueAndMeetInASum) {
   }
 }
 
+/// As around Gemma's experts. A GPU has a kernel for few such rows, up to the second of these widths.
+TEST_P(DeviceTest, NormedBranchesJoinTheResidualInRowsOfAnyWidth) {
+  for (const int width : {328, 6144, 6152}) {
+    SCOPED_TRACE(width);
+    PlanBuilder b;
+    const Value embedded = b.embed(table(kVocabulary, 64));
+    Value x = b.embed(table(kVocabulary, width));
+    const Value mixed = b.norm(b.linear(embedded, {projection(width, 64)}), norm(width));
+    x = b.add(x, mixed, 0.9F);
+    const auto narrowed = [&] { return b.linear(b.norm(x, norm(width)), {projection(64, width)}); };
+    const Value dense = b.linear(narrowed(), {projection(width, 64)});
+    const Value beside = narrowed();
+    op::Experts op = experts(4, 2, 64, 64);
+    op.down = projection(4 * width, 64);
+    const Value input = b.add(beside, narrowed());
+    const Value routed = b.norm(b.experts(input, embedded, op), norm(width));
+    const Value both = b.add(b.norm(dense, norm(width)), routed);
+    const Value y = b.norm(b.add(x, b.norm(both, norm(width)), 0.8F), norm(width));
+    expect_matches(device(), finish(b, y, width), chunks_of({1, 1, 7, 140}, 1), 2 * tolerances().floats);
+  }
+}
+
 TEST_P(DeviceTest, AHeadWithSeveralInputs) {
   PlanBuilder b;
   const Value embedded = b.embed(table(kVocabulary, 72));

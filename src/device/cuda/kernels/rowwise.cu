@@ -127,6 +127,68 @@ __global__ void __launch_bounds__(Runs == 1 ? 1024 : 512)
   });
 }
 
+constexpr int kMostNormsThreads = 768;
+
+/// Whether the pass norms a branch, adds it to the residual, and norms that, as Gemma's do. `meets` is
+/// whether the branch is a `NormedSum`.
+bool has_only_norms(const RowPass& pass, bool meets) {
+  const RowOutput& out = pass.output;
+  const bool has_operands = meets ? pass.input.f32 != nullptr && pass.normed_sum.other.bf16 != nullptr &&
+                                        pass.copies[0].weight == nullptr
+                                  : pass.input.bf16 != nullptr;
+  return has_operands && out.inner_norm.weight != nullptr && out.residual.f32 != nullptr &&
+         out.norm.weight != nullptr && out.norm.bias == nullptr && out.bias == nullptr && out.soft_cap == 0 &&
+         pass.terms == 1 && pass.runs == 1 && pass.skipped == 0 && pass.gated_term.rows == nullptr &&
+         pass.addend == nullptr && pass.stride <= 8 * kMostNormsThreads;
+}
+
+/// The same as `finish_kernel`, to the bit, for a pass that `has_only_norms`. A step of few rows waits for
+/// it, so it has all weights in registers before the previous kernel ends, and then waits for memory only
+/// once.
+template <bool Meets>
+__global__ void __launch_bounds__(kMostNormsThreads, 1) norms_kernel(const __grid_constant__ RowPass pass) {
+  let_next_start();
+  const RowOutput& out = pass.output;
+  const NormedSum& sum = pass.normed_sum;
+  const bool active = 8 * threadIdx.x < pass.stride;
+  const int column = active ? 8 * threadIdx.x : 0;
+  const int index = blockIdx.x * pass.stride + column;
+  const Run inner_weight = Run::load(out.inner_norm.weight + column);
+  const Run weight = Run::load(out.norm.weight + column);
+  const Run more_weights[2] = {
+      Run::load(Operand{Meets ? sum.norm.weight : pass.copies[0].weight}, column),
+      Run::load(Operand{Meets ? sum.other_norm.weight : pass.copies[1].weight}, column)};
+  const auto factor = [&](const Norm& norm, const Run& run) {
+    return factor_of(norm, active ? run.squares() : 0);
+  };
+  await_previous();
+  const Run residual = Run::load(out.residual.f32 + index);
+  Run x = Meets ? Run::load(pass.input.f32 + index) : Run::load(pass.input.bf16 + index);
+  if constexpr (Meets) {
+    Run other = Run::load(sum.other.bf16 + index);
+    x.multiply(more_weights[0], factor(sum.norm, x));
+    other.multiply(more_weights[1], factor(sum.other_norm, other));
+    x.add(other);
+  }
+  x.multiply(inner_weight, factor(out.inner_norm, x));
+  x.add(residual);
+#pragma unroll
+  for (float& value : x.values) value *= out.scale;
+  const float last_factor = factor(out.norm, x);
+  const float of_tile = pairwise_sum<2>(x.squares());
+  if (!active) return;
+  if (out.f32 != nullptr) x.store(out.f32 + index);
+  if (pass.squares != nullptr && column % kTileRows == 0) pass.squares[index / kTileRows] = of_tile;
+#pragma unroll
+  for (int i = 0; i < (Meets ? 0 : 2); ++i) {
+    Run copy = x;
+    copy.multiply(more_weights[i], last_factor);
+    if (pass.copies[i].weight != nullptr) copy.store(pass.copies[i].bf16 + index);
+  }
+  x.multiply(weight, pass.squares == nullptr ? last_factor : 1);
+  x.store(out.bf16 + (pass.bf16_stride > 0 ? blockIdx.x * pass.bf16_stride + column : index));
+}
+
 __global__ void activate_kernel(Activation activation, const Bf16* input, const Bf16* addend,
                                 const float* bias, int stride, Bf16* out) {
   let_next_start();
@@ -182,10 +244,14 @@ void finish_rows(const Queue& queue, const RowPass& pass, const int32_t* chosen,
   const RowOutput& out = pass.output;
   const int width = pass.runs > 1 ? out.norm.width : pass.stride - pass.skipped;
   const dim3 grid(rows, pass.runs);
+  const bool meets = pass.normed_sum.norm.weight != nullptr;
+  if (chosen == nullptr && rows <= queue.multiprocessors && has_only_norms(pass, meets)) {
+    return (meets ? launch<norms_kernel<true>, RowPass>
+                  : launch<norms_kernel<false>, RowPass>)(queue, grid, round_up(width / 8, 32), 0, pass);
+  }
   if (width <= 8192)
     return launch<finish_kernel<1>>(queue, grid, round_up(width / 8, 32), 0, pass, chosen, width);
-  if (out.norm.weight != nullptr || out.inner_norm.weight != nullptr ||
-      pass.normed_sum.norm.weight != nullptr) {
+  if (out.norm.weight != nullptr || out.inner_norm.weight != nullptr || meets) {
     return launch<finish_kernel<kWidestNorm / 4096>>(queue, grid, 512, 0, pass, chosen, width);
   }
   launch<finish_kernel<1>>(queue, dim3(rows, ceil_div(width, 4096)), 512, 0, pass, chosen, 4096);
