@@ -95,8 +95,9 @@ __global__ void __launch_bounds__(512, Single ? 2 : 1)
     const float2 result = columns.advance(token);
     if (threadIdx.x % 8 == 0) reinterpret_cast<float2*>(raw)[threadIdx.x / 8] = result;
     if (slot != kFreshState) {
+      // Nothing reads it before the next step, so L2 need not keep it.
 #pragma unroll
-      for (int i = 0; i < 2 * Columns::kQuads; ++i) stored(slot, i) = columns.quads[i % 2][i / 2];
+      for (int i = 0; i < 2 * Columns::kQuads; ++i) __stcs(&stored(slot, i), columns.quads[i % 2][i / 2]);
     }
     __syncthreads();
     if (warp != 3) continue;
