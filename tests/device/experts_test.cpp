@@ -129,6 +129,12 @@ TEST_P(ExpertsTest, ExpertsWithLongRows) {
   }
 }
 
+/// As tall as gpt-oss's, for which a large GPU has the smallest teams of warps.
+TEST_P(ExpertsTest, TallExpertsOfASingleRow) {
+  const op::Experts op = experts(5, 4, 320, 2880, kMxfp4, true);
+  expect_matches(device(), experts_plan(op), chunks_of({1, 1}), tolerance_for(tolerances(), kMxfp4));
+}
+
 TEST_P(ExpertsTest, QuantizedRouter) {
   op::Experts op = experts(5, 5, 128, 32);  // All are chosen, so only their weights can differ.
   op.router.logits = projection(5, 128, kInt8, true);

@@ -30,10 +30,12 @@ std::optional<MatmulShape> even_shape(const Queue& queue, const Matmul& matmul, 
     return shape.warps * shape.teams <= all_warps &&
            shared_bytes_of(matrix, rows, shape) <= queue.shared_bytes;
   };
-  for (int warps = 16; warps >= 4; warps /= 2) {
+  // Experts cannot fetch before they are chosen, so deep rings would only delay their first units.
+  const int percent = matmul.routed() ? 30 : rows <= 8 ? 50 : 70;
+  for (int warps = 16; warps >= (matmul.routed() ? 2 : 4); warps /= 2) {
     MatmulShape shape{.tiles = 2, .warps = warps, .teams = teams_each(queue, matmul, 2), .alone = true};
     if (!fits(shape) || warps > std::max(4, matrix.units())) continue;
-    shape.stages = stages_within(queue.shared_bytes * (rows <= 8 ? 50 : 70) / 100, matrix, rows, shape);
+    shape.stages = stages_within(queue.shared_bytes * percent / 100, matrix, rows, shape);
     return shape;
   }
   return std::nullopt;
