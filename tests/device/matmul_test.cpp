@@ -153,6 +153,19 @@ TEST_P(DeviceTest, FeedForwardOfManyRows) {
   }
 }
 
+/// On a GPU, a block's threads share out the squares of a single row, unless there are too many.
+TEST_P(DeviceTest, NormBetweenProductsOfASingleRow) {
+  for (const WeightFormat& format : {kBf16, kInt4, kMxfp4}) {
+    for (const int width : {192, 2880, 16448}) {
+      SCOPED_TRACE(testing::Message() << describe(format) << ", width " << width);
+      PlanBuilder b;
+      const Value product = b.linear(b.embed(table(kVocabulary, 64)), {projection(width, 64)});
+      const Value y = b.linear(b.norm(product, norm(width)), {projection(136, width, format)});
+      expect_matches(device(), finish(b, y, 136), chunks_of({1, 1, 2}), tolerances().quantized);
+    }
+  }
+}
+
 TEST_P(DeviceTest, Fp8ProductsAddNoErrorToInputsInFp8) {
   for (const int width : {32, 192, 2368}) {
     SCOPED_TRACE(width);

@@ -102,15 +102,16 @@ __device__ int choose_for_both(const Routing& routing, int row, int rank, bool r
   return chosen[min(rank, kMostChosen - 1)];
 }
 
-/// `Eights` is the input rows of a block, over 8. The narrowest shapes keep to 64 registers, which leaves a
-/// multiprocessor room for the next kernel.
-template <Codes Kind, int Tiles, int Eights, Role Its>
-__global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tiles, 8 * Eights), 1)
+/// `Rows` is the most input rows of a block: 1, 8, 16, 32 or 64. The narrowest shapes keep to 64 registers,
+/// which leaves a multiprocessor room for the next kernel.
+template <Codes Kind, int Tiles, int Rows, Role Its, bool OneWord>
+__global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tiles, Rows), 1)
     matmul_kernel(const __grid_constant__ Matmul matmul, const __grid_constant__ Spread spread) {
   extern __shared__ __align__(128) std::byte block_shared[];
   constexpr bool kSumsExperts = Its == Role::sums_experts;
   constexpr bool kFollowsRouter = Its == Role::follows_router;
   constexpr bool kRouted = kSumsExperts || kFollowsRouter;
+  constexpr int kEights = ceil_div(Rows, 8);
   if (!spread.alone && !kFollowsRouter) let_next_start();
   const Ring& ring = spread.ring;
   const int lane = threadIdx.x % 32;
@@ -118,11 +119,10 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   const int own_team = uniform(threadIdx.y);
   const int team = kFollowsRouter ? own_team * gridDim.x + blockIdx.x : blockIdx.x * blockDim.y + own_team;
   // Blocks that read the same weights are neighbours, so that the later ones find them in L2.
-  constexpr int kBlockRows = 8 * Eights;
-  const bool shares_weights = Eights > 1 && spread.row_blocks > 1;
+  const bool shares_weights = kEights > 1 && spread.row_blocks > 1;
   const int first_tile = (shares_weights ? team / spread.row_blocks : team) * Tiles;
-  const int first_row = kRouted ? blockIdx.y : shares_weights ? team % spread.row_blocks * kBlockRows : 0;
-  const int rows = kRouted ? 1 : min(spread.rows - first_row, kBlockRows);
+  const int first_row = kRouted ? blockIdx.y : shares_weights ? team % spread.row_blocks * Rows : 0;
+  const int rows = Rows == 1 ? 1 : min(spread.rows - first_row, Rows);
   const int rank = !kRouted ? 0 : kSumsExperts ? warp / spread.sharers : first_tile / spread.expert_tiles;
   const int sharer = kSumsExperts ? warp - rank * spread.sharers : warp;
   const int first_unit = spread.step == 1 ? sharer * spread.units + min(sharer, spread.longer) : sharer;
@@ -133,8 +133,8 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
 
   // For experts, it is the tile in the first of them until the choice is known.
   int matrix_tile = first_tile - (kFollowsRouter ? rank * spread.expert_tiles : 0);
-  using Weights = WeightStream<Kind, Tiles>;
-  Weights weights(matmul.matrix, matrix_tile, first_unit, spread.step, Eights == 1 ? rows : 8);
+  using Weights = WeightStream<Kind, Tiles, OneWord>;
+  Weights weights(matmul.matrix, matrix_tile, first_unit, spread.step, kEights == 1 ? rows : 8);
   const int choice = first_row * matmul.routing.chosen + rank;
   const float weight = kSumsExperts ? __ldcg(matmul.routing.weights + choice) : 1;
   if constexpr (kRouted) {
@@ -150,9 +150,9 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   for (int i = 0; i < early; ++i) weights.fetch_next(own_ring + i * ring.stage_bytes);
   if (kFollowsRouter) let_next_start();
   const float* bias = matmul.output.bias != nullptr ? matmul.output.bias + matrix_tile * kTileRows : nullptr;
-  OutputColumns<Tiles, Eights == 1 ? 1 : 4> output(matmul, kSumsExperts ? nullptr : bias, first_tile,
-                                                   first_row, rows, spread.stride);
-  float sums[Tiles][Eights][4] = {};
+  OutputColumns<Tiles, kEights == 1 ? 1 : 4> output(matmul, kSumsExperts ? nullptr : bias, first_tile,
+                                                    first_row, rows, spread.stride);
+  float sums[Tiles][kEights][4] = {};
   const float expert_bias = rounds_experts && bias != nullptr ? bias[lane % (Tiles * kTileRows)] : 0;
   if (kSumsExperts && !rounds_experts && bias != nullptr && sharer == 0) {
 #pragma unroll
@@ -160,12 +160,11 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
       sums[i / 2][0][i % 2 * 2] = bias[lane / 4 + 8 * i] / shortfall_of(Kind);
   }
   const int columns = matmul.matrix.columns;
-  LineCopier<kRouted ? 4 : kBlockRows> input(
+  LineCopier<Rows> input(
       matmul.input + int64_t{kSumsExperts ? choice : first_row} * columns + first_unit * kUnitColumns,
       columns);
-  const auto fetch_input = [&](Shared stage) {
-    input.fetch_next(stage + Weights::kBytes, rows, spread.step * kUnitColumns);
-  };
+  const int input_step = uniform(spread.step * kUnitColumns);
+  const auto fetch_input = [&](Shared stage) { input.fetch_next(stage + Weights::kBytes, rows, input_step); };
 
   constexpr bool kAdds = Its == Role::adds;
   std::byte* addend = block_shared + spread.addend_at + own_team * rows * Tiles * kAddendTileBytes;
@@ -182,9 +181,9 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   }
   if (spread.alone && !kFollowsRouter) let_next_start();
   output.load_residual();
-  Squares<Eights> squares;
-  if (!kRouted && matmul.input_squares != nullptr)
-    squares.load(matmul, first_row, rows, sharer, spread.sharers);
+  std::conditional_t<Rows == 1, SingleSquares, Squares<kEights>> squares;
+  const bool finishes_norm = !kRouted && matmul.input_squares != nullptr;
+  if (finishes_norm) squares.load(matmul, first_row, rows, sharer, spread.sharers);
   if (kFollowsRouter) output.load_routed_factor();
 
   const Shared ring_end = own_ring + ring.stages * ring.stage_bytes;
@@ -203,7 +202,7 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
   };
   int left = units;
   if constexpr (Its == Role::deep) {
-    constexpr int kTogether = Tiles * Eights == 1 ? 4 : 2;
+    constexpr int kTogether = Tiles * kEights == 1 ? 4 : 2;
 #pragma unroll 1
     for (; left >= kTogether; left -= kTogether) {
       ring.stages == 8 ? await_copies<8 - kTogether>() : await_copies<12 - kTogether>();
@@ -231,16 +230,16 @@ __global__ void __launch_bounds__(Its == Role::deep ? 256 : 32 * most_warps(Tile
 
   auto* partials = reinterpret_cast<float*>(rings + warp * ring.bytes);
 #pragma unroll
-  for (int i = 0; i < Tiles * Eights * 4; ++i) {
-    const int tile = i / (4 * Eights);
-    const int eight = i / 4 % Eights;
+  for (int i = 0; i < Tiles * kEights * 4; ++i) {
+    const int tile = i / (4 * kEights);
+    const int eight = i / 4 % kEights;
     const int row = 8 * eight + lane % 4 * 2 + i % 2;
     const int column = tile * kTileRows + lane / 4 + i / 2 % 2 * 8;
     if (row < rows)
       partials[row * sums_stride(Tiles) + column] =
           sums[tile][eight][i % 4] * (shortfall_of(Kind) * (rounds_experts ? 1 : weight));
   }
-  squares.store(partials + Tiles * kTileRows, sums_stride(Tiles), rows);
+  if (finishes_norm) squares.store(partials + Tiles * kTileRows, sums_stride(Tiles), rows);
   if (rounds_experts) output.leave_expert(partials, expert_bias, weight);
   if (kAdds) await_copies<0>();
   __syncthreads();
@@ -266,7 +265,7 @@ __global__ void factors_kernel(const __grid_constant__ Matmul matmul, int all_ro
   factors[first_row + threadIdx.x] = norm_factor(matmul.input_norm, sum);
 }
 
-template <Codes Kind, int Tiles, int Eights, Role Its>
+template <Codes Kind, int Tiles, int Rows, Role Its, bool OneWord = false>
 void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const MatmulShape& shape,
                    bool input_ready) {
   const Matrix& matrix = matmul.matrix;
@@ -295,35 +294,45 @@ void launch_matmul(const Queue& queue, const Matmul& matmul, int rows, const Mat
   if (Its == Role::follows_router) blocks = shape.alone ? queue.multiprocessors : blocks + 1;
   if (Its == Role::sums_experts && blocks * rows <= queue.multiprocessors)
     least_bytes = queue.shared_bytes / 4 + 1024;
-  launch<matmul_kernel<Kind, Tiles, Eights, Its>>(
+  launch<matmul_kernel<Kind, Tiles, Rows, Its, OneWord>>(
       queue, dim3(blocks, matmul.routed() ? rows : 1), dim3(32 * shape.warps, shape.teams),
       std::max(least_bytes, ring_bytes + addend_bytes), matmul, spread);
 }
 
+/// For few input rows, the usual formats have kernels that read fewer scales.
+template <Codes Kind, int Tiles, int Rows, Role Its>
+auto narrow_launcher_for(const Matrix& matrix) {
+  constexpr bool kIsUsual = Kind == Codes::int4 || Kind == Codes::fp4;
+  return matrix.scale_words == 1 ? launch_matmul<Kind, Tiles, Rows, Its, kIsUsual>
+                                 : launch_matmul<Kind, Tiles, Rows, Its>;
+}
+
 template <Codes Kind, int Tiles, Role Its>
-auto launcher_for(int rows) {
-  if (rows <= 8) return launch_matmul<Kind, Tiles, 1, Its>;
-  if (rows <= 16) return launch_matmul<Kind, Tiles, 2, Its>;
-  return rows <= 32 ? launch_matmul<Kind, Tiles, 4, Its> : launch_matmul<Kind, Tiles, 8, Its>;
+auto launcher_for(const Matrix& matrix, int rows) {
+  if (rows == 1) return narrow_launcher_for<Kind, Tiles, 1, Its>(matrix);
+  if (rows <= 8) return narrow_launcher_for<Kind, Tiles, 8, Its>(matrix);
+  if (rows <= 16) return launch_matmul<Kind, Tiles, 16, Its>;
+  return rows <= 32 ? launch_matmul<Kind, Tiles, 32, Its> : launch_matmul<Kind, Tiles, 64, Its>;
 }
 
 template <Codes Kind>
 auto launcher_for(const Matmul& matmul, int rows, const MatmulShape& shape) {
+  const Matrix& matrix = matmul.matrix;
   if (matmul.sums_experts())
-    return shape.tiles == 1 ? launch_matmul<Kind, 1, 1, Role::sums_experts>
-                            : launch_matmul<Kind, 2, 1, Role::sums_experts>;
-  if (matmul.routed()) return launch_matmul<Kind, 2, 1, Role::follows_router>;
+    return shape.tiles == 1 ? narrow_launcher_for<Kind, 1, 1, Role::sums_experts>(matrix)
+                            : narrow_launcher_for<Kind, 2, 1, Role::sums_experts>(matrix);
+  if (matmul.routed()) return narrow_launcher_for<Kind, 2, 1, Role::follows_router>(matrix);
   if constexpr (Kind == Codes::bf16) {
-    if (matmul.addend != nullptr && shape.tiles == 1) return launcher_for<Kind, 1, Role::adds>(rows);
+    if (matmul.addend != nullptr && shape.tiles == 1) return launcher_for<Kind, 1, Role::adds>(matrix, rows);
   }
-  if (matmul.addend != nullptr) return launcher_for<Kind, 2, Role::adds>(rows);
+  if (matmul.addend != nullptr) return launcher_for<Kind, 2, Role::adds>(matrix, rows);
   if constexpr (Kind == Codes::bf16) {
     if (shape.stages > 6)
-      return shape.tiles == 1 ? launcher_for<Kind, 1, Role::deep>(rows)
-                              : launcher_for<Kind, 2, Role::deep>(rows);
-    if (shape.tiles == 1) return launcher_for<Kind, 1, Role::plain>(rows);
+      return shape.tiles == 1 ? launcher_for<Kind, 1, Role::deep>(matrix, rows)
+                              : launcher_for<Kind, 2, Role::deep>(matrix, rows);
+    if (shape.tiles == 1) return launcher_for<Kind, 1, Role::plain>(matrix, rows);
   }
-  return launcher_for<Kind, 2, Role::plain>(rows);
+  return launcher_for<Kind, 2, Role::plain>(matrix, rows);
 }
 
 }  // namespace

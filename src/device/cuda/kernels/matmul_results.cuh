@@ -54,6 +54,28 @@ struct Squares {
   }
 };
 
+/// The same for a single row. Where their order is free and they are few enough, a thread takes two and waits
+/// for them only after the main loop.
+struct SingleSquares {
+  float2 parts{};
+
+  __device__ void load(const Matmul& matmul, int first_row, int rows, int first_unit, int step) {
+    const int pairs = matmul.matrix.columns / (2 * kTileRows);
+    if (matmul.matrix.fixed_splits > 0 || pairs > blockDim.x) {
+      Squares<1> in_order;
+      in_order.load(matmul, first_row, rows, first_unit, step);
+      parts.x = in_order.sums[0];
+    } else if (threadIdx.x < pairs) {
+      parts = reinterpret_cast<const float2*>(matmul.input_squares)[threadIdx.x];
+    }
+  }
+
+  __device__ void store(float* to, int /*stride*/, int /*rows*/) const {
+    const float sum = lane_sum(parts.x + parts.y);
+    if (threadIdx.x % 32 == 0) *to = sum;
+  }
+};
+
 /// `Count` neighbouring values, which one instruction moves.
 template <class T, int Count>
 struct alignas(Count * sizeof(T)) Neighbours {

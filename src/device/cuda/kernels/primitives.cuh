@@ -77,12 +77,30 @@ __device__ inline void copy_async_or_zero(Shared to, const void* from, bool want
                : "memory");
 }
 
-/// Likewise for bytes that are read once, which L2 then drops before anything else.
-__device__ inline void stream_async_or_zero(Shared to, const void* from, bool wanted) {
+/// For bytes that are read once. L2 drops them before anything else, and so keeps the small arrays and the
+/// code that every kernel waits for.
+__device__ inline uint64_t read_once() {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+/// The same address, but no longer a sum with a warp-wide term. ptxas 13.0 makes an illegal instruction of a
+/// copy that has both such a sum and a policy.
+__device__ inline Shared lanes_own(Shared address) {
+  return min(address, Shared{INT32_MAX});
+}
+
+/// `copy_async` of bytes that are `read_once`, to a constant offset from `lanes_own`.
+__device__ inline void stream_async(Shared to, const void* from) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "l"(read_once())
+               : "memory");
+}
+
+__device__ inline void stream_async_or_zero(Shared to, const void* from, bool wanted) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(to),
-               "l"(from), "r"(wanted ? 16 : 0), "l"(policy)
+               "l"(from), "r"(wanted ? 16 : 0), "l"(read_once())
                : "memory");
 }
 

@@ -28,6 +28,15 @@ class LineCopier {
     next_ += step;
   }
 
+  /// Likewise for all lines, which are `read_once`.
+  __device__ void stream_next(Shared to, int step) {
+    const Shared pieces[2] = {lanes_own(to + piece_), lanes_own(to + (piece_ ^ 64))};
+#pragma unroll
+    for (int line = 0; line < Lines; line += 4)
+      stream_async(pieces[line / 4 % 2] + line * kLineBytes, next_ + line * stride_);
+    next_ += step;
+  }
+
   __device__ void skip(int64_t values) {
     next_ += values;
   }
@@ -43,8 +52,9 @@ class LineCopier {
   int piece_ = kept(line_piece(lane() / 8, lane() % 8));
 };
 
-/// One warp's way along `Tiles` tiles, through every `step`-th unit.
-template <Codes Kind, int Tiles>
+/// One warp's way along `Tiles` tiles, through every `step`-th unit. `OneWord` promises that
+/// `Matrix::scale_words` is 1.
+template <Codes Kind, int Tiles, bool OneWord = false>
 class WeightStream {
  public:
   /// What `fetch_next` fills.
@@ -56,11 +66,11 @@ class WeightStream {
                   first_unit * kUnitColumns,
               matrix.columns) {
     const int lane = threadIdx.x % 32;
-    const int words = matrix.scale_words;
+    const int words = OneWord ? 1 : matrix.scale_words;
     const int unit_bytes = kCodeBytes + kTileRows * 4 * words;
     tile_bytes_ = matrix.units() * unit_bytes;
     next_ = matrix.data + int64_t{first_tile} * tile_bytes_ + first_unit * unit_bytes + lane * 16;
-    step_ = step * (Kind == Codes::bf16 ? kUnitColumns : unit_bytes);
+    step_ = uniform(step * (Kind == Codes::bf16 ? kUnitColumns : unit_bytes));
     rest_bytes_ = unit_bytes - kWholeBytes;
     input_at_ = kept(line_piece(min(lane % 8, lines - 1), lane / 8));
     if constexpr (Kind == Codes::bf16) return;
@@ -79,15 +89,15 @@ class WeightStream {
 
   __device__ void fetch_next(Shared stage) {
     if constexpr (Kind == Codes::bf16) {
-      rows_.fetch_next(stage, INT_MAX, step_);
+      rows_.stream_next(stage, step_);
     } else {
 #pragma unroll
       for (int tile = 0; tile < Tiles; ++tile) {
-        const Shared to = stage + piece_ + tile * most_unit_bytes(Kind);
+        const Shared to = lanes_own(stage + piece_) + tile * most_unit_bytes(Kind);
         const std::byte* from = next_ + static_cast<uint32_t>(tile * tile_bytes_);
 #pragma unroll
-        for (int offset = 0; offset < kWholeBytes; offset += 512) copy_async(to + offset, from + offset);
-        if (piece_ < rest_bytes_) copy_async(to + kWholeBytes, from + kWholeBytes);
+        for (int offset = 0; offset < kWholeBytes; offset += 512) stream_async(to + offset, from + offset);
+        if (piece_ < rest_bytes_) stream_async(to + kWholeBytes, from + kWholeBytes);
       }
       next_ += static_cast<uint32_t>(step_);
     }
@@ -128,9 +138,11 @@ class WeightStream {
         return static_cast<const std::byte*>(__cvta_shared_to_generic(unit + offset));
       };
       const auto cell = [&](int half) {
+        const int lower = scale_offset(Kind, 1, 8, 0) - scale_offset(Kind, 1, 0, 0);
+        const int first = OneWord ? scales_at_[0] + half * lower : scales_at_[2 * half];
         return read_cell<Kind>(at(codes_at_ + codes_offset(Kind, 8 * half, 0)),
                                at(high_at_ + high_offset(Kind, 8 * half, 0) - high_offset(Kind, 0, 0)),
-                               at(scales_at_[2 * half]), at(scales_at_[2 * half + 1]));
+                               at(first), at(OneWord ? first : scales_at_[2 * half + 1]));
       };
       interleave(cell(0), cell(1), fragments);
     }
