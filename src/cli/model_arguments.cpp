@@ -121,7 +121,7 @@ void ModelArguments::declare_common(Command& command) {
           {"--cpu-experts", "N|all", "Beside CUDA, run N layers' experts on the CPU (default: as needed)",
            set_cpu_experts},
           {"--deterministic", "",
-           "Give a request the same bits whatever runs beside it (slower on CUDA, not on MLX)",
+           "Give a request the same bits whatever runs beside it (slower on CUDA; MLX refuses it)",
            flag(engine.deterministic)},
       });
 }

@@ -180,7 +180,8 @@ void Remote::check(const HttpResponse& response, const std::string& name) const 
   if (code == "RepoNotFound" || (name.empty() && (status == 404 || (status == 401 && !http_.has_token())))) {
     fail(ErrorCode::not_found, "there is no such model; if it is private, {} ({})", advice, answer);
   }
-  if (status == 401 || status == 403) fail(ErrorCode::network, "access was refused; {} ({})", advice, answer);
+  if (status == 401 || status == 403)
+    fail(ErrorCode::network, "access was refused; check the id, or {} ({})", advice, answer);
   throw Error(status == 404 ? ErrorCode::not_found : ErrorCode::network, answer);
 }
 
